@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,6 +29,7 @@ struct log {
     pthread_mutex_t lock;
     pthread_cond_t wake;
     pthread_t writer;
+    sem_t ended; /* posted by the writer */
     struct buf queued; /* under the lock */
     int next_fd;       /* under the lock: the file to change to, or -1 */
     bool stopping;     /* under the lock */
@@ -156,6 +158,7 @@ static void *run_writer(void *context)
     while (take_batch(log))
         if (log->writing.len)
             tell_of_losses(log, write_batch(log));
+    sem_post(&log->ended);
     return NULL;
 }
 
@@ -179,6 +182,7 @@ static void release(struct log *log)
     buf_fini(&log->queued);
     buf_fini(&log->writing);
     buf_fini(&log->torn);
+    sem_destroy(&log->ended);
     free(log);
 }
 
@@ -191,6 +195,7 @@ struct log *log_new(const char *path, struct error *error)
     if (log) {
         *log = (struct log){
             .lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER, .fd = fd, .next_fd = -1};
+        sem_init(&log->ended, 0, 0);
         if (buf_reserve(&log->queued, NOTICE_SIZE) && buf_reserve(&log->writing, NOTICE_SIZE) &&
             pthread_create(&log->writer, NULL, run_writer, log) == 0)
             return log;
@@ -243,12 +248,13 @@ void log_free(struct log *log)
     pthread_mutex_unlock(&log->lock);
 
     struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
     deadline.tv_sec++;
-    if (pthread_timedjoin_np(log->writer, NULL, &deadline) != 0) {
+    if (sem_clockwait(&log->ended, CLOCK_MONOTONIC, &deadline) != 0) {
         pthread_detach(log->writer); /* its file is stuck, so it keeps the log until the process ends */
         return;
     }
+    pthread_join(log->writer, NULL);
     release(log);
 }
 
