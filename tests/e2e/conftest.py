@@ -12,7 +12,8 @@ pytest.register_assert_rewrite("harness")
 from harness import Connection, Gateway, Nginx, ScriptedUpstream, Upstream, WeirProcess  # noqa: E402
 from harness import Reply, free_port  # noqa: E402
 from harness.certificates import Certificate  # noqa: E402
-from harness.redis import Cluster, Redis, Sentinels  # noqa: E402
+from harness.clock import Clock  # noqa: E402
+from harness.redis import Cluster, Redis, Relay, Sentinels  # noqa: E402
 
 PROCESSES = pytest.StashKey[list]()
 
@@ -142,7 +143,7 @@ def secure_gateway(gateway, certificate):
 
 @pytest.fixture
 def make_redis(supervise, new_folder):
-    """make_redis(*lines, password=None, tls=None) starts another Redis."""
+    """make_redis(*lines, password=None, tls=None, env=None) starts another Redis."""
     return lambda *lines, **options: supervise(Redis(new_folder("redis"), *lines, **options)).start()
 
 
@@ -150,6 +151,18 @@ def make_redis(supervise, new_folder):
 def redis(make_redis):
     """A shared store: gateway({"store": redis.url})."""
     return make_redis()
+
+
+@pytest.fixture
+def make_relay(cleanup):
+    """make_relay(redis, delay_s=0) starts a Relay: gateway({"store": relay.url})."""
+    return lambda *args, **options: cleanup.enter_context(Relay(*args, **options))
+
+
+@pytest.fixture
+def make_clock(new_folder):
+    """make_clock(offset=0) makes a Clock: gateway(env=clock.env)."""
+    return lambda *args: Clock(new_folder("clock"), *args)
 
 
 @pytest.fixture

@@ -1,8 +1,12 @@
 """The harness agrees with a real server, and notices what it exists to notice."""
 
+import time
+from email.utils import parsedate_to_datetime
+
 import pytest
 
-from harness import Client, Reply, Upstream
+from harness import Client, Reply, Upstream, wait_until
+from harness.clock import DAY, HOUR
 from harness.program import assert_no_sanitizer_report
 
 
@@ -48,3 +52,13 @@ def test_a_handlers_mistake_fails_the_test():
 def test_a_sanitizers_report_fails_the_test(report):
     with pytest.raises(AssertionError):
         assert_no_sanitizer_report(f"a notice\n{report}\n")
+
+
+def test_a_clock_steps_for_a_gateway_and_for_redis(gateway, make_redis, make_clock):
+    clock = make_clock()
+    weir, store = gateway(env=clock.env), make_redis(env=clock.env)
+    for offset in (2 * DAY, -2 * DAY):
+        clock.set(offset)
+        assert abs(int(store.call("TIME")[0]) - time.time() - offset) < HOUR
+        wait_until(lambda: abs(parsedate_to_datetime(weir.get("/_weir/healthz").headers["Date"]).timestamp()
+                               - time.time() - offset) < HOUR)

@@ -7,6 +7,8 @@ import os
 import select
 import signal
 import socket
+from collections import deque
+from time import monotonic, sleep
 
 from .ports import free_port
 from .process import Process
@@ -45,7 +47,7 @@ def _read_reply(stream):
 class Redis(Process):
     """One server. `lines` go in its configuration file. With a Certificate as `tls` it speaks only TLS."""
 
-    def __init__(self, folder, *lines, password=None, tls=None, flags=()):
+    def __init__(self, folder, *lines, password=None, tls=None, flags=(), env=None):
         port = free_port()
         self.password, self.tls = password, tls
         settings = ["bind 127.0.0.1", 'save ""', "appendonly yes", "appendfsync no",
@@ -56,7 +58,7 @@ class Redis(Process):
         if password:
             settings.append(f"requirepass {password}")
         (folder / "redis.conf").write_text("\n".join([*settings, *lines, ""]))
-        super().__init__(folder, [PROGRAM, folder / "redis.conf", *flags], port)
+        super().__init__(folder, [PROGRAM, folder / "redis.conf", *flags], port, env)
 
     @property
     def url(self):
@@ -97,12 +99,15 @@ class Redis(Process):
 
 
 class Relay(ThreadedServer):
-    """Stands in front of a Redis, so that a test can lose its answers."""
+    """Stands in front of a Redis, so that a test can delay or lose what passes.
 
-    def __init__(self, redis):
+    Each answer is held for `delay_s`. While `cut` is true nothing passes either way, as in a partition.
+    """
+
+    def __init__(self, redis, delay_s=0):
         self._redis = redis
         self._cue = None
-        self.muted = False
+        self.delay_s, self.cut, self.muted = delay_s, False, False
         super().__init__()
         self.url = f"redis://{self.address}"
 
@@ -111,16 +116,29 @@ class Relay(ThreadedServer):
         self._cue = cue
 
     def serve(self, connection, _number):
-        client, muted = connection.socket, False
+        client, muted, held = connection.socket, False, deque()
         with socket.create_connection(("127.0.0.1", self._redis.port)) as store:
+            for sock in (client, store):
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while True:
-                ready = select.select([client, store], [], [])[0][0]
-                if not (data := ready.recv(1 << 16)):
-                    return
-                if ready is client and self._cue and self._cue in data:
-                    self._cue, muted, self.muted = None, True, True
-                if ready is client or not muted:
-                    (store if ready is client else client).sendall(data)
+                ready = select.select([client, store], [], [], max(held[0][0] - monotonic(), 0) if held else None)[0]
+                while self.cut:
+                    sleep(0.01)
+                for sock in ready:
+                    if not (data := sock.recv(1 << 16)):
+                        return
+                    if sock is client and self._cue and self._cue in data:
+                        self._cue, muted, self.muted = None, True, True
+                    if sock is client:
+                        store.sendall(data)
+                    elif not muted:
+                        held.append((monotonic() + self.delay_s, data))
+                while held and held[0][0] <= monotonic():
+                    client.sendall(held.popleft()[1])
+
+    def stop(self):
+        self.cut = False
+        super().stop()
 
 
 class Sentinels:
