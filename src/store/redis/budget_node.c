@@ -15,6 +15,7 @@
 
 struct batch {
     struct budget_node *node;
+    uint64_t now_ms;
     size_t count;
     struct swap *swaps[];
 };
@@ -48,12 +49,19 @@ static void pump_soon(struct budget_node *node)
         uv_timer_start(&node->timer, pump, 0, 0);
 }
 
+static void send_swaps(struct budget_node *node, struct swap *const *swaps, size_t count, uint64_t now_ms);
+
 static void on_swapped(void *context, struct redis_answer *answer)
 {
     struct batch *batch = context;
     struct budget_node *node = batch->node;
-    note_failure(node, answer);
-    report(node, batch->swaps, batch->count, answer->reply);
+    if (!answer->reply && !node->is_closing && batch->count > 1 && redis_link_has_slots(node->link)) {
+        /* The store has turned out to keep its keys in slots. */
+        send_swaps(node, batch->swaps, batch->count, batch->now_ms);
+    } else {
+        note_failure(node, answer);
+        report(node, batch->swaps, batch->count, answer->reply);
+    }
     free(batch);
     pump_soon(node);
 }
@@ -64,17 +72,24 @@ static bool send_call(struct budget_node *node, const struct redis_call *call, r
     return call && !node->is_closing && redis_link_send(node->link, call, done, context);
 }
 
-static void send_swaps(struct budget_node *node, struct swap *const *swaps, size_t count, uint64_t now_ms)
+static void send_batch(struct budget_node *node, struct swap *const *swaps, size_t count, uint64_t now_ms)
 {
     struct batch *batch = malloc(sizeof *batch + count * sizeof(struct swap *));
     if (batch) {
-        *batch = (struct batch){node, count};
+        *batch = (struct batch){node, now_ms, count};
         memcpy((void *)batch->swaps, (const void *)swaps, count * sizeof(struct swap *));
     }
     if (batch && send_call(node, call_to_swap(&node->caller, swaps, count, now_ms), on_swapped, batch))
         return;
     free(batch);
     report(node, swaps, count, NULL);
+}
+
+static void send_swaps(struct budget_node *node, struct swap *const *swaps, size_t count, uint64_t now_ms)
+{
+    const size_t each = redis_link_has_slots(node->link) ? 1 : count;
+    for (size_t first = 0; first < count; first += each)
+        send_batch(node, swaps + first, each, now_ms);
 }
 
 /* Workers wait only while a few swaps are drafted, and not while they are sent. True if there may be more. */
@@ -89,9 +104,7 @@ static bool send_some(struct budget_node *node)
     const uint64_t now_ms = fleet_clock_now(engine_clock(node->engine), now).steady_ns / NS_PER_MS;
     pthread_mutex_unlock(&node->lock);
 
-    const size_t each = redis_link_is_cluster(node->link) ? 1 : count;
-    for (size_t first = 0; first < count; first += each)
-        send_swaps(node, swaps + first, each, now_ms);
+    send_swaps(node, swaps, count, now_ms);
     return count == SWAPS_AT_ONCE;
 }
 

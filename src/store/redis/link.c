@@ -4,6 +4,7 @@
 #include "store/redis/link.h"
 
 #include <openssl/sha.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -27,6 +28,7 @@ struct redis_link {
     uv_timer_t timer;
     struct vigil vigil;
     bool looked_again; /* at the sockets, since the oldest call fell due */
+    bool met_crossslot;
     size_t script_count;
     struct script scripts[SCRIPTS_MOST];
 };
@@ -160,6 +162,7 @@ static void on_reply(struct redis_request *request, redisReply *reply)
         enqueue(call);
     } else {
         struct error failure;
+        call->link->met_crossslot |= strstr(error, "CROSSSLOT") != NULL;
         error_format(&failure, "the store at %s answers: %s", server->name, error);
         finish(call, NULL, failure.text);
     }
@@ -327,9 +330,9 @@ bool redis_link_send(struct redis_link *link, const struct redis_call *call, red
     return true;
 }
 
-bool redis_link_is_cluster(const struct redis_link *link)
+bool redis_link_has_slots(const struct redis_link *link)
 {
-    return redis_topology_is_cluster(link->topology);
+    return link->met_crossslot || redis_topology_is_cluster(link->topology);
 }
 
 bool redis_link_is_down(const struct redis_link *link, struct span key)
@@ -367,8 +370,10 @@ static bool start(struct redis_link *link, const struct store_settings *settings
     }
     const char *name = settings->trust.server_name;
     site->server_name = name ? strdup(name) : NULL;
+    if (asprintf(&site->probe_key, "%s:format", settings->prefix) < 0)
+        site->probe_key = NULL;
     site->net = net_new(link->timer.loop);
-    if (site->net && (!name || site->server_name))
+    if (site->net && site->probe_key && (!name || site->server_name))
         link->topology = redis_topology_new(site, settings);
     return link->topology || error_set(error, "out of memory");
 }
@@ -397,6 +402,7 @@ static void free_memory(uv_handle_t *timer)
     struct redis_link *link = timer->data;
     tls_context_free(link->site.tls);
     free(link->site.server_name);
+    free(link->site.probe_key);
     free(link);
 }
 

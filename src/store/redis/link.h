@@ -48,8 +48,9 @@ void redis_link_free(struct redis_link *link);
  * without memory or when 64 MiB of calls are under way. */
 bool redis_link_send(struct redis_link *link, const struct redis_call *call, redis_done *done, void *context);
 
-/* Whether the keys of a call must share a slot. True also until a redis:// server has said what it is. */
-bool redis_link_is_cluster(const struct redis_link *link);
+/* Whether the keys of a call must share a slot: in a cluster, until a redis:// server has said what it is,
+ * and once a call has failed with CROSSSLOT, as it does on a proxy that hides a cluster. */
+bool redis_link_has_slots(const struct redis_link *link);
 
 /* Whether the server of this key is marked down, so that a call would fail without being sent. */
 bool redis_link_is_down(const struct redis_link *link, struct span key);

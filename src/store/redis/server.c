@@ -80,9 +80,11 @@ static void greet(struct redis_server *server)
         *put_u64(number, login->db) = '\0';
         resp_add_command(out, "SELECT", number);
     }
-    /* A server that is loading, busy or paused for writes still says hello, but runs no script. */
+    /* A server that is loading, busy or paused for writes still says hello, but runs no script. Some hosted
+     * stores run only scripts that name a key. */
     if (!login->is_sentinel)
-        resp_add_command(out, "EVAL", "return 1", "0");
+        resp_add_command(out, "EVAL", "return 1", "1", server->site->probe_key);
+    server->probed_without_key = false;
     server->greetings_due = 1U + (login->password != NULL) + (login->db != 0) + !login->is_sentinel;
 }
 
@@ -123,7 +125,11 @@ static const char *judge_greeting(struct redis_server *server, redisReply *reply
 static void take_greeting(struct redis_server *server, redisReply *reply)
 {
     const char *fault = judge_greeting(server, reply);
-    if (fault) {
+    if (fault && server->in_cluster && server->greetings_due == 1 && !server->probed_without_key) {
+        /* The key may be another node's. */
+        resp_add_command(stream_output(&server->wire->stream), "EVAL", "return 1", "0");
+        server->probed_without_key = true;
+    } else if (fault) {
         redis_server_mark_down(server, fault);
     } else if (--server->greetings_due == 0) {
         if (server->down && server->site->logs)

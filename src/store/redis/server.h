@@ -12,6 +12,7 @@ struct redis_site {
     struct net *net;
     struct tls_context *tls; /* or NULL */
     char *server_name;       /* or NULL for each server's host */
+    char *probe_key;         /* one of ours, for the script that a greeting runs */
     uint32_t timeout_ms;
     bool logs;
     void (*changed)(struct redis_site *site); /* a server has become ready, or been marked down */
@@ -49,6 +50,7 @@ struct redis_server {
     struct list requests;
     struct deadline deadline; /* to connect, or to give up connecting */
     unsigned greetings_due;
+    bool probed_without_key;
     uint64_t calm_from_ms;
 };
 
