@@ -44,6 +44,35 @@ void call_free_slots(struct call *call)
             give_back(call, at);
 }
 
+/* How well a limit stands for what the caller pays: an enforced one before one in shadow, one of units before
+ * one of requests, and then the longer period. 0 if it was charged nothing. */
+static uint64_t quota_rank(const struct plan *plan, size_t index)
+{
+    const struct meter *meter = plan->meters[index];
+    if (meter->kind == WEIR_CONCURRENT || (plan->charges[index].flags & WEIR_PEEK))
+        return 0;
+    return (uint64_t)!meter->shadow << 63 | (uint64_t)!meter->counts_requests << 62 | (meter->window_s + 1);
+}
+
+/* Usage has one cost for a request, though each limit has its own `refund`. It follows the quota: a 500 that
+ * the month gives back cost nothing, even if it still counts against the second. */
+static bool quota_was_refunded(const struct plan *plan)
+{
+    uint64_t kept = 0, returned = 0;
+    for (size_t at = 0; at < plan->count; at++) {
+        uint64_t *best = plan->marks[at] & CHARGE_RETURNED ? &returned : &kept;
+        *best = MAX(*best, quota_rank(plan, at));
+    }
+    return returned > kept;
+}
+
+static void refund_charge(struct call *call, size_t index)
+{
+    give_back(call, index);
+    if (quota_was_refunded(&call->plan))
+        call->cost = 0;
+}
+
 /* A fraction rounds up. */
 static bool parse_cost(struct span text, uint64_t *cost)
 {
@@ -65,7 +94,7 @@ static void settle_cost(struct call *call, struct span figure)
     uint64_t cost;
     if (call->preflight || !parse_cost(figure, &cost))
         return;
-    call->cost = cost;
+    call->cost = quota_was_refunded(&call->plan) ? 0 : cost;
     for (size_t at = 0; at < call->plan.count; at++)
         if (!call->plan.meters[at]->counts_requests)
             settle_charge(call, at, cost);
@@ -115,7 +144,7 @@ static void learn_from(struct call *call, unsigned status)
     for (size_t at = 0; call->unproven && at < call->plan.count; at++) {
         /* An unspent budget is swept away, so invented credentials do not pile up. */
         if (call->plan.marks[at] & CHARGE_OF_CREDENTIAL)
-            give_back(call, at);
+            refund_charge(call, at);
         else if (call->plan.charges[at].flags & WEIR_PEEK)
             show_failure(&call->plan, at);
     }
@@ -128,7 +157,7 @@ void call_settle(struct call *call, unsigned status, const struct http_head *res
         return;
     for (size_t at = 0; call->plan.may_refund && at < call->plan.count; at++)
         if (limit_refunds(call->plan.meters[at]->limit, status))
-            give_back(call, at);
+            refund_charge(call, at);
     if (response && call->terms.auth == AUTH_UPSTREAM && !call->preflight)
         learn_from(call, status);
     if (response && call->terms.cost_header.len)
