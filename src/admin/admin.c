@@ -20,22 +20,23 @@ static const struct api_route {
     const char *method;
     const char *path;     /* a * stands for one segment */
     operation *operation; /* NULL for the reload, which belongs on the loop */
+    struct job_inputs inputs;
 } ROUTES[] = {
-    {"GET", "/v1/status", api_status},
-    {"GET", "/v1/usage", api_usage},
-    {"GET", "/v1/ranking", api_ranking},
-    {"GET", "/v1/keys", api_list_keys},
-    {"POST", "/v1/keys", api_create_key},
-    {"GET", "/v1/keys/*", api_show_key},
-    {"PATCH", "/v1/keys/*", api_update_key},
-    {"DELETE", "/v1/keys/*", api_revoke_key},
-    {"POST", "/v1/keys/*/rotate", api_rotate_key},
-    {"POST", "/v1/keys/*/revoke", api_revoke_key},
-    {"POST", "/v1/keys/*/reset", api_reset_key},
-    {"GET", "/v1/keys/*/usage", api_key_usage},
-    {"GET", "/v1/bans", api_list_bans},
-    {"DELETE", "/v1/bans/*", api_lift_bans},
-    {"POST", "/v1/reload", NULL},
+    {"GET", "/v1/status", api_status, {0}},
+    {"GET", "/v1/usage", api_usage, {.parameters = RANGE_PARAMETERS ", caller"}},
+    {"GET", "/v1/ranking", api_ranking, {.parameters = "limit"}},
+    {"GET", "/v1/keys", api_list_keys, {.parameters = "search, tier, account, status, limit, cursor"}},
+    {"POST", "/v1/keys", api_create_key, {.body = true}},
+    {"GET", "/v1/keys/*", api_show_key, {0}},
+    {"PATCH", "/v1/keys/*", api_update_key, {.body = true}},
+    {"DELETE", "/v1/keys/*", api_revoke_key, {0}},
+    {"POST", "/v1/keys/*/rotate", api_rotate_key, {.body = true}},
+    {"POST", "/v1/keys/*/revoke", api_revoke_key, {0}},
+    {"POST", "/v1/keys/*/reset", api_reset_key, {0}},
+    {"GET", "/v1/keys/*/usage", api_key_usage, {.parameters = RANGE_PARAMETERS}},
+    {"GET", "/v1/bans", api_list_bans, {0}},
+    {"DELETE", "/v1/bans/*", api_lift_bans, {0}},
+    {"POST", "/v1/reload", NULL, {0}},
 };
 
 struct visit {
@@ -125,8 +126,10 @@ static void on_body(struct exchange *exchange, struct span body, bool whole)
                                "The admin API takes bodies of 64 KiB at most.");
     else if (job->operation)
         job_start(job, exchange, (struct span){0});
-    else
+    else if (job_check_inputs(job, exchange->request.query))
         job->host->reload(job->host->context, exchange, reloaded);
+    else
+        job_refuse(job, exchange);
 }
 
 static void serve_api(struct admin *admin, struct exchange *exchange, struct visit *visit)
@@ -142,8 +145,20 @@ static void serve_api(struct admin *admin, struct exchange *exchange, struct vis
                               .stats = host->stats(host->context),
                               .started_ns = admin->started_ns,
                               .argument = argument,
+                              .inputs = route->inputs,
                               .operation = route->operation};
     exchange_gather(exchange, BODY_MOST, on_body);
+}
+
+static void serve_metrics(struct admin *admin, struct exchange *exchange, struct visit *visit)
+{
+    visit->job = (struct job){0};
+    if (!pages_allow_reading(exchange))
+        return;
+    if (job_check_inputs(&visit->job, exchange->request.query))
+        monitor_serve(admin, visit->view.config, exchange);
+    else
+        job_refuse(&visit->job, exchange);
 }
 
 static void on_request(struct exchange *exchange)
@@ -155,8 +170,7 @@ static void on_request(struct exchange *exchange)
     if (span_starts(path, SPAN("/v1/"))) {
         serve_api(admin, exchange, visit);
     } else if (span_equal(path, SPAN("/metrics"))) {
-        if (pages_allow_reading(exchange))
-            monitor_serve(admin, visit->view.config, exchange);
+        serve_metrics(admin, exchange, visit);
     } else if (span_equal(path, SPAN("/healthz"))) {
         if (pages_allow_reading(exchange))
             exchange_reply(exchange, 200, SPAN(JSON_FIELDS), SPAN("{\"status\":\"ok\"}\n"));

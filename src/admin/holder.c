@@ -130,6 +130,7 @@ void holder_serve_usage(struct admin *admin, struct exchange *exchange, const st
     *holder = (struct holder_job){.job = {.host = &admin->host,
                                           .policy = policy,
                                           .holder = party,
+                                          .inputs = {.parameters = RANGE_PARAMETERS},
                                           .operation = report_in_turn,
                                           .done = end_job},
                                   .holders = holders};

@@ -5,7 +5,10 @@
 
 #include "base/clock.h"
 #include "policy/field.h"
+#include "policy/policy.h"
 #include "usage/text.h"
+
+enum { NAME_SHOWN = 80 }; /* bytes of an unknown name that an error repeats */
 
 /* Jansson leaves out of an object or an array whatever it has no memory for, which would pass for an answer.
  */
@@ -34,7 +37,7 @@ static void *run(void *argument)
     struct job *job = argument;
     job->now_ns = clock_wall_ns();
     job->texts = json_object();
-    json_t *json = job->operation(job);
+    json_t *json = job_check_inputs(job, job->query) ? job->operation(job) : NULL;
     if (json)
         json_dump_callback(json, add_dumped, &job->answer, JSON_COMPACT | JSON_REAL_PRECISION(6));
     if (short_of_memory) {
@@ -122,15 +125,73 @@ const char *job_parameter(struct job *job, const char *name)
     return json_string_value(json_object_get(job->texts, name));
 }
 
-bool job_takes_only(struct job *job, const char *names)
+static bool is_listed(const char *names, struct span name)
 {
-    for (struct span rest = job->query; rest.len;) {
-        struct span pair = span_cut(&rest, '&');
-        const struct span name = span_cut(&pair, '=');
-        if (name.len && !http_list_has(span_of(names), name))
-            return job_fail(job, 400, "\"%.*s\" is not a parameter here; use %s", SPAN_ARG(name), names);
+    for (struct span rest = span_of(names); rest.len;)
+        if (span_equal(span_trim(span_cut(&rest, ',')), name))
+            return true;
+    return false;
+}
+
+/* A holder's key may come in the query. */
+static bool carries_key(const struct job *job, struct span pair, struct buf *scratch)
+{
+    for (size_t at = 0; job->holder && at < job->policy->config->key_from_count; at++) {
+        const struct key_source *source = &job->policy->config->key_from[at];
+        if (source->place == KEY_IN_QUERY && field_in_form(pair, source->name, scratch).count)
+            return true;
     }
-    return true;
+    return false;
+}
+
+static bool check_parameter(struct job *job, struct span query, struct span pair, struct buf scratch[2])
+{
+    const char *names = job->inputs.parameters;
+    if (!pair.len || carries_key(job, pair, scratch))
+        return true;
+    struct span value = pair;
+    const struct span name = percent_unescape(span_cut(&value, '='), true, &scratch[0]);
+    if (!is_listed(names, name))
+        return job_fail(job, 400, "\"%.*s\" is not a parameter here; %s%s",
+                        SPAN_ARG(span_take(name, NAME_SHOWN)), names ? "use " : "this path takes none",
+                        names ? names : "");
+    if (field_in_form(query, name, &scratch[1]).count > 1)
+        return job_fail(job, 400, "the parameter \"%.*s\" is repeated; give it once", SPAN_ARG(name));
+    return value.len ||
+           job_fail(job, 400, "the parameter \"%.*s\" is empty; give it a value, or leave it out",
+                    SPAN_ARG(name));
+}
+
+static bool check_no_fields(struct job *job)
+{
+    json_t *body = job_body(job);
+    const char *field = json_object_iter_key(json_object_iter(body));
+    const bool is_empty = body && !field;
+    if (field)
+        job_fail(job, 400, "\"%.*s\" is not a field here; this request takes no body", NAME_SHOWN, field);
+    json_decref(body);
+    return is_empty;
+}
+
+bool job_check_inputs(struct job *job, struct span query)
+{
+    struct buf scratch[2] = {0};
+    bool sound = true;
+    for (struct span rest = query; sound && rest.len;)
+        sound = check_parameter(job, query, span_cut(&rest, '&'), scratch);
+    if (scratch[0].failed || scratch[1].failed)
+        sound = job_fail(job, 503, "out of memory");
+    buf_fini(&scratch[0]);
+    buf_fini(&scratch[1]);
+    return sound && (job->inputs.body || !job->body.len || check_no_fields(job));
+}
+
+void job_refuse(const struct job *job, struct exchange *exchange)
+{
+    struct buf detail = {0};
+    text_add_printable(&detail, span_of(job->error.text));
+    exchange_reply_problem(exchange, job->status, (struct span){0}, buf_text(&detail));
+    buf_fini(&detail);
 }
 
 bool job_number(struct job *job, const char *name, uint64_t least, uint64_t most, uint64_t *value)

@@ -14,6 +14,13 @@ struct job;
 /* Returns the answer; or NULL, having called job_fail unless the store failed with `error`. */
 typedef json_t *operation(struct job *job);
 
+/* What an operation reads. Anything else is refused: to ignore a misspelt filter would list every key, to a
+ * script that may go on to revoke them. */
+struct job_inputs {
+    const char *parameters; /* their names, with commas between; NULL for none */
+    bool body;
+};
+
 struct job {
     const struct admin_host *host;
     const struct policy *policy;
@@ -22,6 +29,7 @@ struct job {
     uint64_t started_ns, now_ns; /* Unix times: of the gateway, and of this call */
     struct span argument;        /* the path's variable segment, still percent-encoded */
     struct span query, body;
+    struct job_inputs inputs;
     operation *operation;
     void (*done)(struct job *job); /* on the loop, once it has been answered; may be NULL */
 
@@ -55,11 +63,15 @@ json_t *job_key_result(struct job *job, enum key_result result, json_t *json);
 /* Reads the path's argument as a key's id. False after job_fail. */
 bool job_key_id(struct job *job, uint64_t *id);
 
-/* A query parameter, decoded; NULL if it is absent or empty. */
-const char *job_parameter(struct job *job, const char *name);
+/* Whether `query` and the body hold only `inputs`, each once and with a value. False after job_fail.
+ * job_start checks this itself. */
+bool job_check_inputs(struct job *job, struct span query);
 
-/* Whether each query parameter is one of `names`, which have commas between them. False after job_fail. */
-bool job_takes_only(struct job *job, const char *names);
+/* Answers with the failure of a job that was never started. */
+void job_refuse(const struct job *job, struct exchange *exchange);
+
+/* A query parameter, decoded; NULL if it is absent. */
+const char *job_parameter(struct job *job, const char *name);
 
 /* Leaves `*value` as it is if the parameter is absent. False after job_fail. */
 bool job_number(struct job *job, const char *name, uint64_t least, uint64_t most, uint64_t *value);

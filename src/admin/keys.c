@@ -20,9 +20,7 @@ static json_t *changed(struct job *job, enum key_result result, json_t *key)
 json_t *api_list_keys(struct job *job)
 {
     uint64_t limit = 100;
-    /* Ignoring a misspelt filter would list every key, to a script that may go on to revoke them. */
-    if (!job_takes_only(job, "search, tier, account, status, limit, cursor") ||
-        !job_number(job, "limit", 1, KEY_PAGE_MOST, &limit))
+    if (!job_number(job, "limit", 1, KEY_PAGE_MOST, &limit))
         return NULL;
     const struct key_query query = {.search = job_parameter(job, "search"),
                                     .tier = job_parameter(job, "tier"),

@@ -14,4 +14,5 @@ operation api_list_bans, api_lift_bans;
 operation api_status;
 
 /* usage.c */
+#define RANGE_PARAMETERS "range, from, to"
 operation api_usage, api_ranking, api_key_usage, api_own_usage;

@@ -25,6 +25,8 @@ static json_t *report(struct job *job, struct span caller)
     struct usage_query query = query_about(job, caller);
     const char *range = job_parameter(job, "range");
     uint64_t range_ns;
+    if (range && job_parameter(job, "from"))
+        return job_fail(job, 400, "range and from both say where to begin; give one");
     if (!duration_parse(span_of(range ? range : "1h"), &range_ns, &job->error))
         return job_fail(job, 400, "the range \"%s\": %s", range, job->error.text);
     query.to_s = query.now_s + 1;

@@ -40,6 +40,9 @@ static void on_request(struct exchange *exchange)
     else if (call->request->method != METHOD_POST)
         exchange_reply_problem(exchange, 405, SPAN(ANY_ORIGIN_FIELD "Allow: POST\r\n"),
                                "/v1/decide takes POST.");
+    else if (call->request->query.len)
+        exchange_reply_problem(exchange, 400, SPAN(ANY_ORIGIN_FIELD),
+                               "/v1/decide takes no query parameters. Put the question in the body.");
     else
         decide_serve(asking);
 }

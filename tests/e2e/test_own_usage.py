@@ -49,7 +49,8 @@ def test_a_holder_sees_its_limits_and_no_trace_of_another_key(gateway):
     gw.get("/orders", key=mine)
     gw.statuses(40, "/rival-path", key=other, headers={"X-Call-Site": "rival.py:1"}, source="127.0.0.9")
     wait_until_counted(gw, 41)
-    own = described(gw, f"/_weir/usage?range=7d&caller={other.id}", key=mine)
+    described(gw, f"/_weir/usage?caller={other.id}", key=mine, status=400)
+    own = described(gw, "/_weir/usage?range=7d", key=mine)
     assert own["key"]["id"] == mine.id and own["usage"]["totals"]["admitted"] == 1
     assert [limit["name"] for limit in own["budgets"] + own["limits"]] == ["hour", "mail", "visitors"]
     assert [(route["match"], route["cost"]) for route in own["routes"]] == [(["POST /mail"], 2)]
