@@ -14,6 +14,9 @@ enum {
     BUSY_TIMEOUT_MS = 30000,
     BUSY_PAUSE_MS = 5,
     WAL_KEPT_BYTES = 16 << 20,
+    CHECKPOINT_FRAMES = 1000,
+    WAL_HEADER_BYTES = 32,
+    FRAME_HEADER_BYTES = 24,
 };
 
 struct sql {
@@ -169,19 +172,66 @@ static void enter_wal_mode(struct sql *sql)
     check(sql, code);
 }
 
-/* What a write put in the WAL before the disk filled stays there, and would leave other files no room. */
+/* Before SQLite 3.51.3, a commit that restarts the WAL just as a checkpoint begins makes later checkpoints
+ * skip commits (sqlite.org/wal.html#walresetbug). So every checkpoint runs while a second connection holds
+ * the write lock. No mode of SQLite's own will do: each goes on as PASSIVE if it cannot get that lock.
+ * Closing the last connection also checkpoints, but with the whole file locked.
+ *
+ * Returns that connection, for the caller to close. NULL if another is writing, who checkpoints in turn. */
+static sqlite3 *lock_out_writers(const struct sql *sql)
+{
+    sqlite3 *guard;
+    if (sqlite3_open_v2(sql->path, &guard, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) == SQLITE_OK &&
+        sqlite3_db_config(guard, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL) == SQLITE_OK &&
+        sqlite3_exec(guard, "BEGIN IMMEDIATE", NULL, NULL, NULL) == SQLITE_OK)
+        return guard;
+    sqlite3_close(guard);
+    return NULL;
+}
+
+static void checkpoint(struct sql *sql)
+{
+    sqlite3 *guard = lock_out_writers(sql);
+    if (guard)
+        sqlite3_wal_checkpoint_v2(sql->db, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    sqlite3_close(guard);
+}
+
+/* Takes the place of SQLite's automatic checkpoints. */
+static int on_commit(void *sql, sqlite3 *db, const char *name, int frames)
+{
+    (void)db;
+    (void)name;
+    if (frames >= CHECKPOINT_FRAMES)
+        checkpoint(sql);
+    return SQLITE_OK;
+}
+
+/* What a write put in the WAL before the disk filled stays there, and would leave other files no room. It
+ * lies after the last committed frame, where nobody reads and only a writer writes. */
 static void give_back_room(struct sql *sql)
 {
-    sqlite3_busy_timeout(sql->db, 0);
     sqlite3_exec(sql->db, "ROLLBACK", NULL, NULL, NULL); /* SQLite may have done so already */
-    sqlite3_wal_checkpoint_v2(sql->db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    sqlite3 *guard = lock_out_writers(sql);
+    sqlite3_stmt *page_size = NULL;
+    sqlite3_file *wal;
+    int frames;
+    if (guard &&
+        sqlite3_wal_checkpoint_v2(sql->db, NULL, SQLITE_CHECKPOINT_PASSIVE, &frames, NULL) == SQLITE_OK &&
+        frames >= 0 && sqlite3_file_control(sql->db, NULL, SQLITE_FCNTL_JOURNAL_POINTER, &wal) == SQLITE_OK &&
+        sqlite3_prepare_v2(guard, "PRAGMA page_size", -1, &page_size, NULL) == SQLITE_OK &&
+        sqlite3_step(page_size) == SQLITE_ROW)
+        wal->pMethods->xTruncate(wal, WAL_HEADER_BYTES +
+                                          frames * (FRAME_HEADER_BYTES + sqlite3_column_int64(page_size, 0)));
+    sqlite3_finalize(page_size);
+    sqlite3_close(guard);
 }
 
 /* That needs room itself while the WAL holds earlier commits, so a large write first moves those out. */
 static void begin_write(struct sql *sql, enum sql_access access)
 {
     if (access == SQL_LARGE_WRITE && !sql->failed)
-        sqlite3_wal_checkpoint_v2(sql->db, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+        checkpoint(sql);
     sql_run(sql, "BEGIN IMMEDIATE");
 }
 
@@ -208,6 +258,7 @@ static void open_file(struct sql *sql)
         !check(sql, sqlite3_open_v2(sql->path, &sql->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL)))
         return;
     sqlite3_busy_timeout(sql->db, BUSY_TIMEOUT_MS);
+    sqlite3_wal_hook(sql->db, on_commit, sql);
     /* Even a reader needs the WAL's index file, and could not make a new one on a full disk. */
     sqlite3_file_control(sql->db, NULL, SQLITE_FCNTL_PERSIST_WAL, &(int){1});
 
