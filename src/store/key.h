@@ -32,7 +32,8 @@ struct key {
     struct span overrides;                    /* "hour=50000/h;streams=5": see key_override_next */
     uint64_t created_s, expires_s, revoked_s; /* Unix times; 0 for never */
     uint32_t resets;                          /* how often its budgets have been refilled by hand */
-    uint64_t edited_us; /* in a shared store, a Unix time that rises with each change; else 0 */
+    uint64_t edited_us;    /* in a shared store, a Unix time that rises with each change; else 0 */
+    uint16_t imported_len; /* of the secret that it was imported with, for finding that in text; else 0 */
 };
 
 enum key_status { KEY_ACTIVE, KEY_EXPIRED, KEY_REVOKED };

@@ -2,6 +2,7 @@
 
 #include <endian.h>
 
+#include "base/macros.h"
 #include "limiter/codec.h"
 
 enum { LENGTH_SIZE = 2 };
@@ -27,10 +28,12 @@ void key_row_put(struct buf *out, const struct key *key)
     codec_put_text(out, key->account);
     codec_put_text(out, key->name);
     codec_put_text(out, key->overrides);
-    if (key->resets || key->edited_us)
-        codec_put(out, key->resets);
-    if (key->edited_us)
-        codec_put(out, key->edited_us);
+    const uint64_t optional[] = {key->resets, key->edited_us, key->imported_len};
+    size_t count = COUNT_OF(optional);
+    while (count > 0 && optional[count - 1] == 0)
+        count--;
+    for (size_t i = 0; i < count; i++)
+        codec_put(out, optional[i]);
 }
 
 static struct span get_text(struct reader *reader, size_t most)
@@ -60,6 +63,7 @@ bool key_row_get(struct span row, struct key *key)
     key->overrides = get_text(&reader, row.len);
     key->resets = reader.rest.len ? (uint32_t)codec_get(&reader, UINT32_MAX) : 0;
     key->edited_us = reader.rest.len ? codec_get(&reader, INT64_MAX) : 0;
+    key->imported_len = reader.rest.len ? (uint16_t)codec_get(&reader, UINT16_MAX) : 0;
     return !reader.failed && !reader.rest.len && key->id && key->id <= INT64_MAX && key->tier.len;
 }
 

@@ -14,6 +14,7 @@ enum { FOLLOW_EVERY_MS = 100, RETRY_EVERY_MS = 900 };
 struct keyring {
     struct key_table table;
     atomic_bool complete;
+    _Atomic uint8_t next_length[KEYRING_LONGEST_NOTED + 1]; /* what keyring_next_length returns */
 
     struct key_store *store;
     struct chore follower;
@@ -22,9 +23,20 @@ struct keyring {
     bool full, failing;
 };
 
+static void note_length(struct keyring *keyring, size_t len)
+{
+    for (size_t below = len; len <= KEYRING_LONGEST_NOTED && below-- > 0;) {
+        const size_t next = keyring->next_length[below];
+        if (next != 0 && next <= len)
+            return;
+        keyring->next_length[below] = (uint8_t)len;
+    }
+}
+
 static bool learn(void *context, const struct key *key)
 {
     struct keyring *keyring = context;
+    note_length(keyring, key->imported_len);
     keyring->full = !key_table_put(&keyring->table, key);
     return !keyring->full;
 }
@@ -109,6 +121,11 @@ bool keyring_complete(const struct keyring *keyring)
 uint32_t keyring_count(const struct keyring *keyring)
 {
     return keyring->table.count;
+}
+
+size_t keyring_next_length(const struct keyring *keyring, size_t len)
+{
+    return keyring->next_length[len];
 }
 
 bool keyring_find_id(const struct keyring *keyring, uint64_t id, struct issued_key *key)

@@ -8,6 +8,7 @@
 #include "store/keys.h"
 
 enum { KEYRING_MOST = 1 << 26 }; /* keys */
+enum { KEYRING_LONGEST_NOTED = 255 };
 
 /* What a secret entitles its holder to. Keys with the same terms share one copy, which so stays in cache. */
 struct key_terms {
@@ -51,6 +52,9 @@ bool keyring_complete(const struct keyring *keyring);
 
 /* Revoked and expired keys count too. */
 uint32_t keyring_count(const struct keyring *keyring);
+
+/* The least length above `len` that an imported secret has, up to KEYRING_LONGEST_NOTED; or 0. */
+size_t keyring_next_length(const struct keyring *keyring, size_t len);
 
 /* A key with the terms of its current secret. Its name is in the store: see key_show. */
 bool keyring_find_id(const struct keyring *keyring, uint64_t id, struct issued_key *key);

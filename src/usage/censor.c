@@ -3,7 +3,7 @@
 #include "base/macros.h"
 #include "store/keyring.h"
 
-enum { SHORTEST_WITHIN_WORD = 8, LONGEST_ESCAPED = 512, LONGEST_SEARCHED = 512 };
+enum { SHORTEST_WITHIN_WORD = 6, SHORTEST_WORD = 12, LONGEST_SEARCHED = 1024, LOOKUPS_MOST = 2048 };
 
 static bool is_alphanumeric(char c)
 {
@@ -25,6 +25,11 @@ static bool is_in_phrase(char c)
     return c > ' ' && c != '(' && c != ')' && c != '"' && c != ',' && c != ';';
 }
 
+static bool is_in_key(char c)
+{
+    return c > ' ' && c <= '~';
+}
+
 /* An imported key may hold any punctuation, so there are several ideas of a word, from the widest. */
 typedef bool alphabet(char c);
 static alphabet *const ALPHABETS[] = {is_in_phrase, is_in_segment, is_in_name};
@@ -40,55 +45,96 @@ static size_t next_word(struct span text, size_t *start, alphabet *has)
     return end - *start;
 }
 
-static bool is_issued(const struct keyring *keyring, struct span secret)
-{
-    struct issued_key key;
-    const struct digest digest = digest_of(secret);
-    return secret.len >= CENSOR_SHORTEST_KEY && keyring_find(keyring, &digest, &key);
-}
-
-static bool is_issued_escaped(const struct keyring *keyring, struct span word)
-{
-    char plain[LONGEST_ESCAPED];
-    size_t len = 0;
-    if (!memchr(word.ptr, '%', word.len))
-        return false;
-    while (word.len && len < sizeof plain)
-        plain[len++] = percent_next(&word);
-    return is_issued(keyring, (struct span){plain, len});
-}
-
-/* A key that Weir made is known by its prefix and length, whatever it is joined to. */
-static void censor_made_keys(const struct keyring *keyring, char *text, size_t len)
-{
-    const size_t n = SECRET_SIZE - 1;
-    for (size_t at = 0; at + n <= len; at++)
-        if (span_starts((struct span){text + at, n}, SPAN(SECRET_PREFIX)) &&
-            is_issued(keyring, (struct span){text + at, n}))
-            memset(text + at, '*', n);
-}
-
 /* Whether the `n` bytes at `at` are only part of a word. */
 static bool is_within_word(struct span text, size_t at, size_t n, alphabet *has)
 {
     return (at > 0 && has(text.ptr[at - 1])) || (at + n < text.len && has(text.ptr[at + n]));
 }
 
-void censor_keys(const struct keyring *keyring, char *text, size_t len)
+/* A very short secret occurs in ordinary words, and hiding it there would give it away: "la****". */
+static bool is_coincidence(struct span text, size_t at, size_t n)
 {
-    const struct span all = {text, len};
-    if (len < CENSOR_SHORTEST_KEY || !keyring || !keyring_count(keyring))
-        return;
-    for (size_t i = 0; i < COUNT_OF(ALPHABETS); i++) {
-        for (size_t at = 0, n; (n = next_word(all, &at, ALPHABETS[i])); at += n) {
-            const struct span word = {text + at, n};
-            const bool looked_up = i > 0 && !is_within_word(all, at, n, ALPHABETS[i - 1]);
-            if (n >= CENSOR_SHORTEST_KEY && !looked_up &&
-                (is_issued(keyring, word) || is_issued_escaped(keyring, word)))
-                memset(text + at, '*', n);
+    return n < SHORTEST_WITHIN_WORD && is_within_word(text, at, n, is_alphanumeric);
+}
+
+/* A search of one reading of a text: as it is written, or percent-decoded. */
+struct search {
+    const struct keyring *keyring;
+    struct span reading;
+    char *text;
+    uint16_t offsets[LONGEST_SEARCHED + 1]; /* in `text`, of each byte of the reading and of its end */
+    size_t lookups;
+};
+
+/* Hides the `n` bytes at `at` if they are a key, or if the search has run out of lookups. */
+static void look_up(struct search *search, size_t at, size_t n)
+{
+    if (search->lookups++ < LOOKUPS_MOST) {
+        const struct digest digest = digest_of((struct span){search->reading.ptr + at, n});
+        if (!keyring_find(search->keyring, &digest, &(struct issued_key){0}))
+            return;
+    }
+    memset(search->text + search->offsets[at], '*', (size_t)(search->offsets[at + n] - search->offsets[at]));
+}
+
+/* Only digests are kept, so every place is tried: for a key that Weir made by its prefix, and for an imported
+ * one by its length. */
+static void search_places(struct search *search)
+{
+    const struct span reading = search->reading;
+    for (size_t at = 0, room; (room = next_word(reading, &at, is_in_key));) {
+        for (; room > 0; at++, room--) {
+            if (room >= SECRET_SIZE - 1 && span_starts(span_skip(reading, at), SPAN(SECRET_PREFIX)))
+                look_up(search, at, SECRET_SIZE - 1);
+            for (size_t n = 0; (n = keyring_next_length(search->keyring, n)) && n <= room;)
+                if (!is_coincidence(reading, at, n))
+                    look_up(search, at, n);
         }
     }
-    censor_made_keys(keyring, text, len);
+}
+
+/* Formats before 3 do not give an imported key's length. */
+static void search_words(struct search *search)
+{
+    for (size_t i = 0; i < COUNT_OF(ALPHABETS); i++) {
+        for (size_t at = 0, n; (n = next_word(search->reading, &at, ALPHABETS[i])); at += n) {
+            const bool looked_up = i > 0 && !is_within_word(search->reading, at, n, ALPHABETS[i - 1]);
+            if (n >= SHORTEST_WORD && !looked_up)
+                look_up(search, at, n);
+        }
+    }
+}
+
+static void search_reading(struct search *search, struct span written, bool decoded)
+{
+    char reading[LONGEST_SEARCHED];
+    size_t len = 0;
+    for (struct span rest = written; rest.len; len++) {
+        search->offsets[len] = (uint16_t)(written.len - rest.len);
+        struct span next = span_take(rest, decoded ? rest.len : 1);
+        reading[len] = percent_next(&next);
+        rest = span_skip(rest, (size_t)(next.ptr - rest.ptr));
+    }
+    search->offsets[len] = (uint16_t)written.len;
+    search->reading = (struct span){reading, len};
+    search_places(search);
+    search_words(search);
+    search->reading = (struct span){0};
+}
+
+void censor_keys(const struct keyring *keyring, char *text, size_t len)
+{
+    if (len == 0 || !keyring || !keyring_count(keyring))
+        return;
+    const struct span written = span_take((struct span){text, len}, LONGEST_SEARCHED);
+    memset(text + written.len, '*', len - written.len);
+    struct search search;
+    search.keyring = keyring;
+    search.text = text;
+    search.lookups = 0;
+    search_reading(&search, written, false);
+    if (memchr(text, '%', written.len))
+        search_reading(&search, written, true);
 }
 
 /* Yes for hexadecimal and base 64. No for AbstractSingletonProxyFactoryBean and OAuth2AccessTokenResponse. */
@@ -135,8 +181,7 @@ void censor_presented(struct trace credential, char *text, size_t len)
         at = (size_t)(start - text);
         if (start[n - 1] != credential.last)
             continue;
-        if ((n >= SHORTEST_WITHIN_WORD ||
-             !is_within_word((struct span){text, len}, at, n, is_alphanumeric)) &&
+        if (!is_coincidence((struct span){text, len}, at, n) &&
             trace_of((struct span){start, n}).hash == credential.hash)
             memset(start, '*', n);
     }

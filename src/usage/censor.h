@@ -5,12 +5,7 @@
 
 struct keyring;
 
-enum {
-    /* Hiding a word tells whoever sent it that it is a key, so words short enough to guess are not looked up.
-     */
-    CENSOR_SHORTEST_KEY = 12,
-    CENSOR_SHORTEST_TOKEN = 20,
-};
+enum { CENSOR_SHORTEST_TOKEN = 20 };
 
 /* For one thread at a time. All zeroes but for the first two fields is a fresh one. */
 struct censor {
@@ -19,14 +14,14 @@ struct censor {
     uint64_t clean[1024]; /* hashes of recent texts that held no secret */
 };
 
-/* Hides each word that is an issued key, and within words each key that Weir made. Accepts NULL for no keys.
- */
+/* Hides each issued key, also percent-encoded; one under 6 bytes only as a whole word. Accepts NULL for no
+ * keys. */
 void censor_keys(const struct keyring *keyring, char *text, size_t len);
 
 /* The same, and also hides whatever looks like a random token. Returns a hash of the result. */
 uint64_t censor_text(struct censor *censor, char *text, size_t len);
 
-/* Hides a credential that the request presented. One under 8 bytes is hidden only as a whole word. */
+/* Hides a credential that the request presented. One under 6 bytes is hidden only as a whole word. */
 void censor_presented(struct trace credential, char *text, size_t len);
 
 /* Hides the last word of text that was cut short, since a part of a secret cannot be recognised. */

@@ -47,7 +47,7 @@ uint64_t caller_hash(struct span name, bool is_key)
 /* Censors what was added from offset `start`. */
 static void censor_added(struct buf *out, size_t start, const struct sighting *sighting)
 {
-    if (out->len >= start + CENSOR_SHORTEST_KEY)
+    if (out->len > start)
         censor_text(sighting->censor, out->ptr + start, out->len - start);
 }
 

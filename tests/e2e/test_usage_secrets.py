@@ -67,6 +67,19 @@ def test_an_issued_key_is_hidden_in_a_request_that_does_not_present_it(gateway, 
     scene.assert_nowhere(9, WORDS[:12], made[5:25], "words")
 
 
+@pytest.mark.both_stores
+def test_an_imported_key_is_hidden_however_short_or_joined(gateway, tmp_path):
+    scene, secrets = Scene(gateway, tmp_path), [WORDS, SHORT, PUNCTUATED]
+    scene.import_keys("zq7", *secrets)
+    scene.gw.restart()
+    repeat_everywhere(scene.gw, "zq7")
+    for secret in secrets:
+        repeat_everywhere(scene.gw, f"my{secret}s")
+        scene.gw.get(headers={"X-Call-Site": "my" + quote(secret, safe="").replace("e", "%65")})
+    assert {"***.py:7", "my******s.py:7"} <= scene.names(15, "call_sites")
+    scene.assert_nowhere(15, "zq7", "sesame", "words", "%65")
+
+
 def test_a_key_is_hidden_from_the_moment_of_its_import(gateway, tmp_path):
     scene = Scene(gateway, tmp_path)
     scene.gw.get(headers={"X-Call-Site": WORDS})

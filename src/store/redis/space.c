@@ -3,9 +3,9 @@
 #include "base/log.h"
 
 #define FORMAT_NAME "weir "
-#define FORMAT_VERSION "2"
+#define FORMAT_VERSION "3"
 
-/* Format 1 is format 2 with fewer fields in a key's row, so only its name need change; a store that takes no
+/* Formats 1 and 2 only lack optional fields, so only their name need change; a store that takes no
  * writes keeps the old one for now. INFO may be forbidden, and then there is nothing to say of the settings.
  */
 static const char CHECK[] =
@@ -13,7 +13,7 @@ static const char CHECK[] =
     "if not format then\n"
     "  format = ARGV[1]\n"
     "  redis.call('SET', KEYS[1], format)\n"
-    "elseif format == '" FORMAT_NAME "1' then\n"
+    "elseif format == '" FORMAT_NAME "1' or format == '" FORMAT_NAME "2' then\n"
     "  format = ARGV[1]\n"
     "  redis.pcall('SET', KEYS[1], format)\n"
     "end\n"

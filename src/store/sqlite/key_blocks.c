@@ -18,6 +18,8 @@ static const char *const migrations[] = {
     "CREATE TABLE blocks (first INTEGER PRIMARY KEY, revision INTEGER NOT NULL, rows BLOB NOT NULL);"
     "CREATE INDEX blocks_changed ON blocks (revision);"
     "CREATE TABLE ids (id INTEGER PRIMARY KEY, position INTEGER NOT NULL);",
+
+    "", /* a key's row may have one more field */
     NULL,
 };
 
