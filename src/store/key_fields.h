@@ -6,8 +6,8 @@
 /* An account or a name, which `what` calls it. The error does not quote it. */
 bool key_check_text(const char *what, struct span text, struct error *error);
 
-/* A duration from `now_ns`, a date (its start, in UTC), an RFC 3339 time, or "never", which gives 0. The
- * error does not quote it. */
+/* A duration from `now_ns`, a date or a time (in UTC, unless it has a zone), a Unix time, or "never", which
+ * gives 0. The error does not quote it. */
 bool key_parse_expiry(struct span text, uint64_t now_ns, uint64_t *expires_s, struct error *error);
 
 /* Ends an error about a tier with the ones that there are. Is false. */

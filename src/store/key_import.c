@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "store/key_fields.h"
+#include "store/placeholder.h"
 
 enum column { KEY, TIER, ACCOUNT, NAME, EXPIRES, COLUMN_COUNT };
 static const char *const column_names[COLUMN_COUNT] = {"key", "tier", "account", "name", "expires"};
@@ -18,7 +19,7 @@ struct row {
     uint64_t expires_s;
     size_t text_at; /* of its account and then its name, in the import's text */
     size_t line;
-    uint16_t account_len, name_len;
+    uint16_t secret_len, account_len, name_len;
 };
 
 struct key_import {
@@ -82,6 +83,13 @@ static struct span value(const struct reader *reader, enum column column)
     return position && position <= reader->cell_count ? cell(reader, position - 1) : SPAN("");
 }
 
+/* Empty if the export wrote a placeholder there. */
+static struct span given(const struct reader *reader, enum column column)
+{
+    const struct span text = value(reader, column);
+    return is_placeholder(text) ? SPAN("") : text;
+}
+
 static enum column column_named(struct span name)
 {
     enum column column = KEY;
@@ -141,6 +149,10 @@ static bool check_secret(struct span key, struct error *error)
         return error_set(error, "the key is longer than %d characters", KEY_IMPORT_SECRET_MOST);
     if (column_named(key) == KEY)
         return error_set(error, "this is a second header row; delete it");
+    if (is_placeholder(key) || is_secret_placeholder(key))
+        return error_set(error, "the key is a placeholder, such as NULL; fill it in, or delete the row");
+    if (is_masked(key) || is_masked_secret(key))
+        return error_set(error, "the key is masked or hashed; export the whole key, as clients send it");
     if (is_rounded_number(key))
         return error_set(error, "a spreadsheet has rounded the key as a number; export the column as text");
     if (span_starts(key, SPAN("=\"")) || span_starts(key, SPAN("**")) || strchr("'\"`#<", *key.ptr))
@@ -171,28 +183,58 @@ static bool check_shape(const struct reader *reader, struct error *error)
     return true;
 }
 
+/* In any letter case, unless two tiers differ only in that. A tier may be named as a placeholder is. */
+static const struct tier *find_tier(const struct config *config, struct span name)
+{
+    const struct tier *tier = config_tier(config, name);
+    if (tier)
+        return tier;
+    size_t matches = 0;
+    for (size_t i = 0; i < config->tier_count; i++) {
+        if (span_iequal(config->tiers[i].name, name)) {
+            tier = &config->tiers[i];
+            matches++;
+        }
+    }
+    if (matches == 0 && is_placeholder(name))
+        return config->default_tier;
+    return matches == 1 ? tier : NULL;
+}
+
+/* A masked or rounded account would put strangers together. */
+static bool check_account(struct span account, struct error *error)
+{
+    if (is_masked(account))
+        return error_set(error, "the account is masked; export it whole, or leave it empty");
+    if (is_rounded_number(account))
+        return error_set(error,
+                         "a spreadsheet has rounded the account as a number; export the column as text");
+    return key_check_text("account", account, error);
+}
+
 static bool read_row(const struct reader *reader, struct error *error)
 {
     struct key_import *import = reader->import;
-    const struct span tier = value(reader, TIER), account = value(reader, ACCOUNT),
-                      name = value(reader, NAME);
+    const struct span account = given(reader, ACCOUNT), name = given(reader, NAME),
+                      expires = given(reader, EXPIRES);
     struct row row = {
         .digest = digest_of(value(reader, KEY)),
-        .tier = tier.len ? config_tier(import->config, tier) : import->config->default_tier,
+        .tier = find_tier(import->config, value(reader, TIER)),
         .text_at = import->text.len,
         .line = reader->row_line,
+        .secret_len = (uint16_t)value(reader, KEY).len,
         .account_len = (uint16_t)account.len,
         .name_len = (uint16_t)name.len,
     };
     if (!check_shape(reader, error) || !check_secret(value(reader, KEY), error) ||
-        !key_check_text("account", account, error) || !key_check_text("name", name, error))
+        !check_account(account, error) || !key_check_text("name", name, error))
         return false;
     if (!row.tier) {
         error_format(error, "there is no such tier");
         return key_name_tiers(import->config, error);
     }
-    if (value(reader, EXPIRES).len &&
-        !key_parse_expiry(value(reader, EXPIRES), import->now_ns, &row.expires_s, error))
+    if (expires.len && !is_zero_time(expires) &&
+        !key_parse_expiry(expires, import->now_ns, &row.expires_s, error))
         return false;
     if (row_count(import) == KEY_IMPORT_ROWS_MOST)
         return error_set(error, "a file may hold %d keys at most; split it", KEY_IMPORT_ROWS_MOST);
@@ -353,6 +395,7 @@ static void fetch(void *context, size_t position, struct key *key)
         .name = span_take(span_skip(text, row->account_len), row->name_len),
         .created_s = import->now_ns / NS_PER_S,
         .expires_s = row->expires_s,
+        .imported_len = row->secret_len,
     };
 }
 

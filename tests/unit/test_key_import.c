@@ -1,3 +1,5 @@
+#include <stdio.h>
+
 #include "base/clock.h"
 #include "store/key_fields.h"
 #include "store/key_import.h"
@@ -56,12 +58,89 @@ TEST(a_mistake_names_its_line_and_quotes_no_value)
         {"key,name\nSECRET,\xc2\x9b[2J\n", "k.csv:2: the name has a line break, tab or other control"},
         {"key,account\nSECRET,Zo\xeb\n", "k.csv:2: the account is not UTF-8"},
         {"key,expires\na,SECRET\n", "k.csv:2: the expiry is not understood"},
+        {"key,expires\na,03/04/2030\n", "k.csv:2: the expiry could have its day or its month first"},
+        {"key,account\nSECRET,j***@example.com\n", "k.csv:2: the account is masked"},
+        {"key,account\nSECRET,1.23457E+15\n", "k.csv:2: a spreadsheet has rounded the account"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_null(key_import_read("k.csv", span_of(cases[i][0]), config, false, &error));
         assert_span_equal(span_take(span_of(error.text), strlen(cases[i][1])), cases[i][1]);
         assert_null(strstr(error.text, "SECRET"));
     }
+}
+
+static struct key_import *read_row(const char *key, const char *rest)
+{
+    char file[512];
+    snprintf(file, sizeof file, "key,tier,account,name,expires\n%s,%s,%s,%s,%s\n", key, rest, rest, rest,
+             rest);
+    return key_import_read("k.csv", span_of(file), config, false, &error);
+}
+
+static struct key only_key(struct key_import *import)
+{
+    if (!import)
+        fail_msg("%s", error.text);
+    const struct key_batch batch = key_import_batch(import);
+    struct key key;
+    batch.fetch(batch.context, 0, &key);
+    return key;
+}
+
+TEST(a_placeholder_is_never_a_value)
+{
+    static const char *const placeholders[] = {
+        "NULL",  "null",   "\\N",     "(null)",    "[NULL]",
+        "<nil>", "None",   "NaN",     "nan",       "<NA>",
+        "N/A",   "#N/A",   "#REF!",   "undefined", "-",
+        "--",    "\u2014", "(empty)", "''",        "00000000-0000-0000-0000-000000000000"};
+    for (size_t i = 0; i < COUNT_OF(placeholders); i++) {
+        assert_null(read_row(placeholders[i], ""));
+        assert_non_null(strstr(error.text, "k.csv:2: the key is a placeholder"));
+
+        struct key_import *import = read_row("SECRET", placeholders[i]);
+        const struct key key = only_key(import);
+        assert_span_equal(key.tier, "starter");
+        assert_int_equal(key.account.len + key.name.len + key.expires_s, 0);
+        key_import_free(import);
+    }
+}
+
+TEST(a_mask_is_never_a_key)
+{
+    static const char *const masks[] = {"sk_live_****ab12",
+                                        "sk-...ab12",
+                                        "sk_live_\u2022\u2022\u2022\u2022ab12",
+                                        "sk_live_xxxxab12",
+                                        "skXXXXXXXXab12",
+                                        "XXXX-XXXX-XXXX-1234",
+                                        "########",
+                                        "[REDACTED]",
+                                        "[FILTERED]",
+                                        "sk_REDACTED",
+                                        "$2b$12$R9h/cIPz0gi.URNNX3kh2O",
+                                        "FALSE",
+                                        "0",
+                                        "YOUR_API_KEY",
+                                        "${API_KEY}",
+                                        "b'abc123'"};
+    for (size_t i = 0; i < COUNT_OF(masks); i++)
+        if (read_row(masks[i], "") || !(strstr(error.text, "is masked") || strstr(error.text, "placeholder")))
+            fail_msg("%s: %s", masks[i], error.text);
+}
+
+TEST(values_that_resemble_placeholders_are_kept)
+{
+    struct key_import *import = key_import_read(
+        "k.csv",
+        SPAN("key,tier,account,name,expires\nnull_9xxxxT4*eC39,PRODUCTION,0,Nan,0000-00-00 00:00:00\n"),
+        config, false, &error);
+    const struct key key = only_key(import);
+    assert_span_equal(key.tier, "production");
+    assert_span_equal(key.account, "0");
+    assert_span_equal(key.name, "Nan");
+    assert_int_equal(key.expires_s, 0);
+    key_import_free(import);
 }
 
 TEST(an_expiry_is_a_duration_a_date_or_a_time)
@@ -75,9 +154,30 @@ TEST(an_expiry_is_a_duration_a_date_or_a_time)
         {"2030-01-01", 1893456000},
         {"2030-01-01T00:00:05Z", 1893456005},
         {"2030-01-01 02:00:00.25+02:00", 1893456000},
+        {"2030-01-01 00:00:05", 1893456005},
+        {"2030-01-01T00:01", 1893456060},
+        {"2030-01-01 00:00:05 UTC", 1893456005},
+        {"2030-01-01 00:00:05.123456+00", 1893456005},
+        {"2030-01-01 00:00:05 +0000 UTC", 1893456005},
+        {"2030/01/02", 1893542400},
+        {"02.01.2030 00:01", 1893542460},
+        {"13/01/2030", 1894492800},
+        {"1/13/2030 1:00:00 PM", 1894539600},
+        {"1/1/2030", 1893456000},
+        {"2 Jan 2030", 1893542400},
+        {"January 2, 2030", 1893542400},
+        {"Wed, 02 Jan 2030 00:00:05 GMT", 1893542405},
+        {"1893456005", 1893456005},
+        {"1893456005.0", 1893456005},
+        {"1893456005123", 1893456005},
+        {"9999-12-31", 0},
+        {"9999-12-31 23:59:59.9999999", 0},
+        {"253402300799", 0},
+        {"infinity", 0},
     };
-    static const char *const bad[] = {"",           "90",       "0s",         "01/02/2030",
-                                      "2030-02-30", "30-01-01", "9999-01-01", "2030-01-01T00:00:00"};
+    static const char *const bad[] = {"",           "90",       "0s",    "01/02/2030",
+                                      "2030-02-30", "30-01-01", "47484", "2030-01-01 00:00:00 EST",
+                                      "13/01/30"};
     uint64_t expires_s;
     for (size_t i = 0; i < COUNT_OF(good); i++) {
         assert_true(key_parse_expiry(span_of(good[i].text), 1000 * NS_PER_S + 1, &expires_s, &error));
@@ -93,6 +193,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_way_of_saving_a_file_reads_the_same),
         cmocka_unit_test(a_mistake_names_its_line_and_quotes_no_value),
+        cmocka_unit_test(a_placeholder_is_never_a_value),
+        cmocka_unit_test(a_mask_is_never_a_key),
+        cmocka_unit_test(values_that_resemble_placeholders_are_kept),
         cmocka_unit_test(an_expiry_is_a_duration_a_date_or_a_time),
     };
     config = config_load(&(struct config_source){0}, &error);
