@@ -52,6 +52,8 @@ json_t *limits_json(const struct policy *policy, struct limits limits, const str
     json_t *list = json_array();
     for (size_t i = 0; i < limits.count; i++) {
         const struct limit *limit = limits.at[i];
+        if (party && limit->hidden)
+            continue;
         json_array_append_new(list, limit_json(limit, party ? &plan_meter(policy, limit, party)->allowance
                                                             : &limit->allowance));
     }
@@ -75,7 +77,7 @@ json_t *routes_json(const struct policy *policy, const struct party *party)
     json_t *list = json_array();
     for (size_t i = 0; i < config->route_count; i++) {
         const struct route *route = &config->routes[i];
-        if (route->has_cost || route->exempt || route->limits.count)
+        if (party ? route_shown_to(route, party) : route->has_cost || route->exempt || route->limits.count)
             json_array_append_new(list, json_pack("{so so sb so}", "match", patterns_json(route), "cost",
                                                   route->has_cost ? json_integer(route->cost) : json_null(),
                                                   "exempt", route->exempt, "limits",

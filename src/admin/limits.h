@@ -1,5 +1,6 @@
 /* Limits, routes and budgets as openapi.json describes them. Where `party` is NULL, a limit has the rate that
- * is written beside it, and otherwise the rate that it has for that party. */
+ * is written beside it. Otherwise the result is for that key's holder: it has the holder's rates, and nothing
+ * that is hidden from them. */
 #pragma once
 
 #include <jansson.h>

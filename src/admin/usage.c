@@ -72,7 +72,7 @@ static bool read_budgets(struct job *job, struct standing *standing)
     struct party party;
     if (!find_party(job, standing->caller, &party))
         return true;
-    if (!gauges_init(gauges, job->policy, &party) ||
+    if (!gauges_init(gauges, job->policy, &party, job->holder != NULL) ||
         !budgets->ops->read(budgets, gauges->charges, gauges->charge_count, &job->error))
         return false;
     standing->spent = budgets_spent(gauges);

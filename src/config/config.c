@@ -147,7 +147,7 @@ static bool choose_tiers(struct reader *r, const struct node *root)
     return true;
 }
 
-/* The order matters: shadow and tiers come before any limit, and every upstream before listen. */
+/* The order matters: shadow, key_from and tiers come before any limit, and every upstream before listen. */
 static bool read_root(struct reader *r, const struct node *root)
 {
     struct config *c = r->config;
@@ -156,6 +156,7 @@ static bool read_root(struct reader *r, const struct node *root)
     const struct setting table[] = {
         SETTING("upstream", read_upstream, &c->upstream),
         SWITCH_SETTING("shadow", &c->shadow),
+        SETTING("key_from", read_key_from, c),
         SETTING("tiers", read_tiers, c),
         SETTING("limits", read_common_limits, &c->limits),
         SETTING("routes", read_routes, c),
@@ -166,7 +167,6 @@ static bool read_root(struct reader *r, const struct node *root)
         SETTING("anonymous_tier", read_tier_choice, &c->anonymous_tier),
         PATH_SETTING("data_dir", &c->data_dir),
         SETTING("store", read_store, &c->store),
-        SETTING("key_from", read_key_from, c),
         SETTING("trusted_proxies", read_trusted_proxies, c),
         SETTING("failed_auth", read_failed_auth, &c->failed_auth),
         SETTING("preflight", read_preflight, &c->preflight),

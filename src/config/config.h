@@ -53,6 +53,7 @@ struct limit {
     bool burst_given;                /* so it stays when the rate is replaced */
     bool counts_requests;
     bool shadow; /* set on every limit when config.shadow is */
+    bool hidden; /* from callers, until it refuses them */
     bool refunds;
     size_t per_count; /* at least 1 */
     struct per per[CONFIG_PER_MAX];
@@ -150,6 +151,7 @@ struct route {
     enum idempotency_mode idempotency;
     bool has_cost, has_exempt;
     bool exempt;
+    bool hidden; /* from key holders */
     uint32_t cost;
     struct span cost_header; /* in lower case, or empty */
     const struct upstream_group *upstream;

@@ -144,6 +144,8 @@ static void add_limit(struct buf *out, const struct config *config, const struct
     }
     if (limit->origin)
         buf_printf(out, "    its budget is separate from that of the other \"%s\"\n", limit->name.ptr);
+    if (limit->hidden)
+        buf_printf(out, "    hidden from callers until it refuses\n");
     if (limit->refunds)
         add_refunds(out, limit);
     if (limit->ban.after)
@@ -225,6 +227,8 @@ static void add_route(struct buf *out, const struct config *config, const struct
     }
     buf_add_char(out, '\n');
     add_terms(out, route);
+    if (route->hidden)
+        buf_printf(out, "  hidden from key holders\n");
     add_upstream(out, "  goes to ", route->upstream);
     add_limits(out, config, route->limits);
 }

@@ -107,7 +107,8 @@ bool limit_same(const struct limit *a, const struct limit *b, size_t tier_count)
         if (a->per[i].kind != b->per[i].kind || !span_equal(a->per[i].name, b->per[i].name))
             return false;
     return a->kind == b->kind && a->per_count == b->per_count && a->counts_requests == b->counts_requests &&
-           a->shadow == b->shadow && a->ban.after == b->ban.after && a->ban.within_ns == b->ban.within_ns &&
-           a->ban.for_ns == b->ban.for_ns && a->ban.max_ns == b->ban.max_ns &&
+           a->shadow == b->shadow && a->hidden == b->hidden && a->ban.after == b->ban.after &&
+           a->ban.within_ns == b->ban.within_ns && a->ban.for_ns == b->ban.for_ns &&
+           a->ban.max_ns == b->ban.max_ns &&
            memcmp(a->refund_statuses, b->refund_statuses, sizeof a->refund_statuses) == 0;
 }

@@ -210,6 +210,25 @@ static bool read_own_allowance(struct reader *r, const struct node *node, const 
     return read_bucket_size(r, node, limit, allowance);
 }
 
+static bool is_credential(const struct config *config, const struct per *per)
+{
+    const enum key_place place = per->kind == PER_HEADER ? KEY_IN_HEADER : KEY_IN_QUERY;
+    for (size_t i = 0; per->kind != PER_BODY && i < config->key_from_count; i++)
+        if (config->key_from[i].place == place && span_iequal(config->key_from[i].name, per->name))
+            return true;
+    return per->kind == PER_HEADER && span_equal(per->name, SPAN("authorization"));
+}
+
+/* Whether anybody can choose a budget by what they send, such as an email address. Its figures would tell
+ * them what somebody else has done. */
+static bool strangers_can_name(const struct config *config, const struct limit *limit)
+{
+    for (const struct per *per = limit->per; per < limit->per + limit->per_count; per++)
+        if (per->name.len == 0 || is_credential(config, per))
+            return false;
+    return true;
+}
+
 #define KIND_SETTING(kind) NODE_SETTING(limit_kind_name(kind), &kinds[kind])
 
 bool read_limit(struct reader *r, const struct node *node, struct limit *limit)
@@ -219,19 +238,29 @@ bool read_limit(struct reader *r, const struct node *node, struct limit *limit)
     const struct node *tiers = NULL;
     unsigned counts = 0;
     const struct setting table[] = {
-        KIND_SETTING(WEIR_TOKEN_BUCKET),       KIND_SETTING(WEIR_SLIDING_WINDOW),
-        KIND_SETTING(WEIR_FIXED_WINDOW),       KIND_SETTING(WEIR_LEAKY_BUCKET),
-        KIND_SETTING(WEIR_CONCURRENT),         NODE_SETTING("burst", &size),
-        NODE_SETTING("queue", &size),          SETTING("per", read_per, limit),
-        NODE_SETTING("tiers", &tiers),         CHOICE_SETTING("counts", &counts, "requests, cost"),
-        SETTING("refund", read_refund, limit), SWITCH_SETTING("shadow", &limit->shadow),
-        SETTING("ban", read_ban, &limit->ban), {0},
+        KIND_SETTING(WEIR_TOKEN_BUCKET),
+        KIND_SETTING(WEIR_SLIDING_WINDOW),
+        KIND_SETTING(WEIR_FIXED_WINDOW),
+        KIND_SETTING(WEIR_LEAKY_BUCKET),
+        KIND_SETTING(WEIR_CONCURRENT),
+        NODE_SETTING("burst", &size),
+        NODE_SETTING("queue", &size),
+        SETTING("per", read_per, limit),
+        NODE_SETTING("tiers", &tiers),
+        CHOICE_SETTING("counts", &counts, "requests, cost"),
+        SETTING("refund", read_refund, limit),
+        SWITCH_SETTING("shadow", &limit->shadow),
+        SETTING("ban", read_ban, &limit->ban),
+        SWITCH_SETTING("hidden", &limit->hidden),
+        {0},
     };
     limit->per_count = 1;
     if (!expect_map(r, node, EXAMPLE) || !read_settings(r, node, table))
         return false;
     limit->counts_requests = counts == 1;
     limit->shadow |= r->config->shadow;
+    if (!node_get(node, SPAN("hidden")))
+        limit->hidden = strangers_can_name(r->config, limit);
 
     const struct node *rate = choose_kind(r, node, kinds, limit);
     if (!rate || !read_own_allowance(r, node, rate, limit))

@@ -66,6 +66,7 @@ static bool read_route(struct reader *r, const struct node *node, struct route *
         COST_SETTING(&route->cost),
         SETTING("cost_header", read_cost_header, &route->cost_header),
         SWITCH_SETTING("exempt", &route->exempt),
+        SWITCH_SETTING("hidden", &route->hidden),
         IDEMPOTENCY_SETTING("idempotency", &route->idempotency),
         SETTING("upstream", read_upstream, &route->upstream),
         {0},

@@ -10,10 +10,13 @@
 /* Room for the field names and four numbers, and for what each limit adds to both IETF fields. */
 enum { FIXED_ROOM = 160 + 4 * U64_DIGITS, LIMIT_ROOM = 2 * METER_TEXT_SIZE + 2 * U64_DIGITS };
 
-/* A budget that is only checked, like that of failed authentication, shows only when it refuses. */
-static bool is_listed(const struct weir_charge *charge)
+/* A budget that is hidden, or only checked like that of failed authentication, shows only when it refuses. */
+static bool is_listed(const struct plan *plan, size_t index)
 {
-    return !(charge->flags & WEIR_SHADOW) && (charge->outcome.refused || !(charge->flags & WEIR_PEEK));
+    const struct weir_charge *charge = &plan->charges[index];
+    if (charge->flags & WEIR_SHADOW)
+        return false;
+    return charge->outcome.refused || !((charge->flags & WEIR_PEEK) || plan->meters[index]->hidden);
 }
 
 static bool is_tighter(const struct weir_outcome *a, const struct weir_outcome *b)
@@ -30,7 +33,7 @@ int answer_shown(const struct plan *plan)
     int shown = -1;
     for (size_t at = 0; at < plan->count; at++) {
         const struct weir_charge *charge = &plan->charges[at];
-        if (is_listed(charge) && (charge->outcome.refused || plan->meters[at]->kind != WEIR_CONCURRENT) &&
+        if (is_listed(plan, at) && (charge->outcome.refused || plan->meters[at]->kind != WEIR_CONCURRENT) &&
             (shown < 0 || is_tighter(&charge->outcome, &plan->charges[shown].outcome)))
             shown = (int)at;
     }
@@ -44,11 +47,10 @@ static bool speaks(const struct plan *plan, size_t index)
     for (size_t at = 0; plan->has_twins && at < plan->count; at++) {
         const struct weir_outcome *twin = &plan->charges[at].outcome;
         if (at != index && span_equal(meter_name(plan->meters[at]), meter_name(plan->meters[index])) &&
-            is_listed(&plan->charges[at]) &&
-            (at < index ? !is_tighter(outcome, twin) : is_tighter(twin, outcome)))
+            is_listed(plan, at) && (at < index ? !is_tighter(outcome, twin) : is_tighter(twin, outcome)))
             return false;
     }
-    return is_listed(&plan->charges[index]);
+    return is_listed(plan, index);
 }
 
 uint64_t answer_reset_s(const struct weir_outcome *outcome, struct weir_time decided_at)
@@ -135,7 +137,7 @@ uint64_t answer_replaced_fields(const struct config *config, const struct plan *
     if ((config->headers & HEADERS_X_RATELIMIT) && answer_shown(plan) >= 0)
         replaced |= x_ratelimit;
     for (size_t at = 0; (config->headers & HEADERS_IETF) && at < plan->count; at++)
-        if (is_listed(&plan->charges[at]))
+        if (is_listed(plan, at))
             return replaced | ietf;
     return replaced;
 }

@@ -19,6 +19,11 @@ struct gauges {
     size_t charge_count;
 };
 
-/* False without memory. The result is good while the policy is, and is for gauges_fini either way. */
-bool gauges_init(struct gauges *gauges, const struct policy *policy, const struct party *party);
+/* False without memory. The result is good while the policy is, and is for gauges_fini either way. With
+ * `for_holder` it leaves out hidden limits, and those of routes that the party is not shown. */
+bool gauges_init(struct gauges *gauges, const struct policy *policy, const struct party *party,
+                 bool for_holder);
 void gauges_fini(struct gauges *gauges);
+
+/* Whether a key's holder is told of a route: it is not hidden, and it limits or costs them. */
+bool route_shown_to(const struct route *route, const struct party *holder);

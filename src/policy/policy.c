@@ -42,6 +42,7 @@ static struct meter *meter_new(struct weir_limiter *limiter, const struct limit 
         .window_s = MAX(divide_up(terms.period_ns, NS_PER_S), 1),
         .kind = (uint8_t)limit->kind,
         .shadow = limit->shadow,
+        .hidden = limit->hidden,
         .counts_requests = limit->counts_requests || limit->kind == WEIR_CONCURRENT,
         .reuses_name = limit->origin != 0,
         .refunds = limit->refunds,

@@ -27,7 +27,7 @@ struct meter {
     const struct limit *limit;
     uint64_t window_s; /* X-RateLimit-Window */
     uint8_t kind;      /* enum weir_kind */
-    bool shadow, refunds, bans, reuses_name;
+    bool shadow, hidden, refunds, bans, reuses_name;
     bool counts_requests; /* as a `concurrent` limit always does */
     bool per_key_alone;   /* the usual `per` */
     /* Wide on purpose: GCC copies text that it knows to be short with a slow string instruction. */

@@ -55,8 +55,8 @@ def test_a_path_with_no_upstream_is_not_found(gateway, upstream):
 
 def test_header_and_parameter_subjects(gateway):
     gw = gateway(one_tier({"routes": [
-        {"match": "/t", "limits": {"tenant": hourly(9, per="header:X-Tenant")}},
-        {"match": ["/users/{user}", "/users"], "limits": {"user": hourly(9, per="param:user")}},
+        {"match": "/t", "limits": {"tenant": hourly(9, per="header:X-Tenant", hidden=False)}},
+        {"match": ["/users/{user}", "/users"], "limits": {"user": hourly(9, per="param:user", hidden=False)}},
         {"match": "/pair", "limits": {"pair": hourly(9, per=["ip", "header:X-Tenant"])}},
         {"match": "/all", "limits": {"all": hourly(9, per="global")}}]}, hour=hourly(100)))
 
@@ -76,7 +76,7 @@ def test_header_and_parameter_subjects(gateway):
 
 
 def test_body_subjects(gateway, upstream):
-    gw = gateway(one_tier({"routes": [{"match": "POST /login", "limits": {"guess": hourly(9, per="body:email")}}]},
+    gw = gateway(one_tier({"routes": [{"match": "POST /login", "limits": {"guess": hourly(9, per="body:email", hidden=False)}}]},
                           hour=hourly(100)))
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     parts = '--b\r\nContent-Disposition: form-data; name="email"\r\n\r\nann@example.com\r\n--b--\r\n'
@@ -97,7 +97,7 @@ def test_body_subjects(gateway, upstream):
 
 
 def test_a_body_that_a_limit_needs_is_asked_for(gateway, connect, upstream):
-    gw = gateway(one_tier(guess=hourly(9, per="body:email")))
+    gw = gateway(one_tier(guess=hourly(9, per="body:email", hidden=False)))
     client = connect(gw).send("POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 7\r\n\r\n")
     assert client.read_response().status == 100
     client.send("email=a")
@@ -107,7 +107,7 @@ def test_a_body_that_a_limit_needs_is_asked_for(gateway, connect, upstream):
 
 
 def test_a_body_subject_is_the_same_in_any_script_and_encoding(gateway, upstream):
-    gw = gateway(one_tier(guess=hourly(9, per="body:email")))
+    gw = gateway(one_tier(guess=hourly(9, per="body:email", hidden=False)))
     spellings = ["rené.k@example.com", "RENÉ.K@example.com", "\u00a0rené.\u212a@example.com\u2003"]
     assert [budget(gw.post(json={"email": email}))[1] for email in spellings] == [8, 7, 6]
     for encoding in ["utf-16", "utf-16-be", "utf-32-le"]:

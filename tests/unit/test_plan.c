@@ -122,7 +122,7 @@ TEST(gauges_read_what_requests_spent_and_spend_nothing)
                "limits: {near: {sliding_window: 10/h, per: ip}, all: {sliding_window: 20/h, per: global}}\n"
                "routes: [{match: /a, limits: {route: {sliding_window: 5/h}}}]");
     assert_true(ask(&scene, 0) && ask(&scene, 0) && ask(&scene, 0));
-    assert_true(gauges_init(&gauges, scene.policy, scene.caller.parties));
+    assert_true(gauges_init(&gauges, scene.policy, scene.caller.parties, false));
     assert_int_equal(gauges.count, 4);
     for (int round = 0; round < 2; round++) {
         weir_decide(scene.policy->limiter, gauges.charges, gauges.charge_count, (struct weir_time){ns, ns});
