@@ -71,7 +71,7 @@ def fill(gw, upstream):
 def observe(gw, secrets, since):
     """What the gateway shows without spending."""
     usage = gw.admin.get(f"/v1/usage?from={since}&to={since + 3600}").json()
-    fields = ("id", "name", "account", "tier", "limits", "status", "created_at", "expires_at", "revoked_at", "grace_until")
+    fields = "id name account tier limits status created_at expires_at revoked_at grace_until".split()
     return {
         "keys": [[key[field] for field in fields] for key in gw.cli_json("key", "list")],
         "remaining": [remaining(gw, key) for key in (secrets["spender"], IMPORTED)],
