@@ -9,6 +9,10 @@
  * limit's name after one of these bytes. */
 enum { RULE_BAN_PREFIX = 1, RULE_OFFENCES_PREFIX = 2 };
 
+/* Beside enum weir_flag, for the stores: a charge for a request that is not let through, which anybody can
+ * repeat from ever new addresses. */
+enum { CHARGE_UNAUTHENTICATED = 1 << 16 };
+
 struct weir_rule {
     uint16_t id;      /* from 1 */
     uint16_t name_id; /* the id of the first rule with this name */

@@ -42,6 +42,11 @@ static void put_entry(struct snapshot *snapshot, struct entry *entry)
         if (slots[i].rule)
             put_slot(snapshot, &slots[i]);
     codec_put(snapshot->out, 0);
+}
+
+static void take_entry(struct snapshot *snapshot, struct entry *entry)
+{
+    put_entry(snapshot, entry);
     entry->slots[0].changed = entry->slots[0].undone = false;
 }
 
@@ -63,7 +68,7 @@ static void put_changed_range(struct snapshot *snapshot, size_t part, size_t ran
 
     for (size_t i = shard_home(shard, first); i < shard->capacity && entries[i].subject <= last; i++) {
         if (entries[i].slots[0].changed)
-            put_entry(snapshot, &entries[i]);
+            take_entry(snapshot, &entries[i]);
         else if (!entries[i].subject && i >= last_home)
             break;
     }
@@ -93,7 +98,15 @@ void snapshot_add_part(struct snapshot *snapshot, size_t part)
         put_heading(snapshot, part);
     for (size_t i = 0; i < shard->capacity; i++)
         if (shard_entries(shard)[i].subject)
-            put_entry(snapshot, &shard_entries(shard)[i]);
+            take_entry(snapshot, &shard_entries(shard)[i]);
+    pthread_mutex_unlock(&shard->lock);
+}
+
+void snapshot_add_subject(struct snapshot *snapshot, uint64_t subject)
+{
+    struct shard *shard = table_lock(snapshot->limiter, shard_index(subject), &(struct weir_time){0});
+    struct entry *entry = table_find(snapshot->limiter, subject);
+    put_entry(snapshot, entry ? entry : &(struct entry){.subject = subject});
     pthread_mutex_unlock(&shard->lock);
 }
 
@@ -112,11 +125,13 @@ void snapshot_shift(struct budget *budget, const struct weir_limit *limit, uint6
         budget->marks[i].at_ns = shifted(budget->marks[i].at_ns, from_ns, to_ns);
 }
 
-/* Only the wall clock knows how long the process was away. If it went backwards, no time has passed. */
+/* The time away is the lesser of what the two clocks say, since either may have been set forward. If one went
+ * backwards, no time has passed. */
 static void bring_to_present(const struct snapshot_loader *loader, struct budget *budget,
                              const struct weir_limit *limit)
 {
-    const uint64_t away_ns = loader->now.wall_ns - MIN(loader->saved.wall_ns, loader->now.wall_ns);
+    const uint64_t away_ns = MIN(loader->now.wall_ns - MIN(loader->saved.wall_ns, loader->now.wall_ns),
+                                 loader->now.steady_ns - MIN(loader->saved.steady_ns, loader->now.steady_ns));
     snapshot_shift(budget, limit, loader->saved.steady_ns + away_ns, loader->now.steady_ns);
     /* A clock that was once far ahead must not hold a window shut until it gets there again. */
     if (limit->kind == WEIR_FIXED_WINDOW && budget->at_ns > loader->now.wall_ns)

@@ -20,6 +20,9 @@ void snapshot_add_changes(struct snapshot *snapshot);
 /* Adds every subject in one of the WEIR_PARTS parts. */
 void snapshot_add_part(struct snapshot *snapshot, size_t part);
 
+/* Adds one subject, which still counts as changed if it did. */
+void snapshot_add_subject(struct snapshot *snapshot, uint64_t subject);
+
 /* Loads snapshots into a limiter that nobody else is using yet. The memory cap does not apply. */
 struct snapshot_loader {
     struct weir_limiter *limiter;

@@ -35,6 +35,36 @@ struct shard *table_lock(struct weir_limiter *table, size_t index, struct weir_t
     return shard;
 }
 
+static void move_windows(struct weir_limiter *table, struct entry *entry, uint64_t from_ns, uint64_t to_ns)
+{
+    size_t count = 0;
+    struct slot *slots = entry_slots(entry, &count);
+
+    for (size_t i = 0; i < count; i++) {
+        const struct weir_rule *rule = table->rules.by_id[slots[i].rule];
+        if (!rule || rule->limit.kind != WEIR_FIXED_WINDOW)
+            continue;
+        struct budget scratch;
+        struct budget *budget = slot_open(&slots[i], &scratch);
+        if (budget->at_ns <= MIN(from_ns, to_ns))
+            continue;
+        budget->at_ns = budget_window_end(&rule->limit, to_ns);
+        slot_close(&slots[i], budget);
+        table_touch(table, entry, true);
+    }
+}
+
+void table_move_windows(struct weir_limiter *table, uint64_t from_ns, uint64_t to_ns)
+{
+    table->wall_ns = MIN(from_ns, to_ns);
+    for (size_t index = 0; index < WEIR_PARTS; index++) {
+        struct shard *shard = table_lock(table, index, &(struct weir_time){0});
+        for (size_t i = 0; i < shard->capacity; i++)
+            move_windows(table, shard_entries(shard) + i, from_ns, to_ns);
+        pthread_mutex_unlock(&shard->lock);
+    }
+}
+
 /* Large arrays are mapped, since malloc would keep the ones that were outgrown. */
 static bool is_mapped(size_t capacity)
 {

@@ -74,6 +74,10 @@ struct shard *table_lock(struct weir_limiter *table, size_t index, struct weir_t
 /* The later of `wall_ns` and any passed before: calendar windows never move backwards. */
 uint64_t table_wall(struct weir_limiter *table, uint64_t wall_ns);
 
+/* For a wall clock that is set from `from_ns` to `to_ns`: what is spent in the fixed windows that were open
+ * becomes spent in those that hold the new time. This alone takes table_wall back. */
+void table_move_windows(struct weir_limiter *table, uint64_t from_ns, uint64_t to_ns);
+
 /* The functions below need the lock of the shard that they touch. */
 
 static inline struct entry *table_find(struct weir_limiter *table, uint64_t subject)

@@ -1,5 +1,7 @@
 #include "policy/plan.h"
 
+#include "limiter/rule.h"
+
 /* Each party has its charges, and one more guards the address. */
 _Static_assert(CALLER_MAX_PARTIES *CONFIG_LIMITS_PER_REQUEST + 1 <= WEIR_MAX_CHARGES,
                "a plan fits a decision");
@@ -162,6 +164,8 @@ void plan_add_address(struct plan *plan, const struct policy *policy, const stru
     if (!meter)
         return;
     const struct span subject = address_subject(address, text);
+    if (meter == policy->failed_auth)
+        flags |= CHARGE_UNAUTHENTICATED;
     append(plan, meter, number_of(policy, subject), subject, cost, flags);
 }
 

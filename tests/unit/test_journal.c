@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -169,6 +170,36 @@ TEST(a_file_that_has_grown_is_compacted)
     assert_true(ask(LOGIN, who, 1).outcome.banned);
 }
 
+static void *save_until_stopped(void *stop)
+{
+    while (!atomic_load((atomic_bool *)stop))
+        save();
+    return NULL;
+}
+
+TEST(a_subject_saved_at_once_is_not_undone_by_a_save_that_began_before)
+{
+    const struct weir_rule *rule = RULE("large", WEIR_FIXED_WINDOW, 1000000, WEIR_MAX_PERIOD);
+    atomic_bool stop = false;
+    pthread_t thread;
+    pthread_create(&thread, NULL, save_until_stopped, &stop);
+    uint64_t wrong = 0;
+    for (uint64_t spent = 2; spent <= 200; spent += 2) {
+        const uint64_t subject = ask(rule, "a", 1).subject;
+        usleep(spent);
+        ask(rule, "a", 1);
+        journal_save_subjects(journal, &subject, 1);
+        struct weir_limiter *saved = journal_load(&folder, JOURNAL_TO_READ, &error);
+        struct weir_charge read = {.rule = weir_rule(saved, weir_rule_limit(rule)), .subject = subject};
+        weir_decide(saved, &read, 1, now);
+        wrong += read.outcome.remaining != 1000000 - spent;
+        weir_limiter_free(saved);
+    }
+    stop = true;
+    pthread_join(thread, NULL);
+    assert_int_equal(wrong, 0);
+}
+
 TEST(a_save_cut_short_at_any_byte_is_no_damage)
 {
     ask(HOURLY, "a", 1);
@@ -234,9 +265,9 @@ TEST(when_the_disk_has_room_again_nothing_is_missing)
     save();
 
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){(rlim_t)size_of("budgets.1") + 70, usual.rlim_max});
-    ask(HOURLY, "a", 1);
+    journal_save_subjects(journal, &(uint64_t){ask(HOURLY, "a", 1).subject}, 1);
     const bool first = journal_save(journal, &error);
-    ask(HOURLY, "b", 2);
+    journal_save_subjects(journal, &(uint64_t){ask(HOURLY, "b", 2).subject}, 1);
     const bool second = journal_save(journal, &error);
     setrlimit(RLIMIT_FSIZE, &usual);
     assert_false(first || second);
@@ -333,6 +364,7 @@ int main(void)
         WITH_FOLDER(nothing_is_written_while_nothing_changes),
         WITH_FOLDER(a_kill_during_compaction_loses_nothing_that_was_saved),
         WITH_FOLDER(a_file_that_has_grown_is_compacted),
+        WITH_FOLDER(a_subject_saved_at_once_is_not_undone_by_a_save_that_began_before),
         WITH_FOLDER(a_save_cut_short_at_any_byte_is_no_damage),
         WITH_FOLDER(a_damaged_header_costs_one_frame_and_the_file_is_kept),
         WITH_FOLDER(a_damaged_snapshot_costs_one_frame_and_the_file_is_kept),

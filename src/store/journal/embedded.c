@@ -1,5 +1,6 @@
 /* The embedded budgets: a limiter that every worker decides on directly, and one thread that saves it,
- * expires it and obeys the command line. */
+ * expires it and obeys the command line. A change that cannot wait for that thread is saved by whoever made
+ * it. */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@
 #include "limiter/table.h"
 #include "store/budgets.h"
 #include "store/journal/orders.h"
+#include "store/journal/urgent.h"
 
 enum { TICK_MS = 100 };
 #define SAVE_EVERY_NS (450 * NS_PER_MS) /* so, with the tick, every half second */
@@ -21,9 +23,10 @@ struct embedded {
     _Atomic uint64_t failures;
     _Atomic bool failing;
     struct chore keeper;
+    struct journal *journal;
+    struct urgent urgent;
 
     /* The keeper's. */
-    struct journal *journal;
     int orders_fd;
     uint64_t saved_ns;
     struct budgets_warning overflows;
@@ -34,16 +37,13 @@ static struct embedded *embedded_of(struct budgets *budgets)
     return CONTAINER_OF(budgets, struct embedded, budgets);
 }
 
-static struct weir_limiter *limiter_of(struct budget_port *port)
-{
-    return CONTAINER_OF(port, struct embedded, port)->budgets.limiter;
-}
-
 static bool port_decide(struct budget_port *port, struct budget_query *query, struct weir_time now)
 {
-    query->verdict = weir_decide(limiter_of(port), query->charges, query->count, now);
+    struct embedded *store = CONTAINER_OF(port, struct embedded, port);
+    query->verdict = weir_decide(store->budgets.limiter, query->charges, query->count, now);
     query->decided_at = now;
     query->unavailable = false;
+    urgent_decided(&store->urgent, query->charges, query->count);
     return true;
 }
 
@@ -57,7 +57,11 @@ static void port_cancel(struct budget_port *port, struct budget_query *query)
 static void port_settle(struct budget_port *port, struct weir_charge *charge, uint64_t cost,
                         struct weir_time now)
 {
-    weir_settle(limiter_of(port), charge, cost, now);
+    struct embedded *store = CONTAINER_OF(port, struct embedded, port);
+    const uint64_t held = charge->outcome.charged;
+    weir_settle(store->budgets.limiter, charge, cost, now);
+    if (charge->outcome.charged != held)
+        urgent_settled(&store->urgent, charge, held);
 }
 
 static void port_close(struct budget_port *port)
@@ -84,8 +88,13 @@ static unsigned tick(void *context)
 {
     struct embedded *store = context;
     struct weir_limiter *limiter = store->budgets.limiter;
+    const uint64_t latest_ns =
+        limiter->wall_ns; /* before the clock is read, however long this thread stalls */
     const struct weir_time now = weir_now();
 
+    /* The clock has been set back. A request that read it before may bring the old time in again. */
+    if (latest_ns > now.wall_ns + NS_PER_S)
+        table_move_windows(limiter, latest_ns, now.wall_ns);
     if (store->orders_fd < 0)
         store->orders_fd = orders_watch(&store->folder);
     const bool ordered = store->orders_fd >= 0 && orders_obey(store->orders_fd, limiter);
@@ -96,6 +105,7 @@ static unsigned tick(void *context)
     }
     if (ordered)
         orders_done(store->orders_fd);
+    urgent_tick(&store->urgent, now.steady_ns);
     weir_expire(limiter, now);
     budgets_warn_of_overflow(&store->overflows, limiter->overflows);
     return TICK_MS;
@@ -133,6 +143,7 @@ static bool lift(struct budgets *budgets, uint64_t subject, struct error *error)
     if (!budgets->limiter)
         return orders_lift(&embedded_of(budgets)->folder, subject, error);
     weir_lift(budgets->limiter, subject);
+    journal_save_subjects(embedded_of(budgets)->journal, &subject, 1);
     return true;
 }
 
@@ -140,7 +151,9 @@ static bool reset(struct budgets *budgets, struct span subject, struct error *er
 {
     if (!budgets->limiter)
         return orders_reset(&embedded_of(budgets)->folder, subject, error);
-    weir_reset(budgets->limiter, weir_subject(budgets->limiter, subject.ptr, subject.len));
+    const uint64_t number = weir_subject(budgets->limiter, subject.ptr, subject.len);
+    weir_reset(budgets->limiter, number);
+    journal_save_subjects(embedded_of(budgets)->journal, &number, 1);
     return true;
 }
 
@@ -180,6 +193,7 @@ static bool start_serving(struct embedded *store, size_t memory, struct error *e
     if (!store->journal)
         return false;
     weir_limiter_set_memory(limiter, memory);
+    urgent_init(&store->urgent, store->journal);
     tick(store);
     return chore_start(&store->keeper, tick, store) ||
            error_set(error, "cannot start saving budgets: out of threads");

@@ -38,14 +38,22 @@ enum journal_purpose {
 struct weir_limiter *journal_load(const struct folder *folder, enum journal_purpose purpose,
                                   struct error *error);
 
+/* The wall time of the latest frame, or 0. */
+uint64_t journal_last_written(const struct folder *folder);
+
 struct journal;
 
-/* Saves `limiter` from now on. Both arguments outlive the journal, which one thread at a time may use. */
+/* Saves `limiter` from now on. Both arguments outlive the journal. Except for journal_save_subjects, one
+ * thread at a time may use it. */
 struct journal *journal_new(const struct folder *folder, struct weir_limiter *limiter, struct error *error);
 
 /* Appends what has changed, and takes a step in any compaction. After a failure nothing is lost: the next
  * call goes on from the same byte. */
 bool journal_save(struct journal *journal, struct error *error);
+
+/* Appends these subjects now, so that the process may be killed once it returns. Any thread may call it. It
+ * waits for the kernel and not for the disk. If it fails, journal_save reports that and saves them. */
+void journal_save_subjects(struct journal *journal, const uint64_t *subjects, size_t count);
 
 bool journal_is_compacting(const struct journal *journal);
 

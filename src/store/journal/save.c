@@ -1,3 +1,6 @@
+/* One thread saves all that has changed, and builds its frames without the lock, which may take long. Others
+ * save single subjects meanwhile. Since a later record replaces an earlier one, the large frame ends with
+ * those subjects once more, as they are by the time that it is written. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -16,13 +19,22 @@ enum {
 struct journal {
     const struct folder *folder;
     struct weir_limiter *limiter;
-    uint64_t number;
-    int fd; /* -1 until the file has been created */
-    uint64_t size;
+
+    /* journal_save's own. */
     uint64_t compact_at; /* 0 while older files are still needed */
     size_t parts_copied;
     struct buf frame;
-    size_t frame_written;
+    int64_t lead_ns; /* of wall time over steady time, in its latest frame */
+
+    pthread_mutex_t
+        lock; /* for the rest. It is taken before any of the limiter's, and never held for a sync. */
+    uint64_t number;
+    int fd; /* -1 until the file has been created */
+    uint64_t size;
+    struct buf output; /* whole frames. Between calls it is empty, unless a write has failed. */
+    size_t output_written;
+    bool building;         /* `frame` */
+    struct buf overtakers; /* of uint64_t: the subjects saved since that began */
 };
 
 static bool fail(const struct journal *journal, struct error *error)
@@ -39,7 +51,8 @@ static void start_next_file(struct journal *journal)
         close(journal->fd);
     journal->fd = -1;
     journal->number++;
-    journal->size = journal->compact_at = journal->parts_copied = 0;
+    journal->size = journal->compact_at = journal->parts_copied = journal->output_written = 0;
+    buf_clear(&journal->output);
 }
 
 struct journal *journal_new(const struct folder *folder, struct weir_limiter *limiter, struct error *error)
@@ -53,6 +66,7 @@ struct journal *journal_new(const struct folder *folder, struct weir_limiter *li
         *journal = (struct journal){.folder = folder, .limiter = limiter, .fd = -1};
         if (numbers.len)
             memcpy(&journal->number, numbers.ptr + numbers.len - sizeof(uint64_t), sizeof(uint64_t));
+        pthread_mutex_init(&journal->lock, NULL);
         start_next_file(journal);
         snapshot_track_changes(limiter);
     }
@@ -67,6 +81,9 @@ void journal_free(struct journal *journal)
     if (journal->fd >= 0)
         close(journal->fd);
     buf_fini(&journal->frame);
+    buf_fini(&journal->output);
+    buf_fini(&journal->overtakers);
+    pthread_mutex_destroy(&journal->lock);
     free(journal);
 }
 
@@ -75,7 +92,7 @@ bool journal_is_compacting(const struct journal *journal)
     return journal->compact_at == 0;
 }
 
-static bool write_frame(struct journal *journal, struct error *error)
+static bool write_output(struct journal *journal, struct error *error)
 {
     if (journal->fd < 0) {
         char name[JOURNAL_NAME_SIZE];
@@ -84,25 +101,93 @@ static bool write_frame(struct journal *journal, struct error *error)
         if (journal->fd < 0)
             return fail(journal, error);
     }
-    while (journal->frame_written < journal->frame.len) {
-        const struct span rest = span_skip(buf_span(&journal->frame), journal->frame_written);
+    while (journal->output_written < journal->output.len) {
+        const struct span rest = span_skip(buf_span(&journal->output), journal->output_written);
         const ssize_t written = write(journal->fd, rest.ptr, rest.len);
         if (written < 0)
             return fail(journal, error);
-        journal->frame_written += (size_t)written;
+        journal->output_written += (size_t)written;
         journal->size += (size_t)written;
     }
-    if (journal->frame.cap > KEPT_BUFFER && !journal_is_compacting(journal))
-        buf_fini(&journal->frame);
-    journal->frame.len = journal->frame_written = 0;
+    journal->output.len = journal->output_written = 0;
     return true;
+}
+
+/* Ends a frame with these subjects. */
+static void end_frame(struct snapshot *snapshot, const uint64_t *subjects, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        snapshot_add_subject(snapshot, subjects[i]);
+    frame_end(snapshot->out, weir_limiter_seed(snapshot->limiter), weir_now());
+}
+
+void journal_save_subjects(struct journal *journal, const uint64_t *subjects, size_t count)
+{
+    pthread_mutex_lock(&journal->lock);
+    if (journal->output.len == 0) {
+        frame_begin(&journal->output);
+        end_frame(&(struct snapshot){.limiter = journal->limiter, .out = &journal->output}, subjects, count);
+        if (journal->output.failed)
+            buf_clear(&journal->output);
+        write_output(journal, &(struct error){""});
+        if (journal->building)
+            buf_add(&journal->overtakers, (struct span){(const char *)subjects, count * sizeof *subjects});
+    }
+    pthread_mutex_unlock(&journal->lock);
+}
+
+/* Finishes a write that failed, and begins a compaction if one is due. */
+static bool begin_building(struct journal *journal, struct error *error)
+{
+    pthread_mutex_lock(&journal->lock);
+    if (!journal_is_compacting(journal) && journal->size >= journal->compact_at && journal->output.len == 0)
+        start_next_file(journal);
+    const bool ok = journal->building = write_output(journal, error);
+    buf_clear(&journal->overtakers);
+    pthread_mutex_unlock(&journal->lock);
+    return ok;
+}
+
+/* Under the lock. An empty frame is of use to a new file, whose seed it keeps. */
+static bool write_built(struct journal *journal, struct snapshot *snapshot, bool always, struct error *error)
+{
+    struct buf *frame = &journal->frame;
+    journal->building = false;
+    if (frame->len == FRAME_HEADER_SIZE && !frame->failed && journal->size && !always)
+        return write_output(journal, error);
+
+    end_frame(snapshot, (const uint64_t *)(void *)journal->overtakers.ptr,
+              journal->overtakers.len / sizeof(uint64_t));
+    if (journal->output.len) {
+        buf_add(&journal->output, buf_span(frame));
+    } else {
+        const struct buf spare = journal->output;
+        journal->output = *frame;
+        *frame = spare;
+    }
+    if (!frame->failed && !journal->output.failed && !journal->overtakers.failed)
+        return write_output(journal, error);
+    /* The changes have been forgotten, so only a whole new copy is sure to hold them. */
+    start_next_file(journal);
+    errno = ENOMEM;
+    return fail(journal, error);
+}
+
+/* Whether the wall clock has been set since the last call. The time away is reckoned from the latest frame.
+ */
+static bool clock_was_set(struct journal *journal)
+{
+    const struct weir_time now = weir_now();
+    const int64_t before_ns = journal->lead_ns;
+    journal->lead_ns = (int64_t)(now.wall_ns - now.steady_ns);
+    return llabs(journal->lead_ns - before_ns) > (int64_t)WEIR_SECOND;
 }
 
 /* Appends the changes and then, as far as `copy_bytes`, more of the table. With nothing to say it appends
  * nothing, unless `always`. */
 static bool append(struct journal *journal, size_t copy_bytes, bool always, struct error *error)
 {
-    if (!write_frame(journal, error))
+    if (!begin_building(journal, error))
         return false;
 
     struct buf *frame = &journal->frame;
@@ -111,28 +196,28 @@ static bool append(struct journal *journal, size_t copy_bytes, bool always, stru
     snapshot_add_changes(&snapshot);
     for (const size_t end = frame->len + copy_bytes; frame->len < end && journal->parts_copied < WEIR_PARTS;)
         snapshot_add_part(&snapshot, journal->parts_copied++);
-    frame_end(frame, weir_limiter_seed(journal->limiter), weir_now());
 
-    if (frame->failed) {
-        /* The changes have been forgotten, so only a whole new copy is sure to hold them. */
-        buf_clear(frame);
-        start_next_file(journal);
-        errno = ENOMEM;
-        return fail(journal, error);
+    pthread_mutex_lock(&journal->lock);
+    const bool ok = write_built(journal, &snapshot, clock_was_set(journal) || always, error);
+    if (ok && !journal_is_compacting(journal) && journal->output.cap + frame->cap > KEPT_BUFFER) {
+        buf_fini(&journal->output);
+        buf_fini(frame);
     }
-    if (frame->len == FRAME_HEADER_SIZE && !always)
-        buf_clear(frame);
-    return write_frame(journal, error);
+    pthread_mutex_unlock(&journal->lock);
+    return ok;
 }
 
+/* After an append, so the file is open and only this thread can close it. */
 static bool sync_file(struct journal *journal, struct error *error)
 {
-    if (fdatasync(journal->fd) == 0 && fsync(journal->folder->fd) == 0)
-        return true;
-    /* The kernel may have dropped what it could not write, and would not say so twice. */
-    fail(journal, error);
-    start_next_file(journal);
-    return false;
+    const bool ok = (fdatasync(journal->fd) == 0 && fsync(journal->folder->fd) == 0) || fail(journal, error);
+    pthread_mutex_lock(&journal->lock);
+    if (!ok) /* the kernel may have dropped what it could not write, and would not say so twice */
+        start_next_file(journal);
+    else if (journal->parts_copied == WEIR_PARTS)
+        journal->compact_at = MAX(4 * journal->size, journal->size + LEAST_GARBAGE);
+    pthread_mutex_unlock(&journal->lock);
+    return ok;
 }
 
 static bool remove_older_files(struct journal *journal, struct error *error)
@@ -154,10 +239,7 @@ static bool remove_older_files(struct journal *journal, struct error *error)
 
 bool journal_save(struct journal *journal, struct error *error)
 {
-    if (!journal_is_compacting(journal) && journal->size >= journal->compact_at && journal->frame.len == 0)
-        start_next_file(journal);
-    /* Even an empty table has a seed to keep. */
-    if (!append(journal, COPY_STEP, journal->size == 0 && journal->frame.len == 0, error))
+    if (!append(journal, COPY_STEP, false, error))
         return false;
     if (!journal_is_compacting(journal))
         return true;
@@ -166,10 +248,7 @@ bool journal_save(struct journal *journal, struct error *error)
         sync_file_range(journal->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
         return true;
     }
-    if (!sync_file(journal, error))
-        return false;
-    journal->compact_at = MAX(4 * journal->size, journal->size + LEAST_GARBAGE);
-    return remove_older_files(journal, error);
+    return sync_file(journal, error) && remove_older_files(journal, error);
 }
 
 bool journal_flush(struct journal *journal, struct error *error)
