@@ -1,5 +1,7 @@
 #include "base/clock.h"
 
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -15,9 +17,52 @@ uint64_t clock_monotonic_ns(void)
     return read_ns(CLOCK_BOOTTIME);
 }
 
-uint64_t clock_wall_ns(void)
+uint64_t clock_system_ns(void)
 {
     return read_ns(CLOCK_REALTIME);
+}
+
+/* One thread writes these. A running process changes the first or the second, so no reader sees half a
+ * change. */
+static _Atomic uint64_t steady_offset_ns;
+static _Atomic int64_t lead_ns, least_lead_ns;
+static _Atomic uint64_t stepped_ns;
+static atomic_bool is_set;
+
+uint64_t clock_steady_ns(void)
+{
+    uint64_t offset_ns = steady_offset_ns;
+    if (offset_ns == 0) {
+        atomic_compare_exchange_strong(&steady_offset_ns, &offset_ns,
+                                       clock_system_ns() - clock_monotonic_ns());
+        offset_ns = steady_offset_ns;
+    }
+    return clock_monotonic_ns() + offset_ns;
+}
+
+uint64_t clock_wall_at(uint64_t steady_ns)
+{
+    return is_set ? steady_ns + (uint64_t)lead_ns : clock_system_ns();
+}
+
+uint64_t clock_wall_ns(void)
+{
+    return is_set ? clock_wall_at(clock_steady_ns()) : clock_system_ns();
+}
+
+void clock_set(uint64_t steady_less_monotonic_ns, struct clock_lead lead)
+{
+    steady_offset_ns = steady_less_monotonic_ns;
+    stepped_ns = lead.stepped_ns;
+    least_lead_ns = lead.least_ns;
+    lead_ns = lead.now_ns; /* after those two, and read before them */
+    is_set = true;
+}
+
+uint64_t clock_expiry_ns(uint64_t kept_ns)
+{
+    const uint64_t steady_ns = clock_steady_ns(), wall_ns = clock_wall_at(steady_ns);
+    return is_set && steady_ns < stepped_ns + kept_ns ? steady_ns + (uint64_t)least_lead_ns : wall_ns;
 }
 
 void clock_format_rfc3339(uint64_t wall_ns, char text[RFC3339_SIZE])

@@ -29,7 +29,7 @@ struct log {
     pthread_mutex_t lock;
     pthread_cond_t wake;
     pthread_t writer;
-    sem_t ended; /* posted by the writer */
+    sem_t ended;       /* posted by the writer */
     struct buf queued; /* under the lock */
     int next_fd;       /* under the lock: the file to change to, or -1 */
     bool stopping;     /* under the lock */
@@ -49,7 +49,7 @@ static _Atomic(struct log *) notices;
 static struct span format_notice(char line[NOTICE_SIZE], const char *level, const char *message)
 {
     char time[RFC3339_SIZE], room[3 * MESSAGE_SIZE];
-    clock_format_rfc3339(clock_wall_ns(), time);
+    clock_format_rfc3339(clock_system_ns(), time);
     const struct span printable = {room, (size_t)(put_printable(room, span_of(message)) - room)};
     char *end =
         line + snprintf(line, NOTICE_SIZE, "{\"time\":\"%s\",\"level\":\"%s\",\"message\":", time, level);

@@ -7,18 +7,10 @@
 #include "base/macros.h"
 #include "limiter/table.h"
 
-static uint64_t steady_offset_ns;
-
-static void anchor_steady_time(void)
-{
-    steady_offset_ns = clock_wall_ns() - clock_monotonic_ns();
-}
-
 struct weir_time weir_now(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, anchor_steady_time);
-    return (struct weir_time){clock_monotonic_ns() + steady_offset_ns, clock_wall_ns()};
+    const uint64_t steady_ns = clock_steady_ns();
+    return (struct weir_time){steady_ns, clock_wall_at(steady_ns)};
 }
 
 struct weir_limiter *weir_limiter_new(const struct weir_options *options)

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "store/clock_keeper.h"
 #include "store/data_dir.h"
 #include "store/redis/budgets.h"
 #include "store/redis/history.h"
@@ -44,6 +45,7 @@ bool store_copy(const struct config *config, struct store_copied *copied, struct
     const int lock = data_dir_lock(config->data_dir, error);
     if (lock < 0)
         return false;
+    clock_keeper_consult(config->data_dir);
     struct store *from = sqlite_store_open(config, STORE_COMMAND, error);
     struct store *to = from ? redis_store_open(config, STORE_COMMAND, error) : NULL;
     const bool ok = to && copy_facets(config, from, redis_store_space(to), copied, error);

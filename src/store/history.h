@@ -42,4 +42,7 @@ struct history {
 
     /* Deletes a level's pages, of every shard, that start before `before_s`. */
     bool (*prune)(struct history *history, unsigned level, uint64_t before_s, struct error *error);
+
+    /* Reads the store's own clock, as Unix time. NULL in a store that has none. */
+    bool (*now)(struct history *history, uint64_t *now_s, struct error *error);
 };

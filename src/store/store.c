@@ -4,23 +4,48 @@
 #include <unistd.h>
 
 #include "config/config.h"
+#include "store/clock_keeper.h"
 #include "store/data_dir.h"
 #include "store/redis/store.h"
 #include "store/sqlite/store.h"
 
-struct store *store_open(const struct config *config, enum store_role role, struct error *error)
+static struct store *open_backend(const struct config *config, enum store_role role, struct error *error)
+{
+    return (config->store.kind == STORE_EMBEDDED ? sqlite_store_open : redis_store_open)(config, role, error);
+}
+
+static struct store *open_for_gateway(const struct config *config, struct error *error)
 {
     const bool shared = config->store.kind != STORE_EMBEDDED;
-    if ((role == STORE_GATEWAY || !shared) && !data_dir_prepare(config->data_dir, error))
+    const int lock = data_dir_lock(config->data_dir, error);
+    if (lock < 0)
         return NULL;
-    const int lock = role == STORE_GATEWAY ? data_dir_lock(config->data_dir, error) : -1;
-    if (role == STORE_GATEWAY && lock < 0)
-        return NULL;
-    struct store *store = (shared ? redis_store_open : sqlite_store_open)(config, role, error);
-    if (store)
-        store->lock = lock;
-    else if (lock >= 0)
+    struct clock_keeper *clock = clock_keeper_new(config->data_dir, shared, error);
+    struct store *store = clock ? open_backend(config, STORE_GATEWAY, error) : NULL;
+    if (!store) {
+        clock_keeper_free(clock);
         close(lock);
+        return NULL;
+    }
+    store->lock = lock;
+    store->clock = clock;
+    if (clock_keeper_start(clock, store, error))
+        return store;
+    store_close(store);
+    return NULL;
+}
+
+struct store *store_open(const struct config *config, enum store_role role, struct error *error)
+{
+    const bool needs_folder = role == STORE_GATEWAY || config->store.kind == STORE_EMBEDDED;
+    if (needs_folder && !data_dir_prepare(config->data_dir, error))
+        return NULL;
+    if (role == STORE_GATEWAY)
+        return open_for_gateway(config, error);
+    clock_keeper_consult(config->data_dir);
+    struct store *store = open_backend(config, role, error);
+    if (store)
+        store->lock = -1;
     return store;
 }
 
@@ -34,6 +59,7 @@ void store_close(struct store *store)
     if (!store)
         return;
     const int lock = store->lock;
+    clock_keeper_free(store->clock);
     store->close(store);
     if (lock >= 0)
         close(lock);

@@ -21,10 +21,14 @@ struct store {
     struct record_store *records; /* store/records.h; NULL in a command */
     struct history *history;      /* store/history.h */
     void (*close)(struct store *store);
-    int lock; /* store_open's: the descriptor that holds data_dir, or -1 */
+
+    /* store_open's. */
+    int lock;                   /* the descriptor that holds data_dir, or -1 */
+    struct clock_keeper *clock; /* NULL in a command */
 };
 
-/* Opens the backend that `config` names, creating data_dir if need be. Keeps no pointer into `config`. */
+/* Opens the backend that `config` names, creating data_dir if need be. Keeps no pointer into `config`.
+ * It also sets this process's clocks: see store/clock_keeper.h. */
 struct store *store_open(const struct config *config, enum store_role role, struct error *error);
 
 /* Whether there may be anything stored. Lets a command that only reads avoid creating data_dir. */

@@ -49,8 +49,8 @@ bool archive_read(struct history *history, const struct marks *marks, struct his
     return true;
 }
 
-bool archive_put(struct history *history, struct history_page like, const struct buf pages[HISTORY_SHARDS],
-                 struct error *error)
+static bool put_step(struct history *history, struct history_page like,
+                     const struct buf pages[HISTORY_SHARDS], struct error *error)
 {
     struct history_page all[HISTORY_SHARDS];
     size_t count = 0;
@@ -60,6 +60,39 @@ bool archive_put(struct history *history, struct history_page like, const struct
             all[count++] = like;
     }
     return history->put(history, all, count, error);
+}
+
+/* Sets `*top` to the highest level that has a page for the step of `time_s`, or to 0. */
+static bool find_sums(struct history *history, uint64_t time_s, unsigned *top, struct error *error)
+{
+    uint64_t found_s = 0;
+    *top = 0;
+    if (!history->latest(history, (struct history_range){1, 0, step_start(1, time_s), INT64_MAX}, &found_s,
+                         error))
+        return false;
+    if (!found_s) /* nothing is summed this late, as is usual */
+        return true;
+    for (unsigned level = 1; level < HISTORY_LEVELS; level++) {
+        const uint64_t start_s = step_start(level, time_s);
+        if (!history->latest(history, (struct history_range){level, 0, start_s, start_s + 1}, &found_s,
+                             error))
+            return false;
+        if (found_s)
+            *top = level;
+    }
+    return true;
+}
+
+bool archive_add(struct history *history, struct history_page like, const struct buf pages[HISTORY_SHARDS],
+                 struct error *error)
+{
+    unsigned top = 0;
+    bool ok = find_sums(history, like.start_s, &top, error);
+    for (like.level = 0; ok && like.level <= top; like.level++) {
+        like.start_s = step_start(like.level, like.start_s);
+        ok = put_step(history, like, pages, error);
+    }
+    return ok;
 }
 
 /* Summing */
@@ -166,8 +199,7 @@ static bool sum_step(struct history *history, unsigned level, uint64_t start_s, 
     bool done = true;
     for (; done && finer.shard < HISTORY_SHARDS; finer.shard++)
         done = sum_shard(history, finer, &pages[finer.shard], error);
-    done =
-        done && archive_put(history, (struct history_page){.level = level, .start_s = start_s}, pages, error);
+    done = done && put_step(history, (struct history_page){.level = level, .start_s = start_s}, pages, error);
     for (size_t shard = 0; shard < HISTORY_SHARDS; shard++)
         buf_fini(&pages[shard]);
     return done;
@@ -191,8 +223,15 @@ static bool sum_level(struct history *history, unsigned level, uint64_t now_s, u
     return done;
 }
 
-bool archive_tidy(struct history *history, uint64_t now_s, struct error *error)
+bool archive_tidy(struct history *history, uint64_t now_s, const uint64_t extra_s[HISTORY_LEVELS],
+                  struct error *error)
 {
+    uint64_t store_s = now_s;
+    if (history->now && !history->now(history, &store_s, error))
+        return false;
+    /* The minute that is due here is not put off for a small difference. */
+    now_s = MIN(now_s, store_s + ARCHIVE_GRACE_S / 3);
+
     struct marks marks;
     if (!archive_marks(history, now_s, &marks, error))
         return false;
@@ -200,7 +239,8 @@ bool archive_tidy(struct history *history, uint64_t now_s, struct error *error)
         if (!sum_level(history, level, now_s, &marks.summed_s[level], error))
             return false;
     for (unsigned level = 0; level < HISTORY_LEVELS; level++) {
-        uint64_t before_s = now_s - LEVELS[level].keep_s - 3 * LEVELS[level].step_s;
+        const uint64_t kept_s = LEVELS[level].keep_s + 3 * LEVELS[level].step_s + extra_s[level];
+        uint64_t before_s = now_s - MIN(kept_s, now_s);
         if (level + 1 < HISTORY_LEVELS)
             before_s = MIN(before_s, marks.summed_s[level + 1]);
         if (!history->prune(history, level, before_s, error))

@@ -27,9 +27,12 @@ bool archive_marks(struct history *history, uint64_t now_s, struct marks *marks,
 bool archive_read(struct history *history, const struct marks *marks, struct history_range range,
                   struct pile *pile, struct error *error);
 
-/* Stores a page for each shard that has bytes, at the address of `like`. */
-bool archive_put(struct history *history, struct history_page like, const struct buf pages[HISTORY_SHARDS],
+/* Stores a page for each shard that has bytes, at the address of `like` in level 0. Where a clock that was
+ * further ahead has summed their step already, they are also stored beside those sums. */
+bool archive_add(struct history *history, struct history_page like, const struct buf pages[HISTORY_SHARDS],
                  struct error *error);
 
-/* Sums what is due and deletes what has expired. */
-bool archive_tidy(struct history *history, uint64_t now_s, struct error *error);
+/* Sums what is due and deletes what has expired, by the earlier of `now_s` and the store's own clock. Each
+ * level is kept for its `extra_s` more. */
+bool archive_tidy(struct history *history, uint64_t now_s, const uint64_t extra_s[HISTORY_LEVELS],
+                  struct error *error);

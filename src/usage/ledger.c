@@ -5,7 +5,7 @@
 #include "base/digest.h"
 #include "usage/report.h"
 
-enum { PARCEL_BYTES_MOST = 64 << 20, AT_ONCE = 32, CLOCK_STEP_S = 5 };
+enum { PARCEL_BYTES_MOST = 64 << 20, AT_ONCE = 32, CLOCK_STEP_S = 5, LATEST_ENTRY_S = 60 };
 enum { SHEET_LEAST_S = 2, LINES_PER_S = 1000 };
 
 /* A closed sheet. */
@@ -98,6 +98,14 @@ static void count_one(struct usage *usage, const struct sighting *sighting)
     advisor_watch(usage->advisor, sighting, usage->sheet);
 }
 
+/* One that is a little late counts in the second under way. One far behind means that the clock was set back.
+ */
+static bool is_under_way(const struct usage *usage, const struct entry *entry)
+{
+    const uint64_t second = entry->wall_ms / 1000;
+    return second <= usage->second && second + LATEST_ENTRY_S >= usage->second;
+}
+
 /* Counts a few entries of the second under way, so that their cache misses overlap. False if none is left. */
 static bool count_some(struct usage *usage, struct usage_recorder *recorder)
 {
@@ -105,7 +113,7 @@ static bool count_some(struct usage *usage, struct usage_recorder *recorder)
     size_t count = 0;
     for (; count < AT_ONCE; count++) {
         struct entry *entry = recorder_peek(recorder);
-        if (!entry || entry->wall_ms / 1000 > usage->second)
+        if (!entry || !is_under_way(usage, entry))
             break;
         recorder->unread = span_skip(recorder->unread, entry->size);
         sighting_init(&sightings[count], entry, &usage->sighter);
@@ -186,7 +194,7 @@ static bool save_parcel(struct usage *usage, struct parcel *parcel, uint64_t now
         parcel->address.start_s = sheet_start(now_s);
         pthread_mutex_unlock(&usage->lock);
     }
-    if (!archive_put(usage->history, parcel->address, parcel->pages, error))
+    if (!archive_add(usage->history, parcel->address, parcel->pages, error))
         return false;
     pthread_mutex_lock(&usage->lock);
     list_remove(&parcel->link);
@@ -208,8 +216,9 @@ bool ledger_save(struct usage *usage, uint64_t now_s)
 {
     struct error error;
     const uint64_t minute = (now_s - ARCHIVE_GRACE_S) / 60;
-    const bool saved = save_parcels(usage, now_s, &error) &&
-                       (minute == usage->tidied_minute || archive_tidy(usage->history, now_s, &error));
+    const bool saved =
+        save_parcels(usage, now_s, &error) &&
+        (minute == usage->tidied_minute || archive_tidy(usage->history, now_s, usage->extra_s, &error));
     if (saved) {
         usage->tidied_minute = minute;
     } else {

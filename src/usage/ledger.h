@@ -10,8 +10,11 @@
 struct usage {
     struct history *history;
     struct chore counter, saver;
-    uint64_t tidied_minute; /* the saver's own */
-    bool failing;           /* the saver's own */
+
+    /* The saver's own. */
+    uint64_t tidied_minute;
+    uint64_t extra_s[HISTORY_LEVELS]; /* how far the clock was set forward within each level's life */
+    bool failing;
 
     /* Guards the rest. Workers may wait for it, so it is never held while the store is called. */
     pthread_mutex_t lock;

@@ -14,9 +14,14 @@ static unsigned count_step(void *usage)
     return ledger_count(usage, now_s()) ? 50 : 100;
 }
 
-static unsigned save_step(void *usage)
+static unsigned save_step(void *context)
 {
-    return ledger_save(usage, now_s()) ? 500 : 5000;
+    struct usage *usage = context;
+    const uint64_t wall_s = now_s();
+    for (unsigned level = 0; level < HISTORY_LEVELS; level++)
+        usage->extra_s[level] =
+            wall_s - MIN(wall_s, clock_expiry_ns(LEVELS[level].keep_s * NS_PER_S) / NS_PER_S);
+    return ledger_save(usage, wall_s) ? 500 : 5000;
 }
 
 struct usage *usage_new(struct history *history, const struct keyring *keyring, struct error *error)

@@ -7,6 +7,7 @@
 #include "fuzz.h"
 #include "limiter/snapshot.h"
 #include "limiter/table.h"
+#include "store/clock_state.h"
 #include "store/journal/frame.h"
 #include "store/journal/orders.h"
 
@@ -45,6 +46,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct span input = {(const char *)data, size};
     read_frames(input);
+    clock_state_read(&(struct clock_state){0}, input);
 
     struct weir_limiter *limiter = weir_limiter_new(&(struct weir_options){.seed = 1});
     load(limiter, input);

@@ -77,15 +77,19 @@ static bool make_limiter(struct load *load, uint64_t seed)
     return load->loader.limiter;
 }
 
+static struct weir_time last_written(struct frame_reader reader)
+{
+    struct weir_time written = {0};
+    for (struct frame frame; frame_next(&reader, &frame);)
+        written = frame.written;
+    return written;
+}
+
 static void load_frames(struct load *load, struct frame_reader *reader)
 {
     /* The last frame has the latest word on how the writer's two clocks stood to each other. */
-    struct frame_reader ahead = *reader;
-    struct frame frame;
-    while (frame_next(&ahead, &frame))
-        load->loader.saved = frame.written;
-
-    while (frame_next(reader, &frame))
+    load->loader.saved = last_written(*reader);
+    for (struct frame frame; frame_next(reader, &frame);)
         if (!make_limiter(load, frame.seed) || frame.seed != weir_limiter_seed(load->loader.limiter) ||
             !frame_read(reader, &frame, &load->bytes) ||
             !snapshot_load(&load->loader, buf_span(&load->bytes)))
@@ -103,16 +107,43 @@ static void set_aside(const struct folder *folder, const char *name, const char 
               name, fault, kept ? aside : name);
 }
 
+/* Close the reader's file, unless it is -1, even if this fails. */
+static bool open_reader(const struct folder *folder, const char *name, struct frame_reader *reader)
+{
+    struct stat status;
+    *reader = (struct frame_reader){.fd = openat(folder->fd, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+    if (reader->fd < 0 || fstat(reader->fd, &status) != 0)
+        return false;
+    reader->size = (uint64_t)status.st_size;
+    return true;
+}
+
+uint64_t journal_last_written(const struct folder *folder)
+{
+    struct buf numbers = {0};
+    uint64_t wall_ns = 0;
+    journal_list(folder, &numbers, &(struct error){""});
+    for (size_t i = numbers.len / sizeof(uint64_t); i-- > 0 && wall_ns == 0;) {
+        char name[JOURNAL_NAME_SIZE];
+        struct frame_reader reader;
+        journal_file_name(name, ((const uint64_t *)(void *)numbers.ptr)[i]);
+        if (open_reader(folder, name, &reader))
+            wall_ns = last_written(reader).wall_ns;
+        if (reader.fd >= 0)
+            close(reader.fd);
+    }
+    buf_fini(&numbers);
+    return wall_ns;
+}
+
 static void load_file(struct load *load, uint64_t number)
 {
     char name[JOURNAL_NAME_SIZE];
     journal_file_name(name, number);
-    struct frame_reader reader = {.fd = openat(load->folder->fd, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-    struct stat status;
+    struct frame_reader reader;
     struct error fault = {"is damaged"};
 
-    if (reader.fd >= 0 && fstat(reader.fd, &status) == 0) {
-        reader.size = (uint64_t)status.st_size;
+    if (open_reader(load->folder, name, &reader)) {
         load_frames(load, &reader);
     } else {
         load->overtaken |= errno == ENOENT;

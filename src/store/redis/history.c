@@ -188,9 +188,16 @@ static bool prune_pages(struct history *history, unsigned level, uint64_t before
     return true;
 }
 
+static bool read_clock(struct history *history, uint64_t *now_s, struct error *error)
+{
+    struct redis_words words = begin_words(space_of(history));
+    return redis_space_run_u64(space_of(history), "return tonumber(redis.call('TIME')[1])", &words, now_s,
+                               error);
+}
+
 void redis_history_init(struct redis_history *history, struct redis_space *space)
 {
-    *history = (struct redis_history){{put_pages, read_pages, latest_start, prune_pages}, space};
+    *history = (struct redis_history){{put_pages, read_pages, latest_start, prune_pages, read_clock}, space};
 }
 
 /* Shard 0 goes last, as it does when a gateway saves: it says that the others are there. */

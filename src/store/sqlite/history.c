@@ -80,7 +80,7 @@ struct history *sqlite_history_new(const char *data_dir, bool serving, struct er
         error_format(error, "out of memory");
         return NULL;
     }
-    new->history = (struct history){put_pages, read_pages, latest_start, prune_pages};
+    new->history = (struct history){put_pages, read_pages, latest_start, prune_pages, NULL};
     new->writer = sql_new(data_dir, &SCHEMA, error);
     new->reader = sql_new(data_dir, &SCHEMA, error);
     if (new->writer &&new->reader && (!serving || sql_check(new->writer, error)))

@@ -122,7 +122,7 @@ static void run_batch(struct records *records, struct list *batch, enum sql_acce
     struct error error;
     bool ok = sql_begin(records->sql, access, &error);
     if (ok) {
-        const uint64_t now_ms = clock_wall_ns() / NS_PER_MS;
+        const uint64_t now_ms = clock_steady_ns() / NS_PER_MS;
         LIST_EACH (member, batch)
             queued_query(member)->result = take_step(records, queued_query(member), now_ms);
         ok = sql_end(records->sql, &error);
@@ -143,7 +143,7 @@ static void sweep(struct records *records)
     struct error error;
     bool more = false, ok = sql_begin(records->sql, SQL_WRITE, &error);
     if (ok) {
-        more = record_rows_sweep(records->sql, clock_wall_ns() / NS_PER_MS);
+        more = record_rows_sweep(records->sql, clock_steady_ns() / NS_PER_MS);
         ok = sql_end(records->sql, &error);
     }
     report(records, ok, false, &error);
@@ -316,7 +316,7 @@ bool sqlite_records_each(const char *data_dir, record_visitor *visit, void *cont
     struct sql *sql = sql_new(data_dir, &record_rows_schema, error);
     bool ok = sql && sql_begin(sql, SQL_READ, error);
     if (ok) {
-        ok = record_rows_each(sql, clock_wall_ns() / NS_PER_MS, visit, context, error);
+        ok = record_rows_each(sql, clock_steady_ns() / NS_PER_MS, visit, context, error);
         ok &= sql_end(sql, error);
     }
     sql_free(sql);

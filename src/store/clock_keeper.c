@@ -1,0 +1,220 @@
+#include "store/clock_keeper.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/chore.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "limiter/codec.h"
+#include "limiter/table.h"
+#include "store/budgets.h"
+#include "store/clock_state.h"
+#include "store/history.h"
+#include "store/journal/journal.h"
+
+#define CLOCK_FILE "clock"
+#define SAVE_EVERY_NS (60 * NS_PER_S) /* for a reboot after a power cut to go on from */
+
+enum { TICK_MS = 250, LARGEST_FILE = 4096, MOST_READINGS = 10 };
+
+struct clock_keeper {
+    struct folder folder;
+    bool shared;
+    struct store *store;
+    struct chore watcher;
+
+    /* The watcher's. */
+    struct clock_state state, saved;
+    bool failing;
+    bool unproven;         /* it took the system's time on trust, and has not asked a shared store's */
+    int64_t store_lead_ns; /* what the store then said, until it has been of use; or 0 */
+};
+
+/* A time namespace shifts the monotonic clock, so it counts as a boot of its own. Without /proc, each process
+ * does. */
+static uint64_t this_boot(void)
+{
+    struct buf text = {0};
+    struct error error;
+    if (!file_read("/proc/sys/kernel/random/boot_id", LARGEST_FILE, &text, &error))
+        codec_put_fixed(&text, clock_monotonic_ns());
+    file_read("/proc/self/timens_offsets", LARGEST_FILE, &text, &error);
+    const uint64_t boot = hash_span(buf_span(&text), 0);
+    buf_fini(&text);
+    return boot;
+}
+
+/* A thread that is held up between the two clocks would see a step. */
+static struct clock_reading read_clocks(uint64_t boot)
+{
+    struct clock_reading reading = {.boot = boot};
+    for (int attempt = 0; attempt < MOST_READINGS; attempt++) {
+        const uint64_t before_ns = clock_monotonic_ns();
+        reading.system_ns = clock_system_ns();
+        reading.monotonic_ns = clock_monotonic_ns();
+        if (reading.monotonic_ns - before_ns < 100 * NS_PER_US)
+            break;
+    }
+    return reading;
+}
+
+static void publish(const struct clock_state *state)
+{
+    clock_set(state->steady_ns - state->monotonic_ns, state->lead);
+}
+
+static bool load(const char *data_dir, struct clock_state *state)
+{
+    char path[PATH_MAX];
+    struct buf bytes = {0};
+    snprintf(path, sizeof path, "%s/" CLOCK_FILE, data_dir);
+    const bool ok = file_read(path, LARGEST_FILE, &bytes, &(struct error){""}) &&
+                    clock_state_read(state, buf_span(&bytes));
+    buf_fini(&bytes);
+    return ok;
+}
+
+/* In place, where it needs no room on the disk. It is less than a sector, which is written whole. */
+static void save(struct clock_keeper *keeper)
+{
+    struct buf bytes = {0};
+    clock_state_write(&keeper->state, &bytes);
+    const int fd = openat(keeper->folder.fd, CLOCK_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    const bool ok = fd >= 0 && !bytes.failed && write(fd, bytes.ptr, bytes.len) == (ssize_t)bytes.len;
+    if (ok)
+        keeper->saved = keeper->state;
+    else if (!keeper->failing)
+        log_warn("cannot write %s/" CLOCK_FILE ": %s", keeper->folder.path, strerror(errno));
+    keeper->failing = !ok;
+    if (fd >= 0)
+        close(fd);
+    buf_fini(&bytes);
+}
+
+static bool needs_saving(const struct clock_state *state, const struct clock_state *saved)
+{
+    return state->steady_ns - saved->steady_ns >= SAVE_EVERY_NS || state->rebooted != saved->rebooted ||
+           state->shown_since_ns != saved->shown_since_ns || state->lead.now_ns != saved->lead.now_ns;
+}
+
+static void report(const struct clock_state *before, const struct clock_state *state)
+{
+    if (state->shown_since_ns == before->shown_since_ns && state->lead.now_ns == before->lead.now_ns)
+        return;
+    const double ahead_s = ((double)state->shown_lead_ns - (double)state->lead.now_ns) / (double)NS_PER_S;
+    if (state->shown_since_ns)
+        log_warn(
+            "the system clock is %.2f s %s the gateway's, which will follow it if that lasts for 5 minutes",
+            ahead_s > 0 ? ahead_s : -ahead_s, ahead_s > 0 ? "ahead of" : "behind");
+    else if (state->lead.now_ns != before->lead.now_ns || state->rebooted != before->rebooted)
+        log_info("the gateway's clock has been set to the system's");
+    else
+        log_info("the system clock agrees with the gateway's again");
+}
+
+static void watch(struct clock_keeper *keeper)
+{
+    struct clock_state *state = &keeper->state;
+    const struct clock_state before = *state;
+
+    clock_state_advance(state, read_clocks(state->boot), !keeper->shared);
+    if (keeper->store_lead_ns && clock_state_confirm(state, keeper->store_lead_ns))
+        keeper->store_lead_ns = 0;
+    const uint64_t wall_ns = clock_state_wall(state);
+    /* The step back moved the windows too. This comes first, or requests would find them over. */
+    if (clock_state_follow(state) == CLOCK_STEP_RETURN && !keeper->shared)
+        table_move_windows(keeper->store->budgets->limiter, wall_ns, clock_state_wall(state));
+    publish(state);
+    report(&before, state);
+    if (needs_saving(state, &keeper->saved))
+        save(keeper);
+}
+
+/* A gateway that joins a fleet on a wrong clock need not wait once the system's has been set to the store's.
+ */
+static void ask_store(struct clock_keeper *keeper)
+{
+    struct history *history = keeper->store->history;
+    uint64_t store_s = 0;
+    keeper->unproven = false;
+    if (history->now(history, &store_s, &(struct error){""}))
+        keeper->store_lead_ns = (int64_t)(store_s * NS_PER_S - clock_steady_ns());
+}
+
+static unsigned tick(void *context)
+{
+    struct clock_keeper *keeper = context;
+    if (keeper->unproven)
+        ask_store(keeper);
+    watch(keeper);
+    return TICK_MS;
+}
+
+/* Without the file, the budgets' journal may know how late it has been. */
+static struct clock_state last_known(const struct folder *folder, struct clock_reading reading)
+{
+    struct clock_state state;
+    if (load(folder->path, &state))
+        return state;
+    const uint64_t written_ns = journal_last_written(folder);
+    return clock_state_at(written_ns ? written_ns : reading.system_ns);
+}
+
+struct clock_keeper *clock_keeper_new(const char *data_dir, bool shared, struct error *error)
+{
+    struct clock_keeper *keeper = calloc(1, sizeof *keeper);
+    if (!keeper) {
+        error_format(error, "out of memory");
+        return NULL;
+    }
+    if (!folder_open(&keeper->folder, data_dir, error)) {
+        clock_keeper_free(keeper);
+        return NULL;
+    }
+    const struct clock_reading reading = read_clocks(this_boot());
+    keeper->shared = shared;
+    keeper->state = last_known(&keeper->folder, reading);
+    keeper->unproven = shared && keeper->state.boot != reading.boot;
+    clock_state_advance(&keeper->state, reading, !shared);
+    publish(&keeper->state);
+    report(&(struct clock_state){.lead = keeper->state.lead}, &keeper->state);
+    save(keeper);
+    return keeper;
+}
+
+bool clock_keeper_start(struct clock_keeper *keeper, struct store *store, struct error *error)
+{
+    keeper->store = store;
+    watch(keeper);
+    return chore_start(&keeper->watcher, tick, keeper) ||
+           error_set(error, "cannot start watching the clock: out of threads");
+}
+
+void clock_keeper_free(struct clock_keeper *keeper)
+{
+    if (!keeper)
+        return;
+    if (keeper->watcher.running) {
+        chore_stop(&keeper->watcher);
+        watch(keeper);
+        save(keeper);
+    }
+    folder_close(&keeper->folder);
+    free(keeper);
+}
+
+void clock_keeper_consult(const char *data_dir)
+{
+    struct clock_state state;
+    if (!load(data_dir, &state))
+        return;
+    clock_state_advance(&state, read_clocks(this_boot()), true);
+    clock_state_follow(&state);
+    publish(&state);
+}

@@ -1,0 +1,156 @@
+"""Nothing is deleted, refilled or left unrecorded because a wall clock stepped."""
+
+import time
+
+import pytest
+from harness import wait_until
+from harness.budgets import hourly, one_tier
+from harness.clock import DAY, HOUR
+
+STEPS = pytest.mark.parametrize("step", [40 * DAY, -40 * DAY], ids=["ahead", "behind"])
+SPENT = {"/month": {"fixed_window": "5/month"}, "/hour": hourly(5), "/bucket": {"token_bucket": "5/day"},
+         "/ban": {"sliding_window": "5/min", "ban": {"after": 1, "within": "1min", "for": "2h"}}}
+CONFIG = one_tier({"routes": [{"match": path, "limits": {path[1:]: limit}} for path, limit in SPENT.items()]},
+                  all=hourly(1000))
+# The gateway looks at the system clock, saves, sweeps and tidies more often than this.
+NOTICED_S = 1.5
+
+
+def spend(gw):
+    for path in SPENT:
+        assert gw.statuses(6, path) == [200] * 5 + [429]
+
+
+def assert_spent(gw):
+    assert {path: gw.get(path).status for path in SPENT} == dict.fromkeys(SPENT, 429)
+    assert int(gw.get("/month").headers["Retry-After"]) <= 31 * DAY
+    [ban] = gw.cli_json("ban", "list")
+    assert HOUR < ban["seconds_left"] <= 2 * HOUR
+
+
+def pay(gw):
+    return gw.request("POST", "/pay", key="sk-caller", body="amount=5", headers={"Idempotency-Key": "order-1"})
+
+
+def assert_paid_once(gw, upstream):
+    response = wait_until(lambda: (response := pay(gw)).status != 409 and response, "the first payment to end")
+    assert response.headers.get("Idempotent-Replayed") == "true"
+    assert [request.target for request in upstream.requests].count("/pay") == 1
+
+
+def admitted(gw):
+    return gw.admin.get("/v1/usage?range=7d").json()["totals"]["admitted"]
+
+
+@STEPS
+def test_a_step_while_running_changes_nothing(gateway, upstream, make_clock, step):
+    clock = make_clock()
+    gw = gateway(CONFIG, env=clock.env)
+    spend(gw)
+    pay(gw)
+    for offset in step, 0:
+        clock.set(offset)
+        time.sleep(NOTICED_S)
+        assert_spent(gw)
+        assert_paid_once(gw, upstream)
+        gw.get()
+    assert admitted(gw) == 20 + 1 + 2 + 2
+    assert f"s {'ahead of' if step > 0 else 'behind'} the gateway's" in gw.log()
+    gw.wait_for_log("agrees with the gateway's again")
+
+
+@STEPS
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_start_on_a_wrong_clock_changes_nothing(gateway, upstream, make_clock, step, restarts):
+    clock = make_clock()
+    gw = gateway(CONFIG, env=clock.env)
+    spend(gw)
+    pay(gw)
+    gw.stop()
+    clock.set(step)
+    assert_spent(gw.start())
+    gw.get()
+    if restarts:
+        gw.stop()
+    clock.set(0)
+    assert_spent(gw.start() if restarts else gw)
+    assert_paid_once(gw, upstream)
+    assert admitted(gw) == 20 + 1 + 1 + 1
+
+
+def test_without_its_clock_file_a_gateway_knows_how_late_it_has_been(gateway, make_clock):
+    clock = make_clock()
+    gw = gateway(CONFIG, env=clock.env)
+    spend(gw)
+    gw.stop()
+    (gw.data_dir / "clock").unlink()
+    clock.set(-40 * DAY)
+    gw.start()
+    clock.set(0)
+    assert_spent(gw)
+
+
+def test_time_spent_stopped_counts_whatever_the_clock_says(gateway, make_clock):
+    clock = make_clock()
+    gw = gateway(one_tier(short={"sliding_window": "1/2s"}), env=clock.env)
+    assert gw.get().status == 200
+    gw.stop()
+    clock.set(-DAY)
+    time.sleep(2)
+    assert gw.start().get().status == 200
+
+
+def test_a_key_neither_expires_nor_outlives_its_time(gateway, make_clock):
+    clock = make_clock()
+    gw = gateway({"auth": "required"}, env=clock.env)
+    lasting, brief = gw.issue_key(expires="1day"), gw.issue_key(expires="1s")
+    clock.set(40 * DAY)
+    assert gw.get(key=lasting).status == 200
+    clock.set(-40 * DAY)
+    wait_until(lambda: gw.get(key=brief).status == 401, "the key to expire")
+
+
+@pytest.mark.parametrize("stepped", ["gateway"])
+def test_a_fleet_keeps_replies_and_usage_through_a_step(gateway, upstream, make_clock, make_redis, stepped):
+    clock = make_clock()
+    redis = make_redis(env=clock.env if stepped != "gateway" else None)
+    gw = gateway({"store": {"url": redis.url, "timeout": "10s"}}, env=clock.env if stepped != "store" else None)
+    pay(gw)
+    assert_paid_once(gw, upstream)
+    for offset in 40 * DAY, 0:
+        clock.set(offset)
+        time.sleep(NOTICED_S)
+        assert_paid_once(gw.restart(), upstream)
+    assert admitted(gw) == 4
+
+
+def test_a_gateway_that_joins_on_a_wrong_clock_deletes_nothing(gateway, upstream, make_clock, redis):
+    config = {"store": {"url": redis.url, "timeout": "10s"}}
+    first = gateway(config)
+    pay(first)
+    first.restart()
+    clock = make_clock(40 * DAY)
+    second = gateway(config, env=clock.env)
+    time.sleep(NOTICED_S)
+    clock.set(0)
+    second.wait_for_log("has been set to the system's")
+    assert_paid_once(second, upstream)
+    wait_until(lambda: admitted(first) == admitted(second) == 2, "both to show both requests")
+
+
+@pytest.mark.slow
+def test_a_step_that_lasts_five_minutes_is_followed(gateway, make_upstream, make_clock):
+    upstreams, clocks = [make_upstream(), make_upstream()], [make_clock(), make_clock()]
+    ahead, behind = gateways = [gateway(CONFIG | {"upstream": upstream.url}, env=clock.env)
+                                for upstream, clock in zip(upstreams, clocks)]
+    for gw, clock, step in zip(gateways, clocks, [40 * DAY, -40 * DAY]):
+        spend(gw)
+        pay(gw)
+        clock.set(step)
+    time.sleep(300 + NOTICED_S)
+    for gw, upstream in zip(gateways, upstreams):
+        gw.wait_for_log("has been set to the system's")
+        assert_paid_once(gw, upstream)
+    wait_until(lambda: int(behind.get("/month").headers["Retry-After"]) <= 31 * DAY, "the window to move")
+    assert_spent(behind.restart())
+    assert [ahead.get(path).status for path in SPENT] == [200, 429, 429, 429]
