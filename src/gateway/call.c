@@ -101,6 +101,8 @@ static void on_response(struct exchange *exchange, const struct http_head *head)
 
 static void on_response_body(struct exchange *exchange, struct span piece)
 {
+    if (call_of(exchange)->settling == STATUS_MAY_TRAIL)
+        call_settle_message(call_of(exchange));
     if (call_of(exchange)->idempotent)
         claim_response_body(call_of(exchange), piece);
     else

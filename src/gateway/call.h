@@ -39,6 +39,9 @@ enum identity {
 
 enum call_wait { WAITING_FOR_NOTHING, WAITING_FOR_STORE, WAITING_IN_QUEUE };
 
+/* A gRPC response's head is always a 200, and its outcome may still be to come. */
+enum call_settling { STATUS_UNKNOWN, STATUS_MAY_TRAIL, STATUS_SETTLED };
+
 struct call {
     struct worker *worker;
     struct generation *generation; /* kept until the call is finished */
@@ -58,6 +61,7 @@ struct call {
     bool preflight;     /* charged to the preflight budget alone */
     bool unproven;      /* has a credential of the upstream's that is not known to work */
     bool has_verdict;   /* `plan` has been decided */
+    uint8_t settling;   /* enum call_settling */
     uint16_t rejection; /* the status that call_reject will answer with */
     const char *detail; /* and its reason */
     uint64_t
@@ -167,10 +171,13 @@ void call_put_key_fields(struct buf *out, const struct call *call);
 /* settle.c */
 
 /* Applies `refund` and `cost_header` for a response's status and head, which is NULL for an error of our own.
- */
+ * Only the first status counts: what goes wrong after it changes no charge. */
 void call_settle(struct call *call, unsigned status, const struct http_head *response);
 
-/* Applies a `cost_header` that comes as a trailer. */
+/* For STATUS_MAY_TRAIL: a gRPC call has been given a message, so it stands as a 200. */
+void call_settle_message(struct call *call);
+
+/* Applies a gRPC status or a `cost_header` that comes as a trailer. */
 void call_settle_trailers(struct call *call, struct span trailers);
 
 /* Gives back everything, for a request that will not reach the upstream after all. */

@@ -10,4 +10,6 @@
 /* Two credentials are proven as a pair, since nobody can tell which of them the upstream checked. */
 bool proven_has(const struct credentials *credentials);
 void proven_add(const struct credentials *credentials);
-void proven_remove(const struct credentials *credentials);
+
+/* Returns whether they have ever worked, which invented ones have not. */
+bool proven_remove(const struct credentials *credentials);

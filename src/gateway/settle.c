@@ -1,6 +1,7 @@
 #include "gateway/call.h"
 #include "gateway/proven.h"
 #include "gateway/worker.h"
+#include "proxy/grpc.h"
 
 static bool is_charged(const struct call *call)
 {
@@ -94,15 +95,71 @@ static void settle_cost(struct call *call, struct span figure)
     uint64_t cost;
     if (call->preflight || !parse_cost(figure, &cost))
         return;
+    if (call->cost > call->terms.cost && cost < call->cost)
+        return; /* weir_settle never lowers a cost that it has raised */
     call->cost = quota_was_refunded(&call->plan) ? 0 : cost;
     for (size_t at = 0; at < call->plan.count; at++)
         if (!call->plan.meters[at]->counts_requests)
             settle_charge(call, at, cost);
 }
 
+static bool is_counted_by(const struct limit *limit, enum per_kind kind)
+{
+    for (size_t at = 0; at < limit->per_count; at++)
+        if (limit->per[at].kind == kind)
+            return true;
+    return false;
+}
+
+static bool is_of_route(const struct call *call, const struct limit *limit)
+{
+    for (size_t at = 0; at < call->terms.limit_count; at++)
+        if (call->terms.limits[at].limit == limit)
+            return true;
+    return false;
+}
+
+/* A wrong password gets 401 too, and whoever guesses can add any token to the request. So a limit that may be
+ * there to count guesses keeps its charge. */
+static bool may_count_guesses(const struct call *call, const struct limit *limit)
+{
+    if (limit_refunds(limit, 200) || is_counted_by(limit, PER_BODY))
+        return true;
+    return is_of_route(call, limit) && (limit->per_count > 1 || limit->per[0].kind != PER_ACCOUNT);
+}
+
+/* Whether the upstream's 401 to a credential of its own gives a charge back. */
+static bool is_forgiven(const struct call *call, size_t index, bool has_worked)
+{
+    const struct meter *meter = call->plan.meters[index];
+    /* An unspent budget is swept away, so invented credentials do not pile up. */
+    if (!has_worked && (call->plan.marks[index] & CHARGE_OF_CREDENTIAL))
+        return true;
+    /* With `failed-auth` off, the limits by address and for everyone are all that holds back a flood of 401s.
+     */
+    if (!call->policy->failed_auth &&
+        (is_counted_by(meter->limit, PER_IP) || is_counted_by(meter->limit, PER_GLOBAL)))
+        return false;
+    return meter->kind != WEIR_CONCURRENT && !may_count_guesses(call, meter->limit);
+}
+
+/* With no credential, a request pays as any anonymous one does. But in a limit by account the address stands
+ * in for its neighbours' accounts too, and that is spared for as long as `failed-auth` pays instead. */
+static void spare_accounts(struct call *call)
+{
+    if (call->credentials.count > 0 || call->failure.unavailable || !call->failure.verdict.allowed)
+        return;
+    for (size_t at = 0; at < call->plan.count; at++)
+        if (is_counted_by(call->plan.meters[at]->limit, PER_ACCOUNT) && is_forgiven(call, at, false))
+            refund_charge(call, at);
+}
+
 static void failure_counted(struct budget_query *query)
 {
-    exchange_release(call_exchange(CONTAINER_OF(query, struct call, failure)));
+    struct call *call = CONTAINER_OF(query, struct call, failure);
+    call_read_clock(call);
+    spare_accounts(call);
+    exchange_release(call_exchange(call));
 }
 
 static void count_failure(struct call *call)
@@ -115,7 +172,9 @@ static void count_failure(struct call *call)
     plan_add_address(plan, call->policy, call->policy->failed_auth, &call->caller.address, 1, 0);
     call->failure = (struct budget_query){
         .charges = &plan->charges[--plan->count], .count = 1, .answered = failure_counted};
-    if (!port->decide(port, &call->failure, call->now))
+    if (port->decide(port, &call->failure, call->now))
+        spare_accounts(call);
+    else
         exchange_hold(call_exchange(call));
 }
 
@@ -139,38 +198,67 @@ static void learn_from(struct call *call, unsigned status)
         proven_add(&call->credentials);
     if (status != 401)
         return;
-    proven_remove(&call->credentials);
+    const bool has_worked = proven_remove(&call->credentials);
     count_failure(call);
-    for (size_t at = 0; call->unproven && at < call->plan.count; at++) {
-        /* An unspent budget is swept away, so invented credentials do not pile up. */
-        if (call->plan.marks[at] & CHARGE_OF_CREDENTIAL)
-            refund_charge(call, at);
-        else if (call->plan.charges[at].flags & WEIR_PEEK)
+    /* `failed-auth` never stops an issued key, so that pays for its 401s itself. */
+    if (call->caller.parties->kind != PARTY_CREDENTIAL)
+        return;
+    for (size_t at = 0; at < call->plan.count; at++) {
+        if (call->plan.charges[at].flags & WEIR_PEEK)
             show_failure(&call->plan, at);
+        else if (is_forgiven(call, at, has_worked))
+            refund_charge(call, at);
     }
+}
+
+static void settle_status(struct call *call, unsigned status, bool from_upstream)
+{
+    call->settling = STATUS_SETTLED;
+    for (size_t at = 0; call->plan.may_refund && at < call->plan.count; at++)
+        if (limit_refunds(call->plan.meters[at]->limit, status))
+            refund_charge(call, at);
+    if (from_upstream && call->terms.auth == AUTH_UPSTREAM && !call->preflight)
+        learn_from(call, status);
 }
 
 void call_settle(struct call *call, unsigned status, const struct http_head *response)
 {
     call_read_clock(call);
-    if (!is_charged(call) || call->terms.exempt)
+    if (call->settling != STATUS_UNKNOWN || !is_charged(call) || call->terms.exempt)
         return;
-    for (size_t at = 0; call->plan.may_refund && at < call->plan.count; at++)
-        if (limit_refunds(call->plan.meters[at]->limit, status))
-            refund_charge(call, at);
-    if (response && call->terms.auth == AUTH_UPSTREAM && !call->preflight)
-        learn_from(call, status);
-    if (response && call->terms.cost_header.len)
-        settle_cost(call, http_value_named(response, call->terms.cost_header));
+    const struct span cost_header = call->terms.cost_header;
+    const struct span figure =
+        response && cost_header.len ? http_value_named(response, cost_header) : (struct span){0};
+    const bool status_matters = call->plan.may_refund || call->terms.auth == AUTH_UPSTREAM;
+    if (status_matters && response && status == 200 && grpc_has_status(response))
+        status = grpc_http_status(http_value_named(response, GRPC_STATUS));
+    if (!status && !figure.len) {
+        call->settling = STATUS_MAY_TRAIL;
+        return;
+    }
+    settle_status(call, status ? status : 200, response != NULL);
+    if (figure.len)
+        settle_cost(call, figure);
+}
+
+void call_settle_message(struct call *call)
+{
+    call_read_clock(call);
+    settle_status(call, 200, true);
 }
 
 void call_settle_trailers(struct call *call, struct span trailers)
 {
-    if (call->terms.cost_header.len == 0 || !is_charged(call))
+    if ((call->terms.cost_header.len == 0 && call->settling != STATUS_MAY_TRAIL) || !is_charged(call))
         return;
-    for (struct span name, value; http_next_line(&trailers, &name, &value);)
-        if (span_iequal(name, call->terms.cost_header)) {
-            call_read_clock(call);
-            settle_cost(call, value);
-        }
+    call_read_clock(call);
+    struct span figure = {0};
+    for (struct span name, value; http_next_line(&trailers, &name, &value);) {
+        if (span_iequal(name, call->terms.cost_header))
+            figure = value;
+        else if (call->settling == STATUS_MAY_TRAIL && span_iequal(name, GRPC_STATUS) &&
+                 grpc_http_status(value))
+            settle_status(call, grpc_http_status(value), true);
+    }
+    settle_cost(call, figure);
 }
