@@ -15,8 +15,6 @@ struct tls {
     bool needs_http2, closed;
 };
 
-static BIO_METHOD *bio_method;
-
 static int bio_read(BIO *bio, char *out, size_t room, size_t *got)
 {
     struct tls *tls = BIO_get_data(bio);
@@ -46,23 +44,28 @@ static long bio_control(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
-static void make_bio_method(void)
+/* Made on first use. Without memory it is NULL, and the next connection tries again. */
+static const BIO_METHOD *bio_method(void)
 {
-    bio_method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "weir");
-    if (!bio_method)
-        return;
-    BIO_meth_set_read_ex(bio_method, bio_read);
-    BIO_meth_set_write_ex(bio_method, bio_write);
-    BIO_meth_set_ctrl(bio_method, bio_control);
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static BIO_METHOD *method;
+    pthread_mutex_lock(&lock);
+    if (!method && (method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "weir"))) {
+        BIO_meth_set_read_ex(method, bio_read);
+        BIO_meth_set_write_ex(method, bio_write);
+        BIO_meth_set_ctrl(method, bio_control);
+    }
+    const BIO_METHOD *made = method;
+    pthread_mutex_unlock(&lock);
+    return made;
 }
 
 /* Takes over `ssl`; NULL is a failure. */
 static struct tls *tls_new(SSL *ssl)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, make_bio_method);
+    const BIO_METHOD *method = bio_method();
     struct tls *tls = calloc(1, sizeof *tls);
-    BIO *bio = tls && ssl && bio_method ? BIO_new(bio_method) : NULL;
+    BIO *bio = tls && ssl && method ? BIO_new(method) : NULL;
     if (!bio) {
         SSL_free(ssl);
         free(tls);
@@ -116,6 +119,14 @@ enum tls_state tls_state(const struct tls *tls)
     return tls->state;
 }
 
+struct span tls_protocol(const struct tls *tls)
+{
+    const unsigned char *protocol;
+    unsigned len;
+    SSL_get0_alpn_selected(tls->ssl, &protocol, &len);
+    return (struct span){(const char *)protocol, len};
+}
+
 const char *tls_failure(const struct tls *tls)
 {
     return tls->failure ? tls->failure : "the connection ended during the TLS handshake";
@@ -153,10 +164,7 @@ static void shake_hands(struct tls *tls)
         return;
     }
     ERR_clear_error(); /* and so for the reads that follow, which do not pay for that each time */
-    const unsigned char *protocol;
-    unsigned len;
-    SSL_get0_alpn_selected(tls->ssl, &protocol, &len);
-    tls->state = tls->needs_http2 && !len ? TLS_FAILED : TLS_OPEN;
+    tls->state = tls->needs_http2 && !tls_protocol(tls).len ? TLS_FAILED : TLS_OPEN;
     if (tls->state == TLS_FAILED)
         tls->failure = "it does not offer HTTP/2";
 }

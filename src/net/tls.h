@@ -47,6 +47,9 @@ enum { TLS_RECORD_BYTES = 16 << 10 };
 
 enum tls_state tls_state(const struct tls *tls);
 
+/* What ALPN chose, such as "h2"; empty if the client offered nothing. */
+struct span tls_protocol(const struct tls *tls);
+
 /* Why it failed, in words that last. */
 const char *tls_failure(const struct tls *tls);
 

@@ -149,33 +149,38 @@ void tls_server_use(struct tls_context *context, struct tls_certificates *set)
     tls_certificates_free(old);
 }
 
-/* Reading them takes tens of milliseconds, so the process does it once. */
-static X509_STORE *system_authorities;
-
-static void read_system_authorities(void)
+/* Reading them takes tens of milliseconds, so the process keeps them. NULL without memory. */
+static X509_STORE *system_authorities(void)
 {
-    system_authorities = X509_STORE_new();
-    if (system_authorities)
-        X509_STORE_set_default_paths(system_authorities);
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static X509_STORE *store;
+    pthread_mutex_lock(&lock);
+    if (!store && (store = X509_STORE_new()) && X509_STORE_set_default_paths(store) != 1) {
+        X509_STORE_free(store);
+        store = NULL;
+    }
+    X509_STORE *read = store;
+    pthread_mutex_unlock(&lock);
+    return read;
 }
 
 struct tls_context *tls_client_new(const char *ca_file, bool verify, struct error *error)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct tls_context *context = context_new(false, error);
     if (!context || !verify)
         return context;
     SSL_CTX_set_verify(context->ssl, SSL_VERIFY_PEER, NULL);
-    if (!ca_file) {
-        pthread_once(&once, read_system_authorities);
-        SSL_CTX_set1_verify_cert_store(context->ssl, system_authorities);
-    } else if (SSL_CTX_load_verify_file(context->ssl, ca_file) != 1) {
+    X509_STORE *system = ca_file ? NULL : system_authorities();
+    if (system ? SSL_CTX_set1_verify_cert_store(context->ssl, system) == 1
+               : ca_file && SSL_CTX_load_verify_file(context->ssl, ca_file) == 1)
+        return context;
+    if (ca_file)
         error_format(error, "cannot use the authorities in %s: %s; it must be a PEM file", ca_file,
                      tls_take_error());
-        tls_context_free(context);
-        return NULL;
-    }
-    return context;
+    else
+        error_format(error, "cannot read the system's authorities: %s", tls_take_error());
+    tls_context_free(context);
+    return NULL;
 }
 
 /* Only a full handshake's ticket is kept, so the certificate is checked again when that one expires (RFC 8446

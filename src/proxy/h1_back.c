@@ -174,6 +174,24 @@ static void fail_handshake(struct h1_back *back, enum problem problem)
     upstream_unreachable(back->exchange, back->backend, problem, stream_handshake_failure(&back->stream));
 }
 
+/* RFC 9112 9.8: anyone on the path can close a TCP connection, so under TLS only the closing alert ends a
+ * body that has no other end. A tunnel's own protocol marks its end. */
+static bool lacks_closing_alert(const struct h1_back *back)
+{
+    return back->stream.tls && tls_state(back->stream.tls) != TLS_PEER_CLOSED && !back->exchange->tunnel;
+}
+
+static void end_at_close(struct h1_back *back)
+{
+    if (lacks_closing_alert(back))
+        upstream_fail(
+            back->exchange, back->backend, PROBLEM_UPSTREAM_CLOSED,
+            "closed without TLS's close_notify, so its response may be cut short; have it send that, "
+            "or a Content-Length, or chunks");
+    else
+        end_response(back, (struct span){0}, false);
+}
+
 static void on_ended(struct stream *stream)
 {
     struct h1_back *back = back_of(stream);
@@ -184,8 +202,10 @@ static void on_ended(struct stream *stream)
         fail_handshake(back, PROBLEM_UPSTREAM_UNREACHABLE);
     } else if (stream->in.len && !exchange_wants_response(exchange)) {
         return; /* told again once the client has room for the rest */
-    } else if (back->end_is_held || (back->in_body && back->until_close && !stream->error)) {
+    } else if (back->end_is_held) {
         end_response(back, (struct span){0}, false);
+    } else if (back->in_body && back->until_close && !stream->error) {
+        end_at_close(back);
     } else if (back->answered) {
         upstream_fail(exchange, back->backend, PROBLEM_UPSTREAM_CLOSED,
                       "closed the connection in the middle of a response");

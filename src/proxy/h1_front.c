@@ -160,6 +160,21 @@ static size_t skip_body(struct client *client, struct span bytes)
     return step.used;
 }
 
+enum opening { OPENS_HTTP1, OPENS_HTTP2, OPENING_UNCLEAR };
+
+/* What ALPN chose is binding (RFC 7301 3.2), and that protocol's parser refuses the other's opening. Without
+ * it, HTTP/2 is known by its first line. */
+static enum opening opening_of(const struct stream *stream, struct span bytes)
+{
+    static const struct span http2 = SPAN_INIT("PRI * HTTP/2.0\r\n");
+    const struct span chosen = stream->tls ? tls_protocol(stream->tls) : (struct span){0};
+    if (chosen.len)
+        return span_equal(chosen, SPAN("h2")) ? OPENS_HTTP2 : OPENS_HTTP1;
+    if (!span_starts(http2, span_take(bytes, http2.len)))
+        return OPENS_HTTP1;
+    return bytes.len < http2.len ? OPENING_UNCLEAR : OPENS_HTTP2;
+}
+
 static size_t on_input(struct stream *stream, struct span bytes)
 {
     struct client *client = client_of(stream);
@@ -167,10 +182,9 @@ static size_t on_input(struct stream *stream, struct span bytes)
         h1_front_reject(client, PROBLEM_NOT_TLS, bytes);
         return bytes.len;
     }
-    /* With TLS or without, HTTP/2 opens with this line, which the parser would take for a bad version. */
-    static const struct span http2 = SPAN_INIT("PRI * HTTP/2.0\r\n");
-    if (!client->h1.served && span_starts(http2, span_take(bytes, http2.len)))
-        return bytes.len < http2.len ? 0 : h2_front_start(client, bytes);
+    const enum opening opening = client->h1.served ? OPENS_HTTP1 : opening_of(stream, bytes);
+    if (opening != OPENS_HTTP1)
+        return opening == OPENS_HTTP2 ? h2_front_start(client, bytes) : 0;
     size_t taken = 0;
     for (size_t used = 1; used && taken < bytes.len && stream->state == STREAM_OPEN; taken += used) {
         const struct span rest = span_skip(bytes, taken);
