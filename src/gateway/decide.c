@@ -9,9 +9,13 @@ static void reply_problem(struct call *call, unsigned status, const char *detail
         status == 503 ? SPAN(ANY_ORIGIN_FIELD "Retry-After: 1\r\n") : SPAN(ANY_ORIGIN_FIELD), detail);
 }
 
-static struct span keep(char *start, char *at, struct span written, struct buf *scratch)
+/* Decodes a name of the body into `*text`, after what it holds. False without memory. */
+static bool add_name(struct span *text, char *storage, struct span written, struct buf *scratch)
 {
-    return (struct span){start, (size_t)(put_span(at, json_unescape(written, scratch)) - start)};
+    buf_clear(scratch);
+    const char *end = put_span(storage + text->len, json_unescape(written, scratch));
+    *text = (struct span){storage, (size_t)(end - storage)};
+    return !scratch->failed;
 }
 
 static bool plan_question(struct decisions_call *asking, const struct question *question)
@@ -19,16 +23,20 @@ static bool plan_question(struct decisions_call *asking, const struct question *
     struct call *call = &asking->call;
     struct party *party = call->caller.parties;
     struct buf *scratch = call->worker->scratch;
-    char *name = put_span(asking->subject, SPAN(SUBJECT_PREFIX));
-    party_of_subject(party, question->tier, keep(asking->subject, name, question->subject, scratch));
-    party->account = keep(asking->account, asking->account, question->account, scratch);
+    struct span subject = SPAN(SUBJECT_PREFIX), account = {0};
+    put_span(asking->subject, subject);
+    if (!add_name(&subject, asking->subject, question->subject, scratch) ||
+        !add_name(&account, asking->account, question->account, scratch))
+        return false;
+    party_of_subject(party, question->tier, subject);
+    party->account = account;
     call->cost = question->cost;
     const struct plan_input input = {.caller = &call->caller,
                                      .cost = call->cost,
                                      .reading = call->cost == 0,
                                      .key_test = {call_finds_key, call}};
     plan_clear(&call->plan);
-    return !scratch->failed && plan_add_request(&call->plan, call->policy, &input, scratch) == PLAN_SOUND;
+    return plan_add_request(&call->plan, call->policy, &input, scratch) == PLAN_SOUND;
 }
 
 /* False if the store could not decide, which ends the request. */
@@ -104,9 +112,13 @@ static void body_gathered(struct exchange *exchange, struct span body, bool whol
     asking->questions = borrow(&call->worker->spare[0]);
     asking->answers = borrow(&call->worker->spare[1]);
     asking->answered = 0;
-    if (!questions_parse(&asking->questions, &asking->is_batch, body, call->config, call->worker->scratch,
-                         &error)) {
-        reply_problem(call, 400, error.text);
+    struct buf *scratch = call->worker->scratch;
+    buf_clear(scratch);
+    if (!questions_parse(&asking->questions, &asking->is_batch, body, call->config, scratch, &error)) {
+        if (scratch->failed)
+            reply_problem(call, problem_status(PROBLEM_OVERLOADED), problem_detail(PROBLEM_OVERLOADED));
+        else
+            reply_problem(call, 400, error.text);
         return;
     }
     if (asking->is_batch)

@@ -1,7 +1,7 @@
 #include "policy/field.h"
 
 #include <locale.h>
-#include <pthread.h>
+#include <stdatomic.h>
 #include <wchar.h>
 #include <wctype.h>
 
@@ -193,11 +193,19 @@ bool field_is_wide_json(struct span body)
     return span_starts(body, SPAN("{")) && (wide || (body.len > 1 && body.ptr[1] == '\0'));
 }
 
-static locale_t unicode;
-
-static void load_unicode(void)
+/* Loaded on first use. If that fails it is NULL, which changes no thread's locale, and the next use tries
+ * again. */
+static locale_t unicode_locale(void)
 {
-    unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    static _Atomic(locale_t) kept;
+    locale_t loaded = atomic_load(&kept), first = NULL;
+    if (loaded)
+        return loaded;
+    loaded = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    if (!loaded || atomic_compare_exchange_strong(&kept, &first, loaded))
+        return loaded;
+    freelocale(loaded);
+    return first;
 }
 
 /* Takes a character from `value` and writes it in lower case, by the thread's locale. A byte that is no
@@ -235,9 +243,6 @@ static struct span fold_into(char *out, struct span value)
 
 struct span field_fold(struct span value, struct buf *scratch)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_unicode);
-
     /* A value that lies in the buffer fits it, so reserving does not move it. */
     scratch->len = 0;
     if (value.len == 0 || !buf_reserve(scratch, value.len))
@@ -247,7 +252,7 @@ struct span field_fold(struct span value, struct buf *scratch)
     char *out = buf_reserve(scratch, 2 * value.len); /* a lower-case letter can be half as long again */
     if (!out)
         return (struct span){0};
-    const locale_t before = uselocale(unicode);
+    const locale_t before = uselocale(unicode_locale());
     const struct span folded = fold_into(out, buf_span(scratch));
     uselocale(before);
     return folded;

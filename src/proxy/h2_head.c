@@ -17,7 +17,7 @@ void h2_head_forget(struct h2_session *session)
     struct net *net = session->proxy->net;
     struct buf *parts[] = {&session->method, &session->path, &session->authority, &session->cookies};
     for (size_t i = 0; i < COUNT_OF(parts); i++)
-        if (parts[i]->ptr)
+        if (parts[i]->ptr || parts[i]->failed)
             net_return(net, parts[i]);
     session->head_bytes = session->head_fragments = 0;
     session->head_started = false;
