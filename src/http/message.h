@@ -3,7 +3,7 @@
 
 #include "base/buf.h"
 
-/* Fields that are recognised once, while parsing. At most 62. */
+/* Fields that are recognised once, while parsing. At most 61. */
 #define HTTP_FIELDS(X)                                                                                       \
     X(HOST, "host")                                                                                          \
     X(CONTENT_LENGTH, "content-length")                                                                      \
@@ -27,6 +27,7 @@
     X(USER_AGENT, "user-agent")                                                                              \
     X(X_CALL_SITE, "x-call-site")                                                                            \
     X(IDEMPOTENCY_KEY, "idempotency-key")                                                                    \
+    X(CONNECT_PROTOCOL_VERSION, "connect-protocol-version")                                                  \
     X(ORIGIN, "origin")                                                                                      \
     X(LINK, "link")                                                                                          \
     X(LOCATION, "location")                                                                                  \
@@ -53,6 +54,8 @@ enum http_field_id {
     /* What only a gateway may say: any X-Weir-*, and X-Weir-* or X-Forwarded-* spelled with underscores,
      * which CGI and its heirs read as the same name. */
     FIELD_RESERVED,
+    /* Any other that tells of a rate limit: see http_budget_suffix. */
+    FIELD_BUDGET,
 #define X(id, name) FIELD_##id,
     HTTP_FIELDS(X)
 #undef X
@@ -127,6 +130,13 @@ struct span http_value_named(const struct http_head *head, struct span name);
 void http_add_field(struct http_head *head, struct span name, struct span value);
 
 enum http_field_id http_field_id(struct span name);
+
+/* What follows the prefix of a field that tells of a rate limit, in any dialect: "Used" for X-RateLimit-Used.
+ * Empty for other fields. */
+struct span http_budget_suffix(struct span name);
+
+#define SHOPIFY_BUDGET_PREFIX "x-shopify-shop-api-call-"
+
 bool http_is_hop(enum http_field_id id);
 enum http_method http_method_of(struct span text);
 bool http_method_idempotent(enum http_method method);

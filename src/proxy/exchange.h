@@ -35,6 +35,10 @@ struct exchange_handler {
     /* The size of exchange_state. It is not cleared: `request` sets it up. */
     size_t state_size;
 
+    /* An error is never sent as the 200 that gRPC's clients expect. For a handler whose client is a proxy,
+     * which passes on its own caller's Content-Type and takes 200 for a yes. */
+    bool keeps_status;
+
     /* The head is complete. The body waits until the handler forwards, gathers or skims. */
     void (*request)(struct exchange *exchange);
 
@@ -156,7 +160,8 @@ void exchange_send_body(struct exchange *exchange, struct span piece);
 void exchange_send_end(struct exchange *exchange, struct span trailers);
 
 /* A whole response of the handler's own; a reply to HEAD leaves the body out. If a response has already
- * begun, these abort instead. A problem has PROBLEM_FIELDS besides `fields`. */
+ * begun, these abort instead. A problem has PROBLEM_FIELDS besides `fields`. An error reaches a client of
+ * gRPC or its relatives in its own protocol. */
 void exchange_reply(struct exchange *exchange, unsigned status, struct span fields, struct span body);
 void exchange_reply_problem(struct exchange *exchange, unsigned status, struct span fields,
                             const char *detail);

@@ -70,7 +70,8 @@ static void send_head(struct exchange *exchange, const struct http_head *head, u
     if (!stream->session)
         return;
     stream->never_indexed |= exchange->never_indexed;
-    if (head->status >= 300 && grpc_is(&exchange->request) && !grpc_is(head)) {
+    if (head->status >= 300 && grpc_is(&exchange->request) && !grpc_is(head) &&
+        !exchange->handler->keeps_status) {
         send_grpc_error(exchange, head, drop, added);
         return;
     }

@@ -1,6 +1,7 @@
 /* The response's way to the client, and the other ways in which an exchange comes to be over. */
 #include <assert.h>
 
+#include "proxy/grpc.h"
 #include "proxy/sides.h"
 #include "proxy/state.h"
 
@@ -102,17 +103,46 @@ void exchange_send_end(struct exchange *exchange, struct span trailers)
     conclude(exchange);
 }
 
-void exchange_reply(struct exchange *exchange, unsigned status, struct span fields, struct span body)
+static void send_whole(struct exchange *exchange, unsigned status, struct span fields, struct span body)
 {
-    if (exchange->status) {
-        exchange_abort(exchange);
-        return;
-    }
     const struct http_head head = {
         .status = (uint16_t)status, .body = body.len ? BODY_SIZED : BODY_NONE, .length = body.len};
     exchange_send_head(exchange, &head, 0, fields);
     exchange_send_body(exchange, body);
     exchange_send_end(exchange, (struct span){0});
+}
+
+static bool wants_rpc_error(const struct exchange *exchange)
+{
+    const enum rpc_protocol protocol = rpc_protocol_of(&exchange->request);
+    return protocol == RPC_CONNECT_UNARY || (protocol != RPC_NONE && !exchange->handler->keeps_status);
+}
+
+static void send_rpc_error(struct exchange *exchange, unsigned status, struct span fields,
+                           struct span problem)
+{
+    struct rpc_error error;
+    rpc_error_init(&error, &exchange->request, status, fields, problem);
+    if (error.fields.failed || error.body.failed)
+        exchange_abort(exchange);
+    else
+        send_whole(exchange, error.status, buf_span(&error.fields), buf_span(&error.body));
+    rpc_error_fini(&error);
+}
+
+void exchange_reply(struct exchange *exchange, unsigned status, struct span fields, struct span body)
+{
+    if (exchange->status) {
+        exchange_abort(exchange);
+    } else if (status >= 400 && wants_rpc_error(exchange)) {
+        exchange_hold(exchange);
+        send_rpc_error(exchange, status, fields, body);
+        if (exchange->status)
+            exchange->status = (uint16_t)status; /* what the 200 stands for */
+        exchange_release(exchange);
+    } else {
+        send_whole(exchange, status, fields, body);
+    }
 }
 
 void exchange_reply_problem(struct exchange *exchange, unsigned status, struct span fields,
