@@ -132,12 +132,13 @@ static void on_body(struct exchange *exchange, struct span body, bool whole)
         job_refuse(job, exchange);
 }
 
-static void serve_api(struct admin *admin, struct exchange *exchange, struct visit *visit)
+static void serve_api(struct exchange *exchange)
 {
+    const struct admin *admin = exchange->context;
     const struct admin_host *host = &admin->host;
+    struct visit *visit = exchange_state(exchange);
     struct span argument = {0};
-    const struct api_route *route =
-        guard_admit(admin, visit->view.config, exchange) ? find_route(exchange, &argument) : NULL;
+    const struct api_route *route = find_route(exchange, &argument);
     if (!route)
         return;
     visit->job = (struct job){.host = host,
@@ -168,7 +169,7 @@ static void on_request(struct exchange *exchange)
     const struct span path = exchange->request.path;
     visit->view = admin->host.acquire(admin->host.context);
     if (span_starts(path, SPAN("/v1/"))) {
-        serve_api(admin, exchange, visit);
+        guard_admit(admin, visit->view.config, exchange, serve_api);
     } else if (span_equal(path, SPAN("/metrics"))) {
         serve_metrics(admin, exchange, visit);
     } else if (span_equal(path, SPAN("/healthz"))) {

@@ -1,5 +1,6 @@
 #include "admin/guard.h"
 
+#include "admin/guesses.h"
 #include "admin/token.h"
 #include "policy/credentials.h"
 
@@ -31,13 +32,14 @@ static bool is_cross_site(const struct http_head *request)
     return !origin.len || !span_iequal(origin, request->authority);
 }
 
-bool guard_admit(struct admin *admin, const struct config *config, struct exchange *exchange)
+void guard_admit(struct admin *admin, const struct config *config, struct exchange *exchange,
+                 void (*passed)(struct exchange *exchange))
 {
     if (is_cross_site(&exchange->request)) {
         exchange_reply_problem(
             exchange, 403, (struct span){0},
             "The admin API does not answer pages of other sites. Open the dashboard itself.");
-        return false;
+        return;
     }
     struct digest token;
     struct error error;
@@ -45,15 +47,17 @@ bool guard_admit(struct admin *admin, const struct config *config, struct exchan
         exchange_reply_problem(
             exchange, 503, (struct span){0},
             "The gateway has no admin token. Its log says why; setting admin_token also helps.");
-        return false;
+        return;
     }
     const struct span offered = bearer_token(http_value(&exchange->request, FIELD_AUTHORIZATION));
     const struct digest digest = digest_of(offered);
-    if (offered.len && digest_equal(&digest, &token))
-        return true;
-    exchange_reply_problem(
-        exchange, 401, SPAN("WWW-Authenticate: Bearer\r\n"),
-        "Send the admin token as Authorization: Bearer TOKEN. It is admin_token in the "
-        "configuration, or else in admin.token in the data folder. An API key will not do.");
-    return false;
+    const struct token_attempt attempt = {
+        .setting = "admin_token",
+        .offered_len = offered.len,
+        .is_right = digest_equal(&digest, &token),
+        .detail = "Send the admin token as Authorization: Bearer TOKEN. It is admin_token in the "
+                  "configuration, or else in admin.token in the data folder. An API key will not do.",
+        .passed = passed,
+    };
+    guesses_judge(exchange, &attempt);
 }

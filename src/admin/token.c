@@ -9,6 +9,7 @@
 #include "base/digest.h"
 #include "base/file.h"
 #include "config/config.h"
+#include "config/token_strength.h"
 
 enum { TOKEN_BYTES = 32, FILE_MOST = 4096 };
 
@@ -53,7 +54,8 @@ bool admin_token_load(const struct config *config, bool create, struct buf *toke
     rest = span_cut(&rest, '\n');
     const struct span line = span_trim(span_cut(&rest, '\r'));
     buf_add(token, line);
+    const bool is_weak = token_is_weak(line);
     buf_fini(&file);
-    return read &&
-           (line.len || error_set(error, "%s is empty; delete it, and the gateway makes a new one", path));
+    return read && (!is_weak || error_set(error, "%s is %s; delete it, and the gateway makes a new one", path,
+                                          line.len ? "easy to guess" : "empty"));
 }

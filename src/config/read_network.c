@@ -3,6 +3,7 @@
 #include <sys/un.h>
 
 #include "config/sections.h"
+#include "config/token_strength.h"
 
 enum { MAX_CERTIFICATES = 256, MAX_UPSTREAM_GROUPS = 256 };
 
@@ -216,6 +217,12 @@ static bool check_claim(struct reader *r, const struct claim *claims, size_t ind
     return true;
 }
 
+static bool check_token(struct reader *r, const struct node *root, const char *name, const char *token)
+{
+    return !token || !token_is_weak(span_of(token)) ||
+           reader_fail(r, node_get(root, span_of(name)), "this token " TOKEN_IS_WEAK);
+}
+
 bool check_listeners(struct reader *r, const struct node *root)
 {
     const struct config *config = r->config;
@@ -229,6 +236,9 @@ bool check_listeners(struct reader *r, const struct node *root)
         return reader_fail(r, decisions,
                            "other machines can reach this address; set decisions_token, or "
                            "listen on 127.0.0.1");
+    if (!check_token(r, root, "admin_token", config->admin_token) ||
+        !check_token(r, root, "decisions_token", config->decisions_token))
+        return false;
 
     struct claim claims[CONFIG_LISTENERS_MAX + 2];
     size_t count = 0;

@@ -8,7 +8,7 @@ from harness.program import run_weir
 
 ROOT = Path(__file__).parents[2]
 UPSTREAM = "upstream: http://127.0.0.1:3000\n"
-SECRET = "hunter2"
+SECRET = "hunter2-and-then-some"
 
 
 @pytest.fixture

@@ -140,9 +140,10 @@ def test_a_reload_replaces_the_admin_token(gateway):
     first = gw.admin
     (gw.data_dir / "admin.token").unlink()
     gw.reload()
-    second, chosen = gw.admin, Client(gw.admin_port, {"Authorization": "Bearer chosen"})
+    token = "a-token-that-was-chosen"
+    second, chosen = gw.admin, Client(gw.admin_port, {"Authorization": f"Bearer {token}"})
     assert [admin.get("/v1/status").status for admin in (first, second, chosen)] == [401, 200, 401]
-    gw.reload({"admin_token": "chosen"})
+    gw.reload({"admin_token": token})
     assert [admin.get("/v1/status").status for admin in (first, second, chosen)] == [401, 401, 200]
 
 
