@@ -1,0 +1,74 @@
+"""Behind the gateway, or nginx or Caddy as the examples set them up, an API and a script are told the same."""
+
+import itertools
+
+import pytest
+
+from harness import ROOT, Process, Reply, free_port
+from harness.browser import Browser
+from harness.budgets import hourly, one_tier
+
+FETCH = """
+const [url, options, done] = arguments;
+fetch(url, options).then(r => done({status: r.status, ...Object.fromEntries(r.headers)}), e => done(String(e)));
+"""
+
+
+@pytest.fixture(params=["gateway", "nginx-auth-request.conf", "Caddyfile"])
+def front(request, gateway, upstream, nginx, supervise, new_folder):
+    """What clients connect to, with a `key` that may make two requests."""
+    port = free_port()
+    made = gw = gateway(one_tier({"decisions": f"127.0.0.1:{port}", "auth": "required"}, hour=hourly(2)))
+    gw.wait_for_port(port)
+    if request.param != "gateway":
+        text = (ROOT / "examples" / request.param).read_text()
+        text = text.replace(":8082", f":{port}").replace("127.0.0.1:3000", upstream.address)
+        if request.param == "Caddyfile":
+            folder, port = new_folder("caddy"), free_port()
+            (folder / "Caddyfile").write_text(text.replace(":8080", f":{port}"))
+            homes = dict.fromkeys(["XDG_CONFIG_HOME", "XDG_DATA_HOME"], str(folder))
+            made = supervise(Process(folder, ["caddy", "run"], port, homes)).start()
+        else:
+            made = nginx(text, http="underscores_in_headers on;")
+    made.key = gw.issue_key(account="acme")
+    return made
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with Browser() as opened:
+        yield opened
+
+
+def test_a_client_cannot_forge_or_remove_who_it_is(front, upstream):
+    forged = {f"x{a}WEIR{b}{name}": "forged" for a, b in itertools.product("-_.", repeat=2)
+              for name in ("Key-Id", "Key_Id", "key.id", "Account", "Tier") if (a, b, name) != ("-", "-", "key.id")}
+    assert front.get(key=front.key, headers=forged | {"Connection": "X-Weir-Account"}).status == 200
+    (seen,) = upstream.requests
+    assert {name: value for name, value in seen.headers.items() if "weir" in name.lower()} == {
+        "X-Weir-Key-Id": front.key.id, "X-Weir-Account": "acme", "X-Weir-Tier": "only"}
+
+
+def test_a_script_of_another_origin_reads_the_budget(front, upstream, make_upstream, browser):
+    page = make_upstream(lambda request: Reply(body="<p>", headers={"Content-Type": "text/html"}))
+    upstream.answer(Reply(headers={"Access-Control-Allow-Origin": page.url, "Access-Control-Expose-Headers": "ETag",
+                                   "Access-Control-Allow-Headers": "Authorization", "ETag": '"1"'}))
+    browser.get(page.url)
+    seen = [browser.execute_async_script(FETCH, front.url, {"headers": {"Authorization": f"Bearer {key}"}})
+            for key in [front.key] * 3 + ["wrong"]]
+    assert [(each["status"], each["x-ratelimit-remaining"]) for each in seen] == [
+        (200, "1"), (200, "0"), (429, "0"), (401, "59")]
+    assert seen[0]["etag"] == '"1"' and seen[0]["ratelimit"].startswith('"hour";r=1') and "retry-after" in seen[2]
+
+
+@pytest.mark.parametrize("shadow", [False, True])
+def test_a_script_can_tell_a_replay(gateway, upstream, make_upstream, browser, shadow):
+    page = make_upstream(lambda request: Reply(body="<p>", headers={"Content-Type": "text/html"}))
+    upstream.answer(Reply(headers={"Access-Control-Allow-Origin": page.url,
+                                   "Access-Control-Allow-Headers": "Authorization, Idempotency-Key"}))
+    gw = gateway({"shadow": shadow})
+    payment = {"method": "POST", "body": "1",
+               "headers": {"Authorization": f"Bearer {gw.issue_key()}", "Idempotency-Key": "k"}}
+    browser.get(page.url)
+    assert [browser.execute_async_script(FETCH, gw.url, payment).get("idempotent-replayed") for _ in range(2)] == [
+        None, "true"]
