@@ -2,28 +2,21 @@
 
 #include "http/structured.h"
 
-enum role { LIMIT, REMAINING, RESET, USED, USAGE, WINDOW_S, WINDOW_MS };
-
-/* A field is one of these, then a role with the budget's name before or after it, or with none. */
-static const struct span prefixes[] = {
-    SPAN_INIT("x-ratelimit-"),         SPAN_INIT("x-rate-limit-"),        SPAN_INIT("ratelimit-"),
-    SPAN_INIT("anthropic-ratelimit-"), SPAN_INIT("x-hubspot-ratelimit-"),
-};
-
+/* A field is a dialect's prefix, then a role with the budget's name before or after it, or with none. */
 static const struct {
     struct span word;
-    enum role role;
+    enum hint_role role;
 } roles[] = {
-    {SPAN_INIT("limit"), LIMIT},
-    {SPAN_INIT("max"), LIMIT},
-    {SPAN_INIT("remaining"), REMAINING},
-    {SPAN_INIT("reset-after"), RESET},
-    {SPAN_INIT("reset"), RESET},
-    {SPAN_INIT("used"), USED},
-    {SPAN_INIT("usage"), USAGE},
-    {SPAN_INIT("window"), WINDOW_S},
-    {SPAN_INIT("interval-seconds"), WINDOW_S},
-    {SPAN_INIT("interval-milliseconds"), WINDOW_MS},
+    {SPAN_INIT("limit"), HINT_LIMIT},
+    {SPAN_INIT("max"), HINT_LIMIT},
+    {SPAN_INIT("remaining"), HINT_REMAINING},
+    {SPAN_INIT("reset-after"), HINT_RESET},
+    {SPAN_INIT("reset"), HINT_RESET},
+    {SPAN_INIT("used"), HINT_USED},
+    {SPAN_INIT("usage"), HINT_USAGE},
+    {SPAN_INIT("window"), HINT_WINDOW_S},
+    {SPAN_INIT("interval-seconds"), HINT_WINDOW_S},
+    {SPAN_INIT("interval-milliseconds"), HINT_WINDOW_MS},
 };
 
 struct reader {
@@ -81,31 +74,33 @@ static void keep_reset(struct hint *hint, struct moment reset)
     keep_most(reset.dated ? &hint->dated_reset_ns : &hint->reset_ns, reset.delay_ns);
 }
 
-static void read_role(struct reader *reader, enum role role, struct span name, struct span value)
+static void read_role(struct reader *reader, enum hint_role role, struct span name, struct span value)
 {
     struct hint *hint = budget_named(reader, name);
     switch (role) {
-    case LIMIT:
+    case HINT_LIMIT:
         if (!name.len)
             reader->limits = value;
         keep_least(&hint->limit, count_read(take_element(&value))); /* Envoy lists its policies after it */
         break;
-    case REMAINING:
+    case HINT_REMAINING:
         while (value.len)
             keep_least(&hint->remaining, count_read(take_element(&value)));
         break;
-    case RESET:
+    case HINT_RESET:
         keep_reset(hint, latest_moment(value, reader->unix_ns, true));
         break;
-    case USED:
+    case HINT_USED:
         keep_most(&hint->used, count_read(value));
         break;
-    case USAGE:
+    case HINT_USAGE:
         reader->usage = value;
         break;
-    case WINDOW_S:
-    case WINDOW_MS:
-        keep_most(&hint->window_ns, delay_read(value, role == WINDOW_S ? NS_PER_S : NS_PER_MS));
+    case HINT_WINDOW_S:
+    case HINT_WINDOW_MS:
+        keep_most(&hint->window_ns, delay_read(value, role == HINT_WINDOW_S ? NS_PER_S : NS_PER_MS));
+        break;
+    default:
         break;
     }
 }
@@ -126,21 +121,25 @@ static bool split_role(struct span text, struct span word, struct span *name)
     return text.ptr[name_len] == '-' && span_iequal(span_skip(text, name_len + 1), word);
 }
 
-static void read_prefixed(struct reader *reader, struct span rest, struct span value)
+enum hint_role hint_role_of(struct span field_name, struct span *budget)
 {
+    const struct span rest = http_budget_suffix(field_name);
+    *budget = (struct span){0};
+    if (rest.len && span_istarts(field_name, SPAN(SHOPIFY_BUDGET_PREFIX)))
+        return span_iequal(rest, SPAN("limit")) ? HINT_USED_OF_LIMIT : HINT_NONE;
     if (span_iequal(rest, SPAN("resource")))
-        reader->hints->resource = value;
-    else if (span_iequal(rest, SPAN("bucket")))
-        reader->hints->bucket = value;
-    else if (span_iequal(rest, SPAN("daily"))) /* HubSpot's limit for the day */
-        read_role(reader, LIMIT, rest, value);
-    for (size_t i = 0; i < COUNT_OF(roles); i++) {
-        struct span name;
-        if (split_role(rest, roles[i].word, &name)) {
-            read_role(reader, roles[i].role, name, value);
-            return;
-        }
+        return HINT_RESOURCE;
+    if (span_iequal(rest, SPAN("bucket")))
+        return HINT_BUCKET;
+    if (span_iequal(rest, SPAN("daily"))) { /* HubSpot's limit for the day */
+        *budget = rest;
+        return HINT_LIMIT;
     }
+    for (size_t i = 0; rest.len && i < COUNT_OF(roles); i++)
+        if (split_role(rest, roles[i].word, budget))
+            return roles[i].role;
+    *budget = (struct span){0};
+    return HINT_NONE;
 }
 
 /* ---- The IETF's fields ---- */
@@ -202,13 +201,19 @@ static void read_field(struct reader *reader, const struct http_field *field)
             read_ietf_list(reader, value, field->id == FIELD_RATELIMIT_POLICY);
         else if (field->id == FIELD_RATELIMIT && sf_valid(value, SF_DICTIONARY))
             read_ietf_dictionary(reader, value);
-    } else if (span_iequal(field->name, SPAN("x-shopify-shop-api-call-limit"))) {
-        read_role(reader, USED, SPAN(""), span_cut(&value, '/'));
-        read_role(reader, LIMIT, SPAN(""), value);
-    } else {
-        for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-            if (span_istarts(field->name, prefixes[i]))
-                read_prefixed(reader, span_skip(field->name, prefixes[i].len), value);
+        return;
+    }
+    struct span name;
+    const enum hint_role role = hint_role_of(field->name, &name);
+    if (role == HINT_RESOURCE) {
+        reader->hints->resource = value;
+    } else if (role == HINT_BUCKET) {
+        reader->hints->bucket = value;
+    } else if (role == HINT_USED_OF_LIMIT) {
+        read_role(reader, HINT_USED, name, span_cut(&value, '/'));
+        read_role(reader, HINT_LIMIT, name, value);
+    } else if (role != HINT_NONE) {
+        read_role(reader, role, name, value);
     }
 }
 

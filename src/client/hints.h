@@ -31,6 +31,24 @@ struct hints {
     bool stale;       /* it sat in a cache, so its budgets are left out */
 };
 
+/* What a field's value gives. */
+enum hint_role {
+    HINT_NONE,
+    HINT_LIMIT,
+    HINT_REMAINING,
+    HINT_RESET,
+    HINT_USED,
+    HINT_USAGE, /* Strava's list of what is used, one for each in a list of limits */
+    HINT_WINDOW_S,
+    HINT_WINDOW_MS,
+    HINT_USED_OF_LIMIT, /* Shopify's 32/40 */
+    HINT_RESOURCE,
+    HINT_BUCKET,
+};
+
+/* For any dialect but the IETF's two lists. Sets the name of the budget that the field is about. */
+enum hint_role hint_role_of(struct span field_name, struct span *budget);
+
 /* Instants are measured from `unix_ns` only when the response has no Date. */
 void hints_read(struct hints *hints, const struct http_head *head, uint64_t unix_ns);
 

@@ -107,8 +107,8 @@ struct moment moment_read(struct span text, int64_t unix_ns, bool epochs)
 {
     struct decimal number;
     if (decimal_read(text, &number)) {
-        if (epochs && number.whole >= 1000000000)
-            return until(decimal_ns(number, number.whole < 1000000000000 ? NS_PER_S : NS_PER_MS), unix_ns);
+        if (epochs && number.whole >= LEAST_EPOCH_S)
+            return until(decimal_ns(number, number.whole < LEAST_EPOCH_MS ? NS_PER_S : NS_PER_MS), unix_ns);
         return (struct moment){delay_read(text, NS_PER_S), false};
     }
     uint64_t duration_ns;

@@ -7,6 +7,10 @@
 /* Stands for a figure that a response did not give. */
 enum { UNKNOWN = -1 };
 
+/* From these on, a number is Unix time in seconds, and in milliseconds. */
+#define LEAST_EPOCH_S 1000000000
+#define LEAST_EPOCH_MS 1000000000000
+
 /* Delays saturate here, as in RFC 9111 1.2.2. */
 #define LONGEST_DELAY_NS ((int64_t)NS_PER_S * INT32_MAX)
 
@@ -25,5 +29,5 @@ int64_t delay_read(struct span text, uint64_t unit_ns);
 int64_t date_read(struct span text);
 
 /* Seconds, a duration such as 2m7.5s, an HTTP date or an RFC 3339 time, measured from `unix_ns`. With
- * `epochs`, a number from 1e9 is Unix seconds, and from 1e12 Unix milliseconds. */
+ * `epochs`, a large number is Unix time. */
 struct moment moment_read(struct span text, int64_t unix_ns, bool epochs);

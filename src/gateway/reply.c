@@ -1,5 +1,6 @@
 #include "gateway/call.h"
 #include "policy/answer.h"
+#include "policy/merge.h"
 
 struct buf *call_budget_fields(struct call *call)
 {
@@ -56,12 +57,30 @@ void call_refuse(struct call *call)
                        span_skip(buf_span(out), fields_len));
 }
 
+/* Returns the fields of the response that `fields` now stand for. */
+static uint64_t merge_with_upstreams(struct call *call, struct buf *fields, const struct http_head *head)
+{
+    const int shown = answer_shown(&call->plan);
+    const struct merge_input input = {
+        .response = head,
+        .is_replay = !call_exchange(call)->sent,
+        .now_ns = call->now.wall_ns,
+        .outcome = shown < 0 ? NULL : &call->plan.charges[shown].outcome,
+        .window_s = shown < 0 ? 0 : call->plan.meters[shown]->window_s,
+        .decided_at = call->query.decided_at,
+        .families = call->config->headers,
+    };
+    return merge_budgets(fields, &input);
+}
+
 void call_send_head(struct call *call, const struct http_head *head, struct span added)
 {
     struct buf *fields = call_budget_fields(call);
     uint64_t replaced = 0;
-    if (fields->len)
-        replaced = answer_replaced_fields(call->config, &call->plan, head) | answer_put_exposed(fields, head);
+    if (fields->len && merge_is_needed(head))
+        replaced = merge_with_upstreams(call, fields, head);
+    if (fields->len || added.len)
+        replaced |= answer_put_exposed(fields, head);
     buf_add(fields, added);
     if (fields->failed)
         exchange_abort(call_exchange(call));

@@ -79,6 +79,20 @@ static bool is_reserved(struct span name)
            (starts_like(name, SPAN("x-forwarded-")) && !span_istarts(name, SPAN("x-forwarded-")));
 }
 
+struct span http_budget_suffix(struct span name)
+{
+    static const struct span prefixes[] = {
+        SPAN_INIT("x-ratelimit-"),         SPAN_INIT("x-rate-limit-"),
+        SPAN_INIT("ratelimit-"),           SPAN_INIT("anthropic-ratelimit-"),
+        SPAN_INIT("x-hubspot-ratelimit-"), SPAN_INIT(SHOPIFY_BUDGET_PREFIX),
+    };
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (name.len > prefixes[i].len && name.ptr[prefixes[i].len - 1] == '-' &&
+            span_istarts(name, prefixes[i]))
+            return span_skip(name, prefixes[i].len);
+    return (struct span){0};
+}
+
 enum http_field_id http_field_id(struct span name)
 {
     if (!name.len)
@@ -86,7 +100,11 @@ enum http_field_id http_field_id(struct span name)
     for (uint8_t slot = name_hash(name); field_index[slot]; slot++)
         if (is_named(name, field_names[field_index[slot]]))
             return field_index[slot];
-    return ascii_lower(name.ptr[0]) == 'x' && is_reserved(name) ? FIELD_RESERVED : FIELD_OTHER;
+    const char initial = ascii_lower(name.ptr[0]);
+    if (initial == 'x' && is_reserved(name))
+        return FIELD_RESERVED;
+    const bool may_tell_budget = initial == 'x' || initial == 'r' || initial == 'a';
+    return may_tell_budget && http_budget_suffix(name).len ? FIELD_BUDGET : FIELD_OTHER;
 }
 
 bool http_is_hop(enum http_field_id id)

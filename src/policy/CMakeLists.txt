@@ -1,1 +1,1 @@
-weir_module(policy USES base config http limiter)
+weir_module(policy USES base client config http limiter)

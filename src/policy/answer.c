@@ -125,23 +125,6 @@ void answer_put_budgets(struct buf *out, const struct config *config, const stru
     out->len = (size_t)(end - out->ptr);
 }
 
-uint64_t answer_replaced_fields(const struct config *config, const struct plan *plan,
-                                const struct http_head *response)
-{
-    const uint64_t x_ratelimit = FIELD_BIT(FIELD_X_RATELIMIT_LIMIT) | FIELD_BIT(FIELD_X_RATELIMIT_REMAINING) |
-                                 FIELD_BIT(FIELD_X_RATELIMIT_RESET) | FIELD_BIT(FIELD_X_RATELIMIT_WINDOW);
-    const uint64_t ietf = FIELD_BIT(FIELD_RATELIMIT) | FIELD_BIT(FIELD_RATELIMIT_POLICY);
-    uint64_t replaced = 0;
-    if (!(response->present & (x_ratelimit | ietf)))
-        return 0;
-    if ((config->headers & HEADERS_X_RATELIMIT) && answer_shown(plan) >= 0)
-        replaced |= x_ratelimit;
-    for (size_t at = 0; (config->headers & HEADERS_IETF) && at < plan->count; at++)
-        if (is_listed(plan, at))
-            return replaced | ietf;
-    return replaced;
-}
-
 static bool origin_is_listed(const struct config *config, struct span origin)
 {
     for (size_t at = 0; at < config->cors_origin_count; at++)
@@ -165,6 +148,7 @@ uint64_t answer_put_exposed(struct buf *out, const struct http_head *response)
     if (!http_has(response, FIELD_ACCESS_CONTROL_ALLOW_ORIGIN))
         return 0;
     buf_add(out, span_take(SPAN(EXPOSE_FIELD), sizeof EXPOSE_FIELD - sizeof "\r\n"));
+    buf_add(out, SPAN(", Idempotent-Replayed"));
     HTTP_EACH_FIELD (field, response)
         if (field->id == FIELD_ACCESS_CONTROL_EXPOSE_HEADERS && field->value.len) {
             buf_add(out, SPAN(", "));

@@ -15,10 +15,6 @@ uint64_t answer_retry_after_s(uint64_t retry_ns);
 void answer_put_budgets(struct buf *out, const struct config *config, const struct plan *plan,
                         struct weir_time decided_at, uint64_t elapsed_ns);
 
-/* The fields of an upstream's response that ours replace. */
-uint64_t answer_replaced_fields(const struct config *config, const struct plan *plan,
-                                const struct http_head *response);
-
 /* What lets a browser script read a response of the gateway's own. */
 void answer_put_cors(struct buf *out, const struct config *config, const struct http_head *request);
 
