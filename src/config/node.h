@@ -18,6 +18,7 @@ struct node {
     struct span name; /* the key that it stands under; a list's items share the list's */
     struct place name_place;
     struct span text;   /* as written, before ${NAME} is replaced */
+    struct span piece;  /* of `text` with ${NAME} replaced, if the node is one item of a value with commas */
     struct node *items; /* of a list or a map, whose names all differ */
     size_t count;
     bool in_braces; /* an entry of a map that is written {a: b, c: d} */

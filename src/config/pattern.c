@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "config/names.h"
+#include "http/message.h"
 
 static bool has_any(struct span text, const char *marks)
 {
@@ -39,12 +40,75 @@ static bool parse_param(struct span text, const struct pattern *pattern, struct 
     return true;
 }
 
+static bool has_text(struct span text, const char *part)
+{
+    return memmem(text.ptr, text.len, part, strlen(part)) != NULL;
+}
+
+/* OData and FHIR really have segments that start with a dollar. */
+static bool is_dollar_word(struct span text)
+{
+    struct span words = SPAN("$metadata $batch $count $value $ref $query $all $entity $everything $export "
+                             "$validate $expand $lookup $match");
+    while (words.len)
+        if (span_equal(span_cut(&words, ' '), text))
+            return true;
+    return false;
+}
+
+/* Products(7) can be meant as it stands. (json), user(s), login(.:format) and half a pair cannot. */
+static bool has_group(struct span text)
+{
+    if (!has_any(text, "()"))
+        return false;
+    const struct span name = span_cut(&text, '(');
+    return !name.len || has_any(name, ")") || !has_any(text, ")") || has_any(span_take(text, 1), ".:") ||
+           span_starts(text, SPAN("s)"));
+}
+
+static bool has_broken_escape(struct span text)
+{
+    while (text.len) {
+        const size_t before = text.len;
+        if (percent_next(&text) == '%' && before - text.len == 1)
+            return true;
+    }
+    return false;
+}
+
+#define NOT_A_REGEX "regular expressions are not read; write {name}, a final *, or a list"
+#define IN_BRACES "a placeholder goes in braces; write /items/{id}"
+
+/* What is wrong with a literal that is another router's syntax, and so would never match; or NULL. */
+static const char *foreign_syntax(struct span text)
+{
+    if (has_group(text))
+        return "regular expressions and optional groups are not read; write a list, or %28 and %29 for "
+               "parentheses that are part of the path";
+    if (text.ptr[0] == ':' || has_any(text, "<>") || has_text(text, "-:") || has_text(text, ".:"))
+        return IN_BRACES;
+    if (has_any(text, "[]|^\\") || has_text(text, ".+"))
+        return NOT_A_REGEX;
+    if (text.ptr[text.len - 1] == '$')
+        return "regular expressions are not read, and the whole path must match anyway; remove the $";
+    if (has_any(text, "$") && !is_dollar_word(text))
+        return IN_BRACES ", or %24 for a $ that is part of the path";
+    if (has_broken_escape(text))
+        return IN_BRACES ", or %25 for a % that is part of the path";
+    if (span_equal(text, SPAN("+")) || span_equal(text, SPAN("...")))
+        return "this is another router's wildcard; write {name} for one segment, or a final * for the rest";
+    if (has_any(text, "\"`") || has_text(text, "\u2019") || has_text(text, "\u201d"))
+        return "a quote is left in the path; remove it";
+    if (has_text(text, "\u00a0") || has_text(text, "\u200b") || has_text(text, "\ufeff"))
+        return "the path holds an invisible character; type it again";
+    return NULL;
+}
+
 static bool parse_literal(struct span text, char *decoded, struct segment *segment, struct error *error)
 {
-    if (text.ptr[0] == ':' || text.ptr[0] == '<')
-        return error_set(error, "a placeholder goes in braces; write /items/{id}");
-    if (has_any(text, "[]|^\\"))
-        return error_set(error, "regular expressions are not read; write {name}, a final *, or a list");
+    const char *foreign = text.len ? foreign_syntax(text) : NULL;
+    if (foreign)
+        return error_set(error, "%s", foreign);
     size_t len = 0;
     while (text.len)
         decoded[len++] = percent_next(&text);
@@ -57,9 +121,11 @@ static bool parse_literal(struct span text, char *decoded, struct segment *segme
 static bool parse_path(struct span path, struct segment *segments, char *decoded, struct pattern *pattern,
                        struct error *error)
 {
-    if (has_any(path, " ") || memmem(path.ptr, path.len, ",/", 2))
+    if (has_any(path, " "))
         return error_set(error, "a match is one path with no blanks; write several as a list, and a blank "
                                 "as %%20");
+    if (has_text(path, ".*") || has_text(path, "(?") || has_text(path, ")?") || path.ptr[path.len - 1] == '?')
+        return error_set(error, NOT_A_REGEX);
     if (has_any(path, "?#;"))
         return error_set(error, "only the path is matched; remove the ?, # or ; and what follows it");
     for (struct span rest = span_skip(path, path.ptr[0] == '/'); rest.len; pattern->segment_count++) {
@@ -87,6 +153,8 @@ bool pattern_parse(char *text, struct segment segments[CONFIG_SEGMENTS_MAX], cha
                    struct pattern *pattern, struct error *error)
 {
     *pattern = (struct pattern){.path = span_of(text), .segments = segments};
+    if (text[0] == '~' || text[0] == '^' || strstr(text, " ^") || strstr(text, " ~"))
+        return error_set(error, NOT_A_REGEX);
     if (text[0] != '/' && strchr(text, ' ')) {
         struct span method = span_cut(&pattern->path, ' ');
         pattern->path = span_trim(pattern->path);
@@ -98,6 +166,11 @@ bool pattern_parse(char *text, struct segment segments[CONFIG_SEGMENTS_MAX], cha
     }
     if (pattern->method.len && !check_method(pattern->method, error))
         return false;
+    if (has_text(pattern->path, "://"))
+        return error_set(error, "only the path is matched; remove the scheme and the host");
+    if (!pattern->method.len && http_method_of(pattern->path) != METHOD_OTHER)
+        return error_set(error,
+                         "this method has no path; write them as a list, like [GET /items, POST /items]");
     if (!span_starts(pattern->path, SPAN("/")) && !span_equal(pattern->path, SPAN("*")))
         return error_set(error, "a path starts with /; write one like /v1/login or POST /v1/login");
     return parse_path(pattern->path, segments, decoded, pattern, error);

@@ -22,11 +22,29 @@ static bool read_pattern(struct reader *r, const struct node *node, struct patte
     return pattern->segments != NULL;
 }
 
+/* A comma can be part of a path, as in /tiles/1,2. It ends a pattern only where a blank, a path or a method
+ * follows it. */
+static struct span cut_pattern(struct span *rest)
+{
+    const struct span all = *rest;
+    struct span pattern = span_cut(rest, ',');
+    while (rest->len) {
+        struct span next = *rest;
+        next = span_cut(&next, ',');
+        if (span_starts(next, SPAN("/")) || memchr(next.ptr, ' ', next.len))
+            break;
+        pattern = span_take(all, pattern.len + 1 + span_cut(rest, ',').len);
+    }
+    return pattern;
+}
+
 static bool read_match(struct reader *r, const struct node *node, const struct setting *setting)
 {
     struct route *route = setting->into;
     struct node list;
-    struct pattern *patterns = read_items(r, node, 1, MAX_PATTERNS, sizeof *patterns, &list);
+    if (!read_list_cut_by(r, node, cut_pattern, 1, MAX_PATTERNS, &list))
+        return false;
+    struct pattern *patterns = reader_alloc(r, node, list.count, sizeof *patterns);
     if (!patterns)
         return false;
     route->patterns = patterns;

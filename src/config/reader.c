@@ -134,6 +134,8 @@ bool read_text(struct reader *r, const struct node *node, struct span *text)
     if (node->kind != NODE_TEXT)
         return reader_fail(r, node, "this is %s; write a single value, with no space after a colon in it",
                            node->kind == NODE_LIST ? "a list" : "a map of settings");
+    if (node->piece.ptr)
+        return keep_text(r, node, node->piece, text);
     if (!node->place.line) /* a flag, which the shell has expanded */
         return keep_text(r, node, trim_lines(node->text), text);
 
@@ -244,7 +246,7 @@ bool read_kind_and_name(struct reader *r, const struct node *node, const char *k
     struct span word = span_trim(span_cut(name, ':'));
     *name = span_trim(*name);
     if (name->len && strpbrk(name->ptr, ", "))
-        return reader_fail(r, node, "this names more than one thing; write a list, with [ and ]");
+        return reader_fail(r, node, "this names more than one thing; put commas between them");
     struct span rest = span_of(kinds);
     for (*kind = 1; rest.len; ++*kind) {
         struct span form = span_trim(span_cut(&rest, ','));
@@ -306,13 +308,49 @@ bool read_size(struct reader *r, const struct node *node, const struct setting *
     return read_quantity(r, node, (struct quantity){size_parse, size_format}, setting);
 }
 
+/* Appends the item to `items`, or else each of its pieces. */
+static bool add_pieces(struct reader *r, const struct node *item, list_cut_fn *cut, struct buf *items)
+{
+    struct span rest = {0};
+    if (item->kind == NODE_TEXT && !read_text(r, item, &rest))
+        return false;
+    if (!rest.len || !memchr(rest.ptr, ',', rest.len))
+        return reader_append(r, item, items, item, sizeof *item);
+    struct node part = *item;
+    while (rest.len) {
+        part.piece = span_trim(cut(&rest));
+        if (!reader_append(r, item, items, &part, sizeof part))
+            return false;
+    }
+    return true;
+}
+
+static struct span cut_at_comma(struct span *rest)
+{
+    return span_cut(rest, ',');
+}
+
 bool read_list(struct reader *r, const struct node *node, size_t least, size_t most, struct node *list)
 {
+    return read_list_cut_by(r, node, cut_at_comma, least, most, list);
+}
+
+bool read_list_cut_by(struct reader *r, const struct node *node, list_cut_fn *cut, size_t least, size_t most,
+                      struct node *list)
+{
+    const bool single = node->kind == NODE_TEXT || node->kind == NODE_MAP;
+    struct buf items = {0};
+    bool read = true;
     *list = *node;
-    if (node->kind == NODE_TEXT || node->kind == NODE_MAP) {
-        list->items = (struct node *)node;
-        list->count = 1;
+    list->count = 0;
+    for (size_t i = 0; read && i < (single ? 1 : node->count) && list->count <= most; i++) {
+        read = add_pieces(r, single ? node : &node->items[i], cut, &items);
+        list->count = items.len / sizeof *list->items;
     }
+    list->items = read ? (void *)reader_copy(r, node, buf_span(&items)) : NULL;
+    buf_fini(&items);
+    if (!list->items)
+        return false;
     if (list->count < least)
         return reader_fail(r, node, "this is empty; give a value, or remove the setting");
     return list->count <= most ||

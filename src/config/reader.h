@@ -99,8 +99,14 @@ bool node_is_word(struct reader *r, const struct node *node, const char *words);
 
 #define OFF_WORDS "off, false, no, none"
 
-/* Takes a single value for a list of one. There must be from `least` to `most` items. */
+/* Takes a single value for a list of one, and splits each value at its commas, also those that come from
+ * ${NAME}. There must be from `least` to `most` items. */
 bool read_list(struct reader *r, const struct node *node, size_t least, size_t most, struct node *list);
+
+/* As read_list, for values that may hold a comma. `cut` takes the next item from the text. */
+typedef struct span list_cut_fn(struct span *rest);
+bool read_list_cut_by(struct reader *r, const struct node *node, list_cut_fn *cut, size_t least, size_t most,
+                      struct node *list);
 
 /* As read_list, and returns zeroed room of `size` bytes for each item. */
 void *read_items(struct reader *r, const struct node *node, size_t least, size_t most, size_t size,
