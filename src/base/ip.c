@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 
 #include "base/buf.h"
+#include "base/macros.h"
 
 enum { IP_BITS = 128, V4_AT = 12, V4_PREFIX_BITS = V4_AT * 8 };
 
@@ -86,6 +87,55 @@ bool ip_is_v4(const struct ip *ip)
     return memcmp(ip->bytes, ALL_V4.first.bytes, V4_AT) == 0;
 }
 
+/* Where the four bytes of an IPv4 address lie under a NAT64 prefix (RFC 6052 2.2). The prefix for local use
+ * (RFC 8215) may be 48, 56, 64 or 96 bits long, which shows in the zeroes after the address. */
+static const uint8_t *nat64_places(const struct ip *ip)
+{
+    static const uint8_t PLACES[][4] = {{12, 13, 14, 15}, {9, 10, 11, 12}, {7, 9, 10, 11}, {6, 7, 9, 10}};
+    if (ip->bytes[13] || ip->bytes[14] || ip->bytes[15])
+        return PLACES[0];
+    return PLACES[ip->bytes[12] ? 1 : ip->bytes[11] ? 2 : 3];
+}
+
+/* An ISATAP address is not among these: whoever has a /64 can write any IPv4 address into it. */
+static bool find_embedded_v4(const struct ip *ip, uint8_t v4[4])
+{
+    static const struct cidr AT_THE_END[] = {
+        {{{0x00, 0x64, 0xff, 0x9b}}, 96}, /* NAT64, RFC 6052 */
+        {{{[8] = 0xff, 0xff}}, 96},       /* translated, RFC 2765 */
+        {{{0}}, 96},                      /* compatible, RFC 4291 */
+    };
+    static const struct cidr LOCAL_NAT64 = {{{0x00, 0x64, 0xff, 0x9b, 0x00, 0x01}}, 48};
+    static const struct cidr SIX_TO_FOUR = {{{0x20, 0x02}}, 16}; /* RFC 3056 */
+    static const struct cidr TEREDO = {{{0x20, 0x01}}, 32};      /* RFC 4380, which inverts the bits */
+    if (ip->bytes[0] == 0 && ip->bytes[V4_AT] && cidr_contains(AT_THE_END, COUNT_OF(AT_THE_END), ip)) {
+        memcpy(v4, ip->bytes + V4_AT, 4);
+    } else if (cidr_contains(&SIX_TO_FOUR, 1, ip)) {
+        memcpy(v4, ip->bytes + 2, 4);
+    } else if (cidr_contains(&TEREDO, 1, ip)) {
+        for (size_t i = 0; i < 4; i++)
+            v4[i] = (uint8_t)~ip->bytes[V4_AT + i];
+    } else if (cidr_contains(&LOCAL_NAT64, 1, ip)) {
+        for (size_t i = 0; i < 4; i++)
+            v4[i] = ip->bytes[nat64_places(ip)[i]];
+    } else {
+        return false;
+    }
+    return true;
+}
+
+struct ip ip_subscriber(const struct ip *ip)
+{
+    if (ip_is_v4(ip))
+        return *ip;
+    struct ip subscriber = ALL_V4.first;
+    if (!find_embedded_v4(ip, subscriber.bytes + V4_AT)) {
+        subscriber = (struct ip){0};
+        memcpy(subscriber.bytes, ip->bytes, 8);
+    }
+    return subscriber;
+}
+
 bool ip_is_private(const struct ip *ip)
 {
     return cidr_contains(PRIVATE_NETWORKS, PRIVATE_NETWORK_COUNT, ip);
@@ -102,6 +152,8 @@ static struct ip keep_bits(const struct ip *ip, unsigned bits)
 
 bool cidr_parse(struct span text, struct cidr *cidr, struct error *error)
 {
+    if (text.len && (memchr(text.ptr, ' ', text.len) || memchr(text.ptr, ';', text.len)))
+        return error_set(error, "this is more than one network; put commas between them");
     struct span prefix = text;
     struct span address = span_cut(&prefix, '/');
     if (!parse_bare(address, &cidr->first))

@@ -28,6 +28,11 @@ struct span ip_format(const struct ip *ip, char text[IP_TEXT_SIZE]);
 
 bool ip_is_v4(const struct ip *ip);
 
+/* What one client has to itself: an IPv4 address, also one that NAT64, 6to4 or Teredo carries inside an IPv6
+ * address, and otherwise the first address of its /64. It is for counting, never for deciding whom to trust.
+ */
+struct ip ip_subscriber(const struct ip *ip);
+
 /* Whether it is in one of PRIVATE_NETWORKS. */
 bool ip_is_private(const struct ip *ip);
 

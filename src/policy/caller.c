@@ -44,14 +44,10 @@ struct span party_name(const struct party *party)
 
 struct span address_subject(const struct ip *address, char text[SUBJECT_TEXT_SIZE])
 {
-    /* One IPv6 subscriber has a whole /64. */
-    const bool grouped = !ip_is_v4(address);
-    struct ip network = *address;
-    if (grouped)
-        memset(network.bytes + 8, 0, 8);
+    const struct ip network = ip_subscriber(address);
     char *end = put_span(text, SPAN("ip:"));
     end += ip_format(&network, end).len;
-    if (grouped)
+    if (!ip_is_v4(&network))
         end = put_span(end, SPAN("/64"));
     return (struct span){text, (size_t)(end - text)};
 }
