@@ -48,12 +48,16 @@ static _Noreturn void mistake(const struct syntax *syntax, const char *what, con
                   (int)strcspn(word, "="), word, syntax->usage));
 }
 
-static void apply(const struct syntax *syntax, int code)
+/* `seen` marks the flags that have had a value. */
+static void apply(const struct syntax *syntax, int code, bool seen[MOST_FLAGS])
 {
     const struct flag *flag = syntax->flags;
     assert(flag);
     while (code != flag->letter && code != FIRST_LONG + (flag - syntax->flags))
         flag++;
+    if (flag->text && seen[flag - syntax->flags] && strcmp(*flag->text, optarg) != 0)
+        mistake(syntax, "only one value may be given for --", flag->name);
+    seen[flag - syntax->flags] = true;
     if (flag->on)
         *flag->on = true;
     else if (flag->text)
@@ -76,6 +80,7 @@ struct operands args_parse(const struct syntax *syntax, int argc, char **argv)
             *end++ = ':';
     }
 
+    bool seen[MOST_FLAGS] = {0};
     optind = 0;
     for (int code; (code = getopt_long(argc, argv, letters, options, NULL)) != -1;) {
         const char letter[] = {'-', (char)optopt, '\0'};
@@ -85,7 +90,7 @@ struct operands args_parse(const struct syntax *syntax, int argc, char **argv)
             mistake(syntax, "unknown option ", optopt > 0 && optopt < FIRST_LONG ? letter : argv[optind - 1]);
         if (code == ':')
             mistake(syntax, "a value must follow ", argv[optind - 1]);
-        apply(syntax, code);
+        apply(syntax, code, seen);
     }
 
     const struct operands operands = {argv + optind, argc - optind};

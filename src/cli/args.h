@@ -15,7 +15,7 @@ struct flag {
     const char *value; /* what the help calls its value; NULL for a switch */
     const char *help;
     bool *on;
-    const char **text;
+    const char **text;                              /* a second, different value is a mistake */
     void (*each)(void *context, const char *value); /* for a flag that may repeat */
 };
 
