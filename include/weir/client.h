@@ -83,9 +83,11 @@ struct weir_response {
     size_t header_count;
     char *body; /* followed by a NUL; NULL with on_body */
     size_t body_len;
-    char *next_url; /* the Link with rel="next", made absolute; NULL if none, or if on another origin */
+    /* The Link with rel="next", made absolute; NULL if none, or if on another origin. To page through a
+     * search, send its method and body there again. */
+    char *next_url;
     struct weir_allowance allowance;
-    unsigned attempts; /* requests sent: 0 for a fresh copy from the cache */
+    unsigned attempts; /* requests sent: 0 for a copy from the cache or of another thread's */
     bool cached;       /* the body came from the cache */
     char error[WEIR_ERROR_SIZE];
 };

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "cli/commands.h"
 #include "cli/fetch/batch.h"
+#include "cli/fetch/stop.h"
 #include "cli/pacing.h"
 #include "client/request.h"
 
@@ -130,6 +131,29 @@ static void plan_headers(struct fetch *fetch)
     }
 }
 
+static int compare_paths(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* The second answer would replace the first. */
+static void refuse_repeated_outputs(struct fetch *fetch)
+{
+    struct buf copy = {0};
+    buf_add(&copy, buf_span(&fetch->outputs));
+    fetch->outputs.failed |= copy.failed;
+    const char **paths = (const char **)(void *)copy.ptr;
+    const size_t count = copy.len / sizeof *paths;
+    if (count > 1)
+        qsort((void *)paths, count, sizeof *paths, compare_paths);
+    for (size_t i = 1; i < count; i++)
+        if (strcmp(paths[i - 1], paths[i]) == 0 && strcmp(paths[i], "-") != 0 &&
+            !span_starts(span_of(paths[i]), SPAN("/dev/")))
+            exit(cli_fail(EXIT_MISTAKE, "-o %s is given twice; give it once to write every body there",
+                          paths[i]));
+    buf_fini(&copy);
+}
+
 static void plan_urls(struct fetch *fetch, struct operands operands, const char *input)
 {
     struct batch_plan *plan = &fetch->plan;
@@ -148,6 +172,7 @@ static void plan_urls(struct fetch *fetch, struct operands operands, const char 
     plan->output_count = fetch->outputs.len / sizeof *plan->outputs;
     if (plan->output_count > 1 && plan->output_count != fetch->urls.count)
         exit(cli_fail(EXIT_MISTAKE, "give -o once for all the URLs, or once for each"));
+    refuse_repeated_outputs(fetch);
 }
 
 static void plan_rest(struct fetch *fetch)
@@ -221,10 +246,12 @@ int fetch_command(int argc, char **argv)
     plan_headers(&fetch);
     plan_rest(&fetch);
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL); /* freeing its tables at exit only takes time */
+    stop_catch_signals();
     const int status = batch_run(&fetch.plan);
     buf_fini(&fetch.lines);
     buf_fini(&fetch.body);
     urls_fini(&fetch.urls);
     buf_fini(&fetch.outputs);
+    stop_obey();
     return status;
 }

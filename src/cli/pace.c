@@ -16,7 +16,6 @@ static const int stop_signals[] = {SIGINT, SIGTERM};
 
 struct pace {
     struct relay relay;
-    struct endpoint listen;
     uv_loop_t loop;
     uv_signal_t signals[COUNT_OF(stop_signals)];
     uv_timer_t drain;
@@ -56,8 +55,12 @@ static void read_command_line(struct pace *pace, int argc, char **argv)
     if (url_init(&relay->url, NULL, span_of(upstream), &error) ||
         !origin_parse(span_of(upstream), &relay->origin, &error))
         exit(cli_fail(EXIT_MISTAKE, "--upstream: %s", error.text));
-    if (!endpoint_parse(span_of(listen), 0, &pace->listen, &error))
+    if (!endpoint_parse(span_of(listen), 0, &relay->listen, &error))
         exit(cli_fail(EXIT_MISTAKE, "--listen: %s", error.text));
+    if (!endpoint_is_local(&relay->listen))
+        exit(cli_fail(EXIT_MISTAKE,
+                      "--listen: weir pace has no authentication, so give it a loopback address, "
+                      "such as 127.0.0.1:9000, or unix:PATH"));
     relay->max_wait_ns = pacing_milliseconds("--max-wait", max_wait) * NS_PER_MS;
     relay->options = pacing.options;
     relay->options.on_notice = pacing.silent ? NULL : print_notice;
@@ -101,17 +104,17 @@ static bool serve(struct pace *pace, struct error *error)
     }
     int fd;
     const bool listening =
-        listener_bind(&pace->listen, &fd, 1, error) &&
+        listener_bind(&relay->listen, &fd, 1, error) &&
         proxy_listen(pace->proxy, fd, &(struct site){.handler = &relay_handler, .context = relay}, error);
     if (listening) {
-        endpoint_format(&pace->listen, relay->address);
+        endpoint_format(&relay->listen, relay->address);
         if (relay->options.on_notice)
             cli_fail(0, "pacing %.*s%s at %s%s", SPAN_ARG(url_origin(&relay->url)), relay->origin.prefix,
-                     pace->listen.is_unix ? "" : "http://", relay->address);
+                     relay->listen.is_unix ? "" : "http://", relay->address);
         uv_run(&pace->loop, UV_RUN_DEFAULT);
         uv_timer_stop(&pace->drain);
         proxy_end(pace->proxy);
-        listener_unbind(&pace->listen);
+        listener_unbind(&relay->listen);
     }
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
         uv_close((uv_handle_t *)&pace->signals[i], NULL);

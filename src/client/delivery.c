@@ -1,6 +1,7 @@
 #include "client/delivery.h"
 
 #include "client/freshness.h"
+#include "http/idempotence.h"
 #include "http/link.h"
 
 /* The job itself, then each follower. */
@@ -39,7 +40,7 @@ void delivery_invalidate(struct job *job)
         cache_forget(cache, &job->key);
         job->shareable &= job->response.head.status != 304; /* or it would be stored again */
     }
-    if (job->response.head.status >= 400 || !request_is_write(&job->request.heading.head))
+    if (job->response.head.status >= 400 || http_request_safe(&job->request.heading.head))
         return;
     outdate_reads(job->session);
     if (cache->folder)
@@ -58,11 +59,19 @@ static void begin_draft(struct job *job)
         cache_forget(cache, &job->key);
 }
 
+void delivery_dismiss_followers(struct job *job)
+{
+    for (struct list *link; (link = list_shift(&job->followers));)
+        list_append(&job->session->dismissed, link);
+}
+
 bool delivery_release(struct job *job)
 {
     if (job->released)
         return true;
     job->released = true;
+    if (!list_empty(&job->followers) && !freshness_allows_merging(&job->response.head, clock_wall_ns()))
+        delivery_dismiss_followers(job);
     if (job->session->cache.folder)
         begin_draft(job);
     for (struct job *member = job; member; member = next_member(job, member)) {

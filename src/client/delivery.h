@@ -9,6 +9,9 @@ enum { HELD_BYTES = 256 << 10 };
 /* Drops what `job->response` outdates, in the cache and in flight, whether or not it is delivered. */
 void delivery_invalidate(struct job *job);
 
+/* Leaves the job's followers to the session's next step, which sends each on its own way. */
+void delivery_dismiss_followers(struct job *job);
+
 /* These return false once no sink is left to write to. */
 bool delivery_write(struct job *job, struct span piece);
 bool delivery_release(struct job *job);

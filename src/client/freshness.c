@@ -2,6 +2,7 @@
 
 #include "client/identity.h"
 #include "client/moment.h"
+#include "http/idempotence.h"
 #include "http/parameter.h"
 
 /* Looks through every field called `name` for a directive, and gives its unquoted argument. */
@@ -27,7 +28,7 @@ static bool controls(const struct http_head *head, struct span directive)
     return find_directive(head, SPAN("cache-control"), directive, &argument);
 }
 
-bool freshness_forbids_storing(const struct http_head *head)
+static bool forbids_storing(const struct http_head *head)
 {
     return controls(head, SPAN("no-store"));
 }
@@ -37,7 +38,7 @@ bool freshness_applies(const struct http_head *request)
     HTTP_EACH_FIELD (field, request)
         if (span_istarts(field->name, SPAN("if-")) || span_iequal(field->name, SPAN("range")))
             return false;
-    return request->method == METHOD_GET && !freshness_forbids_storing(request);
+    return request->method == METHOD_GET && http_request_safe(request) && !forbids_storing(request);
 }
 
 bool freshness_demands_check(const struct http_head *request)
@@ -62,7 +63,7 @@ static int64_t lifetime_ns(const struct http_head *response, uint64_t asked_ns)
 bool freshness_storable(const struct http_head *response)
 {
     struct span argument;
-    if ((response->status != 200 && response->status != 203) || freshness_forbids_storing(response) ||
+    if ((response->status != 200 && response->status != 203) || forbids_storing(response) ||
         find_directive(response, SPAN("vary"), SPAN("*"), &argument))
         return false;
     HTTP_EACH_FIELD (field, response) /* a Link may quote the request's key */
@@ -83,6 +84,12 @@ static int64_t age_ns(const struct http_head *response, uint64_t asked_ns, uint6
 bool freshness_holds(const struct http_head *response, uint64_t asked_ns, uint64_t now_ns)
 {
     return asked_ns <= now_ns && age_ns(response, asked_ns, now_ns) < lifetime_ns(response, asked_ns);
+}
+
+bool freshness_allows_merging(const struct http_head *response, uint64_t now_ns)
+{
+    return !http_has(response, FIELD_SET_COOKIE) && freshness_storable(response) &&
+           freshness_holds(response, now_ns, now_ns);
 }
 
 /* A server that compresses a body weakens its tag, and may not do so in a 304. */

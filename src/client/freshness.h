@@ -3,8 +3,6 @@
 
 #include "client/heading.h"
 
-bool freshness_forbids_storing(const struct http_head *head);
-
 /* Whether a request without a body may be answered by a stored response, and its own be stored. */
 bool freshness_applies(const struct http_head *request);
 
@@ -16,6 +14,10 @@ bool freshness_storable(const struct http_head *response);
 /* Whether a response that was asked for at `asked_ns` may be used at `now_ns` unchecked. Both are Unix time.
  */
 bool freshness_holds(const struct http_head *response, uint64_t asked_ns, uint64_t now_ns);
+
+/* Whether identical requests that waited for this response may have it too: only if a cache could give it to
+ * them unchecked. An ETag is not enough, since frameworks put one on everything, new ids included. */
+bool freshness_allows_merging(const struct http_head *response, uint64_t now_ns);
 
 /* Whether a response to a GET means that the one stored for it must not be used again. */
 bool freshness_supersedes(const struct http_head *response, const struct http_head *stored);

@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "client/identity.h"
+#include "http/idempotence.h"
 
 /* Another process may learn better at any time. */
 #define LONGEST_SLEEP_NS NS_PER_S
@@ -41,7 +42,7 @@ void governor_fini(struct governor *governor)
 
 void turn_init(struct turn *turn, struct span origin, const struct http_head *request, uint64_t deadline_ns)
 {
-    *turn = (struct turn){.idempotent = http_method_idempotent(request->method),
+    *turn = (struct turn){.idempotent = http_request_idempotent(request),
                           .keyed = http_value(request, FIELD_IDEMPOTENCY_KEY).len > 0,
                           .identity = identity_of(origin, request),
                           .ticket.route = route_of(request->method_text, request->path),
@@ -160,7 +161,14 @@ bool governor_retries(struct governor *governor, struct turn *turn, const struct
                       const char *cause, struct error *why_not)
 {
     const struct attempt attempt = attempt_of(turn, sent);
-    if (turn->attempts >= governor->most_attempts || !retry_wanted(&attempt, outcome))
+    if (!retry_wanted(&attempt, outcome)) {
+        if (outcome->advice == RETRY_FORBIDDEN && outcome->status >= 400)
+            error_format(why_not, "the server says not to retry");
+        else if (retry_wanted(&(struct attempt){.idempotent = true}, outcome) && !outcome->refused)
+            error_format(why_not, MAY_HAVE_RUN);
+        return false;
+    }
+    if (turn->attempts >= governor->most_attempts)
         return false;
     const uint64_t now_ns = clock_monotonic_ns(), left_ns = time_left_ns(turn, now_ns);
     governor->random = hash_span(SPAN("jitter"), governor->random);

@@ -5,6 +5,8 @@
 #include "base/list.h"
 #include "client/ledger.h"
 
+#define MAY_HAVE_RUN "not repeated, because it may have taken effect and has no Idempotency-Key"
+
 /* One request's place with a governor. */
 struct turn {
     struct list link; /* among the waiting */
@@ -54,8 +56,8 @@ uint64_t governor_run(struct governor *governor);
 void governor_report(struct governor *governor, struct turn *turn, const struct outcome *outcome);
 
 /* Whether to enqueue the turn again after this outcome; if so, sets its `not_before_ns`. `sent` is as in
- * struct attempt, and `cause` names a failed connection. When only the deadline forbids it, `why_not` says
- * so. */
+ * struct attempt, and `cause` names a failed connection. When the deadline, the server or the
+ * risk of a second effect forbids it, `why_not` says so. */
 bool governor_retries(struct governor *governor, struct turn *turn, const struct outcome *outcome, bool sent,
                       const char *cause, struct error *why_not);
 

@@ -3,6 +3,8 @@
 #include <openssl/evp.h>
 #include <stdio.h>
 
+#include "http/idempotence.h"
+
 void request_put_login(struct buf *lines, struct span login)
 {
     struct buf plain = {0};
@@ -18,18 +20,25 @@ void request_put_login(struct buf *lines, struct span login)
     buf_fini(&plain);
 }
 
-void request_put_idempotency_key(struct buf *lines, const struct http_head *request)
+enum { UUID_BYTES = 16 };
+
+static void put_key(struct buf *lines, uint8_t bytes[UUID_BYTES])
 {
-    if (http_method_idempotent(request->method) || http_has(request, FIELD_IDEMPOTENCY_KEY))
-        return;
-    uint8_t bytes[16] = {0};
-    char hex[2 * sizeof bytes + 1];
-    lines->failed |= !random_fill(bytes, sizeof bytes);
+    char hex[2 * UUID_BYTES + 1];
     bytes[6] = (bytes[6] & 0x0f) | 0x40; /* a version 4 UUID, which some APIs insist on */
     bytes[8] = (bytes[8] & 0x3f) | 0x80;
-    hex_format(hex, bytes, sizeof bytes);
+    hex_format(hex, bytes, UUID_BYTES);
     buf_printf(lines, "Idempotency-Key: %.8s-%.4s-%.4s-%.4s-%s\r\n", hex, hex + 8, hex + 12, hex + 16,
                hex + 20);
+}
+
+void request_put_idempotency_key(struct buf *lines, const struct http_head *request)
+{
+    if (http_request_idempotent(request) || http_has(request, FIELD_IDEMPOTENCY_KEY))
+        return;
+    uint8_t bytes[UUID_BYTES] = {0};
+    lines->failed |= !random_fill(bytes, sizeof bytes);
+    put_key(lines, bytes);
 }
 
 static CURLcode index_request(struct request *request, struct error *error)
@@ -132,11 +141,31 @@ CURLcode request_move(struct request *request, struct url *url, bool as_get, str
     return index_request(request, error);
 }
 
-bool request_is_write(const struct http_head *request)
+bool request_repeats_for_pages(const struct request *request, unsigned status)
 {
-    return request->method != METHOD_GET && request->method != METHOD_HEAD &&
-           request->method != METHOD_OPTIONS && request->method != METHOD_TRACE &&
-           request->method != METHOD_QUERY;
+    const enum http_method method = request->heading.head.method;
+    return method != METHOD_PUT && method != METHOD_PATCH && method != METHOD_DELETE && status != 201 &&
+           status != 202;
+}
+
+CURLcode request_derive_key(struct request *request, struct error *error)
+{
+    const struct span key = http_value(&request->heading.head, FIELD_IDEMPOTENCY_KEY);
+    if (!key.len)
+        return CURLE_OK;
+    struct digester digester;
+    digester_init(&digester);
+    digester_add(&digester, key);
+    digester_add(&digester, buf_span(&request->url.text));
+    struct digest derived = digester_end(&digester);
+    struct buf lines = {0};
+    HTTP_EACH_FIELD (field, &request->heading.head)
+        if (field->id != FIELD_IDEMPOTENCY_KEY)
+            http_put_field(&lines, field->name, field->value);
+    put_key(&lines, derived.bytes);
+    buf_fini(&request->heading.text);
+    request->heading.text = lines;
+    return index_request(request, error);
 }
 
 struct digest request_key_end(struct digester *digester, const struct http_head *request, uint64_t drop)

@@ -22,15 +22,20 @@ void request_fini(struct request *request);
 /* Takes over `url`. Only fields that cannot be credentials go to another origin. `as_get` drops the body. */
 CURLcode request_move(struct request *request, struct url *url, bool as_get, struct error *error);
 
+/* Whether its next page is asked for with the same method and body, as for a search. That is not so after a
+ * request that changed something, whose response had this `status`. */
+bool request_repeats_for_pages(const struct request *request, unsigned status);
+
+/* Replaces any Idempotency-Key with one that follows from it and the URL: each page is a request of its own.
+ */
+CURLcode request_derive_key(struct request *request, struct error *error);
+
 /* The same for requests that may share a response. It covers the URL and every field that could select one,
  * which honours any Vary and keeps credentials apart whatever they are called. */
 struct digest request_key(const struct request *request, bool compressed);
 
 /* Ends such a key, once `digester` has had the URL. Fields in the set `drop` do not count. */
 struct digest request_key_end(struct digester *digester, const struct http_head *request, uint64_t drop);
-
-/* Whether it may change what a GET would bring. */
-bool request_is_write(const struct http_head *request);
 
 /* Appends the field line for "user:password". */
 void request_put_login(struct buf *lines, struct span login);

@@ -1,8 +1,10 @@
 #include "client/retry.h"
 
 #define LONGEST_BACKOFF_NS (30 * NS_PER_S)
-/* GitHub asks for a minute after a secondary limit that names no time. */
+/* After a secondary limit that names no time, GitHub asks for a minute, and for longer each time. */
 #define SECONDARY_LIMIT_NS (60 * NS_PER_S)
+
+enum { MOST_DOUBLINGS = 4 };
 
 const struct outcome no_response = {0};
 
@@ -14,6 +16,77 @@ static bool mentions(struct span body, struct span words)
     return false;
 }
 
+static bool is_github_graphql(const struct http_head *head)
+{
+    return span_equal(http_value_named(head, SPAN("x-ratelimit-resource")), SPAN("graphql"));
+}
+
+bool outcome_needs_body(const struct http_head *head)
+{
+    switch (head->status) {
+    case 200:
+        return is_github_graphql(head);
+    case 403:
+    case 422:
+        return true;
+    case 429:
+    case 503:
+        return !http_has(head, FIELD_RETRY_AFTER);
+    default:
+        return false;
+    }
+}
+
+static bool mentions_secondary_limit(struct span body)
+{
+    return mentions(body, SPAN("secondary rate limit")) || mentions(body, SPAN("secondary-rate-limit")) ||
+           mentions(body, SPAN("abuse detection")) || mentions(body, SPAN("abuse-rate-limit"));
+}
+
+static bool is_secondary_limit(const struct http_head *head, struct span body)
+{
+    const bool from_github = http_value_named(head, SPAN("x-github-request-id")).ptr ||
+                             http_value_named(head, SPAN("x-ratelimit-resource")).ptr;
+    switch (head->status) {
+    case 200: /* A result without "data" was not executed; one with it may quote anything. */
+        return is_github_graphql(head) && body.len < REFUSAL_SNIFF_BYTES &&
+               !mentions(body, SPAN("\"data\"")) && mentions_secondary_limit(body);
+    case 403:
+        return mentions_secondary_limit(body);
+    case 422: /* the limit on creating content */
+        return from_github && mentions(body, SPAN("was submitted too quickly"));
+    case 429: /* The body may be compressed, or left out after HEAD. */
+        return from_github || mentions_secondary_limit(body);
+    default:
+        return false;
+    }
+}
+
+/* A bare 503 is also how a framework's timeout answers while the handler carries on, and nginx passes that on
+ * under its own name. Only the page that nginx writes itself shows that the request got no further. */
+static bool was_turned_away(const struct http_head *head, struct weir_allowance allowance, struct span body)
+{
+    if (head->status != 503)
+        return head->status == 429;
+    return allowance.retry_after_ns != UNKNOWN ||
+           (mentions(body, SPAN("<title>503 Service Temporarily Unavailable</title>")) &&
+            mentions(body, SPAN("<hr><center>nginx")));
+}
+
+static enum retry_advice advice_of(const struct http_head *head)
+{
+    enum retry_advice advice = RETRY_UNSAID;
+    HTTP_EACH_FIELD (field, head) {
+        if (!http_list_has(SPAN("x-should-retry,stripe-should-retry"), field->name))
+            continue;
+        if (span_iequal(field->value, SPAN("false")))
+            return RETRY_FORBIDDEN;
+        if (span_iequal(field->value, SPAN("true")) && head->status >= 400)
+            advice = RETRY_ADVISED;
+    }
+    return advice;
+}
+
 static bool is_refusal(const struct http_head *head, struct weir_allowance allowance, struct span body)
 {
     switch (head->status) {
@@ -21,7 +94,7 @@ static bool is_refusal(const struct http_head *head, struct weir_allowance allow
         return true;
     case 403:
         return allowance.retry_after_ns != UNKNOWN || allowance.remaining == 0 ||
-               mentions(body, SPAN("rate limit")) || mentions(body, SPAN("abuse detection"));
+               mentions(body, SPAN("rate limit"));
     case 418: /* Binance's ban */
         return allowance.retry_after_ns != UNKNOWN;
     case 503: /* the default of limit_req; nginx reports a failed upstream as 502 or 504 */
@@ -36,26 +109,32 @@ void outcome_read(struct outcome *outcome, const struct http_head *head, struct 
     hints_read(&outcome->hints, head, unix_ns);
     const struct weir_allowance allowance = hints_allowance(&outcome->hints);
     outcome->status = head->status;
-    outcome->refused = is_refusal(head, allowance, body);
-    if (allowance.retry_after_ns > 0)
+    const bool secondary = is_secondary_limit(head, body);
+    outcome->refused = secondary || is_refusal(head, allowance, body);
+    outcome->not_run = secondary || was_turned_away(head, allowance, body);
+    outcome->advice = advice_of(head);
+    outcome->wait_grows = false;
+    if (allowance.retry_after_ns > 0) {
         outcome->wait_ns = (uint64_t)allowance.retry_after_ns;
-    else if (allowance.remaining == 0 && allowance.reset_ns != UNKNOWN)
+    } else if (allowance.remaining == 0 && allowance.reset_ns != UNKNOWN) {
         outcome->wait_ns = outcome->refused ? (uint64_t)allowance.reset_ns : 0;
-    else if (outcome->refused && head->status == 403 && allowance.retry_after_ns == UNKNOWN)
-        outcome->wait_ns = SECONDARY_LIMIT_NS;
-    else
-        outcome->wait_ns = 0;
+    } else {
+        outcome->wait_grows =
+            (secondary || (outcome->refused && head->status == 403)) && allowance.retry_after_ns == UNKNOWN;
+        outcome->wait_ns = outcome->wait_grows ? SECONDARY_LIMIT_NS : 0;
+    }
 }
 
 bool retry_wanted(const struct attempt *attempt, const struct outcome *outcome)
 {
+    if (outcome->advice != RETRY_UNSAID)
+        return outcome->advice == RETRY_ADVISED;
+    if (outcome->not_run)
+        return true;
     const bool repeatable = attempt->idempotent || attempt->keyed;
     switch (outcome->status) {
     case 0:
         return repeatable || !attempt->sent;
-    case 429:
-    case 503:
-        return true;
     case 403:
         return repeatable && outcome->refused;
     case 409: /* an earlier attempt under the same key is still running */
@@ -63,6 +142,7 @@ bool retry_wanted(const struct attempt *attempt, const struct outcome *outcome)
     case 408:
     case 500:
     case 502:
+    case 503:
     case 504:
     case 529: /* Anthropic's "overloaded" */
         return repeatable;
@@ -79,7 +159,9 @@ uint64_t retry_backoff_ns(unsigned failures)
 uint64_t retry_wait_ns(const struct attempt *attempt, const struct outcome *outcome, uint64_t most_ns,
                        uint64_t random)
 {
-    const uint64_t wait_ns = outcome->wait_ns ? outcome->wait_ns : retry_backoff_ns(attempt->number);
+    uint64_t wait_ns = outcome->wait_ns ? outcome->wait_ns : retry_backoff_ns(attempt->number);
+    if (outcome->wait_grows)
+        wait_ns <<= MIN(attempt->number - 1, MOST_DOUBLINGS);
     if (wait_ns >= most_ns)
         return wait_ns;
     const uint64_t jitter_ns = wait_ns < 10 * NS_PER_S ? MIN(wait_ns / 2, NS_PER_S) : wait_ns / 2;

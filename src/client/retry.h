@@ -8,26 +8,29 @@ enum { DEFAULT_ATTEMPTS = 5, REFUSAL_SNIFF_BYTES = 4096 };
 /* Without a deadline, a longer wait than this is taken for a mistake. */
 #define LONGEST_WAIT_NS (86400 * NS_PER_S)
 
+/* From X-Should-Retry or Stripe-Should-Retry. */
+enum retry_advice { RETRY_UNSAID, RETRY_ADVISED, RETRY_FORBIDDEN };
+
 struct outcome {
     unsigned status; /* 0 if the connection failed */
     struct hints hints;
     bool refused;     /* by a rate limit */
+    bool not_run;     /* the response shows that the request was turned away before it could take effect */
     uint64_t wait_ns; /* that the server asked for; or 0 */
+    bool wait_grows;  /* it named no time, so `wait_ns` is only for the first retry */
+    enum retry_advice advice;
 };
 
 extern const struct outcome no_response;
 
-/* Only a 403 needs the start of its body, which may be all that tells a limit from a lack of permission. */
-static inline bool outcome_needs_body(const struct http_head *head)
-{
-    return head->status == 403;
-}
+/* Whether the response cannot be judged without the first REFUSAL_SNIFF_BYTES of its body. */
+bool outcome_needs_body(const struct http_head *head);
 
 void outcome_read(struct outcome *outcome, const struct http_head *head, struct span body, uint64_t unix_ns);
 
 struct attempt {
     unsigned number; /* from 1 */
-    bool idempotent; /* by its method */
+    bool idempotent; /* see http_request_idempotent */
     bool keyed;      /* it carries an Idempotency-Key */
     bool sent;       /* the server may have seen some of it */
 };

@@ -5,6 +5,7 @@
 #include "client/delivery.h"
 #include "client/freshness.h"
 #include "client/transfer.h"
+#include "http/idempotence.h"
 
 #define LOOK_NS (250 * NS_PER_MS)
 /* A body of unknown length that is still coming after this long is a stream, and is no longer held back. */
@@ -12,7 +13,7 @@
 #define STALL_NS (600 * NS_PER_S)
 #define LONGEST_TIME_MS ((uint64_t)INT32_MAX)
 
-enum { DEFAULT_CONNECT_TIMEOUT_MS = 30000, DEFAULT_MAX_BODY = 64 << 20 };
+enum { DEFAULT_CONNECT_TIMEOUT_MS = 30000, DEFAULT_MAX_BODY = 64 << 20, FOLLOWING_SHARE = 10 };
 
 /* ---- A job's way ---- */
 
@@ -31,7 +32,20 @@ static struct job *find_leader(const struct job *job)
     return NULL;
 }
 
-/* Answers the job's current request from an identical one or from the cache, or else queues it. */
+/* Answers the job's current request from the cache, or else queues it. */
+static void lead(struct job *job)
+{
+    struct session *session = job->session;
+    list_append(&session->running, &job->link);
+    cache_entry_fini(&job->stored);
+    if (job->shareable && session->cache.folder &&
+        cache_find(&session->cache, &job->key, buf_span(&job->request.url.text), &job->stored) &&
+        may_join(job) && cache_entry_is_fresh(&job->stored))
+        delivery_from_cache(job);
+    else
+        governor_enqueue(&session->governor, &job->turn);
+}
+
 static void dispatch(struct job *job, uint64_t deadline_ns)
 {
     struct session *session = job->session;
@@ -42,16 +56,10 @@ static void dispatch(struct job *job, uint64_t deadline_ns)
     turn_init(&job->turn, url_origin(&job->request.url), head, deadline_ns);
     list_remove(&job->link);
     struct job *leader = may_join(job) && !job->redirects ? find_leader(job) : NULL;
-    list_append(leader ? &leader->followers : &session->running, &job->link);
     if (leader)
-        return;
-    cache_entry_fini(&job->stored);
-    if (job->shareable && session->cache.folder &&
-        cache_find(&session->cache, &job->key, buf_span(&job->request.url.text), &job->stored) &&
-        may_join(job) && cache_entry_is_fresh(&job->stored))
-        delivery_from_cache(job);
+        list_append(&leader->followers, &job->link);
     else
-        governor_enqueue(&session->governor, &job->turn);
+        lead(job);
 }
 
 /* Points the request at `target`, which is relative to it. */
@@ -65,11 +73,18 @@ static CURLcode move(struct job *job, struct span target, bool as_get)
     return code;
 }
 
+/* Frameworks answer a write that has run with 302, so one that must not run twice is not sent there. */
+static bool redirects_as_get(const struct http_head *request, unsigned status)
+{
+    return status == 303 || (status == 302 && !http_request_idempotent(request)) ||
+           (status == 301 && request->method == METHOD_POST);
+}
+
 static void redirect(struct job *job)
 {
     const struct http_head *head = &job->response.head;
-    const bool as_get =
-        head->status == 303 || (head->status < 303 && job->request.heading.head.method == METHOD_POST);
+    const bool as_get = redirects_as_get(&job->request.heading.head, head->status);
+    delivery_dismiss_followers(job);
     CURLcode code = CURLE_TOO_MANY_REDIRECTS;
     if (++job->redirects > MOST_REDIRECTS)
         error_format(&job->error, "more than %d redirects", MOST_REDIRECTS);
@@ -94,7 +109,7 @@ static void after_failure(struct job *job, CURLcode code)
         return;
     }
     if (!turn_repeatable(&job->turn, job->sent))
-        error_format(&why_not, "not repeated, because it may have taken effect and has no Idempotency-Key");
+        error_format(&why_not, MAY_HAVE_RUN);
     error_format(&job->error, "%s%s%s", cause, *why_not.text ? "; " : "", why_not.text);
     delivery_finish(job, code);
 }
@@ -126,8 +141,8 @@ static void on_go(struct turn *turn)
 static void on_expire(struct turn *turn, uint64_t wait_ns)
 {
     struct job *job = CONTAINER_OF(turn, struct job, turn);
-    error_format(&job->error, "not sent: the rate limit would make it wait %.1f s, past the time allowed",
-                 in_seconds(wait_ns));
+    error_format(&job->error, "%s: the rate limit would make it wait %.1f s, past the time allowed",
+                 turn->attempts ? "not sent again" : "not sent", in_seconds(wait_ns));
     delivery_finish(job, CURLE_OPERATION_TIMEDOUT);
 }
 
@@ -159,12 +174,28 @@ void session_start(struct session *session, struct job *job, const struct weir_r
     launch(job, request_init(&job->request, request, &session->options, &job->error));
 }
 
+static CURLcode turn_page(struct job *job, struct span target, bool repeats)
+{
+    struct url url;
+    CURLcode code = url_init(&url, &job->request.url, target, &job->error);
+    const bool abroad = !code && !url_same_origin(&url, &job->request.url);
+    if (abroad && repeats && job->request.body.len) {
+        error_format(&job->error, "the next page is on another origin, to which the body is not sent");
+        code = CURLE_TOO_MANY_REDIRECTS;
+    }
+    if (!code)
+        code = request_move(&job->request, &url, abroad || !repeats, &job->error);
+    url_fini(&url);
+    return code ? code : request_derive_key(&job->request, &job->error);
+}
+
 void session_start_next_page(struct job *job)
 {
     struct buf target = job->next_page;
+    const bool repeats = request_repeats_for_pages(&job->request, job->response.head.status);
     heading_fini(&job->response);
     reset(job, job->session, job->sink, job->request);
-    launch(job, move(job, buf_span(&target), true));
+    launch(job, turn_page(job, buf_span(&target), repeats));
     buf_fini(&target);
 }
 
@@ -207,6 +238,7 @@ bool session_init(struct session *session, const struct weir_client_options *opt
     *session = (struct session){.governor = {.go = on_go, .expire = on_expire}};
     list_init(&session->running);
     list_init(&session->finished);
+    list_init(&session->dismissed);
     if (!libcurl_load(error) || !copy_options(&session->options, options, error) ||
         (options->cache_dir && !cache_init(&session->cache, options, error)) ||
         !governor_init(&session->governor, options, error))
@@ -232,6 +264,18 @@ static void break_off(struct job *job, CURLcode code, const char *cause)
     after_attempt(job, code);
 }
 
+/* A follower may yet have to ask for itself, so it waits for only a small part of the time that it is
+ * allowed. */
+static void limit_following(struct job *leader, uint64_t now_ns)
+{
+    const uint64_t allowed_ns = leader->session->options.max_time_ms * NS_PER_MS;
+    if (leader->released || list_empty(&leader->followers))
+        return;
+    const struct job *first = CONTAINER_OF(leader->followers.next, struct job, link);
+    if (now_ns + allowed_ns - allowed_ns / FOLLOWING_SHARE > first->turn.deadline_ns)
+        delivery_dismiss_followers(leader);
+}
+
 static void look_at_transfers(struct session *session)
 {
     const uint64_t now_ns = clock_monotonic_ns();
@@ -242,6 +286,7 @@ static void look_at_transfers(struct session *session)
     session->looked_ns = now_ns;
     LIST_EACH (link, &session->running) {
         struct job *job = CONTAINER_OF(link, struct job, link);
+        limit_following(job, now_ns);
         if (!job->easy)
             continue;
         if (transfer_still_ns(job, passed_ns) >= STALL_NS)
@@ -265,6 +310,8 @@ static void fail_transfers(struct session *session, CURLMcode fault)
 
 void session_step(struct session *session)
 {
+    for (struct list *link; (link = list_shift(&session->dismissed));)
+        lead(CONTAINER_OF(link, struct job, link));
     const uint64_t sleep_ns = governor_run(&session->governor);
     int count;
     CURLMcode fault = CURLM_OK;

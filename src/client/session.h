@@ -35,8 +35,8 @@ struct job {
     /* The rest belongs to the session. */
     const struct sink *sink;
     struct session *session;
-    struct list link;      /* among the running, the finished, or a leader's followers */
-    struct list followers; /* identical requests that get this one's response */
+    struct list link;      /* in one of the session's lists, or among a leader's followers */
+    struct list followers; /* identical requests that wait for this one's response */
     struct turn turn;
     struct digest key;
     bool shareable; /* its response may come from, and go to, the cache and other jobs */
@@ -65,7 +65,8 @@ struct session {
     struct buf spare_handles;
     long handle_count;
     struct list running, finished;
-    uint64_t looked_ns; /* at the transfers, for streams and stalls */
+    struct list dismissed; /* followers whose leader's response was not for sharing */
+    uint64_t looked_ns;    /* at the transfers, for streams and stalls */
 };
 
 /* Whatever it returns, call session_fini. */
@@ -78,7 +79,7 @@ void session_fini(struct session *session);
 void session_start(struct session *session, struct job *job, const struct weir_request *request,
                    const struct sink *sink);
 
-/* Starts a finished job again, as a GET of its `next_page`. */
+/* Starts a finished job again, for its `next_page`: see request_repeats_for_pages. */
 void session_start_next_page(struct job *job);
 
 /* Waits up to a quarter of a second for something to do, and does it. */

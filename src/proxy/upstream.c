@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "http/idempotence.h"
 #include "proxy/balance.h"
 #include "proxy/grpc.h"
 #include "proxy/sides.h"
@@ -227,7 +228,7 @@ void upstream_send(struct exchange *exchange, const struct backend *lost)
  * all. A server that is going down also closes connections that it has only just accepted. */
 static bool may_resend(const struct exchange *exchange, struct loss loss)
 {
-    return http_method_idempotent(exchange->request.method) && !exchange->resent &&
+    return http_request_idempotent(&exchange->request) && !exchange->resent &&
            (loss.reused || exchange->upstream->count > 1);
 }
 

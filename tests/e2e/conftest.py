@@ -119,6 +119,15 @@ def spawn(supervise, new_folder):
 
 
 @pytest.fixture
+def pace(spawn, upstream):
+    """pace(*flags, url=upstream.url) runs `weir pace`."""
+    def start(*flags, url=upstream.url):
+        port = free_port()
+        return spawn("pace", "--upstream", url, "--listen", f"127.0.0.1:{port}", *flags, port=port)
+    return start
+
+
+@pytest.fixture
 def nginx(supervise, new_folder):
     """nginx(server="", http="", listen="") runs a real nginx: see Nginx."""
     return lambda *args, **options: supervise(Nginx(new_folder("nginx"), *args, **options)).start()

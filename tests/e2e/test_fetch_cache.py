@@ -132,9 +132,29 @@ def test_no_credential_reaches_the_disk(upstream, cached, tmp_path, state_dir):
 
 
 def test_identical_gets_in_flight_become_one(upstream):
-    upstream.answer(Reply(503, headers={"Retry-After": "0.01"}), Reply(body="x" * 400_000))
+    upstream.answer(Reply(503, headers={"Retry-After": "0.01"}), Reply(body="x" * 400_000, headers=FRESH))
     assert fetch("--parallel", "5", *[upstream.url] * 5).stdout == "x" * 2_000_000
     assert len(upstream.requests) == 2
+
+
+@pytest.mark.parametrize("headers", [
+    {}, {"ETag": 'W/"1"'}, {"Cache-Control": "max-age=0"}, FRESH | {"Set-Cookie": "a=b"}])
+def test_identical_gets_get_their_own_answers_unless_those_may_be_cached(upstream, headers):
+    ids = iter(range(6))
+    upstream.handler = lambda request: Reply(body=str(next(ids)), headers=headers)
+    assert sorted(fetch("--parallel", "6", *[upstream.url] * 6).stdout) == list("012345")
+
+
+def test_nobody_spends_its_max_time_waiting_for_anothers_answer(upstream):
+    upstream.handler = lambda request: upstream.wait_for_requests(2) and Reply(body="a")
+    assert fetch("--parallel", "2", "--max-time", "8", upstream.url, upstream.url).stdout == "aa"
+
+
+def test_identical_gets_get_their_own_redirects(upstream):
+    ids = iter(range(3))
+    upstream.handler = lambda request: (Reply(302, headers={"Location": f"/{next(ids)}"}) if request.path == "/" else
+                                        Reply(body=request.path[1:], headers=FRESH))
+    assert sorted(fetch("-L", "--parallel", "3", *[upstream.url] * 3).stdout) == list("012")
 
 
 def test_a_file_under_anothers_name_or_a_pipe_is_a_miss(upstream, cached, tmp_path):

@@ -8,9 +8,10 @@ import threading
 import pytest
 
 from consumer import KEY, FixedWindowApi, fetch, pages
-from harness import PATIENCE_S, Reply, free_port, in_parallel, wait_until
+from harness import PATIENCE_S, Reply, in_parallel, wait_until
 
 SOON = {"Retry-After": "0.01"}
+FRESH = {"Cache-Control": "max-age=60"}
 
 PYTHON = """
 import re, sys, urllib.request
@@ -31,14 +32,6 @@ NODE = """
   }
 })();
 """
-
-
-@pytest.fixture
-def pace(spawn, upstream):
-    def start(*flags, url=upstream.url):
-        port = free_port()
-        return spawn("pace", "--upstream", url, "--listen", f"127.0.0.1:{port}", *flags, port=port)
-    return start
 
 
 def spent(reset_s):
@@ -188,9 +181,9 @@ class Crowd:
 
 
 @pytest.mark.parametrize("size, headers, sent", [
-    (100_000, {}, 1), (0, {}, 1), (5 << 20, {}, 3),
-    (1, {"Set-Cookie": "a=b"}, 3), (1, {"Cache-Control": "no-store"}, 3)])
-def test_identical_gets_in_flight_become_one(pace, upstream, connect, size, headers, sent):
+    (100_000, FRESH, 1), (0, FRESH, 1), (5 << 20, FRESH, 3), (1, {}, 3), (1, {"ETag": 'W/"1"'}, 3),
+    (1, FRESH | {"Set-Cookie": "a=b"}, 3), (1, {"Cache-Control": "max-age=60, no-cache"}, 3)])
+def test_identical_gets_become_one_where_the_answer_may_be_cached(pace, upstream, connect, size, headers, sent):
     crowd = Crowd(pace(), upstream, connect, lambda: Reply(body="x" * size, headers=headers))
     crowd.proceed.set()
     assert [len(client.read_response().body) for client in crowd.clients] == [size] * 3
@@ -213,7 +206,7 @@ def test_nobody_waits_for_the_end_of_anothers_stream(pace, upstream, connect):
     def stream():
         yield b"first"
         ended.wait(PATIENCE_S)
-    crowd = Crowd(pace(), upstream, connect, lambda: Reply(body=stream()))
+    crowd = Crowd(pace(), upstream, connect, lambda: Reply(body=stream(), headers=FRESH))
     crowd.proceed.set()
     for client in crowd.clients:
         client.read_until(b"first")

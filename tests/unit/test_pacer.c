@@ -169,6 +169,7 @@ TEST(a_403_is_retried_only_when_it_is_a_rate_limit)
 {
     assert_int_equal(retry_s(get, "HTTP/1.1 403\r\n", "Resource not accessible"), -1);
     assert_int_equal(retry_s(get, "HTTP/1.1 403\r\n", "You have exceeded a secondary rate limit"), 60);
+    assert_int_equal(retry_s((struct attempt){.number = 3}, "HTTP/1.1 429\r\n", "Secondary rate limit"), 240);
     assert_int_equal(retry_s(get, "HTTP/1.1 403\r\nRetry-After: 74\r\n", ""), 74);
     assert_int_equal(retry_s(get, "HTTP/1.1 403\r\nRateLimit: a;r=0;t=9\r\n", ""), 9);
 }
@@ -176,10 +177,15 @@ TEST(a_403_is_retried_only_when_it_is_a_rate_limit)
 TEST(a_post_is_repeated_only_when_that_is_safe)
 {
     assert_int_equal(retry_s(post, "HTTP/1.1 429\r\n", ""), 1);
-    assert_int_equal(retry_s(post, "HTTP/1.1 503\r\n", ""), 1);
+    assert_int_equal(retry_s(post, "HTTP/1.1 503\r\nRetry-After: 2\r\n", ""), 2);
     assert_int_equal(retry_s((struct attempt){.number = 1}, "", ""), 1);
-    const char *unsafe[] = {"", "HTTP/1.1 500\r\n", "HTTP/1.1 502\r\n", "HTTP/1.1 504\r\n",
-                            "HTTP/1.1 408\r\n"};
+    const char *unsafe[] = {"",
+                            "HTTP/1.1 500\r\n",
+                            "HTTP/1.1 502\r\n",
+                            "HTTP/1.1 504\r\n",
+                            "HTTP/1.1 408\r\n",
+                            "HTTP/1.1 503\r\n",
+                            "HTTP/1.1 503\r\nServer: nginx\r\n"};
     for (size_t i = 0; i < COUNT_OF(unsafe); i++) {
         assert_int_equal(retry_s(post, unsafe[i], ""), -1);
         assert_int_equal(retry_s((struct attempt){1, .keyed = true, .sent = true}, unsafe[i], ""), 1);

@@ -1,5 +1,5 @@
 /* The first unfinished URL writes straight to the output. The others are spooled until their turn, and no new
- * one starts while too much is waiting. */
+ * one starts while too much is waiting. However the batch ends, every whole answer is written somewhere. */
 #include "cli/fetch/batch.h"
 
 #include <errno.h>
@@ -10,20 +10,23 @@
 #include "cli/args.h"
 #include "cli/fetch/meter.h"
 #include "cli/fetch/output.h"
+#include "cli/fetch/stop.h"
 #include "client/session.h"
 
 enum { MOST_AHEAD = 4096, MOST_SPOOLED_BYTES = 32 << 20, MOST_PAGES = 100000 };
 enum { FILES_PER_URL = 6 }; /* at most: a connection, a name's lookup, a spool and the cache */
+
+#define TEMPORARY_FILE "a temporary file in $TMPDIR"
 
 /* One URL, with all its pages. */
 struct slot {
     struct job job;
     struct list link;
     struct batch *batch;
-    size_t number; /* from 1 */
+    size_t number, page; /* from 1 */
     struct spool spool;
-    uint64_t written, page_start;
-    struct buf pages; /* a hash of each that was followed */
+    uint64_t unfinished; /* bytes written of the current page */
+    struct buf pages;    /* a hash of each that was followed */
     int status;
     bool done, whole;
 };
@@ -39,18 +42,26 @@ struct batch {
     uint64_t spooled;
     int status;
     bool whole;  /* the open output lacks nothing so far */
-    bool broken; /* it cannot be written, so all stops */
+    bool broken; /* something could not be written, so all stops */
 };
 
-static bool check_write(struct batch *batch, bool good, const char *where)
+static bool stopping(const struct batch *batch)
 {
-    if (good || batch->broken)
-        return good;
+    return batch->broken || stop_signal();
+}
+
+static void report_write_failure(struct batch *batch, const char *where, int cause)
+{
     struct error why;
-    error_format(&why, "cannot write: %s", strerror(errno));
+    error_format(&why, "cannot write: %s", strerror(cause));
     meter_error(&batch->meter, where ? where : "standard output", why.text);
     batch->broken = true;
-    return false;
+}
+
+static void check_output(struct batch *batch)
+{
+    if (batch->output.failure && !batch->broken)
+        report_write_failure(batch, batch->output.path, batch->output.failure);
 }
 
 /* ---- The sink ---- */
@@ -58,17 +69,20 @@ static bool check_write(struct batch *batch, bool good, const char *where)
 static bool put(struct slot *slot, struct span bytes)
 {
     struct batch *batch = slot->batch;
-    if (batch->broken)
-        return false;
-    slot->written += bytes.len;
-    batch->meter.bytes += bytes.len;
-    if (slot != batch->writer) {
-        batch->spooled += bytes.len;
-        return check_write(batch, spool_write(&slot->spool, bytes), "a temporary file in $TMPDIR");
-    }
-    if (!batch->output.path)
+    const bool direct = slot == batch->writer;
+    if (direct && !batch->output.path)
         meter_yield(&batch->meter, bytes);
-    return check_write(batch, output_write(&batch->output, bytes), batch->output.path);
+    const bool taken = direct ? output_write(&batch->output, bytes) : spool_write(&slot->spool, bytes);
+    const int cause = errno;
+    check_output(batch);
+    if (!taken) {
+        report_write_failure(batch, TEMPORARY_FILE, cause);
+        return false;
+    }
+    slot->unfinished += bytes.len;
+    batch->meter.bytes += bytes.len;
+    batch->spooled += direct ? 0 : bytes.len;
+    return true;
 }
 
 static bool write_body(struct job *job, struct span piece)
@@ -80,7 +94,6 @@ static bool write_body(struct job *job, struct span piece)
 static bool begin_body(struct job *job)
 {
     struct slot *slot = CONTAINER_OF(job, struct slot, job);
-    slot->page_start = slot->written;
     return !slot->batch->plan->include || put(slot, buf_span(&job->response.text));
 }
 
@@ -88,13 +101,16 @@ static bool rewind_body(struct job *job)
 {
     struct slot *slot = CONTAINER_OF(job, struct slot, job);
     struct batch *batch = slot->batch;
-    const uint64_t excess = slot->written - slot->page_start;
-    if (batch->broken || !(slot == batch->writer ? output_rewind(&batch->output, batch->output.size - excess)
-                                                 : spool_rewind(&slot->spool, slot->page_start)))
-        return false;
-    batch->spooled -= slot == batch->writer ? 0 : excess;
-    slot->written = slot->page_start;
-    return true;
+    if (slot == batch->writer) {
+        const uint64_t before = batch->output.size;
+        output_rewind(&batch->output, before - slot->unfinished);
+        slot->unfinished -= before - batch->output.size;
+        return !slot->unfinished;
+    }
+    batch->spooled -= slot->unfinished;
+    const bool cut = spool_rewind(&slot->spool, slot->spool.size - slot->unfinished);
+    slot->unfinished = 0;
+    return cut;
 }
 
 static const struct sink sink = {begin_body, write_body, rewind_body};
@@ -112,14 +128,28 @@ static void open_output(struct batch *batch, size_t index)
 {
     const char *path = batch->plan->output_count ? batch->plan->outputs[index] : NULL;
     batch->whole = true;
-    check_write(batch, output_open(&batch->output, path), path);
+    output_open(&batch->output, path);
+    check_output(batch);
 }
 
 static void close_output(struct batch *batch)
 {
-    if (batch->output.target && !batch->whole)
-        meter_error(&batch->meter, batch->output.path, "not written, because it would be incomplete");
-    check_write(batch, output_close(&batch->output, batch->whole && !batch->broken), batch->output.path);
+    struct output *output = &batch->output;
+    const bool drafted = output->target;
+    output_close(output, batch->whole);
+    check_output(batch);
+    if (*output->draft || (drafted && !batch->whole && !output->failure)) {
+        struct buf text = {0};
+        buf_add(&text, SPAN("not written, because it would be incomplete"));
+        if (*output->draft)
+            buf_printf(&text, "; what was fetched is in %s", output->draft);
+        meter_error(&batch->meter, output->path, buf_text(&text));
+        buf_fini(&text);
+    }
+    /* Even with --silent, since nobody could guess the name. */
+    if (*output->rescue)
+        cli_fail(0, "what %s could not take is in %s", output->path ? output->path : "standard output",
+                 output->rescue);
 }
 
 static void take_output(struct batch *batch, struct slot *slot)
@@ -129,8 +159,18 @@ static void take_output(struct batch *batch, struct slot *slot)
         open_output(batch, slot->number - 1);
     if (!batch->output.path)
         meter_yield(&batch->meter, buf_span(&slot->spool.memory));
-    if (!batch->broken)
-        check_write(batch, spool_pour(&slot->spool, &batch->output), batch->output.path);
+    const uint64_t start = batch->output.size;
+    const bool poured = spool_pour(&slot->spool, &batch->output);
+    const int cause = errno;
+    check_output(batch);
+    if (!poured) {
+        struct error subject;
+        error_format(&subject, "URL %zu is lost: " TEMPORARY_FILE, slot->number);
+        report_write_failure(batch, subject.text, cause);
+        output_rewind(&batch->output, start);
+        slot->unfinished = 0;
+        batch->whole = false;
+    }
     batch->spooled -= slot->spool.size;
     spool_fini(&slot->spool);
 }
@@ -140,10 +180,13 @@ static void start_slot(struct batch *batch)
     struct weir_request request = batch->plan->request;
     request.url = urls_take(batch->plan->urls);
     struct slot *slot = request.url ? calloc(1, sizeof *slot) : NULL;
-    if (!check_write(batch, slot, "memory") || !slot)
+    if (!slot) {
+        report_write_failure(batch, "memory", ENOMEM);
         return;
+    }
     slot->batch = batch;
     slot->number = ++batch->started;
+    slot->page = 1;
     batch->running++;
     list_append(&batch->slots, &slot->link);
     if (!batch->writer)
@@ -153,8 +196,6 @@ static void start_slot(struct batch *batch)
 
 static void free_slot(struct slot *slot)
 {
-    if (!slot->done)
-        job_fini(&slot->job);
     list_remove(&slot->link);
     spool_fini(&slot->spool);
     buf_fini(&slot->pages);
@@ -186,6 +227,8 @@ static void report_failure(struct batch *batch, const struct slot *slot)
     url_describe(&slot->job.request.url, &subject);
     if (!subject.len || batch->plan->urls->count > 1)
         buf_printf(&subject, subject.len ? " (URL %zu)" : "URL %zu", slot->number);
+    if (slot->page > 1)
+        buf_printf(&subject, " (page %zu)", slot->page);
     meter_error(&batch->meter, buf_text(&subject), slot->job.error.text);
     batch->meter.failed++;
     buf_fini(&subject);
@@ -193,8 +236,12 @@ static void report_failure(struct batch *batch, const struct slot *slot)
 
 static void finish_job(struct batch *batch, struct slot *slot)
 {
+    if (!slot->job.code)
+        slot->unfinished = 0;
     if (has_next_page(slot)) {
-        session_start_next_page(&slot->job);
+        slot->page++;
+        if (!stopping(batch))
+            session_start_next_page(&slot->job);
         return;
     }
     slot->status = slot->job.code == CURLE_BAD_FUNCTION_ARGUMENT ? EXIT_MISTAKE : (int)slot->job.code;
@@ -203,6 +250,8 @@ static void finish_job(struct batch *batch, struct slot *slot)
                   (slot->status == CURLE_HTTP_RETURNED_ERROR && !batch->plan->fail && !slot->pages.len);
     if (slot->status)
         report_failure(batch, slot);
+    if (!slot->whole && batch->plan->output_count) /* a partial file holds only answers */
+        rewind_body(&slot->job);
     job_fini(&slot->job);
     slot->done = true;
     batch->running--;
@@ -211,7 +260,7 @@ static void finish_job(struct batch *batch, struct slot *slot)
 
 static void pass_output_on(struct batch *batch)
 {
-    for (struct slot *slot; !batch->broken && (slot = batch->writer) && slot->done;) {
+    for (struct slot *slot; (slot = batch->writer) && slot->done;) {
         struct list *next = slot->link.next;
         batch->status = batch->status ? batch->status : slot->status;
         batch->whole &= slot->whole;
@@ -224,25 +273,59 @@ static void pass_output_on(struct batch *batch)
     }
 }
 
+static void report_unfinished(struct batch *batch)
+{
+    const size_t count = batch->plan->urls->count;
+    struct buf text = {0};
+    LIST_EACH (link, &batch->slots) {
+        const struct slot *slot = CONTAINER_OF(link, struct slot, link);
+        if (slot->done)
+            continue;
+        buf_printf(&text, text.len ? ", %zu" : "no whole answer to URL %zu", slot->number);
+        if (slot->page > 1)
+            buf_printf(&text, " (page %zu)", slot->page);
+    }
+    if (batch->started < count)
+        buf_printf(&text, "%snothing was sent from URL %zu on", text.len ? "; " : "", batch->started + 1);
+    if (text.len)
+        meter_error(&batch->meter, "stopped", buf_text(&text));
+    buf_fini(&text);
+}
+
+/* Gives up the URLs under way, so that the answers which waited behind them are written. */
+static void abandon(struct batch *batch)
+{
+    report_unfinished(batch);
+    batch->whole &= batch->plan->output_count > 1 || batch->started == batch->plan->urls->count;
+    LIST_EACH (link, &batch->slots) {
+        struct slot *slot = CONTAINER_OF(link, struct slot, link);
+        if (slot->done)
+            continue;
+        rewind_body(&slot->job);
+        job_fini(&slot->job);
+        slot->done = true;
+    }
+    pass_output_on(batch);
+}
+
 static void run(struct batch *batch)
 {
     if (batch->plan->output_count <= 1)
         open_output(batch, 0);
-    while (!batch->broken && (batch->writer || batch->started < batch->plan->urls->count)) {
-        while (!batch->broken && may_start(batch))
+    while (!stopping(batch) && (batch->writer || batch->started < batch->plan->urls->count)) {
+        while (!stopping(batch) && may_start(batch))
             start_slot(batch);
-        if (!batch->broken)
+        if (!stopping(batch))
             session_step(&batch->session);
-        for (struct job *job; !batch->broken && (job = session_take_finished(&batch->session));)
+        for (struct job *job; (job = session_take_finished(&batch->session));)
             finish_job(batch, CONTAINER_OF(job, struct slot, job));
         pass_output_on(batch);
-        check_write(batch, fflush(stdout) == 0, NULL);
         meter_show(&batch->meter, &batch->session.governor, false);
     }
-    close_output(batch);
+    abandon(batch);
+    if (batch->plan->output_count <= 1)
+        close_output(batch);
     meter_show(&batch->meter, &batch->session.governor, true);
-    LIST_EACH (link, &batch->slots)
-        free_slot(CONTAINER_OF(link, struct slot, link));
 }
 
 int batch_run(const struct batch_plan *plan)

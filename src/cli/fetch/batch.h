@@ -17,5 +17,5 @@ struct batch_plan {
     bool paginate, include, fail, silent, show_errors;
 };
 
-/* Returns the exit status: that of the first URL that failed. */
+/* Returns the exit status: that of the first URL that failed. It ends early once stop_signal says so. */
 int batch_run(const struct batch_plan *plan);

@@ -2,153 +2,224 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static const int fatal_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGXFSZ};
+enum { MOST_PARTIAL_FILES = 1000 };
 
-static char draft_path[PATH_MAX];
-static volatile sig_atomic_t drafting;
-
-static void remove_draft_and_die(int number)
+/* EINTR is a failure: only a request to stop causes it. */
+static bool write_all(int fd, struct span bytes)
 {
-    if (drafting)
-        unlink(draft_path);
-    signal(number, SIG_DFL);
-    raise(number);
+    while (bytes.len) {
+        const ssize_t count = write(fd, bytes.ptr, bytes.len);
+        if (count < 0)
+            return false;
+        bytes = span_skip(bytes, (size_t)count);
+    }
+    return true;
 }
 
-static void catch_signals(void)
+static bool cut_file(int fd, uint64_t size)
 {
-    for (size_t i = 0; i < COUNT_OF(fatal_signals); i++)
-        if (signal(fatal_signals[i], remove_draft_and_die) == SIG_IGN)
-            signal(fatal_signals[i], SIG_IGN); /* as under nohup */
+    return ftruncate(fd, (off_t)size) == 0 && lseek(fd, (off_t)size, SEEK_SET) >= 0;
 }
+
+/* Appends all of `bytes` to a file of that `size`, or none. */
+static bool append(int fd, uint64_t size, struct span bytes)
+{
+    if (write_all(fd, bytes))
+        return true;
+    const int cause = errno;
+    cut_file(fd, size);
+    errno = cause;
+    return false;
+}
+
+/* tmpfile would ignore TMPDIR. */
+static int open_temporary(char path[PATH_MAX])
+{
+    const char *folder = getenv("TMPDIR");
+    snprintf(path, PATH_MAX, "%s/weir-fetch-XXXXXX", folder && *folder ? folder : "/tmp");
+    return mkostemp(path, O_CLOEXEC);
+}
+
+/* ---- The output ---- */
 
 /* `existing` is what the draft will replace, or NULL. */
-static bool open_draft(struct output *output, const struct stat *existing)
+static int open_draft(struct output *output, const struct stat *existing)
 {
     if (existing && access(output->path, W_OK) != 0)
-        return false;
+        return -1;
     output->target = existing ? realpath(output->path, NULL) : strdup(output->path);
     if (!output->target)
-        return false;
+        return -1;
     const char *slash = strrchr(output->target, '/');
-    snprintf(draft_path, sizeof draft_path, "%.*s.weir-XXXXXX", slash ? (int)(slash - output->target + 1) : 0,
-             output->target);
-    catch_signals();
-    const int fd = mkostemp(draft_path, O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    drafting = true;
+    snprintf(output->draft, sizeof output->draft, "%.*s.weir-XXXXXX",
+             slash ? (int)(slash - output->target + 1) : 0, output->target);
+    const int fd = mkostemp(output->draft, O_CLOEXEC);
+    if (fd < 0) {
+        *output->draft = '\0';
+        return -1;
+    }
     const mode_t mask = umask(0);
     umask(mask);
     fchmod(fd, existing ? existing->st_mode & 0777 : 0666 & ~mask);
-    output->file = fdopen(fd, "wb");
-    return output->file;
+    return fd;
 }
 
-bool output_open(struct output *output, const char *path)
+void output_open(struct output *output, const char *path)
 {
-    *output = (struct output){0};
-    if (!path || strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0) {
-        output->file = stdout;
-        return true;
-    }
+    *output = (struct output){.fd = STDOUT_FILENO, .rescue_fd = -1};
+    if (!path || strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0)
+        return;
     struct stat status;
     output->path = path;
     const bool exists = stat(path, &status) == 0;
     if (!exists || S_ISREG(status.st_mode))
-        return open_draft(output, exists ? &status : NULL);
-    output->file = fopen(path, "wbe");
-    return output->file;
+        output->fd = open_draft(output, exists ? &status : NULL);
+    else
+        output->fd = open(path, O_WRONLY | O_CLOEXEC);
+    if (output->fd < 0)
+        output->failure = errno;
+}
+
+static bool write_rescue(struct output *output, struct span bytes)
+{
+    if (output->rescue_fd < 0)
+        output->rescue_fd = open_temporary(output->rescue);
+    if (output->rescue_fd < 0 || !append(output->rescue_fd, output->rescued, bytes))
+        return false;
+    output->rescued += bytes.len;
+    return true;
 }
 
 bool output_write(struct output *output, struct span bytes)
 {
-    output->size += bytes.len;
-    return !bytes.len || fwrite(bytes.ptr, 1, bytes.len, output->file) == bytes.len;
-}
-
-static bool cut_file(FILE *file, uint64_t size)
-{
-    return fseeko(file, (off_t)size, SEEK_SET) == 0 && ftruncate(fileno(file), (off_t)size) == 0;
-}
-
-bool output_rewind(struct output *output, uint64_t size)
-{
-    if (size != output->size && !(output->target && cut_file(output->file, size)))
+    if (!output->failure &&
+        !(*output->draft ? append(output->fd, output->size, bytes) : write_all(output->fd, bytes)))
+        output->failure = errno;
+    if (output->failure && bytes.len && !write_rescue(output, bytes))
         return false;
-    output->size = size;
+    output->size += bytes.len;
     return true;
 }
 
-bool output_close(struct output *output, bool keep)
+void output_rewind(struct output *output, uint64_t size)
 {
-    bool good = !output->file || (output->file == stdout ? fflush(stdout) : fclose(output->file)) == 0;
-    if (drafting && good && keep)
-        good = rename(draft_path, output->target) == 0;
-    const int cause = errno;
-    if (drafting && !(good && keep))
-        unlink(draft_path);
-    drafting = false;
-    free(output->target);
-    *output = (struct output){.path = output->path};
-    errno = cause;
-    return good;
+    const uint64_t from_rescue = MIN(output->size - size, output->rescued);
+    if (from_rescue && !cut_file(output->rescue_fd, output->rescued - from_rescue))
+        return;
+    output->rescued -= from_rescue;
+    output->size -= from_rescue;
+    if (size != output->size && *output->draft && cut_file(output->fd, size))
+        output->size = size;
 }
 
-/* tmpfile would ignore TMPDIR. */
-static FILE *open_nameless(void)
+/* Names the draft FILE.partial, or FILE.partial.2 and so on: an earlier run's may hold more. Failing that,
+ * it keeps the name it has. */
+static void keep_partial(struct output *output)
 {
-    const char *folder = getenv("TMPDIR");
+    char name[PATH_MAX];
+    for (unsigned number = 1; number <= MOST_PARTIAL_FILES; number++) {
+        if (snprintf(name, sizeof name, number > 1 ? "%s.partial.%u" : "%s.partial", output->target,
+                     number) >= (int)sizeof name)
+            return;
+        if (renameat2(AT_FDCWD, output->draft, AT_FDCWD, name, RENAME_NOREPLACE) == 0) {
+            memcpy(output->draft, name, sizeof name);
+            return;
+        }
+        if (errno != EEXIST)
+            return;
+    }
+}
+
+static void close_draft(struct output *output, bool complete)
+{
+    if (complete && !output->failure) {
+        if (rename(output->draft, output->target) == 0) {
+            *output->draft = '\0';
+            return;
+        }
+        output->failure = errno;
+    }
+    if (output->size > output->rescued) {
+        keep_partial(output);
+        return;
+    }
+    unlink(output->draft);
+    *output->draft = '\0';
+}
+
+void output_close(struct output *output, bool complete)
+{
+    if (output->path && output->fd >= 0 && close(output->fd) != 0 && !output->failure)
+        output->failure = errno;
+    if (*output->draft)
+        close_draft(output, complete);
+    if (output->rescue_fd >= 0) {
+        close(output->rescue_fd);
+        if (!output->rescued)
+            unlink(output->rescue);
+    }
+    if (!output->rescued)
+        *output->rescue = '\0';
+    free(output->target);
+    output->target = NULL;
+}
+
+/* ---- Spools ---- */
+
+static bool open_spool_file(struct spool *spool)
+{
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/weir-spool-XXXXXX", folder && *folder ? folder : "/tmp");
-    const int fd = mkostemp(path, O_CLOEXEC);
-    if (fd < 0)
-        return NULL;
-    unlink(path);
-    return fdopen(fd, "w+b");
+    spool->fd = open_temporary(path);
+    spool->has_file = spool->fd >= 0;
+    if (spool->has_file)
+        unlink(path);
+    return spool->has_file;
 }
 
 bool spool_write(struct spool *spool, struct span bytes)
 {
-    spool->size += bytes.len;
-    if (spool->size <= SPOOL_MEMORY_BYTES && !spool->file) {
+    if (spool->size + bytes.len <= SPOOL_MEMORY_BYTES && !spool->has_file) {
+        if (!buf_reserve(&spool->memory, bytes.len))
+            return false;
         buf_add(&spool->memory, bytes);
-        return !spool->memory.failed;
-    }
-    if (!spool->file && !(spool->file = open_nameless()))
+    } else if ((!spool->has_file && !open_spool_file(spool)) ||
+               !append(spool->fd, spool->size - spool->memory.len, bytes)) {
         return false;
-    return fwrite(bytes.ptr, 1, bytes.len, spool->file) == bytes.len;
+    }
+    spool->size += bytes.len;
+    return true;
 }
 
 bool spool_rewind(struct spool *spool, uint64_t size)
 {
     spool->size = size;
     spool->memory.len = MIN(spool->memory.len, size);
-    return !spool->file || cut_file(spool->file, size - spool->memory.len);
+    return !spool->has_file || cut_file(spool->fd, size - spool->memory.len);
 }
 
 bool spool_pour(struct spool *spool, struct output *output)
 {
-    bool good = output_write(output, buf_span(&spool->memory));
-    if (!spool->file)
-        return good;
+    if (!output_write(output, buf_span(&spool->memory)))
+        return false;
     char piece[64 << 10];
-    good = good && fseeko(spool->file, 0, SEEK_SET) == 0;
-    for (size_t len; good && (len = fread(piece, 1, sizeof piece, spool->file));)
-        good = output_write(output, (struct span){piece, len});
-    return good && !ferror(spool->file);
+    for (uint64_t at = 0; at < spool->size - spool->memory.len;) {
+        const ssize_t len = pread(spool->fd, piece, sizeof piece, (off_t)at);
+        if (len <= 0 || !output_write(output, (struct span){piece, (size_t)len}))
+            return false;
+        at += (uint64_t)len;
+    }
+    return true;
 }
 
 void spool_fini(struct spool *spool)
 {
-    if (spool->file)
-        fclose(spool->file);
+    if (spool->has_file)
+        close(spool->fd);
     buf_fini(&spool->memory);
     *spool = (struct spool){0};
 }

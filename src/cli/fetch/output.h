@@ -1,33 +1,44 @@
-/* Where bodies go: standard output, or a file that takes its name only once it is complete. One may be open
- * at a time. Functions that fail leave the cause in errno. */
+/* Where bodies go: standard output, or a file that takes its name only once it is complete. What was fetched
+ * has been paid for, so an incomplete file is kept under another name, and what the destination cannot take
+ * goes to a rescue file in $TMPDIR. */
 #pragma once
 
-#include <stdio.h>
+#include <limits.h>
 
 #include "base/buf.h"
 
 struct output {
-    FILE *file;
     const char *path; /* NULL for standard output */
-    char *target;     /* the name that the draft will take; NULL when writing in place, as to a pipe */
-    uint64_t size;
+    uint64_t size;    /* of all that was written, wherever it went */
+    int failure;      /* the errno with which the destination failed; or 0 */
+
+    /* Once it is closed: the files that hold an incomplete output and what followed a failure; or "". */
+    char draft[PATH_MAX];
+    char rescue[PATH_MAX];
+
+    char *target; /* the name that the draft will take; NULL when writing in place, as to a pipe */
+    int fd, rescue_fd;
+    uint64_t rescued; /* the last bytes of `size` */
 };
 
-/* Until it is closed, a signal that ends the program removes the draft. */
-bool output_open(struct output *output, const char *path);
+/* Sets `failure` if it cannot. Either way, call output_close. */
+void output_open(struct output *output, const char *path);
+
+/* False, with the cause in errno, if not even the rescue file took them. */
 bool output_write(struct output *output, struct span bytes);
 
-/* Goes back to an earlier size. Only a draft can. */
-bool output_rewind(struct output *output, uint64_t size);
+/* Goes back to an earlier size. Only files of our own can, so `size` tells how far it got. */
+void output_rewind(struct output *output, uint64_t size);
 
-/* Unless `keep`, whatever had the name before stays as it was. */
-bool output_close(struct output *output, bool keep);
+/* Unless it is `complete` and had no failure, whatever had the name before stays as it was. */
+void output_close(struct output *output, bool complete);
 
 /* Output that waits for its turn: in memory while it is small, then in a file without a name. All zeroes is
- * an empty one. */
+ * an empty one. Functions that fail leave the cause in errno. */
 struct spool {
     struct buf memory;
-    FILE *file;
+    bool has_file;
+    int fd;
     uint64_t size;
 };
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "cli/pace/guard.h"
 #include "cli/pace/rewrite.h"
 #include "client/request.h"
 
@@ -13,8 +14,10 @@ struct call {
     struct reuse reuse;
     struct relay *relay;
     size_t kept_bytes;
-    bool repeatable; /* its body is at hand */
-    bool queued;     /* and so it holds the exchange */
+    bool repeatable;   /* its body is at hand */
+    bool may_have_run; /* on any attempt so far */
+    bool names_api;    /* rather than the proxy */
+    bool queued;       /* and so it holds the exchange */
     /* A response that cannot be judged without the start of its body. */
     struct heading suspect;
     struct buf sniffed;
@@ -59,12 +62,28 @@ static void put_retry_after(struct buf *lines, uint64_t wait_ns)
     buf_printf(lines, "Retry-After: %" PRIu64 "\r\n", MAX(1, divide_up(wait_ns, NS_PER_S)));
 }
 
+/* Answers for a write whose outcome is unknown, unless the client can repeat it safely. The client must not
+ * then get a response that invites a retry: its second request would not have the key that we gave the first.
+ */
+static bool reply_if_in_doubt(struct exchange *exchange, unsigned status)
+{
+    const struct call *call = exchange_state(exchange);
+    if (!call->may_have_run || call->turn.idempotent ||
+        http_value(&exchange->request, FIELD_IDEMPOTENCY_KEY).len)
+        return false;
+    exchange_cancel_forward(exchange);
+    exchange_reply_problem(exchange, status, SPAN("X-Should-Retry: false\r\n"),
+                           "The API may have carried this request out, but did not give its result.");
+    return true;
+}
+
 static void turn_away(struct turn *turn, unsigned status, uint64_t wait_ns, const char *detail)
 {
     struct exchange *exchange = dequeue(turn);
     struct buf *fields = exchange_scratch(exchange);
     put_retry_after(fields, wait_ns);
-    exchange_reply_problem(exchange, status, buf_span(fields), detail);
+    if (!reply_if_in_doubt(exchange, 502))
+        exchange_reply_problem(exchange, status, buf_span(fields), detail);
     exchange_release(exchange);
 }
 
@@ -106,6 +125,24 @@ static void on_gathered(struct exchange *exchange, struct span body, bool whole)
     reuse_begin(&call->reuse);
 }
 
+static bool admit(struct exchange *exchange)
+{
+    struct call *call = exchange_state(exchange);
+    const struct relay *relay = call->relay;
+    const enum audience audience = guard_audience(&exchange->request, &relay->listen, &relay->origin);
+    call->names_api = audience == AUDIENCE_API;
+    if (audience == AUDIENCE_STRANGER)
+        exchange_reply_problem(
+            exchange, 421, SPAN(""),
+            "This request is for another host. weir pace leads to one API: use its address as "
+            "the base URL, not as a proxy.");
+    else if (guard_is_cross_site(&exchange->request, &relay->origin))
+        exchange_reply_problem(exchange, 403, SPAN(""), "weir pace does not answer the pages of web sites.");
+    else
+        return true;
+    return false;
+}
+
 static void on_request(struct exchange *exchange)
 {
     const struct http_head *request = &exchange->request;
@@ -114,6 +151,8 @@ static void on_request(struct exchange *exchange)
     *call = (struct call){.relay = relay};
     reuse_init(&call->reuse, &relay->reuse, exchange);
     turn_init(&call->turn, url_origin(&relay->url), request, 0);
+    if (!admit(exchange))
+        return;
     struct buf *path = exchange_scratch(exchange);
     buf_add(path, span_of(relay->origin.prefix));
     buf_add(path, request->path);
@@ -143,6 +182,7 @@ static bool retries(struct exchange *exchange, const struct outcome *outcome, co
     struct governor *governor = &call->relay->governor;
     struct error ignored;
     governor_report(governor, &call->turn, outcome);
+    call->may_have_run |= exchange->sent && !outcome->not_run && outcome->status != 403;
     const bool again =
         call->repeatable && governor_retries(governor, &call->turn, outcome, exchange->sent, cause, &ignored);
     if (again) {
@@ -157,7 +197,8 @@ static bool retries(struct exchange *exchange, const struct outcome *outcome, co
 static void send_head(struct exchange *exchange, const struct http_head *head, struct buf added)
 {
     const struct relay *relay = exchange->context;
-    const struct span host = exchange->request.authority;
+    const struct call *call = exchange_state(exchange);
+    const struct span host = call->names_api ? SPAN("") : exchange->request.authority;
     const struct rewrite rewrite = {&relay->url, span_of(relay->origin.prefix), exchange->request.target,
                                     host.len ? host : span_of(relay->address)};
     rewrite_fields(&added, head, &rewrite);
@@ -192,12 +233,13 @@ static void judge(struct exchange *exchange, const struct http_head *head, struc
     outcome_read(&outcome, head, body, clock_wall_ns());
     if (retries(exchange, &outcome, NULL))
         return;
-    if (outcome.refused) /* each follower has attempts and a deadline of its own */
-        reuse_drop(&call->reuse);
+    if (outcome.not_run && reply_if_in_doubt(exchange, 502))
+        return;
     if (reuse_head(&call->reuse, head))
         return;
     struct buf added = {0};
-    if (outcome.refused && !http_has(head, FIELD_RETRY_AFTER))
+    /* On a 503, Retry-After would say that the request did not run. */
+    if (outcome.refused && (outcome.not_run || head->status != 503) && !http_has(head, FIELD_RETRY_AFTER))
         put_retry_after(&added, outcome.wait_ns);
     send_head(exchange, head, added);
     pass_body(exchange, body);
@@ -281,9 +323,11 @@ static void on_failed(struct exchange *exchange, enum problem problem)
     const bool was_tried =
         status == 502 || status == 504 ||
         (problem == PROBLEM_OVERLOADED && ((struct call *)exchange_state(exchange))->turn.in_flight);
-    if (exchange->status || !was_tried ||
-        !retries(exchange, &no_response, "the connection to the API failed"))
-        exchange_reply_problem(exchange, status, SPAN(""), problem_detail(problem));
+    if (!exchange->status && was_tried &&
+        (retries(exchange, &no_response, "the connection to the API failed") ||
+         reply_if_in_doubt(exchange, status)))
+        return;
+    exchange_reply_problem(exchange, status, SPAN(""), problem_detail(problem));
 }
 
 static void on_finished(struct exchange *exchange)

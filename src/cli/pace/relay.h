@@ -15,6 +15,7 @@ struct relay {
     struct origin origin;
     struct url url; /* the origin again, in the form that `weir fetch` shares budgets by */
     struct upstream *upstream;
+    struct endpoint listen;
     char address[ENDPOINT_TEXT_SIZE];
 
     struct governor governor;

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "client/freshness.h"
 #include "client/request.h"
+#include "http/idempotence.h"
 
 enum {
     MOST_COPIED_IN_ALL = 256 << 20,
@@ -210,7 +211,8 @@ static void confirm(struct reuse *reuse, const struct http_head *update)
         cache_forget(&reuse->pool->cache, &reuse->key);
     else if (reuse->shareable && cache_entry_needs_update(&reuse->stored, &reuse->heading.head))
         store(reuse);
-    dismiss_followers(reuse, &reuse->heading.head);
+    const bool merges = freshness_allows_merging(&reuse->heading.head, clock_wall_ns());
+    dismiss_followers(reuse, merges ? &reuse->heading.head : NULL);
     reuse->pool->reply(reuse->exchange, &reuse->heading.head, buf_span(&reuse->body));
 }
 
@@ -220,14 +222,13 @@ bool reuse_head(struct reuse *reuse, const struct http_head *head)
         confirm(reuse, head);
         return true;
     }
-    if (head->status < 400 && request_is_write(&reuse->exchange->request))
+    if (head->status < 400 && !http_request_safe(&reuse->exchange->request))
         note_write(reuse);
     else if (reuse->stored.file && freshness_supersedes(head, &reuse->stored.heading.head))
         cache_forget(&reuse->pool->cache, &reuse->key);
     forget_copy(reuse);
     list_remove(&reuse->link);
-    /* Separate programs must not be handed one session, or one token that was meant to be used once. */
-    if (http_has(head, FIELD_SET_COOKIE) || freshness_forbids_storing(head))
+    if (!list_empty(&reuse->followers) && !freshness_allows_merging(head, clock_wall_ns()))
         dismiss_followers(reuse, NULL);
     if (!list_empty(&reuse->followers)) {
         reuse->heard_ms = uv_now(reuse->pool->timer.loop);

@@ -16,6 +16,10 @@ static void put_url(struct buf *out, struct span text, const struct url *base, c
     struct error ignored;
     if (!reference.len || url_init(&url, base, reference, &ignored) ||
         !url_same_origin(&url, rewrite->upstream)) {
+        /* The client would give //host/path the proxy's scheme, and leave TLS behind. */
+        struct span origin = url_origin(base);
+        if (span_starts(text, SPAN("//")))
+            buf_printf(out, "%.*s:", (int)span_cut(&origin, ':').len, base->text.ptr);
         buf_add(out, text);
         url_fini(&url);
         return;

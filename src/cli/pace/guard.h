@@ -1,0 +1,19 @@
+/* Keeps from the API what was not meant for it: requests for other hosts, which carry those hosts'
+ * credentials, and requests from the pages of web sites, which could use this machine's place on the network.
+ */
+#pragma once
+
+#include "http/message.h"
+#include "http/origin.h"
+
+enum audience {
+    AUDIENCE_PROXY,    /* the request names weir pace */
+    AUDIENCE_API,      /* it names the upstream, as with curl -x */
+    AUDIENCE_STRANGER, /* it names another host */
+};
+
+enum audience guard_audience(const struct http_head *request, const struct endpoint *listener,
+                             const struct origin *api);
+
+/* Whether a browser sent it for a page that came neither from this machine nor from the API. */
+bool guard_is_cross_site(const struct http_head *request, const struct origin *api);
