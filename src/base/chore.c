@@ -13,7 +13,8 @@ static void *run(void *argument)
         clock_gettime(CLOCK_MONOTONIC, &wake);
         const uint64_t ns = (uint64_t)wake.tv_nsec + sleep_ns;
         wake = (struct timespec){wake.tv_sec + (time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
-    } while (sem_clockwait(&chore->stop, CLOCK_MONOTONIC, &wake) != 0);
+        sem_clockwait(&chore->wake, CLOCK_MONOTONIC, &wake);
+    } while (!chore->stopping);
     return NULL;
 }
 
@@ -21,16 +22,22 @@ bool chore_start(struct chore *chore, unsigned (*step)(void *context), void *con
 {
     *chore = (struct chore){.step = step, .context = context};
     chore->running =
-        sem_init(&chore->stop, 0, 0) == 0 && pthread_create(&chore->thread, NULL, run, chore) == 0;
+        sem_init(&chore->wake, 0, 0) == 0 && pthread_create(&chore->thread, NULL, run, chore) == 0;
     return chore->running;
+}
+
+void chore_wake(struct chore *chore)
+{
+    sem_post(&chore->wake);
 }
 
 void chore_stop(struct chore *chore)
 {
     if (!chore->running)
         return;
-    sem_post(&chore->stop);
+    chore->stopping = true;
+    chore_wake(chore);
     pthread_join(chore->thread, NULL);
-    sem_destroy(&chore->stop);
+    sem_destroy(&chore->wake);
     chore->running = false;
 }

@@ -3,8 +3,7 @@
 #include "policy/field.h"
 #include "usage/censor.h"
 
-/* Runs a stage from outside the exchange's own hooks. */
-static void resume(struct call *call, void (*stage)(struct call *call))
+void call_resume(struct call *call, void (*stage)(struct call *call))
 {
     struct exchange *exchange = call_exchange(call);
     call->waiting = WAITING_FOR_NOTHING;
@@ -18,7 +17,7 @@ static void store_answered(struct budget_query *query)
     struct call *call = CONTAINER_OF(query, struct call, query);
     call->has_verdict = true;
     call_read_clock(call);
-    resume(call, call->decided);
+    call_resume(call, call->decided);
 }
 
 bool call_decide(struct call *call, void (*later)(struct call *call))
@@ -74,7 +73,7 @@ static void turn_came(struct waiter *waiter)
 {
     struct call *call = CONTAINER_OF(waiter, struct call, waiter);
     call_exchange(call)->impatient = false;
-    resume(call, pass);
+    call_resume(call, pass);
 }
 
 static void turn_given_up(struct waiter *waiter)
@@ -152,6 +151,8 @@ void call_withdraw(struct call *call)
 {
     if (call->waiting == WAITING_FOR_STORE) {
         call->worker->budgets->cancel(call->worker->budgets, &call->query);
+    } else if (call->waiting == WAITING_FOR_KEYS) {
+        key_wait_cancel(&call->key_waiter);
     } else if (call->waiting == WAITING_IN_QUEUE) {
         queue_give_up(&call->waiter);
     }

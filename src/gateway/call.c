@@ -66,19 +66,18 @@ bool call_answer_probe(struct call *call)
     if (asks_readiness && call->worker->draining)
         exchange_reply_problem(call_exchange(call), 503, SPAN(ANY_ORIGIN_FIELD),
                                "The gateway is shutting down.");
+    else if (asks_readiness && !keyring_complete(call->worker->keyring))
+        exchange_reply_problem(call_exchange(call), 503, SPAN(ANY_ORIGIN_FIELD),
+                               "The gateway has not been able to read its keys.");
     else
         exchange_reply(call_exchange(call), 200,
                        SPAN("Content-Type: text/plain\r\nCache-Control: no-store\r\n"), SPAN("ok\n"));
     return true;
 }
 
-static void on_request(struct exchange *exchange)
+static void serve(struct call *call)
 {
-    struct call *call = call_begin(exchange);
-    if (http_has(call->request, FIELD_X_FORWARDED_FOR) && !call->peer_trusted &&
-        ip_is_private(&call->caller.address))
-        hint_untrusted_proxy(exchange->peer.text);
-    if (call_answer_probe(call) || call_answer_holder(call))
+    if (call_answer_holder(call))
         return;
     call->admitted = call_forward;
     if (!call_identify(call))
@@ -87,6 +86,17 @@ static void on_request(struct exchange *exchange)
         call_reject(call, 404, "No route for this path has an upstream.");
     else if (!call_recall(call))
         call_admit(call);
+}
+
+static void on_request(struct exchange *exchange)
+{
+    struct call *call = call_begin(exchange);
+    if (http_has(call->request, FIELD_X_FORWARDED_FOR) && !call->peer_trusted &&
+        ip_is_private(&call->caller.address))
+        hint_untrusted_proxy(exchange->peer.text);
+    call->start = serve;
+    if (!call_answer_probe(call))
+        serve(call);
 }
 
 static void on_response(struct exchange *exchange, const struct http_head *head)

@@ -1,7 +1,7 @@
 /* One request's way through the gateway. Each stage has a file, and ends by answering the client or by
  * handing the call to the next; call.c holds the order.
  *
- *   identify   the route's terms, the address and the caller
+ *   identify   the route's terms, the address and the caller; may wait for the keys
  *   recall     finds a repeat of an idempotent request (idempotent.h)
  *   admit      charges the budgets; may wait for the body, the store or a place in a queue
  *   claim      records an idempotent request, and later its reply
@@ -12,6 +12,7 @@
  * A call is its exchange's state, and starts out uncleared. */
 #pragma once
 
+#include "gateway/key_wait.h"
 #include "gateway/queue.h"
 #include "policy/credentials.h"
 #include "policy/plan.h"
@@ -31,13 +32,14 @@ enum identity {
     IDENTITY_ENDED,     /* a revoked or expired key */
     IDENTITY_AMBIGUOUS, /* more credentials than a caller may have */
     IDENTITY_UNSURE,    /* the keys could not be read */
+    IDENTITY_PENDING,   /* the keyring must catch up first */
 };
 
 #define STORE_UNAVAILABLE "The store that holds the budgets is not answering. Try again shortly."
 #define AMBIGUOUS_PATH                                                                                       \
     "This path can be read in too many ways. Send it without dot segments or encoded slashes."
 
-enum call_wait { WAITING_FOR_NOTHING, WAITING_FOR_STORE, WAITING_IN_QUEUE };
+enum call_wait { WAITING_FOR_NOTHING, WAITING_FOR_KEYS, WAITING_FOR_STORE, WAITING_IN_QUEUE };
 
 /* A gRPC response's head is always a 200, and its outcome may still be to come. */
 enum call_settling { STATUS_UNKNOWN, STATUS_MAY_TRAIL, STATUS_SETTLED };
@@ -51,6 +53,7 @@ struct call {
     uint64_t began_ns;
     struct weir_time now; /* the latest reading of the clock */
 
+    void (*start)(struct call *call);    /* where it begins again after waiting for the keys */
     void (*admitted)(struct call *call); /* the stage after admit */
     void (*decided)(struct call *call);  /* what follows the store's answer */
 
@@ -60,12 +63,14 @@ struct call {
     bool peer_trusted;  /* what it says in X-Forwarded-* is believed */
     bool preflight;     /* charged to the preflight budget alone */
     bool unproven;      /* has a credential of the upstream's that is not known to work */
+    bool unsure;        /* has a credential that may be a key which could not be read */
     bool has_verdict;   /* `plan` has been decided */
     uint8_t settling;   /* enum call_settling */
     uint16_t rejection; /* the status that call_reject will answer with */
     const char *detail; /* and its reason */
     uint64_t
         cost; /* what admit charges: the route's, unless an earlier stage changes it; later, as settled */
+    uint64_t awaited_ns; /* the `since_ns` of its latest wait for the keys */
     struct waiter waiter;
     struct span body; /* if a limit needed it */
 
@@ -74,6 +79,7 @@ struct call {
     struct idempotent *idempotent; /* NULL for most */
 
     struct budget_query query;
+    struct key_waiter key_waiter;
     struct credentials credentials;
     struct issued_key key; /* if the first party is PARTY_KEY */
     struct caller caller;
@@ -125,7 +131,8 @@ bool call_identify(struct call *call);
 /* The part of that which sets `caller` as `auth` would have it. It answers nothing. */
 enum identity call_find_caller(struct call *call, enum auth_mode auth);
 
-/* Answers a caller who was not accepted: 401 as a rule, and 429 once its address has failed too often. */
+/* Answers a caller who was not accepted: 401 as a rule, and 429 once its address has failed too often. For
+ * IDENTITY_PENDING it waits, and then calls `start`. */
 void call_turn_away(struct call *call, enum identity identity);
 
 /* admit.c */
@@ -143,7 +150,10 @@ enum plan_fault call_plan(struct call *call, bool reading);
 /* A key_test for a call: it finds issued keys, and the credentials that the request presents. */
 bool call_finds_key(const void *context, struct span value);
 
-/* Ends whatever admit is waiting for, and gives back what it charged. */
+/* Runs a stage when a wait is over, from outside the exchange's own hooks. */
+void call_resume(struct call *call, void (*stage)(struct call *call));
+
+/* Ends whatever identify or admit is waiting for, and gives back what it charged. */
 void call_withdraw(struct call *call);
 
 /* reply.c */

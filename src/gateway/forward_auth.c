@@ -14,6 +14,12 @@ static void allow(struct call *call)
         exchange_reply(call_exchange(call), 200, buf_span(fields), (struct span){0});
 }
 
+static void judge(struct call *call)
+{
+    if (call_identify(call))
+        call_admit(call);
+}
+
 /* Returns NULL, or what is wrong with the description. */
 static const char *describe(struct http_head *described, const struct http_head *asked)
 {
@@ -51,6 +57,6 @@ void forward_auth_serve(struct decisions_call *asking)
     if (!call->peer_trusted)
         call->caller.address = address_behind(call->config, &call->caller.address, call->request);
     call->admitted = allow;
-    if (call_identify(call))
-        call_admit(call);
+    call->start = judge;
+    judge(call);
 }

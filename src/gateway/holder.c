@@ -45,7 +45,7 @@ static void answer_usage(struct call *call)
 {
     const bool has_bearer = bearer_token(http_value(call->request, FIELD_AUTHORIZATION)).len;
     enum identity identity = has_bearer ? find_bearer(call) : IDENTITY_MISSING;
-    if (identity == IDENTITY_MISSING || identity == IDENTITY_UNKNOWN) {
+    if (identity == IDENTITY_MISSING || identity == IDENTITY_UNKNOWN || identity == IDENTITY_UNSURE) {
         const enum identity elsewhere = find_holder(call);
         identity = elsewhere == IDENTITY_MISSING ? identity : elsewhere;
     }

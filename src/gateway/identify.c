@@ -21,36 +21,89 @@ static void add_key(struct call *call, const struct issued_key *key)
     party->override_count = key->terms->override_count;
 }
 
-static enum identity find_parties(struct call *call, enum auth_mode auth)
+/* The credentials that the keyring does not have. */
+struct others {
+    const struct digest *digests[CALLER_MAX_PARTIES];
+    size_t count;
+    bool generated; /* one has the form of a secret that Weir makes */
+};
+
+/* False if one has been revoked or has expired. */
+static bool find_keys(struct call *call, struct others *others)
 {
     const struct credentials *credentials = &call->credentials;
+    for (size_t at = 0; at < credentials->count; at++) {
+        struct issued_key key;
+        if (!keyring_find(call->worker->keyring, &credentials->digests[at], &key)) {
+            others->digests[others->count++] = &credentials->digests[at];
+            others->generated |= credentials->generated[at];
+        } else if (issued_key_usable(&key, call->now.wall_ns / NS_PER_S)) {
+            add_key(call, &key);
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A new key is acknowledged at once, so a secret of that form needs a catch-up that began after the request
+ * came. So does a payment, which another gateway may know by a key whose import is not yet acknowledged. */
+static void choose_wait(struct call *call, const struct others *others, bool needs_key)
+{
+    const bool repeatable = others->count > 0 && call->config->store.kind != STORE_EMBEDDED &&
+                            http_has(call->request, FIELD_IDEMPOTENCY_KEY) &&
+                            (call->request->method == METHOD_POST || call->request->method == METHOD_PATCH) &&
+                            call->terms.idempotency != IDEMPOTENCY_OFF;
+    struct key_waiter *waiter = &call->key_waiter;
+    if (others->generated || repeatable) {
+        waiter->since_ns = call->began_ns;
+        waiter->need = KEY_NEED_CERTAINTY;
+    } else {
+        waiter->since_ns = call->began_ns - keyring_lag_ns(call->worker->keyring);
+        waiter->need = others->count == 0 ? KEY_NEED_TERMS : needs_key ? KEY_NEED_CERTAINTY : KEY_NEED_LOOKUP;
+    }
+}
+
+static enum identity judge_others(struct call *call, enum auth_mode auth, const struct others *others)
+{
     const struct keyring *keyring = call->worker->keyring;
     struct caller *caller = &call->caller;
-    const struct digest *others[CALLER_MAX_PARTIES];
-    size_t other_count = 0;
-    for (const struct digest *at = credentials->digests; at < credentials->digests + credentials->count;
-         at++) {
-        struct issued_key key;
-        if (!keyring_find(keyring, at, &key))
-            others[other_count++] = at;
-        else if (issued_key_usable(&key, call->now.wall_ns / NS_PER_S))
-            add_key(call, &key);
-        else
-            return IDENTITY_ENDED;
-    }
     const bool has_key = caller->party_count > 0;
+    if (call->unsure &&
+        (others->generated || (!has_key && (auth == AUTH_REQUIRED || !keyring_complete(keyring)))))
+        return IDENTITY_UNSURE;
+    if ((!has_key && auth == AUTH_REQUIRED) || (others->generated && keyring_forgets_secrets(keyring)))
+        return IDENTITY_UNKNOWN;
     if (auth == AUTH_UPSTREAM) {
-        for (size_t at = 0; at < other_count; at++)
-            party_of_credential(&caller->parties[caller->party_count++], call->config, others[at]);
-        call->unproven = !has_key && other_count > 0 && !proven_has(credentials);
-    } else if (!has_key && auth == AUTH_REQUIRED) {
-        return other_count == 0            ? IDENTITY_MISSING
-               : keyring_complete(keyring) ? IDENTITY_UNKNOWN
-                                           : IDENTITY_UNSURE;
-    } else if (!has_key && other_count > 0) {
-        hint_unknown_credential(others[0]);
+        for (size_t at = 0; at < others->count; at++)
+            party_of_credential(&caller->parties[caller->party_count++], call->config, others->digests[at]);
+        call->unproven = !has_key && !proven_has(&call->credentials);
+    } else if (!has_key) {
+        hint_unknown_credential(others->digests[0]);
     }
     return IDENTITY_ACCEPTED;
+}
+
+static enum identity find_parties(struct call *call, enum auth_mode auth)
+{
+    call->unproven = call->unsure = false;
+    if (call->credentials.count == 0)
+        return auth == AUTH_REQUIRED ? IDENTITY_MISSING : IDENTITY_ACCEPTED;
+
+    const struct keyring *keyring = call->worker->keyring;
+    const uint64_t read_ns = keyring_read_ns(keyring); /* first, so that the lookups are at least as new */
+    const struct key_waiter *waiter = &call->key_waiter;
+    struct others others = {0};
+    const bool usable = find_keys(call, &others);
+    choose_wait(call, &others, auth == AUTH_REQUIRED && call->caller.party_count == 0);
+    if (UNLIKELY(read_ns < waiter->since_ns)) {
+        if (call->awaited_ns < waiter->since_ns && key_wait_is_useful(keyring, waiter->need))
+            return IDENTITY_PENDING;
+        call->unsure = others.count > 0;
+    }
+    if (!usable)
+        return IDENTITY_ENDED;
+    return others.count > 0 ? judge_others(call, auth, &others) : IDENTITY_ACCEPTED;
 }
 
 enum identity call_find_caller(struct call *call, enum auth_mode auth)
@@ -97,9 +150,27 @@ static const char *where_to_send_a_key(const struct config *config)
                : "This request needs an API key. Send it where this API's documentation says.";
 }
 
+static void keys_awaited(struct key_waiter *waiter)
+{
+    struct call *call = CONTAINER_OF(waiter, struct call, key_waiter);
+    call->awaited_ns = waiter->since_ns;
+    call_read_clock(call);
+    call_resume(call, call->start);
+}
+
+static void await_keys(struct call *call)
+{
+    call->key_waiter.timeout_ns = call->config->store.timeout_ns;
+    call->key_waiter.done = keys_awaited;
+    call->waiting = WAITING_FOR_KEYS;
+    key_wait_begin(&call->worker->key_waits, &call->key_waiter);
+}
+
 void call_turn_away(struct call *call, enum identity identity)
 {
-    if (identity == IDENTITY_AMBIGUOUS)
+    if (identity == IDENTITY_PENDING)
+        await_keys(call);
+    else if (identity == IDENTITY_AMBIGUOUS)
         call_reject(call, 400, "This request has more than two different credentials. Send one.");
     else if (identity == IDENTITY_UNSURE)
         call_reject(call, 503, "The gateway cannot read its keys at the moment. Try again shortly.");

@@ -51,6 +51,7 @@ static void wind_up(struct worker *worker)
     if (worker->records)
         worker->records->close(worker->records);
     queue_close(&worker->queue);
+    key_waits_close(&worker->key_waits);
     uv_close((uv_handle_t *)&worker->wake, NULL);
     uv_run(&worker->loop, UV_RUN_DEFAULT);
     proxy_free(worker->proxy);
@@ -85,6 +86,7 @@ struct worker *worker_new(struct services *services, struct error *error)
     const struct store *store = services->store;
     uv_sem_init(&worker->done, 0);
     queue_init(&worker->queue, &worker->loop, &services->lines);
+    key_waits_init(&worker->key_waits, &worker->loop, services->keyring);
     worker->keyring = services->keyring;
     worker->admin = services->admin;
     worker->idempotent = services->idempotent;

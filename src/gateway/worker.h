@@ -3,6 +3,7 @@
 
 #include "admin/admin.h"
 #include "gateway/generation.h"
+#include "gateway/key_wait.h"
 #include "gateway/queue.h"
 #include "gateway/stopwatch.h"
 
@@ -29,6 +30,7 @@ struct worker {
     struct buf scratch[2];
     struct buf spare[2]; /* lent to one request at a time, which may keep them while it waits */
     struct queue queue;
+    struct key_waits key_waits;
     struct stopwatch stopwatch;
 
     _Atomic uint64_t *idempotent; /* the services' counters */

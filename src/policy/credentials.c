@@ -2,6 +2,7 @@
 
 #include <openssl/evp.h>
 
+#include "base/secret.h"
 #include "policy/field.h"
 
 struct finder {
@@ -25,6 +26,7 @@ static void add(const struct finder *finder, struct span secret)
     found->too_many = found->count == COUNT_OF(found->digests);
     if (found->too_many)
         return;
+    found->generated[found->count] = secret_looks_generated(secret);
     found->traces[found->count] = trace_of(secret);
     found->digests[found->count++] = digest;
 }

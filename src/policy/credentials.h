@@ -7,7 +7,8 @@
 /* The different credentials in the places that `key_from` names, in that order. */
 struct credentials {
     size_t count;
-    bool too_many; /* there were more than are kept */
+    bool too_many;                      /* there were more than are kept */
+    bool generated[CALLER_MAX_PARTIES]; /* it has the form of a secret that Weir makes */
     struct trace traces[CALLER_MAX_PARTIES];
     struct digest digests[CALLER_MAX_PARTIES];
 };

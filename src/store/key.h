@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/digest.h"
+#include "base/secret.h"
 #include "config/override.h"
 
 enum {
@@ -11,10 +12,6 @@ enum {
     KEY_GRACE_DAYS_MOST = 366,
     KEY_ID_LEN = sizeof "k_0123456789abcdef" - 1,
 };
-
-/* A secret that Weir makes: 192 bits, in few enough characters for SHA-256 to take them in one block. */
-#define SECRET_PREFIX "weir_"
-enum { SECRET_BYTES = 24, SECRET_SIZE = sizeof SECRET_PREFIX + SECRET_BYTES + SECRET_BYTES };
 
 struct former_secret {
     struct digest digest;

@@ -401,7 +401,7 @@ static void fetch(void *context, size_t position, struct key *key)
 
 struct key_batch key_import_batch(struct key_import *import)
 {
-    return (struct key_batch){row_count(import), fetch, import};
+    return (struct key_batch){row_count(import), fetch, .context = import};
 }
 
 enum key_result key_import_store(struct key_import *import, struct key_store *store, struct error *error)

@@ -197,8 +197,9 @@ static bool apply_rotation(struct change *change, struct key *key, struct error 
     if (key_status(key, now_s()) == KEY_EXPIRED)
         return error_set(error, "the key has expired, so a new secret would not work; first give it a later "
                                 "expiry");
+    /* The first may have been imported. The others can be told by their form: see keyring_forgets_secrets. */
     if (key->former_count == KEY_FORMER_MOST)
-        memmove(key->former, key->former + 1, --key->former_count * sizeof *key->former);
+        memmove(key->former + 1, key->former + 2, (--key->former_count - 1) * sizeof *key->former);
     key->former[key->former_count++] = (struct former_secret){key->digest, UINT64_MAX};
     const uint64_t until_s = change->grace_ns ? divide_up(clock_wall_ns() + change->grace_ns, NS_PER_S) : 0;
     for (size_t i = 0; i < key->former_count; i++)
@@ -282,7 +283,8 @@ enum key_result key_create(struct key_store *store, const struct config *config,
         return KEY_FAILED;
     enum key_result result = edit(&change, &key, error);
     if (result == KEY_OK)
-        result = store->add(store, &(struct key_batch){1, fetch_one, &key}, &(size_t){0}, error);
+        result = store->add(store, &(struct key_batch){1, fetch_one, &key, .generated = true}, &(size_t){0},
+                            error);
     buf_fini(&change.overrides);
     return conclude(result, key.id, json, error);
 }

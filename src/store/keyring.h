@@ -1,5 +1,5 @@
 /* Every issued key, in memory, for the workers to read on each request. A thread of its own follows the
- * store, so a change shows here within a second.
+ * store ten times a second, and sooner when asked.
  *
  * Reading is safe from any thread, takes no lock and writes nothing. What a lookup points to never changes
  * and lasts as long as the keyring, so a request may keep it for as long as it runs. */
@@ -46,9 +46,34 @@ void keyring_free(struct keyring *keyring);
 /* Looks up the digest_of a secret, current or former. */
 bool keyring_find(const struct keyring *keyring, const struct digest *digest, struct issued_key *key);
 
-/* False until the store has once been read to its end. Till then a secret that is not found may yet be
- * valid, and deserves 503 rather than 401. */
+/* False until it has once had every key, from the store or from a saved copy. Till then any secret that is
+ * not found may be a key's, even a revoked one's. */
 bool keyring_complete(const struct keyring *keyring);
+
+/* Whether a key has been rotated so often that it may have forgotten secrets, all of them generated ones. */
+bool keyring_forgets_secrets(const struct keyring *keyring);
+
+/* The times that follow are steady ones, as in struct weir_time. */
+
+/* When the latest catch-up that succeeded began, or 0. A later lookup sees all that was stored by then. */
+uint64_t keyring_read_ns(const struct keyring *keyring);
+
+/* The same for the latest that has ended in any way. */
+uint64_t keyring_tried_ns(const struct keyring *keyring);
+
+/* A change that has been acknowledged is here already, or has been in the store for this long. */
+uint64_t keyring_lag_ns(const struct keyring *keyring);
+
+/* Has a catch-up begin at `since_ns` or later, which is not in the future. It does not block, and however
+ * often it is called, there are at most 500 a second. */
+void keyring_ask(struct keyring *keyring, uint64_t since_ns);
+
+/* Whether the catch-up under way has found changes. */
+bool keyring_is_loading(const struct keyring *keyring);
+
+/* True from a failed catch-up, or from keyring_note_lag, until one succeeds within keyring_lag_ns. */
+bool keyring_is_lagging(const struct keyring *keyring);
+void keyring_note_lag(struct keyring *keyring);
 
 /* Revoked and expired keys count too. */
 uint32_t keyring_count(const struct keyring *keyring);

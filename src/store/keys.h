@@ -26,6 +26,7 @@ struct key_batch {
     size_t count;
     void (*fetch)(void *context, size_t position, struct key *key);
     void *context;
+    bool generated; /* Weir made their secrets, which a gateway asks the store about: no `lag_ms` is needed */
 };
 
 /* Changes a key in place, with spans that last until `update` returns. Anything but KEY_OK abandons the
@@ -63,4 +64,11 @@ struct key_store {
                     struct error *error);
 
     bool (*count)(struct key_store *store, uint64_t *count, struct error *error);
+
+    /* A change is acknowledged only after this long in the store, or once the gateway has read it. So a
+     * gateway whose `changes` began less than this long ago has every change that was acknowledged. */
+    unsigned lag_ms;
+
+    /* `changes` has visited a saved copy of every key, even if it then failed. */
+    bool resumed;
 };

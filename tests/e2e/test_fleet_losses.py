@@ -137,7 +137,7 @@ def test_the_store_of_another_fleet_is_given_no_keys_and_none_are_taken_from_it(
     gw.wait_for_log("cannot read the keys")
     assert "another fleet" in gw.log()
     assert list(listed(desk)) == [foreign.id]
-    assert [gw.get(key=key).status for key in (own, foreign)] == [200, 401]
+    assert [gw.get(key=key).status for key in (own, foreign)] == [200, 503]
 
     become_own()
     desk.cli("key", "revoke", own.id)

@@ -1,8 +1,7 @@
 #include "store/redis/key_follower.h"
 
-#include <stdlib.h>
-
 #include "base/clock.h"
+#include "base/log.h"
 #include "store/key_row.h"
 #include "store/redis/key_restore.h"
 #include "store/redis/key_scripts.h"
@@ -10,73 +9,56 @@
 enum { LATEST, COUNT, PAIRS }; /* in the reply of KEY_CHANGES */
 enum { CLOCKS_DRIFT_ONE_IN = 100 };
 
-static struct span *rows_of(const struct buf *rows)
-{
-    return (struct span *)(void *)rows->ptr;
-}
-
-static size_t count_of(const struct buf *rows)
-{
-    return rows->len / sizeof(struct span);
-}
-
-static void free_rows(struct buf *rows)
-{
-    for (size_t i = 0; i < count_of(rows); i++)
-        free((void *)rows_of(rows)[i].ptr);
-    buf_fini(rows);
-}
-
 void key_follower_fini(struct key_follower *follower)
 {
-    free_rows(&follower->rows);
-}
-
-/* A key that was added and then changed is listed after those added since, so there may be gaps for a time.
- */
-static bool keep_row(struct buf *rows, uint64_t serial, struct span row)
-{
-    rows->failed = false;
-    while (count_of(rows) < serial && !rows->failed)
-        buf_add(rows, (struct span){(const char *)&(struct span){0}, sizeof row});
-    char *copy = rows->failed ? NULL : span_dup(row);
-    if (!copy)
-        return false;
-    free((void *)rows_of(rows)[serial - 1].ptr);
-    rows_of(rows)[serial - 1] = (struct span){copy, row.len};
-    return true;
+    if (follower->in_step)
+        key_copy_note_stop(&follower->copy);
+    key_copy_fini(&follower->copy);
 }
 
 struct walk {
     struct redis_space *space;
-    struct buf *rows;
+    struct key_copy *copy;
     struct key_visitor visitor;
     uint64_t revision; /* that has been visited whole */
     bool stopped;
     struct error *error;
 };
 
-static bool take_row(struct walk *walk, uint64_t serial, struct span row)
+/* A key that was added and then changed is listed after those added since, so there may be gaps for a time.
+ */
+static void visit_rows(struct walk *walk, uint64_t first, uint64_t last)
 {
     struct key key;
-    if (!key_script_read_row(row, &key, walk->error))
-        return false;
-    if (!keep_row(walk->rows, serial, row))
-        return error_set(walk->error, "there is no memory for more of them");
-    walk->stopped = !walk->visitor.visit(walk->visitor.context, &key);
-    return true;
+    for (; first <= last && !walk->stopped; first++)
+        if (key_row_get(key_copy_rows(walk->copy)[first - 1], &key))
+            walk->stopped = !walk->visitor.visit(walk->visitor.context, &key);
 }
 
+static bool keep_row(struct walk *walk, uint64_t serial, struct span row)
+{
+    struct key key;
+    return key_script_read_row(row, &key, walk->error) &&
+           (key_copy_set(walk->copy, serial, row) ||
+            error_set(walk->error, "there is no memory for more of them"));
+}
+
+/* A change is saved before the last of it is visited, so what a request has seen outlives `kill -9`. */
 static bool take_change(struct walk *walk, uint64_t first, uint64_t last, uint64_t revision)
 {
     bool ok = true;
     for (; ok && first <= last && !walk->stopped; first += KEY_CHUNK) {
         const uint64_t count = MIN(last - first + 1, KEY_CHUNK);
         redisReply *reply = key_script_rows(walk->space, revision, first + count - 1, count, walk->error);
-        ok = reply;
-        for (size_t i = 0; ok && i < count && !walk->stopped; i++)
-            ok = take_row(walk, first + i, redis_span(redis_at(redis_at(reply, 1), i)));
+        size_t kept = 0;
+        while (reply && kept < count &&
+               keep_row(walk, first + kept, redis_span(redis_at(redis_at(reply, 1), kept))))
+            kept++;
         freeReplyObject(reply);
+        ok = kept == count;
+        if (first + kept > last)
+            key_copy_save(walk->copy, revision);
+        visit_rows(walk, first, first + kept - 1);
     }
     if (ok && !walk->stopped)
         walk->revision = revision;
@@ -109,53 +91,58 @@ static redisReply *ask_for_changes(const struct walk *walk, uint64_t since)
 /* Serials may have changed, so it makes a new copy. The old one stays until that is whole. */
 static bool take_all(struct walk *walk, const redisReply *reply)
 {
-    struct buf old = *walk->rows;
-    *walk->rows = (struct buf){0};
+    struct buf *rows = &walk->copy->rows, old = *rows;
+    *rows = (struct buf){0};
     const bool ok =
         take_change(walk, 1, redis_u64(redis_at(reply, COUNT)), redis_u64(redis_at(reply, LATEST)));
     if (old.len && (!ok || walk->stopped)) {
-        free_rows(walk->rows);
-        *walk->rows = old;
+        key_copy_free_rows(rows);
+        *rows = old;
     } else {
-        free_rows(&old);
+        key_copy_free_rows(&old);
     }
     return ok;
 }
 
-static bool has_key(const struct buf *rows, uint64_t id)
+static bool has_key(const struct key_copy *copy, uint64_t id)
 {
     struct key key;
-    for (size_t i = 0; i < count_of(rows); i++)
-        if (key_row_get(rows_of(rows)[i], &key) && key.id == id)
+    for (size_t i = 0; i < key_copy_count(copy); i++)
+        if (key_row_get(key_copy_rows(copy)[i], &key) && key.id == id)
             return true;
     return false;
 }
 
+enum owner { OWNER_UNKNOWN, OWNER_THIS_FLEET, OWNER_ANOTHER_FLEET };
+
 /* An address can come to lead to another fleet's store, where our keys must not work, nor its keys here. Our
  * own has gone back to keys that we know, or has started afresh since we last agreed with it. */
-static bool store_is_ours(const struct key_follower *follower, struct error *error)
+static enum owner find_owner(const struct key_follower *follower, struct error *error)
 {
     struct redis_words words = key_script_words(follower->space);
     redisReply *origin = redis_space_run(follower->space, KEY_ORIGIN, &words, error);
     if (!origin)
-        return false;
+        return OWNER_UNKNOWN;
     const uint64_t apart_us = (clock_monotonic_ns() - follower->agreed_ns) / NS_PER_US;
     struct key first;
-    const bool ours =
-        redis_u64(redis_at(origin, 1)) <= apart_us + apart_us / CLOCKS_DRIFT_ONE_IN ||
-        (key_script_read_row(redis_span(redis_at(origin, 0)), &first, error) &&
-         (has_key(&follower->rows, first.id) ||
-          error_set(error, "the store's address now leads to the keys of another fleet; mend the address, or "
-                           "restart the gateway to use those keys")));
+    enum owner owner = OWNER_UNKNOWN;
+    if (redis_u64(redis_at(origin, 1)) <= apart_us + apart_us / CLOCKS_DRIFT_ONE_IN)
+        owner = OWNER_THIS_FLEET;
+    else if (key_script_read_row(redis_span(redis_at(origin, 0)), &first, error))
+        owner = has_key(&follower->copy, first.id) ? OWNER_THIS_FLEET : OWNER_ANOTHER_FLEET;
+    if (owner == OWNER_ANOTHER_FLEET)
+        error_format(error,
+                     "the store's address now leads to the keys of another fleet; mend the address, or "
+                     "restart the gateway to use those keys");
     freeReplyObject(origin);
-    return ours;
+    return owner;
 }
 
 static bool restore_and_take_all(struct walk *walk)
 {
     uint64_t restored;
-    if (!redis_keys_restore(walk->space, rows_of(walk->rows), count_of(walk->rows), walk->visitor, &restored,
-                            walk->error))
+    if (!redis_keys_restore(walk->space, key_copy_rows(walk->copy), key_copy_count(walk->copy), walk->visitor,
+                            &restored, walk->error))
         return false;
     redisReply *reply = ask_for_changes(walk, restored);
     const bool ok = reply &&
@@ -165,10 +152,38 @@ static bool restore_and_take_all(struct walk *walk)
     return ok;
 }
 
+/* Starts from the saved keys. But a store that went back while the gateway was stopped in good order was
+ * emptied or restored on purpose, and is taken as it is. */
+static bool resume(struct key_follower *follower, struct walk *walk)
+{
+    struct key_copy *copy = &follower->copy;
+    struct key_copy_origin origin;
+    if (!key_copy_load(copy, &origin))
+        return false;
+    follower->agreed_ns = clock_monotonic_ns() - origin.age_ns;
+    redisReply *reply = ask_for_changes(walk, copy->revision);
+    const bool went_back = reply && !redis_at(reply, PAIRS);
+    freeReplyObject(reply);
+    if (went_back && (origin.stopped || find_owner(follower, walk->error) == OWNER_ANOTHER_FLEET)) {
+        log_warn("the store's keys were emptied, restored or replaced while this gateway was stopped; it now "
+                 "uses what the store has");
+        key_copy_free_rows(&copy->rows);
+        key_copy_discard(copy);
+        return false;
+    }
+    visit_rows(walk, 1, key_copy_count(copy));
+    if (!walk->stopped)
+        walk->revision = copy->revision;
+    return !walk->stopped;
+}
+
 bool key_follower_catch_up(struct key_follower *follower, uint64_t *revision, struct key_visitor visitor,
                            struct error *error)
 {
-    struct walk walk = {follower->space, &follower->rows, visitor, *revision, .error = error};
+    struct walk walk = {follower->space, &follower->copy, visitor, *revision, .error = error};
+    if (!follower->started)
+        follower->resumed = resume(follower, &walk);
+    follower->started = true;
     bool ok = true;
     for (bool more = true; ok && more && !walk.stopped;) {
         const uint64_t asked_ns = clock_monotonic_ns();
@@ -180,14 +195,19 @@ bool key_follower_catch_up(struct key_follower *follower, uint64_t *revision, st
             follower->agreed_ns = asked_ns;
             ok = take_changes(&walk, reply);
             more = redis_count(redis_at(reply, PAIRS)) / 2 == KEY_CHANGES_AT_ONCE;
-        } else if (!follower->rows.len) {
+        } else if (!key_copy_count(&follower->copy)) {
             follower->agreed_ns = asked_ns;
             ok = take_all(&walk, reply);
         } else {
-            ok = store_is_ours(follower, error) && restore_and_take_all(&walk);
+            ok = find_owner(follower, error) == OWNER_THIS_FLEET && restore_and_take_all(&walk);
         }
         freeReplyObject(reply);
     }
+    follower->in_step = ok && !walk.stopped;
+    if (follower->in_step)
+        key_copy_save(&follower->copy, walk.revision);
+    if (walk.revision == *revision) /* nobody is waiting for a change */
+        key_copy_sync(&follower->copy);
     *revision = walk.revision;
     return ok;
 }

@@ -3,13 +3,16 @@
 #pragma once
 
 #include "store/keys.h"
+#include "store/redis/key_copy.h"
 #include "store/redis/space.h"
 
 /* Start it as {space}. For one thread at a time. */
 struct key_follower {
     struct redis_space *space;
-    struct buf rows;    /* a struct span for each serial from 1, with bytes of its own */
-    uint64_t agreed_ns; /* when the store last had all of them, on the monotonic clock */
+    struct key_copy copy;
+    uint64_t agreed_ns; /* when the store last had all of it, on the monotonic clock */
+    bool started, in_step;
+    bool resumed; /* it has visited the keys that were saved in the data folder */
 };
 
 void key_follower_fini(struct key_follower *follower);

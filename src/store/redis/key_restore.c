@@ -24,8 +24,10 @@ static void keep_secret(struct key *key, struct former_secret secret)
     if (at < key->former_count) {
         key->former[at].until_s = MIN(key->former[at].until_s, secret.until_s);
     } else if (!digest_equal(&key->digest, &secret.digest) && key->former_count < KEY_FORMER_MOST) {
-        memmove(key->former + 1, key->former, key->former_count++ * sizeof *key->former);
-        key->former[0] = (struct former_secret){secret.digest, 0};
+        const size_t place = MIN(key->former_count, 1); /* the first secret stays first */
+        memmove(key->former + place + 1, key->former + place,
+                (key->former_count++ - place) * sizeof *key->former);
+        key->former[place] = (struct former_secret){secret.digest, 0};
     }
 }
 

@@ -94,7 +94,7 @@ static void fetch_gathered(void *context, size_t position, struct key *key)
 
 static bool send_gathered(struct key_transfer *transfer)
 {
-    const struct key_batch batch = {transfer->count, fetch_gathered, transfer};
+    const struct key_batch batch = {transfer->count, fetch_gathered, .context = transfer};
     struct addition addition = {.space = transfer->space, .batch = &batch, .lenient = true};
     transfer->failed = transfer->failed || send_chunks(&addition, transfer->error) != KEY_OK;
     transfer->added += addition.number;

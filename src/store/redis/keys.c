@@ -1,7 +1,12 @@
 #include "store/redis/keys.h"
 
+#include <uv.h>
+
 #include "base/clock.h"
 #include "store/redis/key_writes.h"
+
+/* Gateways ask for changes every 100 ms, so their requests wait only if a round trip takes half of this. */
+enum { LAG_MS = 250 };
 
 static struct key_follower *follower_of(struct key_store *store)
 {
@@ -13,24 +18,58 @@ static struct redis_space *space_of(struct key_store *store)
     return follower_of(store)->space;
 }
 
+static bool read_date(void *edited_us, const struct key *key)
+{
+    *(uint64_t *)edited_us = key->edited_us;
+    return true;
+}
+
+/* If the store still has a change after that wait, the gateways have had time to read it. They would write it
+ * back after a failover. */
+static enum key_result wait_for_gateways(struct redis_space *space, uint64_t id, uint64_t edited_us,
+                                         struct error *error)
+{
+    uv_sleep(LAG_MS);
+    uint64_t stored_us = 0;
+    const enum key_result result =
+        redis_keys_get(space, id, (struct key_visitor){read_date, &stored_us}, error);
+    if (result == KEY_OK && stored_us >= edited_us)
+        return KEY_OK;
+    error_format(error, "the store took the change, but may not have kept it; make it again: %s",
+                 result == KEY_FAILED ? error->text : "it has gone back to an earlier state");
+    return KEY_FAILED;
+}
+
 static enum key_result add(struct key_store *store, const struct key_batch *batch, size_t *taken,
                            struct error *error)
 {
-    return redis_keys_add(space_of(store), batch, taken, error);
+    const enum key_result result = redis_keys_add(space_of(store), batch, taken, error);
+    if (result != KEY_OK || batch->generated || !batch->count)
+        return result;
+    struct key first;
+    batch->fetch(batch->context, 0, &first);
+    return wait_for_gateways(space_of(store), first.id, 0, error);
 }
+
+struct dated_edit {
+    struct key_editor editor;
+    uint64_t edited_us;
+};
 
 static enum key_result edit_and_date(void *context, struct key *key, struct error *error)
 {
-    const struct key_editor *editor = context;
-    key->edited_us = MAX(clock_wall_ns() / NS_PER_US, key->edited_us + 1);
-    return editor->edit(editor->context, key, error);
+    struct dated_edit *edit = context;
+    edit->edited_us = key->edited_us = MAX(clock_wall_ns() / NS_PER_US, key->edited_us + 1);
+    return edit->editor.edit(edit->editor.context, key, error);
 }
 
 static enum key_result update(struct key_store *store, uint64_t id, struct key_editor editor,
                               struct error *error)
 {
-    return redis_keys_update(space_of(store), id, (struct key_editor){edit_and_date, &editor}, &(bool){false},
-                             error);
+    struct dated_edit edit = {.editor = editor};
+    const enum key_result result = redis_keys_update(
+        space_of(store), id, (struct key_editor){edit_and_date, &edit}, &(bool){false}, error);
+    return result == KEY_OK ? wait_for_gateways(space_of(store), id, edit.edited_us, error) : result;
 }
 
 static enum key_result get(struct key_store *store, uint64_t id, struct key_visitor visitor,
@@ -68,7 +107,9 @@ static bool scan(struct key_store *store, uint64_t *cursor, struct key_visitor v
 static bool changes(struct key_store *store, uint64_t *revision, struct key_visitor visitor,
                     struct error *error)
 {
-    return key_follower_catch_up(follower_of(store), revision, visitor, error);
+    const bool ok = key_follower_catch_up(follower_of(store), revision, visitor, error);
+    store->resumed = follower_of(store)->resumed;
+    return ok;
 }
 
 static bool count_keys(struct key_store *store, uint64_t *count, struct error *error)
@@ -83,7 +124,8 @@ static bool count_keys(struct key_store *store, uint64_t *count, struct error *e
 
 void redis_keys_init(struct redis_keys *keys, struct redis_space *space)
 {
-    *keys = (struct redis_keys){{add, update, get, identify, scan, changes, count_keys}, {.space = space}};
+    *keys = (struct redis_keys){{add, update, get, identify, scan, changes, count_keys, .lag_ms = LAG_MS},
+                                {.space = space}};
 }
 
 void redis_keys_fini(struct redis_keys *keys)

@@ -85,6 +85,8 @@ static bool open_facets(struct redis_store *self, const struct config *config, b
     store->keys = &self->keys.facet;
     store->records = serving ? &self->records.facet : NULL;
     store->history = &self->history.facet;
+    if (serving && !key_copy_open(&self->keys.follower.copy, config, error))
+        return false;
     store->budgets = redis_budgets_open(config, self->space.client, serving, error);
     return store->budgets != NULL;
 }

@@ -5,6 +5,9 @@
 #include "store/key_row.h"
 #include "store/sqlite/key_blocks.h"
 
+/* A command tells the gateway of its change, and waits this long for it to be read: see gateway/control.h. */
+enum { LAG_MS = 2000 };
+
 struct sqlite_keys {
     struct key_store facet;
     struct sql *sql;
@@ -200,7 +203,7 @@ struct key_store *sqlite_keys_new(const char *data_dir, bool serving, struct err
         error_format(error, "out of memory");
         return NULL;
     }
-    keys->facet = (struct key_store){add, update, get, identify, scan, changes, count_keys};
+    keys->facet = (struct key_store){add, update, get, identify, scan, changes, count_keys, .lag_ms = LAG_MS};
     keys->sql = sql_new(data_dir, &key_blocks_schema, error);
     keys->follower = sql_new(data_dir, &key_blocks_schema, error);
     if (keys->sql && keys->follower && (!serving || sql_check(keys->follower, error)))

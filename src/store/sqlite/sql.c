@@ -1,9 +1,11 @@
 #include "store/sqlite/sql.h"
 
 #include <assert.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "store/data_dir.h"
@@ -337,6 +339,33 @@ bool sql_check(struct sql *sql, struct error *error)
     if (!sql->too_new)
         log_error("%s", error->text);
     return !sql->too_new;
+}
+
+bool sql_is_too_new(struct sql *sql, struct error *error)
+{
+    return !(sql_begin(sql, SQL_READ, error) && sql_end(sql, error)) && sql->too_new;
+}
+
+void sql_sync(struct sql *sql)
+{
+    pthread_mutex_lock(&sql->lock);
+    if (sql->db)
+        checkpoint(sql);
+    pthread_mutex_unlock(&sql->lock);
+}
+
+/* SQLite ignores a WAL that it finds beside an empty file, so a crash part of the way leaves nothing old. */
+void sql_remove(struct sql *sql)
+{
+    static const char *const suffixes[] = {"", "-wal", "-shm"};
+    pthread_mutex_lock(&sql->lock);
+    close_file(sql);
+    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s%s", sql->path, suffixes[i]);
+        unlink(path);
+    }
+    pthread_mutex_unlock(&sql->lock);
 }
 
 struct sql *sql_new(const char *data_dir, const struct sql_schema *schema, struct error *error)

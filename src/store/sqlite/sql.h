@@ -41,6 +41,16 @@ void sql_free(struct sql *sql);
 /* For a gateway's start: opens the file now. False only if a newer Weir wrote it; other trouble is logged. */
 bool sql_check(struct sql *sql, struct error *error);
 
+/* The same, but it logs nothing. */
+bool sql_is_too_new(struct sql *sql, struct error *error);
+
+/* Makes earlier commits survive a power cut, in a file that is not `durable` and has no other writer. */
+void sql_sync(struct sql *sql);
+
+/* Deletes a file that is only a copy, and that nobody else has open. The next sql_begin makes an empty one.
+ */
+void sql_remove(struct sql *sql);
+
 /* A large write is one that may fill the disk by itself. If it does, the room is given back. */
 enum sql_access { SQL_READ, SQL_WRITE, SQL_LARGE_WRITE };
 

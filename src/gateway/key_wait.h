@@ -1,0 +1,46 @@
+/* A worker's requests that wait for the keyring to catch up with the store. They share one catch-up, which
+ * the keyring's own thread runs. Such waits are rare and short, so a timer looks for their end. */
+#pragma once
+
+#include <uv.h>
+
+#include "base/list.h"
+#include "store/keyring.h"
+#include "store/vigil.h"
+
+/* What a request stands to lose by a change that the keyring has not read. */
+enum key_need {
+    KEY_NEED_TERMS,     /* its keys are known, and go on working if the store is slow or down */
+    KEY_NEED_LOOKUP,    /* so does a credential that is no key, but that may be among those being loaded */
+    KEY_NEED_CERTAINTY, /* it would be refused without an answer */
+};
+
+/* Times are steady ones, as in struct weir_time. */
+struct key_waiter {
+    enum key_need need;
+    uint64_t since_ns;   /* it wants a catch-up that began then or later */
+    uint64_t timeout_ns; /* after which the store counts as slow */
+    void (*done)(struct key_waiter *waiter);
+
+    struct list link;
+    uint64_t began_ns;
+};
+
+struct key_waits {
+    struct keyring *keyring;
+    struct list waiters;
+    struct vigil vigil;
+    uv_timer_t timer;
+};
+
+void key_waits_init(struct key_waits *waits, uv_loop_t *loop, struct keyring *keyring);
+
+/* Nobody may be waiting. The loop must run on until the timer has closed. */
+void key_waits_close(struct key_waits *waits);
+
+/* False while the store is slow or down, for a request that can do without it. */
+bool key_wait_is_useful(const struct keyring *keyring, enum key_need need);
+
+/* `done` is called later, whether or not the keyring could catch up. */
+void key_wait_begin(struct key_waits *waits, struct key_waiter *waiter);
+void key_wait_cancel(struct key_waiter *waiter);
