@@ -65,9 +65,9 @@ TEST(flags_replace_the_file_and_keep_their_own_folder)
 TEST(the_environment_gives_text_and_never_structure)
 {
     setenv("WEIR_TEST_TOKEN", "a: [b] # ${HOME}\n", 1);
-    load("admin_token: ${WEIR_TEST_TOKEN}\ndecisions_token: $${x}${WEIR_TEST_UNSET:-y}$z");
+    load("admin_token: ${WEIR_TEST_TOKEN}\ndecisions_token: $${x}${WEIR_TEST_UNSET:-y}$z-and-long-enough");
     assert_string_equal(config->admin_token, "a: [b] # ${HOME}");
-    assert_string_equal(config->decisions_token, "${x}y$z");
+    assert_string_equal(config->decisions_token, "${x}y$z-and-long-enough");
 }
 
 TEST(a_limit_keeps_every_option)

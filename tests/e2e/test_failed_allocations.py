@@ -1,0 +1,54 @@
+"""A failed allocation costs the request that met it, and no later one."""
+
+import contextlib
+
+from harness import Client, Reply, free_port, in_parallel, wait_until
+from harness.budgets import hourly, one_tier
+from heap import needs_own_allocator, probe_heap
+
+
+@needs_own_allocator
+def test_decisions_recover_from_one(gateway, connect):
+    port = free_port()
+    gw = gateway({"decisions": f"127.0.0.1:{port}", "listen": None, "upstream": None, "workers": 1},
+                 port=port, start=False)
+    heap = probe_heap(gw)
+    client = connect(gw.start())
+
+    def ask(subject):
+        return client.send(gw.encode("POST", "/v1/decide", json={"subject": subject})).read_response().status
+
+    assert ask("ann") == 200
+    heap.fail_one_in = 1
+    with contextlib.suppress(EOFError):
+        assert ask("zoë") == 503  # its escape needs a buffer
+    heap.fail_one_in = 0
+    assert gw.post("/v1/decide", json={"subject": "ann"}).status == 200
+
+
+@needs_own_allocator
+def test_every_kind_of_request_works_after_many(secure_gateway, upstream):
+    asker = Client(free_port())
+    gw = secure_gateway(one_tier({"decisions": asker.address, "access_log": "access.log"}, hour=hourly(100_000),
+                                 mail=hourly(100_000, per="body:email", hidden=False)), start=False)
+    heap = probe_heap(gw)
+    gw.start().wait_for_port(asker.port)
+    key, admin, tls = gw.issue_key(), gw.admin, gw.certificate.client()
+    upstream.answer(Reply(headers={"X-RateLimit-Remaining-Day": 500_000}))
+    kinds = [lambda n: gw.post(tls=tls, key=key, json={"email": "Zoë"}),
+             lambda n: gw.post(tls=tls, key=key, headers={"Idempotency-Key": f"k{n}"}, body="1"),
+             lambda n: gw.get("/_weir/usage", tls=tls, key=key),
+             lambda n: asker.post("/v1/decide", json=[{"subject": "zoë"}] * 9),
+             lambda n: admin.get("/v1/usage?range=1h"),
+             lambda n: admin.get("/metrics")]
+
+    def call(number):
+        with contextlib.suppress(EOFError, OSError):
+            return kinds[number % len(kinds)](number).status
+
+    heap.fail_one_in = 100
+    seen = in_parallel(900, call, threads=4)
+    heap.fail_one_in = 0
+    assert heap.failures > 100 and set(seen) <= {200, 502, 503, None}
+    numbers = iter(range(900, 100_000))
+    wait_until(lambda: {call(next(numbers)) for _ in range(24)} == {200}, "every kind to be answered")
