@@ -221,6 +221,14 @@ static void settle_status(struct call *call, unsigned status, bool from_upstream
         learn_from(call, status);
 }
 
+/* A client could take the body and leave before the trailer that gives its cost, so the gateway reads on. */
+static void await_promised_cost(struct call *call, const struct http_head *response)
+{
+    HTTP_EACH_FIELD (field, response)
+        if (span_iequal(field->name, SPAN("trailer")) && http_list_has(field->value, call->terms.cost_header))
+            call_exchange(call)->outlives_client = true;
+}
+
 void call_settle(struct call *call, unsigned status, const struct http_head *response)
 {
     call_read_clock(call);
@@ -229,6 +237,8 @@ void call_settle(struct call *call, unsigned status, const struct http_head *res
     const struct span cost_header = call->terms.cost_header;
     const struct span figure =
         response && cost_header.len ? http_value_named(response, cost_header) : (struct span){0};
+    if (response && cost_header.len && !figure.len)
+        await_promised_cost(call, response);
     const bool status_matters = call->plan.may_refund || call->terms.auth == AUTH_UPSTREAM;
     if (status_matters && response && status == 200 && grpc_has_status(response))
         status = grpc_http_status(http_value_named(response, GRPC_STATUS));

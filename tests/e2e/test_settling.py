@@ -63,6 +63,22 @@ def test_what_goes_wrong_after_the_status_changes_no_charge(gateway, scripted, c
     assert left(gw, key) == 50 - cost
 
 
+def test_leaving_before_a_promised_trailer_does_not_dodge_its_cost(gateway, scripted, connect):
+    api = scripted()
+    gw = gateway(one_tier({"upstream": api.url, "cost_header": "X-Cost", "access_log": "access.log"}, month=MONTH))
+    key = gw.issue_key()
+    client = connect(gw).send(gw.encode(key=key))
+    with api.accept() as peer:
+        peer.read_request()
+        peer.send("HTTP/1.1 200 OK\r\nTrailer: x-cost\r\nTransfer-Encoding: chunked\r\n\r\n4\r\ndata\r\n")
+        client.read_until(b"data")
+        client.reset()
+        wait_until(lambda: b"\nweir_connections 0\n" in gw.admin.get("/metrics").body, "the client to be missed")
+        peer.send("0\r\nX-Cost: 30\r\n\r\n")
+        assert logged(gw, 1) == [(200, 30)]
+    assert left(gw, key) == 20
+
+
 def test_a_grpc_call_is_charged_by_its_own_status_until_it_has_had_a_message(gateway, cleanup):
     def answer(request, context):
         if b"head" in request:
