@@ -56,6 +56,8 @@ void h1_front_reject(struct client *client, enum problem problem, struct span re
     put_status_line(out, problem_status(problem), (struct span){0});
     proxy_put_date(client->proxy, out);
     h1_put_framing(out, BODY_SIZED, body.len);
+    if (problem == PROBLEM_OVERLOADED) /* This tells a client that it may send even a write again. */
+        buf_add(out, SPAN("Retry-After: 1\r\n"));
     buf_add(out, SPAN(PROBLEM_FIELDS ANY_ORIGIN_FIELD "Connection: close\r\n\r\n"));
     if (!asks_head(request))
         buf_add(out, buf_span(&body));
