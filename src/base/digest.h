@@ -20,6 +20,11 @@ struct digest digester_end(struct digester *digester);
 
 struct digest digest_of(struct span bytes);
 
+static inline struct span digest_span(const struct digest *digest)
+{
+    return (struct span){(const char *)digest->bytes, DIGEST_SIZE};
+}
+
 /* Takes the same time wherever they differ. */
 bool digest_equal(const struct digest *a, const struct digest *b);
 

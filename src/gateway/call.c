@@ -106,7 +106,7 @@ static void on_response(struct exchange *exchange, const struct http_head *head)
     if (call->idempotent)
         claim_response(call, head);
     else
-        call_send_head(call, head, (struct span){0});
+        call_send_head(call, head, recall_notice(call));
 }
 
 static void on_response_body(struct exchange *exchange, struct span piece)

@@ -9,10 +9,14 @@
 /* Cookies are a session's secrets. The date and the budgets are given afresh. */
 #define NEVER_SAVED (FIELD_BIT(FIELD_SET_COOKIE) | FIELD_BIT(FIELD_DATE))
 
-/* These say that the upstream did nothing, and that the same request may yet succeed. */
-static bool invites_retry(unsigned status)
+/* Whether a response shows that the upstream did nothing, and that the same request may yet succeed. Timeout
+ * middleware answers a bare 503 or 408 while its handler carries on. */
+static bool invites_retry(const struct http_head *response, bool request_ended)
 {
-    return status == 401 || status == 403 || status == 408 || status == 425 || status == 429 || status == 503;
+    const unsigned status = response->status;
+    if (status == 408 || status == 503)
+        return http_has(response, FIELD_RETRY_AFTER) || (status == 408 && !request_ended);
+    return status == 401 || status == 403 || status == 425 || status == 429;
 }
 
 static void idempotent_free(struct idempotent *idempotent)
@@ -34,7 +38,7 @@ static void send_what_was_held(struct idempotent *idempotent)
         exchange_abort(exchange);
     } else {
         if (idempotent->holds_head)
-            recall_send_head(call, idempotent->head, buf_span(&idempotent->head_fields), SPAN(""));
+            recall_send_head(call, idempotent->head, buf_span(&idempotent->head_fields), recall_notice(call));
         exchange_send_body(exchange, (struct span){&idempotent->last_byte, idempotent->holds_byte});
         exchange_send_end(exchange, buf_span(&idempotent->trailers));
     }
@@ -57,8 +61,13 @@ static void concluded(struct record_query *query)
 
 static void conclude(struct idempotent *idempotent)
 {
+    struct record *record = &idempotent->query.mine;
     idempotent->claimed = false;
-    recall_print_body(idempotent);
+    record->body = body_digester_print(&idempotent->body);
+    /* The signature of a guessable key rests on a name that only the upstream can verify. A forger must not
+     * be able to leave it behind. */
+    if (!idempotent->attempt.key_is_random && (!record->body.whole || record->status / 100 == 4))
+        idempotent->query.signature = (struct digest){0};
     idempotent->query.answered = concluded;
     if (idempotent->call)
         exchange_hold(call_exchange(idempotent->call));
@@ -69,7 +78,8 @@ static void conclude(struct idempotent *idempotent)
 static void judge_interruption(struct idempotent *idempotent)
 {
     struct record *record = &idempotent->query.mine;
-    const bool did_nothing = !call_exchange(idempotent->call)->sent || invites_retry(record->status);
+    const bool did_nothing =
+        !call_exchange(idempotent->call)->sent || (record->status && record->state == RECORD_ABSENT);
     record->state = did_nothing ? RECORD_ABSENT : RECORD_LOST;
     record_drop_reply(record);
 }
@@ -118,8 +128,11 @@ void claim_response(struct call *call, const struct http_head *head)
     struct idempotent *idempotent = call->idempotent;
     struct record *record = &idempotent->query.mine;
     record->status = head->status;
-    record->state = invites_retry(head->status) ? RECORD_ABSENT : RECORD_SAVED;
+    record->state = invites_retry(head, call_exchange(call)->request_ended) ? RECORD_ABSENT : RECORD_SAVED;
     http_put_fields(&record->fields, head, NEVER_SAVED);
+    const struct span fields = buf_span(&record->fields);
+    record->print.variant =
+        fingerprint_variant(&idempotent->attempt, fields, fingerprint_can_decode(call->request, fields));
     keep(idempotent, &record->fields, SPAN(""));
 
     idempotent->unsent = head->body == BODY_SIZED ? head->length : UINT64_MAX;
@@ -128,7 +141,7 @@ void claim_response(struct call *call, const struct http_head *head)
         idempotent->head = (struct http_head){.status = head->status, .body = BODY_NONE};
         http_put_fields(&idempotent->head_fields, head, 0);
     } else {
-        call_send_head(call, head, SPAN(""));
+        call_send_head(call, head, recall_notice(call));
     }
 }
 
@@ -164,10 +177,15 @@ static void refuse_claim(struct idempotent *idempotent)
     if (result == RECORD_STORE_FULL)
         log_warn("idempotency records have reached their overall cap, so new idempotent requests get 503; "
                  "raise idempotency.max_total");
+    if (result == RECORD_NO_MEMORY)
+        log_warn("the store is too full for more idempotency records, so new idempotent requests get 503; "
+                 "raise its maxmemory");
     if (idempotent_interrupted(idempotent))
         return;
     if (result == RECORD_TAKEN)
-        recall_repeat(idempotent);
+        repeat_admit(idempotent);
+    else if (result == RECORD_DUPLICATE)
+        recall_reject(call, 409, "A request with this Idempotency-Key has just begun. Try again shortly.");
     else if (result == RECORD_CALLER_FULL)
         recall_reject(call, 503,
                       "Your idempotent requests have used all of their storage, so this one was not run. Try "
@@ -189,7 +207,7 @@ static void claimed(struct record_query *query)
     } else {
         recall_note_body(idempotent);
         idempotent_count(call, IDEMPOTENT_RUN);
-        exchange->outlives_client = true;
+        exchange->outlives_client = exchange->at_most_once = true;
         call_forward(call);
     }
     exchange_release(exchange);

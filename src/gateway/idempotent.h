@@ -1,14 +1,20 @@
 /* What the stages recall and claim keep for a request that has an Idempotency-Key. Other requests have none.
  *
- *   recall   looks for a record. A repeat is admitted at a cost of 1 and answered from it.
+ *   recall   looks for a record
+ *   repeat   if there is one: admits the request at a cost of 1, and answers it from the record
  *   claim    after admit: makes the record, forwards, and saves the reply before its last byte leaves. */
 #pragma once
 
 #include "gateway/call.h"
+#include "gateway/fingerprint/body.h"
+#include "gateway/fingerprint/fingerprint.h"
+#include "gateway/fingerprint/key.h"
 #include "gateway/worker.h"
 #include "store/records.h"
 
 #define CANNOT_RECORD "The request cannot be recorded for its Idempotency-Key just now, so it was not run."
+
+#define NOTICE_FIELD "X-Weir-Idempotency"
 
 /* It is allocated, since it outlives a call that is aborted while it has the claim. */
 struct idempotent {
@@ -16,11 +22,13 @@ struct idempotent {
     struct record_port *port;
     struct record_query query;
 
-    /* The request's body, as it passes. */
-    struct digester digester;
-    uint64_t digested, digest_most;
-    bool body_ended;
-    bool comparing; /* a repeat, waiting for that end */
+    struct attempt attempt; /* good while there is a call */
+    char key[IDEMPOTENCY_KEY_MOST];
+    struct digest alias_head; /* the print's head under `query.alias` */
+    bool by_address;
+
+    struct body_digester body;
+    bool comparing; /* a repeat, waiting for the body's end */
 
     bool claimed; /* and not yet being concluded */
 
@@ -57,20 +65,33 @@ void recall_reject(struct call *call, unsigned status, const char *detail);
 /* Follows identify. False if the request is none of its business, and goes on to admit as any other. */
 bool call_recall(struct call *call);
 
-/* Admits and answers a repeat of `query.found`. */
-void recall_repeat(struct idempotent *idempotent);
+/* The field that tells a client that its key does not protect it, or only in part. Empty for most. */
+static inline struct span recall_notice(const struct call *call)
+{
+    if (!idempotency_key_present(call->request))
+        return (struct span){0};
+    if (call->idempotent)
+        return call->idempotent->by_address ? SPAN(NOTICE_FIELD ": by-address\r\n") : SPAN("");
+    return call->terms.idempotency == IDEMPOTENCY_OFF ? SPAN(NOTICE_FIELD ": off\r\n")
+                                                      : SPAN(NOTICE_FIELD ": safe-method\r\n");
+}
 
 /* The handler's `request_body`. */
 void recall_request_body(struct exchange *exchange, struct span piece, bool last);
-
-/* Sets `query.mine.body` to what has been read so far. */
-void recall_print_body(struct idempotent *idempotent);
 
 /* Tells the store of the body, if that has ended and the record is claimed. */
 void recall_note_body(struct idempotent *idempotent);
 
 /* As call_send_head, for a head whose fields are given as lines. */
 void recall_send_head(struct call *call, struct http_head head, struct span lines, struct span added);
+
+/* repeat.c */
+
+/* Admits and answers a repeat of `query.found`, or a RECORD_DUPLICATE. */
+void repeat_admit(struct idempotent *idempotent);
+
+/* Answers one that was `comparing`. */
+void repeat_answer(struct idempotent *idempotent);
 
 /* claim.c */
 

@@ -93,6 +93,17 @@ struct span http_budget_suffix(struct span name)
     return (struct span){0};
 }
 
+static bool respells_idempotency_key(struct span name)
+{
+    static const struct span endings[] = {SPAN_INIT("key"), SPAN_INIT("token"), SPAN_INIT("id")};
+    if (!starts_like(name, SPAN("x-idempoten")) && !starts_like(name, SPAN("idempoten")))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (span_iequal(span_skip(name, name.len - endings[i].len), endings[i]))
+            return true;
+    return false;
+}
+
 enum http_field_id http_field_id(struct span name)
 {
     if (!name.len)
@@ -103,6 +114,8 @@ enum http_field_id http_field_id(struct span name)
     const char initial = ascii_lower(name.ptr[0]);
     if (initial == 'x' && is_reserved(name))
         return FIELD_RESERVED;
+    if ((initial == 'x' || initial == 'i') && respells_idempotency_key(name))
+        return FIELD_IDEMPOTENCY_KEY_RESPELLED;
     const bool may_tell_budget = initial == 'x' || initial == 'r' || initial == 'a';
     return may_tell_budget && http_budget_suffix(name).len ? FIELD_BUDGET : FIELD_OTHER;
 }

@@ -3,7 +3,7 @@
 
 #include "base/buf.h"
 
-/* Fields that are recognised once, while parsing. At most 61. */
+/* Fields that are recognised once, while parsing. At most 60. */
 #define HTTP_FIELDS(X)                                                                                       \
     X(HOST, "host")                                                                                          \
     X(CONTENT_LENGTH, "content-length")                                                                      \
@@ -56,6 +56,8 @@ enum http_field_id {
     FIELD_RESERVED,
     /* Any other that tells of a rate limit: see http_budget_suffix. */
     FIELD_BUDGET,
+    /* X-Idempotency-Key, Idempotency_Key, Idempotence-Key, Idempotency-Token and so on. */
+    FIELD_IDEMPOTENCY_KEY_RESPELLED,
 #define X(id, name) FIELD_##id,
     HTTP_FIELDS(X)
 #undef X

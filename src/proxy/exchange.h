@@ -83,6 +83,7 @@ struct exchange {
 
     /* For the handler to set, before it forwards. */
     bool outlives_client; /* once the request has been read whole, go on without the client */
+    bool at_most_once;    /* never sent a second time, whatever its method */
     bool impatient;       /* a client that stops sending has left, even if it might still be reading */
     uint64_t drop;        /* the request's fields that do not go upstream */
     struct buf added;     /* lines that do */

@@ -228,7 +228,7 @@ void upstream_send(struct exchange *exchange, const struct backend *lost)
  * all. A server that is going down also closes connections that it has only just accepted. */
 static bool may_resend(const struct exchange *exchange, struct loss loss)
 {
-    return http_request_idempotent(&exchange->request) && !exchange->resent &&
+    return http_request_idempotent(&exchange->request) && !exchange->at_most_once && !exchange->resent &&
            (loss.reused || exchange->upstream->count > 1);
 }
 

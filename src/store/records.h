@@ -2,7 +2,11 @@
  *
  * A request is first recalled, which only reads. If there is no record it may claim one, and whoever gets
  * the claim must conclude it. A claim that its gateway never concludes, because it died or could not write,
- * reads as RECORD_LOST from then on. No live record is dropped to make room. */
+ * reads as RECORD_LOST from then on. No live record is dropped to make room.
+ *
+ * A record's id names its caller, but a retry may seem to come from another caller. So records also have a
+ * signature, which leaves the caller out. Records with one signature are duplicates of each other unless both
+ * bodies are known to differ, and a duplicate is never claimed. */
 #pragma once
 
 #include "base/buf.h"
@@ -13,6 +17,7 @@
 struct uv_loop_s;
 
 enum { RECORD_OVERHEAD_BYTES = 256 }; /* what a record counts for against the caps, besides its reply */
+enum { RECORDS_PER_SIGNATURE = 16 };  /* any more count as duplicates, whatever their bodies */
 
 /* These numbers are stored. */
 enum record_state {
@@ -30,9 +35,17 @@ struct body_print {
     bool whole;
 };
 
+/* What must be the same in a repeat, but for the body. It is stored as it lies here. A record of version 1
+ * has none, and reads as zeroes. */
+struct request_print {
+    struct digest head;
+    struct digest variant; /* of the fields that the reply depends on */
+};
+
 struct record {
     enum record_state state;
-    struct digest request; /* of all that must be the same in a repeat, but for the body */
+    struct digest request; /* of the method, the target and the credentials, exactly as they were sent */
+    struct request_print print;
     struct body_print body;
     unsigned status;
     struct buf fields, reply, trailers; /* `reply` is its body; the others are lines of "Name: value\r\n" */
@@ -62,7 +75,9 @@ enum record_result {
     RECORD_TAKEN,       /* not claimed, as there is a record after all */
     RECORD_CALLER_FULL, /* not claimed, for a cap */
     RECORD_STORE_FULL,
-    RECORD_FAILED, /* the store has logged why */
+    RECORD_FAILED,    /* the store has logged why */
+    RECORD_DUPLICATE, /* of another caller's record; `found` is absent */
+    RECORD_NO_MEMORY, /* not claimed, as a shared store needs the rest of its memory for other things */
 };
 
 /* One request's dealings with the store, a step at a time. The asker owns it, zeroes it first, and leaves it
@@ -70,7 +85,15 @@ enum record_result {
 struct record_query {
     struct digest id; /* of the owner and the Idempotency-Key */
     uint64_t caller;  /* whose cap it counts against; from 1 to 2^63 - 1 */
-    struct idempotency_caps caps;
+
+    /* Where else to look, if there is no record of `id`. A record there counts only if it has this `request`.
+     */
+    struct {
+        struct digest id, request;
+    } alias;
+
+    struct digest signature;      /* zeroes for none; a conclusion stores it anew */
+    struct idempotency_caps caps; /* a claim may lower `max_reply_bytes` */
     struct record mine;
     void (*answered)(struct record_query *query); /* on the port's loop, and never from within a step */
 
@@ -85,7 +108,23 @@ struct record_query {
     struct body_print noted;
 };
 
-/* Is given a stored record as `id`, `caller` and `mine`, with the time it has left as `caps.keep_ns`. */
+static inline bool record_has_signature(const struct record_query *query)
+{
+    return !digest_equal(&query->signature, &(struct digest){0});
+}
+
+static inline struct span request_print_span(const struct request_print *print)
+{
+    return (struct span){(const char *)print, sizeof *print};
+}
+
+static inline void request_print_read(struct request_print *print, struct span stored)
+{
+    put_span((char *)print, span_take(stored, sizeof *print));
+}
+
+/* Is given a stored record as `id`, `caller`, `signature` and `mine`, with the time it has left as
+ * `caps.keep_ns`. */
 typedef bool record_visitor(void *context, const struct record_query *record, struct error *error);
 
 /* One worker's way to the records, for use on that worker's loop alone. Every step is answered, and none can
@@ -93,7 +132,8 @@ typedef bool record_visitor(void *context, const struct record_query *record, st
 struct record_port {
     void (*recall)(struct record_port *port, struct record_query *query);
 
-    /* Stores `mine.request`, durably before the answer. Of all who try at once, one gets RECORD_OK. */
+    /* Stores `mine.request`, `mine.print` and `signature`, durably before the answer. Of all who try at once,
+     * one gets RECORD_OK. */
     void (*claim)(struct record_port *port, struct record_query *query);
 
     /* Makes `mine.body` known to repeats while the request runs. It is no step, and has no answer. */

@@ -132,9 +132,9 @@ def test_a_record_belongs_to_its_key_or_credential(gateway, upstream):
 
 
 def test_other_requests_pass_through(gw, upstream):
-    for other in [{"key": None}, {"method": "PUT"}, {"target": "/off"}] * 2:
+    for other in [{"method": "GET"}, {"target": "/off"}] * 2:
         assert not replayed(post(gw, **other))
-    assert len(upstream.requests) == 6
+    assert len(upstream.requests) == 4
 
 
 def test_an_unfit_or_missing_key_gets_400(gw, upstream):
@@ -161,7 +161,7 @@ def test_a_request_completes_after_its_client_hangs_up(gw, upstream, connect, le
 @pytest.mark.both_stores(always=True)
 def test_answers_that_invite_a_retry_are_not_saved(gw, upstream):
     for status in (401, 403, 408, 425, 429, 503):
-        upstream.answer(Reply(status, "later"), Reply(201))
+        upstream.answer(Reply(status, "later", {"Retry-After": "1"}), Reply(201))
         assert [post(gw, f"try-{status}").status for _ in range(2)] == [status, 201]
 
 

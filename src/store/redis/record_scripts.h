@@ -1,9 +1,11 @@
 /* Idempotency records in a shared store. They share one slot, so that the caps are exact:
  *
- *   PREFIX:{records}:ID      a hash for each record, which expires with it
- *   PREFIX:{records}:sizes   a hash of the bytes stored for each caller, and for `all`
- *   PREFIX:{records}:ledger  a sorted set of "CALLER:BYTES:TOKEN" by expiry, from which the sizes are
- * refunded
+ *   PREFIX:{records}:ID          a hash for each record, which expires with it
+ *   PREFIX:{records}:sizes       a hash of the bytes stored for each caller, and for `all`
+ *   PREFIX:{records}:ledger      a sorted set of entries by expiry, from which the sizes are refunded
+ *   PREFIX:{records}:signatures  a sorted set of "SIGNATURE:ENTRY", in the order of the alphabet
+ *
+ * An entry is "CALLER:BYTES:TOKEN", and for a record with a signature also ":SIGNATURE:BODY".
  *
  * A claim is known by its query's `token`, which makes each script safe to run twice. A running claim reads
  * as lost once its gateway has not renewed it for five seconds. */

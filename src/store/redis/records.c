@@ -290,7 +290,8 @@ bool redis_records_restore(struct redis_space *space, const struct record_query 
 {
     struct record_query query = *record;
     memcpy(&query.token, query.id.bytes, sizeof query.token);
-    query.caps.max_caller_bytes = query.caps.max_total_bytes = INT64_MAX;
+    query.caps.max_caller_bytes = query.caps.max_total_bytes = query.caps.max_reply_bytes = INT64_MAX;
+    query.signature = (struct digest){0}; /* so that it is nobody's duplicate */
     struct redis_words words = {0};
     const char *script = record_script_prepare(RECORD_CLAIM, space->prefix, &query, &words);
     redisReply *reply = redis_space_run(space, script, &words, error);
@@ -299,9 +300,12 @@ bool redis_records_restore(struct redis_space *space, const struct record_query 
     const enum record_result result = record_script_result(reply, &query);
     record_drop_reply(&query.found);
     freeReplyObject(reply);
+    if (result == RECORD_NO_MEMORY || record_reply_bytes(&query.mine) > query.caps.max_reply_bytes)
+        return error_set(error, "the store has no room for the idempotency records; raise its maxmemory");
     if (result != RECORD_OK)
         return true;
     ++*added;
+    query.signature = record->signature;
     script = record_script_prepare(RECORD_CONCLUDE, space->prefix, &query, &words);
     return redis_space_run_u64(space, script, &words, &(uint64_t){0}, error);
 }

@@ -59,14 +59,17 @@ static struct list *bucket_of(struct records *records, const struct digest *id)
     return &records->running[(id->bytes[0] << 8 | id->bytes[1]) % RUNNING_BUCKETS];
 }
 
-static bool find_running(struct records *records, struct record_query *query)
+/* With a `request`, only a record of that request counts. */
+static bool find_running(struct records *records, const struct digest *id, const struct digest *request,
+                         struct record *found)
 {
-    struct list *bucket = bucket_of(records, &query->id);
+    struct list *bucket = bucket_of(records, id);
     LIST_EACH (member, bucket) {
         const struct record_query *other = CONTAINER_OF(member, struct record_query, claimed);
-        if (digest_equal(&other->id, &query->id)) {
+        if (digest_equal(&other->id, id) && (!request || digest_equal(&other->mine.request, request))) {
             uv_mutex_lock(&records->lock);
-            query->found = (struct record){RECORD_RUNNING, other->mine.request, .body = other->noted};
+            *found = (struct record){
+                RECORD_RUNNING, other->mine.request, {.head = other->mine.print.head}, .body = other->noted};
             uv_mutex_unlock(&records->lock);
             return true;
         }
@@ -81,7 +84,8 @@ static enum record_result take_step(struct records *records, struct record_query
         list_remove(&query->claimed);
         return RECORD_OK;
     }
-    if (find_running(records, query))
+    if (find_running(records, &query->id, NULL, &query->found) ||
+        find_running(records, &query->alias.id, &query->alias.request, &query->found))
         return query->step == STEP_CLAIM ? RECORD_TAKEN : RECORD_OK;
     if (query->step == STEP_RECALL)
         return record_rows_read(records->sql, query, now_ms);
