@@ -1,5 +1,7 @@
 #include "store/redis/record_scripts.h"
 
+#include <stdio.h>
+
 #include "base/clock.h"
 #include "limiter/codec.h"
 #include "store/redis/memory.h"
@@ -7,20 +9,23 @@
 _Static_assert(RECORD_LOST == 1 && RECORD_SAVED == 2 && RECORD_TOO_LARGE == 3 && RECORD_RUNNING == 4 &&
                    RECORD_TAKEN == 1 && RECORD_CALLER_FULL == 2 && RECORD_STORE_FULL == 3 &&
                    RECORD_FAILED == 4 && RECORD_DUPLICATE == 5 && RECORD_NO_MEMORY == 6 &&
-                   RECORD_OVERHEAD_BYTES == 256 && RECORDS_PER_SIGNATURE == 16,
+                   RECORD_OVERHEAD_BYTES == 256 && RECORDS_PER_SIGNATURE == 16 && RECORD_SWEEP_MOST == 256,
                "the scripts spell these as numbers");
 
 /* A reply of up to this size is stored and read without a look at the server's memory. */
 #define SMALL_REPLY "4096"
 
-/* ARGV starts with the token, the signature and the digest of a whole body. The last two may be empty. */
+/* ARGV starts with the token, the signature and the digest of a whole body. The last two may be empty. It
+ * ends with the gateway's time, which `own_ms` takes off it. */
 #define PRELUDE                                                                                              \
     LUA_NOW                                                                                                  \
-    "local record, sizes, ledger, signatures, alias = unpack(KEYS)\n"                                        \
+    "local record, sizes, ledger, signatures, alias, due = unpack(KEYS)\n"                                   \
+    "local own_ms, id = tonumber(table.remove(ARGV)), record:match('%x*$')\n"                                \
     "local token, signature, body = unpack(ARGV)\n"                                                          \
     "local state, holder, alive, entry =\n"                                                                  \
     "  unpack(redis.call('HMGET', record, 'state', 'token', 'alive', 'entry'))\n"                            \
-    "local mine, alive_until = state == '4' and holder == token, now_ms + 5000\n"
+    "local mine = state == '4' and holder == token\n"                                                        \
+    "local function renew() redis.call('HSET', record, 'alive', now_ms + 5000, 'renewed', own_ms) end\n"
 
 /* `find` gives the reply for a record or a duplicate, if there is one. It needs the alias's request as
  * ARGV[4]. Replies on their way out take memory too, so one that there is no room to send reads as still
@@ -28,10 +33,12 @@ _Static_assert(RECORD_LOST == 1 && RECORD_SAVED == 2 && RECORD_TOO_LARGE == 3 &&
 #define READING                                                                                              \
     LUA_ROOM                                                                                                 \
     "local function read(key, result)\n"                                                                     \
-    "  local state, alive = unpack(redis.call('HMGET', key, 'state', 'alive'))\n"                            \
+    "  local state, alive, renewed = unpack(redis.call('HMGET', key, 'state', 'alive', 'renewed'))\n"        \
+    "  local lost = state == '4' and math.abs(alive - 5000 - now_ms) > 5000 and\n"                           \
+    "               math.abs((renewed or 0) - own_ms) > 5000\n"                                              \
     "  local size = redis.call('HSTRLEN', key, 'reply')\n"                                                   \
     "  local waits = size > " SMALL_REPLY " and room(" SHARE_FOR_BATCHES ") < size\n"                        \
-    "  state = waits and 4 or state == '4' and tonumber(alive) < now_ms and 1 or state\n"                    \
+    "  state = waits and 4 or lost and 1 or state\n"                                                         \
     "  return {result, state, unpack(redis.call('HMGET', key, 'request', 'body', 'status', 'fields',\n"      \
     "                                           waits and '' or 'reply', 'trailers', 'print'))}\n"           \
     "end\n"                                                                                                  \
@@ -40,7 +47,7 @@ _Static_assert(RECORD_LOST == 1 && RECORD_SAVED == 2 && RECORD_TOO_LARGE == 3 &&
     "  for _, member in ipairs(redis.call('ZRANGEBYLEX', signatures, '[' .. signature, '(' .. signature .. " \
     "';')) do\n"                                                                                             \
     "    local other = member:sub(#signature + 2)\n"                                                         \
-    "    if (tonumber(redis.call('ZSCORE', ledger, other)) or 0) > now_ms then\n"                            \
+    "    if redis.call('ZSCORE', ledger, other) then\n"                                                      \
     "      local its = other:match('%x*$')\n"                                                                \
     "      count = count + 1\n"                                                                              \
     "      if body == '' or its == '' or its == body or count == 16 then return true end\n"                  \
@@ -70,8 +77,6 @@ enum { RESULT, STATE, REQUEST, BODY, STATUS, FIELDS, REPLY, TRAILERS, PRINT };
     "  end\n"                                                                                                \
     "  if redis.call('ZADD', ledger, expiry, new) == 1 then resize(caller, bytes) end\n"                     \
     "  redis.call('HSET', record, 'entry', new)\n"                                                           \
-    "  local last = tonumber(redis.call('ZRANGE', ledger, -1, -1, 'WITHSCORES')[2])\n"                       \
-    "  for _, key in ipairs({ledger, sizes, signatures}) do redis.call('PEXPIREAT', key, last) end\n"        \
     "end\n"                                                                                                  \
     "local function refund(old)\n"                                                                           \
     "  local expiry = tonumber(redis.call('ZSCORE', ledger, old))\n"                                         \
@@ -88,9 +93,8 @@ enum { RESULT, STATE, REQUEST, BODY, STATUS, FIELDS, REPLY, TRAILERS, PRINT };
 
 static const char RECALL[] = PRELUDE READING "return find(0) or {0}";
 
-/* Each claim refunds a few expired records, and many before it is refused for want of room. One that is
- * granted says how large a reply may be sent: the server holds a command in memory before a script can judge
- * it, and every worker of the fleet may send one at once. */
+/* A claim that is granted says how large a reply may be sent: the server holds a command in memory before a
+ * script can judge it, and every worker of the fleet may send one at once. */
 static const char CLAIM[] = PRELUDE READING COUNTING
     "local left, most = room(" SHARE_FOR_CLAIMS ")\n"
     "local reply_room = left - most * (" SHARE_FOR_CLAIMS " - " SHARE_FOR_REPLIES ")\n"
@@ -99,22 +103,19 @@ static const char CLAIM[] = PRELUDE READING COUNTING
     "local found = mine and granted or find(1)\n"
     "if found then return found end\n"
     "if redis.call('HEXISTS', record, 'retracted:' .. token) == 1 then return {4} end\n"
-    "local function sweep(count)\n"
-    "  for _, old in ipairs(redis.call('ZRANGEBYSCORE', ledger, 0, now_ms, 'LIMIT', 0, count)) do "
-    "refund(old) end\n"
-    "  return cap(256) or left < 0 and room(" SHARE_FOR_CLAIMS ") < 0 and 6\n"
-    "end\n"
-    "local full = sweep(8) and sweep(1000)\n"
+    "local full = cap(256) or left < 0 and 6\n"
     "if full then return {full} end\n"
-    "redis.call('HSET', record, 'state', 4, 'token', token, 'alive', alive_until, 'request', ARGV[9],\n"
-    "           'print', ARGV[10])\n"
-    "charge(ARGV[5], 256, now_ms + ARGV[8])\n"
-    "redis.call('PEXPIREAT', record, now_ms + ARGV[8])\n"
+    "redis.call('HSET', record, 'state', 4, 'token', token, 'request', ARGV[9], 'print', ARGV[10])\n"
+    "renew()\n"
+    "local expiry = math.max(now_ms, own_ms) + ARGV[8]\n"
+    "charge(ARGV[5], 256, expiry)\n"
+    "redis.call('ZADD', due, expiry, id)\n"
+    "for _, key in ipairs({record, ledger, sizes}) do redis.call('PERSIST', key) end\n"
     "return granted";
 enum { REPLY_ROOM = 1 };
 
 static const char RENEW[] =
-    PRELUDE "if mine then redis.call('HSET', record, 'alive', alive_until) end\n"
+    PRELUDE "if mine then renew() end\n"
             "if mine and ARGV[4] ~= '' then redis.call('HSET', record, 'body', ARGV[4]) end\n"
             "return 0";
 
@@ -125,7 +126,7 @@ static const char CONCLUDE[] = PRELUDE LUA_ROOM COUNTING
     "if size and (cap(0) or size > " SMALL_REPLY " and room(" SHARE_FOR_REPLIES
     ") + size < 0) then ending = '3' end\n"
     "local expiry, bytes = refund(entry), 256\n"
-    "if ending == '0' or not expiry then return redis.call('DEL', record) end\n"
+    "if ending == '0' or not expiry then return redis.call('DEL', record) + redis.call('ZREM', due, id) end\n"
     "if ending == '2' then\n"
     "  redis.call('HSET', record, 'fields', ARGV[11], 'reply', ARGV[12], 'trailers', ARGV[13])\n"
     "  bytes = bytes + size\n"
@@ -135,14 +136,35 @@ static const char CONCLUDE[] = PRELUDE LUA_ROOM COUNTING
     "return 0";
 
 /* It leaves a mark for two minutes, by which a claim that arrives later still is ignored. */
-static const char RETRACT[] =
-    PRELUDE COUNTING "if state and not mine then return 0 end\n"
-                     "if mine then\n"
-                     "  refund(entry)\n"
-                     "  redis.call('HDEL', record, 'state', 'token', 'alive', 'entry', 'request', 'print')\n"
-                     "end\n"
-                     "redis.call('HSET', record, 'retracted:' .. token, 1)\n"
-                     "return redis.call('PEXPIRE', record, 120000)";
+static const char RETRACT[] = PRELUDE COUNTING
+    "if state and not mine then return 0 end\n"
+    "if mine then\n"
+    "  refund(entry)\n"
+    "  redis.call('ZREM', due, id)\n"
+    "  redis.call('HDEL', record, 'state', 'token', 'alive', 'renewed', 'entry', 'request', 'print')\n"
+    "end\n"
+    "redis.call('HSET', record, 'retracted:' .. token, 1)\n"
+    "return redis.call('PEXPIRE', record, 120000)";
+
+/* Refunds expired entries. Gives the number of those, and then the ids of expired records. */
+static const char FIND_EXPIRED[] = PRELUDE COUNTING
+    "local past_ms = math.min(now_ms, own_ms)\n"
+    "local entries = redis.call('ZRANGEBYSCORE', ledger, 0, past_ms, 'LIMIT', 0, 256)\n"
+    "for _, old in ipairs(entries) do refund(old) end\n"
+    "return {#entries, unpack(redis.call('ZRANGEBYSCORE', due, 0, past_ms, 'LIMIT', 0, 256))}";
+
+/* A script may touch only the keys that it is given: `due`, and then records. One may have been claimed anew.
+ */
+static const char DELETE_EXPIRED[] =
+    LUA_NOW "local past_ms = math.min(now_ms, ARGV[1])\n"
+            "for i = 2, #KEYS do\n"
+            "  local id = KEYS[i]:match('%x*$')\n"
+            "  if (tonumber(redis.call('ZSCORE', KEYS[1], id)) or math.huge) <= past_ms then\n"
+            "    redis.call('DEL', KEYS[i])\n"
+            "    redis.call('ZREM', KEYS[1], id)\n"
+            "  end\n"
+            "end\n"
+            "return 0";
 
 static void add_record_key(struct redis_words *words, const char *prefix, const struct digest *id)
 {
@@ -167,6 +189,7 @@ static void add_prelude(struct redis_words *words, const char *prefix, const str
     redis_words_add_key(words, prefix, "{records}:ledger");
     redis_words_add_key(words, prefix, "{records}:signatures");
     add_record_key(words, prefix, &query->alias.id);
+    redis_words_add_key(words, prefix, "{records}:due");
     redis_words_add_u64(words, query->token);
     add_start(words, &query->signature, record_has_signature(query) ? SIGNATURE_BYTES : 0);
     add_start(words, &query->mine.body.digest, query->mine.body.whole ? BODY_BYTES : 0);
@@ -202,10 +225,9 @@ static void add_ending(struct redis_words *words, const struct record *record)
     redis_words_add(words, buf_span(&record->trailers));
 }
 
-const char *record_script_prepare(enum record_script script, const char *prefix,
-                                  const struct record_query *query, struct redis_words *words)
+static const char *add_arguments(enum record_script script, const struct record_query *query,
+                                 struct redis_words *words)
 {
-    add_prelude(words, prefix, query);
     switch (script) {
     case RECORD_CLAIM:
         redis_words_add(words, digest_span(&query->alias.request));
@@ -228,6 +250,35 @@ const char *record_script_prepare(enum record_script script, const char *prefix,
         redis_words_add(words, digest_span(&query->alias.request));
         return RECALL;
     }
+}
+
+const char *record_script_prepare(enum record_script script, const char *prefix,
+                                  const struct record_query *query, struct redis_words *words)
+{
+    add_prelude(words, prefix, query);
+    const char *text = add_arguments(script, query, words);
+    redis_words_add_u64(words, clock_wall_ns() / NS_PER_MS);
+    return text;
+}
+
+const char *record_script_find_expired(const char *prefix, uint64_t now_ms, struct redis_words *words)
+{
+    add_prelude(words, prefix, &(struct record_query){0});
+    redis_words_add_u64(words, now_ms);
+    return FIND_EXPIRED;
+}
+
+const char *record_script_delete_expired(const char *prefix, uint64_t now_ms, const redisReply *found,
+                                         struct redis_words *words)
+{
+    redis_words_add_key(words, prefix, "{records}:due");
+    for (size_t i = 1; i < redis_count(found); i++) {
+        char name[sizeof "{records}:" + 2 * sizeof(struct digest)];
+        snprintf(name, sizeof name, "{records}:%.*s", SPAN_ARG(redis_span(redis_at(found, i))));
+        redis_words_add_key(words, prefix, name);
+    }
+    redis_words_add_u64(words, now_ms);
+    return DELETE_EXPIRED;
 }
 
 static void read_digest(struct span bytes, struct digest *digest)

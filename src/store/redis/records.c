@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <uv.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "store/redis/record_scripts.h"
 
@@ -14,7 +15,10 @@ enum {
     RENEW_EVERY_TICKS = 10,
     OWED_BYTES_MOST = 32 << 20, /* for each worker */
     REPAY_AT_ONCE = 256,
+    SWEEP_EVERY_MS = 500,
 };
+
+#define STEP_DOUBTED_NS (86400 * NS_PER_S) /* as long as records are kept by default */
 
 struct port {
     struct record_port facet;
@@ -282,6 +286,40 @@ void redis_records_init(struct redis_records *records, struct redis_space *space
                         const struct store_settings *settings)
 {
     *records = (struct redis_records){.facet = {open_port}, .space = space, .settings = settings};
+}
+
+/* A store that fails is reported by whatever needs it. */
+static unsigned sweep(void *context)
+{
+    struct redis_space *space = context;
+    const uint64_t now_ms = clock_expiry_ns(STEP_DOUBTED_NS) / NS_PER_MS;
+    struct redis_words words = {0};
+    struct error error;
+    if (!space->checked)
+        return SWEEP_EVERY_MS;
+
+    const char *script = record_script_find_expired(space->prefix, now_ms, &words);
+    redisReply *found = redis_space_run(space, script, &words, &error);
+    size_t swept = redis_u64(redis_at(found, 0));
+    if (redis_count(found) > 1) {
+        script = record_script_delete_expired(space->prefix, now_ms, found, &words);
+        swept = redis_space_run_u64(space, script, &words, &(uint64_t){0}, &error)
+                    ? MAX(swept, redis_count(found) - 1)
+                    : 0;
+    }
+    freeReplyObject(found);
+    return swept == RECORD_SWEEP_MOST ? 0 : SWEEP_EVERY_MS;
+}
+
+bool redis_records_start(struct redis_records *records, struct error *error)
+{
+    return chore_start(&records->sweeper, sweep, records->space) ||
+           error_set(error, "cannot start deleting expired idempotency records: out of threads");
+}
+
+void redis_records_fini(struct redis_records *records)
+{
+    chore_stop(&records->sweeper);
 }
 
 /* The token comes from the id, so a claim that an interrupted copy left is taken up again. */

@@ -29,6 +29,7 @@ static void close_store(struct store *store)
     struct redis_store *self = self_of(store);
     if (store->budgets)
         store->budgets->ops->close(store->budgets);
+    redis_records_fini(&self->records);
     redis_keys_fini(&self->keys);
     redis_client_free(self->space.client);
     arena_free(self->arena);
@@ -88,7 +89,7 @@ static bool open_facets(struct redis_store *self, const struct config *config, b
     if (serving && !key_copy_open(&self->keys.follower.copy, config, error))
         return false;
     store->budgets = redis_budgets_open(config, self->space.client, serving, error);
-    return store->budgets != NULL;
+    return store->budgets && (!serving || redis_records_start(&self->records, error));
 }
 
 struct store *redis_store_open(const struct config *config, enum store_role role, struct error *error)
