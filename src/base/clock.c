@@ -25,7 +25,7 @@ uint64_t clock_system_ns(void)
 /* One thread writes these. A running process changes the first or the second, so no reader sees half a
  * change. */
 static _Atomic uint64_t steady_offset_ns;
-static _Atomic int64_t lead_ns, least_lead_ns;
+static _Atomic int64_t lead_ns, least_lead_ns, system_ahead_ns;
 static _Atomic uint64_t stepped_ns;
 static atomic_bool is_set;
 
@@ -57,6 +57,16 @@ void clock_set(uint64_t steady_less_monotonic_ns, struct clock_lead lead)
     least_lead_ns = lead.least_ns;
     lead_ns = lead.now_ns; /* after those two, and read before them */
     is_set = true;
+}
+
+uint64_t clock_to_system_ns(uint64_t wall_ns)
+{
+    return wall_ns + (uint64_t)system_ahead_ns;
+}
+
+void clock_set_system_ahead(int64_t ahead_ns)
+{
+    system_ahead_ns = ahead_ns;
 }
 
 uint64_t clock_expiry_ns(uint64_t kept_ns)

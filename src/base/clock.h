@@ -32,6 +32,10 @@ struct clock_lead {
 /* Takes this process's clocks off the system's. store/clock_keeper.h decides what they say from then on. */
 void clock_set(uint64_t steady_less_monotonic_ns, struct clock_lead lead);
 
+/* What the system clock will say at a wall time, for a client that compares it with the Date header. */
+uint64_t clock_to_system_ns(uint64_t wall_ns);
+void clock_set_system_ahead(int64_t ahead_ns);
+
 /* Wall time without the steps forward of the last `kept_ns`. What is dated by the wall clock and kept for
  * that long expires by this, so that no step shortens its life. */
 uint64_t clock_expiry_ns(uint64_t kept_ns);

@@ -55,7 +55,7 @@ static bool speaks(const struct plan *plan, size_t index)
 
 uint64_t answer_reset_s(const struct weir_outcome *outcome, struct weir_time decided_at)
 {
-    return divide_up(decided_at.wall_ns + outcome->reset_ns, NS_PER_S);
+    return divide_up(clock_to_system_ns(decided_at.wall_ns) + outcome->reset_ns, NS_PER_S);
 }
 
 uint64_t answer_retry_after_s(uint64_t retry_ns)

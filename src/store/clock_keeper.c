@@ -21,7 +21,7 @@
 #define CLOCK_FILE "clock"
 #define SAVE_EVERY_NS (60 * NS_PER_S) /* for a reboot after a power cut to go on from */
 
-enum { TICK_MS = 250, LARGEST_FILE = 4096, MOST_READINGS = 10 };
+enum { TICK_MS = 100, LARGEST_FILE = 4096, MOST_READINGS = 10 };
 
 struct clock_keeper {
     struct folder folder;
@@ -67,6 +67,8 @@ static struct clock_reading read_clocks(uint64_t boot)
 static void publish(const struct clock_state *state)
 {
     clock_set(state->steady_ns - state->monotonic_ns, state->lead);
+    clock_set_system_ahead(
+        state->shown_since_ns ? (int64_t)((uint64_t)state->shown_lead_ns - (uint64_t)state->lead.now_ns) : 0);
 }
 
 static bool load(const char *data_dir, struct clock_state *state)

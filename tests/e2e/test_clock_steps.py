@@ -1,6 +1,8 @@
 """Nothing is deleted, refilled or left unrecorded because a wall clock stepped."""
 
+import threading
 import time
+from email.utils import parsedate_to_datetime
 
 import pytest
 from harness import wait_until
@@ -54,6 +56,8 @@ def test_a_step_while_running_changes_nothing(gateway, upstream, make_clock, ste
         assert_spent(gw)
         assert_paid_once(gw, upstream)
         gw.get()
+        headers = gw.get("/hour").headers
+        assert 0 < int(headers["X-RateLimit-Reset"]) - parsedate_to_datetime(headers["Date"]).timestamp() <= HOUR + 1
     assert admitted(gw) == 20 + 1 + 2 + 2
     assert f"s {'ahead of' if step > 0 else 'behind'} the gateway's" in gw.log()
     gw.wait_for_log("agrees with the gateway's again")
@@ -110,7 +114,7 @@ def test_a_key_neither_expires_nor_outlives_its_time(gateway, make_clock):
     wait_until(lambda: gw.get(key=brief).status == 401, "the key to expire")
 
 
-@pytest.mark.parametrize("stepped", ["gateway"])
+@pytest.mark.parametrize("stepped", [pytest.param("gateway", marks=pytest.mark.slow), "store", "both"])
 def test_a_fleet_keeps_replies_and_usage_through_a_step(gateway, upstream, make_clock, make_redis, stepped):
     clock = make_clock()
     redis = make_redis(env=clock.env if stepped != "gateway" else None)
@@ -122,6 +126,28 @@ def test_a_fleet_keeps_replies_and_usage_through_a_step(gateway, upstream, make_
         time.sleep(NOTICED_S)
         assert_paid_once(gw.restart(), upstream)
     assert admitted(gw) == 4
+
+
+def test_a_request_under_way_is_not_lost_to_a_step_of_the_stores_clock(gateway, upstream, held, make_clock, make_redis):
+    clock = make_clock()
+    gw = gateway({"store": {"url": make_redis(env=clock.env).url, "timeout": "10s"}})
+    first = threading.Thread(target=pay, args=[gw])
+    first.start()
+    wait_until(lambda: upstream.requests, "the payment to begin")
+    for offset in 40 * DAY, -40 * DAY:
+        clock.set(offset)
+        assert pay(gw).status == 409
+    held.set()
+    first.join()
+    assert_paid_once(gw, upstream)
+
+
+def test_a_fleet_deletes_expired_replies_unasked(gateway, redis):
+    gw = gateway(one_tier({"store": {"url": redis.url, "timeout": "10s"}, "idempotency": {"keep": "2s"}}, all=hourly(999)))
+    for number in range(300):
+        gw.request("POST", "/pay", key=f"sk-caller-{number}", headers={"Idempotency-Key": f"order-{number}"})
+    assert redis.call("KEYS", "*{records}*")
+    wait_until(lambda: not redis.call("KEYS", "*{records}*"), "every record to be deleted")
 
 
 def test_a_gateway_that_joins_on_a_wrong_clock_deletes_nothing(gateway, upstream, make_clock, redis):
