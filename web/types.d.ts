@@ -19,8 +19,11 @@ interface Limit {
   kind: "token_bucket" | "sliding_window" | "fixed_window" | "leaky_bucket" | "concurrent";
   rate: string;
   limit: number;
+  window: number;
   per: string;
   shadow: boolean;
+  tiers?: Record<string, { rate: string; limit: number }>;
+  terms?: string[];
 }
 
 interface Budget extends Limit {
@@ -30,9 +33,55 @@ interface Budget extends Limit {
   exhausted_in: number | null;
 }
 
+type State = "ok" | "near" | "refused" | "banned";
+
+interface Share {
+  name: string;
+  units: number;
+}
+
+interface Spenders {
+  period: number;
+  partial: boolean;
+  units: number;
+  own_units: number;
+  endpoints: Share[];
+  call_sites: Share[];
+  callers: Share[];
+}
+
+interface Gauge extends Budget {
+  state: State;
+  spent: number;
+  cost: number;
+  retry_after: number;
+  retry_after_lift: number;
+  binds: boolean;
+  on_routes: boolean;
+  address: string | null;
+  remedies: ("lift" | "raise" | "reset" | "configure" | "wait")[];
+  spenders: Spenders | null;
+}
+
+interface LimitCount {
+  time: string;
+  caller: string;
+  limit: string;
+  count: number;
+  error: number;
+}
+
+interface Verdict {
+  state: State;
+  retry_after: number;
+  limits: Gauge[];
+  refusals: LimitCount[];
+}
+
 interface Route {
   match: string[];
   cost: number | null;
+  cost_header?: string;
   exempt: boolean;
   limits: Limit[];
 }
@@ -63,6 +112,7 @@ interface Refusal {
   endpoint: string;
   call_site: string;
   address: string;
+  error: number;
 }
 
 interface Advice {
@@ -86,6 +136,8 @@ interface Usage {
   call_sites: Top;
   callers: Top;
   refusals: Refusal[];
+  refused_by: LimitCount[];
+  unlisted: { refusals: number; refused_by: boolean; shadow: boolean };
   shadow: Refusal[];
   advice: Advice[];
 }
@@ -94,6 +146,7 @@ interface Pace {
   pace: number;
   last_minute: Counts;
   budgets: Budget[];
+  verdict: Verdict;
 }
 
 interface Standing extends Pace {
@@ -103,6 +156,10 @@ interface Standing extends Pace {
 
 interface IssuedUsage extends Pace {
   key: Key;
+  usage: Usage;
+}
+
+interface CallerUsage extends Standing {
   usage: Usage;
 }
 
@@ -130,9 +187,12 @@ interface Status {
   keys: number;
   store_failing: boolean;
   default_tier: string;
+  anonymous_tier: string;
   tiers: { name: string; limits: Limit[] }[];
   limits: Limit[];
+  built_in_limits: Limit[];
   cost: number;
+  cost_header: string | null;
   routes: Route[];
 }
 

@@ -44,7 +44,7 @@ static double report_ms(struct usage *usage, struct span caller, uint64_t now_s)
     struct error error;
     const uint64_t start_ns = clock_monotonic_ns();
     json_t *report =
-        usage_report(usage, &(struct usage_query){caller, true, now_s - WEEK_S, now_s + 1, now_s}, &error);
+        usage_report(usage, &(struct usage_query){caller, true, now_s - WEEK_S, now_s + 1, now_s, 0}, &error);
     if (!report)
         errx(1, "%s", error.text);
     json_decref(report);

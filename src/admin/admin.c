@@ -34,6 +34,7 @@ static const struct api_route {
     {"POST", "/v1/keys/*/revoke", api_revoke_key, {0}},
     {"POST", "/v1/keys/*/reset", api_reset_key, {0}},
     {"GET", "/v1/keys/*/usage", api_key_usage, {.parameters = RANGE_PARAMETERS}},
+    {"GET", "/v1/callers/*/usage", api_caller_usage, {.parameters = RANGE_PARAMETERS}},
     {"GET", "/v1/bans", api_list_bans, {0}},
     {"DELETE", "/v1/bans/*", api_lift_bans, {0}},
     {"POST", "/v1/reload", NULL, {0}},

@@ -2,6 +2,8 @@
 
 #include "admin/job.h"
 #include "base/clock.h"
+#include "config/describe.h"
+#include "config/limit.h"
 #include "policy/plan.h"
 
 static json_t *take_text(struct buf *text)
@@ -33,7 +35,7 @@ static json_t *rate_json(struct rate rate)
     return take_text(&text);
 }
 
-static json_t *limit_json(const struct limit *limit, const struct allowance *allowance)
+json_t *limit_json(const struct limit *limit, const struct allowance *allowance)
 {
     /* clang-format off */
     return json_pack("{ss ss so sI sI so sb}",
@@ -47,15 +49,48 @@ static json_t *limit_json(const struct limit *limit, const struct allowance *all
     /* clang-format on */
 }
 
+static json_t *terms_json(const struct config *config, const struct limit *limit)
+{
+    struct buf text = {0};
+    limit_describe(&text, config, limit);
+    json_t *list = text.failed ? NULL : json_array();
+    for (struct span rest = buf_span(&text); rest.len;)
+        json_array_append_new(list, json_text(span_trim(span_cut(&rest, '\n'))));
+    buf_fini(&text);
+    return list;
+}
+
+static json_t *tier_rates_json(const struct config *config, const struct limit *limit)
+{
+    json_t *rates = json_object();
+    for (const struct tier *tier = config->tiers; tier < config->tiers + config->tier_count; tier++) {
+        const struct allowance *allowance = limit_allowance(limit, tier);
+        if (!allowance_same(allowance, &limit->allowance))
+            json_object_set_new(rates, tier->name.ptr,
+                                json_pack("{so sI}", "rate", rate_json(allowance->rate), "limit",
+                                          (json_int_t)MAX(allowance->size, 1)));
+    }
+    return rates;
+}
+
+/* As the operator sees it. */
+static json_t *configured_json(const struct config *config, const struct limit *limit)
+{
+    json_t *json = limit_json(limit, &limit->allowance);
+    json_object_set_new(json, "tiers", tier_rates_json(config, limit));
+    json_object_set_new(json, "terms", terms_json(config, limit));
+    return json;
+}
+
 json_t *limits_json(const struct policy *policy, struct limits limits, const struct party *party)
 {
     json_t *list = json_array();
     for (size_t i = 0; i < limits.count; i++) {
         const struct limit *limit = limits.at[i];
-        if (party && limit->hidden)
-            continue;
-        json_array_append_new(list, limit_json(limit, party ? &plan_meter(policy, limit, party)->allowance
-                                                            : &limit->allowance));
+        if (!party)
+            json_array_append_new(list, configured_json(policy->config, limit));
+        else if (!limit->hidden)
+            json_array_append_new(list, limit_json(limit, &plan_meter(policy, limit, party)->allowance));
     }
     return list;
 }
@@ -71,73 +106,26 @@ static json_t *patterns_json(const struct route *route)
     return list;
 }
 
+static json_t *route_json(const struct policy *policy, const struct route *route, const struct party *party)
+{
+    json_t *json = json_pack("{so so sb so}", "match", patterns_json(route), "cost",
+                             route->has_cost ? json_integer(route->cost) : json_null(), "exempt",
+                             route->exempt, "limits", limits_json(policy, route->limits, party));
+    if (!party && route->cost_header.len)
+        json_object_set_new(json, "cost_header", json_text(route->cost_header));
+    return json;
+}
+
 json_t *routes_json(const struct policy *policy, const struct party *party)
 {
     const struct config *config = policy->config;
     json_t *list = json_array();
     for (size_t i = 0; i < config->route_count; i++) {
         const struct route *route = &config->routes[i];
-        if (party ? route_shown_to(route, party) : route->has_cost || route->exempt || route->limits.count)
-            json_array_append_new(list, json_pack("{so so sb so}", "match", patterns_json(route), "cost",
-                                                  route->has_cost ? json_integer(route->cost) : json_null(),
-                                                  "exempt", route->exempt, "limits",
-                                                  limits_json(policy, route->limits, party)));
+        const bool has_terms =
+            route->has_cost || route->cost_header.len || route->exempt || route->limits.count;
+        if (party ? route_shown_to(route, party) : has_terms)
+            json_array_append_new(list, route_json(policy, route, party));
     }
     return list;
-}
-
-/* Seconds until nothing is left, or null if the budget recovers faster than it is spent. A route's limit
- * meets only some of the caller's requests, so the caller's pace says nothing of it. */
-static json_t *exhausted_in(const struct gauge *gauge, struct pace pace)
-{
-    const struct weir_outcome *outcome = &gauge->charge->outcome;
-    const struct meter *meter = gauge->meter;
-    if (!outcome->remaining)
-        return json_integer(0);
-    if (gauge->on_routes || meter->kind == WEIR_CONCURRENT)
-        return json_null();
-    const double spending = meter->counts_requests ? pace.requests : pace.units;
-    const double period_s = (double)meter->allowance.rate.period_ns / NS_PER_S;
-    const double refill = (double)meter->allowance.rate.count / period_s;
-    const bool is_bucket = meter->kind == WEIR_TOKEN_BUCKET || meter->kind == WEIR_LEAKY_BUCKET;
-    const double drain = is_bucket ? spending - refill : spending;
-    if (drain <= 0)
-        return json_null();
-    const double left_s = (double)outcome->remaining / drain;
-    const bool before_release = left_s < (double)outcome->reset_ns / NS_PER_S;
-    const bool runs_out =
-        is_bucket || before_release || (meter->kind == WEIR_SLIDING_WINDOW && spending > refill);
-    return runs_out ? json_integer((json_int_t)MIN(left_s + 1, INT32_MAX)) : json_null();
-}
-
-json_t *budgets_json(const struct gauges *gauges, struct pace pace, uint64_t now_ns)
-{
-    json_t *list = json_array();
-    for (size_t i = 0; i < gauges->count; i++) {
-        const struct gauge *gauge = &gauges->at[i];
-        if (!gauge->charge)
-            continue;
-        const struct weir_outcome *outcome = &gauge->charge->outcome;
-        json_t *budget = limit_json(gauge->meter->limit, &gauge->meter->allowance);
-        json_object_update_new(
-            budget, json_pack("{sI sI sb so}", "remaining", (json_int_t)outcome->remaining, "reset",
-                              (json_int_t)divide_up(now_ns + outcome->reset_ns, NS_PER_S), "banned",
-                              outcome->banned, "exhausted_in", exhausted_in(gauge, pace)));
-        json_array_append_new(list, budget);
-    }
-    return list;
-}
-
-double budgets_spent(const struct gauges *gauges)
-{
-    double most = 0;
-    for (size_t i = 0; i < gauges->count; i++) {
-        const struct gauge *gauge = &gauges->at[i];
-        const struct limit *limit = gauge->meter->limit;
-        if (!gauge->charge || (limit->per_count == 1 && limit->per[0].kind == PER_GLOBAL))
-            continue;
-        const struct weir_outcome *outcome = &gauge->charge->outcome;
-        most = MAX(most, 1 - (double)outcome->remaining / (double)MAX(outcome->limit, 1));
-    }
-    return most;
 }

@@ -13,6 +13,9 @@ operation api_list_bans, api_lift_bans;
 /* status.c */
 operation api_status;
 
+/* ranking.c */
+operation api_ranking;
+
 /* usage.c */
 #define RANGE_PARAMETERS "range, from, to"
-operation api_usage, api_ranking, api_key_usage, api_own_usage;
+operation api_usage, api_key_usage, api_caller_usage, api_own_usage;

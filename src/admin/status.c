@@ -28,12 +28,23 @@ static json_t *tiers_json(const struct policy *policy)
     return list;
 }
 
+static json_t *built_in_json(const struct policy *policy)
+{
+    const struct limit *limits[2];
+    size_t count = 0;
+    if (policy->config->failed_auth)
+        limits[count++] = policy->config->failed_auth;
+    if (policy->config->preflight)
+        limits[count++] = policy->config->preflight;
+    return limits_json(policy, (struct limits){limits, count}, NULL);
+}
+
 json_t *api_status(struct job *job)
 {
     const struct config *config = job->policy->config;
     struct budgets *budgets = job->host->store->budgets;
     /* clang-format off */
-    return json_pack("{ss so so so sb sI sI sb ss so so sI so}",
+    return json_pack("{ss so so so sb sI sI sb ss ss so so so sI so so}",
         "version", WEIR_VERSION,
         "started_at", json_time(job->started_ns),
         "time", json_time(job->now_ns),
@@ -43,9 +54,12 @@ json_t *api_status(struct job *job)
         "connections", (json_int_t)job->stats.connections,
         "store_failing", budgets->ops->stats(budgets).failing,
         "default_tier", config->default_tier->name.ptr,
+        "anonymous_tier", config->anonymous_tier->name.ptr,
         "tiers", tiers_json(job->policy),
         "limits", limits_json(job->policy, config->limits, NULL),
+        "built_in_limits", built_in_json(job->policy),
         "cost", (json_int_t)config->cost,
+        "cost_header", config->cost_header.len ? json_text(config->cost_header) : json_null(),
         "routes", routes_json(job->policy, NULL));
     /* clang-format on */
 }

@@ -12,7 +12,7 @@
 #include "cli/top_view.h"
 #include "policy/caller.h"
 #include "store/key_ops.h"
-#include "usage/report.h"
+#include "usage/usage.h"
 
 enum { REFRESH_MS = 2000, WIDTH_MOST = 120 };
 
@@ -28,16 +28,16 @@ struct top {
     struct error error;
 };
 
-static json_t *fetch_usage(struct top *top, bool of_key)
+static json_t *fetch_usage(struct top *top)
 {
     struct buf target = {0};
-    buf_add(&target, of_key ? SPAN("v1/keys/") : SPAN("v1/usage?"));
+    buf_add(&target, SPAN("v1/"));
     if (top->caller.len) {
-        buf_add(&target, of_key ? SPAN("") : SPAN("caller="));
+        buf_add(&target, strchr(buf_text(&top->caller), ':') ? SPAN("callers/") : SPAN("keys/"));
         url_add_escaped(&target, buf_text(&top->caller));
-        buf_add(&target, of_key ? SPAN("/usage?") : SPAN("&"));
+        buf_add_char(&target, '/');
     }
-    buf_add(&target, SPAN("range="));
+    buf_add(&target, SPAN("usage?range="));
     url_add_escaped(&target, top->range);
     json_t *answer = admin_client_get(&top->client, buf_text(&target), &top->error);
     buf_fini(&target);
@@ -46,12 +46,10 @@ static json_t *fetch_usage(struct top *top, bool of_key)
 
 static json_t *fetch_report(struct top *top)
 {
-    const bool of_key = top->caller.len && !strchr(buf_text(&top->caller), ':');
-    json_t *usage = fetch_usage(top, of_key);
-    if (!usage || of_key)
+    json_t *usage = fetch_usage(top);
+    if (!usage || top->caller.len)
         return usage;
-    json_t *report = top->caller.len ? json_pack("{ss*}", "caller", buf_text(&top->caller))
-                                     : admin_client_get(&top->client, "v1/ranking", &top->error);
+    json_t *report = admin_client_get(&top->client, "v1/ranking", &top->error);
     json_object_set_new(report, "usage", usage); /* which is released if there is no report */
     return report;
 }

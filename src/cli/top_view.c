@@ -8,7 +8,6 @@
 enum {
     BAR_WIDTH = 10,
     COUNT_WIDTH = 9,
-    NEAR_PERCENT = 80,
     LIST_MOST = 10,
     FIXED_ROWS = 13, /* the summary, and a gap and a heading for each of five lists */
 };
@@ -75,7 +74,7 @@ static void draw_summary(struct screen *screen, const json_t *report, const char
     const json_t *key = json_object_get(report, "key");
     screen_put(screen, STYLE_BOLD, 0, "Rate limit usage, last %s  %s%s", range, text_at(key, "name"),
                text_at(report, "caller"));
-    if (key)
+    if (json_is_object(key))
         screen_put(screen, STYLE_DIM, 0, "  %s, %s, %s", text_at(key, "id"), text_at(key, "tier"),
                    text_at(key, "status"));
     screen_end_line(screen);
@@ -98,72 +97,73 @@ static int begin_list(struct screen *screen, const char *title, int rest)
     return width;
 }
 
-static int spent_percent(const json_t *budget)
+static bool is_state(const json_t *object, const char *state)
 {
-    const long long limit = count_at(budget, "limit");
-    return json_is_true(json_object_get(budget, "banned"))
-               ? 100
-               : percent(limit - count_at(budget, "remaining"), limit);
+    return strcmp(text_at(object, "state"), state) == 0;
 }
 
-enum { GAUGE_WIDTH = 40, NAME_WIDTH = 10, OUTLOOK_WIDTH = 12 };
+/* For a verdict or a gauge. */
+static enum style style_of(const json_t *object)
+{
+    if (count_at(object, "retry_after") > 0)
+        return STYLE_BAD;
+    return is_state(object, "near") ? STYLE_WARN : STYLE_GOOD;
+}
+
+/* To two figures or so, and never short. */
+static void add_rough_duration(struct buf *text, long long seconds)
+{
+    const uint64_t unit = seconds < 120 ? 1 : seconds < 7200 ? 60 : 3600;
+    duration_format(text, divide_up((uint64_t)MAX(seconds, 1), unit) * unit * NS_PER_S);
+}
+
+enum { NAME_WIDTH = 10, PERCENT_WIDTH = 5, OUTLOOK_WIDTH = 10, WAIT_WIDTH = 7 };
+enum { GAUGE_WIDTH = NAME_WIDTH + 2 + BAR_WIDTH + PERCENT_WIDTH + OUTLOOK_WIDTH + WAIT_WIDTH };
 
 static void put_gauge_heading(struct screen *screen)
 {
     screen_put(screen, STYLE_DIM, NAME_WIDTH + 1, " LIMIT");
-    screen_put(screen, STYLE_DIM, GAUGE_WIDTH - NAME_WIDTH - 1 - OUTLOOK_WIDTH, " SPENT");
+    screen_put(screen, STYLE_DIM, 1 + BAR_WIDTH + PERCENT_WIDTH, " SPENT");
     screen_put(screen, STYLE_DIM, -OUTLOOK_WIDTH, "RUNS OUT");
+    screen_put(screen, STYLE_DIM, -WAIT_WIDTH, "WAIT");
 }
 
-static void put_outlook(struct screen *screen, enum style style, const json_t *budget)
+static void put_outlook(struct screen *screen, enum style style, const json_t *gauge)
 {
-    struct buf text = {0};
-    const uint64_t seconds = (uint64_t)MAX(1, count_at(budget, "exhausted_in"));
-    const uint64_t unit = seconds < 120 ? 1 : seconds < 7200 ? 60 : 3600;
-    if (json_is_true(json_object_get(budget, "shadow"))) {
+    struct buf text = {0}, wait = {0};
+    if (json_is_true(json_object_get(gauge, "shadow"))) {
         buf_add(&text, SPAN("in shadow"));
-    } else if (spent_percent(budget) == 100) {
-        buf_add(&text, json_is_true(json_object_get(budget, "banned")) ? SPAN("banned") : SPAN("now"));
-    } else if (json_is_integer(json_object_get(budget, "exhausted_in"))) {
+    } else if (count_at(gauge, "retry_after") > 0) {
+        buf_add(&text, is_state(gauge, "banned") ? SPAN("banned") : SPAN("now"));
+        add_rough_duration(&wait, count_at(gauge, "retry_after"));
+    } else if (json_is_integer(json_object_get(gauge, "exhausted_in"))) {
         buf_add(&text, SPAN("in "));
-        duration_format(&text, seconds / unit * unit * NS_PER_S);
-    } else {
-        buf_add_char(&text, '-');
+        add_rough_duration(&text, count_at(gauge, "exhausted_in"));
     }
-    screen_put(screen, style, -OUTLOOK_WIDTH, "%s", buf_text(&text));
+    screen_put(screen, style, -OUTLOOK_WIDTH, "%s", text.len ? buf_text(&text) : "-");
+    screen_put(screen, style, -WAIT_WIDTH, "%s", wait.len ? buf_text(&wait) : "-");
     buf_fini(&text);
+    buf_fini(&wait);
 }
 
-static void put_gauge(struct screen *screen, const json_t *budget)
+static void put_gauge(struct screen *screen, const json_t *gauge)
 {
-    const int spent = spent_percent(budget);
-    const enum style style = spent == 100 ? STYLE_BAD : spent >= NEAR_PERCENT ? STYLE_WARN : STYLE_GOOD;
-    screen_put(screen, STYLE_PLAIN, NAME_WIDTH + 1, " %s", text_at(budget, "name"));
+    const long long limit = count_at(gauge, "limit");
+    const int spent = percent(limit - count_at(gauge, "remaining"), limit);
+    const enum style style = style_of(gauge);
+    screen_put(screen, STYLE_PLAIN, NAME_WIDTH + 1, " %s", text_at(gauge, "name"));
     screen_put(screen, STYLE_PLAIN, 1, " ");
     for (int i = 0; i < BAR_WIDTH; i++) {
         const bool filled = i < (spent * BAR_WIDTH + 50) / 100;
         screen_put(screen, filled ? style : STYLE_DIM, 0, "%s", filled ? "█" : "░");
     }
-    screen_put(screen, style, -(GAUGE_WIDTH - NAME_WIDTH - 2 - BAR_WIDTH - OUTLOOK_WIDTH), "%d%%", spent);
-    put_outlook(screen, style, budget);
+    screen_put(screen, style, -PERCENT_WIDTH, "%d%%", spent);
+    put_outlook(screen, style, gauge);
 }
 
-/* A budget in shadow comes after every one that is enforced. */
-static int urgency(const json_t *budget)
+static const json_t *gauges_of(const json_t *standing)
 {
-    return spent_percent(budget) + (json_is_true(json_object_get(budget, "shadow")) ? 0 : 101);
-}
-
-/* Of those that the caller has to itself; or NULL. */
-static const json_t *nearest_budget(const json_t *standing)
-{
-    size_t i;
-    const json_t *budget, *nearest = NULL;
-    json_array_foreach (json_object_get(standing, "budgets"), i, budget) {
-        if (strstr(text_at(budget, "per"), "key") && (!nearest || urgency(budget) > urgency(nearest)))
-            nearest = budget;
-    }
-    return nearest;
+    return json_object_get(json_object_get(standing, "verdict"), "limits");
 }
 
 static void draw_ranking(struct screen *screen, const json_t *report, int most, int chosen)
@@ -179,12 +179,67 @@ static void draw_ranking(struct screen *screen, const json_t *report, int most, 
         const long long refused = count_at(json_object_get(standing, "last_minute"), "refused");
         screen_put(screen, i == chosen ? STYLE_CHOSEN : STYLE_PLAIN, width, "%s%s", i == chosen ? "> " : "",
                    caller_name(report, text_at(standing, "caller")));
-        put_gauge(screen, nearest_budget(standing));
+        put_gauge(screen, json_array_get(gauges_of(standing), 0));
         screen_put(screen, STYLE_PLAIN, -COUNT_WIDTH, "%.1f",
                    json_number_value(json_object_get(standing, "pace")));
         screen_put(screen, refused ? STYLE_BAD : STYLE_DIM, -COUNT_WIDTH, "%lld", refused);
         screen_end_line(screen);
     }
+}
+
+static void draw_finding(struct screen *screen, const json_t *verdict, const json_t *lead)
+{
+    const enum style style = style_of(verdict);
+    if (is_state(verdict, "ok"))
+        screen_put(screen, style, 0, "Within its limits");
+    else if (is_state(verdict, "near"))
+        screen_put(screen, style, 0, "Near the limit %s", text_at(lead, "name"));
+    else
+        screen_put(screen, style, 0, "%s the limit %s: retry in %lld s",
+                   is_state(verdict, "banned") ? "Banned under" : "Refused by", text_at(lead, "name"),
+                   count_at(verdict, "retry_after"));
+    if (is_state(verdict, "refused") && count_at(lead, "cost") > 1)
+        screen_put(screen, style, 0, ", at a cost of %lld", count_at(lead, "cost"));
+    screen_end_line(screen);
+}
+
+static void draw_refusal_counts(struct screen *screen, const json_t *counts)
+{
+    size_t i;
+    const json_t *count;
+    json_array_foreach (counts, i, count)
+        screen_put(screen, STYLE_PLAIN, 0, "%s%s%lld by %s",
+                   i ? ", " : "Refused in the last 15min: ", count_at(count, "error") ? "≥" : "",
+                   count_at(count, "count"), text_at(count, "limit"));
+    if (json_array_size(counts))
+        screen_end_line(screen);
+}
+
+static void draw_spender(struct screen *screen, const json_t *spenders, const char *list)
+{
+    const json_t *largest = json_array_get(json_object_get(spenders, list), 0);
+    if (!largest)
+        return;
+    struct buf period = {0};
+    add_rough_duration(&period, count_at(spenders, "period"));
+    screen_put(screen, STYLE_PLAIN, 0, "%d%% of it in the last %s: %s",
+               percent(count_at(largest, "units"), count_at(spenders, "units")), buf_text(&period),
+               text_at(largest, "name"));
+    screen_end_line(screen);
+    buf_fini(&period);
+}
+
+static void draw_verdict(struct screen *screen, const json_t *verdict)
+{
+    const json_t *lead = json_array_get(json_object_get(verdict, "limits"), 0);
+    const json_t *spenders = is_state(verdict, "ok") ? NULL : json_object_get(lead, "spenders");
+    screen_end_line(screen);
+    draw_finding(screen, verdict, lead);
+    if (count_at(spenders, "own_units") < count_at(spenders, "units"))
+        draw_spender(screen, spenders, "callers");
+    draw_spender(screen, spenders, "endpoints");
+    draw_spender(screen, spenders, "call_sites");
+    draw_refusal_counts(screen, json_object_get(verdict, "refusals"));
 }
 
 static void draw_budgets(struct screen *screen, const json_t *budgets)
@@ -262,8 +317,8 @@ static void draw_refusals(struct screen *screen, const json_t *report, const cha
     for (size_t i = 0; i < MIN(most, json_array_size(list)); i++) {
         const json_t *refusal = json_array_get(list, i);
         put_caller(screen, report, refusal);
-        screen_put(screen, STYLE_BAD, 0, "%lld by %s  ", count_at(refusal, "count"),
-                   text_at(refusal, "limit"));
+        screen_put(screen, STYLE_BAD, 0, "%s%lld by %s  ", count_at(refusal, "error") ? "≥" : "",
+                   count_at(refusal, "count"), text_at(refusal, "limit"));
         screen_put(screen, STYLE_PLAIN, 0, "%s  %s", text_at(refusal, "endpoint"),
                    text_at(refusal, "call_site"));
         screen_end_line(screen);
@@ -277,8 +332,10 @@ void top_view_draw(struct screen *screen, const json_t *report, const char *rang
     draw_summary(screen, report, range);
     if (json_array_size(json_object_get(report, "callers")))
         draw_ranking(screen, report, (int)most, chosen);
-    if (json_object_get(report, "budgets"))
-        draw_budgets(screen, json_object_get(report, "budgets"));
+    if (json_object_get(report, "verdict"))
+        draw_verdict(screen, json_object_get(report, "verdict"));
+    if (json_array_size(gauges_of(report)))
+        draw_budgets(screen, gauges_of(report));
     if (!requests(json_object_get(usage, "totals"))) {
         screen_end_line(screen);
         screen_put(screen, STYLE_PLAIN, 0, "No requests in this range. They appear here within seconds.");

@@ -128,9 +128,8 @@ static void add_ban(struct buf *out, const struct ban_rule *ban)
     buf_add_char(out, '\n');
 }
 
-static void add_limit(struct buf *out, const struct config *config, const struct limit *limit)
+void limit_describe(struct buf *out, const struct config *config, const struct limit *limit)
 {
-    buf_printf(out, "  %s: ", limit->name.ptr);
     add_allowance(out, limit->kind, &limit->allowance);
     add_subject(out, limit);
     buf_printf(out, "%s%s\n", limit->counts_requests ? ", each request counting 1" : "",
@@ -150,6 +149,12 @@ static void add_limit(struct buf *out, const struct config *config, const struct
         add_refunds(out, limit);
     if (limit->ban.after)
         add_ban(out, &limit->ban);
+}
+
+static void add_limit(struct buf *out, const struct config *config, const struct limit *limit)
+{
+    buf_printf(out, "  %s: ", limit->name.ptr);
+    limit_describe(out, config, limit);
 }
 
 static void add_limits(struct buf *out, const struct config *config, struct limits limits)

@@ -1,7 +1,12 @@
 #include "base/clock.h"
+#include "config/limit.h"
 #include "gateway/call.h"
 #include "gateway/worker.h"
+#include "limiter/table.h"
 #include "policy/answer.h"
+#include "policy/gauges.h"
+
+_Static_assert((int)WEIR_MAX_CHARGES <= USAGE_CHARGES_MOST, "an event has room for a plan");
 
 static void describe_caller(struct usage_event *event, const struct call *call)
 {
@@ -15,22 +20,104 @@ static void describe_caller(struct usage_event *event, const struct call *call)
     event->caller = party->kind == PARTY_KEY ? party_name(party) : party->subject;
 }
 
+static unsigned spent_permille(const struct weir_outcome *outcome)
+{
+    const uint64_t spent = outcome->limit - MIN(outcome->remaining, outcome->limit);
+    return (unsigned)divide_up(spent * 1000, MAX(outcome->limit, 1));
+}
+
 static void describe_spending(struct usage_event *event, const struct plan *plan)
 {
     for (size_t at = 0; at < plan->count; at++) {
         const struct weir_outcome *outcome = &plan->charges[at].outcome;
         if (outcome->refused && event->limit.len == 0)
             event->limit = meter_name(plan->meters[at]);
-        if (!(plan->marks[at] & CHARGE_OWN) || plan->meters[at]->kind == WEIR_CONCURRENT ||
-            outcome->limit == 0)
+        if (!(plan->marks[at] & CHARGE_OWN) || plan->meters[at]->kind == WEIR_CONCURRENT)
             continue;
-        const uint64_t spent = outcome->limit - MIN(outcome->remaining, outcome->limit);
-        const unsigned permille = (unsigned)divide_up(spent * 1000, outcome->limit);
+        const unsigned permille = spent_permille(outcome);
         if (permille > event->spent_permille) {
             event->spent_permille = permille;
             event->spent_reset_s = (uint32_t)divide_up(outcome->reset_ns, NS_PER_S);
         }
     }
+}
+
+/* Whether all of the caller's requests spend this budget, and no others do. */
+static bool is_by_all_traffic(const struct call *call, size_t at)
+{
+    return call->plan.marks[at] & CHARGE_OWN &&
+           at < call->policy->tiers[call->caller.parties->tier->index].count;
+}
+
+/* Whether a verdict would need to be told of the charge. Of most it does not: it finds the budget from the
+ * caller, and its spenders in the caller's traffic. */
+static bool is_telling(const struct call *call, size_t at)
+{
+    const struct weir_charge *charge = &call->plan.charges[at];
+    if (charge->flags & WEIR_SHADOW)
+        return false;
+    if (!call->query.verdict.allowed)
+        return charge->outcome.refused;
+    if (charge->cost == 0 || charge->flags & WEIR_PEEK)
+        return false;
+    if (charge->outcome.remaining < charge->cost || !is_by_all_traffic(call, at))
+        return true;
+    /* Only a decision knows the tier of its subject. */
+    const struct party *party = call->caller.parties;
+    return party->kind == PARTY_SUBJECT && ((at == 0 && party->tier != call->config->default_tier) ||
+                                            spent_permille(&charge->outcome) >= USAGE_NEAR_PERMILLE);
+}
+
+static uint64_t stamp_of(const struct call *call, size_t at)
+{
+    const struct meter *meter = call->plan.meters[at];
+    const struct party *party = call->caller.parties;
+    const uint8_t marks = call->plan.marks[at];
+    const bool of_second = meter->per_key_alone ? !(marks & CHARGE_OWN)
+                                                : marks & CHARGE_OF_CREDENTIAL && party->kind == PARTY_KEY;
+    party += of_second && call->caller.party_count > 1;
+    return gauge_stamp(meter->limit, party, party != call->caller.parties || party->kind == PARTY_SUBJECT);
+}
+
+static uint32_t lapse_s(const struct meter *meter, const struct weir_outcome *outcome)
+{
+    const uint64_t least_s = 60;
+    uint64_t longest_ns = MAX(outcome->reset_ns, outcome->wait_ns == WEIR_NEVER ? 0 : outcome->wait_ns);
+    if (meter->bans)
+        longest_ns = MAX(longest_ns, meter->limit->ban.for_ns);
+    return (uint32_t)MAX(MAX(least_s, meter->window_s), longest_ns / NS_PER_S) + 1;
+}
+
+static struct usage_charge charge_of(const struct call *call, size_t at)
+{
+    const struct meter *meter = call->plan.meters[at];
+    const struct weir_charge *charge = &call->plan.charges[at];
+    const struct weir_outcome *outcome = &charge->outcome;
+    return (struct usage_charge){
+        .budget = weir_rule_limit(charge->rule)->name,
+        .subject = outcome->overflow ? OVERFLOW_SUBJECT : charge->subject,
+        .stamp = stamp_of(call, at),
+        .cost = charge->cost,
+        .spent = meter->kind == WEIR_CONCURRENT ? !outcome->refused : outcome->charged,
+        .size = outcome->limit,
+        .wall_us = call->query.decided_at.wall_ns / NS_PER_US,
+        .lapse_s = lapse_s(meter, outcome),
+        .spent_permille =
+            outcome->refused || outcome->remaining < charge->cost ? 1000 : (uint16_t)spent_permille(outcome),
+        .refused = outcome->refused,
+        .by_address = !meter->per_key_alone && !outcome->overflow && limit_is_per(meter->limit, PER_IP),
+        .shared = !meter->per_key_alone && !limit_is_per(meter->limit, PER_KEY),
+        .by_all_traffic = is_by_all_traffic(call, at),
+    };
+}
+
+static size_t list_charges(const struct call *call, struct usage_charge *charges)
+{
+    size_t count = 0;
+    for (size_t at = 0; at < call->plan.count; at++)
+        if (is_telling(call, at))
+            charges[count++] = charge_of(call, at);
+    return count;
 }
 
 static void describe_refusal(struct usage_event *event, const struct call *call)
@@ -53,6 +140,7 @@ static void describe_refusal(struct usage_event *event, const struct call *call)
 void call_record(struct call *call, unsigned status)
 {
     const struct http_head *request = call->request;
+    struct usage_charge charges[USAGE_CHARGES_MOST];
     struct usage_event event = {
         .wall_ns = call->now.wall_ns,
         .duration_ns = call->now.steady_ns - call->began_ns,
@@ -69,8 +157,12 @@ void call_record(struct call *call, unsigned status)
         .credential_count = call->credentials.count,
     };
     describe_caller(&event, call);
-    if (call_has_budgets(call))
+    if (call_has_budgets(call)) {
         describe_spending(&event, &call->plan);
+        event.charges = charges;
+        event.charge_count =
+            call->query.verdict.allowed || call->outcome == USAGE_REFUSED ? list_charges(call, charges) : 0;
+    }
     if (call->outcome == USAGE_REFUSED)
         describe_refusal(&event, call);
     else if (call->outcome == USAGE_REJECTED)

@@ -58,13 +58,34 @@ static void put_item(struct page_writer *writer, const struct item *item, const 
     }
 }
 
+static bool is_pressed(const struct summary *summary)
+{
+    const struct top *budgets = &summary->tops[TOP_BUDGETS];
+    for (size_t i = 0; i < top_count(budgets); i++)
+        if (top_items(budgets)[i].counts.peak >= USAGE_NEAR_PERMILLE)
+            return true;
+    return summary->counts.refused > 0;
+}
+
+/* A TOP_BIT for each list that the page still has room for. */
+static unsigned lists_allowed(const struct page_writer *writer, const struct summary *summary)
+{
+    if (writer->list_bytes < PAGE_LIST_BYTES)
+        return ~0U;
+    if (writer->list_bytes < PAGE_LIST_BYTES + PAGE_PRESSED_BYTES && is_pressed(summary))
+        return TOP_BIT(TOP_LIMITS) | TOP_BIT(TOP_BUDGETS);
+    return 0;
+}
+
 static void put_lists(struct page_writer *writer, const struct summary *summary)
 {
-    const size_t start = writer->out->len;
+    const unsigned allowed = lists_allowed(writer, summary);
     unsigned present = 0;
-    for (unsigned kind = 0; kind < TOP_KINDS && writer->list_bytes < PAGE_LIST_BYTES; kind++)
-        present |= (unsigned)(summary->tops[kind].items.len > 0) << kind;
+    for (unsigned kind = 0; kind < TOP_KINDS && allowed; kind++)
+        if (summary->tops[kind].items.len > 0)
+            present |= allowed & TOP_BIT(kind);
     put_number(writer->out, present);
+    const size_t start = writer->out->len;
     for (const struct top *top = summary->tops; present; top++, present >>= 1) {
         if (!(present & 1))
             continue;
@@ -142,10 +163,12 @@ static struct span take_name(struct span *rest, struct span page)
     return span_take(page, coded / 2);
 }
 
+/* With no `top`, it only moves past the list. */
 static void take_list(struct span *rest, struct span page, const struct counts *of_record, struct top *top)
 {
     const uint64_t error = take_number(rest);
-    top->error += error;
+    if (top)
+        top->error += error;
     for (uint64_t left = take_number(rest); left && rest->len; left--) {
         struct item item = {.name = take_name(rest, page), .list_error = error};
         const uint64_t flags = take_number(rest);
@@ -156,7 +179,8 @@ static void take_list(struct span *rest, struct span page, const struct counts *
             item.time_s = take_number(rest);
             item.measure = take_number(rest);
         }
-        top_append(top, &item);
+        if (top)
+            top_append(top, &item);
     }
 }
 
@@ -198,7 +222,8 @@ void page_record_add_to(const struct page_record *record, struct summary *summar
     const uint64_t present = take_number(&rest);
     for (unsigned kind = 0; kind < TOP_KINDS; kind++) {
         if (present >> kind & 1)
-            take_list(&rest, record->page, &counts, &summary->tops[kind]);
+            take_list(&rest, record->page, &counts,
+                      summary->unwanted & TOP_BIT(kind) ? NULL : &summary->tops[kind]);
         else if (kind == TOP_ENDPOINTS || kind == TOP_SITES) /* left out, so any name may have had them all */
             summary->tops[kind].error += counts_requests(&counts);
     }

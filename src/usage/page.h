@@ -6,6 +6,9 @@
  * list that follows, list... counts   admitted, refused, rejected, units, peak list     error, N, item...
  *     item     name, flags, [counts, unless the record's], [error], [time, measure]
  *     name     length * 2 and the bytes; or, where the page already has them, length * 2 + 1 and their offset
+ *
+ * Lists are in the order of enum top_kind, and a reader skips those at the end that it does not know. So a
+ * new list needs no new version, and gateways of different releases can share a store.
  */
 #pragma once
 
@@ -15,7 +18,8 @@
 enum {
     PAGE_SECONDS = 10,               /* in a page of level 0 */
     PAGE_LIST_BYTES = 32 << 10,      /* after this many bytes of lists, callers get their counts alone */
-    PAGE_CALLERS_WITHOUT_KEY = 1024, /* and after this many of those, only keys are added */
+    PAGE_PRESSED_BYTES = 16 << 10,   /* but this many more tell which budgets refused them, or nearly did */
+    PAGE_CALLERS_WITHOUT_KEY = 1024, /* after this many of those, only keys are added */
 };
 
 static inline unsigned page_shard(uint64_t caller)

@@ -7,7 +7,10 @@
 #include "base/hash.h"
 #include "usage/censor.h"
 
-enum { ENTRY_MOST = sizeof(struct entry) + (size_t)ENTRY_TEXTS * UINT8_MAX + _Alignof(struct entry) };
+enum {
+    ENTRY_MOST = sizeof(struct entry) + (size_t)ENTRY_TEXTS * UINT8_MAX + _Alignof(struct entry) +
+                 USAGE_CHARGES_MOST * sizeof(struct usage_charge)
+};
 
 struct usage_recorder *recorder_new(struct usage *usage, void (*full)(struct usage *usage))
 {
@@ -82,6 +85,7 @@ static void pack(struct entry *entry, const struct usage_event *event)
         .spent_permille = (uint16_t)MIN(event->spent_permille, 1000),
         .outcome = (uint8_t)event->outcome,
         .caller_kind = (uint8_t)event->caller_kind,
+        .charge_count = (uint8_t)event->charge_count,
         .site_is_agent = !event->call_site.len,
     };
     char *end = put_text(entry, entry->texts, ENTRY_CALLER, event->caller);
@@ -93,7 +97,11 @@ static void pack(struct entry *entry, const struct usage_event *event)
     end = put_censored(entry, end, ENTRY_SITE, event->call_site.len ? event->call_site : event->user_agent,
                        event);
     end = put_text(entry, end, ENTRY_LIMIT, event->limit);
-    entry->size = (uint16_t)roundup((size_t)(end - (char *)entry), _Alignof(struct entry));
+    const size_t charges_at = roundup((size_t)(end - (char *)entry), _Alignof(struct entry));
+    struct usage_charge *charges = (void *)((char *)entry + charges_at);
+    for (size_t i = 0; i < event->charge_count; i++)
+        charges[i] = event->charges[i];
+    entry->size = (uint16_t)(charges_at + event->charge_count * sizeof *charges);
 }
 
 void usage_record(struct usage_recorder *recorder, const struct usage_event *event)

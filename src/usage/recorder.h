@@ -8,18 +8,24 @@
 
 enum entry_text { ENTRY_CALLER, ENTRY_METHOD, ENTRY_PATH, ENTRY_ROUTE, ENTRY_SITE, ENTRY_LIMIT, ENTRY_TEXTS };
 
-/* A struct usage_event with its texts after it. */
+/* A struct usage_event with its texts after it, and then its charges. */
 struct entry {
     uint64_t wall_ms, duration_us, cost;
     struct ip address;
     uint32_t query_hash, spent_reset_s, retry_after_s, limit_per_minute;
     uint16_t size; /* to the next entry */
     uint16_t status, spent_permille;
-    uint8_t outcome, caller_kind;
+    uint8_t outcome, caller_kind, charge_count;
     bool site_is_agent;
     uint8_t lengths[ENTRY_TEXTS];
     char texts[];
 };
+
+static inline const struct usage_charge *entry_charges(const struct entry *entry)
+{
+    return (const struct usage_charge *)(const void *)((const char *)entry + entry->size) -
+           entry->charge_count;
+}
 
 enum { RECORDER_BYTES = 2 << 20 };
 

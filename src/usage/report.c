@@ -3,85 +3,9 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
-#include "policy/caller.h"
-#include "store/key.h"
-#include "usage/ledger.h"
+#include "usage/advice.h"
 
-enum { POINTS_MOST = USAGE_KEPT_S / 3600 + 2 };
-
-/* A query's answer, before it is JSON. */
-struct answer {
-    struct history_range range;
-    uint64_t step_s;
-    struct pile pile;
-    struct summary summary;
-    struct counts points[POINTS_MOST];
-};
-
-bool usage_is_caller(struct span name)
-{
-    uint64_t id;
-    return key_id_parse(name, &id) || span_starts(name, SPAN("ip:")) ||
-           span_starts(name, SPAN("credential:")) || span_starts(name, SPAN(SUBJECT_PREFIX));
-}
-
-/* At the finest level that still has the start of the range. */
-static struct history_range range_of(const struct usage_query *query)
-{
-    const uint64_t oldest_s = query->now_s - USAGE_KEPT_S;
-    const uint64_t from_s = MIN(MAX(query->from_s, oldest_s), query->now_s);
-    const uint64_t to_s = MIN(MAX(query->to_s, from_s + 1), query->now_s + 1);
-    unsigned level = 0;
-    while (query->now_s - from_s > LEVELS[level].keep_s + LEVELS[level].step_s)
-        level++;
-    const uint64_t step_s = LEVELS[level].step_s;
-    const uint64_t start_s = from_s - from_s % step_s;
-    const bool outside = query->to_s <= start_s || query->from_s > query->now_s;
-    return (struct history_range){level, 0, start_s, outside ? start_s : divide_up(to_s, step_s) * step_s};
-}
-
-static void add_to_point(void *context, uint64_t start_s, const struct counts *counts)
-{
-    struct answer *answer = context;
-    const uint64_t point = (start_s - answer->range.from_s) / answer->step_s;
-    if (point < POINTS_MOST)
-        counts_add(&answer->points[point], counts);
-}
-
-static void answer_fini(struct answer *answer)
-{
-    summary_fini(&answer->summary);
-    pile_fini(&answer->pile);
-}
-
-static bool answer_init(struct answer *answer, struct usage *usage, const struct usage_query *query,
-                        struct error *error)
-{
-    const uint64_t caller = query->caller.len ? caller_hash(query->caller, query->is_key) : 0;
-    *answer = (struct answer){.range = range_of(query), .summary.whole_gateway = !caller};
-    answer->range.shard = page_shard(caller);
-    answer->step_s = LEVELS[answer->range.level].step_s;
-    if (!ledger_gather(usage, caller, answer->range, query->now_s, &answer->pile, error)) {
-        answer_fini(answer);
-        return false;
-    }
-    pile_sum(&answer->pile, caller, &answer->summary, add_to_point, answer);
-    summary_settle(&answer->summary, query->now_s);
-    summary_sort(&answer->summary);
-    return true;
-}
-
-/* Frees the answer that `json` was made from. */
-static json_t *finish(struct answer *answer, json_t *json, struct error *error)
-{
-    answer_fini(answer);
-    if (!json)
-        error_format(error, "out of memory while reading usage");
-    return json;
-}
-
-/* Adds the counts to `object`, and returns it. */
-static json_t *with_counts(json_t *object, const struct counts *counts)
+json_t *usage_with_counts(json_t *object, const struct counts *counts)
 {
     json_object_set_new(object, "admitted", json_integer((json_int_t)counts->admitted));
     json_object_set_new(object, "refused", json_integer((json_int_t)counts->refused));
@@ -91,12 +15,13 @@ static json_t *with_counts(json_t *object, const struct counts *counts)
     return object;
 }
 
-static json_t *series_json(const struct answer *answer)
+static json_t *series_json(const struct usage_sum *sum)
 {
     json_t *series = json_array();
-    const struct counts *point = answer->points;
-    for (uint64_t time_s = answer->range.from_s; time_s < answer->range.to_s; time_s += answer->step_s)
-        json_array_append_new(series, with_counts(json_pack("{sI}", "time", (json_int_t)time_s), point++));
+    const struct counts *point = sum->points;
+    for (uint64_t time_s = sum->range.from_s; time_s < sum->range.to_s; time_s += sum->step_s)
+        json_array_append_new(series,
+                              usage_with_counts(json_pack("{sI}", "time", (json_int_t)time_s), point++));
     return series;
 }
 
@@ -110,8 +35,8 @@ static json_t *take_field(struct span *name)
 static json_t *item_json(const struct item *item)
 {
     struct span name = item->name;
-    return with_counts(json_pack("{so sI}", "name", take_field(&name), "error", (json_int_t)item->error),
-                       &item->counts);
+    return usage_with_counts(
+        json_pack("{so sI}", "name", take_field(&name), "error", (json_int_t)item->error), &item->counts);
 }
 
 /* What refusals and advice have in common. Leaves in `rest` what follows the call site. */
@@ -132,7 +57,19 @@ static json_t *refusal_json(const struct item *item)
     struct span rest;
     json_t *refusal = note_json(item, "limit", &rest);
     json_object_set_new(refusal, "address", take_field(&rest));
+    json_object_set_new(refusal, "error", json_integer((json_int_t)item->error));
     return refusal;
+}
+
+json_t *usage_limit_count_json(const struct item *item)
+{
+    char time[RFC3339_SIZE];
+    clock_format_rfc3339(item->time_s * NS_PER_S, time);
+    struct span rest = item->name;
+    json_t *caller = take_field(&rest);
+    rest = span_cut(&rest, '@'); /* what follows tells budgets of one name apart */
+    return json_pack("{ss so so sI sI}", "time", time, "caller", caller, "limit", take_field(&rest), "count",
+                     (json_int_t)item->counts.refused, "error", (json_int_t)item->error);
 }
 
 static json_t *advice_json(const struct item *item)
@@ -158,6 +95,16 @@ static json_t *list_json(const struct top *top, json_t *(*to_json)(const struct 
     return list;
 }
 
+static json_t *unlisted_json(const struct summary *summary)
+{
+    const struct top *refusals = &summary->tops[TOP_REFUSALS];
+    uint64_t unlisted = summary->counts.refused;
+    for (size_t i = 0; i < top_count(refusals); i++)
+        unlisted -= MIN(unlisted, top_items(refusals)[i].counts.refused);
+    return json_pack("{sI sb sb}", "refusals", (json_int_t)unlisted, "refused_by",
+                     summary->tops[TOP_LIMITS].error > 0, "shadow", summary->tops[TOP_SHADOW].error > 0);
+}
+
 static json_t *top_json(const struct summary *summary, enum top_kind kind)
 {
     const struct top *top = &summary->tops[kind];
@@ -170,61 +117,29 @@ static json_t *top_json(const struct summary *summary, enum top_kind kind)
 
 json_t *usage_report(struct usage *usage, const struct usage_query *query, struct error *error)
 {
-    struct answer answer;
-    if (!answer_init(&answer, usage, query, error))
+    struct usage_sum sum;
+    const unsigned unshown = TOP_BIT(TOP_NEAREST) | TOP_BIT(TOP_BUDGETS) | TOP_BIT(TOP_SPENDING);
+    if (!usage_sum_init(&sum, usage, query, ~unshown, error))
         return NULL;
-    const struct summary *summary = &answer.summary;
+    const struct summary *summary = &sum.summary;
     /* clang-format off */
-    json_t *json = json_pack("{sI sI sI so so so so so so so so}",
-        "from", (json_int_t)answer.range.from_s,
-        "to", (json_int_t)answer.range.to_s,
-        "step", (json_int_t)answer.step_s,
-        "totals", with_counts(json_object(), &summary->counts),
-        "series", series_json(&answer),
+    json_t *json = json_pack("{sI sI sI so so so so so so so so so so}",
+        "from", (json_int_t)sum.range.from_s,
+        "to", (json_int_t)sum.range.to_s,
+        "step", (json_int_t)sum.step_s,
+        "totals", usage_with_counts(json_object(), &summary->counts),
+        "series", series_json(&sum),
         "endpoints", top_json(summary, TOP_ENDPOINTS),
         "call_sites", top_json(summary, TOP_SITES),
         "callers", top_json(summary, TOP_CALLERS),
         "refusals", list_json(&summary->tops[TOP_REFUSALS], refusal_json),
+        "refused_by", list_json(&summary->tops[TOP_LIMITS], usage_limit_count_json),
+        "unlisted", unlisted_json(summary),
         "shadow", list_json(&summary->tops[TOP_SHADOW], refusal_json),
         "advice", list_json(&summary->tops[TOP_ADVICE], advice_json));
     /* clang-format on */
-    return finish(&answer, json, error);
-}
-
-json_t *usage_last_minute(struct usage *usage, const struct usage_query *query, double *seconds,
-                          struct error *error)
-{
-    const uint64_t now_s = query->now_s;
-    struct answer answer;
-    if (!answer_init(&answer, usage,
-                     &(struct usage_query){query->caller, query->is_key, now_s - 55, now_s + 1, now_s},
-                     error))
-        return NULL;
-    /* Timed from the step of the first request, so that a loop that has just started shows its true pace. */
-    uint64_t since_s = answer.range.from_s;
-    for (const struct counts *point = answer.points; since_s + PAGE_SECONDS < now_s && !point->units; point++)
-        since_s += PAGE_SECONDS;
-    *seconds = (double)MAX(now_s + 1 - since_s, PAGE_SECONDS);
-    return finish(&answer, with_counts(json_object(), &answer.summary.counts), error);
-}
-
-static void add_names(json_t *names, const struct top *top)
-{
-    for (size_t i = 0; i < top_count(top); i++) {
-        const struct span name = top_items(top)[i].name;
-        if (name.len && !json_object_getn(names, name.ptr, name.len))
-            json_object_setn_new(names, name.ptr, name.len,
-                                 json_real((double)top_items(top)[i].measure / 1000));
-    }
-}
-
-json_t *usage_candidates(struct usage *usage, uint64_t now_s, struct error *error)
-{
-    struct answer answer;
-    if (!answer_init(&answer, usage, &(struct usage_query){.to_s = now_s + 1, .now_s = now_s}, error))
-        return NULL;
-    json_t *names = json_object();
-    add_names(names, &answer.summary.tops[TOP_NEAREST]);
-    add_names(names, &answer.summary.tops[TOP_CALLERS]);
-    return finish(&answer, names, error);
+    usage_sum_fini(&sum);
+    if (!json)
+        error_format(error, "out of memory while reading usage");
+    return json;
 }

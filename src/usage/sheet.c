@@ -7,7 +7,12 @@
 
 #include "usage/ranks.h"
 
-enum { LINES_MOST = 1 << 18, LINES_SPARE = 32, NAME_BYTES_MOST = 8 << 20, SLOTS_LEAST = 1 << 10 };
+enum {
+    LINES_MOST = 1 << 18,
+    LINES_SPARE = 32 + 2 * USAGE_CHARGES_MOST,
+    NAME_BYTES_MOST = 8 << 20,
+    SLOTS_LEAST = 1 << 10
+};
 enum { SLOTS_MOST = 2 * LINES_MOST };
 enum { NONE = 0, SEVERAL = UINT32_MAX }; /* in place of a line's number */
 
@@ -24,10 +29,11 @@ struct line {
     uint32_t next; /* in a caller's chain, which starts at the caller */
     union {
         uint32_t sole[2]; /* a caller's only endpoint and only call site, by enum top_kind */
-        uint32_t measure; /* of advice */
+        uint64_t measure; /* of advice, a budget or spending */
     };
-    uint32_t spent_until_s;
-    uint32_t name_len : 16, spent_permille : 10, kind : 3, chained : 1;
+    uint32_t spent_until_s; /* when a caller's or a budget's `spent_permille` lapses */
+    uint32_t name_len : 16, spent_permille : 10, kind : 4, chained : 1;
+    uint32_t shared : 1; /* of spending: the budget is not the caller's alone */
 };
 
 struct sheet {
@@ -237,6 +243,72 @@ static void count_refusal(struct sheet *sheet, struct line *caller, const struct
     meter_count(&line->meter, sheet->second, sighting->entry);
 }
 
+static void add_number(struct buf *names, uint64_t number)
+{
+    buf_add_char(names, NAME_SEPARATOR);
+    buf_add_u64(names, number);
+}
+
+static void begin_budget_name(struct buf *names, const struct sighting *sighting,
+                              const struct usage_charge *charge)
+{
+    sighting_add_caller(names, sighting);
+    buf_add_char(names, NAME_SEPARATOR);
+    buf_add(names, span_of(charge->budget));
+    add_number(names, charge->subject);
+}
+
+static void count_budget(struct sheet *sheet, struct line *caller, uint64_t budget,
+                         const struct sighting *sighting, const struct usage_charge *charge)
+{
+    struct line *line = line_of(sheet, hash_pair(budget + charge->stamp, charge->cost), TOP_BUDGETS, caller);
+    if (!line->name_len) {
+        const size_t start = sheet->names.len;
+        begin_budget_name(&sheet->names, sighting, charge);
+        add_number(&sheet->names, charge->stamp);
+        add_number(&sheet->names, charge->cost);
+        if (charge->by_address)
+            add_field(&sheet->names, sighting_add_network, sighting);
+        end_name(sheet, line, start);
+    }
+    line->meter.refused += charge->refused;
+    line->meter.admitted += !charge->refused;
+    line->meter.peak = MAX(line->meter.peak, charge->spent_permille);
+    line->meter.second = sheet->second;
+    line->measure = MAX(line->measure, charge->wall_us);
+    line->spent_until_s = MAX(line->spent_until_s, sheet->second + charge->lapse_s);
+}
+
+static void count_spending(struct sheet *sheet, struct line *caller, uint64_t budget,
+                           const struct sighting *sighting, const struct usage_charge *charge)
+{
+    struct line *line = line_of(sheet, hash_pair(budget, place_of(sighting)), TOP_SPENDING, caller);
+    if (!line->name_len) {
+        const size_t start = sheet->names.len;
+        begin_budget_name(&sheet->names, sighting, charge);
+        add_field(&sheet->names, sighting_add_endpoint, sighting);
+        add_field(&sheet->names, sighting_add_site, sighting);
+        end_name(sheet, line, start);
+    }
+    line->meter.admitted++;
+    line->meter.units += charge->spent;
+    line->meter.second = sheet->second;
+    line->measure = charge->size;
+    line->shared = charge->shared;
+}
+
+static void count_charges(struct sheet *sheet, struct line *caller, const struct sighting *sighting)
+{
+    const struct usage_charge *charges = entry_charges(sighting->entry);
+    for (const struct usage_charge *charge = charges; charge < charges + sighting->entry->charge_count;
+         charge++) {
+        const uint64_t budget = hash_pair(hash_pair(caller->key, (uintptr_t)charge->budget), charge->subject);
+        count_budget(sheet, caller, budget, sighting, charge);
+        if (charge->spent && !charge->by_all_traffic)
+            count_spending(sheet, caller, budget, sighting, charge);
+    }
+}
+
 void sheet_count(struct sheet *sheet, const struct sighting *sighting)
 {
     const struct entry *entry = sighting->entry;
@@ -255,6 +327,7 @@ void sheet_count(struct sheet *sheet, const struct sighting *sighting)
     }
     if (entry->outcome == USAGE_REFUSED || sighting->limit)
         count_refusal(sheet, caller, sighting);
+    count_charges(sheet, caller, sighting);
 }
 
 void sheet_advise(struct sheet *sheet, const struct sighting *sample, struct finding finding)
@@ -288,10 +361,12 @@ static struct counts counts_of(const struct meter *meter)
 static struct item item_of(const struct sheet *sheet, const struct line *line, const struct meter *meter)
 {
     const struct span name = span_take(span_skip(buf_span(&sheet->names), line->name), line->name_len);
-    return (struct item){.name = name,
-                         .counts = counts_of(meter),
-                         .time_s = line->kind >= TOP_REFUSALS ? meter->second : 0,
-                         .measure = line->kind == TOP_ADVICE ? line->measure : 0};
+    struct item item = {.name = name, .counts = counts_of(meter)};
+    if (line->kind >= TOP_REFUSALS)
+        item.time_s = line->kind == TOP_BUDGETS ? line->spent_until_s : meter->second;
+    if (line->kind >= TOP_ADVICE)
+        item.measure = line->measure;
+    return item;
 }
 
 static void offer(const struct sheet *sheet, const struct line *line, const struct meter *meter,
@@ -301,15 +376,63 @@ static void offer(const struct sheet *sheet, const struct line *line, const stru
     summary_offer(summary, line->kind, &item);
 }
 
+/* TOP_LIMITS has no lines of its own. A budget's name begins with its limit's, so its items are sums of
+ * those. */
+static struct item limit_item_of(const struct sheet *sheet, const struct line *budget)
+{
+    struct span name = item_of(sheet, budget, &budget->meter).name, rest = name;
+    name.len = span_cut(&rest, NAME_SEPARATOR).len;
+    if (rest.len)
+        name.len += 1 + span_cut(&rest, NAME_SEPARATOR).len;
+    return (struct item){
+        .name = name, .counts.refused = budget->meter.refused, .time_s = budget->meter.second};
+}
+
+static void offer_limits(const struct sheet *sheet, const struct line *caller, struct summary *summary)
+{
+    struct item sums[USAGE_CHARGES_MOST];
+    size_t count = 0;
+    for (uint32_t number = caller->next; number != NONE; number = sheet->lines[number].next) {
+        const struct line *line = &sheet->lines[number];
+        if (line->kind != TOP_BUDGETS || !line->meter.refused)
+            continue;
+        const struct item item = limit_item_of(sheet, line);
+        size_t at = 0;
+        while (at < count && !span_equal(sums[at].name, item.name))
+            at++;
+        if (at < count) {
+            sums[at].counts.refused += item.counts.refused;
+            sums[at].time_s = MAX(sums[at].time_s, item.time_s);
+        } else if (count < COUNT_OF(sums)) {
+            sums[count++] = item;
+        } else {
+            summary_offer(summary, TOP_LIMITS, &item);
+        }
+    }
+    for (size_t at = 0; at < count; at++)
+        summary_offer(summary, TOP_LIMITS, &sums[at]);
+}
+
+static bool concerns_gateway(const struct line *line)
+{
+    if (line->kind == TOP_BUDGETS)
+        return line->meter.peak >= USAGE_NEAR_PERMILLE;
+    if (line->kind == TOP_SPENDING)
+        return line->shared;
+    return !line->chained || line->kind >= TOP_REFUSALS;
+}
+
 static void summarise_gateway(const struct sheet *sheet, struct summary *summary)
 {
     summary->counts = counts_of(&sheet->total);
     for (const struct line *line = sheet->lines + 1; line < sheet->lines + sheet->line_end; line++) {
-        if (line->chained && line->kind < TOP_REFUSALS)
+        if (!concerns_gateway(line))
             continue;
         if (line->meter.second) /* a caller may be here for advice alone */
             offer(sheet, line, &line->meter, summary);
-        if (line->spent_until_s) {
+        if (line->kind == TOP_CALLERS && line->meter.refused)
+            offer_limits(sheet, line, summary);
+        if (line->kind == TOP_CALLERS && line->spent_until_s) {
             struct item item = item_of(sheet, line, &(struct meter){0});
             item.time_s = line->spent_until_s;
             item.measure = line->spent_permille;
@@ -327,6 +450,8 @@ static void summarise_caller(const struct sheet *sheet, const struct line *calle
             offer(sheet, &sheet->lines[caller->sole[i]], &caller->meter, summary);
     for (uint32_t number = caller->next; number != NONE; number = sheet->lines[number].next)
         offer(sheet, &sheet->lines[number], &sheet->lines[number].meter, summary);
+    if (caller->meter.refused)
+        offer_limits(sheet, caller, summary);
     summary_cut(summary);
 }
 

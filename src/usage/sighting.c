@@ -125,9 +125,8 @@ void sighting_init(struct sighting *sighting, struct entry *entry, struct sighte
 
 void sighting_add_caller(struct buf *out, const struct sighting *sighting)
 {
-    char text[SUBJECT_TEXT_SIZE];
     if (sighting->entry->caller_kind == USAGE_ADDRESS)
-        buf_add(out, address_subject(&sighting->entry->address, text));
+        sighting_add_network(out, sighting);
     else
         text_add_printable(out, sighting->texts[ENTRY_CALLER]);
 }
@@ -156,6 +155,12 @@ void sighting_add_address(struct buf *out, const struct sighting *sighting)
 {
     char text[IP_TEXT_SIZE];
     buf_add(out, ip_format(&sighting->entry->address, text));
+}
+
+void sighting_add_network(struct buf *out, const struct sighting *sighting)
+{
+    char text[SUBJECT_TEXT_SIZE];
+    buf_add(out, address_subject(&sighting->entry->address, text));
 }
 
 void sighting_add_limit(struct buf *out, const struct sighting *sighting)

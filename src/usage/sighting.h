@@ -36,6 +36,7 @@ void sighting_add_endpoint(struct buf *out, const struct sighting *sighting);
 void sighting_add_path(struct buf *out, const struct sighting *sighting);
 void sighting_add_site(struct buf *out, const struct sighting *sighting);
 void sighting_add_address(struct buf *out, const struct sighting *sighting);
+void sighting_add_network(struct buf *out, const struct sighting *sighting); /* as a subject: ip:192.0.2.1 */
 void sighting_add_limit(struct buf *out, const struct sighting *sighting);
 
 typedef void sighting_namer(struct buf *out, const struct sighting *sighting);

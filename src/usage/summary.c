@@ -29,6 +29,45 @@ static uint64_t by_measure(const struct item *item)
     return item->measure;
 }
 
+bool item_is_of_key(const struct item *item)
+{
+    return span_starts(item->name, SPAN("k_"));
+}
+
+/* So that a flood of addresses cannot push a customer off a list. */
+static uint64_t keys_first(const struct item *item, uint64_t score)
+{
+    return (uint64_t)item_is_of_key(item) << 63 | score;
+}
+
+static uint64_t by_key_and_time(const struct item *item)
+{
+    return keys_first(item, by_time(item));
+}
+
+static uint64_t by_key_and_requests(const struct item *item)
+{
+    return keys_first(item, by_requests(item));
+}
+
+/* Budgets that refused, then the most spent, then the latest met. */
+static uint64_t by_pressure(const struct item *item)
+{
+    enum { TIME_BITS = 52 };
+    return (item->counts.peak + (item->counts.refused > 0)) << TIME_BITS | item->measure;
+}
+
+static uint64_t by_key_and_pressure(const struct item *item)
+{
+    return keys_first(item, by_pressure(item));
+}
+
+/* The thousandths of a budget that were spent. */
+static uint64_t by_share(const struct item *item)
+{
+    return item->counts.units * 1000 / MAX(item->measure, 1);
+}
+
 /* A cut keeps the best by the first order, the best of the rest by the second, and so on. Keeping the highest
  * peaks is what lets a short spike be traced in an hour of other traffic. */
 static const struct order {
@@ -39,9 +78,12 @@ static const struct order {
     [TOP_SITES] = {{by_requests, {16, 50}}, {by_peak, {2, 10}}, {by_units, {2, 10}}},
     [TOP_CALLERS] = {{by_requests, {1, 50}}, {by_peak, {1, 10}}, {by_units, {1, 10}}},
     [TOP_NEAREST] = {{by_measure, {1, 100}}},
-    [TOP_REFUSALS] = {{by_time, {10, 50}}},
+    [TOP_REFUSALS] = {{by_time, {10, 50}}, {by_key_and_time, {0, 20}}},
     [TOP_SHADOW] = {{by_requests, {10, 50}}},
     [TOP_ADVICE] = {{by_requests, {8, 30}}, {by_time, {2, 10}}},
+    [TOP_LIMITS] = {{by_key_and_requests, {32, 40}}, {by_requests, {0, 20}}, {by_key_and_time, {0, 10}}},
+    [TOP_BUDGETS] = {{by_key_and_pressure, {12, 50}}, {by_pressure, {0, 20}}, {by_measure, {12, 0}}},
+    [TOP_SPENDING] = {{by_share, {20, 50}}, {by_units, {4, 10}}},
 };
 
 enum { OFFERS_BETWEEN_CUTS = 512 };
@@ -111,6 +153,10 @@ static void cut(struct summary *summary, enum top_kind kind)
         const size_t keep = order.keep[summary->whole_gateway];
         if (count - kept <= keep)
             return;
+        if (keep == 0) {
+            top->bars[i] = UINT64_MAX;
+            continue;
+        }
         sort_best_first(items + kept, count - kept, order);
         kept += keep;
         top->bars[i] = order.score(&items[kept - 1]) + 1;
@@ -194,6 +240,7 @@ static void forget_lapsed(struct top *top, uint64_t now_s)
 void summary_settle(struct summary *summary, uint64_t now_s)
 {
     forget_lapsed(&summary->tops[TOP_NEAREST], now_s);
+    forget_lapsed(&summary->tops[TOP_BUDGETS], now_s);
     for (size_t kind = 0; kind < TOP_KINDS; kind++)
         if (summary->tops[kind].items.len)
             sum_equal_names(&summary->tops[kind]);

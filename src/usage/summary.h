@@ -29,8 +29,18 @@ enum top_kind {
     TOP_REFUSALS, /* caller, limit, endpoint, site, address */
     TOP_SHADOW,   /* likewise */
     TOP_ADVICE,   /* caller, kind, endpoint, site */
+    /* caller, budget: the refusals by each limit */
+    TOP_LIMITS,
+    /* caller, budget, subject, stamp, cost, address: the budgets that requests met. `peak` is the highest
+     * share spent in thousandths, `measure` the latest request's time in microseconds, and `time_s` when it
+     * lapses. */
+    TOP_BUDGETS,
+    /* caller, budget, subject, endpoint, site: what spent them. `measure` is the budget's size. */
+    TOP_SPENDING,
     TOP_KINDS
 };
+
+#define TOP_BIT(kind) (1U << (kind))
 
 #define NAME_SEPARATOR '\n'
 
@@ -53,6 +63,7 @@ struct top {
 /* All zeroes is an empty one about a caller. */
 struct summary {
     bool whole_gateway; /* which keeps longer lists */
+    unsigned unwanted;  /* a TOP_BIT for each list that is not to be read from pages */
     struct counts counts;
     struct top tops[TOP_KINDS];
 };
@@ -77,9 +88,12 @@ void summary_offer(struct summary *summary, enum top_kind kind, const struct ite
 void summary_cut(struct summary *summary);
 
 /* To add summaries up: add each list's error to the top's and append its items, and then settle. That sums
- * equal names, forgets the TOP_NEAREST that have lapsed, and cuts. */
+ * equal names, forgets the TOP_NEAREST and TOP_BUDGETS that have lapsed, and cuts. */
 void top_append(struct top *top, const struct item *item);
 void summary_settle(struct summary *summary, uint64_t now_s);
+
+/* Whether an item's name begins with an issued key. */
+bool item_is_of_key(const struct item *item);
 
 /* Puts each list in the order in which it is shown. */
 void summary_sort(struct summary *summary);

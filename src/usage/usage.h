@@ -37,6 +37,28 @@ enum usage_caller_kind {
     USAGE_SUBJECT,    /* named in a request for a decision, whose address is the application's */
 };
 
+enum {
+    USAGE_CHARGES_MOST = 32,
+    USAGE_NEAR_PERMILLE = 800, /* a budget with this much spent is near its limit */
+};
+
+/* A budget that a request spent or was refused by. It is known by numbers, since a value that a limit is
+ * counted by may be a secret. */
+struct usage_charge {
+    const char *budget; /* its name in the limiter, which must outlive usage */
+    uint64_t subject;
+    uint64_t cost, spent; /* the units that it was asked for, and those that it was left holding */
+    uint64_t size;        /* the whole budget */
+    uint64_t wall_us;     /* of the decision */
+    uint64_t stamp;       /* see gauge_stamp */
+    uint32_t lapse_s;     /* how long the budget may remember this request */
+    uint16_t spent_permille;
+    bool refused;
+    bool by_address;     /* it is the client's address's */
+    bool shared;         /* other callers may spend it too */
+    bool by_all_traffic; /* it is spent by all of the caller's requests, and no others */
+};
+
 /* One finished request. What does not apply stays zero. Text may hold any bytes, and is cut to a few hundred.
  */
 struct usage_event {
@@ -65,11 +87,18 @@ struct usage_event {
     unsigned spent_permille;
     uint32_t spent_reset_s; /* seconds to its Reset */
 
+    /* The budgets that could not be told from the caller alone, and those that have no room for a repeat. */
+    const struct usage_charge *charges;
+    size_t charge_count; /* at most USAGE_CHARGES_MOST */
+
     struct span limit;      /* the limit that refused, or else a shadow limit that would have */
     uint32_t retry_after_s; /* of a refusal */
     /* How many such requests the refusing limit allows a minute; 0 unless spreading them out could help. */
     uint32_t limit_per_minute;
 };
+
+/* Whether reports could name a caller so: a key's id, or ip:, credential: or subject: and a value. */
+bool usage_is_caller(struct span name);
 
 /* Starts counting. `history`, and `keyring`, whose keys are kept out of usage and logs, must outlive the
  * result. */

@@ -313,9 +313,12 @@ TEST(a_quiet_caller_near_its_limit_is_a_candidate_until_the_budget_resets)
     for (size_t lapsed = 0; lapsed < 2; lapsed++) {
         struct error error;
         pass_ms(UINT64_C(1000) * 40 * MINUTE);
-        json_t *candidates = usage_candidates(rig.usage, now_s(), &error);
-        assert_int_equal(json_object_get(candidates, "k_near") == NULL, lapsed);
-        json_decref(candidates);
+        struct usage_sum week;
+        const struct usage_query query = {.to_s = now_s() + 1, .now_s = now_s()};
+        assert_true(usage_sum_init(&week, rig.usage, &query, TOP_BIT(TOP_NEAREST), &error));
+        assert_int_equal(top_count(&week.summary.tops[TOP_NEAREST]), !lapsed);
+        assert_true(lapsed || span_equal(top_items(&week.summary.tops[TOP_NEAREST])->name, SPAN("k_near")));
+        usage_sum_fini(&week);
     }
 }
 

@@ -104,7 +104,7 @@ static inline void record(struct usage_event event, size_t times)
 static inline json_t *report_between(const char *caller, uint64_t from_s, uint64_t to_s)
 {
     struct error error;
-    const struct usage_query query = {span_of(caller), caller && caller[0] == 'k', from_s, to_s, now_s()};
+    const struct usage_query query = {span_of(caller), caller && caller[0] == 'k', from_s, to_s, now_s(), 0};
     json_decref(rig.report);
     rig.report = usage_report(rig.usage, &query, &error);
     if (!rig.report)

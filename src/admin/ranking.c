@@ -1,0 +1,133 @@
+/* The callers that most need looking at. Usage names the candidates, and their budgets put them in order. */
+#include <stdlib.h>
+
+#include "admin/operations.h"
+#include "admin/standing.h"
+
+enum { RANKED_MOST = 50 };
+
+struct candidate {
+    struct span caller;
+    uint64_t refusals; /* recent ones */
+    bool was_refused;  /* recently, or by a budget that still refuses it */
+    bool is_key, is_refused;
+    double spent; /* as last seen, until its budgets are read */
+    size_t order; /* settles ties */
+};
+
+struct ranking {
+    struct job *job;
+    struct usage_sum week, recent;
+    struct candidate *candidates;
+    size_t count;
+};
+
+static void add_candidates(struct ranking *ranking, const struct summary *summary, enum top_kind kind)
+{
+    const struct top *top = &summary->tops[kind];
+    for (size_t i = 0; i < top_count(top); i++) {
+        const struct item *item = &top_items(top)[i];
+        struct span rest = item->name;
+        const struct span caller = span_cut(&rest, NAME_SEPARATOR);
+        struct candidate *at = ranking->candidates, *end = at + ranking->count;
+        while (at < end && !span_equal(at->caller, caller))
+            at++;
+        if (at == end && caller.len)
+            *at = (struct candidate){
+                .caller = caller, .is_key = item_is_of_key(item), .order = ranking->count++};
+        if (kind == TOP_NEAREST)
+            at->spent = (double)item->measure / 1000;
+        if (kind == TOP_LIMITS)
+            at->refusals += item->counts.refused;
+    }
+}
+
+/* Those that were near a limit when last seen, were refused, or were the week's busiest. */
+static bool find_candidates(struct ranking *ranking)
+{
+    struct job *job = ranking->job;
+    const struct usage_query week = standing_query(job, (struct span){0}, USAGE_KEPT_S);
+    const unsigned lists = TOP_BIT(TOP_NEAREST) | TOP_BIT(TOP_BUDGETS) | TOP_BIT(TOP_CALLERS);
+    if (!usage_sum_init(&ranking->week, job->host->usage, &week, lists, &job->error) ||
+        !standing_sum_refusals(job, (struct span){0}, &ranking->recent))
+        return false;
+    size_t room = top_count(&ranking->recent.summary.tops[TOP_LIMITS]) + 1;
+    for (size_t kind = 0; kind < TOP_KINDS; kind++)
+        room += top_count(&ranking->week.summary.tops[kind]);
+    if (!(ranking->candidates = calloc(room, sizeof *ranking->candidates)))
+        return error_set(&job->error, "out of memory");
+    add_candidates(ranking, &ranking->week.summary, TOP_NEAREST);
+    add_candidates(ranking, &ranking->recent.summary, TOP_LIMITS);
+    add_candidates(ranking, &ranking->week.summary, TOP_BUDGETS);
+    add_candidates(ranking, &ranking->week.summary, TOP_CALLERS);
+    return true;
+}
+
+static bool weigh(struct ranking *ranking, struct candidate *candidate)
+{
+    struct verdict verdict;
+    const bool read =
+        standing_glance(ranking->job, candidate->caller, &ranking->week.summary.tops[TOP_BUDGETS], &verdict);
+    const struct reading *lead = verdict_lead(&verdict);
+    candidate->is_refused = lead && lead->state >= STATE_REFUSED;
+    candidate->was_refused = candidate->refusals > 0 || (candidate->is_refused && lead->has_refused);
+    candidate->spent = standing_spent(&verdict, candidate->spent);
+    verdict_fini(&verdict);
+    return read;
+}
+
+/* Among the refused, issued keys come before the rest: a flood of addresses must not hide a customer. */
+static unsigned urgency(const struct candidate *candidate)
+{
+    const unsigned refused = candidate->was_refused ? 1 + candidate->is_key : 0;
+    return 2 * refused + candidate->is_refused;
+}
+
+static int compare_candidates(const void *left, const void *right)
+{
+    const struct candidate *a = left, *b = right;
+    if (urgency(a) != urgency(b))
+        return urgency(a) > urgency(b) ? -1 : 1;
+    if (a->refusals != b->refusals)
+        return a->refusals > b->refusals ? -1 : 1;
+    if (a->spent != b->spent)
+        return a->spent > b->spent ? -1 : 1;
+    return a->order < b->order ? -1 : 1;
+}
+
+static json_t *candidate_json(struct ranking *ranking, const struct candidate *candidate)
+{
+    const struct gateway_lists lists = {&ranking->week.summary.tops[TOP_BUDGETS],
+                                        &ranking->recent.summary.tops[TOP_LIMITS], candidate->spent};
+    return standing_name(ranking->job, candidate->caller,
+                         standing_json(ranking->job, candidate->caller, &lists));
+}
+
+static json_t *ranked_json(struct ranking *ranking, size_t most)
+{
+    for (size_t i = 0; i < ranking->count; i++)
+        if (!weigh(ranking, &ranking->candidates[i]))
+            return NULL;
+    qsort(ranking->candidates, ranking->count, sizeof *ranking->candidates, compare_candidates);
+    json_t *list = json_array();
+    for (size_t i = 0; i < MIN(ranking->count, most); i++) {
+        if (json_array_append_new(list, candidate_json(ranking, &ranking->candidates[i])) != 0) {
+            json_decref(list);
+            return NULL;
+        }
+    }
+    return json_pack("{so}", "callers", list);
+}
+
+json_t *api_ranking(struct job *job)
+{
+    uint64_t most = 20;
+    if (!job_number(job, "limit", 1, RANKED_MOST, &most))
+        return NULL;
+    struct ranking ranking = {.job = job};
+    json_t *json = find_candidates(&ranking) ? ranked_json(&ranking, most) : NULL;
+    free(ranking.candidates);
+    usage_sum_fini(&ranking.week);
+    usage_sum_fini(&ranking.recent);
+    return json;
+}

@@ -1,0 +1,159 @@
+#include "admin/spenders.h"
+
+#include "base/clock.h"
+#include "config/limit.h"
+#include "limiter/budget.h"
+
+enum { SPENDERS_SHOWN = 3 };
+
+/* Each is an object of names and their units. */
+struct tally {
+    json_t *endpoints, *sites, *callers;
+    uint64_t units, own_units;
+};
+
+/* How far back the budget remembers: a window's period, the part of a calendar's that has passed, or the time
+ * that a bucket takes to fill. Past USAGE_KEPT_S it is only known to be longer than that. */
+static uint64_t period_s(const struct meter *meter, uint64_t now_s)
+{
+    const struct weir_limit *terms = weir_rule_limit(meter->rule);
+    if (terms->kind == WEIR_CONCURRENT)
+        return 60;
+    if (terms->kind != WEIR_FIXED_WINDOW) {
+        const double periods = MAX((double)weir_limit_size(terms) / (double)terms->count, 1);
+        return MAX((uint64_t)(periods * (double)terms->period_ns / NS_PER_S), 1);
+    }
+    const uint64_t now_ns = now_s * NS_PER_S, end_ns = budget_window_end(terms, now_ns);
+    const uint64_t kept_end_ns = budget_window_end(terms, now_ns - USAGE_KEPT_S * NS_PER_S);
+    if (kept_end_ns == end_ns)
+        return USAGE_KEPT_S + 1;
+    return (now_ns - (terms->months ? kept_end_ns : end_ns - terms->period_ns)) / NS_PER_S;
+}
+
+static void add_units(json_t *names, struct span name, uint64_t units)
+{
+    if (!name.len || !units)
+        return;
+    const json_int_t before = json_integer_value(json_object_getn(names, name.ptr, name.len));
+    json_object_setn_new(names, name.ptr, name.len, json_integer(before + (json_int_t)units));
+}
+
+static uint64_t weight(const struct meter *meter, const struct counts *counts)
+{
+    return meter->counts_requests ? counts->admitted : counts->units;
+}
+
+/* For a budget that all of a caller's requests spend, and no others. */
+static void tally_traffic(struct tally *tally, const struct meter *meter, const struct summary *summary)
+{
+    const struct top *endpoints = &summary->tops[TOP_ENDPOINTS], *sites = &summary->tops[TOP_SITES];
+    for (size_t i = 0; i < top_count(endpoints); i++)
+        add_units(tally->endpoints, top_items(endpoints)[i].name,
+                  weight(meter, &top_items(endpoints)[i].counts));
+    for (size_t i = 0; i < top_count(sites); i++)
+        add_units(tally->sites, top_items(sites)[i].name, weight(meter, &top_items(sites)[i].counts));
+    tally->units = tally->own_units = weight(meter, &summary->counts);
+}
+
+/* From the caller's own list, its own spending; from the gateway's, everybody else's. */
+static void tally_spending(struct tally *tally, const struct gauge *gauge, const struct summary *summary,
+                           struct span caller)
+{
+    const struct top *top = &summary->tops[TOP_SPENDING];
+    for (size_t i = 0; i < top_count(top); i++) {
+        const struct budget_fields fields = item_budget_fields(&top_items(top)[i], TOP_SPENDING);
+        const uint64_t units = top_items(top)[i].counts.units;
+        const bool is_own = span_equal(fields.caller, caller);
+        if (fields.subject != gauge->subject || !span_equal(fields.budget, gauge_budget_name(gauge)) ||
+            is_own == summary->whole_gateway)
+            continue;
+        add_units(tally->endpoints, fields.endpoint, units);
+        add_units(tally->sites, fields.site, units);
+        add_units(tally->callers, fields.caller, units);
+        tally->units += units;
+        tally->own_units += is_own ? units : 0;
+    }
+}
+
+static bool tally_others(struct tally *tally, struct job *job, struct usage_query query,
+                         const struct gauge *gauge)
+{
+    const struct span caller = query.caller;
+    struct usage_sum sum;
+    query.caller = (struct span){0};
+    if (!usage_sum_init(&sum, job->host->usage, &query, TOP_BIT(TOP_SPENDING), &job->error))
+        return false;
+    tally_spending(tally, gauge, &sum.summary, caller);
+    usage_sum_fini(&sum);
+    return true;
+}
+
+static bool tally_budget(struct tally *tally, struct job *job, const struct usage_query *query,
+                         const struct summary *summary, const struct reading *reading)
+{
+    const struct gauge *gauge = &reading->gauge;
+    if (gauge->derived && gauge->meter->per_key_alone && !gauge->on_routes) {
+        tally_traffic(tally, gauge->meter, summary);
+        return true;
+    }
+    tally_spending(tally, gauge, summary, query->caller);
+    if (!job->holder && !limit_is_per(gauge->meter->limit, PER_KEY) &&
+        !tally_others(tally, job, *query, gauge))
+        return false;
+    /* What is spent and not listed was spent by others. A ban hides how much that is. */
+    if (!reading->outcome.banned)
+        tally->units = MAX(tally->units, reading->outcome.limit - reading->outcome.remaining);
+    return true;
+}
+
+/* Takes `names`. */
+static json_t *largest_json(json_t *names)
+{
+    json_t *list = json_array();
+    while (json_array_size(list) < SPENDERS_SHOWN && json_object_size(names)) {
+        const char *name, *largest = NULL;
+        json_t *units;
+        json_object_foreach(names, name,
+                            units) if (!largest || json_integer_value(units) >
+                                                       json_integer_value(json_object_get(names, largest)))
+            largest = name;
+        json_array_append_new(
+            list, json_pack("{ss sO}", "name", largest, "units", json_object_get(names, largest)));
+        if (json_object_del(names, largest) != 0)
+            break; /* a damaged page put a NUL in the name */
+    }
+    json_decref(names);
+    return list;
+}
+
+json_t *spenders_json(struct job *job, const struct usage_query *query, const struct usage_sum *week,
+                      const struct reading *reading)
+{
+    const uint64_t whole_s = period_s(reading->gauge.meter, query->now_s),
+                   kept_s = MIN(whole_s, USAGE_KEPT_S);
+    struct usage_query period = *query;
+    period.from_s = query->now_s - kept_s;
+    period.to_s = query->now_s + 1;
+
+    struct usage_sum shorter = {0};
+    struct tally tally = {json_object(), json_object(), json_object(), 0, 0};
+    const bool is_week = kept_s == USAGE_KEPT_S;
+    const bool done =
+        (is_week || usage_sum_init(&shorter, job->host->usage, &period, SPENDERS_LISTS, &job->error)) &&
+        tally_budget(&tally, job, &period, is_week ? &week->summary : &shorter.summary, reading);
+    usage_sum_fini(&shorter);
+    /* clang-format off */
+    json_t *json = json_pack("{sI sb sI sI so so so}",
+        "period", (json_int_t)kept_s,
+        "partial", whole_s > kept_s,
+        "units", (json_int_t)tally.units,
+        "own_units", (json_int_t)tally.own_units,
+        "endpoints", largest_json(tally.endpoints),
+        "call_sites", largest_json(tally.sites),
+        "callers", largest_json(tally.callers));
+    /* clang-format on */
+    if (done)
+        return json;
+    json_decref(json);
+    return NULL;
+}

@@ -1,0 +1,85 @@
+/* Whether a caller is being refused, by which limit, and for how long.
+ *
+ * The answer comes from the budgets that decide requests, read now. Usage only says where to look: which
+ * addresses' and values' budgets the caller has met, and at what costs. So a reset, a new rate or a lifted
+ * ban shows at once. */
+#pragma once
+
+#include "policy/gauges.h"
+#include "usage/query.h"
+
+struct budgets;
+struct keyring;
+
+/* X(constant, name in JSON), from the best to the worst */
+#define BUDGET_STATES(X)                                                                                     \
+    X(STATE_OK, "ok")                                                                                        \
+    X(STATE_NEAR, "near")                                                                                    \
+    X(STATE_REFUSED, "refused")                                                                              \
+    X(STATE_BANNED, "banned")
+
+#define X(constant, name) constant,
+enum budget_state { BUDGET_STATES(X) };
+#undef X
+
+/* How one budget stands. */
+struct reading {
+    struct gauge gauge;
+    struct span address; /* ip:ADDRESS, if it is that address's */
+    bool met;            /* by a request of the caller's that it may still remember */
+    bool has_refused;    /* such a request */
+    bool binds;          /* it is enforced on requests that the caller makes */
+    uint64_t cost;       /* what `state` and the waits are for */
+    uint64_t met_us;     /* when the caller last asked for that */
+
+    struct weir_outcome outcome;
+    enum budget_state state;
+    uint64_t wait_ns, unbanned_wait_ns; /* until `cost` passes; the second, if the ban were lifted */
+    int64_t exhausted_in_s;             /* at the caller's pace; -1 if it lasts */
+};
+
+/* What the caller spent of late. */
+struct pace {
+    double units, requests; /* a second's worth of each */
+    uint64_t admitted;      /* the requests that this was worked out from */
+};
+
+struct verdict_input {
+    const struct policy *policy;
+    struct budgets *budgets;
+    const struct keyring *keyring;
+    struct span caller;
+    bool for_holder;
+    const struct top *met[2]; /* lists of TOP_BUDGETS, which may name other callers; the second may be NULL */
+    struct pace pace;
+};
+
+/* All zeroes is an empty one. It borrows from its input's policy and lists. */
+struct verdict {
+    struct buf
+        readings;      /* those that follow from the caller alone come first, in the configuration's order */
+    struct buf ranked; /* of pointers: the worst budget of each limit, and the limit to blame first */
+    bool is_key;
+};
+
+/* Blocks. The verdict is for verdict_fini either way. */
+bool verdict_init(struct verdict *verdict, const struct verdict_input *input, struct error *error);
+void verdict_fini(struct verdict *verdict);
+
+static inline struct reading *verdict_readings(const struct verdict *verdict, size_t *count)
+{
+    *count = verdict->readings.len / sizeof(struct reading);
+    return (void *)verdict->readings.ptr;
+}
+
+static inline const struct reading **verdict_ranked(const struct verdict *verdict, size_t *count)
+{
+    *count = verdict->ranked.len / sizeof(struct reading *);
+    return (void *)verdict->ranked.ptr;
+}
+
+/* The budget that speaks for the caller, or NULL if none binds it. */
+const struct reading *verdict_lead(const struct verdict *verdict);
+
+/* From 0 to 1. */
+double reading_spent(const struct reading *reading);

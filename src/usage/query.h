@@ -1,0 +1,42 @@
+/* Sums usage over a range, up to the last request recorded. Every call blocks, and is safe from any thread.
+ */
+#pragma once
+
+#include "usage/pile.h"
+#include "usage/usage.h"
+
+enum { USAGE_POINTS_MOST = USAGE_KEPT_S / 3600 + 2 };
+
+struct usage_query {
+    struct span caller; /* as reports name it; empty for the whole gateway */
+    bool is_key;
+    uint64_t from_s, to_s; /* widened to whole steps, and narrowed to the last seven days, or to nothing */
+    uint64_t now_s;
+    uint64_t least_step_s; /* wider steps make fewer pages to read; 0 for the finest there are */
+};
+
+struct usage_sum {
+    struct history_range range;
+    uint64_t step_s;
+    struct pile pile;
+    struct summary summary; /* sorted; its names last as long as the sum */
+    struct counts points[USAGE_POINTS_MOST];
+};
+
+/* `lists` has a TOP_BIT for each list that is wanted. After an error the sum is empty. */
+bool usage_sum_init(struct usage_sum *sum, struct usage *usage, const struct usage_query *query,
+                    unsigned lists, struct error *error);
+
+/* Leaves it all zeroes, which it also accepts. */
+void usage_sum_fini(struct usage_sum *sum);
+
+/* The fields of an item of TOP_LIMITS, TOP_BUDGETS or TOP_SPENDING. Those that its list lacks are empty. */
+struct budget_fields {
+    struct span caller, budget;
+    uint64_t subject;
+    uint64_t stamp, cost; /* of TOP_BUDGETS, as is the next */
+    struct span address;
+    struct span endpoint, site; /* of TOP_SPENDING */
+};
+
+struct budget_fields item_budget_fields(const struct item *item, enum top_kind kind);
