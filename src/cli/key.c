@@ -317,7 +317,7 @@ static int perform(struct run *run, const struct action *action)
 static int list_actions(FILE *out, int status)
 {
     fputs("Usage: weir key ACTION [OPTIONS]\n\nManages API keys, whether or not the gateway runs. A running "
-          "one follows within a second.\n\n",
+          "one has the change when the command ends.\n\n",
           out);
     for (size_t i = 0; i < COUNT_OF(actions); i++)
         fprintf(out, "  %-8s %s\n", actions[i].name, actions[i].about);

@@ -23,6 +23,6 @@ enum control_result control_find_tier(const char *data_dir, const struct tier *t
 /* Sets `endpoint` to a running gateway's admin address. CONTROL_REFUSED if it has none. */
 enum control_result control_find_admin(const char *data_dir, struct endpoint *endpoint);
 
-/* Waits briefly for a gateway, if one runs, to catch up with the stored keys. It would within a second
- * anyway, but a script uses a new key sooner than that. */
+/* Waits up to 2 s for a gateway, if one runs, to catch up with the stored keys. One that takes longer makes
+ * its requests wait instead: see `lag_ms` in store/keys.h. */
 void control_refresh_keys(const char *data_dir);

@@ -213,6 +213,13 @@ def test_an_import_that_does_not_fit_gives_the_room_back(disk, housed, tmp_path)
     assert [pay(gw, gw.key, f"after-{n}").status for n in range(5)] == [200] * 5
 
 
+def test_a_first_start_on_a_full_disk_knows_that_there_are_no_keys(disk, gateway):
+    gw = gateway({"auth": "upstream", "data_dir": disk.path / "data"}, start=False)
+    gw.command[:0] = disk.enter
+    with disk.full():
+        assert [gw.start().get(key="a-token-of-the-api").status, gw.get("/_weir/readyz").status] == [200, 200]
+
+
 def test_a_gateway_starts_on_a_full_disk(disk, housed):
     gw, key = housed, housed.key
     assert gw.get("/scarce", key=key).status == 200

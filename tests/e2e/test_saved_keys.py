@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import resource
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -102,6 +103,31 @@ def test_saved_keys_are_written_back_to_a_store_that_lost_them(gw, redis, gatewa
     wait_until(lambda: gw.cli_json("key", "list") == before, "the keys to be written back")
     fresh = gateway(CONFIG | shared(redis))
     assert [statuses(fresh, key) for key in (gw.valid, gw.revoked)] == [{200}, {401}]
+
+
+def test_a_gateway_that_starts_during_a_write_back_waits_for_it(gateway, redis, make_relay):
+    relay = make_relay(redis)
+    first, late = gateway(CONFIG | shared(relay)), gateway(CONFIG | shared(redis), start=False)
+    late.cli("key", "import", "-", input="key\n" + "".join(f"sk_imported_{n}\n" for n in range(3000)))
+    late.cli("key", "revoke", "sk_imported_2999")
+    assert first.get(key="sk_imported_2999").status == 401
+    relay.delay_s = 0.05
+    redis.call("FLUSHALL")
+    wait_until(lambda: redis.call("HLEN", "weir:{keys}:rows"), "the first keys to be back")
+    assert statuses(late.start(), "sk_imported_2999") == {401}
+
+
+def test_a_change_that_the_store_loses_at_once_is_not_acknowledged(gateway, redis, make_relay):
+    desk = gateway(CONFIG | shared(make_relay(redis, 0.1)), start=False)
+    key = desk.create_key()
+    before = redis.call("HGET", "weir:{keys}:rows", 1)
+    undo_once_changed = """
+        if redis.call('HGET', KEYS[1], 1) == ARGV[1] then return 0 end
+        return redis.call('HSET', KEYS[1], 1, ARGV[1]) + 1"""
+    with ThreadPoolExecutor() as pool:
+        command = pool.submit(desk.cli, "key", "revoke", key.id, status=None)
+        wait_until(lambda: redis.call("EVAL", undo_once_changed, 1, "weir:{keys}:rows", before), "the revocation")
+    assert command.result().returncode == 1 and "may not have kept it" in command.result().stderr
 
 
 def test_a_store_that_is_emptied_with_the_gateways_stopped_stays_empty(gw, redis):

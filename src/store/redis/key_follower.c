@@ -197,7 +197,9 @@ bool key_follower_catch_up(struct key_follower *follower, uint64_t *revision, st
             more = redis_count(redis_at(reply, PAIRS)) / 2 == KEY_CHANGES_AT_ONCE;
         } else if (!key_copy_count(&follower->copy)) {
             follower->agreed_ns = asked_ns;
-            ok = take_all(&walk, reply);
+            /* Keys that are still on their way back would be taken for unknown credentials. */
+            more = redis_u64(redis_at(reply, COUNT)) > 0;
+            ok = (!more || redis_keys_await_restoring(walk.space, error)) && take_all(&walk, reply);
         } else {
             ok = find_owner(follower, error) == OWNER_THIS_FLEET && restore_and_take_all(&walk);
         }

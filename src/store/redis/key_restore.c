@@ -1,8 +1,37 @@
 #include "store/redis/key_restore.h"
 
+#include <uv.h>
+
 #include "base/clock.h"
 #include "base/log.h"
 #include "store/redis/key_writes.h"
+
+#define AWAIT_MOST_NS (10 * NS_PER_S)
+enum { AWAIT_PAUSE_MS = 20 };
+
+/* PREFIX:{keys}:restoring exists while keys are being written back. It expires in case the gateway dies. */
+static const char MARK[] = "redis.pcall('SET', KEYS[1], 1, 'PX', 5000) return 0";
+static const char UNMARK[] = "return redis.call('DEL', KEYS[1])";
+static const char IS_MARKED[] = "return redis.call('EXISTS', KEYS[1])";
+
+static bool run_on_mark(struct redis_space *space, const char *script, uint64_t *number, struct error *error)
+{
+    struct redis_words words = {0};
+    redis_words_add_key(&words, space->prefix, "{keys}:restoring");
+    return redis_space_run_u64(space, script, &words, number, error);
+}
+
+bool redis_keys_await_restoring(struct redis_space *space, struct error *error)
+{
+    const uint64_t give_up_ns = clock_monotonic_ns() + AWAIT_MOST_NS;
+    for (uint64_t marked; run_on_mark(space, IS_MARKED, &marked, error); uv_sleep(AWAIT_PAUSE_MS)) {
+        if (!marked)
+            return true;
+        if (clock_monotonic_ns() > give_up_ns)
+            return error_set(error, "another gateway is still writing back keys that the store lost");
+    }
+    return false;
+}
 
 /* Its position among the key's former secrets, or else their count. */
 static size_t find_former(const struct key *key, const struct digest *digest)
@@ -169,7 +198,8 @@ static bool reconcile(struct restoring *restoring, size_t index)
 
 static bool restore_chunk(struct restoring *restoring)
 {
-    bool ok = compare(restoring) && (!any_missing(restoring) || add_missing(restoring));
+    bool ok = run_on_mark(restoring->space, MARK, &(uint64_t){0}, restoring->error) && compare(restoring) &&
+              (!any_missing(restoring) || add_missing(restoring));
     for (size_t i = 0; ok && i < restoring->count; i++)
         ok = restoring->standings[i] == KEY_SAME || reconcile(restoring, i);
     restoring->count = 0;
@@ -188,6 +218,7 @@ bool redis_keys_restore(struct redis_space *space, const struct span *rows, size
         if (restoring.count == KEY_CHUNK || i + 1 == count)
             ok = restore_chunk(&restoring);
     }
+    ok = ok && run_on_mark(space, UNMARK, &(uint64_t){0}, &cause);
     if (restoring.added || restoring.changed || restoring.displaced)
         log_error("the store has lost changes to API keys; check its persistence. Keys written back: %llu "
                   "whole, and %llu changed. Keys dropped, as others now have their secrets: %llu",

@@ -9,3 +9,6 @@
  * come back if another has been given one of its secrets: `refuse` is then shown it as revoked. */
 bool redis_keys_restore(struct redis_space *space, const struct span *rows, size_t count,
                         struct key_visitor refuse, uint64_t *revision, struct error *error);
+
+/* Blocks while a gateway is doing that. False if it goes on for too long, or the store does not answer. */
+bool redis_keys_await_restoring(struct redis_space *space, struct error *error);

@@ -146,5 +146,7 @@ bool redis_keys_copy(struct redis_space *space, struct key_store *from, uint64_t
     transfer.failed |= !read;
     const bool ok = key_transfer_end(&transfer);
     *added = transfer.added;
+    if (*added)
+        uv_sleep(LAG_MS);
     return ok;
 }

@@ -176,7 +176,7 @@ static bool changes(struct key_store *store, uint64_t *revision, struct key_visi
 {
     struct sql *sql = keys_of(store)->follower;
     if (!sql_begin(sql, SQL_READ, error))
-        return false;
+        return sql_is_blank(sql);
     const uint64_t last = key_blocks_revision(sql);
     const uint64_t since = *revision <= last ? *revision : 0; /* an older file has been put back */
     const bool whole = visit_since(sql, since, visitor);

@@ -31,7 +31,7 @@ struct sql {
         sqlite3_stmt *statement;
     } prepared[STATEMENTS_MOST];
     size_t prepared_count;
-    bool failed, too_new, disk_full;
+    bool failed, too_new, disk_full, blank;
     struct error failure;
 };
 
@@ -254,6 +254,7 @@ static void migrate(struct sql *sql, int newest)
 
 static void open_file(struct sql *sql)
 {
+    sql->blank = false;
     /* SQLite would make it readable by all. Its journals take the file's own mode and owner. */
     sql->failed = !data_dir_create_file(sql->folder, sql->schema->file, &sql->failure);
     if (sql->failed ||
@@ -268,6 +269,7 @@ static void open_file(struct sql *sql)
     while (sql->schema->migrations[newest])
         newest++;
     const int version = read_version(sql, newest);
+    sql->blank = version == 0;
 
     char settings[200];
     snprintf(settings, sizeof settings,
@@ -280,6 +282,7 @@ static void open_file(struct sql *sql)
         enter_wal_mode(sql); /* on every opening, since a copy made by VACUUM INTO has left it */
     if (version < newest)
         migrate(sql, newest);
+    sql->blank &= sql->failed;
 }
 
 static void close_file(struct sql *sql)
@@ -344,6 +347,11 @@ bool sql_check(struct sql *sql, struct error *error)
 bool sql_is_too_new(struct sql *sql, struct error *error)
 {
     return !(sql_begin(sql, SQL_READ, error) && sql_end(sql, error)) && sql->too_new;
+}
+
+bool sql_is_blank(const struct sql *sql)
+{
+    return sql->blank;
 }
 
 void sql_sync(struct sql *sql)

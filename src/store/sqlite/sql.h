@@ -44,6 +44,10 @@ bool sql_check(struct sql *sql, struct error *error);
 /* The same, but it logs nothing. */
 bool sql_is_too_new(struct sql *sql, struct error *error);
 
+/* After sql_begin has failed: whether the file was found to hold nothing, as when it is new and the disk is
+ * full. */
+bool sql_is_blank(const struct sql *sql);
+
 /* Makes earlier commits survive a power cut, in a file that is not `durable` and has no other writer. */
 void sql_sync(struct sql *sql);
 
