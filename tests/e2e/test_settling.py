@@ -14,7 +14,6 @@ MINUTE = {"sliding_window": "50/min"}
 REFUND = {"refund": ["4xx", "5xx"]}
 
 
-
 def logged(gw, count):
     log = gw.folder / "access.log"
     wait_until(lambda: log.exists() and log.read_text().count("\n") >= count, "the access log")
