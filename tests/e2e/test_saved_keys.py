@@ -71,7 +71,8 @@ def test_changes_made_while_it_was_stopped_hold_from_its_first_request(gw):
     gw.stop()
     gw.cli("key", "revoke", IMPORTED)
     made = gw.create_key()
-    assert [gw.start().get(key=IMPORTED).status, gw.get(key=made).status, gw.get(key=gw.valid).status] == [401, 200, 200]
+    gw.start()
+    assert [gw.get(key=key).status for key in (IMPORTED, made, gw.valid)] == [401, 200, 200]
 
 
 def test_with_an_empty_folder_it_is_not_ready_and_passes_no_key_as_unknown(gateway, make_redis):
