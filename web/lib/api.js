@@ -1,12 +1,20 @@
 // Calls to the server that sent the page. Paths are relative to it.
 
+import { setClock } from "./format.js";
+
 const TIMEOUT_MS = 15_000;
 
 export class ApiError extends Error {
-  /** @param {number} status 0 when there was no answer @param {string} message */
-  constructor(status, message) {
+  /**
+   * @param {number} status 0 when there was no answer from the gateway
+   * @param {string} message
+   * @param {{limits?: string[], retryAfter?: number}} [refusal] of a 429
+   */
+  constructor(status, message, { limits = [], retryAfter = 0 } = {}) {
     super(message);
     this.status = status;
+    this.limits = limits;
+    this.retryAfter = retryAfter;
   }
 }
 
@@ -19,26 +27,44 @@ export function useCredential(secret) {
 
 export const hasCredential = () => credential !== "";
 
-/** Some details are worded for a command line. @param {string} text */
-const sentence = (text) => text[0].toUpperCase() + text.slice(1).replace(/\.?$/, ".");
+/** @returns {never} */
+function noAnswer() {
+  throw new ApiError(0, "The gateway does not answer. Check that it is running and that you can reach it.");
+}
+
+/** @param {string} text */
+function parseOrNull(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return null;
+  }
+}
 
 /** @param {string} method @param {string} path @param {object} [body] @returns {Promise<any>} */
 export async function send(method, path, body) {
   if (/[^ -~]/.test(credential))
     throw new ApiError(401, "It holds a character that cannot be sent in a header.");
+  const sentAt = Date.now();
   const response = await fetch(path, {
     method,
     headers: { Authorization: `Bearer ${credential}`, ...(body && { "Content-Type": "application/json" }) },
     body: body && JSON.stringify(body),
     cache: "no-store",
     signal: AbortSignal.timeout(TIMEOUT_MS),
-  }).catch(() => {
-    throw new ApiError(0, "The gateway does not answer. Check that it is running and that you can reach it.");
-  });
-  const answer = await response.json().catch(() => null);
+  }).catch(noAnswer);
+  setClock(Date.parse(response.headers.get("Date") ?? ""), sentAt);
+  const answer = parseOrNull(await response.text().catch(noAnswer));
   if (response.ok && answer) return answer;
-  if (answer?.detail) throw new ApiError(response.status, sentence(answer.detail));
-  throw new ApiError(response.status, `Something in front of the gateway answered ${response.status}.`);
+  if (!answer?.detail) {
+    const status = response.status === 401 ? 401 : 0;
+    throw new ApiError(status, `Something in front of the gateway answered ${response.status}.`);
+  }
+  // A detail may start with the name of a file or a field, so it is shown as it was written.
+  throw new ApiError(response.status, answer.detail, {
+    limits: answer["violated-policies"],
+    retryAfter: Number(response.headers.get("Retry-After")),
+  });
 }
 
 /** @typedef {Record<string, string | number | null | undefined>} Query */

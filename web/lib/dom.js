@@ -32,8 +32,12 @@ function isProps(value) {
 function flatten(content) {
   if (Array.isArray(content)) return content.flatMap(flatten);
   if (content === false || content == null) return [""];
-  return [typeof content === "number" ? String(content) : content];
+  return [typeof content === "object" ? content : inert(String(content))];
 }
+
+/** Characters that reorder the text after them are spelled out as %XX, as the gateway does in usage.
+ * @param {string} text */
+const inert = (text) => text.replace(/[\u2028-\u202e\u2066-\u2069]/g, encodeURIComponent);
 
 /** @param {Tag | string | undefined} child @param {number} index */
 function identity(child, index) {
@@ -61,7 +65,7 @@ function setProp(element, name, value) {
   } else if (value === false || value == null) {
     element.removeAttribute(name);
   } else {
-    element.setAttribute(name, value === true ? "" : value);
+    element.setAttribute(name, value === true ? "" : inert(String(value)));
   }
 }
 

@@ -42,17 +42,46 @@ export function pace(perSecond) {
   return perSecond >= 1 ? `${compact(Number(perSecond.toFixed(1)))}/s` : `${Math.round(perSecond * 60)}/min`;
 }
 
+/** How far the gateway's clock is ahead of the browser's. */
+let aheadMs = 0;
+
+/**
+ * Corrects now() if an answer's Date, which is in whole seconds, shows it to be wrong.
+ * @param {number} dateMs NaN if it had none @param {number} sentAt when its request left, by the browser's clock
+ */
+export function setClock(dateMs, sentAt) {
+  const [least, most] = [dateMs - Date.now(), dateMs + 2000 - sentAt];
+  if (aheadMs < least || aheadMs > most) aheadMs = least + 500;
+}
+
+/** Unix time by the gateway's clock. */
+export const now = () => (Date.now() + aheadMs) / 1000;
+
 /** @param {number} time Unix time */
-export const secondsUntil = (time) => time - Date.now() / 1000;
+export const secondsUntil = (time) => time - now();
 
 /** @param {string} time RFC 3339 */
 export function ago(time) {
-  const seconds = (Date.now() - Date.parse(time)) / 1000;
+  const seconds = now() - Date.parse(time) / 1000;
   return seconds < 5 ? "just now" : `${duration(seconds)} ago`;
 }
 
 /** @param {string} time RFC 3339 */
 export const date = (time) => new Date(time).toLocaleDateString(undefined, { dateStyle: "medium" });
+
+/** A date with its time of day and its zone: Dec 30, 2030, 16:00 PST. @param {string} time RFC 3339
+ * @param {string} [timeZone] if not the browser's */
+export const moment = (time, timeZone) =>
+  new Date(time).toLocaleString(undefined, {
+    year: "numeric",
+    month: "short",
+    day: "numeric",
+    hour: "2-digit",
+    minute: "2-digit",
+    hourCycle: "h23",
+    timeZone,
+    timeZoneName: "short",
+  });
 
 /** The local time of day. @param {number} time Unix time @param {{seconds?: boolean, day?: boolean}} [parts] */
 export function clock(time, { seconds, day } = {}) {
