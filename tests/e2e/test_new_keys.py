@@ -112,6 +112,7 @@ def test_a_gateway_that_is_cut_off_does_not_call_a_new_key_unknown(gateway, redi
 
 
 @pytest.mark.threads
+@pytest.mark.slow
 def test_waiting_requests_share_their_queries(gateway, redis, make_relay):
     gw = gateway(config(make_relay(redis, 0.1), "optional"))
     redis.call("CONFIG", "SET", "slowlog-log-slower-than", 0, "slowlog-max-len", 100_000)
@@ -120,6 +121,7 @@ def test_waiting_requests_share_their_queries(gateway, redis, make_relay):
     assert 0 < len(queries) < 50
 
 
+@pytest.mark.slow
 def test_a_client_may_leave_and_the_gateway_stop_while_requests_wait(gateway, redis, connect):
     gw = gateway(config(redis, timeout="100ms"))
     wait_for_health([gw])

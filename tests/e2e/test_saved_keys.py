@@ -106,6 +106,7 @@ def test_saved_keys_are_written_back_to_a_store_that_lost_them(gw, redis, gatewa
     assert [statuses(fresh, key) for key in (gw.valid, gw.revoked)] == [{200}, {401}]
 
 
+@pytest.mark.slow
 def test_a_gateway_that_starts_during_a_write_back_waits_for_it(gateway, redis, make_relay):
     relay = make_relay(redis)
     first, late = gateway(CONFIG | shared(relay)), gateway(CONFIG | shared(redis), start=False)
