@@ -2,25 +2,49 @@
 
 #include <stdlib.h>
 
+#include "base/macros.h"
+#include "base/unicode.h"
 #include "config/arena.h"
 #include "config/pattern.h"
 
 /* A request's segment is percent-encoded; a pattern's is not. */
-static char next_folded(struct span *rest, bool encoded)
+static uint8_t next_byte(struct span *rest, bool encoded)
 {
     if (encoded)
-        return ascii_lower(percent_next(rest));
-    const char c = rest->ptr[0];
+        return (uint8_t)percent_next(rest);
+    const uint8_t c = (uint8_t)rest->ptr[0];
     *rest = span_skip(*rest, 1);
-    return ascii_lower(c);
+    return c;
+}
+
+/* The character of UTF-8 that `lead` starts, folded. A byte that starts none stands for itself. */
+static uint32_t fold_wide(uint8_t lead, struct span *rest, bool encoded)
+{
+    const unsigned following = lead >= 0xf0 ? 3 : lead >= 0xe0 ? 2 : lead >= 0xc0;
+    uint32_t c = lead & (0x3fU >> following);
+    struct span after = *rest;
+    for (unsigned at = 0; at < following; at++) {
+        const uint8_t next = after.len ? next_byte(&after, encoded) : 0;
+        if ((next & 0xc0) != 0x80)
+            return lead;
+        c = c << 6 | (next & 0x3f);
+    }
+    *rest = after;
+    return following ? unicode_fold(c) : lead;
+}
+
+static inline uint32_t next_folded(struct span *rest, bool encoded)
+{
+    const uint8_t c = next_byte(rest, encoded);
+    return UNLIKELY(c >= 0x80) ? fold_wide(c, rest, encoded) : (uint8_t)ascii_lower((char)c);
 }
 
 static bool same_literal(struct span literal, struct span text, bool encoded)
 {
-    size_t at = 0;
-    while (at < literal.len && text.len && ascii_lower(literal.ptr[at]) == next_folded(&text, encoded))
-        at++;
-    return at == literal.len && text.len == 0;
+    while (literal.len && text.len)
+        if (next_folded(&literal, false) != next_folded(&text, encoded))
+            return false;
+    return literal.len == 0 && text.len == 0;
 }
 
 /* The slot that holds that child, or would. Only the configuration fills the table, so FNV-1a will do. */
@@ -29,7 +53,7 @@ static struct route_node **branch_slot(const struct route_tree *tree, const stru
 {
     uint64_t hash = (uintptr_t)parent;
     for (struct span rest = text; rest.len;)
-        hash = (hash ^ (uint8_t)next_folded(&rest, encoded)) * 0x100000001b3U;
+        hash = (hash ^ next_folded(&rest, encoded)) * 0x100000001b3U;
     for (size_t at = hash * 0x9e3779b97f4a7c15U >> 32;; at++) {
         struct route_node **slot = &tree->branches[at & tree->mask];
         if (!*slot || ((*slot)->parent == parent && same_literal((*slot)->literal, text, encoded)))

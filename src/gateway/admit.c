@@ -140,6 +140,8 @@ static void body_gathered(struct exchange *exchange, struct span body, bool whol
 
 void call_admit(struct call *call)
 {
+    if (call->scanning != SCAN_NOTHING && call_follow_body_method(call))
+        return;
     if (call->request->body != BODY_NONE && !call->terms.exempt &&
         plan_needs_body(call->policy, &call->caller, &call->terms) != BODY_UNNEEDED)
         exchange_gather(call_exchange(call), FIELD_MAX_BODY, body_gathered);

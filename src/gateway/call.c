@@ -91,9 +91,8 @@ static void serve(struct call *call)
 static void on_request(struct exchange *exchange)
 {
     struct call *call = call_begin(exchange);
-    if (http_has(call->request, FIELD_X_FORWARDED_FOR) && !call->peer_trusted &&
-        ip_is_private(&call->caller.address))
-        hint_untrusted_proxy(exchange->peer.text);
+    if (call->request->present & ADDRESS_FIELDS)
+        hint_proxy(call->request, &exchange->peer, call->peer_trusted);
     call->start = serve;
     if (!call_answer_probe(call))
         serve(call);
@@ -142,10 +141,21 @@ static void on_failed(struct exchange *exchange, enum problem problem)
         call_reject(call, problem_status(problem), problem_detail(problem));
 }
 
+static void on_request_body(struct exchange *exchange, struct span piece, bool last)
+{
+    struct call *call = call_of(exchange);
+    if (call->scanning == SCAN_NOTHING || call_scan_body(call, piece, last)) {
+        recall_request_body(exchange, piece, last);
+        return;
+    }
+    exchange_cancel_forward(exchange);
+    on_failed(exchange, PROBLEM_LATE_METHOD);
+}
+
 const struct exchange_handler gateway_handler = {
     .state_size = sizeof(struct call),
     .request = on_request,
-    .request_body = recall_request_body,
+    .request_body = on_request_body,
     .response = on_response,
     .response_body = on_response_body,
     .response_end = on_response_end,

@@ -15,6 +15,7 @@
 #include "gateway/key_wait.h"
 #include "gateway/queue.h"
 #include "policy/credentials.h"
+#include "policy/method.h"
 #include "policy/plan.h"
 #include "proxy/exchange.h"
 #include "store/budgets.h"
@@ -44,6 +45,9 @@ enum call_wait { WAITING_FOR_NOTHING, WAITING_FOR_KEYS, WAITING_FOR_STORE, WAITI
 /* A gRPC response's head is always a 200, and its outcome may still be to come. */
 enum call_settling { STATUS_UNKNOWN, STATUS_MAY_TRAIL, STATUS_SETTLED };
 
+/* Whether the body is searched for a _method, and if so whether admit has yet to wait for its start. */
+enum call_scanning { SCAN_NOTHING, SCAN_AHEAD, SCAN_ALONG };
+
 struct call {
     struct worker *worker;
     struct generation *generation; /* kept until the call is finished */
@@ -57,17 +61,19 @@ struct call {
     void (*admitted)(struct call *call); /* the stage after admit */
     void (*decided)(struct call *call);  /* what follows the store's answer */
 
-    uint8_t waiting;    /* enum call_wait */
-    uint8_t outcome;    /* enum usage_outcome */
-    bool recorded;      /* it counts in usage, as the gateway's own pages do not */
-    bool peer_trusted;  /* what it says in X-Forwarded-* is believed */
-    bool preflight;     /* charged to the preflight budget alone */
-    bool unproven;      /* has a credential of the upstream's that is not known to work */
-    bool unsure;        /* has a credential that may be a key which could not be read */
-    bool has_verdict;   /* `plan` has been decided */
-    uint8_t settling;   /* enum call_settling */
-    uint16_t rejection; /* the status that call_reject will answer with */
-    const char *detail; /* and its reason */
+    uint8_t waiting;       /* enum call_wait */
+    uint8_t outcome;       /* enum usage_outcome */
+    bool recorded;         /* it counts in usage, as the gateway's own pages do not */
+    bool peer_trusted;     /* what it says in X-Forwarded-* is believed */
+    bool preflight;        /* charged to the preflight budget alone */
+    bool unproven;         /* has a credential of the upstream's that is not known to work */
+    bool unsure;           /* has a credential that may be a key which could not be read */
+    bool has_verdict;      /* `plan` has been decided */
+    uint8_t settling;      /* enum call_settling */
+    uint8_t scanning;      /* enum call_scanning */
+    uint16_t body_methods; /* the overrides in the body that `terms` allow for */
+    uint16_t rejection;    /* the status that call_reject will answer with */
+    const char *detail;    /* and its reason */
     uint64_t
         cost; /* what admit charges: the route's, unless an earlier stage changes it; later, as settled */
     uint64_t awaited_ns; /* the `since_ns` of its latest wait for the keys */
@@ -85,7 +91,8 @@ struct call {
     struct caller caller;
     struct route_terms terms;
     struct plan plan;
-    struct budget_query failure; /* counts the upstream's 401 */
+    struct method_scan method_scan; /* unless SCAN_NOTHING */
+    struct budget_query failure;    /* counts the upstream's 401 */
 };
 
 static inline struct call *call_of(struct exchange *exchange)
@@ -134,6 +141,20 @@ enum identity call_find_caller(struct call *call, enum auth_mode auth);
 /* Answers a caller who was not accepted: 401 as a rule, and 429 once its address has failed too often. For
  * IDENTITY_PENDING it waits, and then calls `start`. */
 void call_turn_away(struct call *call, enum identity identity);
+
+/* override.c */
+
+/* Sets `terms`, and returns what routes_match does. */
+bool call_match_routes(struct call *call);
+
+/* The next two are for a call that is `scanning`. */
+
+/* True if it has taken the call over, to read the body or to judge it anew. It then calls call_admit again,
+ * unless the request is turned away. */
+bool call_follow_body_method(struct call *call);
+
+/* False if the piece names a method whose terms the request, already admitted, has not met. */
+bool call_scan_body(struct call *call, struct span piece, bool last);
 
 /* admit.c */
 

@@ -1,5 +1,6 @@
 #include "gateway/decisions.h"
 #include "gateway/hints.h"
+#include "gateway/worker.h"
 #include "policy/field.h"
 
 static void allow(struct call *call)
@@ -30,24 +31,41 @@ static const char *describe(struct http_head *described, const struct http_head 
                "client's.";
     if (method.count && !http_is_token(method.value))
         return "X-Forwarded-Method must be a method, such as GET.";
-    if (uri.count && !span_starts(uri.value, SPAN("/")) && !span_equal(uri.value, SPAN("*")))
+    if (!http_has(asked, FIELD_X_FORWARDED_URI)) {
+        hint_undescribed("X-Forwarded-Uri");
+        return "X-Forwarded-Uri is missing. Have the proxy set it to the client's path and query.";
+    }
+    if (!span_starts(uri.value, SPAN("/")) && !span_equal(uri.value, SPAN("*")))
         return "X-Forwarded-Uri must be a path with its query, such as /v1/items?page=2.";
-    if (uri.count == 0)
-        hint_no_forwarded_uri();
     *described = *asked;
     described->body = BODY_NONE;
-    if (method.count) {
+    if (http_has(asked, FIELD_X_FORWARDED_METHOD)) {
         described->method_text = method.value;
         described->method = (uint8_t)http_method_of(method.value);
     }
-    http_set_target(described, uri.count ? uri.value : SPAN("/"));
+    http_set_target(described, uri.value);
     return NULL;
+}
+
+/* Proxies that do not pass the client's method on ask with GET, so a GET says nothing of it. */
+static const char *check_method(struct call *call, const struct http_head *described)
+{
+    if (http_has(described, FIELD_X_FORWARDED_METHOD) || described->method != METHOD_GET)
+        return NULL;
+    struct route_terms terms;
+    routes_match(call->policy, described, 0, &terms, call->worker->scratch);
+    if (!terms.by_method)
+        return NULL;
+    hint_undescribed("X-Forwarded-Method");
+    return "X-Forwarded-Method is missing, and a route for this path names a method. Have the proxy set it.";
 }
 
 void forward_auth_serve(struct decisions_call *asking)
 {
     struct call *call = &asking->call;
     const char *mistake = describe(&asking->described, call->request);
+    if (!mistake)
+        mistake = check_method(call, &asking->described);
     if (mistake) {
         exchange_reply_problem(call_exchange(call), 400, SPAN(ANY_ORIGIN_FIELD), mistake);
         return;
@@ -56,6 +74,8 @@ void forward_auth_serve(struct decisions_call *asking)
     /* Whoever may ask is a proxy of ours, listed or not. */
     if (!call->peer_trusted)
         call->caller.address = address_behind(call->config, &call->caller.address, call->request);
+    if (call->request->present & ADDRESS_FIELDS)
+        hint_proxy(call->request, &call_exchange(call)->peer, true);
     call->admitted = allow;
     call->start = judge;
     judge(call);

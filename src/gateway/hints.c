@@ -10,14 +10,33 @@ static bool first_time(atomic_bool *said)
     return !atomic_load(said) && !atomic_exchange(said, true);
 }
 
-void hint_untrusted_proxy(const char *peer)
+static struct span address_field_name(const struct http_head *request)
 {
-    static atomic_bool said;
-    if (first_time(&said))
+    HTTP_EACH_FIELD (field, request)
+        if (FIELD_BIT(field->id) & ADDRESS_FIELDS)
+            return field->name;
+    return (struct span){0};
+}
+
+void hint_proxy(const struct http_head *request, const struct peer *peer, bool trusted)
+{
+    static atomic_bool said_untrusted, said_unread, said_both;
+    const bool readable = http_has(request, FIELD_X_FORWARDED_FOR);
+    if (trusted ? readable : !ip_is_private(&peer->address))
+        return;
+    if (!first_time(readable ? &said_untrusted : trusted ? &said_unread : &said_both))
+        return;
+    const struct span name = address_field_name(request);
+    if (readable)
         log_warn(
             "%s sends X-Forwarded-For but is not trusted, so all of its clients count as one address; if it "
             "is your proxy, add it to trusted_proxies",
-            peer);
+            peer->text);
+    else
+        log_warn("%s sends %.*s but no X-Forwarded-For, so all of its clients count as one address; %s",
+                 peer->text, SPAN_ARG(name),
+                 trusted ? "have it set X-Forwarded-For"
+                         : "if it is your proxy, have it set X-Forwarded-For, and add it to trusted_proxies");
 }
 
 void hint_unknown_credential(const struct digest *credential)
@@ -34,11 +53,11 @@ void hint_unknown_credential(const struct digest *credential)
                  "keys, set auth: upstream, or add them with weir key import");
 }
 
-void hint_no_forwarded_uri(void)
+void hint_undescribed(const char *header)
 {
     static atomic_bool said;
     if (first_time(&said))
-        log_warn(
-            "/forward-auth was asked without X-Forwarded-Uri, so it takes the path to be /; have the proxy "
-            "send that header, or the limits of routes will not apply");
+        log_warn("/forward-auth was asked without %s, and answers 400 to such requests; have the proxy set "
+                 "that header",
+                 header);
 }

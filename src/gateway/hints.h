@@ -2,13 +2,20 @@
 #pragma once
 
 #include "base/digest.h"
+#include "proxy/exchange.h"
 
-/* A private peer that is not in `trusted_proxies` sent X-Forwarded-For. */
-void hint_untrusted_proxy(const char *peer);
+/* The fields in which proxies pass on a client's address. */
+#define ADDRESS_FIELDS                                                                                       \
+    (FIELD_BIT(FIELD_X_FORWARDED_FOR) | FIELD_BIT(FIELD_FORWARDED) | FIELD_BIT(FIELD_X_REAL_IP) |            \
+     FIELD_BIT(FIELD_CLIENT_ADDRESS))
+
+/* For a request with one of those: the peer is private but not trusted, or it is trusted but sent no
+ * X-Forwarded-For. */
+void hint_proxy(const struct http_head *request, const struct peer *peer, bool trusted);
 
 /* A credential that is no issued key was counted by address. It takes about ten different ones to be logged.
  */
 void hint_unknown_credential(const struct digest *credential);
 
-/* /forward-auth was asked without X-Forwarded-Uri. */
-void hint_no_forwarded_uri(void);
+/* /forward-auth was asked without this header. A proxy may not show the 400 that says so. */
+void hint_undescribed(const char *header);

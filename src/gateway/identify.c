@@ -185,9 +185,11 @@ void call_turn_away(struct call *call, enum identity identity)
 bool call_identify(struct call *call)
 {
     const struct http_head *request = call->request;
-    const bool judged = routes_match(call->policy, request->method_text, request->path, &call->terms);
+    const bool repriced = call->cost != call->terms.cost; /* by a stage that ran before this second look */
+    const bool judged = call_match_routes(call);
     call->recorded = true;
-    call->cost = call->terms.cost;
+    if (!repriced)
+        call->cost = call->terms.cost;
     call->preflight = request_is_preflight(request);
     if (!call->terms.exempt && !call->preflight) {
         const enum identity identity = call_find_caller(call, call->terms.auth);

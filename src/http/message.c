@@ -24,8 +24,37 @@ static const uint64_t hop_fields =
     FIELD_BIT(FIELD_KEEP_ALIVE) | FIELD_BIT(FIELD_UPGRADE) | FIELD_BIT(FIELD_TE) |
     FIELD_BIT(FIELD_TRANSFER_ENCODING) | FIELD_BIT(FIELD_CONTENT_LENGTH) | FIELD_BIT(FIELD_HOST);
 
-/* An open-addressed index of `field_names`. */
-static uint8_t field_index[256];
+/* Names that share an id. Each also stands for its spellings with underscores. */
+static const struct alias {
+    struct span name;
+    enum http_field_id id;
+} aliases[] = {
+    {SPAN_INIT("x-http-method-override"), FIELD_METHOD_OVERRIDE},
+    {SPAN_INIT("x-http-method"), FIELD_METHOD_OVERRIDE},
+    {SPAN_INIT("x-method-override"), FIELD_METHOD_OVERRIDE},
+    {SPAN_INIT("x-original-method"), FIELD_METHOD_OVERRIDE},
+    {SPAN_INIT("x-original-url"), FIELD_PATH_OVERRIDE},
+    {SPAN_INIT("x-original-uri"), FIELD_PATH_OVERRIDE},
+    {SPAN_INIT("x-rewrite-url"), FIELD_PATH_OVERRIDE},
+    {SPAN_INIT("cf-connecting-ip"), FIELD_CLIENT_ADDRESS},
+    {SPAN_INIT("true-client-ip"), FIELD_CLIENT_ADDRESS},
+    {SPAN_INIT("fastly-client-ip"), FIELD_CLIENT_ADDRESS},
+    {SPAN_INIT("fly-client-ip"), FIELD_CLIENT_ADDRESS},
+    {SPAN_INIT("do-connecting-ip"), FIELD_CLIENT_ADDRESS},
+    {SPAN_INIT("cloudfront-viewer-address"), FIELD_CLIENT_ADDRESS},
+    {SPAN_INIT("client-ip"), FIELD_CLIENT_ADDRESS},
+    {SPAN_INIT("forwarded-for"), FIELD_CLIENT_ADDRESS},
+    {SPAN_INIT("x-client-ip"), FIELD_CLIENT_ADDRESS},
+    {SPAN_INIT("x-cluster-client-ip"), FIELD_CLIENT_ADDRESS},
+    {SPAN_INIT("x-azure-clientip"), FIELD_CLIENT_ADDRESS},
+    {SPAN_INIT("x-appengine-user-ip"), FIELD_CLIENT_ADDRESS},
+    {SPAN_INIT("x-envoy-external-address"), FIELD_CLIENT_ADDRESS},
+    {SPAN_INIT("x-original-forwarded-for"), FIELD_CLIENT_ADDRESS},
+    {SPAN_INIT("x-real-ip"), FIELD_RESERVED}, /* with dashes, `field_names` has it */
+};
+
+/* Open-addressed indexes of `field_names`, and of `aliases` from 1. */
+static uint8_t field_index[256], alias_index[256];
 
 static uint8_t name_hash(struct span name)
 {
@@ -39,6 +68,12 @@ __attribute__((constructor)) static void index_fields(void)
         while (field_index[slot])
             slot++;
         field_index[slot] = (uint8_t)id;
+    }
+    for (size_t at = 0; at < COUNT_OF(aliases); at++) {
+        uint8_t slot = name_hash(aliases[at].name);
+        while (alias_index[slot])
+            slot++;
+        alias_index[slot] = (uint8_t)(at + 1);
     }
 }
 
@@ -108,9 +143,15 @@ enum http_field_id http_field_id(struct span name)
 {
     if (!name.len)
         return FIELD_OTHER;
-    for (uint8_t slot = name_hash(name); field_index[slot]; slot++)
+    const uint8_t hash = name_hash(name);
+    for (uint8_t slot = hash; field_index[slot]; slot++)
         if (is_named(name, field_names[field_index[slot]]))
             return field_index[slot];
+    for (uint8_t slot = hash; alias_index[slot]; slot++) {
+        const struct alias *alias = &aliases[alias_index[slot] - 1];
+        if (name.len == alias->name.len && starts_like(name, alias->name))
+            return alias->id;
+    }
     const char initial = ascii_lower(name.ptr[0]);
     if (initial == 'x' && is_reserved(name))
         return FIELD_RESERVED;

@@ -3,7 +3,7 @@
 
 #include "base/buf.h"
 
-/* Fields that are recognised once, while parsing. At most 60. */
+/* Fields that are recognised once, while parsing. With those of the enum below, at most 64. */
 #define HTTP_FIELDS(X)                                                                                       \
     X(HOST, "host")                                                                                          \
     X(CONTENT_LENGTH, "content-length")                                                                      \
@@ -58,6 +58,9 @@ enum http_field_id {
     FIELD_BUDGET,
     /* X-Idempotency-Key, Idempotency_Key, Idempotence-Key, Idempotency-Token and so on. */
     FIELD_IDEMPOTENCY_KEY_RESPELLED,
+    FIELD_METHOD_OVERRIDE, /* X-HTTP-Method-Override and its like */
+    FIELD_PATH_OVERRIDE,   /* X-Original-URL and its like */
+    FIELD_CLIENT_ADDRESS,  /* CF-Connecting-IP and its like */
 #define X(id, name) FIELD_##id,
     HTTP_FIELDS(X)
 #undef X

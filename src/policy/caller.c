@@ -90,5 +90,6 @@ struct ip address_behind(const struct config *config, const struct ip *peer, con
 bool request_is_preflight(const struct http_head *request)
 {
     return request->method == METHOD_OPTIONS && request->body == BODY_NONE &&
-           http_has(request, FIELD_ORIGIN) && http_has(request, FIELD_ACCESS_CONTROL_REQUEST_METHOD);
+           http_has(request, FIELD_ORIGIN) && http_has(request, FIELD_ACCESS_CONTROL_REQUEST_METHOD) &&
+           !http_has(request, FIELD_METHOD_OVERRIDE);
 }

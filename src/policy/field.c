@@ -1,10 +1,9 @@
 #include "policy/field.h"
 
-#include <locale.h>
-#include <stdatomic.h>
 #include <wchar.h>
 #include <wctype.h>
 
+#include "base/unicode.h"
 #include "http/parameter.h"
 #include "policy/json_reader.h"
 
@@ -22,28 +21,41 @@ struct span percent_unescape(struct span written, bool in_form, struct buf *scra
     return buf_span(scratch);
 }
 
-/* Rails, PHP and Express read user[email] as JSON's user.email, and email[] or email[0] as a list. */
+/* PHP reads a dot or a blank in a name as an underscore. */
+static bool is_same_letter(char written, char wanted)
+{
+    return ascii_lower(written) == ascii_lower(wanted) ||
+           (wanted == '_' && (written == '.' || written == ' '));
+}
+
+/* Rails, PHP and Express read user[email] as JSON's user.email, and email[] or email[0] as a list. Rack drops
+ * brackets before a name, and PHP ends one at a NUL. */
 static bool names_field(struct span written, struct span name)
 {
     if (span_iequal(written, name))
         return true;
-    if (written.len == 0 || written.ptr[written.len - 1] != ']')
-        return false;
-    size_t index = written.len - 1;
-    while (index > 0 && ascii_digit(written.ptr[index - 1]))
-        index--;
-    const bool is_list = index > 0 && written.ptr[index - 1] == '[';
-    if (is_list && span_iequal(span_take(written, index - 1), name))
-        return true;
-    size_t matched = 0;
-    for (size_t at = 0; at < written.len; at++) {
-        if (is_list && at == index - 1 && matched == name.len)
-            return true;
-        const int c = written.ptr[at] == '[' ? '.' : ascii_lower(written.ptr[at]);
-        if (c != ']' && (matched == name.len || c != ascii_lower(name.ptr[matched++])))
+    struct span whole = written;
+    written = span_cut(&whole, '\0');
+    while (written.len && (written.ptr[0] == '[' || written.ptr[0] == ']'))
+        written = span_skip(written, 1);
+    size_t at = 0;
+    for (size_t matched = 0; matched < name.len; at++) {
+        if (at == written.len)
+            return false;
+        if (is_same_letter(written.ptr[at], name.ptr[matched]) ||
+            (written.ptr[at] == '[' && strchr("._", name.ptr[matched])))
+            matched++;
+        else if (written.ptr[at] != ']')
             return false;
     }
-    return matched == name.len;
+    struct span index = span_skip(written, at);
+    while (span_starts(index, SPAN("]")))
+        index = span_skip(index, 1);
+    if (!span_starts(index, SPAN("[")))
+        return index.len == 0;
+    for (index = span_skip(index, 1); index.len && ascii_digit(index.ptr[0]);)
+        index = span_skip(index, 1);
+    return span_equal(index, SPAN("]"));
 }
 
 bool form_next(struct span *form, struct span name, struct span *value, struct buf *scratch)
@@ -193,21 +205,6 @@ bool field_is_wide_json(struct span body)
     return span_starts(body, SPAN("{")) && (wide || (body.len > 1 && body.ptr[1] == '\0'));
 }
 
-/* Loaded on first use. If that fails it is NULL, which changes no thread's locale, and the next use tries
- * again. */
-static locale_t unicode_locale(void)
-{
-    static _Atomic(locale_t) kept;
-    locale_t loaded = atomic_load(&kept), first = NULL;
-    if (loaded)
-        return loaded;
-    loaded = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
-    if (!loaded || atomic_compare_exchange_strong(&kept, &first, loaded))
-        return loaded;
-    freelocale(loaded);
-    return first;
-}
-
 /* Takes a character from `value` and writes it in lower case, by the thread's locale. A byte that is no
  * character stays as it is. Returns the end of what it wrote. */
 static char *lower_next(char *out, struct span *value, bool *blank)
@@ -224,7 +221,7 @@ static char *lower_next(char *out, struct span *value, bool *blank)
     /* The C library leaves out the spaces that do not break a line, which Python and JavaScript trim. */
     *blank = iswspace((wint_t)c) || wcschr(L"\x85\xa0\x2007\x202f\xfeff", c);
     *value = span_skip(*value, len);
-    return out + wcrtomb(out, (wchar_t)towlower((wint_t)c), &(mbstate_t){0});
+    return out + wcrtomb(out, (wchar_t)unicode_fold((uint32_t)c), &(mbstate_t){0});
 }
 
 static struct span fold_into(char *out, struct span value)

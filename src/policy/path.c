@@ -2,17 +2,19 @@
 
 #include "base/macros.h"
 
-static unsigned quirks_of_escape(struct span rest)
+static void survey_escape(struct path_survey *survey, struct span rest)
 {
-    switch (percent_next(&rest)) {
-    case '.':
-        return PATH_DOTS | PATH_ENCODED_DOTS;
-    case '/':
-        return PATH_ENCODED_SLASH;
-    case '\\':
-        return PATH_ENCODED_SLASH | PATH_BACKSLASH;
-    default:
-        return 0;
+    const uint8_t c = (uint8_t)percent_next(&rest);
+    if (c == '.') {
+        survey->quirks |= PATH_DOTS | PATH_ENCODED_DOTS;
+        survey->dotted = survey->disguised = true;
+    } else if (c == '/') {
+        survey->quirks |= PATH_ENCODED_SLASH;
+    } else if (c == '\\') {
+        survey->quirks |= PATH_ENCODED_SLASH | PATH_BACKSLASH;
+    } else if (c <= ' ' || c == '%' || c == '?' || c == '#' || c == ';' || c == 0x85 || c == 0xa0 ||
+               c == 0xbf) {
+        survey->disguised = true;
     }
 }
 
@@ -24,22 +26,29 @@ static bool may_begin_segment(struct span raw, size_t at)
     return at >= 3 && raw.ptr[at - 3] == '%';
 }
 
-unsigned path_quirks(struct span raw)
+struct path_survey path_survey(struct span raw)
 {
-    static const bool notable[256] = {['%'] = true, ['.'] = true, ['\\'] = true, [';'] = true, ['#'] = true};
-    unsigned quirks = 0;
+    static const bool notable[256] = {['%'] = true, ['.'] = true,  ['\\'] = true, [';'] = true,
+                                      ['#'] = true, [0x85] = true, [0xa0] = true, [0xbf] = true};
+    struct path_survey survey = {0};
     for (size_t at = 0; at < raw.len; at++) {
         const char c = raw.ptr[at];
         if (!UNLIKELY(notable[(uint8_t)c]))
             continue;
-        if (c == '%')
-            quirks |= quirks_of_escape(span_skip(raw, at));
-        else if (c == '.')
-            quirks |= may_begin_segment(raw, at) ? PATH_DOTS : 0;
-        else
-            quirks |= c == ';' ? PATH_PARAMETERS : c == '#' ? PATH_FRAGMENT : PATH_BACKSLASH;
+        if (c == '%') {
+            survey_escape(&survey, span_skip(raw, at));
+        } else if (c == '.') {
+            survey.quirks |= may_begin_segment(raw, at) ? PATH_DOTS : 0;
+            survey.dotted = true;
+            survey.disguised |= at + 1 == raw.len || raw.ptr[at + 1] == '/';
+        } else if ((uint8_t)c >= 0x80) {
+            survey.disguised = true;
+        } else {
+            survey.quirks |= c == ';' ? PATH_PARAMETERS : c == '#' ? PATH_FRAGMENT : PATH_BACKSLASH;
+        }
     }
-    return quirks & PATH_DOTS ? quirks | PATH_MERGED : quirks;
+    survey.quirks |= survey.quirks & PATH_DOTS ? PATH_MERGED : 0;
+    return survey;
 }
 
 /* The length of the separator that `head` ends with, or 0. */
@@ -105,4 +114,63 @@ void path_read(struct path *path, struct span raw, unsigned quirks)
             path->count++;
         }
     }
+}
+
+/* Splits a segment at its last dot, plain or escaped. False if it has none. */
+static bool split_suffix(struct span segment, struct span *stem, struct span *suffix)
+{
+    bool found = false;
+    for (struct span rest = segment; rest.len;) {
+        const size_t before = segment.len - rest.len;
+        if (percent_next(&rest) == '.') {
+            *stem = span_take(segment, before);
+            *suffix = rest;
+            found = true;
+        }
+    }
+    return found;
+}
+
+static bool is_script(struct span segment)
+{
+    static const struct span TYPES[] = {SPAN_INIT("php"),  SPAN_INIT("cgi"),  SPAN_INIT("fcgi"),
+                                        SPAN_INIT("aspx"), SPAN_INIT("ashx"), SPAN_INIT("cfm")};
+    struct span stem, suffix;
+    if (!split_suffix(segment, &stem, &suffix))
+        return false;
+    char type[sizeof "fcgi"];
+    size_t len = 0;
+    while (suffix.len && len < sizeof type)
+        type[len++] = percent_next(&suffix);
+    for (size_t at = 0; at < COUNT_OF(TYPES); at++)
+        if (span_iequal((struct span){type, len}, TYPES[at]))
+            return true;
+    return false;
+}
+
+size_t path_find_script(const struct path *path)
+{
+    for (size_t at = 0; at < MIN(path->count, PATH_MAX_SEGMENTS); at++)
+        if (is_script(path_segment(path, at)))
+            return at;
+    return path->count;
+}
+
+void path_remove(struct path *path, size_t from, size_t count)
+{
+    for (size_t at = from; count && at + count < MIN(path->count, PATH_MAX_SEGMENTS); at++)
+        path->ring[(path->first + at) % PATH_MAX_SEGMENTS] = path_segment(path, at + count);
+    path->count -= count;
+}
+
+bool path_drop_suffix(struct path *path)
+{
+    if (path->count == 0 || path->count > PATH_MAX_SEGMENTS)
+        return false;
+    struct span *last = &path->ring[(path->first + path->count - 1) % PATH_MAX_SEGMENTS];
+    struct span suffix;
+    if (!split_suffix(*last, last, &suffix))
+        return false;
+    path->count -= last->len == 0;
+    return true;
 }

@@ -27,10 +27,26 @@ struct path {
     struct span ring[PATH_MAX_SEGMENTS];
 };
 
-/* The quirks that could change how `raw`, a path without its query, is read. */
-unsigned path_quirks(struct span raw);
+/* What one look at a path finds. All of it is zero for nearly every path. */
+struct path_survey {
+    unsigned quirks; /* that could change how it is read */
+    bool dotted;     /* it may have a format suffix, or name a script */
+    bool disguised;  /* disguise_lift may make another path of it */
+};
+
+/* `raw` is a path without its query. */
+struct path_survey path_survey(struct span raw);
 
 void path_read(struct path *path, struct span raw, unsigned quirks);
+
+/* The position of the first segment that names a script, such as index.php; or `count` if none does. */
+size_t path_find_script(const struct path *path);
+
+/* Takes `count` segments out, from position `from`. */
+void path_remove(struct path *path, size_t from, size_t count);
+
+/* Cuts the last segment short, at its last dot, and removes it if nothing is left. False if it has no dot. */
+bool path_drop_suffix(struct path *path);
 
 static inline struct span path_segment(const struct path *path, size_t index)
 {

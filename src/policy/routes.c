@@ -1,6 +1,8 @@
 #include "policy/routes.h"
 
 #include "config/route_tree.h"
+#include "policy/disguise.h"
+#include "policy/method.h"
 #include "policy/path.h"
 
 _Static_assert((int)CONFIG_SEGMENTS_MAX <= (int)PATH_MAX_SEGMENTS,
@@ -11,15 +13,28 @@ struct firsts {
     const struct route *auth, *idempotency, *cost, *exempt;
 };
 
+enum { MOST_REMEMBERED = 32, MOST_SUFFIXES = 4 };
+
 struct search {
-    struct span method, path;
-    unsigned quirks; /* of the present reading */
+    const struct config *config;
+    struct route_terms *terms;
+    struct buf *scratch;
+    size_t work;
+    bool overflowed;
+
+    struct span method; /* empty for any uncommon one */
+    struct path_reading reading;
+    bool is_own;     /* neither the method nor the path is from an override */
+    bool is_literal; /* the reading takes no liberty, so the path may match as written */
+    bool found_new;  /* it matched a pattern that no earlier reading of this method and path did */
+    bool names_last; /* it matched a pattern that spells out its last segment */
     struct firsts read, as_written;
     /* These are no stricter one way than another, so they go to the most liberal reading that has them. */
     const struct route *cost_header, *upstream;
     const struct route_entry *first;
-    struct route_terms *terms;
-    bool overflowed;
+
+    size_t matched_count;
+    const struct route_entry *matched[MOST_REMEMBERED];
 };
 
 static bool method_matches(struct span wanted, struct span method, bool (*equal)(struct span, struct span))
@@ -28,7 +43,7 @@ static bool method_matches(struct span wanted, struct span method, bool (*equal)
            (span_equal(wanted, SPAN("GET")) && equal(method, SPAN("HEAD")));
 }
 
-/* The only escapes that are no respelling are those of bytes that a URL cannot hold. */
+/* "%20" is the only way to write a space, so it is not a respelling. "%6c" for "l" is one. */
 static bool literal_as_written(struct span literal, struct span text)
 {
     for (size_t at = 0; at < literal.len; at++) {
@@ -74,13 +89,21 @@ static void note_settings(struct firsts *firsts, const struct route *route)
     keep_first(&firsts->exempt, route, route->has_exempt);
 }
 
+static bool is_same_reading(const struct path_reading *a, const struct path_reading *b)
+{
+    return a->quirks == b->quirks && a->lifted == b->lifted && a->removed_from == b->removed_from &&
+           a->removed_count == b->removed_count;
+}
+
 static void add_limit(struct search *search, struct route_limit added)
 {
     struct route_terms *terms = search->terms;
     for (struct route_limit *held = terms->limits; held < terms->limits + terms->limit_count; held++) {
         if (held->limit != added.limit)
             continue;
-        if (held->quirks == added.quirks && added.order < held->order)
+        if (held->reading.path.ptr != added.reading.path.ptr)
+            held->disputed = true;
+        else if (is_same_reading(&held->reading, &added.reading) && added.order < held->order)
             held->pattern = added.pattern;
         return;
     }
@@ -94,22 +117,55 @@ static void add_limit(struct search *search, struct route_limit added)
     terms->limits[at] = added;
 }
 
+/* Whether the entry is for the method being tried. Notes what another method would change. */
+static bool takes_method(struct search *search, const struct route_entry *entry)
+{
+    const struct span wanted = entry->pattern->method;
+    if (wanted.len == 0)
+        return true;
+    const struct route *route = entry->route;
+    struct route_terms *terms = search->terms;
+    const bool takes = search->method.len ? method_matches(wanted, search->method, span_iequal)
+                                          : http_method_of(wanted) == METHOD_OTHER;
+    terms->by_method = true;
+    terms->override_matters |= route->auth || route->idempotency || route->has_cost || route->has_exempt;
+    if (!takes && route->limits.count) {
+        terms->override_matters = true;
+        terms->limited_methods |= METHOD_BIT(http_method_of(wanted));
+    }
+    return takes;
+}
+
+static void remember(struct search *search, const struct route_entry *entry)
+{
+    for (size_t at = 0; at < search->matched_count; at++)
+        if (search->matched[at] == entry)
+            return;
+    search->found_new = true;
+    if (search->matched_count < MOST_REMEMBERED)
+        search->matched[search->matched_count++] = entry;
+}
+
 static void visit(struct search *search, const struct route_entry *entry)
 {
     const struct route *route = entry->route;
     const struct pattern *pattern = entry->pattern;
-    if (!method_matches(pattern->method, search->method, span_iequal))
+    if (!takes_method(search, entry))
         return;
+    remember(search, entry);
+    search->names_last |=
+        pattern->segment_count && pattern->segments[pattern->segment_count - 1].kind == SEGMENT_LITERAL;
     note_settings(&search->read, route);
-    if (search->quirks == 0 && method_matches(pattern->method, search->method, span_equal) &&
-        matches_as_written(pattern, search->path))
+    if (search->is_literal && method_matches(pattern->method, search->method, span_equal) &&
+        matches_as_written(pattern, search->reading.path))
         note_settings(&search->as_written, route);
     keep_first(&search->cost_header, route, route->cost_header.len);
     keep_first(&search->upstream, route, route->upstream);
     if (!search->first || entry->order < search->first->order)
         search->first = entry;
     for (size_t at = 0; at < route->limits.count; at++)
-        add_limit(search, (struct route_limit){route->limits.at[at], pattern, search->quirks, entry->order});
+        add_limit(search,
+                  (struct route_limit){route->limits.at[at], pattern, search->reading, entry->order, false});
 }
 
 /* Visits each pattern that matches `path`, whatever the method. */
@@ -158,44 +214,162 @@ static void tighten(struct route_terms *terms, const struct firsts *firsts, cons
     terms->exempt &= firsts->exempt && firsts->exempt->exempt;
 }
 
-static void match_reading(struct search *search, const struct policy *policy)
+static void match_segments(struct search *search, const struct path *path, bool is_guess)
 {
     struct route_terms *terms = search->terms;
-    struct path path;
-    path_read(&path, search->path, search->quirks);
     search->read = (struct firsts){0};
-    visit_matches(search, policy->config->route_tree, &path);
-    tighten(terms, &search->read, policy->config);
+    search->upstream = NULL;
+    search->found_new = search->names_last = false;
+    search->is_literal = !is_guess && !search->reading.quirks && !search->reading.lifted;
+    visit_matches(search, search->config->route_tree, path);
+    if (is_guess && !search->found_new)
+        return;
+    tighten(terms, &search->read, search->config);
     if (search->first && !terms->pattern)
         terms->pattern = search->first->pattern;
     if (search->cost_header && terms->cost_header.len == 0)
         terms->cost_header = search->cost_header->cost_header;
-    if (search->upstream && !terms->upstream)
+    /* Otherwise a client could send any path to the upstream of another. */
+    if (search->upstream && !terms->upstream && search->is_own && !is_guess && !search->reading.lifted)
         terms->upstream = search->upstream->upstream;
 }
 
-static bool match_readings(struct search *search, const struct policy *policy)
+/* Rails, Django REST framework and Spring read /login.json as /login. A route for /report.csv itself says
+ * that it is no spelling of /report. */
+static void guess_without_suffix(struct search *search, struct path *path)
 {
-    const unsigned possible = path_quirks(search->path);
-    if (possible && search->path.len << __builtin_popcount(possible) > ROUTES_MAX_WORK)
-        return false;
-    /* Each subset of the quirks, from all of them down to none. */
-    for (search->quirks = possible;; search->quirks = (search->quirks - 1) & possible) {
-        match_reading(search, policy);
-        if (search->quirks == 0)
-            return !search->overflowed;
+    const size_t count = path->count;
+    for (int dropped = 0; dropped < MOST_SUFFIXES && !search->names_last; dropped++) {
+        if (path->count != count || !path_drop_suffix(path))
+            return;
+        match_segments(search, path, true);
     }
 }
 
-bool routes_match(const struct policy *policy, struct span method, struct span path,
-                  struct route_terms *terms)
+/* /public/index.php/login may run /public/login, /login, or just /public/index.php. */
+static void guess_around_script(struct search *search, const struct path *path)
+{
+    const size_t script = path_find_script(path);
+    if (script == path->count)
+        return;
+    const size_t removals[][2] = {{script, 1}, {0, script + 1}, {script + 1, path->count - script - 1}};
+    const bool is_last = script + 1 == path->count;
+    for (size_t at = 0; at < (is_last ? 1 : COUNT_OF(removals)); at++) {
+        struct path shorter = *path;
+        path_remove(&shorter, removals[at][0], removals[at][1]);
+        search->reading.removed_from = (uint8_t)removals[at][0];
+        search->reading.removed_count = removals[at][0] > script ? 0 : (uint8_t)removals[at][1];
+        match_segments(search, &shorter, true);
+        guess_without_suffix(search, &shorter);
+    }
+    search->reading.removed_from = search->reading.removed_count = 0;
+}
+
+static void match_readings(struct search *search, struct span text, struct path_survey survey)
+{
+    const unsigned possible = survey.quirks;
+    if (possible || !search->is_own || search->reading.lifted) {
+        search->work += text.len << __builtin_popcount(possible);
+        search->overflowed |= search->work > ROUTES_MAX_WORK;
+    }
+    /* Each subset of the quirks, from all of them down to none. */
+    for (unsigned quirks = possible; !search->overflowed; quirks = (quirks - 1) & possible) {
+        struct path path;
+        path_read(&path, text, quirks);
+        search->reading.quirks = (uint8_t)quirks;
+        /* A disguised .. could lead out of an exempt folder, to a path that no route names. */
+        match_segments(search, &path, search->reading.lifted && !(quirks & PATH_DOTS));
+        if (UNLIKELY(survey.dotted)) {
+            const bool names_last = search->names_last;
+            guess_around_script(search, &path);
+            search->names_last = names_last;
+            guess_without_suffix(search, &path);
+        }
+        if (quirks == 0)
+            return;
+    }
+}
+
+static void match_path(struct search *search, struct span path)
+{
+    const struct path_survey survey = path_survey(path);
+    search->reading = (struct path_reading){.path = path};
+    search->as_written = (struct firsts){0};
+    search->matched_count = 0;
+    match_readings(search, path, survey);
+    tighten(search->terms, &search->as_written, search->config);
+    if (!UNLIKELY(survey.disguised))
+        return;
+    buf_clear(search->scratch);
+    const struct span lifted = disguise_lift(path, search->scratch);
+    search->overflowed |= search->scratch->failed;
+    search->reading.lifted = true;
+    if (!span_equal(lifted, path))
+        match_readings(search, lifted, path_survey(lifted));
+}
+
+/* The path and query that a header names, as they stand or within a whole URL. */
+static struct span override_target(struct span value)
+{
+    if (!span_istarts(value, SPAN("http://")) && !span_istarts(value, SPAN("https://")))
+        return value;
+    span_cut(&value, ':');
+    value = span_skip(value, strlen("//"));
+    while (value.len && value.ptr[0] != '/' && value.ptr[0] != '?')
+        value = span_skip(value, 1);
+    return value;
+}
+
+static void match_method(struct search *search, struct span method, const struct http_head *request)
+{
+    search->method = method;
+    match_path(search, request->path);
+    search->is_own = false;
+    if (!http_has(request, FIELD_PATH_OVERRIDE))
+        return;
+    HTTP_EACH_FIELD (field, request) {
+        if (field->id != FIELD_PATH_OVERRIDE || field->value.len == 0)
+            continue;
+        struct span target = override_target(field->value);
+        const struct span path = span_cut(&target, '?');
+        if (!span_equal(path, request->path))
+            match_path(search, path.len ? path : SPAN("/"));
+    }
+}
+
+static void match_overrides(struct search *search, const struct http_head *request, unsigned methods)
+{
+    static const struct span NAMES[] = {
+#define X(name) [METHOD_##name] = SPAN_INIT(#name),
+        HTTP_METHODS(X)
+#undef X
+    };
+    for (unsigned method = 0; methods >> method; method++)
+        if ((methods & METHOD_BIT(method)) && (method != request->method || method == METHOD_OTHER))
+            match_method(search, NAMES[method], request);
+}
+
+bool routes_match(const struct policy *policy, const struct http_head *request, unsigned body_methods,
+                  struct route_terms *terms, struct buf *scratch)
 {
     const struct config *config = policy->config;
-    struct search search = {.method = method, .path = path, .terms = terms};
+    bool judged = true;
     memset(terms, 0, offsetof(struct route_terms, limits));
     terms->exempt = true;
-    const bool judged = config->route_count == 0 || match_readings(&search, policy);
-    tighten(terms, &search.as_written, config);
+    if (config->route_count == 0) {
+        tighten(terms, &(struct firsts){0}, config);
+    } else {
+        struct search search;
+        memset(&search, 0, offsetof(struct search, matched));
+        search.config = config;
+        search.terms = terms;
+        search.scratch = scratch;
+        search.is_own = true;
+        match_method(&search, request->method_text, request);
+        if (terms->override_matters)
+            match_overrides(&search, request, method_overrides(request) | body_methods);
+        judged = !search.overflowed;
+    }
     terms->exempt &= judged;
     if (terms->cost_header.len == 0)
         terms->cost_header = config->cost_header;
@@ -204,15 +378,23 @@ bool routes_match(const struct policy *policy, struct span method, struct span p
     return judged;
 }
 
-struct span route_parameter(const struct route_limit *limit, struct span path, struct span name)
+bool route_parameter(const struct route_limit *limit, struct span name, struct span *value,
+                     struct buf *scratch)
 {
+    const struct path_reading *reading = &limit->reading;
     for (size_t at = 0; at < limit->pattern->segment_count; at++) {
         const struct segment *segment = &limit->pattern->segments[at];
-        if (segment->kind == SEGMENT_PARAM && span_equal(segment->text, name)) {
-            struct path reading;
-            path_read(&reading, path, limit->quirks);
-            return path_segment(&reading, at);
+        if (segment->kind != SEGMENT_PARAM || !span_equal(segment->text, name))
+            continue;
+        struct path path;
+        path_read(&path, reading->lifted ? disguise_lift(reading->path, scratch) : reading->path,
+                  reading->quirks);
+        *value = (struct span){0};
+        if (!scratch->failed) {
+            path_remove(&path, reading->removed_from, reading->removed_count);
+            *value = disguise_value(path_segment(&path, at), at + 1 == path.count, scratch);
         }
+        return true;
     }
-    return (struct span){0};
+    return false;
 }

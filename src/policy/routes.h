@@ -1,20 +1,34 @@
 /* Finds the routes that match a request, in time that does not grow with their number.
  *
- * A path is matched in every reading that a server might give it (path.h), and also exactly as written. The
- * limits of a route that matches in any of these apply, and where their other settings differ the strictest
- * holds. So respelling a path escapes nothing and earns nothing. */
+ * A request is matched in every reading that a server might give it, and also exactly as written. A reading
+ * is one of its methods (method.h), one of its paths (its own, one that a header names, either with its
+ * disguise lifted), and one set of quirks (path.h). The limits of a route that matches in any of these apply,
+ * and where their other settings differ the strictest holds. So respelling escapes nothing and earns nothing.
+ *
+ * Some readings are only guesses, such as /login for /login.json. A guess counts only if it finds a route
+ * that the others missed, so /robots.txt stays exempt although /robots is not. */
 #pragma once
 
+#include "http/message.h"
 #include "policy/policy.h"
 
-/* A path's length times the number of its readings. Only a path of over 1 KiB can exceed it. */
+/* A path's length times the number of its readings. */
 enum { ROUTES_MAX_WORK = 128 * 1024 };
+
+/* How to get the segments of one reading again. */
+struct path_reading {
+    struct span path; /* in the request's head */
+    uint8_t quirks;
+    bool lifted;
+    uint8_t removed_from, removed_count; /* the segments around a script's name */
+};
 
 struct route_limit {
     const struct limit *limit;
     const struct pattern *pattern; /* the match that brought it, and the reading that matched */
-    unsigned quirks;
+    struct path_reading reading;
     uint32_t order;
+    bool disputed; /* a header names another path that brings it too */
 };
 
 /* What the routes, and failing them the top level, say of one request. */
@@ -23,6 +37,9 @@ struct route_terms {
     enum idempotency_mode idempotency;
     uint32_t cost;
     bool exempt;
+    bool by_method;           /* a pattern for this path names a method */
+    bool override_matters;    /* with another method the terms could be stricter */
+    uint16_t limited_methods; /* the other methods that have limits at this path, as in method.h */
     struct span cost_header;
     const struct upstream_group *upstream; /* NULL if none is configured */
     const struct pattern *pattern;         /* of the first match, or NULL */
@@ -30,11 +47,13 @@ struct route_terms {
     struct route_limit limits[CONFIG_LIMITS_PER_REQUEST]; /* in the order of the file */
 };
 
-/* False if the path is too ambiguous to judge: it exceeds ROUTES_MAX_WORK, or its readings together meet more
- * limits than fit. `terms` is filled in regardless, and is then not exempt. */
-bool routes_match(const struct policy *policy, struct span method, struct span path,
-                  struct route_terms *terms);
+/* `body_methods` are the overrides found in the body. False if the request is too ambiguous to judge: it
+ * exceeds ROUTES_MAX_WORK, or its readings together meet more limits than fit. `terms` is filled in
+ * regardless, and is then not exempt. */
+bool routes_match(const struct policy *policy, const struct http_head *request, unsigned body_methods,
+                  struct route_terms *terms, struct buf *scratch);
 
-/* The segment of `path`, still percent-encoded, that stands for {name} in the match that brought `limit`. Its
- * `ptr` is NULL if that pattern has no such name. */
-struct span route_parameter(const struct route_limit *limit, struct span path, struct span name);
+/* Sets `value` to what stands for {name} in the match that brought `limit`, decoded into `scratch`. False if
+ * that pattern has no such name. */
+bool route_parameter(const struct route_limit *limit, struct span name, struct span *value,
+                     struct buf *scratch);

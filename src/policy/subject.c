@@ -80,13 +80,28 @@ static bool put_hidden(struct speller *speller, struct span kind, struct span va
     return true;
 }
 
+/* A header that names another target may replace the query too. */
+static unsigned count_in_overrides(const struct http_head *request, struct span name, struct buf *scratch)
+{
+    unsigned count = 0;
+    HTTP_EACH_FIELD (field, request) {
+        struct span query = field->id == FIELD_PATH_OVERRIDE ? field->value : (struct span){0};
+        span_cut(&query, '?');
+        if (!span_equal(query, request->query))
+            count += field_in_form(query, name, scratch).count;
+    }
+    return count;
+}
+
 static struct field find_parameter(struct span name, const struct subject_source *source, struct buf *scratch)
 {
-    const struct span segment =
-        source->route ? route_parameter(source->route, source->request->path, name) : (struct span){0};
-    if (segment.ptr)
-        return (struct field){1, percent_unescape(segment, false, scratch)};
-    return field_in_form(source->request->query, name, scratch);
+    const struct http_head *request = source->request;
+    struct span segment;
+    if (source->route && route_parameter(source->route, name, &segment, scratch))
+        return (struct field){source->route->disputed ? 2 : 1, segment};
+    if (http_has(request, FIELD_PATH_OVERRIDE) && count_in_overrides(request, name, scratch))
+        return (struct field){.count = 2};
+    return field_in_form(request->query, name, scratch);
 }
 
 static struct field find_value(const struct per *per, const struct subject_source *source,

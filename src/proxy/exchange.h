@@ -143,6 +143,9 @@ void exchange_release(struct exchange *exchange);
  * skimmed. A whole `body` is good until `finished`. */
 void exchange_gather(struct exchange *exchange, size_t most, exchange_gathered *done);
 
+/* As exchange_gather, but it reads `most` bytes even of a body that is declared to be longer. */
+void exchange_peek(struct exchange *exchange, size_t most, exchange_gathered *done);
+
 /* Reads the rest of the request's body for `request_body` alone. */
 void exchange_skim(struct exchange *exchange);
 

@@ -39,19 +39,29 @@ static void end_gathering(struct exchange *exchange, bool whole)
     exchange->gathered(exchange, buf_span(&exchange->body), whole);
 }
 
-void exchange_gather(struct exchange *exchange, size_t most, exchange_gathered *done)
+static void gather(struct exchange *exchange, uint64_t length, size_t most, exchange_gathered *done)
 {
     if (exchange->over)
         return;
     exchange_hold(exchange);
     exchange->gathered = done;
     exchange->gather_most = most;
-    const bool fits = exchange->replayable && MAX(exchange->request.length, exchange->body.len) <= most;
+    const bool fits = exchange->replayable && MAX(length, exchange->body.len) <= most;
     if (fits)
         start_reading(exchange, READING_GATHERS);
     if (!exchange->over && (!fits || exchange->request_ended))
         end_gathering(exchange, fits);
     exchange_release(exchange);
+}
+
+void exchange_gather(struct exchange *exchange, size_t most, exchange_gathered *done)
+{
+    gather(exchange, exchange->request.length, most, done);
+}
+
+void exchange_peek(struct exchange *exchange, size_t most, exchange_gathered *done)
+{
+    gather(exchange, 0, most, done);
 }
 
 void exchange_skim(struct exchange *exchange)
@@ -99,9 +109,9 @@ void exchange_got_request_end(struct exchange *exchange)
 {
     exchange_hold(exchange);
     exchange->request_ended = true;
+    tell_body(exchange, (struct span){0}, true); /* first, so that the handler can still stop the request */
     if (exchange->back)
         exchange->back_ops->send_end(exchange);
-    tell_body(exchange, (struct span){0}, true);
     if (exchange->reading == READING_GATHERS && !exchange->over)
         end_gathering(exchange, true);
     exchange_release(exchange);

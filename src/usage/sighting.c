@@ -9,14 +9,6 @@
 /* A path's segment of this length that looks like an identifier may be a secret, so it is not logged. */
 enum { SHORTEST_SECRET = 16 };
 
-/* Anonymous IPv6 callers are grouped by /64, as their budgets are. */
-static struct ip network_of(struct ip address)
-{
-    if (!ip_is_v4(&address))
-        memset(address.bytes + 8, 0, 8);
-    return address;
-}
-
 static uint64_t mark_caller(uint64_t hash, bool is_key)
 {
     return hash << 2 | 2 | is_key;
@@ -29,7 +21,7 @@ static uint64_t hash_address(const struct ip *address, uint64_t seed)
 
 static uint64_t hash_anonymous(struct ip address)
 {
-    const struct ip network = network_of(address);
+    const struct ip network = ip_subscriber(&address);
     return mark_caller(hash_address(&network, 0), false);
 }
 

@@ -95,7 +95,7 @@ def test_forward_auth_judges_the_described_request(decider):
     problem(ask("GET", "/private"), 401)
     problem(ask("GET", "reports"), 400)
     problem(gw.get("/forward-auth", headers=[("X-Forwarded-Uri", "/health"), ("X-Forwarded-Uri", "/")]), 400)
-    assert gw.get("/forward-auth").status == 200
+    problem(gw.get("/forward-auth"), 400)
     gw.wait_for_log("without X-Forwarded-Uri")
 
 
@@ -105,8 +105,9 @@ def test_the_token(decider):
     for headers in [{}, {"X-Weir-Token": token[:-1]}, {"Authorization": "Bearer wrong"}]:
         problem(gw.post("/v1/decide", json={"subject": "a"}, headers=headers), 401)
         problem(gw.get("/forward-auth", headers=headers), 401)
+    root = {"X-Forwarded-Uri": "/"}
     assert decide(gw, {"subject": "a"}, key=token)["remaining"] == 2
-    assert [budget(gw.get("/forward-auth", key=key, headers=headers))[1] for key, headers in [
+    assert [budget(gw.get("/forward-auth", key=key, headers=headers | root))[1] for key, headers in [
         ("one", {"X-Weir-Token": token}), (token, {"X-API-Key": "one"}), (token, {"X-API-Key": "two"})]] == [2, 1, 2]
     assert gw.get("/_weir/healthz").status == 200
 

@@ -6,6 +6,7 @@
 #include <assert.h>
 
 #include "policy/credentials.h"
+#include "policy/method.h"
 #include "policy/plan.h"
 
 #define BAN "ban: {after: 1, within: 1s, for: 1s}"
@@ -16,6 +17,7 @@ static const char CONFIG[] =
     "limits: {top: {concurrent: 1, per: [key, ip, 'header:X-T', 'body:u.e'], " BAN "}}\n"
     "routes:\n"
     "- {match: '/a/{p}', limits: {a: {concurrent: 1, per: ['param:p', 'param:q', 'body:e'], " BAN "}}}\n"
+    "- {match: 'DELETE /a/*', cost: 1, limits: {d: {concurrent: 1}}}\n"
     "- {match: /free, exempt: true}\n"
     "- {match: /s/*, cost: 0}\n";
 
@@ -29,11 +31,25 @@ static void check_plan(const struct policy *policy, const struct plan_input *inp
         assert(plan.labels[at] >= ' ' && plan.labels[at] <= '~');
 }
 
+/* Where the body is split changes nothing. */
+static unsigned scan_both_ways(const struct http_head *request, struct span body)
+{
+    struct method_scan whole, split;
+    if (!method_scan_init(&whole, request) || !method_scan_init(&split, request))
+        return 0;
+    method_scan_add(&whole, body, true);
+    method_scan_add(&split, span_take(body, body.len / 2), false);
+    method_scan_add(&split, span_skip(body, body.len / 2), true);
+    assert(whole.methods == split.methods);
+    return whole.methods;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct policy *policy = fixture_lasting_policy(CONFIG);
     struct http_field fields[16];
-    struct http_head request = {.fields = fields};
+    struct http_head request = {
+        .fields = fields, .method = METHOD_POST, .method_text = SPAN("POST"), .body = BODY_CHUNKED};
     struct span rest = {(const char *)data, size};
     http_set_target(&request, span_cut(&rest, '\n'));
     for (struct span line; request.field_count < COUNT_OF(fields) && (line = span_cut(&rest, '\n')).len;) {
@@ -43,11 +59,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
 
     struct route_terms terms;
-    routes_match(policy, SPAN("POST"), request.path, &terms);
-    assert(terms.exempt == span_equal(request.path, SPAN("/free")));
+    struct buf scratch[2] = {0};
+    routes_match(policy, &request, scan_both_ways(&request, rest), &terms, scratch);
+    assert(!terms.exempt || span_equal(request.path, SPAN("/free")));
     assert(terms.cost == 1 || span_starts(request.path, SPAN("/s/")));
 
-    struct buf scratch[2] = {0};
     struct credentials credentials;
     credentials_find(&credentials, policy->config, &request, NULL, scratch);
     struct caller caller = {.party_count = MAX(credentials.count, 1)};

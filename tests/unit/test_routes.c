@@ -16,7 +16,11 @@ static const char ROUTES[] =
 static struct route_terms terms_of(const struct policy *policy, const char *method, const char *path)
 {
     struct route_terms terms;
-    assert_true(routes_match(policy, span_of(method), span_of(path), &terms));
+    struct buf scratch = {0};
+    struct http_head request = {.method_text = span_of(method), .method = http_method_of(span_of(method))};
+    http_set_target(&request, span_of(path));
+    assert_true(routes_match(policy, &request, 0, &terms, &scratch));
+    buf_fini(&scratch);
     return terms;
 }
 
@@ -38,7 +42,7 @@ static void assert_reading(const char *raw, unsigned quirks, const char *expecte
         buf_add(&joined, path_segment(&path, at));
     }
     assert_string_equal(buf_text(&joined), expected);
-    assert_int_equal(path_quirks(span_of(raw)) & quirks, quirks);
+    assert_int_equal(path_survey(span_of(raw)).quirks & quirks, quirks);
     buf_fini(&joined);
 }
 
@@ -54,7 +58,7 @@ TEST(each_quirk_gives_another_reading)
     assert_reading("/a%2fb%5Cc\\d", PATH_ENCODED_SLASH, "|a|b%5Cc\\d");
     assert_reading("/a%2fb%5Cc\\d", PATH_ENCODED_SLASH | PATH_BACKSLASH, "|a|b|c|d");
     assert_reading("/a;x/b/..;y/c#/d", PATH_PARAMETERS | PATH_DOTS | PATH_FRAGMENT, "|a|c");
-    assert_int_equal(path_quirks(SPAN("/v1/Files/app.min.js/%20%zz%")), 0);
+    assert_int_equal(path_survey(SPAN("/v1/Files/app.min.js/%20%zz%")).quirks, 0);
 }
 
 TEST(limits_of_every_match_apply_and_settings_come_from_the_first)
@@ -65,7 +69,11 @@ TEST(limits_of_every_match_apply_and_settings_come_from_the_first)
     assert_int_equal(report.limit_count, 2);
     assert_span_equal(report.limits[0].limit->name, "report");
     assert_span_equal(report.pattern->path, "/v1/reports/{id}");
-    assert_span_equal(route_parameter(&report.limits[0], SPAN("/v1/reports/7"), SPAN("id")), "7");
+    struct buf scratch = {0};
+    struct span id;
+    assert_true(route_parameter(&report.limits[0], SPAN("id"), &id, &scratch));
+    assert_span_equal(id, "7");
+    buf_fini(&scratch);
     assert_int_equal(terms_of(policy, "PUT", "/v1/reports/7").cost, 2);
     assert_int_equal(terms_of(policy, "GET", "/v1/reports/7/pages").cost, 2);
     assert_int_equal(terms_of(policy, "POST", "/v1/login").auth, AUTH_OPTIONAL);

@@ -1,0 +1,13 @@
+/* Letters of any alphabet, by the C library's tables. */
+#pragma once
+
+#include <locale.h>
+#include <stdint.h>
+
+/* C.UTF-8, loaded on first use. If that fails it is NULL, which changes no thread's locale, and the next use
+ * tries again. */
+locale_t unicode_locale(void);
+
+/* The one character for all those that some server takes to be the same: either letter case, the long s and
+ * the Kelvin sign as s and k, and the full-width forms of ASCII. */
+uint32_t unicode_fold(uint32_t c);

@@ -1,0 +1,117 @@
+#include "policy/disguise.h"
+
+#include "base/macros.h"
+
+enum { MOST_DECODINGS = 4 };
+
+/* As percent_next, and also IIS's %u00XX. */
+static char decode_next(struct span *rest)
+{
+    if (rest->len >= 6 && span_istarts(*rest, SPAN("%u00")) && ascii_hex(rest->ptr[4]) >= 0 &&
+        ascii_hex(rest->ptr[5]) >= 0) {
+        const char c = (char)(ascii_hex(rest->ptr[4]) * 16 + ascii_hex(rest->ptr[5]));
+        *rest = span_skip(*rest, 6);
+        return c;
+    }
+    return percent_next(rest);
+}
+
+/* Copies `text`, which may lie in `scratch`, to its start, and decodes it there. */
+static struct span decode(struct span text, bool keep_slashes, struct buf *scratch)
+{
+    /* Text that lies in the buffer fits it, so reserving does not move it. */
+    scratch->len = 0;
+    if (text.len == 0 || !buf_reserve(scratch, text.len))
+        return (struct span){0};
+    for (int round = 0; round < MOST_DECODINGS && scratch->len != text.len; round++) {
+        struct span rest = round ? buf_span(scratch) : text;
+        text.len = rest.len;
+        char *out = scratch->ptr;
+        while (rest.len) {
+            const size_t before = rest.len;
+            const char c = decode_next(&rest);
+            if (keep_slashes && before - rest.len > 1 && (c == '/' || c == '\\'))
+                out = put_span(out, c == '/' ? SPAN("%2F") : SPAN("%5C"));
+            else
+                *out++ = c;
+        }
+        scratch->len = (size_t)(out - scratch->ptr);
+    }
+    return buf_span(scratch);
+}
+
+/* The length of the blank that `text` ends with, or 0. The last two are Latin-1's. */
+static size_t blank_ending(struct span text)
+{
+    static const struct span WIDE[] = {SPAN_INIT("\xc2\x85"), SPAN_INIT("\xc2\xa0"),
+                                       SPAN_INIT("\xef\xbb\xbf")};
+    for (size_t at = 0; at < COUNT_OF(WIDE); at++)
+        if (text.len >= WIDE[at].len && span_equal(span_skip(text, text.len - WIDE[at].len), WIDE[at]))
+            return WIDE[at].len;
+    const uint8_t last = (uint8_t)text.ptr[text.len - 1];
+    const bool stands_alone = text.len == 1 || (uint8_t)text.ptr[text.len - 2] < 0x80;
+    return last <= ' ' || (stands_alone && (last == 0x85 || last == 0xa0));
+}
+
+/* Windows drops the dots that end a name. A segment of dots alone keeps them. */
+static struct span trim_segment(struct span text)
+{
+    while (text.len && (uint8_t)text.ptr[0] <= ' ')
+        text = span_skip(text, 1);
+    for (size_t blank; text.len && (blank = blank_ending(text));)
+        text.len -= blank;
+    struct span name = text;
+    while (name.len && (name.ptr[name.len - 1] == '.' || name.ptr[name.len - 1] == ' '))
+        name.len--;
+    return name.len ? name : text;
+}
+
+struct span disguise_lift(struct span raw, struct buf *scratch)
+{
+    const struct span text = decode(raw, true, scratch);
+    size_t start = 0;
+    scratch->len = 0;
+    for (size_t at = 0; text.len && at <= text.len; at++) {
+        if (at < text.len && !strchr("/\\;#?", text.ptr[at])) /* which also finds a NUL */
+            continue;
+        const struct span segment = trim_segment((struct span){text.ptr + start, at - start});
+        memmove(scratch->ptr + scratch->len, segment.ptr, segment.len);
+        scratch->len += segment.len;
+        if (at < text.len)
+            scratch->ptr[scratch->len++] = (char)(strchr("?", text.ptr[at]) ? '#' : text.ptr[at]);
+        start = at + 1;
+    }
+    return buf_span(scratch);
+}
+
+static bool is_number_or_uuid(struct span text)
+{
+    const bool uuid = text.len == strlen("123e4567-e89b-12d3-a456-426614174000");
+    for (size_t at = 0; at < text.len; at++)
+        if (uuid ? ascii_hex(text.ptr[at]) < 0 && text.ptr[at] != '-' : !ascii_digit(text.ptr[at]))
+            return false;
+    return true;
+}
+
+static bool is_format(struct span suffix)
+{
+    struct span formats =
+        SPAN("json xml html htm xhtml js jsonp csv tsv txt text yaml yml rss atom ics pdf api "
+             "geojson jsonld msgpack turbo_stream");
+    while (formats.len)
+        if (span_iequal(span_cut(&formats, ' '), suffix))
+            return true;
+    return false;
+}
+
+struct span disguise_value(struct span segment, bool ends_path, struct buf *scratch)
+{
+    struct span rest = decode(segment, false, scratch);
+    const struct span value = trim_segment(span_cut(&rest, '\0'));
+    const char *dot = ends_path && value.len ? memrchr(value.ptr, '.', value.len) : NULL;
+    if (!dot || dot == value.ptr)
+        return value;
+    /* Rails takes any suffix for a format, but other routers keep it as part of a name. */
+    const struct span stem = span_take(value, (size_t)(dot - value.ptr));
+    return is_number_or_uuid(stem) || is_format(span_skip(value, stem.len + 1)) ? stem : value;
+}

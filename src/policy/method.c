@@ -1,0 +1,221 @@
+#include "policy/method.h"
+
+#include "base/macros.h"
+#include "http/parameter.h"
+
+/* Rack drops brackets from a name, and PHP drops leading blanks and whatever follows a NUL. */
+static void word_add(struct scanned_word *word, char c)
+{
+    word->ended |= c == '\0';
+    word->in_brackets |= c == '[';
+    const bool ignored = (uint8_t)c <= ' ' || c == '[' || c == ']' || (word->in_brackets && ascii_digit(c));
+    if (!word->ended && !ignored && word->len < sizeof word->text)
+        word->text[word->len++] = (char)(c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c);
+}
+
+/* In upper case, and good until the next word_add. */
+static struct span word_take(struct scanned_word *word)
+{
+    const struct span text = {word->text, word->len};
+    word->len = 0;
+    word->in_brackets = word->ended = false;
+    return text;
+}
+
+static bool names_override(struct span name)
+{
+    static const struct span NAMES[] = {
+        SPAN_INIT("_METHOD"),           SPAN_INIT(".METHOD"), /* PHP reads a dot as an underscore */
+        SPAN_INIT("_HTTPMETHOD"),       SPAN_INIT("$HTTPMETHOD"),
+        SPAN_INIT("X-HTTP-METHOD"),     SPAN_INIT("X-HTTP-METHOD-OVERRIDE"),
+        SPAN_INIT("X-METHOD-OVERRIDE"),
+    };
+    for (size_t at = 0; at < COUNT_OF(NAMES); at++)
+        if (span_equal(name, NAMES[at]))
+            return true;
+    return false;
+}
+
+/* Takes the word, and gives the set with the method that it names, or the empty set. */
+static unsigned take_method(struct scanned_word *word)
+{
+    const struct span text = word_take(word);
+    for (size_t at = 0; at < text.len; at++)
+        if ((text.ptr[at] < 'A' || text.ptr[at] > 'Z') && text.ptr[at] != '-')
+            return 0;
+    return text.len ? METHOD_BIT(http_method_of(text)) : 0;
+}
+
+/* Takes a digit of an escape that is `length` bytes long. False if `c` is none, which ends the escape. */
+static bool add_escape_digit(struct syntax_scan *scan, char c, unsigned length)
+{
+    const int digit = ascii_hex(c);
+    if (digit < 0) {
+        scan->escape = 0;
+        word_add(&scan->word, '%');
+        return false;
+    }
+    scan->recent = scan->recent * 16 + (unsigned)digit;
+    if (++scan->escape == length) {
+        scan->escape = 0;
+        word_add(&scan->word, (char)MIN(scan->recent, 0x7fU));
+    }
+    return true;
+}
+
+/* Each of the next three takes one byte, and returns the methods that it completes. */
+
+static unsigned scan_form(struct syntax_scan *scan, char c)
+{
+    if (scan->escape && add_escape_digit(scan, c, strlen("%XX")))
+        return 0;
+    if (c == '&' || c == ';' || (c == ',' && scan->in_value)) {
+        const unsigned method = take_method(&scan->word);
+        const bool wanted = scan->named && scan->in_value;
+        scan->in_value = c == ',';
+        return wanted ? method : 0;
+    }
+    if (c == '=' && !scan->in_value) {
+        scan->named = names_override(word_take(&scan->word));
+        scan->in_value = true;
+    } else if (c == '%') {
+        scan->escape = 1;
+        scan->recent = 0;
+    } else if (c != '+') {
+        word_add(&scan->word, c);
+    }
+    return 0;
+}
+
+static unsigned scan_json_string(struct syntax_scan *scan, char c)
+{
+    if (scan->escape == 1) {
+        scan->escape = c == 'u' ? 2 : 0;
+        scan->recent = 0;
+        return 0;
+    }
+    if (scan->escape && add_escape_digit(scan, c, strlen("\\uXXXX")))
+        return 0;
+    if (c == '\\') {
+        scan->escape = 1;
+    } else if (c != '"') {
+        word_add(&scan->word, c);
+    } else if (scan->in_value) {
+        scan->in_string = false;
+        const unsigned method = take_method(&scan->word);
+        return scan->named ? method : 0;
+    } else {
+        scan->in_string = false;
+        scan->named = names_override(word_take(&scan->word)) && scan->depth == 1;
+    }
+    return 0;
+}
+
+/* Only members of the outermost object count. Leaving out NULs makes UTF-16 and UTF-32 read as ASCII. */
+static unsigned scan_json(struct syntax_scan *scan, char c)
+{
+    if (c == '\0')
+        return 0;
+    if (scan->in_string)
+        return scan_json_string(scan, c);
+    if (c == '"')
+        scan->in_string = true;
+    else if (c == '{' || c == '[')
+        scan->depth++;
+    else if (c == '}' || c == ']')
+        scan->depth--;
+    else if (scan->depth == 1 && (c == ':' || c == ','))
+        scan->in_value = c == ':';
+    return 0;
+}
+
+/* A part is named by name= or, for Rack, by Content-ID, and its value follows the next empty line. Boundaries
+ * are not looked for, since servers differ on what makes one. */
+static unsigned scan_parts(struct syntax_scan *scan, char c)
+{
+    enum { LF_LF = 0x0a0a, LF_CR_LF = 0x0a0d0a, CR_LF_CR_LF = 0x0d0a0d0a };
+    scan->recent = scan->recent << 8 | (uint8_t)c;
+    if (c != '\n' && c != ';' && c != '=' && c != ':') {
+        if (c != '"' && c != '\'' && c != '\\')
+            word_add(&scan->word, c);
+        return 0;
+    }
+    struct scanned_word value = scan->word;
+    const unsigned method = scan->in_value && c == '\n' ? take_method(&value) : 0;
+    const struct span word = word_take(&scan->word);
+    scan->named |= scan->after_name_word && names_override(word);
+    scan->after_name_word = c != '\n' && span_equal(word, c == '=' ? SPAN("NAME") : SPAN("CONTENT-ID"));
+    scan->in_value =
+        scan->named && ((scan->recent & 0xffff) == LF_LF || (scan->recent & 0xffffff) == LF_CR_LF);
+    scan->named &= scan->recent != CR_LF_CR_LF;
+    return method;
+}
+
+static unsigned methods_in_list(struct span list)
+{
+    struct scanned_word word = {0};
+    unsigned methods = 0;
+    for (size_t at = 0; at < list.len; at++) {
+        if (list.ptr[at] == ',')
+            methods |= take_method(&word);
+        else
+            word_add(&word, list.ptr[at]);
+    }
+    return methods | take_method(&word);
+}
+
+unsigned method_overrides(const struct http_head *request)
+{
+    unsigned methods = 0;
+    if (http_has(request, FIELD_METHOD_OVERRIDE))
+        HTTP_EACH_FIELD (field, request)
+            if (field->id == FIELD_METHOD_OVERRIDE)
+                methods |= methods_in_list(field->value);
+    if (request->query.len == 0)
+        return methods;
+    struct syntax_scan scan = {0};
+    for (size_t at = 0; at < request->query.len; at++)
+        methods |= scan_form(&scan, request->query.ptr[at]);
+    return methods | scan_form(&scan, '&');
+}
+
+static bool mentions(struct span text, struct span word)
+{
+    for (; text.len; text = span_skip(text, 1))
+        if (span_istarts(text, word))
+            return true;
+    return false;
+}
+
+/* Rack reads a body as a form if it has no type, or is multipart without a boundary. Laravel takes any type
+ * that mentions JSON. */
+bool method_scan_init(struct method_scan *scan, const struct http_head *request)
+{
+    if (request->method != METHOD_POST || request->body == BODY_NONE)
+        return false;
+    *scan = (struct method_scan){.unread = request->body == BODY_SIZED ? request->length : UINT64_MAX,
+                                 .as_form = !http_has(request, FIELD_CONTENT_TYPE)};
+    HTTP_EACH_FIELD (field, request) {
+        if (field->id != FIELD_CONTENT_TYPE)
+            continue;
+        const bool multipart = mentions(field->value, SPAN("multipart/"));
+        scan->as_parts |= multipart;
+        scan->as_json |= mentions(field->value, SPAN("json"));
+        scan->as_form |= field->value.len == 0 || mentions(field->value, SPAN("urlencoded")) ||
+                         (multipart && http_parameter(field->value, SPAN("boundary")).len == 0);
+    }
+    return scan->as_form || scan->as_json || scan->as_parts;
+}
+
+void method_scan_add(struct method_scan *scan, struct span piece, bool last)
+{
+    for (size_t at = 0; scan->as_form && at < piece.len; at++)
+        scan->methods |= scan_form(&scan->form, piece.ptr[at]);
+    for (size_t at = 0; scan->as_json && at < piece.len; at++)
+        scan->methods |= scan_json(&scan->json, piece.ptr[at]);
+    for (size_t at = 0; scan->as_parts && at < piece.len; at++)
+        scan->methods |= scan_parts(&scan->parts, piece.ptr[at]);
+    scan->unread -= piece.len;
+    if (last || scan->unread == 0)
+        scan->methods |= scan_form(&scan->form, '&') | scan_parts(&scan->parts, '\n');
+}
