@@ -97,6 +97,35 @@ void budget_refund(struct budget *budget, const struct weir_limit *limit, uint64
     }
 }
 
+void budget_take_back(struct budget *budget, const struct weir_limit *limit, uint64_t units, uint64_t now_ns)
+{
+    if (limit->kind != WEIR_SLIDING_WINDOW) {
+        budget_refund(budget, limit, units, budget_idle_at(budget, limit), now_ns);
+        return;
+    }
+    const uint64_t kept = budget->units - MIN(budget->units, units);
+    while (budget->units > kept)
+        budget_refund(budget, limit, budget->units - kept, budget->at_ns, now_ns);
+}
+
+/* Replays both windows' charges in order of time, so that each leaves when it would have. */
+static void absorb_window(struct budget *budget, struct budget *other, const struct weir_limit *limit,
+                          uint64_t times, uint64_t now_ns)
+{
+    struct budget own = *budget;
+    budget_clear(budget);
+    while (own.units || other->units) {
+        const bool is_own = own.units && (other->units == 0 || own.at_ns <= MIN(other->at_ns, now_ns));
+        struct budget *from = is_own ? &own : other;
+        const struct budget_mark before = {from->at_ns, from->units};
+        window_drop_oldest(from);
+        if (is_own)
+            budget_charge(budget, limit, before.units - from->units, before.at_ns);
+        else
+            budget_charge(budget, limit, (before.units - from->units) * times, MIN(before.at_ns, now_ns));
+    }
+}
+
 void budget_absorb(struct budget *budget, const struct budget *from, const struct weir_limit *limit,
                    uint64_t times, uint64_t now_ns)
 {
@@ -107,11 +136,7 @@ void budget_absorb(struct budget *budget, const struct budget *from, const struc
         if (rest.at_ns > budget->at_ns)
             *budget = rest;
     } else if (limit->kind == WEIR_SLIDING_WINDOW) {
-        while (rest.units) {
-            const struct budget_mark before = {rest.at_ns, rest.units};
-            window_drop_oldest(&rest);
-            budget_charge(budget, limit, (before.units - rest.units) * times, MIN(before.at_ns, now_ns));
-        }
+        absorb_window(budget, &rest, limit, times, now_ns);
     } else {
         budget_charge(budget, limit, budget_used(&rest, limit, now_ns) * times, now_ns);
     }

@@ -81,6 +81,9 @@ uint64_t budget_charge(struct budget *budget, const struct weir_limit *limit, ui
 void budget_refund(struct budget *budget, const struct weir_limit *limit, uint64_t units, uint64_t receipt,
                    uint64_t now_ns);
 
+/* Gives back units that have no receipt. A sliding window gives its oldest, which frees the least. */
+void budget_take_back(struct budget *budget, const struct weir_limit *limit, uint64_t units, uint64_t now_ns);
+
 /* Spends, `times` over, what is still spent in `from`, which need not be advanced. Of two bans it keeps the
  * later. */
 void budget_absorb(struct budget *budget, const struct budget *from, const struct weir_limit *limit,

@@ -161,7 +161,7 @@ def test_while_the_store_is_silent_nodes_keep_their_shares_and_then_write_back(f
     redis.pause()
     assert nodes[0].get("/spent").status == 429
     start = time.monotonic()
-    assert nodes[0].statuses(12, "/roomier") == [200] * 10 + [429] * 2
+    assert nodes[0].statuses(12, "/roomier") == [200] * 10 + [503] * 2
     assert time.monotonic() - start < 6, "twelve requests that each waited for the store would take twelve seconds"
     assert metric(nodes[0], "store_failing") == 1
 

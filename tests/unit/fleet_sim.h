@@ -23,7 +23,9 @@ struct node {
     struct inbox inbox;
     uint64_t life; /* changes when it crashes */
     int64_t steady_error_ns, wall_error_ns;
-    uint64_t delay_ns; /* each way, at most */
+    uint64_t least_delay_ns, delay_ns; /* each way: the first, and up to the second more */
+    bool is_cut_off;
+    struct buf disk; /* saved states, each after its length */
     uint64_t tick_ns, heartbeat_ns;
 };
 
@@ -77,6 +79,26 @@ static inline struct weir_time local_time(const struct node *node)
                               sim.now_ns + (uint64_t)node->wall_error_ns};
 }
 
+static inline bool is_heard(const struct node *node)
+{
+    return !sim.is_silent && !node->is_cut_off;
+}
+
+static inline void node_save(struct node *node)
+{
+    struct buf state = {0};
+    engine_save_changes(node->engine, 1, &state);
+    codec_put_text(&node->disk, buf_span(&state));
+    buf_fini(&state);
+}
+
+/* As the driver does before it gives an answer or sends a swap. */
+static inline void node_save_if_it_must(struct node *node)
+{
+    if (engine_must_save(node->engine))
+        node_save(node);
+}
+
 static inline void heartbeat(struct node *node)
 {
     const struct fleet_clock *clock = engine_clock(node->engine);
@@ -88,7 +110,8 @@ static inline void heartbeat(struct node *node)
         sim.skew_ns = clock->wanted_skew_ns;
     engine_heartbeat(node->engine,
                      (struct clock_sample){received_ns - back_ns - out_ns, received_ns,
-                                           sim.now_ns + (uint64_t)sim.store_error_ns - back_ns, sim.skew_ns},
+                                           sim.now_ns + (uint64_t)sim.store_error_ns - back_ns, sim.skew_ns,
+                                           local_time(node).wall_ns},
                      sim.node_count);
     node->heartbeat_ns = sim.now_ns + 500 * MS;
 }
@@ -104,17 +127,28 @@ static inline void count_announcement(void *context, uint64_t subject, uint64_t 
     sim.bans_announced++;
 }
 
-static inline void node_start(struct node *node)
+/* It starts from whatever is on its disk. */
+static inline void node_resume(struct node *node)
 {
     node->life = ++sim.lives;
-    node->steady_error_ns = (int64_t)below(DAY) - (int64_t)(DAY / 2);
-    node->wall_error_ns = (int64_t)below(4 * SECOND) - (int64_t)(2 * SECOND);
     node->engine = engine_new(&(struct engine_settings){node->limiter, test_random(&sim.seed), TIMEOUT,
                                                         sim.denies, count_announcement, NULL});
+    for (struct reader disk = {.rest = buf_span(&node->disk)}; disk.rest.len;)
+        assert_true(engine_load(node->engine, codec_get_span(&disk, codec_get(&disk, UINT32_MAX)), 1,
+                                local_time(node)));
     node->inbox.wake = ignore_wake;
     list_init(&node->inbox.answers);
-    if (!sim.is_silent)
+    if (is_heard(node))
         heartbeat(node);
+}
+
+/* On a new machine. */
+static inline void node_start(struct node *node)
+{
+    node->steady_error_ns = (int64_t)below(DAY) - (int64_t)(DAY / 2);
+    node->wall_error_ns = (int64_t)below(4 * SECOND) - (int64_t)(2 * SECOND);
+    buf_clear(&node->disk);
+    node_resume(node);
 }
 
 /* Nothing that it does from here on reaches the store. */
@@ -159,6 +193,7 @@ static inline void sim_end(void)
     for (size_t i = 0; i < sim.node_count; i++) {
         node_crash(&sim.nodes[i]);
         weir_limiter_free(sim.nodes[i].limiter);
+        buf_fini(&sim.nodes[i].disk);
     }
     LIST_EACH (link, &sim.messages)
         message_free(CONTAINER_OF(link, struct message, link));
@@ -198,12 +233,13 @@ static inline enum swap_result store_swap(const struct message *message)
 static inline uint64_t arrival(const struct node *node)
 {
     if (below(10000) >= sim.mishaps)
-        return sim.now_ns + below(node->delay_ns);
+        return sim.now_ns + node->least_delay_ns + below(node->delay_ns);
     return below(2) ? WEIR_NEVER : sim.now_ns + TIMEOUT + below(SECOND);
 }
 
 static inline void send_swap(struct node *node, struct swap *swap)
 {
+    node_save_if_it_must(node);
     struct message *message = malloc(sizeof *message);
     *message = (struct message){.node = node,
                                 .life = node->life,
@@ -221,7 +257,7 @@ static inline void carry(struct message *message)
     struct node *node = message->node;
     if (message->life != node->life)
         message->reply_to = NULL;
-    if (!message->is_reply && message->arrives_ns <= sim.now_ns && !sim.is_silent) {
+    if (!message->is_reply && message->arrives_ns <= sim.now_ns && is_heard(node)) {
         /* A connection that breaks sends its commands again. */
         if (below(10000) < sim.mishaps)
             store_swap(message);
@@ -243,6 +279,7 @@ static inline void carry(struct message *message)
 
 static inline void deliver(struct request *request)
 {
+    node_save_if_it_must(request->node);
     list_remove(&request->link);
     request->answered_ns = sim.now_ns;
     assert_true(sim.now_ns - request->asked_ns <= TIMEOUT);
@@ -253,13 +290,14 @@ static inline void node_step(struct node *node)
 {
     const struct weir_time time = local_time(node);
     const bool ticks = sim.now_ns >= node->tick_ns;
-    if (sim.now_ns >= node->heartbeat_ns && !sim.is_silent)
+    if (sim.now_ns >= node->heartbeat_ns && is_heard(node))
         heartbeat(node);
     if (ticks)
         engine_tick(node->engine, time);
     if (ticks || engine_is_urgent(node->engine))
         for (struct swap *swap; (swap = engine_next_swap(node->engine, time));)
             send_swap(node, swap);
+    node_save_if_it_must(node);
     const uint64_t next_ns = sim.now_ns + engine_rest_ns(node->engine, time);
     node->tick_ns = ticks ? next_ns : MIN(node->tick_ns, next_ns);
     for (struct budget_query *query; (query = engine_collect(&node->inbox));)

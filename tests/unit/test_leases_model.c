@@ -167,7 +167,7 @@ static void mishap(void)
     if (choice < 2) {
         finish_all(node);
         node_crash(node);
-        node_start(node);
+        (choice ? node_resume : node_start)(node);
     } else if (choice == 2 || (sim.is_silent && choice < 20)) {
         sim.is_silent = !sim.is_silent;
     } else if (choice == 20 && !has_calendar && sim.store_error_ns == 0 && !sim.is_silent) {

@@ -2,7 +2,7 @@
  *
  * The fleet's steady time is the store's clock plus a skew that is kept in the store. A node follows it on
  * its own steady clock. When the store's clock steps, the first node to notice changes the skew to cancel the
- * step. Calendar windows follow the store's clock as it is. */
+ * step. Calendar windows follow a step only if it brings the store's clock nearer to the node's own. */
 #pragma once
 
 #include <weir/limiter.h>
@@ -10,9 +10,11 @@
 /* All zeroes has never heard from the store. */
 struct fleet_clock {
     bool is_set;
+    bool is_guess; /* it is from before a reboot, or from another store: the next sample replaces it */
     int64_t least_ns, most_ns; /* bounds on the fleet's steady time less this node's */
     int64_t skew_ns;           /* as last read */
     int64_t wanted_skew_ns;    /* what it should be: the next heartbeat replaces `skew_ns` with this */
+    int64_t calendar_skew_ns;  /* the fleet's steady time less the calendar's */
     uint64_t sampled_ns;
 };
 
@@ -21,6 +23,7 @@ struct clock_sample {
     uint64_t sent_ns, received_ns;
     uint64_t store_ns;
     int64_t skew_ns;
+    uint64_t wall_ns; /* this node's, when it was received */
 };
 
 void fleet_clock_sample(struct fleet_clock *clock, struct clock_sample sample);
@@ -29,7 +32,8 @@ void fleet_clock_sample(struct fleet_clock *clock, struct clock_sample sample);
 static inline struct weir_time fleet_clock_now(const struct fleet_clock *clock, struct weir_time local)
 {
     const uint64_t steady_ns = local.steady_ns + (uint64_t)clock->least_ns;
-    return clock->is_set ? (struct weir_time){steady_ns, steady_ns - (uint64_t)clock->wanted_skew_ns} : local;
+    return clock->is_set ? (struct weir_time){steady_ns, steady_ns - (uint64_t)clock->calendar_skew_ns}
+                         : local;
 }
 
 /* How much later than that it may be. */

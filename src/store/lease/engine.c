@@ -7,14 +7,13 @@
 #define BUSY_TICK_NS (10 * NS_PER_MS) /* renewals gather for this long, and share a command */
 #define IDLE_TICK_NS (100 * NS_PER_MS)
 #define PROBE_EVERY_NS (50 * NS_PER_MS)
+#define FEWER_BELIEVED_NS (2 * NS_PER_S)
 
 enum {
     BYTES_PER_BUCKET = 512,
     FEWEST_BUCKETS = 1 << 10,
     MOST_BUCKETS = 1 << 24,
     PROBES = 4,
-    MOST_NODES = 1 << 16,
-    LOW_COUNTS_BELIEVED = 4,
 };
 
 struct engine *engine_new(const struct engine_settings *settings)
@@ -36,8 +35,8 @@ struct engine *engine_new(const struct engine_settings *settings)
     /* Nodes count up from random places that are far apart, and never reach 0. */
     engine->last_token = settings->node >> 1;
 
-    struct list *const lists[] = {&engine->by_use,  &engine->due,     &engine->paused,
-                                  &engine->cut_off, &engine->watched, &engine->waiters};
+    struct list *const lists[] = {&engine->by_use,  &engine->due,     &engine->paused, &engine->cut_off,
+                                  &engine->watched, &engine->waiters, &engine->unsaved};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     return engine;
@@ -50,18 +49,41 @@ void engine_free(struct engine *engine)
     LIST_EACH (link, &engine->by_use)
         subject_free(engine, CONTAINER_OF(link, struct subject, by_use));
     ledger_fini(&engine->scratch);
+    ledger_fini(&engine->spare);
     free((void *)engine->buckets);
     free(engine);
 }
 
 void engine_heartbeat(struct engine *engine, struct clock_sample sample, uint64_t nodes)
 {
+    const struct fleet_clock before = engine->clock;
     fleet_clock_sample(&engine->clock, sample);
+    /* The store expires values by its own clock, so a step may have cost some. */
+    if (!engine->has_met || engine->clock.wanted_skew_ns != before.wanted_skew_ns) {
+        engine_audit(engine);
+        engine->must_save = true;
+    }
+    engine->has_met = true;
+
     /* After an outage, the first node back finds that the store has forgotten the others. */
-    if (nodes < engine->nodes && ++engine->low_counts < LOW_COUNTS_BELIEVED)
+    nodes = MIN(MAX(nodes, 1), FLEET_MOST_NODES);
+    if (nodes < engine->nodes && (!engine->fewer_since_ns || sample.sent_ns > before.sampled_ns + NS_PER_S))
+        engine->fewer_since_ns = sample.received_ns;
+    if (nodes < engine->nodes && sample.received_ns - engine->fewer_since_ns < FEWER_BELIEVED_NS)
         return;
-    engine->low_counts = 0;
-    engine->nodes = MIN(MAX(nodes, 1), MOST_NODES);
+    engine->fewer_since_ns = 0;
+    engine->must_save |= nodes != engine->nodes;
+    engine->nodes = nodes;
+}
+
+void engine_forget(struct engine *engine)
+{
+    engine->clock.is_guess = true;
+    LIST_EACH (link, &engine->by_use) {
+        struct subject *subject = CONTAINER_OF(link, struct subject, by_use);
+        if (!subject->work)
+            subject_free(engine, subject);
+    }
 }
 
 const struct fleet_clock *engine_clock(const struct engine *engine)
@@ -74,17 +96,28 @@ static struct waiter *oldest_waiter(const struct engine *engine)
     return list_empty(&engine->waiters) ? NULL : CONTAINER_OF(engine->waiters.next, struct waiter, by_age);
 }
 
+/* A store that is too slow is down, for this subject, until its next answer. */
+static void cut_off_late(struct engine *engine, struct work *work)
+{
+    work->is_late = true;
+    work_cut_off(engine, work);
+    if (work->state != SWAP_SENT) {
+        list_remove(&work->turn);
+        list_append(&engine->due, &work->turn);
+    }
+}
+
 static void expire_waiters(struct engine *engine)
 {
     const uint64_t now_ns = engine->local.steady_ns;
     vigil_look(&engine->vigil, now_ns);
     for (struct waiter *waiter;
          (waiter = oldest_waiter(engine)) && vigil_due(&engine->vigil, waiter->asked_ns) <= now_ns;) {
-        struct work *work = waiter->work;
-        if (work->state == SWAP_SENT && now_ns - work->sent_ns >= engine->settings.timeout_ns / 2)
-            work_cut_off(engine, work);
-        else
+        /* The store has answered one that is patient. It waits for another node. */
+        if (waiter->patient_until_ns)
             waiter_give_up(engine, waiter);
+        else
+            cut_off_late(engine, waiter->work);
     }
 }
 
@@ -114,6 +147,7 @@ void engine_tick(struct engine *engine, struct weir_time now)
             break;
         tend(engine, work);
     }
+    engine_audit_some(engine);
     if (now_ns - engine->probed_ns >= PROBE_EVERY_NS) {
         engine->probed_ns = now_ns;
         for (int i = 0; i < PROBES; i++)
@@ -126,9 +160,9 @@ uint64_t engine_rest_ns(const struct engine *engine, struct weir_time now)
 {
     const struct waiter *waiter = oldest_waiter(engine);
     const uint64_t deadline_ns = waiter ? vigil_next(&engine->vigil, waiter->asked_ns) : WEIR_NEVER;
-    const uint64_t usual_ns = !list_empty(&engine->paused)    ? PAUSE_NS
-                              : !list_empty(&engine->watched) ? BUSY_TICK_NS
-                                                              : IDLE_TICK_NS;
+    const uint64_t usual_ns = !list_empty(&engine->paused)                          ? PAUSE_NS
+                              : !list_empty(&engine->watched) || engine->audit_left ? BUSY_TICK_NS
+                                                                                    : IDLE_TICK_NS;
     return MIN(usual_ns, deadline_ns - MIN(deadline_ns, now.steady_ns));
 }
 
@@ -159,6 +193,7 @@ struct engine_stats engine_stats(const struct engine *engine)
 {
     struct engine_stats stats = engine->stats;
     stats.budgets.table.memory = engine->memory;
-    stats.budgets.failing = engine->works_cut_off > 0;
+    stats.is_slow = engine->local.steady_ns < engine->slow_until_ns;
+    stats.budgets.failing = engine->works_cut_off > 0 || stats.is_slow || !engine->has_met;
     return stats;
 }

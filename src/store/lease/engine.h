@@ -5,10 +5,13 @@
  *
  * - A slow subject's requests wait for a swap, and all that wait on one subject share it.
  * - A busy subject's node leases a block of units, charged in advance, and serves requests from it.
- * - A subject whose swap fails is cut off. The node enforces its share of what it last saw, and writes back
- *   what was spent when the store answers again. */
+ * - A subject whose swap fails or takes too long is cut off. The node enforces its share of what it last saw,
+ *   and writes back what was spent when the store answers again.
+ * - A query is refused only by a budget that is known to be spent. If it can be neither admitted nor refused,
+ *   it is `unavailable`. */
 #pragma once
 
+#include "base/buf.h"
 #include "store/budgets.h"
 #include "store/lease/clock.h"
 
@@ -30,9 +33,37 @@ struct engine *engine_new(const struct engine_settings *settings);
 /* No query may be waiting, and swaps in flight are forgotten. */
 void engine_free(struct engine *engine);
 
-/* Until the first of these, every subject is cut off. */
+/* Until the first of these, every subject is cut off. Unless a saved state gave the fleet's size, the node
+ * has no share either. */
 void engine_heartbeat(struct engine *engine, struct clock_sample sample, uint64_t nodes);
 const struct fleet_clock *engine_clock(const struct engine *engine);
+
+/* Compares every subject with the store, a few at a time, and writes back what the store has lost. */
+void engine_audit(struct engine *engine);
+
+/* Says that the store is another fleet's now, whose subjects and clock are not those that the node knows. */
+void engine_forget(struct engine *engine);
+
+/* ---- Saving ----
+ *
+ * A saved state is the fleet's size and clock, and any number of subjects. Each replaces what an earlier
+ * state said of it. `boot_ns` is the node's steady time less its machine's, which changes with a reboot. */
+
+/* Whether there is a change that must be saved before any more answers are given or swaps sent. */
+bool engine_must_save(const struct engine *engine);
+bool engine_has_changed(const struct engine *engine);
+
+/* Begins a state, with the subjects that have changed. */
+void engine_save_changes(struct engine *engine, uint64_t boot_ns, struct buf *out);
+
+/* Adds about `bytes` of subjects, going on from `*cursor`, which starts at 0. False once it has added all. */
+bool engine_save_more(struct engine *engine, size_t *cursor, size_t bytes, struct buf *out);
+
+/* Before any other use. False if it is no saved state, or without memory; what came first stays loaded. */
+bool engine_load(struct engine *engine, struct span state, uint64_t boot_ns, struct weir_time now);
+
+/* The node that saved what was loaded, or 0. */
+uint64_t engine_former_node(const struct engine *engine);
 
 /* ---- Queries ---- */
 
@@ -74,7 +105,7 @@ struct swap {
     bool insists;
 };
 
-enum { SWAP_RESERVED_MS = 100 };
+enum { SWAP_RESERVED_MS = 200 };
 
 enum swap_result {
     SWAP_DONE,
@@ -107,6 +138,8 @@ bool engine_is_swapping(const struct engine *engine);
 struct engine_stats {
     struct budgets_stats budgets;
     uint64_t unreadable; /* values in the store that were no ledgers, ever */
+    uint64_t restored;   /* values that the store had lost, ever */
+    bool is_slow;        /* lately the store has answered, but too late for a query */
 };
 
 struct engine_stats engine_stats(const struct engine *engine);

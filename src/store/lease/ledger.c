@@ -1,8 +1,15 @@
 /* value = version, token, reset token, steady time, wall time, item...
- * item  = LINE, limit, state | HOLDING, limit, node, units, until | WRITER, node, token, age */
+ * item  = LINE, limit, state | HOLDING, limit, node, units, until | WRITER, node, token, age
+ *
+ * A node's number is random, and so over 32 bits long. A HOLDING with a shorter one is a loan, and a WRITER
+ * with one from `enum note` gives a time in place of its token. A reader that knows neither keeps them. */
 #include "store/lease/ledger.h"
 
 enum item { LINE, HOLDING, WRITER };
+enum note { NOTE_KEPT, NOTE_GAP_FROM, NOTE_GAP_TO, NOTES };
+
+/* How long after a lease was taken its units may still be on their way back. */
+#define REFUND_LAG_NS (WEIR_SECOND / 2)
 
 void *items_add(struct buf *items, size_t size)
 {
@@ -15,6 +22,7 @@ void ledger_fini(struct ledger *ledger)
 {
     buf_fini(&ledger->lines);
     buf_fini(&ledger->holdings);
+    buf_fini(&ledger->loans);
     buf_fini(&ledger->writers);
     *ledger = (struct ledger){0};
 }
@@ -39,26 +47,49 @@ static bool get_line(struct ledger *ledger, struct reader *reader, struct rules 
 
 static bool get_holding(struct ledger *ledger, struct reader *reader, struct rules *rules)
 {
-    const struct weir_rule *rule = codec_get_rule(reader, rules);
-    struct holding *holding = rule ? items_add(&ledger->holdings, sizeof *holding) : NULL;
-    if (holding) {
-        holding->rule = rule;
-        holding->node = codec_get_fixed(reader);
-        holding->units = codec_get(reader, WEIR_MAX_COUNT);
-        holding->until_ns = get_time(reader);
+    struct holding read = {.rule = codec_get_rule(reader, rules)};
+    read.node = codec_get_fixed(reader);
+    read.units = codec_get(reader, WEIR_MAX_COUNT);
+    read.until_ns = get_time(reader);
+    if (!read.rule)
+        return false;
+    if (read.node <= UINT32_MAX) {
+        const struct loan loan = {read.rule, (uint32_t)read.node, read.units, read.until_ns};
+        buf_add(&ledger->loans, (struct span){(const char *)&loan, sizeof loan});
+        return !ledger->loans.failed;
     }
-    return holding;
+    buf_add(&ledger->holdings, (struct span){(const char *)&read, sizeof read});
+    return !ledger->holdings.failed;
 }
 
 static bool get_writer(struct ledger *ledger, struct reader *reader)
 {
-    struct writer *writer = items_add(&ledger->writers, sizeof *writer);
-    if (writer) {
-        writer->node = codec_get_fixed(reader);
-        writer->token = codec_get_fixed(reader);
-        writer->at_ns = ledger->time.steady_ns - codec_get(reader, ledger->time.steady_ns);
-    }
-    return writer;
+    uint64_t *const notes[NOTES] = {&ledger->kept_ns, &ledger->gap_from_ns, &ledger->gap_to_ns};
+    struct writer read = {.node = codec_get_fixed(reader)};
+    read.token = codec_get_fixed(reader);
+    read.at_ns = ledger->time.steady_ns - codec_get(reader, ledger->time.steady_ns);
+    if (read.node < NOTES)
+        *notes[read.node] = MIN(read.token, CODEC_LATEST_NS);
+    else
+        buf_add(&ledger->writers, (struct span){(const char *)&read, sizeof read});
+    return !ledger->writers.failed;
+}
+
+static uint64_t line_life_ns(const struct line *line, struct weir_time now)
+{
+    const struct weir_limit *limit = &line->rule->limit;
+    const uint64_t idle_ns = limit->kind == WEIR_CONCURRENT ? 0 : budget_idle_at(&line->budget, limit);
+    return idle_ns - MIN(idle_ns, budget_clock(limit, now));
+}
+
+/* The steady time at which every line is idle. */
+static uint64_t lines_idle_ns(const struct ledger *ledger)
+{
+    const uint64_t now_ns = MIN(ledger->time.steady_ns, CODEC_LATEST_NS);
+    uint64_t life_ns = 0;
+    EACH_ITEM (const struct line, line, ledger->lines)
+        life_ns = MAX(life_ns, line_life_ns(line, ledger->time));
+    return now_ns + MIN(life_ns, CODEC_LATEST_NS - now_ns);
 }
 
 bool ledger_decode(struct ledger *ledger, struct span value, struct rules *rules)
@@ -68,7 +99,9 @@ bool ledger_decode(struct ledger *ledger, struct span value, struct rules *rules
 
     buf_clear(&ledger->lines);
     buf_clear(&ledger->holdings);
+    buf_clear(&ledger->loans);
     buf_clear(&ledger->writers);
+    ledger->kept_ns = ledger->gap_from_ns = ledger->gap_to_ns = 0;
     ledger->token = codec_get_fixed(&reader);
     ledger->reset_token = codec_get(&reader, UINT64_MAX);
     ledger->time.steady_ns = get_time(&reader);
@@ -80,7 +113,10 @@ bool ledger_decode(struct ledger *ledger, struct span value, struct rules *rules
                 : item == HOLDING ? get_holding(ledger, &reader, rules)
                                   : get_writer(ledger, &reader);
     }
-    return value.len == 0 || (sound && !reader.failed);
+    if (!sound || reader.failed)
+        return value.len == 0;
+    ledger->kept_ns = MAX(ledger->kept_ns, lines_idle_ns(ledger));
+    return true;
 }
 
 uint64_t ledger_token(struct span value)
@@ -96,13 +132,6 @@ uint64_t ledger_reset_token(struct span value)
     return codec_get(&reader, UINT64_MAX);
 }
 
-static uint64_t line_life_ns(const struct line *line, struct weir_time now)
-{
-    const struct weir_limit *limit = &line->rule->limit;
-    const uint64_t idle_ns = limit->kind == WEIR_CONCURRENT ? 0 : budget_idle_at(&line->budget, limit);
-    return idle_ns - MIN(idle_ns, budget_clock(limit, now));
-}
-
 static uint64_t holding_life_ns(const struct holding *holding, uint64_t now_ns)
 {
     return holding->units ? holding->until_ns - MIN(holding->until_ns, now_ns) : 0;
@@ -110,12 +139,33 @@ static uint64_t holding_life_ns(const struct holding *holding, uint64_t now_ns)
 
 uint64_t ledger_life_ns(const struct ledger *ledger)
 {
-    uint64_t life_ns = 0;
-    EACH_ITEM (const struct line, line, ledger->lines)
-        life_ns = MAX(life_ns, line_life_ns(line, ledger->time));
+    const uint64_t now_ns = ledger->time.steady_ns;
+    const uint64_t idle_ns = MAX(ledger->kept_ns, lines_idle_ns(ledger));
+    uint64_t life_ns = idle_ns - MIN(idle_ns, now_ns);
     EACH_ITEM (const struct holding, holding, ledger->holdings)
-        life_ns = MAX(life_ns, holding_life_ns(holding, ledger->time.steady_ns));
+        life_ns = MAX(life_ns, holding_life_ns(holding, now_ns));
     return life_ns;
+}
+
+static void put_holding(struct buf *out, struct holding holding, uint64_t now_ns)
+{
+    if (holding_life_ns(&holding, now_ns) == 0)
+        return;
+    codec_put(out, HOLDING);
+    codec_put_limit(out, &holding.rule->limit);
+    codec_put_fixed(out, holding.node);
+    codec_put(out, MIN(holding.units, WEIR_MAX_COUNT));
+    codec_put_fixed(out, holding.until_ns);
+}
+
+static void put_writer(struct buf *out, struct writer writer, uint64_t now_ns)
+{
+    if (writer.token == 0 || now_ns - writer.at_ns > LEDGER_WRITERS_KEPT_NS)
+        return;
+    codec_put(out, WRITER);
+    codec_put_fixed(out, writer.node);
+    codec_put_fixed(out, writer.token);
+    codec_put(out, now_ns - writer.at_ns);
 }
 
 void ledger_encode(const struct ledger *ledger, struct buf *out)
@@ -134,24 +184,18 @@ void ledger_encode(const struct ledger *ledger, struct buf *out)
         codec_put_limit(out, &line->rule->limit);
         codec_put_budget(out, &line->budget, &line->rule->limit);
     }
-    EACH_ITEM (const struct holding, holding, ledger->holdings) {
-        if (holding_life_ns(holding, now_ns) == 0)
-            continue;
-        codec_put(out, HOLDING);
-        codec_put_limit(out, &holding->rule->limit);
-        codec_put_fixed(out, holding->node);
-        codec_put(out, holding->units);
-        codec_put_fixed(out, holding->until_ns);
-    }
-    EACH_ITEM (const struct writer, writer, ledger->writers) {
-        if (now_ns - writer->at_ns > LEDGER_WRITERS_KEPT_NS)
-            continue;
-        codec_put(out, WRITER);
-        codec_put_fixed(out, writer->node);
-        codec_put_fixed(out, writer->token);
-        codec_put(out, now_ns - writer->at_ns);
-    }
-    out->failed |= ledger->lines.failed || ledger->holdings.failed || ledger->writers.failed;
+    EACH_ITEM (const struct holding, holding, ledger->holdings)
+        put_holding(out, *holding, now_ns);
+    EACH_ITEM (const struct loan, loan, ledger->loans)
+        put_holding(out, (struct holding){loan->rule, loan->borrower, loan->units, loan->until_ns}, now_ns);
+    EACH_ITEM (const struct writer, writer, ledger->writers)
+        put_writer(out, *writer, now_ns);
+    if (ledger->kept_ns > lines_idle_ns(ledger))
+        put_writer(out, (struct writer){NOTE_KEPT, ledger->kept_ns, now_ns}, now_ns);
+    put_writer(out, (struct writer){NOTE_GAP_FROM, ledger->gap_from_ns, now_ns}, now_ns);
+    put_writer(out, (struct writer){NOTE_GAP_TO, ledger->gap_to_ns, now_ns}, now_ns);
+    out->failed |=
+        ledger->lines.failed || ledger->holdings.failed || ledger->loans.failed || ledger->writers.failed;
 }
 
 void ledger_advance(struct ledger *ledger, struct weir_time now)
@@ -186,14 +230,46 @@ struct budget *ledger_budget(struct ledger *ledger, const struct weir_rule *rule
     return &line->budget;
 }
 
+/* Whether a receipt from one limit means the same under the other. */
+static bool shares_receipts(const struct weir_limit *a, const struct weir_limit *b)
+{
+    if (a->kind != b->kind || a->kind == WEIR_SLIDING_WINDOW)
+        return a->kind == b->kind;
+    const bool same_period = a->period_ns == b->period_ns && a->months == b->months;
+    return same_period && (a->kind == WEIR_FIXED_WINDOW || a->count == b->count);
+}
+
+/* Whether a charge made under `from` is sure to be among the units that were carried over to `to`. */
+static bool was_carried_over(const struct weir_limit *from, uint64_t receipt, const struct weir_limit *to,
+                             struct weir_time now)
+{
+    const uint64_t expires_ns = from->kind == WEIR_SLIDING_WINDOW ? receipt + from->period_ns : receipt;
+    if (expires_ns + REFUND_LAG_NS <= budget_clock(from, now))
+        return false;
+    if (to->kind == WEIR_FIXED_WINDOW)
+        return budget_window_end(to, now.wall_ns - MIN(now.wall_ns, REFUND_LAG_NS)) > now.wall_ns;
+    return to->kind != WEIR_SLIDING_WINDOW || to->period_ns > REFUND_LAG_NS;
+}
+
 void ledger_refund(struct ledger *ledger, const struct weir_rule *rule, uint64_t units, uint64_t receipt)
 {
     const struct line *line = ledger_find(ledger, rule);
-    if (!line || line->rule->limit.kind != rule->limit.kind)
+    if (!line)
         return;
     const struct weir_limit *limit = &line->rule->limit;
-    budget_refund(ledger_budget(ledger, line->rule), limit, units, receipt,
-                  budget_clock(limit, ledger->time));
+    const uint64_t now_ns = budget_clock(limit, ledger->time);
+    struct budget *budget = ledger_budget(ledger, line->rule);
+    const uint64_t before = budget->units;
+
+    if (!shares_receipts(&rule->limit, limit)) {
+        if (was_carried_over(&rule->limit, receipt, limit, ledger->time))
+            budget_take_back(budget, limit, units, now_ns);
+        return;
+    }
+    budget_refund(budget, limit, units, receipt, now_ns);
+    /* A window that has been of another kind meanwhile has the charge under another time. */
+    if (limit->kind == WEIR_SLIDING_WINDOW && receipt + limit->period_ns > now_ns + REFUND_LAG_NS)
+        budget_take_back(budget, limit, units - (before - budget->units), now_ns);
 }
 
 void ledger_absorb(struct ledger *ledger, const struct ledger *from, uint64_t times)
@@ -213,6 +289,43 @@ uint64_t ledger_held_by_others(const struct ledger *ledger, const struct weir_ru
             holding->until_ns > ledger->time.steady_ns)
             units += holding->units;
     return units;
+}
+
+void ledger_lend(struct ledger *ledger, struct loan loan)
+{
+    EACH_ITEM (struct loan, like, ledger->loans) {
+        if (like->rule->name_id == loan.rule->name_id && like->borrower == loan.borrower &&
+            like->until_ns == loan.until_ns) {
+            like->units += loan.units;
+            return;
+        }
+    }
+    buf_add(&ledger->loans, (struct span){(const char *)&loan, sizeof loan});
+}
+
+bool ledger_end_loans(struct ledger *ledger, uint32_t borrower)
+{
+    bool was_running = false;
+    EACH_ITEM (struct loan, loan, ledger->loans) {
+        if (loan->borrower != borrower)
+            continue;
+        was_running |= loan->until_ns > ledger->time.steady_ns;
+        loan->until_ns = 0;
+    }
+    return was_running;
+}
+
+struct loan ledger_loans(const struct ledger *ledger, const struct weir_rule *rule, uint32_t except)
+{
+    struct loan sum = {.rule = rule};
+    EACH_ITEM (const struct loan, loan, ledger->loans) {
+        if (loan->rule->name_id == rule->name_id && loan->borrower != except &&
+            loan->until_ns > ledger->time.steady_ns) {
+            sum.units += loan->units;
+            sum.until_ns = MAX(sum.until_ns, loan->until_ns);
+        }
+    }
+    return sum;
 }
 
 uint64_t ledger_ban_end(const struct ledger *ledger)

@@ -25,6 +25,19 @@ struct holding {
     uint64_t node, units, until_ns;
 };
 
+/* Units that count as spent and may yet be given back: a node's lease, or the charge of a request that
+ * another subject may still refuse. A request that lacks only these waits, and is not refused. */
+struct loan {
+    const struct weir_rule *rule;
+    uint32_t borrower; /* loan_borrower of a lease's node, or 0 for requests */
+    uint64_t units, until_ns;
+};
+
+static inline uint32_t loan_borrower(uint64_t node)
+{
+    return (uint32_t)node | 1;
+}
+
 /* A node's last write, by which it can tell whether a swap ran whose reply was lost. */
 struct writer {
     uint64_t node, token, at_ns;
@@ -40,7 +53,11 @@ struct ledger {
     uint64_t token;
     struct weir_time time; /* the latest that any writer has seen */
     uint64_t reset_token;  /* changes with each reset, which voids the leases taken before it */
-    struct buf lines, holdings, writers;
+    /* No earlier version of the ledger was in use after this, so a value that is gone sooner was lost. */
+    uint64_t kept_ns;
+    /* Writes made between these times are not in it. A new ledger lacks all that came before it. */
+    uint64_t gap_from_ns, gap_to_ns;
+    struct buf lines, holdings, loans, writers;
 };
 
 void ledger_fini(struct ledger *ledger);
@@ -52,7 +69,7 @@ bool ledger_decode(struct ledger *ledger, struct span value, struct rules *rules
 /* Leaves out what is idle at the ledger's time. */
 void ledger_encode(const struct ledger *ledger, struct buf *out);
 
-/* How long after its time all of the ledger is idle. */
+/* How long after its time all of the ledger, and of its earlier versions, is idle. */
 uint64_t ledger_life_ns(const struct ledger *ledger);
 
 /* The tokens of a value, or 0 for an empty one. */
@@ -69,7 +86,7 @@ struct line *ledger_find(const struct ledger *ledger, const struct weir_rule *ru
  * added. Without memory it is a spare one, and `lines.failed` is set. */
 struct budget *ledger_budget(struct ledger *ledger, const struct weir_rule *rule);
 
-/* Gives back part of a charge, under whatever rate its budget has now. */
+/* Gives back part of a charge made under `rule`, whatever rate or kind its budget has now. */
 void ledger_refund(struct ledger *ledger, const struct weir_rule *rule, uint64_t units, uint64_t receipt);
 
 /* Charges `times` over what is spent in `from`, and takes over its bans. */
@@ -77,6 +94,15 @@ void ledger_absorb(struct ledger *ledger, const struct ledger *from, uint64_t ti
 
 /* The requests that nodes other than `node` have in flight. */
 uint64_t ledger_held_by_others(const struct ledger *ledger, const struct weir_rule *rule, uint64_t node);
+
+/* Notes a loan. One to the same borrower that ends at the same time grows instead. */
+void ledger_lend(struct ledger *ledger, struct loan loan);
+
+/* Ends a borrower's loans. True if one was running. */
+bool ledger_end_loans(struct ledger *ledger, uint32_t borrower);
+
+/* The running loans under a rule's name, but for `except`'s: their sum, and when the last ends. */
+struct loan ledger_loans(const struct ledger *ledger, const struct weir_rule *rule, uint32_t except);
 
 /* When the last of the bans in force ends, or 0. */
 uint64_t ledger_ban_end(const struct ledger *ledger);
@@ -86,3 +112,11 @@ void ledger_sign(struct ledger *ledger, uint64_t node, uint64_t token);
 
 /* As weir_lift, or with `spending_too`, weir_reset. */
 void ledger_forgive(struct ledger *ledger, bool spending_too);
+
+/* ---- restore.c ---- */
+
+/* Whether the store has lost writes: `found` does not follow from `seen`, which is still in use at `now`. */
+bool ledger_lacks(const struct ledger *found, const struct ledger *seen, struct weir_time now);
+
+/* Makes `seen` what the store should have in place of `found`, under that one's token. It spoils `found`. */
+void ledger_restore(struct ledger *seen, struct ledger *found, struct weir_time now);

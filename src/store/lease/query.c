@@ -39,6 +39,7 @@ static struct work *begin_visit(struct engine *engine, struct waiter *waiter)
         const uint64_t id = next_subject(engine, waiter);
         bool forced = id == OVERFLOW_SUBJECT;
         waiter->visiting = 0;
+        waiter->patient_until_ns = 0;
         EACH_BIT (i, unvisited(waiter)) {
             if (charge_subject(&charges[i]) == id) {
                 waiter->visiting |= UINT32_C(1) << i;
@@ -69,16 +70,9 @@ static void end_visit(struct engine *engine, struct work *work, struct waiter *w
 
 static void visit_cut_off(struct engine *engine, struct work *work, struct waiter *waiter)
 {
-    const bool denies = engine->settings.deny_on_failure;
-    waiter_visit(engine, work, waiter, denies ? FROM_NOWHERE : FROM_SHARE);
-    EACH_BIT (i, denies ? waiter->visiting : 0) {
-        const struct weir_charge *charge = &waiter->query->charges[i];
-        waiter->query->unavailable |=
-            charge->outcome.refused && !charge->outcome.banned && !(charge->flags & WEIR_SHADOW);
-    }
-    waiter->met_outage = true;
-    /* A share was charged to the view, which is right only while the subject stays cut off. */
-    work->has_view &= work->is_cut_off;
+    /* A node that has never heard how large the fleet is cannot know its share. */
+    const bool has_share = !engine->settings.deny_on_failure && engine->clock.is_set;
+    waiter_visit(engine, work, waiter, has_share ? FROM_SHARE : FROM_NOWHERE);
     subject_weigh(engine, work->subject);
     work_schedule(engine, work, false);
 }
@@ -94,6 +88,19 @@ static uint64_t less(uint64_t duration_ns, uint64_t elapsed_ns)
     return duration_ns == WEIR_NEVER ? WEIR_NEVER : duration_ns - MIN(duration_ns, elapsed_ns);
 }
 
+/* Takes back the refusals that may be wrong, if they decide nothing. True if the query hangs on them. */
+static bool is_undecided(struct waiter *waiter)
+{
+    struct weir_charge *charges = waiter->query->charges;
+    uint32_t refusals = 0;
+    EACH_BIT (i, waiter->unsure ? waiter->visited : 0)
+        refusals |= (uint32_t)(charges[i].outcome.refused && !(charges[i].flags & WEIR_SHADOW)) << i;
+    const bool undecided = refusals && (refusals & ~waiter->unsure) == 0;
+    EACH_BIT (i, undecided ? waiter->unsure & ~refusals : waiter->unsure)
+        charges[i].outcome.refused = false;
+    return undecided;
+}
+
 static void finish(struct engine *engine, struct waiter *waiter)
 {
     struct budget_query *query = waiter->query;
@@ -105,6 +112,7 @@ static void finish(struct engine *engine, struct waiter *waiter)
         outcome->reset_ns = less(outcome->reset_ns, elapsed_ns);
         outcome->wait_ns = less(outcome->wait_ns, elapsed_ns);
     }
+    query->unavailable = is_undecided(waiter);
     judge_copy_twins(query->charges, query->count);
     query->verdict = judge_verdict(query->charges, query->count);
     if (query->verdict.allowed)
@@ -135,7 +143,7 @@ static struct work *advance(struct engine *engine, struct waiter *waiter)
             return NULL;
         }
         subject_count_ask(engine, work->subject);
-        if (!engine->clock.is_set && !work->is_cut_off)
+        if (!engine->has_met && !work->is_cut_off)
             work_cut_off(engine, work);
 
         if (work->is_cut_off)
@@ -166,7 +174,6 @@ bool engine_decide(struct engine *engine, struct budget_query *query, struct inb
         refuse_without_memory(engine, &start);
         return true;
     }
-    query->unavailable = false;
     for (size_t i = 0; i < query->count; i++)
         query->charges[i].outcome = (struct weir_outcome){0};
 
@@ -219,7 +226,7 @@ void waiter_give_up(struct engine *engine, struct waiter *waiter)
 {
     leave_swap(waiter);
     /* If the store is answering, other nodes are spending, and a share on top could pass a ceiling. */
-    if (waiter->work->is_cut_off || waiter->met_outage)
+    if (waiter->work->is_cut_off)
         visit_cut_off(engine, waiter->work, waiter);
     else
         waiter_visit(engine, waiter->work, waiter, FROM_NOWHERE);

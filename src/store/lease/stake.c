@@ -2,10 +2,14 @@
  *
  * A lease is charged to a sliding window as if spent at its end, so whenever a unit is served, the store
  * holds it for a full period afterwards. A renewal takes over what is left of the lease before it in the same
- * swap, so a node never has two. */
+ * swap, so a node never has two. A lease of concurrency slots is a holding with some to spare. */
 #include "store/lease/subject.h"
 
-enum { MOST_REFUNDS = 1024 }; /* waiting on one subject; any more stay spent */
+enum {
+    MOST_REFUNDS = 1024,     /* waiting on one subject; any more stay spent */
+    FEWEST_SPARE_SLOTS = 16, /* that a busy subject would like */
+    UNSAVED_PART = 100,      /* what is owed of a slow budget is saved once it is this part of the whole */
+};
 
 struct stake *stake_find(const struct work *work, const struct weir_rule *rule)
 {
@@ -27,8 +31,9 @@ struct stake *stake_open(const struct engine *engine, struct work *work, const s
 
 uint64_t lease_term_ns(const struct weir_limit *limit)
 {
-    if (limit->kind == WEIR_LEAKY_BUCKET || limit->kind == WEIR_CONCURRENT ||
-        weir_limit_size(limit) <= UNLEASED_UNITS)
+    if (limit->kind == WEIR_CONCURRENT)
+        return limit->count > 2 * (uint64_t)UNLEASED_SLOTS ? TERM_NS : 0;
+    if (limit->kind == WEIR_LEAKY_BUCKET || weir_limit_size(limit) <= UNLEASED_UNITS)
         return 0;
     return limit->kind == WEIR_SLIDING_WINDOW ? MIN(TERM_NS, limit->period_ns / 120) : TERM_NS;
 }
@@ -40,17 +45,28 @@ static bool is_live(const struct engine *engine, const struct stake *stake)
 
 uint64_t lease_units(const struct engine *engine, const struct stake *stake, const struct weir_rule *rule)
 {
-    return stake && stake->rule == rule && is_live(engine, stake) ? stake->lease.units : 0;
+    if (!stake || stake->rule != rule || !is_live(engine, stake))
+        return 0;
+    if (rule->limit.kind == WEIR_CONCURRENT)
+        return stake->leased_slots - MIN(stake->leased_slots, stake->in_flight);
+    return stake->lease.units;
 }
 
 void lease_take(struct engine *engine, struct work *work, struct stake *stake, uint64_t units)
 {
-    struct lease *lease = &stake->lease;
-    lease->units -= units;
+    const uint64_t now_ns = engine->local.steady_ns;
+    bool ending = false;
+    if (stake->rule->limit.kind == WEIR_CONCURRENT) {
+        stake->in_flight += units;
+        ending = now_ns - stake->written_ns > TERM_NS - TERM_NS / 4;
+    } else {
+        stake->lease.units -= units;
+        ending = stake->lease.ends_ns - now_ns < lease_term_ns(&stake->rule->limit) / 4;
+    }
     stake->demand += units;
 
-    const bool ending = lease->ends_ns - engine->local.steady_ns < lease_term_ns(&stake->rule->limit) / 4;
-    if ((ending || lease->units < lease->block / 4) && !work->wants_renewal && work->state == SWAP_NONE) {
+    const bool low = lease_units(engine, stake, stake->rule) < stake->lease.block / 4;
+    if ((ending || low) && !work->wants_renewal && work->state == SWAP_NONE) {
         work->wants_renewal = true;
         work_schedule(engine, work, !ending);
     }
@@ -58,8 +74,10 @@ void lease_take(struct engine *engine, struct work *work, struct stake *stake, u
 
 static bool holding_is_due(const struct engine *engine, const struct stake *stake)
 {
-    return stake->in_flight != stake->written ||
-           (stake->in_flight && engine->local.steady_ns - stake->written_ns >= HOLDING_RENEWAL_NS);
+    const uint64_t age_ns = engine->local.steady_ns - stake->written_ns;
+    if (stake->leased_slots && stake->in_flight <= stake->leased_slots)
+        return age_ns >= TERM_NS || !is_live(engine, stake);
+    return stake->in_flight != stake->written || (stake->in_flight && age_ns >= HOLDING_RENEWAL_NS);
 }
 
 bool stakes_are_due(const struct engine *engine, const struct work *work)
@@ -81,7 +99,7 @@ bool stakes_are_held(const struct work *work)
 bool stakes_serve(const struct engine *engine, const struct work *work)
 {
     EACH_ITEM (const struct stake, stake, work->stakes)
-        if (lease_units(engine, stake, stake->rule))
+        if (stake->lease.units && is_live(engine, stake))
             return true;
     return false;
 }
@@ -105,15 +123,17 @@ static void surrender(struct work *work, struct stake *stake)
     stake->lease = (struct lease){0};
 }
 
-/* Waiters are judged on the whole budget, this node's leases included. */
+/* Waiters are judged on the whole budget, this node's leases included. Spare slots are never counted against
+ * them, and so go on serving. */
 void stakes_begin_draft(struct engine *engine, struct work *work)
 {
     EACH_ITEM (struct stake, stake, work->stakes) {
-        if (!is_live(engine, stake) || !list_empty(&work->waiting) || stake->rule != stake->latest)
+        const bool is_wanted = !list_empty(&work->waiting) && !stake->leased_slots;
+        if (!is_live(engine, stake) || is_wanted || stake->rule != stake->latest)
             surrender(work, stake);
         stake->rule = stake->latest;
         stake->drafted = (struct lease){0};
-        stake->granted = 0;
+        stake->granted = stake->awaited = 0;
     }
 }
 
@@ -126,6 +146,14 @@ static uint64_t block_size(const struct engine *engine, const struct stake *stak
     const uint64_t capacity = budget_capacity(&stake->rule->limit);
     const uint64_t free_units = capacity - MIN(capacity, used + UNLEASED_UNITS);
     return MIN(wanted, free_units / (2 * engine->nodes));
+}
+
+/* What is left of a lease goes back at the first tick after its term. */
+static void lend(const struct engine *engine, const struct stake *stake, struct ledger *ledger)
+{
+    const uint64_t until_ns = ledger->time.steady_ns + TERM_NS + engine_patience_ns(engine) + TERM_NS / 20;
+    ledger_lend(ledger, (struct loan){stake->rule, loan_borrower(engine->settings.node), stake->drafted.block,
+                                      until_ns});
 }
 
 /* True if it changed the ledger. */
@@ -158,7 +186,26 @@ static bool draft_lease(struct engine *engine, struct work *work, struct stake *
                                     .block = block,
                                     .ends_ns = engine->local.steady_ns + term_ns,
                                     .receipt = budget_charge(budget, limit, block, at_ns)};
+    lend(engine, stake, ledger);
     return true;
+}
+
+/* The store holds slots for far longer than a term, so they can go on serving while a renewal is under way.
+ */
+static void draft_spare_slots(const struct engine *engine, struct stake *stake, struct ledger *ledger)
+{
+    const uint64_t count = stake->rule->limit.count;
+    const uint64_t taken = stake->drafted_slots +
+                           ledger_held_by_others(ledger, stake->rule, engine->settings.node) + UNLEASED_SLOTS;
+    const uint64_t spare =
+        MIN(stake->drafted_slots + FEWEST_SPARE_SLOTS, (count - MIN(count, taken)) / (2 * engine->nodes));
+    if (spare == 0)
+        return;
+    stake->drafted_slots += spare;
+    stake->drafted = (struct lease){.block = spare,
+                                    .ends_ns = engine->local.steady_ns + TERM_NS +
+                                               MIN(6 * engine->round_trip_ns, NS_PER_S)};
+    lend(engine, stake, ledger);
 }
 
 static void draft_holding(const struct engine *engine, const struct stake *stake, struct ledger *ledger)
@@ -169,23 +216,31 @@ static void draft_holding(const struct engine *engine, const struct stake *stake
             own = holding;
     own = own ? own : items_add(&ledger->holdings, sizeof *own);
     if (own)
-        *own = (struct holding){stake->rule, engine->settings.node, stake->drafted_in_flight,
+        *own = (struct holding){stake->rule, engine->settings.node, stake->drafted_slots,
                                 ledger->time.steady_ns + 3 * HOLDING_RENEWAL_NS};
 }
 
 /* True if the ledger must be written. */
 bool stakes_end_draft(struct engine *engine, struct work *work, struct ledger *ledger)
 {
-    bool changed = false;
+    bool changed = ledger_end_loans(ledger, loan_borrower(engine->settings.node));
     EACH_ITEM (struct stake, stake, work->stakes) {
-        stake->drafted_in_flight = stake->in_flight + stake->granted;
-        if (stake->drafted_in_flight || stake->written)
+        const bool may_lease = lease_term_ns(&stake->rule->limit) && !engine->is_winding_down;
+        const bool counts_slots = stake->rule->limit.kind == WEIR_CONCURRENT;
+
+        stake->drafted_slots = stake->in_flight + stake->granted;
+        if (may_lease && counts_slots && stake->demand)
+            draft_spare_slots(engine, stake, ledger);
+        stake->leased_slots = MIN(stake->leased_slots, stake->drafted_slots - stake->granted);
+        if (stake->drafted_slots || stake->written)
             draft_holding(engine, stake, ledger);
-        changed |= holding_is_due(engine, stake);
+        changed |=
+            stake->drafted.block || stake->drafted_slots != stake->written || holding_is_due(engine, stake);
+
         /* A lease that has ended is renewed only for someone who is asking. */
         const bool wanted =
             stake->lease.units || (stake->demand && (work->wants_renewal || !list_empty(&work->drafted)));
-        if (wanted && lease_term_ns(&stake->rule->limit) && !engine->is_winding_down)
+        if (may_lease && !counts_slots && wanted)
             changed |= draft_lease(engine, work, stake, ledger);
     }
     return changed;
@@ -194,7 +249,11 @@ bool stakes_end_draft(struct engine *engine, struct work *work, struct ledger *l
 void stakes_commit(struct engine *engine, struct work *work)
 {
     EACH_ITEM (struct stake, stake, work->stakes) {
-        if (stake->drafted.block) {
+        stake->leased_slots = 0;
+        if (stake->drafted.block && stake->rule->limit.kind == WEIR_CONCURRENT) {
+            stake->lease = stake->drafted;
+            stake->leased_slots = stake->drafted_slots;
+        } else if (stake->drafted.block) {
             const uint64_t served_meanwhile = stake->drafted.units - stake->lease.units;
             stake->lease = stake->drafted;
             stake->lease.units = stake->drafted.block - served_meanwhile;
@@ -204,7 +263,7 @@ void stakes_commit(struct engine *engine, struct work *work)
             stake->demand_since_ns = engine->local.steady_ns;
         }
         if (work->swap.value.len) {
-            stake->written = stake->drafted_in_flight;
+            stake->written = stake->drafted_slots;
             stake->written_ns = work->drafted_ns;
         }
         stake->in_flight += stake->granted;
@@ -232,6 +291,7 @@ void work_give_back(struct engine *engine, struct work *work, struct refund refu
     } else if (was_owed && ledger_find(&work->owed, refund.rule)) {
         ledger_advance(&work->owed, engine->now);
         ledger_refund(&work->owed, refund.rule, refund.units, refund.receipt);
+        subject_changed(engine, work->subject, false);
         if (work->is_cut_off)
             ledger_refund(work_view(engine, work), refund.rule, refund.units * engine->nodes, refund.receipt);
     } else if (lease_units(engine, stake, refund.rule) && stake->lease.receipt == refund.receipt &&
@@ -244,6 +304,11 @@ void work_give_back(struct engine *engine, struct work *work, struct refund refu
 
 uint64_t work_owe(struct engine *engine, struct work *work, const struct weir_rule *rule, uint64_t units)
 {
+    struct stake *stake = stake_open(engine, work, rule);
+    const uint64_t unsaved = stake ? stake->unsaved += units : units;
+    subject_changed(engine, work->subject,
+                    work->is_cut_off && limit_is_slow(&rule->limit) &&
+                        unsaved >= divide_up(weir_limit_size(&rule->limit), UNSAVED_PART));
     ledger_advance(&work->owed, engine->now);
     const uint64_t now_ns = budget_clock(&rule->limit, work->owed.time);
     return budget_charge(ledger_budget(&work->owed, rule), &rule->limit, units, now_ns) | RECEIPT_OWED;

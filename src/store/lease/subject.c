@@ -26,7 +26,7 @@ struct subject *subject_find(const struct engine *engine, uint64_t id)
 
 static size_t ledger_weight(const struct ledger *ledger)
 {
-    return ledger->lines.cap + ledger->holdings.cap + ledger->writers.cap;
+    return ledger->lines.cap + ledger->holdings.cap + ledger->loans.cap + ledger->writers.cap;
 }
 
 void subject_weigh(struct engine *engine, struct subject *subject)
@@ -35,9 +35,17 @@ void subject_weigh(struct engine *engine, struct subject *subject)
     size_t weight = sizeof *subject + subject->value_len + OVERHEAD;
     if (work)
         weight += sizeof *work + ledger_weight(&work->view) + ledger_weight(&work->owed) +
-                  ledger_weight(&work->owed_drafted) + work->stakes.cap + work->refunds.cap + work->draft.cap;
+                  ledger_weight(&work->owed_drafted) + work->stakes.cap + work->refunds.cap +
+                  work->draft.cap + work->lost.cap;
     engine->memory += weight - subject->weight;
     subject->weight = weight;
+}
+
+void subject_changed(struct engine *engine, struct subject *subject, bool at_once)
+{
+    if (list_empty(&subject->unsaved))
+        list_append(&engine->unsaved, &subject->unsaved);
+    engine->must_save |= at_once;
 }
 
 void work_close(struct engine *engine, struct work *work)
@@ -53,6 +61,7 @@ void work_close(struct engine *engine, struct work *work)
     buf_fini(&work->refunds);
     buf_fini(&work->draft);
     buf_fini(&work->orphans);
+    buf_fini(&work->lost);
     free(work);
     subject->work = NULL;
     subject_weigh(engine, subject);
@@ -67,6 +76,7 @@ void subject_free(struct engine *engine, struct subject *subject)
         link = &(*link)->next;
     *link = subject->next;
     list_remove(&subject->by_use);
+    list_remove(&subject->unsaved);
     engine->memory -= subject->weight;
     engine->stats.budgets.table.subjects--;
     free(subject->value);
@@ -112,6 +122,7 @@ static struct subject *subject_new(struct engine *engine, uint64_t id, bool forc
     *subject = (struct subject){.next = *bucket_of(engine, id), .id = id};
     *bucket_of(engine, id) = subject;
     list_init(&subject->by_use);
+    list_init(&subject->unsaved);
     engine->stats.budgets.table.subjects++;
     return subject;
 }

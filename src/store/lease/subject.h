@@ -14,6 +14,11 @@
 /* A budget's last units go one request at a time, so that none is stranded and each answer is exact. */
 enum { UNLEASED_UNITS = 512 };
 
+/* The same for a concurrency limit's last slots. */
+enum { UNLEASED_SLOTS = 16 };
+
+enum { FLEET_MOST_NODES = 1 << 16 };
+
 /* A holding is written again this often, and lapses after three times as long. */
 #define HOLDING_RENEWAL_NS (2 * NS_PER_S)
 
@@ -24,6 +29,7 @@ enum { UNLEASED_UNITS = 512 };
 struct subject {
     struct subject *next;
     struct list by_use;
+    struct list unsaved; /* in the engine's, or in none */
     uint64_t id;
     char *value; /* its ledger as last seen */
     size_t value_len;
@@ -49,11 +55,14 @@ struct stake {
     struct lease lease;
     struct lease drafted; /* its `units` are those that it takes over from `lease` */
     uint64_t demand, demand_since_ns;
+    uint64_t awaited; /* by the last draft's patient waiters */
+    uint64_t unsaved; /* owed since the subject was last saved */
     /* Under a concurrency limit: */
     uint64_t in_flight;
     uint64_t granted;             /* more, if the draft is written */
     uint64_t written, written_ns; /* what the store has */
-    uint64_t drafted_in_flight;
+    uint64_t drafted_slots;       /* and what the draft has: those two, and a lease's spare ones */
+    uint64_t leased_slots;        /* how many may be in flight while the lease lasts */
 };
 
 struct refund {
@@ -82,18 +91,21 @@ struct work {
     struct ledger owed; /* spent, and not yet charged in the store */
     bool wants_renewal;
     bool is_cut_off;
+    bool is_late;    /* it was cut off by a waiter's deadline, and no swap has failed since */
+    struct buf lost; /* a value that the store has lost, until it is written back */
 
     struct swap swap;
     enum swap_state state;
     struct buf draft;
+    uint64_t signer; /* the node that the draft names as its writer */
     uint64_t drafted_ns, sent_ns;
     size_t refunds_drafted; /* bytes of `refunds` */
     struct ledger owed_drafted;
     struct buf orphans; /* refunds that fall due if the draft is written, as its waiters have gone */
     bool may_ban;       /* the draft has a ban in it */
+    bool is_scarce;     /* or a slow budget that is nearly spent */
     bool is_doubtful;   /* an earlier sending of this swap went unanswered */
     unsigned conflicts; /* in a row */
-    unsigned patient;   /* waiters in the draft */
 };
 
 /* A query on its way round its subjects, one after another. */
@@ -104,12 +116,13 @@ struct waiter {
     struct list by_age; /* in the engine's `waiters` */
     struct work *work;  /* that it waits on, or NULL */
     bool is_drafted;
-    bool is_patient; /* the draft had no slot for it, and it will try the next */
-    bool met_outage;
+    bool is_patient;           /* the draft had no room for it, and it will try the next */
+    uint64_t patient_until_ns; /* the fleet's; 0 until it has been patient with the present subject */
     uint64_t asked_ns;
     struct weir_time asked; /* the fleet's; outcomes count from it until the end */
     uint32_t visited;       /* a bit for each charge whose outcome is final */
     uint32_t visiting;      /* and for each of the present subject's */
+    uint32_t unsure;        /* and for each that is refused although its budget may have room */
     uint64_t delay_ns, drafted_delay_ns;
 };
 
@@ -117,7 +130,10 @@ struct engine {
     struct engine_settings settings;
     struct fleet_clock clock;
     uint64_t nodes;
-    unsigned low_counts;         /* heartbeats in a row that found fewer */
+    uint64_t fewer_since_ns; /* since when heartbeats have found fewer, or 0 */
+    uint64_t former_node;
+    bool has_met; /* the store has answered a heartbeat */
+    uint64_t round_trip_ns, slow_until_ns;
     struct weir_time local, now; /* the node's time and the fleet's, as of the present call */
     uint64_t last_token;
     bool is_urgent, is_winding_down;
@@ -134,7 +150,12 @@ struct engine {
     size_t swaps_in_flight, works_cut_off;
     uint64_t probed_ns, unpaused_ns;
     size_t memory;
-    struct ledger scratch;
+    struct list unsaved; /* subjects */
+    bool must_save;
+    size_t audit_cursor, audit_left; /* in buckets */
+    uint64_t audited_ns;
+    struct ledger scratch; /* a draft, or a value that has just come */
+    struct ledger spare;   /* for use within one function */
     struct engine_stats stats;
 };
 
@@ -144,9 +165,22 @@ static inline void engine_set_time(struct engine *engine, struct weir_time now)
     engine->now = fleet_clock_now(&engine->clock, engine->local);
 }
 
+/* How long another node may take to give back what it has no use for. */
+static inline uint64_t engine_patience_ns(const struct engine *engine)
+{
+    const uint64_t least_ns = MIN(25 * NS_PER_MS, engine->settings.timeout_ns / 8 + 1);
+    return MAX(least_ns, MIN(4 * engine->round_trip_ns, NS_PER_S));
+}
+
 static inline struct rules *engine_rules(const struct engine *engine)
 {
     return &engine->settings.limiter->rules;
+}
+
+/* Whether what is spent of a limit takes so long to come back that a crash must not refill it. */
+static inline bool limit_is_slow(const struct weir_limit *limit)
+{
+    return limit->period_ns >= 60 * NS_PER_S;
 }
 
 static inline uint64_t charge_subject(const struct weir_charge *charge)
@@ -169,6 +203,9 @@ void subject_free(struct engine *engine, struct subject *subject);
 
 /* Brings the memory that a subject is counted for up to date. */
 void subject_weigh(struct engine *engine, struct subject *subject);
+
+/* Has a subject saved: soon, or `at_once`, before any answer that depends on it is given. */
+void subject_changed(struct engine *engine, struct subject *subject, bool at_once);
 
 /* Forgets a few of the subjects whose ledgers have gone idle. */
 void subjects_expire(struct engine *engine);
@@ -205,7 +242,7 @@ struct stake *stake_open(const struct engine *engine, struct work *work, const s
 /* How long a lease on such a limit lasts; 0 if it is never leased. */
 uint64_t lease_term_ns(const struct weir_limit *limit);
 
-/* The units that a stake can serve now under `rule`. The stake may be NULL. */
+/* The units or slots that a stake can serve now under `rule`. The stake may be NULL. */
 uint64_t lease_units(const struct engine *engine, const struct stake *stake, const struct weir_rule *rule);
 
 void lease_take(struct engine *engine, struct work *work, struct stake *stake, uint64_t units);
@@ -247,12 +284,31 @@ enum source {
  * it leaves patient has no outcomes yet. */
 bool waiter_visit(struct engine *engine, struct work *work, struct waiter *waiter, enum source source);
 
+/* ---- doubt.c: whether a budget that has no room is really spent ---- */
+
+/* Until when, on the fleet's clock, units may come back that would let a refused charge pass; otherwise 0. */
+uint64_t doubt_lasts_until(const struct engine *engine, const struct work *work, struct ledger *ledger,
+                           const struct weir_charge *charge);
+
+/* For a subject that is cut off: its whole budget, with no more spent than this node is sure of. */
+void doubt_least_spent(struct engine *engine, struct work *work, const struct weir_rule *rule,
+                       struct budget *least);
+
+/* ---- audit.c ---- */
+
+/* Takes note of `value`, which `found` was decoded from, together with whatever the store has lost of what
+ * was seen before. It spoils `found`. False without memory. */
+bool work_see_restored(struct engine *engine, struct work *work, struct ledger *found, struct span value);
+
+/* Starts the next few swaps of an audit. */
+void engine_audit_some(struct engine *engine);
+
 /* ---- query.c ---- */
 
 /* Goes on with a waiter whose present subject has been judged. */
 void waiter_resume(struct engine *engine, struct waiter *waiter);
 
-/* Judges a waiter's present subject without the store, and goes on. */
+/* Judges a waiter's present subject without the store, and goes on. Only one that is cut off has a share. */
 void waiter_give_up(struct engine *engine, struct waiter *waiter);
 
 /* ---- swap.c ---- */
@@ -262,6 +318,9 @@ void work_schedule(struct engine *engine, struct work *work, bool urgent);
 
 /* Decides without the store from now on, for the waiters too, until a swap is answered. */
 void work_cut_off(struct engine *engine, struct work *work);
+
+/* Drafts what is owed as a swap that `writer` may have sent before a restart. False without memory. */
+bool work_resume_swap(struct engine *engine, struct work *work, struct writer writer);
 
 bool work_needs_swap(const struct engine *engine, const struct work *work);
 

@@ -5,6 +5,9 @@
  * list of writers says whether it ran before. */
 #include "store/lease/subject.h"
 
+/* How long the store counts as too slow after it has been so once. */
+#define SLOW_NS (3 * NS_PER_S)
+
 enum { CONFLICTS_BEFORE_INSISTING = 2 };
 
 static bool has_insisted(const struct work *work)
@@ -32,7 +35,7 @@ void work_schedule(struct engine *engine, struct work *work, bool urgent)
 
 void engine_probe(struct engine *engine)
 {
-    struct list *turn = engine->clock.is_set ? list_shift(&engine->cut_off) : NULL;
+    struct list *turn = engine->has_met ? list_shift(&engine->cut_off) : NULL;
     if (turn)
         list_append(&engine->due, turn);
 }
@@ -43,6 +46,11 @@ static void set_cut_off(struct engine *engine, struct work *work, bool is_cut_of
         return;
     work->is_cut_off = is_cut_off;
     work->has_view = false;
+    if (work->is_late && !is_cut_off) {
+        work->is_late = false;
+        engine->slow_until_ns = engine->local.steady_ns + SLOW_NS;
+        engine->stats.budgets.failures++;
+    }
     engine->works_cut_off += is_cut_off ? 1 : (size_t)-1;
     /* Each subject that gets through lets two more try. */
     for (int i = 0; i < 2 && !is_cut_off; i++)
@@ -119,7 +127,11 @@ static void commit(struct engine *engine, struct work *work)
     stakes_commit(engine, work);
     if (work->refunds_drafted)
         buf_consume(&work->refunds, work->refunds_drafted);
+    if (work->swap.value.len || work->conflicts)
+        subject_changed(engine, work->subject,
+                        work->may_ban || work->is_scarce || work->owed_drafted.lines.len);
     ledger_fini(&work->owed_drafted);
+    buf_fini(&work->lost);
     drop_draft(work);
     work->conflicts = 0;
     work->wants_renewal = false;
@@ -149,30 +161,42 @@ static bool draft_corrections(struct engine *engine, struct work *work, struct l
     EACH_ITEM (const struct refund, refund, work->refunds)
         ledger_refund(ledger, refund->rule, refund->units, refund->receipt);
     work->refunds_drafted = work->refunds.len;
-    return work->refunds.len || work->owed_drafted.lines.len;
+    return work->refunds.len || work->owed_drafted.lines.len || work->lost.len;
 }
 
 static bool draft_waiters(struct engine *engine, struct work *work)
 {
     bool changed = false;
-    work->patient = 0;
     for (struct list *link; (link = list_shift(&work->waiting));) {
         struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
         list_append(&work->drafted, link);
         waiter->is_drafted = true;
         changed |= waiter_visit(engine, work, waiter, FROM_DRAFT);
-        work->patient += waiter->is_patient;
     }
     return changed;
 }
 
+static bool is_scarce(const struct ledger *ledger)
+{
+    EACH_ITEM (const struct line, line, ledger->lines) {
+        const struct weir_limit *limit = &line->rule->limit;
+        if (limit_is_slow(limit) &&
+            budget_used(&line->budget, limit, budget_clock(limit, ledger->time)) + UNLEASED_UNITS >=
+                budget_capacity(limit))
+            return true;
+    }
+    return false;
+}
+
 /* False without memory. */
-static bool draft(struct engine *engine, struct work *work)
+static bool draft(struct engine *engine, struct work *work, struct writer writer)
 {
     struct ledger *ledger = &engine->scratch;
     if (!ledger_decode(ledger, subject_value(work->subject), engine_rules(engine)))
         return false;
     ledger_advance(ledger, engine->now);
+    if (work->subject->value_len == 0)
+        ledger->gap_to_ns = ledger->time.steady_ns;
     work->drafted_ns = engine->local.steady_ns;
     work->swap = (struct swap){
         .subject = work->subject->id,
@@ -186,16 +210,29 @@ static bool draft(struct engine *engine, struct work *work)
     changed |= draft_waiters(engine, work);
     changed |= stakes_end_draft(engine, work, ledger);
     work->may_ban = ledger_ban_end(ledger) != 0;
+    work->is_scarce = is_scarce(ledger);
     /* Only a write ends a reservation. */
     if (!changed && !has_insisted(work))
         return true;
 
-    ledger_sign(ledger, engine->settings.node, ++engine->last_token);
+    ledger_sign(ledger, writer.node, writer.token);
+    work->signer = writer.node;
+    /* After a crash, only the token can tell whether what was owed has been paid. */
+    if (work->owed_drafted.lines.len)
+        subject_changed(engine, work->subject, true);
     buf_clear(&work->draft);
     ledger_encode(ledger, &work->draft);
     work->swap.life_ms = divide_up(ledger_life_ns(ledger) + LEDGER_KEPT_IDLE_NS, NS_PER_MS);
     work->swap.value = buf_span(&work->draft);
     return !work->draft.failed;
+}
+
+bool work_resume_swap(struct engine *engine, struct work *work, struct writer writer)
+{
+    const bool drafted = draft(engine, work, writer);
+    work->state = drafted ? SWAP_TO_RESEND : SWAP_NONE;
+    work->is_doubtful = drafted;
+    return drafted;
 }
 
 bool engine_is_urgent(const struct engine *engine)
@@ -208,7 +245,8 @@ struct swap *engine_next_swap(struct engine *engine, struct weir_time now)
     engine_set_time(engine, now);
     for (struct list *turn; (turn = list_shift(&engine->due));) {
         struct work *work = CONTAINER_OF(turn, struct work, turn);
-        if (work->state == SWAP_NONE && !draft(engine, work)) {
+        const struct writer writer = {.node = engine->settings.node, .token = ++engine->last_token};
+        if (work->state == SWAP_NONE && !draft(engine, work, writer)) {
             work_cut_off(engine, work);
             drop_draft(work);
         } else if (work->state == SWAP_NONE && work->conflicts && work->swap.value.len == 0) {
@@ -230,14 +268,15 @@ static void fail(struct engine *engine, struct work *work)
     engine->stats.budgets.failures++;
     work->state = SWAP_TO_RESEND;
     work->is_doubtful = true;
+    work->is_late = false;
     work->conflicts = 0;
     work_cut_off(engine, work);
 }
 
-static bool was_written(const struct engine *engine, const struct work *work, const struct ledger *ledger)
+static bool was_written(const struct work *work, const struct ledger *ledger)
 {
     EACH_ITEM (const struct writer, writer, ledger->writers)
-        if (writer->node == engine->settings.node)
+        if (writer->node == work->signer)
             return work->swap.value.len && writer->token == ledger_token(work->swap.value);
     return false;
 }
@@ -255,20 +294,26 @@ static void take_other_value(struct engine *engine, struct work *work, struct sp
 {
     struct ledger *ledger = &engine->scratch;
     const uint64_t reset_token = ledger_reset_token(subject_value(work->subject));
-    if (!ledger_decode(ledger, value, engine_rules(engine)) || !work_see(work, value)) {
+    if (!ledger_decode(ledger, value, engine_rules(engine))) {
         engine->stats.unreadable++;
         fail(engine, work);
         return;
     }
-    const bool written = was_written(engine, work, ledger);
+    const bool written = was_written(work, ledger);
+    const uint64_t idle_ns = engine->local.steady_ns + ledger_life_ns(ledger) + LEDGER_KEPT_IDLE_NS;
+    if (!(written ? work_see(work, value) : work_see_restored(engine, work, ledger, value))) {
+        fail(engine, work);
+        return;
+    }
     /* After so long the writers no longer say. Charging twice is safe, and giving back twice is not. */
     const bool unknown = work->is_doubtful && !written &&
                          engine->local.steady_ns - work->drafted_ns > LEDGER_WRITERS_KEPT_NS - NS_PER_S;
-    if (unknown || ledger->reset_token != reset_token)
+    if (unknown || ledger_reset_token(subject_value(work->subject)) != reset_token)
         stakes_void(work);
 
     work->seen_ns = work->drafted_ns;
-    work->subject->idle_ns = engine->local.steady_ns + ledger_life_ns(ledger) + LEDGER_KEPT_IDLE_NS;
+    work->subject->idle_ns = MAX(work->subject->idle_ns, idle_ns);
+    subject_changed(engine, work->subject, false);
     set_cut_off(engine, work, false);
     if (written)
         commit(engine, work);
@@ -296,6 +341,8 @@ void engine_swapped(struct engine *engine, struct swap *swap, enum swap_result r
     struct work *work = CONTAINER_OF(swap, struct work, swap);
     engine_set_time(engine, now);
     engine->swaps_in_flight--;
+    if (result != SWAP_FAILED)
+        engine->round_trip_ns = (7 * engine->round_trip_ns + engine->local.steady_ns - work->sent_ns) / 8;
 
     switch (result) {
     case SWAP_DONE:

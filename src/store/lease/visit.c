@@ -4,10 +4,6 @@
  * what was left and what refills, whatever the kind of limit. */
 #include "store/lease/subject.h"
 
-#define PATIENCE_NS (25 * NS_PER_MS)
-
-enum { MOST_PATIENT = 8 }; /* on one subject: a flood is refused at once */
-
 struct visit {
     struct engine *engine;
     struct work *work;
@@ -76,7 +72,7 @@ static bool fits(struct visit *visit, const struct weir_charge *charge)
 {
     const struct weir_limit *limit = &charge->rule->limit;
     const uint64_t now_ns = budget_clock(limit, visit->ledger->time);
-    if (charge->cost == 0 || leased(visit, charge->rule) >= charge->cost)
+    if (charge->cost == 0 || leased(visit, charge->rule) >= judge_cost(limit, charge->cost))
         return true;
     return visit->source != FROM_NOWHERE && budget_fits_at(open_budget(visit, charge->rule), limit,
                                                            room_needed(visit, charge), now_ns) <= now_ns;
@@ -107,7 +103,24 @@ static void check(struct visit *visit)
 static uint32_t offenders(const struct visit *visit)
 {
     const bool judged = !visit->may_spend && visit->source != FROM_NOWHERE;
-    return judged ? judge_offenders(visit->charges, visit->waiter->query->count) & visit->judged : 0;
+    const uint32_t sure = visit->judged & ~visit->waiter->unsure;
+    return judged ? judge_offenders(visit->charges, visit->waiter->query->count) & sure : 0;
+}
+
+/* Until when every refusal of the query may be undone, or 0. */
+static uint64_t doubted_until(const struct visit *visit)
+{
+    uint64_t until_ns = visit->may_spend ? 0 : WEIR_NEVER;
+    EACH_BIT (i, visit->may_spend ? 0 : visit->waiter->visited | visit->judged) {
+        const struct weir_charge *charge = &visit->charges[i];
+        if (!charge->outcome.refused || charge->flags & WEIR_SHADOW)
+            continue;
+        if (charge->outcome.banned || !(visit->judged >> i & 1))
+            return 0;
+        const uint64_t doubt_ns = doubt_lasts_until(visit->engine, visit->work, visit->ledger, charge);
+        until_ns = MIN(until_ns, doubt_ns);
+    }
+    return until_ns;
 }
 
 /* Whether leases cover what is to be spent, and the view is good enough for the rest. */
@@ -119,31 +132,32 @@ static bool is_decided_here(const struct visit *visit)
     EACH_BIT (i, visit->judged) {
         const struct weir_charge *charge = &visit->charges[i];
         const uint64_t units = leased(visit, charge->rule);
-        if (visit->spending >> i & 1 ? units < charge->cost : !fresh)
+        if (visit->spending >> i & 1 ? units < judge_cost(&charge->rule->limit, charge->cost) : !fresh)
             return false;
         /* What this node itself holds, or is about to give back, may be what is missing. */
         if (charge->outcome.refused && !charge->outcome.banned &&
             (units || work->refunds.len || charge->rule->limit.kind == WEIR_CONCURRENT))
             return false;
     }
-    return offenders(visit) == 0 && !work_owes(work);
+    return offenders(visit) == 0 && !work_owes(work) && doubted_until(visit) == 0;
 }
 
-/* A caller can have its answer, and ask again, before the store has heard that its slot is free. */
-static bool may_wait_for_slot(const struct visit *visit)
+/* A waiter waits for the loans that ran when it came, and for no later ones. */
+static bool wait_for_room(const struct visit *visit)
 {
-    const struct engine *engine = visit->engine;
-    const uint64_t waited_ns = engine->local.steady_ns - visit->waiter->asked_ns;
-    if (visit->may_spend || visit->work->patient == MOST_PATIENT ||
-        waited_ns >= MIN(PATIENCE_NS, engine->settings.timeout_ns / 8))
+    struct waiter *waiter = visit->waiter;
+    const uint64_t until_ns = doubted_until(visit);
+    if (waiter->patient_until_ns == 0)
+        waiter->patient_until_ns = until_ns;
+    if (until_ns == 0 || visit->ledger->time.steady_ns >= waiter->patient_until_ns)
         return false;
 
-    EACH_BIT (i, visit->waiter->visited | visit->judged) {
+    EACH_BIT (i, visit->judged) {
         const struct weir_charge *charge = &visit->charges[i];
-        const bool wants_slot = visit->judged >> i & 1 && charge->rule->limit.kind == WEIR_CONCURRENT &&
-                                !charge->outcome.banned && !(charge->flags & WEIR_PEEK);
-        if (charge->outcome.refused && !(charge->flags & WEIR_SHADOW) && !wants_slot)
-            return false;
+        struct stake *stake =
+            charge->outcome.refused ? stake_open(visit->engine, visit->work, charge->rule) : NULL;
+        if (stake)
+            stake->awaited += judge_cost(&charge->rule->limit, charge->cost);
     }
     return true;
 }
@@ -158,9 +172,27 @@ static void take_slot(struct visit *visit, struct weir_charge *charge)
     struct stake *stake = stake_open(visit->engine, visit->work, charge->rule);
     if (stake && visit->source == FROM_DRAFT)
         stake->granted++;
+    else if (leased(visit, charge->rule))
+        lease_take(visit->engine, visit->work, stake, 1);
     else if (stake)
         stake->in_flight++;
     charge->outcome.charged = stake != NULL;
+}
+
+/* A drafted charge is given back if a later subject refuses, or if the store's answer comes too late. */
+static void lend_if_unsettled(struct visit *visit, const struct weir_charge *charge)
+{
+    const struct engine *engine = visit->engine;
+    const struct waiter *waiter = visit->waiter;
+    const bool is_last =
+        (size_t)__builtin_popcount(waiter->visited | waiter->visiting) == waiter->query->count;
+    const uint64_t answered_ns = engine->local.steady_ns + 2 * engine->round_trip_ns;
+    if (is_last && answered_ns < waiter->asked_ns + engine->settings.timeout_ns)
+        return;
+    /* Rounded up, so that loans which are made together are kept as one. */
+    const uint64_t step_ns = UINT64_C(1) << (62 - __builtin_clzll(engine_patience_ns(engine) | 2));
+    const uint64_t until_ns = (visit->ledger->time.steady_ns + engine_patience_ns(engine)) | (step_ns - 1);
+    ledger_lend(visit->ledger, (struct loan){charge->rule, 0, charge->cost, until_ns});
 }
 
 static void charge_ledger(struct visit *visit, struct weir_charge *charge)
@@ -179,6 +211,8 @@ static void charge_ledger(struct visit *visit, struct weir_charge *charge)
     charge->outcome.receipt = budget_charge(budget, limit, charge->cost * scale_of(visit, limit), at_ns);
     if (visit->source == FROM_SHARE)
         charge->outcome.receipt = work_owe(visit->engine, visit->work, charge->rule, charge->cost);
+    else if (visit->source == FROM_DRAFT)
+        lend_if_unsettled(visit, charge);
 }
 
 static void spend(struct visit *visit, struct weir_charge *charge)
@@ -218,6 +252,8 @@ static void reckon_remaining(const struct visit *visit, struct weir_charge *char
 
     if (scale > 1)
         outcome->remaining = MAX(outcome->remaining / scale, outcome->remaining == outcome->limit);
+    if (charge->rule->limit.kind == WEIR_CONCURRENT)
+        stake = NULL;
     if (stake && stake->lease.block) {
         /* Since the view was seen, each other node may have taken a like lease, or served a burst. */
         const uint64_t others = visit->source == FROM_LEASES ? visit->engine->nodes - 1 : 0;
@@ -248,13 +284,38 @@ static void reckon_reset(const struct visit *visit, struct weir_charge *charge)
     }
 }
 
-static void describe(struct visit *visit, struct weir_charge *charge)
+/* A share that has run out says nothing of the budget. True if that has run out too. */
+static bool describe_whole(struct visit *visit, struct weir_charge *charge)
 {
+    const struct weir_limit *limit = &charge->rule->limit;
+    const uint64_t now_ns = budget_clock(limit, visit->ledger->time);
+    const uint64_t cost = charge->outcome.refused ? MAX(judge_cost(limit, charge->cost), 1) : 1;
+    struct budget whole;
+
+    if (visit->source == FROM_SHARE && !charge->outcome.overflow) {
+        doubt_least_spent(visit->engine, visit->work, charge->rule, &whole);
+        if (budget_fits_at(&whole, limit, cost, now_ns) > now_ns) {
+            judge_describe(&charge->outcome, &whole, limit, cost, now_ns, asked_at(visit, limit));
+            return true;
+        }
+    }
+    charge->outcome.wait_ns = charge->outcome.reset_ns = WEIR_SECOND;
+    return false;
+}
+
+static void describe(struct visit *visit, size_t index)
+{
+    struct weir_charge *charge = &visit->charges[index];
     const struct weir_limit *limit = &charge->rule->limit;
     judge_describe(&charge->outcome, open_budget(visit, charge->rule), limit, room_needed(visit, charge),
                    budget_clock(limit, visit->ledger->time), asked_at(visit, limit));
     reckon_remaining(visit, charge);
     reckon_reset(visit, charge);
+    const bool has_run_out = charge->outcome.refused || charge->outcome.remaining == 0;
+    const bool is_blind =
+        visit->source == FROM_SHARE || (visit->source == FROM_NOWHERE && charge->outcome.refused);
+    if (is_blind && has_run_out && !describe_whole(visit, charge) && !charge->outcome.banned)
+        visit->waiter->unsure |= (uint32_t)charge->outcome.refused << index;
     if (charge->outcome.banned)
         judge_banned(&charge->outcome, ban_end(visit, charge) - asked_at(visit, &charge->rule->ban->limit));
 }
@@ -271,8 +332,10 @@ static void count_offence(struct visit *visit, struct weir_charge *charge)
     judge_begin_ban(ban, charge, now_ns);
     judge_banned(&charge->outcome, ban->at_ns - asked_at(visit, &rule->ban->limit));
     charge->outcome.ban_began = true;
-    if (visit->source == FROM_SHARE)
+    if (visit->source == FROM_SHARE) {
         *ledger_budget(&visit->work->owed, rule->ban) = *ban;
+        subject_changed(visit->engine, visit->work->subject, true);
+    }
 }
 
 bool waiter_visit(struct engine *engine, struct work *work, struct waiter *waiter, enum source source)
@@ -293,13 +356,13 @@ bool waiter_visit(struct engine *engine, struct work *work, struct waiter *waite
         note_demand(&visit);
         return false;
     }
-    waiter->is_patient = source == FROM_DRAFT && may_wait_for_slot(&visit);
+    waiter->is_patient = source == FROM_DRAFT && wait_for_room(&visit);
     if (waiter->is_patient)
         return visit.changed;
     EACH_BIT (i, visit.spending)
         spend(&visit, &visit.charges[i]);
     EACH_BIT (i, visit.judged)
-        describe(&visit, &visit.charges[i]);
+        describe(&visit, i);
     EACH_BIT (i, offenders(&visit))
         count_offence(&visit, &visit.charges[i]);
     return source != FROM_DRAFT || visit.changed;

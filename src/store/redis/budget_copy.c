@@ -48,7 +48,8 @@ static bool copy_entry(struct copy *copy, struct entry *entry)
         return result != SWAP_FAILED;
 
     banned_ns -= (uint64_t)desk->fleet.skew_ns;
-    redisReply *reply = desk_run(desk, call_to_note_ban(&desk->caller, entry->subject, banned_ns));
+    redisReply *reply =
+        desk_run(desk, call_to_note_ban(&desk->caller, entry->subject, banned_ns, desk->fleet.store_ns));
     if (!reply)
         return false;
     freeReplyObject(reply);

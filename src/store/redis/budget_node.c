@@ -11,6 +11,8 @@
 #define HEARTBEAT_NS (500 * NS_PER_MS)
 #define EARLY_HEARTBEAT_NS (50 * NS_PER_MS)
 #define EARLY_NS (3 * NS_PER_S)
+#define START_NS (2 * NS_PER_S)
+#define SEED_DELAY_NS (3 * HEARTBEAT_NS)
 #define STOP_NS NS_PER_S
 
 struct batch {
@@ -39,7 +41,7 @@ static void report(struct budget_node *node, struct swap *const *swaps, size_t c
         const enum swap_result result = swap_result_at(reply, i, &value);
         engine_swapped(node->engine, swaps[i], result, value, now);
     }
-    pthread_mutex_unlock(&node->lock);
+    budget_node_unlock(node);
 }
 
 /* Replies come in crowds, so the swaps that they lead to wait until the loop has read them all. */
@@ -102,7 +104,7 @@ static bool send_some(struct budget_node *node)
     while (count < SWAPS_AT_ONCE && (swaps[count] = engine_next_swap(node->engine, now)))
         count++;
     const uint64_t now_ms = fleet_clock_now(engine_clock(node->engine), now).steady_ns / NS_PER_MS;
-    pthread_mutex_unlock(&node->lock);
+    budget_node_unlock(node);
 
     send_swaps(node, swaps, count, now_ms);
     return count == SWAPS_AT_ONCE;
@@ -116,30 +118,54 @@ static void on_noted(void *context, struct redis_answer *answer)
 static void note_ban(void *context, uint64_t subject, uint64_t until_wall_ns)
 {
     struct budget_node *node = context;
-    send_call(node, call_to_note_ban(&node->caller, subject, until_wall_ns), on_noted, node);
+    send_call(node, call_to_note_ban(&node->caller, subject, until_wall_ns, clock_wall_ns()), on_noted, node);
+}
+
+static void take_fleet_state(struct budget_node *node, struct fleet_state state, struct weir_time now)
+{
+    const struct clock_sample sample = {node->heartbeat_ns, now.steady_ns, state.store_ns, state.skew_ns,
+                                        now.wall_ns};
+
+    pthread_mutex_lock(&node->lock);
+    if (state.seed != node->limiter->seed) {
+        engine_forget(node->engine);
+        node->limiter->seed = state.seed;
+    }
+    const bool was_set = engine_clock(node->engine)->is_set && !engine_clock(node->engine)->is_guess;
+    engine_heartbeat(node->engine, sample, state.nodes);
+    /* The store may have restarted, or been replaced. */
+    if (node->missed_ns || !state.knew_caller)
+        engine_audit(node->engine);
+    const struct fleet_clock clock = *engine_clock(node->engine);
+    budget_node_unlock(node);
+
+    node->missed_ns = node->caller.former_node = 0;
+    /* The first also waited for the connection, which makes it a poor reading of the clock. */
+    if (!was_set || clock.wanted_skew_ns != clock.skew_ns)
+        node->heartbeat_ns = 0;
+}
+
+/* A gateway that has never met the store has no share to serve from, so it gives a slow one more tries. */
+static bool waits_to_start(const struct budget_node *node, uint64_t now_ns)
+{
+    const bool was_turned_away = node->missed_ns && now_ns - node->heartbeat_ns < EARLY_HEARTBEAT_NS;
+    return node->heartbeat_ns == 0 ||
+           (!engine_clock(node->engine)->is_set && !was_turned_away && now_ns - node->started_ns < START_NS);
 }
 
 static void on_heartbeat(void *context, struct redis_answer *answer)
 {
     struct budget_node *node = context;
     const struct fleet_state state = fleet_state_of(answer->reply);
-    const struct clock_sample sample = {node->heartbeat_ns, weir_now().steady_ns, state.store_ns,
-                                        state.skew_ns};
+    const struct weir_time now = weir_now();
 
     note_failure(node, answer);
     node->heartbeat_in_flight = false;
-    if (state.seed) {
-        pthread_mutex_lock(&node->lock);
-        const bool was_set = engine_clock(node->engine)->is_set;
-        node->limiter->seed = state.seed;
-        engine_heartbeat(node->engine, sample, state.nodes);
-        const struct fleet_clock clock = *engine_clock(node->engine);
-        pthread_mutex_unlock(&node->lock);
-        /* The first also waited for the connection, which makes it a poor reading of the clock. */
-        if (!was_set || clock.wanted_skew_ns != clock.skew_ns)
-            node->heartbeat_ns = 0;
-    }
-    if (!node->has_met && node->heartbeat_ns) {
+    if (!answer->reply)
+        node->missed_ns = now.steady_ns;
+    if (state.seed)
+        take_fleet_state(node, state, now);
+    if (!node->has_met && !waits_to_start(node, now.steady_ns)) {
         node->has_met = true;
         uv_sem_post(&node->met);
     }
@@ -148,22 +174,36 @@ static void on_heartbeat(void *context, struct redis_answer *answer)
 
 static void send_heartbeat(struct budget_node *node, enum presence presence)
 {
-    const struct redis_call *call =
-        call_to_meet(&node->caller, presence, node->limiter->seed, engine_clock(node->engine));
+    const struct fleet_clock *clock = engine_clock(node->engine);
     node->heartbeat_ns = weir_now().steady_ns;
+    /* A store that comes back empty should get its seed from a gateway that remembers subjects by it. */
+    const bool defers =
+        !clock->is_set && node->has_met && node->heartbeat_ns - node->missed_ns < SEED_DELAY_NS;
+    const struct redis_call *call =
+        call_to_meet(&node->caller, presence, defers ? 0 : node->limiter->seed, clock);
     node->heartbeat_in_flight = send_call(node, call, on_heartbeat, node);
 }
 
 /* Gateways often start together, and one that has not heard of the others would take too large a share. */
 static bool heartbeat_is_due(const struct budget_node *node, uint64_t now_ns)
 {
-    const uint64_t every_ns = now_ns - node->started_ns < EARLY_NS ? EARLY_HEARTBEAT_NS : HEARTBEAT_NS;
+    const bool is_early = now_ns - node->started_ns < EARLY_NS || node->missed_ns;
+    const uint64_t every_ns = is_early ? EARLY_HEARTBEAT_NS : HEARTBEAT_NS;
     return !node->stop_by_ns && !node->heartbeat_in_flight && now_ns - node->heartbeat_ns >= every_ns;
 }
 
 static void warn(struct budget_node *node)
 {
     const struct engine_stats stats = engine_stats(node->engine);
+    if (stats.is_slow && !node->was_slow)
+        log_error(
+            "cannot use the store for budgets: it answers too slowly for a decision to fit in `timeout`; "
+            "move it nearer, or raise that");
+    if (!stats.is_slow && node->was_slow)
+        log_info("requests no longer time out on the store's budgets");
+    node->was_slow = stats.is_slow;
+    if (budgets_warning_is_due(&node->restored, stats.restored))
+        log_warn("the store has lost budgets; writing back what this gateway had seen of them");
     budgets_warn_of_overflow(&node->overflows, stats.budgets.table.overflows);
     if (budgets_warning_is_due(&node->unreadable, stats.unreadable))
         log_error(
@@ -194,7 +234,7 @@ static void pump(uv_timer_t *timer)
     struct budget_node *node = CONTAINER_OF(timer, struct budget_node, timer);
     pthread_mutex_lock(&node->lock);
     engine_tick(node->engine, weir_now());
-    pthread_mutex_unlock(&node->lock);
+    budget_node_unlock(node);
     while (send_some(node))
         continue;
 
@@ -230,6 +270,7 @@ static void run(void *argument)
 
 static void release(struct budget_node *node)
 {
+    budget_file_close(&node->file);
     engine_free(node->engine);
     weir_limiter_free(node->limiter);
     redis_words_fini(&node->caller.words);
@@ -265,13 +306,16 @@ struct budget_node *budget_node_new(const struct config *config, const char *pre
     pthread_mutex_init(&node->lock, NULL);
     uv_sem_init(&node->met, 0);
     node->caller.prefix = prefix;
-    node->started_ns = weir_now().steady_ns;
     node->limiter = weir_limiter_new(&(struct weir_options){.memory = config->memory_bytes});
     if (node->limiter && random_fill(&node->caller.node, sizeof node->caller.node))
         node->engine =
             engine_new(&(struct engine_settings){node->limiter, node->caller.node, config->store.timeout_ns,
                                                  config->store.deny_on_failure, note_ban, node});
-    if (!node->engine || !start_thread(node, config, error)) {
+    node->file = (struct budget_file){.engine = node->engine, .limiter = node->limiter, .lock = &node->lock};
+    const bool is_loaded = node->engine && budget_file_open(&node->file, config->data_dir, error);
+    node->caller.former_node = is_loaded ? engine_former_node(node->engine) : 0;
+    node->started_ns = weir_now().steady_ns;
+    if (!is_loaded || !start_thread(node, config, error)) {
         release(node);
         return NULL;
     }

@@ -27,7 +27,7 @@ static void on_turn_ended(uv_idle_t *idle)
 static void leave(struct port *port)
 {
     const bool urgent = engine_is_urgent(port->node->engine);
-    pthread_mutex_unlock(&port->node->lock);
+    budget_node_unlock(port->node);
     if (urgent)
         uv_idle_start(&port->turn_ended, on_turn_ended);
 }

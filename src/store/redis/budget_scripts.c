@@ -38,7 +38,7 @@ _Static_assert(SWAP_DONE == 0 && SWAP_RESERVED == 2, "as the script says");
 /* A gateway counts as running for ten seconds after its last heartbeat. Seeds and skews stay text, as Lua's
  * numbers could not hold them. */
 static const char meet_script[] =
-    "local presence, node, seed, seen_skew, wanted_skew = unpack(ARGV)\n"
+    "local presence, node, seed, seen_skew, wanted_skew, former = unpack(ARGV)\n"
     "local time, fields = redis.call('TIME'), redis.call('HGETALL', KEYS[1])\n"
     "local fleet, changes, nodes = {}, {}, 0\n"
     "local function set(name, value)\n"
@@ -54,23 +54,25 @@ static const char meet_script[] =
     "end\n"
     "if fleet.skew == seen_skew and seen_skew ~= wanted_skew then set('skew', wanted_skew) end\n"
     "node = 'node:' .. node\n"
+    "local known = fleet[node] and 1 or 0\n"
     "if presence == '1' and fleet[node] ~= time[1] then set(node, time[1]) end\n"
     "if #changes > 0 then redis.call('HSET', KEYS[1], unpack(changes)) end\n"
     "for name, seen in pairs(fleet) do\n"
     "  if string.sub(name, 1, 5) == 'node:' then\n"
-    "    if math.abs(time[1] - seen) > 10 or (presence == '2' and name == node) then\n"
+    "    if math.abs(time[1] - seen) > 10 or name == 'node:' .. former or (presence == '2' and name == node) "
+    "then\n"
     "      redis.call('HDEL', KEYS[1], name)\n"
     "    else\n"
     "      nodes = nodes + 1\n"
     "    end\n"
     "  end\n"
     "end\n"
-    "return {fleet.seed or '0', nodes, time[1], time[2], fleet.skew or '0'}\n";
+    "return {fleet.seed or '0', nodes, time[1], time[2], fleet.skew or '0', known}\n";
 
 _Static_assert(PRESENCE_SERVING == 1 && PRESENCE_LEAVING == 2, "as the script says");
 
 static const char note_ban_script[] =
-    "redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, redis.call('TIME')[1] - 1)\n"
+    "redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, math.min(redis.call('TIME')[1], ARGV[3]) - 1)\n"
     "return redis.call('ZADD', KEYS[1], ARGV[1], ARGV[2])\n";
 
 static const char list_bans_script[] =
@@ -134,6 +136,7 @@ const struct redis_call *call_to_meet(struct budget_caller *caller, enum presenc
     redis_words_add_u64(words, seed);
     redis_words_add_u64(words, clock ? (uint64_t)clock->skew_ns : 0);
     redis_words_add_u64(words, clock ? (uint64_t)clock->wanted_skew_ns : 0);
+    redis_words_add_u64(words, caller->former_node);
     return complete(caller, meet_script);
 }
 
@@ -144,15 +147,17 @@ struct fleet_state fleet_state_of(const redisReply *reply)
         .nodes = redis_u64(redis_at(reply, 1)),
         .store_ns = redis_u64(redis_at(reply, 2)) * NS_PER_S + redis_u64(redis_at(reply, 3)) * NS_PER_US,
         .skew_ns = (int64_t)redis_u64(redis_at(reply, 4)),
+        .knew_caller = redis_u64(redis_at(reply, 5)) != 0,
     };
 }
 
 const struct redis_call *call_to_note_ban(struct budget_caller *caller, uint64_t subject,
-                                          uint64_t until_wall_ns)
+                                          uint64_t until_wall_ns, uint64_t now_wall_ns)
 {
     struct redis_words *words = begin(caller, "bans");
     redis_words_add_u64(words, divide_up(until_wall_ns, NS_PER_S));
     redis_words_add_u64(words, subject);
+    redis_words_add_u64(words, now_wall_ns / NS_PER_S);
     return complete(caller, note_ban_script);
 }
 

@@ -11,6 +11,7 @@ enum { SWAPS_AT_ONCE = 64 };
 struct budget_caller {
     const char *prefix;
     uint64_t node;
+    uint64_t former_node; /* this gateway's before it restarted, which a heartbeat takes off the list; or 0 */
     struct redis_words words;
     struct redis_call call;
 };
@@ -35,6 +36,7 @@ struct fleet_state {
     uint64_t nodes;
     uint64_t store_ns;
     int64_t skew_ns;
+    bool knew_caller; /* as running, before this call */
 };
 
 struct fleet_state fleet_state_of(const redisReply *reply);
@@ -45,7 +47,7 @@ static inline struct weir_time fleet_state_time(struct fleet_state state)
 }
 
 const struct redis_call *call_to_note_ban(struct budget_caller *caller, uint64_t subject,
-                                          uint64_t until_wall_ns);
+                                          uint64_t until_wall_ns, uint64_t now_wall_ns);
 
 /* The reply has up to SWAPS_AT_ONCE subjects, in decimal, from the `first` on. */
 const struct redis_call *call_to_list_bans(struct budget_caller *caller, uint64_t now_wall_ns, size_t first);

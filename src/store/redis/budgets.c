@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "config/config.h"
 #include "store/redis/budget_desk.h"
 #include "store/redis/budget_node.h"
@@ -57,10 +58,12 @@ static bool each_ban(struct budgets *budgets, budgets_ban_visitor *visit, void *
 {
     struct budget_desk desk;
     bool ok = begin(&desk, budgets, error);
+    /* Either clock may have stepped ahead. */
+    const uint64_t now_ns = MIN(desk.fleet.store_ns, clock_wall_ns());
 
     for (size_t first = 0, count = SWAPS_AT_ONCE; ok && count == SWAPS_AT_ONCE && first < MOST_LISTED;
          first += count) {
-        redisReply *page = desk_run(&desk, call_to_list_bans(&desk.caller, desk.fleet.store_ns, first));
+        redisReply *page = desk_run(&desk, call_to_list_bans(&desk.caller, now_ns, first));
         count = redis_count(page);
         ok = page;
         for (size_t i = 0; ok && i < count; i++)
@@ -129,7 +132,8 @@ static struct budgets_stats stats(struct budgets *budgets)
         return (struct budgets_stats){0};
     pthread_mutex_lock(&node->lock);
     struct budgets_stats result = engine_stats(node->engine).budgets;
-    result.failing |= node->link_is_failing;
+    result.failing |= node->link_is_failing || node->file.failing;
+    result.failures += node->file.failures;
     pthread_mutex_unlock(&node->lock);
     return result;
 }

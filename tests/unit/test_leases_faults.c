@@ -1,0 +1,407 @@
+/* Nobody under a limit is told that it is over, and nothing is refilled, whatever befalls a simulated fleet.
+ */
+#include "fleet_calls.h"
+
+static void set_round_trip(uint64_t least_ns, uint64_t most_ns)
+{
+    for (size_t i = 0; i < sim.node_count; i++) {
+        sim.nodes[i].least_delay_ns = least_ns / 2;
+        sim.nodes[i].delay_ns = (most_ns - least_ns) / 2 + 1;
+    }
+}
+
+static void kill_and_restart(size_t node)
+{
+    node_crash(&sim.nodes[node]);
+    node_resume(&sim.nodes[node]);
+}
+
+static uint64_t failures(void)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < sim.node_count; i++)
+        sum += engine_stats(sim.nodes[i].engine).budgets.failures;
+    return sum;
+}
+
+/* One request at a time, on any node. */
+static void trickle(const struct rationed *limits, size_t count, uint64_t ns, uint64_t every_ns)
+{
+    for (uint64_t i = 0; i < ns / every_ns; i++, sim_run(every_ns))
+        sim_ask(&sim.nodes[below(3)], limits, count, 1);
+    sim_run(TIMEOUT);
+}
+
+static void empty_the_store(void)
+{
+    for (size_t i = 0; i < SUBJECTS; i++)
+        buf_clear(&sim.store[i].value);
+}
+
+static void audit(size_t node)
+{
+    engine_audit(sim.nodes[node].engine);
+    sim_run(200 * MS);
+}
+
+TEST(a_slow_store_refuses_nobody_is_reported_and_hears_of_every_charge_once)
+{
+    struct rationed limits[] = {*LIMIT(WEIR_SLIDING_WINDOW, 100000, HOUR),
+                                *LIMIT(WEIR_FIXED_WINDOW, 500, DAY)};
+    limits[1].subject++;
+    set_round_trip(100 * MS, 140 * MS);
+    trickle(limits, 2, 5 * SECOND, 25 * MS);
+    assert_int_equal(passed, 200);
+    assert_true(failures() > 0);
+    assert_true(engine_stats(sim.nodes[0].engine).is_slow);
+
+    set_round_trip(0, 2 * MS);
+    sim_run(4 * SECOND);
+    assert_false(engine_stats(sim.nodes[0].engine).budgets.failing);
+    assert_int_equal(left_at(0, &limits[0]), 100000 - 200);
+    assert_int_equal(left_at(0, &limits[1]), 500 - 200);
+}
+
+static struct list running;
+
+static void keep_running(struct request *request)
+{
+    if (!request->query.verdict.allowed) {
+        keep_last(request);
+        return;
+    }
+    passed++;
+    list_append(&running, &request->link);
+}
+
+/* Each client sends its next request, to any node, as soon as the last has ended. */
+static void run_clients(const struct rationed *limit, uint64_t clients, uint64_t ns)
+{
+    list_init(&running);
+    sim.answered = keep_running;
+    uint64_t asked = passed + refused + unavailable;
+    uint64_t ended = passed;
+    for (uint64_t step = 0; step < ns / SIM_STEP || !list_empty(&sim.waiting) || !list_empty(&running);
+         step++, sim_run(SIM_STEP)) {
+        for (; step < ns / SIM_STEP && asked < ended + refused + unavailable + clients; asked++)
+            sim_ask(&sim.nodes[below(3)], limit, 1, 1);
+        assert_true(passed - ended <= limit->limit.count);
+        LIST_EACH (link, &running) {
+            struct request *request = CONTAINER_OF(link, struct request, link);
+            if (below(20))
+                continue;
+            sim_settle(request, 0, 0);
+            list_remove(link);
+            free(request);
+            ended++;
+        }
+    }
+    sim.answered = keep_last;
+}
+
+TEST(a_roomy_concurrency_limit_needs_no_nearby_store)
+{
+    const struct rationed *limit = LIMIT(WEIR_CONCURRENT, 500, 0);
+    set_round_trip(40 * MS, 42 * MS);
+    run_clients(limit, 12, SECOND);
+    const uint64_t warming_up = failures();
+    run_clients(limit, 12, 10 * SECOND);
+    assert_int_equal(refused + unavailable, 0);
+    assert_int_equal(failures(), warming_up);
+    assert_true(passed > 10000);
+    sim_run(SECOND);
+    assert_int_equal(left_at(0, limit), 500);
+}
+
+TEST(as_many_clients_as_slots_are_never_refused_and_more_never_get_more)
+{
+    const uint64_t counts[] = {3, 12, 40, 100};
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        refused = unavailable = 0;
+        run_clients(LIMIT(WEIR_CONCURRENT, counts[i], 0), 2, SECOND);
+        run_clients(LIMIT(WEIR_CONCURRENT, counts[i], 0), counts[i], 2 * SECOND);
+        assert_int_equal(refused + unavailable, 0);
+        run_clients(LIMIT(WEIR_CONCURRENT, counts[i], 0), 10 * counts[i], SECOND);
+        assert_true(refused > 0);
+    }
+}
+
+TEST(the_last_units_are_waited_for_while_another_node_has_them_on_lease)
+{
+    const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 100000, HOUR);
+    for (int i = 0; i < 20; i++)
+        assert_true(call_with(0, limit, 1, 1000));
+    for (int i = 0; i < 8; i++)
+        assert_true(call_with(1, limit, 1, 10000));
+    assert_false(call(2, limit));
+    assert_int_equal(refused, 1);
+}
+
+TEST(a_request_that_another_subject_refuses_costs_nobody_else_a_place)
+{
+    struct rationed limits[] = {*LIMIT(WEIR_SLIDING_WINDOW, 1, HOUR), *LIMIT(WEIR_SLIDING_WINDOW, 1, HOUR)};
+    limits[1].subject = 7;
+    assert_true(call(2, &limits[1]));
+    for (size_t rival = 0; rival < 3; rival++) {
+        limits[0].subject = 2 + rival;
+        node_crash(&sim.nodes[0]);
+        node_start(&sim.nodes[0]);
+        sim_ask(&sim.nodes[0], limits, 2, 1);
+        sim_run(SIM_STEP);
+        call(rival, limits);
+        assert_int_equal(passed, 2 + rival);
+    }
+}
+
+TEST(a_node_that_is_cut_off_adds_its_share_and_no_more)
+{
+    for (enum weir_kind kind = WEIR_TOKEN_BUCKET; kind <= WEIR_FIXED_WINDOW; kind++) {
+        struct rationed limit = *LIMIT(kind, 1500, 1000 * DAY);
+        limit.subject += kind;
+        passed = passed_at[2] = 0;
+        sim.nodes[2].is_cut_off = true;
+        flood(&limit, 2 * SECOND, 1);
+        assert_int_equal(passed_at[2], 500);
+        sim.nodes[2].is_cut_off = false;
+        flood(&limit, SECOND, 1);
+        assert_int_equal(passed, 2000);
+    }
+}
+
+TEST(a_share_that_is_used_up_is_no_refusal_and_no_offence)
+{
+    const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 9, HOUR, .ban = {1, MINUTE, HOUR, 0});
+    sim.is_silent = true;
+    assert_int_equal(calls(0, limit, 3), 3);
+    assert_true(last.charges[0].outcome.wait_ns <= SECOND);
+    assert_int_equal(calls(0, limit, 20), 0);
+    assert_int_equal(unavailable, 20);
+    sim.is_silent = false;
+    sim_run(SECOND);
+    assert_int_equal(calls(0, limit, 6), 6);
+
+    sim.is_silent = true;
+    assert_false(call(0, limit));
+    assert_int_equal(refused, 1);
+    assert_true(last.charges[0].outcome.ban_began);
+}
+
+TEST(a_budget_that_is_spent_refuses_whatever_is_unsure_beside_it)
+{
+    struct rationed limits[] = {*LIMIT(WEIR_SLIDING_WINDOW, 3, DAY), *LIMIT(WEIR_SLIDING_WINDOW, 1, HOUR)};
+    limits[1].subject++;
+    assert_true(call_with(0, limits, 2, 1));
+    sim.is_silent = true;
+    assert_false(call_with(0, limits, 2, 1));
+    assert_int_equal(refused, 1);
+    assert_false(last.charges[0].outcome.refused);
+    assert_int_equal(divide_up(last.query.verdict.retry_ns, MINUTE), 60);
+}
+
+TEST(charges_that_are_written_back_expire_when_they_would_have)
+{
+    const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 30, 10 * SECOND);
+    sim.nodes[0].is_cut_off = true;
+    assert_int_equal(calls(0, limit, 10), 10);
+    sim_run(6 * SECOND);
+    assert_true(call(1, limit));
+    sim.nodes[0].is_cut_off = false;
+    assert_int_equal(left_at(1, limit), 19);
+    sim_run(2 * SECOND + 500 * MS);
+    assert_int_equal(left_at(1, limit), 29);
+}
+
+TEST(a_staggered_change_of_a_limit_charges_nothing_that_was_not_used)
+{
+    const struct rationed shapes[] = {
+        *LIMIT(WEIR_FIXED_WINDOW, 3000, DAY),   *LIMIT(WEIR_FIXED_WINDOW, 3000, 30 * DAY, .months = 1),
+        *LIMIT(WEIR_SLIDING_WINDOW, 3000, DAY), *LIMIT(WEIR_SLIDING_WINDOW, 9000, HOUR),
+        *LIMIT(WEIR_TOKEN_BUCKET, 3000, DAY),   *LIMIT(WEIR_TOKEN_BUCKET, 9000, 30 * DAY)};
+    for (size_t pair = 0; pair < COUNT_OF(shapes) * COUNT_OF(shapes); pair++) {
+        const struct rationed *from = &shapes[pair / COUNT_OF(shapes)];
+        const struct rationed *to = &shapes[pair % COUNT_OF(shapes)];
+        fleet_down(NULL);
+        fleet_up(NULL);
+        /* One node after another changes, changes back, and changes again. */
+        const unsigned changed[] = {0, 1, 3, 7, 6, 4, 0, 2, 3, 7};
+        for (size_t step = 0; step < 100 * COUNT_OF(changed); step++, sim_run(3 * MS)) {
+            const size_t node = below(3);
+            sim_ask(&sim.nodes[node], changed[step / 100] >> node & 1 ? to : from, 1, 1);
+        }
+        sim_run(TIMEOUT);
+        assert_int_equal(passed, 1000);
+        assert_int_equal(to->limit.count - left_at(0, to), 1000);
+    }
+}
+
+TEST(a_refund_finds_its_charge_after_the_limit_has_changed)
+{
+    call_with(0, LIMIT(WEIR_FIXED_WINDOW, 10, DAY), 1, 4);
+    struct request running_long = last;
+    assert_true(call(1, LIMIT(WEIR_SLIDING_WINDOW, 10, HOUR)));
+    sim_settle(&running_long, 0, 0);
+    assert_int_equal(left_at(2, LIMIT(WEIR_SLIDING_WINDOW, 10, HOUR)), 9);
+}
+
+TEST(a_crash_in_an_outage_refills_no_budget_and_loses_no_charge_or_ban)
+{
+    const struct rationed *limit = LIMIT(WEIR_FIXED_WINDOW, 90, 30 * DAY, .months = 1);
+    struct rationed login = *LIMIT(WEIR_SLIDING_WINDOW, 1, HOUR, .ban = {1, MINUTE, DAY, 0});
+    login.subject++;
+    assert_int_equal(calls(0, limit, 60) + calls(0, &login, 1), 61);
+    sim.is_silent = true;
+    assert_false(call(0, &login));
+    for (passed = 0; unavailable < 10; calls(0, limit, 3))
+        kill_and_restart(0);
+    assert_int_equal(passed, 10);
+    assert_false(call(0, &login));
+    assert_true(last.charges[0].outcome.banned);
+
+    sim.is_silent = false;
+    assert_int_equal(left_at(1, limit), 20);
+    assert_false(call(1, &login));
+    assert_true(last.charges[0].outcome.banned);
+}
+
+TEST(a_crash_at_any_moment_of_writing_back_charges_once)
+{
+    struct rationed limit = *LIMIT(WEIR_SLIDING_WINDOW, 90, HOUR);
+    for (uint64_t steps = 0; steps < 150; steps++) {
+        fleet_down(NULL);
+        fleet_up(NULL);
+        sim.is_silent = true;
+        sim_ask(&sim.nodes[0], &limit, 1, 0);
+        sim_run(SECOND);
+        assert_int_equal(calls(0, &limit, 10), 10);
+        sim_run(SECOND);
+        sim.is_silent = false;
+        sim_run(steps % 75 * SIM_STEP * (1 + steps / 75 * 3));
+        kill_and_restart(0);
+        kill_and_restart(0);
+        assert_int_equal(left_at(1, &limit), 80);
+    }
+}
+
+TEST(a_crash_loses_under_a_hundredth_of_a_large_budget)
+{
+    const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 3000, HOUR);
+    sim.is_silent = true;
+    assert_int_equal(calls(0, limit, 500), 500);
+    kill_and_restart(0);
+    assert_in_range(calls(0, limit, 1000), 500, 529);
+}
+
+TEST(a_node_that_has_never_met_the_store_admits_nothing_and_refuses_nobody)
+{
+    sim.is_silent = true;
+    node_crash(&sim.nodes[0]);
+    node_start(&sim.nodes[0]);
+    assert_int_equal(calls(0, LIMIT(WEIR_SLIDING_WINDOW, 90, HOUR), 5), 0);
+    assert_int_equal(unavailable, 5);
+}
+
+TEST(what_an_emptied_store_had_is_written_back_once_in_whatever_order)
+{
+    for (size_t first = 0; first < 6; first++) {
+        struct rationed limit = *LIMIT(WEIR_SLIDING_WINDOW + first % 2, 90, DAY);
+        limit.subject += first;
+        assert_int_equal(calls(0, &limit, 10) + calls(1, &limit, 20), 30);
+        sim_run(first < 3 ? SECOND : 70 * SECOND);
+        empty_the_store();
+        for (size_t i = 0; i < 3; i++)
+            audit((first + i) % 3);
+        assert_int_equal(left_at(2, &limit), 60);
+    }
+}
+
+TEST(what_was_spent_since_the_store_was_emptied_is_added)
+{
+    const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 90, DAY);
+    calls(0, limit, 30);
+    sim_run(70 * SECOND);
+    empty_the_store();
+    calls(1, limit, 5);
+    calls(0, limit, 1);
+    assert_int_equal(left_at(2, limit), 54);
+}
+
+TEST(a_store_that_falls_behind_is_caught_up_even_after_another_write)
+{
+    const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 90, DAY);
+    struct buf replica = {0};
+    calls(1, limit, 10);
+    buf_add(&replica, buf_span(&sim.store[2].value));
+    calls(0, limit, 80);
+    buf_fini(&sim.store[2].value);
+    sim.store[2].value = replica;
+    sim_run(SECOND);
+    assert_true(call(1, limit));
+    assert_false(call(0, limit));
+    assert_false(call(1, limit));
+}
+
+TEST(a_refund_is_not_taken_for_a_loss_however_long_ago_it_was)
+{
+    const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 90, DAY);
+    call_with(0, limit, 1, 90);
+    struct request charged = last;
+    assert_int_equal(left_at(1, limit), 0);
+    sim_settle(&charged, 0, 0);
+    sim_run(90 * SECOND);
+    assert_int_equal(left_at(1, limit), 90);
+    assert_int_equal(engine_stats(sim.nodes[1].engine).restored, 0);
+}
+
+TEST(a_step_of_the_stores_clock_refills_no_calendar_window_and_freezes_none)
+{
+    const struct rationed *month = LIMIT(WEIR_FIXED_WINDOW, 5, 30 * DAY, .months = 1);
+    struct rationed quick = *LIMIT(WEIR_FIXED_WINDOW, 1, 2 * SECOND);
+    quick.subject++;
+    assert_int_equal(calls(0, month, 6), 5);
+    sim.store_error_ns = (int64_t)(40 * DAY);
+    empty_the_store();
+    for (int back = 0; back < 2; back++, sim.store_error_ns = 0) {
+        sim_run(2 * SECOND);
+        node_crash(&sim.nodes[2]);
+        node_start(&sim.nodes[2]);
+        assert_int_equal(calls(2, month, 1) + calls(1, month, 1) + calls(0, month, 1), 0);
+        assert_true(call(2, &quick));
+    }
+}
+
+TEST(calendar_windows_follow_a_step_that_the_nodes_own_clocks_agree_with)
+{
+    const struct rationed *month = LIMIT(WEIR_FIXED_WINDOW, 5, 30 * DAY, .months = 1);
+    assert_int_equal(calls(0, month, 6), 5);
+    sim.store_error_ns = sim.nodes[0].wall_error_ns = (int64_t)(40 * DAY);
+    sim_run(2 * SECOND);
+    assert_int_equal(calls(0, month, 6), 5);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WITH_FLEET(a_slow_store_refuses_nobody_is_reported_and_hears_of_every_charge_once),
+        WITH_FLEET(a_roomy_concurrency_limit_needs_no_nearby_store),
+        WITH_FLEET(as_many_clients_as_slots_are_never_refused_and_more_never_get_more),
+        WITH_FLEET(the_last_units_are_waited_for_while_another_node_has_them_on_lease),
+        WITH_FLEET(a_request_that_another_subject_refuses_costs_nobody_else_a_place),
+        WITH_FLEET(a_node_that_is_cut_off_adds_its_share_and_no_more),
+        WITH_FLEET(a_share_that_is_used_up_is_no_refusal_and_no_offence),
+        WITH_FLEET(a_budget_that_is_spent_refuses_whatever_is_unsure_beside_it),
+        WITH_FLEET(charges_that_are_written_back_expire_when_they_would_have),
+        WITH_FLEET(a_staggered_change_of_a_limit_charges_nothing_that_was_not_used),
+        WITH_FLEET(a_refund_finds_its_charge_after_the_limit_has_changed),
+        WITH_FLEET(a_crash_in_an_outage_refills_no_budget_and_loses_no_charge_or_ban),
+        WITH_FLEET(a_crash_at_any_moment_of_writing_back_charges_once),
+        WITH_FLEET(a_crash_loses_under_a_hundredth_of_a_large_budget),
+        WITH_FLEET(a_node_that_has_never_met_the_store_admits_nothing_and_refuses_nobody),
+        WITH_FLEET(what_an_emptied_store_had_is_written_back_once_in_whatever_order),
+        WITH_FLEET(what_was_spent_since_the_store_was_emptied_is_added),
+        WITH_FLEET(a_store_that_falls_behind_is_caught_up_even_after_another_write),
+        WITH_FLEET(a_refund_is_not_taken_for_a_loss_however_long_ago_it_was),
+        WITH_FLEET(a_step_of_the_stores_clock_refills_no_calendar_window_and_freezes_none),
+        WITH_FLEET(calendar_windows_follow_a_step_that_the_nodes_own_clocks_agree_with),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
