@@ -25,7 +25,7 @@ struct port {
     struct redis_records *records;
     struct redis_link *link;
     uv_timer_t ticker; /* runs while there are claims or debts */
-    uv_idle_t refuser; /* runs while there are steps in `refused` */
+    uv_idle_t refuser; /* runs once after each step, and answers those in `refused` */
     struct list claims, debts, refused;
     size_t owed_bytes, repaying;
     size_t unfinished; /* steps under way, and claims not yet concluded */
@@ -230,10 +230,11 @@ static void take_step(struct record_port *facet, struct record_query *query, enu
     port->unfinished += step != RECORD_CONCLUDE;
     query->port = facet;
     query->step = (int)step;
-    if (!send_script(step, query, on_answer)) {
+    if (!send_script(step, query, on_answer))
         list_append(&port->refused, &query->queued);
-        uv_idle_start(&port->refuser, answer_refused);
-    }
+    /* Also for a step that was sent: the link writes once in each turn of the loop, and may have had this
+     * one's. */
+    uv_idle_start(&port->refuser, answer_refused);
 }
 
 static void recall(struct record_port *facet, struct record_query *query)
