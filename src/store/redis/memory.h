@@ -24,12 +24,11 @@
     "  return most * share - used, most, fact('maxmemory_policy') ~= 'noeviction'\n"                         \
     "end\n"
 
-/* Defines `no_room(share)`, which gives an error to return if a server that evicts has filled that share. Any
- * other server refuses by itself when it is full. */
-#define LUA_NO_ROOM                                                                                          \
+/* Ends the script with an error if a server that evicts has filled that share. Any other server refuses by
+ * itself when it is full. */
+#define LUA_STOP_AT(share)                                                                                   \
     LUA_ROOM                                                                                                 \
-    "local function no_room(share)\n"                                                                        \
-    "  local left, _, evicts = room(share)\n"                                                                \
-    "  return evicts and left < 0 and\n"                                                                     \
-    "    redis.error_reply('OOM the store is so near its maxmemory that more writes would make it evict')\n" \
+    "local left, _, evicts = room(" share ")\n"                                                              \
+    "if evicts and left < 0 then\n"                                                                          \
+    "  return redis.error_reply('OOM the store is so near its maxmemory that more would make it evict')\n"   \
     "end\n"
