@@ -14,8 +14,6 @@
 
 #define CANNOT_RECORD "The request cannot be recorded for its Idempotency-Key just now, so it was not run."
 
-#define NOTICE_FIELD "X-Weir-Idempotency"
-
 /* It is allocated, since it outlives a call that is aborted while it has the claim. */
 struct idempotent {
     struct call *call; /* NULL once that is finished */
@@ -65,15 +63,13 @@ void recall_reject(struct call *call, unsigned status, const char *detail);
 /* Follows identify. False if the request is none of its business, and goes on to admit as any other. */
 bool call_recall(struct call *call);
 
-/* The field that tells a client that its key does not protect it, or only in part. Empty for most. */
+/* For a request with a key: the field that says that the key does not protect it, or only in part, or
+ * nothing. */
+struct span recall_key_notice(const struct call *call);
+
 static inline struct span recall_notice(const struct call *call)
 {
-    if (!idempotency_key_present(call->request))
-        return (struct span){0};
-    if (call->idempotent)
-        return call->idempotent->by_address ? SPAN(NOTICE_FIELD ": by-address\r\n") : SPAN("");
-    return call->terms.idempotency == IDEMPOTENCY_OFF ? SPAN(NOTICE_FIELD ": off\r\n")
-                                                      : SPAN(NOTICE_FIELD ": safe-method\r\n");
+    return idempotency_key_present(call->request) ? recall_key_notice(call) : (struct span){0};
 }
 
 /* The handler's `request_body`. */

@@ -162,7 +162,8 @@ static struct digest head_digest(const struct attempt *attempt, const struct sur
                                   survey->actors.sum,
                                   survey->operations.sum,
                                   survey->other_cookies.sum,
-                                  host_digest(attempt->request->authority)};
+                                  host_digest(attempt->request->authority),
+                                  host_digest(http_value(attempt->request, FIELD_X_FORWARDED_HOST))};
     struct digester digester;
     digester_init(&digester);
     digester_add(&digester, (struct span){(const char *)sums, sizeof sums});

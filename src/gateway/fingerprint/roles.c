@@ -15,6 +15,7 @@ static const struct {
     enum role role;
     const char *words;
 } roles[] = {
+    {ROLE_ACTOR, "username user-id tenant-id account-id key-id keyid hmac-access-key"},
     {ROLE_REGENERATED, SIGNATURES BESIDE_SIGNATURES CSRF_TOKENS
      "-date- -time- timeout deadline retry retries attempt request-id requestid trace correlation baggage "
      "idempoten dpop captcha turnstile postman-token -ip- -sec-fetch- -sec-ch-"},
@@ -32,7 +33,7 @@ static const struct {
      "request -req- span parent invocation transaction interaction activity operation message "
      "event -call- delivery unique -log- flow -job- -task- -run- connection -b3- datadog "
      "newrelic instana telemetry -cf- vercel envoy azure forwarded -via- cdn-loop expect "
-     "priority digest md5 sha256 checksum"},
+     "execution -txn- -tx- -op- -msg- -rpc- -try- debug priority digest md5 sha256 checksum"},
     {ROLE_ACTOR, "-id-"},
 };
 
