@@ -15,7 +15,7 @@ static void find_address(struct call *call, const struct peer *peer)
 
 void call_read_clock(struct call *call)
 {
-    call->now = stopwatch_read(&call->worker->stopwatch, &call->worker->loop);
+    call->now = weir_now();
 }
 
 struct call *call_begin(struct exchange *exchange)

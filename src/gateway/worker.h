@@ -5,7 +5,6 @@
 #include "gateway/generation.h"
 #include "gateway/key_wait.h"
 #include "gateway/queue.h"
-#include "gateway/stopwatch.h"
 
 /* What every worker uses, and which outlives reloads. */
 struct services {
@@ -31,7 +30,6 @@ struct worker {
     struct buf spare[2]; /* lent to one request at a time, which may keep them while it waits */
     struct queue queue;
     struct key_waits key_waits;
-    struct stopwatch stopwatch;
 
     _Atomic uint64_t *idempotent; /* the services' counters */
 

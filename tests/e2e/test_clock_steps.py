@@ -143,7 +143,8 @@ def test_a_request_under_way_is_not_lost_to_a_step_of_the_stores_clock(gateway, 
 
 
 def test_a_fleet_deletes_expired_replies_unasked(gateway, redis):
-    gw = gateway(one_tier({"store": {"url": redis.url, "timeout": "10s"}, "idempotency": {"keep": "2s"}}, all=hourly(999)))
+    store = {"url": redis.url, "timeout": "10s"}
+    gw = gateway(one_tier({"store": store, "idempotency": {"keep": "2s"}}, all=hourly(1000)))
     for number in range(300):
         gw.request("POST", "/pay", key=f"sk-caller-{number}", headers={"Idempotency-Key": f"order-{number}"})
     assert redis.call("KEYS", "*{records}*")
