@@ -183,8 +183,8 @@ static void look_up(struct call *call, struct span key)
 {
     const struct attempt attempt = attempt_of(call, key);
     /* A credential may be an issued key that could not be read, whose records are under its id. */
-    if (!attempt.has_issued_key && (call->credentials.count || attempt.credentials.count) &&
-        !keyring_complete(attempt.keyring)) {
+    const bool unread = call->unsure || (attempt.credentials.count && !keyring_complete(attempt.keyring));
+    if (!attempt.has_issued_key && unread) {
         recall_reject(call, 503, CANNOT_RECORD);
         return;
     }

@@ -111,6 +111,16 @@ def test_a_gateway_that_is_cut_off_does_not_call_a_new_key_unknown(gateway, redi
     wait_until(lambda: b.get(key=made).status == b.get(key=imported).status == 200, "the keys to work")
 
 
+def test_no_payment_runs_under_an_unknown_credential_while_only_the_keys_cannot_be_read(gateway, redis, upstream):
+    gw = gateway(config(redis, "optional"))
+    gw.issue_key()
+    later = int(float(redis.call("HGET", "weir:{keys}:head", "revision"))) + 1
+    redis.call("ZADD", "weir:{keys}:changes", later, "damaged")
+    redis.call("HSET", "weir:{keys}:head", "revision", later)
+    assert gw.post(key="sk_perhaps_imported", headers={"Idempotency-Key": "pay"}).status == 503
+    assert not upstream.requests and gw.get(key="sk_perhaps_imported").status == 200
+
+
 @pytest.mark.threads
 @pytest.mark.slow
 def test_waiting_requests_share_their_queries(gateway, redis, make_relay):
