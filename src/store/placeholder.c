@@ -77,7 +77,9 @@ bool is_secret_placeholder(struct span text)
 /* A random key has four x in a row once in a million, so those count only before a last few characters. */
 static bool is_crossed_out(struct span text)
 {
-    enum { SHORT_RUN = 4, LONG_RUN = 7, SHOWN_MOST = 6 };
+    enum { SHORT_RUN = 4, LONG_RUN = 7, SHOWN_MOST = 6, LONGEST_MASK = 200 };
+    if (text.len > LONGEST_MASK)
+        return false;
     for (size_t at = 0, run; at < text.len; at += run + 1) {
         for (run = 0; at + run < text.len && ascii_lower(text.ptr[at + run]) == 'x';)
             run++;
