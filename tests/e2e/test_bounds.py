@@ -185,9 +185,8 @@ def rotate(rig, grace_days):
 def keep_former_secrets(rig, count):
     gw = rig.serve(auth="required")
     first = gw.issue_key()
-    for _ in range(count):
-        assert gw.admin.post(f"/v1/keys/{first.id}/rotate", json={"grace": "1h"}).status == 200
-    return refusal(gw.get(key=first))
+    later = [gw.admin.post(f"/v1/keys/{first.id}/rotate", json={"grace": "1h"}).json()["key"] for _ in range(count)]
+    return "".join(refusal(gw.get(key=secret)) for secret in [first, *later][:3])
 
 
 KEYS = [
