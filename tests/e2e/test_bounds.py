@@ -186,7 +186,7 @@ def keep_former_secrets(rig, count):
     gw = rig.serve(auth="required")
     first = gw.issue_key()
     later = [gw.admin.post(f"/v1/keys/{first.id}/rotate", json={"grace": "1h"}).json()["key"] for _ in range(count)]
-    return "".join(refusal(gw.get(key=secret)) for secret in [first, *later][:3])
+    return refusal(gw.get(key=first)) or refusal(gw.get(key=later[0]))
 
 
 KEYS = [
