@@ -23,11 +23,12 @@ def counting(bench: Bench, keys: int, per_second: int, seconds: int, refuse: boo
     return figures
 
 
-def ask(port: int, target: str) -> tuple[bytes, float]:
+def ask(port: int, target: str, body: dict[str, object] | None = None) -> tuple[bytes, float]:
     """The answer, and its milliseconds."""
     connection = HTTPConnection("127.0.0.1", port, timeout=60)
     start = time.perf_counter()
-    connection.request("GET", target, headers={"Authorization": f"Bearer {TOKEN}"})
+    connection.request("POST" if body else "GET", target, json.dumps(body) if body else None,
+                       {"Authorization": f"Bearer {TOKEN}"})
     response = connection.getresponse()
     if response.status != 200:
         raise BenchError(f"{target} answered {response.status}")
@@ -39,7 +40,11 @@ def queries(load: Load, port: int) -> dict[str, float]:
     key_id = json.loads(ask(port, "/v1/ranking")[0])["callers"][0]["caller"]
     targets = ["/v1/ranking?limit=50", "/v1/usage?range=15m", "/v1/usage?range=7d", "/v1/keys/{id}/usage?range=7d",
                "/v1/keys?limit=50", "/v1/keys?search=nobody", "/v1/bans", "/metrics"]
-    return {f"{target}, ms": ask(port, target.format(id=key_id))[1] for target in targets}
+    figures = {f"{target}, ms": ask(port, target.format(id=key_id))[1] for target in targets}
+    searches = {"in Cyrillic": "Ромашка", "for part of an id": key_id[-8:], "that all keys match": "k_"}
+    for kind, search in searches.items():
+        figures[f"/v1/key-search {kind}, ms"] = ask(port, "/v1/key-search", {"search": search, "limit": 50})[1]
+    return figures
 
 
 def run(bench: Bench) -> list[Row]:

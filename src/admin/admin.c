@@ -27,6 +27,8 @@ static const struct api_route {
     {"GET", "/v1/ranking", api_ranking, {.parameters = "limit"}},
     {"GET", "/v1/keys", api_list_keys, {.parameters = "search, tier, account, status, limit, cursor"}},
     {"POST", "/v1/keys", api_create_key, {.body = true}},
+    {"POST", "/v1/key-search", api_search_keys, {.body = true}},
+    {"POST", "/v1/key-preview", api_preview_key, {.parameters = "id", .body = true}},
     {"GET", "/v1/keys/*", api_show_key, {0}},
     {"PATCH", "/v1/keys/*", api_update_key, {.body = true}},
     {"DELETE", "/v1/keys/*", api_revoke_key, {0}},
@@ -36,6 +38,7 @@ static const struct api_route {
     {"GET", "/v1/keys/*/usage", api_key_usage, {.parameters = RANGE_PARAMETERS}},
     {"GET", "/v1/callers/*/usage", api_caller_usage, {.parameters = RANGE_PARAMETERS}},
     {"GET", "/v1/bans", api_list_bans, {0}},
+    {"GET", "/v1/bans/*", api_show_ban, {0}},
     {"DELETE", "/v1/bans/*", api_lift_bans, {0}},
     {"POST", "/v1/reload", NULL, {0}},
 };

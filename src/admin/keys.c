@@ -1,3 +1,4 @@
+#include "admin/key_rates.h"
 #include "admin/operations.h"
 #include "policy/policy.h"
 #include "store/key_ops.h"
@@ -31,6 +32,40 @@ json_t *api_list_keys(struct job *job)
     json_t *page = NULL;
     const enum key_result result = key_list(keys_of(job), &query, &page, &job->error);
     return job_key_result(job, result, page);
+}
+
+/* The id of the key that has or had this secret, or 0. */
+static uint64_t id_of_secret(const struct job *job, const char *text)
+{
+    const struct digest digest = digest_of(span_trim(span_of(text)));
+    struct issued_key key;
+    return text && keyring_find(job->host->keyring, &digest, &key) ? key.id : 0;
+}
+
+/* The text comes in a body, which no proxy logs, since it may be a secret. */
+json_t *api_search_keys(struct job *job)
+{
+    json_t *body = job_body(job), *page = NULL;
+    if (!body)
+        return NULL;
+    struct key_query query = {.counted = true};
+    json_int_t limit = 100;
+    if (json_unpack(body, "{s?s s?s s?s s?s s?s s?I !}", "search", &query.search, "tier", &query.tier,
+                    "account", &query.account, "status", &query.status, "cursor", &query.cursor, "limit",
+                    &limit) == 0) {
+        query.limit = (size_t)limit;
+        query.id = id_of_secret(job, query.search);
+        const enum key_result result = key_list(keys_of(job), &query, &page, &job->error);
+        page = job_key_result(job, result, page);
+    } else {
+        page = job_fail(
+            job, 400,
+            "the body may give search, tier, account, status and cursor as strings, and limit as a number");
+    }
+    if (page)
+        json_object_set_new(page, "by_secret", json_boolean(query.id != 0));
+    json_decref(body);
+    return page;
 }
 
 /* The fields of a body, which `fields` views. */
@@ -123,6 +158,42 @@ json_t *api_update_key(struct job *job)
 {
     uint64_t id;
     return job_key_id(job, &id) ? write_key(job, id) : NULL;
+}
+
+struct preview {
+    const struct config *config;
+    json_t *rates;
+};
+
+static bool add_rates(void *context, const struct key *key)
+{
+    struct preview *preview = context;
+    preview->rates = key_rates_json(preview->config, key);
+    return true;
+}
+
+json_t *api_preview_key(struct job *job)
+{
+    uint64_t id = 0;
+    job->argument = span_of(job_parameter(job, "id"));
+    if (job->argument.len && !job_key_id(job, &id))
+        return NULL;
+    struct preview preview = {.config = job->policy->config};
+    struct form form;
+    json_t *key = NULL, *json = NULL;
+    if (read_form(job, &form)) {
+        const enum key_result result =
+            key_preview(keys_of(job), preview.config, id, &form.fields,
+                        (struct key_visitor){add_rates, &preview}, &key, &job->error);
+        key = job_key_result(job, result, key);
+    }
+    if (key)
+        json = json_pack("{sO sO sO}", "tier", json_object_get(key, "tier"), "expires_at",
+                         json_object_get(key, "expires_at"), "rates", preview.rates);
+    json_decref(key);
+    json_decref(preview.rates);
+    json_decref(form.body);
+    return json;
 }
 
 json_t *api_show_key(struct job *job)

@@ -5,10 +5,13 @@
 
 /* keys.c */
 operation api_list_keys, api_create_key, api_show_key, api_update_key, api_rotate_key, api_revoke_key,
-    api_reset_key;
+    api_reset_key, api_search_keys, api_preview_key;
 
 /* bans.c */
 operation api_list_bans, api_lift_bans;
+
+/* ban_waits.c */
+operation api_show_ban;
 
 /* status.c */
 operation api_status;

@@ -44,10 +44,11 @@ json_t *api_status(struct job *job)
     const struct config *config = job->policy->config;
     struct budgets *budgets = job->host->store->budgets;
     /* clang-format off */
-    return json_pack("{ss so so so sb sI sI sb ss ss so so so sI so so}",
+    return json_pack("{ss so so so so sb sI sI sb ss ss so so so sI so so}",
         "version", WEIR_VERSION,
         "started_at", json_time(job->started_ns),
         "time", json_time(job->now_ns),
+        "file", config->path ? json_text(span_of(config->path)) : json_null(),
         "listen", listen_json(config),
         "shadow", config->shadow,
         "keys", (json_int_t)keyring_count(job->host->keyring),

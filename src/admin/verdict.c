@@ -50,20 +50,27 @@ static void each_met(struct reader *reader, met_visitor *visit)
 
 /* Finding the budgets */
 
+bool verdict_find_key(const struct config *config, const struct keyring *keyring, struct span caller,
+                      struct party *party)
+{
+    struct issued_key key;
+    uint64_t id;
+    if (!key_id_parse(caller, &id) || !keyring_find_id(keyring, id, &key))
+        return false;
+    party_of_key(party, config, caller, key.terms->tier);
+    party->account = key.terms->account;
+    party->resets = key.terms->resets;
+    party->overrides = key.terms->overrides;
+    party->override_count = key.terms->override_count;
+    return true;
+}
+
 /* False for a caller whose tier is not known from its name, as with a subject that an application named. */
 static bool find_party(const struct verdict_input *input, struct party *party)
 {
     const struct config *config = input->policy->config;
-    struct issued_key key;
-    uint64_t id;
-    if (key_id_parse(input->caller, &id) && keyring_find_id(input->keyring, id, &key)) {
-        party_of_key(party, config, input->caller, key.terms->tier);
-        party->account = key.terms->account;
-        party->resets = key.terms->resets;
-        party->overrides = key.terms->overrides;
-        party->override_count = key.terms->override_count;
+    if (verdict_find_key(config, input->keyring, input->caller, party))
         return true;
-    }
     const bool is_address = span_starts(input->caller, SPAN("ip:"));
     party_of_subject(party, is_address ? config->anonymous_tier : config->default_tier, input->caller);
     return is_address || span_starts(input->caller, SPAN("credential:"));

@@ -62,6 +62,10 @@ struct verdict {
     bool is_key;
 };
 
+/* False unless `caller` is the id of an issued key. */
+bool verdict_find_key(const struct config *config, const struct keyring *keyring, struct span caller,
+                      struct party *party);
+
 /* Blocks. The verdict is for verdict_fini either way. */
 bool verdict_init(struct verdict *verdict, const struct verdict_input *input, struct error *error);
 void verdict_fini(struct verdict *verdict);

@@ -68,3 +68,11 @@ void text_add_quoted(struct buf *out, struct span printable)
     if (end)
         out->len = (size_t)(put_quoted(end, printable) - out->ptr);
 }
+
+struct span text_take(struct span text, size_t most)
+{
+    size_t len = MIN(text.len, most);
+    while (len > 0 && len < text.len && most - len < 3 && (text.ptr[len] & 0xc0) == 0x80)
+        len--;
+    return span_take(text, len);
+}

@@ -14,3 +14,6 @@ void text_add_quoted(struct buf *out, struct span printable);
  * end. */
 char *put_printable(char *end, struct span bytes);
 char *put_quoted(char *end, struct span printable);
+
+/* As span_take, but it ends before a UTF-8 character that would not fit whole. */
+struct span text_take(struct span text, size_t most);

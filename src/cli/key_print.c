@@ -4,7 +4,10 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/printable.h"
 #include "store/key_json.h"
+
+enum { PRINTED_MOST = 3 * KEY_TEXT_MOST }; /* bytes of a name, once it is printable */
 
 static const char *text_of(const json_t *key, const char *field)
 {
@@ -27,9 +30,13 @@ void key_print_details(const json_t *key)
         {"revoked_at", "Revoked"},
         {"grace_until", "Grace ends"},
     };
-    for (size_t i = 0; i < COUNT_OF(lines); i++)
-        if (*text_of(key, lines[i].field))
-            printf("%-11s %s\n", lines[i].label, text_of(key, lines[i].field));
+    for (size_t i = 0; i < COUNT_OF(lines); i++) {
+        char text[PRINTED_MOST];
+        const char *end =
+            put_printable(text, span_take(span_of(text_of(key, lines[i].field)), KEY_TEXT_MOST));
+        if (end > text)
+            printf("%-11s %.*s\n", lines[i].label, (int)(end - text), text);
+    }
     const char *name;
     json_t *limits = json_object_get(key, "limits"), *rate;
     json_object_foreach(limits, name, rate)
@@ -38,25 +45,28 @@ void key_print_details(const json_t *key)
 
 enum { PAGE_KEYS = 4096, GAP = 2, DATE_LEN = sizeof "2030-12-31" - 1, DAY_S = 86400 };
 
+enum { FIRST_CHOSEN_COLUMN = 5 }; /* the account and the name hold whatever people wrote */
+
 /* In `cells`, each is followed by its text. */
 struct cell {
-    uint8_t len, width;
+    uint16_t len, width;
 };
-
-_Static_assert(KEY_TEXT_MOST <= UINT8_MAX, "a cell's length fits a byte");
 
 static void add_row(struct key_listing *listing, const struct span texts[KEY_LISTING_COLUMNS])
 {
-    char *out = buf_reserve(&listing->cells, KEY_LISTING_COLUMNS * (sizeof(struct cell) + KEY_TEXT_MOST));
+    char *out = buf_reserve(&listing->cells, KEY_LISTING_COLUMNS * (sizeof(struct cell) + PRINTED_MOST));
     if (!out)
         return;
     for (size_t column = 0; column < KEY_LISTING_COLUMNS; column++) {
         const struct span text = texts[column].len ? texts[column] : SPAN("-");
-        struct cell cell = {(uint8_t)text.len, 0};
-        for (size_t i = 0; i < text.len; i++)
-            cell.width += (text.ptr[i] & 0xc0) != 0x80;
+        char *start = out + sizeof(struct cell);
+        char *end = column < FIRST_CHOSEN_COLUMN ? put_span(start, text) : put_printable(start, text);
+        struct cell cell = {(uint16_t)(end - start), 0};
+        for (size_t i = 0; i < cell.len; i++)
+            cell.width += (start[i] & 0xc0) != 0x80;
         listing->widths[column] = MAX(listing->widths[column], cell.width);
-        out = put_span(mempcpy(out, &cell, sizeof cell), text);
+        memcpy(out, &cell, sizeof cell);
+        out = end;
     }
     listing->cells.len = (size_t)(out - listing->cells.ptr);
 }
@@ -131,7 +141,7 @@ bool key_listing_print_page(struct key_listing *listing, struct error *error)
 {
     struct buf *lines = &listing->lines;
     struct span cells = buf_span(&listing->cells);
-    for (char *out; cells.len && (out = buf_reserve(lines, KEY_LISTING_COLUMNS * (2 * KEY_TEXT_MOST + GAP)));)
+    for (char *out; cells.len && (out = buf_reserve(lines, KEY_LISTING_COLUMNS * (2 * PRINTED_MOST + GAP)));)
         lines->len = (size_t)(put_line(out, &cells, listing->widths) - lines->ptr);
     if (listing->cells.failed || lines->failed)
         return error_set(error, "out of memory");

@@ -17,7 +17,7 @@ static uint64_t now_s(void)
 
 /* JSON */
 
-static json_t *key_json(const struct key *key)
+json_t *key_to_json(const struct key *key)
 {
     struct buf text = {0};
     key_json_put(&text, key, now_s());
@@ -30,7 +30,7 @@ static bool describe(void *context, const struct key *key)
 {
     json_t **json = context;
     json_decref(*json);
-    *json = key_json(key);
+    *json = key_to_json(key);
     return true;
 }
 
@@ -236,6 +236,37 @@ enum key_result key_update(struct key_store *store, const struct config *config,
     return change_key(store, id, &change, error);
 }
 
+struct preview {
+    struct change change;
+    struct key_visitor visitor;
+    enum key_result result;
+    struct error *error;
+};
+
+static bool preview_on(void *context, const struct key *stored)
+{
+    struct preview *preview = context;
+    struct key key = *stored;
+    preview->result = edit(&preview->change, &key, preview->error);
+    return preview->result == KEY_OK && preview->visitor.visit(preview->visitor.context, &key);
+}
+
+enum key_result key_preview(struct key_store *store, const struct config *config, uint64_t id,
+                            const struct key_fields *fields, struct key_visitor visitor, json_t **json,
+                            struct error *error)
+{
+    struct preview preview = {
+        {.apply = apply_fields, .config = config, .fields = fields, .json = json}, visitor, .error = error};
+    enum key_result found = KEY_OK;
+    *json = NULL;
+    if (id)
+        found = store->get(store, id, (struct key_visitor){preview_on, &preview}, error);
+    else
+        preview_on(&preview, &(struct key){.tier = config->default_tier->name, .created_s = now_s()});
+    buf_fini(&preview.change.overrides);
+    return conclude(found == KEY_OK ? preview.result : found, id, json, error);
+}
+
 enum key_result key_revoke(struct key_store *store, uint64_t id, json_t **json, struct error *error)
 {
     return change_key(store, id, &(struct change){.apply = apply_revocation, .json = json}, error);
@@ -287,98 +318,6 @@ enum key_result key_create(struct key_store *store, const struct config *config,
                             error);
     buf_fini(&change.overrides);
     return conclude(result, key.id, json, error);
-}
-
-/* Lists */
-
-struct filter {
-    const struct key_query *query;
-    struct span search;
-    uint64_t now_s;
-    struct key_visitor visitor;
-};
-
-static bool contains(struct span text, struct span part)
-{
-    for (; text.len >= part.len; text = span_skip(text, 1))
-        if (ascii_lower(*text.ptr) == ascii_lower(*part.ptr) && span_istarts(text, part))
-            return true;
-    return false;
-}
-
-static bool matches(const struct filter *filter, const struct key *key)
-{
-    const struct key_query *query = filter->query;
-    if ((query->tier && !span_equal(key->tier, span_of(query->tier))) ||
-        (query->account && !span_equal(key->account, span_of(query->account))) ||
-        (query->status && strcmp(key_status_name(key_status(key, filter->now_s)), query->status) != 0))
-        return false;
-    if (!filter->search.len || contains(key->name, filter->search) || contains(key->account, filter->search))
-        return true;
-    char id[KEY_ID_LEN + 1];
-    key_id_format(key->id, id);
-    return contains((struct span){id, KEY_ID_LEN}, filter->search);
-}
-
-static bool visit_match(void *context, const struct key *key)
-{
-    const struct filter *filter = context;
-    return !matches(filter, key) || filter->visitor.visit(filter->visitor.context, key);
-}
-
-static bool is_status(const char *name)
-{
-    for (enum key_status status = KEY_ACTIVE; status <= KEY_REVOKED; status++)
-        if (strcmp(name, key_status_name(status)) == 0)
-            return true;
-    return false;
-}
-
-enum key_result key_each(struct key_store *store, const struct key_query *query, uint64_t *cursor,
-                         struct key_visitor visitor, struct error *error)
-{
-    if (query->status && !is_status(query->status))
-        return refuse(KEY_INVALID, error, "the status must be active, expired or revoked");
-    struct filter filter = {query, span_trim(span_of(query->search)), now_s(), visitor};
-    return store->scan(store, cursor, (struct key_visitor){visit_match, &filter}, error) ? KEY_OK
-                                                                                         : KEY_FAILED;
-}
-
-struct page {
-    json_t *keys;
-    size_t limit;
-    bool failed;
-};
-
-static bool collect(void *context, const struct key *key)
-{
-    struct page *page = context;
-    if (json_array_size(page->keys) == page->limit)
-        return false;
-    page->failed = json_array_append_new(page->keys, key_json(key)) != 0;
-    return !page->failed;
-}
-
-enum key_result key_list(struct key_store *store, const struct key_query *query, json_t **json,
-                         struct error *error)
-{
-    uint64_t cursor = 0;
-    *json = NULL;
-    if (query->limit < 1 || query->limit > KEY_PAGE_MOST)
-        return refuse(KEY_INVALID, error, "a page holds 1 to %d keys", KEY_PAGE_MOST);
-    if (query->cursor && !span_to_u64(span_of(query->cursor), &cursor))
-        return refuse(KEY_INVALID, error, "the cursor must be the \"next\" of an earlier page");
-    struct page page = {json_array(), query->limit, false};
-    const enum key_result result =
-        key_each(store, query, &cursor, (struct key_visitor){collect, &page}, error);
-    if (result == KEY_OK && !page.failed)
-        *json = json_pack("{sO so}", "keys", page.keys, "next",
-                          cursor ? json_sprintf("%" PRIu64, cursor) : json_null());
-    json_decref(page.keys);
-    if (result == KEY_OK && !*json)
-        return refuse(KEY_FAILED, error,
-                      "cannot list the keys: the text of one is damaged, or memory ran out");
-    return result;
 }
 
 /* Tiers */

@@ -29,6 +29,15 @@ enum key_result key_update(struct key_store *store, const struct config *config,
                            const struct key_fields *fields, json_t **json, struct error *error);
 enum key_result key_show(struct key_store *store, uint64_t id, json_t **json, struct error *error);
 
+/* As key_update, or with an `id` of 0 as key_create, but it stores nothing. It visits the key that would be.
+ */
+enum key_result key_preview(struct key_store *store, const struct config *config, uint64_t id,
+                            const struct key_fields *fields, struct key_visitor visitor, json_t **json,
+                            struct error *error);
+
+/* NULL if its text is damaged, or without memory. */
+json_t *key_to_json(const struct key *key);
+
 /* For good. Revoking twice changes nothing. */
 enum key_result key_revoke(struct key_store *store, uint64_t id, json_t **json, struct error *error);
 
@@ -42,14 +51,17 @@ struct budgets;
 enum key_result key_reset(struct key_store *store, struct budgets *budgets, uint64_t id, json_t **json,
                           struct error *error);
 
-enum { KEY_PAGE_MOST = 1000 };
+enum { KEY_PAGE_MOST = 1000, KEY_MATCHES_MOST = 10000 };
 
 /* NULL matches anything. */
 struct key_query {
-    const char *search; /* part of an id, a name or an account, in any ASCII letter case */
+    const char *search; /* part of an id, a name or an account, in any letter case */
+    uint64_t id;        /* if not 0, in place of `search` */
     const char *tier, *account, *status;
     const char *cursor; /* the "next" of the page before */
     size_t limit;       /* 1 to KEY_PAGE_MOST */
+    bool counted;       /* key_list adds "matches", from this page on, and whether that stopped short at
+                           KEY_MATCHES_MOST */
 };
 
 /* Visits the keys that match, as the store's `scan` does. Of the query's cursor and limit it takes no notice.

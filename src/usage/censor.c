@@ -137,15 +137,62 @@ void censor_keys(const struct keyring *keyring, char *text, size_t len)
         search_reading(&search, written, true);
 }
 
-/* Yes for hexadecimal and base 64. No for AbstractSingletonProxyFactoryBean and OAuth2AccessTokenResponse. */
+static bool is_small(char c)
+{
+    return c >= 'a' && c <= 'z';
+}
+
+static bool is_vowel(char c)
+{
+    return strchr("aeiouy", ascii_lower(c)) != NULL;
+}
+
+/* It has a vowel and no heap of consonants, and starts as Job, Proxy and Stream do. */
+static bool can_be_spoken(struct span letters)
+{
+    size_t consonants = 0;
+    for (size_t i = 0; i < letters.len; i++) {
+        consonants = is_vowel(letters.ptr[i]) ? 0 : consonants + 1;
+        const bool blends = ascii_lower(letters.ptr[0]) == 's' || strchr("hlrw", letters.ptr[i]);
+        if (consonants > 4 || (i > 0 && consonants == i + 1 && !blends))
+            return false;
+    }
+    return consonants < letters.len;
+}
+
+/* How many letters are in words such as Export, and how many small ones stray outside them. Random text has
+ * many of those, after its digits and among its consonants. */
+struct wording {
+    size_t in_words, stray;
+};
+
+static struct wording wording_of(struct span name)
+{
+    size_t in_words = 0, stray = 0;
+    for (size_t at = 0, n; (n = next_word(name, &at, is_small)); at += n) {
+        const size_t capitals = at > 0 && !ascii_digit(name.ptr[at - 1]);
+        const struct span letters = {name.ptr + at - capitals, n + capitals};
+        if ((capitals || at == 0) && can_be_spoken(letters))
+            in_words += letters.len > 2 ? letters.len : 0;
+        else
+            stray += letters.len;
+    }
+    return (struct wording){in_words, stray};
+}
+
+/* Yes for hexadecimal and base 64. No for AbstractSingletonProxyFactoryBean and S3ToBigQueryExportJobV2. */
 static bool is_token(struct span word)
 {
-    size_t digits = 0, capitals = 0;
+    size_t digits = 0, capitals = 0, hex = 0;
     for (size_t i = 0; i < word.len; i++) {
         digits += ascii_digit(word.ptr[i]);
         capitals += word.ptr[i] != ascii_lower(word.ptr[i]);
+        hex += ascii_hex(word.ptr[i]) >= 0;
     }
-    return digits >= 4 || digits + capitals > word.len / 3;
+    const struct wording wording = wording_of(word);
+    if (hex < word.len && wording.stray <= 3 && wording.in_words > 2 * wording.stray + word.len / 3)
+        return false;
+    return digits >= 4 || digits + capitals > word.len / 3 || (capitals >= 5 && wording.stray > word.len / 3);
 }
 
 static void censor_tokens(char *text, size_t len)

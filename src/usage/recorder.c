@@ -5,6 +5,7 @@
 #include "base/buf.h"
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/printable.h"
 #include "usage/censor.h"
 
 enum {
@@ -48,7 +49,9 @@ void recorder_take(struct usage_recorder *recorder)
 
 static char *put_text(struct entry *entry, char *end, enum entry_text which, struct span text)
 {
-    entry->lengths[which] = (uint8_t)MIN(text.len, UINT8_MAX);
+    if (UNLIKELY(text.len > UINT8_MAX))
+        text = text_take(text, UINT8_MAX);
+    entry->lengths[which] = (uint8_t)text.len;
     /* Told that the length fits a byte, GCC would inline a `rep movs`, which is slow to start. */
     size_t len = entry->lengths[which];
     __asm__("" : "+r"(len));
@@ -90,7 +93,7 @@ static void pack(struct entry *entry, const struct usage_event *event)
     };
     char *end = put_text(entry, entry->texts, ENTRY_CALLER, event->caller);
     if (UNLIKELY(event->caller.len > UINT8_MAX)) /* a decision's subject */
-        censor_cut_word(entry->texts, UINT8_MAX);
+        censor_cut_word(entry->texts, entry->lengths[ENTRY_CALLER]);
     end = put_censored(entry, end, ENTRY_METHOD, event->method, event);
     end = put_censored(entry, end, ENTRY_PATH, event->path, event);
     end = put_text(entry, end, ENTRY_ROUTE, event->route);

@@ -1,0 +1,156 @@
+/* How long a subject's limits would go on refusing it if its bans were lifted. A ban tells neither the cost
+ * of the requests behind it nor, unless it is a key's, their tier. So the answer spans those that are
+ * possible. */
+#include "admin/operations.h"
+#include "admin/verdict.h"
+#include "base/clock.h"
+#include "base/printable.h"
+#include "config/limit.h"
+#include "policy/field.h"
+#include "store/budgets.h"
+#include "store/store.h"
+
+struct found_ban {
+    uint64_t subject;
+    char limit[WEIR_MAX_NAME + 1];
+};
+
+struct lookup {
+    struct job *job;
+    struct span shown; /* the subject, as the list of bans has it */
+    struct buf label, bans;
+    struct buf peeks; /* of struct weir_charge, for one ban */
+    uint64_t least_ns, most_ns;
+};
+
+static void collect(void *context, const struct weir_ban *ban)
+{
+    struct lookup *lookup = context;
+    lookup->label.len = 0;
+    text_add_printable(&lookup->label, span_of(ban->label));
+    if (!span_equal(buf_span(&lookup->label), lookup->shown))
+        return;
+    struct found_ban found = {.subject = ban->subject};
+    put_span(found.limit, span_take(span_of(ban->limit), WEIR_MAX_NAME));
+    buf_add(&lookup->bans, (struct span){(const char *)&found, sizeof found});
+}
+
+static bool lists(const struct route *route, const struct limit *limit)
+{
+    for (size_t i = 0; i < route->limits.count; i++)
+        if (route->limits.at[i] == limit)
+            return true;
+    return false;
+}
+
+static void add_peek(struct lookup *lookup, const struct meter *meter, uint64_t subject, uint64_t cost)
+{
+    if (cost == 0 || cost > limit_highest_cost(meter->limit, &meter->allowance))
+        return;
+    const struct weir_charge peek = {meter->rule, subject, cost, .flags = WEIR_PEEK | WEIR_SHADOW};
+    buf_add(&lookup->peeks, (struct span){(const char *)&peek, sizeof peek});
+}
+
+/* For the cheapest and the dearest request that meets the limit. */
+static void add_costs(struct lookup *lookup, const struct gauge *gauge, uint64_t subject)
+{
+    const struct config *config = lookup->job->policy->config;
+    uint64_t least = UINT64_MAX, most = 0;
+    if (gauge->meter->counts_requests || !gauge->on_routes)
+        least = most = gauge->meter->counts_requests ? 1 : MAX(config->cost, 1);
+    for (size_t i = 0; !gauge->meter->counts_requests && i < config->route_count; i++) {
+        const struct route *route = &config->routes[i];
+        const uint64_t cost = route->has_cost ? route->cost : config->cost;
+        if (cost > 0 && (!gauge->on_routes || lists(route, gauge->meter->limit))) {
+            least = MIN(least, cost);
+            most = MAX(most, cost);
+        }
+    }
+    add_peek(lookup, gauge->meter, subject, most ? least : 1);
+    add_peek(lookup, gauge->meter, subject, most);
+}
+
+static void add_party(struct lookup *lookup, const struct found_ban *ban, const struct party *party)
+{
+    const struct policy *policy = lookup->job->policy;
+    /* Under `per: key` an address stands for a caller without one, who is in the anonymous tier. */
+    const bool lacks_key =
+        span_starts(lookup->shown, SPAN("ip:")) && party->tier != policy->config->anonymous_tier;
+    struct gauges gauges;
+    if (!gauges_init(&gauges, policy, party))
+        lookup->peeks.failed = true;
+    for (size_t i = 0; i < gauges.count; i++) {
+        const struct gauge *gauge = &gauges.at[i];
+        if (span_equal(gauge_budget_name(gauge), span_of(ban->limit)) &&
+            !(lacks_key && gauge->meter->limit->per[0].kind == PER_KEY))
+            add_costs(lookup, gauge, ban->subject);
+    }
+    gauges_fini(&gauges);
+}
+
+static void add_parties(struct lookup *lookup, const struct found_ban *ban)
+{
+    const struct config *config = lookup->job->policy->config;
+    struct party party;
+    for (struct span rest = lookup->shown; rest.len;) {
+        struct span value = span_cut(&rest, ' ');
+        if (span_equal(span_cut(&value, ':'), SPAN("key")) &&
+            verdict_find_key(config, lookup->job->host->keyring, value, &party)) {
+            add_party(lookup, ban, &party);
+            return;
+        }
+    }
+    for (size_t i = 0; i < config->tier_count; i++) {
+        party_of_subject(&party, &config->tiers[i], lookup->shown);
+        add_party(lookup, ban, &party);
+    }
+}
+
+static bool read_wait(struct lookup *lookup, const struct found_ban *ban)
+{
+    struct budgets *budgets = lookup->job->host->store->budgets;
+    buf_clear(&lookup->peeks);
+    add_parties(lookup, ban);
+    struct weir_charge *peeks = (void *)lookup->peeks.ptr;
+    const size_t count = lookup->peeks.len / sizeof *peeks;
+    uint64_t least_ns = count ? UINT64_MAX : 0;
+    /* One at a time, since they may be of one budget. */
+    for (size_t i = 0; i < count; i++) {
+        if (!budgets->ops->read(budgets, &peeks[i], 1, &lookup->job->error))
+            return false;
+        const uint64_t wait_ns = peeks[i].outcome.refused ? peeks[i].outcome.wait_ns : 0;
+        least_ns = MIN(least_ns, wait_ns);
+        lookup->most_ns = MAX(lookup->most_ns, wait_ns);
+    }
+    lookup->least_ns = MAX(lookup->least_ns, least_ns);
+    return !lookup->peeks.failed;
+}
+
+static json_t *look_up(struct lookup *lookup)
+{
+    struct job *job = lookup->job;
+    struct budgets *budgets = job->host->store->budgets;
+    if (!budgets->ops->each_ban(budgets, collect, lookup, &job->error) || lookup->bans.failed ||
+        lookup->label.failed)
+        return NULL;
+    if (!lookup->bans.len)
+        return job_fail(job, 404, "this subject is not banned; /v1/bans lists those that are");
+    const struct found_ban *bans = (const void *)lookup->bans.ptr;
+    for (size_t i = 0; i < lookup->bans.len / sizeof *bans; i++)
+        if (!read_wait(lookup, &bans[i]))
+            return NULL;
+    return json_pack("{sI sI}", "retry_after_lift", (json_int_t)divide_up(lookup->least_ns, NS_PER_S),
+                     "retry_after_lift_most", (json_int_t)divide_up(lookup->most_ns, NS_PER_S));
+}
+
+json_t *api_show_ban(struct job *job)
+{
+    struct buf name = {0};
+    struct lookup lookup = {.job = job, .shown = percent_unescape(job->argument, false, &name)};
+    json_t *json = look_up(&lookup);
+    buf_fini(&name);
+    buf_fini(&lookup.label);
+    buf_fini(&lookup.bans);
+    buf_fini(&lookup.peeks);
+    return json;
+}

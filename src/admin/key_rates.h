@@ -1,0 +1,9 @@
+/* The rates that a key can have to itself, beside those of its tier. */
+#pragma once
+
+#include <jansson.h>
+
+#include "store/key.h"
+
+/* An array of `KeyRate`. */
+json_t *key_rates_json(const struct config *config, const struct key *key);
