@@ -117,6 +117,9 @@ static void keep(struct idempotent *idempotent, struct buf *part, struct span by
     const bool fits = record_reply_bytes(record) + bytes.len <= idempotent->query.caps.max_reply_bytes;
     if (fits)
         buf_add(part, bytes);
+    else if (idempotent->query.caps.max_reply_bytes <
+             idempotent->call->config->idempotency_caps.max_reply_bytes)
+        log_warn("the store has no room for a reply, so its repeats get 410; raise its maxmemory");
     if (!fits || part->failed) {
         record->state = RECORD_TOO_LARGE;
         record_drop_reply(record);

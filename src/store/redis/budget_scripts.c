@@ -2,12 +2,20 @@
 
 #include "base/clock.h"
 #include "limiter/codec.h"
+#include "store/redis/memory.h"
 
 /* See struct swap. A reserved value is "R", the node, its `since` and the reservation's end, and then the
- * ledger. The reply has a word for each key: the value that differs, or a number from enum swap_result. */
+ * ledger. The reply has a word for each key: the value that differs, or a number from enum swap_result.
+ * It looks at the server's memory only when a value is new, or has grown into another 64 bytes. */
 static const char swap_script[] =
     "local node, now, reserved_ms = struct.unpack('<c8I8I8', ARGV[1])\n"
     "local results = redis.call('MGET', unpack(KEYS))\n"
+    "local grows = false\n"
+    "for i = 1, #KEYS do\n"
+    "  local size = #ARGV[i + 1] - 25\n"
+    "  grows = grows or size > 0 and math.ceil(size / 64) > math.ceil(#(results[i] or '') / 64)\n"
+    "end\n"
+    "if grows then\n" LUA_STOP_BUDGETS "end\n"
     "for i = 1, #KEYS do\n"
     "  local value, order, outranked = results[i] or '', ARGV[i + 1], false\n"
     "  local expected, since, life, insists, start = struct.unpack('<c8I8I8B', order)\n"

@@ -15,18 +15,18 @@ struct __attribute__((packed)) address {
 };
 
 /* ARGV: 1 to replace pages or 0 to leave them, then addresses and pages. Gives how many were new. */
-static const char PUT[] = LUA_STOP_AT(
-    SHARE_FOR_BATCHES) "local pages, index = {}, {}\n"
-                       "for i = 2, #ARGV, 2 do\n"
-                       "  if ARGV[1] == '1' or redis.call('HEXISTS', KEYS[1], ARGV[i]) == 0 then\n"
-                       "    local at = #pages + 1\n"
-                       "    pages[at], pages[at + 1] = ARGV[i], ARGV[i + 1]\n"
-                       "    index[at], index[at + 1] = '0', ARGV[i]\n"
-                       "  end\n"
-                       "end\n"
-                       "if #pages == 0 then return 0 end\n"
-                       "redis.call('ZADD', KEYS[2], unpack(index))\n"
-                       "return redis.call('HSET', KEYS[1], unpack(pages))";
+static const char PUT[] =
+    LUA_STOP_BATCHES "local pages, index = {}, {}\n"
+                     "for i = 2, #ARGV, 2 do\n"
+                     "  if ARGV[1] == '1' or redis.call('HEXISTS', KEYS[1], ARGV[i]) == 0 then\n"
+                     "    local at = #pages + 1\n"
+                     "    pages[at], pages[at + 1] = ARGV[i], ARGV[i + 1]\n"
+                     "    index[at], index[at + 1] = '0', ARGV[i]\n"
+                     "  end\n"
+                     "end\n"
+                     "if #pages == 0 then return 0 end\n"
+                     "redis.call('ZADD', KEYS[2], unpack(index))\n"
+                     "return redis.call('HSET', KEYS[1], unpack(pages))";
 
 /* ARGV: the first address, and the one to stop before. Gives addresses and pages, and last the address to go
  * on from, if any. */

@@ -32,3 +32,5 @@
     "if evicts and left < 0 then\n"                                                                          \
     "  return redis.error_reply('OOM the store is so near its maxmemory that more would make it evict')\n"   \
     "end\n"
+#define LUA_STOP_BATCHES LUA_STOP_AT(SHARE_FOR_BATCHES)
+#define LUA_STOP_BUDGETS LUA_STOP_AT(SHARE_FOR_BUDGETS)

@@ -37,7 +37,11 @@ _Static_assert(RECORD_LOST == 1 && RECORD_SAVED == 2 && RECORD_TOO_LARGE == 3 &&
     "  local lost = state == '4' and math.abs(alive - 5000 - now_ms) > 5000 and\n"                           \
     "               math.abs((renewed or 0) - own_ms) > 5000\n"                                              \
     "  local size = redis.call('HSTRLEN', key, 'reply')\n"                                                   \
-    "  local waits = size > " SMALL_REPLY " and room(" SHARE_FOR_BATCHES ") < size\n"                        \
+    "  local waits = false\n"                                                                                \
+    "  if size > " SMALL_REPLY " then\n"                                                                     \
+    "    local left, _, evicts = room(" SHARE_FOR_BATCHES ")\n"                                              \
+    "    waits = evicts and left < size\n"                                                                   \
+    "  end\n"                                                                                                \
     "  state = waits and 4 or lost and 1 or state\n"                                                         \
     "  return {result, state, unpack(redis.call('HMGET', key, 'request', 'body', 'status', 'fields',\n"      \
     "                                           waits and '' or 'reply', 'trailers', 'print'))}\n"           \
