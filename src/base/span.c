@@ -30,6 +30,14 @@ static bool is_blank(char c)
     return c == ' ' || c == '\t';
 }
 
+bool span_icontains(struct span s, struct span part)
+{
+    for (; s.len >= part.len; s = span_skip(s, 1))
+        if (ascii_lower(s.ptr[0]) == ascii_lower(part.ptr[0]) && span_istarts(s, part))
+            return true;
+    return false;
+}
+
 struct span span_trim(struct span s)
 {
     while (s.len && is_blank(s.ptr[0]))

@@ -76,6 +76,9 @@ static inline char percent_next(struct span *rest)
 bool span_iequal(struct span a, struct span b);
 bool span_istarts(struct span s, struct span prefix);
 
+/* Whether `part`, which is not empty, is anywhere in `s`, likewise. */
+bool span_icontains(struct span s, struct span part);
+
 /* Drops spaces and tabs from both ends. */
 struct span span_trim(struct span s);
 

@@ -106,11 +106,18 @@ static enum identity find_parties(struct call *call, enum auth_mode auth)
     return others.count > 0 ? judge_others(call, auth, &others) : IDENTITY_ACCEPTED;
 }
 
+static bool is_issued(const void *keyring, const struct digest *secret)
+{
+    struct issued_key key;
+    return keyring_find(keyring, secret, &key);
+}
+
 enum identity call_find_caller(struct call *call, enum auth_mode auth)
 {
     struct caller *caller = &call->caller;
-    credentials_find(&call->credentials, call->config, call->request, call->not_callers,
-                     call->worker->scratch);
+    const struct credential_rules rules = {call->not_callers, is_issued, call->worker->keyring,
+                                           auth == AUTH_UPSTREAM};
+    credentials_find(&call->credentials, call->config, call->request, &rules, call->worker->scratch);
     if (call->credentials.too_many)
         return IDENTITY_AMBIGUOUS;
     caller->party_count = 0;

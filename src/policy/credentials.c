@@ -1,24 +1,26 @@
 #include "policy/credentials.h"
 
-#include <openssl/evp.h>
-
 #include "base/secret.h"
 #include "policy/field.h"
+#include "policy/wrapping.h"
+
+/* Each lookup is a guess at a key, so one request gets only so many. */
+enum { MOST_LOOKUPS = 48 };
 
 struct finder {
     struct credentials *found;
-    const struct digest *except;
-    struct buf *scratch;
+    const struct config *config;
+    const struct credential_rules *rules;
+    struct buf *scratch; /* the first for a value's escapes, the second for Basic */
+    unsigned lookups;
+    bool has_key;       /* in the value being read */
+    struct span latest; /* looked up last */
 };
 
-static void add(const struct finder *finder, struct span secret)
+static void keep(struct finder *finder, struct span secret, struct digest digest)
 {
     struct credentials *found = finder->found;
-    secret = span_trim(secret);
-    if (secret.len == 0 || found->too_many)
-        return;
-    const struct digest digest = digest_of(secret);
-    if (finder->except && digest_equal(&digest, finder->except))
+    if (found->too_many || (finder->rules->except && digest_equal(&digest, finder->rules->except)))
         return;
     for (size_t at = 0; at < found->count; at++)
         if (digest_equal(&digest, &found->digests[at]))
@@ -31,40 +33,82 @@ static void add(const struct finder *finder, struct span secret)
     found->digests[found->count++] = digest;
 }
 
-static struct span after_scheme(struct span authorization, struct span scheme)
+static void add(void *context, struct span secret)
 {
+    secret = span_trim(secret);
+    if (secret.len)
+        keep(context, secret, digest_of(secret));
+}
+
+static void add_if_issued(void *context, struct span secret)
+{
+    struct finder *finder = context;
+    if (secret.len == 0 || (secret.ptr == finder->latest.ptr && secret.len == finder->latest.len))
+        return;
+    finder->latest = secret;
+    finder->found->too_many |= ++finder->lookups > MOST_LOOKUPS;
+    if (finder->found->too_many)
+        return;
+    const struct digest digest = digest_of(secret);
+    const bool is_issued = finder->rules->is_issued(finder->rules->context, &digest);
+    finder->has_key |= is_issued;
+    /* A secret of Weir's own form may be a key that this gateway has yet to read. */
+    if (is_issued || secret_looks_generated(secret))
+        keep(finder, secret, digest);
+}
+
+/* Adds the issued keys in a value, and returns whether it has any. */
+static bool add_issued(struct finder *finder, const struct wrapping *wrapping)
+{
+    finder->has_key = false;
+    finder->latest = (struct span){0};
+    wrapping_each_part(wrapping, add_if_issued, finder);
+    return finder->has_key;
+}
+
+static void add_value(struct finder *finder, struct span value, bool by_word)
+{
+    if (wrapping_is_absent(value)) {
+        add(finder, value);
+        return;
+    }
+    const struct wrapping wrapping = wrapping_read(value, false, &finder->scratch[1]);
+    if (!add_issued(finder, &wrapping))
+        wrapping_each_credential(&wrapping, by_word, add, finder);
+}
+
+struct span bearer_token(struct span authorization)
+{
+    const struct span scheme = SPAN("bearer");
     if (authorization.len <= scheme.len || !span_istarts(authorization, scheme))
         return (struct span){0};
     const struct span rest = span_skip(authorization, scheme.len);
     return rest.ptr[0] == ' ' || rest.ptr[0] == '\t' ? span_trim(rest) : (struct span){0};
 }
 
-struct span bearer_token(struct span authorization)
+static bool reads_basic_user(const struct config *config)
 {
-    return after_scheme(authorization, SPAN("bearer"));
+    for (size_t at = 0; at < config->key_from_count; at++)
+        if (config->key_from[at].place == KEY_IN_BASIC_USER)
+            return true;
+    return false;
 }
 
-/* RFC 7617. Servers forgive missing padding and stray characters, so neither may make another user. */
-static struct span basic_user(struct span authorization, struct buf *scratch)
+/* Basic belongs to `basic` if that is listed. Every other scheme, or none, belongs to `bearer`. */
+static void add_authorization(struct finder *finder, struct span value, bool for_basic)
 {
-    const struct span encoded = after_scheme(authorization, SPAN("basic"));
-    buf_clear(scratch);
-    uint8_t *clean = (uint8_t *)buf_reserve(scratch, 2 * encoded.len + 8);
-    if (!clean)
-        return (struct span){0};
-    size_t len = 0;
-    for (size_t at = 0; at < encoded.len && encoded.ptr[at] != '='; at++) {
-        const char c = ascii_lower(encoded.ptr[at]);
-        if ((c >= 'a' && c <= 'z') || ascii_digit(c) || c == '+' || c == '/')
-            clean[len++] = (uint8_t)encoded.ptr[at];
+    const struct span token = for_basic ? (struct span){0} : bearer_token(value);
+    if (token.len && wrapping_is_absent(token)) {
+        add(finder, token);
+        return;
     }
-    const size_t decoded_len = len * 3 / 4;
-    while (len % 4)
-        clean[len++] = 'A';
-    if (EVP_DecodeBlock(clean + len, clean, (int)len) < 0)
-        return (struct span){0};
-    struct span pair = {(const char *)clean + len, decoded_len};
-    return span_cut(&pair, ':');
+    struct wrapping wrapping = wrapping_read(value, true, &finder->scratch[1]);
+    if (for_basic != (wrapping.pair.len && reads_basic_user(finder->config)) || add_issued(finder, &wrapping))
+        return;
+    if (for_basic)
+        add(finder, span_cut(&wrapping.pair, ':'));
+    else
+        wrapping_each_credential(&wrapping, finder->rules->others_have_budgets, add, finder);
 }
 
 bool cookie_next(struct span *cookies, struct span name, struct span *value)
@@ -81,35 +125,55 @@ bool cookie_next(struct span *cookies, struct span name, struct span *value)
     return false;
 }
 
-static void add_cookies(const struct finder *finder, struct span cookies, struct span name)
+static void add_cookies(struct finder *finder, struct span cookies, struct span name)
 {
     for (struct span value; cookie_next(&cookies, name, &value);)
-        add(finder, percent_unescape(value, false, finder->scratch));
+        add_value(finder, percent_unescape(value, false, finder->scratch), false);
 }
 
-static void add_from_query(const struct finder *finder, struct span query, struct span name)
+/* `text` with a + for each space, in `scratch`. */
+static struct span with_pluses(struct span text, struct buf *scratch)
 {
-    for (struct span value; form_next(&query, name, &value, finder->scratch);)
-        add(finder, percent_unescape(value, true, finder->scratch));
+    buf_clear(scratch);
+    for (size_t at = 0; at < text.len; at++)
+        buf_add_char(scratch, (char)(text.ptr[at] == ' ' ? '+' : text.ptr[at]));
+    return buf_span(scratch);
 }
 
-static void add_from_field(const struct finder *finder, const struct key_source *source,
+/* In a query a + is a space. No key has a space, so one that seems to was sent with its + unescaped. */
+static void add_from_query(struct finder *finder, struct span query, struct span name)
+{
+    for (struct span written; form_next(&query, name, &written, finder->scratch);) {
+        const struct span value = percent_unescape(written, true, finder->scratch);
+        if (value.len == 0 || !memchr(value.ptr, ' ', value.len)) {
+            add_value(finder, value, false);
+            continue;
+        }
+        struct buf *spare = &finder->scratch[1];
+        if (add_issued(finder, &(struct wrapping){.inner = with_pluses(value, spare)}))
+            continue;
+        const struct wrapping wrapping = wrapping_read(value, false, spare);
+        if (!add_issued(finder, &wrapping))
+            add(finder, with_pluses(wrapping.inner, spare));
+    }
+}
+
+static void add_from_field(struct finder *finder, const struct key_source *source,
                            const struct http_field *field)
 {
-    if (source->place == KEY_IN_HEADER && field_is_header(field->name, source->name))
-        add(finder, field->value);
-    else if (source->place == KEY_IN_BEARER && field->id == FIELD_AUTHORIZATION)
-        add(finder, bearer_token(field->value));
-    else if (source->place == KEY_IN_BASIC_USER && field->id == FIELD_AUTHORIZATION)
-        add(finder, basic_user(field->value, finder->scratch));
-    else if (source->place == KEY_IN_COOKIE && field->id == FIELD_COOKIE)
+    const enum key_place place = source->place;
+    if (place == KEY_IN_HEADER && field_is_header(field->name, source->name))
+        add_value(finder, field->value, finder->rules->others_have_budgets);
+    else if ((place == KEY_IN_BEARER || place == KEY_IN_BASIC_USER) && field->id == FIELD_AUTHORIZATION)
+        add_authorization(finder, field->value, place == KEY_IN_BASIC_USER);
+    else if (place == KEY_IN_COOKIE && field->id == FIELD_COOKIE)
         add_cookies(finder, field->value, source->name);
 }
 
 void credentials_find(struct credentials *found, const struct config *config, const struct http_head *request,
-                      const struct digest *except, struct buf *scratch)
+                      const struct credential_rules *rules, struct buf scratch[2])
 {
-    const struct finder finder = {found, except, scratch};
+    struct finder finder = {.found = found, .config = config, .rules = rules, .scratch = scratch};
     found->count = 0;
     found->too_many = false;
     for (size_t at = 0; at < config->key_from_count; at++) {

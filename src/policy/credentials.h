@@ -13,9 +13,16 @@ struct credentials {
     struct digest digests[CALLER_MAX_PARTIES];
 };
 
-/* `except`, if not NULL, is a credential that is not the caller's. */
+struct credential_rules {
+    const struct digest *except; /* a credential that is not the caller's, or NULL */
+    /* Whether a secret is an issued key's, even a revoked one's. It is asked only about wrapped values. */
+    bool (*is_issued)(const void *context, const struct digest *secret);
+    const void *context;
+    bool others_have_budgets; /* as under `auth: upstream` */
+};
+
 void credentials_find(struct credentials *found, const struct config *config, const struct http_head *request,
-                      const struct digest *except, struct buf *scratch);
+                      const struct credential_rules *rules, struct buf scratch[2]);
 
 /* What follows "Bearer" in the value of an Authorization field, or nothing. */
 struct span bearer_token(struct span authorization);

@@ -179,14 +179,6 @@ unsigned method_overrides(const struct http_head *request)
     return methods | scan_form(&scan, '&');
 }
 
-static bool mentions(struct span text, struct span word)
-{
-    for (; text.len; text = span_skip(text, 1))
-        if (span_istarts(text, word))
-            return true;
-    return false;
-}
-
 /* Rack reads a body as a form if it has no type, or is multipart without a boundary. Laravel takes any type
  * that mentions JSON. */
 bool method_scan_init(struct method_scan *scan, const struct http_head *request)
@@ -198,10 +190,10 @@ bool method_scan_init(struct method_scan *scan, const struct http_head *request)
     HTTP_EACH_FIELD (field, request) {
         if (field->id != FIELD_CONTENT_TYPE)
             continue;
-        const bool multipart = mentions(field->value, SPAN("multipart/"));
+        const bool multipart = span_icontains(field->value, SPAN("multipart/"));
         scan->as_parts |= multipart;
-        scan->as_json |= mentions(field->value, SPAN("json"));
-        scan->as_form |= field->value.len == 0 || mentions(field->value, SPAN("urlencoded")) ||
+        scan->as_json |= span_icontains(field->value, SPAN("json"));
+        scan->as_form |= field->value.len == 0 || span_icontains(field->value, SPAN("urlencoded")) ||
                          (multipart && http_parameter(field->value, SPAN("boundary")).len == 0);
     }
     return scan->as_form || scan->as_json || scan->as_parts;

@@ -44,6 +44,12 @@ static unsigned scan_both_ways(const struct http_head *request, struct span body
     return whole.methods;
 }
 
+static bool is_issued(const void *context, const struct digest *secret)
+{
+    (void)context;
+    return secret->bytes[0] < 16;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct policy *policy = fixture_lasting_policy(CONFIG);
@@ -65,7 +71,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     assert(terms.cost == 1 || span_starts(request.path, SPAN("/s/")));
 
     struct credentials credentials;
-    credentials_find(&credentials, policy->config, &request, NULL, scratch);
+    credentials_find(&credentials, policy->config, &request,
+                     &(struct credential_rules){.is_issued = is_issued, .others_have_budgets = size % 2},
+                     scratch);
     struct caller caller = {.party_count = MAX(credentials.count, 1)};
     caller.address = address_behind(policy->config, &caller.address, &request);
     party_of_address(caller.parties, policy->config);

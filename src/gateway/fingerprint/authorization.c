@@ -1,32 +1,11 @@
 #include "gateway/fingerprint/authorization.h"
 
-#include <openssl/evp.h>
-
+#include "base/base64.h"
 #include "gateway/fingerprint/parts.h"
 #include "gateway/fingerprint/roles.h"
 #include "http/message.h"
 #include "http/parameter.h"
 #include "policy/json_reader.h"
-
-/* `last_two` ends the alphabet. Padding is optional, and other characters are skipped. */
-static struct span decode_base64(struct span text, const char last_two[2], struct buf *scratch)
-{
-    text = span_cut(&text, '=');
-    buf_clear(scratch);
-    uint8_t *digits = (uint8_t *)buf_reserve(scratch, 2 * text.len + 8), *end = digits;
-    if (!digits)
-        return (struct span){0};
-    for (const char *at = text.ptr; at < text.ptr + text.len; at++) {
-        if (*at == last_two[0] || *at == last_two[1])
-            *end++ = *at == last_two[0] ? '+' : '/';
-        else if (name_fold(*at) != '-')
-            *end++ = (uint8_t)*at;
-    }
-    const size_t count = (size_t)(end - digits), padding = -count % 4;
-    end = (uint8_t *)memset(end, 'A', padding) + padding;
-    EVP_DecodeBlock(end, digits, (int)(end - digits));
-    return (struct span){(const char *)end, count * 3 / 4};
-}
 
 /* Leaves what follows the scheme in `value`. */
 static struct span cut_scheme(struct span *value)
@@ -43,7 +22,7 @@ struct span authorization_basic_pair(struct span value, struct buf *scratch)
 {
     if (!span_iequal(cut_scheme(&value), SPAN("basic")) || !value.len)
         return (struct span){0};
-    return decode_base64(value, "+/", scratch);
+    return base64_decode(value, "+/", scratch);
 }
 
 /* RFC 9110 11.4. Returns whether there is both a signature and something else. */
@@ -99,7 +78,7 @@ bool authorization_token_subject(struct span value, struct digest *subject, stru
     const struct span claims = span_cut(&value, '.');
     if (!claims.len || !value.len)
         return false;
-    struct json_reader reader = {.rest = decode_base64(claims, "-_", scratch)};
+    struct json_reader reader = {.rest = base64_decode(claims, "-_", scratch)};
     if (json_read_peek(&reader) != JSON_KIND_OBJECT)
         return false;
     struct digester digester;
