@@ -39,6 +39,7 @@ def queries(load: Load, port: int) -> dict[str, float]:
     load.flat_out()
     key_id = json.loads(ask(port, "/v1/ranking")[0])["callers"][0]["caller"]
     targets = ["/v1/ranking?limit=50", "/v1/usage?range=15m", "/v1/usage?range=7d", "/v1/keys/{id}/usage?range=7d",
+               "/v1/keys/{id}/usage?range=15m", "/v1/callers/ip:127.0.0.1/usage?range=15m",
                "/v1/keys?limit=50", "/v1/keys?search=nobody", "/v1/bans", "/metrics"]
     figures = {f"{target}, ms": ask(port, target.format(id=key_id))[1] for target in targets}
     searches = {"in Cyrillic": "Ромашка", "for part of an id": key_id[-8:], "that all keys match": "k_"}
@@ -47,14 +48,21 @@ def queries(load: Load, port: int) -> dict[str, float]:
     return figures
 
 
+def dashboard(bench: Bench, case: str, refuse: bool) -> list[Row]:
+    with bench.part() as part:
+        job = Job(keys=KEYS, refuse=refuse, admin_port=free_port(), settings=f"admin_token: {TOKEN}")
+        load = Load(part, "weir", start_gateway(part, "weir", job, start_origin(part)), job)
+        sent = 0
+        while sent < 2 * KEYS:  # so that most keys have been used
+            sent += load.flat_out().requests
+        rows = part.interleave(case, {"weir": partial(queries, load, job.admin_port)})
+    return rows
+
+
 def run(bench: Bench) -> list[Row]:
     rows = bench.interleave("Usage, admitting", {"weir": partial(counting, bench, 100_000, 50_000, 120, False, 0)})
     rows += bench.interleave("Usage, refusing", {"weir": partial(counting, bench, 1000, 120_000, 120, True, 0)})
     week = counting(bench, KEYS, 200_000, 7 * 24, False, 3599)
     rows += [Row("Usage, a week", name, {"weir": [figure]}) for name, figure in week.items() if "week" in name]
-    job = Job(keys=KEYS, admin_port=free_port(), settings=f"admin_token: {TOKEN}")
-    load = Load(bench, "weir", start_gateway(bench, "weir", job, start_origin(bench)), job)
-    sent = 0
-    while sent < 2 * KEYS:  # so that most keys have been used
-        sent += load.flat_out().requests
-    return rows + bench.interleave("Dashboard, a million keys", {"weir": partial(queries, load, job.admin_port)})
+    rows += dashboard(bench, "Dashboard, a million keys", False)
+    return rows + dashboard(bench, "Dashboard, all refused", True)

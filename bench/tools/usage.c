@@ -20,6 +20,12 @@ static void record_tick(struct usage_recorder *recorder, uint64_t wall_ns, size_
 {
     static uint64_t serial;
     char id[KEY_ID_LEN + 1];
+    const struct usage_charge refusal = {.budget = "hour",
+                                         .cost = 1,
+                                         .lapse_s = 3600,
+                                         .spent_permille = 1000,
+                                         .refused = true,
+                                         .by_all_traffic = true};
     const struct usage_event event = {.wall_ns = wall_ns,
                                       .outcome = refuse ? USAGE_REFUSED : USAGE_ADMITTED,
                                       .cost = !refuse,
@@ -31,6 +37,8 @@ static void record_tick(struct usage_recorder *recorder, uint64_t wall_ns, size_
                                       .user_agent = SPAN("deploy-bot/1.9"),
                                       .spent_permille = 1,
                                       .spent_reset_s = 3600,
+                                      .charges = &refusal,
+                                      .charge_count = refuse,
                                       .limit = refuse ? SPAN("hour") : SPAN(""),
                                       .retry_after_s = refuse ? 3600 : 0};
     while (count--) {
@@ -48,6 +56,24 @@ static double report_ms(struct usage *usage, struct span caller, uint64_t now_s)
     if (!report)
         errx(1, "%s", error.text);
     json_decref(report);
+    return (double)(clock_monotonic_ns() - start_ns) / NS_PER_MS;
+}
+
+/* What a key's verdict reads: a week for its budgets, 15 minutes of refusals, its limit's hour, and a minute.
+ */
+static double verdict_ms(struct usage *usage, struct span caller, uint64_t now_s)
+{
+    static const uint64_t SECONDS[] = {WEEK_S, 900, 3600, 55};
+    const uint64_t start_ns = clock_monotonic_ns();
+    for (size_t i = 0; i < COUNT_OF(SECONDS); i++) {
+        const struct usage_query query = {caller,    true,  now_s - SECONDS[i],
+                                          now_s + 1, now_s, SECONDS[i] > 60 ? 60 : 0};
+        struct usage_sum sum;
+        struct error error;
+        if (!usage_sum_init(&sum, usage, &query, ~0U, &error))
+            errx(1, "%s", error.text);
+        usage_sum_fini(&sum);
+    }
     return (double)(clock_monotonic_ns() - start_ns) / NS_PER_MS;
 }
 
@@ -80,8 +106,11 @@ int main(int argc, char **argv)
     }
     const double cost_us = (double)clock() * 1e6 / CLOCKS_PER_SEC / (double)(ticks * per_tick);
     const uint64_t now_s = wall_ns / NS_PER_S;
-    printf("{\"CPU us/request\": %.3f, \"gateway's week, ms\": %.1f, \"key's week, ms\": %.1f}\n", cost_us,
-           report_ms(usage, SPAN(""), now_s), report_ms(usage, SPAN("k_0000000000000001"), now_s));
+    const struct span key = SPAN("k_0000000000000001");
+    printf("{\"CPU us/request\": %.3f, \"gateway's week, ms\": %.1f, \"key's week, ms\": %.1f, "
+           "\"key's verdict from a week, ms\": %.1f}\n",
+           cost_us, report_ms(usage, SPAN(""), now_s), report_ms(usage, key, now_s),
+           verdict_ms(usage, key, now_s));
     ledger_free(usage, now_s);
     log_free(log);
     sqlite_history_free(history);

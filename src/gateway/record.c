@@ -88,6 +88,12 @@ static uint32_t lapse_s(const struct meter *meter, const struct weir_outcome *ou
     return (uint32_t)MAX(MAX(least_s, meter->window_s), longest_ns / NS_PER_S) + 1;
 }
 
+/* The address stands in for an account that the caller lacks. */
+static bool is_by_address(const struct limit *limit, const struct party *party)
+{
+    return limit_is_per(limit, PER_IP) || (party->account.len == 0 && limit_is_per(limit, PER_ACCOUNT));
+}
+
 static struct usage_charge charge_of(const struct call *call, size_t at)
 {
     const struct meter *meter = call->plan.meters[at];
@@ -105,7 +111,8 @@ static struct usage_charge charge_of(const struct call *call, size_t at)
         .spent_permille =
             outcome->refused || outcome->remaining < charge->cost ? 1000 : (uint16_t)spent_permille(outcome),
         .refused = outcome->refused,
-        .by_address = !meter->per_key_alone && !outcome->overflow && limit_is_per(meter->limit, PER_IP),
+        .by_address =
+            !meter->per_key_alone && !outcome->overflow && is_by_address(meter->limit, call->caller.parties),
         .shared = !meter->per_key_alone && !limit_is_per(meter->limit, PER_KEY),
         .by_all_traffic = is_by_all_traffic(call, at),
     };

@@ -38,9 +38,10 @@ const struct tier *gauge_stamp_tier(const struct config *config, uint64_t stamp)
 
 const struct gauge *gauges_find(const struct gauges *gauges, struct span budget, uint64_t stamp)
 {
-    for (size_t at = 0; at < gauges->count; at++)
-        if (gauges->at[at].stamp == (uint32_t)stamp && span_equal(gauge_budget_name(&gauges->at[at]), budget))
-            return &gauges->at[at];
+    for (const struct gauge *gauge = gauges->at; gauges->count && gauge < gauges->at + gauges->count; gauge++)
+        if (gauge->stamp == (uint32_t)stamp && !gauge->meter->shadow &&
+            span_equal(gauge_budget_name(gauge), budget))
+            return gauge;
     return NULL;
 }
 

@@ -36,7 +36,7 @@ uint64_t gauge_stamp(const struct limit *limit, const struct party *party, bool 
 /* The tier in a guest's stamp, or NULL. */
 const struct tier *gauge_stamp_tier(const struct config *config, uint64_t stamp);
 
-/* The gauge that a budget's name and a stamp stand for, or NULL. */
+/* The gauge that a budget's name and a stamp stand for, or NULL. Usage does not follow budgets in shadow. */
 const struct gauge *gauges_find(const struct gauges *gauges, struct span budget, uint64_t stamp);
 
 /* Whether a key's holder is told of a route: it is not hidden, and it limits or costs them. */

@@ -226,5 +226,7 @@ void page_record_add_to(const struct page_record *record, struct summary *summar
                       summary->unwanted & TOP_BIT(kind) ? NULL : &summary->tops[kind]);
         else if (kind == TOP_ENDPOINTS || kind == TOP_SITES) /* left out, so any name may have had them all */
             summary->tops[kind].error += counts_requests(&counts);
+        else if (kind == TOP_REFUSALS || kind == TOP_LIMITS)
+            summary->tops[kind].error += counts.refused;
     }
 }

@@ -113,4 +113,4 @@ def refuses(config, verdict, request):
     return [gauge for gauge in verdict["limits"]
             if gauge["retry_after"] and (not gauge["on_routes"] or gauge["name"] in route["limits"])
             and (gauge["banned"] or gauge["cost"] <= route["cost"]) and gauge["address"] in (None, source)
-            and "param" not in gauge["per"] and (gauge["address"] or gauge["per"] != "account")]
+            and "param" not in gauge["per"]]

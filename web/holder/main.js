@@ -27,8 +27,8 @@ async function load() {
   const about = key && [badge(key.tier), code(key.id), key.expires_at && `Expires ${date(key.expires_at)}`];
   return [
     heading(key?.name || "Your key", h("span.facts", about), supportLink(own.support_url), rangePicker()),
-    verdict(own, own.usage),
-    gauges(own.budgets),
+    verdict(own),
+    gauges(own.verdict.limits),
     callerReport(own.usage, part.usage),
     limitsCard(
       { title: "Your limits", about: "A request passes only if every limit on it has room" },

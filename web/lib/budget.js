@@ -1,44 +1,61 @@
-// What a budget's figures mean for its owner.
+// The server's verdict on a budget, in words and colours.
 
-import { duration, secondsUntil } from "./format.js";
+import { duration, number } from "./format.js";
 
-const NEAR_SHARE = 0.8;
-const NEAR_SECONDS = 15 * 60;
+/** @type {[name: string, seconds: number][]} */
+const UNITS = [
+  ["d", 86_400],
+  ["h", 3600],
+  ["min", 60],
+  ["s", 1],
+];
 
-/** From 0 to 1. @param {Budget} budget */
-export const spentShare = (budget) =>
-  budget.banned ? 1 : Math.min(1, 1 - budget.remaining / (budget.limit || 1));
-
-/** @param {Budget} budget */
-export function tone(budget) {
-  if (budget.shadow) return "shadow";
-  if (spentShare(budget) === 1) return "bad";
-  return spentShare(budget) >= NEAR_SHARE || (budget.exhausted_in ?? Infinity) <= NEAR_SECONDS
-    ? "warn"
-    : "good";
+/** 59 min 58 s. It is rounded up, so that whoever waits this long gets in. @param {number} seconds */
+export function wait(seconds) {
+  const first = UNITS.findIndex(([, size]) => seconds >= size);
+  if (first < 0 || first === UNITS.length - 1) return `${seconds} s`;
+  const [[large, largeSize], [small, smallSize]] = UNITS.slice(first);
+  const rounded = Math.ceil(seconds / smallSize) * smallSize;
+  const rest = (rounded % largeSize) / smallSize;
+  return `${Math.floor(rounded / largeSize)} ${large}${rest ? ` ${rest} ${small}` : ""}`;
 }
 
-/** @param {Budget} budget */
-export function outlook(budget) {
-  if (budget.banned) return "Banned";
-  if (budget.kind === "concurrent") return `${budget.limit - budget.remaining} in flight`;
-  if (budget.remaining <= 0) {
-    const when = duration(Math.max(1, secondsUntil(budget.reset)));
-    return budget.kind.endsWith("window") ? `Spent, more in ${when}` : "Spent, refilling";
-  }
-  if (budget.exhausted_in !== null) return `Runs out in ${duration(Math.max(1, budget.exhausted_in))}`;
-  if (spentShare(budget) >= NEAR_SHARE) return "Nearly spent";
-  return budget.remaining >= budget.limit ? "Nothing spent" : "Lasts at this pace";
+/** @type {Record<State, string>} */
+export const TONES = { ok: "good", near: "warn", refused: "bad", banned: "bad" };
+
+/** @param {Gauge} gauge */
+export const tone = (gauge) => (gauge.shadow ? "shadow" : TONES[gauge.state]);
+
+/** Whether its cost is more than it could ever hold. @param {Gauge} gauge */
+export const neverFits = (gauge) => gauge.retry_after > 0 && !gauge.remedies.includes("wait");
+
+/** @param {Gauge} gauge */
+export function outlook(gauge) {
+  const retry = `retry in ${wait(gauge.retry_after)}`;
+  if (gauge.state === "banned") return `Banned, ${retry}`;
+  if (gauge.kind === "concurrent") return `${gauge.limit - gauge.remaining} in flight`;
+  if (neverFits(gauge)) return `Too small for a cost of ${number(gauge.cost)}`;
+  if (gauge.state === "refused")
+    return gauge.remaining > 0 ? `No room for a cost of ${number(gauge.cost)}, ${retry}` : `Spent, ${retry}`;
+  if (gauge.exhausted_in !== null) return `Runs out in ${duration(Math.max(1, gauge.exhausted_in))}`;
+  if (gauge.state === "near") return "Nearly spent";
+  return gauge.spent === 0 ? "Nothing spent" : "Has room";
 }
 
-/** The one that will refuse soonest comes first, and those in shadow last. @param {Budget[]} budgets */
-export function byUrgency(budgets) {
-  const left = (/** @type {Budget} */ budget) =>
-    spentShare(budget) === 1 ? -1 : (budget.exhausted_in ?? Number.MAX_VALUE);
-  return [...budgets].sort(
-    (a, b) => Number(a.shadow) - Number(b.shadow) || left(a) - left(b) || spentShare(b) - spentShare(a),
-  );
+/** "for everyone", "per key and ip, from 192.0.2.1", or "" for the caller's own. @param {Gauge} gauge */
+export function scope({ per, address }) {
+  if (per === "key") return "";
+  if (per === "global") return "for everyone";
+  if (!per.includes(",") && address) return `for ${address}`;
+  return `per ${per.replaceAll(",", " and ")}${address ? `, from ${address}` : ""}`;
 }
+
+/** 40, or ≥ 40 from a list that was cut short. @param {{count: number, error: number}} row */
+export const atLeast = ({ count, error }) => `${error > 0 ? "≥ " : ""}${number(count)}`;
+
+/** 40 refused by “second”, 1 by “search”. @param {Verdict} verdict */
+export const refusalCounts = ({ refusals }) =>
+  refusals.map((row, index) => `${atLeast(row)}${index ? "" : " refused"} by “${row.limit}”`).join(", ");
 
 /** Whether a key has it to itself, so that it can be changed for that key. @param {Limit} limit */
 export const isPerKey = (limit) => limit.per.split(/, */).includes("key");

@@ -26,8 +26,12 @@ export function selection() {
   return Number(from) < Number(to) ? { from: Number(from), to: Number(to) } : null;
 }
 
-/** A link to another page, over the same range. @param {string} path @param {import("./api.js").Query} [query] */
-export const linkTo = (path, query = {}) => `#${withQuery(path, { range: place().query.range, ...query })}`;
+/**
+ * A link to another page, with the same range and selection.
+ * @param {string} path @param {import("./api.js").Query} [query]
+ */
+export const linkTo = (path, query = {}) =>
+  `#${withQuery(path, { range: place().query.range, ...selection(), ...query })}`;
 
 /** Changes this page's parameters, without a step in the history. @param {import("./api.js").Query} changes */
 export function adjust(changes) {

@@ -1,7 +1,6 @@
 // One caller: an issued key, or anyone else.
 
 import { get } from "../lib/api.js";
-import { isPerKey } from "../lib/budget.js";
 import { h } from "../lib/dom.js";
 import { date } from "../lib/format.js";
 import { gauges } from "../ui/gauges.js";
@@ -12,7 +11,7 @@ import { verdict } from "../ui/verdict.js";
 import { editKey, resetKey, revokeKey, rotateKey } from "./key-actions.js";
 import { changeLimits } from "./key-limits.js";
 import { statusBadge } from "./keys.js";
-import { keyName, keyPath, learnNames } from "./names.js";
+import { keyName, keyPath, learnNames, lookUpNames, showCaller } from "./names.js";
 
 /** @param {Key} key */
 function facts(key) {
@@ -38,14 +37,19 @@ function actions(status, { key, budgets }) {
   );
 }
 
+/** @param {Pace} standing */
+const lookUpSpenders = (standing) =>
+  lookUpNames(standing.verdict.limits.at(0)?.spenders?.callers.map(({ name }) => name) ?? []);
+
 /** @param {Status} status @param {string} id */
 export async function keyPage(status, id) {
   /** @type {IssuedUsage[]} */
   const [standing, part] = await loadRange((query) => get(`${keyPath(id)}/usage`, query));
   const { key, budgets, usage } = standing;
   learnNames([key]);
-  const raise = (/** @type {Budget} */ budget) =>
-    isPerKey(budget) &&
+  await lookUpSpenders(standing);
+  const raise = (/** @type {Gauge} */ budget) =>
+    budget.remedies.includes("raise") &&
     button("Raise", () => changeLimits(status, key, budgets, budget.name), {
       class: "small",
       "aria-label": `Raise ${budget.name}`,
@@ -53,27 +57,26 @@ export async function keyPage(status, id) {
   return [
     heading(keyName(key), facts(key), rangePicker()),
     key.status !== "revoked" && actions(status, standing),
-    key.status === "active" && [verdict(standing, usage), gauges(budgets, raise)],
+    key.status === "active" && [verdict(standing, showCaller), gauges(standing.verdict.limits, raise)],
     callerReport(usage, part.usage),
   ];
 }
 
-/** Its budgets are known only while it is among the nearest to a limit. @param {string} caller */
+/** @param {string} caller */
 export async function callerPage(caller) {
-  /** @type {[Usage[], {callers: Standing[]}]} */
-  const [[usage, part], { callers }] = await Promise.all([
-    loadRange((query) => get("v1/usage", { ...query, caller })),
-    get("v1/ranking", { limit: 50 }),
-  ]);
-  const standing = callers.find((other) => other.caller === caller);
+  /** @type {CallerUsage[]} */
+  const [standing, part] = await loadRange((query) =>
+    get(`v1/callers/${encodeURIComponent(caller)}/usage`, query),
+  );
+  await lookUpSpenders(standing);
   return [
     heading(
       caller,
       "A caller without an issued key. Create one to give it limits of its own.",
       rangePicker(),
     ),
-    standing && verdict(standing, usage),
-    standing && gauges(standing.budgets),
-    callerReport(usage, part),
+    verdict(standing, showCaller),
+    gauges(standing.verdict.limits),
+    callerReport(standing.usage, part.usage),
   ];
 }

@@ -25,10 +25,12 @@ function reload() {
 export async function limitsPage(status) {
   const tierCard = (/** @type {Status["tiers"][number]} */ { name, limits }) => {
     const keys = h("a", { href: linkTo("/keys", { tier: name }) }, "See its keys");
-    return limitsCard(
-      { title: `Tier ${name}`, about: [name === status.default_tier && "The default for new keys. ", keys] },
-      limits,
-    );
+    const about = [
+      name === status.default_tier && "The default for new keys. ",
+      name === status.anonymous_tier && "Anonymous callers are in it. ",
+      keys,
+    ];
+    return limitsCard({ title: `Tier ${name}`, about }, limits);
   };
   return [
     heading(
@@ -39,6 +41,11 @@ export async function limitsPage(status) {
     status.tiers.map(tierCard),
     status.limits.length > 0 &&
       limitsCard({ title: "On every request", about: "Beside the tier's" }, status.limits),
-    routesCard(status.routes, status.cost),
+    routesCard(status.routes, status.cost, status.cost_header ?? undefined),
+    status.built_in_limits.length > 0 &&
+      limitsCard(
+        { title: "Built in", about: "On failed authentication and CORS preflights" },
+        status.built_in_limits,
+      ),
   ];
 }

@@ -1,9 +1,10 @@
 import { get } from "../lib/api.js";
-import { byUrgency, isPerKey, outlook, tone } from "../lib/budget.js";
+import { outlook, refusalCounts, TONES } from "../lib/budget.js";
 import { h } from "../lib/dom.js";
-import { brief, pace, plural, requests } from "../lib/format.js";
+import { pace, plural, requests } from "../lib/format.js";
+import { linkTo } from "../lib/place.js";
 import { adviceCard } from "../ui/findings.js";
-import { meter } from "../ui/gauges.js";
+import { inSteadyOrder, meter } from "../ui/gauges.js";
 import { fold } from "../ui/more.js";
 import { badge, button, card, empty, heading, muted } from "../ui/parts.js";
 import { loadRange, rangePicker, topList, tops, totals, traffic } from "../ui/traffic.js";
@@ -25,43 +26,47 @@ function steady(callers) {
   return callers;
 }
 
-/** @param {Status} status @param {Standing} standing @param {Refusal[]} refusals */
-function standingRow(status, { caller, key, budgets, last_minute: lately, pace: unitsPerSecond }, refusals) {
-  const own = budgets.filter(isPerKey);
-  const urgent = byUrgency(own).slice(0, 2);
-  const [nearest] = urgent;
-  const refusedBy =
-    lately.refused > 0 ? refusals.find((refusal) => refusal.caller === caller)?.limit : undefined;
-  const refused = `${brief(lately.refused)} refused${refusedBy ? ` by “${refusedBy}”` : ""} in the last minute`;
+/** The key's own limit that refused it most, or else the most pressing. @param {Verdict} verdict */
+function limitToRaise({ limits, refusals }) {
+  const raisable = limits.filter(({ remedies }) => remedies.includes("raise")).map(({ name }) => name);
+  return refusals.find(({ limit }) => raisable.includes(limit))?.limit ?? raisable.at(0);
+}
+
+/** @param {Status} status @param {Standing} standing */
+function standingRow(status, { caller, key, budgets, verdict, pace: unitsPerSecond }) {
+  const lead = verdict.limits.at(0);
+  const refused = verdict.refusals.length > 0;
   const raise =
     key?.status === "active" &&
-    button("Raise", () => changeLimits(status, key, budgets, refusedBy ?? nearest?.name), {
+    (verdict.retry_after === 0 || lead?.remedies.includes("raise")) &&
+    button("Raise", () => changeLimits(status, key, budgets, limitToRaise(verdict)), {
       class: "small",
       "aria-label": `Raise the limits of ${keyName(key)}`,
     });
   return h(
     "li",
-    { key: caller, class: lately.refused > 0 ? "bad" : nearest && tone(nearest) },
+    { key: caller, class: TONES[verdict.state] },
     h("div.split", h("span.who", showCaller(caller), key && badge(key.tier)), raise),
-    h("div", own.filter((budget) => urgent.includes(budget)).map(meter)),
+    h("div", inSteadyOrder(verdict.limits.slice(0, 2)).map(meter)),
     h(
       "small.split",
-      h("span.outlook", lately.refused > 0 ? refused : nearest && outlook(nearest)),
+      h("span.outlook", refused && verdict.retry_after === 0 ? "Passes now" : lead && outlook(lead)),
       muted(pace(unitsPerSecond)),
     ),
+    refused && h("small.refusals", `${refusalCounts(verdict)} in 15 min`),
   );
 }
 
-/** @param {Status} status @param {Standing[]} callers @param {Usage} usage */
-function ranking(status, callers, { refusals }) {
+/** @param {Status} status @param {Standing[]} callers */
+function ranking(status, callers) {
   const [rows, more] = fold("ranking", steady(callers), 5);
   return card(
-    { title: "Nearest to a limit", about: "Share spent, and time left at this pace" },
+    { title: "Nearest to a limit", about: "The refused first, then by share spent" },
     callers.length === 0
       ? empty("check", "Nobody is spending", "Callers are ranked here as they use their budgets.")
       : h(
           "ol.rows.ranking",
-          rows.map((standing) => standingRow(status, standing, refusals)),
+          rows.map((standing) => standingRow(status, standing)),
         ),
     more,
   );
@@ -98,7 +103,7 @@ export async function overviewPage(status) {
   );
   return [
     heading("Rate limit usage", [...status.listen, plural(status.keys, "key")].join(" · "), rangePicker()),
-    totals(usage),
+    totals(usage, linkTo("/refusals")),
     h(
       "div.overview",
       h(
@@ -106,7 +111,7 @@ export async function overviewPage(status) {
         traffic(usage, part, firstStep(status)),
         busy && [tops(part), adviceCard(usage, showCaller)],
       ),
-      h("div.stack", ranking(status, callers, usage), busy && busiest),
+      h("div.stack", ranking(status, callers), busy && busiest),
     ),
   ];
 }

@@ -3,12 +3,12 @@
 import { get, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { duration, number } from "../lib/format.js";
-import { currentRange } from "../lib/place.js";
+import { currentRange, selection } from "../lib/place.js";
 import { openDialog, toast } from "../ui/dialog.js";
-import { refusalsCard, shadowCard } from "../ui/findings.js";
+import { refusalsCard, refusedCallersCard, shadowCard } from "../ui/findings.js";
 import { fold } from "../ui/more.js";
 import { badge, button, card, code, empty, heading, table } from "../ui/parts.js";
-import { rangePicker } from "../ui/traffic.js";
+import { rangePicker, selectionBar } from "../ui/traffic.js";
 import { lookUpNames, showCaller } from "./names.js";
 
 /** @param {Ban} ban */
@@ -64,15 +64,17 @@ function bansCard(bans, total) {
 export async function refusalsPage() {
   /** @type {[Usage, {bans: Ban[], total: number}]} */
   const [usage, { bans, total }] = await Promise.all([
-    get("v1/usage", { range: currentRange() }),
+    get("v1/usage", selection() ?? { range: currentRange() }),
     get("v1/bans"),
   ]);
   await lookUpNames([
-    ...[...usage.refusals, ...usage.shadow].map(({ caller }) => caller),
+    ...[...usage.refused_by, ...usage.refusals, ...usage.shadow].map(({ caller }) => caller),
     ...bans.map(bannedKey),
   ]);
   return [
     heading("Refusals", "Who is turned away, and who would be", rangePicker()),
+    selection() && h("div.card", h("div.selection.active", selectionBar(usage))),
+    usage.refused_by.length > 0 && refusedCallersCard(usage, showCaller),
     refusalsCard(usage, showCaller),
     bansCard(bans, total),
     shadowCard(usage, showCaller),

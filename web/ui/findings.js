@@ -1,7 +1,8 @@
 // Advice, refusals, and what shadow limits would have refused. With `showCaller`, each names its caller.
 
+import { atLeast } from "../lib/budget.js";
 import { h } from "../lib/dom.js";
-import { ago, number } from "../lib/format.js";
+import { ago, number, plural } from "../lib/format.js";
 import { fold } from "./more.js";
 import { badge, card, code, empty, icon, muted, table } from "./parts.js";
 
@@ -40,39 +41,68 @@ export function adviceCard({ advice }, showCaller) {
   );
 }
 
+/** @param {{count: number, error: number}} row */
+const count = (row) =>
+  h(
+    "span",
+    { title: row.error > 0 && `At least this many, and at most ${number(row.error)} more` },
+    atLeast(row),
+  );
+
+/** @param {{time: string}} row */
+const latest = ({ time }) => h("time.muted", { title: new Date(time).toLocaleString() }, ago(time));
+
+/** @param {string} text */
+const footnote = (text) => h("small.footnote.muted", text);
+
 /** @param {string} name @param {Refusal[]} refusals @param {ShowCaller} [showCaller] */
 function refusalTable(name, refusals, showCaller) {
   const [rows, more] = fold(name, refusals, 10);
   return [
     table(rows, (row) => [row.caller, row.limit, row.endpoint, row.call_site, row.address].join("\n"), [
-      showCaller && ["Caller", (row) => showCaller(row.caller)],
-      ["Endpoint", (row) => code(row.endpoint)],
+      showCaller && ["Caller", (row) => showCaller(row.caller), "fifth"],
+      ["Endpoint", (row) => code(row.endpoint), "fifth"],
       ["Call site", (row) => code(row.call_site)],
       ["Limit", (row) => badge(row.limit), "tight"],
       ["Address", (row) => muted(row.address), "tight"],
-      ["Requests", (row) => number(row.count), "tight figure"],
-      [
-        "Latest",
-        (row) => h("time.muted", { title: new Date(row.time).toLocaleString() }, ago(row.time)),
-        "tight figure",
-      ],
+      ["Requests", count, "tight figure"],
+      ["Latest", latest, "tight figure"],
     ]),
     more,
   ];
 }
 
 /** @param {Usage} usage @param {ShowCaller} [showCaller] */
-export function refusalsCard({ refusals }, showCaller) {
+export function refusalsCard({ refusals, unlisted }, showCaller) {
   return card(
     { title: "Recent refusals", about: "Requests that got 429, alike ones together" },
-    refusals.length === 0
+    refusals.length === 0 && unlisted.refusals === 0
       ? empty("check", "Nothing was refused", "Choose a longer range to look further back.")
       : refusalTable("refusals", refusals, showCaller),
+    unlisted.refusals > 0 &&
+      footnote(`This list is cut short, and leaves out ${plural(unlisted.refusals, "refusal")}.`),
+  );
+}
+
+/** @param {Usage} usage @param {ShowCaller} showCaller */
+export function refusedCallersCard({ refused_by: all, unlisted }, showCaller) {
+  const [rows, more] = fold("refused callers", all, 10);
+  return card(
+    { title: "Refused callers", about: "By each limit: keys first, then the most refused" },
+    table(rows, (row) => `${row.caller}\n${row.limit}`, [
+      ["Caller", (row) => showCaller(row.caller)],
+      ["Limit", (row) => badge(row.limit), "tight"],
+      ["Requests", count, "tight figure"],
+      ["Latest", latest, "tight figure"],
+    ]),
+    more,
+    unlisted.refused_by &&
+      footnote("This list is cut short. A key's own page, under Keys, has its refusals."),
   );
 }
 
 /** @param {Usage} usage @param {ShowCaller} [showCaller] */
-export function shadowCard({ shadow }, showCaller) {
+export function shadowCard({ shadow, unlisted }, showCaller) {
   return card(
     {
       title: "Shadow limits",
@@ -87,5 +117,6 @@ export function shadowCard({ shadow }, showCaller) {
           " on a limit to try it without refusing anyone.",
         )
       : refusalTable("shadow", shadow, showCaller),
+    unlisted.shadow && footnote("This list is cut short, and keeps the most frequent."),
   );
 }

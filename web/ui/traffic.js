@@ -7,23 +7,34 @@ import { clearSelection, selectPeak, SERIES, trafficChart } from "./chart.js";
 import { fold } from "./more.js";
 import { button, card, code, empty, icon, muted } from "./parts.js";
 
+/** Whether the range that is shown has been moved back, to hold a selection from before it. */
+let movedBack = false;
+
 /**
  * Asks for the whole range and for the selection, which is the whole range while there is none.
- * @template Answer
+ * @template {Usage | {usage: Usage}} Answer
  * @param {(query: import("../lib/api.js").Query) => Promise<Answer>} ask
  */
-export function loadRange(ask) {
-  const whole = ask({ range: currentRange() });
-  const span = selection();
-  return Promise.all([whole, span ? ask(span) : whole]);
+export async function loadRange(ask) {
+  const [range, span] = [currentRange(), selection()];
+  const latest = ask({ range });
+  const [whole, part] = await Promise.all([latest, span ? ask(span) : latest]);
+  const { from, to } = "usage" in whole ? whole.usage : whole;
+  const before = span !== null && span.to <= from;
+  const shown = before ? await ask({ range, to: Math.round((span.from + span.to + to - from) / 2) }) : whole;
+  movedBack = before;
+  return [shown, part];
 }
+
+/** @param {Usage} usage */
+const rangeWords = (usage) => (movedBack ? period(usage) : `the last ${RANGES[currentRange()]}`);
 
 export function rangePicker() {
   return h(
     "div.segments",
     { role: "group", "aria-label": "Range" },
     Object.entries(RANGES).map(([range, words]) =>
-      button(range, () => adjust({ range, from: null, to: null }), {
+      button(range, () => adjust({ range }), {
         title: `The last ${words}`,
         "aria-pressed": String(range === currentRange()),
       }),
@@ -31,16 +42,19 @@ export function rangePicker() {
   );
 }
 
-/** @param {Usage} usage */
-export function totals({ totals: counts }) {
+/** @param {Usage} usage @param {string} [refusalsLink] */
+export function totals(usage, refusalsLink) {
+  const counts = usage.totals;
   /** @param {string} label @param {Content} value @param {string} note */
   const stat = (label, value, note) => h("div", h("dt", label), h("dd", h("strong", value), muted(note)));
   return h(
     "dl.card.totals",
-    stat("Requests", brief(requests(counts)), `in the last ${RANGES[currentRange()]}`),
+    stat("Requests", brief(requests(counts)), `in ${rangeWords(usage)}`),
     stat(
       "Refused with 429",
-      brief(counts.refused),
+      refusalsLink && counts.refused > 0
+        ? h("a", { href: refusalsLink, title: "See who was refused" }, brief(counts.refused))
+        : brief(counts.refused),
       `${percent(counts.refused, requests(counts))} of requests`,
     ),
     stat("Budget spent", brief(counts.units), `units, by ${brief(counts.admitted)} admitted`),
@@ -48,14 +62,14 @@ export function totals({ totals: counts }) {
   );
 }
 
-/** @param {Usage} usage @param {Usage} part */
-function selectionBar(usage, part) {
-  if (!selection()) {
-    return [
-      muted("Click or drag on the chart to see what made a spike."),
-      button("Inspect the peak", () => selectPeak(usage)),
-    ];
-  }
+/** @param {Usage} usage */
+const invitation = (usage) => [
+  muted("Click or drag on the chart to see what made a spike."),
+  button("Inspect the peak", () => selectPeak(usage)),
+];
+
+/** What is selected, and the way to clear it. @param {Usage} part */
+export function selectionBar(part) {
   const { refused, peak } = part.totals;
   return [
     h(
@@ -72,7 +86,7 @@ function selectionBar(usage, part) {
 
 /** @param {Usage} usage @param {Usage} part @param {Content} firstStep what to do when there is no traffic */
 export function traffic(usage, part, firstStep) {
-  if (requests(usage.totals) === 0) {
+  if (requests(usage.totals) === 0 && !selection()) {
     return card(
       { title: "Traffic" },
       empty("pulse", `No requests in the last ${RANGES[currentRange()]}`, firstStep),
@@ -87,7 +101,11 @@ export function traffic(usage, part, firstStep) {
   return card(
     { title: "Traffic", about: `Requests per ${duration(usage.step)}`, tools: legend },
     trafficChart(usage),
-    h("div.selection", { class: selection() && "active", "aria-live": "polite" }, selectionBar(usage, part)),
+    h(
+      "div.selection",
+      { class: selection() && "active", "aria-live": "polite" },
+      selection() ? selectionBar(part) : invitation(usage),
+    ),
   );
 }
 

@@ -1,69 +1,99 @@
 // The answer to "why am I getting 429?", before any chart has to be read.
 
-import { byUrgency, outlook, tone } from "../lib/budget.js";
+import { neverFits, outlook, refusalCounts, scope, TONES, wait } from "../lib/budget.js";
 import { h } from "../lib/dom.js";
-import { ago, pace, percent, plural, requests } from "../lib/format.js";
+import { duration, number, pace, percent, requests } from "../lib/format.js";
 import { code, icon, muted } from "./parts.js";
 
-/** @typedef {{mood: string, title: string, detail: string, refusal?: Refusal}} Finding */
-
-/** @param {Pace} standing @param {Refusal[]} refusals newest first @returns {Finding} */
-function judge({ budgets, last_minute: lately, pace: unitsPerSecond }, refusals) {
-  const ban = budgets.find((budget) => budget.banned && !budget.shadow);
-  if (ban) {
-    const refusal = refusals.find(({ limit }) => limit === ban.name);
-    const detail = "It was refused too often. The ban ends by itself: see Retry-After.";
-    return { mood: "bad", title: `Banned under the “${ban.name}” limit`, detail, refusal };
-  }
-  if (lately.refused > 0) {
-    const refusal = refusals.at(0);
-    const title = refusal ? `Refused by the “${refusal.limit}” limit` : "Refused by a limit";
-    const latest = refusal ? `, the latest ${ago(refusal.time)}` : "";
-    return {
-      mood: "bad",
-      title,
-      detail: `${plural(lately.refused, "request")} got 429 in the last minute${latest}.`,
-      refusal,
-    };
-  }
-  const spending =
-    requests(lately) > 0 ? `Spending ${pace(unitsPerSecond)}.` : "No requests in the last minute.";
-  const near = byUrgency(budgets).find((budget) => ["bad", "warn"].includes(tone(budget)));
-  if (!near) return { mood: "good", title: "Within its limits", detail: spending };
-  const title = `${tone(near) === "bad" ? "At" : "Near"} the “${near.name}” limit`;
-  return { mood: tone(near), title, detail: `${spending} ${outlook(near)}.` };
+/** @param {Verdict} verdict */
+function title({ state, limits: [lead], refusals }) {
+  if (state === "banned") return `Banned under the “${lead.name}” limit`;
+  if (state === "refused") return `Refused by the “${lead.name}” limit`;
+  if (state === "near")
+    return `${refusals.length ? "Passes now, but near" : "Near"} the “${lead.name}” limit`;
+  return refusals.length ? "Passes now" : "Within its limits";
 }
 
-/**
- * The largest spender; or, where nothing was admitted, the most insistent. A route's own limit may refuse a
- * small spender, so what was refused is named as well.
- * @param {string} label @param {Top} top @param {Counts} totals @param {string} [refused]
- */
-function culprit(label, { items }, totals, refused) {
-  if (items.length === 0) return null;
-  const weigh = totals.units > 0 ? (/** @type {Counts} */ counts) => counts.units : requests;
-  const item = items.reduce((most, next) => (weigh(next) > weigh(most) ? next : most));
-  const share = `${percent(weigh(item), weigh(totals))} of ${totals.units > 0 ? "spending" : "requests"}`;
+/** @param {Gauge} gauge one that refuses */
+function whenToRetry(gauge) {
+  const cost = number(gauge.cost);
+  const whose = scope(gauge) && ` This budget is ${scope(gauge)}.`;
+  if (neverFits(gauge)) return [h("strong", `A cost of ${cost} is more than the whole limit.`), whose];
+  const left = gauge.remaining > 0 && ` That is for a cost of ${cost}, with ${number(gauge.remaining)} left.`;
+  return [h("strong", `Retry in ${wait(gauge.retry_after)}.`), left, whose];
+}
+
+/** What the operator can do about a budget. @param {Gauge} gauge */
+export function remedy({ remedies, retry_after_lift: afterLift }) {
+  if (remedies.includes("lift")) {
+    const still = afterLift > 0 ? `, though the limit then still refuses for ${wait(afterLift)}` : "";
+    const reset = remedies.includes("reset") ? " Resetting the key ends both." : "";
+    return `Lifting the ban under Refusals ends it${still}.${afterLift > 0 ? reset : ""}`;
+  }
+  const reset = remedies.includes("reset");
+  if (remedies.includes("raise")) return `Raising the key's limit${reset ? ", or a reset," : ""} would help.`;
+  if (reset) return "A reset would help, or a higher limit in the configuration.";
+  const waiting = remedies.includes("wait") ? "waiting, or " : "";
+  return `Raising or resetting a key does not help: only ${waiting}a higher limit in the configuration.`;
+}
+
+/** @param {Pace} standing @param {boolean} forOperator @returns {Content[]} */
+function details({ verdict, last_minute: lately, pace: unitsPerSecond }, forOperator) {
+  const [lead, ...others] = verdict.limits;
+  const counts = verdict.refusals.length > 0 && `${refusalCounts(verdict)} in the last 15 minutes.`;
+  if (verdict.retry_after === 0) {
+    const spending =
+      requests(lately) > 0 ? `Spending ${pace(unitsPerSecond)}.` : "No requests in the last minute.";
+    return [verdict.state === "near" ? `${spending} ${outlook(lead)}.` : spending, counts];
+  }
+  const also = others
+    .filter((gauge) => gauge.binds && gauge.retry_after > 0)
+    .map((gauge) => `“${gauge.name}” refuses too, for ${wait(gauge.retry_after)}.`);
+  return [whenToRetry(lead), also.join(" "), counts, forOperator && remedy(lead)];
+}
+
+/** @param {string} label @param {Share | undefined} largest @param {Spenders} spenders @param {ShowCaller} show */
+function culprit(label, largest, { units }, show = code) {
+  if (!largest) return null;
   return h(
     "div.culprit",
-    muted(`${label} · ${share}`),
-    h("strong", code(item.name)),
-    refused && refused !== item.name && h("span", muted("Last refused: "), code(refused)),
+    muted(`${label} · ${percent(largest.units, units)} of spending`),
+    h("strong", show(largest.name)),
   );
 }
 
-/** @param {Pace} standing @param {Usage} usage */
-export function verdict(standing, usage) {
-  const { mood, title, detail, refusal } = judge(standing, usage.refusals);
+/** @param {Gauge} gauge @param {Spenders} spenders @param {ShowCaller} [showCaller] */
+function culprits({ name }, spenders, showCaller) {
+  const { period, partial, units, own_units: own } = spenders;
+  const shared = own < units;
+  const top = shared && !showCaller ? "Your top" : "Top";
+  const note = [
+    `Spending of “${name}” in the last ${duration(period)}.`,
+    partial && "Its period is longer than usage is kept.",
+    shared && `Others who share it spent ${percent(units - own, units)}.`,
+  ];
+  return h(
+    "div.culprits",
+    shared && showCaller && culprit("Top caller", spenders.callers[0], spenders, showCaller),
+    culprit(`${top} endpoint`, spenders.endpoints[0], spenders),
+    culprit(`${top} call site`, spenders.call_sites[0], spenders),
+    h("small.muted", note.filter(Boolean).join(" ")),
+  );
+}
+
+/** @param {Pace} standing @param {ShowCaller} [showCaller] for the operator, who may see other callers */
+export function verdict(standing, showCaller) {
+  const { state, limits } = standing.verdict;
+  const lead = limits.at(0);
+  const lines = details(standing, showCaller !== undefined).map((line) => line && h("p.muted", line));
   return h(
     "section.card.verdict",
-    { class: mood, "aria-label": "Summary" },
+    { class: TONES[state], "aria-label": "Summary" },
     h(
       "div.finding",
-      icon(mood === "good" ? "check" : "alert"),
-      h("div", h("h2", title), h("p.muted", detail)),
+      icon(state === "ok" ? "check" : "alert"),
+      h("div", h("h2", title(standing.verdict)), lines),
     ),
-    culprit("Top endpoint", usage.endpoints, usage.totals, refusal?.endpoint),
-    culprit("Top call site", usage.call_sites, usage.totals, refusal?.call_site),
+    lead?.spenders && lead.spenders.units > 0 && culprits(lead, lead.spenders, showCaller),
   );
 }
