@@ -10,6 +10,7 @@
 #include "gateway/fingerprint/fingerprint.h"
 #include "gateway/fingerprint/key.h"
 #include "gateway/worker.h"
+#include "http/idempotence.h"
 #include "store/records.h"
 
 #define CANNOT_RECORD "The request cannot be recorded for its Idempotency-Key just now, so it was not run."
@@ -56,6 +57,13 @@ static inline void idempotent_count(const struct call *call, enum idempotent_fat
 }
 
 /* recall.c */
+
+/* Whether the request is to run at most once. It needs only `terms`. */
+static inline bool recall_applies(const struct call *call)
+{
+    return idempotency_key_present(call->request) && call->terms.idempotency != IDEMPOTENCY_OFF &&
+           !http_request_safe(call->request);
+}
 
 /* As call_reject, and counts it: 409, 410, 422 or 503. */
 void recall_reject(struct call *call, unsigned status, const char *detail);

@@ -1,6 +1,7 @@
 #include "base/clock.h"
 #include "gateway/call.h"
 #include "gateway/hints.h"
+#include "gateway/idempotent.h"
 #include "gateway/proven.h"
 #include "gateway/worker.h"
 
@@ -50,10 +51,8 @@ static bool find_keys(struct call *call, struct others *others)
  * came. So does a payment, which another gateway may know by a key whose import is not yet acknowledged. */
 static void choose_wait(struct call *call, const struct others *others, bool needs_key)
 {
-    const bool repeatable = others->count > 0 && call->config->store.kind != STORE_EMBEDDED &&
-                            http_has(call->request, FIELD_IDEMPOTENCY_KEY) &&
-                            (call->request->method == METHOD_POST || call->request->method == METHOD_PATCH) &&
-                            call->terms.idempotency != IDEMPOTENCY_OFF;
+    const bool repeatable =
+        others->count > 0 && call->config->store.kind != STORE_EMBEDDED && recall_applies(call);
     struct key_waiter *waiter = &call->key_waiter;
     if (others->generated || repeatable) {
         waiter->since_ns = call->began_ns;
@@ -189,6 +188,19 @@ void call_turn_away(struct call *call, enum identity identity)
         fail_authentication(call, "This API key is not known. Check that all of it was sent.");
 }
 
+/* An exempt request stays anonymous, but its idempotency record belongs to its key, which must have been
+ * read. False if it has to wait for that. */
+static bool read_exempt_keys(struct call *call)
+{
+    const enum identity identity = call_find_caller(call, AUTH_UPSTREAM);
+    call->unproven = false;
+    call->caller.party_count = 1;
+    party_of_address(call->caller.parties, call->config);
+    if (identity == IDENTITY_PENDING)
+        await_keys(call);
+    return identity != IDENTITY_PENDING;
+}
+
 bool call_identify(struct call *call)
 {
     const struct http_head *request = call->request;
@@ -204,6 +216,8 @@ bool call_identify(struct call *call)
             call_turn_away(call, identity);
             return false;
         }
+    } else if (recall_applies(call) && !read_exempt_keys(call)) {
+        return false;
     }
     if (!judged)
         call_reject(call, 400, AMBIGUOUS_PATH);

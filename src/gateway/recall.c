@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "gateway/idempotent.h"
-#include "http/idempotence.h"
 
 /* The longest body that is read to tell a request from another caller's with the same key. */
 enum { DUPLICATE_BODY_MOST = 1 << 20 };
@@ -134,9 +133,8 @@ static void find_issued_key(struct attempt *attempt, const struct call *call)
         attempt->has_issued_key = true;
         attempt->key_id = call->key.id;
     }
-    for (size_t i = 0; call->terms.exempt && !attempt->has_issued_key && i < attempt->credentials.count;
-         i++) {
-        if (keyring_find(attempt->keyring, &attempt->credentials.digests[i], &key)) {
+    for (size_t i = 0; call->terms.exempt && !attempt->has_issued_key && i < call->credentials.count; i++) {
+        if (keyring_find(attempt->keyring, &call->credentials.digests[i], &key)) {
             attempt->has_issued_key = issued_key_usable(&key, call->now.wall_ns / NS_PER_S);
             attempt->key_id = key.id;
         }
@@ -217,7 +215,7 @@ bool call_recall(struct call *call)
                     "its retries repeat.");
         return true;
     }
-    if (call->terms.idempotency == IDEMPOTENCY_OFF || http_request_safe(request))
+    if (!recall_applies(call))
         return false;
     char text[IDEMPOTENCY_KEY_MOST];
     const struct span key = idempotency_key_read(request, text);

@@ -6,7 +6,7 @@
 
 /* What a request says of who is calling and of what to do, besides its credentials. */
 struct survey {
-    struct value_set secrets, sessions, actors, operations, other_cookies;
+    struct value_set secrets, sessions, actors, operations, other_cookies, query_secrets;
 };
 
 bool attempt_reads_key_from(const struct attempt *attempt, enum key_place place, struct span name)
@@ -37,8 +37,10 @@ static void survey_cookies(struct survey *survey, const struct attempt *attempt,
         const enum role role = cookie_role(attempt->config, name);
         if (!cookie.len || role == ROLE_REGENERATED || attempt_reads_key_from(attempt, KEY_IN_COOKIE, name))
             continue;
+        const bool is_flag = http_list_has(SPAN("0,1,true,false,yes,no"), value); /* as in logged_in=no */
         struct value_set *set = role == ROLE_ACTOR ? &survey->actors : &survey->other_cookies;
-        value_set_add(role == ROLE_SECRET && value.len ? &survey->sessions : set, "cookie", SPAN(""), cookie);
+        value_set_add(role == ROLE_SECRET && value.len && !is_flag ? &survey->sessions : set, "cookie",
+                      SPAN(""), cookie);
     }
 }
 
@@ -68,7 +70,7 @@ static struct survey survey_of(const struct attempt *attempt)
         const struct span name = span_cut(&value, '=');
         if (value.len && role_of_name(name) == ROLE_SECRET &&
             !attempt_reads_key_from(attempt, KEY_IN_QUERY, name))
-            value_set_add(&survey.secrets, "query", name, value);
+            value_set_add(&survey.query_secrets, "query", name, value);
     }
     return survey;
 }
@@ -191,14 +193,16 @@ static struct digest id_under(const char *kind, struct digest owner, struct span
 static void find_owner(struct fingerprint *print, const struct attempt *attempt, const struct survey *survey)
 {
     const struct exact_print exact = exact_print_of(attempt);
+    const struct value_set *proof = survey->secrets.count ? &survey->secrets : &survey->sessions;
+    if (!proof->count)
+        proof = &survey->query_secrets;
     struct digest signer;
     if (!attempt->has_issued_key && !attempt->credentials.count && may_ignore_signatures(attempt, survey) &&
         authorization_signer(http_value(attempt->request, FIELD_AUTHORIZATION), &signer)) {
         print->id = id_under("signer", signer, digest_span(&survey->sessions.sum), attempt->key);
     } else if (exact.has_owner) {
         print->id = exact.id;
-    } else if (survey->secrets.count || survey->sessions.count) {
-        const struct value_set *proof = survey->secrets.count ? &survey->secrets : &survey->sessions;
+    } else if (proof->count) {
         print->id = id_under("secret", proof->sum, SPAN(""), attempt->key);
     } else {
         char text[SUBJECT_TEXT_SIZE];

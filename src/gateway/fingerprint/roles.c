@@ -21,14 +21,15 @@ static const struct {
      "idempoten dpop captcha turnstile postman-token -ip- -sec-fetch- -sec-ch-"},
     {ROLE_UNKNOWN, "user-agent useragent"},
     {ROLE_OPERATION, "-method- soapaction amz-target"},
-    {ROLE_SECRET, "auth token secret passw credential sess -sid- jwt bearer assertion oidc ticket cookie "
+    {ROLE_SECRET, "auth- authoriz authentic token secret passw credential sess -sid- jwt bearer assertion "
+                  "oidc ticket core-cookies "
                   "-key- apikey accesskey appkey cert logged-in identity"},
-    {ROLE_ACTOR,
-     "user tenant account -org- orgid organi customer merchant behalf imperson -act- acting actor "
-     "-as- sudo principal subject -sub- -uid- login email member role group scope permission "
-     "workspace project team company business shop store seller vendor partner realm namespace "
-     "owner consumer caller client-id clientid client-dn client-name requester requested-by "
-     "delegat -site-id- profile employee operator -admin- database schema environment"},
+    {ROLE_ACTOR, "user author cookie tenant account -org- orgid organi customer merchant behalf imperson "
+                 "-act- acting actor "
+                 "-as- sudo principal subject -sub- -uid- login email member role group scope permission "
+                 "workspace project team company business shop store seller vendor partner realm namespace "
+                 "owner consumer caller client-id clientid client-dn client-name requester requested-by "
+                 "delegat -site-id- profile employee operator -admin- database schema environment"},
     {ROLE_REGENERATED,
      "request -req- span parent invocation transaction interaction activity operation message "
      "event -call- delivery unique -log- flow -job- -task- -run- connection -b3- datadog "

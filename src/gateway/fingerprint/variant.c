@@ -3,11 +3,21 @@
 #include "gateway/fingerprint/parts.h"
 #include "http/parameter.h"
 
+/* CGI and its heirs read X_User as X-User. */
+static bool names_match(struct span a, struct span b)
+{
+    for (size_t at = 0; at < MIN(a.len, b.len); at++)
+        if (name_fold(a.ptr[at]) != name_fold(b.ptr[at]))
+            return false;
+    return a.len == b.len;
+}
+
 static bool varies_by(struct span reply_fields, struct span header)
 {
-    for (struct span name, value; http_next_line(&reply_fields, &name, &value);)
-        if (span_iequal(name, SPAN("vary")) && http_list_has(value, header))
-            return true;
+    for (struct span name, list; http_next_line(&reply_fields, &name, &list);)
+        while (list.len && span_iequal(name, SPAN("vary")))
+            if (names_match(span_trim(span_cut(&list, ',')), header))
+                return true;
     return false;
 }
 
