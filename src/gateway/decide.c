@@ -44,7 +44,8 @@ static bool take_verdict(struct decisions_call *asking)
 {
     struct call *call = &asking->call;
     const struct weir_verdict *verdict = &call->query.verdict;
-    if (call->query.unavailable) {
+    /* Failing a batch for one subject would lose the verdicts that have been charged already. */
+    if (call->query.unavailable && !call->query.is_postponed) {
         reply_problem(call, 503, STORE_UNAVAILABLE);
         return false;
     }

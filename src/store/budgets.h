@@ -23,7 +23,10 @@ struct budget_query {
 
     struct weir_verdict verdict;
     struct weir_time decided_at; /* what the durations in the verdict and the outcomes count from */
-    bool unavailable;            /* refused only because the store is down and `on_store_failure` is deny */
+    bool unavailable;            /* refused although no budget is known to be spent */
+    /* With `unavailable`: the cause is this subject's alone, as when its share of an outage is used up. The
+     * outcomes then say to ask again in a second. */
+    bool is_postponed;
 
     void *pending; /* the port's */
 };

@@ -4,8 +4,10 @@ import pytest
 
 from harness import in_parallel, wait_until
 from harness.budgets import hourly, one_tier, problem, remaining
+from harness.client import Client
 from harness.clock import DAY
 from harness.fleet import metric, shared, wait_for_health
+from harness.ports import free_port
 
 BAN = {"after": 1, "within": "1min", "for": "2h"}
 # Ten years, so that no window ends during a test.
@@ -152,6 +154,26 @@ def test_a_reset_is_not_taken_for_a_loss(gateway, redis):
     second.cli("key", "reset", key.id)
     assert max(redis.call("TTL", name) for name in redis.call("KEYS", "weir:b:*")) > 3000
     assert first.start().statuses(3, key=key) == [200, 200, 429]
+
+
+@pytest.mark.parametrize("end, status", [("stop", 200), ("kill", 429)])
+def test_only_a_gateway_that_was_stopped_takes_an_emptied_store_as_it_is(gateway, redis, end, status):
+    gw = gateway(one_tier(hour=hourly(1)) | shared(redis))
+    assert gw.statuses(2) == [200, 429]
+    getattr(gw, end)()
+    redis.call("FLUSHALL")
+    assert gw.start().get().status == status
+
+
+def test_a_batch_of_questions_is_answered_when_a_share_is_used_up(gateway, redis):
+    config, port = one_tier(hour=hourly(4)) | shared(redis), free_port()
+    gateway(config)
+    gateway(config | {"decisions": f"127.0.0.1:{port}"})
+    wait_for_heartbeats(redis, 2)
+    redis.stop()
+    answers = Client(port).post("/v1/decide", json=[{"subject": "ann"}] * 3 + [{"subject": "bob"}]).json()
+    assert [answer["allowed"] for answer in answers] == [True, True, False, True]
+    assert answers[2]["retry_after"] == 1
 
 
 def test_a_damaged_file_of_saved_budgets_is_named_and_replaced(gateway, redis):

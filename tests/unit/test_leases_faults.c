@@ -2,6 +2,8 @@
  */
 #include "fleet_calls.h"
 
+enum { STORMS = 60 };
+
 static void set_round_trip(uint64_t least_ns, uint64_t most_ns)
 {
     for (size_t i = 0; i < sim.node_count; i++) {
@@ -234,6 +236,30 @@ TEST(a_staggered_change_of_a_limit_charges_nothing_that_was_not_used)
     }
 }
 
+TEST(while_nodes_disagree_on_a_limit_a_caller_is_held_to_both_and_to_no_less)
+{
+    const struct rationed shapes[] = {
+        *LIMIT(WEIR_FIXED_WINDOW, 100, SECOND), *LIMIT(WEIR_FIXED_WINDOW, 300, 3 * SECOND),
+        *LIMIT(WEIR_SLIDING_WINDOW, 100, SECOND), *LIMIT(WEIR_SLIDING_WINDOW, 200, 2 * SECOND),
+        *LIMIT(WEIR_TOKEN_BUCKET, 100, SECOND, .burst = 100)};
+    for (size_t pair = 0; pair < COUNT_OF(shapes) * COUNT_OF(shapes); pair++) {
+        const struct rationed *limits[] = {&shapes[pair / COUNT_OF(shapes)],
+                                           &shapes[pair % COUNT_OF(shapes)]};
+        fleet_down(NULL);
+        fleet_up(NULL);
+        for (size_t step = 0; step < 1000; step++, sim_run(12 * MS))
+            sim_ask(&sim.nodes[step % 3], limits[step % 3 == 0], 1, 1);
+        assert_int_equal(refused + unavailable, 0);
+    }
+
+    /* The shorter limit does not make the longer forget. */
+    const struct rationed *daily = LIMIT(WEIR_SLIDING_WINDOW, 10, DAY);
+    sim_run(20 * SECOND);
+    for (int i = 0; i < 5; i++, sim_run(2 * SECOND))
+        assert_true(call(0, daily) && call(1, &shapes[0]));
+    assert_false(call(0, daily));
+}
+
 TEST(a_refund_finds_its_charge_after_the_limit_has_changed)
 {
     call_with(0, LIMIT(WEIR_FIXED_WINDOW, 10, DAY), 1, 4);
@@ -378,6 +404,68 @@ TEST(calendar_windows_follow_a_step_that_the_nodes_own_clocks_agree_with)
     assert_int_equal(calls(0, month, 6), 5);
 }
 
+static uint64_t ceiling;
+/* Requests that the store may have charged: those whose node was killed, and those that gave up waiting,
+ * until their node can give their units back. */
+static uint64_t stranded, given_up;
+
+static uint64_t count_waiting(const struct node *node)
+{
+    uint64_t count = 0;
+    LIST_EACH (link, &sim.waiting)
+        count += !node || CONTAINER_OF(link, struct request, link)->node == node;
+    return count;
+}
+
+static void check_refusal(struct request *request)
+{
+    given_up += request->query.unavailable && request->answered_ns > request->asked_ns;
+    if (!request->query.verdict.allowed && !request->query.unavailable)
+        assert_in_range(passed + count_waiting(NULL) + stranded + given_up, ceiling, UINT32_MAX);
+    keep_last(request);
+}
+
+static void upset(bool may_crash)
+{
+    const size_t index = below(3);
+    const uint64_t choice = below(4000);
+    if (choice < 2) {
+        sim.nodes[index].is_cut_off = !sim.nodes[index].is_cut_off;
+    } else if (choice < 4) {
+        sim.is_silent = below(3) == 0;
+    } else if (choice < 6) {
+        set_round_trip(0, below(2) ? 2 * MS : below(300) * MS);
+    } else if (choice < 8 && may_crash && !engine_is_swapping(sim.nodes[index].engine) &&
+               is_heard(&sim.nodes[index])) {
+        stranded += count_waiting(&sim.nodes[index]);
+        kill_and_restart(index);
+    }
+}
+
+TEST(in_any_storm_a_refusal_is_true_and_the_ceiling_is_passed_by_two_shares_at_most)
+{
+    for (uint64_t seed = 0; seed < STORMS; seed++) {
+        fleet_down(NULL);
+        fleet_up(NULL);
+        sim.seed = seed;
+        sim.answered = check_refusal;
+        ceiling = seed % 2 ? 90 : 1500;
+        stranded = given_up = 0;
+        const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW + below(2), ceiling, DAY);
+        for (int step = 0; step < 16000; step++, sim_run(SIM_STEP)) {
+            if (below(10000) < ceiling)
+                sim_ask(&sim.nodes[below(3)], limit, 1, 1);
+            upset(ceiling <= 100);
+        }
+        sim.is_silent = sim.nodes[0].is_cut_off = sim.nodes[1].is_cut_off = sim.nodes[2].is_cut_off = false;
+        set_round_trip(0, 2 * MS);
+        sim_run(2 * SECOND);
+        assert_in_range(passed, 0, ceiling + 2 * ceiling / 3);
+        const uint64_t spent = MIN(passed, ceiling);
+        assert_in_range(ceiling - left_at(0, limit), spent, spent + stranded);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -391,6 +479,7 @@ int main(void)
         WITH_FLEET(a_budget_that_is_spent_refuses_whatever_is_unsure_beside_it),
         WITH_FLEET(charges_that_are_written_back_expire_when_they_would_have),
         WITH_FLEET(a_staggered_change_of_a_limit_charges_nothing_that_was_not_used),
+        WITH_FLEET(while_nodes_disagree_on_a_limit_a_caller_is_held_to_both_and_to_no_less),
         WITH_FLEET(a_refund_finds_its_charge_after_the_limit_has_changed),
         WITH_FLEET(a_crash_in_an_outage_refills_no_budget_and_loses_no_charge_or_ban),
         WITH_FLEET(a_crash_at_any_moment_of_writing_back_charges_once),
@@ -402,6 +491,7 @@ int main(void)
         WITH_FLEET(a_refund_is_not_taken_for_a_loss_however_long_ago_it_was),
         WITH_FLEET(a_step_of_the_stores_clock_refills_no_calendar_window_and_freezes_none),
         WITH_FLEET(calendar_windows_follow_a_step_that_the_nodes_own_clocks_agree_with),
+        WITH_FLEET(in_any_storm_a_refusal_is_true_and_the_ceiling_is_passed_by_two_shares_at_most),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -209,6 +209,8 @@ static void storm(uint64_t seed)
     }
     finish_all(NULL);
     check_ceilings();
+    for (size_t i = 0; i < sim.node_count; i++)
+        assert_int_equal(engine_stats(sim.nodes[i].engine).restored, 0);
     sim_end();
 }
 

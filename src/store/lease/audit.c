@@ -47,7 +47,9 @@ bool work_see_restored(struct engine *engine, struct work *work, struct ledger *
     struct ledger *seen = &engine->spare;
     /* Until it is written back, it is the lost value that counts, and not the last attempt to restore it. */
     const struct span before = work->lost.len ? buf_span(&work->lost) : subject_value(work->subject);
-    if (!ledger_decode(seen, before, engine_rules(engine)) || !ledger_lacks(found, seen, engine->now)) {
+    const bool is_trusted = work->subject->is_inherited && engine->trusts_store;
+    if (is_trusted || !ledger_decode(seen, before, engine_rules(engine)) ||
+        !ledger_lacks(found, seen, engine->now)) {
         buf_fini(&work->lost);
         return work_see(work, value);
     }

@@ -64,6 +64,7 @@ void engine_heartbeat(struct engine *engine, struct clock_sample sample, uint64_
         engine->must_save = true;
     }
     engine->has_met = true;
+    engine->has_left = engine->is_winding_down;
 
     /* After an outage, the first node back finds that the store has forgotten the others. */
     nodes = MIN(MAX(nodes, 1), FLEET_MOST_NODES);
@@ -74,6 +75,11 @@ void engine_heartbeat(struct engine *engine, struct clock_sample sample, uint64_
     engine->fewer_since_ns = 0;
     engine->must_save |= nodes != engine->nodes;
     engine->nodes = nodes;
+}
+
+void engine_miss_heartbeat(struct engine *engine)
+{
+    engine->trusts_store = engine->has_left = false;
 }
 
 void engine_forget(struct engine *engine)

@@ -38,6 +38,10 @@ void engine_free(struct engine *engine);
 void engine_heartbeat(struct engine *engine, struct clock_sample sample, uint64_t nodes);
 const struct fleet_clock *engine_clock(const struct engine *engine);
 
+/* A node that was stopped while the store answered, and finds it answering, takes what it holds as it is.
+ * This says that it did not answer. */
+void engine_miss_heartbeat(struct engine *engine);
+
 /* Compares every subject with the store, a few at a time, and writes back what the store has lost. */
 void engine_audit(struct engine *engine);
 

@@ -1,15 +1,14 @@
 /* value = version, token, reset token, steady time, wall time, item...
  * item  = LINE, limit, state | HOLDING, limit, node, units, until | WRITER, node, token, age
  *
- * A node's number is random, and so over 32 bits long. A HOLDING with a shorter one is a loan, and a WRITER
- * with one from `enum note` gives a time in place of its token. A reader that knows neither keeps them. */
+ * A node's number is random, and so over 32 bits long. A HOLDING with a shorter one is a loan, or with
+ * WANTED says how long the line before it is wanted. A WRITER with a number from `enum note` gives a time in
+ * place of its token. A reader that knows none of these keeps them. */
 #include "store/lease/ledger.h"
 
 enum item { LINE, HOLDING, WRITER };
 enum note { NOTE_KEPT, NOTE_GAP_FROM, NOTE_GAP_TO, NOTES };
-
-/* How long after a lease was taken its units may still be on their way back. */
-#define REFUND_LAG_NS (WEIR_SECOND / 2)
+enum { WANTED = 2 }; /* a borrower is 0 or odd */
 
 void *items_add(struct buf *items, size_t size)
 {
@@ -40,6 +39,7 @@ static bool get_line(struct ledger *ledger, struct reader *reader, struct rules 
     struct line *line = rule ? items_add(&ledger->lines, sizeof *line) : NULL;
     if (line) {
         line->rule = rule;
+        line->wanted_until_ns = 0;
         codec_get_budget(reader, &line->budget, &rule->limit);
     }
     return line;
@@ -53,6 +53,12 @@ static bool get_holding(struct ledger *ledger, struct reader *reader, struct rul
     read.until_ns = get_time(reader);
     if (!read.rule)
         return false;
+    if (read.node == WANTED) {
+        struct line *line = ledger_find(ledger, read.rule);
+        if (line)
+            line->wanted_until_ns = read.until_ns;
+        return true;
+    }
     if (read.node <= UINT32_MAX) {
         const struct loan loan = {read.rule, (uint32_t)read.node, read.units, read.until_ns};
         buf_add(&ledger->loans, (struct span){(const char *)&loan, sizeof loan});
@@ -168,6 +174,21 @@ static void put_writer(struct buf *out, struct writer writer, uint64_t now_ns)
     codec_put(out, now_ns - writer.at_ns);
 }
 
+static void put_line(struct buf *out, const struct ledger *ledger, const struct line *line)
+{
+    const struct line *rival = ledger_rival(ledger, line);
+    const bool is_wanted = rival && line->wanted_until_ns > ledger->time.steady_ns;
+    const bool is_replaced = rival && rival->wanted_until_ns > line->wanted_until_ns;
+    if (!is_wanted && (is_replaced || line_life_ns(line, ledger->time) == 0))
+        return;
+    codec_put(out, LINE);
+    codec_put_limit(out, &line->rule->limit);
+    codec_put_budget(out, &line->budget, &line->rule->limit);
+    if (rival)
+        put_holding(out, (struct holding){line->rule, WANTED, 1, line->wanted_until_ns},
+                    ledger->time.steady_ns);
+}
+
 void ledger_encode(const struct ledger *ledger, struct buf *out)
 {
     const uint64_t now_ns = ledger->time.steady_ns;
@@ -177,13 +198,8 @@ void ledger_encode(const struct ledger *ledger, struct buf *out)
     codec_put(out, ledger->reset_token);
     codec_put_fixed(out, now_ns);
     codec_put_fixed(out, ledger->time.wall_ns);
-    EACH_ITEM (const struct line, line, ledger->lines) {
-        if (line_life_ns(line, ledger->time) == 0)
-            continue;
-        codec_put(out, LINE);
-        codec_put_limit(out, &line->rule->limit);
-        codec_put_budget(out, &line->budget, &line->rule->limit);
-    }
+    EACH_ITEM (const struct line, line, ledger->lines)
+        put_line(out, ledger, line);
     EACH_ITEM (const struct holding, holding, ledger->holdings)
         put_holding(out, *holding, now_ns);
     EACH_ITEM (const struct loan, loan, ledger->loans)
@@ -202,83 +218,6 @@ void ledger_advance(struct ledger *ledger, struct weir_time now)
 {
     ledger->time.steady_ns = MAX(ledger->time.steady_ns, now.steady_ns);
     ledger->time.wall_ns = MAX(ledger->time.wall_ns, now.wall_ns);
-}
-
-struct line *ledger_find(const struct ledger *ledger, const struct weir_rule *rule)
-{
-    EACH_ITEM (struct line, line, ledger->lines)
-        if (line->rule->name_id == rule->name_id)
-            return line;
-    return NULL;
-}
-
-struct budget *ledger_budget(struct ledger *ledger, const struct weir_rule *rule)
-{
-    static _Thread_local struct line spare;
-    struct line *line = ledger_find(ledger, rule);
-
-    if (!line) {
-        line = items_add(&ledger->lines, sizeof *line);
-        line = line ? line : &spare;
-        budget_clear(&line->budget);
-        line->budget.room = BUDGET_MARKS;
-    } else if (line->rule != rule) {
-        budget_convert(&line->budget, &line->rule->limit, &rule->limit, ledger->time);
-    }
-    line->rule = rule;
-    budget_advance(&line->budget, &rule->limit, budget_clock(&rule->limit, ledger->time));
-    return &line->budget;
-}
-
-/* Whether a receipt from one limit means the same under the other. */
-static bool shares_receipts(const struct weir_limit *a, const struct weir_limit *b)
-{
-    if (a->kind != b->kind || a->kind == WEIR_SLIDING_WINDOW)
-        return a->kind == b->kind;
-    const bool same_period = a->period_ns == b->period_ns && a->months == b->months;
-    return same_period && (a->kind == WEIR_FIXED_WINDOW || a->count == b->count);
-}
-
-/* Whether a charge made under `from` is sure to be among the units that were carried over to `to`. */
-static bool was_carried_over(const struct weir_limit *from, uint64_t receipt, const struct weir_limit *to,
-                             struct weir_time now)
-{
-    const uint64_t expires_ns = from->kind == WEIR_SLIDING_WINDOW ? receipt + from->period_ns : receipt;
-    if (expires_ns + REFUND_LAG_NS <= budget_clock(from, now))
-        return false;
-    if (to->kind == WEIR_FIXED_WINDOW)
-        return budget_window_end(to, now.wall_ns - MIN(now.wall_ns, REFUND_LAG_NS)) > now.wall_ns;
-    return to->kind != WEIR_SLIDING_WINDOW || to->period_ns > REFUND_LAG_NS;
-}
-
-void ledger_refund(struct ledger *ledger, const struct weir_rule *rule, uint64_t units, uint64_t receipt)
-{
-    const struct line *line = ledger_find(ledger, rule);
-    if (!line)
-        return;
-    const struct weir_limit *limit = &line->rule->limit;
-    const uint64_t now_ns = budget_clock(limit, ledger->time);
-    struct budget *budget = ledger_budget(ledger, line->rule);
-    const uint64_t before = budget->units;
-
-    if (!shares_receipts(&rule->limit, limit)) {
-        if (was_carried_over(&rule->limit, receipt, limit, ledger->time))
-            budget_take_back(budget, limit, units, now_ns);
-        return;
-    }
-    budget_refund(budget, limit, units, receipt, now_ns);
-    /* A window that has been of another kind meanwhile has the charge under another time. */
-    if (limit->kind == WEIR_SLIDING_WINDOW && receipt + limit->period_ns > now_ns + REFUND_LAG_NS)
-        budget_take_back(budget, limit, units - (before - budget->units), now_ns);
-}
-
-void ledger_absorb(struct ledger *ledger, const struct ledger *from, uint64_t times)
-{
-    EACH_ITEM (const struct line, line, from->lines) {
-        const struct weir_limit *limit = &line->rule->limit;
-        budget_absorb(ledger_budget(ledger, line->rule), &line->budget, limit, times,
-                      budget_clock(limit, ledger->time));
-    }
 }
 
 uint64_t ledger_held_by_others(const struct ledger *ledger, const struct weir_rule *rule, uint64_t node)

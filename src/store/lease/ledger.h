@@ -14,10 +14,17 @@ enum { LEDGER_VERSION = 1 };
 /* Room for one more item, uninitialised, or NULL. */
 void *items_add(struct buf *items, size_t size);
 
+/* A budget under one kind and window of limit. Nodes reload one after another, so for a while they may
+ * disagree on those. Carrying units to and fro would date them afresh each time, and they would never expire.
+ * So the name gets a line for each, which all take every charge, until one has not been asked for in a while.
+ */
 struct line {
     const struct weir_rule *rule;
+    uint64_t wanted_until_ns; /* only matters while its name has other lines */
     struct budget budget;
 };
+
+#define LINE_WANTED_NS (10 * WEIR_SECOND)
 
 /* One node's requests in flight under a concurrency limit. They lapse unless it writes again. */
 struct holding {
@@ -79,19 +86,6 @@ uint64_t ledger_reset_token(struct span value);
 /* Moves the ledger's time on to `now`, unless it is later already. */
 void ledger_advance(struct ledger *ledger, struct weir_time now);
 
-/* The line with this rule's name, or NULL. */
-struct line *ledger_find(const struct ledger *ledger, const struct weir_rule *rule);
-
-/* The budget with this rule's name, under that rule and at the ledger's time. It is good until another is
- * added. Without memory it is a spare one, and `lines.failed` is set. */
-struct budget *ledger_budget(struct ledger *ledger, const struct weir_rule *rule);
-
-/* Gives back part of a charge made under `rule`, whatever rate or kind its budget has now. */
-void ledger_refund(struct ledger *ledger, const struct weir_rule *rule, uint64_t units, uint64_t receipt);
-
-/* Charges `times` over what is spent in `from`, and takes over its bans. */
-void ledger_absorb(struct ledger *ledger, const struct ledger *from, uint64_t times);
-
 /* The requests that nodes other than `node` have in flight. */
 uint64_t ledger_held_by_others(const struct ledger *ledger, const struct weir_rule *rule, uint64_t node);
 
@@ -112,6 +106,29 @@ void ledger_sign(struct ledger *ledger, uint64_t node, uint64_t token);
 
 /* As weir_lift, or with `spending_too`, weir_reset. */
 void ledger_forgive(struct ledger *ledger, bool spending_too);
+
+/* ---- lines.c ---- */
+
+/* The line for this rule; or else the one with its name that was last asked for; or NULL. */
+struct line *ledger_find(const struct ledger *ledger, const struct weir_rule *rule);
+
+/* The budget with this rule's name, under that rule and at the ledger's time. It is good until another is
+ * added. Without memory it is a spare one, and `lines.failed` is set. */
+struct budget *ledger_budget(struct ledger *ledger, const struct weir_rule *rule);
+
+/* Spends `units`, whether or not they fit, and returns a receipt. Sliding windows date them `ahead_ns` later.
+ */
+uint64_t ledger_charge(struct ledger *ledger, const struct weir_rule *rule, uint64_t units,
+                       uint64_t ahead_ns);
+
+/* Gives back part of a charge made under `rule`, whatever rate or kind its budget has now. */
+void ledger_refund(struct ledger *ledger, const struct weir_rule *rule, uint64_t units, uint64_t receipt);
+
+/* Charges `times` over what is spent in `from`, and takes over its bans. */
+void ledger_absorb(struct ledger *ledger, const struct ledger *from, uint64_t times);
+
+/* Of the other lines with this one's name, the one that is wanted for longest; or NULL. */
+const struct line *ledger_rival(const struct ledger *ledger, const struct line *line);
 
 /* ---- restore.c ---- */
 

@@ -72,6 +72,7 @@ static void visit_cut_off(struct engine *engine, struct work *work, struct waite
 {
     /* A node that has never heard how large the fleet is cannot know its share. */
     const bool has_share = !engine->settings.deny_on_failure && engine->clock.is_set;
+    waiter->was_denied |= !has_share;
     waiter_visit(engine, work, waiter, has_share ? FROM_SHARE : FROM_NOWHERE);
     subject_weigh(engine, work->subject);
     work_schedule(engine, work, false);
@@ -113,6 +114,7 @@ static void finish(struct engine *engine, struct waiter *waiter)
         outcome->wait_ns = less(outcome->wait_ns, elapsed_ns);
     }
     query->unavailable = is_undecided(waiter);
+    query->is_postponed = query->unavailable && !waiter->was_denied;
     judge_copy_twins(query->charges, query->count);
     query->verdict = judge_verdict(query->charges, query->count);
     if (query->verdict.allowed)
@@ -131,6 +133,7 @@ static void refuse_without_memory(struct engine *engine, struct waiter *waiter)
     waiter->query->verdict = (struct weir_verdict){.shown = -1, .retry_ns = WEIR_SECOND};
     waiter->query->decided_at = engine->local;
     waiter->query->unavailable = true;
+    waiter->query->is_postponed = false;
 }
 
 /* Visits subjects until one needs the store, and returns its work. NULL once the query is answered. */

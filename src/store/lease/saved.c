@@ -1,6 +1,6 @@
 /* What a node keeps across a restart, so that it can go on in an outage as if there had been none.
  *
- * state   = version, node, nodes, boot, clock, subject...
+ * state   = version, node, nodes, has left, boot, clock, subject...
  * subject = id, value, owed, [drafted, signer, token, view]
  *
  * The value and the ledgers are each a length and that many bytes. `owed` is empty, and the rest left out,
@@ -64,6 +64,7 @@ void engine_save_changes(struct engine *engine, uint64_t boot_ns, struct buf *ou
     /* Until the store has heard of this node, it is the former one that it may still count. */
     codec_put_fixed(out, engine->has_met ? engine->settings.node : engine->former_node);
     codec_put(out, engine->nodes);
+    codec_put(out, engine->has_left);
     codec_put_fixed(out, clock->is_guess ? 0 : boot_ns);
     const int64_t fields[] = {clock->least_ns,       clock->most_ns,          clock->skew_ns,
                               clock->wanted_skew_ns, clock->calendar_skew_ns, (int64_t)clock->sampled_ns};
@@ -144,6 +145,7 @@ static bool load_subject(struct engine *engine, const struct record *record)
         subject_free(engine, subject);
         return false;
     }
+    subject->is_inherited = true;
     if (owes)
         subject_weigh(engine, subject);
     else
@@ -156,6 +158,7 @@ static bool load_fleet(struct engine *engine, struct reader *reader, uint64_t bo
     const uint64_t version = codec_get(reader, UINT8_MAX);
     const uint64_t node = codec_get_fixed(reader);
     const uint64_t nodes = codec_get(reader, FLEET_MOST_NODES);
+    const bool has_left = codec_get(reader, 1);
     const uint64_t saved_boot_ns = codec_get_fixed(reader);
     struct fleet_clock clock = {
         .is_set = true, .is_guess = MAX(saved_boot_ns, boot_ns) - MIN(saved_boot_ns, boot_ns) > NS_PER_MS};
@@ -169,6 +172,7 @@ static bool load_fleet(struct engine *engine, struct reader *reader, uint64_t bo
         return false;
     engine->former_node = node;
     engine->nodes = nodes;
+    engine->trusts_store = has_left;
     engine->clock = clock;
     return true;
 }

@@ -181,11 +181,10 @@ static bool draft_lease(struct engine *engine, struct work *work, struct stake *
     if (block == 0)
         return left != 0;
 
-    const uint64_t at_ns = limit->kind == WEIR_SLIDING_WINDOW ? now_ns + doubt_ns + term_ns : now_ns;
     stake->drafted = (struct lease){.units = stake->lease.units,
                                     .block = block,
                                     .ends_ns = engine->local.steady_ns + term_ns,
-                                    .receipt = budget_charge(budget, limit, block, at_ns)};
+                                    .receipt = ledger_charge(ledger, stake->rule, block, doubt_ns + term_ns)};
     lend(engine, stake, ledger);
     return true;
 }
@@ -310,8 +309,7 @@ uint64_t work_owe(struct engine *engine, struct work *work, const struct weir_ru
                     work->is_cut_off && limit_is_slow(&rule->limit) &&
                         unsaved >= divide_up(weir_limit_size(&rule->limit), UNSAVED_PART));
     ledger_advance(&work->owed, engine->now);
-    const uint64_t now_ns = budget_clock(&rule->limit, work->owed.time);
-    return budget_charge(ledger_budget(&work->owed, rule), &rule->limit, units, now_ns) | RECEIPT_OWED;
+    return ledger_charge(&work->owed, rule, units, 0) | RECEIPT_OWED;
 }
 
 void work_add_debt(struct engine *engine, struct work *work, const struct weir_rule *rule, uint64_t units)
@@ -322,10 +320,7 @@ void work_add_debt(struct engine *engine, struct work *work, const struct weir_r
         return;
     }
 
-    if (work->is_cut_off) {
-        struct ledger *view = work_view(engine, work);
-        budget_charge(ledger_budget(view, rule), &rule->limit, units * engine->nodes,
-                      budget_clock(&rule->limit, view->time));
-    }
+    if (work->is_cut_off)
+        ledger_charge(work_view(engine, work), rule, units * engine->nodes, 0);
     work_owe(engine, work, rule, units);
 }

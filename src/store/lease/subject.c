@@ -182,6 +182,7 @@ bool work_see(struct work *work, struct span value)
     free(work->subject->value);
     work->subject->value = copy;
     work->subject->value_len = value.len;
+    work->subject->is_inherited = false;
     work->has_view = false;
     return true;
 }

@@ -37,6 +37,7 @@ struct subject {
     uint64_t counted_ns; /* since when `asks` counts */
     uint32_t asks, asks_before;
     bool refusing;
+    bool is_inherited; /* its value is from a saved state, and has not been compared since */
     size_t weight;     /* bytes counted against the cap */
     struct work *work; /* or NULL */
 };
@@ -116,6 +117,7 @@ struct waiter {
     struct list by_age; /* in the engine's `waiters` */
     struct work *work;  /* that it waits on, or NULL */
     bool is_drafted;
+    bool was_denied;           /* it met an outage in which this node has no share */
     bool is_patient;           /* the draft had no room for it, and it will try the next */
     uint64_t patient_until_ns; /* the fleet's; 0 until it has been patient with the present subject */
     uint64_t asked_ns;
@@ -132,7 +134,9 @@ struct engine {
     uint64_t nodes;
     uint64_t fewer_since_ns; /* since when heartbeats have found fewer, or 0 */
     uint64_t former_node;
-    bool has_met; /* the store has answered a heartbeat */
+    bool has_met;      /* the store has answered a heartbeat */
+    bool has_left;     /* and one that said goodbye */
+    bool trusts_store; /* over inherited values, since it may have been emptied on purpose */
     uint64_t round_trip_ns, slow_until_ns;
     struct weir_time local, now; /* the node's time and the fleet's, as of the present call */
     uint64_t last_token;

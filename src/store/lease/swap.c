@@ -341,6 +341,7 @@ void engine_swapped(struct engine *engine, struct swap *swap, enum swap_result r
     struct work *work = CONTAINER_OF(swap, struct work, swap);
     engine_set_time(engine, now);
     engine->swaps_in_flight--;
+    work->subject->is_inherited &= result != SWAP_DONE;
     if (result != SWAP_FAILED)
         engine->round_trip_ns = (7 * engine->round_trip_ns + engine->local.steady_ns - work->sent_ns) / 8;
 

@@ -206,9 +206,9 @@ static void charge_ledger(struct visit *visit, struct weir_charge *charge)
         visit->waiter->drafted_delay_ns = MAX(visit->waiter->drafted_delay_ns, delay_ns);
     }
     /* A window expires charges by the earliest that the time can be, and dates them by the latest. */
-    const bool dated = limit->kind == WEIR_SLIDING_WINDOW && visit->source == FROM_DRAFT;
-    const uint64_t at_ns = now_ns + (dated ? fleet_clock_doubt(&visit->engine->clock) : 0);
-    charge->outcome.receipt = budget_charge(budget, limit, charge->cost * scale_of(visit, limit), at_ns);
+    const uint64_t ahead_ns = visit->source == FROM_DRAFT ? fleet_clock_doubt(&visit->engine->clock) : 0;
+    charge->outcome.receipt =
+        ledger_charge(visit->ledger, charge->rule, charge->cost * scale_of(visit, limit), ahead_ns);
     if (visit->source == FROM_SHARE)
         charge->outcome.receipt = work_owe(visit->engine, visit->work, charge->rule, charge->cost);
     else if (visit->source == FROM_DRAFT)

@@ -161,8 +161,12 @@ static void on_heartbeat(void *context, struct redis_answer *answer)
 
     note_failure(node, answer);
     node->heartbeat_in_flight = false;
-    if (!answer->reply)
+    if (!answer->reply) {
         node->missed_ns = now.steady_ns;
+        pthread_mutex_lock(&node->lock);
+        engine_miss_heartbeat(node->engine);
+        pthread_mutex_unlock(&node->lock);
+    }
     if (state.seed)
         take_fleet_state(node, state, now);
     if (!node->has_met && !waits_to_start(node, now.steady_ns)) {
