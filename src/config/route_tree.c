@@ -41,6 +41,8 @@ static inline uint32_t next_folded(struct span *rest, bool encoded)
 
 static bool same_literal(struct span literal, struct span text, bool encoded)
 {
+    if (span_equal(literal, text) && !memchr(text.ptr, '%', text.len))
+        return true;
     while (literal.len && text.len)
         if (next_folded(&literal, false) != next_folded(&text, encoded))
             return false;

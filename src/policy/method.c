@@ -164,6 +164,17 @@ static unsigned methods_in_list(struct span list)
     return methods | take_method(&word);
 }
 
+/* A quick test that most queries fail: each name has the letters of "method", or an escape. */
+static bool may_name_method(struct span query)
+{
+    if (query.len == 0)
+        return false;
+    for (const char *letter = "hdmo"; *letter; letter++)
+        if (!memchr(query.ptr, *letter, query.len) && !memchr(query.ptr, *letter - 'a' + 'A', query.len))
+            return memchr(query.ptr, '%', query.len) != NULL;
+    return true;
+}
+
 unsigned method_overrides(const struct http_head *request)
 {
     unsigned methods = 0;
@@ -171,7 +182,7 @@ unsigned method_overrides(const struct http_head *request)
         HTTP_EACH_FIELD (field, request)
             if (field->id == FIELD_METHOD_OVERRIDE)
                 methods |= methods_in_list(field->value);
-    if (request->query.len == 0)
+    if (!may_name_method(request->query))
         return methods;
     struct syntax_scan scan = {0};
     for (size_t at = 0; at < request->query.len; at++)

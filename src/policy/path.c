@@ -119,16 +119,15 @@ void path_read(struct path *path, struct span raw, unsigned quirks)
 /* Splits a segment at its last dot, plain or escaped. False if it has none. */
 static bool split_suffix(struct span segment, struct span *stem, struct span *suffix)
 {
-    bool found = false;
-    for (struct span rest = segment; rest.len;) {
-        const size_t before = segment.len - rest.len;
-        if (percent_next(&rest) == '.') {
-            *stem = span_take(segment, before);
+    for (size_t at = segment.len; at-- > 0;) {
+        struct span rest = span_skip(segment, at);
+        if ((rest.ptr[0] == '.' || rest.ptr[0] == '%') && percent_next(&rest) == '.') {
+            *stem = span_take(segment, at);
             *suffix = rest;
-            found = true;
+            return true;
         }
     }
-    return found;
+    return false;
 }
 
 static bool is_script(struct span segment)
@@ -143,7 +142,7 @@ static bool is_script(struct span segment)
     while (suffix.len && len < sizeof type)
         type[len++] = percent_next(&suffix);
     for (size_t at = 0; at < COUNT_OF(TYPES); at++)
-        if (span_iequal((struct span){type, len}, TYPES[at]))
+        if (len == TYPES[at].len && span_iequal((struct span){type, len}, TYPES[at]))
             return true;
     return false;
 }

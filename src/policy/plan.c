@@ -54,11 +54,11 @@ static void append(struct plan *plan, const struct meter *meter, uint64_t subjec
     plan->meters[plan->count++] = meter;
 }
 
-/* Whether the first party has already named this budget. */
+/* Whether the first party, or the body, has already named this budget. */
 static bool planned_before(const struct planner *planner, const struct meter *meter, uint64_t subject)
 {
     struct plan *plan = planner->plan;
-    for (size_t at = 0; at < planner->first; at++) {
+    for (size_t at = 0; at < (planner->source.query_for_body ? plan->count : planner->first); at++) {
         if (!span_equal(meter_name(plan->meters[at]), meter_name(meter)))
             continue;
         if (plan->charges[at].subject == subject &&
@@ -69,7 +69,8 @@ static bool planned_before(const struct planner *planner, const struct meter *me
     return false;
 }
 
-static void add_charge(struct planner *planner, const struct meter *meter)
+/* Returns whether the query names a subject for the limit as well as the body. */
+static bool add_subject(struct planner *planner, const struct meter *meter)
 {
     const struct plan_input *input = planner->input;
     const enum party_kind kind = planner->source.party->kind;
@@ -83,14 +84,14 @@ static void add_charge(struct planner *planner, const struct meter *meter)
         else if (subject.repeated && !meter->shadow)
             planner->fault = PLAN_REPEATED_VALUE;
         if (subject.text.len == 0)
-            return;
+            return false;
         number = subject_number(planner->policy->limiter, meter->limit, planner->source.party, subject);
     }
     if (planned_before(planner, meter, number))
-        return;
+        return subject.in_query;
     if (planner->plan->count - planner->first == CONFIG_LIMITS_PER_REQUEST) {
         planner->fault = PLAN_TOO_MANY_LIMITS;
-        return;
+        return false;
     }
     if (subject.holds_key)
         subject.text = subject_label(meter->limit, &planner->source, planner->scratch);
@@ -99,6 +100,16 @@ static void add_charge(struct planner *planner, const struct meter *meter)
     planner->plan->marks[planner->plan->count - 1] =
         (meter->per_key_alone && planner->first == 0 ? CHARGE_OWN : 0) |
         (subject.of_party && kind == PARTY_CREDENTIAL ? CHARGE_OF_CREDENTIAL : 0);
+    return subject.in_query;
+}
+
+static void add_charge(struct planner *planner, const struct meter *meter)
+{
+    if (!add_subject(planner, meter))
+        return;
+    planner->source.query_for_body = true;
+    add_subject(planner, meter);
+    planner->source.query_for_body = false;
 }
 
 const struct meter *plan_meter(const struct policy *policy, const struct limit *limit,

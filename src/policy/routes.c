@@ -24,10 +24,11 @@ struct search {
 
     struct span method; /* empty for any uncommon one */
     struct path_reading reading;
-    bool is_own;     /* neither the method nor the path is from an override */
-    bool is_literal; /* the reading takes no liberty, so the path may match as written */
-    bool found_new;  /* it matched a pattern that no earlier reading of this method and path did */
-    bool names_last; /* it matched a pattern that spells out its last segment */
+    bool is_own;        /* neither the method nor the path is from an override */
+    bool is_literal;    /* the reading takes no liberty, so the path may match as written */
+    bool found_new;     /* it matched a pattern that no earlier reading of this method and path did */
+    bool names_last;    /* it matched a pattern that spells out its last segment */
+    bool has_near_miss; /* another last segment, or none, could match other patterns */
     struct firsts read, as_written;
     /* These are no stricter one way than another, so they go to the most liberal reading that has them. */
     const struct route *cost_header, *upstream;
@@ -187,6 +188,7 @@ static void visit_matches(struct search *search, const struct route_tree *tree, 
                 visit(search, entry);
             continue;
         }
+        search->has_near_miss |= step.depth + 1 == path->count && (step.node->literals || step.node->ending);
         if (step.node->any)
             pending[count++] = (struct step){step.node->any, step.depth + 1};
         const struct route_node *child =
@@ -219,7 +221,7 @@ static void match_segments(struct search *search, const struct path *path, bool 
     struct route_terms *terms = search->terms;
     search->read = (struct firsts){0};
     search->upstream = NULL;
-    search->found_new = search->names_last = false;
+    search->found_new = search->names_last = search->has_near_miss = false;
     search->is_literal = !is_guess && !search->reading.quirks && !search->reading.lifted;
     visit_matches(search, search->config->route_tree, path);
     if (is_guess && !search->found_new)
@@ -239,7 +241,8 @@ static void match_segments(struct search *search, const struct path *path, bool 
 static void guess_without_suffix(struct search *search, struct path *path)
 {
     const size_t count = path->count;
-    for (int dropped = 0; dropped < MOST_SUFFIXES && !search->names_last; dropped++) {
+    for (int dropped = 0; dropped < MOST_SUFFIXES && search->has_near_miss && !search->names_last;
+         dropped++) {
         if (path->count != count || !path_drop_suffix(path))
             return;
         match_segments(search, path, true);
@@ -280,9 +283,10 @@ static void match_readings(struct search *search, struct span text, struct path_
         /* A disguised .. could lead out of an exempt folder, to a path that no route names. */
         match_segments(search, &path, search->reading.lifted && !(quirks & PATH_DOTS));
         if (UNLIKELY(survey.dotted)) {
-            const bool names_last = search->names_last;
+            const bool names_last = search->names_last, has_near_miss = search->has_near_miss;
             guess_around_script(search, &path);
             search->names_last = names_last;
+            search->has_near_miss = has_near_miss;
             guess_without_suffix(search, &path);
         }
         if (quirks == 0)

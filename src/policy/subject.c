@@ -119,7 +119,13 @@ static struct field find_value(const struct per *per, const struct subject_sourc
 static bool put_named_value(struct speller *speller, const struct per *per)
 {
     enum { LONGEST_SHOWN = 128 };
-    const struct field found = find_value(per, speller->source, speller->scratch);
+    const struct subject_source *source = speller->source;
+    struct field found = {0};
+    if (per->kind == PER_BODY && source->request)
+        found = field_in_form(source->request->query, per->name, speller->scratch);
+    speller->subject.in_query |= found.count > 0;
+    if (found.count == 0 || !source->query_for_body)
+        found = find_value(per, source, speller->scratch);
     speller->subject.repeated |= found.count > 1;
     if (found.count != 1)
         return false;

@@ -18,6 +18,7 @@ struct subject_source {
     const struct http_head *request;
     const struct route_limit *route; /* NULL for a limit of the tier or the top level */
     struct span body;
+    bool query_for_body;             /* a body's field is taken from the query, if that has it */
     const struct key_test *key_test; /* may be NULL */
 };
 
@@ -26,6 +27,7 @@ struct subject {
     bool of_party;    /* the party is among its parts */
     bool issued;      /* no caller can invent another such subject */
     bool repeated;    /* a value appeared twice, and the address stands in for it */
+    bool in_query;    /* the query has a body's field too, and Rails and PHP would read that */
     bool holds_key;   /* by the source's key_test, so only its subject_label may be kept */
 };
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from harness import Client, free_port
+from harness import Client, Process, free_port
 from harness.budgets import hourly, one_tier, problem, remaining
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -122,6 +122,13 @@ def test_a_parameter_is_the_same_however_it_is_spelled(gateway):
         problem(gw.get(path, headers={"X-Original-URL": other}), 400)
 
 
+def test_a_bodys_field_is_limited_in_the_query_too(gateway):
+    gw = gateway(one_tier(guess=hourly(9, per="body:email", hidden=False)))
+    assert [remaining(gw.post(target, body=body, headers=FORM))["guess"] for target, body in [
+        ("/", "email=ann"), ("/?email=ann", "email=ann"), ("/?email=Ann", "email=decoy"), ("/?email=other", "email=ann"),
+        ("/?email=ann", ""), ("/", "[email]=ann")]] == [8, 7, 6, 5, 4, 3]
+
+
 def test_an_overridden_method_is_limited(spent, upstream):
     asks = [("", {name: value}, None) for name, value in [
         ("X-HTTP-Method-Override", "DELETE"), ("X-HTTP-Method", "delete"), ("X-Method-Override", "PUT, Delete"),
@@ -191,3 +198,26 @@ def test_forward_auth_sees_the_same_and_refuses_half_a_description(spent):
     assert "X-Forwarded-Method is missing" in problem(ask({"X-Forwarded-Uri": "/items/1"}), 400)["detail"]
     assert ask({"X-Forwarded-Uri": "/", "CF-Connecting-IP": "192.0.2.1"}).status == 200
     spent.wait_for_log("sends CF-Connecting-IP")
+
+
+RAILS = """
+require "action_controller"
+require "webrick"
+routes = ActionDispatch::Routing::RouteSet.new
+action = ->(env) { [200, {}, ["ran"]] }
+routes.draw { post "/users/sign_in", to: action; delete "/items/:id", to: action }
+Rack::Handler::WEBrick.run(Rack::MethodOverride.new(routes), Host: "127.0.0.1", Port: ARGV[0])
+"""
+
+
+def test_what_rails_would_run_never_reaches_it(gateway, supervise, new_folder):
+    port = free_port()
+    rails = supervise(Process(new_folder("rails"), ["ruby", "-e", RAILS, port], port)).start()
+    gw = gateway(one_tier({"routes": ROUTES, "upstream": rails.url}, hour=hourly(100)))
+    assert [gw.post("/users/sign_in", body="").text, gw.request("DELETE", "/items/1").text] == ["ran", "ran"]
+    for path, headers, body in [
+            ("/users/sign_in.json", {}, ""), ("/users/sign_in.x1/", {}, ""), ("/items/1.json", FORM, "_method=delete"),
+            ("/items/1", {"X-HTTP-Method-Override": "delete"}, ""), ("/items/1", FORM, "]_method]=delete"),
+            ("/items/1", PARTS, part("Content-ID: _method", "delete") + "--b--\r\n")]:
+        assert rails.post(path, headers=headers, body=body).text == "ran"
+        assert gw.post(path, headers=headers, body=body).status == 429
