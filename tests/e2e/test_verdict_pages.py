@@ -59,7 +59,7 @@ def let_minutes_pass(gw, clock, minutes):
     """Without its clock file, a gateway takes a gap of up to 10 minutes for time that it spent stopped."""
     for hop in [8] * (minutes // 8) + [minutes % 8] * (minutes % 8 > 0):
         gw.stop()
-        (gw.data_dir / "clock").unlink()
+        (gw.data_dir / "clock").unlink(missing_ok=True)
         clock.set(clock.offset + 60 * hop)
         gw.start()
     ahead = datetime.fromisoformat(gw.admin.get("/v1/status").json()["time"]).timestamp() - time.time()

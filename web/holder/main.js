@@ -4,7 +4,7 @@
 import { get } from "../lib/api.js";
 import { distinct } from "../lib/budget.js";
 import { h } from "../lib/dom.js";
-import { date } from "../lib/format.js";
+import { moment } from "../lib/format.js";
 import { gauges } from "../ui/gauges.js";
 import { limitsCard, routesCard } from "../ui/limits.js";
 import { badge, code, heading } from "../ui/parts.js";
@@ -24,7 +24,7 @@ async function load() {
   const [own, part] = await loadRange((query) => get("usage", query));
   const { key } = own;
   const limits = distinct([...own.budgets, ...own.limits]);
-  const about = key && [badge(key.tier), code(key.id), key.expires_at && `Expires ${date(key.expires_at)}`];
+  const about = key && [badge(key.tier), code(key.id), key.expires_at && `Expires ${moment(key.expires_at)}`];
   return [
     heading(key?.name || "Your key", h("span.facts", about), supportLink(own.support_url), rangePicker()),
     verdict(own),

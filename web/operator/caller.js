@@ -2,7 +2,7 @@
 
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { date } from "../lib/format.js";
+import { date, moment } from "../lib/format.js";
 import { gauges } from "../ui/gauges.js";
 import { badge, button, code, heading } from "../ui/parts.js";
 import { callerReport } from "../ui/report.js";
@@ -19,7 +19,7 @@ function facts(key) {
   const notes = [
     key.account && `Account ${key.account}`,
     `Created ${date(key.created_at)}`,
-    key.expires_at && `${key.status === "expired" ? "Expired" : "Expires"} ${date(key.expires_at)}`,
+    key.expires_at && `${key.status === "expired" ? "Expired" : "Expires"} ${moment(key.expires_at)}`,
     graceEnd > new Date() && `The old secret works until ${graceEnd.toLocaleString()}`,
   ];
   return h("span.facts", statusBadge(key), badge(key.tier), code(key.id), notes.filter(Boolean).join(" · "));
