@@ -91,7 +91,7 @@ static void serve(struct call *call)
 static void on_request(struct exchange *exchange)
 {
     struct call *call = call_begin(exchange);
-    if (call->request->present & ADDRESS_FIELDS)
+    if (call->peer_trusted || (call->request->present & ADDRESS_FIELDS))
         hint_proxy(call->request, &exchange->peer, call->peer_trusted);
     call->start = serve;
     if (!call_answer_probe(call))

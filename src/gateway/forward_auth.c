@@ -74,8 +74,7 @@ void forward_auth_serve(struct decisions_call *asking)
     /* Whoever may ask is a proxy of ours, listed or not. */
     if (!call->peer_trusted)
         call->caller.address = address_behind(call->config, &call->caller.address, call->request);
-    if (call->request->present & ADDRESS_FIELDS)
-        hint_proxy(call->request, &call_exchange(call)->peer, true);
+    hint_proxy(call->request, &call_exchange(call)->peer, true);
     call->admitted = allow;
     call->start = judge;
     judge(call);

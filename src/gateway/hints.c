@@ -10,10 +10,19 @@ static bool first_time(atomic_bool *said)
     return !atomic_load(said) && !atomic_exchange(said, true);
 }
 
+static bool names_client(const struct http_field *field)
+{
+    struct ip address;
+    if (field->id != FIELD_OTHER)
+        return FIELD_BIT(field->id) & ADDRESS_FIELDS;
+    return (span_icontains(field->name, SPAN("ip")) || span_icontains(field->name, SPAN("addr"))) &&
+           ip_parse(field->value, &address);
+}
+
 static struct span address_field_name(const struct http_head *request)
 {
     HTTP_EACH_FIELD (field, request)
-        if (FIELD_BIT(field->id) & ADDRESS_FIELDS)
+        if (names_client(field))
             return field->name;
     return (struct span){0};
 }
@@ -24,9 +33,10 @@ void hint_proxy(const struct http_head *request, const struct peer *peer, bool t
     const bool readable = http_has(request, FIELD_X_FORWARDED_FOR);
     if (trusted ? readable : !ip_is_private(&peer->address))
         return;
-    if (!first_time(readable ? &said_untrusted : trusted ? &said_unread : &said_both))
+    atomic_bool *said = readable ? &said_untrusted : trusted ? &said_unread : &said_both;
+    const struct span name = atomic_load(said) ? (struct span){0} : address_field_name(request);
+    if (name.len == 0 || !first_time(said))
         return;
-    const struct span name = address_field_name(request);
     if (readable)
         log_warn(
             "%s sends X-Forwarded-For but is not trusted, so all of its clients count as one address; if it "

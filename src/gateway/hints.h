@@ -9,8 +9,8 @@
     (FIELD_BIT(FIELD_X_FORWARDED_FOR) | FIELD_BIT(FIELD_FORWARDED) | FIELD_BIT(FIELD_X_REAL_IP) |            \
      FIELD_BIT(FIELD_CLIENT_ADDRESS))
 
-/* For a request with one of those: the peer is private but not trusted, or it is trusted but sent no
- * X-Forwarded-For. */
+/* For a request with one of those, or from a trusted peer: the peer is private but not trusted, or it names
+ * the client only in a field other than X-Forwarded-For. */
 void hint_proxy(const struct http_head *request, const struct peer *peer, bool trusted);
 
 /* A credential that is no issued key was counted by address. It takes about ten different ones to be logged.

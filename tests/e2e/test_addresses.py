@@ -37,6 +37,12 @@ def test_the_log_names_the_header_that_a_proxy_sends_instead(gateway, name, trus
     assert "X-Forwarded-For" in hint and ("trusted_proxies" in hint) != trusted
 
 
+def test_the_log_names_a_trusted_proxys_own_header(gateway):
+    gw = gateway({"trusted_proxies": ["127.0.0.1"]})
+    gw.get(headers={"X-Zip": "10115", "X-Visitor-Addr": "192.0.2.1"})
+    gw.wait_for_log("sends X-Visitor-Addr")
+
+
 def test_the_log_is_silent_about_a_proxy_that_sends_both(gateway):
     gw = gateway({"trusted_proxies": ["127.0.0.1"]})
     gw.get(headers={"X-Real-IP": "192.0.2.1", "X-Forwarded-For": "192.0.2.1"})

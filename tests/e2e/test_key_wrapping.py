@@ -18,8 +18,9 @@ def basic(text):
 
 def wrappings(key):
     authorizations = [
-        f"Bearer {key}", f"Token {key}", f"Api-Key\t{key}", f"SSWS {key}", f"Bearer: {key}", key, f'Token token="{key}"',
-        f'Token nonce="a b", token={key}', f"key={key}", f"Bearer Bearer {key}", f"Bearer Token {key}",
+        f"Bearer {key}", f"Token {key}", f"Api-Key\t{key}", f"SSWS {key}", f"Bearer: {key}", key,
+        f'Token token="{key}"', f'Token nonce="a b", token={key}', f"key={key}",
+        f"Bearer Bearer {key}", f"Bearer Token {key}",
         f'Bearer "{key}"', f"Bearer '{key}'", f"Bearer <{key}>", f'"Bearer {key}"', f"Bearer {key},", f"Basic {key}",
         basic(f"{key}:"), basic(f"{key}:X"), basic(f":{key}"), basic(f"api:{key}"), basic(f"ann:{key}"), basic(key)]
     return ([{"Authorization": value} for value in authorizations]
@@ -75,7 +76,7 @@ def test_a_name_without_its_password_shows_no_usage(gateway):
 
 def test_a_signature_buys_no_fresh_budget(gateway):
     gw = gateway(TIERS | {"auth": "upstream"})
-    signed = ["AWS4-HMAC-SHA256 Credential=AKID/20300101/eu/s3/aws4_request, SignedHeaders=host;x-amz-date, Signature=1",
+    signed = ["AWS4-HMAC-SHA256 Credential=ID/20300101/eu/s3/aws4_request, SignedHeaders=host;x-amz-date, Signature=1",
               'Digest username="ann", realm="My API", nonce="1", uri="/", qop=auth, nc=1, cnonce="2", response="3"',
               'OAuth oauth_consumer_key="a", oauth_token="b", oauth_nonce="1", oauth_signature="2%3D"',
               'Hawk id="a", ts="1", nonce="2", mac="3"', "AWS AKID:c2ln", "SharedKey acct:c2ln", "Negotiate YIIB",
@@ -97,4 +98,5 @@ def test_a_plus_in_a_query_need_not_be_escaped(gateway):
     gw.cli("key", "import", "keys.csv")
     gw.start()
     assert [budget(gw.get(f"/?k={text}"))[:2] for text in [
-        "+abc+def/0123456789+", "%2Babc%2Bdef%2F0123456789%2B", "%20abc%20def/0123456789%20"]] == [(9, 8), (9, 7), (9, 6)]
+        "+abc+def/0123456789+", "%2Babc%2Bdef%2F0123456789%2B", "%20abc%20def/0123456789%20"]] == [
+        (9, 8), (9, 7), (9, 6)]

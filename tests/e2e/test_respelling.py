@@ -125,8 +125,8 @@ def test_a_parameter_is_the_same_however_it_is_spelled(gateway):
 def test_a_bodys_field_is_limited_in_the_query_too(gateway):
     gw = gateway(one_tier(guess=hourly(9, per="body:email", hidden=False)))
     assert [remaining(gw.post(target, body=body, headers=FORM))["guess"] for target, body in [
-        ("/", "email=ann"), ("/?email=ann", "email=ann"), ("/?email=Ann", "email=decoy"), ("/?email=other", "email=ann"),
-        ("/?email=ann", ""), ("/", "[email]=ann")]] == [8, 7, 6, 5, 4, 3]
+        ("/", "email=ann"), ("/?email=ann", "email=ann"), ("/?email=Ann", "email=decoy"),
+        ("/?email=other", "email=ann"), ("/?email=ann", ""), ("/", "[email]=ann")]] == [8, 7, 6, 5, 4, 3]
 
 
 def test_an_overridden_method_is_limited(spent, upstream):
@@ -174,7 +174,8 @@ def test_a_body_that_overrides_nothing_arrives_whole(spent, upstream):
 
 
 def test_a_method_too_late_to_charge_never_arrives(spent, upstream):
-    for headers, body in [(FORM, f"a={PADDING}&_method=DELETE"), (FORM | CHUNKED, chunks(f"a={PADDING}&_method=DELETE")),
+    for headers, body in [(FORM, f"a={PADDING}&_method=DELETE"),
+                          (FORM | CHUNKED, chunks(f"a={PADDING}&_method=DELETE")),
                           (JSON, json.dumps({"a": PADDING, "_method": "DELETE"})),
                           (JSON | CHUNKED, chunks('{"_method": "DELETE"}')),
                           (PARTS, field("file", PADDING) + field("_method", "DELETE") + "--b--\r\n")]:

@@ -76,8 +76,8 @@ def test_header_and_parameter_subjects(gateway):
 
 
 def test_body_subjects(gateway, upstream):
-    gw = gateway(one_tier({"routes": [{"match": "POST /login", "limits": {"guess": hourly(9, per="body:email", hidden=False)}}]},
-                          hour=hourly(100)))
+    guess = hourly(9, per="body:email", hidden=False)
+    gw = gateway(one_tier({"routes": [{"match": "POST /login", "limits": {"guess": guess}}]}, hour=hourly(100)))
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     parts = '--b\r\nContent-Disposition: form-data; name="email"\r\n\r\nann@example.com\r\n--b--\r\n'
     same = [{"json": {"email": "ann@example.com"}}, {"json": {"n": [1], "email": " ANN@example.com\n"}},
