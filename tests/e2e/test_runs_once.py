@@ -170,7 +170,8 @@ def test_an_anonymous_caller_is_known_by_a_random_key_or_else_by_its_address(sen
 
 def test_a_client_is_told_where_its_key_does_not_protect_it(gw):
     def notice(method, target, name, **options):
-        return gw.request(method, target, headers={"Idempotency-Key": name}, **options).headers.get("X-Weir-Idempotency")
+        response = gw.request(method, target, headers={"Idempotency-Key": name}, **options)
+        return response.headers.get("X-Weir-Idempotency")
     assert [notice("POST", "/off", fresh()), notice("GET", "/", fresh()), notice("POST", "/", "order-1")] == [
         "off", "safe-method", "by-address"]
     assert [notice("POST", "/", fresh()), notice("POST", "/", "order-1", key=gw.issue_key())] == [None, None]
@@ -231,11 +232,12 @@ def test_a_request_that_is_signed_anew_runs_once(send):
                    'OAuth oauth_token="{who}", oauth_nonce="{n}", oauth_timestamp="{n}", oauth_signature="{n}"',
                    'Digest username="{who}", nonce="{n}", nc={n}, cnonce="{n}", response="{n}"',
                    'Hawk id="{who}", ts="{n}", nonce="{n}", mac="{n}"', "HMAC {who}:{n}"]:
-        ann, again, bob = ({"Authorization": scheme.format(who=who, n=n)} for n, who in enumerate(["ann", "ann", "bob"]))
+        ann, again, bob = ({"Authorization": scheme.format(who=who, n=n)}
+                           for n, who in enumerate(["ann", "ann", "bob"]))
         assert send(fresh(), ann, again, bob) == ["ran", "replayed", 422], scheme
         # Anybody could have made up that second signature, and guessed the key.
         assert send("order-1", ann, again, bob, ann) == ["ran", 422, "ran", "replayed"], scheme
-    targets = ["/pay?n=1&timestamp=1&signature=a", "/pay?n=1&timestamp=2&signature=b", "/pay?n=2&timestamp=1&signature=a"]
+    targets = [f"/pay?n={n}&timestamp={time}&signature={time}" for n, time in [(1, 1), (1, 2), (2, 1)]]
     assert send("query", *({"key": "k", "target": target} for target in targets)) == ["ran", "replayed", 422]
     assert send("data", *({"key": "k", "target": f"/pay?timestamp={n}"} for n in (1, 2))) == ["ran", 422]
 
