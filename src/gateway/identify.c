@@ -38,11 +38,13 @@ static bool find_keys(struct call *call, struct others *others)
         if (!keyring_find(call->worker->keyring, &credentials->digests[at], &key)) {
             others->digests[others->count++] = &credentials->digests[at];
             others->generated |= credentials->generated[at];
-        } else if (issued_key_usable(&key, call->now.wall_ns / NS_PER_S)) {
-            add_key(call, &key);
-        } else {
-            return false;
+            continue;
         }
+        if (!credentials->generated[at])
+            keyring_note_length(call->worker->keyring, credentials->traces[at].len);
+        if (!issued_key_usable(&key, call->now.wall_ns / NS_PER_S))
+            return false;
+        add_key(call, &key);
     }
     return true;
 }

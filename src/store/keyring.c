@@ -33,20 +33,21 @@ struct keyring {
     bool full, failing;
 };
 
-static void note_length(struct keyring *keyring, size_t len)
+void keyring_note_length(struct keyring *keyring, size_t len)
 {
     for (size_t below = len; len <= KEYRING_LONGEST_NOTED && below-- > 0;) {
-        const size_t next = keyring->next_length[below];
-        if (next != 0 && next <= len)
-            return;
-        keyring->next_length[below] = (uint8_t)len;
+        uint8_t next = keyring->next_length[below];
+        do {
+            if (next != 0 && next <= len)
+                return;
+        } while (!atomic_compare_exchange_weak(&keyring->next_length[below], &next, (uint8_t)len));
     }
 }
 
 static bool learn(void *context, const struct key *key)
 {
     struct keyring *keyring = context;
-    note_length(keyring, key->imported_len);
+    keyring_note_length(keyring, key->imported_len);
     if (!keyring->loading && !keyring->failing)
         keyring->loading = true;
     if (key->former_count == KEY_FORMER_MOST)

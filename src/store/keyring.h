@@ -78,6 +78,10 @@ void keyring_note_lag(struct keyring *keyring);
 /* Revoked and expired keys count too. */
 uint32_t keyring_count(const struct keyring *keyring);
 
+/* Tells it of an imported secret's length, which formats before 3 do not store. It writes only what is new.
+ */
+void keyring_note_length(struct keyring *keyring, size_t len);
+
 /* The least length above `len` that an imported secret has, up to KEYRING_LONGEST_NOTED; or 0. */
 size_t keyring_next_length(const struct keyring *keyring, size_t len);
 

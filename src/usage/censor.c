@@ -93,7 +93,7 @@ static void search_places(struct search *search)
     }
 }
 
-/* Formats before 3 do not give an imported key's length. */
+/* For a key that was imported before format 3, whose length is not known until it is used. */
 static void search_words(struct search *search)
 {
     for (size_t i = 0; i < COUNT_OF(ALPHABETS); i++) {

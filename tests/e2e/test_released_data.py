@@ -130,3 +130,6 @@ else:
         shutil.copytree(folder / "data", gw.data_dir)
         assert observe(gw.start(), facts["secrets"], facts["began"]) == facts["observed"]
         check(gw.restart(), upstream, facts)
+
+        gw.get(headers={"X-Call-Site": f"my{IMPORTED}s"})
+        wait_until(lambda: f"my{'*' * len(IMPORTED)}s" in gw.admin.get("/v1/usage").text, "the old key to be hidden")
