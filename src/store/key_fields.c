@@ -10,6 +10,8 @@
  */
 #define NEVER_FROM_S UINT64_C(16756761600)
 
+enum { YEAR_9999_DAY = 2932532 }; /* its first, counted from 1970 */
+
 static bool is_utf8(struct span text)
 {
     json_t *string = json_stringn(text.ptr, text.len);
@@ -83,7 +85,8 @@ static bool parse_unix_time(struct span text, uint64_t *unix_s)
         return false;
     while (*unix_s >= 1000 * UINT64_C(1000000000))
         *unix_s /= 1000;
-    return *unix_s >= 1000000000;
+    /* Far ahead, only the year 9999 is a way to write never. The rest are other formats: 20301231180000. */
+    return *unix_s >= 1000000000 && (*unix_s < NEVER_FROM_S || *unix_s / 86400 - YEAR_9999_DAY <= 365);
 }
 
 static bool parse_time(struct span text, uint64_t *unix_s, struct error *error)

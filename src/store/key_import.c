@@ -28,6 +28,7 @@ struct key_import {
     bool skip_unknown;
     uint64_t now_ns, first_id;
     struct buf rows, text;
+    bool had_symbols[KEY_IMPORT_SECRET_MOST + 1]; /* whether a key of that length has_mask_symbol */
 };
 
 /* One pass over the file, with one separator. */
@@ -141,7 +142,7 @@ static bool is_rounded_number(struct span key)
     return true;
 }
 
-static bool check_secret(struct span key, struct error *error)
+static bool check_secret(struct key_import *import, struct span key, struct error *error)
 {
     if (!key.len)
         return error_set(error, "the key is empty; fill it in, or delete the row");
@@ -151,11 +152,12 @@ static bool check_secret(struct span key, struct error *error)
         return error_set(error, "this is a second header row; delete it");
     if (is_placeholder(key) || is_secret_placeholder(key))
         return error_set(error, "the key is a placeholder, such as NULL; fill it in, or delete the row");
-    if (is_masked(key) || is_masked_secret(key))
+    const bool symbols_expected = import->had_symbols[key.len] || is_like_password(key);
+    if (is_masked_secret(key, symbols_expected))
         return error_set(error, "the key is masked or hashed; export the whole key, as clients send it");
     if (is_rounded_number(key))
         return error_set(error, "a spreadsheet has rounded the key as a number; export the column as text");
-    if (span_starts(key, SPAN("=\"")) || span_starts(key, SPAN("**")) || strchr("'\"`#<", *key.ptr))
+    if (span_starts(key, SPAN("=\"")) || strchr(symbols_expected ? "'\"`<" : "'\"`<#", *key.ptr))
         return error_set(error, "the key starts as a formula, a quotation, markup or a comment does; leave "
                                 "only the key, or delete the row");
     for (size_t i = 0; i < key.len; i++)
@@ -164,12 +166,14 @@ static bool check_secret(struct span key, struct error *error)
                              "the key has a blank or a character outside ASCII at position %zu; give "
                              "the key alone, as clients send it",
                              i + 1);
+    import->had_symbols[key.len] |= has_mask_symbol(key);
     return true;
 }
 
 static bool check_shape(const struct reader *reader, struct error *error)
 {
-    for (size_t i = 0; i < reader->cell_count; i++)
+    uint64_t number; /* pandas and R number the rows in a first column with no name */
+    for (size_t i = span_to_u64(cell(reader, 0), &number); i < reader->cell_count; i++)
         if (cell(reader, i).len && !(reader->named >> i & 1))
             return error_set(error,
                              "column %zu has a value but no name in the header; name it, or put quotes "
@@ -226,7 +230,7 @@ static bool read_row(const struct reader *reader, struct error *error)
         .account_len = (uint16_t)account.len,
         .name_len = (uint16_t)name.len,
     };
-    if (!check_shape(reader, error) || !check_secret(value(reader, KEY), error) ||
+    if (!check_shape(reader, error) || !check_secret(import, value(reader, KEY), error) ||
         !check_account(account, error) || !key_check_text("name", name, error))
         return false;
     if (!row.tier) {

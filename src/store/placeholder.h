@@ -11,11 +11,17 @@ bool is_masked(struct span text);
 
 /* These two could be an account's name, but no secret. */
 
-/* false, 0, changeme, YOUR_API_KEY, ${API_KEY}. */
+/* 0, changeme, YOUR_API_KEY, ${API_KEY}, sk_live_undefined. `text` is not empty. */
 bool is_secret_placeholder(struct span text);
 
-/* sk_live_xxxxab12, or a password hash. */
-bool is_masked_secret(struct span text);
+/* A mask, or a password hash. A secret that was drawn from an alphabet with symbols has ** or ... in it by
+ * chance, so with `symbols_expected` those are not enough. */
+bool is_masked_secret(struct span text, bool symbols_expected);
+
+/* Signs of such an alphabet: symbols that no mask has, and in a secret that is no mask, those that masks
+ * have. */
+bool is_like_password(struct span text);
+bool has_mask_symbol(struct span text);
 
 /* A time that was never set: 0, -1, 0000-00-00, or Go's and .NET's 0001-01-01. */
 bool is_zero_time(struct span text);

@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "store/key_fields.h"
@@ -60,6 +61,8 @@ TEST(a_mistake_names_its_line_and_quotes_no_value)
         {"key,expires\na,SECRET\n", "k.csv:2: the expiry is not understood"},
         {"key,expires\na,03/04/2030\n", "k.csv:2: the expiry could have its day or its month first"},
         {"key,account\nSECRET,j***@example.com\n", "k.csv:2: the account is masked"},
+        {"key,account\nSECRET,XXXXXX1234\n", "k.csv:2: the account is masked"},
+        {"key\nSECRET_a*cd12345\nSECRET_****ab123\n", "k.csv:3: the key is masked"},
         {"key,account\nSECRET,1.23457E+15\n", "k.csv:2: a spreadsheet has rounded the account"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -90,10 +93,11 @@ static struct key only_key(struct key_import *import)
 TEST(a_placeholder_is_never_a_value)
 {
     static const char *const placeholders[] = {
-        "NULL",  "null",   "\\N",     "(null)",    "[NULL]",
-        "<nil>", "None",   "NaN",     "nan",       "<NA>",
-        "N/A",   "#N/A",   "#REF!",   "undefined", "-",
-        "--",    "\u2014", "(empty)", "''",        "00000000-0000-0000-0000-000000000000"};
+        "NULL",    "null",   "\\N",     "(null)",    "[NULL]",
+        "<nil>",   "None",   "NaN",     "nan",       "<NA>",
+        "N/A",     "#N/A",   "#REF!",   "undefined", "-",
+        "NOT_SET", "False",  "-nan",    "1.#QNAN",   "#BEZUG!",
+        "--",      "\u2014", "(empty)", "''",        "00000000-0000-0000-0000-000000000000"};
     for (size_t i = 0; i < COUNT_OF(placeholders); i++) {
         assert_null(read_row(placeholders[i], ""));
         assert_non_null(strstr(error.text, "k.csv:2: the key is a placeholder"));
@@ -123,7 +127,20 @@ TEST(a_mask_is_never_a_key)
                                         "0",
                                         "YOUR_API_KEY",
                                         "${API_KEY}",
-                                        "b'abc123'"};
+                                        "b'abc123'",
+                                        "sk_live_*ab12",
+                                        "ab12xxxxcd34",
+                                        "sk_live_xxxxab12cd34",
+                                        "sk_live_[redacted]",
+                                        "sk_live_undefined",
+                                        "sk_live_______ab12",
+                                        "AKIAXXXXXX1234",
+                                        "a$b!********c&d9",
+                                        "00000000",
+                                        "0.0",
+                                        "xxx",
+                                        "[BLOB]",
+                                        "$API_KEY"};
     for (size_t i = 0; i < COUNT_OF(masks); i++)
         if (read_row(masks[i], "") || !(strstr(error.text, "is masked") || strstr(error.text, "placeholder")))
             fail_msg("%s: %s", masks[i], error.text);
@@ -140,6 +157,36 @@ TEST(values_that_resemble_placeholders_are_kept)
     assert_span_equal(key.account, "0");
     assert_span_equal(key.name, "Nan");
     assert_int_equal(key.expires_s, 0);
+    key_import_free(import);
+}
+
+#define BASE_62 "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+TEST(random_keys_are_not_taken_for_masks)
+{
+    static const char *const alphabets[] = {BASE_62 "-_", BASE_62 "+/", BASE_62 "-._~", BASE_62 "!@#$%^&*",
+                                            "abcdefghijklmnopqrstuvwxyz0123456789!@#$%^&*(-_=+)"};
+    unsigned short seed[3] = {1};
+    for (size_t i = 0; i < COUNT_OF(alphabets); i++) {
+        struct buf file = {0};
+        buf_add(&file, SPAN("key\n"));
+        for (size_t at = 1; at <= 20000 * 24; at++) {
+            buf_add_char(&file, alphabets[i][(size_t)nrand48(seed) % strlen(alphabets[i])]);
+            if (at % 24 == 0)
+                buf_add_char(&file, '\n');
+        }
+        struct key_import *import = key_import_read("k.csv", buf_span(&file), config, false, &error);
+        assert_int_equal(only_key(import).imported_len, 24);
+        key_import_free(import);
+        buf_fini(&file);
+    }
+}
+
+TEST(the_row_numbers_of_pandas_and_r_are_ignored)
+{
+    struct key_import *import =
+        key_import_read("k.csv", SPAN(",key,account,expires\n0,SECRET,acme,0.0\n"), config, false, &error);
+    assert_span_equal(only_key(import).account, "acme");
     key_import_free(import);
 }
 
@@ -175,9 +222,18 @@ TEST(an_expiry_is_a_duration_a_date_or_a_time)
         {"253402300799", 0},
         {"infinity", 0},
     };
-    static const char *const bad[] = {"",           "90",       "0s",    "01/02/2030",
-                                      "2030-02-30", "30-01-01", "47484", "2030-01-01 00:00:00 EST",
-                                      "13/01/30"};
+    static const char *const bad[] = {"",
+                                      "90",
+                                      "0s",
+                                      "01/02/2030",
+                                      "2030-02-30",
+                                      "30-01-01",
+                                      "47484",
+                                      "2030-01-01 00:00:00 EST",
+                                      "13/01/30",
+                                      "20300304100000",
+                                      "203003041000",
+                                      "638000000000000000"};
     uint64_t expires_s;
     for (size_t i = 0; i < COUNT_OF(good); i++) {
         assert_true(key_parse_expiry(span_of(good[i].text), 1000 * NS_PER_S + 1, &expires_s, &error));
@@ -196,6 +252,8 @@ int main(void)
         cmocka_unit_test(a_placeholder_is_never_a_value),
         cmocka_unit_test(a_mask_is_never_a_key),
         cmocka_unit_test(values_that_resemble_placeholders_are_kept),
+        cmocka_unit_test(random_keys_are_not_taken_for_masks),
+        cmocka_unit_test(the_row_numbers_of_pandas_and_r_are_ignored),
         cmocka_unit_test(an_expiry_is_a_duration_a_date_or_a_time),
     };
     config = config_load(&(struct config_source){0}, &error);
