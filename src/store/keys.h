@@ -26,7 +26,7 @@ struct key_batch {
     size_t count;
     void (*fetch)(void *context, size_t position, struct key *key);
     void *context;
-    bool generated; /* Weir made their secrets, which a gateway asks the store about: no `lag_ms` is needed */
+    bool generated; /* Weir made their secrets, so a gateway that lacks one asks the store */
 };
 
 /* Changes a key in place, with spans that last until `update` returns. Anything but KEY_OK abandons the

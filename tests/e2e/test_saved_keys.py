@@ -132,6 +132,16 @@ def test_a_change_that_the_store_loses_at_once_is_not_acknowledged(gateway, redi
     assert command.result().returncode == 1 and "may not have kept it" in command.result().stderr
 
 
+def test_nor_is_a_key_that_it_loses_as_the_command_creates_it(gateway, redis, make_relay):
+    desk = gateway(CONFIG | shared(make_relay(redis, 0.1)), start=False)
+    with ThreadPoolExecutor() as pool:
+        command = pool.submit(desk.cli, "key", "create", status=None)
+        wait_until(lambda: redis.call("HLEN", "weir:{keys}:rows"), "the key")
+        redis.call("FLUSHALL")
+    assert (command.result().returncode, command.result().stdout) == (1, "")
+    assert "may not have kept it" in command.result().stderr
+
+
 def test_a_store_that_is_emptied_with_the_gateways_stopped_stays_empty(gw, redis):
     gw.stop()
     redis.call("FLUSHALL")

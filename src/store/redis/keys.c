@@ -44,7 +44,10 @@ static enum key_result add(struct key_store *store, const struct key_batch *batc
                            struct error *error)
 {
     const enum key_result result = redis_keys_add(space_of(store), batch, taken, error);
-    if (result != KEY_OK || batch->generated || !batch->count)
+    /* A gateway reads its own new key before it answers, and the others ask about one that they are shown. A
+     * command has to wait, or a failover could lose the key before any gateway had a copy. */
+    const bool in_gateway = follower_of(store)->copy.sql;
+    if (result != KEY_OK || (batch->generated && in_gateway) || !batch->count)
         return result;
     struct key first;
     batch->fetch(batch->context, 0, &first);
