@@ -10,6 +10,8 @@ if(WEIR_TESTS)
 
   add_executable(example_client ../examples/client.c)
   target_link_libraries(example_client weir_client_shared)
+  add_executable(library_caller e2e/library_caller.c)
+  target_link_libraries(library_caller weir_client_shared)
 endif()
 
 if(WEIR_FUZZ)
