@@ -58,9 +58,10 @@ static void read_command_line(struct pace *pace, int argc, char **argv)
     if (!endpoint_parse(span_of(listen), 0, &relay->listen, &error))
         exit(cli_fail(EXIT_MISTAKE, "--listen: %s", error.text));
     if (!endpoint_is_local(&relay->listen))
-        exit(cli_fail(EXIT_MISTAKE,
-                      "--listen: weir pace has no authentication, so give it a loopback address, "
-                      "such as 127.0.0.1:9000, or unix:PATH"));
+        cli_fail(
+            0,
+            "warning: weir pace has no authentication, so whoever can reach %s can call the API through it",
+            listen);
     relay->max_wait_ns = pacing_milliseconds("--max-wait", max_wait) * NS_PER_MS;
     relay->options = pacing.options;
     relay->options.on_notice = pacing.silent ? NULL : print_notice;

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from consumer import KEY
-from harness import PATIENCE_S, Reply, free_port, run_weir
+from harness import PATIENCE_S, WEIR, Client, Reply, free_port
 
 
 def curl_through(proxy, url, *flags):
@@ -26,12 +26,14 @@ def test_as_a_proxy_it_serves_only_its_api(pace, upstream, make_upstream):
 
 def test_other_hosts_and_web_sites_are_refused(pace, upstream):
     proxy = pace()
-    for host in "rebound.example:9000", "localhost.example", "192.0.2.1", "[2001:db8::1]", "3221225985":
+    for host in "rebound.example:9000", "localhost.example", "192.0.2.1.example", "3221225985":
         assert proxy.get(headers={"Host": host}).status == 421
-    for headers in {"Origin": "https://site.example"}, {"Origin": "null"}, {"Sec-Fetch-Site": "cross-site"}:
+    for headers in ({"Origin": "https://site.example"}, {"Origin": "http://192.0.2.1"}, {"Origin": "null"},
+                    {"Sec-Fetch-Site": "cross-site"}):
         assert proxy.post(headers=headers, body="x").status == 403
     assert not upstream.requests
-    for host in "localhost:1", "[::1]:9000", "host.docker.internal:9000":
+    for host in ("localhost:1", "[::1]:9000", "host.docker.internal:9000", "172.17.0.2:9000", "[2001:db8::1]",
+                 "github.test", "pace.default.svc.cluster.local"):
         assert proxy.get(headers={"Host": host, "Origin": "http://localhost:3000"}).status == 200
 
 
@@ -51,7 +53,12 @@ def test_no_link_leads_out_of_tls(pace, make_upstream, certificate):
     assert response.headers["Link"] == f"<{proxy.url}/2>; rel=next"
 
 
-@pytest.mark.parametrize("host", ["", "[::]"])
-def test_it_listens_only_on_loopback(upstream, host):
-    done = run_weir("pace", "--upstream", upstream.url, "--listen", f"{host}:{free_port()}", status=2)
-    assert "loopback" in done.stderr
+def test_it_may_listen_off_loopback_as_in_a_container_and_warns(upstream):
+    proxy = Client(free_port())
+    command = [WEIR, "pace", "--upstream", upstream.url, "--listen", f"0.0.0.0:{proxy.port}"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert "no authentication" in process.stderr.readline() and "pacing" in process.stderr.readline()
+            assert proxy.get().status == 200
+        finally:
+            process.terminate()

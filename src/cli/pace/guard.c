@@ -1,5 +1,7 @@
 #include "cli/pace/guard.h"
 
+#include <arpa/inet.h>
+
 static bool read_authority(struct span authority, uint16_t default_port, struct endpoint *endpoint)
 {
     struct error ignored;
@@ -17,9 +19,23 @@ static bool has_suffix(struct span text, struct span suffix)
  * their host by names such as host.docker.internal. */
 static bool is_nearby(const struct endpoint *endpoint)
 {
-    const struct span host = span_of(endpoint->host);
-    return endpoint_is_local(endpoint) || !strpbrk(endpoint->host, ".:") ||
-           has_suffix(host, SPAN(".localhost")) || has_suffix(host, SPAN(".internal"));
+    static const struct span private_domains[] = {
+        SPAN_INIT(".localhost"), SPAN_INIT(".localdomain"), SPAN_INIT(".local"), SPAN_INIT(".internal"),
+        SPAN_INIT(".test"),      SPAN_INIT(".home.arpa"),   SPAN_INIT(".svc"),
+    };
+    for (size_t i = 0; i < COUNT_OF(private_domains); i++)
+        if (has_suffix(span_of(endpoint->host), private_domains[i]))
+            return true;
+    return endpoint_is_local(endpoint) || !strpbrk(endpoint->host, ".:");
+}
+
+/* Whether a client that sent this as its Host meant to come here. An address needs no DNS, and may be that of
+ * a container or a tunnel, as may the port. */
+static bool leads_here(const struct endpoint *named, const struct endpoint *listener)
+{
+    struct in_addr v4;
+    const bool is_address = strchr(named->host, ':') || inet_pton(AF_INET, named->host, &v4) == 1;
+    return is_address || is_nearby(named) || span_iequal(span_of(named->host), span_of(listener->host));
 }
 
 static bool names_api(struct span authority, const struct origin *api)
@@ -53,8 +69,7 @@ enum audience guard_audience(const struct http_head *request, const struct endpo
     struct endpoint named;
     if (!read_authority(request->authority, 80, &named))
         return AUDIENCE_STRANGER;
-    /* Host may have another port, that of a tunnel which leads here. */
-    const bool ours = absolute ? names_listener(&named, listener) : is_nearby(&named);
+    const bool ours = absolute ? names_listener(&named, listener) : leads_here(&named, listener);
     return ours ? AUDIENCE_PROXY : AUDIENCE_STRANGER;
 }
 

@@ -135,7 +135,7 @@ static bool admit(struct exchange *exchange)
         exchange_reply_problem(
             exchange, 421, SPAN(""),
             "This request is for another host. weir pace leads to one API: use its address as "
-            "the base URL, not as a proxy.");
+            "the base URL, not as a proxy. To call it by a name, give --listen that name.");
     else if (guard_is_cross_site(&exchange->request, &relay->origin))
         exchange_reply_problem(exchange, 403, SPAN(""), "weir pace does not answer the pages of web sites.");
     else
