@@ -70,7 +70,10 @@ bool delivery_release(struct job *job)
     if (job->released)
         return true;
     job->released = true;
-    if (!list_empty(&job->followers) && !freshness_allows_merging(&job->response.head, clock_wall_ns()))
+    const bool merges = freshness_allows_merging(&job->response.head, clock_wall_ns());
+    if (job->shareable)
+        unmerged_note(&job->session->unmerged, &job->key, merges);
+    if (!merges)
         delivery_dismiss_followers(job);
     if (job->session->cache.folder)
         begin_draft(job);

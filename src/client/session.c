@@ -24,6 +24,8 @@ static bool may_join(const struct job *job)
 
 static struct job *find_leader(const struct job *job)
 {
+    if (unmerged_has(&job->session->unmerged, &job->key))
+        return NULL;
     LIST_EACH (link, &job->session->running) {
         struct job *other = CONTAINER_OF(link, struct job, link);
         if (memcmp(&other->key, &job->key, sizeof job->key) == 0 && other->shareable && !other->released)
@@ -84,6 +86,7 @@ static void redirect(struct job *job)
 {
     const struct http_head *head = &job->response.head;
     const bool as_get = redirects_as_get(&job->request.heading.head, head->status);
+    unmerged_note(&job->session->unmerged, &job->key, false);
     delivery_dismiss_followers(job);
     CURLcode code = CURLE_TOO_MANY_REDIRECTS;
     if (++job->redirects > MOST_REDIRECTS)

@@ -4,6 +4,7 @@
 #include "client/cache.h"
 #include "client/governor.h"
 #include "client/request.h"
+#include "client/unmerged.h"
 
 enum { MOST_REDIRECTS = 20 };
 
@@ -66,7 +67,8 @@ struct session {
     long handle_count;
     struct list running, finished;
     struct list dismissed; /* followers whose leader's response was not for sharing */
-    uint64_t looked_ns;    /* at the transfers, for streams and stalls */
+    struct unmerged unmerged;
+    uint64_t looked_ns; /* at the transfers, for streams and stalls */
 };
 
 /* Whatever it returns, call session_fini. */

@@ -94,12 +94,23 @@ static void store(struct reuse *reuse)
 
 static struct reuse *find_leader(const struct reuse *reuse)
 {
+    if (unmerged_has(&reuse->pool->unmerged, &reuse->key))
+        return NULL;
     LIST_EACH (link, &reuse->pool->leaders) {
         struct reuse *other = CONTAINER_OF(link, struct reuse, link);
         if (digest_equal(&other->key, &reuse->key))
             return other;
     }
     return NULL;
+}
+
+/* Whether followers may have this response. If not, later requests do not follow at all. */
+static bool judge_merging(struct reuse *reuse, const struct http_head *head)
+{
+    const bool merges = freshness_allows_merging(head, clock_wall_ns());
+    if (reuse->shareable)
+        unmerged_note(&reuse->pool->unmerged, &reuse->key, merges);
+    return merges;
 }
 
 /* Gives each follower the copy, or if `head` is NULL, sends it on its own way. */
@@ -211,7 +222,7 @@ static void confirm(struct reuse *reuse, const struct http_head *update)
         cache_forget(&reuse->pool->cache, &reuse->key);
     else if (reuse->shareable && cache_entry_needs_update(&reuse->stored, &reuse->heading.head))
         store(reuse);
-    const bool merges = freshness_allows_merging(&reuse->heading.head, clock_wall_ns());
+    const bool merges = judge_merging(reuse, &reuse->heading.head);
     dismiss_followers(reuse, merges ? &reuse->heading.head : NULL);
     reuse->pool->reply(reuse->exchange, &reuse->heading.head, buf_span(&reuse->body));
 }
@@ -228,7 +239,7 @@ bool reuse_head(struct reuse *reuse, const struct http_head *head)
         cache_forget(&reuse->pool->cache, &reuse->key);
     forget_copy(reuse);
     list_remove(&reuse->link);
-    if (!list_empty(&reuse->followers) && !freshness_allows_merging(head, clock_wall_ns()))
+    if (!judge_merging(reuse, head))
         dismiss_followers(reuse, NULL);
     if (!list_empty(&reuse->followers)) {
         reuse->heard_ms = uv_now(reuse->pool->timer.loop);

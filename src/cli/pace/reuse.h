@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/cache.h"
+#include "client/unmerged.h"
 #include "proxy/exchange.h"
 
 /* A larger response only passes through. */
@@ -16,6 +17,7 @@ struct reuse_pool {
 
     struct list leaders;   /* that have no response yet, and may be joined */
     struct list receiving; /* those with followers and part of a response */
+    struct unmerged unmerged;
     uv_timer_t timer;
     size_t copied_bytes;
 };
