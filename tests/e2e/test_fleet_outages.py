@@ -113,7 +113,7 @@ def test_a_gateway_that_is_cut_off_adds_its_share_and_then_answers_503(gateway, 
     assert len(upstream.requests) == 60 + 60 // 3
 
 
-@pytest.mark.parametrize("changed", [{"fixed_window": "30000/60month"}, {"sliding_window": "30000/day"}])
+@pytest.mark.parametrize("changed", [{"fixed_window": "30000/119month"}, {"sliding_window": "30000/day"}])
 def test_a_staggered_reload_charges_nothing_that_was_not_used(gateway, redis, changed):
     def config(limit):
         return one_tier(quota=limit) | shared(redis)
