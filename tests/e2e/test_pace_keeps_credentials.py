@@ -2,8 +2,6 @@
 
 import subprocess
 
-import pytest
-
 from consumer import KEY
 from harness import PATIENCE_S, WEIR, Client, Reply, free_port
 
