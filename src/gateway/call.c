@@ -69,6 +69,9 @@ bool call_answer_probe(struct call *call)
     else if (asks_readiness && !keyring_complete(call->worker->keyring))
         exchange_reply_problem(call_exchange(call), 503, SPAN(ANY_ORIGIN_FIELD),
                                "The gateway has not been able to read its keys.");
+    else if (asks_readiness && !call->worker->budgets->is_ready(call->worker->budgets))
+        exchange_reply_problem(call_exchange(call), 503, SPAN(ANY_ORIGIN_FIELD),
+                               "The gateway has not been able to read its budgets.");
     else
         exchange_reply(call_exchange(call), 200,
                        SPAN("Content-Type: text/plain\r\nCache-Control: no-store\r\n"), SPAN("ok\n"));

@@ -45,6 +45,9 @@ struct budget_port {
 
     /* No query may be waiting. The loop must run on until its handles have closed. */
     void (*close)(struct budget_port *port);
+
+    /* False while it has nothing to decide by: neither an answer from a shared store nor a saved state. */
+    bool (*is_ready)(struct budget_port *port);
 };
 
 struct budgets_stats {

@@ -86,7 +86,7 @@ def test_with_an_empty_folder_it_is_not_ready_and_passes_no_key_as_unknown(gatew
     assert statuses(gw, key) == statuses(gw, IMPORTED) == {503}
     redis.start()
     wait_until(lambda: ready(gw), "the gateway to be ready")
-    assert statuses(gw, IMPORTED) == {401}
+    assert [statuses(gw, key), statuses(gw, IMPORTED)] == [{200}, {401}]
 
 
 @pytest.mark.parametrize("store_is_up", [True, False], ids=["killed", "started in an outage"])

@@ -64,6 +64,12 @@ static void port_settle(struct budget_port *port, struct weir_charge *charge, ui
         urgent_settled(&store->urgent, charge, held);
 }
 
+static bool port_is_ready(struct budget_port *port)
+{
+    (void)port;
+    return true;
+}
+
 static void port_close(struct budget_port *port)
 {
     (void)port;
@@ -209,8 +215,9 @@ struct budgets *budgets_open_embedded(const char *data_dir, bool serving, size_t
         error_format(error, "out of memory");
         return NULL;
     }
-    *store = (struct embedded){
-        .budgets.ops = &ops, .port = {port_decide, port_cancel, port_settle, port_close}, .orders_fd = -1};
+    *store = (struct embedded){.budgets.ops = &ops,
+                               .port = {port_decide, port_cancel, port_settle, port_close, port_is_ready},
+                               .orders_fd = -1};
 
     if (folder_open(&store->folder, data_dir, error) && (!serving || start_serving(store, memory, error)))
         return &store->budgets;

@@ -91,13 +91,22 @@ static void close_port(struct budget_port *public)
     uv_close((uv_handle_t *)&CONTAINER_OF(public, struct port, port)->turn_ended, close_answered);
 }
 
+static bool is_ready(struct budget_port *public)
+{
+    struct budget_node *node = CONTAINER_OF(public, struct port, port)->node;
+    pthread_mutex_lock(&node->lock);
+    const bool knows_fleet = engine_clock(node->engine)->is_set;
+    pthread_mutex_unlock(&node->lock);
+    return knows_fleet;
+}
+
 struct budget_port *budget_node_open_port(struct budget_node *node, uv_loop_t *loop)
 {
     struct port *port = malloc(sizeof *port);
     if (!port)
         return NULL;
-    *port =
-        (struct port){.port = {decide, cancel, settle, close_port}, .node = node, .inbox.wake = wake_port};
+    *port = (struct port){
+        .port = {decide, cancel, settle, close_port, is_ready}, .node = node, .inbox.wake = wake_port};
     list_init(&port->inbox.answers);
     if (uv_async_init(loop, &port->answered, on_answered) != 0) {
         free(port);
