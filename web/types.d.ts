@@ -14,6 +14,29 @@ interface Key {
   grace_until: string | null;
 }
 
+interface KeyMatches {
+  keys: Key[];
+  next: string | null;
+  matches: number;
+  more_match: boolean;
+  by_secret: boolean;
+}
+
+interface KeyRate {
+  name: string;
+  usual: string | null;
+  own: string | null;
+  own_applies: boolean;
+  own_is_lower: boolean;
+  times: Record<string, string>;
+}
+
+interface KeyPreview {
+  tier: string;
+  expires_at: string | null;
+  rates: KeyRate[];
+}
+
 interface Limit {
   name: string;
   kind: "token_bucket" | "sliding_window" | "fixed_window" | "leaky_bucket" | "concurrent";
@@ -179,9 +202,15 @@ interface Ban {
   strikes: number;
 }
 
+interface BanWait {
+  retry_after_lift: number;
+  retry_after_lift_most: number;
+}
+
 interface Status {
   version: string;
   started_at: string;
+  file: string | null;
   listen: string[];
   shadow: boolean;
   keys: number;

@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import Connection, Gateway, Nginx, ScriptedUpstream, Upstream, WeirProcess  # noqa: E402
 from harness import Reply, free_port  # noqa: E402
+from harness.browser import Browser  # noqa: E402
 from harness.certificates import Certificate  # noqa: E402
 from harness.clock import Clock  # noqa: E402
 from harness.redis import Cluster, Redis, Relay, Sentinels  # noqa: E402
@@ -182,6 +183,13 @@ def redis_sentinel(make_redis):
 @pytest.fixture
 def redis_cluster(make_redis):
     return Cluster(make_redis)
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    """One for all tests, which share a worker by the mark xdist_group("browser")."""
+    with Browser() as browser:
+        yield browser
 
 
 @pytest.hookimpl(hookwrapper=True)

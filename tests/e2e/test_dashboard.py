@@ -5,7 +5,6 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 
 from harness import wait_until
-from harness.browser import Browser
 from harness.described import wait_until_counted
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -29,12 +28,6 @@ def card(title):
     return f'[aria-label="{title}"]'
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    with Browser() as browser:
-        yield browser
-
-
 @pytest.fixture
 def gw(gateway):
     return gateway(CONFIG)
@@ -43,7 +36,7 @@ def gw(gateway):
 @pytest.fixture
 def page(chromium, gw):
     """Whatever a test does, the page asks only its own gateway, and logs only the failures in `provoked`."""
-    chromium.resize(1400, 1000)
+    chromium.start_afresh(1400)
     chromium.provoked = ()
     yield chromium
     chromium.get("about:blank")
@@ -51,20 +44,6 @@ def page(chromium, gw):
     assert [line for line in console if not any(text in line for text in chromium.provoked)] == []
     assert [url for url in requested if not url.startswith((f"{gw.url}/_weir/", f"{gw.admin.url}/"))] == []
     assert any(url.endswith("/chart.js") for url in requested)
-
-
-def sign_in(page, gw):
-    page.get(gw.cli("dashboard").stdout.strip())
-    page.see("h1", "Rate limit usage")
-
-
-def sign_in_as_holder(page, gw, key):
-    page.get(f"{gw.url}/_weir/")
-    page.fill("API key", key + Keys.ENTER)
-
-
-def submit(page, label):
-    page.press(label, within="dialog footer")
 
 
 def refresh_now(page):
@@ -83,7 +62,7 @@ def plant_runaway_loop(gw):
 
 def test_operator_finds_a_runaway_loop_and_raises_its_limit(page, gw):
     _, runaway = plant_runaway_loop(gw)
-    sign_in(page, gw)
+    page.sign_in(gw)
     assert "token" not in page.current_url
     page.see(".ranking li:first-child", "order-sync")
     page.see(f"{card('Call sites')} li:first-child", "sync/orders.py:88")
@@ -100,14 +79,14 @@ def test_operator_finds_a_runaway_loop_and_raises_its_limit(page, gw):
     page.see("dialog .notice", "rate")
     page.fill("hour", "")
     page.press("×10")
-    submit(page, "Apply")
+    page.submit("Apply")
     page.see(".gauge", "270 of 300 left")
     assert gw.statuses(5, "/v1/orders/1042", key=runaway, headers=LOOP) == [200] * 5
 
 
 def test_a_selected_step_shows_only_its_own_endpoints(page, gw):
     plant_runaway_loop(gw)
-    sign_in(page, gw)
+    page.sign_in(gw)
     page.press("Inspect the peak")
     page.see(".selection.active")
     page.see(card("Endpoints"), "GET /v1/orders/{id}")
@@ -132,7 +111,7 @@ def test_a_selected_step_shows_only_its_own_endpoints(page, gw):
 def test_holder_sees_its_own_key_and_no_trace_of_another(page, gw):
     quiet, runaway = plant_runaway_loop(gw)
     page.provoked = ("status of 401",)
-    sign_in_as_holder(page, gw, "not-a-key")
+    page.sign_in_as_holder(gw.url, "not-a-key")
     page.see(".notice", "not accepted")
     page.fill("API key", quiet + Keys.ENTER)
     page.see("h1", "storefront")
@@ -164,7 +143,7 @@ def test_markup_stays_text_and_fits_a_phone(page, gw):
         assert page.execute_script("return document.documentElement.scrollWidth") <= 360
 
     traffic = (f"name{MARKUP}", "/<i>path", f"site{MARKUP}", f"agent{MARKUP}")
-    sign_in(page, gw)
+    page.sign_in(gw)
     shows(*traffic)
     page.press("Refusals", within="nav")
     shows("Recent refusals", f"site{MARKUP}")
@@ -172,19 +151,19 @@ def test_markup_stays_text_and_fits_a_phone(page, gw):
     shows(f"account{MARKUP}")
     page.press("name<img")
     shows("Rotate", *traffic)
-    sign_in_as_holder(page, gw, key)
+    page.sign_in_as_holder(gw.url, key)
     shows(*traffic)
 
 
 def test_a_key_from_creation_to_revocation(page, gw):
     def take_secret():
         secret = page.see(".secret code").text
-        submit(page, "I have saved it")
+        page.submit("I have saved it")
         page.miss("dialog")
         assert secret not in page.page_source
         return secret
 
-    sign_in(page, gw)
+    page.sign_in(gw)
     page.see(card("Traffic"), f"curl -i {gw.url}/")
     page.press("Create the first key")
     page.fill("Name", "billing" + Keys.ENTER)
@@ -196,10 +175,10 @@ def test_a_key_from_creation_to_revocation(page, gw):
     page.press("billing", within="table")
     page.press("Change tier")
     Select(page.see("dialog select")).select_by_value("production")
-    submit(page, "Apply")
+    page.submit("Apply")
     page.see(".gauge", "899 of 900 left")
     page.press("Reset")
-    submit(page, "Reset")
+    page.submit("Reset")
     page.see(".gauge", "900 of 900 left")
     page.press("Edit")
     page.fill("Name", "invoices" + Keys.ENTER)
@@ -207,39 +186,29 @@ def test_a_key_from_creation_to_revocation(page, gw):
 
     page.press("Rotate")
     Select(page.see("dialog select")).select_by_visible_text("At once")
-    submit(page, "Rotate")
+    page.submit("Rotate")
     second = take_secret()
     wait_until(lambda: page.switch_to.active_element.text == "Rotate", "the focus to return")
     assert [gw.get("/", key=key).status for key in (first, second)] == [401, 200]
     page.press("Revoke")
-    submit(page, "Revoke")
+    page.submit("Revoke")
     page.see(".heading", "revoked")
     assert page.switch_to.active_element.tag_name == "h1"
     assert gw.get("/", key=second).status == 401
-
-
-def test_a_secret_that_is_searched_for_stays_out_of_the_address_bar(page, gw):
-    key = gw.issue_key()
-    sign_in(page, gw)
-    page.press("Keys", within="nav")
-    page.see("input[type=search]").click()
-    page.execute_cdp_cmd("Input.insertText", {"text": str(key)})
-    page.see(".empty", "weir key show")
-    assert key[5:13] not in page.current_url
 
 
 def test_bans_are_lifted_and_shadow_limits_listed(page, gw):
     assert gw.statuses(2, "/search") == [200, 200]
     assert gw.statuses(4, "/login") == [200, 429, 429, 429]
     wait_until_counted(gw, 6)
-    sign_in(page, gw)
+    page.sign_in(gw)
     page.press("ip:127.0.0.1", within=".ranking")
     page.see(".verdict", "login")
 
     page.press("Refusals", within="nav")
     page.see(f"{card('Shadow limits')} tr", "trial")
     page.press("Lift", within=card("Bans"))
-    submit(page, "Lift")
+    page.submit("Lift")
     page.see(card("Bans"), "Nobody is banned")
     assert gw.admin.get("/v1/bans").json()["bans"] == []
 
@@ -247,7 +216,7 @@ def test_bans_are_lifted_and_shadow_limits_listed(page, gw):
     page.press("Limits", within="nav")
     page.see(card("Tier production"), "900/h")
     page.press("Reload configuration")
-    submit(page, "Reload")
+    page.submit("Reload")
     page.see(".notice", "only observes")
     page.press("Overview", within="nav")
     page.see(".ranking .meter.shadow", "hour")
@@ -257,7 +226,7 @@ def test_paging_and_refresh_keep_focus_typing_and_scroll(page, gw):
     for name in ["oldest", *(f"match-{number}" for number in range(49)), "other"]:
         gw.issue_key(name=name)
     page.resize(1400, 600)
-    sign_in(page, gw)
+    page.sign_in(gw)
     page.press("Keys", within="nav")
     page.see("a", "Older").send_keys(Keys.ENTER)
     page.see("table", "oldest")
@@ -280,7 +249,7 @@ def test_focus_follows_a_key_as_the_ranking_changes(page, gw):
     gw.statuses(5, key=first)
     gw.statuses(1, key=second)
     wait_until_counted(gw, 6)
-    sign_in(page, gw)
+    page.sign_in(gw)
     button = page.see(f".ranking li:last-child {card('Raise the limits of second')}")
     button.send_keys(Keys.SHIFT)
 

@@ -5,10 +5,8 @@ import time
 from datetime import datetime
 
 import pytest
-from selenium.webdriver import Keys
 
 from harness import wait_until
-from harness.browser import Browser
 from harness.budgets import hourly, one_tier
 from harness.described import wait_until_counted
 
@@ -18,16 +16,9 @@ BAN = {"after": 2, "within": "1min", "for": "2h"}
 SECONDS = {"d": 86400, "h": 3600, "min": 60, "s": 1}
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    with Browser() as browser:
-        yield browser
-
-
 @pytest.fixture
 def page(chromium, gateway):
-    chromium.resize(1280, 1000)
-    chromium.console()
+    chromium.start_afresh()
     yield chromium
     chromium.get("about:blank")
     assert chromium.console() == []
@@ -37,21 +28,10 @@ def card(title):
     return f'[aria-label="{title}"]'
 
 
-def operate(page, gw, place="/"):
-    page.get(gw.cli("dashboard").stdout.strip())
-    page.see("h1", "Rate limit usage")
-    page.execute_script("location.hash = arguments[0]", place)
-
-
-def hold(page, gw, key):
-    page.get(f"{gw.url}/_weir/")
-    page.fill("API key", key + Keys.ENTER)
-
-
 def both_pages(page, gw, key):
-    operate(page, gw, f"/keys/{key.id}")
+    page.sign_in(gw, f"/keys/{key.id}")
     yield
-    hold(page, gw, key)
+    page.sign_in_as_holder(gw.url, key)
     yield
 
 
@@ -79,7 +59,7 @@ def test_each_limit_has_its_own_count_and_the_larger_comes_first(page, gateway):
     gw.statuses(41, "/orders", key=key)
     gw.statuses(2, "/search", key=key)
     wait_until_counted(gw, 43)
-    operate(page, gw)
+    page.sign_in(gw)
     page.see(".ranking li", "40 refused by “second”, 1 by “search”")
     page.press("Raise", within=".ranking")
     wait_until(lambda: page.switch_to.active_element.get_attribute("name") == "limit:second", "second to be offered")
@@ -139,7 +119,7 @@ def test_the_banner_gives_the_wait_of_retry_after_whatever_the_browsers_clock(pa
         gw.admin.request("PATCH", f"/v1/keys/{key.id}", json={"limits": {"quota": lowered}})
     refusal = gw.get("/work", key=key)
     wait_until_counted(gw, 4)
-    hold(page, gw, key)
+    page.sign_in_as_holder(gw.url, key)
     assert_waits_as(page.see(".verdict.bad", "“quota”").text, refusal)
     assert " h ago" not in page.see(card("Recent refusals")).text
 
@@ -150,7 +130,7 @@ def test_a_key_that_is_raised_or_reset_passes_at_once(page, gateway, change):
     key = gw.issue_key()
     gw.statuses(3, key=key)
     wait_until_counted(gw, 3)
-    operate(page, gw, f"/keys/{key.id}")
+    page.sign_in(gw, f"/keys/{key.id}")
     page.see(".verdict.bad", "Raising the key's limit, or a reset, would help")
     method, path, body = change
     gw.admin.request(method, f"/v1/keys/{key.id}{path}", json=body)
@@ -168,7 +148,7 @@ def test_refused_callers_come_first_and_the_total_leads_to_them(page, gateway):
         gw.get("/bulk", key=gw.issue_key(name="steady"))
     gw.statuses(11, "/login", key=gw.issue_key(name="locked-out"))
     wait_until_counted(gw, 36)
-    operate(page, gw)
+    page.sign_in(gw)
     assert "10 refused by “login”" in page.see(".ranking li:first-child", "locked-out").text
     page.press("10", within=".totals")
     page.see(f"{card('Refused callers')} tr", "locked-out")
@@ -183,7 +163,7 @@ def test_a_flood_of_addresses_hides_no_customer_and_a_cut_list_says_so(page, gat
         for number in range(1, 91):
             gw.statuses(2, source=f"127.0.1.{number + 5 * minute}")
     wait_until_counted(gw, 362)
-    operate(page, gw)
+    page.sign_in(gw)
     page.see(".ranking li:first-child", "customer")
     page.press("Refusals", within="nav")
     page.see(f"{card('Refused callers')} tbody tr:first-child", "customer")
@@ -200,7 +180,7 @@ def test_limits_shows_every_term_in_force(page, gateway):
         "default_tier": "free", "anonymous_tier": "guest",
         "routes": [{"match": "/search", "cost": 3, "cost_header": "X-Cost", "limits": {"search": {
             "sliding_window": "10/min", "tiers": {"pro": "50/min"}, "ban": BAN, "refund": ["5xx"]}}}]})
-    operate(page, gw, "/limits")
+    page.sign_in(gw, "/limits")
     route = page.see(f"{card('Costs')} tr", "/search").text
     terms = ["10/min", "50/min for pro", "sliding window", "2 refusals", "2 hours", "5xx", "3 units", "x-cost"]
     assert [term for term in terms if term not in route] == []
@@ -215,7 +195,7 @@ def test_a_selection_outlasts_time_a_new_range_and_a_click_on_a_caller(page, gat
     key = gw.issue_key(name="spiky")
     gw.statuses(20, "/spike", key=key)
     wait_until_counted(gw, 20)
-    operate(page, gw)
+    page.sign_in(gw)
     page.press("Inspect the peak")
     page.see(".selection.active")
     link = page.current_url

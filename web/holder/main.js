@@ -2,7 +2,7 @@
 // read anything stored, so the key stays in memory.
 
 import { get } from "../lib/api.js";
-import { distinct } from "../lib/budget.js";
+import { distinct, wait } from "../lib/budget.js";
 import { h } from "../lib/dom.js";
 import { moment } from "../lib/format.js";
 import { gauges } from "../ui/gauges.js";
@@ -38,9 +38,16 @@ async function load() {
   ];
 }
 
+/** @param {import("../lib/api.js").ApiError} error */
+function rejection({ status, message, limits, retryAfter }) {
+  if (!limits.includes("failed-auth")) return status === 401 ? message : null;
+  return `Too many wrong keys have come from your address. Check yours, and try again in ${wait(retryAfter)}.`;
+}
+
 start({
   name: "Rate limit usage",
   load,
+  rejection,
   signIn: {
     title: "See what spends your budget",
     about: "Your limits, what is left of them, and the endpoints and lines of code that use them.",

@@ -57,8 +57,5 @@ export const atLeast = ({ count, error }) => `${error > 0 ? "≥ " : ""}${number
 export const refusalCounts = ({ refusals }) =>
   refusals.map((row, index) => `${atLeast(row)}${index ? "" : " refused"} by “${row.limit}”`).join(", ");
 
-/** Whether a key has it to itself, so that it can be changed for that key. @param {Limit} limit */
-export const isPerKey = (limit) => limit.per.split(/, */).includes("key");
-
 /** One of each name: several routes may declare the same limit. @param {Limit[]} limits */
 export const distinct = (limits) => [...new Map(limits.map((limit) => [limit.name, limit])).values()];

@@ -1,10 +1,12 @@
 // Keeps the page current: loads it when the reader moves, and again every few seconds while it is in view.
 
 import { ApiError, hasCredential, messageOf } from "./api.js";
+import { now } from "./format.js";
 import { currentRange, place } from "./place.js";
 
 const SHORT_RANGE_MS = 2000;
 const LONG_RANGE_MS = 10_000;
+const OVERDUE_MS = 3000;
 
 export const live = {
   /** What was last loaded for `path`; it stays while later loads fail. @type {Content} */
@@ -19,7 +21,7 @@ export const live = {
  * @typedef {object} Source
  * @property {() => Promise<Content>} load the page at the present place
  * @property {() => void} show called whenever `live` has changed
- * @property {(reason: string) => void} refused called when the credential is not accepted
+ * @property {(error: ApiError) => boolean} signOutIfRejected whether the error was about the credential
  */
 
 /** @type {Source} */
@@ -43,15 +45,22 @@ async function load() {
     return source.show();
   }
   const { path } = place();
+  const fail = (/** @type {string} */ error) =>
+    Object.assign(live, { content: path === live.path ? live.content : null, path, error });
+  // The answer is still awaited, and clears this when it comes.
+  timer = setTimeout(() => {
+    fail(live.error || "The gateway has not answered yet.");
+    source.show();
+  }, OVERDUE_MS);
   try {
     const content = await source.load();
     if (turn !== latest) return;
-    Object.assign(live, { content, path, error: "", loadedAt: Date.now() / 1000 });
+    Object.assign(live, { content, path, error: "", loadedAt: now() });
   } catch (error) {
-    if (turn !== latest) return;
-    if (error instanceof ApiError && error.status === 401) return source.refused(error.message);
-    Object.assign(live, { content: path === live.path ? live.content : null, path, error: messageOf(error) });
+    if (turn !== latest || (error instanceof ApiError && source.signOutIfRejected(error))) return;
+    fail(messageOf(error));
   }
+  clearTimeout(timer);
   timer = setTimeout(tick, ["15m", "1h"].includes(currentRange()) ? SHORT_RANGE_MS : LONG_RANGE_MS);
   source.show();
 }

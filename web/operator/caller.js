@@ -10,28 +10,31 @@ import { loadRange, rangePicker } from "../ui/traffic.js";
 import { verdict } from "../ui/verdict.js";
 import { editKey, resetKey, revokeKey, rotateKey } from "./key-actions.js";
 import { changeLimits } from "./key-limits.js";
-import { statusBadge } from "./keys.js";
+import { ownBadges, statusBadge } from "./keys.js";
 import { keyName, keyPath, learnNames, lookUpNames, showCaller } from "./names.js";
 
 /** @param {Key} key */
 function facts(key) {
-  const graceEnd = new Date(key.grace_until ?? 0);
   const notes = [
-    key.account && `Account ${key.account}`,
     `Created ${date(key.created_at)}`,
     key.expires_at && `${key.status === "expired" ? "Expired" : "Expires"} ${moment(key.expires_at)}`,
-    graceEnd > new Date() && `The old secret works until ${graceEnd.toLocaleString()}`,
+    key.grace_until && `The old secret works until ${moment(key.grace_until)}`,
   ];
-  return h("span.facts", statusBadge(key), badge(key.tier), code(key.id), notes.filter(Boolean).join(" · "));
+  return h(
+    "span.facts",
+    [statusBadge(key), badge(key.tier), ownBadges(key), code(key.id)],
+    key.account && h("span.clip.account", { title: key.account }, "Account ", h("bdi", key.account)),
+    notes.filter(Boolean).join(" · "),
+  );
 }
 
 /** @param {Status} status @param {IssuedUsage} standing */
-function actions(status, { key, budgets }) {
+function actions(status, { key }) {
   return h(
     "div.tools.actions",
-    button("Change tier or limits", () => changeLimits(status, key, budgets), { class: "primary" }),
+    button("Change tier or limits", () => changeLimits(status, key), { class: "primary" }),
     button("Edit", () => editKey(key)),
-    button("Reset", () => resetKey(key)),
+    button("Reset", () => resetKey(status, key)),
     button("Rotate", () => rotateKey(status, key)),
     button("Revoke", () => revokeKey(key), { class: "caution" }),
   );
@@ -45,12 +48,12 @@ const lookUpSpenders = (standing) =>
 export async function keyPage(status, id) {
   /** @type {IssuedUsage[]} */
   const [standing, part] = await loadRange((query) => get(`${keyPath(id)}/usage`, query));
-  const { key, budgets, usage } = standing;
+  const { key, usage } = standing;
   learnNames([key]);
   await lookUpSpenders(standing);
   const raise = (/** @type {Gauge} */ budget) =>
     budget.remedies.includes("raise") &&
-    button("Raise", () => changeLimits(status, key, budgets, budget.name), {
+    button("Raise", () => changeLimits(status, key, budget.name), {
       class: "small",
       "aria-label": `Raise ${budget.name}`,
     });

@@ -1,35 +1,70 @@
 // The dialogs that create a key and look after it.
 
-import { send } from "../lib/api.js";
+import { get, send, withQuery } from "../lib/api.js";
 import { find, h } from "../lib/dom.js";
-import { date, rate } from "../lib/format.js";
+import { duration, moment, rate, secondsUntil } from "../lib/format.js";
 import { openDialog, toast } from "../ui/dialog.js";
 import { button, code, field, input, notice, select } from "../ui/parts.js";
-import { keyName, keyPath } from "./names.js";
+import { gatewayUrl, keyPath, named } from "./names.js";
+import { refusalNotice, refusing, report } from "./remedies.js";
 
-const EXPIRY_HINT = "A duration such as 90d, a date, or never.";
+/** @typedef {import("../ui/dialog.js").Edits} Edits */
 
-/** @param {Status} status @param {string} value */
-export function tierField(status, value) {
+/** Seconds, and their label. */
+const GRACES = [
+  ["3600", "In an hour"],
+  ["86400", "In a day"],
+  ["604800", "In a week"],
+  ["0", "At once"],
+];
+
+/** What `fields` would mean for a key, or for a new one. @param {Key | null} key @param {object} fields
+ * @returns {Promise<KeyPreview>} */
+export const preview = (key, fields) => send("POST", withQuery("v1/key-preview", { id: key?.id }), fields);
+
+/** @param {Status} status @param {string} value @param {boolean} [autofocus] */
+export function tierField(status, value, autofocus) {
   const options = status.tiers.map(({ name, limits }) => [
     name,
-    `${name} (${limits.map(rate).join(" and ")})`,
+    limits.length > 0 ? `${name} (${limits.map(rate).join(" and ")})` : name,
   ]);
-  return field("Tier", select({ name: "tier", value }, options));
+  return h("div", { key: "tier" }, field("Tier", select({ name: "tier", value, autofocus }, options)));
 }
 
 /** @param {Key} [key] */
 const nameFields = (key) => [
-  field("Name", input({ name: "name", value: key?.name, placeholder: "Billing service" })),
+  field("Name", input({ name: "name", value: key?.name, placeholder: "Billing service", dir: "auto" })),
   field(
     "Account",
-    input({ name: "account", value: key?.account }),
+    input({ name: "account", value: key?.account, dir: "auto" }),
     "Keys in one account share its per-account limits.",
   ),
 ];
 
-/** @param {Status} status @param {Key & {key: string}} key */
-function showSecret(status, key) {
+/** @param {string | null} time RFC 3339 */
+function expiry(time) {
+  if (!time) return "It never expires.";
+  const utc = moment(time) === moment(time, "UTC") ? "" : ` (${moment(time, "UTC")})`;
+  const left = secondsUntil(Date.parse(time) / 1000);
+  return left > 0
+    ? `It expires in ${duration(left)}: ${moment(time)}${utc}.`
+    : `It expired on ${moment(time)}.`;
+}
+
+/** @param {import("../ui/dialog.js").View<KeyPreview>} view @param {string} placeholder */
+function expiryField({ facts, doubt }, placeholder) {
+  const meaning = doubt ? h("span.warning", doubt) : facts && h("strong", expiry(facts.expires_at));
+  return field("Expires", input({ name: "expires", placeholder }), [
+    h("p", "A duration such as 90d, a date, or never."),
+    h("p.meaning", { "aria-live": "polite" }, meaning),
+  ]);
+}
+
+/** An empty expiry changes nothing. @param {Edits} edits */
+const expiresOf = ({ expires }) => ({ expires: expires || undefined });
+
+/** @param {Status} status @param {Key & {key: string}} key @returns {import("../ui/dialog.js").Form} */
+function secretForm(status, key) {
   const copy = async () => {
     getSelection()?.selectAllChildren(find(".secret code"));
     // The clipboard exists only under HTTPS and on localhost. Elsewhere the secret is left selected.
@@ -37,16 +72,23 @@ function showSecret(status, key) {
     await navigator.clipboard.writeText(key.key);
     find(".secret button").textContent = "Copied";
   };
-  openDialog({
-    title: `The secret for ${keyName(key)}`,
+  const url = gatewayUrl(status);
+  return {
+    title: ["The secret for ", named(key)],
     action: "I have saved it",
+    insist: "Closing this would lose the secret. Save it, then press “I have saved it”.",
     body: () => [
       notice("warn", "Save it now. Only its digest is stored, so it cannot be shown again."),
       h("div.secret", code(key.key), button(isSecureContext ? "Copy" : "Select", copy)),
-      status.listen.length > 0 &&
-        h("p.muted", "Its holder can follow its usage at ", code(`${status.listen[0]}/_weir/`), "."),
+      key.expires_at && h("p.muted", expiry(key.expires_at)),
+      h(
+        "p.muted",
+        "Its holder can follow its usage at ",
+        url ? code(`${url}/_weir/`) : [code("/_weir/"), " on your API's address"],
+        ".",
+      ),
     ],
-  });
+  };
 }
 
 /** @param {Status} status */
@@ -54,74 +96,96 @@ export function createKey(status) {
   openDialog({
     title: "Create a key",
     action: "Create",
-    body: () => [
-      nameFields(),
-      tierField(status, status.default_tier),
-      field("Expires", input({ name: "expires", placeholder: "never" }), EXPIRY_HINT),
-    ],
-    submit: async (values) =>
-      showSecret(status, await send("POST", "v1/keys", { ...values, expires: values.expires || undefined })),
+    unanswered: "The key may exist all the same, with a secret that nobody has. If Keys lists it, rotate it.",
+    look: (edits) => preview(null, expiresOf(edits)),
+    body: (view) => [nameFields(), tierField(status, status.default_tier), expiryField(view, "never")],
+    submit: async (edits) =>
+      secretForm(
+        status,
+        await send("POST", "v1/keys", { tier: status.default_tier, ...edits, ...expiresOf(edits) }),
+      ),
   });
 }
 
 /** @param {Key} key */
 export function editKey(key) {
-  const placeholder = key.expires_at ? date(key.expires_at) : "never";
   openDialog({
-    title: `Edit ${keyName(key)}`,
+    title: ["Edit ", named(key)],
     action: "Save",
-    body: () => [
-      nameFields(key),
-      field("Expires", input({ name: "expires", placeholder }), `${EXPIRY_HINT} Empty leaves it as it is.`),
-    ],
-    submit: async (values) => {
-      await send("PATCH", keyPath(key.id), { ...values, expires: values.expires || undefined });
-      toast("Saved.");
+    look: (edits) => preview(key, expiresOf(edits)),
+    body: (view) => [nameFields(key), expiryField(view, "unchanged")],
+    submit: async (edits) => {
+      /** @type {Key} */
+      const saved = await send("PATCH", keyPath(key.id), { ...edits, ...expiresOf(edits) });
+      toast(edits.expires ? `Saved. ${expiry(saved.expires_at)}` : "Saved.");
     },
   });
 }
 
+/** @param {Key} key @param {number} grace in seconds */
+function rotationWarnings({ grace_until: until }, grace) {
+  const cutsShort = until !== null && secondsUntil(Date.parse(until) / 1000) > grace;
+  return [
+    cutsShort &&
+      notice(
+        "warn",
+        `An earlier secret was to work until ${moment(until)}. This rotation cuts that short: it stops `,
+        grace > 0 ? `in ${duration(grace)} too.` : "at once too.",
+      ),
+    grace === 0 && notice("warn", "Requests with the old secret get 401 from now on. This cannot be undone."),
+  ];
+}
+
 /** @param {Status} status @param {Key} key */
 export function rotateKey(status, key) {
-  const graces = [
-    ["1h", "In an hour"],
-    ["24h", "In a day"],
-    ["7d", "In a week"],
-    ["0", "At once"],
-  ];
+  const graceOf = (/** @type {Edits} */ edits) => Number(edits.grace ?? GRACES[0][0]);
   openDialog({
-    title: `Rotate ${keyName(key)}`,
+    title: ["Rotate ", named(key)],
     action: "Rotate",
-    body: () => [
+    unanswered:
+      "The key may have been rotated all the same. Then its old secret stops working as you chose, and nobody has the new one. Rotate again to get a secret.",
+    look: () => /** @type {Promise<Key>} */ (get(keyPath(key.id))),
+    body: ({ edits, facts = key }) => [
       h("p", "The key gets a new secret, and keeps its budgets and its history."),
-      field("The old secret stops working", select({ name: "grace" }, graces)),
+      field("The old secret stops working", select({ name: "grace" }, GRACES)),
+      rotationWarnings(facts, graceOf(edits)),
     ],
-    submit: async (values) => showSecret(status, await send("POST", `${keyPath(key.id)}/rotate`, values)),
+    submit: async (edits) =>
+      secretForm(status, await send("POST", `${keyPath(key.id)}/rotate`, { grace: `${graceOf(edits)}s` })),
   });
 }
 
-/** @param {Key} key */
-export function resetKey(key) {
+/** @param {Status} status @param {Key} key */
+export function resetKey(status, key) {
   openDialog({
-    title: `Reset ${keyName(key)}?`,
+    title: ["Reset ", named(key), "?"],
     action: "Reset",
-    body: () => h("p", "Its budgets are refilled and its bans lifted. Its history stays."),
-    submit: () =>
-      send("POST", `${keyPath(key.id)}/reset`).then(() => toast(`${keyName(key)} has full budgets again.`)),
+    look: () => refusing(key),
+    body: ({ facts = [] }) => [
+      h("p", "Its own budgets are refilled and its bans lifted. Budgets that it shares stay as they are."),
+      facts
+        .filter(({ remedies }) => !remedies.includes("reset"))
+        .map((gauge) => refusalNotice(status, gauge, "A reset does not change that. ")),
+    ],
+    submit: async () => {
+      await send("POST", `${keyPath(key.id)}/reset`);
+      return report(status, key, ["The budgets that ", named(key), " has to itself are full again."]);
+    },
   });
 }
 
 /** @param {Key} key */
 export function revokeKey(key) {
   openDialog({
-    title: `Revoke ${keyName(key)}?`,
+    title: ["Revoke ", named(key), "?"],
     action: "Revoke",
     danger: true,
+    unanswered: "The key may have been revoked all the same. Revoking it again does no harm.",
     body: () =>
       h(
         "p",
         "Every request with this key will get 401. This cannot be undone. To replace a leaked secret, rotate the key instead.",
       ),
-    submit: () => send("POST", `${keyPath(key.id)}/revoke`).then(() => toast(`${keyName(key)} is revoked.`)),
+    submit: () => send("POST", `${keyPath(key.id)}/revoke`).then(() => toast([named(key), " is revoked."])),
   });
 }

@@ -1,78 +1,87 @@
-// The dialog that changes one key's tier and its own rates.
+// The dialog that changes one key's tier and its own rates. The gateway does every sum.
 
 import { send } from "../lib/api.js";
-import { distinct, isPerKey } from "../lib/budget.js";
-import { find, h } from "../lib/dom.js";
-import { openDialog, toast } from "../ui/dialog.js";
-import { button, field, input } from "../ui/parts.js";
-import { tierField } from "./key-actions.js";
-import { keyName, keyPath } from "./names.js";
+import { h } from "../lib/dom.js";
+import { openDialog } from "../ui/dialog.js";
+import { badge, button, field, input, muted, notice } from "../ui/parts.js";
+import { preview, tierField } from "./key-actions.js";
+import { keyPath, named } from "./names.js";
+import { refusalNotice, refusing, report } from "./remedies.js";
 
-/** The limits that a key of this tier has to itself, each once. @param {Status} status @param {string} tier */
-function changeable(status, tier) {
-  const all = [status.tiers.find(({ name }) => name === tier), status, ...status.routes].flatMap(
-    (owner) => owner?.limits ?? [],
-  );
-  return distinct(all.filter(isPerKey));
+/** Starts the name of a rate's field, which must not be mistaken for the tier's. */
+const RATE = "limit:";
+
+/** @param {import("../ui/dialog.js").Edits} edits */
+function changes({ tier, ...rates }) {
+  const limits = Object.entries(rates).map(([name, rate]) => [name.slice(RATE.length), rate || null]);
+  return { tier, limits: Object.fromEntries(limits) };
 }
 
-/** The field's name must not be mistaken for the tier's. @param {string} limit */
-const fieldName = (limit) => `limit:${limit}`;
-
-/** @param {string} name @param {string} usual @param {string | undefined} value @param {boolean} autofocus */
-function rateField(name, usual, value, autofocus) {
-  const times = (/** @type {number} */ factor) =>
-    button(
-      `×${factor}`,
-      () => {
-        const box = /** @type {HTMLInputElement} */ (find(`dialog [name="${fieldName(name)}"]`));
-        box.value = (box.value || usual).replace(/^\d+|(?<==)\d+/g, (count) =>
-          String(Number(count) * factor),
-        );
-      },
-      { "aria-label": `Multiply ${name} by ${factor}` },
-    );
-  return h(
-    "div.rate",
-    { key: name },
-    field(name, input({ name: fieldName(name), value, placeholder: usual, autofocus })),
-    times(2),
-    times(10),
-  );
+/** @param {KeyRate} rate */
+function ownNote({ usual, own, own_applies: applies, own_is_lower: isLower }) {
+  if (own === null) return null;
+  if (!applies) return muted("This tier has no such limit. The rate is kept for one that has.");
+  if (!isLower) return muted(`In place of the tier's ${usual}.`);
+  return h("span.warning", `Lower than the tier's ${usual}, and it overrides that. Empty it for the tier's.`);
 }
 
 /**
- * @param {Status} status @param {Key} key
- * @param {Budget[]} [budgets] which know the rates that routes give to the key's tier
- * @param {string} [focus] the limit to start in
+ * @param {Key} key @param {KeyRate} rate @param {import("../ui/dialog.js").View<unknown>} view
+ * @param {boolean} autofocus
  */
-export function changeLimits(status, key, budgets = [], focus) {
-  const own = new Map(Object.entries(key.limits));
-  /** @param {Limit} limit @param {string} tier */
-  const usualRate = (limit, tier) =>
-    ((tier === key.tier && !own.has(limit.name) && budgets.find(({ name }) => name === limit.name)) || limit)
-      .rate;
+function rateField(key, rate, { edits, revise }, autofocus) {
+  const name = RATE + rate.name;
+  /** @param {string} factor */
+  const multiply = (factor) =>
+    revise(async ({ tier, [name]: typed }) => {
+      const { rates } = await preview(key, changes({ tier, ...(typed !== undefined && { [name]: typed }) }));
+      return { [name]: rates.find((other) => other.name === rate.name)?.times[factor] ?? "" };
+    });
+  return h(
+    "div.rate",
+    { key: name },
+    field(
+      [rate.name, rate.own !== null && badge("its own", "own")],
+      input({ name, value: edits[name] ?? rate.own, placeholder: rate.usual, autofocus }),
+    ),
+    Object.keys(rate.times).map((factor) =>
+      button(`×${factor}`, () => multiply(factor), {
+        "aria-label": `Multiply ${rate.name} by ${factor}`,
+        disabled: rate.usual === null,
+      }),
+    ),
+    h("small", ownNote(rate)),
+  );
+}
 
+/** @param {Status} status @param {Key} key @param {string} [focus] the limit to start in */
+export function changeLimits(status, key, focus) {
+  const refusals = refusing(key).catch(() => []);
   openDialog({
-    title: `Limits of ${keyName(key)}`,
+    title: ["Limits of ", named(key)],
     action: "Apply",
-    body: ({ tier = key.tier }) => [
-      tierField(status, key.tier),
-      changeable(status, tier).map((limit) =>
-        rateField(limit.name, usualRate(limit, tier), own.get(limit.name), limit.name === focus),
-      ),
-      h(
-        "small.muted",
-        { key: "hint" },
-        "Write a rate such as 50000/h or 50/s,burst=200, or leave it empty for the tier's. What was spent stays spent.",
-      ),
-    ],
-    submit: async (values) => {
-      const names = [...own.keys(), ...changeable(status, values.tier).map(({ name }) => name)];
-      const changed = names.filter((name) => (values[fieldName(name)] ?? "") !== (own.get(name) ?? ""));
-      const limits = Object.fromEntries(changed.map((name) => [name, values[fieldName(name)] || null]));
-      await send("PATCH", keyPath(key.id), { tier: values.tier, limits });
-      toast(`The new limits of ${keyName(key)} are in force.`);
+    look: async (edits) => ({ ...(await preview(key, changes(edits))), gauges: await refusals }),
+    body: (view) => {
+      const { edits, facts, doubt } = view;
+      if (!facts) return doubt ? notice("bad", doubt) : muted("Loading…");
+      return [
+        facts.gauges
+          .filter(({ remedies }) => !remedies.includes("raise"))
+          .map((gauge) => refusalNotice(status, gauge, "No rate below changes that. ")),
+        tierField(status, edits.tier ?? facts.tier, !facts.rates.some(({ name }) => name === focus)),
+        facts.rates.map((rate) => rateField(key, rate, view, rate.name === focus)),
+        h(
+          "small",
+          { key: "hint", class: doubt ? "warning" : "muted", "aria-live": "polite" },
+          doubt ||
+            "Write a rate such as 50000/h or 50/s,burst=200, or leave it empty for the tier's. What was spent stays spent.",
+        ),
+      ];
+    },
+    submit: async (edits) => {
+      if (Object.keys(edits).length === 0) return;
+      await send("PATCH", keyPath(key.id), changes(edits));
+      return report(status, key, ["The new limits of ", named(key), " are in force."]);
     },
   });
 }

@@ -1,25 +1,11 @@
 // The configuration in force.
 
-import { send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { ago } from "../lib/format.js";
 import { linkTo } from "../lib/place.js";
-import { openDialog, toast } from "../ui/dialog.js";
 import { limitsCard, routesCard } from "../ui/limits.js";
 import { button, heading } from "../ui/parts.js";
-
-function reload() {
-  openDialog({
-    title: "Reload the configuration?",
-    action: "Reload",
-    body: () =>
-      h(
-        "p",
-        "The gateway reads its file again without dropping a request. A file with a mistake changes nothing.",
-      ),
-    submit: () => send("POST", "v1/reload").then(() => toast("The configuration is reloaded.")),
-  });
-}
+import { reloadConfiguration } from "./gateway-actions.js";
 
 /** @param {Status} status */
 export async function limitsPage(status) {
@@ -36,7 +22,7 @@ export async function limitsPage(status) {
     heading(
       "Limits",
       `Weir ${status.version}, started ${ago(status.started_at)}`,
-      button("Reload configuration", reload),
+      button("Reload configuration", () => reloadConfiguration(status)),
     ),
     status.tiers.map(tierCard),
     status.limits.length > 0 &&

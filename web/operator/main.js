@@ -6,7 +6,7 @@ import { linkTo, place } from "../lib/place.js";
 import { code, empty, notice } from "../ui/parts.js";
 import { start } from "../ui/shell.js";
 import { callerPage, keyPage } from "./caller.js";
-import { keysPage } from "./keys.js";
+import { forgetSearch, keysPage } from "./keys.js";
 import { limitsPage } from "./limits.js";
 import { overviewPage } from "./overview.js";
 import { refusalsPage } from "./refusals.js";
@@ -25,6 +25,7 @@ const SECTIONS = {
 function page(status) {
   const { path } = place();
   const [, kind, id] = path.split("/");
+  if (kind !== "keys") forgetSearch();
   if (kind === "keys" && id) return keyPage(status, decodeURIComponent(id));
   if (kind === "callers" && id) return callerPage(decodeURIComponent(id));
   if (Object.hasOwn(SECTIONS, path)) return SECTIONS[path].page(status);
@@ -62,11 +63,24 @@ function navigation() {
 }
 
 /** Keeps the token for as long as this tab is open. @param {string} token */
-const remember = (token) => sessionStorage.setItem(TOKEN_ITEM, token);
+function remember(token) {
+  sessionStorage.setItem(TOKEN_ITEM, token);
+  forgetSearch();
+}
+
+/** The token in a sign-in link, or null. @param {string} link */
+const tokenIn = (link) => new URLSearchParams(link.split("#")[1]).get("token");
+
+/** @param {import("../lib/api.js").ApiError} error */
+function rejection({ status }) {
+  if (status === 429)
+    return "Too many wrong tokens have come from your address. Check it, and try again shortly.";
+  return status === 401 ? "It is not this gateway's admin token, and an API key will not do." : null;
+}
 
 /** A sign-in link has the token in its fragment, which no server sees. It must not stay in the address bar. */
 function takeToken() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  const token = tokenIn(location.hash);
   if (token !== null) {
     history.replaceState(null, "", location.pathname);
     remember(token);
@@ -81,15 +95,17 @@ start({
   load,
   navigation,
   remember,
+  rejection,
   signIn: {
     title: "Sign in",
     about: "Rate limit usage, keys and bans for this gateway.",
     label: "Admin token",
     action: "Sign in",
+    secretIn: (text) => tokenIn(text) ?? text,
     hint: [
       "Run ",
       code("weir dashboard"),
-      " for a link that signs you in, or copy the token from ",
+      " for a link to open or to paste here, or copy the token from ",
       code("admin.token"),
       " in the data folder.",
     ],

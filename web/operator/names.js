@@ -16,6 +16,9 @@ const isKey = (caller) => caller.startsWith("k_");
 /** @param {Key} key */
 export const keyName = (key) => key.name || key.id;
 
+/** Its name within a sentence, whose order a right-to-left name leaves alone. @param {Key} key */
+export const named = (key) => h("bdi", keyName(key));
+
 /** @param {string} id */
 export const keyPath = (id) => `v1/keys/${encodeURIComponent(id)}`;
 
@@ -41,5 +44,15 @@ export function lookUpNames(callers) {
 /** @type {ShowCaller} */
 export function showCaller(caller) {
   const href = linkTo(`/${isKey(caller) ? "keys" : "callers"}/${encodeURIComponent(caller)}`);
-  return h("a.caller", { href }, names.get(caller) ?? caller);
+  const name = names.get(caller) ?? caller;
+  return h("a.caller", { href, title: name }, name);
+}
+
+/** Where callers are likeliest to reach the gateway, or null if it listens only on Unix sockets.
+ * @param {Status} status */
+export function gatewayUrl({ listen }) {
+  const urls = listen.filter((address) => /^https?:/.test(address));
+  const reachable = urls.filter((url) => !/\/\/(127\.|\[::1\])/.test(url));
+  const best = reachable.find((url) => url.startsWith("https:")) ?? reachable.at(0) ?? urls.at(0);
+  return best?.replace(/\/\/(0\.0\.0\.0|\[::\])/, `//${location.hostname}`) ?? null;
 }

@@ -10,7 +10,7 @@ import { badge, button, card, empty, heading, muted } from "../ui/parts.js";
 import { loadRange, rangePicker, topList, tops, totals, traffic } from "../ui/traffic.js";
 import { createKey } from "./key-actions.js";
 import { changeLimits } from "./key-limits.js";
-import { keyName, learnNames, lookUpNames, showCaller } from "./names.js";
+import { gatewayUrl, keyName, learnNames, lookUpNames, showCaller } from "./names.js";
 
 /** The callers in the order last shown. @type {string[]} */
 let order = [];
@@ -33,13 +33,13 @@ function limitToRaise({ limits, refusals }) {
 }
 
 /** @param {Status} status @param {Standing} standing */
-function standingRow(status, { caller, key, budgets, verdict, pace: unitsPerSecond }) {
+function standingRow(status, { caller, key, verdict, pace: unitsPerSecond }) {
   const lead = verdict.limits.at(0);
   const refused = verdict.refusals.length > 0;
   const raise =
     key?.status === "active" &&
     (verdict.retry_after === 0 || lead?.remedies.includes("raise")) &&
-    button("Raise", () => changeLimits(status, key, budgets, limitToRaise(verdict)), {
+    button("Raise", () => changeLimits(status, key, limitToRaise(verdict)), {
       class: "small",
       "aria-label": `Raise the limits of ${keyName(key)}`,
     });
@@ -74,9 +74,10 @@ function ranking(status, callers) {
 
 /** @param {Status} status */
 function firstStep(status) {
+  const url = gatewayUrl(status);
   return [
     h("p", "Send one through the gateway, and it appears here within seconds."),
-    status.listen.length > 0 && h("pre", `curl -i ${status.listen[0]}/`),
+    url && h("pre", `curl -i ${url}/`),
     status.keys === 0 && button("Create the first key", () => createKey(status), { class: "primary" }),
   ];
 }

@@ -1,26 +1,15 @@
 // Who is being turned away: bans, refusals and shadow limits.
 
-import { get, send } from "../lib/api.js";
+import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { duration, number } from "../lib/format.js";
 import { currentRange, selection } from "../lib/place.js";
-import { openDialog, toast } from "../ui/dialog.js";
 import { refusalsCard, refusedCallersCard, shadowCard } from "../ui/findings.js";
 import { fold } from "../ui/more.js";
 import { badge, button, card, code, empty, heading, table } from "../ui/parts.js";
 import { rangePicker, selectionBar } from "../ui/traffic.js";
+import { liftBan } from "./gateway-actions.js";
 import { lookUpNames, showCaller } from "./names.js";
-
-/** @param {Ban} ban */
-function lift({ subject }) {
-  openDialog({
-    title: "Lift the ban?",
-    action: "Lift",
-    body: () => h("p", "Every ban on ", code(subject), " ends now. Its limits still apply."),
-    submit: () =>
-      send("DELETE", `v1/bans/${encodeURIComponent(subject)}`).then(() => toast("The ban is lifted.")),
-  });
-}
 
 /** The id of the key that is banned, if it is one. @param {Ban} ban */
 const bannedKey = (ban) => /^key:(k_[0-9a-f]+)$/.exec(ban.subject)?.[1] ?? "";
@@ -50,7 +39,7 @@ function bansCard(bans, total) {
           [
             "",
             (ban) =>
-              button("Lift", () => lift(ban), {
+              button("Lift", () => liftBan(ban), {
                 class: "small",
                 "aria-label": `Lift the ban on ${ban.subject}`,
               }),

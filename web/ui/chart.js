@@ -2,7 +2,7 @@
 // arrow keys select the steps to look into.
 
 import { h } from "../lib/dom.js";
-import { clock, compact, number, period } from "../lib/format.js";
+import { clock, compact, number, period, requests } from "../lib/format.js";
 import { adjust, selection } from "../lib/place.js";
 
 /** @type {{count: keyof Counts, label: string}[]} */
@@ -15,6 +15,10 @@ export const SERIES = [
 
 const TICK_SECONDS = [60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400, 172_800];
 const TICK_PIXELS = 90;
+const SELECTION_PIXELS = 3;
+/** How far a press may land from what it was aimed at, and may slip without being a drag. */
+const FINGER_PIXELS = 12;
+const MOUSE_PIXELS = 3;
 
 // A page has one chart.
 /** @type {import("chart.js").Chart | undefined} */
@@ -25,6 +29,9 @@ let canvas;
 let shown;
 /** The steps at which a drag began and now is. @type {[number, number] | null} */
 let drag = null;
+let pressedX = 0;
+/** Whether Shift and an arrow move the start of the selection, and not its end. */
+let extendsStart = false;
 
 /** A colour of the present theme, as a canvas can read it. @param {string} name */
 function colour(name) {
@@ -54,11 +61,12 @@ const highlight = {
   id: "highlight",
   beforeDatasetsDraw({ ctx, chartArea: { left, top, width, height } }) {
     const span = drag ? spanOf(...drag) : selection();
-    if (!span) return;
+    if (!span || span.to <= shown.from || span.from >= shown.to) return;
     const x = (/** @type {number} */ time) =>
-      left + width * Math.max(0, (time - shown.from) / (shown.to - shown.from));
+      left + width * Math.min(1, Math.max(0, (time - shown.from) / (shown.to - shown.from)));
+    const wide = Math.max(SELECTION_PIXELS, x(span.to) - x(span.from));
     ctx.fillStyle = colour("selected");
-    ctx.fillRect(x(span.from), top, x(span.to) - x(span.from), height);
+    ctx.fillRect((x(span.from) + x(span.to) - wide) / 2, top, wide, height);
   },
 };
 
@@ -173,15 +181,31 @@ function paint() {
   chart.update();
 }
 
+/** @param {number} x */
+const stepAt = (x) => clampStep(chart?.scales.x.getValueForPixel(x) ?? 0);
+
+/** The step at `x`, unless one within reach towers over it. @param {number} x @param {number} reach in pixels */
+function aimedStep(x, reach) {
+  const size = (/** @type {number} */ step) => requests(shown.series[step]);
+  const pressed = stepAt(x);
+  let tallest = pressed;
+  for (let step = stepAt(x - reach); step <= stepAt(x + reach); step++)
+    if (size(step) > size(tallest)) tallest = step;
+  return size(tallest) > 2 * size(pressed) ? tallest : pressed;
+}
+
 /** @param {PointerEvent} event */
 function onPointer(event) {
-  const step = clampStep(chart?.scales.x.getValueForPixel(event.offsetX) ?? 0);
+  const reach = event.pointerType === "touch" ? FINGER_PIXELS : MOUSE_PIXELS;
   if (event.type === "pointerdown" && event.button === 0) {
     canvas.setPointerCapture(event.pointerId);
-    drag = [step, step];
+    pressedX = event.offsetX;
+  } else if (!drag) {
+    return;
   }
-  if (!drag) return;
-  drag[1] = step;
+  const aimed = aimedStep(pressedX, reach);
+  const isTap = Math.abs(event.offsetX - pressedX) < reach;
+  drag = isTap ? [aimed, aimed] : [stepAt(pressedX), stepAt(event.offsetX)];
   if (event.type === "pointerup") adjust(spanOf(...drag));
   if (event.type === "pointerup" || event.type === "pointercancel") drag = null;
   chart?.draw();
@@ -190,11 +214,18 @@ function onPointer(event) {
 /** @param {KeyboardEvent} event */
 function onkeydown(event) {
   if (event.key === "Escape") clearSelection();
-  const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  const far = shown.series.length;
+  const move = { ArrowLeft: -1, ArrowRight: 1, Home: -far, End: far }[event.key];
   if (!move || event.altKey) return;
   event.preventDefault();
-  const from = selection()?.from ?? shown.to;
-  adjust(spanOf(clampStep(Math.floor((from - shown.from) / shown.step) + move)));
+  const span = selection();
+  const stepOf = (/** @type {number} */ time) => Math.floor((time - shown.from) / shown.step);
+  const [first, last] = span ? [stepOf(span.from), stepOf(span.to - 1)] : [far, far];
+  if (!event.shiftKey) extendsStart = move < 0;
+  const [anchor, moving] = extendsStart ? [last, first] : [first, last];
+  const reached = clampStep(moving + move);
+  extendsStart = reached < anchor;
+  adjust(event.shiftKey ? spanOf(clampStep(anchor), reached) : spanOf(reached));
   chart?.draw();
 }
 
@@ -221,7 +252,8 @@ export function trafficChart(usage) {
       onpointercancel: onPointer,
       tabindex: 0,
       role: "application",
-      "aria-label": "Requests over time. The left and right arrows select a step, and Escape clears it.",
+      "aria-label":
+        "Requests over time. The left and right arrows select a step, with Shift a span, and Escape clears it.",
     }),
   );
 }

@@ -49,7 +49,7 @@ export function card({ title, about, tools }, ...content) {
 export function heading(title, about, ...tools) {
   return h(
     "div.heading",
-    h("div", h("h1", { tabindex: -1 }, title), h("p.muted", about)),
+    h("div", h("h1", { tabindex: -1, title }, title), h("p.muted", about)),
     h("div.tools", tools),
   );
 }
@@ -101,7 +101,7 @@ export function table(rows, keyOf, optionalColumns) {
   );
 }
 
-/** @param {string} label @param {Content} control @param {Content} [hint] */
+/** @param {Content} label @param {Content} control @param {Content} [hint] */
 export const field = (label, control, hint) =>
   h("label.field", h("span", label), control, hint && h("small.muted", hint));
 

@@ -4,14 +4,27 @@ import { hasCredential, useCredential } from "../lib/api.js";
 import { find, h, render } from "../lib/dom.js";
 import { clock } from "../lib/format.js";
 import { goLive, live, refresh, togglePause } from "../lib/live.js";
+import { leaveDialog } from "./dialog.js";
 import { button, empty, field, focusHeading, iconButton, input, notice } from "./parts.js";
 
 const THEME_ITEM = "weir-theme";
 
 /**
+ * @typedef {object} SignIn
+ * @property {string} title
+ * @property {Content} about
+ * @property {string} label
+ * @property {string} action
+ * @property {Content} hint
+ * @property {(text: string) => string} [secretIn] for what is pasted with more around it
+ */
+
+/**
  * @typedef {object} App
  * @property {string} name
- * @property {{title: string, about: Content, label: string, action: string, hint: Content}} signIn
+ * @property {SignIn} signIn
+ * @property {(error: import("../lib/api.js").ApiError) => string | null} rejection why the secret was not
+ *   accepted, or null for an error about something else
  * @property {() => Promise<Content>} load
  * @property {() => Content} [navigation]
  * @property {(secret: string) => void} [remember] called with "" on signing out
@@ -27,13 +40,21 @@ function toggleTheme() {
 /** @param {App} app */
 const brand = (app) => h("div.brand", app.name);
 
+const secretField = () => /** @type {HTMLInputElement} */ (find("#secret"));
+
 /** The field has no name, so the secret could not reach a URL even if the browser sent the form itself.
  * @param {App} app @param {string} failure @param {(secret: string) => void} enter */
 function signInView(app, failure, enter) {
-  const { title, about, label, action, hint } = app.signIn;
+  const { title, about, label, action, hint, secretIn = (text) => text } = app.signIn;
   const onsubmit = (/** @type {Event} */ event) => {
     event.preventDefault();
-    enter(/** @type {HTMLInputElement} */ (find("#secret")).value.trim());
+    enter(
+      secretIn(
+        secretField()
+          .value.trim()
+          .replace(/^Bearer +/i, ""),
+      ),
+    );
   };
   return h(
     "main.sign-in",
@@ -82,6 +103,7 @@ function pageView(app, leave) {
 /** @param {App} app */
 export function start(app) {
   let failure = "";
+  let justRejected = false;
   let shownPath = "";
 
   const enter = (/** @type {string} */ secret, reason = "") => {
@@ -93,11 +115,14 @@ export function start(app) {
 
   const show = () => {
     const signedIn = hasCredential();
+    if (!signedIn) leaveDialog();
     const focused = document.activeElement;
     render(find("#app"), signedIn ? pageView(app, () => enter("")) : signInView(app, failure, enter));
     document.title = [document.querySelector("h1")?.textContent, app.name].filter(Boolean).join(" · ");
     if (!signedIn) {
-      find("#secret").focus();
+      secretField().focus();
+      if (justRejected) secretField().select();
+      justRejected = false;
     } else if (live.path !== shownPath) {
       scrollTo(0, 0);
       focusHeading();
@@ -107,6 +132,13 @@ export function start(app) {
     shownPath = live.path;
   };
 
+  const signOutIfRejected = (/** @type {import("../lib/api.js").ApiError} */ error) => {
+    const reason = app.rejection(error);
+    justRejected = reason !== null;
+    if (reason !== null) enter("", reason);
+    return reason !== null;
+  };
+
   document.documentElement.dataset.theme = localStorage.getItem(THEME_ITEM) ?? "";
-  goLive({ load: app.load, show, refused: (reason) => enter("", reason) });
+  goLive({ load: app.load, show, signOutIfRejected });
 }

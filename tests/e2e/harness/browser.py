@@ -1,4 +1,4 @@
-"""Headless Chromium, driven as a person would: by what the page says."""
+"""Headless browsers, driven as a person would: by what the page says."""
 
 import json
 import os
@@ -6,8 +6,10 @@ import shutil
 
 from selenium import webdriver
 from selenium.common.exceptions import StaleElementReferenceException
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
 
 from .waiting import wait_until
 
@@ -22,15 +24,8 @@ def program(name):
     return path
 
 
-class Browser(webdriver.Chrome):
-    def __init__(self):
-        options = webdriver.ChromeOptions()
-        options.binary_location = program("chromium")
-        # Chromium's sandbox refuses to run as root.
-        for flag in FLAGS + ["--no-sandbox"] * (os.geteuid() == 0):
-            options.add_argument(flag)
-        options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-        super().__init__(service=Service(program("chromedriver")), options=options)
+class Reader:
+    """What both browsers can do."""
 
     def all(self, selector):
         return self.find_elements(By.CSS_SELECTOR, selector)
@@ -58,9 +53,52 @@ class Browser(webdriver.Chrome):
         box.clear()
         box.send_keys(text)
 
+    def choose(self, label, value):
+        """In the list whose label, shown or not, holds `label`."""
+        script = """return [...document.querySelectorAll('select')].find(
+            e => (e.ariaLabel ?? e.labels[0].firstChild.innerText).includes(arguments[0]))"""
+        Select(wait_until(lambda: self.execute_script(script, label), f"the list {label!r}")).select_by_value(value)
+
+    def value(self, label):
+        return self.see("label", label).find_element(By.TAG_NAME, "input").get_property("value")
+
+    def submit(self, label):
+        self.press(label, within="dialog footer")
+
+    def type(self, *keys):
+        ActionChains(self).send_keys(*keys).perform()
+
+    def sign_in(self, gw, place="/", url=None):
+        """To the dashboard, which may be at another `url` than the admin address."""
+        self.get(gw.cli("dashboard", *["--url", url] * bool(url)).stdout.strip())
+        self.see("h1", "Rate limit usage")
+        self.execute_script("location.hash = arguments[0]", place)
+
+    def sign_in_as_holder(self, url, key):
+        self.get(f"{url}/_weir/")
+        self.fill("API key", key + Keys.ENTER)
+
+
+class Browser(Reader, webdriver.Chrome):
+    def __init__(self):
+        options = webdriver.ChromeOptions()
+        options.binary_location = program("chromium")
+        options.accept_insecure_certs = True
+        # Chromium's sandbox refuses to run as root.
+        for flag in FLAGS + ["--no-sandbox"] * (os.geteuid() == 0):
+            options.add_argument(flag)
+        options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+        super().__init__(service=Service(program("chromedriver")), options=options)
+
     def resize(self, width, height):
         self.execute_cdp_cmd("Emulation.setDeviceMetricsOverride",
                              {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 600})
+
+    def start_afresh(self, width=1280):
+        """Forgets what earlier tests left."""
+        self.resize(width, 1000)
+        self.console()
+        self.requested()
 
     def console(self):
         """The warnings and errors since the last call."""

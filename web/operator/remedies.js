@@ -1,0 +1,51 @@
+// What a change to one key can and cannot do about its refusals. The gateway's verdict decides.
+
+import { get } from "../lib/api.js";
+import { scope, wait } from "../lib/budget.js";
+import { h } from "../lib/dom.js";
+import { toast } from "../ui/dialog.js";
+import { notice } from "../ui/parts.js";
+import { remedy } from "../ui/verdict.js";
+import { keyPath, named } from "./names.js";
+
+/** The limits that refuse the key now. @param {Key} key */
+export async function refusing(key) {
+  /** @type {IssuedUsage} */
+  const { verdict } = await get(`${keyPath(key.id)}/usage`, { range: "15m" });
+  return verdict.limits.filter((gauge) => gauge.binds && gauge.retry_after > 0);
+}
+
+/** @param {Status} status @param {Gauge} gauge */
+function dependsOnTier({ tiers, limits, routes }, { name }) {
+  const common = [...limits, ...routes.flatMap((route) => route.limits)];
+  return (
+    common.some((limit) => limit.name === name && Object.keys(limit.tiers ?? {}).length > 0) ||
+    (tiers.length > 1 && tiers.some((tier) => tier.limits.some((limit) => limit.name === name)))
+  );
+}
+
+/** @param {Status} status @param {Gauge} gauge @param {string} [aside] */
+export function refusalNotice(status, gauge, aside) {
+  const counted = scope(gauge) && `, counted ${scope(gauge)},`;
+  const until = gauge.remedies.includes("wait") ? ` for ${wait(gauge.retry_after)}` : "";
+  const help =
+    gauge.remedies.includes("configure") && dependsOnTier(status, gauge)
+      ? "A tier with a higher rate would help, or a higher limit in the configuration."
+      : remedy(gauge);
+  return notice("warn", h("strong", `“${gauge.name}”${counted} refuses this key${until}. `), aside, help);
+}
+
+/**
+ * Reports a change that has been made, in a dialog if the key is still refused.
+ * @param {Status} status @param {Key} key @param {Content} done
+ * @returns {Promise<import("../ui/dialog.js").Form | void>}
+ */
+export async function report(status, key, done) {
+  const gauges = await refusing(key).catch(() => []);
+  if (gauges.length === 0) return toast(done);
+  return {
+    title: [named(key), " is still refused"],
+    action: "Close",
+    body: () => [h("p", done), gauges.map((gauge) => refusalNotice(status, gauge))],
+  };
+}
