@@ -351,6 +351,26 @@ TEST(what_was_spent_since_the_store_was_emptied_is_added)
     assert_int_equal(left_at(2, limit), 54);
 }
 
+TEST(what_is_spent_while_nodes_restore_a_budget_is_counted_and_the_restoring_ends)
+{
+    for (uint64_t seed = 0; seed < 40; seed++) {
+        fleet_down(NULL);
+        fleet_up(NULL);
+        sim.seed = seed;
+        const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW + seed % 2, 90, DAY);
+        uint64_t restored = 0;
+        for (int i = 0; i < 60; i++, sim_run(50 * MS)) {
+            if (i == 20)
+                empty_the_store();
+            assert_true(call(below(3), limit));
+        }
+        for (size_t node = 0; node < 3; node++)
+            restored += engine_stats(sim.nodes[node].engine).restored;
+        assert_in_range(restored, 1, 3);
+        assert_int_equal(left_at(0, limit), 30);
+    }
+}
+
 TEST(a_store_that_falls_behind_is_caught_up_even_after_another_write)
 {
     const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 90, DAY);
@@ -487,6 +507,7 @@ int main(void)
         WITH_FLEET(a_node_that_has_never_met_the_store_admits_nothing_and_refuses_nobody),
         WITH_FLEET(what_an_emptied_store_had_is_written_back_once_in_whatever_order),
         WITH_FLEET(what_was_spent_since_the_store_was_emptied_is_added),
+        WITH_FLEET(what_is_spent_while_nodes_restore_a_budget_is_counted_and_the_restoring_ends),
         WITH_FLEET(a_store_that_falls_behind_is_caught_up_even_after_another_write),
         WITH_FLEET(a_refund_is_not_taken_for_a_loss_however_long_ago_it_was),
         WITH_FLEET(a_step_of_the_stores_clock_refills_no_calendar_window_and_freezes_none),

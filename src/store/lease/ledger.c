@@ -1,14 +1,14 @@
 /* value = version, token, reset token, steady time, wall time, item...
  * item  = LINE, limit, state | HOLDING, limit, node, units, until | WRITER, node, token, age
  *
- * A node's number is random, and so over 32 bits long. A HOLDING with a shorter one is a loan, or with
- * WANTED says how long the line before it is wanted. A WRITER with a number from `enum note` gives a time in
- * place of its token. A reader that knows none of these keeps them. */
+ * A node's number is random, and so over 32 bits long. A HOLDING with a shorter one is a loan, or with a
+ * number from `enum remark` says more of the line before it. A WRITER with a number from `enum note` gives a
+ * time in place of its token. A reader that knows none of these keeps them. */
 #include "store/lease/ledger.h"
 
 enum item { LINE, HOLDING, WRITER };
 enum note { NOTE_KEPT, NOTE_GAP_FROM, NOTE_GAP_TO, NOTES };
-enum { WANTED = 2 }; /* a borrower is 0 or odd */
+enum remark { WANTED = 2, RESTORED = 4 }; /* a borrower is 0 or odd */
 
 void *items_add(struct buf *items, size_t size)
 {
@@ -39,7 +39,7 @@ static bool get_line(struct ledger *ledger, struct reader *reader, struct rules 
     struct line *line = rule ? items_add(&ledger->lines, sizeof *line) : NULL;
     if (line) {
         line->rule = rule;
-        line->wanted_until_ns = 0;
+        line->wanted_until_ns = line->restored = 0;
         codec_get_budget(reader, &line->budget, &rule->limit);
     }
     return line;
@@ -53,10 +53,12 @@ static bool get_holding(struct ledger *ledger, struct reader *reader, struct rul
     read.until_ns = get_time(reader);
     if (!read.rule)
         return false;
-    if (read.node == WANTED) {
+    if (read.node == WANTED || read.node == RESTORED) {
         struct line *line = ledger_find(ledger, read.rule);
-        if (line)
+        if (line && read.node == WANTED)
             line->wanted_until_ns = read.until_ns;
+        else if (line)
+            line->restored = read.units;
         return true;
     }
     if (read.node <= UINT32_MAX) {
@@ -184,6 +186,9 @@ static void put_line(struct buf *out, const struct ledger *ledger, const struct 
     codec_put(out, LINE);
     codec_put_limit(out, &line->rule->limit);
     codec_put_budget(out, &line->budget, &line->rule->limit);
+    const uint64_t restored_until_ns = MIN(ledger->gap_to_ns + LEDGER_WRITERS_KEPT_NS, CODEC_LATEST_NS);
+    put_holding(out, (struct holding){line->rule, RESTORED, line->restored, restored_until_ns},
+                ledger->time.steady_ns);
     if (rival)
         put_holding(out, (struct holding){line->rule, WANTED, 1, line->wanted_until_ns},
                     ledger->time.steady_ns);

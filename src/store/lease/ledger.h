@@ -21,6 +21,9 @@ void *items_add(struct buf *items, size_t size);
 struct line {
     const struct weir_rule *rule;
     uint64_t wanted_until_ns; /* only matters while its name has other lines */
+    /* For a while after the ledger was restored: 1 more than the units that came from before its gap. Else 0.
+     */
+    uint64_t restored;
     struct budget budget;
 };
 

@@ -62,6 +62,7 @@ static struct line *add_line(struct ledger *ledger, const struct weir_rule *rule
         return line;
     }
     line->rule = rule;
+    line->restored = 0;
     budget_clear(&line->budget);
     line->budget.room = BUDGET_MARKS;
     return line;

@@ -30,18 +30,44 @@ bool ledger_lacks(const struct ledger *found, const struct ledger *seen, struct 
     return false;
 }
 
-/* Nobody knows how much the two have in common, so adding them could charge a request twice. */
-static void keep_greater(struct ledger *seen, struct ledger *found)
+static uint64_t used_of(const struct ledger *ledger, const struct line *line)
+{
+    const struct weir_limit *limit = &line->rule->limit;
+    struct budget budget = line->budget;
+    budget_advance(&budget, limit, budget_clock(limit, ledger->time));
+    return budget_used(&budget, limit, budget_clock(limit, ledger->time));
+}
+
+/* Marks all that a ledger holds as coming from before the loss. */
+static void mark_restored(struct ledger *ledger)
+{
+    EACH_ITEM (struct line, line, ledger->lines)
+        line->restored = line->rule->limit.kind == BUDGET_BAN ? 0 : used_of(ledger, line) + 1;
+}
+
+/* Adds what was spent since another node restored `found` from an older copy. Where that is not known, adding
+ * the two could charge a request twice, so the greater holds. */
+static void merge(struct ledger *seen, struct ledger *found, bool is_in_gap)
 {
     EACH_ITEM (const struct line, line, found->lines) {
         const struct weir_limit *limit = &line->rule->limit;
         const uint64_t now_ns = budget_clock(limit, seen->time);
         const struct budget *other = ledger_budget(found, line->rule);
         struct budget *budget = ledger_budget(seen, line->rule);
-        if (limit->kind == BUDGET_BAN)
+        const uint64_t used = used_of(found, line);
+        const uint64_t since = is_in_gap && line->restored ? used - MIN(used, line->restored - 1) : 0;
+
+        if (limit->kind == BUDGET_BAN) {
             budget_absorb(budget, other, limit, 1, now_ns);
-        else if (budget_used(other, limit, now_ns) > budget_used(budget, limit, now_ns))
+            continue;
+        }
+        budget_charge(budget, limit, since, now_ns);
+        if (used > budget_used(budget, limit, now_ns))
             *budget = *other;
+        const uint64_t total = budget_used(budget, limit, now_ns);
+        struct line *merged = ledger_find(seen, line->rule);
+        if (merged)
+            merged->restored = total - MIN(total, since) + 1;
     }
 }
 
@@ -55,15 +81,16 @@ static void exchange(struct buf *a, struct buf *b)
 void ledger_restore(struct ledger *seen, struct ledger *found, struct weir_time now)
 {
     const uint64_t seen_ns = seen->time.steady_ns;
-    const bool began_afresh = found->gap_from_ns == 0 && found->gap_to_ns > seen_ns;
+    const bool is_in_gap = seen_ns < found->gap_to_ns;
 
     ledger_advance(found, now);
     ledger_advance(seen, found->time);
     ledger_advance(found, seen->time);
-    if (began_afresh)
+    mark_restored(seen);
+    if (is_in_gap && found->gap_from_ns == 0)
         ledger_absorb(seen, found, 1);
     else if (found->reset_token == seen->reset_token)
-        keep_greater(seen, found);
+        merge(seen, found, is_in_gap);
 
     if (found->token)
         exchange(&seen->holdings, &found->holdings);
@@ -71,5 +98,7 @@ void ledger_restore(struct ledger *seen, struct ledger *found, struct weir_time 
     seen->token = found->token;
     seen->kept_ns = MAX(seen->kept_ns, found->kept_ns);
     seen->gap_from_ns = seen_ns;
-    seen->gap_to_ns = seen->time.steady_ns;
+    /* A gap that grew would take in the versions made since, and their nodes would restore them without end.
+     */
+    seen->gap_to_ns = is_in_gap ? found->gap_to_ns : seen->time.steady_ns;
 }

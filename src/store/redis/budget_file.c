@@ -89,17 +89,6 @@ static void begin_copy(struct budget_file *file)
         fail(file);
 }
 
-static bool write_all(int fd, struct span bytes)
-{
-    while (bytes.len) {
-        const ssize_t written = write(fd, bytes.ptr, bytes.len);
-        if (written < 0)
-            return false;
-        bytes = span_skip(bytes, (size_t)written);
-    }
-    return true;
-}
-
 /* Appends the changes, and `copy_bytes` more of the copy. True if that completed it. */
 static bool append(struct budget_file *file, size_t copy_bytes)
 {
@@ -109,8 +98,8 @@ static bool append(struct budget_file *file, size_t copy_bytes)
     const bool is_copied = copy_bytes && !engine_save_more(file->engine, &file->cursor, copy_bytes, frame);
     frame_end(frame, file->limiter->seed, weir_now());
 
-    errno = ENOMEM;
-    if (frame->failed || !write_all(file->fd, buf_span(frame))) {
+    errno = frame->failed ? ENOMEM : ENOSPC; /* which a short write does not set */
+    if (frame->failed || write(file->fd, frame->ptr, frame->len) != (ssize_t)frame->len) {
         fail(file);
         return false;
     }
