@@ -6,8 +6,8 @@ from functools import partial
 from http.client import HTTPConnection
 
 from rig.bench import Bench, BenchError, free_port
-from rig.gateways import start_gateway, start_origin
-from rig.job import Job
+from rig.gateways import serve_command, start_gateway, start_origin, write_config
+from rig.job import Job, key
 from rig.load import Load
 from rig.table import Row
 
@@ -41,11 +41,27 @@ def queries(load: Load, port: int) -> dict[str, float]:
     targets = ["/v1/ranking?limit=50", "/v1/usage?range=15m", "/v1/usage?range=7d", "/v1/keys/{id}/usage?range=7d",
                "/v1/keys/{id}/usage?range=15m", "/v1/callers/ip:127.0.0.1/usage?range=15m",
                "/v1/keys?limit=50", "/v1/keys?search=nobody", "/v1/bans", "/metrics"]
-    figures = {f"{target}, ms": ask(port, target.format(id=key_id))[1] for target in targets}
-    searches = {"in Cyrillic": "Ромашка", "for part of an id": key_id[-8:], "that all keys match": "k_"}
-    for kind, search in searches.items():
-        figures[f"/v1/key-search {kind}, ms"] = ask(port, "/v1/key-search", {"search": search, "limit": 50})[1]
-    return figures
+    return {f"{target}, ms": ask(port, target.format(id=key_id))[1] for target in targets}
+
+
+def searches(port: int) -> dict[str, float]:
+    texts = ["nobody", "КЛИЕНТ 123456", "customer 123456", "654321", "k_"]
+    return {f"/v1/key-search {text}, ms": ask(port, "/v1/key-search", {"search": text, "limit": 50})[1]
+            for text in texts}
+
+
+def named_keys(bench: Bench) -> list[Row]:
+    """Every key has a name and an account, and half of the names are in Cyrillic."""
+    with bench.part() as part:
+        job, port = Job(admin_port=free_port(), settings=f"admin_token: {TOKEN}"), free_port()
+        config = write_config(part, "weir", job, port, start_origin(part))
+        keys = config.parent / "keys.csv"
+        lines = (f"{key(n)},{'Клиент' if n % 2 else 'Customer'} {n},account-{n // 5}\n" for n in range(KEYS))
+        keys.write_text("key,name,account\n" + "".join(lines), encoding="utf-8")
+        part.output([part.weir, "key", "import", "-c", config, keys])
+        part.start(serve_command(part, config), job.admin_port, part.cpus[:1])
+        rows = part.interleave("Search, a million named keys", {"weir": partial(searches, job.admin_port)})
+    return rows
 
 
 def dashboard(bench: Bench, case: str, refuse: bool) -> list[Row]:
@@ -64,5 +80,5 @@ def run(bench: Bench) -> list[Row]:
     rows += bench.interleave("Usage, refusing", {"weir": partial(counting, bench, 1000, 120_000, 120, True, 0)})
     week = counting(bench, KEYS, 200_000, 7 * 24, False, 3599)
     rows += [Row("Usage, a week", name, {"weir": [figure]}) for name, figure in week.items() if "week" in name]
-    rows += dashboard(bench, "Dashboard, a million keys", False)
+    rows += dashboard(bench, "Dashboard, a million keys", False) + named_keys(bench)
     return rows + dashboard(bench, "Dashboard, all refused", True)

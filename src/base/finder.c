@@ -6,9 +6,9 @@
 enum { SHARP_S = 0xdf, LAST_WITH_CASE = 0x1ffff };
 
 /* Returns the end of what it wrote. */
-static uint32_t *put_folded(uint32_t *out, uint32_t c)
+static uint32_t *put_folded(const struct finder *finder, uint32_t *out, uint32_t c)
 {
-    c = c < 0x80 ? (uint32_t)ascii_lower((char)c) : unicode_fold(c);
+    c = c < COUNT_OF(finder->folds) ? finder->folds[c] : unicode_fold(c);
     if (c == SHARP_S) /* whose upper case is SS */
         *out++ = c = 's';
     *out++ = c;
@@ -17,7 +17,7 @@ static uint32_t *put_folded(uint32_t *out, uint32_t c)
 
 /* Returns how many characters it wrote, which is no more than the text has bytes. mbrtowc would take most of
  * a search's time. */
-static size_t fold(uint32_t *out, struct span text)
+static size_t fold(const struct finder *finder, uint32_t *out, struct span text)
 {
     uint32_t *end = out;
     for (size_t at = 0; at < text.len;) {
@@ -25,7 +25,7 @@ static size_t fold(uint32_t *out, struct span text)
         uint32_t c = lead < 0x80 ? lead : lead & (lead < 0xe0 ? 0x1fU : 0x0fU);
         for (; lead >= 0xc0 && at < text.len && (text.ptr[at] & 0xc0) == 0x80; at++)
             c = c << 6 | (text.ptr[at] & 0x3fU);
-        end = put_folded(end, c);
+        end = put_folded(finder, end, c);
     }
     return (size_t)(end - out);
 }
@@ -41,14 +41,16 @@ static void note_spelling(struct finder *finder, uint32_t spelling, uint32_t fol
 void finder_init(struct finder *finder, struct span part)
 {
     *finder = (struct finder){0};
-    finder->len = fold(finder->folded, span_take(part, FINDER_TEXT_MOST));
+    for (uint32_t c = 0; c < COUNT_OF(finder->folds); c++)
+        finder->folds[c] = (uint16_t)unicode_fold(c);
+    finder->len = fold(finder, finder->folded, span_take(part, FINDER_TEXT_MOST));
     for (size_t i = 0; i < MIN(finder->len, 64); i++) {
         finder->all_bits |= UINT64_C(1) << i;
         note_spelling(finder, finder->folded[i], finder->folded[i]);
     }
     for (uint32_t c = 0; c <= LAST_WITH_CASE; c++) {
         uint32_t folded[2];
-        put_folded(folded, c);
+        put_folded(finder, folded, c);
         if (folded[0] != c)
             note_spelling(finder, c, folded[0]);
     }
@@ -68,7 +70,7 @@ bool finder_finds(const struct finder *finder, struct span text)
     if (text.len < finder->len || !may_hold(finder, text))
         return false;
     uint32_t folded[FINDER_TEXT_MOST];
-    const size_t len = fold(folded, span_take(text, FINDER_TEXT_MOST));
+    const size_t len = fold(finder, folded, span_take(text, FINDER_TEXT_MOST));
     for (size_t at = 0; at + finder->len <= len; at++) {
         size_t same = 0;
         while (same < finder->len && folded[at + same] == finder->folded[same])

@@ -1,6 +1,5 @@
 #include "policy/plan.h"
 
-#include "base/printable.h"
 #include "limiter/rule.h"
 
 /* Each party has its charges, and one more guards the address. */
@@ -34,9 +33,8 @@ static uint64_t number_of(const struct policy *policy, struct span subject)
 static void append(struct plan *plan, const struct meter *meter, uint64_t subject, struct span text,
                    uint64_t cost, uint32_t flags)
 {
-    const struct span label = meter->bans
-                                  ? text_take(text, MIN(PLAN_LABEL_ROOM - plan->label_len, WEIR_MAX_LABEL))
-                                  : span_take(text, 0);
+    const struct span label =
+        span_take(text, meter->bans ? MIN(PLAN_LABEL_ROOM - plan->label_len, WEIR_MAX_LABEL) : 0);
     struct weir_charge *charge = &plan->charges[plan->count];
     charge->rule = meter->rule;
     charge->subject = subject;

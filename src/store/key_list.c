@@ -7,6 +7,12 @@
 
 _Static_assert((size_t)KEY_TEXT_MOST <= FINDER_TEXT_MOST, "all of a name is searched");
 
+/* A search as part of an id: the bits under `mask` are `digits`, at some shift in the range. */
+struct id_part {
+    uint64_t digits, mask;
+    unsigned shift_from, shift_to; /* an empty range if no id could hold it */
+};
+
 struct filter {
     uint64_t id;
     struct span tier, account; /* with no `ptr`, any */
@@ -14,15 +20,35 @@ struct filter {
     uint64_t now_s;
     struct span search;
     struct finder finder;
-    char id_part[KEY_ID_LEN + 1]; /* the search in lower case, if an id could hold it */
+    struct id_part id_part;
     struct key_visitor visitor;
 };
 
-static bool id_holds(uint64_t id, const char *part)
+static struct id_part id_part_of(struct span search)
 {
-    char text[KEY_ID_LEN + 1];
-    key_id_format(id, text);
-    return strstr(text, part) != NULL;
+    if (span_iequal(search, SPAN("k")))
+        search = SPAN("k_");
+    const size_t prefix_len = span_istarts(search, SPAN("k_")) ? 2 : span_starts(search, SPAN("_"));
+    struct id_part part = {0};
+    size_t bits = 0;
+    for (size_t i = prefix_len; i < search.len; i++, bits += 4) {
+        const int digit = ascii_hex(search.ptr[i]);
+        if (digit < 0 || bits == 64)
+            return (struct id_part){0};
+        part.digits = part.digits << 4 | (uint64_t)digit;
+        part.mask = part.mask << 4 | 0xf;
+    }
+    part.shift_to = (unsigned)MIN(68 - bits, 64);
+    part.shift_from = prefix_len ? part.shift_to - 4 : 0;
+    return part;
+}
+
+static bool id_holds(uint64_t id, const struct id_part *part)
+{
+    for (unsigned shift = part->shift_from; shift < part->shift_to; shift += 4)
+        if ((id >> shift & part->mask) == part->digits)
+            return true;
+    return false;
 }
 
 static bool matches(const struct filter *filter, const struct key *key)
@@ -35,7 +61,7 @@ static bool matches(const struct filter *filter, const struct key *key)
         return key->id == filter->id;
     return !filter->search.len || (key->name.len && finder_finds(&filter->finder, key->name)) ||
            (key->account.len && finder_finds(&filter->finder, key->account)) ||
-           (*filter->id_part && id_holds(key->id, filter->id_part));
+           id_holds(key->id, &filter->id_part);
 }
 
 static bool visit_match(void *context, const struct key *key)
@@ -50,17 +76,6 @@ static int status_named(const char *name)
         if (strcmp(name, key_status_name(status)) == 0)
             return (int)status;
     return -1;
-}
-
-static void set_id_part(struct filter *filter)
-{
-    const struct span search = filter->search;
-    if (search.len > KEY_ID_LEN)
-        return;
-    for (size_t i = 0; i < search.len; i++)
-        filter->id_part[i] = ascii_lower(search.ptr[i]);
-    if (strspn(filter->id_part, "k_0123456789abcdef") < search.len)
-        *filter->id_part = '\0';
 }
 
 enum key_result key_each(struct key_store *store, const struct key_query *query, uint64_t *cursor,
@@ -83,7 +98,7 @@ enum key_result key_each(struct key_store *store, const struct key_query *query,
     }
     if (filter.search.len)
         finder_init(&filter.finder, filter.search);
-    set_id_part(&filter);
+    filter.id_part = id_part_of(filter.search);
     return store->scan(store, cursor, (struct key_visitor){visit_match, &filter}, error) ? KEY_OK
                                                                                          : KEY_FAILED;
 }

@@ -46,8 +46,11 @@ def test_search_ignores_letter_case(gateway):
     for text in "акшамор", "x" * 70 + "ю", "я" * 500:
         assert names(search(gw, search=text)) == []
     key = issue(gw, name="other", account="Žluťoučký")
-    for text in "ŽLUŤ", key.id.upper(), key.id[-12:]:
+    for text in "ŽLUŤ", key.id.upper(), key.id[-12:], key.id[4:14], key.id[2:], key.id[1:12], key.id[:12]:
         assert names(search(gw, search=text)) == ["other"]
+    for text in key.id + "0", "k_" + key.id[4:], "k" + key.id[2:]:
+        assert names(search(gw, search=text)) == []
+    assert search(gw, search="K")["matches"] == search(gw, search="k_")["matches"] == len(typed) + 1
 
 
 def test_matches_are_counted_beyond_the_page(gateway):
