@@ -25,6 +25,6 @@ int reload_command(int argc, char **argv)
     config_free(config);
     if (result != CONTROL_DONE)
         return cli_fail(result == CONTROL_REFUSED ? EXIT_MISTAKE : 1, "%s", error.text);
-    puts("Reloaded.");
+    puts(*error.text ? error.text : "Reloaded."); /* it may have succeeded with a remark */
     return 0;
 }

@@ -34,6 +34,17 @@ static void tell(struct exchange *exchange, const char *failure)
     exchange_reply(exchange, failure ? 422 : 200, (struct span){0}, span_of(failure));
 }
 
+static void tell_of_reload(struct exchange *exchange, const char *failure)
+{
+    const struct server *server = exchange->context;
+    if (failure || server->source.path)
+        tell(exchange, failure);
+    else
+        exchange_reply(
+            exchange, 200, (struct span){0},
+            SPAN("The gateway has no file to reload, so its settings stay. Restart it with -c FILE."));
+}
+
 /* On a thread of libuv's. The exchange is held, so the server waits for it before freeing anything. */
 static void refresh_keys(uv_work_t *work)
 {
@@ -82,7 +93,7 @@ static void on_request(struct exchange *exchange)
     } else if (span_equal(exchange->request.path, SPAN(ADMIN_PATH))) {
         tell_of_admin(&server->doors, exchange);
     } else {
-        reload_ask(server, exchange, tell);
+        reload_ask(server, exchange, tell_of_reload);
     }
 }
 

@@ -192,6 +192,15 @@ def chromium():
         yield browser
 
 
+@pytest.fixture
+def page(chromium, gateway):
+    """The browser, which must log no error. It leaves its page before the gateways stop."""
+    chromium.start_afresh()
+    yield chromium
+    chromium.get("about:blank")
+    assert chromium.console() == []
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item):
     report = (yield).get_result()

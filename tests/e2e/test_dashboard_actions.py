@@ -9,7 +9,7 @@ from selenium.webdriver import Keys
 
 from harness import Client, Reply, free_port, wait_until
 from harness.described import described, issue, wait_until_counted
-from harness.program import ROOT
+from harness.program import ROOT, run_weir
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -223,6 +223,7 @@ def test_reloading_says_that_there_is_no_file(page, spawn, upstream, tmp_path):
     page.press("Limits", within="nav")
     page.press("Reload configuration")
     page.see("dialog", "no file to reload")
+    assert "no file to reload" in run_weir("reload", "--data-dir", tmp_path / "data").stdout
 
 
 def test_a_reloads_error_is_shown_as_written(page, gateway):

@@ -19,14 +19,6 @@ CONFIG = {"default_tier": "small",
 
 
 @pytest.fixture
-def page(chromium, gateway):
-    chromium.start_afresh()
-    yield chromium
-    chromium.get("about:blank")
-    assert chromium.console() == []
-
-
-@pytest.fixture
 def firefox(supervise, new_folder):
     with Firefox(supervise(FirefoxProcess(new_folder("firefox"))).start()) as browser:
         yield browser
@@ -178,6 +170,14 @@ def test_a_long_name_takes_two_lines_and_crowds_nothing(page, gateway, width):
     assert page.see("h1", "WWW").size["height"] < 70
     page.press("Revoke")
     assert page.see("dialog").size["height"] < 300
+
+
+def test_a_long_call_site_leaves_an_address_on_one_line(page, gateway):
+    gw = gateway(CONFIG)
+    gw.statuses(6, key=issue(gw), headers={"X-Call-Site": "deep/" * 50})
+    wait_until_counted(gw, 6)
+    page.sign_in(gw, "/refusals")
+    assert page.see('td[data-label="Address"] > div', "127.0.0.1").size["height"] < 30
 
 
 def test_a_name_cannot_reverse_the_text_after_it(page, gateway):

@@ -16,14 +16,6 @@ BAN = {"after": 2, "within": "1min", "for": "2h"}
 SECONDS = {"d": 86400, "h": 3600, "min": 60, "s": 1}
 
 
-@pytest.fixture
-def page(chromium, gateway):
-    chromium.start_afresh()
-    yield chromium
-    chromium.get("about:blank")
-    assert chromium.console() == []
-
-
 def card(title):
     return f'[aria-label="{title}"]'
 

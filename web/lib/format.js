@@ -28,7 +28,7 @@ export function duration(seconds) {
   if (seconds < 60) return `${Math.max(0, Math.round(seconds))} s`;
   if (seconds < 3600) return `${Math.round(seconds / 60)} min`;
   if (seconds < 48 * 3600) return `${Number((seconds / 3600).toFixed(1))} h`;
-  return `${Math.round(seconds / 86400)} days`;
+  return plural(Math.round(seconds / 86400), "day");
 }
 
 /** 10,000/h. @param {Limit} limit */

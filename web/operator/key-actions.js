@@ -165,7 +165,7 @@ export function resetKey(status, key) {
       h("p", "Its own budgets are refilled and its bans lifted. Budgets that it shares stay as they are."),
       facts
         .filter(({ remedies }) => !remedies.includes("reset"))
-        .map((gauge) => refusalNotice(status, gauge, "A reset does not change that. ")),
+        .map((gauge) => refusalNotice(status, gauge)),
     ],
     submit: async () => {
       await send("POST", `${keyPath(key.id)}/reset`);
@@ -184,7 +184,9 @@ export function revokeKey(key) {
     body: () =>
       h(
         "p",
-        "Every request with this key will get 401. This cannot be undone. To replace a leaked secret, rotate the key instead.",
+        "Every request with ",
+        code(key.id),
+        " will get 401. This cannot be undone. To replace a leaked secret, rotate the key instead.",
       ),
     submit: () => send("POST", `${keyPath(key.id)}/revoke`).then(() => toast([named(key), " is revoked."])),
   });

@@ -67,7 +67,7 @@ export function changeLimits(status, key, focus) {
       return [
         facts.gauges
           .filter(({ remedies }) => !remedies.includes("raise"))
-          .map((gauge) => refusalNotice(status, gauge, "No rate below changes that. ")),
+          .map((gauge) => refusalNotice(status, gauge)),
         tierField(status, edits.tier ?? facts.tier, !facts.rates.some(({ name }) => name === focus)),
         facts.rates.map((rate) => rateField(key, rate, view, rate.name === focus)),
         h(

@@ -67,7 +67,7 @@ function filters(status, query) {
 /** @param {Status} status @param {Key[]} keys */
 function keyTable(status, keys) {
   return table(keys, (key) => key.id, [
-    ["Key", (key) => [h("p.brief", showCaller(key.id)), key.name && h("small.muted", code(key.id))], "name"],
+    ["Key", (key) => [showCaller(key.id), key.name && h("small.muted", code(key.id))], "name"],
     [
       "Account",
       (key) => (key.account ? h("p.brief", { title: key.account }, key.account) : muted("none")),

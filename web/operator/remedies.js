@@ -24,15 +24,15 @@ function dependsOnTier({ tiers, limits, routes }, { name }) {
   );
 }
 
-/** @param {Status} status @param {Gauge} gauge @param {string} [aside] */
-export function refusalNotice(status, gauge, aside) {
+/** @param {Status} status @param {Gauge} gauge */
+export function refusalNotice(status, gauge) {
   const counted = scope(gauge) && `, counted ${scope(gauge)},`;
   const until = gauge.remedies.includes("wait") ? ` for ${wait(gauge.retry_after)}` : "";
   const help =
     gauge.remedies.includes("configure") && dependsOnTier(status, gauge)
-      ? "A tier with a higher rate would help, or a higher limit in the configuration."
+      ? "Raising or resetting a key does not help. A tier with a higher rate would, or a higher limit in the configuration."
       : remedy(gauge);
-  return notice("warn", h("strong", `“${gauge.name}”${counted} refuses this key${until}. `), aside, help);
+  return notice("warn", h("strong", `“${gauge.name}”${counted} refuses this key${until}. `), help);
 }
 
 /**
