@@ -136,7 +136,13 @@ def test_what_the_store_loses_is_written_back_for_gateways_that_never_saw_it(gat
     assert witness.statuses(3, "/month") + witness.statuses(2, "/hour") == [200] * 5
     assert witness.statuses(2, "/login") == [200, 429]
 
-    {"flush": lambda: redis.call("FLUSHALL"), "restart": redis.restart, "clock": lambda: clock.set(40 * DAY)}[loss]()
+    if loss == "flush":
+        redis.call("FLUSHALL")
+    elif loss == "restart":
+        redis.kill()
+        redis.start()
+    else:
+        clock.set(40 * DAY)
     witness.wait_for_log("the store has lost budgets")
     wait_until(lambda: redis.call("KEYS", "weir:b:*") and other.cli_json("ban", "list"))
     wait_for_health([other])
