@@ -1,5 +1,8 @@
 """Nothing that Weir writes makes a shared store evict, and idempotency records leave room for the rest."""
 
+import re
+import time
+
 import pytest
 
 from harness import Reply, in_parallel
@@ -68,3 +71,12 @@ def test_budgets_and_usage_stop_short_of_eviction(gw, small):
     gw.wait_for_log("maxmemory")
     small.call("DEL", "ballast")
     wait_for_health([gw])
+
+
+def test_few_writes_look_at_the_memory_of_a_store_with_room(gateway, small):
+    gw = gateway(CONFIG | shared(small))
+    began = time.monotonic()
+    small.call("CONFIG", "RESETSTAT")
+    assert {gw.get(f"/each?who={number}").status for number in range(500)} == {200}
+    looks = int(re.search(rb"cmdstat_info:calls=(\d+)", small.call("INFO", "commandstats"))[1])
+    assert looks < 20 + 15 * (time.monotonic() - began)

@@ -62,6 +62,7 @@ static void on_swapped(void *context, struct redis_answer *answer)
         send_swaps(node, batch->swaps, batch->count, batch->now_ms);
     } else {
         note_failure(node, answer);
+        swap_note_memory(&node->caller, answer->reply, batch->count, batch->now_ms);
         report(node, batch->swaps, batch->count, answer->reply);
     }
     free(batch);

@@ -6,16 +6,18 @@
 
 /* See struct swap. A reserved value is "R", the node, its `since` and the reservation's end, and then the
  * ledger. The reply has a word for each key: the value that differs, or a number from enum swap_result.
- * It looks at the server's memory only when a value is new, or has grown into another 64 bytes. */
+ * If it `looks` at the server's memory and that is tight, the reply has one word more. If it is full, no
+ * value may be new or grow into another 64 bytes. */
 static const char swap_script[] =
-    "local node, now, reserved_ms = struct.unpack('<c8I8I8', ARGV[1])\n"
+    "local node, now, reserved_ms, looks = struct.unpack('<c8I8I8B', ARGV[1])\n"
     "local results = redis.call('MGET', unpack(KEYS))\n"
-    "local grows = false\n"
-    "for i = 1, #KEYS do\n"
-    "  local size = #ARGV[i + 1] - 25\n"
-    "  grows = grows or size > 0 and math.ceil(size / 64) > math.ceil(#(results[i] or '') / 64)\n"
+    "if looks == 1 then\n" LUA_ROOM "  local left, most, evicts = room(" SHARE_FOR_BUDGETS ")\n"
+    "  if evicts and left < most / 8 then results[#KEYS + 1] = 1 end\n"
+    "  for i = 1, evicts and left < 0 and #KEYS or 0 do\n"
+    "    local size, stored = #ARGV[i + 1] - 25, #(results[i] or '')\n"
+    "    if math.ceil(size / 64) > math.ceil(stored / 64) then " LUA_REFUSE " end\n"
+    "  end\n"
     "end\n"
-    "if grows then\n" LUA_STOP_BUDGETS "end\n"
     "for i = 1, #KEYS do\n"
     "  local value, order, outranked = results[i] or '', ARGV[i + 1], false\n"
     "  local expected, since, life, insists, start = struct.unpack('<c8I8I8B', order)\n"
@@ -98,6 +100,28 @@ static const struct redis_call *complete(struct budget_caller *caller, const cha
     return redis_words_call(&caller->words, script, &caller->call) ? &caller->call : NULL;
 }
 
+/* A look at the server's memory takes as long as the rest of a swap. So while there is plenty, few swaps
+ * look. */
+static bool looks_at_memory(struct budget_caller *caller, struct swap *const *swaps, size_t count,
+                            uint64_t now_ms)
+{
+    enum { EVERY_MS = 100, EVERY_BYTES = 16 << 10, BYTES_PER_KEY = 128, WARY_MS = 10000 };
+    for (size_t i = 0; i < count; i++)
+        caller->unseen_bytes += BYTES_PER_KEY + swaps[i]->value.len;
+    if (now_ms - caller->tight_ms > WARY_MS && now_ms - caller->looked_ms < EVERY_MS &&
+        caller->unseen_bytes < EVERY_BYTES)
+        return false;
+    caller->looked_ms = now_ms;
+    caller->unseen_bytes = 0;
+    return true;
+}
+
+void swap_note_memory(struct budget_caller *caller, const redisReply *reply, size_t count, uint64_t now_ms)
+{
+    if (!reply || redis_count(reply) > count)
+        caller->tight_ms = now_ms;
+}
+
 const struct redis_call *call_to_swap(struct budget_caller *caller, struct swap *const *swaps, size_t count,
                                       uint64_t now_ms)
 {
@@ -112,6 +136,7 @@ const struct redis_call *call_to_swap(struct budget_caller *caller, struct swap 
     codec_put_fixed(bytes, caller->node);
     codec_put_fixed(bytes, now_ms);
     codec_put_fixed(bytes, SWAP_RESERVED_MS);
+    buf_add_char(bytes, (char)looks_at_memory(caller, swaps, count, now_ms));
     redis_words_end(words);
     for (size_t i = 0; i < count; i++) {
         codec_put_fixed(bytes, swaps[i]->expected);

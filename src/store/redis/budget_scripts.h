@@ -12,6 +12,8 @@ struct budget_caller {
     const char *prefix;
     uint64_t node;
     uint64_t former_node; /* this gateway's before it restarted, which a heartbeat takes off the list; or 0 */
+    uint64_t looked_ms, tight_ms; /* when a swap last looked at the server's memory, and found it tight */
+    size_t unseen_bytes;          /* written since it looked */
     struct redis_words words;
     struct redis_call call;
 };
@@ -21,6 +23,9 @@ struct budget_caller {
 /* `now_ms` is on the fleet's steady clock. In a cluster, `count` must be 1. */
 const struct redis_call *call_to_swap(struct budget_caller *caller, struct swap *const *swaps, size_t count,
                                       uint64_t now_ms);
+
+/* For the reply to each such call, or NULL if it failed. */
+void swap_note_memory(struct budget_caller *caller, const redisReply *reply, size_t count, uint64_t now_ms);
 
 /* Sets `value` for SWAP_DIFFERS. A NULL reply is SWAP_FAILED. */
 enum swap_result swap_result_at(const redisReply *reply, size_t index, struct span *value);

@@ -24,13 +24,12 @@
     "  return most * share - used, most, fact('maxmemory_policy') ~= 'noeviction'\n"                         \
     "end\n"
 
-/* Ends the script with an error if a server that evicts has filled that share. Any other server refuses by
- * itself when it is full. */
-#define LUA_STOP_AT(share)                                                                                   \
+#define LUA_REFUSE                                                                                           \
+    "return redis.error_reply('OOM the store is so near its maxmemory that more would make it evict')"
+
+/* Ends the script with an error if a server that evicts has filled the share for batches. Any other server
+ * refuses by itself when it is full. */
+#define LUA_STOP_BATCHES                                                                                     \
     LUA_ROOM                                                                                                 \
-    "local left, _, evicts = room(" share ")\n"                                                              \
-    "if evicts and left < 0 then\n"                                                                          \
-    "  return redis.error_reply('OOM the store is so near its maxmemory that more would make it evict')\n"   \
-    "end\n"
-#define LUA_STOP_BATCHES LUA_STOP_AT(SHARE_FOR_BATCHES)
-#define LUA_STOP_BUDGETS LUA_STOP_AT(SHARE_FOR_BUDGETS)
+    "local left, _, evicts = room(" SHARE_FOR_BATCHES ")\n"                                                  \
+    "if evicts and left < 0 then " LUA_REFUSE " end\n"
