@@ -7,12 +7,8 @@
 static void *run(void *argument)
 {
     struct chore *chore = argument;
-    struct timespec wake;
     do {
-        const uint64_t sleep_ns = chore->step(chore->context) * NS_PER_MS;
-        clock_gettime(CLOCK_MONOTONIC, &wake);
-        const uint64_t ns = (uint64_t)wake.tv_nsec + sleep_ns;
-        wake = (struct timespec){wake.tv_sec + (time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
+        const struct timespec wake = clock_deadline(chore->step(chore->context) * NS_PER_MS);
         sem_clockwait(&chore->wake, CLOCK_MONOTONIC, &wake);
     } while (!chore->stopping);
     return NULL;

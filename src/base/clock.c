@@ -1,32 +1,53 @@
 #include "base/clock.h"
 
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdio.h>
-#include <time.h>
+#include <string.h>
 
-static uint64_t read_ns(clockid_t clock)
+typedef int clock_reader(clockid_t clock, struct timespec *now);
+
+static clock_reader *kernel_gettime = clock_gettime;
+
+/* A preloaded library that sets the date, such as libfaketime, shifts the monotonic clocks with it, and only
+ * in some of the processes that compare their readings. This finds the C library's own function behind it. */
+__attribute__((constructor)) static void find_kernel_gettime(void)
+{
+    void *library = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
+    void *function = library ? dlsym(library, "clock_gettime") : NULL;
+    if (function)
+        memcpy((void *)&kernel_gettime, (void *)&function, sizeof function);
+}
+
+static uint64_t read_ns(clock_reader *gettime, clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(clock, &now);
+    gettime(clock, &now);
     return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
 }
 
 uint64_t clock_monotonic_ns(void)
 {
-    return read_ns(CLOCK_BOOTTIME);
+    return read_ns(kernel_gettime, CLOCK_BOOTTIME);
+}
+
+struct timespec clock_deadline(uint64_t after_ns)
+{
+    const uint64_t ns = read_ns(kernel_gettime, CLOCK_MONOTONIC) + after_ns;
+    return (struct timespec){(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
 }
 
 uint64_t clock_system_ns(void)
 {
-    return read_ns(CLOCK_REALTIME);
+    return read_ns(clock_gettime, CLOCK_REALTIME);
 }
 
 /* One thread writes these. A running process changes the first or the second, so no reader sees half a
  * change. */
 static _Atomic uint64_t steady_offset_ns;
 static _Atomic int64_t lead_ns, least_lead_ns, system_ahead_ns;
-static _Atomic uint64_t stepped_ns;
+static _Atomic uint64_t stepped_ns, uncounted_ns;
 static atomic_bool is_set;
 
 uint64_t clock_steady_ns(void)
@@ -64,9 +85,15 @@ uint64_t clock_to_system_ns(uint64_t wall_ns)
     return wall_ns + (uint64_t)system_ahead_ns;
 }
 
-void clock_set_system_ahead(int64_t ahead_ns)
+uint64_t clock_uncounted_ns(void)
+{
+    return uncounted_ns;
+}
+
+void clock_set_system_ahead(int64_t ahead_ns, bool after_reboot)
 {
     system_ahead_ns = ahead_ns;
+    uncounted_ns = after_reboot && ahead_ns > 0 ? (uint64_t)ahead_ns : 0;
 }
 
 uint64_t clock_expiry_ns(uint64_t kept_ns)

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
+#include <time.h>
 
 #define NS_PER_US UINT64_C(1000)
 #define NS_PER_MS UINT64_C(1000000)
@@ -8,6 +10,9 @@
 
 /* Never steps, and runs on while the machine sleeps. The same for every process until the next boot. */
 uint64_t clock_monotonic_ns(void);
+
+/* For a wait on CLOCK_MONOTONIC. */
+struct timespec clock_deadline(uint64_t after_ns);
 
 /* Unix time as the machine has it, which may step either way at any moment. */
 uint64_t clock_system_ns(void);
@@ -34,7 +39,13 @@ void clock_set(uint64_t steady_less_monotonic_ns, struct clock_lead lead);
 
 /* What the system clock will say at a wall time, for a client that compares it with the Date header. */
 uint64_t clock_to_system_ns(uint64_t wall_ns);
-void clock_set_system_ahead(int64_t ahead_ns);
+
+/* The time for which the machine seems to have been off, until the clocks skip it. Whatever begins now and
+ * must last for a while adds this to its life. Read it before the clock. */
+uint64_t clock_uncounted_ns(void);
+
+/* For those two. */
+void clock_set_system_ahead(int64_t ahead_ns, bool after_reboot);
 
 /* Wall time without the steps forward of the last `kept_ns`. What is dated by the wall clock and kept for
  * that long expires by this, so that no step shortens its life. */

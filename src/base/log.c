@@ -247,9 +247,7 @@ void log_free(struct log *log)
     pthread_cond_signal(&log->wake);
     pthread_mutex_unlock(&log->lock);
 
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec++;
+    const struct timespec deadline = clock_deadline(NS_PER_S);
     if (sem_clockwait(&log->ended, CLOCK_MONOTONIC, &deadline) != 0) {
         pthread_detach(log->writer); /* its file is stuck, so it keeps the log until the process ends */
         return;

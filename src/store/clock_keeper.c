@@ -68,7 +68,8 @@ static void publish(const struct clock_state *state)
 {
     clock_set(state->steady_ns - state->monotonic_ns, state->lead);
     clock_set_system_ahead(
-        state->shown_since_ns ? (int64_t)((uint64_t)state->shown_lead_ns - (uint64_t)state->lead.now_ns) : 0);
+        state->shown_since_ns ? (int64_t)((uint64_t)state->shown_lead_ns - (uint64_t)state->lead.now_ns) : 0,
+        state->rebooted);
 }
 
 static bool load(const char *data_dir, struct clock_state *state)

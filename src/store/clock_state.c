@@ -44,9 +44,20 @@ static void compare(struct clock_state *state, uint64_t system_ns)
     state->shown_lead_ns = lead_ns;
 }
 
+/* Machines that were cloned can share a boot's id but not an uptime, so a long gap needs the system clock's
+ * word too. */
+static bool is_same_boot(const struct clock_state *state, struct clock_reading reading)
+{
+    if (reading.boot != state->boot || reading.monotonic_ns < state->monotonic_ns)
+        return false;
+    const uint64_t gap_ns = reading.monotonic_ns - state->monotonic_ns;
+    return gap_ns <= SHORT_GAP_NS ||
+           reading.system_ns + SAME_PLACE_NS >= state->steady_ns + gap_ns + (uint64_t)state->shown_lead_ns;
+}
+
 void clock_state_advance(struct clock_state *state, struct clock_reading reading, bool patient)
 {
-    if (reading.boot == state->boot && reading.monotonic_ns >= state->monotonic_ns) {
+    if (is_same_boot(state, reading)) {
         state->steady_ns += reading.monotonic_ns - state->monotonic_ns;
     } else {
         state->rebooted = true;

@@ -1,7 +1,9 @@
 """Nothing is deleted, refilled or left unrecorded because a wall clock stepped."""
 
+import json
 import threading
 import time
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 import pytest
@@ -10,6 +12,7 @@ from harness.budgets import hourly, one_tier
 from harness.clock import DAY, HOUR
 
 STEPS = pytest.mark.parametrize("step", [40 * DAY, -40 * DAY], ids=["ahead", "behind"])
+MODES = pytest.mark.parametrize("moves_all", [False, True], ids=["wall clock", "every clock"])
 SPENT = {"/month": {"fixed_window": "5/month"}, "/hour": hourly(5), "/bucket": {"token_bucket": "5/day"},
          "/ban": {"sliding_window": "5/min", "ban": {"after": 1, "within": "1min", "for": "2h"}}}
 CONFIG = one_tier({"routes": [{"match": path, "limits": {path[1:]: limit}} for path, limit in SPENT.items()]},
@@ -45,8 +48,9 @@ def admitted(gw):
 
 
 @STEPS
-def test_a_step_while_running_changes_nothing(gateway, upstream, make_clock, step):
-    clock = make_clock()
+@MODES
+def test_a_step_while_running_changes_nothing(gateway, upstream, make_clock, step, moves_all):
+    clock = make_clock(0, moves_all)
     gw = gateway(CONFIG, env=clock.env)
     spend(gw)
     pay(gw)
@@ -65,8 +69,9 @@ def test_a_step_while_running_changes_nothing(gateway, upstream, make_clock, ste
 
 @STEPS
 @pytest.mark.parametrize("restarts", [False, True])
-def test_a_start_on_a_wrong_clock_changes_nothing(gateway, upstream, make_clock, step, restarts):
-    clock = make_clock()
+@MODES
+def test_a_start_on_a_wrong_clock_changes_nothing(gateway, upstream, make_clock, step, restarts, moves_all):
+    clock = make_clock(0, moves_all)
     gw = gateway(CONFIG, env=clock.env)
     spend(gw)
     pay(gw)
@@ -112,6 +117,26 @@ def test_a_key_neither_expires_nor_outlives_its_time(gateway, make_clock):
     assert gw.get(key=lasting).status == 200
     clock.set(-40 * DAY)
     wait_until(lambda: gw.get(key=brief).status == 401, "the key to expire")
+
+
+@STEPS
+def test_a_command_on_a_wrong_clock_goes_by_the_gateways(gateway, make_clock, step):
+    gw = gateway({"auth": "required"})
+    made = gw.cli("key", "create", "--expires", "1h", "--json", env=make_clock(step, True).env)
+    expires_at = datetime.fromisoformat(json.loads(made.stdout)["expires_at"])
+    assert 0 < expires_at.timestamp() - time.time() <= HOUR + 1
+
+
+def test_a_month_ends_on_time(gateway, make_clock):
+    clock = make_clock(datetime(2031, 1, 31, 23, 59, 5, tzinfo=UTC).timestamp() - time.time())
+    gw = gateway(one_tier(month={"fixed_window": "1/month"}), env=clock.env)
+    assert gw.statuses(2) == [200, 429]
+    assert int(gw.restart().get().headers["Retry-After"]) <= 60
+    # With no clock file it is as after a reboot, and a short one counts at once.
+    gw.stop()
+    (gw.data_dir / "clock").unlink()
+    clock.set(clock.offset + 60)
+    assert gw.start().statuses(2) == [200, 429]
 
 
 @pytest.mark.parametrize("stepped", [pytest.param("gateway", marks=pytest.mark.slow), "store", "both"])

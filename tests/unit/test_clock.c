@@ -97,6 +97,15 @@ TEST(a_machine_that_boots_with_a_wrong_clock_counts_only_the_true_gap)
     assert_times(4 * MINUTE, 4 * MINUTE);
 }
 
+TEST(a_machine_with_the_same_boot_id_and_a_longer_uptime_is_no_time_passed)
+{
+    machine.monotonic_ns += 40 * DAY;
+    run_for(MINUTE);
+    assert_times(MINUTE, MINUTE);
+    run_for(DAY);
+    assert_times(DAY + MINUTE, DAY + MINUTE);
+}
+
 TEST(a_month_stays_spent_through_a_lasting_step_back_and_its_correction)
 {
     const struct weir_rule *month = RULE("month", WEIR_FIXED_WINDOW, 5, 30 * DAY, .months = 1);
@@ -137,6 +146,7 @@ int main(void)
         CLOCK_TEST(a_step_that_lasts_is_followed_and_is_no_time_passed),
         CLOCK_TEST(a_short_reboot_counts_at_once_and_a_long_one_when_the_clock_has_had_time_to_be_set),
         CLOCK_TEST(a_machine_that_boots_with_a_wrong_clock_counts_only_the_true_gap),
+        CLOCK_TEST(a_machine_with_the_same_boot_id_and_a_longer_uptime_is_no_time_passed),
         CLOCK_TEST(a_month_stays_spent_through_a_lasting_step_back_and_its_correction),
         CLOCK_TEST(a_damaged_state_is_not_read),
     };

@@ -155,6 +155,21 @@ TEST(an_expired_record_frees_its_key_and_its_room)
     stop();
 }
 
+TEST(a_record_made_after_a_reboot_outlasts_the_time_that_is_then_skipped)
+{
+    const uint64_t off_ns = 72 * roomy.keep_ns;
+    start(*state);
+    assert_int_equal(run("before", 1, roomy), RECORD_OK);
+    clock_set_system_ahead((int64_t)off_ns, true);
+    assert_int_equal(run("after", 1, roomy), RECORD_OK);
+
+    clock_set(clock_steady_ns() + off_ns - clock_monotonic_ns(), (struct clock_lead){0});
+    clock_set_system_ahead(0, false);
+    assert_int_equal(state_of("before"), RECORD_ABSENT);
+    assert_int_equal(state_of("after"), RECORD_SAVED);
+    stop();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -162,6 +177,7 @@ int main(void)
         FOLDER_TEST(a_cap_refuses_new_records_and_drops_none),
         FOLDER_TEST(requests_in_flight_pass_a_cap_by_one_reply_at_most),
         FOLDER_TEST(an_expired_record_frees_its_key_and_its_room),
+        FOLDER_TEST(a_record_made_after_a_reboot_outlasts_the_time_that_is_then_skipped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

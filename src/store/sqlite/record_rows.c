@@ -119,13 +119,14 @@ static void delete_row(struct sql *sql, const struct digest *id)
     sql_run(sql, "DELETE FROM records WHERE id = ?", SQL_DIGEST(id));
 }
 
-static bool insert_row(struct sql *sql, const struct record_query *query, uint64_t now_ms)
+static bool insert_row(struct sql *sql, const struct record_query *query)
 {
+    const uint64_t life_ns = query->caps.keep_ns + clock_uncounted_ns();
     return sql_run(sql,
                    "INSERT OR IGNORE INTO records (id, caller, bytes, expires_ms, request, state, print, "
                    "signature) VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0))",
                    SQL_DIGEST(&query->id), SQL_INT(query->caller), SQL_INT(RECORD_OVERHEAD_BYTES),
-                   SQL_INT(now_ms + divide_up(query->caps.keep_ns, NS_PER_MS)),
+                   SQL_INT(divide_up(clock_steady_ns() + life_ns, NS_PER_MS)),
                    SQL_DIGEST(&query->mine.request), SQL_INT(RECORD_LOST),
                    SQL_BLOB(request_print_span(&query->mine.print)), signature_of(query)) == 1;
 }
@@ -138,10 +139,10 @@ enum record_result record_rows_claim(struct sql *sql, struct record_query *query
     if (query->found.state != RECORD_ABSENT)
         return RECORD_TAKEN;
     const enum record_result room = check_room(sql, query, RECORD_OVERHEAD_BYTES);
-    if (room != RECORD_OK || insert_row(sql, query, now_ms))
+    if (room != RECORD_OK || insert_row(sql, query))
         return room;
     delete_row(sql, &query->id); /* expired, and not yet swept */
-    return insert_row(sql, query, now_ms) ? RECORD_OK : RECORD_FAILED;
+    return insert_row(sql, query) ? RECORD_OK : RECORD_FAILED;
 }
 
 void record_rows_conclude(struct sql *sql, const struct record_query *query)
