@@ -1,5 +1,6 @@
 #include "gateway/decisions.h"
 #include "gateway/hints.h"
+#include "gateway/idempotent.h"
 #include "gateway/worker.h"
 #include "policy/field.h"
 
@@ -8,6 +9,8 @@ static void allow(struct call *call)
     struct buf *fields = call_budget_fields(call);
     call_put_key_fields(fields, call);
     buf_add(fields, SPAN("Cache-Control: no-store\r\n"));
+    if (idempotency_key_present(call->request))
+        buf_add(fields, IDEMPOTENCY_NOTICE("off"));
     call_free_slots(call);
     if (fields->failed)
         exchange_abort(call_exchange(call));

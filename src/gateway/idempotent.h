@@ -71,6 +71,8 @@ void recall_reject(struct call *call, unsigned status, const char *detail);
 /* Follows identify. False if the request is none of its business, and goes on to admit as any other. */
 bool call_recall(struct call *call);
 
+#define IDEMPOTENCY_NOTICE(text) SPAN("X-Weir-Idempotency: " text "\r\n")
+
 /* For a request with a key: the field that says that the key does not protect it, or only in part, or
  * nothing. */
 struct span recall_key_notice(const struct call *call);

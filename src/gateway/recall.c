@@ -32,16 +32,15 @@ void recall_send_head(struct call *call, struct http_head head, struct span line
     free(head.fields);
 }
 
-#define NOTICE(text) SPAN("X-Weir-Idempotency: " text "\r\n")
-
 struct span recall_key_notice(const struct call *call)
 {
     const struct idempotent *idempotent = call->idempotent;
     if (!idempotent)
-        return call->terms.idempotency == IDEMPOTENCY_OFF ? NOTICE("off") : NOTICE("safe-method");
+        return call->terms.idempotency == IDEMPOTENCY_OFF ? IDEMPOTENCY_NOTICE("off")
+                                                          : IDEMPOTENCY_NOTICE("safe-method");
     if (idempotent->attempt.key_is_random || idempotent->attempt.has_issued_key)
         return SPAN("");
-    return idempotent->by_address ? NOTICE("by-address") : NOTICE("by-credential");
+    return idempotent->by_address ? IDEMPOTENCY_NOTICE("by-address") : IDEMPOTENCY_NOTICE("by-credential");
 }
 
 /* The request's body */

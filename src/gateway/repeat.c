@@ -75,22 +75,21 @@ static const char *variant_conflict(const struct idempotent *idempotent)
     if (found->state != RECORD_SAVED || !has_print(found) || variant_is(idempotent, false))
         return NULL;
     if (!variant_is(idempotent, true))
-        return "This Idempotency-Key was used with another value of a header that the reply varies by. A new "
-               "request needs a new key.";
+        return "The request with this Idempotency-Key has already run, with another value of a header that "
+               "its "
+               "reply may depend on. To get that reply, send the first request's headers again.";
     if (fingerprint_can_decode(idempotent->call->request, buf_span(&found->fields)))
         return NULL;
     return "The request with this Idempotency-Key has already run, and its reply has a Content-Encoding that "
-           "this "
-           "one does not accept. Send it again with the first one's Accept-Encoding.";
+           "this one does not accept. Send it again with the first one's Accept-Encoding.";
 }
 
 static const char *conflict(const struct idempotent *idempotent)
 {
     if (idempotent->query.result == RECORD_DUPLICATE)
         return "A request with this Idempotency-Key has already been sent with other credentials, and its "
-               "reply "
-               "is only for those. It will not be run again: check whether it took effect before you use a "
-               "new key.";
+               "reply is only for those. It will not be run again: check whether it took effect before you "
+               "use a new key.";
     if (!head_matches(idempotent))
         return "This Idempotency-Key was used with another method, target, credential, user or cookie. A new "
                "request needs a new key; a retry must repeat the first request.";

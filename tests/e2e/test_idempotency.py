@@ -95,7 +95,7 @@ def test_a_repeat_of_a_running_request_gets_409(gw, upstream, connect):
     running = post(gw)
     assert_problem(running, 409, "still running")
     assert running.headers["Retry-After"] == "1"
-    assert post(gw, body="amount=6").status == 422
+    wait_until(lambda: post(gw, body="amount=6").status == 422, "the store to know the first one's body")
     release.set()
     assert first.read_response().status == 201
     assert replayed(post(gw))

@@ -9,7 +9,7 @@ import uuid
 
 import pytest
 
-from harness import Reply, in_parallel
+from harness import Client, Reply, free_port, in_parallel
 from harness.fleet import shared
 
 CONFIG = {"tiers": {"only": {"hour": {"sliding_window": "100000/h"}}},
@@ -64,6 +64,22 @@ def test_a_new_or_rotated_secret_is_the_same_caller_on_every_gateway(gateway, re
         assert [pay(gw, key) for gw in [[first, second], [second, first]][number // 2 % 2]] == ["ran", "replayed"]
         assert pay(second, first.admin.post(f"/v1/keys/{key.id}/rotate", json={}).json()["key"]) == "replayed"
     assert len(upstream.requests) == 6
+
+
+def test_no_step_of_a_record_waits_for_a_timer(gateway, redis, make_clock, connect):
+    clock = make_clock(0, True)
+    gw = gateway(CONFIG | shared(redis) | {"workers": 1}, env=clock.env)
+    client = connect(gw)
+
+    def pay(name):
+        request = gw.encode("POST", "/hook", headers={"Idempotency-Key": name}, body="amount=5")
+        return outcome(client.send(request).read_response())
+    pay("first")
+    clock.set(0, speed=0.0001)
+    try:
+        assert [pay(name) for name in "aabb"] == 2 * ["ran", "replayed"]
+    finally:
+        gw.kill()
 
 
 @both_stores
@@ -179,6 +195,14 @@ def test_a_client_is_told_where_its_key_does_not_protect_it(gw):
     assert "X-Weir-Idempotency" not in gw.get().headers
 
 
+def test_a_proxy_that_only_asks_is_told_that_nothing_is_recorded(gateway):
+    port = free_port()
+    gateway({"decisions": f"127.0.0.1:{port}"})
+    asked = {"X-Forwarded-Uri": "/pay", "X-Forwarded-Method": "POST"}
+    assert [Client(port).get("/forward-auth", headers=asked | more).headers.get("X-Weir-Idempotency")
+            for more in ({}, {"Idempotency-Key": fresh()})] == [None, "off"]
+
+
 def test_every_request_that_may_write_is_protected(send):
     for parts in [{"method": "PUT"}, {"method": "DELETE", "body": None}, {"method": "MOVE"},
                   {"method": "GET", "X-HTTP-Method-Override": "POST"}, {"method": "GET", "target": "/?_method=POST"}]:
@@ -203,11 +227,13 @@ def test_other_spellings_of_the_header_count(gw):
 ACTORS = """X-User X-User-Id X_userid X-Tenant X-Tenant-ID X-Account-Id X-On-Behalf-Of Stripe-Account Impersonate-User
     X-Auth-Token X-Forwarded-User X-Auth-Request-Email Remote-User OpenAI-Organization X-Org X-Act-As Sudo As-User
     X-Shopify-Access-Token X-Session-Id X-Clinic-Id MSCRMCallerID X-Goog-User-Project PayPal-Auth-Assertion
-    X-Hmac-Username X-Hasura-Role X-Forwarded-Client-Cert""".split()
+    X-Hmac-Username X-Hasura-Role X-Forwarded-Client-Cert X-Mandant X-Patient X-Wallet X-SSL-Client-S-DN From
+    Connection-Id X-Parent""".split()
 REGENERATED = """X-Request-Id Request-Id X-Correlation-ID Traceparent Tracestate Baggage X-B3-SpanId X-Amzn-Trace-Id
     Sentry-Trace X-Datadog-Parent-Id Date X-Amz-Date Amz-Sdk-Invocation-Id Amz-Sdk-Request X-Stainless-Retry-Count
     X-Retry-Attempt X-Signature X-Auth-Timestamp X-Auth-Nonce Signature-Input DPoP X-CSRF-Token Postman-Token
-    X-Ms-Client-Request-Id X-Forwarded-For X-Client-IP CF-Ray X-Amz-Cf-Id Grpc-Timeout Content-Digest""".split()
+    X-Ms-Client-Request-Id X-Forwarded-For X-Client-IP CF-Ray X-Amz-Cf-Id Grpc-Timeout Content-Digest
+    X-Goog-Api-Client X-Varnish CloudFront-Viewer-City""".split()
 
 
 def test_a_header_that_says_who_is_acting_must_stay_the_same(send):
@@ -216,6 +242,22 @@ def test_a_header_that_says_who_is_acting_must_stay_the_same(send):
         assert send(header, ann, bob, {"key": "k"}, ann) == ["ran", 422, 422, "replayed"], header
     hosts = ["acme.example.com", "other.example.com", "ACME.example.com:8443"]
     assert send("host", *({"key": "k", "Host": host} for host in hosts)) == ["ran", 422, "replayed"]
+
+
+def test_a_user_is_not_mistaken_for_a_signature_or_for_analytics(send):
+    for number, (header, value) in enumerate([
+            ("Signature-Input", 'sig1=("@path");created={n};keyid="{who}"'),
+            ("Signature", 'keyId="{who}",signature="{n}"'),
+            *(("Cookie", f"{name}={{who}}; _gat_UA-1={{n}}; ai_session={{n}}; __hssc={{n}}")
+              for name in ["_gateway_session", "_hsbc", "_open_ai_session", "_ga_session", "my-amp-login"])]):
+        attempts = ({"key": "k", header: value.format(who=who, n=n)} for n, who in enumerate(["ann", "bob", "ann"]))
+        assert send(f"order-{number}", *attempts) == ["ran", 422, "replayed"], value
+
+
+def test_a_retry_may_come_from_another_client(send):
+    names = """Accept Accept-Language User-Agent Origin Referer Cache-Control Content-Type Sec-Fetch-Site DNT
+        X-Requested-With X-Stainless-OS X-Client-Version X-Call-Site Via""".split()
+    assert send("order-1", {"key": "k"}, {"key": "k"} | dict.fromkeys(names, "1")) == ["ran", "replayed"]
 
 
 def test_what_a_client_regenerates_is_not_part_of_the_request(send, upstream):
@@ -253,10 +295,11 @@ def test_a_rotated_secret_is_the_same_caller_in_any_place(gw, send):
 
 @both_stores
 def test_a_header_that_the_reply_varies_by_must_stay_the_same(send, upstream):
-    for number, headers in enumerate([[("Vary", "Origin, x-flavor")], [("Vary", "Origin"), ("Vary", "X-Flavor")],
+    for number, headers in enumerate([[("Vary", "Origin, accept-flavor")], [("Vary", "TE"), ("Vary", "Accept-Flavor")],
                                       [("Vary", "*")], []]):
         upstream.answer(Reply(headers=headers))
-        sweet, sour = ({"key": "k", "X_Flavor" if number else "X-Flavor": flavor} for flavor in ("sweet", "sour"))
+        sweet, sour = ({"key": "k", "Accept_Flavor" if number else "Accept-Flavor": flavor}
+                       for flavor in ("sweet", "sour"))
         other = 422 if headers else "replayed"
         assert send(f"order-{number}", sweet, sour, {"key": "k"}, sweet) == ["ran", other, other, "replayed"]
 

@@ -44,6 +44,18 @@ static void survey_cookies(struct survey *survey, const struct attempt *attempt,
     }
 }
 
+/* A signature in a header is made afresh, but may name the key that made it (RFC 9421 2.3). */
+static void survey_signature(struct survey *survey, struct span parameters)
+{
+    while (parameters.len) {
+        for (struct span member = span_cut(&parameters, ','); member.len;) {
+            const struct span parameter = span_trim(span_cut(&member, ';'));
+            if (span_istarts(parameter, SPAN("keyid=")))
+                value_set_add(&survey->actors, "signer", SPAN(""), parameter);
+        }
+    }
+}
+
 static void survey_header(struct survey *survey, const struct http_field *field)
 {
     const enum role role = role_of_name(field->name);
@@ -53,6 +65,8 @@ static void survey_header(struct survey *survey, const struct http_field *field)
         value_set_add(&survey->actors, "header", field->name, field->value);
     else if (role == ROLE_OPERATION)
         value_set_add(&survey->operations, "header", field->name, field->value);
+    else if (role == ROLE_REGENERATED)
+        survey_signature(survey, field->value);
 }
 
 static struct survey survey_of(const struct attempt *attempt)

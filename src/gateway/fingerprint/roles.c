@@ -1,5 +1,5 @@
 /* A name is folded and put between dashes, and the lists here are searched for in that. So "user" is in
- * X-UserId and in X_User, while "-sub-" is only ever a whole word. */
+ * X-UserId and in X_User, while "-sub-" is only ever a whole word, and "^-if-" only ever the first. */
 #include "gateway/fingerprint/roles.h"
 
 #include "base/macros.h"
@@ -19,7 +19,7 @@ static const struct {
     {ROLE_REGENERATED, SIGNATURES BESIDE_SIGNATURES CSRF_TOKENS
      "-date- -time- timeout deadline retry retries attempt request-id requestid trace correlation baggage "
      "idempoten dpop captcha turnstile postman-token -ip- -sec-fetch- -sec-ch-"},
-    {ROLE_UNKNOWN, "user-agent useragent"},
+    {ROLE_ORDINARY, "user-agent useragent"},
     {ROLE_OPERATION, "-method- soapaction amz-target"},
     {ROLE_SECRET, "auth- authoriz authentic token secret passw credential sess -sid- jwt bearer assertion "
                   "oidc ticket core-cookies "
@@ -31,23 +31,29 @@ static const struct {
                  "owner consumer caller client-id clientid client-dn client-name requester requested-by "
                  "delegat -site-id- profile employee operator -admin- database schema environment"},
     {ROLE_REGENERATED,
-     "request -req- span parent invocation transaction interaction activity operation message "
-     "event -call- delivery unique -log- flow -job- -task- -run- connection -b3- datadog "
+     "request -req- span invocation transaction interaction activity operation message "
+     "event -call- delivery unique -log- flow -job- -task- -run- -b3- datadog "
      "newrelic instana telemetry -cf- vercel envoy azure forwarded -via- cdn-loop expect "
-     "execution -txn- -tx- -op- -msg- -rpc- -try- debug priority digest md5 sha256 checksum"},
+     "execution -txn- -tx- -op- -msg- -rpc- -try- debug priority digest md5 sha256 checksum "
+     "goog-api-client -amzn- cloudfront fastly -fly- varnish akamai appengine -arr- -timer- -counter- -seq- "
+     "sequence -sent- random elapsed early-data"},
     {ROLE_ACTOR, "-id-"},
+    {ROLE_ORDINARY, "^-accept- ^-content- ^-host- ^-origin- ^-referer- ^-cache-control- ^-pragma- ^-if- "
+                    "^-prefer- ^-range- ^-sec- ^-dnt- ^-te- ^-trailer- ^-transfer-encoding- ^-max-forwards- "
+                    "^-upgrade- ^-save-data- ^-downlink- ^-rtt- ^-ect- ^-grpc-accept- ^-grpc-encoding- "
+                    "^-connect- -stainless- -sdk- -version- -scheme- -proto- -port-"},
 };
 
 /* Those of analytics, advertising, bot filters and load balancers. */
 static const char CHANGING_COOKIES[] = CSRF_TOKENS
-    "--ga- --gid- --gat --gcl- --gads- --utm --fbp- --fbc- --uet --hj --clck- --clsk- --pk- --dd-s- --hs "
-    "-ai-session- -ajs- -amp- -optanon --cf- -cf-clearance- --cfuvid- -awsalb -ak-bmsc- -bm-s --abck- "
-    "-datadome-";
+    "^--ga- ^--gid- ^--gat- ^--gcl- ^---gads- ^---utm ^--fbp- ^--fbc- ^--uetsid- ^--uetvid- ^--hjsession "
+    "^--clck- ^--clsk- ^--pk- ^--dd-s- ^---hs ^-ajs- ^-amp- ^-optanon ^---cf- ^-cf-clearance- ^--cfuvid- "
+    "^-awsalb ^-ak-bmsc- ^-bm-s ^--abck- ^-datadome-";
 
 static bool has_word(struct span name, const char *list)
 {
-    char folded[NAME_MOST + 2] = "-";
-    size_t len = 1;
+    char folded[NAME_MOST + 3] = "^-";
+    size_t len = 2;
     for (size_t at = 0; at < MIN(name.len, NAME_MOST); at++)
         folded[len++] = name_fold(name.ptr[at]);
     folded[len++] = '-';
@@ -69,7 +75,8 @@ enum role role_of_name(struct span name)
 
 enum role role_of_cookie(struct span name)
 {
-    if (has_word(name, CHANGING_COOKIES))
+    /* Frameworks put the application's name, whatever it is, before "_session". */
+    if (has_word(name, "-session-") ? span_equal(name, SPAN("ai_session")) : has_word(name, CHANGING_COOKIES))
         return ROLE_REGENERATED;
     if (has_word(name, "consent notice banner")) /* as in cookie_consent */
         return ROLE_UNKNOWN;

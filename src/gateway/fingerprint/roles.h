@@ -4,7 +4,8 @@
 #include "base/span.h"
 
 enum role {
-    ROLE_UNKNOWN,
+    ROLE_UNKNOWN,     /* so it may say who is acting */
+    ROLE_ORDINARY,    /* describes the client, its route or its preferences */
     ROLE_REGENERATED, /* a client or a proxy makes it afresh for each attempt */
     ROLE_SECRET,      /* proves who is calling */
     ROLE_ACTOR,       /* says who is acting, or for whom */

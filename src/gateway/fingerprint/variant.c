@@ -1,4 +1,5 @@
-/* What a reply says that it depends on (RFC 9110 12.5.5), and whether a client can read it. */
+/* What else a reply may depend on: the headers that its Vary names (RFC 9110 12.5.5), and any of unknown
+ * purpose. Also whether a client can read it. */
 #include "gateway/fingerprint/fingerprint.h"
 #include "gateway/fingerprint/parts.h"
 #include "http/parameter.h"
@@ -39,9 +40,11 @@ struct digest fingerprint_variant(const struct attempt *attempt, struct span rep
         struct span value = field->value;
         if (field->id == FIELD_CONTENT_TYPE && span_istarts(value, SPAN("multipart/")))
             value = span_cut(&value, ';');
-        if (!is_compared_elsewhere(attempt, field) &&
-            (varies_by(reply_fields, field->name) ||
-             (varies_by_all && role_of_name(field->name) != ROLE_REGENERATED)))
+        if (is_compared_elsewhere(attempt, field))
+            continue;
+        const enum role role = role_of_name(field->name);
+        if (role == ROLE_UNKNOWN || (varies_by_all && role == ROLE_ORDINARY) ||
+            varies_by(reply_fields, field->name))
             value_set_add(&set, "header", field->name, value);
     }
     return set.sum;

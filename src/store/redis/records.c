@@ -25,7 +25,7 @@ struct port {
     struct redis_records *records;
     struct redis_link *link;
     uv_timer_t ticker; /* runs while there are claims or debts */
-    uv_idle_t refuser; /* runs once after each step, and answers those in `refused` */
+    uv_idle_t refuser; /* runs once after each script, and answers those in `refused` */
     struct list claims, debts, refused;
     size_t owed_bytes, repaying;
     size_t unfinished; /* steps under way, and claims not yet concluded */
@@ -54,6 +54,8 @@ static bool send_words(struct port *port, const char *script, struct redis_words
            redis_link_send(port->link, &call, done, context);
 }
 
+static void answer_refused(uv_idle_t *refuser);
+
 static bool send_script(enum record_script which, struct record_query *query, redis_done *done)
 {
     struct port *port = port_of(query->port);
@@ -61,6 +63,9 @@ static bool send_script(enum record_script which, struct record_query *query, re
     const char *script = record_script_prepare(which, port->records->space->prefix, query, &words);
     const bool sent = send_words(port, script, &words, done, query);
     redis_words_fini(&words);
+    /* Also for a script that was sent: the link writes once in each turn of the loop, and may have had this
+     * one's. */
+    uv_idle_start(&port->refuser, answer_refused);
     return sent;
 }
 
@@ -232,9 +237,6 @@ static void take_step(struct record_port *facet, struct record_query *query, enu
     query->step = (int)step;
     if (!send_script(step, query, on_answer))
         list_append(&port->refused, &query->queued);
-    /* Also for a step that was sent: the link writes once in each turn of the loop, and may have had this
-     * one's. */
-    uv_idle_start(&port->refuser, answer_refused);
 }
 
 static void recall(struct record_port *facet, struct record_query *query)
