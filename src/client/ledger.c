@@ -59,8 +59,7 @@ static bool is_private(int fd, mode_t forbidden)
     return status.st_uid == geteuid() && !(status.st_mode & forbidden);
 }
 
-/* The caller closes `folder`, unless it is -1. */
-static bool open_file(struct ledger *ledger, int *folder, struct error *error)
+static bool open_file(struct ledger *ledger, struct error *error)
 {
     const char *chosen = secure_getenv("WEIR_STATE_DIR"), *temporary = secure_getenv("TMPDIR");
     char path[PATH_MAX];
@@ -70,9 +69,9 @@ static bool open_file(struct ledger *ledger, int *folder, struct error *error)
         snprintf(path, sizeof path, "%s/weir-%u", temporary && *temporary ? temporary : "/tmp", geteuid());
 
     const bool exists = mkdir(path, 0700) == 0 || errno == EEXIST;
-    *folder = exists ? open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : -1;
-    if (*folder >= 0 && is_private(*folder, S_IWGRP | S_IWOTH))
-        ledger->fd = openat(*folder, SHEET_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    const int folder = exists ? open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : -1;
+    if (folder >= 0 && is_private(folder, S_IWGRP | S_IWOTH))
+        ledger->fd = openat(folder, SHEET_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     /* With its blocks allocated, a full disk cannot fault the mapping. */
     const bool ready = ledger->fd >= 0 && is_private(ledger->fd, S_IRWXG | S_IRWXO) &&
                        (errno = posix_fallocate(ledger->fd, 0, sizeof(struct sheet))) == 0;
@@ -81,10 +80,12 @@ static bool open_file(struct ledger *ledger, int *folder, struct error *error)
             error,
             "cannot share budgets in %s: %s; set WEIR_STATE_DIR to a folder that only you can write to", path,
             strerror(errno));
+    if (folder >= 0)
+        close(folder);
     return ready;
 }
 
-static bool stamp_sheet(struct ledger *ledger, int folder, struct error *error)
+static bool stamp_sheet(struct ledger *ledger, struct error *error)
 {
     struct stamp stamp = {"weir " SHEET_NAME, sizeof(struct sheet), ""};
     const int boot = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
@@ -100,10 +101,9 @@ static bool stamp_sheet(struct ledger *ledger, int folder, struct error *error)
     take_lock(ledger);
     if (memcmp(&sheet->stamp, &stamp, sizeof stamp) != 0) {
         memset(sheet->index, 0, sizeof sheet->index);
-        if ((stamped = random_fill(&sheet->salt, sizeof sheet->salt))) {
-            sheet_adopt_v1(sheet, &stamp, folder);
+        stamped = random_fill(&sheet->salt, sizeof sheet->salt);
+        if (stamped)
             sheet->stamp = stamp;
-        }
     }
     release_lock(ledger);
     return stamped || error_set(error, "the system has no randomness to give");
@@ -122,12 +122,7 @@ static bool map_sheet(struct ledger *ledger, struct error *error)
 
 static bool share(struct ledger *ledger, struct error *error)
 {
-    int folder;
-    const bool shared =
-        open_file(ledger, &folder, error) && map_sheet(ledger, error) && stamp_sheet(ledger, folder, error);
-    if (folder >= 0)
-        close(folder);
-    return shared;
+    return open_file(ledger, error) && map_sheet(ledger, error) && stamp_sheet(ledger, error);
 }
 
 struct ledger *ledger_open(bool shared, struct error *error)

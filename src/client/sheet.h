@@ -35,6 +35,3 @@ static inline struct span sheet_bytes_in_use(const struct pacer *pacer)
                          offsetof(struct pacer, gauges) +
                              MIN(pacer->gauge_count, MOST_GAUGES) * sizeof(struct gauge)};
 }
-
-/* Moves what the folder's file of version 1 knows of this boot into an empty sheet, and deletes that file. */
-void sheet_adopt_v1(struct sheet *sheet, const struct stamp *stamp, int folder);

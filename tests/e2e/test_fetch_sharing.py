@@ -1,12 +1,10 @@
 """Many processes on one budget. bench/scenarios/shared_budget.py measures how much of it they use."""
 
-import gzip
 import mmap
 import struct
 import subprocess
 import threading
 import time
-from pathlib import Path
 
 import pytest
 
@@ -93,30 +91,6 @@ def test_a_folder_that_others_can_write_to_is_refused(upstream, state_dir):
     state_dir.chmod(0o777)
     assert "WEIR_STATE_DIR" in fetch(upstream.url, status=2).stderr
     assert not upstream.requests
-
-
-def plant_version_1(state_dir, boot):
-    """Version 0.1.0 wrote this for three keys at http://api.test, with its clock set 95 years after boot."""
-    sheet = bytearray(gzip.decompress((Path(__file__).parent / "data/budgets.v1.gz").read_bytes()))
-    sheet[BOOT_OFFSET:BOOT_OFFSET + len(boot)] = boot
-    (state_dir / "budgets.v1").write_bytes(sheet)
-
-
-@pytest.mark.parametrize("key, flags", [("spent", []), ("refused", []), ("paced", ["--rate", "1/h"])])
-def test_what_was_spent_before_an_upgrade_stays_spent(upstream, state_dir, key, flags):
-    def call(key, status):
-        fetch("-m", "60", *flags, "-H", f"X-API-Key: {key}", "http://api.test/", status=status,
-              env={"http_proxy": upstream.url, "no_proxy": ""})
-
-    plant_version_1(state_dir, Path("/proc/sys/kernel/random/boot_id").read_bytes())
-    call(key, 28)
-    call("other", 0)
-    call(key, 28)
-    assert [file.name for file in state_dir.iterdir()] == ["budgets.v2"]
-
-    (state_dir / "budgets.v2").unlink()
-    plant_version_1(state_dir, b"an earlier boot")
-    call(key, 0)
 
 
 def test_a_reboot_frees_the_lock_and_forgets_the_old_clock(upstream, state_dir):
