@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "client/rate_cap.h"
 #include "client/retry.h"
-#include "client/spacer.h"
 
 enum { MOST_RETRIES = 1000 };
 
@@ -17,10 +17,10 @@ unsigned pacing_number(const char *flag, const char *text, unsigned least, unsig
 
 uint64_t pacing_milliseconds(const char *flag, const char *text)
 {
-    const struct moment moment = moment_read(span_of(text), 0, false);
-    if (moment.delay_ns == UNKNOWN || moment.dated)
+    const struct time_value when = time_value_read(span_of(text), 0, false);
+    if (when.delay_ns == UNKNOWN || when.dated)
         exit(cli_fail(EXIT_MISTAKE, "%s takes seconds or a duration, such as 30, 0.5 or 5min", flag));
-    return divide_up((uint64_t)moment.delay_ns, NS_PER_MS);
+    return divide_up((uint64_t)when.delay_ns, NS_PER_MS);
 }
 
 void pacing_finish(struct pacing_flags *flags)
@@ -30,7 +30,7 @@ void pacing_finish(struct pacing_flags *flags)
     struct error error;
     options->attempts =
         flags->retry ? pacing_number("--retry", flags->retry, 0, MOST_RETRIES) + 1 : DEFAULT_ATTEMPTS;
-    if (options->rate && !spacer_parse_rate(options->rate, &rate, &error))
+    if (options->rate && !rate_cap_parse_rate(options->rate, &rate, &error))
         exit(cli_fail(EXIT_MISTAKE, "--rate: %s", error.text));
     if (!http_is_value(span_of(options->call_site)))
         exit(cli_fail(EXIT_MISTAKE, "--call-site must not hold a line break or other control character"));

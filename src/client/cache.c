@@ -178,16 +178,16 @@ static bool read_entry(struct cache_entry *entry, const struct digest *key)
     struct stat status;
     if (fread(&preamble, sizeof preamble, 1, entry->file) != 1 || fstat(fileno(entry->file), &status) != 0 ||
         status.st_uid != geteuid() || memcmp(preamble.format, FORMAT, sizeof FORMAT) != 0 ||
-        !digest_equal(&preamble.key, key) || preamble.head_len > HEADING_MOST_BYTES ||
+        !digest_equal(&preamble.key, key) || preamble.head_len > HEADER_BLOCK_MOST_BYTES ||
         sizeof preamble + preamble.head_len + preamble.body_len != (uint64_t)status.st_size)
         return false;
-    char *text = buf_reserve(&entry->heading.text, preamble.head_len);
+    char *text = buf_reserve(&entry->headers.text, preamble.head_len);
     if (!text || fread(text, 1, preamble.head_len, entry->file) != preamble.head_len)
         return false;
-    entry->heading.text.len = preamble.head_len;
+    entry->headers.text.len = preamble.head_len;
     entry->asked_ns = preamble.asked_ns;
     entry->body_len = preamble.body_len;
-    return heading_index(&entry->heading) && freshness_storable(&entry->heading.head);
+    return header_block_index(&entry->headers) && freshness_storable(&entry->headers.head);
 }
 
 bool cache_find(const struct cache *cache, const struct digest *key, struct span url,
@@ -208,7 +208,7 @@ bool cache_find(const struct cache *cache, const struct digest *key, struct span
 
 bool cache_entry_is_fresh(const struct cache_entry *entry)
 {
-    return freshness_holds(&entry->heading.head, entry->asked_ns, clock_wall_ns());
+    return freshness_holds(&entry->headers.head, entry->asked_ns, clock_wall_ns());
 }
 
 bool cache_entry_needs_update(const struct cache_entry *entry, const struct http_head *updated)
@@ -222,17 +222,17 @@ void cache_entry_fini(struct cache_entry *entry)
 {
     if (entry->file)
         fclose(entry->file);
-    heading_fini(&entry->heading);
+    header_block_fini(&entry->headers);
     *entry = (struct cache_entry){0};
 }
 
-void cache_draft_begin(const struct cache *cache, const struct digest *key, const struct heading *heading,
-                       uint64_t asked_ns, struct cache_draft *draft)
+void cache_draft_begin(const struct cache *cache, const struct digest *key,
+                       const struct header_block *headers, uint64_t asked_ns, struct cache_draft *draft)
 {
     char path[PATH_MAX];
     struct buf head = {0};
     *draft = (struct cache_draft){.key = *key, .asked_ns = asked_ns};
-    freshness_put_head(&head, heading, NULL);
+    freshness_put_head(&head, headers, NULL);
     buf_printf(&draft->path, "%s" DRAFT_SUFFIX, path_of(cache, key, path));
     const int fd = *buf_text(&draft->path) && !head.failed ? mkostemp(draft->path.ptr, O_CLOEXEC) : -1;
     if (fd >= 0 && (draft->file = fdopen(fd, "wb"))) {

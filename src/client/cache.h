@@ -8,7 +8,7 @@
 
 #include "base/digest.h"
 #include "base/error.h"
-#include "client/heading.h"
+#include "client/header_block.h"
 
 #define CACHE_MOST_BYTES (UINT64_C(1) << 30) /* beyond this the longest unused go */
 #define CACHE_ENTRY_MOST_BYTES (CACHE_MOST_BYTES / 4)
@@ -36,7 +36,7 @@ void cache_outdate(struct cache *cache, struct span url);
 /* All zeroes is none. */
 struct cache_entry {
     FILE *file; /* at the start of the body */
-    struct heading heading;
+    struct header_block headers;
     uint64_t asked_ns; /* when its request left, in Unix time */
     uint64_t body_len;
 };
@@ -62,8 +62,8 @@ struct cache_draft {
     int failure; /* the errno for which it was given up */
 };
 
-void cache_draft_begin(const struct cache *cache, const struct digest *key, const struct heading *heading,
-                       uint64_t asked_ns, struct cache_draft *draft);
+void cache_draft_begin(const struct cache *cache, const struct digest *key,
+                       const struct header_block *headers, uint64_t asked_ns, struct cache_draft *draft);
 void cache_draft_add(struct cache_draft *draft, struct span bytes);
 void cache_draft_commit(struct cache *cache, struct cache_draft *draft);
 void cache_draft_discard(struct cache_draft *draft);

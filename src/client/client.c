@@ -88,14 +88,14 @@ static const char *put_text(char **out, struct span text)
 }
 
 /* The array and its strings are one allocation. */
-static bool copy_headers(struct weir_response *response, const struct heading *heading)
+static bool copy_headers(struct weir_response *response, const struct header_block *headers)
 {
-    const size_t count = heading->head.field_count;
-    response->headers = malloc(count * (sizeof *response->headers + 2) + heading->text.len + 1);
+    const size_t count = headers->head.field_count;
+    response->headers = malloc(count * (sizeof *response->headers + 2) + headers->text.len + 1);
     if (!response->headers)
         return false;
     char *out = (char *)(response->headers + count);
-    HTTP_EACH_FIELD (field, &heading->head) {
+    HTTP_EACH_FIELD (field, &headers->head) {
         const char *name = put_text(&out, field->name);
         response->headers[response->header_count++] =
             (struct weir_header){name, put_text(&out, field->value)};

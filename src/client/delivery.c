@@ -36,11 +36,11 @@ static void outdate_reads(struct session *session)
 void delivery_invalidate(struct job *job)
 {
     struct cache *cache = &job->session->cache;
-    if (job->stored.file && freshness_supersedes(&job->response.head, &job->stored.heading.head)) {
+    if (job->stored.file && freshness_supersedes(&job->response.head, &job->stored.headers.head)) {
         cache_forget(cache, &job->key);
         job->shareable &= job->response.head.status != 304; /* or it would be stored again */
     }
-    if (job->response.head.status >= 400 || http_request_safe(&job->request.heading.head))
+    if (job->response.head.status >= 400 || http_request_safe(&job->request.headers.head))
         return;
     outdate_reads(job->session);
     if (cache->folder)
@@ -51,7 +51,7 @@ static void begin_draft(struct job *job)
 {
     struct cache *cache = &job->session->cache;
     const struct http_head *head = &job->response.head;
-    if (job->cached && !(job->heard && cache_entry_needs_update(&job->stored, head)))
+    if (job->cached && !(job->has_head && cache_entry_needs_update(&job->stored, head)))
         return;
     if (job->shareable && freshness_storable(head))
         cache_draft_begin(cache, &job->key, &job->response, job->asked_ns, &job->draft);
@@ -78,7 +78,7 @@ bool delivery_release(struct job *job)
     if (job->session->cache.folder)
         begin_draft(job);
     for (struct job *member = job; member; member = next_member(job, member)) {
-        if (member != job && !heading_assign(&member->response, buf_span(&job->response.text)))
+        if (member != job && !header_block_assign(&member->response, buf_span(&job->response.text)))
             member->code = CURLE_OUT_OF_MEMORY;
         if (!member->code && !member->sink->begin(member))
             member->code = CURLE_WRITE_ERROR;
@@ -108,11 +108,11 @@ bool delivery_rewind(struct job *job)
 void delivery_from_cache(struct job *job)
 {
     struct buf head = {0};
-    if (job->heard)
-        freshness_put_head(&head, &job->stored.heading, &job->response.head);
+    if (job->has_head)
+        freshness_put_head(&head, &job->stored.headers, &job->response.head);
     else
-        freshness_put_aged_head(&head, &job->stored.heading, job->stored.asked_ns, clock_wall_ns());
-    bool good = !head.failed && heading_assign(&job->response, buf_span(&head));
+        freshness_put_aged_head(&head, &job->stored.headers, job->stored.asked_ns, clock_wall_ns());
+    bool good = !head.failed && header_block_assign(&job->response, buf_span(&head));
     buf_fini(&head);
     job->cached = true;
     buf_clear(&job->held);

@@ -1,7 +1,7 @@
 #include "client/freshness.h"
 
+#include "client/header_values.h"
 #include "client/identity.h"
-#include "client/moment.h"
 #include "http/idempotence.h"
 #include "http/parameter.h"
 
@@ -130,9 +130,9 @@ static bool may_be_kept(const struct http_field *field)
     return !field->hop && field->id != FIELD_SET_COOKIE;
 }
 
-void freshness_put_head(struct buf *out, const struct heading *stored, const struct http_head *update)
+void freshness_put_head(struct buf *out, const struct header_block *stored, const struct http_head *update)
 {
-    buf_add(out, heading_status_line(stored));
+    buf_add(out, header_block_status_line(stored));
     HTTP_EACH_FIELD (field, &stored->head) {
         const bool replaced =
             update && !describes_body(field) &&
@@ -147,7 +147,7 @@ void freshness_put_head(struct buf *out, const struct heading *stored, const str
     buf_add(out, SPAN("\r\n"));
 }
 
-void freshness_put_aged_head(struct buf *out, const struct heading *stored, uint64_t asked_ns,
+void freshness_put_aged_head(struct buf *out, const struct header_block *stored, uint64_t asked_ns,
                              uint64_t now_ns)
 {
     char seconds[U64_DIGITS];

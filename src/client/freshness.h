@@ -1,7 +1,7 @@
 /* The rules of a private cache (RFC 9111). Nothing is fresh by guesswork: only max-age and Expires count. */
 #pragma once
 
-#include "client/heading.h"
+#include "client/header_block.h"
 
 /* Whether a request without a body may be answered by a stored response, and its own be stored. */
 bool freshness_applies(const struct http_head *request);
@@ -26,8 +26,8 @@ bool freshness_supersedes(const struct http_head *response, const struct http_he
 void freshness_put_conditions(struct buf *lines, const struct http_head *stored);
 
 /* Appends the head of `stored` without cookies, and with the fields of a 304 in place of its own, if any. */
-void freshness_put_head(struct buf *out, const struct heading *stored, const struct http_head *update);
+void freshness_put_head(struct buf *out, const struct header_block *stored, const struct http_head *update);
 
 /* The same for a response that is used unchecked, which must tell its age. */
-void freshness_put_aged_head(struct buf *out, const struct heading *stored, uint64_t asked_ns,
+void freshness_put_aged_head(struct buf *out, const struct header_block *stored, uint64_t asked_ns,
                              uint64_t now_ns);

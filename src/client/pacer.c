@@ -12,14 +12,14 @@
 #define CLOCK_ERROR_NS (25 * NS_PER_MS)
 #define QUICK_ANSWER_NS (10 * NS_PER_MS)
 
-#define SHORTEST_PATIENCE_NS NS_PER_S
-#define LONGEST_PATIENCE_NS (60 * NS_PER_S)
+#define SHORTEST_ANSWER_TIMEOUT_NS NS_PER_S
+#define LONGEST_ANSWER_TIMEOUT_NS (60 * NS_PER_S)
 
 enum {
-    EXACT_WINDOW = 64,  /* above this count, a sliding window may put a release off by... */
-    WINDOW_SLICES = 60, /* ...this fraction of its length */
-    FIRST_VOLLEY = 9,   /* in flight after one answer without hints; each further answer adds one */
-    MOST_SCOUTS_HEEDED = 4,
+    EXACT_WINDOW = 64,     /* above this count, a sliding window may put a release off by... */
+    WINDOW_SLICES = 60,    /* ...this fraction of its length */
+    FIRST_CONCURRENCY = 9, /* in flight after one answer without quotas; each further answer adds one */
+    MOST_PROBES_HEEDED = 4,
     CLOCK_DRIFT = 10000, /* two clocks part by at most one in this many */
 };
 
@@ -32,110 +32,111 @@ static void forget_if_idle(struct pacer *pacer, uint64_t now_ns)
     if (pacer->answers && now_ns < MAX(pacer->active_ns, pacer->cautious_until_ns) + FORGET_NS)
         return;
     pacer->answers = 0;
-    pacer->strikes = 0;
+    pacer->refused_rounds = 0;
     pacer->timing.slowest_ns = 0;
     pacer->throttle = (struct throttle){.since_ns = now_ns};
 }
 
 /* How long others wait for the answer to a request that was sent to find something out. Before any answer,
  * each request that goes unanswered speaks for a slow server rather than a killed process. */
-static uint64_t patience_of(const struct pacer *pacer)
+static uint64_t answer_timeout_ns(const struct pacer *pacer)
 {
     const uint64_t expected_ns =
         pacer->answers ? 2 * pacer->timing.slowest_ns
-                       : MIN(flight_count(&pacer->scouts), MOST_SCOUTS_HEEDED) * SHORTEST_PATIENCE_NS;
-    return MIN(MAX(expected_ns, SHORTEST_PATIENCE_NS), LONGEST_PATIENCE_NS);
+                       : MIN(inflight_count(&pacer->probes), MOST_PROBES_HEEDED) * SHORTEST_ANSWER_TIMEOUT_NS;
+    return MIN(MAX(expected_ns, SHORTEST_ANSWER_TIMEOUT_NS), LONGEST_ANSWER_TIMEOUT_NS);
 }
 
-static void age_flights(struct pacer *pacer, uint64_t now_ns)
+static void age_inflight(struct pacer *pacer, uint64_t now_ns)
 {
-    const uint64_t patience_ns = patience_of(pacer);
-    flight_age(&pacer->flight, patience_ns, now_ns);
-    flight_age(&pacer->scouts, patience_ns, now_ns);
-    for (uint32_t i = 0; i < pacer->gauge_count; i++)
-        flight_age(&pacer->gauges[i].flight, patience_ns, now_ns);
+    const uint64_t timeout_ns = answer_timeout_ns(pacer);
+    inflight_age(&pacer->inflight, timeout_ns, now_ns);
+    inflight_age(&pacer->probes, timeout_ns, now_ns);
+    for (uint32_t i = 0; i < pacer->estimate_count; i++)
+        inflight_age(&pacer->estimates[i].inflight, timeout_ns, now_ns);
 }
 
 /* Slow answers are stale. But whatever the algorithm, a stated policy has room while fewer than its count
  * were charged in the last window, and a caller who spends alone can tell that without them. */
-static uint64_t policy_ready_at(const struct pacer *pacer, const struct gauge *gauge, uint64_t now_ns)
+static uint64_t policy_ready_at(const struct pacer *pacer, const struct estimate *estimate, uint64_t now_ns)
 {
-    if (!timing_is_slow(&pacer->timing) || now_ns < gauge->shared_until_ns)
+    if (!timing_is_slow(&pacer->timing) || now_ns < estimate->shared_until_ns)
         return UINT64_MAX;
-    const uint64_t first_ns = timing_first_charge_ns(&pacer->timing, pacer->serial, gauge->policy.count);
-    return first_ns ? first_ns + gauge->policy.period_ns : UINT64_MAX;
+    const uint64_t first_ns = timing_first_charge_ns(&pacer->timing, pacer->serial, estimate->policy.count);
+    return first_ns ? first_ns + estimate->policy.period_ns : UINT64_MAX;
 }
 
-static uint64_t budget_ready_at(struct pacer *pacer, struct gauge *gauge, uint64_t now_ns, bool *unsure)
+static uint64_t budget_ready_at(struct pacer *pacer, struct estimate *estimate, uint64_t now_ns, bool *unsure)
 {
-    const uint64_t by_policy_ns = policy_ready_at(pacer, gauge, now_ns);
+    const uint64_t by_policy_ns = policy_ready_at(pacer, estimate, now_ns);
     if (by_policy_ns <= now_ns)
         return 0;
-    /* Scouts that left before the budget was heard of may have taken its last unit. */
-    const uint64_t patience_ns = patience_of(pacer);
-    *unsure = !gauge->flight.last_sent_ns && gauge->left < 2 * gauge->cost &&
-              flight_busy(&pacer->scouts, 1, patience_ns, now_ns);
-    const uint64_t by_reports_ns = gauge_ready_at(gauge, patience_ns, now_ns, unsure);
+    /* Probes that left before the budget was heard of may have taken its last unit. */
+    const uint64_t timeout_ns = answer_timeout_ns(pacer);
+    *unsure = !estimate->inflight.last_sent_ns && estimate->left < 2 * estimate->cost &&
+              inflight_busy(&pacer->probes, 1, timeout_ns, now_ns);
+    const uint64_t by_reports_ns = estimate_ready_at(estimate, timeout_ns, now_ns, unsure);
     return MIN(by_reports_ns, by_policy_ns);
 }
 
-static bool is_presumed(const struct gauge *gauge, const struct route *route)
+static bool is_presumed(const struct estimate *estimate, const struct route_key *route)
 {
-    return gauge->everywhere && !(gauge->resource && route->special);
+    return estimate->everywhere && !(estimate->resource && route->special);
 }
 
-/* Decides which gauges the ticket will be charged to, and whether it has to find that out. */
-static void choose_gauges(struct pacer *pacer, struct ticket *ticket)
+/* Decides which estimates the ticket will be charged to, and whether it has to find that out. */
+static void choose_estimates(struct pacer *pacer, struct ticket *ticket)
 {
     const bool known = routes_find(&pacer->routes, &ticket->route, &ticket->charged);
-    ticket->scout = !pacer->answers;
-    for (uint32_t i = 0; i < pacer->gauge_count; i++) {
-        if (is_presumed(&pacer->gauges[i], &ticket->route))
+    ticket->probe = !pacer->answers;
+    for (uint32_t i = 0; i < pacer->estimate_count; i++) {
+        if (is_presumed(&pacer->estimates[i], &ticket->route))
             ticket->charged |= BIT(i);
         else
-            ticket->scout |= !known;
+            ticket->probe |= !known;
     }
 }
 
-/* Without hints, all that is in flight when the limit is reached is refused. So concurrency starts low, and
+/* Without quotas, all that is in flight when the limit is reached is refused. So concurrency starts low, and
  * lower still where answers come too quickly for it to gain much. */
-static bool volley_is_full(struct pacer *pacer, uint64_t now_ns)
+static bool concurrency_is_full(struct pacer *pacer, uint64_t now_ns)
 {
     const bool quick =
-        pacer->timing.latency_ns < QUICK_ANSWER_NS && now_ns < pacer->flight.last_sent_ns + QUICK_ANSWER_NS;
-    return flight_busy(&pacer->flight, quick ? 2 + pacer->answers / 32 : FIRST_VOLLEY - 1 + pacer->answers,
-                       SHORTEST_PATIENCE_NS, now_ns);
+        pacer->timing.latency_ns < QUICK_ANSWER_NS && now_ns < pacer->inflight.last_sent_ns + QUICK_ANSWER_NS;
+    return inflight_busy(&pacer->inflight,
+                         quick ? 2 + pacer->answers / 32 : FIRST_CONCURRENCY - 1 + pacer->answers,
+                         SHORTEST_ANSWER_TIMEOUT_NS, now_ns);
 }
 
 static struct delay delay_of(struct pacer *pacer, const struct ticket *ticket, struct rate rate,
                              uint64_t now_ns)
 {
-    const uint64_t spaced_ns = MAX(spacer_ready_at(&pacer->asked, rate, now_ns),
-                                   spacer_ready_at(&pacer->found, throttle_rate(&pacer->throttle), now_ns));
+    const uint64_t spaced_ns = MAX(rate_cap_ready_at(&pacer->asked, rate, now_ns),
+                                   rate_cap_ready_at(&pacer->found, throttle_rate(&pacer->throttle), now_ns));
     uint64_t ready_ns = MAX(pacer->paused_until_ns, spaced_ns);
     struct delay delay = {0};
-    if (!pacer->gauge_count)
-        delay.unsure = volley_is_full(pacer, now_ns);
-    if (ticket->scout)
-        delay.unsure |= flight_busy(&pacer->scouts, 1, patience_of(pacer), now_ns);
-    delay.everyone = ready_ns > now_ns || (delay.unsure && !pacer->gauge_count);
-    if (ticket->scout)
+    if (!pacer->estimate_count)
+        delay.unsure = concurrency_is_full(pacer, now_ns);
+    if (ticket->probe)
+        delay.unsure |= inflight_busy(&pacer->probes, 1, answer_timeout_ns(pacer), now_ns);
+    delay.everyone = ready_ns > now_ns || (delay.unsure && !pacer->estimate_count);
+    if (ticket->probe)
         ready_ns = MAX(ready_ns, pacer->cautious_until_ns);
 
-    for (uint32_t i = 0; i < pacer->gauge_count; i++) {
-        struct gauge *gauge = &pacer->gauges[i];
+    for (uint32_t i = 0; i < pacer->estimate_count; i++) {
+        struct estimate *estimate = &pacer->estimates[i];
         bool unsure = false;
-        const uint64_t gauge_ns =
-            ticket->charged & BIT(i) ? budget_ready_at(pacer, gauge, now_ns, &unsure) : 0;
-        ready_ns = MAX(ready_ns, gauge_ns);
+        const uint64_t estimate_ns =
+            ticket->charged & BIT(i) ? budget_ready_at(pacer, estimate, now_ns, &unsure) : 0;
+        ready_ns = MAX(ready_ns, estimate_ns);
         delay.unsure |= unsure;
-        delay.everyone |= (unsure || gauge_ns > now_ns) && gauge->everywhere && !gauge->resource;
+        delay.everyone |= (unsure || estimate_ns > now_ns) && estimate->everywhere && !estimate->resource;
     }
 
     if (ready_ns > now_ns)
         return (struct delay){ready_ns - now_ns, false, delay.everyone};
     if (delay.unsure) {
-        const uint64_t waited_ns = now_ns - MIN(now_ns, pacer->flight.last_sent_ns);
+        const uint64_t waited_ns = now_ns - MIN(now_ns, pacer->inflight.last_sent_ns);
         delay.ns = MIN(SHORTEST_POLL_NS + waited_ns / 8, LONGEST_POLL_NS);
     }
     return delay;
@@ -145,8 +146,8 @@ struct delay pacer_acquire(struct pacer *pacer, struct ticket *ticket, struct ra
 {
     *ticket = (struct ticket){.route = ticket->route, .sent_ns = now_ns};
     forget_if_idle(pacer, now_ns);
-    age_flights(pacer, now_ns);
-    choose_gauges(pacer, ticket);
+    age_inflight(pacer, now_ns);
+    choose_estimates(pacer, ticket);
     const struct delay delay = delay_of(pacer, ticket, rate, now_ns);
     if (delay.ns)
         return delay;
@@ -155,14 +156,14 @@ struct delay pacer_acquire(struct pacer *pacer, struct ticket *ticket, struct ra
     ticket->throttled = found.count && now_ns < pacer->found.at_ns + found.period_ns;
     ticket->serial = ++pacer->serial;
     timing_send(&pacer->timing, ticket->serial, now_ns);
-    ticket->overlap = flight_begin(&pacer->flight, now_ns);
-    if (ticket->scout)
-        flight_begin(&pacer->scouts, now_ns);
-    for (uint32_t i = 0; i < pacer->gauge_count; i++)
-        if (ticket->charged & BIT(i) && gauge_spend(&pacer->gauges[i], ticket->serial, now_ns))
+    ticket->overlap = inflight_begin(&pacer->inflight, now_ns);
+    if (ticket->probe)
+        inflight_begin(&pacer->probes, now_ns);
+    for (uint32_t i = 0; i < pacer->estimate_count; i++)
+        if (ticket->charged & BIT(i) && estimate_spend(&pacer->estimates[i], ticket->serial, now_ns))
             ticket->alone |= BIT(i);
-    spacer_spend(&pacer->asked, rate, now_ns);
-    spacer_spend(&pacer->found, found, now_ns);
+    rate_cap_spend(&pacer->asked, rate, now_ns);
+    rate_cap_spend(&pacer->found, found, now_ns);
     pacer->active_ns = now_ns;
     return delay;
 }
@@ -186,31 +187,31 @@ static uint64_t date_lag_ns(struct pacer *pacer, int64_t date_ns, uint64_t now_n
 
 /* Date drops the fraction of its second, and only seeing it tick proves that fraction. Our own clock may be
  * off, so it merely suggests when to look: 0 if there is nothing to gain. */
-static uint64_t next_tick_ns(const struct pacer *pacer, const struct hints *hints, uint64_t lag_ns,
+static uint64_t next_tick_ns(const struct pacer *pacer, const struct quota_headers *quotas, uint64_t lag_ns,
                              uint64_t now_ns)
 {
-    const uint64_t fraction_ns = (uint64_t)hints->local_ns % NS_PER_S;
+    const uint64_t fraction_ns = (uint64_t)quotas->local_ns % NS_PER_S;
     const uint64_t gain_ns = (fraction_ns + NS_PER_S - lag_ns % NS_PER_S) % NS_PER_S;
-    if (hints->date_ns == UNKNOWN || gain_ns < 2 * CLOCK_ERROR_NS + pacer->timing.latency_ns)
+    if (quotas->date_ns == UNKNOWN || gain_ns < 2 * CLOCK_ERROR_NS + pacer->timing.latency_ns)
         return 0;
     return now_ns + NS_PER_S - fraction_ns + CLOCK_ERROR_NS;
 }
 
-static void set_resets(struct report *report, const struct hint *hint, const struct hints *hints,
+static void set_resets(struct report *report, const struct quota *quota, const struct quota_headers *quotas,
                        uint64_t lag_ns, uint64_t now_ns)
 {
-    const uint64_t window_ns = (uint64_t)MAX(0, hint->window_ns);
+    const uint64_t window_ns = (uint64_t)MAX(0, quota->window_ns);
     const uint64_t guess_ns = window_ns && window_ns <= LONGEST_GUESS_NS ? window_ns : NS_PER_S;
     const int64_t dated_ns =
-        hint->dated_reset_ns == UNKNOWN ? UNKNOWN : MAX(0, hint->dated_reset_ns - (int64_t)lag_ns);
-    const int64_t reset_ns = hint->reset_ns == UNKNOWN ? dated_ns : hint->reset_ns;
+        quota->dated_reset_ns == UNKNOWN ? UNKNOWN : MAX(0, quota->dated_reset_ns - (int64_t)lag_ns);
+    const int64_t reset_ns = quota->reset_ns == UNKNOWN ? dated_ns : quota->reset_ns;
     report->reset_guessed = reset_ns == UNKNOWN;
     report->reset_at_ns =
         now_ns + (report->reset_guessed ? guess_ns : MIN((uint64_t)reset_ns, LONGEST_WAIT_NS));
     report->dated_reset_at_ns =
-        dated_ns == UNKNOWN || hints->date_ns == UNKNOWN ? UINT64_MAX : now_ns + (uint64_t)dated_ns;
-    report->window_ns = hint->name.len && hint->limit > 0 ? window_ns : 0;
-    report->reset_slack_ns = hint->limit > EXACT_WINDOW ? window_ns / WINDOW_SLICES : 0;
+        dated_ns == UNKNOWN || quotas->date_ns == UNKNOWN ? UINT64_MAX : now_ns + (uint64_t)dated_ns;
+    report->window_ns = quota->name.len && quota->limit > 0 ? window_ns : 0;
+    report->reset_slack_ns = quota->limit > EXACT_WINDOW ? window_ns / WINDOW_SLICES : 0;
 }
 
 /* The IETF's reset is in whole seconds. But when our own last requests fill the policy, a window frees a unit
@@ -234,147 +235,148 @@ static bool spends_alone(const struct pacer *pacer, const struct report *report,
            (int64_t)timing_charges_since(&pacer->timing, pacer->serial, since_ns);
 }
 
-static void note_policy(struct gauge *gauge, const struct pacer *pacer, const struct report *report,
+static void note_policy(struct estimate *estimate, const struct pacer *pacer, const struct report *report,
                         uint64_t now_ns)
 {
-    gauge->policy = (struct rate){0};
+    estimate->policy = (struct rate){0};
     if (!timing_is_slow(&pacer->timing) || !report->window_ns || report->limit > CHARGES_KEPT ||
-        gauge->cost > 1)
+        estimate->cost > 1)
         return;
-    gauge->policy = (struct rate){.count = (uint64_t)report->limit,
-                                  .period_ns = report->window_ns + report->reset_slack_ns};
-    if (!spends_alone(pacer, report, gauge->policy.period_ns))
-        gauge->shared_until_ns = now_ns + FORGET_NS;
+    estimate->policy = (struct rate){.count = (uint64_t)report->limit,
+                                     .period_ns = report->window_ns + report->reset_slack_ns};
+    if (!spends_alone(pacer, report, estimate->policy.period_ns))
+        estimate->shared_until_ns = now_ns + FORGET_NS;
 }
 
-static uint64_t gauge_id(const struct hint *hint, const struct hints *hints, const struct route *route)
+static uint64_t estimate_id(const struct quota *quota, const struct quota_headers *quotas,
+                            const struct route_key *route)
 {
-    uint64_t id = hash_span(hints->resource, hash_span(hint->name, 0));
-    if (hints->bucket.len)
-        id = hash_span(hints->bucket, id + route->parent);
-    else if (!hint->name.len) /* only their sizes tell plain budgets apart */
-        id ^= (uint64_t)hint->limit * 31 + (uint64_t)hint->window_ns;
+    uint64_t id = hash_span(quotas->resource, hash_span(quota->name, 0));
+    if (quotas->bucket.len)
+        id = hash_span(quotas->bucket, id + route->parent);
+    else if (!quota->name.len) /* only their sizes tell plain budgets apart */
+        id ^= (uint64_t)quota->limit * 31 + (uint64_t)quota->window_ns;
     return id;
 }
 
-/* Finds a budget's gauge, or makes one in place of the longest silent. */
-static uint32_t gauge_index(struct pacer *pacer, struct gauge wanted)
+/* Finds a budget's estimate, or makes one in place of the longest silent. */
+static uint32_t estimate_index(struct pacer *pacer, struct estimate wanted)
 {
     uint32_t oldest = 0;
-    for (uint32_t i = 0; i < pacer->gauge_count; i++) {
-        if (pacer->gauges[i].id == wanted.id)
+    for (uint32_t i = 0; i < pacer->estimate_count; i++) {
+        if (pacer->estimates[i].id == wanted.id)
             return i;
-        if (pacer->gauges[i].reported_ns < pacer->gauges[oldest].reported_ns)
+        if (pacer->estimates[i].reported_ns < pacer->estimates[oldest].reported_ns)
             oldest = i;
     }
-    const uint32_t index = pacer->gauge_count < MOST_GAUGES ? pacer->gauge_count++ : oldest;
-    pacer->gauges[index] = wanted;
+    const uint32_t index = pacer->estimate_count < MOST_ESTIMATES ? pacer->estimate_count++ : oldest;
+    pacer->estimates[index] = wanted;
     return index;
 }
 
 struct findings {
-    uint32_t gauges; /* that the response reported on */
-    bool explained;  /* one of them accounts for its refusal */
+    uint32_t estimates; /* that the response reported on */
+    bool explained;     /* one of them accounts for its refusal */
 };
 
-static struct findings update_gauges(struct pacer *pacer, const struct ticket *ticket,
-                                     const struct outcome *outcome, uint64_t pause_ns, uint64_t now_ns)
+static struct findings update_estimates(struct pacer *pacer, const struct ticket *ticket,
+                                        const struct outcome *outcome, uint64_t pause_ns, uint64_t now_ns)
 {
-    const struct hints *hints = &outcome->hints;
-    const uint64_t lag_ns = date_lag_ns(pacer, hints->date_ns, now_ns);
-    struct gauge fresh = {.resource = hints->resource.len > 0, .everywhere = !hints->bucket.len};
-    const bool presumed = is_presumed(&fresh, &ticket->route), first = !pacer->gauge_count;
+    const struct quota_headers *quotas = &outcome->quotas;
+    const uint64_t lag_ns = date_lag_ns(pacer, quotas->date_ns, now_ns);
+    struct estimate fresh = {.resource = quotas->resource.len > 0, .everywhere = !quotas->bucket.len};
+    const bool presumed = is_presumed(&fresh, &ticket->route), first = !pacer->estimate_count;
     struct findings findings = {0};
-    for (const struct hint *hint = hints->budgets; hint < hints->budgets + hints->count; hint++) {
-        if (hint->remaining == UNKNOWN)
+    for (const struct quota *quota = quotas->budgets; quota < quotas->budgets + quotas->count; quota++) {
+        if (quota->remaining == UNKNOWN)
             continue;
         /* A named budget that earlier answers left out belongs to some routes only. */
-        fresh.everywhere = presumed && (first || !hint->name.len);
-        fresh.id = gauge_id(hint, hints, &ticket->route);
-        const uint32_t index = gauge_index(pacer, fresh);
+        fresh.everywhere = presumed && (first || !quota->name.len);
+        fresh.id = estimate_id(quota, quotas, &ticket->route);
+        const uint32_t index = estimate_index(pacer, fresh);
         struct report report = {
-            .limit = hint->limit,
-            .remaining = hint->remaining,
+            .limit = quota->limit,
+            .remaining = quota->remaining,
             .sent_ns = ticket->sent_ns,
             .serial = ticket->serial,
             .latest_serial = MAX(pacer->serial, ticket->serial),
             .overlap = ticket->overlap,
             .alone = ticket->alone & BIT(index),
         };
-        set_resets(&report, hint, hints, lag_ns, now_ns);
-        if (hint->dated_reset_ns > (int64_t)NS_PER_S && (hint->reset_ns == UNKNOWN || hint->name.len))
-            report.tick_at_ns = next_tick_ns(pacer, hints, lag_ns, now_ns);
+        set_resets(&report, quota, quotas, lag_ns, now_ns);
+        if (quota->dated_reset_ns > (int64_t)NS_PER_S && (quota->reset_ns == UNKNOWN || quota->name.len))
+            report.tick_at_ns = next_tick_ns(pacer, quotas, lag_ns, now_ns);
         sharpen_reset(&report, pacer, now_ns);
-        gauge_update(&pacer->gauges[index], &report, now_ns);
-        note_policy(&pacer->gauges[index], pacer, &report, now_ns);
-        findings.gauges |= BIT(index);
-        if (outcome->refused && gauge_refuse(&pacer->gauges[index], &report, now_ns + pause_ns)) {
+        estimate_update(&pacer->estimates[index], &report, now_ns);
+        note_policy(&pacer->estimates[index], pacer, &report, now_ns);
+        findings.estimates |= BIT(index);
+        if (outcome->refused && estimate_refuse(&pacer->estimates[index], &report, now_ns + pause_ns)) {
             findings.explained = true;
-            pacer->gauges[index].shared_until_ns = now_ns + pause_ns + FORGET_NS;
+            pacer->estimates[index].shared_until_ns = now_ns + pause_ns + FORGET_NS;
         }
     }
     return findings;
 }
 
-static void learn_route(struct pacer *pacer, const struct route *route, uint32_t gauges)
+static void learn_route(struct pacer *pacer, const struct route_key *route, uint32_t estimates)
 {
-    for (uint32_t i = 0; i < pacer->gauge_count; i++)
-        if (!(gauges & BIT(i)) && is_presumed(&pacer->gauges[i], route))
-            pacer->gauges[i].everywhere = false;
-    routes_learn(&pacer->routes, route, gauges);
+    for (uint32_t i = 0; i < pacer->estimate_count; i++)
+        if (!(estimates & BIT(i)) && is_presumed(&pacer->estimates[i], route))
+            pacer->estimates[i].everywhere = false;
+    routes_learn(&pacer->routes, route, estimates);
 }
 
 /* An absurd wait fails its own request, and must not lock everyone else out for years. */
-static uint64_t pause_of(const struct pacer *pacer, const struct outcome *outcome, bool new_volley,
+static uint64_t pause_of(const struct pacer *pacer, const struct outcome *outcome, bool new_round,
                          uint64_t now_ns)
 {
     const bool usable = outcome->wait_ns && outcome->wait_ns <= LONGEST_WAIT_NS;
     if (usable)
         return outcome->wait_ns;
-    if (!new_volley && pacer->paused_until_ns > now_ns)
+    if (!new_round && pacer->paused_until_ns > now_ns)
         return pacer->paused_until_ns - now_ns;
     const uint64_t brief_ns = throttle_pause_ns(&pacer->throttle);
-    return brief_ns ? brief_ns : retry_backoff_ns(MAX(1, pacer->strikes + new_volley));
+    return brief_ns ? brief_ns : retry_backoff_ns(MAX(1, pacer->refused_rounds + new_round));
 }
 
-static void end_flights(struct pacer *pacer, const struct ticket *ticket)
+static void end_inflight(struct pacer *pacer, const struct ticket *ticket)
 {
-    flight_end(&pacer->flight, ticket->sent_ns);
-    if (ticket->scout)
-        flight_end(&pacer->scouts, ticket->sent_ns);
-    for (uint32_t i = 0; i < pacer->gauge_count; i++)
+    inflight_end(&pacer->inflight, ticket->sent_ns);
+    if (ticket->probe)
+        inflight_end(&pacer->probes, ticket->sent_ns);
+    for (uint32_t i = 0; i < pacer->estimate_count; i++)
         if (ticket->charged & BIT(i))
-            flight_end(&pacer->gauges[i].flight, ticket->sent_ns);
+            inflight_end(&pacer->estimates[i].inflight, ticket->sent_ns);
 }
 
 void pacer_observe(struct pacer *pacer, const struct ticket *ticket, const struct outcome *outcome,
                    uint64_t now_ns)
 {
-    end_flights(pacer, ticket);
+    end_inflight(pacer, ticket);
     if (!outcome->status)
         return;
     timing_answer(&pacer->timing, ticket->serial, pacer->serial, ticket->sent_ns, now_ns);
-    const bool new_volley = ticket->serial > pacer->refused_at_serial;
-    const uint64_t pause_ns = pause_of(pacer, outcome, new_volley, now_ns);
-    const struct findings findings = update_gauges(pacer, ticket, outcome, pause_ns, now_ns);
-    if (findings.gauges || (outcome->status < 400 && !outcome->hints.stale))
-        learn_route(pacer, &ticket->route, findings.gauges);
+    const bool new_round = ticket->serial > pacer->refused_at_serial;
+    const uint64_t pause_ns = pause_of(pacer, outcome, new_round, now_ns);
+    const struct findings findings = update_estimates(pacer, ticket, outcome, pause_ns, now_ns);
+    if (findings.estimates || (outcome->status < 400 && !outcome->quotas.stale))
+        learn_route(pacer, &ticket->route, findings.estimates);
     pacer->answers++;
     pacer->active_ns = now_ns;
 
     if (!outcome->refused) {
         throttle_succeed(&pacer->throttle, ticket->throttled);
-        pacer->strikes = new_volley ? 0 : pacer->strikes;
+        pacer->refused_rounds = new_round ? 0 : pacer->refused_rounds;
         return;
     }
     pacer->cautious_until_ns = MAX(pacer->cautious_until_ns, now_ns + pause_ns);
     if (!findings.explained)
         pacer->paused_until_ns = MAX(pacer->paused_until_ns, now_ns + pause_ns);
-    if (!new_volley)
+    if (!new_round)
         return;
-    pacer->strikes++;
+    pacer->refused_rounds++;
     pacer->refused_at_serial = pacer->serial;
     /* A server that mentions its budget only when it refuses gives nothing to pace by. */
-    if (!findings.explained || (!ticket->charged && !ticket->scout))
+    if (!findings.explained || (!ticket->charged && !ticket->probe))
         throttle_cut(&pacer->throttle, pause_ns, now_ns);
 }

@@ -2,47 +2,47 @@
  * live in a file that processes share; all zeroes knows nothing. */
 #pragma once
 
-#include "client/gauge.h"
+#include "client/estimate.h"
+#include "client/rate_cap.h"
 #include "client/retry.h"
 #include "client/routes.h"
-#include "client/spacer.h"
 #include "client/throttle.h"
 
-enum { MOST_GAUGES = 32 };
+enum { MOST_ESTIMATES = 32 };
 
 struct pacer {
     uint64_t serial;    /* of the latest request */
     uint64_t answers;   /* since it was last idle for long */
     uint64_t active_ns; /* the latest request or answer */
     struct timing timing;
-    struct flight flight;
-    struct flight scouts; /* requests on routes whose budgets are unknown */
+    struct inflight inflight;
+    struct inflight probes; /* requests on routes whose budgets are unknown */
 
     uint64_t paused_until_ns;   /* by a refusal that no budget explains */
     uint64_t cautious_until_ns; /* by any refusal: no untried route is tried */
     uint64_t refused_at_serial;
-    unsigned strikes; /* volleys refused in a row */
+    unsigned refused_rounds; /* rounds refused in a row */
 
     /* The server's clock has reached `server_ns` by `server_at_ns` of ours. Date alone is up to 1 s behind.
      */
     uint64_t server_ns, server_at_ns;
 
-    struct spacer asked; /* by the user's rate */
-    struct spacer found; /* by the throttle's */
+    struct rate_cap asked; /* by the user's rate */
+    struct rate_cap found; /* by the throttle's */
     struct throttle throttle;
     struct routes routes;
-    uint32_t gauge_count;
-    struct gauge gauges[MOST_GAUGES];
+    uint32_t estimate_count;
+    struct estimate estimates[MOST_ESTIMATES];
 };
 
 struct ticket {
-    struct route route;
+    struct route_key route;
     uint64_t serial;
     uint64_t sent_ns;
     uint32_t overlap; /* requests in flight when it left */
-    uint32_t charged; /* gauges */
+    uint32_t charged; /* estimates */
     uint32_t alone;   /* those on which nothing else was in flight */
-    bool scout;
+    bool probe;
     bool throttled;
 };
 

@@ -43,11 +43,11 @@ void request_put_idempotency_key(struct buf *lines, const struct http_head *requ
 
 static CURLcode index_request(struct request *request, struct error *error)
 {
-    if (!heading_index(&request->heading) || request->removed.failed) {
+    if (!header_block_index(&request->headers) || request->removed.failed) {
         error_format(error, "out of memory");
         return CURLE_OUT_OF_MEMORY;
     }
-    struct http_head *head = &request->heading.head;
+    struct http_head *head = &request->headers.head;
     head->method_text = span_of(request->method);
     head->method = http_method_of(head->method_text);
     http_set_target(head, url_target(&request->url));
@@ -67,7 +67,7 @@ static bool copy_given(struct request *request, const struct weir_request *given
                 error, "header %zu must be a name and a value, with no line break or other control character",
                 i + 1);
         if (value.ptr)
-            http_put_field(&request->heading.text, name, value);
+            http_put_field(&request->headers.text, name, value);
         else
             buf_printf(&request->removed, "%.*s:\r\n", SPAN_ARG(name));
     }
@@ -86,7 +86,7 @@ CURLcode request_init(struct request *request, const struct weir_request *given,
     if ((code = index_request(request, error)))
         return code;
 
-    const struct http_head *head = &request->heading.head;
+    const struct http_head *head = &request->headers.head;
     struct buf added = {0};
     if (options->idempotent)
         request_put_idempotency_key(&added, head);
@@ -95,8 +95,8 @@ CURLcode request_init(struct request *request, const struct weir_request *given,
     if (options->call_site && !http_has(head, FIELD_X_CALL_SITE))
         http_put_field(&added, SPAN("X-Call-Site"), span_of(options->call_site));
     if (added.len || added.failed) {
-        buf_add(&request->heading.text, buf_span(&added));
-        request->heading.text.failed |= added.failed;
+        buf_add(&request->headers.text, buf_span(&added));
+        request->headers.text.failed |= added.failed;
         code = index_request(request, error);
     }
     buf_fini(&added);
@@ -106,7 +106,7 @@ CURLcode request_init(struct request *request, const struct weir_request *given,
 void request_fini(struct request *request)
 {
     url_fini(&request->url);
-    heading_fini(&request->heading);
+    header_block_fini(&request->headers);
     buf_fini(&request->removed);
 }
 
@@ -124,14 +124,14 @@ static bool may_go_anywhere(const struct http_field *field)
 
 CURLcode request_move(struct request *request, struct url *url, bool as_get, struct error *error)
 {
-    const bool abroad = !url_same_origin(url, &request->url);
+    const bool cross_origin = !url_same_origin(url, &request->url);
     struct buf kept = {0};
-    HTTP_EACH_FIELD (field, &request->heading.head)
-        if (!(as_get && is_about_body(field)) && (!abroad || may_go_anywhere(field)))
+    HTTP_EACH_FIELD (field, &request->headers.head)
+        if (!(as_get && is_about_body(field)) && (!cross_origin || may_go_anywhere(field)))
             http_put_field(&kept, field->name, field->value);
-    buf_fini(&request->heading.text);
-    request->heading.text = kept;
-    if (as_get && request->heading.head.method != METHOD_HEAD) {
+    buf_fini(&request->headers.text);
+    request->headers.text = kept;
+    if (as_get && request->headers.head.method != METHOD_HEAD) {
         snprintf(request->method, sizeof request->method, "GET");
         request->body = (struct span){0};
     }
@@ -143,14 +143,14 @@ CURLcode request_move(struct request *request, struct url *url, bool as_get, str
 
 bool request_repeats_for_pages(const struct request *request, unsigned status)
 {
-    const enum http_method method = request->heading.head.method;
+    const enum http_method method = request->headers.head.method;
     return method != METHOD_PUT && method != METHOD_PATCH && method != METHOD_DELETE && status != 201 &&
            status != 202;
 }
 
 CURLcode request_derive_key(struct request *request, struct error *error)
 {
-    const struct span key = http_value(&request->heading.head, FIELD_IDEMPOTENCY_KEY);
+    const struct span key = http_value(&request->headers.head, FIELD_IDEMPOTENCY_KEY);
     if (!key.len)
         return CURLE_OK;
     struct digester digester;
@@ -159,12 +159,12 @@ CURLcode request_derive_key(struct request *request, struct error *error)
     digester_add(&digester, buf_span(&request->url.text));
     struct digest derived = digester_end(&digester);
     struct buf lines = {0};
-    HTTP_EACH_FIELD (field, &request->heading.head)
+    HTTP_EACH_FIELD (field, &request->headers.head)
         if (field->id != FIELD_IDEMPOTENCY_KEY)
             http_put_field(&lines, field->name, field->value);
     put_key(&lines, derived.bytes);
-    buf_fini(&request->heading.text);
-    request->heading.text = lines;
+    buf_fini(&request->headers.text);
+    request->headers.text = lines;
     return index_request(request, error);
 }
 
@@ -189,5 +189,5 @@ struct digest request_key(const struct request *request, bool compressed)
     digester_add(&digester, buf_span(&request->url.text));
     digester_add(&digester, compressed ? SPAN(" compressed\n") : SPAN("\n"));
     digester_add(&digester, buf_span(&request->removed));
-    return request_key_end(&digester, &request->heading.head, 0);
+    return request_key_end(&digester, &request->headers.head, 0);
 }

@@ -2,16 +2,16 @@
 #pragma once
 
 #include "base/digest.h"
-#include "client/heading.h"
+#include "client/header_block.h"
 #include "client/url.h"
 
 /* All zeroes is an empty one. */
 struct request {
     struct url url;
     char method[32];
-    struct heading heading; /* its head has the method and the target too */
-    struct buf removed;     /* a line "Name:" for each of libcurl's fields that is not to be sent */
-    struct span body;       /* the caller's; a NULL `ptr` for none */
+    struct header_block headers; /* its head has the method and the target too */
+    struct buf removed;          /* a line "Name:" for each of libcurl's fields that is not to be sent */
+    struct span body;            /* the caller's; a NULL `ptr` for none */
 };
 
 /* Copies all but the body. Whatever it returns, call request_fini. */

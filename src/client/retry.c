@@ -106,8 +106,8 @@ static bool is_refusal(const struct http_head *head, struct weir_allowance allow
 
 void outcome_read(struct outcome *outcome, const struct http_head *head, struct span body, uint64_t unix_ns)
 {
-    hints_read(&outcome->hints, head, unix_ns);
-    const struct weir_allowance allowance = hints_allowance(&outcome->hints);
+    quota_headers_read(&outcome->quotas, head, unix_ns);
+    const struct weir_allowance allowance = quota_headers_allowance(&outcome->quotas);
     outcome->status = head->status;
     const bool secondary = is_secondary_limit(head, body);
     outcome->refused = secondary || is_refusal(head, allowance, body);

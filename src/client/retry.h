@@ -1,7 +1,7 @@
 /* What an attempt's outcome means, and whether and when to try again. */
 #pragma once
 
-#include "client/hints.h"
+#include "client/quota_headers.h"
 
 enum { DEFAULT_ATTEMPTS = 5, REFUSAL_SNIFF_BYTES = 4096 };
 
@@ -13,7 +13,7 @@ enum retry_advice { RETRY_UNSAID, RETRY_ADVISED, RETRY_FORBIDDEN };
 
 struct outcome {
     unsigned status; /* 0 if the connection failed */
-    struct hints hints;
+    struct quota_headers quotas;
     bool refused;     /* by a rate limit */
     bool not_run;     /* the response shows that the request was turned away before it could take effect */
     uint64_t wait_ns; /* that the server asked for; or 0 */

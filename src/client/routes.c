@@ -16,9 +16,9 @@ static uint64_t hash_segment(struct span segment, uint64_t seed)
     return hash_span(id ? SPAN("0") : segment, seed);
 }
 
-struct route route_of(struct span method, struct span path)
+struct route_key route_key_of(struct span method, struct span path)
 {
-    struct route route = {.depth = 1};
+    struct route_key route = {.depth = 1};
     path = span_cut(&path, '?');
     for (struct span rest = path; rest.len && !route.parent;) {
         const struct span segment = span_cut(&rest, '/');
@@ -62,7 +62,7 @@ static struct route_entry *add_entry(struct routes *routes, struct route_entry e
     return oldest;
 }
 
-static struct route_entry *deepest_trusted(struct routes *routes, const struct route *route)
+static struct route_entry *deepest_trusted(struct routes *routes, const struct route_key *route)
 {
     for (size_t level = route->depth; level-- > 0;) {
         struct route_entry *entry = entry_of(routes, route->levels[level]);
@@ -72,14 +72,14 @@ static struct route_entry *deepest_trusted(struct routes *routes, const struct r
     return NULL;
 }
 
-bool routes_find(struct routes *routes, const struct route *route, uint32_t *budgets)
+bool routes_find(struct routes *routes, const struct route_key *route, uint32_t *budgets)
 {
     const struct route_entry *entry = deepest_trusted(routes, route);
     *budgets = entry ? entry->budgets : 0;
     return entry;
 }
 
-void routes_learn(struct routes *routes, const struct route *route, uint32_t budgets)
+void routes_learn(struct routes *routes, const struct route_key *route, uint32_t budgets)
 {
     struct route_entry *entry = deepest_trusted(routes, route);
     if (entry && entry->budgets == budgets) {

@@ -6,14 +6,14 @@
 
 enum { ROUTE_LEVELS = 6, ROUTE_ENTRIES = 96 };
 
-struct route {
+struct route_key {
     uint64_t levels[ROUTE_LEVELS]; /* ever longer prefixes, and last the whole path */
     uint64_t parent;               /* Discord counts a bucket apart for each channel, guild and webhook */
     uint8_t depth;
     bool special; /* GitHub counts searches and GraphQL apart from its usual resource */
 };
 
-struct route route_of(struct span method, struct span path);
+struct route_key route_key_of(struct span method, struct span path);
 
 struct routes {
     uint64_t clock;
@@ -28,5 +28,5 @@ struct routes {
 };
 
 /* A set of budgets is a mask. False if nothing is known of the route. */
-bool routes_find(struct routes *routes, const struct route *route, uint32_t *budgets);
-void routes_learn(struct routes *routes, const struct route *route, uint32_t budgets);
+bool routes_find(struct routes *routes, const struct route_key *route, uint32_t *budgets);
+void routes_learn(struct routes *routes, const struct route_key *route, uint32_t budgets);

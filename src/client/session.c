@@ -19,7 +19,7 @@ enum { DEFAULT_CONNECT_TIMEOUT_MS = 30000, DEFAULT_MAX_BODY = 64 << 20, FOLLOWIN
 
 static bool may_join(const struct job *job)
 {
-    return job->shareable && !freshness_demands_check(&job->request.heading.head);
+    return job->shareable && !freshness_demands_check(&job->request.headers.head);
 }
 
 static struct job *find_leader(const struct job *job)
@@ -45,17 +45,17 @@ static void lead(struct job *job)
         may_join(job) && cache_entry_is_fresh(&job->stored))
         delivery_from_cache(job);
     else
-        governor_enqueue(&session->governor, &job->turn);
+        scheduler_enqueue(&session->scheduler, &job->paced);
 }
 
 static void dispatch(struct job *job, uint64_t deadline_ns)
 {
     struct session *session = job->session;
-    const struct http_head *head = &job->request.heading.head;
+    const struct http_head *head = &job->request.headers.head;
     job->key = request_key(&job->request, session->options.compressed);
     job->shareable = !job->request.body.ptr && freshness_applies(head);
-    job->heard = false;
-    turn_init(&job->turn, url_origin(&job->request.url), head, deadline_ns);
+    job->has_head = false;
+    paced_request_init(&job->paced, url_origin(&job->request.url), head, deadline_ns);
     list_remove(&job->link);
     struct job *leader = may_join(job) && !job->redirects ? find_leader(job) : NULL;
     if (leader)
@@ -85,7 +85,7 @@ static bool redirects_as_get(const struct http_head *request, unsigned status)
 static void redirect(struct job *job)
 {
     const struct http_head *head = &job->response.head;
-    const bool as_get = redirects_as_get(&job->request.heading.head, head->status);
+    const bool as_get = redirects_as_get(&job->request.headers.head, head->status);
     unmerged_note(&job->session->unmerged, &job->key, false);
     delivery_dismiss_followers(job);
     CURLcode code = CURLE_TOO_MANY_REDIRECTS;
@@ -96,22 +96,22 @@ static void redirect(struct job *job)
     if (code)
         delivery_finish(job, code);
     else
-        dispatch(job, job->turn.deadline_ns);
+        dispatch(job, job->paced.deadline_ns);
 }
 
 static void after_failure(struct job *job, CURLcode code)
 {
-    struct governor *governor = &job->session->governor;
+    struct scheduler *scheduler = &job->session->scheduler;
     code = job->resent ? CURLE_GOT_NOTHING : code;
     const char *cause = *job->curl_error && !job->resent ? job->curl_error : libcurl.easy_strerror(code);
     struct error why_not = job->error;
-    governor_report(governor, &job->turn, &no_response);
+    scheduler_report(scheduler, &job->paced, &no_response);
     if (delivery_rewind(job) && transfer_is_transient(code) &&
-        governor_retries(governor, &job->turn, &no_response, job->sent, cause, &why_not)) {
-        governor_enqueue(governor, &job->turn);
+        scheduler_retries(scheduler, &job->paced, &no_response, job->sent, cause, &why_not)) {
+        scheduler_enqueue(scheduler, &job->paced);
         return;
     }
-    if (!turn_repeatable(&job->turn, job->sent))
+    if (!paced_request_repeatable(&job->paced, job->sent))
         error_format(&why_not, MAY_HAVE_RUN);
     error_format(&job->error, "%s%s%s", cause, *why_not.text ? "; " : "", why_not.text);
     delivery_finish(job, code);
@@ -120,32 +120,32 @@ static void after_failure(struct job *job, CURLcode code)
 static void after_attempt(struct job *job, CURLcode code)
 {
     transfer_end(job);
-    if (job->fate == FATE_RETRY)
-        governor_enqueue(&job->session->governor, &job->turn);
-    else if (job->fate == FATE_REDIRECT)
+    if (job->action == ACTION_RETRY)
+        scheduler_enqueue(&job->session->scheduler, &job->paced);
+    else if (job->action == ACTION_REDIRECT)
         redirect(job);
-    else if (job->fate == FATE_NOT_MODIFIED)
+    else if (job->action == ACTION_NOT_MODIFIED)
         delivery_from_cache(job);
-    else if (job->fate == FATE_DELIVER && !code)
+    else if (job->action == ACTION_DELIVER && !code)
         delivery_finish(job, CURLE_OK);
     else
         after_failure(job, code ? code : CURLE_WEIRD_SERVER_REPLY);
 }
 
-static void on_go(struct turn *turn)
+static void on_go(struct paced_request *paced)
 {
-    struct job *job = CONTAINER_OF(turn, struct job, turn);
+    struct job *job = CONTAINER_OF(paced, struct job, paced);
     job->attempts++;
     const CURLcode code = transfer_begin(job);
     if (code)
         after_attempt(job, code);
 }
 
-static void on_expire(struct turn *turn, uint64_t wait_ns)
+static void on_expire(struct paced_request *paced, uint64_t wait_ns)
 {
-    struct job *job = CONTAINER_OF(turn, struct job, turn);
+    struct job *job = CONTAINER_OF(paced, struct job, paced);
     error_format(&job->error, "%s: the rate limit would make it wait %.1f s, past the time allowed",
-                 turn->attempts ? "not sent again" : "not sent", in_seconds(wait_ns));
+                 paced->attempts ? "not sent again" : "not sent", in_seconds(wait_ns));
     delivery_finish(job, CURLE_OPERATION_TIMEDOUT);
 }
 
@@ -158,7 +158,7 @@ static void reset(struct job *job, struct session *session, const struct sink *s
                         .session = session};
     list_init(&job->link);
     list_init(&job->followers);
-    list_init(&job->turn.link);
+    list_init(&job->paced.link);
 }
 
 static void launch(struct job *job, CURLcode code)
@@ -181,13 +181,13 @@ static CURLcode turn_page(struct job *job, struct span target, bool repeats)
 {
     struct url url;
     CURLcode code = url_init(&url, &job->request.url, target, &job->error);
-    const bool abroad = !code && !url_same_origin(&url, &job->request.url);
-    if (abroad && repeats && job->request.body.len) {
+    const bool cross_origin = !code && !url_same_origin(&url, &job->request.url);
+    if (cross_origin && repeats && job->request.body.len) {
         error_format(&job->error, "the next page is on another origin, to which the body is not sent");
         code = CURLE_TOO_MANY_REDIRECTS;
     }
     if (!code)
-        code = request_move(&job->request, &url, abroad || !repeats, &job->error);
+        code = request_move(&job->request, &url, cross_origin || !repeats, &job->error);
     url_fini(&url);
     return code ? code : request_derive_key(&job->request, &job->error);
 }
@@ -196,7 +196,7 @@ void session_start_next_page(struct job *job)
 {
     struct buf target = job->next_page;
     const bool repeats = request_repeats_for_pages(&job->request, job->response.head.status);
-    heading_fini(&job->response);
+    header_block_fini(&job->response);
     reset(job, job->session, job->sink, job->request);
     launch(job, turn_page(job, buf_span(&target), repeats));
     buf_fini(&target);
@@ -204,15 +204,15 @@ void session_start_next_page(struct job *job)
 
 void job_fini(struct job *job)
 {
-    job->heard = false;
+    job->has_head = false;
     transfer_end(job);
-    governor_withdraw(&job->session->governor, &job->turn);
+    scheduler_withdraw(&job->session->scheduler, &job->paced);
     list_remove(&job->link);
     list_remove(&job->followers);
     cache_draft_discard(&job->draft);
     cache_entry_fini(&job->stored);
     request_fini(&job->request);
-    heading_fini(&job->response);
+    header_block_fini(&job->response);
     buf_fini(&job->next_page);
     buf_fini(&job->held);
 }
@@ -238,13 +238,13 @@ static bool copy_options(struct weir_client_options *to, const struct weir_clien
 
 bool session_init(struct session *session, const struct weir_client_options *options, struct error *error)
 {
-    *session = (struct session){.governor = {.go = on_go, .expire = on_expire}};
+    *session = (struct session){.scheduler = {.go = on_go, .expire = on_expire}};
     list_init(&session->running);
     list_init(&session->finished);
     list_init(&session->dismissed);
     if (!libcurl_load(error) || !copy_options(&session->options, options, error) ||
         (options->cache_dir && !cache_init(&session->cache, options, error)) ||
-        !governor_init(&session->governor, options, error))
+        !scheduler_init(&session->scheduler, options, error))
         return false;
     session->multi = libcurl.multi_init();
     return session->multi || error_set(error, "out of memory");
@@ -255,7 +255,7 @@ void session_fini(struct session *session)
     transfer_free_spares(session);
     if (session->multi)
         libcurl.multi_cleanup(session->multi);
-    governor_fini(&session->governor);
+    scheduler_fini(&session->scheduler);
     cache_fini(&session->cache);
     free((char *)session->options.call_site);
     free((char *)session->options.ca_file);
@@ -275,7 +275,7 @@ static void limit_following(struct job *leader, uint64_t now_ns)
     if (leader->released || list_empty(&leader->followers))
         return;
     const struct job *first = CONTAINER_OF(leader->followers.next, struct job, link);
-    if (now_ns + allowed_ns - allowed_ns / FOLLOWING_SHARE > first->turn.deadline_ns)
+    if (now_ns + allowed_ns - allowed_ns / FOLLOWING_SHARE > first->paced.deadline_ns)
         delivery_dismiss_followers(leader);
 }
 
@@ -294,7 +294,7 @@ static void look_at_transfers(struct session *session)
             continue;
         if (transfer_still_ns(job, passed_ns) >= STALL_NS)
             break_off(job, CURLE_OPERATION_TIMEDOUT, "the server was silent for 10 minutes");
-        else if (job->fate == FATE_DELIVER && now_ns >= job->heard_ns + STREAM_NS &&
+        else if (job->action == ACTION_DELIVER && now_ns >= job->head_at_ns + STREAM_NS &&
                  !http_has(&job->response.head, FIELD_CONTENT_LENGTH))
             delivery_release(job);
     }
@@ -315,7 +315,7 @@ void session_step(struct session *session)
 {
     for (struct list *link; (link = list_shift(&session->dismissed));)
         lead(CONTAINER_OF(link, struct job, link));
-    const uint64_t sleep_ns = governor_run(&session->governor);
+    const uint64_t sleep_ns = scheduler_run(&session->scheduler);
     int count;
     CURLMcode fault = CURLM_OK;
     if (list_empty(&session->finished))

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "client/cache.h"
-#include "client/governor.h"
 #include "client/request.h"
+#include "client/scheduler.h"
 #include "client/unmerged.h"
 
 enum { MOST_REDIRECTS = 20 };
@@ -19,16 +19,16 @@ struct sink {
     bool (*rewind)(struct job *job);
 };
 
-enum fate { FATE_UNDECIDED, FATE_DELIVER, FATE_RETRY, FATE_REDIRECT, FATE_NOT_MODIFIED };
+enum action { ACTION_UNDECIDED, ACTION_DELIVER, ACTION_RETRY, ACTION_REDIRECT, ACTION_NOT_MODIFIED };
 
 /* One request, over all its attempts. Its owner supplies the memory. */
 struct job {
     /* For its owner to read once it has finished. */
     struct request request;
-    CURLcode code;           /* CURLE_HTTP_RETURNED_ERROR for a status of 400 or more */
-    struct error error;      /* why, unless `code` is 0 */
-    struct heading response; /* a status of 0 if there is none */
-    struct buf next_page;    /* the absolute target of rel="next", if any */
+    CURLcode code;                /* CURLE_HTTP_RETURNED_ERROR for a status of 400 or more */
+    struct error error;           /* why, unless `code` is 0 */
+    struct header_block response; /* a status of 0 if there is none */
+    struct buf next_page;         /* the absolute target of rel="next", if any */
     struct weir_allowance allowance;
     unsigned attempts;
     bool cached;
@@ -38,7 +38,7 @@ struct job {
     struct session *session;
     struct list link;      /* in one of the session's lists, or among a leader's followers */
     struct list followers; /* identical requests that wait for this one's response */
-    struct turn turn;
+    struct paced_request paced;
     struct digest key;
     bool shareable; /* its response may come from, and go to, the cache and other jobs */
     unsigned redirects;
@@ -48,10 +48,10 @@ struct job {
     /* The current attempt. */
     CURL *easy;
     struct curl_slist *lines;
-    enum fate fate;
-    bool sent, resent, heard, released;
+    enum action action;
+    bool sent, resent, has_head, released;
     uint64_t asked_ns; /* in Unix time */
-    uint64_t heard_ns;
+    uint64_t head_at_ns;
     struct buf held; /* the start of the body, until it is released to the sinks */
     uint64_t discarded;
     uint64_t moved_bytes, still_ns; /* see transfer_still_ns */
@@ -60,7 +60,7 @@ struct job {
 
 struct session {
     struct weir_client_options options; /* with defaults filled in, and its own strings */
-    struct governor governor;
+    struct scheduler scheduler;
     struct cache cache; /* without a `folder` when there is none */
     CURLM *multi;
     struct buf spare_handles;

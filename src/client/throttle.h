@@ -21,5 +21,5 @@ void throttle_succeed(struct throttle *throttle, bool held);
 /* The pause after a refusal that names none, if several requests passed before it; otherwise 0. */
 uint64_t throttle_pause_ns(const struct throttle *throttle);
 
-/* For the first refusal of a volley, which is followed by a pause of `pause_ns`. */
+/* For the first refusal of a round, which is followed by a pause of `pause_ns`. */
 void throttle_cut(struct throttle *throttle, uint64_t pause_ns, uint64_t now_ns);

@@ -24,45 +24,45 @@ static void decide(struct job *job)
     const struct http_head *head = &job->response.head;
     struct outcome outcome;
     outcome_read(&outcome, head, buf_span(&job->held), clock_wall_ns());
-    governor_report(&session->governor, &job->turn, &outcome);
+    scheduler_report(&session->scheduler, &job->paced, &outcome);
     delivery_invalidate(job);
-    job->allowance = hints_allowance(&outcome.hints);
-    if (governor_retries(&session->governor, &job->turn, &outcome, true, NULL, &job->error))
-        job->fate = FATE_RETRY;
+    job->allowance = quota_headers_allowance(&outcome.quotas);
+    if (scheduler_retries(&session->scheduler, &job->paced, &outcome, true, NULL, &job->error))
+        job->action = ACTION_RETRY;
     else if (head->status == 304 && job->stored.file)
-        job->fate = FATE_NOT_MODIFIED;
+        job->action = ACTION_NOT_MODIFIED;
     else if (session->options.follow_redirects && is_redirect(head))
-        job->fate = FATE_REDIRECT;
+        job->action = ACTION_REDIRECT;
     else
-        job->fate = FATE_DELIVER;
+        job->action = ACTION_DELIVER;
 }
 
 static bool end_head(struct job *job)
 {
     const struct http_head *head = &job->response.head;
-    if (!heading_index(&job->response))
+    if (!header_block_index(&job->response))
         return false;
     if (head->status < 200) {
-        heading_fini(&job->response);
+        header_block_fini(&job->response);
         return true;
     }
-    job->heard = true;
-    job->heard_ns = clock_monotonic_ns();
+    job->has_head = true;
+    job->head_at_ns = clock_monotonic_ns();
     if (!outcome_needs_body(head))
         decide(job);
     const bool events = span_istarts(http_value(head, FIELD_CONTENT_TYPE), SPAN("text/event-stream"));
-    return job->fate != FATE_DELIVER || !events || delivery_release(job);
+    return job->action != ACTION_DELIVER || !events || delivery_release(job);
 }
 
 static size_t on_header(char *bytes, size_t size, size_t count, void *context)
 {
     struct job *job = context;
     const struct span line = {bytes, size * count};
-    if (job->heard) /* a trailer */
+    if (job->has_head) /* a trailer */
         return line.len;
     buf_add(&job->response.text, line);
-    if (job->response.text.len > HEADING_MOST_BYTES)
-        return error_set(&job->error, "the response's headers exceed %d KiB", HEADING_MOST_BYTES >> 10);
+    if (job->response.text.len > HEADER_BLOCK_MOST_BYTES)
+        return error_set(&job->error, "the response's headers exceed %d KiB", HEADER_BLOCK_MOST_BYTES >> 10);
     const bool last = span_equal(line, SPAN("\r\n")) || span_equal(line, SPAN("\n"));
     return !last || end_head(job) ? line.len : 0;
 }
@@ -71,14 +71,14 @@ static size_t on_body(char *bytes, size_t size, size_t count, void *context)
 {
     struct job *job = context;
     const struct span piece = {bytes, size * count};
-    if (job->fate == FATE_DELIVER)
+    if (job->action == ACTION_DELIVER)
         return delivery_write(job, piece) ? piece.len : 0;
-    if (job->fate != FATE_UNDECIDED)
+    if (job->action != ACTION_UNDECIDED)
         return (job->discarded += piece.len) <= MOST_DISCARDED_BYTES ? piece.len : 0;
     buf_add(&job->held, piece);
     if (job->held.len >= REFUSAL_SNIFF_BYTES)
         decide(job);
-    return job->heard && !job->held.failed ? piece.len : 0;
+    return job->has_head && !job->held.failed ? piece.len : 0;
 }
 
 /* When a reused connection dies unanswered, libcurl sends any request again, even a POST. */
@@ -86,7 +86,7 @@ static int on_sending(void *context, char *remote, char *local, int remote_port,
 {
     (void)remote, (void)local, (void)remote_port, (void)local_port;
     struct job *job = context;
-    job->resent = !turn_repeatable(&job->turn, job->sent);
+    job->resent = !paced_request_repeatable(&job->paced, job->sent);
     job->sent = true;
     return job->resent ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
@@ -168,11 +168,11 @@ static bool add_lines(struct job *job, struct span lines, struct span if_empty)
 static bool set_message(struct job *job)
 {
     const struct request *request = &job->request;
-    const enum http_method method = request->heading.head.method;
+    const enum http_method method = request->headers.head.method;
     const bool upload =
         request->body.ptr || method == METHOD_POST || method == METHOD_PUT || method == METHOD_PATCH;
     struct buf extra = {0};
-    freshness_put_conditions(&extra, &job->stored.heading.head);
+    freshness_put_conditions(&extra, &job->stored.headers.head);
     libcurl.easy_setopt(job->easy, CURLOPT_HTTPGET, 1L);
     if (upload) {
         libcurl.easy_setopt(job->easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.len);
@@ -182,7 +182,7 @@ static bool set_message(struct job *job)
     if (method == METHOD_HEAD)
         libcurl.easy_setopt(job->easy, CURLOPT_NOBODY, 1L);
     libcurl.easy_setopt(job->easy, CURLOPT_CUSTOMREQUEST, request->method);
-    const bool added = !extra.failed && add_lines(job, buf_span(&request->heading.text), SPAN(";")) &&
+    const bool added = !extra.failed && add_lines(job, buf_span(&request->headers.text), SPAN(";")) &&
                        add_lines(job, buf_span(&request->removed), SPAN(":")) &&
                        add_lines(job, buf_span(&extra), SPAN(":"));
     buf_fini(&extra);
@@ -192,7 +192,7 @@ static bool set_message(struct job *job)
 
 static long timeout_ms(const struct job *job)
 {
-    const uint64_t deadline_ns = job->turn.deadline_ns;
+    const uint64_t deadline_ns = job->paced.deadline_ns;
     if (deadline_ns == UINT64_MAX)
         return 0;
     return (long)((deadline_ns - MIN(deadline_ns, clock_monotonic_ns())) / NS_PER_MS + 1);
@@ -201,13 +201,13 @@ static long timeout_ms(const struct job *job)
 CURLcode transfer_begin(struct job *job)
 {
     struct session *session = job->session;
-    job->fate = FATE_UNDECIDED;
-    job->sent = job->resent = job->heard = false;
+    job->action = ACTION_UNDECIDED;
+    job->sent = job->resent = job->has_head = false;
     job->discarded = job->moved_bytes = job->still_ns = 0;
     job->asked_ns = clock_wall_ns();
     job->error.text[0] = job->curl_error[0] = '\0';
     buf_clear(&job->held);
-    heading_fini(&job->response);
+    header_block_fini(&job->response);
 
     CURL *easy = take_spare(session);
     job->easy = easy = easy ? easy : new_handle(session);
@@ -236,7 +236,7 @@ void transfer_end(struct job *job)
     libcurl.slist_free_all(job->lines);
     job->easy = NULL;
     job->lines = NULL;
-    if (job->heard && job->fate == FATE_UNDECIDED)
+    if (job->has_head && job->action == ACTION_UNDECIDED)
         decide(job);
 }
 

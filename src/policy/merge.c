@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "client/hints.h"
+#include "client/quota_headers.h"
 #include "config/config.h"
 #include "http/structured.h"
 #include "policy/answer.h"
@@ -19,9 +19,9 @@ struct figures {
 
 struct merger {
     const struct merge_input *input;
-    struct hints hints;
+    struct quota_headers quotas;
     bool is_stale;
-    const struct hint *tighter; /* the upstream's budget that binds, or NULL if ours does */
+    const struct quota *tighter; /* the upstream's budget that binds, or NULL if ours does */
     struct figures binding;
     struct buf out;
 };
@@ -72,67 +72,67 @@ static struct figures our_figures(const struct merge_input *input)
                             (int64_t)answer_reset_s(outcome, input->decided_at)};
 }
 
-static struct figures their_figures(const struct hints *hints, const struct hint *hint)
+static struct figures their_figures(const struct quota_headers *quotas, const struct quota *quota)
 {
-    struct figures figures = {hint->limit, hint->remaining, whole_seconds(hint->window_ns),
-                              hint_reset_ns(hint), UNKNOWN};
+    struct figures figures = {quota->limit, quota->remaining, whole_seconds(quota->window_ns),
+                              quota_reset_ns(quota), UNKNOWN};
     /* An instant was measured from the upstream's Date, and comes out as it went in. */
-    if (hint->dated_reset_ns != UNKNOWN)
-        figures.reset_s = whole_seconds((hints->date_ns == UNKNOWN ? hints->local_ns : hints->date_ns) +
-                                        hint->dated_reset_ns);
-    else if (hint->reset_ns != UNKNOWN)
-        figures.reset_s = whole_seconds(hints->local_ns + hint->reset_ns);
+    if (quota->dated_reset_ns != UNKNOWN)
+        figures.reset_s = whole_seconds((quotas->date_ns == UNKNOWN ? quotas->local_ns : quotas->date_ns) +
+                                        quota->dated_reset_ns);
+    else if (quota->reset_ns != UNKNOWN)
+        figures.reset_s = whole_seconds(quotas->local_ns + quota->reset_ns);
     return figures;
 }
 
 /* Free slots say nothing of how many requests may follow one another. */
-static bool has_free_slots(const struct http_head *response, const struct hint *hint)
+static bool has_free_slots(const struct http_head *response, const struct quota *quota)
 {
     struct sf_member policy;
     struct sf_value unit;
-    return hint->remaining > 0 && find_item(response, FIELD_RATELIMIT_POLICY, hint->name, &policy) &&
+    return quota->remaining > 0 && find_item(response, FIELD_RATELIMIT_POLICY, quota->name, &policy) &&
            sf_parameter(&policy, SPAN("qu"), &unit) && span_equal(unit.text, SPAN("concurrent-requests"));
 }
 
 static void choose_binding(struct merger *merger)
 {
-    const struct hints *hints = &merger->hints;
+    const struct quota_headers *quotas = &merger->quotas;
     struct figures *binding = &merger->binding;
     *binding = our_figures(merger->input);
-    for (const struct hint *hint = hints->budgets; hint < hints->budgets + hints->count; hint++) {
-        if (hint->remaining == UNKNOWN || has_free_slots(merger->input->response, hint))
+    for (const struct quota *quota = quotas->budgets; quota < quotas->budgets + quotas->count; quota++) {
+        if (quota->remaining == UNKNOWN || has_free_slots(merger->input->response, quota))
             continue;
-        if (binding->remaining == UNKNOWN || hint->remaining < binding->remaining ||
-            (hint->remaining == binding->remaining && hint_reset_ns(hint) > binding->reset_ns)) {
-            *binding = their_figures(hints, hint);
-            merger->tighter = hint;
+        if (binding->remaining == UNKNOWN || quota->remaining < binding->remaining ||
+            (quota->remaining == binding->remaining && quota_reset_ns(quota) > binding->reset_ns)) {
+            *binding = their_figures(quotas, quota);
+            merger->tighter = quota;
         }
     }
 }
 
-static struct hint *plain_budget(struct hints *hints)
+static struct quota *plain_budget(struct quota_headers *quotas)
 {
-    for (size_t at = 0; at < hints->count; at++)
-        if (!hints->budgets[at].name.len)
-            return &hints->budgets[at];
+    for (size_t at = 0; at < quotas->count; at++)
+        if (!quotas->budgets[at].name.len)
+            return &quotas->budgets[at];
     return NULL;
 }
 
 /* A 429 that does not say what is left has told us all the same. */
-static void read_refusal(struct hints *hints)
+static void read_refusal(struct quota_headers *quotas)
 {
-    for (size_t at = 0; at < hints->count; at++)
-        if (hints->budgets[at].remaining != UNKNOWN)
+    for (size_t at = 0; at < quotas->count; at++)
+        if (quotas->budgets[at].remaining != UNKNOWN)
             return;
-    struct hint *plain = plain_budget(hints);
+    struct quota *plain = plain_budget(quotas);
     if (!plain) {
-        hints->count = MIN(hints->count + 1, MOST_HINTS);
-        plain = &hints->budgets[hints->count - 1];
-        *plain = (struct hint){{0}, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN};
+        quotas->count = MIN(quotas->count + 1, MOST_QUOTAS);
+        plain = &quotas->budgets[quotas->count - 1];
+        *plain = (struct quota){{0}, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN};
     }
     plain->remaining = 0;
-    if (hint_reset_ns(plain) == UNKNOWN)
-        plain->reset_ns = hints->retry_after_ns;
+    if (quota_reset_ns(plain) == UNKNOWN)
+        plain->reset_ns = quotas->retry_after_ns;
 }
 
 /* ---- The plain fields ---- */
@@ -161,40 +161,40 @@ static int64_t reset_like(struct span theirs, const struct figures *figures)
 }
 
 /* Gives one of the upstream's fields the figure of another budget, or leaves it out. */
-static void restate(struct buf *out, const struct http_field *field, enum hint_role role,
+static void restate(struct buf *out, const struct http_field *field, enum quota_role role,
                     const struct figures *figures)
 {
     const int64_t used = figures->limit == UNKNOWN ? UNKNOWN : MAX(figures->limit - figures->remaining, 0);
-    if (role == HINT_LIMIT)
+    if (role == QUOTA_LIMIT)
         put_figure(out, field->name, figures->limit);
-    else if (role == HINT_REMAINING)
+    else if (role == QUOTA_REMAINING)
         put_figure(out, field->name, figures->remaining);
-    else if (role == HINT_RESET)
+    else if (role == QUOTA_RESET)
         put_figure(out, field->name, reset_like(field->value, figures));
-    else if (role == HINT_USED || role == HINT_USAGE)
+    else if (role == QUOTA_USED || role == QUOTA_USAGE)
         put_figure(out, field->name, used);
-    else if (role == HINT_WINDOW_S)
+    else if (role == QUOTA_WINDOW_S)
         put_figure(out, field->name, figures->window_s);
-    else if (role == HINT_WINDOW_MS)
+    else if (role == QUOTA_WINDOW_MS)
         put_figure(out, field->name, in_milliseconds(figures->window_s));
-    else if (role == HINT_USED_OF_LIMIT && used != UNKNOWN)
+    else if (role == QUOTA_USED_OF_LIMIT && used != UNKNOWN)
         buf_printf(out, "%.*s: %" PRId64 "/%" PRId64 "\r\n", SPAN_ARG(field->name), used, figures->limit);
 }
 
 /* A field that names its budget, as X-RateLimit-Remaining-Tokens does, contradicts no other. */
 static void put_other_dialects(struct merger *merger)
 {
-    /* With no plain budget among the hints, the plain fields repeat one that has a name. */
-    const struct hint *plain = plain_budget(&merger->hints);
+    /* With no plain budget among the quotas, the plain fields repeat one that has a name. */
+    const struct quota *plain = plain_budget(&merger->quotas);
     const bool plain_binds = merger->tighter && (!plain || plain == merger->tighter);
     HTTP_EACH_FIELD (field, merger->input->response) {
         if (field->id != FIELD_BUDGET || field->hop)
             continue;
         struct span budget;
-        const enum hint_role role = hint_role_of(field->name, &budget);
-        if (role != HINT_NONE && !budget.len && (!plain_binds || role == HINT_USAGE))
+        const enum quota_role role = quota_role_of(field->name, &budget);
+        if (role != QUOTA_NONE && !budget.len && (!plain_binds || role == QUOTA_USAGE))
             restate(&merger->out, field, role, &merger->binding);
-        else if (role == HINT_NONE || !merger->is_stale)
+        else if (role == QUOTA_NONE || !merger->is_stale)
             http_put_field(&merger->out, field->name, field->value);
     }
 }
@@ -211,21 +211,21 @@ static void put_plain_fields(struct merger *merger)
 /* ---- The IETF's lists ---- */
 
 /* A budget of another dialect joins the lists once it could run out before a full one of ours. */
-static bool is_worth_listing(const struct merger *merger, const struct hint *hint)
+static bool is_worth_listing(const struct merger *merger, const struct quota *quota)
 {
     const struct weir_outcome *ours = merger->input->outcome;
     struct sf_member item;
-    if (find_item(merger->input->response, FIELD_RATELIMIT, hint->name, &item) ||
-        find_item(merger->input->response, FIELD_RATELIMIT_POLICY, hint->name, &item))
+    if (find_item(merger->input->response, FIELD_RATELIMIT, quota->name, &item) ||
+        find_item(merger->input->response, FIELD_RATELIMIT_POLICY, quota->name, &item))
         return true;
-    return hint->remaining != UNKNOWN && (!ours || (uint64_t)hint->remaining < ours->limit);
+    return quota->remaining != UNKNOWN && (!ours || (uint64_t)quota->remaining < ours->limit);
 }
 
 /* A name from a field's name is a token, and one from a list is still escaped, so both may go in quotes. */
-static void put_item_name(struct merger *merger, const struct hint *hint, struct span our_list)
+static void put_item_name(struct merger *merger, const struct quota *quota, struct span our_list)
 {
-    const struct span resource = merger->hints.resource;
-    struct span name = hint->name;
+    const struct span resource = merger->quotas.resource;
+    struct span name = quota->name;
     if (!name.len)
         name = resource.len && http_is_token(resource) ? resource : SPAN(UPSTREAM_NAME);
     const bool is_taken = find_member(our_list, name, &(struct sf_member){0});
@@ -239,30 +239,30 @@ static void put_parameter(struct buf *out, const char *key, int64_t figure)
         buf_printf(out, ";%s=%" PRId64, key, MIN(figure, most));
 }
 
-static void put_item(struct merger *merger, enum http_field_id id, const struct hint *hint,
+static void put_item(struct merger *merger, enum http_field_id id, const struct quota *quota,
                      struct span our_list)
 {
     const bool is_policy = id == FIELD_RATELIMIT_POLICY;
-    const int64_t amount = is_policy ? hint->limit : hint->remaining;
+    const int64_t amount = is_policy ? quota->limit : quota->remaining;
     struct sf_member item;
-    if (find_item(merger->input->response, id, hint->name, &item)) {
-        put_item_name(merger, hint, our_list);
+    if (find_item(merger->input->response, id, quota->name, &item)) {
+        put_item_name(merger, quota, our_list);
         buf_add(&merger->out, item.parameters);
     } else if (amount != UNKNOWN) {
-        put_item_name(merger, hint, our_list);
+        put_item_name(merger, quota, our_list);
         put_parameter(&merger->out, is_policy ? "q" : "r", amount);
         put_parameter(&merger->out, is_policy ? "w" : "t",
-                      whole_seconds(is_policy ? hint->window_ns : hint_reset_ns(hint)));
+                      whole_seconds(is_policy ? quota->window_ns : quota_reset_ns(quota)));
     }
 }
 
 static void put_list(struct merger *merger, struct span field_name, struct span our_list)
 {
-    const struct hints *hints = &merger->hints;
+    const struct quota_headers *quotas = &merger->quotas;
     buf_printf(&merger->out, "%.*s: %.*s", SPAN_ARG(field_name), SPAN_ARG(our_list));
-    for (const struct hint *hint = hints->budgets; hint < hints->budgets + hints->count; hint++)
-        if (is_worth_listing(merger, hint))
-            put_item(merger, http_field_id(field_name), hint, our_list);
+    for (const struct quota *quota = quotas->budgets; quota < quotas->budgets + quotas->count; quota++)
+        if (is_worth_listing(merger, quota))
+            put_item(merger, http_field_id(field_name), quota, our_list);
     buf_add(&merger->out, SPAN("\r\n"));
 }
 
@@ -270,12 +270,12 @@ uint64_t merge_budgets(struct buf *fields, const struct merge_input *input)
 {
     struct merger merger = {.input = input};
     uint64_t replaced = 0;
-    hints_read(&merger.hints, input->response, input->now_ns);
-    merger.is_stale = input->is_replay || merger.hints.stale;
+    quota_headers_read(&merger.quotas, input->response, input->now_ns);
+    merger.is_stale = input->is_replay || merger.quotas.stale;
     if (merger.is_stale)
-        merger.hints.count = 0;
+        merger.quotas.count = 0;
     else if (input->response->status == 429)
-        read_refusal(&merger.hints);
+        read_refusal(&merger.quotas);
     choose_binding(&merger);
 
     if ((input->families & HEADERS_X_RATELIMIT) && input->outcome) {

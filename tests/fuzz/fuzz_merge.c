@@ -4,7 +4,7 @@
 #include <assert.h>
 
 #include "base/clock.h"
-#include "client/heading.h"
+#include "client/header_block.h"
 #include "config/config.h"
 #include "fuzz.h"
 #include "http/structured.h"
@@ -27,12 +27,12 @@ static void check_lines(struct span lines)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct heading heading = {0};
+    struct header_block headers = {0};
     struct buf fields = {0};
-    if (heading_assign(&heading, (struct span){(const char *)data, size})) {
+    if (header_block_assign(&headers, (struct span){(const char *)data, size})) {
         const struct weir_time now = {NS_PER_S, 1800000437 * NS_PER_S};
         const struct merge_input input = {
-            .response = &heading.head,
+            .response = &headers.head,
             .now_ns = now.wall_ns,
             .families = HEADERS_X_RATELIMIT | HEADERS_IETF,
             .outcome = &(struct weir_outcome){.limit = 100, .remaining = 50, .reset_ns = NS_PER_S},
@@ -44,6 +44,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         check_lines(buf_span(&fields));
     }
     buf_fini(&fields);
-    heading_fini(&heading);
+    header_block_fini(&headers);
     return 0;
 }

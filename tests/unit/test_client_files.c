@@ -1,4 +1,4 @@
-/* The ledger and the cache: the two things that the client keeps on disk. */
+/* The table and the cache: the two things that the client keeps on disk. */
 #include "folder.h"
 
 #include <fcntl.h>
@@ -7,41 +7,41 @@
 
 #include "client/cache.h"
 #include "client/identity.h"
-#include "client/ledger.h"
-#include "client/sheet.h"
+#include "client/pacer_file.h"
+#include "client/pacer_table.h"
 
-static struct ledger *open_in(const char *folder)
+static struct pacer_table *open_in(const char *folder)
 {
     struct error error;
     setenv("WEIR_STATE_DIR", folder, 1);
-    struct ledger *ledger = ledger_open(true, &error);
-    assert_non_null(ledger);
-    return ledger;
+    struct pacer_table *table = pacer_table_open(true, &error);
+    assert_non_null(table);
+    return table;
 }
 
 /* At one request an hour, only a pacer that remembers nothing lets one go. */
-static bool may_go(struct ledger *ledger, unsigned caller)
+static bool may_go(struct pacer_table *table, unsigned caller)
 {
     const struct digest identity = digest_of((struct span){(const char *)&caller, sizeof caller});
-    struct ticket ticket = {.route = route_of(SPAN("GET"), SPAN("/"))};
-    return !ledger_acquire(ledger, &identity, &ticket, (struct rate){1, 3600 * NS_PER_S, 0}).ns;
+    struct ticket ticket = {.route = route_key_of(SPAN("GET"), SPAN("/"))};
+    return !pacer_table_acquire(table, &identity, &ticket, (struct rate){1, 3600 * NS_PER_S, 0}).ns;
 }
 
-TEST(a_full_ledger_forgets_the_longest_unused)
+TEST(a_full_table_forgets_the_longest_unused)
 {
-    struct ledger *one = open_in(*state), *other = open_in(*state);
+    struct pacer_table *one = open_in(*state), *other = open_in(*state);
     assert_true(may_go(one, 0));
-    for (unsigned caller = 1; caller <= SHEET_PACERS; caller++) {
+    for (unsigned caller = 1; caller <= PACER_FILE_SLOTS; caller++) {
         assert_true(may_go(other, caller));
         assert_false(may_go(other, 0));
     }
     assert_false(may_go(one, 2));
     assert_true(may_go(one, 1));
-    ledger_close(one);
-    ledger_close(other);
+    pacer_table_close(one);
+    pacer_table_close(other);
 }
 
-TEST(a_damaged_ledger_starts_afresh)
+TEST(a_damaged_table_starts_afresh)
 {
     char path[256], junk[16 << 10];
     snprintf(path, sizeof path, "%s/budgets.v2", (char *)*state);
@@ -49,26 +49,26 @@ TEST(a_damaged_ledger_starts_afresh)
     const off_t starts[] = {0, 4096}; /* with its stamp, and after it */
     for (unsigned i = 0; i < COUNT_OF(starts); i++) {
         unlink(path);
-        struct ledger *ledger = open_in(*state);
-        assert_true(may_go(ledger, 0));
-        ledger_close(ledger);
+        struct pacer_table *table = open_in(*state);
+        assert_true(may_go(table, 0));
+        pacer_table_close(table);
         const int fd = open(path, O_WRONLY);
         assert_int_equal(pwrite(fd, junk, sizeof junk, starts[i]), sizeof junk);
         close(fd);
-        ledger = open_in(*state);
-        assert_true(may_go(ledger, 0));
-        assert_false(may_go(ledger, 0));
-        ledger_close(ledger);
+        table = open_in(*state);
+        assert_true(may_go(table, 0));
+        assert_false(may_go(table, 0));
+        pacer_table_close(table);
     }
 }
 
 static struct digest identity(const char *lines, const char *target)
 {
-    struct heading heading = {0};
-    assert_true(heading_assign(&heading, span_of(lines)));
-    http_set_target(&heading.head, span_of(target));
-    const struct digest digest = identity_of(SPAN("https://a:443"), &heading.head);
-    heading_fini(&heading);
+    struct header_block headers = {0};
+    assert_true(header_block_assign(&headers, span_of(lines)));
+    http_set_target(&headers.head, span_of(target));
+    const struct digest digest = identity_of(SPAN("https://a:443"), &headers.head);
+    header_block_fini(&headers);
     return digest;
 }
 
@@ -87,11 +87,11 @@ TEST(only_credentials_tell_callers_apart)
 static void store(struct cache *cache, const struct digest *key, uint64_t asked_ns)
 {
     struct cache_draft draft;
-    struct heading heading = {0};
-    assert_true(heading_assign(&heading, SPAN("HTTP/2 200\r\netag: 1\r\n")));
-    cache_draft_begin(cache, key, &heading, asked_ns, &draft);
+    struct header_block headers = {0};
+    assert_true(header_block_assign(&headers, SPAN("HTTP/2 200\r\netag: 1\r\n")));
+    cache_draft_begin(cache, key, &headers, asked_ns, &draft);
     cache_draft_commit(cache, &draft);
-    heading_fini(&heading);
+    header_block_fini(&headers);
 }
 
 TEST(pruning_does_not_revive_a_read_that_a_write_overtook)
@@ -136,8 +136,8 @@ TEST(pruning_spares_the_owners_other_files)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        FOLDER_TEST(a_full_ledger_forgets_the_longest_unused),
-        FOLDER_TEST(a_damaged_ledger_starts_afresh),
+        FOLDER_TEST(a_full_table_forgets_the_longest_unused),
+        FOLDER_TEST(a_damaged_table_starts_afresh),
         cmocka_unit_test(only_credentials_tell_callers_apart),
         FOLDER_TEST(pruning_does_not_revive_a_read_that_a_write_overtook),
         FOLDER_TEST(pruning_spares_the_owners_other_files),

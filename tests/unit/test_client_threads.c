@@ -132,9 +132,9 @@ TEST(a_get_after_a_write_joins_no_earlier_one)
     struct error error;
     assert_true(session_init(&session, &(struct weir_client_options){.unshared = true}, &error));
     session_start(&session, &before, &read, &sink);
-    governor_run(&session.governor);
+    scheduler_run(&session.scheduler);
     session_start(&session, &writer, &write, &sink);
-    assert_true(heading_assign(&writer.response, SPAN("HTTP/1.1 200 OK\r\n\r\n")));
+    assert_true(header_block_assign(&writer.response, SPAN("HTTP/1.1 200 OK\r\n\r\n")));
     delivery_invalidate(&writer);
     session_start(&session, &after, &read, &sink);
     assert_true(list_empty(&before.followers));

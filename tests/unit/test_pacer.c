@@ -1,7 +1,7 @@
 /* The pacer through its public interface, and the retry policy. */
 #include "unit.h"
 
-#include "client/heading.h"
+#include "client/header_block.h"
 #include "client/pacer.h"
 
 #define START_NS (1000 * NS_PER_S)
@@ -135,7 +135,7 @@ TEST(spending_by_unseen_callers_is_followed)
     assert_in_range(WAIT("/a"), 30000, 30010);
 }
 
-TEST(an_error_without_hints_does_not_spend_a_half_used_budget)
+TEST(an_error_without_quota_headers_does_not_spend_a_half_used_budget)
 {
     CALL("/a", 200, LEFT("4", "3600"));
     CALL("/a", 502, {0});
@@ -153,11 +153,11 @@ TEST(an_absurd_wait_does_not_lock_the_others_out)
 /* The least wait in seconds, or -1 for no retry. */
 static int64_t retry_s(struct attempt attempt, const char *head, const char *body)
 {
-    struct heading heading = {0};
+    struct header_block headers = {0};
     struct outcome outcome;
-    assert_true(heading_assign(&heading, span_of(head)));
-    outcome_read(&outcome, &heading.head, span_of(body), UNIX_NS);
-    heading_fini(&heading);
+    assert_true(header_block_assign(&headers, span_of(head)));
+    outcome_read(&outcome, &headers.head, span_of(body), UNIX_NS);
+    header_block_fini(&headers);
     return retry_wanted(&attempt, &outcome)
                ? (int64_t)(retry_wait_ns(&attempt, &outcome, UINT64_MAX, 0) / NS_PER_S)
                : -1;
@@ -222,7 +222,7 @@ int main(void)
         PACED(each_channel_has_its_own_bucket),
         PACED(a_limit_on_one_route_spares_the_others),
         PACED(spending_by_unseen_callers_is_followed),
-        PACED(an_error_without_hints_does_not_spend_a_half_used_budget),
+        PACED(an_error_without_quota_headers_does_not_spend_a_half_used_budget),
         PACED(an_absurd_wait_does_not_lock_the_others_out),
         cmocka_unit_test(a_403_is_retried_only_when_it_is_a_rate_limit),
         cmocka_unit_test(a_post_is_repeated_only_when_that_is_safe),

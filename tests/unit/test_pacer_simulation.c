@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "client/heading.h"
+#include "client/header_block.h"
 #include "client/pacer.h"
 #include "http/date.h"
 #include "limiter/budget.h"
@@ -34,7 +34,7 @@ struct caller {
     enum { ASKING, SENDING, RECEIVING } state;
     uint64_t next_ns;
     struct ticket ticket;
-    struct heading response;
+    struct header_block response;
 };
 
 struct world {
@@ -47,7 +47,7 @@ struct world {
     uint64_t seed, passed, refused;
 };
 
-static void put_hints(struct buf *out, const struct world *world, uint64_t now_ns)
+static void put_quota_headers(struct buf *out, const struct world *world, uint64_t now_ns)
 {
     const uint64_t size = weir_limit_size(&world->limit);
     const uint64_t left = size - budget_used(&world->budget, &world->limit, now_ns);
@@ -74,7 +74,7 @@ static void put_hints(struct buf *out, const struct world *world, uint64_t now_n
                    (double)(reset_ns - now_ns) / 1e9);
 }
 
-static void serve(struct world *world, struct heading *response, uint64_t now_ns)
+static void serve(struct world *world, struct header_block *response, uint64_t now_ns)
 {
     const uint64_t cost = world->scene->cost;
     budget_advance(&world->budget, &world->limit, now_ns);
@@ -88,8 +88,8 @@ static void serve(struct world *world, struct heading *response, uint64_t now_ns
     buf_clear(&response->text);
     buf_printf(&response->text, "HTTP/1.1 %d\r\nDate: %s\r\n", fits ? 200 : 429, date);
     if (world->scene->dialect != SILENT)
-        put_hints(&response->text, world, now_ns);
-    assert_true(heading_index(response));
+        put_quota_headers(&response->text, world, now_ns);
+    assert_true(header_block_index(response));
 }
 
 static void step(struct world *world, struct caller *caller)
@@ -99,7 +99,7 @@ static void step(struct world *world, struct caller *caller)
     if (caller->state == ASKING) {
         char path[32];
         snprintf(path, sizeof path, "/items/%" PRIu64, world->pacer.serial);
-        caller->ticket.route = route_of(SPAN("GET"), span_of(path));
+        caller->ticket.route = route_key_of(SPAN("GET"), span_of(path));
         const struct delay delay = pacer_acquire(&world->pacer, &caller->ticket, (struct rate){0}, now_ns);
         caller->next_ns += delay.ns ? delay.ns + travel_ns % NS_PER_MS : travel_ns;
         caller->state = delay.ns ? ASKING : SENDING;
@@ -156,7 +156,7 @@ static struct result play(const struct scene *scene, uint64_t seed)
     const double share = (double)world->passed / most;
     const double refused = (double)world->refused / (double)(world->passed + world->refused);
     for (unsigned i = 0; i < scene->callers; i++)
-        heading_fini(&world->callers[i].response);
+        header_block_fini(&world->callers[i].response);
     test_free(world);
     return (struct result){share, refused};
 }
@@ -173,7 +173,7 @@ static void play_all(const struct scene *scenes, size_t count)
     }
 }
 
-TEST(hints_give_no_refusal_and_nearly_all_of_the_budget)
+TEST(quota_headers_give_no_refusal_and_nearly_all_of_the_budget)
 {
     const struct scene scenes[] = {
         {"starter tier", WEIR, WEIR_TOKEN_BUCKET, 10, 1, 100, 1, 8, 2, 0.95, .most_refused = 0},
@@ -248,7 +248,7 @@ TEST(a_silent_server_refuses_under_one_in_twenty)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(hints_give_no_refusal_and_nearly_all_of_the_budget),
+        cmocka_unit_test(quota_headers_give_no_refusal_and_nearly_all_of_the_budget),
         cmocka_unit_test(slow_answers_give_no_refusal),
         cmocka_unit_test(neither_a_refill_nor_answers_out_of_order_hide_what_a_request_costs),
         cmocka_unit_test(a_silent_server_refuses_under_one_in_twenty),

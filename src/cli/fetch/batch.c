@@ -8,8 +8,8 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "cli/args.h"
-#include "cli/fetch/meter.h"
 #include "cli/fetch/output.h"
+#include "cli/fetch/progress.h"
 #include "cli/fetch/stop.h"
 #include "client/session.h"
 
@@ -34,7 +34,7 @@ struct slot {
 struct batch {
     const struct batch_plan *plan;
     struct session session;
-    struct meter meter;
+    struct progress progress;
     struct output output;
     struct list slots;
     struct slot *writer; /* the first, once it has the output */
@@ -54,7 +54,7 @@ static void report_write_failure(struct batch *batch, const char *where, int cau
 {
     struct error why;
     error_format(&why, "cannot write: %s", strerror(cause));
-    meter_error(&batch->meter, where ? where : "standard output", why.text);
+    progress_error(&batch->progress, where ? where : "standard output", why.text);
     batch->broken = true;
 }
 
@@ -71,7 +71,7 @@ static bool put(struct slot *slot, struct span bytes)
     struct batch *batch = slot->batch;
     const bool direct = slot == batch->writer;
     if (direct && !batch->output.path)
-        meter_yield(&batch->meter, bytes);
+        progress_yield(&batch->progress, bytes);
     const bool taken = direct ? output_write(&batch->output, bytes) : spool_write(&slot->spool, bytes);
     const int cause = errno;
     check_output(batch);
@@ -80,7 +80,7 @@ static bool put(struct slot *slot, struct span bytes)
         return false;
     }
     slot->unfinished += bytes.len;
-    batch->meter.bytes += bytes.len;
+    batch->progress.bytes += bytes.len;
     batch->spooled += direct ? 0 : bytes.len;
     return true;
 }
@@ -143,7 +143,7 @@ static void close_output(struct batch *batch)
         buf_add(&text, SPAN("not written, because it would be incomplete"));
         if (*output->draft)
             buf_printf(&text, "; what was fetched is in %s", output->draft);
-        meter_error(&batch->meter, output->path, buf_text(&text));
+        progress_error(&batch->progress, output->path, buf_text(&text));
         buf_fini(&text);
     }
     /* Even with --silent, since nobody could guess the name. */
@@ -158,7 +158,7 @@ static void take_output(struct batch *batch, struct slot *slot)
     if (batch->plan->output_count > 1)
         open_output(batch, slot->number - 1);
     if (!batch->output.path)
-        meter_yield(&batch->meter, buf_span(&slot->spool.memory));
+        progress_yield(&batch->progress, buf_span(&slot->spool.memory));
     const uint64_t start = batch->output.size;
     const bool poured = spool_pour(&slot->spool, &batch->output);
     const int cause = errno;
@@ -229,8 +229,8 @@ static void report_failure(struct batch *batch, const struct slot *slot)
         buf_printf(&subject, subject.len ? " (URL %zu)" : "URL %zu", slot->number);
     if (slot->page > 1)
         buf_printf(&subject, " (page %zu)", slot->page);
-    meter_error(&batch->meter, buf_text(&subject), slot->job.error.text);
-    batch->meter.failed++;
+    progress_error(&batch->progress, buf_text(&subject), slot->job.error.text);
+    batch->progress.failed++;
     buf_fini(&subject);
 }
 
@@ -255,7 +255,7 @@ static void finish_job(struct batch *batch, struct slot *slot)
     job_fini(&slot->job);
     slot->done = true;
     batch->running--;
-    batch->meter.done++;
+    batch->progress.done++;
 }
 
 static void pass_output_on(struct batch *batch)
@@ -288,7 +288,7 @@ static void report_unfinished(struct batch *batch)
     if (batch->started < count)
         buf_printf(&text, "%snothing was sent from URL %zu on", text.len ? "; " : "", batch->started + 1);
     if (text.len)
-        meter_error(&batch->meter, "stopped", buf_text(&text));
+        progress_error(&batch->progress, "stopped", buf_text(&text));
     buf_fini(&text);
 }
 
@@ -320,12 +320,12 @@ static void run(struct batch *batch)
         for (struct job *job; (job = session_take_finished(&batch->session));)
             finish_job(batch, CONTAINER_OF(job, struct slot, job));
         pass_output_on(batch);
-        meter_show(&batch->meter, &batch->session.governor, false);
+        progress_show(&batch->progress, &batch->session.scheduler, false);
     }
     abandon(batch);
     if (batch->plan->output_count <= 1)
         close_output(batch);
-    meter_show(&batch->meter, &batch->session.governor, true);
+    progress_show(&batch->progress, &batch->session.scheduler, true);
 }
 
 int batch_run(const struct batch_plan *plan)
@@ -333,11 +333,11 @@ int batch_run(const struct batch_plan *plan)
     struct batch batch = {.plan = plan};
     struct weir_client_options options = plan->options;
     struct error error;
-    options.on_notice = meter_notice;
-    options.context = &batch.meter;
+    options.on_notice = progress_notice;
+    options.context = &batch.progress;
     batch.most_running = MIN(plan->parallel, MAX(file_raise_limit() / FILES_PER_URL, 1));
     list_init(&batch.slots);
-    meter_init(&batch.meter, plan->urls->count, plan->silent, plan->show_errors);
+    progress_init(&batch.progress, plan->urls->count, plan->silent, plan->show_errors);
     if (session_init(&batch.session, &options, &error))
         run(&batch);
     else

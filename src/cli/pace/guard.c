@@ -57,20 +57,20 @@ static bool names_listener(const struct endpoint *named, const struct endpoint *
            (named->port == listener->port && span_iequal(span_of(named->host), SPAN("localhost")));
 }
 
-enum audience guard_audience(const struct http_head *request, const struct endpoint *listener,
-                             const struct origin *api)
+enum addressee guard_addressee(const struct http_head *request, const struct endpoint *listener,
+                               const struct origin *api)
 {
     const bool absolute = has_absolute_target(request);
     /* A whole URL has the upstream's path in it already, and would get it twice. */
     if (names_api(request->authority, api) && !(absolute && *api->prefix))
-        return AUDIENCE_API;
+        return ADDRESSEE_API;
     if (!absolute && (!request->authority.len || listener->is_unix))
-        return AUDIENCE_PROXY;
+        return ADDRESSEE_PROXY;
     struct endpoint named;
     if (!read_authority(request->authority, 80, &named))
-        return AUDIENCE_STRANGER;
+        return ADDRESSEE_OTHER;
     const bool ours = absolute ? names_listener(&named, listener) : leads_here(&named, listener);
-    return ours ? AUDIENCE_PROXY : AUDIENCE_STRANGER;
+    return ours ? ADDRESSEE_PROXY : ADDRESSEE_OTHER;
 }
 
 bool guard_is_cross_site(const struct http_head *request, const struct origin *api)

@@ -6,14 +6,14 @@
 #include "http/message.h"
 #include "http/origin.h"
 
-enum audience {
-    AUDIENCE_PROXY,    /* the request names weir pace */
-    AUDIENCE_API,      /* it names the upstream, as with curl -x */
-    AUDIENCE_STRANGER, /* it names another host */
+enum addressee {
+    ADDRESSEE_PROXY, /* the request names weir pace */
+    ADDRESSEE_API,   /* it names the upstream, as with curl -x */
+    ADDRESSEE_OTHER, /* it names another host */
 };
 
-enum audience guard_audience(const struct http_head *request, const struct endpoint *listener,
-                             const struct origin *api);
+enum addressee guard_addressee(const struct http_head *request, const struct endpoint *listener,
+                               const struct origin *api);
 
 /* Whether a browser sent it for a page that came neither from this machine nor from the API. */
 bool guard_is_cross_site(const struct http_head *request, const struct origin *api);

@@ -10,7 +10,7 @@
 enum { MOST_KEPT_BYTES = 16 << 20, MOST_KEPT_IN_ALL = 256 << 20 };
 
 struct call {
-    struct turn turn;
+    struct paced_request paced;
     struct reuse reuse;
     struct relay *relay;
     size_t kept_bytes;
@@ -19,14 +19,14 @@ struct call {
     bool names_api;    /* rather than the proxy */
     bool queued;       /* and so it holds the exchange */
     /* A response that cannot be judged without the start of its body. */
-    struct heading suspect;
+    struct header_block suspect;
     struct buf sniffed;
 };
 
 static void run_queue(uv_timer_t *timer)
 {
     struct relay *relay = CONTAINER_OF(timer, struct relay, timer);
-    const uint64_t sleep_ns = governor_run(&relay->governor);
+    const uint64_t sleep_ns = scheduler_run(&relay->scheduler);
     if (sleep_ns == UINT64_MAX)
         return;
     uv_update_time(timer->loop);
@@ -35,7 +35,7 @@ static void run_queue(uv_timer_t *timer)
 
 static void run_queue_soon(struct relay *relay)
 {
-    if (!list_empty(&relay->governor.waiting))
+    if (!list_empty(&relay->scheduler.waiting))
         uv_timer_start(&relay->timer, run_queue, 0, 0);
 }
 
@@ -44,15 +44,15 @@ static void enqueue(struct exchange *exchange)
     struct call *call = exchange_state(exchange);
     exchange_hold(exchange);
     exchange->impatient = call->queued = true;
-    governor_enqueue(&call->relay->governor, &call->turn);
+    scheduler_enqueue(&call->relay->scheduler, &call->paced);
 }
 
 /* The caller releases the exchange once it has acted. */
-static struct exchange *dequeue(struct turn *turn)
+static struct exchange *dequeue(struct paced_request *paced)
 {
-    struct call *call = CONTAINER_OF(turn, struct call, turn);
+    struct call *call = CONTAINER_OF(paced, struct call, paced);
     struct exchange *exchange = exchange_of_state(call);
-    list_remove(&turn->link);
+    list_remove(&paced->link);
     exchange->impatient = call->queued = false;
     return exchange;
 }
@@ -68,7 +68,7 @@ static void put_retry_after(struct buf *lines, uint64_t wait_ns)
 static bool reply_if_in_doubt(struct exchange *exchange, unsigned status)
 {
     const struct call *call = exchange_state(exchange);
-    if (!call->may_have_run || call->turn.idempotent ||
+    if (!call->may_have_run || call->paced.idempotent ||
         http_value(&exchange->request, FIELD_IDEMPOTENCY_KEY).len)
         return false;
     exchange_cancel_forward(exchange);
@@ -77,9 +77,9 @@ static bool reply_if_in_doubt(struct exchange *exchange, unsigned status)
     return true;
 }
 
-static void turn_away(struct turn *turn, unsigned status, uint64_t wait_ns, const char *detail)
+static void turn_away(struct paced_request *paced, unsigned status, uint64_t wait_ns, const char *detail)
 {
-    struct exchange *exchange = dequeue(turn);
+    struct exchange *exchange = dequeue(paced);
     struct buf *fields = exchange_scratch(exchange);
     put_retry_after(fields, wait_ns);
     if (!reply_if_in_doubt(exchange, 502))
@@ -87,15 +87,15 @@ static void turn_away(struct turn *turn, unsigned status, uint64_t wait_ns, cons
     exchange_release(exchange);
 }
 
-static void on_expire(struct turn *turn, uint64_t wait_ns)
+static void on_expire(struct paced_request *paced, uint64_t wait_ns)
 {
-    turn_away(turn, 429, wait_ns,
+    turn_away(paced, 429, wait_ns,
               "The API's rate limit would keep this request waiting in weir pace past --max-wait.");
 }
 
-static void on_go(struct turn *turn)
+static void on_go(struct paced_request *paced)
 {
-    struct exchange *exchange = dequeue(turn);
+    struct exchange *exchange = dequeue(paced);
     struct call *call = exchange_state(exchange);
     call->reuse.asked_ns = clock_wall_ns();
     exchange_forward(exchange, call->relay->upstream);
@@ -121,7 +121,7 @@ static void on_gathered(struct exchange *exchange, struct span body, bool whole)
         call->kept_bytes = body.len;
     }
     call->repeatable = whole;
-    call->turn.deadline_ns = clock_monotonic_ns() + relay->max_wait_ns;
+    call->paced.deadline_ns = clock_monotonic_ns() + relay->max_wait_ns;
     reuse_begin(&call->reuse);
 }
 
@@ -129,9 +129,9 @@ static bool admit(struct exchange *exchange)
 {
     struct call *call = exchange_state(exchange);
     const struct relay *relay = call->relay;
-    const enum audience audience = guard_audience(&exchange->request, &relay->listen, &relay->origin);
-    call->names_api = audience == AUDIENCE_API;
-    if (audience == AUDIENCE_STRANGER)
+    const enum addressee addressee = guard_addressee(&exchange->request, &relay->listen, &relay->origin);
+    call->names_api = addressee == ADDRESSEE_API;
+    if (addressee == ADDRESSEE_OTHER)
         exchange_reply_problem(
             exchange, 421, SPAN(""),
             "This request is for another host. weir pace leads to one API: use its address as "
@@ -150,17 +150,17 @@ static void on_request(struct exchange *exchange)
     struct relay *relay = exchange->context;
     *call = (struct call){.relay = relay};
     reuse_init(&call->reuse, &relay->reuse, exchange);
-    turn_init(&call->turn, url_origin(&relay->url), request, 0);
+    paced_request_init(&call->paced, url_origin(&relay->url), request, 0);
     if (!admit(exchange))
         return;
     struct buf *path = exchange_scratch(exchange);
     buf_add(path, span_of(relay->origin.prefix));
     buf_add(path, request->path);
-    call->turn.ticket.route = route_of(request->method_text, buf_span(path));
+    call->paced.ticket.route = route_key_of(request->method_text, buf_span(path));
 
     if (relay->options.idempotent)
         request_put_idempotency_key(&exchange->added, request);
-    call->turn.keyed |= exchange->added.len > 0;
+    call->paced.keyed |= exchange->added.len > 0;
     if (relay->options.call_site && !http_has(request, FIELD_X_CALL_SITE))
         http_put_field(&exchange->added, SPAN("X-Call-Site"), span_of(relay->options.call_site));
 
@@ -179,12 +179,12 @@ static void on_request(struct exchange *exchange)
 static bool retries(struct exchange *exchange, const struct outcome *outcome, const char *cause)
 {
     struct call *call = exchange_state(exchange);
-    struct governor *governor = &call->relay->governor;
+    struct scheduler *scheduler = &call->relay->scheduler;
     struct error ignored;
-    governor_report(governor, &call->turn, outcome);
+    scheduler_report(scheduler, &call->paced, outcome);
     call->may_have_run |= exchange->sent && !outcome->not_run && outcome->status != 403;
-    const bool again =
-        call->repeatable && governor_retries(governor, &call->turn, outcome, exchange->sent, cause, &ignored);
+    const bool again = call->repeatable &&
+                       scheduler_retries(scheduler, &call->paced, outcome, exchange->sent, cause, &ignored);
     if (again) {
         exchange_cancel_forward(exchange);
         enqueue(exchange);
@@ -247,7 +247,7 @@ static void judge(struct exchange *exchange, const struct http_head *head, struc
 
 static void forget_suspect(struct call *call)
 {
-    heading_fini(&call->suspect);
+    header_block_fini(&call->suspect);
     buf_fini(&call->sniffed);
 }
 
@@ -258,9 +258,9 @@ static void on_response(struct exchange *exchange, const struct http_head *head)
         judge(exchange, head, (struct span){0});
         return;
     }
-    struct heading *copy = &call->suspect;
+    struct header_block *copy = &call->suspect;
     http_put_fields(&copy->text, head, 0);
-    if (!heading_index(copy)) {
+    if (!header_block_index(copy)) {
         exchange_abort(exchange);
         return;
     }
@@ -305,7 +305,7 @@ static void leave_queue(struct exchange *exchange)
 {
     struct call *call = exchange_state(exchange);
     if (call->queued)
-        exchange_release(dequeue(&call->turn));
+        exchange_release(dequeue(&call->paced));
 }
 
 static void on_abandoned(struct exchange *exchange)
@@ -322,7 +322,7 @@ static void on_failed(struct exchange *exchange, enum problem problem)
     leave_queue(exchange);
     const bool was_tried =
         status == 502 || status == 504 ||
-        (problem == PROBLEM_OVERLOADED && ((struct call *)exchange_state(exchange))->turn.in_flight);
+        (problem == PROBLEM_OVERLOADED && ((struct call *)exchange_state(exchange))->paced.in_flight);
     if (!exchange->status && was_tried &&
         (retries(exchange, &no_response, "the connection to the API failed") ||
          reply_if_in_doubt(exchange, status)))
@@ -333,9 +333,9 @@ static void on_failed(struct exchange *exchange, enum problem problem)
 static void on_finished(struct exchange *exchange)
 {
     struct call *call = exchange_state(exchange);
-    if (call->turn.in_flight)
+    if (call->paced.in_flight)
         run_queue_soon(call->relay);
-    governor_withdraw(&call->relay->governor, &call->turn);
+    scheduler_withdraw(&call->relay->scheduler, &call->paced);
     call->relay->kept_bytes -= call->kept_bytes;
     reuse_drop(&call->reuse);
     forget_suspect(call);
@@ -354,7 +354,7 @@ const struct exchange_handler relay_handler = {
 
 bool relay_init(struct relay *relay, uv_loop_t *loop, struct error *error)
 {
-    relay->governor = (struct governor){.go = on_go, .expire = on_expire};
+    relay->scheduler = (struct scheduler){.go = on_go, .expire = on_expire};
     struct reuse_pool *reuse = &relay->reuse;
     *reuse = (struct reuse_pool){.ask = ask, .reply = reply_with_copy};
     buf_printf(&reuse->base, "%.*s%s", SPAN_ARG(url_origin(&relay->url)), relay->origin.prefix);
@@ -362,7 +362,7 @@ bool relay_init(struct relay *relay, uv_loop_t *loop, struct error *error)
         return error_set(error, "out of memory");
     if (relay->options.cache_dir && !cache_init(&reuse->cache, &relay->options, error))
         return false;
-    if (!governor_init(&relay->governor, &relay->options, error))
+    if (!scheduler_init(&relay->scheduler, &relay->options, error))
         return false;
     reuse_pool_init(reuse, loop);
     uv_timer_init(loop, &relay->timer);
@@ -371,7 +371,7 @@ bool relay_init(struct relay *relay, uv_loop_t *loop, struct error *error)
 
 void relay_fini(struct relay *relay)
 {
-    governor_fini(&relay->governor);
+    scheduler_fini(&relay->scheduler);
     cache_fini(&relay->reuse.cache);
     buf_fini(&relay->reuse.base);
 }
@@ -379,8 +379,8 @@ void relay_fini(struct relay *relay)
 void relay_stop(struct relay *relay)
 {
     relay->max_wait_ns = 0;
-    relay->governor.most_attempts = 1;
-    for (struct list *link; (link = list_shift(&relay->governor.waiting));)
-        turn_away(CONTAINER_OF(link, struct turn, link), 503, 0,
+    relay->scheduler.most_attempts = 1;
+    for (struct list *link; (link = list_shift(&relay->scheduler.waiting));)
+        turn_away(CONTAINER_OF(link, struct paced_request, link), 503, 0,
                   "weir pace is stopping, and has not carried this request out.");
 }

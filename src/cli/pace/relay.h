@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cli/pace/reuse.h"
-#include "client/governor.h"
+#include "client/scheduler.h"
 #include "client/url.h"
 #include "proxy/upstream.h"
 
@@ -18,7 +18,7 @@ struct relay {
     struct endpoint listen;
     char address[ENDPOINT_TEXT_SIZE];
 
-    struct governor governor;
+    struct scheduler scheduler;
     struct reuse_pool reuse;
     uv_timer_t timer;
     size_t kept_bytes; /* of request bodies */

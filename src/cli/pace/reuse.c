@@ -28,11 +28,11 @@ void reuse_init(struct reuse *reuse, struct reuse_pool *pool, struct exchange *e
 
 /* ---- The copy ---- */
 
-static bool copy_head(struct heading *copy, const struct http_head *head)
+static bool copy_head(struct header_block *copy, const struct http_head *head)
 {
     buf_printf(&copy->text, "HTTP/1.1 %u\r\n", head->status);
     http_put_fields(&copy->text, head, 0);
-    return heading_index(copy);
+    return header_block_index(copy);
 }
 
 static char *extend_copy(struct reuse *reuse, size_t len)
@@ -51,7 +51,7 @@ static void forget_copy(struct reuse *reuse)
 {
     reuse->pool->copied_bytes -= reuse->body.len;
     buf_fini(&reuse->body);
-    heading_fini(&reuse->heading);
+    header_block_fini(&reuse->headers);
     cache_entry_fini(&reuse->stored);
 }
 
@@ -82,9 +82,9 @@ static void store(struct reuse *reuse)
 {
     struct cache *cache = &reuse->pool->cache;
     struct cache_draft draft;
-    if (!cache->folder || !freshness_storable(&reuse->heading.head))
+    if (!cache->folder || !freshness_storable(&reuse->headers.head))
         return;
-    cache_draft_begin(cache, &reuse->key, &reuse->heading, reuse->asked_ns, &draft);
+    cache_draft_begin(cache, &reuse->key, &reuse->headers, reuse->asked_ns, &draft);
     if (reuse->body.len)
         cache_draft_add(&draft, buf_span(&reuse->body));
     cache_draft_commit(cache, &draft);
@@ -133,7 +133,7 @@ static void give_up_on_streams(uv_timer_t *timer)
     struct reuse_pool *pool = CONTAINER_OF(timer, struct reuse_pool, timer);
     while (!list_empty(&pool->receiving)) {
         struct reuse *oldest = CONTAINER_OF(pool->receiving.next, struct reuse, link);
-        const uint64_t age_ms = uv_now(timer->loop) - oldest->heard_ms;
+        const uint64_t age_ms = uv_now(timer->loop) - oldest->head_at_ms;
         if (age_ms < STREAM_MS) {
             uv_timer_start(timer, give_up_on_streams, STREAM_MS - age_ms, 0);
             return;
@@ -181,15 +181,15 @@ void reuse_begin(struct reuse *reuse)
     }
     if (reuse->shareable) {
         if (load(reuse) && content && cache_entry_is_fresh(&reuse->stored)) {
-            freshness_put_aged_head(&reuse->heading.text, &reuse->stored.heading, reuse->stored.asked_ns,
+            freshness_put_aged_head(&reuse->headers.text, &reuse->stored.headers, reuse->stored.asked_ns,
                                     clock_wall_ns());
-            if (heading_index(&reuse->heading))
-                pool->reply(exchange, &reuse->heading.head, buf_span(&reuse->body));
+            if (header_block_index(&reuse->headers))
+                pool->reply(exchange, &reuse->headers.head, buf_span(&reuse->body));
             else
                 exchange_abort(exchange);
             return;
         }
-        freshness_put_conditions(&exchange->added, &reuse->stored.heading.head);
+        freshness_put_conditions(&exchange->added, &reuse->stored.headers.head);
         list_append(&pool->leaders, &reuse->link);
     }
     pool->ask(exchange);
@@ -212,19 +212,19 @@ static void note_write(struct reuse *reuse)
 
 static void confirm(struct reuse *reuse, const struct http_head *update)
 {
-    freshness_put_head(&reuse->heading.text, &reuse->stored.heading, update);
-    if (!heading_index(&reuse->heading)) {
+    freshness_put_head(&reuse->headers.text, &reuse->stored.headers, update);
+    if (!header_block_index(&reuse->headers)) {
         exchange_abort(reuse->exchange);
         return;
     }
-    if (!freshness_storable(&reuse->heading.head) ||
-        freshness_supersedes(update, &reuse->stored.heading.head))
+    if (!freshness_storable(&reuse->headers.head) ||
+        freshness_supersedes(update, &reuse->stored.headers.head))
         cache_forget(&reuse->pool->cache, &reuse->key);
-    else if (reuse->shareable && cache_entry_needs_update(&reuse->stored, &reuse->heading.head))
+    else if (reuse->shareable && cache_entry_needs_update(&reuse->stored, &reuse->headers.head))
         store(reuse);
-    const bool merges = judge_merging(reuse, &reuse->heading.head);
-    dismiss_followers(reuse, merges ? &reuse->heading.head : NULL);
-    reuse->pool->reply(reuse->exchange, &reuse->heading.head, buf_span(&reuse->body));
+    const bool merges = judge_merging(reuse, &reuse->headers.head);
+    dismiss_followers(reuse, merges ? &reuse->headers.head : NULL);
+    reuse->pool->reply(reuse->exchange, &reuse->headers.head, buf_span(&reuse->body));
 }
 
 bool reuse_head(struct reuse *reuse, const struct http_head *head)
@@ -235,27 +235,27 @@ bool reuse_head(struct reuse *reuse, const struct http_head *head)
     }
     if (head->status < 400 && !http_request_safe(&reuse->exchange->request))
         note_write(reuse);
-    else if (reuse->stored.file && freshness_supersedes(head, &reuse->stored.heading.head))
+    else if (reuse->stored.file && freshness_supersedes(head, &reuse->stored.headers.head))
         cache_forget(&reuse->pool->cache, &reuse->key);
     forget_copy(reuse);
     list_remove(&reuse->link);
     if (!judge_merging(reuse, head))
         dismiss_followers(reuse, NULL);
     if (!list_empty(&reuse->followers)) {
-        reuse->heard_ms = uv_now(reuse->pool->timer.loop);
+        reuse->head_at_ms = uv_now(reuse->pool->timer.loop);
         list_append(&reuse->pool->receiving, &reuse->link);
         give_up_on_streams(&reuse->pool->timer);
     }
     const bool wanted = !list_empty(&reuse->followers) ||
                         (reuse->shareable && reuse->pool->cache.folder && freshness_storable(head));
-    if (wanted && !copy_head(&reuse->heading, head))
+    if (wanted && !copy_head(&reuse->headers, head))
         reuse_drop(reuse);
     return false;
 }
 
 void reuse_body(struct reuse *reuse, struct span piece)
 {
-    if (!reuse->heading.head.status || !piece.len)
+    if (!reuse->headers.head.status || !piece.len)
         return;
     char *room = extend_copy(reuse, piece.len);
     if (room)
@@ -266,9 +266,9 @@ void reuse_body(struct reuse *reuse, struct span piece)
 
 void reuse_end(struct reuse *reuse)
 {
-    if (!reuse->heading.head.status)
+    if (!reuse->headers.head.status)
         return;
     if (reuse->shareable)
         store(reuse);
-    dismiss_followers(reuse, &reuse->heading.head);
+    dismiss_followers(reuse, &reuse->headers.head);
 }

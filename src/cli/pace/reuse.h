@@ -32,9 +32,9 @@ struct reuse {
     bool shareable;
     bool following;    /* and so it holds the exchange */
     uint64_t asked_ns; /* in Unix time; its owner sets this as each attempt leaves */
-    uint64_t heard_ms;
+    uint64_t head_at_ms;
     struct cache_entry stored;
-    struct heading heading; /* of the response, while it is being copied */
+    struct header_block headers; /* of the response, while it is being copied */
     struct buf body;
 };
 

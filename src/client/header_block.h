@@ -5,21 +5,21 @@
 
 #include "http/message.h"
 
-enum { HEADING_MOST_BYTES = 256 << 10 };
+enum { HEADER_BLOCK_MOST_BYTES = 256 << 10 };
 
-struct heading {
+struct header_block {
     struct buf text; /* lines of fields; a response's come between its status line and an empty line */
     struct http_head head;
 };
 
 /* Makes `head` view `text`, after each change to it. Lines that are no field are passed over. False without
  * memory. */
-bool heading_index(struct heading *heading);
+bool header_block_index(struct header_block *headers);
 
 /* Replaces `to` with this text, indexed. */
-bool heading_assign(struct heading *to, struct span text);
+bool header_block_assign(struct header_block *to, struct span text);
 
 /* The status line, with its line end. */
-struct span heading_status_line(const struct heading *heading);
+struct span header_block_status_line(const struct header_block *headers);
 
-void heading_fini(struct heading *heading);
+void header_block_fini(struct header_block *headers);

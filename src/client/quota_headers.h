@@ -4,12 +4,12 @@
 
 #include <weir/client.h>
 
-#include "client/moment.h"
+#include "client/header_values.h"
 #include "http/message.h"
 
-enum { MOST_HINTS = 12 };
+enum { MOST_QUOTAS = 12 };
 
-struct hint {
+struct quota {
     struct span name; /* empty for the plain Limit, Remaining and Reset */
     int64_t limit;
     int64_t remaining;
@@ -20,8 +20,8 @@ struct hint {
 };
 
 /* Views the head that it was read from. */
-struct hints {
-    struct hint budgets[MOST_HINTS];
+struct quota_headers {
+    struct quota budgets[MOST_QUOTAS];
     size_t count;
     struct span resource; /* GitHub's name for the budget */
     struct span bucket;   /* Discord's */
@@ -32,27 +32,27 @@ struct hints {
 };
 
 /* What a field's value gives. */
-enum hint_role {
-    HINT_NONE,
-    HINT_LIMIT,
-    HINT_REMAINING,
-    HINT_RESET,
-    HINT_USED,
-    HINT_USAGE, /* Strava's list of what is used, one for each in a list of limits */
-    HINT_WINDOW_S,
-    HINT_WINDOW_MS,
-    HINT_USED_OF_LIMIT, /* Shopify's 32/40 */
-    HINT_RESOURCE,
-    HINT_BUCKET,
+enum quota_role {
+    QUOTA_NONE,
+    QUOTA_LIMIT,
+    QUOTA_REMAINING,
+    QUOTA_RESET,
+    QUOTA_USED,
+    QUOTA_USAGE, /* Strava's list of what is used, one for each in a list of limits */
+    QUOTA_WINDOW_S,
+    QUOTA_WINDOW_MS,
+    QUOTA_USED_OF_LIMIT, /* Shopify's 32/40 */
+    QUOTA_RESOURCE,
+    QUOTA_BUCKET,
 };
 
 /* For any dialect but the IETF's two lists. Sets the name of the budget that the field is about. */
-enum hint_role hint_role_of(struct span field_name, struct span *budget);
+enum quota_role quota_role_of(struct span field_name, struct span *budget);
 
 /* Instants are measured from `unix_ns` only when the response has no Date. */
-void hints_read(struct hints *hints, const struct http_head *head, uint64_t unix_ns);
+void quota_headers_read(struct quota_headers *quotas, const struct http_head *head, uint64_t unix_ns);
 
-int64_t hint_reset_ns(const struct hint *hint);
+int64_t quota_reset_ns(const struct quota *quota);
 
 /* The budget with the least left. */
-struct weir_allowance hints_allowance(const struct hints *hints);
+struct weir_allowance quota_headers_allowance(const struct quota_headers *quotas);

@@ -1,30 +1,30 @@
 /* Response heads, separated by NULs, through the dialect readers and into one pacer. */
 #include <assert.h>
 
-#include "client/heading.h"
+#include "client/header_block.h"
 #include "client/pacer.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct pacer pacer = {0};
-    struct heading heading = {0};
+    struct header_block headers = {0};
     uint64_t now_ns = NS_PER_S;
     for (struct span rest = {(const char *)data, size};
-         rest.len && heading_assign(&heading, span_cut(&rest, '\0'));) {
-        struct ticket ticket = {.route = route_of(SPAN("GET"), heading_status_line(&heading))};
+         rest.len && header_block_assign(&headers, span_cut(&rest, '\0'));) {
+        struct ticket ticket = {.route = route_key_of(SPAN("GET"), header_block_status_line(&headers))};
         for (struct delay delay; (delay = pacer_acquire(&pacer, &ticket, (struct rate){0}, now_ns)).ns;) {
             assert(delay.ns <= LONGEST_WAIT_NS + NS_PER_S);
             now_ns += delay.ns;
         }
         struct outcome outcome;
-        outcome_read(&outcome, &heading.head, rest, 1800000437 * NS_PER_S);
-        const struct weir_allowance allowance = hints_allowance(&outcome.hints);
+        outcome_read(&outcome, &headers.head, rest, 1800000437 * NS_PER_S);
+        const struct weir_allowance allowance = quota_headers_allowance(&outcome.quotas);
         assert(allowance.limit >= UNKNOWN && allowance.remaining >= UNKNOWN);
         assert(allowance.reset_ns >= UNKNOWN && allowance.reset_ns <= LONGEST_DELAY_NS);
         assert(outcome.wait_ns <= (uint64_t)LONGEST_DELAY_NS);
         pacer_observe(&pacer, &ticket, &outcome, now_ns += NS_PER_MS);
     }
-    heading_fini(&heading);
+    header_block_fini(&headers);
     return 0;
 }

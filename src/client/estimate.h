@@ -1,18 +1,18 @@
 /* One of a server's budgets, followed from afar.
  *
- * Headers do not say whether a budget is a bucket, a sliding window or a fixed one, so the gauge relies only
- * on what holds for all three. `left` is a lower bound: a reported Remaining, less every request that the
- * server may have charged after that one. Requests leave freely while that covers two. The last unit goes
+ * Headers do not say whether a budget is a bucket, a sliding window or a fixed one, so the estimate relies
+ * only on what holds for all three. `left` is a lower bound: a reported Remaining, less every request that
+ * the server may have charged after that one. Requests leave freely while that covers two. The last unit goes
  * alone and a little late, so its answer is exact and shows any refill. After it, one request goes at the
  * reset. */
 #pragma once
 
 #include "base/units.h"
-#include "client/flight.h"
-#include "client/hints.h"
+#include "client/inflight.h"
+#include "client/quota_headers.h"
 #include "client/timing.h"
 
-struct gauge {
+struct estimate {
     uint64_t id;     /* 0 for a free one */
     bool everywhere; /* presumed to cover routes that have not been tried */
     bool resource;   /* named by X-RateLimit-Resource */
@@ -23,8 +23,8 @@ struct gauge {
 
     /* What a request costs. */
     int64_t cost;
-    int64_t least_cost; /* the lesser of the last two exact measurements */
-    uint8_t doubts;     /* exact measurements that requests must still go alone for */
+    int64_t least_cost;  /* the lesser of the last two exact measurements */
+    uint8_t samples_due; /* exact measurements that requests must still go alone for */
 
     /* When units come back. */
     uint64_t reset_at_ns;
@@ -44,7 +44,7 @@ struct gauge {
     uint8_t fills;          /* times in a row that it filled quickly, until that is convincing */
 
     /* Its requests. */
-    struct flight flight;
+    struct inflight inflight;
     uint64_t raised_at_serial; /* reports up to this one may be older than `left` */
     uint64_t exact_serial;     /* of the latest that was alone from its leaving to its answer */
     uint64_t last_serial;
@@ -77,12 +77,12 @@ struct report {
 };
 
 /* The earliest time for a request, unless `unsure` is set: then an answer that is on its way decides. */
-uint64_t gauge_ready_at(struct gauge *gauge, uint64_t patience_ns, uint64_t now_ns, bool *unsure);
+uint64_t estimate_ready_at(struct estimate *estimate, uint64_t timeout_ns, uint64_t now_ns, bool *unsure);
 
 /* Returns whether the request is alone on this budget. */
-bool gauge_spend(struct gauge *gauge, uint64_t serial, uint64_t now_ns);
+bool estimate_spend(struct estimate *estimate, uint64_t serial, uint64_t now_ns);
 
-void gauge_update(struct gauge *gauge, const struct report *report, uint64_t now_ns);
+void estimate_update(struct estimate *estimate, const struct report *report, uint64_t now_ns);
 
-/* After gauge_update, for a refusal: if this budget explains it, closes the budget and returns true. */
-bool gauge_refuse(struct gauge *gauge, const struct report *report, uint64_t until_ns);
+/* After estimate_update, for a refusal: if this budget explains it, closes the budget and returns true. */
+bool estimate_refuse(struct estimate *estimate, const struct report *report, uint64_t until_ns);

@@ -2,21 +2,21 @@
  * lock of a process that was killed or stopped is taken from it, and a pacer that it left half written
  * fails its checksum and starts afresh. The file has a fixed size; the pacer that has gone unused longest
  * makes way. It holds salted digests of credentials, and no URLs. One thread at a time may use a `struct
- * ledger`. */
+ * table`. */
 #pragma once
 
 #include "base/digest.h"
 #include "base/error.h"
 #include "client/pacer.h"
 
-struct ledger;
+struct pacer_table;
 
 /* The file is in $WEIR_STATE_DIR, or else weir-UID under $TMPDIR or /tmp. Unless `shared`, there is none. */
-struct ledger *ledger_open(bool shared, struct error *error);
-void ledger_close(struct ledger *ledger);
+struct pacer_table *pacer_table_open(bool shared, struct error *error);
+void pacer_table_close(struct pacer_table *table);
 
 /* pacer_acquire and pacer_observe, now, on the pacer of an identity. */
-struct delay ledger_acquire(struct ledger *ledger, const struct digest *identity, struct ticket *ticket,
-                            struct rate rate);
-void ledger_observe(struct ledger *ledger, const struct digest *identity, const struct ticket *ticket,
-                    const struct outcome *outcome);
+struct delay pacer_table_acquire(struct pacer_table *table, const struct digest *identity,
+                                 struct ticket *ticket, struct rate rate);
+void pacer_table_observe(struct pacer_table *table, const struct digest *identity,
+                         const struct ticket *ticket, const struct outcome *outcome);

@@ -1,4 +1,4 @@
-#include "client/spacer.h"
+#include "client/rate_cap.h"
 
 #include "base/clock.h"
 #include "limiter/budget.h"
@@ -12,7 +12,7 @@ static struct weir_limit limit_of(struct rate rate)
                                .burst = 1};
 }
 
-bool spacer_parse_rate(const char *text, struct rate *rate, struct error *error)
+bool rate_cap_parse_rate(const char *text, struct rate *rate, struct error *error)
 {
     if (!rate_parse(span_of(text), rate, error))
         return false;
@@ -21,34 +21,34 @@ bool spacer_parse_rate(const char *text, struct rate *rate, struct error *error)
     return !fault || error_set(error, "%s", fault);
 }
 
-static void load(struct budget *budget, const struct spacer *spacer, const struct weir_limit *limit,
+static void load(struct budget *budget, const struct rate_cap *rate_cap, const struct weir_limit *limit,
                  uint64_t now_ns)
 {
     /* Whoever spent last may have had another rate. */
-    *budget = (struct budget){.at_ns = spacer->at_ns, .units = spacer->units % limit->count};
+    *budget = (struct budget){.at_ns = rate_cap->at_ns, .units = rate_cap->units % limit->count};
     budget_advance(budget, limit, now_ns);
 }
 
-uint64_t spacer_ready_at(const struct spacer *spacer, struct rate rate, uint64_t now_ns)
+uint64_t rate_cap_ready_at(const struct rate_cap *rate_cap, struct rate rate, uint64_t now_ns)
 {
     if (!rate.count)
         return now_ns;
     const struct weir_limit limit = limit_of(rate);
     struct budget budget;
-    load(&budget, spacer, &limit, now_ns);
+    load(&budget, rate_cap, &limit, now_ns);
     return budget_fits_at(&budget, &limit, 1, now_ns);
 }
 
-void spacer_spend(struct spacer *spacer, struct rate rate, uint64_t now_ns)
+void rate_cap_spend(struct rate_cap *rate_cap, struct rate rate, uint64_t now_ns)
 {
     if (!rate.count)
         return;
     const uint64_t lately_ns = now_ns - MIN(now_ns, PUNCTUAL_NS);
-    const uint64_t due_ns = spacer_ready_at(spacer, rate, lately_ns);
+    const uint64_t due_ns = rate_cap_ready_at(rate_cap, rate, lately_ns);
     const uint64_t at_ns = due_ns > lately_ns ? due_ns : now_ns;
     const struct weir_limit limit = limit_of(rate);
     struct budget budget;
-    load(&budget, spacer, &limit, at_ns);
+    load(&budget, rate_cap, &limit, at_ns);
     budget_charge(&budget, &limit, 1, at_ns);
-    *spacer = (struct spacer){budget.at_ns, budget.units};
+    *rate_cap = (struct rate_cap){budget.at_ns, budget.units};
 }

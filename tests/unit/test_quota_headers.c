@@ -3,7 +3,7 @@
 #include <jansson.h>
 #include <math.h>
 
-#include "client/hints.h"
+#include "client/quota_headers.h"
 
 static void check_figure(const json_t *test, const char *name, int64_t got, double unit)
 {
@@ -26,9 +26,9 @@ TEST(every_dialect_is_read)
             http_add_field(&head, span_of(json_string_value(json_array_get(header, 0))),
                            span_of(json_string_value(json_array_get(header, 1))));
         }
-        struct hints hints;
-        hints_read(&hints, &head, json_integer_value(json_object_get(test, "now")) * NS_PER_S);
-        const struct weir_allowance got = hints_allowance(&hints);
+        struct quota_headers quotas;
+        quota_headers_read(&quotas, &head, json_integer_value(json_object_get(test, "now")) * NS_PER_S);
+        const struct weir_allowance got = quota_headers_allowance(&quotas);
         check_figure(test, "limit", got.limit, 1);
         check_figure(test, "remaining", got.remaining, 1);
         check_figure(test, "reset_in_s", got.reset_ns, 1e9);
@@ -39,7 +39,7 @@ TEST(every_dialect_is_read)
 
 static int64_t milliseconds_until(const char *text)
 {
-    const int64_t delay_ns = moment_read(span_of(text), 1800000437 * NS_PER_S, true).delay_ns;
+    const int64_t delay_ns = time_value_read(span_of(text), 1800000437 * NS_PER_S, true).delay_ns;
     return delay_ns == UNKNOWN ? UNKNOWN : delay_ns / (int64_t)NS_PER_MS;
 }
 

@@ -1,9 +1,9 @@
 /* Standard error: messages, and on a terminal one line of progress and budget that keeps out of their way. */
 #pragma once
 
-#include "client/governor.h"
+#include "client/scheduler.h"
 
-struct meter {
+struct progress {
     bool silent, show_errors;
     bool live;   /* standard error is a terminal */
     bool shared; /* and so is standard output */
@@ -14,14 +14,14 @@ struct meter {
     uint64_t bytes;
 };
 
-void meter_init(struct meter *meter, size_t total, bool silent, bool show_errors);
+void progress_init(struct progress *progress, size_t total, bool silent, bool show_errors);
 
-/* A weir_client_options.on_notice, whose context is the meter. */
-void meter_notice(void *context, const char *text);
-void meter_error(struct meter *meter, const char *subject, const char *text);
+/* A weir_client_options.on_notice, whose context is the progress. */
+void progress_notice(void *context, const char *text);
+void progress_error(struct progress *progress, const char *subject, const char *text);
 
 /* Call before writing these to standard output. */
-void meter_yield(struct meter *meter, struct span bytes);
+void progress_yield(struct progress *progress, struct span bytes);
 
 /* Redraws, a few times a second at most. The `last` line stays. */
-void meter_show(struct meter *meter, const struct governor *governor, bool last);
+void progress_show(struct progress *progress, const struct scheduler *scheduler, bool last);

@@ -1,4 +1,4 @@
-#include "client/moment.h"
+#include "client/header_values.h"
 
 #include <time.h>
 
@@ -96,25 +96,25 @@ static int64_t rfc3339_read(struct span text)
     return seconds_ns(timegm(&time) - zone.tm_gmtoff) + (int64_t)billionths;
 }
 
-static struct moment until(int64_t instant_ns, int64_t unix_ns)
+static struct time_value until(int64_t instant_ns, int64_t unix_ns)
 {
     if (instant_ns == UNKNOWN)
-        return (struct moment){UNKNOWN, false};
-    return (struct moment){MAX(0, MIN(instant_ns - unix_ns, LONGEST_DELAY_NS)), true};
+        return (struct time_value){UNKNOWN, false};
+    return (struct time_value){MAX(0, MIN(instant_ns - unix_ns, LONGEST_DELAY_NS)), true};
 }
 
-struct moment moment_read(struct span text, int64_t unix_ns, bool epochs)
+struct time_value time_value_read(struct span text, int64_t unix_ns, bool epochs)
 {
     struct decimal number;
     if (decimal_read(text, &number)) {
         if (epochs && number.whole >= LEAST_EPOCH_S)
             return until(decimal_ns(number, number.whole < LEAST_EPOCH_MS ? NS_PER_S : NS_PER_MS), unix_ns);
-        return (struct moment){delay_read(text, NS_PER_S), false};
+        return (struct time_value){delay_read(text, NS_PER_S), false};
     }
     uint64_t duration_ns;
     struct error ignored;
     if (text.len && ascii_digit(text.ptr[0]) && duration_parse(text, &duration_ns, &ignored))
-        return (struct moment){(int64_t)MIN(duration_ns, (uint64_t)LONGEST_DELAY_NS), false};
+        return (struct time_value){(int64_t)MIN(duration_ns, (uint64_t)LONGEST_DELAY_NS), false};
     const int64_t date_ns = date_read(text);
     return until(date_ns == UNKNOWN ? rfc3339_read(text) : date_ns, unix_ns);
 }

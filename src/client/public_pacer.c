@@ -20,7 +20,7 @@ struct weir_pacer *weir_pacer_new(const char *rate, char error[WEIR_ERROR_SIZE])
 {
     struct error why = {"out of memory"};
     struct weir_pacer *pacer = calloc(1, sizeof *pacer);
-    if (pacer && (!rate || spacer_parse_rate(rate, &pacer->rate, &why)))
+    if (pacer && (!rate || rate_cap_parse_rate(rate, &pacer->rate, &why)))
         return pacer;
     free(pacer);
     if (error)
@@ -36,7 +36,7 @@ void weir_pacer_free(struct weir_pacer *pacer)
 uint64_t weir_pacer_acquire(struct weir_pacer *pacer, const char *method, const char *path, uint64_t now_ns,
                             struct weir_ticket *ticket)
 {
-    struct ticket inner = {.route = route_of(span_of(method), span_of(path))};
+    struct ticket inner = {.route = route_key_of(span_of(method), span_of(path))};
     const struct delay delay = pacer_acquire(&pacer->pacer, &inner, pacer->rate, now_ns);
     memcpy(ticket, &inner, sizeof inner);
     return delay.ns;
@@ -55,5 +55,5 @@ struct weir_allowance weir_pacer_observe(struct weir_pacer *pacer, const struct 
     memcpy(&inner, ticket, sizeof inner);
     outcome_read(&outcome, &head, (struct span){0}, unix_ns);
     pacer_observe(&pacer->pacer, &inner, &outcome, now_ns);
-    return hints_allowance(&outcome.hints);
+    return quota_headers_allowance(&outcome.quotas);
 }

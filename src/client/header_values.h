@@ -14,7 +14,7 @@ enum { UNKNOWN = -1 };
 /* Delays saturate here, as in RFC 9111 1.2.2. */
 #define LONGEST_DELAY_NS ((int64_t)NS_PER_S * INT32_MAX)
 
-struct moment {
+struct time_value {
     int64_t delay_ns; /* 0 for the past; UNKNOWN for a bad value */
     bool dated;       /* it named an instant rather than a delay */
 };
@@ -30,4 +30,4 @@ int64_t date_read(struct span text);
 
 /* Seconds, a duration such as 2m7.5s, an HTTP date or an RFC 3339 time, measured from `unix_ns`. With
  * `epochs`, a large number is Unix time. */
-struct moment moment_read(struct span text, int64_t unix_ns, bool epochs);
+struct time_value time_value_read(struct span text, int64_t unix_ns, bool epochs);

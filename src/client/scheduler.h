@@ -3,12 +3,12 @@
 #pragma once
 
 #include "base/list.h"
-#include "client/ledger.h"
+#include "client/pacer_table.h"
 
 #define MAY_HAVE_RUN "not repeated, because it may have taken effect and has no Idempotency-Key"
 
-/* One request's place with a governor. */
-struct turn {
+/* One request's place with a scheduler. */
+struct paced_request {
     struct list link; /* among the waiting */
     struct digest identity;
     struct ticket ticket;
@@ -19,16 +19,16 @@ struct turn {
     bool in_flight;
 };
 
-struct governor {
-    /* Its owner sets these before governor_init. */
-    void (*go)(struct turn *turn);
-    void (*expire)(struct turn *turn, uint64_t wait_ns); /* it could not leave by its deadline */
+struct scheduler {
+    /* Its owner sets these before scheduler_init. */
+    void (*go)(struct paced_request *paced);
+    void (*expire)(struct paced_request *paced, uint64_t wait_ns); /* it could not leave by its deadline */
 
     struct rate rate;
     unsigned most_attempts;
     void (*notice)(void *context, const char *text); /* or NULL */
     void *context;
-    struct ledger *ledger;
+    struct pacer_table *table;
     struct list waiting;
     struct weir_allowance allowance; /* the latest that was reported */
     uint64_t retries;
@@ -37,32 +37,35 @@ struct governor {
 };
 
 /* Takes `rate`, `attempts`, `unshared` and `on_notice` from the options. */
-bool governor_init(struct governor *governor, const struct weir_client_options *options, struct error *error);
-void governor_fini(struct governor *governor);
+bool scheduler_init(struct scheduler *scheduler, const struct weir_client_options *options,
+                    struct error *error);
+void scheduler_fini(struct scheduler *scheduler);
 
-void turn_init(struct turn *turn, struct span origin, const struct http_head *request, uint64_t deadline_ns);
+void paced_request_init(struct paced_request *paced, struct span origin, const struct http_head *request,
+                        uint64_t deadline_ns);
 
 /* Whether the request could be repeated if its connection failed now. */
-bool turn_repeatable(const struct turn *turn, bool sent);
+bool paced_request_repeatable(const struct paced_request *paced, bool sent);
 
-/* Makes a turn wait for governor_run. */
-void governor_enqueue(struct governor *governor, struct turn *turn);
+/* Makes a turn wait for scheduler_run. */
+void scheduler_enqueue(struct scheduler *scheduler, struct paced_request *paced);
 
 /* Calls `go` or `expire` for each turn that is due. Returns the nanoseconds until it should run again, if
  * nothing is enqueued or judged before then; UINT64_MAX when nobody waits. */
-uint64_t governor_run(struct governor *governor);
+uint64_t scheduler_run(struct scheduler *scheduler);
 
 /* Tells everyone who shares the budget how an attempt ended. */
-void governor_report(struct governor *governor, struct turn *turn, const struct outcome *outcome);
+void scheduler_report(struct scheduler *scheduler, struct paced_request *paced,
+                      const struct outcome *outcome);
 
 /* Whether to enqueue the turn again after this outcome; if so, sets its `not_before_ns`. `sent` is as in
  * struct attempt, and `cause` names a failed connection. When the deadline, the server or the
  * risk of a second effect forbids it, `why_not` says so. */
-bool governor_retries(struct governor *governor, struct turn *turn, const struct outcome *outcome, bool sent,
-                      const char *cause, struct error *why_not);
+bool scheduler_retries(struct scheduler *scheduler, struct paced_request *paced,
+                       const struct outcome *outcome, bool sent, const char *cause, struct error *why_not);
 
 /* For a turn that ends, in whatever state. */
-void governor_withdraw(struct governor *governor, struct turn *turn);
+void scheduler_withdraw(struct scheduler *scheduler, struct paced_request *paced);
 
 static inline double in_seconds(uint64_t ns)
 {

@@ -1,0 +1,209 @@
+#include "client/pacer_table.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/buf.h"
+#include "client/pacer_file.h"
+
+/* The lock is held for microseconds. After this long its holder is taken to be stopped or killed. */
+#define LOCK_TIMEOUT_NS NS_PER_S
+#define SHORTEST_NAP_NS 20000
+
+struct pacer_table {
+    int fd; /* -1 when not shared */
+    struct pacer_file *file;
+    unsigned lock;      /* as it was when taken */
+    struct pacer pacer; /* a copy to work on, which nobody can change even if the lock is lost */
+    uint64_t checksum;  /* of that */
+};
+
+/* Each change of hands adds to `lock`, so a holder who was overtaken can tell. */
+static void take_lock(struct pacer_table *table)
+{
+    atomic_uint *lock = &table->file->lock;
+    uint64_t waited_ns = 0;
+    for (unsigned seen = 0, before = 0;; before = seen) {
+        seen = atomic_load(lock);
+        waited_ns = seen == before ? waited_ns : 0;
+        table->lock = (seen + 1) | 1;
+        if (seen % 2 == 0 || waited_ns >= LOCK_TIMEOUT_NS) {
+            if (atomic_compare_exchange_strong(lock, &seen, table->lock))
+                return;
+        } else {
+            const uint64_t nap_ns = SHORTEST_NAP_NS + waited_ns / 8;
+            nanosleep(&(struct timespec){.tv_nsec = (long)nap_ns}, NULL);
+            waited_ns += nap_ns;
+        }
+    }
+}
+
+static void release_lock(struct pacer_table *table)
+{
+    atomic_compare_exchange_strong(&table->file->lock, &(unsigned){table->lock}, table->lock + 1);
+}
+
+static bool is_private(int fd, mode_t forbidden)
+{
+    struct stat status;
+    if (fstat(fd, &status) != 0)
+        return false;
+    errno = EPERM;
+    return status.st_uid == geteuid() && !(status.st_mode & forbidden);
+}
+
+static bool open_file(struct pacer_table *table, struct error *error)
+{
+    const char *chosen = secure_getenv("WEIR_STATE_DIR"), *temporary = secure_getenv("TMPDIR");
+    char path[PATH_MAX];
+    if (chosen && *chosen)
+        snprintf(path, sizeof path, "%s", chosen);
+    else
+        snprintf(path, sizeof path, "%s/weir-%u", temporary && *temporary ? temporary : "/tmp", geteuid());
+
+    const bool exists = mkdir(path, 0700) == 0 || errno == EEXIST;
+    const int folder = exists ? open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : -1;
+    if (folder >= 0 && is_private(folder, S_IWGRP | S_IWOTH))
+        table->fd = openat(folder, PACER_FILE_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    /* With its blocks allocated, a full disk cannot fault the mapping. */
+    const bool ready = table->fd >= 0 && is_private(table->fd, S_IRWXG | S_IRWXO) &&
+                       (errno = posix_fallocate(table->fd, 0, sizeof(struct pacer_file))) == 0;
+    if (!ready)
+        error_format(
+            error,
+            "cannot share budgets in %s: %s; set WEIR_STATE_DIR to a folder that only you can write to", path,
+            strerror(errno));
+    if (folder >= 0)
+        close(folder);
+    return ready;
+}
+
+static bool stamp_file(struct pacer_table *table, struct error *error)
+{
+    struct stamp stamp = {"weir " PACER_FILE_NAME, sizeof(struct pacer_file), ""};
+    const int boot = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    const bool known = boot >= 0 && read(boot, stamp.boot, sizeof stamp.boot) > 0;
+    if (boot >= 0)
+        close(boot);
+    if (!known)
+        return error_set(error,
+                         "cannot share budgets: /proc/sys/kernel/random/boot_id is unreadable; mount /proc");
+
+    struct pacer_file *file = table->file;
+    bool stamped = true;
+    take_lock(table);
+    if (memcmp(&file->stamp, &stamp, sizeof stamp) != 0) {
+        memset(file->index, 0, sizeof file->index);
+        stamped = random_fill(&file->salt, sizeof file->salt);
+        if (stamped)
+            file->stamp = stamp;
+    }
+    release_lock(table);
+    return stamped || error_set(error, "the system has no randomness to give");
+}
+
+static bool map_file(struct pacer_table *table, struct error *error)
+{
+    const int flags = table->fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS;
+    void *memory = mmap(NULL, sizeof(struct pacer_file), PROT_READ | PROT_WRITE, flags, table->fd, 0);
+    if (memory == MAP_FAILED)
+        return error_set(error, "cannot map the budgets into memory: %s", strerror(errno));
+    table->file = memory;
+    madvise(memory, sizeof(struct pacer_file), MADV_RANDOM); /* or the first touch reads megabytes ahead */
+    return true;
+}
+
+static bool share(struct pacer_table *table, struct error *error)
+{
+    return open_file(table, error) && map_file(table, error) && stamp_file(table, error);
+}
+
+struct pacer_table *pacer_table_open(bool shared, struct error *error)
+{
+    struct pacer_table *table = malloc(sizeof *table);
+    if (!table) {
+        error_format(error, "out of memory");
+        return NULL;
+    }
+    *table = (struct pacer_table){.fd = -1};
+    if (shared ? share(table, error) : map_file(table, error))
+        return table;
+    pacer_table_close(table);
+    return NULL;
+}
+
+void pacer_table_close(struct pacer_table *table)
+{
+    if (!table)
+        return;
+    if (table->file)
+        munmap(table->file, sizeof(struct pacer_file));
+    if (table->fd >= 0)
+        close(table->fd);
+    free(table);
+}
+
+/* Where and when a pacer was taken from the file. */
+struct checkout {
+    size_t slot;
+    uint64_t owner, now_ns;
+};
+
+/* Locks the file, and copies the identity's pacer out unless the copy is current. */
+static struct checkout begin(struct pacer_table *table, const struct digest *identity)
+{
+    struct pacer_file *file = table->file;
+    take_lock(table);
+    const uint64_t owner = hash_span((struct span){(const char *)identity->bytes, DIGEST_SIZE}, file->salt);
+    size_t slot = 0, oldest = 0;
+    for (; slot < PACER_FILE_SLOTS && file->index[slot].owner != owner; slot++)
+        if (file->index[slot].used_ns < file->index[oldest].used_ns)
+            oldest = slot;
+    if (slot == PACER_FILE_SLOTS)
+        slot = oldest;
+    const uint64_t checksum = file->index[slot].checksum;
+    if (file->index[slot].owner != owner || checksum != table->checksum) {
+        put_span((char *)&table->pacer, pacer_file_bytes_in_use(&file->pacers[slot]));
+        if (checksum != hash_span(pacer_file_bytes_in_use(&table->pacer), owner))
+            memset(&table->pacer, 0, sizeof table->pacer);
+    }
+    return (struct checkout){slot, owner, clock_monotonic_ns()};
+}
+
+static void end(struct pacer_table *table, struct checkout checkout)
+{
+    struct pacer_file *file = table->file;
+    const struct span bytes = pacer_file_bytes_in_use(&table->pacer);
+    table->checksum = hash_span(bytes, checkout.owner);
+    if (atomic_load(&file->lock) == table->lock) {
+        put_span((char *)&file->pacers[checkout.slot], bytes);
+        file->index[checkout.slot].owner = checkout.owner;
+        file->index[checkout.slot].used_ns = checkout.now_ns;
+        file->index[checkout.slot].checksum = table->checksum;
+    }
+    release_lock(table);
+}
+
+struct delay pacer_table_acquire(struct pacer_table *table, const struct digest *identity,
+                                 struct ticket *ticket, struct rate rate)
+{
+    const struct checkout checkout = begin(table, identity);
+    const struct delay delay = pacer_acquire(&table->pacer, ticket, rate, checkout.now_ns);
+    end(table, checkout);
+    return delay;
+}
+
+void pacer_table_observe(struct pacer_table *table, const struct digest *identity,
+                         const struct ticket *ticket, const struct outcome *outcome)
+{
+    const struct checkout checkout = begin(table, identity);
+    pacer_observe(&table->pacer, ticket, outcome, checkout.now_ns);
+    end(table, checkout);
+}
