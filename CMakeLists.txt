@@ -5,7 +5,7 @@ include(cmake/options.cmake)
 include(cmake/modules.cmake)
 
 # A folder may use only the folders before it.
-foreach(module base limiter http client config policy net proxy store usage admin gateway cli)
+foreach(module base limiter http client config policy net proxy store usage admin gateway pace cli)
   add_subdirectory(src/${module})
 endforeach()
 

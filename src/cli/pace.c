@@ -5,9 +5,9 @@
 
 #include "base/file.h"
 #include "cli/commands.h"
-#include "cli/pace/relay.h"
 #include "cli/pacing.h"
 #include "net/listener.h"
+#include "pace/relay.h"
 #include "proxy/proxy.h"
 
 enum { IDLE_MS = 600000, DRAIN_MS = 10000, DRAIN_CHECK_MS = 10 };

@@ -2,8 +2,8 @@
 #include <assert.h>
 
 #include "cli/fetch/urls.h"
-#include "cli/pace/rewrite.h"
 #include "fuzz.h"
+#include "pace/rewrite.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -1,4 +1,4 @@
-#include "cli/pace/rewrite.h"
+#include "pace/rewrite.h"
 
 #include "http/link.h"
 

@@ -1,10 +1,10 @@
-#include "cli/pace/relay.h"
+#include "pace/relay.h"
 
 #include <inttypes.h>
 
-#include "cli/pace/guard.h"
-#include "cli/pace/rewrite.h"
 #include "client/request.h"
+#include "pace/guard.h"
+#include "pace/rewrite.h"
 
 /* A body is kept for retries up to these sizes. Beyond either it streams, and has one attempt. */
 enum { MOST_KEPT_BYTES = 16 << 20, MOST_KEPT_IN_ALL = 256 << 20 };

@@ -2,9 +2,9 @@
  * instead of passing on a response that deserves a retry. */
 #pragma once
 
-#include "cli/pace/reuse.h"
 #include "client/scheduler.h"
 #include "client/url.h"
+#include "pace/reuse.h"
 #include "proxy/upstream.h"
 
 /* The site's context. */

@@ -1,6 +1,6 @@
 /* A response is copied as it streams to its own client, and others get the copy once it is whole. So no
  * client's pace or departure can harm another's response. */
-#include "cli/pace/reuse.h"
+#include "pace/reuse.h"
 
 #include "base/clock.h"
 #include "client/freshness.h"

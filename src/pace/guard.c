@@ -1,4 +1,4 @@
-#include "cli/pace/guard.h"
+#include "pace/guard.h"
 
 #include <arpa/inet.h>
 

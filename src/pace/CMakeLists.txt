@@ -1,0 +1,1 @@
+weir_module(pace USES client proxy)
