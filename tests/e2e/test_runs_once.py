@@ -228,7 +228,7 @@ ACTORS = """X-User X-User-Id X_userid X-Tenant X-Tenant-ID X-Account-Id X-On-Beh
     X-Auth-Token X-Forwarded-User X-Auth-Request-Email Remote-User OpenAI-Organization X-Org X-Act-As Sudo As-User
     X-Shopify-Access-Token X-Session-Id X-Clinic-Id MSCRMCallerID X-Goog-User-Project PayPal-Auth-Assertion
     X-Hmac-Username X-Hasura-Role X-Forwarded-Client-Cert X-Mandant X-Patient X-Wallet X-SSL-Client-S-DN From
-    Connection-Id X-Parent""".split()
+    Connection-Id X-Parent X-Requesting-Party X-Forwarded-Name X-Forwarded-Badge""".split()
 REGENERATED = """X-Request-Id Request-Id X-Correlation-ID Traceparent Tracestate Baggage X-B3-SpanId X-Amzn-Trace-Id
     Sentry-Trace X-Datadog-Parent-Id Date X-Amz-Date Amz-Sdk-Invocation-Id Amz-Sdk-Request X-Stainless-Retry-Count
     X-Retry-Attempt X-Signature X-Auth-Timestamp X-Auth-Nonce Signature-Input DPoP X-CSRF-Token Postman-Token

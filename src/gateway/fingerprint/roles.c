@@ -31,12 +31,13 @@ static const struct {
                  "owner consumer caller client-id clientid client-dn client-name requester requested-by "
                  "delegat -site-id- profile employee operator -admin- database schema environment"},
     {ROLE_REGENERATED,
-     "request -req- span invocation transaction interaction activity operation message "
+     "-request- requested-with -req- span invocation transaction interaction activity operation message "
      "event -call- delivery unique -log- flow -job- -task- -run- -b3- datadog "
-     "newrelic instana telemetry -cf- vercel envoy azure forwarded -via- cdn-loop expect "
+     "newrelic instana telemetry -cf- vercel envoy azure -via- cdn-loop expect "
      "execution -txn- -tx- -op- -msg- -rpc- -try- debug priority digest md5 sha256 checksum "
      "goog-api-client -amzn- cloudfront fastly -fly- varnish akamai appengine -arr- -timer- -counter- -seq- "
-     "sequence -sent- random elapsed early-data"},
+     "sequence -sent- random elapsed early-data ^-forwarded- forwarded-for forwarded-host forwarded-proto "
+     "forwarded-port forwarded-scheme forwarded-server"},
     {ROLE_ACTOR, "-id-"},
     {ROLE_ORDINARY, "^-accept- ^-content- ^-host- ^-origin- ^-referer- ^-cache-control- ^-pragma- ^-if- "
                     "^-prefer- ^-range- ^-sec- ^-dnt- ^-te- ^-trailer- ^-transfer-encoding- ^-max-forwards- "
