@@ -44,7 +44,14 @@ uint64_t clock_to_system_ns(uint64_t wall_ns);
  * must last for a while adds this to its life. Read it before the clock. */
 uint64_t clock_uncounted_ns(void);
 
-/* For those two. */
+/* Wall time as it will be once that has been skipped. */
+static inline uint64_t clock_latest_ns(void)
+{
+    const uint64_t uncounted_ns = clock_uncounted_ns();
+    return clock_wall_ns() + uncounted_ns;
+}
+
+/* For those three. */
 void clock_set_system_ahead(int64_t ahead_ns, bool after_reboot);
 
 /* Wall time without the steps forward of the last `kept_ns`. What is dated by the wall clock and kept for

@@ -1,5 +1,7 @@
 #include "store/key.h"
 
+#include "base/clock.h"
+
 #include <endian.h>
 
 #define ID_PREFIX "k_"
@@ -9,6 +11,7 @@ enum key_status key_status(const struct key *key, uint64_t now_s)
 {
     if (key->revoked_s)
         return KEY_REVOKED;
+    now_s += clock_uncounted_ns() / NS_PER_S;
     return key->expires_s && key->expires_s <= now_s ? KEY_EXPIRED : KEY_ACTIVE;
 }
 

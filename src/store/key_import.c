@@ -370,7 +370,7 @@ struct key_import *key_import_read(const char *name, struct span csv, const stru
         return NULL;
     }
     *import = (struct key_import){
-        .name = name, .config = config, .skip_unknown = skip_unknown, .now_ns = clock_wall_ns()};
+        .name = name, .config = config, .skip_unknown = skip_unknown, .now_ns = clock_latest_ns()};
     if (read_file(import, csv, error))
         return import;
     key_import_free(import);

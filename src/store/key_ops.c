@@ -90,7 +90,7 @@ static bool set_expiry(const char *text, struct key *key, struct error *error)
 {
     if (!text)
         return true;
-    if (!key_parse_expiry(span_of(text), clock_wall_ns(), &key->expires_s, error))
+    if (!key_parse_expiry(span_of(text), clock_latest_ns(), &key->expires_s, error))
         return false;
     return key_status(key, now_s()) != KEY_EXPIRED ||
            error_set(error, "the expiry is in the past; give a later one, or revoke the key");
@@ -201,7 +201,7 @@ static bool apply_rotation(struct change *change, struct key *key, struct error 
     if (key->former_count == KEY_FORMER_MOST)
         memmove(key->former + 1, key->former + 2, (--key->former_count - 1) * sizeof *key->former);
     key->former[key->former_count++] = (struct former_secret){key->digest, UINT64_MAX};
-    const uint64_t until_s = change->grace_ns ? divide_up(clock_wall_ns() + change->grace_ns, NS_PER_S) : 0;
+    const uint64_t until_s = change->grace_ns ? divide_up(clock_latest_ns() + change->grace_ns, NS_PER_S) : 0;
     for (size_t i = 0; i < key->former_count; i++)
         key->former[i].until_s = MIN(key->former[i].until_s, until_s);
     return new_secret(change, key, error);

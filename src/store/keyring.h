@@ -5,6 +5,7 @@
  * and lasts as long as the keyring, so a request may keep it for as long as it runs. */
 #pragma once
 
+#include "base/clock.h"
 #include "store/keys.h"
 
 enum { KEYRING_MOST = 1 << 26 }; /* keys */
@@ -33,7 +34,7 @@ struct issued_key {
 /* A secret that is known but not usable gets 401 in every mode. */
 static inline bool issued_key_usable(const struct issued_key *key, uint64_t wall_s)
 {
-    return wall_s < key->terms->until_s;
+    return wall_s + clock_uncounted_ns() / NS_PER_S < key->terms->until_s;
 }
 
 struct keyring;

@@ -2,6 +2,7 @@
 #include "limiter/table.h"
 #include "limiter_fixture.h"
 #include "store/clock_state.h"
+#include "store/key.h"
 
 static struct clock_state own;
 static struct clock_reading machine;
@@ -124,6 +125,20 @@ TEST(a_month_stays_spent_through_a_lasting_step_back_and_its_correction)
     assert_in_range(ask(month, "a", 1).outcome.wait_ns, 1, 31 * DAY);
 }
 
+TEST(a_key_goes_by_the_system_clock_until_a_gap_is_counted)
+{
+    clock_set(START - clock_monotonic_ns(), (struct clock_lead){0});
+    clock_set_system_ahead((int64_t)(3 * DAY), true);
+    const uint64_t now_s = clock_wall_ns() / NS_PER_S;
+    const struct key old = {.expires_s = (START + DAY) / NS_PER_S};
+    const struct key new = {.expires_s = (clock_latest_ns() + HOUR) / NS_PER_S};
+    assert_int_equal(key_status(&old, now_s), KEY_EXPIRED);
+    assert_int_equal(key_status(&new, now_s), KEY_ACTIVE);
+
+    clock_set_system_ahead((int64_t)(3 * DAY), false);
+    assert_int_equal(key_status(&old, now_s), KEY_ACTIVE);
+}
+
 TEST(a_damaged_state_is_not_read)
 {
     struct buf bytes = {0};
@@ -148,6 +163,7 @@ int main(void)
         CLOCK_TEST(a_machine_that_boots_with_a_wrong_clock_counts_only_the_true_gap),
         CLOCK_TEST(a_machine_with_the_same_boot_id_and_a_longer_uptime_is_no_time_passed),
         CLOCK_TEST(a_month_stays_spent_through_a_lasting_step_back_and_its_correction),
+        CLOCK_TEST(a_key_goes_by_the_system_clock_until_a_gap_is_counted),
         CLOCK_TEST(a_damaged_state_is_not_read),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
