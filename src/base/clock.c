@@ -1,46 +1,29 @@
 #include "base/clock.h"
 
-#include <dlfcn.h>
-#include <gnu/lib-names.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <string.h>
 
-typedef int clock_reader(clockid_t clock, struct timespec *now);
-
-static clock_reader *kernel_gettime = clock_gettime;
-
-/* A preloaded library that sets the date, such as libfaketime, shifts the monotonic clocks with it, and only
- * in some of the processes that compare their readings. This finds the C library's own function behind it. */
-__attribute__((constructor)) static void find_kernel_gettime(void)
-{
-    void *library = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
-    void *function = library ? dlsym(library, "clock_gettime") : NULL;
-    if (function)
-        memcpy((void *)&kernel_gettime, (void *)&function, sizeof function);
-}
-
-static uint64_t read_ns(clock_reader *gettime, clockid_t clock)
+static uint64_t read_ns(clockid_t clock)
 {
     struct timespec now;
-    gettime(clock, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
 }
 
 uint64_t clock_monotonic_ns(void)
 {
-    return read_ns(kernel_gettime, CLOCK_BOOTTIME);
+    return read_ns(CLOCK_BOOTTIME);
 }
 
 struct timespec clock_deadline(uint64_t after_ns)
 {
-    const uint64_t ns = read_ns(kernel_gettime, CLOCK_MONOTONIC) + after_ns;
+    const uint64_t ns = read_ns(CLOCK_MONOTONIC) + after_ns;
     return (struct timespec){(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
 }
 
 uint64_t clock_system_ns(void)
 {
-    return read_ns(clock_gettime, CLOCK_REALTIME);
+    return read_ns(CLOCK_REALTIME);
 }
 
 /* One thread writes these. A running process changes the first or the second, so no reader sees half a

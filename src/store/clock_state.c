@@ -44,14 +44,16 @@ static void compare(struct clock_state *state, uint64_t system_ns)
     state->shown_lead_ns = lead_ns;
 }
 
-/* Machines that were cloned can share a boot's id but not an uptime, so a long gap needs the system clock's
- * word too. */
+/* Machines that were cloned can share a boot's id but not an uptime. So a long gap counts only if the system
+ * clock shows it too, and had not been found behind at the last reading. */
 static bool is_same_boot(const struct clock_state *state, struct clock_reading reading)
 {
-    if (reading.boot != state->boot || reading.monotonic_ns < state->monotonic_ns)
-        return false;
     const uint64_t gap_ns = reading.monotonic_ns - state->monotonic_ns;
-    return gap_ns <= SHORT_GAP_NS ||
+    if (reading.boot != state->boot || (int64_t)gap_ns < 0)
+        return false;
+    if (gap_ns <= SHORT_GAP_NS)
+        return true;
+    return !state->rebooted &&
            reading.system_ns + SAME_PLACE_NS >= state->steady_ns + gap_ns + (uint64_t)state->shown_lead_ns;
 }
 

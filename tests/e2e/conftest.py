@@ -172,7 +172,7 @@ def make_relay(cleanup):
 @pytest.fixture
 def make_clock(new_folder):
     """make_clock(offset=0) makes a Clock: gateway(env=clock.env)."""
-    return lambda *args: Clock(new_folder("clock"), *args)
+    return lambda *args, **options: Clock(new_folder("clock"), *args, **options)
 
 
 @pytest.fixture

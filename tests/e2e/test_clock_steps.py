@@ -12,7 +12,6 @@ from harness.budgets import hourly, one_tier
 from harness.clock import DAY, HOUR
 
 STEPS = pytest.mark.parametrize("step", [40 * DAY, -40 * DAY], ids=["ahead", "behind"])
-MODES = pytest.mark.parametrize("moves_all", [False, True], ids=["wall clock", "every clock"])
 SPENT = {"/month": {"fixed_window": "5/month"}, "/hour": hourly(5), "/bucket": {"token_bucket": "5/day"},
          "/ban": {"sliding_window": "5/min", "ban": {"after": 1, "within": "1min", "for": "2h"}}}
 CONFIG = one_tier({"routes": [{"match": path, "limits": {path[1:]: limit}} for path, limit in SPENT.items()]},
@@ -48,9 +47,8 @@ def admitted(gw):
 
 
 @STEPS
-@MODES
-def test_a_step_while_running_changes_nothing(gateway, upstream, make_clock, step, moves_all):
-    clock = make_clock(0, moves_all)
+def test_a_step_while_running_changes_nothing(gateway, upstream, make_clock, step):
+    clock = make_clock()
     gw = gateway(CONFIG, env=clock.env)
     spend(gw)
     pay(gw)
@@ -67,9 +65,9 @@ def test_a_step_while_running_changes_nothing(gateway, upstream, make_clock, ste
     gw.wait_for_log("agrees with the gateway's again")
 
 
-@STEPS
-@pytest.mark.parametrize("restarts", [False, True])
-@MODES
+@pytest.mark.parametrize("step, restarts, moves_all", [
+    (40 * DAY, False, False), (40 * DAY, True, False), (-40 * DAY, False, False), (-40 * DAY, True, False),
+    (-40 * DAY, True, True)])
 def test_a_start_on_a_wrong_clock_changes_nothing(gateway, upstream, make_clock, step, restarts, moves_all):
     clock = make_clock(0, moves_all)
     gw = gateway(CONFIG, env=clock.env)
@@ -85,6 +83,17 @@ def test_a_start_on_a_wrong_clock_changes_nothing(gateway, upstream, make_clock,
     assert_spent(gw.start() if restarts else gw)
     assert_paid_once(gw, upstream)
     assert admitted(gw) == 20 + 1 + 1 + 1
+
+
+def test_time_that_every_clock_shows_has_passed(gateway, upstream, make_clock):
+    clock = make_clock(0, moves_all=True)
+    gw = gateway(CONFIG, env=clock.env)
+    spend(gw)
+    pay(gw)
+    gw.stop()
+    clock.set(40 * DAY)
+    spend(gw.start())
+    assert "Idempotent-Replayed" not in pay(gw).headers
 
 
 def test_without_its_clock_file_a_gateway_knows_how_late_it_has_been(gateway, make_clock):
@@ -122,7 +131,7 @@ def test_a_key_neither_expires_nor_outlives_its_time(gateway, make_clock):
 @STEPS
 def test_a_command_on_a_wrong_clock_goes_by_the_gateways(gateway, make_clock, step):
     gw = gateway({"auth": "required"})
-    made = gw.cli("key", "create", "--expires", "1h", "--json", env=make_clock(step, True).env)
+    made = gw.cli("key", "create", "--expires", "1h", "--json", env=make_clock(step).env)
     expires_at = datetime.fromisoformat(json.loads(made.stdout)["expires_at"])
     assert 0 < expires_at.timestamp() - time.time() <= HOUR + 1
 
