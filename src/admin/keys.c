@@ -18,6 +18,13 @@ static json_t *changed(struct job *job, enum key_result result, json_t *key)
     return job_key_result(job, result, key);
 }
 
+static json_t *list_keys(struct job *job, const struct key_query *query)
+{
+    json_t *page = NULL;
+    const enum key_result result = key_list(keys_of(job), query, &page, &job->error);
+    return job_key_result(job, result, page);
+}
+
 json_t *api_list_keys(struct job *job)
 {
     uint64_t limit = 100;
@@ -29,9 +36,8 @@ json_t *api_list_keys(struct job *job)
                                     .status = job_parameter(job, "status"),
                                     .cursor = job_parameter(job, "cursor"),
                                     .limit = limit};
-    json_t *page = NULL;
-    const enum key_result result = key_list(keys_of(job), &query, &page, &job->error);
-    return job_key_result(job, result, page);
+    keyring_refresh(job->host->keyring); /* another gateway may have made a key a moment ago */
+    return list_keys(job, &query);
 }
 
 /* The id of the key that has or had this secret, or 0. */
@@ -54,9 +60,9 @@ json_t *api_search_keys(struct job *job)
                     "account", &query.account, "status", &query.status, "cursor", &query.cursor, "limit",
                     &limit) == 0) {
         query.limit = (size_t)limit;
+        keyring_refresh(job->host->keyring);
         query.id = id_of_secret(job, query.search);
-        const enum key_result result = key_list(keys_of(job), &query, &page, &job->error);
-        page = job_key_result(job, result, page);
+        page = list_keys(job, &query);
     } else {
         page = job_fail(
             job, 400,

@@ -22,7 +22,11 @@ static size_t fold(const struct finder *finder, uint32_t *out, struct span text)
     uint32_t *end = out;
     for (size_t at = 0; at < text.len;) {
         const uint8_t lead = (uint8_t)text.ptr[at++];
-        uint32_t c = lead < 0x80 ? lead : lead & (lead < 0xe0 ? 0x1fU : 0x0fU);
+        if (lead < 0x80) {
+            *end++ = finder->folds[lead];
+            continue;
+        }
+        uint32_t c = lead & (lead < 0xe0 ? 0x1fU : 0x0fU);
         for (; lead >= 0xc0 && at < text.len && (text.ptr[at] & 0xc0) == 0x80; at++)
             c = c << 6 | (text.ptr[at] & 0x3fU);
         end = put_folded(finder, end, c);
@@ -56,19 +60,26 @@ void finder_init(struct finder *finder, struct span part)
     }
 }
 
+static inline uint64_t bits_of_four(const struct finder *finder, const uint8_t *at)
+{
+    return finder->bits[at[0]] | finder->bits[at[1]] | finder->bits[at[2]] | finder->bits[at[3]];
+}
+
+/* The last four bytes may overlap those before them, which changes nothing. */
 static bool may_hold(const struct finder *finder, struct span text)
 {
-    uint64_t bits = 0;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < text.len; i++)
-        bits |= finder->bits[(uint8_t)text.ptr[i]];
+    const uint8_t *bytes = (const uint8_t *)text.ptr;
+    if (text.len < 4)
+        return true;
+    uint64_t bits = bits_of_four(finder, bytes + text.len - 4);
+    for (size_t at = 0; at + 4 < text.len; at += 4)
+        bits |= bits_of_four(finder, bytes + at);
     return bits == finder->all_bits;
 }
 
-bool finder_finds(const struct finder *finder, struct span text)
+/* Out of line, since most texts never get this far. */
+__attribute__((noinline)) static bool holds(const struct finder *finder, struct span text)
 {
-    if (text.len < finder->len || !may_hold(finder, text))
-        return false;
     uint32_t folded[FINDER_TEXT_MOST];
     const size_t len = fold(finder, folded, span_take(text, FINDER_TEXT_MOST));
     for (size_t at = 0; at + finder->len <= len; at++) {
@@ -79,4 +90,9 @@ bool finder_finds(const struct finder *finder, struct span text)
             return true;
     }
     return false;
+}
+
+bool finder_finds(const struct finder *finder, struct span text)
+{
+    return text.len >= finder->len && may_hold(finder, text) && holds(finder, text);
 }

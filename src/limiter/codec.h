@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/macros.h"
 #include "limiter/rule.h"
 
 /* After the first mistake every read gives 0, so a caller reads freely and checks `failed` once. */
@@ -29,10 +30,13 @@ uint64_t codec_get_fixed(struct reader *reader);
 /* A view of the next `len` bytes. If there are fewer, it fails and gives those. */
 static inline struct span codec_get_span(struct reader *reader, size_t len)
 {
-    const struct span bytes = span_take(reader->rest, len);
-    reader->failed |= bytes.len < len;
-    reader->rest = span_skip(reader->rest, bytes.len);
-    return bytes;
+    const struct span rest = reader->rest;
+    if (UNLIKELY(len > rest.len)) {
+        *reader = (struct reader){span_skip(rest, rest.len), .failed = true};
+        return rest;
+    }
+    reader->rest = span_skip(rest, len);
+    return (struct span){rest.ptr, len};
 }
 
 /* The length, and the bytes. */

@@ -41,7 +41,15 @@ static struct span get_text(struct reader *reader, size_t most)
     return codec_get_span(reader, codec_get(reader, most));
 }
 
-bool key_row_get(struct span row, struct key *key)
+static void get_digest(struct reader *reader, struct digest *digest)
+{
+    const struct span bytes = codec_get_span(reader, DIGEST_SIZE);
+    if (bytes.len == DIGEST_SIZE)
+        memcpy(digest->bytes, bytes.ptr, DIGEST_SIZE);
+}
+
+/* A search or a start reads a million rows. Flattened, the reader stays in registers. */
+__attribute__((flatten)) bool key_row_get(struct span row, struct key *key)
 {
     struct reader reader = {.rest = row};
     const size_t digests = codec_get(&reader, 1 + KEY_FORMER_MOST);
@@ -49,9 +57,9 @@ bool key_row_get(struct span row, struct key *key)
         return false;
     key->former_count = digests - 1;
     key->id = codec_get_fixed(&reader);
-    put_span((char *)key->digest.bytes, codec_get_span(&reader, DIGEST_SIZE));
+    get_digest(&reader, &key->digest);
     for (size_t i = 0; i < key->former_count; i++)
-        put_span((char *)key->former[i].digest.bytes, codec_get_span(&reader, DIGEST_SIZE));
+        get_digest(&reader, &key->former[i].digest);
     for (size_t i = 0; i < key->former_count; i++)
         key->former[i].until_s = codec_get(&reader, INT64_MAX);
     key->created_s = codec_get(&reader, INT64_MAX);
@@ -80,10 +88,15 @@ void key_rows_add(struct buf *rows, const struct key *key)
 
 struct span key_rows_cut(struct span *rows)
 {
-    struct reader reader = {.rest = *rows};
     uint16_t len = 0;
-    put_span((char *)&len, codec_get_span(&reader, LENGTH_SIZE));
-    const struct span row = codec_get_span(&reader, le16toh(len));
-    *rows = reader.rest;
-    return reader.failed ? (struct span){0} : row;
+    if (rows->len >= LENGTH_SIZE)
+        memcpy(&len, rows->ptr, LENGTH_SIZE);
+    const size_t end = LENGTH_SIZE + (size_t)le16toh(len);
+    if (UNLIKELY(end > rows->len)) {
+        *rows = span_skip(*rows, rows->len);
+        return (struct span){0};
+    }
+    const struct span row = {rows->ptr + LENGTH_SIZE, end - LENGTH_SIZE};
+    *rows = span_skip(*rows, end);
+    return row;
 }

@@ -54,7 +54,8 @@ struct key_store {
                                 struct error *error);
 
     /* Visits keys from the newest to the oldest. `*cursor` starts at 0. If the visitor stops, it is left
-     * where a later call resumes with the key that was refused; at the end it is 0. */
+     * where a later call resumes with the key that was refused; at the end it is 0. A store that is
+     * being followed may show the keys as of the latest `changes`. */
     bool (*scan)(struct key_store *store, uint64_t *cursor, struct key_visitor visitor, struct error *error);
 
     /* Visits every key added or changed since `*revision`, which starts at 0, and advances it unless the

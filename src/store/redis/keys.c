@@ -3,14 +3,20 @@
 #include <uv.h>
 
 #include "base/clock.h"
+#include "store/key_row.h"
 #include "store/redis/key_writes.h"
 
 /* Gateways ask for changes every 100 ms, so their requests wait only if a round trip takes half of this. */
 enum { LAG_MS = 250 };
 
+static struct redis_keys *keys_of(struct key_store *store)
+{
+    return CONTAINER_OF(store, struct redis_keys, facet);
+}
+
 static struct key_follower *follower_of(struct key_store *store)
 {
-    return &CONTAINER_OF(store, struct redis_keys, facet)->follower;
+    return &keys_of(store)->follower;
 }
 
 static struct redis_space *space_of(struct key_store *store)
@@ -87,7 +93,18 @@ static enum key_result identify(struct key_store *store, const struct digest *di
     return redis_keys_identify(space_of(store), digest, id, error);
 }
 
-static bool scan(struct key_store *store, uint64_t *cursor, struct key_visitor visitor, struct error *error)
+/* Visits the first `left` keys, backwards. Returns how many of them were not accepted. */
+static uint64_t scan_copy(const struct key_copy *copy, uint64_t left, struct key_visitor visitor)
+{
+    struct key key;
+    for (left = MIN(left, key_copy_count(copy)); left; left--)
+        if (key_row_get(key_copy_rows(copy)[left - 1], &key) && !visitor.visit(visitor.context, &key))
+            break;
+    return left;
+}
+
+static bool scan_store(struct key_store *store, uint64_t *cursor, struct key_visitor visitor,
+                       struct error *error)
 {
     bool ok = true, wanted = true;
     do {
@@ -107,11 +124,25 @@ static bool scan(struct key_store *store, uint64_t *cursor, struct key_visitor v
     return ok;
 }
 
+/* A cursor is a serial either way. */
+static bool scan(struct key_store *store, uint64_t *cursor, struct key_visitor visitor, struct error *error)
+{
+    struct redis_keys *keys = keys_of(store);
+    pthread_mutex_lock(&keys->lock);
+    const bool in_step = keys->follower.in_step;
+    if (in_step)
+        *cursor = scan_copy(&keys->follower.copy, *cursor ? *cursor : UINT64_MAX, visitor);
+    pthread_mutex_unlock(&keys->lock);
+    return in_step || scan_store(store, cursor, visitor, error);
+}
+
 static bool changes(struct key_store *store, uint64_t *revision, struct key_visitor visitor,
                     struct error *error)
 {
+    pthread_mutex_lock(&keys_of(store)->lock);
     const bool ok = key_follower_catch_up(follower_of(store), revision, visitor, error);
     store->resumed = follower_of(store)->resumed;
+    pthread_mutex_unlock(&keys_of(store)->lock);
     return ok;
 }
 
@@ -128,12 +159,14 @@ static bool count_keys(struct key_store *store, uint64_t *count, struct error *e
 void redis_keys_init(struct redis_keys *keys, struct redis_space *space)
 {
     *keys = (struct redis_keys){{add, update, get, identify, scan, changes, count_keys, .lag_ms = LAG_MS},
-                                {.space = space}};
+                                {.space = space},
+                                PTHREAD_MUTEX_INITIALIZER};
 }
 
 void redis_keys_fini(struct redis_keys *keys)
 {
     key_follower_fini(&keys->follower);
+    pthread_mutex_destroy(&keys->lock);
 }
 
 static bool transfer_key(void *transfer, const struct key *key)

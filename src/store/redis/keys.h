@@ -1,11 +1,14 @@
 /* The keys facet of a shared store. */
 #pragma once
 
+#include <pthread.h>
+
 #include "store/redis/key_follower.h"
 
 struct redis_keys {
     struct key_store facet;
     struct key_follower follower;
+    pthread_mutex_t lock; /* over the follower, whose copy a scan reads */
 };
 
 void redis_keys_init(struct redis_keys *keys, struct redis_space *space);
