@@ -82,7 +82,7 @@ interface Gauge extends Budget {
   binds: boolean;
   on_routes: boolean;
   address: string | null;
-  remedies: ("lift" | "raise" | "reset" | "configure" | "wait")[];
+  remedies: ("lift" | "raise" | "reset" | "tier" | "configure" | "wait")[];
   spenders: Spenders | null;
 }
 

@@ -100,7 +100,7 @@ static json_t *candidate_json(struct ranking *ranking, const struct candidate *c
     const struct gateway_lists lists = {&ranking->week.summary.tops[TOP_BUDGETS],
                                         &ranking->recent.summary.tops[TOP_LIMITS], candidate->spent};
     return standing_name(ranking->job, candidate->caller,
-                         standing_json(ranking->job, candidate->caller, &lists));
+                         standing_brief_json(ranking->job, candidate->caller, &lists));
 }
 
 static json_t *ranked_json(struct ranking *ranking, size_t most)

@@ -5,6 +5,7 @@
 #include "limiter/budget.h"
 
 enum { SPENDERS_SHOWN = 3 };
+#define SPENDERS_LISTS (TOP_BIT(TOP_ENDPOINTS) | TOP_BIT(TOP_SITES) | TOP_BIT(TOP_SPENDING))
 
 /* Each is an object of names and their units. */
 struct tally {

@@ -4,9 +4,7 @@
 #include "admin/job.h"
 #include "admin/verdict.h"
 
-/* A `Spenders`, or NULL with the job's error. `week` is the caller's, with these lists. A holder is told of
+/* A `Spenders`, or NULL with the job's error. `week` is the caller's, with all lists. A holder is told of
  * its own requests alone. It blocks. */
 json_t *spenders_json(struct job *job, const struct usage_query *query, const struct usage_sum *week,
                       const struct reading *reading);
-
-#define SPENDERS_LISTS (TOP_BIT(TOP_ENDPOINTS) | TOP_BIT(TOP_SITES) | TOP_BIT(TOP_SPENDING))

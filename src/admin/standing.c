@@ -19,7 +19,8 @@ struct standing {
     struct job *job;
     struct span caller;
     struct usage_sum minute;
-    struct usage_sum week, recent; /* empty in a ranking */
+    const struct usage_sum *week; /* NULL in a ranking */
+    struct usage_sum recent;      /* empty in a ranking */
     struct pace pace;
     struct verdict verdict;
 };
@@ -88,17 +89,14 @@ static bool read_standing(struct standing *standing, const struct gateway_lists 
 {
     struct job *job = standing->job;
     const struct usage_query minute = standing_query(job, standing->caller, LAST_MINUTE_S);
-    const struct usage_query week = standing_query(job, standing->caller, USAGE_KEPT_S);
     if (!usage_sum_init(&standing->minute, job->host->usage, &minute,
                         TOP_BIT(TOP_BUDGETS) | TOP_BIT(TOP_LIMITS), &job->error))
         return false;
-    if (!lists && (!usage_sum_init(&standing->week, job->host->usage, &week,
-                                   TOP_BIT(TOP_BUDGETS) | SPENDERS_LISTS, &job->error) ||
-                   !standing_sum_refusals(job, standing->caller, &standing->recent)))
+    if (!lists && !standing_sum_refusals(job, standing->caller, &standing->recent))
         return false;
     struct verdict_input input =
         input_about(job, standing->caller, &standing->minute.summary.tops[TOP_BUDGETS]);
-    input.met[1] = lists ? lists->budgets : &standing->week.summary.tops[TOP_BUDGETS];
+    input.met[1] = lists ? lists->budgets : &standing->week->summary.tops[TOP_BUDGETS];
     input.pace = standing->pace = pace_of(&standing->minute, minute.now_s);
     return verdict_init(&standing->verdict, &input, &job->error);
 }
@@ -144,8 +142,37 @@ static json_t *budgets_json(const struct standing *standing)
     return list;
 }
 
+static bool allows_more(const struct allowance *a, const struct allowance *b)
+{
+    return a->size > b->size || (double)a->rate.count * (double)b->rate.period_ns >
+                                    (double)b->rate.count * (double)a->rate.period_ns;
+}
+
+/* The tier's own limit that shares budgets with `limit`, or NULL. */
+static const struct limit *namesake(const struct tier *tier, const struct limit *limit)
+{
+    for (size_t i = 0; i < tier->limits.count; i++)
+        if (tier->limits.at[i]->model == limit->model)
+            return tier->limits.at[i];
+    return NULL;
+}
+
+/* Whether some tier allows more of this limit, or lacks it. */
+static bool has_better_tier(const struct config *config, const struct meter *meter)
+{
+    bool of_tiers = false;
+    for (size_t i = 0; i < config->tier_count; i++)
+        of_tiers |= namesake(&config->tiers[i], meter->limit) != NULL;
+    for (const struct tier *tier = config->tiers; tier < config->tiers + config->tier_count; tier++) {
+        const struct limit *limit = of_tiers ? namesake(tier, meter->limit) : meter->limit;
+        if (!limit || allows_more(limit_allowance(limit, tier), &meter->allowance))
+            return true;
+    }
+    return false;
+}
+
 /* What would let the caller's requests through, or give them more room. A ban outlasts a higher rate. */
-static json_t *remedies_json(const struct reading *reading, bool is_key)
+static json_t *remedies_json(const struct config *config, const struct reading *reading, bool is_key)
 {
     const struct limit *limit = reading->gauge.meter->limit;
     const bool is_own = is_key && limit_is_per(limit, PER_KEY) && !reading->gauge.of_guest;
@@ -158,6 +185,8 @@ static json_t *remedies_json(const struct reading *reading, bool is_key)
         {"lift", banned},
         {"raise", !banned && adjustable},
         {"reset", is_own && can_fit && (banned || limit->kind != WEIR_CONCURRENT)},
+        {"tier", !banned && !adjustable && is_key && !reading->gauge.of_guest &&
+                     has_better_tier(config, reading->gauge.meter)},
         {"configure", !banned && !adjustable},
         {"wait", reading->state >= STATE_REFUSED && can_fit},
     };
@@ -184,7 +213,7 @@ static json_t *gauge_json(const struct standing *standing, const struct reading 
         "binds", reading->binds,
         "on_routes", reading->gauge.on_routes,
         "address", address.len ? json_text(address) : json_null(),
-        "remedies", remedies_json(reading, standing->verdict.is_key),
+        "remedies", remedies_json(standing->job->policy->config, reading, standing->verdict.is_key),
         "spenders"));
     /* clang-format on */
     return gauge;
@@ -199,8 +228,8 @@ static json_t *gauges_json(const struct standing *standing, bool with_spenders)
     for (size_t i = 0; i < count; i++) {
         json_t *gauge = gauge_json(standing, ranked[i]);
         if (with_spenders && i < WITH_SPENDERS_MOST && (i == 0 || ranked[i]->state != STATE_OK))
-            gauge = json_with(gauge, "spenders",
-                              spenders_json(standing->job, &query, &standing->week, ranked[i]));
+            gauge =
+                json_with(gauge, "spenders", spenders_json(standing->job, &query, standing->week, ranked[i]));
         if (json_array_append_new(list, gauge) != 0) {
             json_decref(list);
             return NULL;
@@ -243,9 +272,10 @@ static json_t *verdict_json(const struct standing *standing, const struct gatewa
     /* clang-format on */
 }
 
-json_t *standing_json(struct job *job, struct span caller, const struct gateway_lists *lists)
+static json_t *describe(struct job *job, struct span caller, const struct usage_sum *week,
+                        const struct gateway_lists *lists)
 {
-    struct standing standing = {.job = job, .caller = caller};
+    struct standing standing = {.job = job, .caller = caller, .week = week};
     json_t *json = NULL;
     if (read_standing(&standing, lists)) {
         /* clang-format off */
@@ -259,9 +289,18 @@ json_t *standing_json(struct job *job, struct span caller, const struct gateway_
     }
     verdict_fini(&standing.verdict);
     usage_sum_fini(&standing.minute);
-    usage_sum_fini(&standing.week);
     usage_sum_fini(&standing.recent);
     return json;
+}
+
+json_t *standing_json(struct job *job, struct span caller, const struct usage_sum *week)
+{
+    return describe(job, caller, week, NULL);
+}
+
+json_t *standing_brief_json(struct job *job, struct span caller, const struct gateway_lists *lists)
+{
+    return describe(job, caller, NULL, lists);
 }
 
 json_t *standing_name(struct job *job, struct span caller, json_t *standing)

@@ -25,8 +25,12 @@ struct gateway_lists {
     double spent; /* when the caller was last seen */
 };
 
-/* `spent`, `pace`, `last_minute`, `budgets` and `verdict`. With `lists` it leaves out the spenders. */
-json_t *standing_json(struct job *job, struct span caller, const struct gateway_lists *lists);
+/* `spent`, `pace`, `last_minute`, `budgets` and `verdict`, from the caller's last USAGE_KEPT_S with all
+ * lists. */
+json_t *standing_json(struct job *job, struct span caller, const struct usage_sum *week);
+
+/* The same without the spenders. */
+json_t *standing_brief_json(struct job *job, struct span caller, const struct gateway_lists *lists);
 
 /* Adds `caller`, and `key`, which is null for a caller that is not one. As json_with. */
 json_t *standing_name(struct job *job, struct span caller, json_t *standing);

@@ -7,8 +7,9 @@
 #include "store/keyring.h"
 #include "usage/report.h"
 
-/* A `Usage` over the range that the request names. */
-static json_t *report(struct job *job, struct span caller)
+/* A `Usage` over the range that the request names. `week`, which may be NULL, saves reading that range twice.
+ */
+static json_t *report(struct job *job, struct span caller, const struct usage_sum *week)
 {
     struct usage_query query = standing_query(job, caller, 0);
     const char *range = job_parameter(job, "range");
@@ -22,13 +23,23 @@ static json_t *report(struct job *job, struct span caller)
     query.from_s = query.to_s - MIN(query.to_s, MAX(range_ns / NS_PER_S, 1));
     if (!job_number(job, "from", 0, query.to_s - 1, &query.from_s))
         return NULL;
+    if (week && usage_sum_answers(week, &query))
+        return usage_sum_report(week, &job->error);
     return usage_report(job->host->usage, &query, &job->error);
 }
 
-/* Adds `usage` to a standing. As json_with. */
-static json_t *with_report(struct job *job, struct span caller, json_t *standing)
+/* A standing, with `usage`. */
+static json_t *caller_json(struct job *job, struct span caller)
 {
-    return standing ? json_with(standing, "usage", report(job, caller)) : NULL;
+    const struct usage_query query = standing_query(job, caller, USAGE_KEPT_S);
+    struct usage_sum week;
+    if (!usage_sum_init(&week, job->host->usage, &query, ~0U, &job->error))
+        return NULL;
+    json_t *json = standing_json(job, caller, &week);
+    if (json)
+        json = json_with(json, "usage", report(job, caller, &week));
+    usage_sum_fini(&week);
+    return json;
 }
 
 json_t *api_usage(struct job *job)
@@ -37,7 +48,7 @@ json_t *api_usage(struct job *job)
     if (caller.len && !usage_is_caller(caller))
         return job_fail(job, 400,
                         "caller must be a key's id, or a name that usage gives, such as ip:192.0.2.1");
-    return report(job, caller);
+    return report(job, caller, NULL);
 }
 
 json_t *api_key_usage(struct job *job)
@@ -47,7 +58,7 @@ json_t *api_key_usage(struct job *job)
         return NULL;
     keyring_refresh(job->host->keyring); /* another process may have made it a moment ago */
     const struct span id = span_of(json_string_value(json_object_get(key, "id")));
-    return json_with(with_report(job, id, standing_json(job, id, NULL)), "key", key);
+    return json_with(caller_json(job, id), "key", key);
 }
 
 /* An address is spelled as usage spells it, so that its budgets are found. */
@@ -72,7 +83,7 @@ json_t *api_caller_usage(struct job *job)
             job, 400,
             "this takes a name that usage gives, such as ip:192.0.2.1; for a key, ask /v1/keys/{id}/usage");
     else
-        json = with_report(job, caller, standing_name(job, caller, standing_json(job, caller, NULL)));
+        json = standing_name(job, caller, caller_json(job, caller));
     buf_fini(&name);
     return json;
 }
@@ -95,7 +106,7 @@ json_t *api_own_usage(struct job *job)
     const struct config *config = job->policy->config;
     const struct party *party = job->holder;
     const struct span caller = party->kind == PARTY_KEY ? party_name(party) : party->subject;
-    json_t *json = with_report(job, caller, standing_name(job, caller, standing_json(job, caller, NULL)));
+    json_t *json = standing_name(job, caller, caller_json(job, caller));
     json_object_del(json, "caller");
     json = json_with(json, "key", own_key_json(json_incref(json_object_get(json, "key"))));
     json = json_with(json, "limits", limits_json(job->policy, config->limits, party));

@@ -253,7 +253,7 @@ double reading_spent(const struct reading *reading)
 }
 
 /* Seconds until nothing is left, or -1 if the budget recovers faster than it is spent. A budget that meets
- * only some of the caller's requests is not spent at the caller's pace. */
+ * only some of the caller's requests is not spent at the caller's pace, nor is one that a reset left full. */
 static int64_t exhausted_in_s(const struct reading *reading, struct pace pace)
 {
     const struct weir_outcome *outcome = &reading->outcome;
@@ -261,6 +261,7 @@ static int64_t exhausted_in_s(const struct reading *reading, struct pace pace)
     if (!outcome->remaining)
         return 0;
     if (reading->gauge.on_routes || !reading->gauge.derived || meter->kind == WEIR_CONCURRENT ||
+        outcome->remaining >= outcome->limit ||
         (pace.admitted < PACE_REQUESTS && reading_spent(reading) < 0.5))
         return -1;
     const double spending = meter->counts_requests ? pace.requests : pace.units;

@@ -208,6 +208,24 @@ bool page_next(struct page_reader *reader, struct page_record *record)
     return record->body.len == le32toh(length);
 }
 
+/* Lists refer to earlier names by their offsets, so a record with lists keeps all that precedes it. */
+__attribute__((flatten)) void page_excerpt(struct buf *out, struct span page, uint64_t caller)
+{
+    struct page_reader reader;
+    page_open(&reader, page);
+    const size_t first = page.len - reader.rest.len;
+    for (struct page_record record; page_next(&reader, &record);) {
+        if (record.caller != caller)
+            continue;
+        const size_t end = page.len - reader.rest.len, start = end - record.body.len - RECORD_HEAD;
+        take_counts(&record.body);
+        const bool has_lists = take_number(&record.body) != 0;
+        buf_add(out, span_take(page, has_lists ? start : first));
+        buf_add(out, span_skip(span_take(page, end), start));
+        return;
+    }
+}
+
 struct counts page_record_counts(const struct page_record *record)
 {
     struct span rest = record->body;

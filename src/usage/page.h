@@ -53,6 +53,10 @@ struct page_record {
 void page_open(struct page_reader *reader, struct span page);
 bool page_next(struct page_reader *reader, struct page_record *record);
 
+/* Appends a page that is as small as can be had cheaply, and says the same of one caller. If the caller is
+ * not in the page, that is no bytes. */
+void page_excerpt(struct buf *out, struct span page, uint64_t caller);
+
 struct counts page_record_counts(const struct page_record *record);
 
 /* Adds a record to `summary`, which is then to be settled, and borrows names from the page. */

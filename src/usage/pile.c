@@ -12,7 +12,13 @@ void pile_fini(struct pile *pile)
 void pile_add(struct pile *pile, const struct history_page *page)
 {
     struct history_page copy = *page;
-    copy.bytes.ptr = buf_reserve(&pile->pages, sizeof copy) ? span_dup(page->bytes) : NULL;
+    struct buf excerpt = {0};
+    if (pile->caller) {
+        page_excerpt(&excerpt, page->bytes, pile->caller);
+        copy.bytes = buf_span(&excerpt);
+    }
+    copy.bytes.ptr = !excerpt.failed && buf_reserve(&pile->pages, sizeof copy) ? span_dup(copy.bytes) : NULL;
+    buf_fini(&excerpt);
     if (copy.bytes.ptr)
         buf_add(&pile->pages, (struct span){(const char *)&copy, sizeof copy});
     else

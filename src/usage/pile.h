@@ -6,6 +6,7 @@
 /* All zeroes is an empty one. */
 struct pile {
     struct buf pages; /* of struct history_page; `failed` if any did not fit in memory */
+    uint64_t caller;  /* unless 0, it keeps of each page only what tells of this caller */
 };
 
 void pile_fini(struct pile *pile);

@@ -48,6 +48,7 @@ bool usage_sum_init(struct usage_sum *sum, struct usage *usage, const struct usa
 {
     const uint64_t caller = query->caller.len ? caller_hash(query->caller, query->is_key) : 0;
     *sum = (struct usage_sum){.range = range_of(query),
+                              .pile.caller = caller,
                               .summary = {.whole_gateway = !caller, .unwanted = ~lists}};
     sum->range.shard = page_shard(caller);
     sum->step_s = LEVELS[sum->range.level].step_s;
@@ -59,6 +60,13 @@ bool usage_sum_init(struct usage_sum *sum, struct usage *usage, const struct usa
     summary_settle(&sum->summary, query->now_s);
     summary_sort(&sum->summary);
     return true;
+}
+
+bool usage_sum_answers(const struct usage_sum *sum, const struct usage_query *query)
+{
+    const struct history_range range = range_of(query);
+    return range.level == sum->range.level && range.from_s == sum->range.from_s &&
+           range.to_s == sum->range.to_s;
 }
 
 static uint64_t take_number(struct span *rest)

@@ -27,6 +27,9 @@ struct usage_sum {
 bool usage_sum_init(struct usage_sum *sum, struct usage *usage, const struct usage_query *query,
                     unsigned lists, struct error *error);
 
+/* Whether a query about the same caller would cover the same steps. */
+bool usage_sum_answers(const struct usage_sum *sum, const struct usage_query *query);
+
 /* Leaves it all zeroes, which it also accepts. */
 void usage_sum_fini(struct usage_sum *sum);
 

@@ -115,20 +115,16 @@ static json_t *top_json(const struct summary *summary, enum top_kind kind)
                      (json_int_t)top->error);
 }
 
-json_t *usage_report(struct usage *usage, const struct usage_query *query, struct error *error)
+json_t *usage_sum_report(const struct usage_sum *sum, struct error *error)
 {
-    struct usage_sum sum;
-    const unsigned unshown = TOP_BIT(TOP_NEAREST) | TOP_BIT(TOP_BUDGETS) | TOP_BIT(TOP_SPENDING);
-    if (!usage_sum_init(&sum, usage, query, ~unshown, error))
-        return NULL;
-    const struct summary *summary = &sum.summary;
+    const struct summary *summary = &sum->summary;
     /* clang-format off */
     json_t *json = json_pack("{sI sI sI so so so so so so so so so so}",
-        "from", (json_int_t)sum.range.from_s,
-        "to", (json_int_t)sum.range.to_s,
-        "step", (json_int_t)sum.step_s,
+        "from", (json_int_t)sum->range.from_s,
+        "to", (json_int_t)sum->range.to_s,
+        "step", (json_int_t)sum->step_s,
         "totals", usage_with_counts(json_object(), &summary->counts),
-        "series", series_json(&sum),
+        "series", series_json(sum),
         "endpoints", top_json(summary, TOP_ENDPOINTS),
         "call_sites", top_json(summary, TOP_SITES),
         "callers", top_json(summary, TOP_CALLERS),
@@ -138,8 +134,18 @@ json_t *usage_report(struct usage *usage, const struct usage_query *query, struc
         "shadow", list_json(&summary->tops[TOP_SHADOW], refusal_json),
         "advice", list_json(&summary->tops[TOP_ADVICE], advice_json));
     /* clang-format on */
-    usage_sum_fini(&sum);
     if (!json)
         error_format(error, "out of memory while reading usage");
+    return json;
+}
+
+json_t *usage_report(struct usage *usage, const struct usage_query *query, struct error *error)
+{
+    struct usage_sum sum;
+    const unsigned unshown = TOP_BIT(TOP_NEAREST) | TOP_BIT(TOP_BUDGETS) | TOP_BIT(TOP_SPENDING);
+    if (!usage_sum_init(&sum, usage, query, ~unshown, error))
+        return NULL;
+    json_t *json = usage_sum_report(&sum, error);
+    usage_sum_fini(&sum);
     return json;
 }

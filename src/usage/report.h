@@ -22,3 +22,6 @@ json_t *usage_limit_count_json(const struct item *item);
 
 /* Adds this process's counters, in Prometheus's text format. It does not call the store. */
 void usage_metrics(struct usage *usage, const struct limits *in_force, struct buf *out);
+
+/* As usage_report, from a sum with all of its lists. */
+json_t *usage_sum_report(const struct usage_sum *sum, struct error *error);

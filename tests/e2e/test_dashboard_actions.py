@@ -129,12 +129,13 @@ def test_a_change_that_cannot_end_a_refusal_says_what_would(page, gateway, terms
     assert gw.statuses(3, key=key) == [200, 200, 429]
     wait_until_counted(gw, 3)
     page.sign_in(gw, f"/keys/{key.id}")
+    page.see(".verdict", advice)
     page.press(opener)
     assert advice in page.see("dialog .notice", "“shared”").text
     if action == "Apply":
         page.fill("hour", "900/h")
     page.submit(action)
-    assert advice in page.see("dialog", "is still refused").text
+    assert advice in page.see("dialog", "Still refused").text
     assert gw.get(key=key).status == 429
 
 

@@ -163,3 +163,26 @@ def test_requests_in_flight_refuse_until_they_end(gateway, upstream, held, conne
     held.set()
     slow.read_response()
     wait_until(lambda: verdict(gw, key)["state"] == "ok", "the slot to be free")
+
+
+@pytest.mark.parametrize("own, other, helps", [
+    ({"shared": hourly(1, per="account")}, {"shared": hourly(9, per="account")}, True),
+    ({"shared": hourly(1, per="account")}, {"hour": hourly(9)}, True),
+    ({"shared": hourly(1, per="account")}, {"shared": {"sliding_window": "1/day", "per": "account"}}, False),
+], ids=["higher", "absent", "lower"])
+def test_another_tier_is_a_remedy_only_if_it_allows_more(gateway, own, other, helps):
+    gw = gateway({"default_tier": "own", "tiers": {"own": own, "other": other}})
+    key = issue(gw, account="acme")
+    assert gw.statuses(2, key=key) == [200, 429]
+    wait_until_counted(gw, 2)
+    assert ("tier" in verdict(gw, key)["limits"][0]["remedies"]) == helps
+
+
+def test_a_budget_that_a_reset_left_full_is_not_running_out(gateway):
+    gw = gateway(one_tier(hour=hourly(30)))
+    key = issue(gw)
+    gw.statuses(30, key=key)
+    wait_until_counted(gw, 30)
+    described(gw.admin, f"/v1/keys/{key.id}/reset", "POST")
+    wait_until(lambda: verdict(gw, key)["limits"][0]["remaining"] == 30, "the reset")
+    assert verdict(gw, key)["state"] == "ok"

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from harness import wait_until
-from harness.described import described, issue
+from harness.described import described, issue, wait_until_counted
 
 pytestmark = pytest.mark.both_stores(always=True)
 
@@ -114,3 +114,28 @@ def refuses(config, verdict, request):
             if gauge["retry_after"] and (not gauge["on_routes"] or gauge["name"] in route["limits"])
             and (gauge["banned"] or gauge["cost"] <= route["cost"]) and gauge["address"] in (None, source)
             and "param" not in gauge["per"]]
+
+
+@pytest.mark.parametrize("seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 11))])
+def test_the_verdict_foretells_when_a_queue_is_full(gateway, connect, seed):
+    """Apart from the other kinds, since a request that is let in gets no answer until its turn."""
+    rng = random.Random(seed)
+    cost = rng.randint(1, 3)
+    limit = {"leaky_bucket": f"{rng.randint(1, 5)}/h", "queue": rng.randint(3, 9), "per": rng.choice(PERS)}
+    gw = gateway({"routes": [{"match": "/a", "cost": cost, "limits": {"queue": limit}}]})
+    key = issue(gw, account="acme")
+
+    def standing():
+        verdict = described(gw.admin, f"/v1/keys/{key.id}/usage")["verdict"]
+        return verdict, [gauge["remaining"] for gauge in verdict["limits"] if gauge["name"] == "queue"]
+
+    assert gw.get("/a?x=1", key=key).status == 200
+    wait_until_counted(gw, 1)
+    while (before := standing())[0]["retry_after"] == 0:
+        connect(gw).send(gw.encode(target="/a?x=1", key=key))
+        wait_until(lambda: standing()[1] < before[1], "the request to join the queue")
+
+    began = time.monotonic()
+    verdict, response = standing()[0], gw.get("/a?x=1", key=key)
+    assert (verdict["state"], verdict["limits"][0]["name"], response.status) == ("refused", "queue", 429)
+    assert -1 <= verdict["retry_after"] - int(response.headers["Retry-After"]) <= time.monotonic() - began + 1

@@ -34,7 +34,7 @@ function actions(status, { key }) {
     "div.tools.actions",
     button("Change tier or limits", () => changeLimits(status, key), { class: "primary" }),
     button("Edit", () => editKey(key)),
-    button("Reset", () => resetKey(status, key)),
+    button("Reset", () => resetKey(key)),
     button("Rotate", () => rotateKey(status, key)),
     button("Revoke", () => revokeKey(key), { class: "caution" }),
   );

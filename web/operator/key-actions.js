@@ -155,8 +155,8 @@ export function rotateKey(status, key) {
   });
 }
 
-/** @param {Status} status @param {Key} key */
-export function resetKey(status, key) {
+/** @param {Key} key */
+export function resetKey(key) {
   openDialog({
     title: ["Reset ", named(key), "?"],
     action: "Reset",
@@ -165,11 +165,11 @@ export function resetKey(status, key) {
       h("p", "Its own budgets are refilled and its bans lifted. Budgets that it shares stay as they are."),
       facts
         .filter(({ remedies }) => !remedies.includes("reset"))
-        .map((gauge) => refusalNotice(status, gauge)),
+        .map(refusalNotice),
     ],
     submit: async () => {
       await send("POST", `${keyPath(key.id)}/reset`);
-      return report(status, key, ["The budgets that ", named(key), " has to itself are full again."]);
+      return report(key, ["The budgets that ", named(key), " has to itself are full again."]);
     },
   });
 }

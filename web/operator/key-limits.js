@@ -67,7 +67,7 @@ export function changeLimits(status, key, focus) {
       return [
         facts.gauges
           .filter(({ remedies }) => !remedies.includes("raise"))
-          .map((gauge) => refusalNotice(status, gauge)),
+          .map(refusalNotice),
         tierField(status, edits.tier ?? facts.tier, !facts.rates.some(({ name }) => name === focus)),
         facts.rates.map((rate) => rateField(key, rate, view, rate.name === focus)),
         h(
@@ -81,7 +81,7 @@ export function changeLimits(status, key, focus) {
     submit: async (edits) => {
       if (Object.keys(edits).length === 0) return;
       await send("PATCH", keyPath(key.id), changes(edits));
-      return report(status, key, ["The new limits of ", named(key), " are in force."]);
+      return report(key, ["The new limits of ", named(key), " are in force."]);
     },
   });
 }

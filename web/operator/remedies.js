@@ -15,37 +15,24 @@ export async function refusing(key) {
   return verdict.limits.filter((gauge) => gauge.binds && gauge.retry_after > 0);
 }
 
-/** @param {Status} status @param {Gauge} gauge */
-function dependsOnTier({ tiers, limits, routes }, { name }) {
-  const common = [...limits, ...routes.flatMap((route) => route.limits)];
-  return (
-    common.some((limit) => limit.name === name && Object.keys(limit.tiers ?? {}).length > 0) ||
-    (tiers.length > 1 && tiers.some((tier) => tier.limits.some((limit) => limit.name === name)))
-  );
-}
-
-/** @param {Status} status @param {Gauge} gauge */
-export function refusalNotice(status, gauge) {
+/** @param {Gauge} gauge */
+export function refusalNotice(gauge) {
   const counted = scope(gauge) && `, counted ${scope(gauge)},`;
   const until = gauge.remedies.includes("wait") ? ` for ${wait(gauge.retry_after)}` : "";
-  const help =
-    gauge.remedies.includes("configure") && dependsOnTier(status, gauge)
-      ? "Raising or resetting a key does not help. A tier with a higher rate would, or a higher limit in the configuration."
-      : remedy(gauge);
-  return notice("warn", h("strong", `“${gauge.name}”${counted} refuses this key${until}. `), help);
+  return notice("warn", h("strong", `“${gauge.name}”${counted} refuses this key${until}. `), remedy(gauge));
 }
 
 /**
  * Reports a change that has been made, in a dialog if the key is still refused.
- * @param {Status} status @param {Key} key @param {Content} done
+ * @param {Key} key @param {Content} done
  * @returns {Promise<import("../ui/dialog.js").Form | void>}
  */
-export async function report(status, key, done) {
+export async function report(key, done) {
   const gauges = await refusing(key).catch(() => []);
   if (gauges.length === 0) return toast(done);
   return {
-    title: [named(key), " is still refused"],
+    title: ["Still refused: ", named(key)],
     action: "Close",
-    body: () => [h("p", done), gauges.map((gauge) => refusalNotice(status, gauge))],
+    body: () => [h("p", done), gauges.map(refusalNotice)],
   };
 }

@@ -32,7 +32,10 @@ export function remedy({ remedies, retry_after_lift: afterLift }) {
   }
   const reset = remedies.includes("reset");
   if (remedies.includes("raise")) return `Raising the key's limit${reset ? ", or a reset," : ""} would help.`;
-  if (reset) return "A reset would help, or a higher limit in the configuration.";
+  const tier = remedies.includes("tier");
+  if (reset) return `A reset would help, ${tier ? "another tier, " : ""}or a higher limit in the configuration.`;
+  if (tier)
+    return "Raising or resetting a key does not help. A tier with a higher rate would, or a higher limit in the configuration.";
   const waiting = remedies.includes("wait") ? "waiting, or " : "";
   return `Raising or resetting a key does not help: only ${waiting}a higher limit in the configuration.`;
 }
