@@ -1,5 +1,6 @@
 #include "cli/screen.h"
 
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,6 +32,13 @@ static struct span fit(struct span text, int room, int *columns)
         len += size;
     }
     return span_take(text, len);
+}
+
+int screen_columns(struct span text)
+{
+    int columns;
+    fit(text, INT_MAX, &columns);
+    return columns;
 }
 
 static void put_cell(struct screen *screen, enum style style, int width, struct span text)

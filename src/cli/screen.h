@@ -18,4 +18,7 @@ struct screen {
 void screen_put(struct screen *screen, enum style style, int width, const char *format, ...)
     PRINTF_LIKE(4, 5);
 
+/* How many columns the text takes. */
+int screen_columns(struct span text);
+
 void screen_end_line(struct screen *screen);

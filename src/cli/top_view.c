@@ -46,6 +46,13 @@ static const char *caller_name(const json_t *report, const char *caller)
     return caller;
 }
 
+/* Leaves room for what follows it on the line. */
+static void put_name(struct screen *screen, const char *name)
+{
+    const int most = MAX(12, screen->width / 3);
+    screen_put(screen, STYLE_BOLD, screen_columns(span_of(name)) > most ? most : 0, "%s", name);
+}
+
 /* Each column shows the busiest second of its steps, in red if any of them refused. */
 static void put_peaks(struct screen *screen, const json_t *usage)
 {
@@ -72,8 +79,8 @@ static void draw_summary(struct screen *screen, const json_t *report, const char
 {
     const json_t *usage = json_object_get(report, "usage"), *totals = json_object_get(usage, "totals");
     const json_t *key = json_object_get(report, "key");
-    screen_put(screen, STYLE_BOLD, 0, "Rate limit usage, last %s  %s%s", range, text_at(key, "name"),
-               text_at(report, "caller"));
+    screen_put(screen, STYLE_BOLD, 0, "Rate limit usage, last %s  %s", range, text_at(report, "caller"));
+    put_name(screen, text_at(key, "name"));
     if (json_is_object(key))
         screen_put(screen, STYLE_DIM, 0, "  %s, %s, %s", text_at(key, "id"), text_at(key, "tier"),
                    text_at(key, "status"));
@@ -110,6 +117,17 @@ static enum style style_of(const json_t *object)
     return is_state(object, "near") ? STYLE_WARN : STYLE_GOOD;
 }
 
+/* Whether its cost is more than the whole limit, so that no wait is long enough. */
+static bool never_fits(const json_t *gauge)
+{
+    size_t i;
+    const json_t *remedy;
+    json_array_foreach (json_object_get(gauge, "remedies"), i, remedy)
+        if (span_equal(span_of(json_string_value(remedy)), SPAN("wait")))
+            return false;
+    return count_at(gauge, "retry_after") > 0;
+}
+
 /* To two figures or so, and never short. */
 static void add_rough_duration(struct buf *text, long long seconds)
 {
@@ -135,7 +153,10 @@ static void put_outlook(struct screen *screen, enum style style, const json_t *g
         buf_add(&text, SPAN("in shadow"));
     } else if (count_at(gauge, "retry_after") > 0) {
         buf_add(&text, is_state(gauge, "banned") ? SPAN("banned") : SPAN("now"));
-        add_rough_duration(&wait, count_at(gauge, "retry_after"));
+        if (never_fits(gauge))
+            buf_add(&wait, SPAN("never"));
+        else
+            add_rough_duration(&wait, count_at(gauge, "retry_after"));
     } else if (json_is_integer(json_object_get(gauge, "exhausted_in"))) {
         buf_add(&text, SPAN("in "));
         add_rough_duration(&text, count_at(gauge, "exhausted_in"));
@@ -148,8 +169,7 @@ static void put_outlook(struct screen *screen, enum style style, const json_t *g
 
 static void put_gauge(struct screen *screen, const json_t *gauge)
 {
-    const long long limit = count_at(gauge, "limit");
-    const int spent = percent(limit - count_at(gauge, "remaining"), limit);
+    const int spent = (int)(100 * json_number_value(json_object_get(gauge, "spent")) + 1e-9);
     const enum style style = style_of(gauge);
     screen_put(screen, STYLE_PLAIN, NAME_WIDTH + 1, " %s", text_at(gauge, "name"));
     screen_put(screen, STYLE_PLAIN, 1, " ");
@@ -191,9 +211,13 @@ static void draw_finding(struct screen *screen, const json_t *verdict, const jso
 {
     const enum style style = style_of(verdict);
     if (is_state(verdict, "ok"))
-        screen_put(screen, style, 0, "Within its limits");
+        screen_put(screen, style, 0, "%s",
+                   json_array_size(json_object_get(verdict, "refusals")) ? "Passes now"
+                                                                         : "Within its limits");
     else if (is_state(verdict, "near"))
         screen_put(screen, style, 0, "Near the limit %s", text_at(lead, "name"));
+    else if (never_fits(lead))
+        screen_put(screen, style, 0, "Refused by the limit %s, however long it waits", text_at(lead, "name"));
     else
         screen_put(screen, style, 0, "%s the limit %s: retry in %lld s",
                    is_state(verdict, "banned") ? "Banned under" : "Refused by", text_at(lead, "name"),
@@ -282,8 +306,10 @@ static void draw_top(struct screen *screen, const char *title, const json_t *top
 /* In one caller's view, its name would only repeat. */
 static void put_caller(struct screen *screen, const json_t *report, const json_t *row)
 {
-    if (json_object_get(report, "callers"))
-        screen_put(screen, STYLE_BOLD, 0, "%s  ", caller_name(report, text_at(row, "caller")));
+    if (!json_object_get(report, "callers"))
+        return;
+    put_name(screen, caller_name(report, text_at(row, "caller")));
+    screen_put(screen, STYLE_PLAIN, 0, "  ");
 }
 
 static void draw_advice(struct screen *screen, const json_t *report, const json_t *list, size_t most)

@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from harness import WEIR, Connection, free_port, run_weir, wait_until
+from harness.described import issue
 
 CONFIG = {"tiers": {"starter": {"hour": {"sliding_window": "20/h"}}}}
 
@@ -155,3 +156,21 @@ def test_failures_name_their_remedy(gateway):
     assert "check the address" in gw.cli("top", "--url", gw.url, status=1).stderr
     assert "write one like" in gw.cli("top", "--range", "soon", status=2).stderr
     assert "key" in gw.cli("top", "k_0123456789abcdef", status=1).stderr
+
+
+def test_a_long_name_leaves_room_for_its_refusals(gateway):
+    gw = gateway(CONFIG)
+    key = gw.issue_key(name="Ромашка 東京 " * 8 + "Ltd")
+    gw.statuses(23, "/v1/products", key=key)
+    wait_for_requests(gw, 23)
+    assert "3 by hour  GET /v1/products" in gw.cli("top", "--once").stdout
+    assert key.id in gw.cli("top", key.id).stdout
+
+
+def test_top_names_no_wait_for_a_cost_that_never_fits(gateway):
+    gw = gateway(CONFIG | {"cost": 10})
+    key = issue(gw, limits={"hour": "5/h"})
+    assert gw.get(key=key).status == 429
+    wait_for_requests(gw, 1)
+    text = gw.cli("top", key.id).stdout
+    assert "however long it waits" in text and "never" in row_under("RATE", text)
