@@ -60,9 +60,10 @@ def test_killing_a_node_leaves_the_others_within_the_limit(fleet, redis):
     with Traffic(nodes[1:], key) as traffic:
         assert nodes[0].statuses(30, key=key) == [200] * 30
         nodes[0].kill()
-        wait_until(lambda: traffic.tally[429] > 20, "the budget to be spent")
+        wait_until(lambda: traffic.tally[429] + traffic.tally[503] > 20, "the budget to be spent")
     # A node that has yet to hear of the others may lease half of what is free.
-    assert set(traffic.tally) == {200, 429} and 70 <= traffic.tally[200] <= 170
+    assert set(traffic.tally) <= {200, 429, 503} and 70 <= traffic.tally[200] <= 170
+    assert traffic.tally[200] == 170 or not traffic.tally[429]
 
 
 @pytest.mark.threads

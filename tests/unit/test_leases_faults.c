@@ -139,6 +139,58 @@ TEST(the_last_units_are_waited_for_while_another_node_has_them_on_lease)
     assert_int_equal(refused, 1);
 }
 
+TEST(a_dead_nodes_lease_refuses_nobody_for_as_long_as_it_counts)
+{
+    for (enum weir_kind kind = WEIR_SLIDING_WINDOW; kind <= WEIR_FIXED_WINDOW; kind++) {
+        fleet_down(NULL);
+        fleet_up(NULL);
+        const struct rationed *limit = LIMIT(kind, 2000, 2 * MINUTE, .ban = {1, MINUTE, HOUR, 0});
+        calls(0, limit, 300);
+        node_crash(&sim.nodes[0]);
+        node_start(&sim.nodes[0]);
+        calls(1, limit, 1700);
+        sim_run(20 * SECOND);
+        assert_int_equal(calls(0, limit, 20) + calls(2, limit, 20), 0);
+        assert_in_range(passed, 1000, 1999);
+        assert_int_equal(refused, 0);
+        assert_in_range(last.query.verdict.retry_ns, 1, SECOND);
+
+        sim_run(2 * MINUTE);
+        assert_int_equal(calls(1, limit, 2000), 2000);
+        assert_false(call(1, limit));
+        assert_int_equal(refused, 1);
+    }
+}
+
+TEST(a_node_gives_back_its_lease_however_long_it_was_cut_off)
+{
+    const struct rationed *limit = LIMIT(WEIR_FIXED_WINDOW, 2000, DAY);
+    calls(0, limit, 300);
+    sim.nodes[0].is_cut_off = true;
+    sim_run(70 * SECOND);
+    calls(1, limit, 1700);
+    assert_in_range(passed, 1000, 1999);
+    assert_int_equal(refused, 0);
+    sim.nodes[0].is_cut_off = false;
+    sim_run(2 * SECOND);
+    calls(1, limit, 1000);
+    assert_int_equal(passed, 2000);
+    assert_false(last.query.unavailable);
+}
+
+TEST(slots_that_are_overdue_for_renewal_refuse_nobody)
+{
+    const struct rationed *limit = LIMIT(WEIR_CONCURRENT, 1, 0);
+    assert_true(call(0, limit));
+    for (int i = 0; i < 50; i++, sim_run(100 * MS))
+        call(1, limit);
+    assert_int_equal(refused, 50);
+    sim.nodes[0].is_cut_off = true;
+    sim_run(HOLDING_OVERDUE_NS);
+    assert_false(call(1, limit));
+    assert_int_equal(unavailable, 1);
+}
+
 TEST(a_request_that_another_subject_refuses_costs_nobody_else_a_place)
 {
     struct rationed limits[] = {*LIMIT(WEIR_SLIDING_WINDOW, 1, HOUR), *LIMIT(WEIR_SLIDING_WINDOW, 1, HOUR)};
@@ -493,6 +545,9 @@ int main(void)
         WITH_FLEET(a_roomy_concurrency_limit_needs_no_nearby_store),
         WITH_FLEET(as_many_clients_as_slots_are_never_refused_and_more_never_get_more),
         WITH_FLEET(the_last_units_are_waited_for_while_another_node_has_them_on_lease),
+        WITH_FLEET(a_dead_nodes_lease_refuses_nobody_for_as_long_as_it_counts),
+        WITH_FLEET(a_node_gives_back_its_lease_however_long_it_was_cut_off),
+        WITH_FLEET(slots_that_are_overdue_for_renewal_refuse_nobody),
         WITH_FLEET(a_request_that_another_subject_refuses_costs_nobody_else_a_place),
         WITH_FLEET(a_node_that_is_cut_off_adds_its_share_and_no_more),
         WITH_FLEET(a_share_that_is_used_up_is_no_refusal_and_no_offence),

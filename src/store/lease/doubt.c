@@ -28,6 +28,17 @@ uint64_t doubt_lasts_until(const struct engine *engine, const struct work *work,
     return wanted <= budget_capacity(limit) ? loans.until_ns : 0;
 }
 
+bool doubt_is_stranded(const struct engine *engine, const struct ledger *ledger, const struct budget *budget,
+                       const struct weir_charge *charge)
+{
+    const struct weir_limit *limit = &charge->rule->limit;
+    const uint64_t stranded = ledger_stranded(ledger, charge->rule, engine->settings.node);
+    if (stranded == 0)
+        return false;
+    const uint64_t used = budget_used(budget, limit, budget_clock(limit, ledger->time));
+    return used - MIN(used, stranded) + judge_cost(limit, charge->cost) <= budget_capacity(limit);
+}
+
 /* What the last value seen holds, and may never have been served. */
 static uint64_t unserved(const struct engine *engine, const struct work *work, const struct ledger *ledger,
                          const struct weir_rule *rule)

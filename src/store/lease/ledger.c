@@ -155,10 +155,43 @@ uint64_t ledger_life_ns(const struct ledger *ledger)
     return life_ns;
 }
 
-static void put_holding(struct buf *out, struct holding holding, uint64_t now_ns)
+/* Whether a lease that was never ended may still be part of what is spent. */
+static bool is_stranded(const struct ledger *ledger, const struct loan *loan)
 {
-    if (holding_life_ns(&holding, now_ns) == 0)
-        return;
+    const struct weir_limit *limit = &loan->rule->limit;
+    if (!loan->borrower || !loan->units || loan->until_ns > ledger->time.steady_ns)
+        return false;
+    const uint64_t age_ns = ledger->time.steady_ns - loan->until_ns;
+    const uint64_t wall_ns = ledger->time.wall_ns;
+
+    switch (limit->kind) {
+    case WEIR_CONCURRENT:
+        return age_ns < HOLDING_LIFE_NS;
+    case WEIR_FIXED_WINDOW:
+        return budget_window_end(limit, wall_ns - MIN(wall_ns, age_ns)) > wall_ns;
+    case WEIR_SLIDING_WINDOW:
+        return age_ns < limit->period_ns + limit->period_ns / 60;
+    default:
+        return (unsigned __int128)age_ns * limit->count <
+               (unsigned __int128)budget_capacity(limit) * limit->period_ns;
+    }
+}
+
+static bool is_open(const struct ledger *ledger, const struct loan *loan)
+{
+    return (loan->units && loan->until_ns > ledger->time.steady_ns) || is_stranded(ledger, loan);
+}
+
+static bool has_open_loan(const struct ledger *ledger, uint32_t borrower)
+{
+    EACH_ITEM (const struct loan, loan, ledger->loans)
+        if (loan->borrower == borrower && is_open(ledger, loan))
+            return true;
+    return false;
+}
+
+static void put_any_holding(struct buf *out, struct holding holding)
+{
     codec_put(out, HOLDING);
     codec_put_limit(out, &holding.rule->limit);
     codec_put_fixed(out, holding.node);
@@ -166,9 +199,15 @@ static void put_holding(struct buf *out, struct holding holding, uint64_t now_ns
     codec_put_fixed(out, holding.until_ns);
 }
 
+static void put_holding(struct buf *out, struct holding holding, uint64_t now_ns)
+{
+    if (holding_life_ns(&holding, now_ns))
+        put_any_holding(out, holding);
+}
+
 static void put_writer(struct buf *out, struct writer writer, uint64_t now_ns)
 {
-    if (writer.token == 0 || now_ns - writer.at_ns > LEDGER_WRITERS_KEPT_NS)
+    if (writer.token == 0)
         return;
     codec_put(out, WRITER);
     codec_put_fixed(out, writer.node);
@@ -208,9 +247,13 @@ void ledger_encode(const struct ledger *ledger, struct buf *out)
     EACH_ITEM (const struct holding, holding, ledger->holdings)
         put_holding(out, *holding, now_ns);
     EACH_ITEM (const struct loan, loan, ledger->loans)
-        put_holding(out, (struct holding){loan->rule, loan->borrower, loan->units, loan->until_ns}, now_ns);
+        if (is_open(ledger, loan))
+            put_any_holding(out, (struct holding){loan->rule, loan->borrower, loan->units, loan->until_ns});
+    /* A node that comes back for its lease must be able to tell which one it is. */
     EACH_ITEM (const struct writer, writer, ledger->writers)
-        put_writer(out, *writer, now_ns);
+        if (now_ns - writer->at_ns <= LEDGER_WRITERS_KEPT_NS ||
+            has_open_loan(ledger, loan_borrower(writer->node)))
+            put_writer(out, *writer, now_ns);
     if (ledger->kept_ns > lines_idle_ns(ledger))
         put_writer(out, (struct writer){NOTE_KEPT, ledger->kept_ns, now_ns}, now_ns);
     put_writer(out, (struct writer){NOTE_GAP_FROM, ledger->gap_from_ns, now_ns}, now_ns);
@@ -249,14 +292,11 @@ void ledger_lend(struct ledger *ledger, struct loan loan)
 
 bool ledger_end_loans(struct ledger *ledger, uint32_t borrower)
 {
-    bool was_running = false;
-    EACH_ITEM (struct loan, loan, ledger->loans) {
-        if (loan->borrower != borrower)
-            continue;
-        was_running |= loan->until_ns > ledger->time.steady_ns;
-        loan->until_ns = 0;
-    }
-    return was_running;
+    const bool was_open = has_open_loan(ledger, borrower);
+    EACH_ITEM (struct loan, loan, ledger->loans)
+        if (loan->borrower == borrower)
+            loan->units = loan->until_ns = 0;
+    return was_open;
 }
 
 struct loan ledger_loans(const struct ledger *ledger, const struct weir_rule *rule, uint32_t except)
@@ -270,6 +310,22 @@ struct loan ledger_loans(const struct ledger *ledger, const struct weir_rule *ru
         }
     }
     return sum;
+}
+
+uint64_t ledger_stranded(const struct ledger *ledger, const struct weir_rule *rule, uint64_t node)
+{
+    uint64_t units = 0;
+    EACH_ITEM (const struct loan, loan, ledger->loans)
+        if (loan->rule->name_id == rule->name_id && loan->borrower != loan_borrower(node) &&
+            is_stranded(ledger, loan))
+            units += loan->units;
+    EACH_ITEM (const struct holding, holding, ledger->holdings) {
+        const uint64_t life_ns = holding_life_ns(holding, ledger->time.steady_ns);
+        if (holding->rule->name_id == rule->name_id && holding->node != node && life_ns &&
+            life_ns < HOLDING_LIFE_NS - HOLDING_OVERDUE_NS)
+            units += holding->units;
+    }
+    return units;
 }
 
 uint64_t ledger_ban_end(const struct ledger *ledger)
@@ -298,6 +354,8 @@ void ledger_forgive(struct ledger *ledger, bool spending_too)
     EACH_ITEM (struct line, line, ledger->lines)
         if (rule_is_forgiven(&line->rule->limit, spending_too))
             budget_clear(&line->budget);
-    if (spending_too)
-        ledger->reset_token = ledger->token;
+    if (!spending_too)
+        return;
+    ledger->reset_token = ledger->token;
+    buf_clear(&ledger->loans);
 }

@@ -29,6 +29,11 @@ struct line {
 
 #define LINE_WANTED_NS (10 * WEIR_SECOND)
 
+/* A holding is written again this often. */
+#define HOLDING_RENEWAL_NS (2 * WEIR_SECOND)
+#define HOLDING_OVERDUE_NS (HOLDING_RENEWAL_NS + WEIR_SECOND / 2)
+#define HOLDING_LIFE_NS (3 * HOLDING_RENEWAL_NS)
+
 /* One node's requests in flight under a concurrency limit. They lapse unless it writes again. */
 struct holding {
     const struct weir_rule *rule;
@@ -36,7 +41,8 @@ struct holding {
 };
 
 /* Units that count as spent and may yet be given back: a node's lease, or the charge of a request that
- * another subject may still refuse. A request that lacks only these waits, and is not refused. */
+ * another subject may still refuse. A request that lacks only these waits, and is not refused. A lease that
+ * its node has not ended by `until_ns` is stranded: nobody else can tell how much of it was served. */
 struct loan {
     const struct weir_rule *rule;
     uint32_t borrower; /* loan_borrower of a lease's node, or 0 for requests */
@@ -95,11 +101,15 @@ uint64_t ledger_held_by_others(const struct ledger *ledger, const struct weir_ru
 /* Notes a loan. One to the same borrower that ends at the same time grows instead. */
 void ledger_lend(struct ledger *ledger, struct loan loan);
 
-/* Ends a borrower's loans. True if one was running. */
+/* Ends a borrower's loans. True if one was running or stranded. */
 bool ledger_end_loans(struct ledger *ledger, uint32_t borrower);
 
 /* The running loans under a rule's name, but for `except`'s: their sum, and when the last ends. */
 struct loan ledger_loans(const struct ledger *ledger, const struct weir_rule *rule, uint32_t except);
+
+/* The units or slots under a rule's name that count as spent only because a node other than `node` has not
+ * been heard from. */
+uint64_t ledger_stranded(const struct ledger *ledger, const struct weir_rule *rule, uint64_t node);
 
 /* When the last of the bans in force ends, or 0. */
 uint64_t ledger_ban_end(const struct ledger *ledger);

@@ -80,10 +80,11 @@ static bool holding_is_due(const struct engine *engine, const struct stake *stak
     return stake->in_flight != stake->written || (stake->in_flight && age_ns >= HOLDING_RENEWAL_NS);
 }
 
+/* Even a lease that was used up must be ended, or other nodes would take it for stranded. */
 bool stakes_are_due(const struct engine *engine, const struct work *work)
 {
     EACH_ITEM (const struct stake, stake, work->stakes)
-        if ((stake->lease.units && !is_live(engine, stake)) || holding_is_due(engine, stake))
+        if ((stake->lease.block && !is_live(engine, stake)) || holding_is_due(engine, stake))
             return true;
     return false;
 }
@@ -91,7 +92,7 @@ bool stakes_are_due(const struct engine *engine, const struct work *work)
 bool stakes_are_held(const struct work *work)
 {
     EACH_ITEM (const struct stake, stake, work->stakes)
-        if (stake->lease.units || stake->in_flight || stake->written)
+        if (stake->lease.block || stake->in_flight || stake->written)
             return true;
     return false;
 }
@@ -216,7 +217,7 @@ static void draft_holding(const struct engine *engine, const struct stake *stake
     own = own ? own : items_add(&ledger->holdings, sizeof *own);
     if (own)
         *own = (struct holding){stake->rule, engine->settings.node, stake->drafted_slots,
-                                ledger->time.steady_ns + 3 * HOLDING_RENEWAL_NS};
+                                ledger->time.steady_ns + HOLDING_LIFE_NS};
 }
 
 /* True if the ledger must be written. */

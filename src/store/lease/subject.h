@@ -19,9 +19,6 @@ enum { UNLEASED_SLOTS = 16 };
 
 enum { FLEET_MOST_NODES = 1 << 16 };
 
-/* A holding is written again this often, and lapses after three times as long. */
-#define HOLDING_RENEWAL_NS (2 * NS_PER_S)
-
 /* Marks the receipt of a charge that was made while its subject was cut off. */
 #define RECEIPT_OWED (UINT64_C(1) << 63)
 
@@ -293,6 +290,10 @@ bool waiter_visit(struct engine *engine, struct work *work, struct waiter *waite
 /* Until when, on the fleet's clock, units may come back that would let a refused charge pass; otherwise 0. */
 uint64_t doubt_lasts_until(const struct engine *engine, const struct work *work, struct ledger *ledger,
                            const struct weir_charge *charge);
+
+/* Whether a refused charge would fit `budget` but for what a silent node has left in the ledger. */
+bool doubt_is_stranded(const struct engine *engine, const struct ledger *ledger, const struct budget *budget,
+                       const struct weir_charge *charge);
 
 /* For a subject that is cut off: its whole budget, with no more spent than this node is sure of. */
 void doubt_least_spent(struct engine *engine, struct work *work, const struct weir_rule *rule,

@@ -273,12 +273,13 @@ static void fail(struct engine *engine, struct work *work)
     work_cut_off(engine, work);
 }
 
-static bool was_written(const struct work *work, const struct ledger *ledger)
+/* The token of the signer's last write, or 0 if the ledger does not say. */
+static uint64_t last_written(const struct work *work, const struct ledger *ledger)
 {
     EACH_ITEM (const struct writer, writer, ledger->writers)
         if (writer->node == work->signer)
-            return work->swap.value.len && writer->token == ledger_token(work->swap.value);
-    return false;
+            return writer->token;
+    return 0;
 }
 
 static void redraft(struct engine *engine, struct work *work)
@@ -299,14 +300,15 @@ static void take_other_value(struct engine *engine, struct work *work, struct sp
         fail(engine, work);
         return;
     }
-    const bool written = was_written(work, ledger);
+    const uint64_t token = last_written(work, ledger);
+    const bool written = token && token == ledger_token(work->swap.value);
     const uint64_t idle_ns = engine->local.steady_ns + ledger_life_ns(ledger) + LEDGER_KEPT_IDLE_NS;
     if (!(written ? work_see(work, value) : work_see_restored(engine, work, ledger, value))) {
         fail(engine, work);
         return;
     }
-    /* After so long the writers no longer say. Charging twice is safe, and giving back twice is not. */
-    const bool unknown = work->is_doubtful && !written &&
+    /* After so long the writers may not say. Charging twice is safe, and giving back twice is not. */
+    const bool unknown = work->is_doubtful && !token &&
                          engine->local.steady_ns - work->drafted_ns > LEDGER_WRITERS_KEPT_NS - NS_PER_S;
     if (unknown || ledger_reset_token(subject_value(work->subject)) != reset_token)
         stakes_void(work);

@@ -134,9 +134,10 @@ static bool is_decided_here(const struct visit *visit)
         const uint64_t units = leased(visit, charge->rule);
         if (visit->spending >> i & 1 ? units < judge_cost(&charge->rule->limit, charge->cost) : !fresh)
             return false;
-        /* What this node itself holds, or is about to give back, may be what is missing. */
+        /* What is missing may be this node's own, or have come back since the view was seen. */
         if (charge->outcome.refused && !charge->outcome.banned &&
-            (units || work->refunds.len || charge->rule->limit.kind == WEIR_CONCURRENT))
+            (units || work->refunds.len || charge->rule->limit.kind == WEIR_CONCURRENT ||
+             ledger_stranded(visit->ledger, charge->rule, visit->engine->settings.node)))
             return false;
     }
     return offenders(visit) == 0 && !work_owes(work) && doubted_until(visit) == 0;
@@ -314,7 +315,11 @@ static void describe(struct visit *visit, size_t index)
     const bool has_run_out = charge->outcome.refused || charge->outcome.remaining == 0;
     const bool is_blind =
         visit->source == FROM_SHARE || (visit->source == FROM_NOWHERE && charge->outcome.refused);
-    if (is_blind && has_run_out && !describe_whole(visit, charge) && !charge->outcome.banned)
+    const bool is_in_doubt =
+        is_blind ? has_run_out
+                 : charge->outcome.refused && doubt_is_stranded(visit->engine, visit->ledger,
+                                                                open_budget(visit, charge->rule), charge);
+    if (is_in_doubt && !describe_whole(visit, charge) && !charge->outcome.banned)
         visit->waiter->unsure |= (uint32_t)charge->outcome.refused << index;
     if (charge->outcome.banned)
         judge_banned(&charge->outcome, ban_end(visit, charge) - asked_at(visit, &charge->rule->ban->limit));
@@ -350,6 +355,7 @@ bool waiter_visit(struct engine *engine, struct work *work, struct waiter *waite
     visit.charges = waiter->query->charges;
     visit.may_spend = true;
     waiter->drafted_delay_ns = 0;
+    waiter->unsure &= ~waiter->visiting;
 
     check(&visit);
     if (source == FROM_LEASES && !is_decided_here(&visit)) {

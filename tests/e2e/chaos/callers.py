@@ -125,15 +125,16 @@ class Caller:
                 self.rest(pause_s)
 
     def overspend(self):
-        """Spends a new key until every gateway refuses it, and keeps trying those that are spent."""
+        """Spends a new key until every gateway refuses it or none will say, and keeps trying those that are spent."""
         tier, ceiling = self.rng.choice(list(self.fleet.ceilings.items()))
         caller, secret = self.new_key(tier)
         self.history.ceilings[caller] = ceiling
-        untold = set(range(len(self.fleet.gateways)))
-        while untold:
+        untold, turned_away = set(range(len(self.fleet.gateways))), 0
+        while untold and turned_away < 300:
             gateway = self.any_gateway()
             status = self.send("spender", caller, secret, gateway=gateway)
             untold -= {gateway} if status == 429 else set()
+            turned_away = 0 if status == 200 else turned_away + 1
             self.rest(0.001 if status == 200 else 0.01)
             if self.earlier and self.rng.random() < 0.1:
                 self.send("spender", *self.rng.choice(self.earlier[-10:]))

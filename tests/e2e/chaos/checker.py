@@ -69,12 +69,15 @@ def passed_ceilings(history):
 
 
 def early_refusals(history):
-    """A small limit is never leased, so its 429 must follow as many requests that may have been charged."""
+    """A 429 must follow as many requests as the limit allows. One that got 503 in an outage may have been charged."""
+    def may_count(attempt):
+        return attempt.status != 429 and (
+            attempt.status != 503 or _may_be_cut_off(history, attempt.gateway, attempt.sent, attempt.ended))
     callers = _grouped(history.attempts, "caller")
     for caller, ceiling in history.ceilings.items():
         refused = min(_first_answers(callers[caller], 429))
-        sent = sum(attempt.sent < refused and attempt.status != 429 for attempt in callers[caller])
-        if refused < math.inf and ceiling <= 512 and sent < ceiling:
+        sent = sum(attempt.sent < refused and may_count(attempt) for attempt in callers[caller])
+        if refused < math.inf and sent < ceiling:
             yield f"{caller} got 429 after {sent} requests of {ceiling}"
 
 

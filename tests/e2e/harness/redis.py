@@ -8,6 +8,7 @@ import select
 import signal
 import socket
 from collections import deque
+from contextlib import suppress
 from time import monotonic, sleep
 
 from .ports import free_port
@@ -80,6 +81,15 @@ class Redis(Process):
         """One field of INFO, as text."""
         lines = self.call("INFO", "everything").decode().splitlines()
         return dict(line.split(":", 1) for line in lines if ":" in line).get(name)
+
+    def stop(self):
+        """Its handler of SIGTERM reads the clock, which under libfaketime can deadlock. SHUTDOWN does the same work."""
+        if "LD_PRELOAD" not in self.env or not self.is_running():
+            return super().stop()
+        self.resume()
+        with suppress(RedisError, OSError):
+            self.call("SHUTDOWN")
+        return self.wait()
 
     def pause(self):
         """It goes on accepting connections, and answers nothing."""
