@@ -1,5 +1,7 @@
 """Whatever befalls the store, nobody under a limit is told that it is over, and no spent budget is refilled."""
 
+import time
+
 import pytest
 
 from harness import in_parallel, wait_until
@@ -127,10 +129,9 @@ def test_a_staggered_reload_charges_nothing_that_was_not_used(gateway, redis, ch
     assert left(nodes[0], "/quota") == 30000 - 270
 
 
-@pytest.mark.parametrize("loss", ["flush", "restart", "clock"])
-def test_what_the_store_loses_is_written_back_for_gateways_that_never_saw_it(gateway, make_redis, make_clock, loss):
-    clock = make_clock()
-    redis = make_redis("appendonly no", env=clock.env)
+@pytest.mark.parametrize("loss", ["flush", "restart"])
+def test_what_the_store_loses_is_written_back_for_gateways_that_never_saw_it(gateway, make_redis, loss):
+    redis = make_redis("appendonly no")
     config = routes(month={"fixed_window": "3/month"}, hour=hourly(5), login=hourly(1, ban=BAN)) | shared(redis)
     witness, other = gateway(config), gateway(config)
     assert witness.statuses(3, "/month") + witness.statuses(2, "/hour") == [200] * 5
@@ -138,18 +139,39 @@ def test_what_the_store_loses_is_written_back_for_gateways_that_never_saw_it(gat
 
     if loss == "flush":
         redis.call("FLUSHALL")
-    elif loss == "restart":
-        redis.kill()
-        redis.start()
     else:
-        clock.set(40 * DAY)
+        redis.restart()
     witness.wait_for_log("the store has lost budgets")
     wait_until(lambda: redis.call("KEYS", "weir:b:*") and other.cli_json("ban", "list"))
     wait_for_health([other])
     assert other.get("/month").status == 429
-    clock.set(0)
     assert left(other, "/hour") == 3
+
+
+def test_a_step_of_the_stores_clock_refills_nothing_that_no_gateway_remembers(gateway, make_redis, make_clock):
+    clock = make_clock()
+    redis = make_redis(env=clock.env)
+    config = routes(month={"fixed_window": "3/month"}, hour=hourly(5), login=hourly(1, ban=BAN)) | shared(redis)
+    witness, other = gateway(config), gateway(config)
+    assert witness.statuses(3, "/month") + witness.statuses(2, "/hour") == [200] * 5
+    assert witness.statuses(2, "/login") == [200, 429]
+    witness.stop()
+    clock.set(40 * DAY)
+    wait_for_heartbeats(redis, 1)
     assert other.get("/month").status == 429
+    assert left(other, "/hour") == 3
+    assert int(other.get("/login").headers["Retry-After"]) > 7000
+
+
+def test_budgets_that_have_ended_are_swept_from_the_store(gateway, redis):
+    gw = gateway(one_tier(hour=hourly(1)) | shared(redis))
+    assert gw.get().status == 200
+    [kept] = redis.call("KEYS", "weir:b:*")
+    redis.call("MSET", *(word for number in range(600) for word in (f"weir:b:{number}", "x")))
+    redis.call("ZADD", "weir:expiry", *(word for number in range(600) for word in (1, f"b:{number}")))
+    wait_until(lambda: redis.call("KEYS", "weir:b:*") == [kept], "the sweep")
+    name, ends_ms = redis.call("ZRANGE", "weir:expiry", 0, -1, "WITHSCORES")
+    assert b"weir:" + name == kept and 3000 < int(ends_ms) / 1000 - time.time() < 3700
 
 
 def test_a_reset_is_not_taken_for_a_loss(gateway, redis):
@@ -158,7 +180,7 @@ def test_a_reset_is_not_taken_for_a_loss(gateway, redis):
     assert first.statuses(3, key=key) == [200, 200, 429]
     first.stop()
     second.cli("key", "reset", key.id)
-    assert max(redis.call("TTL", name) for name in redis.call("KEYS", "weir:b:*")) > 3000
+    assert redis.call("ZCOUNT", "weir:expiry", 1000 * (time.time() + 3000), "+inf") == 1
     assert first.start().statuses(3, key=key) == [200, 200, 429]
 
 

@@ -49,6 +49,10 @@ enum swap_result desk_swap(struct budget_desk *desk, struct swap *swap)
 {
     const uint64_t now_ms = fleet_state_time(desk->fleet).steady_ns / NS_PER_MS;
     redisReply *reply = desk_run(desk, call_to_swap(&desk->caller, &swap, 1, now_ms));
+    if (!reply && !desk->caller.has_slots && strstr(desk->error->text, "CROSSSLOT")) {
+        desk->caller.has_slots = true;
+        reply = desk_run(desk, call_to_swap(&desk->caller, &swap, 1, now_ms));
+    }
     struct span value;
     enum swap_result result = swap_result_at(reply, 0, &value);
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -22,6 +23,16 @@ enum {
     LEAST_GARBAGE = 16 << 20, /* a file is compacted once it has grown by this, and to four times its copy */
 };
 
+/* ThreadSanitizer does not see openat or F_DUPFD, and takes a descriptor from either for its last user's. */
+static int open_file(const struct budget_file *file, const char *name, int flags)
+{
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/%s", file->folder.path, name) < (int)sizeof path)
+        return open(path, flags | O_CLOEXEC | O_NONBLOCK, 0600);
+    errno = ENAMETOOLONG;
+    return -1;
+}
+
 /* ---- Loading ---- */
 
 static bool load_frame(struct budget_file *file, struct frame_reader *reader, const struct frame *frame)
@@ -37,7 +48,7 @@ static bool load_frame(struct budget_file *file, struct frame_reader *reader, co
 /* Returns where the last whole frame ends. */
 static uint64_t load(struct budget_file *file, const char *name)
 {
-    struct frame_reader reader = {.fd = openat(file->folder.fd, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+    struct frame_reader reader = {.fd = open_file(file, name, O_RDONLY)};
     struct stat status;
     uint64_t end = 0;
 
@@ -84,7 +95,7 @@ static void begin_copy(struct budget_file *file)
         (renameat(folder, NAME, folder, OLD_NAME) == 0 || errno == ENOENT))
         file->size = 0;
     file->compact_at = file->cursor = 0;
-    file->fd = openat(folder, NAME, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0600);
+    file->fd = open_file(file, NAME, O_WRONLY | O_CREAT | O_APPEND);
     if (file->fd < 0 || ftruncate(file->fd, (off_t)file->size) != 0)
         fail(file);
 }
@@ -116,7 +127,7 @@ void budget_file_save(struct budget_file *file)
 /* Decisions go on while it waits for the disk. One of them may fail, and close the file. */
 static void finish_copy(struct budget_file *file)
 {
-    const int fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
+    const int fd = open_file(file, NAME, O_WRONLY);
     pthread_mutex_unlock(file->lock);
     const bool ok = fd >= 0 && fdatasync(fd) == 0 && fsync(file->folder.fd) == 0 &&
                     (unlinkat(file->folder.fd, OLD_NAME, 0) == 0 || errno == ENOENT);

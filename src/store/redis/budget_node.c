@@ -11,6 +11,7 @@
 #define HEARTBEAT_NS (500 * NS_PER_MS)
 #define EARLY_HEARTBEAT_NS (50 * NS_PER_MS)
 #define EARLY_NS (3 * NS_PER_S)
+#define SWEEP_EVERY_NS (2 * NS_PER_S)
 #define START_NS (2 * NS_PER_S)
 #define SEED_DELAY_NS (3 * HEARTBEAT_NS)
 #define STOP_NS NS_PER_S
@@ -19,6 +20,7 @@ struct batch {
     struct budget_node *node;
     uint64_t now_ms;
     size_t count;
+    bool spans_slots;
     struct swap *swaps[];
 };
 
@@ -57,7 +59,7 @@ static void on_swapped(void *context, struct redis_answer *answer)
 {
     struct batch *batch = context;
     struct budget_node *node = batch->node;
-    if (!answer->reply && !node->is_closing && batch->count > 1 && redis_link_has_slots(node->link)) {
+    if (!answer->reply && !node->is_closing && batch->spans_slots && redis_link_has_slots(node->link)) {
         /* The store has turned out to keep its keys in slots. */
         send_swaps(node, batch->swaps, batch->count, batch->now_ms);
     } else {
@@ -79,7 +81,7 @@ static void send_batch(struct budget_node *node, struct swap *const *swaps, size
 {
     struct batch *batch = malloc(sizeof *batch + count * sizeof(struct swap *));
     if (batch) {
-        *batch = (struct batch){node, now_ms, count};
+        *batch = (struct batch){node, now_ms, count, !node->caller.has_slots};
         memcpy((void *)batch->swaps, (const void *)swaps, count * sizeof(struct swap *));
     }
     if (batch && send_call(node, call_to_swap(&node->caller, swaps, count, now_ms), on_swapped, batch))
@@ -90,7 +92,8 @@ static void send_batch(struct budget_node *node, struct swap *const *swaps, size
 
 static void send_swaps(struct budget_node *node, struct swap *const *swaps, size_t count, uint64_t now_ms)
 {
-    const size_t each = redis_link_has_slots(node->link) ? 1 : count;
+    node->caller.has_slots = redis_link_has_slots(node->link);
+    const size_t each = node->caller.has_slots ? 1 : count;
     for (size_t first = 0; first < count; first += each)
         send_batch(node, swaps + first, each, now_ms);
 }
@@ -122,6 +125,26 @@ static void note_ban(void *context, uint64_t subject, uint64_t until_wall_ns)
     send_call(node, call_to_note_ban(&node->caller, subject, until_wall_ns, clock_wall_ns()), on_noted, node);
 }
 
+static void on_swept(void *context, struct redis_answer *answer);
+
+static void sweep(struct budget_node *node, const redisReply *ended)
+{
+    pthread_mutex_lock(&node->lock);
+    const struct weir_time now = weir_now();
+    const uint64_t now_ms = fleet_clock_now(engine_clock(node->engine), now).steady_ns / NS_PER_MS;
+    pthread_mutex_unlock(&node->lock);
+    const bool is_sent = send_call(node, call_to_sweep(&node->caller, ended, now_ms), on_swept, node);
+    node->sweep_ns = is_sent ? WEIR_NEVER : now.steady_ns + SWEEP_EVERY_NS;
+}
+
+static void on_swept(void *context, struct redis_answer *answer)
+{
+    struct budget_node *node = context;
+    node->sweep_ns = weir_now().steady_ns + SWEEP_EVERY_NS;
+    if (redis_count(answer->reply))
+        sweep(node, answer->reply);
+}
+
 static void take_fleet_state(struct budget_node *node, struct fleet_state state, struct weir_time now)
 {
     const struct clock_sample sample = {node->heartbeat_ns, now.steady_ns, state.store_ns, state.skew_ns,
@@ -144,6 +167,8 @@ static void take_fleet_state(struct budget_node *node, struct fleet_state state,
     /* The first also waited for the connection, which makes it a poor reading of the clock. */
     if (!was_set || clock.wanted_skew_ns != clock.skew_ns)
         node->heartbeat_ns = 0;
+    else if (now.steady_ns >= node->sweep_ns)
+        sweep(node, NULL);
 }
 
 /* A gateway that has never met the store has no share to serve from, so it gives a slow one more tries. */

@@ -30,6 +30,7 @@ struct budget_node {
     bool heartbeat_in_flight;
     bool was_slow;
     uint64_t started_ns, heartbeat_ns;
+    uint64_t sweep_ns;  /* when the next sweep is due; WEIR_NEVER during one */
     uint64_t missed_ns; /* when a heartbeat last failed, or 0 if one has been answered since */
     struct budgets_warning overflows, unreadable, refusals, restored;
 };

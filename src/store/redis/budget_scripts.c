@@ -7,9 +7,13 @@
 /* See struct swap. A reserved value is "R", the node, its `since` and the reservation's end, and then the
  * ledger. The reply has a word for each key: the value that differs, or a number from enum swap_result.
  * If it `looks` at the server's memory and that is tight, the reply has one word more. If it is full, no
- * value may be new or grow into another 64 bytes. */
+ * value may be new or grow into another 64 bytes.
+ *
+ * A step of the server's clock would end every TTL. So where the keys can end with the index of `expiry`,
+ * values have none, and are listed there by when they end on the fleet's clock. */
 static const char swap_script[] =
     "local node, now, reserved_ms, looks = struct.unpack('<c8I8I8B', ARGV[1])\n"
+    "local expiry, ends = #KEYS == #ARGV and table.remove(KEYS), {}\n"
     "local results = redis.call('MGET', unpack(KEYS))\n"
     "if looks == 1 then\n" LUA_ROOM "  local left, most, evicts = room(" SHARE_FOR_BUDGETS ")\n"
     "  if evicts and left < most / 8 then results[#KEYS + 1] = 1 end\n"
@@ -36,14 +40,32 @@ static const char swap_script[] =
     "    results[i] = 0\n"
     "  elseif outranked then\n"
     "    results[i] = 2\n"
+    "  elseif expiry then\n"
+    "    redis.call('SET', KEYS[i], string.sub(order, start))\n"
+    "    ends[#ends + 1] = now + life\n"
+    "    ends[#ends + 1] = string.match(KEYS[i], 'b:%d+$')\n"
+    "    results[i] = 0\n"
     "  else\n"
     "    redis.call('SET', KEYS[i], string.sub(order, start), 'PX', life)\n"
     "    results[i] = 0\n"
     "  end\n"
     "end\n"
+    "if #ends > 0 then redis.call('ZADD', expiry, unpack(ends)) end\n"
     "return results\n";
 
 _Static_assert(SWAP_DONE == 0 && SWAP_RESERVED == 2, "as the script says");
+
+/* KEYS are the index, and values that had ended when it was last read. ARGV is the fleet's time, their names
+ * in the index, and how many more to list. A value that has a TTL was written since, without the index. */
+static const char sweep_script[] =
+    "for i = 2, #KEYS do\n"
+    "  local ends = redis.call('ZSCORE', KEYS[1], ARGV[i])\n"
+    "  if ends and tonumber(ends) <= tonumber(ARGV[1]) then\n"
+    "    redis.call('ZREM', KEYS[1], ARGV[i])\n"
+    "    if redis.call('PTTL', KEYS[i]) == -1 then redis.call('DEL', KEYS[i]) end\n"
+    "  end\n"
+    "end\n"
+    "return redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', ARGV[1], 'LIMIT', 0, ARGV[#ARGV])\n";
 
 /* A gateway counts as running for ten seconds after its last heartbeat. Seeds and skews stay text, as Lua's
  * numbers could not hold them. */
@@ -133,6 +155,8 @@ const struct redis_call *call_to_swap(struct budget_caller *caller, struct swap 
         put_u64(name + strlen("b:"), swaps[i]->subject);
         redis_words_add_key(words, caller->prefix, name);
     }
+    if (!caller->has_slots)
+        redis_words_add_key(words, caller->prefix, "expiry");
     codec_put_fixed(bytes, caller->node);
     codec_put_fixed(bytes, now_ms);
     codec_put_fixed(bytes, SWAP_RESERVED_MS);
@@ -158,6 +182,20 @@ enum swap_result swap_result_at(const redisReply *reply, size_t index, struct sp
     if (result->type == REDIS_REPLY_STRING)
         return SWAP_DIFFERS;
     return redis_u64(result) == SWAP_DONE ? SWAP_DONE : SWAP_RESERVED;
+}
+
+const struct redis_call *call_to_sweep(struct budget_caller *caller, const redisReply *ended, uint64_t now_ms)
+{
+    struct redis_words *words = begin(caller, "expiry");
+    for (size_t i = 0; i < redis_count(ended); i++) {
+        const char *name = redis_span(redis_at(ended, i)).ptr;
+        redis_words_add_key(words, caller->prefix, name ? name : "");
+    }
+    redis_words_add_u64(words, now_ms);
+    for (size_t i = 0; i < redis_count(ended); i++)
+        redis_words_add(words, redis_span(redis_at(ended, i)));
+    redis_words_add_u64(words, SWEPT_AT_ONCE);
+    return complete(caller, sweep_script);
 }
 
 const struct redis_call *call_to_meet(struct budget_caller *caller, enum presence presence, uint64_t seed,

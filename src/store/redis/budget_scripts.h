@@ -4,7 +4,7 @@
 #include "store/lease/engine.h"
 #include "store/redis/words.h"
 
-enum { SWAPS_AT_ONCE = 64 };
+enum { SWAPS_AT_ONCE = 64, SWEPT_AT_ONCE = 256 };
 
 /* Builds one call at a time, which is good until the next. Start it as {prefix, node}, and end with
  * redis_words_fini. */
@@ -12,6 +12,7 @@ struct budget_caller {
     const char *prefix;
     uint64_t node;
     uint64_t former_node; /* this gateway's before it restarted, which a heartbeat takes off the list; or 0 */
+    bool has_slots;       /* the store takes only keys of one slot in a call, as a cluster does */
     uint64_t looked_ms, tight_ms; /* when a swap last looked at the server's memory, and found it tight */
     size_t unseen_bytes;          /* written since it looked */
     struct redis_words words;
@@ -20,7 +21,7 @@ struct budget_caller {
 
 /* Each of these returns NULL without memory. */
 
-/* `now_ms` is on the fleet's steady clock. In a cluster, `count` must be 1. */
+/* `now_ms` is on the fleet's steady clock. If the store has slots, `count` must be 1. */
 const struct redis_call *call_to_swap(struct budget_caller *caller, struct swap *const *swaps, size_t count,
                                       uint64_t now_ms);
 
@@ -29,6 +30,11 @@ void swap_note_memory(struct budget_caller *caller, const redisReply *reply, siz
 
 /* Sets `value` for SWAP_DIFFERS. A NULL reply is SWAP_FAILED. */
 enum swap_result swap_result_at(const redisReply *reply, size_t index, struct span *value);
+
+/* Deletes the values that have ended by `now_ms`, of those that the last such call's reply named. That may be
+ * NULL. The reply names more. */
+const struct redis_call *call_to_sweep(struct budget_caller *caller, const redisReply *ended,
+                                       uint64_t now_ms);
 
 enum presence { PRESENCE_NONE, PRESENCE_SERVING, PRESENCE_LEAVING };
 
