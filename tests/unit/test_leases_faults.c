@@ -538,6 +538,35 @@ TEST(in_any_storm_a_refusal_is_true_and_the_ceiling_is_passed_by_two_shares_at_m
     }
 }
 
+static void storm_with_leases(uint64_t seed, bool loses_values)
+{
+    fleet_down(NULL);
+    fleet_up(NULL);
+    sim.seed = seed;
+    sim.answered = check_refusal;
+    ceiling = 1500;
+    stranded = given_up = 0;
+    const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW + below(2), ceiling, DAY);
+    for (int step = 0; step < 12000; step++, sim_run(SIM_STEP)) {
+        const size_t index = below(3);
+        if (below(5) == 0)
+            sim_ask(&sim.nodes[below(3)], limit, 1, 1);
+        upset(false);
+        if (below(3000) == 0) {
+            stranded += count_waiting(&sim.nodes[index]);
+            kill_and_restart(index);
+        }
+        if (loses_values && below(4000) == 0)
+            empty_the_store();
+    }
+}
+
+TEST(a_refusal_is_true_when_nodes_with_leases_are_killed_or_the_store_is_emptied)
+{
+    for (uint64_t seed = 0; seed < 2 * (uint64_t)STORMS; seed++)
+        storm_with_leases(seed, seed >= STORMS);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -568,6 +597,7 @@ int main(void)
         WITH_FLEET(a_step_of_the_stores_clock_refills_no_calendar_window_and_freezes_none),
         WITH_FLEET(calendar_windows_follow_a_step_that_the_nodes_own_clocks_agree_with),
         WITH_FLEET(in_any_storm_a_refusal_is_true_and_the_ceiling_is_passed_by_two_shares_at_most),
+        WITH_FLEET(a_refusal_is_true_when_nodes_with_leases_are_killed_or_the_store_is_emptied),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -36,7 +36,8 @@ bool doubt_is_stranded(const struct engine *engine, const struct ledger *ledger,
     if (stranded == 0)
         return false;
     const uint64_t used = budget_used(budget, limit, budget_clock(limit, ledger->time));
-    return used - MIN(used, stranded) + judge_cost(limit, charge->cost) <= budget_capacity(limit);
+    const uint64_t lent = ledger_loans(ledger, charge->rule, loan_borrower(engine->settings.node)).units;
+    return used - MIN(used, stranded + lent) + judge_cost(limit, charge->cost) <= budget_capacity(limit);
 }
 
 /* What the last value seen holds, and may never have been served. */

@@ -45,8 +45,16 @@ static void mark_restored(struct ledger *ledger)
         line->restored = line->rule->limit.kind == BUDGET_BAN ? 0 : used_of(ledger, line) + 1;
 }
 
-/* Adds what was spent since another node restored `found` from an older copy. Where that is not known, adding
- * the two could charge a request twice, so the greater holds. */
+static uint64_t lent_of(const struct ledger *ledger, const struct weir_rule *rule)
+{
+    uint64_t units = 0;
+    EACH_ITEM (const struct loan, loan, ledger->loans)
+        units += loan->rule->name_id == rule->name_id ? loan->units : 0;
+    return units;
+}
+
+/* Adds what was spent since another node restored `found` from an older copy, or takes off what came back of
+ * leases. Where that is not known, adding the two could charge a request twice, so the greater holds. */
 static void merge(struct ledger *seen, struct ledger *found, bool is_in_gap)
 {
     EACH_ITEM (const struct line, line, found->lines) {
@@ -55,19 +63,22 @@ static void merge(struct ledger *seen, struct ledger *found, bool is_in_gap)
         const struct budget *other = ledger_budget(found, line->rule);
         struct budget *budget = ledger_budget(seen, line->rule);
         const uint64_t used = used_of(found, line);
-        const uint64_t since = is_in_gap && line->restored ? used - MIN(used, line->restored - 1) : 0;
+        const uint64_t restored = is_in_gap && line->restored ? line->restored - 1 : used;
+        const uint64_t since = used - MIN(used, restored);
+        const uint64_t returned = MIN(restored - MIN(used, restored), lent_of(seen, line->rule));
 
         if (limit->kind == BUDGET_BAN) {
             budget_absorb(budget, other, limit, 1, now_ns);
             continue;
         }
         budget_charge(budget, limit, since, now_ns);
+        budget_take_back(budget, limit, returned, now_ns);
         if (used > budget_used(budget, limit, now_ns))
             *budget = *other;
         const uint64_t total = budget_used(budget, limit, now_ns);
         struct line *merged = ledger_find(seen, line->rule);
         if (merged)
-            merged->restored = total - MIN(total, since) + 1;
+            merged->restored = total - MIN(total, since) + returned + 1;
     }
 }
 
@@ -92,6 +103,9 @@ void ledger_restore(struct ledger *seen, struct ledger *found, struct weir_time 
     else if (found->reset_token == seen->reset_token)
         merge(seen, found, is_in_gap);
 
+    EACH_ITEM (const struct loan, loan, found->loans)
+        if (loan->until_ns > found->gap_to_ns)
+            ledger_lend(seen, *loan);
     if (found->token)
         exchange(&seen->holdings, &found->holdings);
     exchange(&seen->writers, &found->writers);

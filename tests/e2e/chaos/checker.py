@@ -78,7 +78,7 @@ def early_refusals(history):
         refused = min(_first_answers(callers[caller], 429))
         sent = sum(attempt.sent < refused and may_count(attempt) for attempt in callers[caller])
         if refused < math.inf and sent < ceiling:
-            yield f"{caller} got 429 after {sent} requests of {ceiling}"
+            yield f"{caller} got 429 at {refused}, after {sent} requests of {ceiling} since {callers[caller][0].sent}"
 
 
 def violations(history):
