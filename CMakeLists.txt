@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(weir VERSION 0.2.0 DESCRIPTION "API rate limiting for both ends of the wire" LANGUAGES C)
+project(weir VERSION 0.3.0 DESCRIPTION "API rate limiting for both ends of the wire" LANGUAGES C)
 
 include(cmake/options.cmake)
 include(cmake/modules.cmake)
