@@ -10,7 +10,7 @@ struct candidate {
     struct span caller;
     uint64_t refusals; /* recent ones */
     bool was_refused;  /* recently, or by a budget that still refuses it */
-    bool is_key, is_refused;
+    bool is_key, is_refused, has_ended;
     double spent; /* as last seen, until its budgets are read */
     size_t order; /* settles ties */
 };
@@ -71,6 +71,7 @@ static bool weigh(struct ranking *ranking, struct candidate *candidate)
     const struct reading *lead = verdict_lead(&verdict);
     candidate->is_refused = lead && lead->state >= STATE_REFUSED;
     candidate->was_refused = candidate->refusals > 0 || (candidate->is_refused && lead->has_refused);
+    candidate->has_ended = verdict.has_ended;
     candidate->spent = standing_spent(&verdict, candidate->spent);
     verdict_fini(&verdict);
     return read;
@@ -86,6 +87,8 @@ static unsigned urgency(const struct candidate *candidate)
 static int compare_candidates(const void *left, const void *right)
 {
     const struct candidate *a = left, *b = right;
+    if (a->has_ended != b->has_ended)
+        return a->has_ended ? 1 : -1;
     if (urgency(a) != urgency(b))
         return urgency(a) > urgency(b) ? -1 : 1;
     if (a->refusals != b->refusals)

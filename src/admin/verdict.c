@@ -65,6 +65,14 @@ bool verdict_find_key(const struct config *config, const struct keyring *keyring
     return true;
 }
 
+static bool has_ended(const struct verdict_input *input)
+{
+    struct issued_key key;
+    uint64_t id;
+    return key_id_parse(input->caller, &id) && keyring_find_id(input->keyring, id, &key) &&
+           !issued_key_usable(&key, clock_wall_ns() / NS_PER_S);
+}
+
 /* False for a caller whose tier is not known from its name, as with a subject that an application named. */
 static bool find_party(const struct verdict_input *input, struct party *party)
 {
@@ -142,6 +150,7 @@ static bool find_budgets(struct reader *reader)
     const struct policy *policy = reader->input->policy;
     const bool is_known = find_party(reader->input, &reader->party);
     reader->verdict->is_key = reader->party.kind == PARTY_KEY;
+    reader->verdict->has_ended = has_ended(reader->input);
     each_met(reader, note_guest_tier);
     if ((is_known && !gauges_init(&reader->gauges, policy, &reader->party)) ||
         (reader->guest.tier && !gauges_init(&reader->guest_gauges, policy, &reader->guest)))
@@ -369,6 +378,7 @@ static bool rank(struct verdict *verdict, const struct verdict_input *input)
     for (size_t i = 0; i < count; i++) {
         struct reading *reading = &readings[i];
         judge(reading, input->pace);
+        reading->binds &= !verdict->has_ended;
         if (is_shown(reading, input->for_holder))
             buf_add(&verdict->ranked, (struct span){(const char *)&reading, sizeof(struct reading *)});
     }

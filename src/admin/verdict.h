@@ -60,6 +60,7 @@ struct verdict {
         readings;      /* those that follow from the caller alone come first, in the configuration's order */
     struct buf ranked; /* of pointers: the worst budget of each limit, and the limit to blame first */
     bool is_key;
+    bool has_ended; /* the key is revoked or expired: it gets 401, so no budget binds it */
 };
 
 /* False unless `caller` is the id of an issued key. */

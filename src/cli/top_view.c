@@ -186,6 +186,13 @@ static const json_t *gauges_of(const json_t *standing)
     return json_object_get(json_object_get(standing, "verdict"), "limits");
 }
 
+/* "revoked" or "expired" for a key that gets 401; otherwise NULL. */
+static const char *ending_of(const json_t *standing)
+{
+    const char *status = text_at(json_object_get(standing, "key"), "status");
+    return *status && strcmp(status, "active") != 0 ? status : NULL;
+}
+
 static void draw_ranking(struct screen *screen, const json_t *report, int most, int chosen)
 {
     const json_t *callers = json_object_get(report, "callers");
@@ -199,7 +206,10 @@ static void draw_ranking(struct screen *screen, const json_t *report, int most, 
         const long long refused = count_at(json_object_get(standing, "last_minute"), "refused");
         screen_put(screen, i == chosen ? STYLE_CHOSEN : STYLE_PLAIN, width, "%s%s", i == chosen ? "> " : "",
                    caller_name(report, text_at(standing, "caller")));
-        put_gauge(screen, json_array_get(gauges_of(standing), 0));
+        if (ending_of(standing))
+            screen_put(screen, STYLE_DIM, GAUGE_WIDTH, " %s", ending_of(standing));
+        else
+            put_gauge(screen, json_array_get(gauges_of(standing), 0));
         screen_put(screen, STYLE_PLAIN, -COUNT_WIDTH, "%.1f",
                    json_number_value(json_object_get(standing, "pace")));
         screen_put(screen, refused ? STYLE_BAD : STYLE_DIM, -COUNT_WIDTH, "%lld", refused);
@@ -358,9 +368,9 @@ void top_view_draw(struct screen *screen, const json_t *report, const char *rang
     draw_summary(screen, report, range);
     if (json_array_size(json_object_get(report, "callers")))
         draw_ranking(screen, report, (int)most, chosen);
-    if (json_object_get(report, "verdict"))
+    if (json_object_get(report, "verdict") && !ending_of(report))
         draw_verdict(screen, json_object_get(report, "verdict"));
-    if (json_array_size(gauges_of(report)))
+    if (json_array_size(gauges_of(report)) && !ending_of(report))
         draw_budgets(screen, gauges_of(report));
     if (!requests(json_object_get(usage, "totals"))) {
         screen_end_line(screen);

@@ -186,3 +186,26 @@ def test_a_budget_that_a_reset_left_full_is_not_running_out(gateway):
     described(gw.admin, f"/v1/keys/{key.id}/reset", "POST")
     wait_until(lambda: verdict(gw, key)["limits"][0]["remaining"] == 30, "the reset")
     assert verdict(gw, key)["state"] == "ok"
+
+
+def test_a_revoked_key_is_refused_by_no_limit(gateway):
+    gw = gateway(one_tier(hour=hourly(2)))
+    runaway, other = issue(gw), issue(gw)
+    assert gw.statuses(3, key=runaway) + gw.statuses(1, key=other) == [200, 200, 429, 200]
+    wait_until_counted(gw, 4)
+    described(gw.admin, f"/v1/keys/{runaway.id}/revoke", "POST")
+    assert (verdict(gw, runaway)["retry_after"], gw.get(key=runaway).status) == (0, 401)
+    ranked = [standing["caller"] for standing in described(gw.admin, "/v1/ranking")["callers"]]
+    assert ranked.index(other.id) < ranked.index(runaway.id)
+    assert "retry in" not in gw.cli("top", runaway.id).stdout
+
+
+@pytest.mark.parametrize("hidden", [True, False])
+def test_a_holder_learns_of_a_limit_in_shadow_unless_it_is_hidden(gateway, hidden):
+    gw = gateway(one_tier(trial=hourly(1, shadow=True, hidden=hidden), hour=hourly(9)))
+    key = issue(gw)
+    assert gw.statuses(2, key=key) == [200, 200]
+    wait_until_counted(gw, 2)
+    own = described(gw, "/_weir/usage", key=key)
+    assert [hit["limit"] for hit in own["usage"]["shadow"]] == ([] if hidden else ["trial"])
+    assert ("trial" in json.dumps(own)) != hidden

@@ -219,3 +219,16 @@ def test_one_request_is_no_pace(page, gateway):
     for _ in both_pages(page, gw, key):
         page.see(".verdict.good", "Within its limits")
         page.see(".gauge.good", "29 of 30 left")
+
+
+def test_no_wait_is_shown_for_a_limit_in_shadow_or_a_revoked_key(page, gateway):
+    gw = gateway(one_tier(trial=hourly(1, shadow=True), hour=hourly(3)))
+    key = gw.issue_key()
+    gw.statuses(2, key=key)
+    wait_until_counted(gw, 2)
+    for _ in both_pages(page, gw, key):
+        assert "retry" not in page.see(".gauge.shadow", "lets requests pass").text
+    assert gw.statuses(2, key=key) == [200, 429]
+    gw.cli("key", "revoke", key.id)
+    page.sign_in(gw)
+    assert "retry" not in page.see(".ranking", "is revoked").text

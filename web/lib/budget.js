@@ -32,6 +32,7 @@ export const neverFits = (gauge) => gauge.retry_after > 0 && !gauge.remedies.inc
 /** @param {Gauge} gauge */
 export function outlook(gauge) {
   const retry = `retry in ${wait(gauge.retry_after)}`;
+  if (gauge.shadow && gauge.retry_after > 0) return "Would refuse, but in shadow it lets requests pass";
   if (gauge.state === "banned") return `Banned, ${retry}`;
   if (gauge.kind === "concurrent") return `${gauge.limit - gauge.remaining} in flight`;
   if (neverFits(gauge)) return `Too small for a cost of ${number(gauge.cost)}`;

@@ -32,6 +32,13 @@ function limitToRaise({ limits, refusals }) {
   return refusals.find(({ limit }) => raisable.includes(limit))?.limit ?? raisable.at(0);
 }
 
+/** @param {Verdict} verdict @param {Key | null} key */
+function summary({ limits, refusals, retry_after: wait }, key) {
+  if (key && key.status !== "active") return `This key is ${key.status}, and gets 401`;
+  if (refusals.length > 0 && wait === 0) return "Passes now";
+  return limits.length > 0 && outlook(limits[0]);
+}
+
 /** @param {Status} status @param {Standing} standing */
 function standingRow(status, { caller, key, verdict, pace: unitsPerSecond }) {
   const lead = verdict.limits.at(0);
@@ -50,7 +57,7 @@ function standingRow(status, { caller, key, verdict, pace: unitsPerSecond }) {
     h("div", inSteadyOrder(verdict.limits.slice(0, 2)).map(meter)),
     h(
       "small.split",
-      h("span.outlook", refused && verdict.retry_after === 0 ? "Passes now" : lead && outlook(lead)),
+      h("span.outlook", summary(verdict, key)),
       muted(pace(unitsPerSecond)),
     ),
     refused && h("small.refusals", `${refusalCounts(verdict)} in 15 min`),
