@@ -206,18 +206,6 @@ bool cache_find(const struct cache *cache, const struct digest *key, struct span
     return false;
 }
 
-bool cache_entry_is_fresh(const struct cache_entry *entry)
-{
-    return freshness_holds(&entry->headers.head, entry->asked_ns, clock_wall_ns());
-}
-
-bool cache_entry_needs_update(const struct cache_entry *entry, const struct http_head *updated)
-{
-    const uint64_t now_ns = clock_wall_ns();
-    return cache_entry_is_fresh(entry) || freshness_holds(updated, now_ns, now_ns) ||
-           !freshness_storable(updated);
-}
-
 void cache_entry_fini(struct cache_entry *entry)
 {
     if (entry->file)
@@ -254,7 +242,7 @@ void cache_draft_add(struct cache_draft *draft, struct span bytes)
     draft->body_len += bytes.len;
     if (draft->body_len > CACHE_ENTRY_MOST_BYTES) {
         cache_draft_discard(draft);
-    } else if (draft->file && fwrite(bytes.ptr, 1, bytes.len, draft->file) != bytes.len) {
+    } else if (draft->file && bytes.len && fwrite(bytes.ptr, 1, bytes.len, draft->file) != bytes.len) {
         const int failure = errno;
         cache_draft_discard(draft);
         draft->failure = failure;

@@ -44,13 +44,6 @@ struct cache_entry {
 bool cache_find(const struct cache *cache, const struct digest *key, struct span url,
                 struct cache_entry *entry);
 
-/* Whether it may be used now, unchecked. */
-bool cache_entry_is_fresh(const struct cache_entry *entry);
-
-/* Whether a 304 that led to `updated` calls for writing the entry again. One that must be checked every time
- * gains nothing by that. */
-bool cache_entry_needs_update(const struct cache_entry *entry, const struct http_head *updated);
-
 void cache_entry_fini(struct cache_entry *entry);
 
 /* An entry being written. All zeroes is none, on which these do nothing. */

@@ -1,14 +1,13 @@
 #include "client/delivery.h"
 
-#include "client/freshness.h"
-#include "http/idempotence.h"
 #include "http/link.h"
 
 /* The job itself, then each follower. */
 static struct job *next_member(struct job *leader, struct job *member)
 {
-    struct list *link = member == leader ? leader->followers.next : member->link.next;
-    return link == &leader->followers ? NULL : CONTAINER_OF(link, struct job, link);
+    struct list *followers = &leader->reuse.followers;
+    struct list *link = member == leader ? followers->next : member->reuse.link.next;
+    return link == followers ? NULL : CONTAINER_OF(link, struct job, reuse.link);
 }
 
 static bool write_to_all(struct job *job, struct span piece)
@@ -19,50 +18,8 @@ static bool write_to_all(struct job *job, struct span piece)
             member->code = CURLE_WRITE_ERROR;
         wanted |= !member->code;
     }
-    if (piece.len)
-        cache_draft_add(&job->draft, piece);
+    cache_draft_add(&job->draft, piece);
     return wanted;
-}
-
-/* Whoever reads after a write must not get what was read before it. */
-static void outdate_reads(struct session *session)
-{
-    LIST_EACH (link, &session->running) {
-        struct job *job = CONTAINER_OF(link, struct job, link);
-        job->shareable &= !job->easy;
-    }
-}
-
-void delivery_invalidate(struct job *job)
-{
-    struct cache *cache = &job->session->cache;
-    if (job->stored.file && freshness_supersedes(&job->response.head, &job->stored.headers.head)) {
-        cache_forget(cache, &job->key);
-        job->shareable &= job->response.head.status != 304; /* or it would be stored again */
-    }
-    if (job->response.head.status >= 400 || http_request_safe(&job->request.headers.head))
-        return;
-    outdate_reads(job->session);
-    if (cache->folder)
-        cache_outdate(cache, buf_span(&job->request.url.text));
-}
-
-static void begin_draft(struct job *job)
-{
-    struct cache *cache = &job->session->cache;
-    const struct http_head *head = &job->response.head;
-    if (job->cached && !(job->has_head && cache_entry_needs_update(&job->stored, head)))
-        return;
-    if (job->shareable && freshness_storable(head))
-        cache_draft_begin(cache, &job->key, &job->response, job->asked_ns, &job->draft);
-    else if (job->cached)
-        cache_forget(cache, &job->key);
-}
-
-void delivery_dismiss_followers(struct job *job)
-{
-    for (struct list *link; (link = list_shift(&job->followers));)
-        list_append(&job->session->dismissed, link);
 }
 
 bool delivery_release(struct job *job)
@@ -70,13 +27,8 @@ bool delivery_release(struct job *job)
     if (job->released)
         return true;
     job->released = true;
-    const bool merges = freshness_allows_merging(&job->response.head, clock_wall_ns());
-    if (job->shareable)
-        unmerged_note(&job->session->unmerged, &job->key, merges);
-    if (!merges)
-        delivery_dismiss_followers(job);
-    if (job->session->cache.folder)
-        begin_draft(job);
+    if (reuse_accept(&job->reuse, &job->response.head))
+        reuse_begin_draft(&job->reuse, &job->response, &job->draft);
     for (struct job *member = job; member; member = next_member(job, member)) {
         if (member != job && !header_block_assign(&member->response, buf_span(&job->response.text)))
             member->code = CURLE_OUT_OF_MEMORY;
@@ -97,33 +49,40 @@ bool delivery_write(struct job *job, struct span piece)
 
 bool delivery_rewind(struct job *job)
 {
-    bool clean = true;
     cache_draft_discard(&job->draft);
-    for (struct job *member = job; job->released && member; member = next_member(job, member))
+    if (!job->released)
+        return true;
+    bool clean = true;
+    for (struct job *member = job; member; member = next_member(job, member))
         clean &= member->sink->rewind(member);
-    job->released = !clean;
+    if (clean) {
+        job->released = false;
+        reuse_lead(&job->reuse);
+    }
     return clean;
 }
 
-void delivery_from_cache(struct job *job)
+static bool write_stored_body(struct job *job)
 {
-    struct buf head = {0};
-    if (job->has_head)
-        freshness_put_head(&head, &job->stored.headers, &job->response.head);
-    else
-        freshness_put_aged_head(&head, &job->stored.headers, job->stored.asked_ns, clock_wall_ns());
-    bool good = !head.failed && header_block_assign(&job->response, buf_span(&head));
-    buf_fini(&head);
+    FILE *file = job->reuse.stored.file;
+    char piece[16 << 10];
+    for (size_t len; (len = fread(piece, 1, sizeof piece, file));)
+        if (!write_to_all(job, (struct span){piece, len}))
+            return false;
+    return !ferror(file);
+}
+
+void delivery_from_cache(struct job *job, const struct http_head *not_modified)
+{
     job->cached = true;
     buf_clear(&job->held);
-    good = good && delivery_release(job);
-    char piece[16 << 10];
-    for (size_t len; good && (len = fread(piece, 1, sizeof piece, job->stored.file));)
-        good = write_to_all(job, (struct span){piece, len});
-    good = good && !ferror(job->stored.file);
-    if (!good)
-        error_format(&job->error, "cannot read the cached response");
-    delivery_finish(job, good ? CURLE_OK : CURLE_READ_ERROR);
+    if (reuse_stored_head(&job->reuse, not_modified, &job->response) && delivery_release(job) &&
+        write_stored_body(job)) {
+        delivery_finish(job, CURLE_OK);
+        return;
+    }
+    error_format(&job->error, "cannot read the cached response");
+    delivery_finish(job, CURLE_READ_ERROR);
 }
 
 static void find_next_page(struct job *job)
@@ -148,7 +107,7 @@ static CURLcode conclude(struct job *job)
 {
     const unsigned status = job->response.head.status;
     if (delivery_release(job))
-        cache_draft_commit(&job->session->cache, &job->draft);
+        cache_draft_commit(&job->session->reuse.cache, &job->draft);
     if (status < 400) {
         find_next_page(job);
         return CURLE_OK;
@@ -168,6 +127,7 @@ static void retire(struct job *job, CURLcode code)
         error_format(&job->error, "the response could not be stored");
     else
         job->code = code;
+    reuse_end(&job->reuse);
     list_remove(&job->link);
     list_append(&job->session->finished, &job->link);
 }
@@ -177,10 +137,9 @@ void delivery_finish(struct job *job, CURLcode code)
     if (code == CURLE_OK)
         code = conclude(job);
     cache_draft_discard(&job->draft);
-    cache_entry_fini(&job->stored);
     buf_fini(&job->held);
-    LIST_EACH (link, &job->followers) {
-        struct job *follower = CONTAINER_OF(link, struct job, link);
+    LIST_EACH (link, &job->reuse.followers) {
+        struct job *follower = CONTAINER_OF(link, struct job, reuse.link);
         follower->error = job->error;
         follower->allowance = job->allowance;
         follower->cached = job->cached;

@@ -6,12 +6,6 @@
 
 enum { HELD_BYTES = 256 << 10 };
 
-/* Drops what `job->response` outdates, in the cache and in flight, whether or not it is delivered. */
-void delivery_invalidate(struct job *job);
-
-/* Leaves the job's followers to the session's next step, which sends each on its own way. */
-void delivery_dismiss_followers(struct job *job);
-
 /* These return false once no sink is left to write to. */
 bool delivery_write(struct job *job, struct span piece);
 bool delivery_release(struct job *job);
@@ -19,8 +13,8 @@ bool delivery_release(struct job *job);
 /* Whether every sink has taken back what it was given. */
 bool delivery_rewind(struct job *job);
 
-/* Delivers `job->stored`, brought up to date by `job->response` if that is a 304, and finishes. */
-void delivery_from_cache(struct job *job);
+/* Delivers the stored response, updated by a 304 unless that is NULL, and finishes. */
+void delivery_from_cache(struct job *job, const struct http_head *not_modified);
 
 /* Ends a job and its followers. With CURLE_OK, the response is whole. Otherwise `job->error` says why. */
 void delivery_finish(struct job *job, CURLcode code);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "client/delivery.h"
-#include "client/freshness.h"
 #include "client/transfer.h"
 #include "http/idempotence.h"
 
@@ -17,50 +16,40 @@ enum { DEFAULT_CONNECT_TIMEOUT_MS = 30000, DEFAULT_MAX_BODY = 64 << 20, FOLLOWIN
 
 /* ---- A job's way ---- */
 
-static bool may_join(const struct job *job)
-{
-    return job->shareable && !freshness_demands_check(&job->request.headers.head);
-}
-
-static struct job *find_leader(const struct job *job)
-{
-    if (unmerged_has(&job->session->unmerged, &job->key))
-        return NULL;
-    LIST_EACH (link, &job->session->running) {
-        struct job *other = CONTAINER_OF(link, struct job, link);
-        if (memcmp(&other->key, &job->key, sizeof job->key) == 0 && other->shareable && !other->released)
-            return other;
-    }
-    return NULL;
-}
-
 /* Answers the job's current request from the cache, or else queues it. */
 static void lead(struct job *job)
 {
     struct session *session = job->session;
     list_append(&session->running, &job->link);
-    cache_entry_fini(&job->stored);
-    if (job->shareable && session->cache.folder &&
-        cache_find(&session->cache, &job->key, buf_span(&job->request.url.text), &job->stored) &&
-        may_join(job) && cache_entry_is_fresh(&job->stored))
-        delivery_from_cache(job);
-    else
-        scheduler_enqueue(&session->scheduler, &job->paced);
+    if (reuse_look_up(&job->reuse, buf_span(&job->request.url.text))) {
+        delivery_from_cache(job, NULL);
+        return;
+    }
+    reuse_lead(&job->reuse);
+    scheduler_enqueue(&session->scheduler, &job->paced);
+}
+
+static bool is_sent(struct reuse *leader)
+{
+    return CONTAINER_OF(leader, struct job, reuse)->easy;
+}
+
+/* This may run inside a callback of libcurl's, so the job waits for the session's next step. */
+static void dismiss(struct reuse *follower)
+{
+    struct job *job = CONTAINER_OF(follower, struct job, reuse);
+    list_append(&job->session->dismissed, &job->link);
 }
 
 static void dispatch(struct job *job, uint64_t deadline_ns)
 {
-    struct session *session = job->session;
     const struct http_head *head = &job->request.headers.head;
-    job->key = request_key(&job->request, session->options.compressed);
-    job->shareable = !job->request.body.ptr && freshness_applies(head);
-    job->has_head = false;
+    reuse_end(&job->reuse);
+    reuse_begin(&job->reuse, request_key(&job->request, job->session->options.compressed), head,
+                job->request.body.ptr);
     paced_request_init(&job->paced, url_origin(&job->request.url), head, deadline_ns);
     list_remove(&job->link);
-    struct job *leader = may_join(job) && !job->redirects ? find_leader(job) : NULL;
-    if (leader)
-        list_append(&leader->followers, &job->link);
-    else
+    if (job->redirects || !reuse_follow(&job->reuse))
         lead(job);
 }
 
@@ -86,8 +75,7 @@ static void redirect(struct job *job)
 {
     const struct http_head *head = &job->response.head;
     const bool as_get = redirects_as_get(&job->request.headers.head, head->status);
-    unmerged_note(&job->session->unmerged, &job->key, false);
-    delivery_dismiss_followers(job);
+    reuse_stop_merging(&job->reuse);
     CURLcode code = CURLE_TOO_MANY_REDIRECTS;
     if (++job->redirects > MOST_REDIRECTS)
         error_format(&job->error, "more than %d redirects", MOST_REDIRECTS);
@@ -125,7 +113,7 @@ static void after_attempt(struct job *job, CURLcode code)
     else if (job->action == ACTION_REDIRECT)
         redirect(job);
     else if (job->action == ACTION_NOT_MODIFIED)
-        delivery_from_cache(job);
+        delivery_from_cache(job, &job->response.head);
     else if (job->action == ACTION_DELIVER && !code)
         delivery_finish(job, CURLE_OK);
     else
@@ -157,7 +145,7 @@ static void reset(struct job *job, struct session *session, const struct sink *s
                         .sink = sink,
                         .session = session};
     list_init(&job->link);
-    list_init(&job->followers);
+    reuse_init(&job->reuse, &session->reuse);
     list_init(&job->paced.link);
 }
 
@@ -208,9 +196,8 @@ void job_fini(struct job *job)
     transfer_end(job);
     scheduler_withdraw(&job->session->scheduler, &job->paced);
     list_remove(&job->link);
-    list_remove(&job->followers);
+    reuse_end(&job->reuse);
     cache_draft_discard(&job->draft);
-    cache_entry_fini(&job->stored);
     request_fini(&job->request);
     header_block_fini(&job->response);
     buf_fini(&job->next_page);
@@ -238,12 +225,13 @@ static bool copy_options(struct weir_client_options *to, const struct weir_clien
 
 bool session_init(struct session *session, const struct weir_client_options *options, struct error *error)
 {
-    *session = (struct session){.scheduler = {.go = on_go, .expire = on_expire}};
+    *session = (struct session){.scheduler = {.go = on_go, .expire = on_expire},
+                                .reuse = {.is_sent = is_sent, .dismiss = dismiss}};
     list_init(&session->running);
     list_init(&session->finished);
     list_init(&session->dismissed);
     if (!libcurl_load(error) || !copy_options(&session->options, options, error) ||
-        (options->cache_dir && !cache_init(&session->cache, options, error)) ||
+        !reuse_pool_init(&session->reuse, options, error) ||
         !scheduler_init(&session->scheduler, options, error))
         return false;
     session->multi = libcurl.multi_init();
@@ -256,7 +244,7 @@ void session_fini(struct session *session)
     if (session->multi)
         libcurl.multi_cleanup(session->multi);
     scheduler_fini(&session->scheduler);
-    cache_fini(&session->cache);
+    cache_fini(&session->reuse.cache);
     free((char *)session->options.call_site);
     free((char *)session->options.ca_file);
 }
@@ -272,11 +260,11 @@ static void break_off(struct job *job, CURLcode code, const char *cause)
 static void limit_following(struct job *leader, uint64_t now_ns)
 {
     const uint64_t allowed_ns = leader->session->options.max_time_ms * NS_PER_MS;
-    if (leader->released || list_empty(&leader->followers))
+    if (leader->released || list_empty(&leader->reuse.followers))
         return;
-    const struct job *first = CONTAINER_OF(leader->followers.next, struct job, link);
+    const struct job *first = CONTAINER_OF(leader->reuse.followers.next, struct job, reuse.link);
     if (now_ns + allowed_ns - allowed_ns / FOLLOWING_SHARE > first->paced.deadline_ns)
-        delivery_dismiss_followers(leader);
+        reuse_dismiss_followers(&leader->reuse);
 }
 
 static void look_at_transfers(struct session *session)

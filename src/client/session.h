@@ -1,10 +1,9 @@
 /* Runs any number of requests at once on one thread: each is paced, retried, redirected and cached. */
 #pragma once
 
-#include "client/cache.h"
 #include "client/request.h"
+#include "client/reuse.h"
 #include "client/scheduler.h"
-#include "client/unmerged.h"
 
 enum { MOST_REDIRECTS = 20 };
 
@@ -36,13 +35,10 @@ struct job {
     /* The rest belongs to the session. */
     const struct sink *sink;
     struct session *session;
-    struct list link;      /* in one of the session's lists, or among a leader's followers */
-    struct list followers; /* identical requests that wait for this one's response */
+    struct list link; /* in one of the session's lists, unless it follows another job */
     struct paced_request paced;
-    struct digest key;
-    bool shareable; /* its response may come from, and go to, the cache and other jobs */
+    struct reuse reuse;
     unsigned redirects;
-    struct cache_entry stored;
     struct cache_draft draft;
 
     /* The current attempt. */
@@ -50,7 +46,6 @@ struct job {
     struct curl_slist *lines;
     enum action action;
     bool sent, resent, has_head, released;
-    uint64_t asked_ns; /* in Unix time */
     uint64_t head_at_ns;
     struct buf held; /* the start of the body, until it is released to the sinks */
     uint64_t discarded;
@@ -61,14 +56,13 @@ struct job {
 struct session {
     struct weir_client_options options; /* with defaults filled in, and its own strings */
     struct scheduler scheduler;
-    struct cache cache; /* without a `folder` when there is none */
+    struct reuse_pool reuse;
     CURLM *multi;
     struct buf spare_handles;
     long handle_count;
     struct list running, finished;
     struct list dismissed; /* followers whose leader's response was not for sharing */
-    struct unmerged unmerged;
-    uint64_t looked_ns; /* at the transfers, for streams and stalls */
+    uint64_t looked_ns;    /* at the transfers, for streams and stalls */
 };
 
 /* Whatever it returns, call session_fini. */

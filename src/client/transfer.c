@@ -25,11 +25,12 @@ static void decide(struct job *job)
     struct outcome outcome;
     outcome_read(&outcome, head, buf_span(&job->held), clock_wall_ns());
     scheduler_report(&session->scheduler, &job->paced, &outcome);
-    delivery_invalidate(job);
+    const bool not_modified =
+        reuse_invalidate(&job->reuse, &job->request.headers.head, buf_span(&job->request.url.text), head);
     job->allowance = quota_headers_allowance(&outcome.quotas);
     if (scheduler_retries(&session->scheduler, &job->paced, &outcome, true, NULL, &job->error))
         job->action = ACTION_RETRY;
-    else if (head->status == 304 && job->stored.file)
+    else if (not_modified)
         job->action = ACTION_NOT_MODIFIED;
     else if (session->options.follow_redirects && is_redirect(head))
         job->action = ACTION_REDIRECT;
@@ -172,7 +173,7 @@ static bool set_message(struct job *job)
     const bool upload =
         request->body.ptr || method == METHOD_POST || method == METHOD_PUT || method == METHOD_PATCH;
     struct buf extra = {0};
-    freshness_put_conditions(&extra, &job->stored.headers.head);
+    freshness_put_conditions(&extra, &job->reuse.stored.headers.head);
     libcurl.easy_setopt(job->easy, CURLOPT_HTTPGET, 1L);
     if (upload) {
         libcurl.easy_setopt(job->easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.len);
@@ -204,7 +205,7 @@ CURLcode transfer_begin(struct job *job)
     job->action = ACTION_UNDECIDED;
     job->sent = job->resent = job->has_head = false;
     job->discarded = job->moved_bytes = job->still_ns = 0;
-    job->asked_ns = clock_wall_ns();
+    job->reuse.asked_ns = clock_wall_ns();
     job->error.text[0] = job->curl_error[0] = '\0';
     buf_clear(&job->held);
     header_block_fini(&job->response);

@@ -11,7 +11,7 @@ enum { MOST_KEPT_BYTES = 16 << 20, MOST_KEPT_IN_ALL = 256 << 20 };
 
 struct call {
     struct paced_request paced;
-    struct reuse reuse;
+    struct copy copy;
     struct relay *relay;
     size_t kept_bytes;
     bool repeatable;   /* its body is at hand */
@@ -97,7 +97,7 @@ static void on_go(struct paced_request *paced)
 {
     struct exchange *exchange = dequeue(paced);
     struct call *call = exchange_state(exchange);
-    call->reuse.asked_ns = clock_wall_ns();
+    call->copy.reuse.asked_ns = clock_wall_ns();
     exchange_forward(exchange, call->relay->upstream);
     exchange_release(exchange);
 }
@@ -122,7 +122,7 @@ static void on_gathered(struct exchange *exchange, struct span body, bool whole)
     }
     call->repeatable = whole;
     call->paced.deadline_ns = clock_monotonic_ns() + relay->max_wait_ns;
-    reuse_begin(&call->reuse);
+    copy_begin(&call->copy);
 }
 
 static bool admit(struct exchange *exchange)
@@ -149,7 +149,7 @@ static void on_request(struct exchange *exchange)
     struct call *call = exchange_state(exchange);
     struct relay *relay = exchange->context;
     *call = (struct call){.relay = relay};
-    reuse_init(&call->reuse, &relay->reuse, exchange);
+    copy_init(&call->copy, &relay->copies, exchange);
     paced_request_init(&call->paced, url_origin(&relay->url), request, 0);
     if (!admit(exchange))
         return;
@@ -222,7 +222,7 @@ static void reply_with_copy(struct exchange *exchange, const struct http_head *h
 static void pass_body(struct exchange *exchange, struct span piece)
 {
     struct call *call = exchange_state(exchange);
-    reuse_body(&call->reuse, piece);
+    copy_body(&call->copy, piece);
     exchange_send_body(exchange, piece);
 }
 
@@ -235,7 +235,7 @@ static void judge(struct exchange *exchange, const struct http_head *head, struc
         return;
     if (outcome.not_run && reply_if_in_doubt(exchange, 502))
         return;
-    if (reuse_head(&call->reuse, head))
+    if (copy_head(&call->copy, head))
         return;
     struct buf added = {0};
     /* On a 503, Retry-After would say that the request did not run. */
@@ -297,7 +297,7 @@ static void on_response_end(struct exchange *exchange, struct span trailers)
     judge_suspect(exchange);
     if (call->queued)
         return;
-    reuse_end(&call->reuse);
+    copy_end(&call->copy);
     exchange_send_end(exchange, trailers);
 }
 
@@ -311,7 +311,7 @@ static void leave_queue(struct exchange *exchange)
 static void on_abandoned(struct exchange *exchange)
 {
     struct call *call = exchange_state(exchange);
-    reuse_drop(&call->reuse);
+    copy_drop(&call->copy);
     leave_queue(exchange);
 }
 
@@ -337,7 +337,7 @@ static void on_finished(struct exchange *exchange)
         run_queue_soon(call->relay);
     scheduler_withdraw(&call->relay->scheduler, &call->paced);
     call->relay->kept_bytes -= call->kept_bytes;
-    reuse_drop(&call->reuse);
+    copy_drop(&call->copy);
     forget_suspect(call);
 }
 
@@ -355,25 +355,22 @@ const struct exchange_handler relay_handler = {
 bool relay_init(struct relay *relay, uv_loop_t *loop, struct error *error)
 {
     relay->scheduler = (struct scheduler){.go = on_go, .expire = on_expire};
-    struct reuse_pool *reuse = &relay->reuse;
-    *reuse = (struct reuse_pool){.ask = ask, .reply = reply_with_copy};
-    buf_printf(&reuse->base, "%.*s%s", SPAN_ARG(url_origin(&relay->url)), relay->origin.prefix);
-    if (reuse->base.failed)
-        return error_set(error, "out of memory");
-    if (relay->options.cache_dir && !cache_init(&reuse->cache, &relay->options, error))
-        return false;
-    if (!scheduler_init(&relay->scheduler, &relay->options, error))
-        return false;
-    reuse_pool_init(reuse, loop);
+    struct copy_pool *copies = &relay->copies;
+    *copies = (struct copy_pool){.ask = ask, .reply = reply_with_copy};
     uv_timer_init(loop, &relay->timer);
-    return true;
+    if (!copy_pool_init(copies, loop, &relay->options, error))
+        return false;
+    buf_printf(&copies->base, "%.*s%s", SPAN_ARG(url_origin(&relay->url)), relay->origin.prefix);
+    if (copies->base.failed)
+        return error_set(error, "out of memory");
+    return scheduler_init(&relay->scheduler, &relay->options, error);
 }
 
 void relay_fini(struct relay *relay)
 {
     scheduler_fini(&relay->scheduler);
-    cache_fini(&relay->reuse.cache);
-    buf_fini(&relay->reuse.base);
+    cache_fini(&relay->copies.reuse.cache);
+    buf_fini(&relay->copies.base);
 }
 
 void relay_stop(struct relay *relay)

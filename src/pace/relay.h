@@ -4,29 +4,32 @@
 
 #include "client/scheduler.h"
 #include "client/url.h"
-#include "pace/reuse.h"
+#include "pace/copy.h"
 #include "proxy/upstream.h"
 
 /* The site's context. */
 struct relay {
-    /* Its owner sets these before relay_init. */
+    /* From the command line. */
     struct weir_client_options options;
     uint64_t max_wait_ns;
     struct origin origin;
     struct url url; /* the origin again, in the form that `weir fetch` shares budgets by */
-    struct upstream *upstream;
     struct endpoint listen;
-    char address[ENDPOINT_TEXT_SIZE];
+    void (*on_listening)(const struct relay *relay); /* or NULL */
+
+    /* From the server. */
+    struct upstream *upstream;
+    char address[ENDPOINT_TEXT_SIZE]; /* that it listens at */
 
     struct scheduler scheduler;
-    struct reuse_pool reuse;
+    struct copy_pool copies;
     uv_timer_t timer;
     size_t kept_bytes; /* of request bodies */
 };
 
 extern const struct exchange_handler relay_handler;
 
-/* After a success, the owner closes `timer` and that of `reuse`. Either way it calls relay_fini. */
+/* Whatever it returns, the owner closes `timer` and that of `copies`, and calls relay_fini. */
 bool relay_init(struct relay *relay, uv_loop_t *loop, struct error *error);
 void relay_fini(struct relay *relay);
 

@@ -135,9 +135,9 @@ TEST(a_get_after_a_write_joins_no_earlier_one)
     scheduler_run(&session.scheduler);
     session_start(&session, &writer, &write, &sink);
     assert_true(header_block_assign(&writer.response, SPAN("HTTP/1.1 200 OK\r\n\r\n")));
-    delivery_invalidate(&writer);
+    reuse_invalidate(&writer.reuse, &writer.request.headers.head, span_of(base_url), &writer.response.head);
     session_start(&session, &after, &read, &sink);
-    assert_true(list_empty(&before.followers));
+    assert_true(list_empty(&before.reuse.followers));
     job_fini(&after);
     job_fini(&writer);
     job_fini(&before);
