@@ -39,7 +39,9 @@ bool cache_init(struct cache *cache, const struct weir_client_options *options, 
                          strerror(*folder ? errno : ENOENT));
     *cache =
         (struct cache){.folder = strdup(folder), .notice = options->on_notice, .context = options->context};
-    return cache->folder || error_set(error, "out of memory");
+    if (!cache->folder)
+        return error_set(error, "out of memory");
+    return true;
 }
 
 void cache_fini(struct cache *cache)
@@ -50,18 +52,16 @@ void cache_fini(struct cache *cache)
 }
 
 struct candidate {
-    struct timespec used;
+    uint64_t used_ns;
     uint64_t bytes;
     char name[KEY_DIGITS + sizeof EXTENSION DRAFT_SUFFIX];
 };
 
 static int latest_first(const void *left, const void *right)
 {
-    const struct timespec *a = &((const struct candidate *)left)->used,
-                          *b = &((const struct candidate *)right)->used;
-    if (a->tv_sec != b->tv_sec)
-        return a->tv_sec < b->tv_sec ? 1 : -1;
-    return (a->tv_nsec < b->tv_nsec) - (a->tv_nsec > b->tv_nsec);
+    const uint64_t a = ((const struct candidate *)left)->used_ns,
+                   b = ((const struct candidate *)right)->used_ns;
+    return (a < b) - (a > b);
 }
 
 /* The folder may hold its owner's other files. */
@@ -83,7 +83,8 @@ void cache_prune(struct cache *cache, uint64_t most_bytes)
     for (const struct dirent *file; (file = readdir(folder));) {
         if (!is_ours(file->d_name) || fstatat(dirfd(folder), file->d_name, &status, 0) != 0)
             continue;
-        struct candidate candidate = {status.st_mtim,
+        struct candidate candidate = {(uint64_t)status.st_mtim.tv_sec * NS_PER_S +
+                                          (uint64_t)status.st_mtim.tv_nsec,
                                       MAX((uint64_t)status.st_blocks * BLOCK_BYTES, LEAST_FILE_BYTES), ""};
         put_span(candidate.name, span_of(file->d_name));
         buf_add(&found, (struct span){(const char *)&candidate, sizeof candidate});
@@ -114,7 +115,7 @@ void cache_forget(const struct cache *cache, const struct digest *key)
     unlink(path_of(cache, key, path));
 }
 
-/* Once for each spell of trouble. */
+/* Gives one notice, and no more until an entry has been written again. */
 static void report_failure(struct cache *cache, int failure)
 {
     struct error why;
@@ -153,7 +154,7 @@ void cache_outdate(struct cache *cache, struct span url)
     /* The file system's own clock runs a few milliseconds behind. */
     if (fd >= 0 && date_file(fd, clock_wall_ns())) {
         note_growth(cache, 0);
-    } else { /* they cannot be told apart without the mark */
+    } else { /* without the mark, outdated entries look like the others, so all go */
         report_failure(cache, errno);
         cache_prune(cache, 0);
     }
@@ -255,7 +256,8 @@ void cache_draft_commit(struct cache *cache, struct cache_draft *draft)
     if (draft->file && fflush(draft->file) == 0 && !ferror(draft->file) &&
         pwrite(fileno(draft->file), &preamble, sizeof preamble, 0) == sizeof preamble) {
         char path[PATH_MAX];
-        date_file(fileno(draft->file), draft->asked_ns); /* before the mark of a write that overtook it */
+        date_file(fileno(draft->file),
+                  draft->asked_ns); /* so that it is pruned before the mark of any later write */
         rename(draft->path.ptr, path_of(cache, &draft->key, path));
         note_growth(cache, draft->head_len + draft->body_len);
         cache->failing = false;

@@ -2,6 +2,7 @@
  * so threads share connections and identical requests without the library having a thread of its own. */
 #include <weir/client.h>
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@ struct weir_client {
     struct session session; /* the driver's alone */
 };
 
+/* One call of weir_fetch. */
 struct call {
     struct job job;
     struct list link;
@@ -111,11 +113,14 @@ static bool copy_next_url(struct weir_response *response, const struct call *cal
     struct error ignored;
     if (!next.len)
         return true;
-    const bool near = !url_init(&home, NULL, span_of(call->request->url), &ignored) &&
-                      !url_init(&url, NULL, next, &ignored) && url_same_origin(&home, &url);
+    const bool same_origin = !url_init(&home, NULL, span_of(call->request->url), &ignored) &&
+                             !url_init(&url, NULL, next, &ignored) && url_same_origin(&home, &url);
     url_fini(&home);
     url_fini(&url);
-    return !near || (response->next_url = span_dup(next));
+    if (!same_origin)
+        return true;
+    response->next_url = span_dup(next);
+    return response->next_url;
 }
 
 static void answer(struct call *call)
@@ -149,6 +154,7 @@ static void answer(struct call *call)
 /* Takes one step for everyone. The mutex is held before and after, but not meanwhile. */
 static void drive(struct weir_client *client)
 {
+    assert(client->driven);
     struct list calls;
     list_init(&calls);
     list_move(&calls, &client->arrivals);

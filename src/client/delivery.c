@@ -1,5 +1,7 @@
 #include "client/delivery.h"
 
+#include <assert.h>
+
 #include "http/link.h"
 
 /* The job itself, then each follower. */
@@ -12,6 +14,7 @@ static struct job *next_member(struct job *leader, struct job *member)
 
 static bool write_to_all(struct job *job, struct span piece)
 {
+    assert(job->released);
     bool wanted = false;
     for (struct job *member = job; member; member = next_member(job, member)) {
         if (!member->code && piece.len && !member->sink->write(member, piece))
@@ -134,6 +137,7 @@ static void retire(struct job *job, CURLcode code)
 
 void delivery_finish(struct job *job, CURLcode code)
 {
+    assert(!job->easy && !job->paced.in_flight && list_empty(&job->paced.link));
     if (code == CURLE_OK)
         code = conclude(job);
     cache_draft_discard(&job->draft);

@@ -31,7 +31,8 @@ static uint64_t refilled_at(const struct estimate *estimate)
     return is_quick_bucket(estimate) ? estimate->reported_ns + estimate->fill_ns : UINT64_MAX;
 }
 
-/* A window loses nothing by its last unit going late, so once, that unit looks at the server's clock. */
+/* A window loses nothing if its last unit goes late. So, once, that request waits for the server's clock to
+ * pass a whole second, and its Date then shows how that clock stands. */
 static bool awaits_tick(const struct estimate *estimate)
 {
     return estimate->tick_at_ns && !estimate->tick_seen && !estimate->hold_ns && !estimate->rolling;
@@ -62,7 +63,7 @@ uint64_t estimate_ready_at(struct estimate *estimate, uint64_t timeout_ns, uint6
 
 bool estimate_spend(struct estimate *estimate, uint64_t serial, uint64_t now_ns)
 {
-    /* A unit that no report has shown may be the one that their resets promised. */
+    /* No report has shown this unit, so it may be the one that came back at a reported reset. */
     if (estimate->left < estimate->least_cost) {
         estimate->earliest_reset_ns = 0;
         estimate->raised_at_serial = serial - 1;
@@ -110,13 +111,17 @@ static void measure_exactly(struct estimate *estimate, const struct report *repo
         if (all_spent || estimate->samples_due == FIRST_SAMPLES)
             estimate->least_cost = MIN(at_most, before);
     } else {
-        estimate->cost = drop >= before ? drop : estimate->samples_due ? at_most : (before + at_most) / 2;
+        if (drop >= before)
+            estimate->cost = drop;
+        else
+            estimate->cost = estimate->samples_due ? at_most : (before + at_most) / 2;
         estimate->least_cost = MIN(drop > 0 ? drop : estimate->least_cost, MIN(estimate->cost, before));
     }
-    estimate->samples_due -= estimate->samples_due > 0;
+    if (estimate->samples_due)
+        estimate->samples_due--;
 }
 
-/* From two answers, in either order, that from 1 to `between` requests separate. */
+/* From two answers, in either order, whose requests were between 1 and `between` apart. */
 static void measure_roughly(struct estimate *estimate, const struct report *report, int64_t between)
 {
     const int64_t before = estimate->cost, drop = estimate->remaining - report->remaining;
@@ -128,7 +133,7 @@ static void measure_roughly(struct estimate *estimate, const struct report *repo
     estimate->least_cost = MIN(estimate->least_cost, estimate->cost);
 }
 
-/* A request may cost many units (tokens, weights), and unseen callers look the same. */
+/* A request may cost many units (tokens, weights), and other callers' spending looks like a higher cost. */
 static void measure_cost(struct estimate *estimate, const struct report *report, bool exact)
 {
     const uint64_t between = report->latest_serial - estimate->reported_serial + estimate->reported_overlap;
@@ -190,7 +195,7 @@ static void adapt_hold(struct estimate *estimate, const struct report *report)
  * their resets still stands, and each was rounded up. */
 static void note_reset(struct estimate *estimate, const struct report *report, bool afresh)
 {
-    /* Going at the earliest instant would split a rolling budget into dribs and drabs. */
+    /* A rolling budget frees only a few units at the earliest instant, so it waits for the later one. */
     const uint64_t at_ns =
         estimate->rolling ? report->reset_at_ns : MIN(report->reset_at_ns, report->dated_reset_at_ns);
     estimate->earliest_reset_ns = afresh ? at_ns : MIN(estimate->earliest_reset_ns, at_ns);
@@ -205,7 +210,7 @@ static void revise(struct estimate *estimate, const struct report *report, bool 
     const int64_t sure = maybe_later > (uint64_t)(report->remaining / cost)
                              ? 0
                              : report->remaining - (int64_t)maybe_later * cost;
-    /* Those in flight may be lost. When this was the last hope, any unit that it reports is worth one try. */
+    /* Requests in flight may have been lost. If no later answer is due, a reported unit is worth one try. */
     const int64_t hoped = MAX(sure, MIN(report->remaining, cost));
     const bool last_hope =
         report->serial >= estimate->last_serial && estimate->left < cost && !estimate->raced;

@@ -1,10 +1,10 @@
-/* One of a server's budgets, followed from afar.
+/* What a client knows of one of a server's budgets, from the headers of its responses.
  *
  * Headers do not say whether a budget is a bucket, a sliding window or a fixed one, so the estimate relies
  * only on what holds for all three. `left` is a lower bound: a reported Remaining, less every request that
- * the server may have charged after that one. Requests leave freely while that covers two. The last unit goes
- * alone and a little late, so its answer is exact and shows any refill. After it, one request goes at the
- * reset. */
+ * the server may have charged after that one. Requests leave freely while that covers two of
+ * them. The last unit goes alone and a little late, so that its answer is exact and shows any refill. After
+ * it, one request goes at the reset. */
 #pragma once
 
 #include "base/units.h"
@@ -48,8 +48,8 @@ struct estimate {
     uint64_t raised_at_serial; /* reports up to this one may be older than `left` */
     uint64_t exact_serial;     /* of the latest that was alone from its leaving to its answer */
     uint64_t last_serial;
-    bool follows_exact; /* the last came right after such a one */
-    bool raced;         /* the last left no unit, and may have overtaken others */
+    bool follows_exact; /* the last request came right after that one */
+    bool raced;         /* the last request left no unit, and may have overtaken others */
 
     /* The latest report. */
     int64_t remaining;
@@ -59,21 +59,21 @@ struct estimate {
     uint64_t reported_overlap;
 };
 
-/* A response's word on one budget. Serials number the requests to an origin. */
+/* What one response says of one budget. Serials number the requests to an origin. */
 struct report {
     int64_t limit;
     int64_t remaining;
     uint64_t reset_at_ns;
     uint64_t dated_reset_at_ns; /* the same again, if it was also given as an instant */
     uint64_t reset_slack_ns;    /* how much later a reset may move once reported */
-    uint64_t tick_at_ns;        /* a request then would date the reset better, and come before it; or 0 */
+    uint64_t tick_at_ns;        /* when the server's clock should next pass a whole second; or 0 */
     uint64_t window_ns;         /* in which all of `limit` comes back, by the IETF's policy; or 0 */
     bool reset_guessed;
     uint64_t sent_ns;
     uint64_t serial;
     uint64_t latest_serial;
     uint64_t overlap; /* requests that were in flight when it left */
-    bool alone;       /* none of which were on this budget */
+    bool alone;       /* no other request on this budget was in flight when it left */
 };
 
 /* The earliest time for a request, unless `unsure` is set: then an answer that is on its way decides. */

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #include "base/clock.h"
+#include "base/macros.h"
 
 struct inflight {
     uint64_t current_since_ns, previous_since_ns;
@@ -42,9 +43,9 @@ static inline uint32_t inflight_begin(struct inflight *inflight, uint64_t now_ns
 static inline void inflight_end(struct inflight *inflight, uint64_t sent_ns)
 {
     if (sent_ns >= inflight->current_since_ns)
-        inflight->current -= inflight->current > 0;
+        inflight->current -= MIN(inflight->current, 1);
     else if (sent_ns >= inflight->previous_since_ns)
-        inflight->previous -= inflight->previous > 0;
+        inflight->previous -= MIN(inflight->previous, 1);
 }
 
 /* Whether at least `count` are in flight, and their answers are still worth waiting for. */

@@ -1,5 +1,7 @@
 #include "client/pacer.h"
 
+#include <assert.h>
+
 #include "base/hash.h"
 
 #define FORGET_NS (300 * NS_PER_S)
@@ -18,7 +20,7 @@
 enum {
     EXACT_WINDOW = 64,     /* above this count, a sliding window may put a release off by... */
     WINDOW_SLICES = 60,    /* ...this fraction of its length */
-    FIRST_CONCURRENCY = 9, /* in flight after one answer without quotas; each further answer adds one */
+    FIRST_CONCURRENCY = 9, /* after one answer without quota headers; each further answer adds one */
     MOST_PROBES_HEEDED = 4,
     CLOCK_DRIFT = 10000, /* two clocks part by at most one in this many */
 };
@@ -37,8 +39,8 @@ static void forget_if_idle(struct pacer *pacer, uint64_t now_ns)
     pacer->throttle = (struct throttle){.since_ns = now_ns};
 }
 
-/* How long others wait for the answer to a request that was sent to find something out. Before any answer,
- * each request that goes unanswered speaks for a slow server rather than a killed process. */
+/* How long other requests wait for the answer to a probe. Until the first answer, each unanswered probe
+ * lengthens the wait, since a slow server is then likelier than a killed process. */
 static uint64_t answer_timeout_ns(const struct pacer *pacer)
 {
     const uint64_t expected_ns =
@@ -56,8 +58,8 @@ static void age_inflight(struct pacer *pacer, uint64_t now_ns)
         inflight_age(&pacer->estimates[i].inflight, timeout_ns, now_ns);
 }
 
-/* Slow answers are stale. But whatever the algorithm, a stated policy has room while fewer than its count
- * were charged in the last window, and a caller who spends alone can tell that without them. */
+/* A slow server's reports are out of date when they arrive. But under any algorithm, a stated policy has room
+ * while fewer than its count were charged in the last window, and a sole spender can count that itself. */
 static uint64_t policy_ready_at(const struct pacer *pacer, const struct estimate *estimate, uint64_t now_ns)
 {
     if (!timing_is_slow(&pacer->timing) || now_ns < estimate->shared_until_ns)
@@ -97,15 +99,14 @@ static void choose_estimates(struct pacer *pacer, struct ticket *ticket)
     }
 }
 
-/* Without quotas, all that is in flight when the limit is reached is refused. So concurrency starts low, and
- * lower still where answers come too quickly for it to gain much. */
+/* Without quota headers, all that is in flight when the limit is reached is refused. So concurrency starts
+ * low, and lower still where answers come too quickly for it to gain much. */
 static bool concurrency_is_full(struct pacer *pacer, uint64_t now_ns)
 {
     const bool quick =
         pacer->timing.latency_ns < QUICK_ANSWER_NS && now_ns < pacer->inflight.last_sent_ns + QUICK_ANSWER_NS;
-    return inflight_busy(&pacer->inflight,
-                         quick ? 2 + pacer->answers / 32 : FIRST_CONCURRENCY - 1 + pacer->answers,
-                         SHORTEST_ANSWER_TIMEOUT_NS, now_ns);
+    const uint64_t most = quick ? 2 + pacer->answers / 32 : FIRST_CONCURRENCY - 1 + pacer->answers;
+    return inflight_busy(&pacer->inflight, most, SHORTEST_ANSWER_TIMEOUT_NS, now_ns);
 }
 
 static struct delay delay_of(struct pacer *pacer, const struct ticket *ticket, struct rate rate,
@@ -125,9 +126,10 @@ static struct delay delay_of(struct pacer *pacer, const struct ticket *ticket, s
 
     for (uint32_t i = 0; i < pacer->estimate_count; i++) {
         struct estimate *estimate = &pacer->estimates[i];
+        if (!(ticket->charged & BIT(i)))
+            continue;
         bool unsure = false;
-        const uint64_t estimate_ns =
-            ticket->charged & BIT(i) ? budget_ready_at(pacer, estimate, now_ns, &unsure) : 0;
+        const uint64_t estimate_ns = budget_ready_at(pacer, estimate, now_ns, &unsure);
         ready_ns = MAX(ready_ns, estimate_ns);
         delay.unsure |= unsure;
         delay.everyone |= (unsure || estimate_ns > now_ns) && estimate->everywhere && !estimate->resource;
@@ -144,6 +146,7 @@ static struct delay delay_of(struct pacer *pacer, const struct ticket *ticket, s
 
 struct delay pacer_acquire(struct pacer *pacer, struct ticket *ticket, struct rate rate, uint64_t now_ns)
 {
+    assert(ticket->route.depth > 0 && ticket->route.depth <= ROUTE_LEVELS);
     *ticket = (struct ticket){.route = ticket->route, .sent_ns = now_ns};
     forget_if_idle(pacer, now_ns);
     age_inflight(pacer, now_ns);
@@ -152,6 +155,7 @@ struct delay pacer_acquire(struct pacer *pacer, struct ticket *ticket, struct ra
     if (delay.ns)
         return delay;
 
+    assert(!delay.unsure); /* a request that awaits an answer is told when to look again */
     const struct rate found = throttle_rate(&pacer->throttle);
     ticket->throttled = found.count && now_ns < pacer->found.at_ns + found.period_ns;
     ticket->serial = ++pacer->serial;
@@ -168,7 +172,7 @@ struct delay pacer_acquire(struct pacer *pacer, struct ticket *ticket, struct ra
     return delay;
 }
 
-/* ---- Listening ---- */
+/* ---- Reading responses ---- */
 
 /* How far the server's clock is known to be past this response's Date. */
 static uint64_t date_lag_ns(struct pacer *pacer, int64_t date_ns, uint64_t now_ns)
@@ -177,7 +181,8 @@ static uint64_t date_lag_ns(struct pacer *pacer, int64_t date_ns, uint64_t now_n
         return 0;
     const uint64_t elapsed_ns = now_ns - pacer->server_at_ns;
     const uint64_t lag_ns = pacer->server_ns + elapsed_ns - elapsed_ns / CLOCK_DRIFT - (uint64_t)date_ns;
-    /* Anything else is news of a later time, or comes from another clock. */
+    /* A larger lag means that Date is ahead of our estimate (the subtraction wrapped), or from another clock.
+     */
     if (lag_ns < NS_PER_S + pacer->timing.latency_ns)
         return lag_ns;
     pacer->server_ns = (uint64_t)date_ns;
@@ -185,8 +190,8 @@ static uint64_t date_lag_ns(struct pacer *pacer, int64_t date_ns, uint64_t now_n
     return 0;
 }
 
-/* Date drops the fraction of its second, and only seeing it tick proves that fraction. Our own clock may be
- * off, so it merely suggests when to look: 0 if there is nothing to gain. */
+/* Date has whole seconds, so only a request just after the server's second changes shows the fraction.
+ * Returns when that should be by our own clock, which may be off; or 0 if there is nothing to gain. */
 static uint64_t next_tick_ns(const struct pacer *pacer, const struct quota_headers *quotas, uint64_t lag_ns,
                              uint64_t now_ns)
 {
@@ -259,7 +264,7 @@ static uint64_t estimate_id(const struct quota *quota, const struct quota_header
     return id;
 }
 
-/* Finds a budget's estimate, or makes one in place of the longest silent. */
+/* Finds a budget's estimate, or makes one in place of the one that has gone unreported longest. */
 static uint32_t estimate_index(struct pacer *pacer, struct estimate wanted)
 {
     uint32_t oldest = 0;
@@ -330,13 +335,14 @@ static void learn_route(struct pacer *pacer, const struct route_key *route, uint
 static uint64_t pause_of(const struct pacer *pacer, const struct outcome *outcome, bool new_round,
                          uint64_t now_ns)
 {
-    const bool usable = outcome->wait_ns && outcome->wait_ns <= LONGEST_WAIT_NS;
-    if (usable)
+    if (outcome->wait_ns && outcome->wait_ns <= LONGEST_WAIT_NS)
         return outcome->wait_ns;
     if (!new_round && pacer->paused_until_ns > now_ns)
         return pacer->paused_until_ns - now_ns;
     const uint64_t brief_ns = throttle_pause_ns(&pacer->throttle);
-    return brief_ns ? brief_ns : retry_backoff_ns(MAX(1, pacer->refused_rounds + new_round));
+    if (brief_ns)
+        return brief_ns;
+    return retry_backoff_ns(new_round ? pacer->refused_rounds + 1 : MAX(1, pacer->refused_rounds));
 }
 
 static void end_inflight(struct pacer *pacer, const struct ticket *ticket)
@@ -366,7 +372,8 @@ void pacer_observe(struct pacer *pacer, const struct ticket *ticket, const struc
 
     if (!outcome->refused) {
         throttle_succeed(&pacer->throttle, ticket->throttled);
-        pacer->refused_rounds = new_round ? 0 : pacer->refused_rounds;
+        if (new_round)
+            pacer->refused_rounds = 0;
         return;
     }
     pacer->cautious_until_ns = MAX(pacer->cautious_until_ns, now_ns + pause_ns);

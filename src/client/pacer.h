@@ -1,5 +1,5 @@
 /* Everything known of one credential's budgets at one origin. It has no pointers, locks or clock, so it can
- * live in a file that processes share; all zeroes knows nothing. */
+ * live in a file that processes share; all zeroes is a new one. */
 #pragma once
 
 #include "client/estimate.h"
@@ -20,27 +20,28 @@ struct pacer {
 
     uint64_t paused_until_ns;   /* by a refusal that no budget explains */
     uint64_t cautious_until_ns; /* by any refusal: no untried route is tried */
+    /* A round is the requests that left since the last refusal. Only its first refusal counts. */
     uint64_t refused_at_serial;
-    unsigned refused_rounds; /* rounds refused in a row */
+    unsigned refused_rounds; /* in a row */
 
-    /* The server's clock has reached `server_ns` by `server_at_ns` of ours. Date alone is up to 1 s behind.
-     */
+    /* The server's clock read `server_ns` or later at `server_at_ns` of ours. Date is up to 1 s behind. */
     uint64_t server_ns, server_at_ns;
 
-    struct rate_cap asked; /* by the user's rate */
-    struct rate_cap found; /* by the throttle's */
+    struct rate_cap asked; /* the rate that the user asked for */
+    struct rate_cap found; /* the rate that the throttle found */
     struct throttle throttle;
     struct routes routes;
     uint32_t estimate_count;
     struct estimate estimates[MOST_ESTIMATES];
 };
 
+/* One attempt, from pacer_acquire to pacer_observe. */
 struct ticket {
     struct route_key route;
     uint64_t serial;
     uint64_t sent_ns;
     uint32_t overlap; /* requests in flight when it left */
-    uint32_t charged; /* estimates */
+    uint32_t charged; /* a bit for each estimate that it spends from */
     uint32_t alone;   /* those on which nothing else was in flight */
     bool probe;
     bool throttled;

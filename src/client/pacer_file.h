@@ -6,8 +6,7 @@
 #include "base/hash.h"
 #include "client/pacer.h"
 
-/* Any change to struct pacer or struct pacer_file takes a new version, so that releases never share a file.
- */
+/* Any change to these structs or to struct pacer takes a new version, so that releases never share a file. */
 #define PACER_FILE_NAME "budgets.v2"
 
 enum { PACER_FILE_SLOTS = 256 };

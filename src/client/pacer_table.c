@@ -1,5 +1,6 @@
 #include "client/pacer_table.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -20,19 +21,21 @@
 struct pacer_table {
     int fd; /* -1 when not shared */
     struct pacer_file *file;
-    unsigned lock;      /* as it was when taken */
+    unsigned lock;      /* the value that we gave the file's lock; 0 when we do not hold it */
     struct pacer pacer; /* a copy to work on, which nobody can change even if the lock is lost */
     uint64_t checksum;  /* of that */
 };
 
-/* Each change of hands adds to `lock`, so a holder who was overtaken can tell. */
+/* Taking and releasing each raise `lock`, so a holder can tell that the lock was taken from it. */
 static void take_lock(struct pacer_table *table)
 {
+    assert(!table->lock);
     atomic_uint *lock = &table->file->lock;
     uint64_t waited_ns = 0;
     for (unsigned seen = 0, before = 0;; before = seen) {
         seen = atomic_load(lock);
-        waited_ns = seen == before ? waited_ns : 0;
+        if (seen != before)
+            waited_ns = 0;
         table->lock = (seen + 1) | 1;
         if (seen % 2 == 0 || waited_ns >= LOCK_TIMEOUT_NS) {
             if (atomic_compare_exchange_strong(lock, &seen, table->lock))
@@ -48,6 +51,7 @@ static void take_lock(struct pacer_table *table)
 static void release_lock(struct pacer_table *table)
 {
     atomic_compare_exchange_strong(&table->file->lock, &(unsigned){table->lock}, table->lock + 1);
+    table->lock = 0;
 }
 
 static bool is_private(int fd, mode_t forbidden)
@@ -97,16 +101,17 @@ static bool stamp_file(struct pacer_table *table, struct error *error)
                          "cannot share budgets: /proc/sys/kernel/random/boot_id is unreadable; mount /proc");
 
     struct pacer_file *file = table->file;
-    bool stamped = true;
     take_lock(table);
     if (memcmp(&file->stamp, &stamp, sizeof stamp) != 0) {
         memset(file->index, 0, sizeof file->index);
-        stamped = random_fill(&file->salt, sizeof file->salt);
-        if (stamped)
-            file->stamp = stamp;
+        if (!random_fill(&file->salt, sizeof file->salt)) {
+            release_lock(table);
+            return error_set(error, "the system has no randomness to give");
+        }
+        file->stamp = stamp;
     }
     release_lock(table);
-    return stamped || error_set(error, "the system has no randomness to give");
+    return true;
 }
 
 static bool map_file(struct pacer_table *table, struct error *error)
@@ -120,11 +125,6 @@ static bool map_file(struct pacer_table *table, struct error *error)
     return true;
 }
 
-static bool share(struct pacer_table *table, struct error *error)
-{
-    return open_file(table, error) && map_file(table, error) && stamp_file(table, error);
-}
-
 struct pacer_table *pacer_table_open(bool shared, struct error *error)
 {
     struct pacer_table *table = malloc(sizeof *table);
@@ -133,7 +133,8 @@ struct pacer_table *pacer_table_open(bool shared, struct error *error)
         return NULL;
     }
     *table = (struct pacer_table){.fd = -1};
-    if (shared ? share(table, error) : map_file(table, error))
+    if (shared ? open_file(table, error) && map_file(table, error) && stamp_file(table, error)
+               : map_file(table, error))
         return table;
     pacer_table_close(table);
     return NULL;
@@ -180,6 +181,7 @@ static struct checkout begin(struct pacer_table *table, const struct digest *ide
 static void end(struct pacer_table *table, struct checkout checkout)
 {
     struct pacer_file *file = table->file;
+    assert(table->lock);
     const struct span bytes = pacer_file_bytes_in_use(&table->pacer);
     table->checksum = hash_span(bytes, checkout.owner);
     if (atomic_load(&file->lock) == table->lock) {

@@ -1,8 +1,7 @@
 /* The pacers that one user's processes share, in a file that each of them maps. There is no daemon: the
  * lock of a process that was killed or stopped is taken from it, and a pacer that it left half written
  * fails its checksum and starts afresh. The file has a fixed size; the pacer that has gone unused longest
- * makes way. It holds salted digests of credentials, and no URLs. One thread at a time may use a `struct
- * table`. */
+ * makes way. It holds salted digests of credentials, and no URLs. One thread at a time may use a table. */
 #pragma once
 
 #include "base/digest.h"

@@ -55,7 +55,7 @@ static struct span take_element(struct span *rest)
     return span_trim(span_cut(&element, ';'));
 }
 
-/* One moment, which may hold a comma, or the latest of a list. */
+/* One time, which may hold a comma, or the latest of a list. */
 static struct time_value latest_time(struct span value, int64_t unix_ns, bool epochs)
 {
     struct time_value latest = time_value_read(value, unix_ns, epochs);

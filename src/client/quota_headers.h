@@ -27,7 +27,7 @@ struct quota_headers {
     struct span bucket;   /* Discord's */
     int64_t retry_after_ns;
     int64_t date_ns;  /* Date, as Unix time */
-    int64_t local_ns; /* the same moment by our own clock */
+    int64_t local_ns; /* the same instant by our own clock */
     bool stale;       /* it sat in a cache, so its budgets are left out */
 };
 

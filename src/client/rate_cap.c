@@ -18,7 +18,9 @@ bool rate_cap_parse_rate(const char *text, struct rate *rate, struct error *erro
         return false;
     const struct weir_limit limit = limit_of(*rate);
     const char *fault = weir_limit_check(&limit);
-    return !fault || error_set(error, "%s", fault);
+    if (fault)
+        return error_set(error, "%s", fault);
+    return true;
 }
 
 static void load(struct budget *budget, const struct rate_cap *rate_cap, const struct weir_limit *limit,

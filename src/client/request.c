@@ -56,7 +56,9 @@ static CURLcode index_request(struct request *request, struct error *error)
 
 static bool copy_given(struct request *request, const struct weir_request *given, struct error *error)
 {
-    const char *method = given->method ? given->method : given->body ? "POST" : "GET";
+    const char *method = given->method;
+    if (!method)
+        method = given->body ? "POST" : "GET";
     if (!http_is_token(span_of(method)) || strlen(method) >= sizeof request->method)
         return error_set(error, "the method must be one short word, such as GET");
     snprintf(request->method, sizeof request->method, "%s", method);

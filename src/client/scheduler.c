@@ -1,25 +1,24 @@
 #include "client/scheduler.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #include "base/hash.h"
 #include "client/identity.h"
 #include "http/idempotence.h"
 
-/* Another process may learn better at any time. */
+/* Another process may shorten a wait at any time, by learning more of the budget. */
 #define LONGEST_SLEEP_NS NS_PER_S
 #define NOTABLE_WAIT_NS (3 * NS_PER_S)
 #define NOTICE_GAP_NS (60 * NS_PER_S)
 
 enum { LOW_SHARE = 10 };
 
-#define notify(scheduler, ...)                                                                               \
-    do {                                                                                                     \
-        struct error line_;                                                                                  \
-        error_format(&line_, __VA_ARGS__);                                                                   \
-        if ((scheduler)->notice)                                                                             \
-            (scheduler)->notice((scheduler)->context, line_.text);                                           \
-    } while (0)
+static void notify(const struct scheduler *scheduler, const struct error *line)
+{
+    if (scheduler->notice)
+        scheduler->notice(scheduler->context, line->text);
+}
 
 bool scheduler_init(struct scheduler *scheduler, const struct weir_client_options *options,
                     struct error *error)
@@ -65,7 +64,8 @@ bool paced_request_repeatable(const struct paced_request *paced, bool sent)
 
 void scheduler_enqueue(struct scheduler *scheduler, struct paced_request *paced)
 {
-    /* A retry has queued once already. */
+    assert(list_empty(&paced->link) && !paced->in_flight);
+    /* A retry goes to the front, since it has waited once already. */
     list_append(paced->attempts ? scheduler->waiting.next : &scheduler->waiting, &paced->link);
 }
 
@@ -74,7 +74,8 @@ static uint64_t time_left_ns(const struct paced_request *paced, uint64_t now_ns)
     return MIN(paced->deadline_ns - MIN(paced->deadline_ns, now_ns), LONGEST_WAIT_NS);
 }
 
-/* The last turn that had to wait, whose answer spares those behind it a look at the table. */
+/* The last request that had to wait. If its delay holds for every route, those behind it with the same
+ * identity need not ask the table. */
 struct last_wait {
     struct digest identity;
     struct delay delay;
@@ -85,7 +86,7 @@ static struct delay ask(struct scheduler *scheduler, struct paced_request *paced
 {
     if (now_ns < paced->not_before_ns)
         return (struct delay){.ns = paced->not_before_ns - now_ns};
-    if (last->delay.everyone && memcmp(&last->identity, &paced->identity, sizeof last->identity) == 0)
+    if (last->delay.everyone && digest_equal(&last->identity, &paced->identity))
         return last->delay;
     const struct delay delay =
         pacer_table_acquire(scheduler->table, &paced->identity, &paced->ticket, scheduler->rate);
@@ -94,7 +95,9 @@ static struct delay ask(struct scheduler *scheduler, struct paced_request *paced
     if (delay.ns >= NOTABLE_WAIT_NS && delay.ns <= time_left_ns(paced, now_ns) &&
         now_ns >= scheduler->next_wait_notice_ns) {
         scheduler->next_wait_notice_ns = now_ns + MAX(delay.ns, NOTICE_GAP_NS);
-        notify(scheduler, "waiting %.0f s for the rate limit", in_seconds(delay.ns));
+        struct error line;
+        error_format(&line, "waiting %.0f s for the rate limit", in_seconds(delay.ns));
+        notify(scheduler, &line);
     }
     return delay;
 }
@@ -124,7 +127,9 @@ uint64_t scheduler_run(struct scheduler *scheduler)
             sleep_ns = MIN(sleep_ns, delay.ns);
         }
     }
-    for (struct list *link; (link = list_shift(&scheduler->waiting)); sleep_ns = 0)
+    if (!list_empty(&scheduler->waiting))
+        sleep_ns = 0;
+    for (struct list *link; (link = list_shift(&scheduler->waiting));)
         list_append(&kept, link);
     list_move(&scheduler->waiting, &kept);
     return sleep_ns;
@@ -139,13 +144,14 @@ static void warn_if_low(struct scheduler *scheduler)
     if (now_ns < scheduler->next_warning_ns)
         return;
     scheduler->next_warning_ns = now_ns + NOTICE_GAP_NS;
-    struct error of = {""}, reset = {""};
+    struct error of = {""}, reset = {""}, line;
     if (left->limit != UNKNOWN)
         error_format(&of, " of %" PRId64, left->limit);
     if (left->reset_ns != UNKNOWN)
         error_format(&reset, "; it resets in %.1f s", in_seconds((uint64_t)left->reset_ns));
-    notify(scheduler, "the rate limit is running low: %" PRId64 "%s remaining%s", left->remaining, of.text,
-           reset.text);
+    error_format(&line, "the rate limit is running low: %" PRId64 "%s remaining%s", left->remaining, of.text,
+                 reset.text);
+    notify(scheduler, &line);
 }
 
 void scheduler_report(struct scheduler *scheduler, struct paced_request *paced, const struct outcome *outcome)
@@ -163,6 +169,7 @@ void scheduler_report(struct scheduler *scheduler, struct paced_request *paced, 
 bool scheduler_retries(struct scheduler *scheduler, struct paced_request *paced,
                        const struct outcome *outcome, bool sent, const char *cause, struct error *why_not)
 {
+    assert(paced->attempts > 0 && !paced->in_flight);
     const struct attempt attempt = attempt_of(paced, sent);
     if (!retry_wanted(&attempt, outcome)) {
         if (outcome->advice == RETRY_FORBIDDEN && outcome->status >= 400)
@@ -181,10 +188,11 @@ bool scheduler_retries(struct scheduler *scheduler, struct paced_request *paced,
                          in_seconds(wait_ns), in_seconds(left_ns));
     paced->not_before_ns = now_ns + wait_ns;
     scheduler->retries++;
-    struct error status;
+    struct error status, line;
     error_format(&status, "HTTP %u", outcome->status);
-    notify(scheduler, "%s; attempt %u of %u follows in %.1f s", outcome->status ? status.text : cause,
-           paced->attempts + 1, scheduler->most_attempts, in_seconds(wait_ns));
+    error_format(&line, "%s; attempt %u of %u follows in %.1f s", outcome->status ? status.text : cause,
+                 paced->attempts + 1, scheduler->most_attempts, in_seconds(wait_ns));
+    notify(scheduler, &line);
     return true;
 }
 

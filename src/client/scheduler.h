@@ -47,24 +47,24 @@ void paced_request_init(struct paced_request *paced, struct span origin, const s
 /* Whether the request could be repeated if its connection failed now. */
 bool paced_request_repeatable(const struct paced_request *paced, bool sent);
 
-/* Makes a turn wait for scheduler_run. */
+/* Makes a request wait for scheduler_run. */
 void scheduler_enqueue(struct scheduler *scheduler, struct paced_request *paced);
 
-/* Calls `go` or `expire` for each turn that is due. Returns the nanoseconds until it should run again, if
- * nothing is enqueued or judged before then; UINT64_MAX when nobody waits. */
+/* Calls `go` or `expire` for each request that is due. Returns the nanoseconds until it should run again, if
+ * nothing is enqueued or reported before then; UINT64_MAX when nobody waits. */
 uint64_t scheduler_run(struct scheduler *scheduler);
 
 /* Tells everyone who shares the budget how an attempt ended. */
 void scheduler_report(struct scheduler *scheduler, struct paced_request *paced,
                       const struct outcome *outcome);
 
-/* Whether to enqueue the turn again after this outcome; if so, sets its `not_before_ns`. `sent` is as in
+/* Whether to enqueue the request again after this outcome; if so, sets its `not_before_ns`. `sent` is as in
  * struct attempt, and `cause` names a failed connection. When the deadline, the server or the
  * risk of a second effect forbids it, `why_not` says so. */
 bool scheduler_retries(struct scheduler *scheduler, struct paced_request *paced,
                        const struct outcome *outcome, bool sent, const char *cause, struct error *why_not);
 
-/* For a turn that ends, in whatever state. */
+/* For a request that ends, in whatever state. */
 void scheduler_withdraw(struct scheduler *scheduler, struct paced_request *paced);
 
 static inline double in_seconds(uint64_t ns)

@@ -1,5 +1,6 @@
 #include "client/session.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "client/delivery.h"
@@ -14,7 +15,7 @@
 
 enum { DEFAULT_CONNECT_TIMEOUT_MS = 30000, DEFAULT_MAX_BODY = 64 << 20, FOLLOWING_SHARE = 10 };
 
-/* ---- A job's way ---- */
+/* ---- One job ---- */
 
 /* Answers the job's current request from the cache, or else queues it. */
 static void lead(struct job *job)
@@ -90,7 +91,8 @@ static void redirect(struct job *job)
 static void after_failure(struct job *job, CURLcode code)
 {
     struct scheduler *scheduler = &job->session->scheduler;
-    code = job->resent ? CURLE_GOT_NOTHING : code;
+    if (job->resent)
+        code = CURLE_GOT_NOTHING;
     const char *cause = *job->curl_error && !job->resent ? job->curl_error : libcurl.easy_strerror(code);
     struct error why_not = job->error;
     scheduler_report(scheduler, &job->paced, &no_response);
@@ -165,7 +167,7 @@ void session_start(struct session *session, struct job *job, const struct weir_r
     launch(job, request_init(&job->request, request, &session->options, &job->error));
 }
 
-static CURLcode turn_page(struct job *job, struct span target, bool repeats)
+static CURLcode move_to_page(struct job *job, struct span target, bool repeats)
 {
     struct url url;
     CURLcode code = url_init(&url, &job->request.url, target, &job->error);
@@ -182,11 +184,12 @@ static CURLcode turn_page(struct job *job, struct span target, bool repeats)
 
 void session_start_next_page(struct job *job)
 {
+    assert(list_empty(&job->link) && job->code == CURLE_OK);
     struct buf target = job->next_page;
     const bool repeats = request_repeats_for_pages(&job->request, job->response.head.status);
     header_block_fini(&job->response);
     reset(job, job->session, job->sink, job->request);
-    launch(job, turn_page(job, buf_span(&target), repeats));
+    launch(job, move_to_page(job, buf_span(&target), repeats));
     buf_fini(&target);
 }
 
@@ -217,10 +220,11 @@ static bool copy_options(struct weir_client_options *to, const struct weir_clien
     to->connect_timeout_ms = from->connect_timeout_ms ? MIN(from->connect_timeout_ms, LONGEST_TIME_MS)
                                                       : DEFAULT_CONNECT_TIMEOUT_MS;
     to->max_body = from->max_body ? from->max_body : DEFAULT_MAX_BODY;
-    if (!to->call_site != !from->call_site || !to->ca_file != !from->ca_file)
+    if ((from->call_site && !to->call_site) || (from->ca_file && !to->ca_file))
         return error_set(error, "out of memory");
-    return http_is_value(span_of(from->call_site)) ||
-           error_set(error, "the call site must not hold a control character");
+    if (!http_is_value(span_of(from->call_site)))
+        return error_set(error, "the call site must not hold a control character");
+    return true;
 }
 
 bool session_init(struct session *session, const struct weir_client_options *options, struct error *error)
@@ -235,11 +239,15 @@ bool session_init(struct session *session, const struct weir_client_options *opt
         !scheduler_init(&session->scheduler, options, error))
         return false;
     session->multi = libcurl.multi_init();
-    return session->multi || error_set(error, "out of memory");
+    if (!session->multi)
+        return error_set(error, "out of memory");
+    return true;
 }
 
 void session_fini(struct session *session)
 {
+    assert(list_empty(&session->running) && list_empty(&session->finished) &&
+           list_empty(&session->dismissed));
     transfer_free_spares(session);
     if (session->multi)
         libcurl.multi_cleanup(session->multi);
@@ -249,7 +257,7 @@ void session_fini(struct session *session)
     free((char *)session->options.ca_file);
 }
 
-static void break_off(struct job *job, CURLcode code, const char *cause)
+static void abort_attempt(struct job *job, CURLcode code, const char *cause)
 {
     snprintf(job->curl_error, sizeof job->curl_error, "%s", cause);
     after_attempt(job, code);
@@ -272,7 +280,7 @@ static void look_at_transfers(struct session *session)
     const uint64_t now_ns = clock_monotonic_ns();
     if (now_ns < session->looked_ns + LOOK_NS)
         return;
-    /* A longer gap was our own, as when a pipe was full. */
+    /* A longer gap was not the server's silence: we were blocked, as on a full pipe. */
     const uint64_t passed_ns = MIN(now_ns - session->looked_ns, NS_PER_S);
     session->looked_ns = now_ns;
     LIST_EACH (link, &session->running) {
@@ -281,7 +289,7 @@ static void look_at_transfers(struct session *session)
         if (!job->easy)
             continue;
         if (transfer_still_ns(job, passed_ns) >= STALL_NS)
-            break_off(job, CURLE_OPERATION_TIMEDOUT, "the server was silent for 10 minutes");
+            abort_attempt(job, CURLE_OPERATION_TIMEDOUT, "the server was silent for 10 minutes");
         else if (job->action == ACTION_DELIVER && now_ns >= job->head_at_ns + STREAM_NS &&
                  !http_has(&job->response.head, FIELD_CONTENT_LENGTH))
             delivery_release(job);
@@ -294,8 +302,8 @@ static void fail_transfers(struct session *session, CURLMcode fault)
     LIST_EACH (link, &session->running) {
         struct job *job = CONTAINER_OF(link, struct job, link);
         if (job->easy)
-            break_off(job, fault == CURLM_OUT_OF_MEMORY ? CURLE_OUT_OF_MEMORY : CURLE_UNRECOVERABLE_POLL,
-                      libcurl.multi_strerror(fault));
+            abort_attempt(job, fault == CURLM_OUT_OF_MEMORY ? CURLE_OUT_OF_MEMORY : CURLE_UNRECOVERABLE_POLL,
+                          libcurl.multi_strerror(fault));
     }
 }
 

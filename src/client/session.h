@@ -18,6 +18,7 @@ struct sink {
     bool (*rewind)(struct job *job);
 };
 
+/* What follows an attempt. It is decided once the head, and if need be the start of the body, has arrived. */
 enum action { ACTION_UNDECIDED, ACTION_DELIVER, ACTION_RETRY, ACTION_REDIRECT, ACTION_NOT_MODIFIED };
 
 /* One request, over all its attempts. Its owner supplies the memory. */
@@ -45,7 +46,10 @@ struct job {
     CURL *easy;
     struct curl_slist *lines;
     enum action action;
-    bool sent, resent, has_head, released;
+    bool sent;
+    bool resent; /* libcurl tried to send it again by itself, and was stopped */
+    bool has_head;
+    bool released; /* the sinks have begun */
     uint64_t head_at_ns;
     struct buf held; /* the start of the body, until it is released to the sinks */
     uint64_t discarded;

@@ -14,8 +14,7 @@ struct throttle {
 
 struct rate throttle_rate(const struct throttle *throttle);
 
-/* `held` says that the request had waited for the throttle: only then does success speak for a higher rate.
- */
+/* `held` says that the request had waited for the throttle: only then does a success raise the rate. */
 void throttle_succeed(struct throttle *throttle, bool held);
 
 /* The pause after a refusal that names none, if several requests passed before it; otherwise 0. */

@@ -38,7 +38,8 @@ uint64_t timing_charges_since(const struct timing *timing, uint64_t latest, uint
     uint64_t count = 0;
     for (uint64_t back = 1; back <= MIN(CHARGES_KEPT, latest); back++) {
         const uint64_t charged_ns = timing_first_charge_ns(timing, latest, back);
-        count += !charged_ns || charged_ns >= since_ns;
+        if (!charged_ns || charged_ns >= since_ns)
+            count++;
     }
     return count;
 }

@@ -1,5 +1,7 @@
 #include "client/transfer.h"
 
+#include <assert.h>
+
 #include "client/delivery.h"
 #include "client/freshness.h"
 
@@ -9,7 +11,7 @@ enum {
     READ_BYTES = 100 << 10,
 };
 
-/* ---- Hearing the response ---- */
+/* ---- Receiving ---- */
 
 static bool is_redirect(const struct http_head *head)
 {
@@ -52,7 +54,9 @@ static bool end_head(struct job *job)
     if (!outcome_needs_body(head))
         decide(job);
     const bool events = span_istarts(http_value(head, FIELD_CONTENT_TYPE), SPAN("text/event-stream"));
-    return job->action != ACTION_DELIVER || !events || delivery_release(job);
+    if (job->action == ACTION_DELIVER && events)
+        return delivery_release(job);
+    return true;
 }
 
 static size_t on_header(char *bytes, size_t size, size_t count, void *context)
@@ -65,7 +69,9 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *context)
     if (job->response.text.len > HEADER_BLOCK_MOST_BYTES)
         return error_set(&job->error, "the response's headers exceed %d KiB", HEADER_BLOCK_MOST_BYTES >> 10);
     const bool last = span_equal(line, SPAN("\r\n")) || span_equal(line, SPAN("\n"));
-    return !last || end_head(job) ? line.len : 0;
+    if (last && !end_head(job))
+        return 0;
+    return line.len;
 }
 
 static size_t on_body(char *bytes, size_t size, size_t count, void *context)
@@ -202,6 +208,7 @@ static long timeout_ms(const struct job *job)
 CURLcode transfer_begin(struct job *job)
 {
     struct session *session = job->session;
+    assert(!job->easy && job->paced.in_flight && !job->released);
     job->action = ACTION_UNDECIDED;
     job->sent = job->resent = job->has_head = false;
     job->discarded = job->moved_bytes = job->still_ns = 0;

@@ -6,7 +6,7 @@
 /* Hands the job to its session's multi handle. */
 CURLcode transfer_begin(struct job *job);
 
-/* Takes it back, if it is there. Afterwards `action` is decided if the head of a response was heard. */
+/* Takes it back, if it is there. Afterwards `action` is decided if the head of a response arrived. */
 void transfer_end(struct job *job);
 
 /* For how long no byte has moved either way, given the time that has passed since the last call. */

@@ -1,6 +1,5 @@
-/* Keeps from the API what was not meant for it: requests for other hosts, which carry those hosts'
- * credentials, and requests from the pages of web sites, which could use this machine's place on the network.
- */
+/* Refuses two kinds of request. One meant for another host carries that host's credentials. One from a web
+ * site's page could use this machine's network access to reach the API. */
 #pragma once
 
 #include "http/message.h"

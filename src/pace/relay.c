@@ -1,5 +1,6 @@
 #include "pace/relay.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #include "client/request.h"
@@ -9,18 +10,20 @@
 /* A body is kept for retries up to these sizes. Beyond either it streams, and has one attempt. */
 enum { MOST_KEPT_BYTES = 16 << 20, MOST_KEPT_IN_ALL = 256 << 20 };
 
-struct call {
+/* One request. It goes from gathering its body, through copy_begin, to the scheduler's queue and the API, and
+ * back to the queue for each retry. */
+struct relayed {
     struct paced_request paced;
     struct copy copy;
     struct relay *relay;
     size_t kept_bytes;
-    bool repeatable;   /* its body is at hand */
+    bool repeatable;   /* its whole body is in memory */
     bool may_have_run; /* on any attempt so far */
-    bool names_api;    /* rather than the proxy */
+    bool names_api;    /* its Host is the API's, and not the proxy's */
     bool queued;       /* and so it holds the exchange */
-    /* A response that cannot be judged without the start of its body. */
-    struct header_block suspect;
-    struct buf sniffed;
+    /* A response that cannot be told from a refusal without the start of its body. */
+    struct header_block pending;
+    struct buf pending_body;
 };
 
 static void run_queue(uv_timer_t *timer)
@@ -41,19 +44,21 @@ static void run_queue_soon(struct relay *relay)
 
 static void enqueue(struct exchange *exchange)
 {
-    struct call *call = exchange_state(exchange);
+    struct relayed *relayed = exchange_state(exchange);
+    assert(!relayed->queued && !relayed->copy.following);
     exchange_hold(exchange);
-    exchange->impatient = call->queued = true;
-    scheduler_enqueue(&call->relay->scheduler, &call->paced);
+    exchange->impatient = relayed->queued = true;
+    scheduler_enqueue(&relayed->relay->scheduler, &relayed->paced);
 }
 
 /* The caller releases the exchange once it has acted. */
 static struct exchange *dequeue(struct paced_request *paced)
 {
-    struct call *call = CONTAINER_OF(paced, struct call, paced);
-    struct exchange *exchange = exchange_of_state(call);
+    struct relayed *relayed = CONTAINER_OF(paced, struct relayed, paced);
+    struct exchange *exchange = exchange_of_state(relayed);
+    assert(relayed->queued);
     list_remove(&paced->link);
-    exchange->impatient = call->queued = false;
+    exchange->impatient = relayed->queued = false;
     return exchange;
 }
 
@@ -67,8 +72,8 @@ static void put_retry_after(struct buf *lines, uint64_t wait_ns)
  */
 static bool reply_if_in_doubt(struct exchange *exchange, unsigned status)
 {
-    const struct call *call = exchange_state(exchange);
-    if (!call->may_have_run || call->paced.idempotent ||
+    const struct relayed *relayed = exchange_state(exchange);
+    if (!relayed->may_have_run || relayed->paced.idempotent ||
         http_value(&exchange->request, FIELD_IDEMPOTENCY_KEY).len)
         return false;
     exchange_cancel_forward(exchange);
@@ -77,7 +82,7 @@ static bool reply_if_in_doubt(struct exchange *exchange, unsigned status)
     return true;
 }
 
-static void turn_away(struct paced_request *paced, unsigned status, uint64_t wait_ns, const char *detail)
+static void reject(struct paced_request *paced, unsigned status, uint64_t wait_ns, const char *detail)
 {
     struct exchange *exchange = dequeue(paced);
     struct buf *fields = exchange_scratch(exchange);
@@ -89,16 +94,16 @@ static void turn_away(struct paced_request *paced, unsigned status, uint64_t wai
 
 static void on_expire(struct paced_request *paced, uint64_t wait_ns)
 {
-    turn_away(paced, 429, wait_ns,
-              "The API's rate limit would keep this request waiting in weir pace past --max-wait.");
+    reject(paced, 429, wait_ns,
+           "The API's rate limit would keep this request waiting in weir pace past --max-wait.");
 }
 
 static void on_go(struct paced_request *paced)
 {
     struct exchange *exchange = dequeue(paced);
-    struct call *call = exchange_state(exchange);
-    call->copy.reuse.asked_ns = clock_wall_ns();
-    exchange_forward(exchange, call->relay->upstream);
+    struct relayed *relayed = exchange_state(exchange);
+    relayed->copy.reuse.asked_ns = clock_wall_ns();
+    exchange_forward(exchange, relayed->relay->upstream);
     exchange_release(exchange);
 }
 
@@ -114,23 +119,23 @@ static void ask(struct exchange *exchange)
 
 static void on_gathered(struct exchange *exchange, struct span body, bool whole)
 {
-    struct call *call = exchange_state(exchange);
-    struct relay *relay = call->relay;
+    struct relayed *relayed = exchange_state(exchange);
+    struct relay *relay = relayed->relay;
     if (whole) {
-        relay->kept_bytes -= call->kept_bytes - body.len;
-        call->kept_bytes = body.len;
+        relay->kept_bytes -= relayed->kept_bytes - body.len;
+        relayed->kept_bytes = body.len;
     }
-    call->repeatable = whole;
-    call->paced.deadline_ns = clock_monotonic_ns() + relay->max_wait_ns;
-    copy_begin(&call->copy);
+    relayed->repeatable = whole;
+    relayed->paced.deadline_ns = clock_monotonic_ns() + relay->max_wait_ns;
+    copy_begin(&relayed->copy);
 }
 
 static bool admit(struct exchange *exchange)
 {
-    struct call *call = exchange_state(exchange);
-    const struct relay *relay = call->relay;
+    struct relayed *relayed = exchange_state(exchange);
+    const struct relay *relay = relayed->relay;
     const enum addressee addressee = guard_addressee(&exchange->request, &relay->listen, &relay->origin);
-    call->names_api = addressee == ADDRESSEE_API;
+    relayed->names_api = addressee == ADDRESSEE_API;
     if (addressee == ADDRESSEE_OTHER)
         exchange_reply_problem(
             exchange, 421, SPAN(""),
@@ -146,59 +151,61 @@ static bool admit(struct exchange *exchange)
 static void on_request(struct exchange *exchange)
 {
     const struct http_head *request = &exchange->request;
-    struct call *call = exchange_state(exchange);
+    struct relayed *relayed = exchange_state(exchange);
     struct relay *relay = exchange->context;
-    *call = (struct call){.relay = relay};
-    copy_init(&call->copy, &relay->copies, exchange);
-    paced_request_init(&call->paced, url_origin(&relay->url), request, 0);
+    *relayed = (struct relayed){.relay = relay};
+    copy_init(&relayed->copy, &relay->copies, exchange);
+    paced_request_init(&relayed->paced, url_origin(&relay->url), request, 0);
     if (!admit(exchange))
         return;
     struct buf *path = exchange_scratch(exchange);
     buf_add(path, span_of(relay->origin.prefix));
     buf_add(path, request->path);
-    call->paced.ticket.route = route_key_of(request->method_text, buf_span(path));
+    relayed->paced.ticket.route = route_key_of(request->method_text, buf_span(path));
 
     if (relay->options.idempotent)
         request_put_idempotency_key(&exchange->added, request);
-    call->paced.keyed |= exchange->added.len > 0;
+    if (exchange->added.len)
+        relayed->paced.keyed = true;
     if (relay->options.call_site && !http_has(request, FIELD_X_CALL_SITE))
         http_put_field(&exchange->added, SPAN("X-Call-Site"), span_of(relay->options.call_site));
 
     const size_t room = MIN(MOST_KEPT_BYTES, MOST_KEPT_IN_ALL - relay->kept_bytes);
-    const uint64_t wanted = request->body == BODY_CHUNKED ? room
-                            : request->body == BODY_SIZED ? request->length
-                                                          : 0;
-    call->kept_bytes = wanted <= room ? wanted : 0;
-    relay->kept_bytes += call->kept_bytes;
-    exchange_gather(exchange, call->kept_bytes, on_gathered);
+    if (request->body == BODY_CHUNKED)
+        relayed->kept_bytes = room;
+    else if (request->body == BODY_SIZED && request->length <= room)
+        relayed->kept_bytes = request->length;
+    relay->kept_bytes += relayed->kept_bytes;
+    exchange_gather(exchange, relayed->kept_bytes, on_gathered);
 }
 
 /* ---- The response ---- */
 
 /* Reports an attempt's outcome, and queues the request again if it should be. */
-static bool retries(struct exchange *exchange, const struct outcome *outcome, const char *cause)
+static bool report_and_retry(struct exchange *exchange, const struct outcome *outcome, const char *cause)
 {
-    struct call *call = exchange_state(exchange);
-    struct scheduler *scheduler = &call->relay->scheduler;
+    struct relayed *relayed = exchange_state(exchange);
+    struct scheduler *scheduler = &relayed->relay->scheduler;
     struct error ignored;
-    scheduler_report(scheduler, &call->paced, outcome);
-    call->may_have_run |= exchange->sent && !outcome->not_run && outcome->status != 403;
-    const bool again = call->repeatable &&
-                       scheduler_retries(scheduler, &call->paced, outcome, exchange->sent, cause, &ignored);
+    scheduler_report(scheduler, &relayed->paced, outcome);
+    if (exchange->sent && !outcome->not_run && outcome->status != 403)
+        relayed->may_have_run = true;
+    const bool again = relayed->repeatable && scheduler_retries(scheduler, &relayed->paced, outcome,
+                                                                exchange->sent, cause, &ignored);
     if (again) {
         exchange_cancel_forward(exchange);
         enqueue(exchange);
     }
-    run_queue_soon(call->relay);
+    run_queue_soon(relayed->relay);
     return again;
 }
 
-/* `added` is used up. */
+/* Frees `added`. */
 static void send_head(struct exchange *exchange, const struct http_head *head, struct buf added)
 {
     const struct relay *relay = exchange->context;
-    const struct call *call = exchange_state(exchange);
-    const struct span host = call->names_api ? SPAN("") : exchange->request.authority;
+    const struct relayed *relayed = exchange_state(exchange);
+    const struct span host = relayed->names_api ? SPAN("") : exchange->request.authority;
     const struct rewrite rewrite = {&relay->url, span_of(relay->origin.prefix), exchange->request.target,
                                     host.len ? host : span_of(relay->address)};
     rewrite_fields(&added, head, &rewrite);
@@ -221,21 +228,21 @@ static void reply_with_copy(struct exchange *exchange, const struct http_head *h
 
 static void pass_body(struct exchange *exchange, struct span piece)
 {
-    struct call *call = exchange_state(exchange);
-    copy_body(&call->copy, piece);
+    struct relayed *relayed = exchange_state(exchange);
+    copy_body(&relayed->copy, piece);
     exchange_send_body(exchange, piece);
 }
 
-static void judge(struct exchange *exchange, const struct http_head *head, struct span body)
+static void decide(struct exchange *exchange, const struct http_head *head, struct span body)
 {
-    struct call *call = exchange_state(exchange);
+    struct relayed *relayed = exchange_state(exchange);
     struct outcome outcome;
     outcome_read(&outcome, head, body, clock_wall_ns());
-    if (retries(exchange, &outcome, NULL))
+    if (report_and_retry(exchange, &outcome, NULL))
         return;
     if (outcome.not_run && reply_if_in_doubt(exchange, 502))
         return;
-    if (copy_head(&call->copy, head))
+    if (copy_head(&relayed->copy, head))
         return;
     struct buf added = {0};
     /* On a 503, Retry-After would say that the request did not run. */
@@ -245,20 +252,20 @@ static void judge(struct exchange *exchange, const struct http_head *head, struc
     pass_body(exchange, body);
 }
 
-static void forget_suspect(struct call *call)
+static void drop_pending(struct relayed *relayed)
 {
-    header_block_fini(&call->suspect);
-    buf_fini(&call->sniffed);
+    header_block_fini(&relayed->pending);
+    buf_fini(&relayed->pending_body);
 }
 
 static void on_response(struct exchange *exchange, const struct http_head *head)
 {
-    struct call *call = exchange_state(exchange);
+    struct relayed *relayed = exchange_state(exchange);
     if (!outcome_needs_body(head)) {
-        judge(exchange, head, (struct span){0});
+        decide(exchange, head, (struct span){0});
         return;
     }
-    struct header_block *copy = &call->suspect;
+    struct header_block *copy = &relayed->pending;
     http_put_fields(&copy->text, head, 0);
     if (!header_block_index(copy)) {
         exchange_abort(exchange);
@@ -269,62 +276,62 @@ static void on_response(struct exchange *exchange, const struct http_head *head)
     copy->head.length = head->length;
 }
 
-static void judge_suspect(struct exchange *exchange)
+static void decide_pending(struct exchange *exchange)
 {
-    struct call *call = exchange_state(exchange);
-    if (call->sniffed.failed)
+    struct relayed *relayed = exchange_state(exchange);
+    if (relayed->pending_body.failed)
         exchange_abort(exchange);
-    else if (call->suspect.head.status)
-        judge(exchange, &call->suspect.head, buf_span(&call->sniffed));
-    forget_suspect(call);
+    else if (relayed->pending.head.status)
+        decide(exchange, &relayed->pending.head, buf_span(&relayed->pending_body));
+    drop_pending(relayed);
 }
 
 static void on_response_body(struct exchange *exchange, struct span piece)
 {
-    struct call *call = exchange_state(exchange);
-    if (!call->suspect.head.status) {
+    struct relayed *relayed = exchange_state(exchange);
+    if (!relayed->pending.head.status) {
         pass_body(exchange, piece);
         return;
     }
-    buf_add(&call->sniffed, piece);
-    if (call->sniffed.len >= REFUSAL_SNIFF_BYTES)
-        judge_suspect(exchange);
+    buf_add(&relayed->pending_body, piece);
+    if (relayed->pending_body.len >= REFUSAL_SNIFF_BYTES)
+        decide_pending(exchange);
 }
 
 static void on_response_end(struct exchange *exchange, struct span trailers)
 {
-    struct call *call = exchange_state(exchange);
-    judge_suspect(exchange);
-    if (call->queued)
+    struct relayed *relayed = exchange_state(exchange);
+    decide_pending(exchange);
+    if (relayed->queued)
         return;
-    copy_end(&call->copy);
+    copy_end(&relayed->copy);
     exchange_send_end(exchange, trailers);
 }
 
 static void leave_queue(struct exchange *exchange)
 {
-    struct call *call = exchange_state(exchange);
-    if (call->queued)
-        exchange_release(dequeue(&call->paced));
+    struct relayed *relayed = exchange_state(exchange);
+    if (relayed->queued)
+        exchange_release(dequeue(&relayed->paced));
 }
 
 static void on_abandoned(struct exchange *exchange)
 {
-    struct call *call = exchange_state(exchange);
-    copy_drop(&call->copy);
+    struct relayed *relayed = exchange_state(exchange);
+    copy_drop(&relayed->copy);
     leave_queue(exchange);
 }
 
 static void on_failed(struct exchange *exchange, enum problem problem)
 {
+    struct relayed *relayed = exchange_state(exchange);
     const unsigned status = problem_status(problem);
-    forget_suspect(exchange_state(exchange));
+    drop_pending(relayed);
     leave_queue(exchange);
     const bool was_tried =
-        status == 502 || status == 504 ||
-        (problem == PROBLEM_OVERLOADED && ((struct call *)exchange_state(exchange))->paced.in_flight);
+        status == 502 || status == 504 || (problem == PROBLEM_OVERLOADED && relayed->paced.in_flight);
     if (!exchange->status && was_tried &&
-        (retries(exchange, &no_response, "the connection to the API failed") ||
+        (report_and_retry(exchange, &no_response, "the connection to the API failed") ||
          reply_if_in_doubt(exchange, status)))
         return;
     exchange_reply_problem(exchange, status, SPAN(""), problem_detail(problem));
@@ -332,17 +339,18 @@ static void on_failed(struct exchange *exchange, enum problem problem)
 
 static void on_finished(struct exchange *exchange)
 {
-    struct call *call = exchange_state(exchange);
-    if (call->paced.in_flight)
-        run_queue_soon(call->relay);
-    scheduler_withdraw(&call->relay->scheduler, &call->paced);
-    call->relay->kept_bytes -= call->kept_bytes;
-    copy_drop(&call->copy);
-    forget_suspect(call);
+    struct relayed *relayed = exchange_state(exchange);
+    assert(!relayed->queued && relayed->relay->kept_bytes >= relayed->kept_bytes);
+    if (relayed->paced.in_flight)
+        run_queue_soon(relayed->relay);
+    scheduler_withdraw(&relayed->relay->scheduler, &relayed->paced);
+    relayed->relay->kept_bytes -= relayed->kept_bytes;
+    copy_drop(&relayed->copy);
+    drop_pending(relayed);
 }
 
 const struct exchange_handler relay_handler = {
-    .state_size = sizeof(struct call),
+    .state_size = sizeof(struct relayed),
     .request = on_request,
     .response = on_response,
     .response_body = on_response_body,
@@ -378,6 +386,6 @@ void relay_stop(struct relay *relay)
     relay->max_wait_ns = 0;
     relay->scheduler.most_attempts = 1;
     for (struct list *link; (link = list_shift(&relay->scheduler.waiting));)
-        turn_away(CONTAINER_OF(link, struct paced_request, link), 503, 0,
-                  "weir pace is stopping, and has not carried this request out.");
+        reject(CONTAINER_OF(link, struct paced_request, link), 503, 0,
+               "weir pace is stopping, and has not carried this request out.");
 }

@@ -7,7 +7,7 @@
 #include "pace/copy.h"
 #include "proxy/upstream.h"
 
-/* The site's context. */
+/* The `context` of each exchange. */
 struct relay {
     /* From the command line. */
     struct weir_client_options options;

@@ -65,7 +65,10 @@ void rewrite_fields(struct buf *lines, const struct http_head *response, const s
             continue;
         buf_add(lines, field->name);
         buf_add(lines, SPAN(": "));
-        (field->id == FIELD_LINK ? put_links : put_url)(lines, field->value, base, rewrite);
+        if (field->id == FIELD_LINK)
+            put_links(lines, field->value, base, rewrite);
+        else
+            put_url(lines, field->value, base, rewrite);
         buf_add(lines, SPAN("\r\n"));
     }
     url_fini(&url);

@@ -19,7 +19,7 @@ enum { FILES_PER_URL = 6 }; /* at most: a connection, a name's lookup, a spool a
 #define TEMPORARY_FILE "a temporary file in $TMPDIR"
 
 /* One URL, with all its pages. */
-struct slot {
+struct download {
     struct job job;
     struct list link;
     struct batch *batch;
@@ -36,8 +36,8 @@ struct batch {
     struct session session;
     struct progress progress;
     struct output output;
-    struct list slots;
-    struct slot *writer; /* the first, once it has the output */
+    struct list downloads;
+    struct download *writer; /* the first, once it has the output */
     size_t started, running, most_running;
     uint64_t spooled;
     int status;
@@ -66,20 +66,20 @@ static void check_output(struct batch *batch)
 
 /* ---- The sink ---- */
 
-static bool put(struct slot *slot, struct span bytes)
+static bool put(struct download *download, struct span bytes)
 {
-    struct batch *batch = slot->batch;
-    const bool direct = slot == batch->writer;
+    struct batch *batch = download->batch;
+    const bool direct = download == batch->writer;
     if (direct && !batch->output.path)
         progress_yield(&batch->progress, bytes);
-    const bool taken = direct ? output_write(&batch->output, bytes) : spool_write(&slot->spool, bytes);
+    const bool taken = direct ? output_write(&batch->output, bytes) : spool_write(&download->spool, bytes);
     const int cause = errno;
     check_output(batch);
     if (!taken) {
         report_write_failure(batch, TEMPORARY_FILE, cause);
         return false;
     }
-    slot->unfinished += bytes.len;
+    download->unfinished += bytes.len;
     batch->progress.bytes += bytes.len;
     batch->spooled += direct ? 0 : bytes.len;
     return true;
@@ -87,29 +87,31 @@ static bool put(struct slot *slot, struct span bytes)
 
 static bool write_body(struct job *job, struct span piece)
 {
-    struct slot *slot = CONTAINER_OF(job, struct slot, job);
-    return (slot->batch->plan->fail && job->response.head.status >= 400) || put(slot, piece);
+    struct download *download = CONTAINER_OF(job, struct download, job);
+    if (download->batch->plan->fail && job->response.head.status >= 400)
+        return true;
+    return put(download, piece);
 }
 
 static bool begin_body(struct job *job)
 {
-    struct slot *slot = CONTAINER_OF(job, struct slot, job);
-    return !slot->batch->plan->include || put(slot, buf_span(&job->response.text));
+    struct download *download = CONTAINER_OF(job, struct download, job);
+    return !download->batch->plan->include || put(download, buf_span(&job->response.text));
 }
 
 static bool rewind_body(struct job *job)
 {
-    struct slot *slot = CONTAINER_OF(job, struct slot, job);
-    struct batch *batch = slot->batch;
-    if (slot == batch->writer) {
+    struct download *download = CONTAINER_OF(job, struct download, job);
+    struct batch *batch = download->batch;
+    if (download == batch->writer) {
         const uint64_t before = batch->output.size;
-        output_rewind(&batch->output, before - slot->unfinished);
-        slot->unfinished -= before - batch->output.size;
-        return !slot->unfinished;
+        output_rewind(&batch->output, before - download->unfinished);
+        download->unfinished -= before - batch->output.size;
+        return !download->unfinished;
     }
-    batch->spooled -= slot->unfinished;
-    const bool cut = spool_rewind(&slot->spool, slot->spool.size - slot->unfinished);
-    slot->unfinished = 0;
+    batch->spooled -= download->unfinished;
+    const bool cut = spool_rewind(&download->spool, download->spool.size - download->unfinished);
+    download->unfinished = 0;
     return cut;
 }
 
@@ -119,7 +121,7 @@ static const struct sink sink = {begin_body, write_body, rewind_body};
 
 static bool may_start(const struct batch *batch)
 {
-    const struct slot *first = batch->writer;
+    const struct download *first = batch->writer;
     return batch->started < batch->plan->urls->count && batch->running < batch->most_running &&
            batch->spooled < MOST_SPOOLED_BYTES && (!first || batch->started - first->number < MOST_AHEAD);
 }
@@ -152,68 +154,68 @@ static void close_output(struct batch *batch)
                  output->rescue);
 }
 
-static void take_output(struct batch *batch, struct slot *slot)
+static void take_output(struct batch *batch, struct download *download)
 {
-    batch->writer = slot;
+    batch->writer = download;
     if (batch->plan->output_count > 1)
-        open_output(batch, slot->number - 1);
+        open_output(batch, download->number - 1);
     if (!batch->output.path)
-        progress_yield(&batch->progress, buf_span(&slot->spool.memory));
+        progress_yield(&batch->progress, buf_span(&download->spool.memory));
     const uint64_t start = batch->output.size;
-    const bool poured = spool_pour(&slot->spool, &batch->output);
+    const bool drained = spool_drain(&download->spool, &batch->output);
     const int cause = errno;
     check_output(batch);
-    if (!poured) {
+    if (!drained) {
         struct error subject;
-        error_format(&subject, "URL %zu is lost: " TEMPORARY_FILE, slot->number);
+        error_format(&subject, "URL %zu is lost: " TEMPORARY_FILE, download->number);
         report_write_failure(batch, subject.text, cause);
         output_rewind(&batch->output, start);
-        slot->unfinished = 0;
+        download->unfinished = 0;
         batch->whole = false;
     }
-    batch->spooled -= slot->spool.size;
-    spool_fini(&slot->spool);
+    batch->spooled -= download->spool.size;
+    spool_fini(&download->spool);
 }
 
-static void start_slot(struct batch *batch)
+static void start_download(struct batch *batch)
 {
     struct weir_request request = batch->plan->request;
     request.url = urls_take(batch->plan->urls);
-    struct slot *slot = request.url ? calloc(1, sizeof *slot) : NULL;
-    if (!slot) {
+    struct download *download = request.url ? calloc(1, sizeof *download) : NULL;
+    if (!download) {
         report_write_failure(batch, "memory", ENOMEM);
         return;
     }
-    slot->batch = batch;
-    slot->number = ++batch->started;
-    slot->page = 1;
+    download->batch = batch;
+    download->number = ++batch->started;
+    download->page = 1;
     batch->running++;
-    list_append(&batch->slots, &slot->link);
+    list_append(&batch->downloads, &download->link);
     if (!batch->writer)
-        take_output(batch, slot);
-    session_start(&batch->session, &slot->job, &request, &sink);
+        take_output(batch, download);
+    session_start(&batch->session, &download->job, &request, &sink);
 }
 
-static void free_slot(struct slot *slot)
+static void free_download(struct download *download)
 {
-    list_remove(&slot->link);
-    spool_fini(&slot->spool);
-    buf_fini(&slot->pages);
-    free(slot);
+    list_remove(&download->link);
+    spool_fini(&download->spool);
+    buf_fini(&download->pages);
+    free(download);
 }
 
 /* Fails the job instead when its pages would never end. */
-static bool has_next_page(struct slot *slot)
+static bool has_next_page(struct download *download)
 {
-    struct job *job = &slot->job;
-    if (!slot->batch->plan->paginate || job->code || !job->next_page.len)
+    struct job *job = &download->job;
+    if (!download->batch->plan->paginate || job->code || !job->next_page.len)
         return false;
     const uint64_t here = hash_span(buf_span(&job->request.url.text), 0),
                    next = hash_span(buf_span(&job->next_page), 0);
-    buf_add(&slot->pages, (struct span){(const char *)&here, sizeof here});
-    if (slot->pages.failed || slot->pages.len / sizeof here >= MOST_PAGES)
-        error_format(&job->error, "stopped after %zu pages", slot->pages.len / sizeof here);
-    else if (memmem(slot->pages.ptr, slot->pages.len, &next, sizeof next))
+    buf_add(&download->pages, (struct span){(const char *)&here, sizeof here});
+    if (download->pages.failed || download->pages.len / sizeof here >= MOST_PAGES)
+        error_format(&job->error, "stopped after %zu pages", download->pages.len / sizeof here);
+    else if (memmem(download->pages.ptr, download->pages.len, &next, sizeof next))
         error_format(&job->error, "its link to the next page leads back to an earlier one");
     else
         return true;
@@ -221,55 +223,57 @@ static bool has_next_page(struct slot *slot)
     return false;
 }
 
-static void report_failure(struct batch *batch, const struct slot *slot)
+static void report_failure(struct batch *batch, const struct download *download)
 {
     struct buf subject = {0};
-    url_describe(&slot->job.request.url, &subject);
+    url_describe(&download->job.request.url, &subject);
     if (!subject.len || batch->plan->urls->count > 1)
-        buf_printf(&subject, subject.len ? " (URL %zu)" : "URL %zu", slot->number);
-    if (slot->page > 1)
-        buf_printf(&subject, " (page %zu)", slot->page);
-    progress_error(&batch->progress, buf_text(&subject), slot->job.error.text);
+        buf_printf(&subject, subject.len ? " (URL %zu)" : "URL %zu", download->number);
+    if (download->page > 1)
+        buf_printf(&subject, " (page %zu)", download->page);
+    progress_error(&batch->progress, buf_text(&subject), download->job.error.text);
     batch->progress.failed++;
     buf_fini(&subject);
 }
 
-static void finish_job(struct batch *batch, struct slot *slot)
+static void finish_job(struct batch *batch, struct download *download)
 {
-    if (!slot->job.code)
-        slot->unfinished = 0;
-    if (has_next_page(slot)) {
-        slot->page++;
+    if (!download->job.code)
+        download->unfinished = 0;
+    if (has_next_page(download)) {
+        download->page++;
         if (!stopping(batch))
-            session_start_next_page(&slot->job);
+            session_start_next_page(&download->job);
         return;
     }
-    slot->status = slot->job.code == CURLE_BAD_FUNCTION_ARGUMENT ? EXIT_MISTAKE : (int)slot->job.code;
+    download->status =
+        download->job.code == CURLE_BAD_FUNCTION_ARGUMENT ? EXIT_MISTAKE : (int)download->job.code;
     /* As with curl, an error's body is a result, unless --fail says otherwise or pages are missing. */
-    slot->whole = !slot->status ||
-                  (slot->status == CURLE_HTTP_RETURNED_ERROR && !batch->plan->fail && !slot->pages.len);
-    if (slot->status)
-        report_failure(batch, slot);
-    if (!slot->whole && batch->plan->output_count) /* a partial file holds only answers */
-        rewind_body(&slot->job);
-    job_fini(&slot->job);
-    slot->done = true;
+    download->whole = !download->status || (download->status == CURLE_HTTP_RETURNED_ERROR &&
+                                            !batch->plan->fail && !download->pages.len);
+    if (download->status)
+        report_failure(batch, download);
+    if (!download->whole && batch->plan->output_count) /* a partial file holds only answers */
+        rewind_body(&download->job);
+    job_fini(&download->job);
+    download->done = true;
     batch->running--;
     batch->progress.done++;
 }
 
 static void pass_output_on(struct batch *batch)
 {
-    for (struct slot *slot; (slot = batch->writer) && slot->done;) {
-        struct list *next = slot->link.next;
-        batch->status = batch->status ? batch->status : slot->status;
-        batch->whole &= slot->whole;
+    for (struct download *download; (download = batch->writer) && download->done;) {
+        struct list *next = download->link.next;
+        if (!batch->status)
+            batch->status = download->status;
+        batch->whole &= download->whole;
         batch->writer = NULL;
-        free_slot(slot);
+        free_download(download);
         if (batch->plan->output_count > 1)
             close_output(batch);
-        if (next != &batch->slots)
-            take_output(batch, CONTAINER_OF(next, struct slot, link));
+        if (next != &batch->downloads)
+            take_output(batch, CONTAINER_OF(next, struct download, link));
     }
 }
 
@@ -277,13 +281,13 @@ static void report_unfinished(struct batch *batch)
 {
     const size_t count = batch->plan->urls->count;
     struct buf text = {0};
-    LIST_EACH (link, &batch->slots) {
-        const struct slot *slot = CONTAINER_OF(link, struct slot, link);
-        if (slot->done)
+    LIST_EACH (link, &batch->downloads) {
+        const struct download *download = CONTAINER_OF(link, struct download, link);
+        if (download->done)
             continue;
-        buf_printf(&text, text.len ? ", %zu" : "no whole answer to URL %zu", slot->number);
-        if (slot->page > 1)
-            buf_printf(&text, " (page %zu)", slot->page);
+        buf_printf(&text, text.len ? ", %zu" : "no whole answer to URL %zu", download->number);
+        if (download->page > 1)
+            buf_printf(&text, " (page %zu)", download->page);
     }
     if (batch->started < count)
         buf_printf(&text, "%snothing was sent from URL %zu on", text.len ? "; " : "", batch->started + 1);
@@ -297,13 +301,13 @@ static void abandon(struct batch *batch)
 {
     report_unfinished(batch);
     batch->whole &= batch->plan->output_count > 1 || batch->started == batch->plan->urls->count;
-    LIST_EACH (link, &batch->slots) {
-        struct slot *slot = CONTAINER_OF(link, struct slot, link);
-        if (slot->done)
+    LIST_EACH (link, &batch->downloads) {
+        struct download *download = CONTAINER_OF(link, struct download, link);
+        if (download->done)
             continue;
-        rewind_body(&slot->job);
-        job_fini(&slot->job);
-        slot->done = true;
+        rewind_body(&download->job);
+        job_fini(&download->job);
+        download->done = true;
     }
     pass_output_on(batch);
 }
@@ -314,11 +318,11 @@ static void run(struct batch *batch)
         open_output(batch, 0);
     while (!stopping(batch) && (batch->writer || batch->started < batch->plan->urls->count)) {
         while (!stopping(batch) && may_start(batch))
-            start_slot(batch);
+            start_download(batch);
         if (!stopping(batch))
             session_step(&batch->session);
         for (struct job *job; (job = session_take_finished(&batch->session));)
-            finish_job(batch, CONTAINER_OF(job, struct slot, job));
+            finish_job(batch, CONTAINER_OF(job, struct download, job));
         pass_output_on(batch);
         progress_show(&batch->progress, &batch->session.scheduler, false);
     }
@@ -336,7 +340,7 @@ int batch_run(const struct batch_plan *plan)
     options.on_notice = progress_notice;
     options.context = &batch.progress;
     batch.most_running = MIN(plan->parallel, MAX(file_raise_limit() / FILES_PER_URL, 1));
-    list_init(&batch.slots);
+    list_init(&batch.downloads);
     progress_init(&batch.progress, plan->urls->count, plan->silent, plan->show_errors);
     if (session_init(&batch.session, &options, &error))
         run(&batch);

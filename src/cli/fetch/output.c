@@ -202,7 +202,7 @@ bool spool_rewind(struct spool *spool, uint64_t size)
     return !spool->has_file || cut_file(spool->fd, size - spool->memory.len);
 }
 
-bool spool_pour(struct spool *spool, struct output *output)
+bool spool_drain(struct spool *spool, struct output *output)
 {
     if (!output_write(output, buf_span(&spool->memory)))
         return false;

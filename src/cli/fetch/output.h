@@ -46,5 +46,5 @@ enum { SPOOL_MEMORY_BYTES = 1 << 20 };
 
 bool spool_write(struct spool *spool, struct span bytes);
 bool spool_rewind(struct spool *spool, uint64_t size);
-bool spool_pour(struct spool *spool, struct output *output);
+bool spool_drain(struct spool *spool, struct output *output);
 void spool_fini(struct spool *spool);

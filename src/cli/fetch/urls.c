@@ -48,7 +48,7 @@ static struct span take_line(struct span *rest)
         len++;
     const struct span line = span_take(*rest, len);
     *rest = span_skip(*rest, len);
-    *rest = span_skip(*rest, span_starts(*rest, SPAN("\r\n")) ? 2 : rest->len > 0);
+    *rest = span_skip(*rest, span_starts(*rest, SPAN("\r\n")) ? 2 : MIN(rest->len, 1));
     return line;
 }
 
@@ -138,5 +138,7 @@ bool urls_read(struct urls *urls, struct span text, const char *name, struct err
         urls->packed.failed |= cell.failed;
     }
     buf_fini(&cell);
-    return !fault || error_set(error, "%s:%zu: %s", name, number, fault);
+    if (fault)
+        return error_set(error, "%s:%zu: %s", name, number, fault);
+    return true;
 }
