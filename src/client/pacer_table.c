@@ -21,9 +21,10 @@
 struct pacer_table {
     int fd; /* -1 when not shared */
     struct pacer_file *file;
-    unsigned lock;      /* the value that we gave the file's lock; 0 when we do not hold it */
-    struct pacer pacer; /* a copy to work on, which nobody can change even if the lock is lost */
-    uint64_t checksum;  /* of that */
+    unsigned lock;                 /* the value that we gave the file's lock; 0 when we do not hold it */
+    struct pacer pacer;            /* a copy to work on, which nobody can change even if the lock is lost */
+    struct pacer_file_entry entry; /* of that copy */
+    size_t slot;
 };
 
 /* Taking and releasing each raise `lock`, so a holder can tell that the lock was taken from it. */
@@ -133,8 +134,8 @@ struct pacer_table *pacer_table_open(bool shared, struct error *error)
         return NULL;
     }
     *table = (struct pacer_table){.fd = -1};
-    if (shared ? open_file(table, error) && map_file(table, error) && stamp_file(table, error)
-               : map_file(table, error))
+    if ((!shared || open_file(table, error)) && map_file(table, error) &&
+        (!shared || stamp_file(table, error)))
         return table;
     pacer_table_close(table);
     return NULL;
@@ -151,18 +152,12 @@ void pacer_table_close(struct pacer_table *table)
     free(table);
 }
 
-/* Where and when a pacer was taken from the file. */
-struct checkout {
-    size_t slot;
-    uint64_t owner, now_ns;
-};
-
 /* Locks the file, and copies the identity's pacer out unless the copy is current. */
-static struct checkout begin(struct pacer_table *table, const struct digest *identity)
+static void check_out(struct pacer_table *table, const struct digest *identity)
 {
     struct pacer_file *file = table->file;
     take_lock(table);
-    const uint64_t owner = hash_span((struct span){(const char *)identity->bytes, DIGEST_SIZE}, file->salt);
+    const uint64_t owner = hash_span(digest_span(identity), file->salt);
     size_t slot = 0, oldest = 0;
     for (; slot < PACER_FILE_SLOTS && file->index[slot].owner != owner; slot++)
         if (file->index[slot].used_ns < file->index[oldest].used_ns)
@@ -170,25 +165,25 @@ static struct checkout begin(struct pacer_table *table, const struct digest *ide
     if (slot == PACER_FILE_SLOTS)
         slot = oldest;
     const uint64_t checksum = file->index[slot].checksum;
-    if (file->index[slot].owner != owner || checksum != table->checksum) {
+    if (file->index[slot].owner != owner || checksum != table->entry.checksum) {
         put_span((char *)&table->pacer, pacer_file_bytes_in_use(&file->pacers[slot]));
         if (checksum != hash_span(pacer_file_bytes_in_use(&table->pacer), owner))
             memset(&table->pacer, 0, sizeof table->pacer);
     }
-    return (struct checkout){slot, owner, clock_monotonic_ns()};
+    table->slot = slot;
+    table->entry = (struct pacer_file_entry){.owner = owner, .used_ns = clock_monotonic_ns()};
 }
 
-static void end(struct pacer_table *table, struct checkout checkout)
+/* Writes the pacer back, unless the lock was taken from us meanwhile, and unlocks the file. */
+static void check_in(struct pacer_table *table)
 {
     struct pacer_file *file = table->file;
     assert(table->lock);
     const struct span bytes = pacer_file_bytes_in_use(&table->pacer);
-    table->checksum = hash_span(bytes, checkout.owner);
+    table->entry.checksum = hash_span(bytes, table->entry.owner);
     if (atomic_load(&file->lock) == table->lock) {
-        put_span((char *)&file->pacers[checkout.slot], bytes);
-        file->index[checkout.slot].owner = checkout.owner;
-        file->index[checkout.slot].used_ns = checkout.now_ns;
-        file->index[checkout.slot].checksum = table->checksum;
+        put_span((char *)&file->pacers[table->slot], bytes);
+        file->index[table->slot] = table->entry;
     }
     release_lock(table);
 }
@@ -196,16 +191,16 @@ static void end(struct pacer_table *table, struct checkout checkout)
 struct delay pacer_table_acquire(struct pacer_table *table, const struct digest *identity,
                                  struct ticket *ticket, struct rate rate)
 {
-    const struct checkout checkout = begin(table, identity);
-    const struct delay delay = pacer_acquire(&table->pacer, ticket, rate, checkout.now_ns);
-    end(table, checkout);
+    check_out(table, identity);
+    const struct delay delay = pacer_acquire(&table->pacer, ticket, rate, table->entry.used_ns);
+    check_in(table);
     return delay;
 }
 
 void pacer_table_observe(struct pacer_table *table, const struct digest *identity,
                          const struct ticket *ticket, const struct outcome *outcome)
 {
-    const struct checkout checkout = begin(table, identity);
-    pacer_observe(&table->pacer, ticket, outcome, checkout.now_ns);
-    end(table, checkout);
+    check_out(table, identity);
+    pacer_observe(&table->pacer, ticket, outcome, table->entry.used_ns);
+    check_in(table);
 }

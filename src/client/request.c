@@ -124,7 +124,8 @@ static bool may_go_anywhere(const struct http_field *field)
                          field->name);
 }
 
-CURLcode request_move(struct request *request, struct url *url, bool as_get, struct error *error)
+/* Takes over `url`. `as_get` drops the body. */
+static CURLcode move(struct request *request, struct url *url, bool as_get, struct error *error)
 {
     const bool cross_origin = !url_same_origin(url, &request->url);
     struct buf kept = {0};
@@ -143,14 +144,25 @@ CURLcode request_move(struct request *request, struct url *url, bool as_get, str
     return index_request(request, error);
 }
 
-bool request_repeats_for_pages(const struct request *request, unsigned status)
+/* Frameworks answer a write that has run with 302, so one that must not run twice is not sent there. */
+static bool redirects_as_get(const struct http_head *request, unsigned status)
 {
-    const enum http_method method = request->headers.head.method;
-    return method != METHOD_PUT && method != METHOD_PATCH && method != METHOD_DELETE && status != 201 &&
-           status != 202;
+    return status == 303 || (status == 302 && !http_request_idempotent(request)) ||
+           (status == 301 && request->method == METHOD_POST);
 }
 
-CURLcode request_derive_key(struct request *request, struct error *error)
+CURLcode request_redirect(struct request *request, struct span target, unsigned status, struct error *error)
+{
+    struct url url;
+    CURLcode code = url_init(&url, &request->url, target, error);
+    if (!code)
+        code = move(request, &url, redirects_as_get(&request->headers.head, status), error);
+    url_fini(&url);
+    return code;
+}
+
+/* Each page is a request of its own, so its Idempotency-Key is derived from the last one and the URL. */
+static CURLcode derive_key(struct request *request, struct error *error)
 {
     const struct span key = http_value(&request->headers.head, FIELD_IDEMPOTENCY_KEY);
     if (!key.len)
@@ -168,6 +180,26 @@ CURLcode request_derive_key(struct request *request, struct error *error)
     buf_fini(&request->headers.text);
     request->headers.text = lines;
     return index_request(request, error);
+}
+
+CURLcode request_next_page(struct request *request, struct span target, unsigned status, struct error *error)
+{
+    /* A search is repeated for each page, with its method and body. A request that changed something is not.
+     */
+    const enum http_method method = request->headers.head.method;
+    const bool repeats = method != METHOD_PUT && method != METHOD_PATCH && method != METHOD_DELETE &&
+                         status != 201 && status != 202;
+    struct url url;
+    CURLcode code = url_init(&url, &request->url, target, error);
+    const bool cross_origin = !code && !url_same_origin(&url, &request->url);
+    if (cross_origin && repeats && request->body.len) {
+        error_format(error, "the next page is on another origin, to which the body is not sent");
+        code = CURLE_TOO_MANY_REDIRECTS;
+    }
+    if (!code)
+        code = move(request, &url, cross_origin || !repeats, error);
+    url_fini(&url);
+    return code ? code : derive_key(request, error);
 }
 
 struct digest request_key_end(struct digester *digester, const struct http_head *request, uint64_t drop)

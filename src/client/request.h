@@ -19,16 +19,10 @@ CURLcode request_init(struct request *request, const struct weir_request *given,
                       const struct weir_client_options *options, struct error *error);
 void request_fini(struct request *request);
 
-/* Takes over `url`. Only fields that cannot be credentials go to another origin. `as_get` drops the body. */
-CURLcode request_move(struct request *request, struct url *url, bool as_get, struct error *error);
-
-/* Whether its next page is asked for with the same method and body, as for a search. That is not so after a
- * request that changed something, whose response had this `status`. */
-bool request_repeats_for_pages(const struct request *request, unsigned status);
-
-/* Replaces any Idempotency-Key with one that follows from it and the URL: each page is a request of its own.
- */
-CURLcode request_derive_key(struct request *request, struct error *error);
+/* These point the request at `target`, which is relative to it and came in a response with this `status`.
+ * Only fields that cannot be credentials go to another origin. */
+CURLcode request_redirect(struct request *request, struct span target, unsigned status, struct error *error);
+CURLcode request_next_page(struct request *request, struct span target, unsigned status, struct error *error);
 
 /* The same for requests that may share a response. It covers the URL and every field that could select one,
  * which honours any Vary and keeps credentials apart whatever they are called. */

@@ -10,10 +10,7 @@ const struct outcome no_response = {0};
 
 static bool mentions(struct span body, struct span words)
 {
-    for (body = span_take(body, REFUSAL_SNIFF_BYTES); body.len; body = span_skip(body, 1))
-        if (span_istarts(body, words))
-            return true;
-    return false;
+    return span_icontains(span_take(body, REFUSAL_SNIFF_BYTES), words);
 }
 
 static bool is_github_graphql(const struct http_head *head)

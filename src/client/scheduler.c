@@ -43,30 +43,19 @@ void scheduler_fini(struct scheduler *scheduler)
 void paced_request_init(struct paced_request *paced, struct span origin, const struct http_head *request,
                         uint64_t deadline_ns)
 {
-    *paced = (struct paced_request){.idempotent = http_request_idempotent(request),
-                                    .keyed = http_value(request, FIELD_IDEMPOTENCY_KEY).len > 0,
+    *paced = (struct paced_request){.attempt.idempotent = http_request_idempotent(request),
+                                    .attempt.keyed = http_value(request, FIELD_IDEMPOTENCY_KEY).len > 0,
                                     .identity = identity_of(origin, request),
                                     .ticket.route = route_key_of(request->method_text, request->path),
                                     .deadline_ns = deadline_ns};
     list_init(&paced->link);
 }
 
-static struct attempt attempt_of(const struct paced_request *paced, bool sent)
-{
-    return (struct attempt){paced->attempts, paced->idempotent, paced->keyed, sent};
-}
-
-bool paced_request_repeatable(const struct paced_request *paced, bool sent)
-{
-    const struct attempt attempt = attempt_of(paced, sent);
-    return retry_wanted(&attempt, &no_response);
-}
-
 void scheduler_enqueue(struct scheduler *scheduler, struct paced_request *paced)
 {
     assert(list_empty(&paced->link) && !paced->in_flight);
     /* A retry goes to the front, since it has waited once already. */
-    list_append(paced->attempts ? scheduler->waiting.next : &scheduler->waiting, &paced->link);
+    list_append(paced->attempt.number ? scheduler->waiting.next : &scheduler->waiting, &paced->link);
 }
 
 static uint64_t time_left_ns(const struct paced_request *paced, uint64_t now_ns)
@@ -117,7 +106,8 @@ uint64_t scheduler_run(struct scheduler *scheduler)
         struct paced_request *paced = CONTAINER_OF(link, struct paced_request, link);
         const struct delay delay = ask(scheduler, paced, &last, now_ns);
         if (!delay.ns) {
-            paced->attempts++;
+            paced->attempt.number++;
+            paced->attempt.sent = false;
             paced->in_flight = true;
             scheduler->go(paced);
         } else if (delay.ns > time_left_ns(paced, now_ns)) {
@@ -167,22 +157,21 @@ void scheduler_report(struct scheduler *scheduler, struct paced_request *paced, 
 }
 
 bool scheduler_retries(struct scheduler *scheduler, struct paced_request *paced,
-                       const struct outcome *outcome, bool sent, const char *cause, struct error *why_not)
+                       const struct outcome *outcome, const char *cause, struct error *why_not)
 {
-    assert(paced->attempts > 0 && !paced->in_flight);
-    const struct attempt attempt = attempt_of(paced, sent);
-    if (!retry_wanted(&attempt, outcome)) {
+    assert(paced->attempt.number > 0 && !paced->in_flight);
+    if (!retry_wanted(&paced->attempt, outcome)) {
         if (outcome->advice == RETRY_FORBIDDEN && outcome->status >= 400)
             error_format(why_not, "the server says not to retry");
         else if (retry_wanted(&(struct attempt){.idempotent = true}, outcome) && !outcome->refused)
             error_format(why_not, MAY_HAVE_RUN);
         return false;
     }
-    if (paced->attempts >= scheduler->most_attempts)
+    if (paced->attempt.number >= scheduler->most_attempts)
         return false;
     const uint64_t now_ns = clock_monotonic_ns(), left_ns = time_left_ns(paced, now_ns);
     scheduler->random = hash_span(SPAN("jitter"), scheduler->random);
-    const uint64_t wait_ns = retry_wait_ns(&attempt, outcome, left_ns, scheduler->random);
+    const uint64_t wait_ns = retry_wait_ns(&paced->attempt, outcome, left_ns, scheduler->random);
     if (wait_ns >= left_ns)
         return error_set(why_not, "a retry would have to wait %.0f s, but only %.0f s are allowed",
                          in_seconds(wait_ns), in_seconds(left_ns));
@@ -191,7 +180,7 @@ bool scheduler_retries(struct scheduler *scheduler, struct paced_request *paced,
     struct error status, line;
     error_format(&status, "HTTP %u", outcome->status);
     error_format(&line, "%s; attempt %u of %u follows in %.1f s", outcome->status ? status.text : cause,
-                 paced->attempts + 1, scheduler->most_attempts, in_seconds(wait_ns));
+                 paced->attempt.number + 1, scheduler->most_attempts, in_seconds(wait_ns));
     notify(scheduler, &line);
     return true;
 }

@@ -13,9 +13,8 @@ struct paced_request {
     struct digest identity;
     struct ticket ticket;
     uint64_t not_before_ns;
-    uint64_t deadline_ns; /* for leaving */
-    unsigned attempts;
-    bool idempotent, keyed; /* as in struct attempt */
+    uint64_t deadline_ns;   /* for leaving */
+    struct attempt attempt; /* the latest; its owner sets `sent` */
     bool in_flight;
 };
 
@@ -44,9 +43,6 @@ void scheduler_fini(struct scheduler *scheduler);
 void paced_request_init(struct paced_request *paced, struct span origin, const struct http_head *request,
                         uint64_t deadline_ns);
 
-/* Whether the request could be repeated if its connection failed now. */
-bool paced_request_repeatable(const struct paced_request *paced, bool sent);
-
 /* Makes a request wait for scheduler_run. */
 void scheduler_enqueue(struct scheduler *scheduler, struct paced_request *paced);
 
@@ -58,11 +54,11 @@ uint64_t scheduler_run(struct scheduler *scheduler);
 void scheduler_report(struct scheduler *scheduler, struct paced_request *paced,
                       const struct outcome *outcome);
 
-/* Whether to enqueue the request again after this outcome; if so, sets its `not_before_ns`. `sent` is as in
- * struct attempt, and `cause` names a failed connection. When the deadline, the server or the
- * risk of a second effect forbids it, `why_not` says so. */
+/* Whether to enqueue the request again after this outcome; if so, sets its `not_before_ns`. `cause` names a
+ * failed connection. When the deadline, the server or the risk of a second effect forbids it, `why_not` says
+ * so. */
 bool scheduler_retries(struct scheduler *scheduler, struct paced_request *paced,
-                       const struct outcome *outcome, bool sent, const char *cause, struct error *why_not);
+                       const struct outcome *outcome, const char *cause, struct error *why_not);
 
 /* For a request that ends, in whatever state. */
 void scheduler_withdraw(struct scheduler *scheduler, struct paced_request *paced);

@@ -5,7 +5,6 @@
 
 #include "client/delivery.h"
 #include "client/transfer.h"
-#include "http/idempotence.h"
 
 #define LOOK_NS (250 * NS_PER_MS)
 /* A body of unknown length that is still coming after this long is a stream, and is no longer held back. */
@@ -20,14 +19,13 @@ enum { DEFAULT_CONNECT_TIMEOUT_MS = 30000, DEFAULT_MAX_BODY = 64 << 20, FOLLOWIN
 /* Answers the job's current request from the cache, or else queues it. */
 static void lead(struct job *job)
 {
-    struct session *session = job->session;
-    list_append(&session->running, &job->link);
+    list_append(&job->session->running, &job->link);
     if (reuse_look_up(&job->reuse, buf_span(&job->request.url.text))) {
         delivery_from_cache(job, NULL);
         return;
     }
     reuse_lead(&job->reuse);
-    scheduler_enqueue(&session->scheduler, &job->paced);
+    scheduler_enqueue(&job->session->scheduler, &job->paced);
 }
 
 static bool is_sent(struct reuse *leader)
@@ -54,34 +52,15 @@ static void dispatch(struct job *job, uint64_t deadline_ns)
         lead(job);
 }
 
-/* Points the request at `target`, which is relative to it. */
-static CURLcode move(struct job *job, struct span target, bool as_get)
-{
-    struct url url;
-    CURLcode code = url_init(&url, &job->request.url, target, &job->error);
-    if (!code)
-        code = request_move(&job->request, &url, as_get, &job->error);
-    url_fini(&url);
-    return code;
-}
-
-/* Frameworks answer a write that has run with 302, so one that must not run twice is not sent there. */
-static bool redirects_as_get(const struct http_head *request, unsigned status)
-{
-    return status == 303 || (status == 302 && !http_request_idempotent(request)) ||
-           (status == 301 && request->method == METHOD_POST);
-}
-
 static void redirect(struct job *job)
 {
     const struct http_head *head = &job->response.head;
-    const bool as_get = redirects_as_get(&job->request.headers.head, head->status);
     reuse_stop_merging(&job->reuse);
     CURLcode code = CURLE_TOO_MANY_REDIRECTS;
     if (++job->redirects > MOST_REDIRECTS)
         error_format(&job->error, "more than %d redirects", MOST_REDIRECTS);
     else
-        code = move(job, http_value(head, FIELD_LOCATION), as_get);
+        code = request_redirect(&job->request, http_value(head, FIELD_LOCATION), head->status, &job->error);
     if (code)
         delivery_finish(job, code);
     else
@@ -97,11 +76,11 @@ static void after_failure(struct job *job, CURLcode code)
     struct error why_not = job->error;
     scheduler_report(scheduler, &job->paced, &no_response);
     if (delivery_rewind(job) && transfer_is_transient(code) &&
-        scheduler_retries(scheduler, &job->paced, &no_response, job->sent, cause, &why_not)) {
+        scheduler_retries(scheduler, &job->paced, &no_response, cause, &why_not)) {
         scheduler_enqueue(scheduler, &job->paced);
         return;
     }
-    if (!paced_request_repeatable(&job->paced, job->sent))
+    if (!retry_wanted(&job->paced.attempt, &no_response))
         error_format(&why_not, MAY_HAVE_RUN);
     error_format(&job->error, "%s%s%s", cause, *why_not.text ? "; " : "", why_not.text);
     delivery_finish(job, code);
@@ -135,7 +114,7 @@ static void on_expire(struct paced_request *paced, uint64_t wait_ns)
 {
     struct job *job = CONTAINER_OF(paced, struct job, paced);
     error_format(&job->error, "%s: the rate limit would make it wait %.1f s, past the time allowed",
-                 paced->attempts ? "not sent again" : "not sent", in_seconds(wait_ns));
+                 paced->attempt.number ? "not sent again" : "not sent", in_seconds(wait_ns));
     delivery_finish(job, CURLE_OPERATION_TIMEDOUT);
 }
 
@@ -167,29 +146,14 @@ void session_start(struct session *session, struct job *job, const struct weir_r
     launch(job, request_init(&job->request, request, &session->options, &job->error));
 }
 
-static CURLcode move_to_page(struct job *job, struct span target, bool repeats)
-{
-    struct url url;
-    CURLcode code = url_init(&url, &job->request.url, target, &job->error);
-    const bool cross_origin = !code && !url_same_origin(&url, &job->request.url);
-    if (cross_origin && repeats && job->request.body.len) {
-        error_format(&job->error, "the next page is on another origin, to which the body is not sent");
-        code = CURLE_TOO_MANY_REDIRECTS;
-    }
-    if (!code)
-        code = request_move(&job->request, &url, cross_origin || !repeats, &job->error);
-    url_fini(&url);
-    return code ? code : request_derive_key(&job->request, &job->error);
-}
-
 void session_start_next_page(struct job *job)
 {
     assert(list_empty(&job->link) && job->code == CURLE_OK);
     struct buf target = job->next_page;
-    const bool repeats = request_repeats_for_pages(&job->request, job->response.head.status);
+    const unsigned status = job->response.head.status;
     header_block_fini(&job->response);
     reset(job, job->session, job->sink, job->request);
-    launch(job, move_to_page(job, buf_span(&target), repeats));
+    launch(job, request_next_page(&job->request, buf_span(&target), status, &job->error));
     buf_fini(&target);
 }
 

@@ -46,7 +46,6 @@ struct job {
     CURL *easy;
     struct curl_slist *lines;
     enum action action;
-    bool sent;
     bool resent; /* libcurl tried to send it again by itself, and was stopped */
     bool has_head;
     bool released; /* the sinks have begun */
@@ -79,7 +78,7 @@ void session_fini(struct session *session);
 void session_start(struct session *session, struct job *job, const struct weir_request *request,
                    const struct sink *sink);
 
-/* Starts a finished job again, for its `next_page`: see request_repeats_for_pages. */
+/* Starts a finished job again, for its `next_page`: see request_next_page. */
 void session_start_next_page(struct job *job);
 
 /* Waits up to a quarter of a second for something to do, and does it. */

@@ -30,7 +30,7 @@ static void decide(struct job *job)
     const bool not_modified =
         reuse_invalidate(&job->reuse, &job->request.headers.head, buf_span(&job->request.url.text), head);
     job->allowance = quota_headers_allowance(&outcome.quotas);
-    if (scheduler_retries(&session->scheduler, &job->paced, &outcome, true, NULL, &job->error))
+    if (scheduler_retries(&session->scheduler, &job->paced, &outcome, NULL, &job->error))
         job->action = ACTION_RETRY;
     else if (not_modified)
         job->action = ACTION_NOT_MODIFIED;
@@ -93,8 +93,8 @@ static int on_sending(void *context, char *remote, char *local, int remote_port,
 {
     (void)remote, (void)local, (void)remote_port, (void)local_port;
     struct job *job = context;
-    job->resent = !paced_request_repeatable(&job->paced, job->sent);
-    job->sent = true;
+    job->resent = !retry_wanted(&job->paced.attempt, &no_response);
+    job->paced.attempt.sent = true;
     return job->resent ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
@@ -210,7 +210,7 @@ CURLcode transfer_begin(struct job *job)
     struct session *session = job->session;
     assert(!job->easy && job->paced.in_flight && !job->released);
     job->action = ACTION_UNDECIDED;
-    job->sent = job->resent = job->has_head = false;
+    job->resent = job->has_head = false;
     job->discarded = job->moved_bytes = job->still_ns = 0;
     job->reuse.asked_ns = clock_wall_ns();
     job->error.text[0] = job->curl_error[0] = '\0';

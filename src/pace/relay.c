@@ -73,7 +73,7 @@ static void put_retry_after(struct buf *lines, uint64_t wait_ns)
 static bool reply_if_in_doubt(struct exchange *exchange, unsigned status)
 {
     const struct relayed *relayed = exchange_state(exchange);
-    if (!relayed->may_have_run || relayed->paced.idempotent ||
+    if (!relayed->may_have_run || relayed->paced.attempt.idempotent ||
         http_value(&exchange->request, FIELD_IDEMPOTENCY_KEY).len)
         return false;
     exchange_cancel_forward(exchange);
@@ -166,7 +166,7 @@ static void on_request(struct exchange *exchange)
     if (relay->options.idempotent)
         request_put_idempotency_key(&exchange->added, request);
     if (exchange->added.len)
-        relayed->paced.keyed = true;
+        relayed->paced.attempt.keyed = true;
     if (relay->options.call_site && !http_has(request, FIELD_X_CALL_SITE))
         http_put_field(&exchange->added, SPAN("X-Call-Site"), span_of(relay->options.call_site));
 
@@ -187,11 +187,12 @@ static bool report_and_retry(struct exchange *exchange, const struct outcome *ou
     struct relayed *relayed = exchange_state(exchange);
     struct scheduler *scheduler = &relayed->relay->scheduler;
     struct error ignored;
+    relayed->paced.attempt.sent = exchange->sent;
     scheduler_report(scheduler, &relayed->paced, outcome);
     if (exchange->sent && !outcome->not_run && outcome->status != 403)
         relayed->may_have_run = true;
-    const bool again = relayed->repeatable && scheduler_retries(scheduler, &relayed->paced, outcome,
-                                                                exchange->sent, cause, &ignored);
+    const bool again =
+        relayed->repeatable && scheduler_retries(scheduler, &relayed->paced, outcome, cause, &ignored);
     if (again) {
         exchange_cancel_forward(exchange);
         enqueue(exchange);

@@ -161,7 +161,7 @@ TEST(one_byte_in_ten_minutes_keeps_a_stream_alive)
     assert_true(
         session_init(&session, &(struct weir_client_options){.attempts = 1, .unshared = true}, &error));
     session_start(&session, &job, &(struct weir_request){.url = url}, &sink);
-    while (!job.sent)
+    while (!job.paced.attempt.sent)
         session_step(&session);
     const int peer = accept(quiet, NULL, NULL);
     dprintf(peer, "HTTP/1.1 200 OK\r\n\r\n");
