@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 #include <stdio.h>
 
+#include "base/digest.h"
 #include "http/idempotence.h"
 
 void request_put_login(struct buf *lines, struct span login)
@@ -200,28 +201,4 @@ CURLcode request_next_page(struct request *request, struct span target, unsigned
         code = move(request, &url, cross_origin || !repeats, error);
     url_fini(&url);
     return code ? code : derive_key(request, error);
-}
-
-struct digest request_key_end(struct digester *digester, const struct http_head *request, uint64_t drop)
-{
-    HTTP_EACH_FIELD (field, request) {
-        if (FIELD_BIT(field->id) & drop ||
-            http_list_has(SPAN("cache-control,pragma,connection"), field->name))
-            continue;
-        digester_add(digester, field->name);
-        digester_add(digester, SPAN(": "));
-        digester_add(digester, field->value);
-        digester_add(digester, SPAN("\n"));
-    }
-    return digester_end(digester);
-}
-
-struct digest request_key(const struct request *request, bool compressed)
-{
-    struct digester digester;
-    digester_init(&digester);
-    digester_add(&digester, buf_span(&request->url.text));
-    digester_add(&digester, compressed ? SPAN(" compressed\n") : SPAN("\n"));
-    digester_add(&digester, buf_span(&request->removed));
-    return request_key_end(&digester, &request->headers.head, 0);
 }

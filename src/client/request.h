@@ -1,7 +1,6 @@
 /* A request as it will be sent, and as it changes on the way to another page or location. */
 #pragma once
 
-#include "base/digest.h"
 #include "client/header_block.h"
 #include "client/url.h"
 
@@ -23,13 +22,6 @@ void request_fini(struct request *request);
  * Only fields that cannot be credentials go to another origin. */
 CURLcode request_redirect(struct request *request, struct span target, unsigned status, struct error *error);
 CURLcode request_next_page(struct request *request, struct span target, unsigned status, struct error *error);
-
-/* The same for requests that may share a response. It covers the URL and every field that could select one,
- * which honours any Vary and keeps credentials apart whatever they are called. */
-struct digest request_key(const struct request *request, bool compressed);
-
-/* Ends such a key, once `digester` has had the URL. Fields in the set `drop` do not count. */
-struct digest request_key_end(struct digester *digester, const struct http_head *request, uint64_t drop);
 
 /* Appends the field line for "user:password". */
 void request_put_login(struct buf *lines, struct span login);

@@ -24,13 +24,34 @@ void reuse_end(struct reuse *reuse)
     list_remove(&reuse->link);
     list_remove(&reuse->followers);
     cache_entry_fini(&reuse->stored);
+    cache_draft_discard(&reuse->draft);
 }
 
-void reuse_begin(struct reuse *reuse, struct digest key, const struct http_head *request, bool has_body)
+struct digest reuse_key(struct span url, struct span variant, struct span removed,
+                        const struct http_head *request, uint64_t drop)
+{
+    struct digester digester;
+    digester_init(&digester);
+    digester_add(&digester, url);
+    digester_add(&digester, variant);
+    digester_add(&digester, removed);
+    HTTP_EACH_FIELD (field, request) {
+        if (FIELD_BIT(field->id) & drop ||
+            http_list_has(SPAN("cache-control,pragma,connection"), field->name))
+            continue;
+        digester_add(&digester, field->name);
+        digester_add(&digester, SPAN(": "));
+        digester_add(&digester, field->value);
+        digester_add(&digester, SPAN("\n"));
+    }
+    return digester_end(&digester);
+}
+
+void reuse_begin(struct reuse *reuse, struct digest key, const struct http_head *request, bool eligible)
 {
     assert(list_empty(&reuse->link) && list_empty(&reuse->followers) && !reuse->stored.file);
     reuse->key = key;
-    reuse->shareable = !has_body && freshness_applies(request);
+    reuse->shareable = eligible && freshness_applies(request);
     reuse->must_ask = !reuse->shareable || freshness_demands_check(request);
 }
 
@@ -163,8 +184,7 @@ bool reuse_accept(struct reuse *reuse, const struct http_head *response)
     return reuse->pool->cache.folder && reuse->shareable && freshness_storable(response);
 }
 
-void reuse_begin_draft(const struct reuse *reuse, const struct header_block *response,
-                       struct cache_draft *draft)
+void reuse_begin_draft(struct reuse *reuse, const struct header_block *response)
 {
-    cache_draft_begin(&reuse->pool->cache, &reuse->key, response, reuse->asked_ns, draft);
+    cache_draft_begin(&reuse->pool->cache, &reuse->key, response, reuse->asked_ns, &reuse->draft);
 }

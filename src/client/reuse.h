@@ -40,6 +40,7 @@ struct reuse {
     uint64_t asked_ns; /* in Unix time; its owner sets this as each attempt leaves */
     enum response_source source;
     struct cache_entry stored;
+    struct cache_draft draft;
 };
 
 /* Takes `cache_dir` and `on_notice` from the options. Afterwards the owner calls cache_fini. */
@@ -47,11 +48,18 @@ bool reuse_pool_init(struct reuse_pool *pool, const struct weir_client_options *
 
 void reuse_init(struct reuse *reuse, struct reuse_pool *pool);
 
-/* Stops leading or following, and closes `stored`. It may be repeated, and reuse_begin may follow. */
+/* Stops leading or following, closes `stored` and discards `draft`. It may be repeated, and reuse_begin may
+ * follow. */
 void reuse_end(struct reuse *reuse);
 
-/* `key` is from request_key or request_key_end. */
-void reuse_begin(struct reuse *reuse, struct digest key, const struct http_head *request, bool has_body);
+/* The same for requests that may share a response. It covers the URL and every field that could select one,
+ * which honours any Vary and keeps credentials apart whatever they are called. `variant` and `removed` say
+ * how else the request as sent differs, and fields in the set `drop` do not count. */
+struct digest reuse_key(struct span url, struct span variant, struct span removed,
+                        const struct http_head *request, uint64_t drop);
+
+/* A request with a body is not `eligible` for any reuse. */
+void reuse_begin(struct reuse *reuse, struct digest key, const struct http_head *request, bool eligible);
 
 bool reuse_follow(struct reuse *reuse);
 
@@ -72,8 +80,8 @@ bool reuse_stored_head(struct reuse *reuse, const struct http_head *not_modified
  * whether to store the response. */
 bool reuse_accept(struct reuse *reuse, const struct http_head *response);
 
-void reuse_begin_draft(const struct reuse *reuse, const struct header_block *response,
-                       struct cache_draft *draft);
+/* The owner adds the body to `draft`, and commits it. */
+void reuse_begin_draft(struct reuse *reuse, const struct header_block *response);
 
 void reuse_dismiss_followers(struct reuse *reuse);
 

@@ -43,9 +43,11 @@ static void dismiss(struct reuse *follower)
 static void dispatch(struct job *job, uint64_t deadline_ns)
 {
     const struct http_head *head = &job->request.headers.head;
+    const struct span variant = job->session->options.compressed ? SPAN(" compressed\n") : SPAN("\n");
+    const struct digest key =
+        reuse_key(buf_span(&job->request.url.text), variant, buf_span(&job->request.removed), head, 0);
     reuse_end(&job->reuse);
-    reuse_begin(&job->reuse, request_key(&job->request, job->session->options.compressed), head,
-                job->request.body.ptr);
+    reuse_begin(&job->reuse, key, head, !job->request.body.ptr);
     paced_request_init(&job->paced, url_origin(&job->request.url), head, deadline_ns);
     list_remove(&job->link);
     if (job->redirects || !reuse_follow(&job->reuse))
@@ -67,6 +69,27 @@ static void redirect(struct job *job)
         dispatch(job, job->paced.deadline_ns);
 }
 
+/* Whether a later attempt might not fail like this. */
+static bool is_transient(CURLcode code)
+{
+    switch (code) {
+    case CURLE_COULDNT_RESOLVE_PROXY:
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_OPERATION_TIMEDOUT:
+    case CURLE_SSL_CONNECT_ERROR:
+    case CURLE_SEND_ERROR:
+    case CURLE_RECV_ERROR:
+    case CURLE_GOT_NOTHING:
+    case CURLE_PARTIAL_FILE:
+    case CURLE_HTTP2:
+    case CURLE_HTTP2_STREAM:
+        return true;
+    default:
+        return false;
+    }
+}
+
 static void after_failure(struct job *job, CURLcode code)
 {
     struct scheduler *scheduler = &job->session->scheduler;
@@ -75,7 +98,7 @@ static void after_failure(struct job *job, CURLcode code)
     const char *cause = *job->curl_error && !job->resent ? job->curl_error : libcurl.easy_strerror(code);
     struct error why_not = job->error;
     scheduler_report(scheduler, &job->paced, &no_response);
-    if (delivery_rewind(job) && transfer_is_transient(code) &&
+    if (delivery_rewind(job) && is_transient(code) &&
         scheduler_retries(scheduler, &job->paced, &no_response, cause, &why_not)) {
         scheduler_enqueue(scheduler, &job->paced);
         return;
@@ -164,7 +187,6 @@ void job_fini(struct job *job)
     scheduler_withdraw(&job->session->scheduler, &job->paced);
     list_remove(&job->link);
     reuse_end(&job->reuse);
-    cache_draft_discard(&job->draft);
     request_fini(&job->request);
     header_block_fini(&job->response);
     buf_fini(&job->next_page);

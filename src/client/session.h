@@ -40,7 +40,6 @@ struct job {
     struct paced_request paced;
     struct reuse reuse;
     unsigned redirects;
-    struct cache_draft draft;
 
     /* The current attempt. */
     CURL *easy;

@@ -14,6 +14,3 @@ uint64_t transfer_still_ns(struct job *job, uint64_t passed_ns);
 
 /* Frees the handles that the session kept for reuse. */
 void transfer_free_spares(struct session *session);
-
-/* Whether a later attempt might not fail like this. */
-bool transfer_is_transient(CURLcode code);

@@ -3,7 +3,6 @@
 #include <assert.h>
 
 #include "client/freshness.h"
-#include "client/request.h"
 
 enum {
     MOST_COPIED_BYTES = 4 << 20, /* a larger response only passes through */
@@ -131,10 +130,9 @@ void copy_end(struct copy *copy)
     if (!copy->headers.head.status)
         return;
     if (copy->to_store) {
-        struct cache_draft draft;
-        reuse_begin_draft(&copy->reuse, &copy->headers, &draft);
-        cache_draft_add(&draft, buf_span(&copy->body));
-        cache_draft_commit(&copy->pool->reuse.cache, &draft);
+        reuse_begin_draft(&copy->reuse, &copy->headers);
+        cache_draft_add(&copy->reuse.draft, buf_span(&copy->body));
+        cache_draft_commit(&copy->pool->reuse.cache, &copy->reuse.draft);
     }
     list_remove(&copy->link);
     for (struct list *link; (link = list_shift(&copy->reuse.followers));) {
@@ -159,19 +157,17 @@ void copy_begin(struct copy *copy)
 {
     struct exchange *exchange = copy->exchange;
     const struct http_head *request = &exchange->request;
-    struct digester digester;
-    digester_init(&digester);
-    digester_add(&digester, buf_span(&copy->pool->base));
-    digester_add(&digester, request->target);
-    digester_add(&digester, SPAN(" relayed\n"));
-    reuse_begin(&copy->reuse, request_key_end(&digester, request, FIELD_BIT(FIELD_HOST)), request,
-                request->body != BODY_NONE || request->websocket);
+    const struct span url = url_of(copy);
+    const struct digest key = reuse_key(url, SPAN(" relayed\n"), SPAN(""), request, FIELD_BIT(FIELD_HOST));
+    /* If memory ran out, the URL is cut short, and its key may be another request's. */
+    const bool named = url.len == copy->pool->base.len + request->target.len;
+    reuse_begin(&copy->reuse, key, request, named && request->body == BODY_NONE && !request->websocket);
     if (reuse_follow(&copy->reuse)) {
         exchange_hold(exchange);
         copy->following = exchange->impatient = true;
         return;
     }
-    const bool fresh = reuse_look_up(&copy->reuse, url_of(copy));
+    const bool fresh = reuse_look_up(&copy->reuse, url);
     if (load_body(copy) && fresh) {
         reply_from_cache(copy, NULL);
         return;
