@@ -1,6 +1,5 @@
 /* weir fetch: curl's command line, turned into a batch. */
 #include <limits.h>
-#include <openssl/crypto.h>
 #include <stdlib.h>
 
 #include "base/file.h"
@@ -245,7 +244,6 @@ int fetch_command(int argc, char **argv)
     read_command_line(&fetch, argc, argv);
     plan_headers(&fetch);
     plan_rest(&fetch);
-    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL); /* freeing its tables at exit only takes time */
     stop_catch_signals();
     const int status = batch_run(&fetch.plan);
     buf_fini(&fetch.lines);

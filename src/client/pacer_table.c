@@ -122,7 +122,6 @@ static bool map_file(struct pacer_table *table, struct error *error)
     if (memory == MAP_FAILED)
         return error_set(error, "cannot map the budgets into memory: %s", strerror(errno));
     table->file = memory;
-    madvise(memory, sizeof(struct pacer_file), MADV_RANDOM); /* or the first touch reads megabytes ahead */
     return true;
 }
 
