@@ -11,12 +11,6 @@ static void print_notice(void *context, const char *text)
     cli_fail(0, "%s", text);
 }
 
-static void print_address(const struct relay *relay)
-{
-    cli_fail(0, "pacing %.*s%s at %s%s", SPAN_ARG(url_origin(&relay->url)), relay->origin.prefix,
-             relay->listen.is_unix ? "" : "http://", relay->address);
-}
-
 static void read_command_line(struct relay *relay, int argc, char **argv)
 {
     struct pacing_flags pacing = {0};
@@ -51,7 +45,6 @@ static void read_command_line(struct relay *relay, int argc, char **argv)
     relay->max_wait_ns = pacing_milliseconds("--max-wait", max_wait) * NS_PER_MS;
     relay->options = pacing.options;
     relay->options.on_notice = pacing.silent ? NULL : print_notice;
-    relay->on_listening = pacing.silent ? NULL : print_address;
     relay->origin.keep_host = false;
     relay->origin.verify = !pacing.options.insecure;
     relay->origin.ca_file = pacing.options.ca_file;

@@ -23,12 +23,13 @@ bool rate_cap_parse_rate(const char *text, struct rate *rate, struct error *erro
     return true;
 }
 
-static void load(struct budget *budget, const struct rate_cap *rate_cap, const struct weir_limit *limit,
-                 uint64_t now_ns)
+static struct budget budget_at(const struct rate_cap *rate_cap, const struct weir_limit *limit,
+                               uint64_t now_ns)
 {
     /* Whoever spent last may have had another rate. */
-    *budget = (struct budget){.at_ns = rate_cap->at_ns, .units = rate_cap->units % limit->count};
-    budget_advance(budget, limit, now_ns);
+    struct budget budget = {.at_ns = rate_cap->at_ns, .units = rate_cap->units % limit->count};
+    budget_advance(&budget, limit, now_ns);
+    return budget;
 }
 
 uint64_t rate_cap_ready_at(const struct rate_cap *rate_cap, struct rate rate, uint64_t now_ns)
@@ -36,8 +37,7 @@ uint64_t rate_cap_ready_at(const struct rate_cap *rate_cap, struct rate rate, ui
     if (!rate.count)
         return now_ns;
     const struct weir_limit limit = limit_of(rate);
-    struct budget budget;
-    load(&budget, rate_cap, &limit, now_ns);
+    struct budget budget = budget_at(rate_cap, &limit, now_ns);
     return budget_fits_at(&budget, &limit, 1, now_ns);
 }
 
@@ -49,8 +49,7 @@ void rate_cap_spend(struct rate_cap *rate_cap, struct rate rate, uint64_t now_ns
     const uint64_t due_ns = rate_cap_ready_at(rate_cap, rate, lately_ns);
     const uint64_t at_ns = due_ns > lately_ns ? due_ns : now_ns;
     const struct weir_limit limit = limit_of(rate);
-    struct budget budget;
-    load(&budget, rate_cap, &limit, at_ns);
+    struct budget budget = budget_at(rate_cap, &limit, at_ns);
     budget_charge(&budget, &limit, 1, at_ns);
     *rate_cap = (struct rate_cap){budget.at_ns, budget.units};
 }

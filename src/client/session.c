@@ -182,7 +182,7 @@ void session_start_next_page(struct job *job)
 
 void job_fini(struct job *job)
 {
-    job->has_head = false;
+    job->head_at_ns = 0;
     transfer_end(job);
     scheduler_withdraw(&job->session->scheduler, &job->paced);
     list_remove(&job->link);

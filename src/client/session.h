@@ -45,11 +45,10 @@ struct job {
     CURL *easy;
     struct curl_slist *lines;
     enum action action;
-    bool resent; /* libcurl tried to send it again by itself, and was stopped */
-    bool has_head;
-    bool released; /* the sinks have begun */
-    uint64_t head_at_ns;
-    struct buf held; /* the start of the body, until it is released to the sinks */
+    bool resent;         /* libcurl tried to send it again by itself, and was stopped */
+    bool released;       /* the sinks have begun */
+    uint64_t head_at_ns; /* 0 until the head has arrived */
+    struct buf held;     /* the start of the body, until it is released to the sinks */
     uint64_t discarded;
     uint64_t moved_bytes, still_ns; /* see transfer_still_ns */
     char curl_error[CURL_ERROR_SIZE];

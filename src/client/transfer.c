@@ -49,7 +49,6 @@ static bool end_head(struct job *job)
         header_block_fini(&job->response);
         return true;
     }
-    job->has_head = true;
     job->head_at_ns = clock_monotonic_ns();
     if (!outcome_needs_body(head))
         decide(job);
@@ -63,7 +62,7 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *context)
 {
     struct job *job = context;
     const struct span line = {bytes, size * count};
-    if (job->has_head) /* a trailer */
+    if (job->head_at_ns) /* a trailer */
         return line.len;
     buf_add(&job->response.text, line);
     if (job->response.text.len > HEADER_BLOCK_MOST_BYTES)
@@ -85,7 +84,7 @@ static size_t on_body(char *bytes, size_t size, size_t count, void *context)
     buf_add(&job->held, piece);
     if (job->held.len >= REFUSAL_SNIFF_BYTES)
         decide(job);
-    return job->has_head && !job->held.failed ? piece.len : 0;
+    return job->head_at_ns && !job->held.failed ? piece.len : 0;
 }
 
 /* When a reused connection dies unanswered, libcurl sends any request again, even a POST. */
@@ -210,8 +209,8 @@ CURLcode transfer_begin(struct job *job)
     struct session *session = job->session;
     assert(!job->easy && job->paced.in_flight && !job->released);
     job->action = ACTION_UNDECIDED;
-    job->resent = job->has_head = false;
-    job->discarded = job->moved_bytes = job->still_ns = 0;
+    job->resent = false;
+    job->head_at_ns = job->discarded = job->moved_bytes = job->still_ns = 0;
     job->reuse.asked_ns = clock_wall_ns();
     job->error.text[0] = job->curl_error[0] = '\0';
     buf_clear(&job->held);
@@ -244,7 +243,7 @@ void transfer_end(struct job *job)
     libcurl.slist_free_all(job->lines);
     job->easy = NULL;
     job->lines = NULL;
-    if (job->has_head && job->action == ACTION_UNDECIDED)
+    if (job->head_at_ns && job->action == ACTION_UNDECIDED)
         decide(job);
 }
 

@@ -309,9 +309,8 @@ static void on_response_end(struct exchange *exchange, struct span trailers)
     exchange_send_end(exchange, trailers);
 }
 
-static void leave_queue(struct exchange *exchange)
+static void leave_queue(struct relayed *relayed)
 {
-    struct relayed *relayed = exchange_state(exchange);
     if (relayed->queued)
         exchange_release(dequeue(&relayed->paced));
 }
@@ -320,7 +319,7 @@ static void on_abandoned(struct exchange *exchange)
 {
     struct relayed *relayed = exchange_state(exchange);
     copy_drop(&relayed->copy);
-    leave_queue(exchange);
+    leave_queue(relayed);
 }
 
 static void on_failed(struct exchange *exchange, enum problem problem)
@@ -328,7 +327,7 @@ static void on_failed(struct exchange *exchange, enum problem problem)
     struct relayed *relayed = exchange_state(exchange);
     const unsigned status = problem_status(problem);
     drop_pending(relayed);
-    leave_queue(exchange);
+    leave_queue(relayed);
     const bool was_tried =
         status == 502 || status == 504 || (problem == PROBLEM_OVERLOADED && relayed->paced.in_flight);
     if (!exchange->status && was_tried &&

@@ -15,7 +15,6 @@ struct relay {
     struct origin origin;
     struct url url; /* the origin again, in the form that `weir fetch` shares budgets by */
     struct endpoint listen;
-    void (*on_listening)(const struct relay *relay); /* or NULL */
 
     /* From the server. */
     struct upstream *upstream;

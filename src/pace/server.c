@@ -60,8 +60,12 @@ static bool serve(struct pace *pace, struct error *error)
         proxy_listen(pace->proxy, fd, &(struct site){.handler = &relay_handler, .context = relay}, error);
     if (listening) {
         endpoint_format(&relay->listen, relay->address);
-        if (relay->on_listening)
-            relay->on_listening(relay);
+        struct buf line = {0};
+        buf_printf(&line, "pacing %s at %s%s", buf_text(&relay->copies.base),
+                   relay->listen.is_unix ? "" : "http://", relay->address);
+        if (relay->options.on_notice)
+            relay->options.on_notice(relay->options.context, buf_text(&line));
+        buf_fini(&line);
         uv_run(&pace->loop, UV_RUN_DEFAULT);
         uv_timer_stop(&pace->drain);
         proxy_end(pace->proxy);
