@@ -15,7 +15,7 @@ bool span_iequal(struct span a, struct span b)
     if (a.len != b.len)
         return false;
     for (size_t i = 0; i < a.len; i++)
-        if (ascii_lower(a.ptr[i]) != ascii_lower(b.ptr[i]))
+        if (a.ptr[i] != b.ptr[i] && ascii_lower(a.ptr[i]) != ascii_lower(b.ptr[i]))
             return false;
     return true;
 }
@@ -25,26 +25,12 @@ bool span_istarts(struct span s, struct span prefix)
     return span_iequal(span_take(s, prefix.len), prefix);
 }
 
-static bool is_blank(char c)
-{
-    return c == ' ' || c == '\t';
-}
-
 bool span_icontains(struct span s, struct span part)
 {
     for (; s.len >= part.len; s = span_skip(s, 1))
         if (ascii_lower(s.ptr[0]) == ascii_lower(part.ptr[0]) && span_istarts(s, part))
             return true;
     return false;
-}
-
-struct span span_trim(struct span s)
-{
-    while (s.len && is_blank(s.ptr[0]))
-        s = span_skip(s, 1);
-    while (s.len && is_blank(s.ptr[s.len - 1]))
-        s.len--;
-    return s;
 }
 
 struct span span_cut(struct span *rest, char separator)

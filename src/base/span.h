@@ -57,6 +57,11 @@ static inline bool ascii_digit(char c)
     return c >= '0' && c <= '9';
 }
 
+static inline bool ascii_blank(char c)
+{
+    return c == ' ' || c == '\t';
+}
+
 /* The value of a hexadecimal digit, or -1. */
 int ascii_hex(char c);
 
@@ -80,7 +85,14 @@ bool span_istarts(struct span s, struct span prefix);
 bool span_icontains(struct span s, struct span part);
 
 /* Drops spaces and tabs from both ends. */
-struct span span_trim(struct span s);
+static inline struct span span_trim(struct span s)
+{
+    while (s.len && ascii_blank(s.ptr[0]))
+        s = span_skip(s, 1);
+    while (s.len && ascii_blank(s.ptr[s.len - 1]))
+        s.len--;
+    return s;
+}
 
 /* Returns what precedes the first `separator` and moves `rest` past it. With none, returns all of `rest`. */
 struct span span_cut(struct span *rest, char separator);

@@ -155,6 +155,8 @@ enum http_field_id http_field_id(struct span name)
     const char initial = ascii_lower(name.ptr[0]);
     if (initial == 'x' && is_reserved(name))
         return FIELD_RESERVED;
+    if (name.len <= strlen("ratelimit-")) /* too short for either of the rest */
+        return FIELD_OTHER;
     if ((initial == 'x' || initial == 'i') && respells_idempotency_key(name))
         return FIELD_IDEMPOTENCY_KEY_RESPELLED;
     const bool may_tell_budget = initial == 'x' || initial == 'r' || initial == 'a';
