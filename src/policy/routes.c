@@ -33,6 +33,10 @@ struct search {
     /* These are no stricter one way than another, so they go to the most liberal reading that has them. */
     const struct route *cost_header, *upstream;
     const struct route_entry *first;
+    /* The strictest that any route for this path has, whatever its method. */
+    enum auth_mode strictest_auth;
+    enum idempotency_mode strictest_idempotency;
+    uint32_t highest_cost;
 
     size_t matched_count;
     const struct route_entry *matched[MOST_REMEMBERED];
@@ -96,6 +100,19 @@ static bool is_same_reading(const struct path_reading *a, const struct path_read
            a->removed_count == b->removed_count;
 }
 
+/* A proxy that sends X-Original-URI may have passed /ann%40example.com on as /ann@example.com. Escapes that
+ * could change a path's segments, or be decoded twice, do make a difference. */
+static bool is_same_path(struct span a, struct span b)
+{
+    while (a.len && b.len) {
+        const size_t a_before = a.len, b_before = b.len;
+        const char c = percent_next(&a);
+        if (c != percent_next(&b) || (a_before - a.len != b_before - b.len && strchr("/\\;#?.%", c)))
+            return false;
+    }
+    return a.len == b.len;
+}
+
 static void add_limit(struct search *search, struct route_limit added)
 {
     struct route_terms *terms = search->terms;
@@ -103,7 +120,7 @@ static void add_limit(struct search *search, struct route_limit added)
         if (held->limit != added.limit)
             continue;
         if (held->reading.path.ptr != added.reading.path.ptr)
-            held->disputed = true;
+            held->disputed |= !is_same_path(held->reading.path, added.reading.path);
         else if (is_same_reading(&held->reading, &added.reading) && added.order < held->order)
             held->pattern = added.pattern;
         return;
@@ -118,22 +135,29 @@ static void add_limit(struct search *search, struct route_limit added)
     terms->limits[at] = added;
 }
 
+/* `upstream` is the weakest: it gives any credential a budget of its own. */
+static enum auth_mode stricter_auth(enum auth_mode a, enum auth_mode b)
+{
+    static const uint8_t rank[] = {[AUTH_UPSTREAM] = 1, [AUTH_OPTIONAL] = 2, [AUTH_REQUIRED] = 3};
+    return rank[a] > rank[b] ? a : b;
+}
+
 /* Whether the entry is for the method being tried. Notes what another method would change. */
 static bool takes_method(struct search *search, const struct route_entry *entry)
 {
+    const struct route *route = entry->route;
+    search->strictest_auth = stricter_auth(search->strictest_auth, route->auth);
+    search->strictest_idempotency = MAX(search->strictest_idempotency, route->idempotency);
+    search->highest_cost = MAX(search->highest_cost, route->cost);
     const struct span wanted = entry->pattern->method;
     if (wanted.len == 0)
         return true;
-    const struct route *route = entry->route;
     struct route_terms *terms = search->terms;
     const bool takes = search->method.len ? method_matches(wanted, search->method, span_iequal)
                                           : http_method_of(wanted) == METHOD_OTHER;
     terms->by_method = true;
-    terms->override_matters |= route->auth || route->idempotency || route->has_cost || route->has_exempt;
-    if (!takes && route->limits.count) {
-        terms->override_matters = true;
+    if (!takes && route->limits.count)
         terms->limited_methods |= METHOD_BIT(http_method_of(wanted));
-    }
     return takes;
 }
 
@@ -196,13 +220,6 @@ static void visit_matches(struct search *search, const struct route_tree *tree, 
         if (child)
             pending[count++] = (struct step){child, step.depth + 1};
     }
-}
-
-/* `upstream` is the weakest: it gives any credential a budget of its own. */
-static enum auth_mode stricter_auth(enum auth_mode a, enum auth_mode b)
-{
-    static const uint8_t rank[] = {[AUTH_UPSTREAM] = 1, [AUTH_OPTIONAL] = 2, [AUTH_REQUIRED] = 3};
-    return rank[a] > rank[b] ? a : b;
 }
 
 static void tighten(struct route_terms *terms, const struct firsts *firsts, const struct config *config)
@@ -288,6 +305,8 @@ static void match_readings(struct search *search, struct span text, struct path_
             search->names_last = names_last;
             search->has_near_miss = has_near_miss;
             guess_without_suffix(search, &path);
+            /* With another method the last segment may go unnamed, and the guesses go further. */
+            search->terms->override_matters |= search->names_last && search->terms->by_method;
         }
         if (quirks == 0)
             return;
@@ -353,6 +372,15 @@ static void match_overrides(struct search *search, const struct http_head *reque
             match_method(search, NAMES[method], request);
 }
 
+static bool other_method_is_stricter(const struct search *search)
+{
+    const struct route_terms *terms = search->terms;
+    const struct config *config = search->config;
+    return terms->limited_methods || terms->exempt || MAX(search->highest_cost, config->cost) > terms->cost ||
+           MAX(search->strictest_idempotency, config->idempotency) > terms->idempotency ||
+           stricter_auth(stricter_auth(search->strictest_auth, config->auth), terms->auth) != terms->auth;
+}
+
 bool routes_match(const struct policy *policy, const struct http_head *request, unsigned body_methods,
                   struct route_terms *terms, struct buf *scratch)
 {
@@ -370,6 +398,7 @@ bool routes_match(const struct policy *policy, const struct http_head *request, 
         search.scratch = scratch;
         search.is_own = true;
         match_method(&search, request->method_text, request);
+        terms->override_matters |= terms->by_method && other_method_is_stricter(&search);
         if (terms->override_matters)
             match_overrides(&search, request, method_overrides(request) | body_methods);
         judged = !search.overflowed;

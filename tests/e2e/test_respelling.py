@@ -173,6 +173,34 @@ def test_a_body_that_overrides_nothing_arrives_whole(spent, upstream):
     assert [request.text for request in upstream.requests] == [body for _, body in asks]
 
 
+def test_a_body_is_not_held_back_where_no_other_method_is_stricter(gateway, upstream, connect):
+    routes = [{"match": "POST /chat", "cost": 10, "auth": "optional"}, {"match": "GET /chat", "cost": 2}]
+    gw = gateway(one_tier({"routes": routes}, hour=hourly(10)))
+    assert gw.post("/chat").status == 200
+    head = gw.encode("POST", "/chat", headers=JSON, body="{}").removesuffix(b"{}")
+    assert connect(gw).send(head).read_response().status == 429
+
+
+@pytest.mark.parametrize("routes, status", [
+    ([{"match": "DELETE /a.csv", "cost": 10}], 429),
+    ([{"match": "POST /a.csv", "cost": 1}, {"match": "/*", "cost": 10}], 429),
+    ([{"match": "POST /a.csv", "cost": 1}, {"match": "DELETE /a", "cost": 10}], 429),
+    ([{"match": "POST /*", "exempt": True}, {"match": "DELETE /*", "cost": 10}], 429),
+    ([{"match": "DELETE /*", "auth": "required"}], 401),
+    ([{"match": "POST /*", "auth": "optional"}, {"match": "/*", "auth": "required"}], 401)])
+def test_an_overridden_method_meets_the_stricter_settings(gateway, routes, status):
+    gw = gateway(one_tier({"routes": routes}, hour=hourly(10)))
+    assert gw.get("/b").status in (200, 401)
+    assert gw.post("/a.csv", headers=FORM, body="_method=DELETE").status == status
+
+
+def test_a_proxy_may_unescape_the_path_that_it_repeats_in_a_header(gateway):
+    gw = gateway(one_tier({"routes": [{"match": "/u/{name}", "limits": {"user": hourly(1, per="param:name")}}]},
+                          hour=hourly(1000)))
+    asks = [("/u/a@b", "/u/a%40b"), ("/u/a@b", "/u/a%40b"), ("/u/c@b", "/u/a%40b"), ("/u/d;x", "/u/d%3Bx")]
+    assert [gw.get(path, headers={"X-Original-URI": sent}).status for path, sent in asks] == [200, 429, 400, 400]
+
+
 def test_a_method_too_late_to_charge_never_arrives(spent, upstream):
     for headers, body in [(FORM, f"a={PADDING}&_method=DELETE"),
                           (FORM | CHUNKED, chunks(f"a={PADDING}&_method=DELETE")),
