@@ -10,6 +10,8 @@ enum {
     TURN_MS = 50, /* what a wrong token adds to the wait */
     FREE_GUESSES = 30,
     LONGEST_WAIT_MS = 2000,
+    /* In all, which bounds the guesses that are judged out of turn to 256 a second. */
+    MOST_WAITING = 512,
     /* Nobody finds a token this long by guessing, at any speed. */
     UNGUESSABLE_BYTES = 32,
     /* Addresses share these, which bounds the guesses of all of them together. */
@@ -19,6 +21,8 @@ enum {
 /* When each slot's guesses will have been paid for, on libuv's clock. Each stands alone, so no ordering is
  * needed. */
 static _Atomic uint64_t paid_at_ms[SLOTS];
+
+static atomic_uint waiting_count;
 
 struct waiting {
     uv_timer_t timer;
@@ -33,7 +37,7 @@ static _Atomic uint64_t *slot_of(const struct ip *address)
     return &paid_at_ms[hash_span(network, 0) % SLOTS];
 }
 
-/* Returns how long the attempt must wait. One that would wait too long takes no turn. */
+/* Returns how long the attempt must wait. One that finds the longest wait does not add to it. */
 static uint64_t take_turn(_Atomic uint64_t *slot, bool is_right, uint64_t now_ms)
 {
     const uint64_t free_until_ms = now_ms + (uint64_t)(FREE_GUESSES - 1) * TURN_MS;
@@ -66,6 +70,7 @@ static void free_waiting(uv_handle_t *timer)
     struct waiting *waiting = CONTAINER_OF((uv_timer_t *)timer, struct waiting, timer);
     exchange_release(waiting->exchange);
     free(waiting);
+    atomic_fetch_sub(&waiting_count, 1);
 }
 
 static void turn_came(uv_timer_t *timer)
@@ -78,12 +83,15 @@ static void turn_came(uv_timer_t *timer)
     uv_close((uv_handle_t *)timer, free_waiting);
 }
 
-/* False without memory. */
+/* False if too many are waiting, or without memory. */
 static bool wait_for_turn(struct exchange *exchange, const struct token_attempt *attempt, uint64_t wait_ms)
 {
-    struct waiting *waiting = malloc(sizeof *waiting);
-    if (!waiting)
+    const bool has_room = atomic_fetch_add(&waiting_count, 1) < MOST_WAITING;
+    struct waiting *waiting = has_room ? malloc(sizeof *waiting) : NULL;
+    if (!waiting) {
+        atomic_fetch_sub(&waiting_count, 1);
         return false;
+    }
     *waiting = (struct waiting){.exchange = exchange, .attempt = *attempt};
     exchange_hold(exchange);
     uv_timer_init(exchange_loop(exchange), &waiting->timer);
@@ -97,6 +105,10 @@ void guesses_judge(struct exchange *exchange, const struct token_attempt *attemp
         refuse(exchange, attempt, false);
         return;
     }
+    if (attempt->is_right && attempt->offered_len >= UNGUESSABLE_BYTES) {
+        attempt->passed(exchange);
+        return;
+    }
     const uint64_t wait_ms =
         take_turn(slot_of(&exchange->peer.address), attempt->is_right, uv_now(exchange_loop(exchange)));
     if (!attempt->is_right && wait_ms == 0)
@@ -105,9 +117,9 @@ void guesses_judge(struct exchange *exchange, const struct token_attempt *attemp
         log_warn("too many wrong guesses at %s have come from %s, so its requests are being slowed",
                  attempt->setting, exchange->peer.text);
 
-    if (wait_ms > 0 && wait_ms <= LONGEST_WAIT_MS && wait_for_turn(exchange, attempt, wait_ms))
+    if (wait_ms > 0 && wait_for_turn(exchange, attempt, MIN(wait_ms, LONGEST_WAIT_MS)))
         return;
-    if (attempt->is_right && (wait_ms == 0 || attempt->offered_len >= UNGUESSABLE_BYTES))
+    if (attempt->is_right && wait_ms == 0)
         attempt->passed(exchange);
     else
         refuse(exchange, attempt, wait_ms > 0);

@@ -2,7 +2,8 @@
  *
  * To refuse only wrong tokens would limit nothing, since the right one would still stand out at any speed. To
  * refuse them all would let a stranger lock the operator out. So an address that has guessed too fast waits
- * its turn for every answer, right or wrong, and each wrong one lengthens the wait. */
+ * its turn for every answer, right or wrong, and each wrong one lengthens the wait. A token too long
+ * to guess needs none of this, and passes at once. */
 #pragma once
 
 #include "proxy/exchange.h"

@@ -47,15 +47,16 @@ def test_guesses_are_limited_and_logged_and_the_right_token_still_passes(guarded
     assert "127.0.0.1" in gw.log() and "guess-" not in gw.log()
 
 
-@pytest.mark.parametrize("token, refused", [(SHORT_TOKEN, True), (SHORT_TOKEN * 2, False)])
-def test_a_flood_learns_nothing_of_a_token_that_could_be_guessed(guarded, connect, token, refused):
+@pytest.mark.parametrize("token, guesses, refused",
+                         [(SHORT_TOKEN, 200, False), (SHORT_TOKEN, 700, True), (SHORT_TOKEN * 2, 700, False)])
+def test_only_a_vast_flood_keeps_out_a_token_that_could_be_guessed(guarded, connect, token, guesses, refused):
     _, client, ask = guarded(token)
 
     def amid_guesses():
         with contextlib.ExitStack() as stack:
-            flood = [stack.enter_context(connect(client)) for _ in range(151)]
+            flood = [stack.enter_context(connect(client)) for _ in range(guesses + 1)]
             for number, connection in enumerate(flood):
-                connection.send(client.encode(**ask, key=token if number == 150 else f"guess-{number}"))
+                connection.send(client.encode(**ask, key=token if number == guesses else f"guess-{number}"))
             return flood[-1].read_response().status
 
     assert (429 in (amid_guesses() for _ in range(5 if refused else 1))) == refused
