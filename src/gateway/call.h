@@ -33,6 +33,7 @@ enum identity {
     IDENTITY_ENDED,     /* a revoked or expired key */
     IDENTITY_AMBIGUOUS, /* more credentials than a caller may have */
     IDENTITY_UNSURE,    /* the keys could not be read */
+    IDENTITY_NO_MEMORY, /* the credentials could not be decoded */
     IDENTITY_PENDING,   /* the keyring must catch up first */
 };
 

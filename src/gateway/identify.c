@@ -119,6 +119,8 @@ enum identity call_find_caller(struct call *call, enum auth_mode auth)
     const struct credential_rules rules = {call->not_callers, is_issued, call->worker->keyring,
                                            auth == AUTH_UPSTREAM};
     credentials_find(&call->credentials, call->config, call->request, &rules, call->worker->scratch);
+    if (call->credentials.no_memory)
+        return IDENTITY_NO_MEMORY;
     if (call->credentials.too_many)
         return IDENTITY_AMBIGUOUS;
     caller->party_count = 0;
@@ -182,6 +184,8 @@ void call_turn_away(struct call *call, enum identity identity)
         call_reject(call, 400, "This request has more than two different credentials. Send one.");
     else if (identity == IDENTITY_UNSURE)
         call_reject(call, 503, "The gateway cannot read its keys at the moment. Try again shortly.");
+    else if (identity == IDENTITY_NO_MEMORY)
+        call_reject(call, problem_status(PROBLEM_OVERLOADED), problem_detail(PROBLEM_OVERLOADED));
     else if (identity == IDENTITY_MISSING)
         fail_authentication(call, where_to_send_a_key(call->config));
     else if (identity == IDENTITY_ENDED)
@@ -191,16 +195,17 @@ void call_turn_away(struct call *call, enum identity identity)
 }
 
 /* An exempt request stays anonymous, but its idempotency record belongs to its key, which must have been
- * read. False if it has to wait for that. */
+ * read. False if it has to wait for that, or has been answered. */
 static bool read_exempt_keys(struct call *call)
 {
     const enum identity identity = call_find_caller(call, AUTH_UPSTREAM);
     call->unproven = false;
     call->caller.party_count = 1;
     party_of_address(call->caller.parties, call->config);
-    if (identity == IDENTITY_PENDING)
-        await_keys(call);
-    return identity != IDENTITY_PENDING;
+    const bool is_read = identity != IDENTITY_PENDING && identity != IDENTITY_NO_MEMORY;
+    if (!is_read)
+        call_turn_away(call, identity);
+    return is_read;
 }
 
 bool call_identify(struct call *call)

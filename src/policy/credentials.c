@@ -66,13 +66,32 @@ static bool add_issued(struct finder *finder, const struct wrapping *wrapping)
     return finder->has_key;
 }
 
+static struct wrapping unwrap(struct finder *finder, struct span value, bool is_authorization)
+{
+    struct buf *scratch = &finder->scratch[1];
+    buf_clear(scratch);
+    const struct wrapping wrapping = wrapping_read(value, is_authorization, scratch);
+    finder->found->no_memory |= scratch->failed;
+    return wrapping;
+}
+
+/* Makes room to unescape any part of `text`, so that doing so cannot fail. */
+static bool make_room(struct finder *finder, struct span text)
+{
+    for (struct buf *scratch = finder->scratch; scratch < finder->scratch + 2; scratch++) {
+        buf_clear(scratch);
+        finder->found->no_memory |= !buf_reserve(scratch, text.len);
+    }
+    return !finder->found->no_memory;
+}
+
 static void add_value(struct finder *finder, struct span value, bool by_word)
 {
-    if (wrapping_is_absent(value)) {
-        add(finder, value);
+    if (value.len && wrapping_is_absent(value)) {
+        keep(finder, value, digest_of(value));
         return;
     }
-    const struct wrapping wrapping = wrapping_read(value, false, &finder->scratch[1]);
+    const struct wrapping wrapping = unwrap(finder, value, false);
     if (!add_issued(finder, &wrapping))
         wrapping_each_credential(&wrapping, by_word, add, finder);
 }
@@ -99,10 +118,10 @@ static void add_authorization(struct finder *finder, struct span value, bool for
 {
     const struct span token = for_basic ? (struct span){0} : bearer_token(value);
     if (token.len && wrapping_is_absent(token)) {
-        add(finder, token);
+        keep(finder, token, digest_of(token));
         return;
     }
-    struct wrapping wrapping = wrapping_read(value, true, &finder->scratch[1]);
+    struct wrapping wrapping = unwrap(finder, value, true);
     if (for_basic != (wrapping.pair.len && reads_basic_user(finder->config)) || add_issued(finder, &wrapping))
         return;
     if (for_basic)
@@ -127,6 +146,8 @@ bool cookie_next(struct span *cookies, struct span name, struct span *value)
 
 static void add_cookies(struct finder *finder, struct span cookies, struct span name)
 {
+    if (!make_room(finder, cookies))
+        return;
     for (struct span value; cookie_next(&cookies, name, &value);)
         add_value(finder, percent_unescape(value, false, finder->scratch), false);
 }
@@ -143,6 +164,8 @@ static struct span with_pluses(struct span text, struct buf *scratch)
 /* In a query a + is a space. No key has a space, so one that seems to was sent with its + unescaped. */
 static void add_from_query(struct finder *finder, struct span query, struct span name)
 {
+    if (!make_room(finder, query))
+        return;
     for (struct span written; form_next(&query, name, &written, finder->scratch);) {
         const struct span value = percent_unescape(written, true, finder->scratch);
         if (value.len == 0 || !memchr(value.ptr, ' ', value.len)) {
@@ -152,7 +175,7 @@ static void add_from_query(struct finder *finder, struct span query, struct span
         struct buf *spare = &finder->scratch[1];
         if (add_issued(finder, &(struct wrapping){.inner = with_pluses(value, spare)}))
             continue;
-        const struct wrapping wrapping = wrapping_read(value, false, spare);
+        const struct wrapping wrapping = unwrap(finder, value, false);
         if (!add_issued(finder, &wrapping))
             add(finder, with_pluses(wrapping.inner, spare));
     }
@@ -175,7 +198,7 @@ void credentials_find(struct credentials *found, const struct config *config, co
 {
     struct finder finder = {.found = found, .config = config, .rules = rules, .scratch = scratch};
     found->count = 0;
-    found->too_many = false;
+    found->too_many = found->no_memory = false;
     for (size_t at = 0; at < config->key_from_count; at++) {
         const struct key_source *source = &config->key_from[at];
         if (source->place == KEY_IN_QUERY) {

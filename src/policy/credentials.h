@@ -8,6 +8,7 @@
 struct credentials {
     size_t count;
     bool too_many;                      /* there were more than are kept */
+    bool no_memory;                     /* so some may have been missed or misread */
     bool generated[CALLER_MAX_PARTIES]; /* it has the form of a secret that Weir makes */
     struct trace traces[CALLER_MAX_PARTIES];
     struct digest digests[CALLER_MAX_PARTIES];

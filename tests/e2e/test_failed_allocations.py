@@ -1,5 +1,6 @@
 """A failed allocation costs the request that met it, and no later one."""
 
+import base64
 import contextlib
 
 from harness import Client, Reply, free_port, in_parallel, wait_until
@@ -24,6 +25,24 @@ def test_decisions_recover_from_one(gateway, connect):
         assert ask("zoë") == 503  # its escape needs a buffer
     heap.fail_one_in = 0
     assert gw.post("/v1/decide", json={"subject": "ann"}).status == 200
+
+
+@needs_own_allocator
+def test_a_key_that_cannot_be_decoded_does_not_pass_as_anonymous(gateway, upstream, connect):
+    gw = gateway({"key_from": ["bearer", "query:key"], "workers": 1}, start=False)
+    heap = probe_heap(gw)
+    key = gw.start().issue_key()
+    basic = {"Authorization": "Basic " + base64.b64encode(f"{'u' * 2000}:{key}".encode()).decode()}
+    asks = [("/", basic), ("/?key=" + "%20" * 600 + key, {})]
+    for target, headers in asks:
+        client = connect(gw)
+        assert client.send(gw.encode("GET", "/", headers={"X-Padding": "x" * 4000})).read_response().status == 200
+        heap.fail_one_in = 1
+        with contextlib.suppress(EOFError):  # the answer needs memory too
+            assert client.send(gw.encode("GET", target, headers=headers)).read_response().status == 503
+        heap.fail_one_in = 0
+    assert [gw.get(target, headers=headers).status for target, headers in asks] == [200, 200]
+    assert ["X-Weir-Key-Id" in request.headers for request in upstream.requests] == [False, False, True, True]
 
 
 @needs_own_allocator
