@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "budgets/journal/journal.h"
 #include "limiter/snapshot.h"
-#include "store/journal/journal.h"
 #include "tool.h"
 
 enum { AHEAD = 8 };

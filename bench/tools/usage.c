@@ -7,11 +7,11 @@
 #include <time.h>
 
 #include "base/clock.h"
-#include "store/key.h"
-#include "store/sqlite/history.h"
+#include "keys/key.h"
 #include "tool.h"
 #include "usage/ledger.h"
 #include "usage/report.h"
+#include "usage/sqlite/history.h"
 
 enum { TICKS_PER_S = 20, WEEK_S = 7 * 24 * 3600 };
 

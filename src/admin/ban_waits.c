@@ -5,9 +5,9 @@
 #include "admin/verdict.h"
 #include "base/clock.h"
 #include "base/printable.h"
+#include "budgets/budgets.h"
 #include "config/limit.h"
 #include "policy/field.h"
-#include "store/budgets.h"
 #include "store/store.h"
 
 struct found_ban {

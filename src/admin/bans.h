@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "store/budgets.h"
+#include "budgets/budgets.h"
 
 /* An object with up to `most` of them as `bans`, and their `total`; or NULL. */
 json_t *bans_list(struct budgets *budgets, size_t most, struct error *error);

@@ -7,7 +7,7 @@
 #include <pthread.h>
 
 #include "admin/admin.h"
-#include "store/keys.h"
+#include "keys/keys.h"
 
 struct job;
 

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "store/key.h"
+#include "keys/key.h"
 
 /* An array of `KeyRate`. */
 json_t *key_rates_json(const struct config *config, const struct key *key);

@@ -1,8 +1,8 @@
 #include "admin/key_rates.h"
 #include "admin/operations.h"
+#include "keys/keyring.h"
+#include "keys/ops.h"
 #include "policy/policy.h"
-#include "store/key_ops.h"
-#include "store/keyring.h"
 #include "store/store.h"
 
 static struct key_store *keys_of(const struct job *job)
@@ -245,6 +245,6 @@ json_t *api_reset_key(struct job *job)
     json_t *key = NULL;
     if (!job_key_id(job, &id))
         return NULL;
-    const enum key_result result = key_reset(keys_of(job), job->host->store->budgets, id, &key, &job->error);
+    const enum key_result result = store_reset_key(job->host->store, id, &key, &job->error);
     return changed(job, result, key);
 }

@@ -1,8 +1,8 @@
 #include "admin/monitor.h"
 
 #include "base/clock.h"
-#include "store/budgets.h"
-#include "store/keyring.h"
+#include "budgets/budgets.h"
+#include "keys/keyring.h"
 #include "store/store.h"
 #include "usage/metrics.h"
 #include "usage/report.h"

@@ -4,8 +4,8 @@
 #include "admin/spenders.h"
 #include "base/clock.h"
 #include "config/limit.h"
+#include "keys/ops.h"
 #include "policy/answer.h"
-#include "store/key_ops.h"
 #include "store/store.h"
 #include "usage/report.h"
 

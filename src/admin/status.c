@@ -1,7 +1,7 @@
 #include "admin/limits.h"
 #include "admin/operations.h"
-#include "store/budgets.h"
-#include "store/keyring.h"
+#include "budgets/budgets.h"
+#include "keys/keyring.h"
 #include "store/store.h"
 
 static json_t *listen_json(const struct config *config)

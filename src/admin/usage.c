@@ -3,8 +3,8 @@
 #include "admin/operations.h"
 #include "admin/standing.h"
 #include "base/clock.h"
+#include "keys/keyring.h"
 #include "policy/field.h"
-#include "store/keyring.h"
 #include "usage/report.h"
 
 /* A `Usage` over the range that the request names. `week`, which may be NULL, saves reading that range twice.

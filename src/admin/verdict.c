@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "budgets/budgets.h"
 #include "config/limit.h"
-#include "store/budgets.h"
-#include "store/keyring.h"
+#include "keys/keyring.h"
 
 enum {
     NEAR_S = 15 * 60,   /* a budget that runs out this soon is near its limit */

@@ -3,8 +3,8 @@
 #include "cli/commands.h"
 #include "cli/settings.h"
 #include "config/describe.h"
+#include "keys/ops.h"
 #include "net/tls.h"
-#include "store/key_ops.h"
 #include "store/store.h"
 
 /* False if stored keys use a tier that `config` drops. A store out of reach is no mistake in the file. */

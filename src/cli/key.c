@@ -8,8 +8,8 @@
 #include "cli/key_print.h"
 #include "cli/settings.h"
 #include "gateway/control.h"
-#include "store/key_import.h"
-#include "store/key_ops.h"
+#include "keys/import.h"
+#include "keys/ops.h"
 #include "store/store.h"
 
 #define IMPORT_BYTES_MOST ((size_t)2 << 30)
@@ -112,8 +112,7 @@ static enum key_result rotate(struct run *run)
 
 static enum key_result reset(struct run *run)
 {
-    const enum key_result result =
-        key_reset(run->store->keys, run->store->budgets, run->id, &run->key, &run->error);
+    const enum key_result result = store_reset_key(run->store, run->id, &run->key, &run->error);
     if (result != KEY_OK)
         return result;
     if (run->json)

@@ -5,7 +5,7 @@
 
 #include "base/macros.h"
 #include "base/printable.h"
-#include "store/key_json.h"
+#include "keys/json.h"
 
 enum { PRINTED_MOST = 3 * KEY_TEXT_MOST }; /* bytes of a name, once it is printable */
 

@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "base/clock.h"
-#include "store/keys.h"
+#include "keys/keys.h"
 
 /* A field a line, from the key's JSON. */
 void key_print_details(const json_t *key);

@@ -10,8 +10,8 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "cli/top_view.h"
+#include "keys/ops.h"
 #include "policy/caller.h"
-#include "store/key_ops.h"
 #include "usage/usage.h"
 
 enum { REFRESH_MS = 2000, WIDTH_MOST = 120 };

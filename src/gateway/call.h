@@ -12,14 +12,14 @@
  * A call is its exchange's state, and starts out uncleared. */
 #pragma once
 
+#include "budgets/budgets.h"
 #include "gateway/key_wait.h"
 #include "gateway/queue.h"
+#include "keys/keyring.h"
 #include "policy/credentials.h"
 #include "policy/method.h"
 #include "policy/plan.h"
 #include "proxy/exchange.h"
-#include "store/budgets.h"
-#include "store/keyring.h"
 #include "usage/usage.h"
 
 /* For the gateway's own listeners, and for `decisions`. The context of both is the struct worker. */

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "budgets/budgets.h"
 #include "gateway/server.h"
-#include "store/budgets.h"
 #include "store/store.h"
 #include "usage/usage.h"
 

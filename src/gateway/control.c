@@ -8,9 +8,9 @@
 #include "base/log.h"
 #include "gateway/server.h"
 #include "http/h1.h"
+#include "keys/keyring.h"
 #include "net/address.h"
 #include "net/listener.h"
-#include "store/keyring.h"
 
 #define SOCKET_NAME "control.sock"
 #define TIER_PATH "/tier"

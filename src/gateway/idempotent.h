@@ -11,7 +11,7 @@
 #include "gateway/fingerprint/key.h"
 #include "gateway/worker.h"
 #include "http/idempotence.h"
-#include "store/records.h"
+#include "replies/records.h"
 
 #define CANNOT_RECORD "The request cannot be recorded for its Idempotency-Key just now, so it was not run."
 

@@ -5,8 +5,8 @@
 #include <uv.h>
 
 #include "base/list.h"
-#include "store/keyring.h"
-#include "store/vigil.h"
+#include "db/vigil.h"
+#include "keys/keyring.h"
 
 /* What a request stands to lose by a change that the keyring has not read. */
 enum key_need {

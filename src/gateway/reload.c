@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "budgets/budgets.h"
 #include "gateway/server.h"
-#include "store/budgets.h"
-#include "store/keyring.h"
+#include "keys/keyring.h"
 #include "store/store.h"
 
 struct asker {

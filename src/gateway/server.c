@@ -6,10 +6,10 @@
 #include "admin/admin.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "budgets/budgets.h"
 #include "gateway/control.h"
+#include "keys/keyring.h"
 #include "net/net.h"
-#include "store/budgets.h"
-#include "store/keyring.h"
 #include "store/store.h"
 #include "usage/usage.h"
 

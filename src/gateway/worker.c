@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "budgets/budgets.h"
 #include "net/net.h"
-#include "store/budgets.h"
-#include "store/records.h"
+#include "replies/records.h"
 #include "store/store.h"
 #include "usage/usage.h"
 

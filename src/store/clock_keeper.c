@@ -11,12 +11,12 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "budgets/budgets.h"
+#include "budgets/journal/journal.h"
 #include "limiter/codec.h"
 #include "limiter/table.h"
-#include "store/budgets.h"
 #include "store/clock_state.h"
-#include "store/history.h"
-#include "store/journal/journal.h"
+#include "usage/history.h"
 
 #define CLOCK_FILE "clock"
 #define SAVE_EVERY_NS (60 * NS_PER_S) /* for a reboot after a power cut to go on from */

@@ -2,15 +2,15 @@
 
 #include <unistd.h>
 
+#include "budgets/redis/budgets.h"
+#include "db/data_dir.h"
+#include "keys/redis/keys.h"
+#include "replies/redis/records.h"
+#include "replies/sqlite/records.h"
 #include "store/clock_keeper.h"
-#include "store/data_dir.h"
-#include "store/redis/budgets.h"
-#include "store/redis/history.h"
-#include "store/redis/keys.h"
-#include "store/redis/records.h"
-#include "store/redis/store.h"
-#include "store/sqlite/records.h"
-#include "store/sqlite/store.h"
+#include "store/embedded.h"
+#include "store/shared.h"
+#include "usage/redis/history.h"
 
 struct restoring {
     struct redis_space *space;

@@ -3,11 +3,12 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "budgets/budgets.h"
 #include "config/config.h"
+#include "db/data_dir.h"
 #include "store/clock_keeper.h"
-#include "store/data_dir.h"
-#include "store/redis/store.h"
-#include "store/sqlite/store.h"
+#include "store/embedded.h"
+#include "store/shared.h"
 
 static struct store *open_backend(const struct config *config, enum store_role role, struct error *error)
 {
@@ -52,6 +53,18 @@ struct store *store_open(const struct config *config, enum store_role role, stru
 bool store_exists(const struct config *config)
 {
     return config->store.kind != STORE_EMBEDDED || access(config->data_dir, F_OK) == 0 || errno != ENOENT;
+}
+
+/* The budgets come first, as they can be refilled even when the disk is full. */
+enum key_result store_reset_key(struct store *store, uint64_t id, json_t **json, struct error *error)
+{
+    const enum key_result found = key_show(store->keys, id, json, error);
+    if (found != KEY_OK)
+        return found;
+    json_decref(*json);
+    *json = NULL;
+    return budgets_reset_key(store->budgets, id, error) ? key_count_reset(store->keys, id, json, error)
+                                                        : KEY_FAILED;
 }
 
 void store_close(struct store *store)

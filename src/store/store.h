@@ -3,7 +3,7 @@
  * which backend is in use. */
 #pragma once
 
-#include "base/error.h"
+#include "keys/ops.h"
 
 struct config;
 
@@ -16,10 +16,10 @@ enum store_role {
 };
 
 struct store {
-    struct key_store *keys;       /* store/keys.h */
-    struct budgets *budgets;      /* store/budgets.h */
-    struct record_store *records; /* store/records.h; NULL in a command */
-    struct history *history;      /* store/history.h */
+    struct key_store *keys;       /* keys/keys.h */
+    struct budgets *budgets;      /* budgets/budgets.h */
+    struct record_store *records; /* replies/records.h; NULL in a command */
+    struct history *history;      /* usage/history.h */
     void (*close)(struct store *store);
 
     /* store_open's. */
@@ -33,6 +33,9 @@ struct store *store_open(const struct config *config, enum store_role role, stru
 
 /* Whether there may be anything stored. Lets a command that only reads avoid creating data_dir. */
 bool store_exists(const struct config *config);
+
+/* Refills a key's budgets and lifts its bans. The results are as in keys/ops.h. */
+enum key_result store_reset_key(struct store *store, uint64_t id, json_t **json, struct error *error);
 
 /* Saves and frees every facet. Their ports and the keyring must be gone by then. Accepts NULL. */
 void store_close(struct store *store);

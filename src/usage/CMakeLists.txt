@@ -1,1 +1,1 @@
-weir_module(usage USES base config policy store PACKAGES jansson)
+weir_module(usage USES base config db keys policy PACKAGES jansson)

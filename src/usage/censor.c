@@ -1,7 +1,7 @@
 #include "usage/censor.h"
 
 #include "base/macros.h"
-#include "store/keyring.h"
+#include "keys/keyring.h"
 
 enum { SHORTEST_WITHIN_WORD = 6, SHORTEST_WORD = 12, LONGEST_SEARCHED = 1024, LOOKUPS_MOST = 2048 };
 

@@ -12,7 +12,7 @@
  */
 #pragma once
 
-#include "store/history.h"
+#include "usage/history.h"
 #include "usage/summary.h"
 
 enum {

@@ -1,8 +1,8 @@
 #include "usage/query.h"
 
 #include "base/clock.h"
+#include "keys/key.h"
 #include "policy/caller.h"
-#include "store/key.h"
 #include "usage/ledger.h"
 
 bool usage_is_caller(struct span name)

@@ -4,12 +4,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "budgets/journal/frame.h"
+#include "budgets/journal/orders.h"
 #include "fuzz.h"
 #include "limiter/snapshot.h"
 #include "limiter/table.h"
 #include "store/clock_state.h"
-#include "store/journal/frame.h"
-#include "store/journal/orders.h"
 
 static const struct weir_time now = {1000 * WEIR_SECOND, 1000 * WEIR_SECOND};
 

@@ -2,8 +2,8 @@
 #include <assert.h>
 
 #include "fuzz.h"
-#include "store/key_fields.h"
-#include "store/key_import.h"
+#include "keys/fields.h"
+#include "keys/import.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

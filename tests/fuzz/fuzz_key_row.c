@@ -2,7 +2,7 @@
 #include <assert.h>
 
 #include "fuzz.h"
-#include "store/key_row.h"
+#include "keys/row.h"
 
 static void check_row(struct span row)
 {

@@ -2,9 +2,9 @@
  */
 #include <assert.h>
 
+#include "budgets/lease/ledger.h"
 #include "fuzz.h"
 #include "limiter/table.h"
-#include "store/lease/ledger.h"
 
 static void work_on(struct ledger *ledger, const struct rules *rules)
 {

@@ -1,6 +1,6 @@
 /* A fleet member's saved state. Whatever loads must be safe to decide on, and to save again. */
+#include "budgets/lease/engine.h"
 #include "fuzz.h"
-#include "store/lease/engine.h"
 
 static void ignore_ban(void *context, uint64_t subject, uint64_t until_wall_ns)
 {

@@ -1,9 +1,9 @@
 /* What a shared store answers: the input as a redirection, and its lines as the reply of a script. */
 #include <assert.h>
 
-#include "store/redis/budget_scripts.h"
-#include "store/redis/record_scripts.h"
-#include "store/redis/topology.h"
+#include "budgets/redis/scripts.h"
+#include "db/redis/topology.h"
+#include "replies/redis/scripts.h"
 
 #include "fuzz.h"
 

@@ -6,8 +6,8 @@
 
 #include "base/buf.h"
 #include "base/clock.h"
-#include "store/lease/engine.h"
-#include "store/lease/ledger.h"
+#include "budgets/lease/engine.h"
+#include "budgets/lease/ledger.h"
 
 #include "limiter_fixture.h"
 

@@ -1,8 +1,8 @@
 /* What time a gateway takes it to be, as the system clock steps and the machine reboots. */
+#include "keys/key.h"
 #include "limiter/table.h"
 #include "limiter_fixture.h"
 #include "store/clock_state.h"
-#include "store/key.h"
 
 static struct clock_state own;
 static struct clock_reading machine;

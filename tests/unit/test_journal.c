@@ -9,11 +9,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "budgets/budgets.h"
+#include "budgets/journal/frame.h"
+#include "budgets/journal/journal.h"
 #include "limiter/snapshot.h"
 #include "limiter_fixture.h"
-#include "store/budgets.h"
-#include "store/journal/frame.h"
-#include "store/journal/journal.h"
 
 #define HOURLY RULE("hour", WEIR_SLIDING_WINDOW, 10, HOUR)
 #define LOGIN RULE("login", WEIR_SLIDING_WINDOW, 1, HOUR, .ban = {1, HOUR, DAY, 0})

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "store/key_fields.h"
-#include "store/key_import.h"
+#include "keys/fields.h"
+#include "keys/import.h"
 #include "unit.h"
 
 static struct config *config;

@@ -1,7 +1,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "store/key_table.h"
+#include "keys/table.h"
 #include "unit.h"
 
 enum { KEYS = 30000, READERS = 3 };

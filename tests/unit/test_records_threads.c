@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "folder.h"
-#include "store/sqlite/records.h"
+#include "replies/sqlite/records.h"
 
 static const struct idempotency_caps roomy = {3600 * NS_PER_S, 1 << 20, 1 << 20, 1 << 20};
 

@@ -1,8 +1,8 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "db/sqlite/sql.h"
 #include "folder.h"
-#include "store/sqlite/sql.h"
 
 #define CREATE "CREATE TABLE t (n INTEGER UNIQUE, text TEXT)"
 static const struct sql_schema first = {"t.db", (const char *const[]){CREATE, NULL}, .durable = true};

@@ -3,9 +3,9 @@
 
 #include "base/clock.h"
 #include "folder.h"
-#include "store/sqlite/history.h"
 #include "usage/ledger.h"
 #include "usage/report.h"
+#include "usage/sqlite/history.h"
 
 #define START_S UINT64_C(1800000000) /* a whole hour */
 #define RIG_TEST(name) cmocka_unit_test_setup_teardown(name, rig_set_up, rig_tear_down)

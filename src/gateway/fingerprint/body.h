@@ -2,7 +2,7 @@
  * boundary of a multipart body, and the time in a gzip header at the start of the body or of a part. */
 #pragma once
 
-#include "store/records.h"
+#include "replies/records.h"
 
 struct body_digester {
     struct digester digester;

@@ -3,12 +3,12 @@
  *
  *   id          the owner and the key. Each owner has a set of keys of its own.
  *   print       what a repeat must share with the first request to be given its reply
- *   signature   finds the same request under another owner (store/records.h) */
+ *   signature   finds the same request under another owner (replies/records.h) */
 #pragma once
 
+#include "keys/keyring.h"
 #include "policy/credentials.h"
-#include "store/keyring.h"
-#include "store/records.h"
+#include "replies/records.h"
 
 /* All of it is borrowed. */
 struct attempt {

@@ -1,0 +1,1 @@
+weir_module(budgets USES base limiter config db keys)

@@ -1,0 +1,114 @@
+/* The budgets facet of a store: where the gateway's charges are decided, and what outlives the process.
+ *
+ * A subject's text is "KIND:VALUE", as in "ip:192.0.2.1"; an issued key's is BUDGETS_KEY_PREFIX and its id. A
+ * combination is several of those with spaces between. It is shown in lists of bans, so it must never hold a
+ * credential. */
+#pragma once
+
+#include <weir/limiter.h>
+
+#include "base/error.h"
+#include "base/list.h"
+#include "base/span.h"
+
+#define BUDGETS_KEY_PREFIX "key:"
+
+struct uv_loop_s;
+
+/* One decision. The asker owns it and its charges, and keeps both until it is answered or cancelled. */
+struct budget_query {
+    struct weir_charge *charges;
+    size_t count;
+    void (*answered)(struct budget_query *query); /* on the port's loop, and never from within `decide` */
+
+    struct weir_verdict verdict;
+    struct weir_time decided_at; /* what the durations in the verdict and the outcomes count from */
+    bool unavailable;            /* refused although no budget is known to be spent */
+    /* With `unavailable`: the cause is this subject's alone, as when its share of an outage is used up. The
+     * outcomes then say to ask again in a second. */
+    bool is_postponed;
+
+    void *pending; /* the port's */
+};
+
+/* One worker's way to the budgets, for use on that worker's loop alone. */
+struct budget_port {
+    /* As weir_decide, with `now` from weir_now. True if the query is answered already, which the embedded
+     * store always does; otherwise `answered` follows within 250 ms. */
+    bool (*decide)(struct budget_port *port, struct budget_query *query, struct weir_time now);
+
+    /* Withdraws a query that has not been answered. It is charged nothing, and `answered` is not called. */
+    void (*cancel)(struct budget_port *port, struct budget_query *query);
+
+    /* As weir_settle: a refund, a final cost, or a freed slot. It never waits. */
+    void (*settle)(struct budget_port *port, struct weir_charge *charge, uint64_t cost, struct weir_time now);
+
+    /* No query may be waiting. The loop must run on until its handles have closed. */
+    void (*close)(struct budget_port *port);
+
+    /* False while it has nothing to decide by: neither an answer from a shared store nor a saved state. */
+    bool (*is_ready)(struct budget_port *port);
+};
+
+struct budgets_stats {
+    struct weir_stats table;
+    uint64_t failures; /* saves or round trips that failed, ever */
+    bool failing;      /* the disk or the shared store is not taking writes now */
+};
+
+struct budgets;
+
+typedef void budgets_ban_visitor(void *context, const struct weir_ban *ban);
+
+/* Any thread may call these. Those that take an error may block, so keep them off the workers' loops. They
+ * work whether or not a gateway runs, and reach a running one within a second. */
+struct budgets_ops {
+    /* Only in a store opened for serving. NULL without memory. */
+    struct budget_port *(*open_port)(struct budgets *budgets, struct uv_loop_s *loop);
+
+    /* Fills in the outcomes of any number of charges of cost 0. Only in a store opened for serving. */
+    bool (*read)(struct budgets *budgets, struct weir_charge *charges, size_t count, struct error *error);
+
+    /* `visit` must not use the store. */
+    bool (*each_ban)(struct budgets *budgets, budgets_ban_visitor *visit, void *context, struct error *error);
+
+    /* As weir_lift, for a subject that `each_ban` gave. */
+    bool (*lift)(struct budgets *budgets, uint64_t subject, struct error *error);
+
+    /* As weir_reset, for the subject with this text. */
+    bool (*reset)(struct budgets *budgets, struct span subject, struct error *error);
+
+    struct budgets_stats (*stats)(struct budgets *budgets);
+
+    /* Saves what has changed, and frees everything. Every port must be closed. */
+    void (*close)(struct budgets *budgets);
+};
+
+struct budgets {
+    const struct budgets_ops *ops;
+    /* For weir_rule, weir_subject, weir_prefetch and weir_limiter_set_memory; decisions go through a port.
+     * NULL unless the store was opened for serving. */
+    struct weir_limiter *limiter;
+};
+
+/* Lifts the bans on the subject that a person named: its whole text, or what follows "KIND:". Sets `lifted`
+ * to how many bans that was. */
+bool budgets_lift_named(struct budgets *budgets, struct span name, size_t *lifted, struct error *error);
+
+/* The budgets' part of store_reset_key: refills the key's own, and lifts the bans on it and on its
+ * combinations. */
+bool budgets_reset_key(struct budgets *budgets, uint64_t id, struct error *error);
+
+/* For the implementations: a warning about a count that rises, given once a minute at most. Starts as zeroes.
+ */
+struct budgets_warning {
+    uint64_t count, given_ns;
+};
+
+bool budgets_warning_is_due(struct budgets_warning *warning, uint64_t count);
+void budgets_warn_of_overflow(struct budgets_warning *warning, uint64_t overflows);
+
+/* The embedded implementation, in files of the folder `data_dir`, which must exist. With `serving` it loads
+ * what was saved and starts the thread that saves; the caller makes sure that one process at most does so.
+ * A damaged file or a full disk is logged, and is no failure. */
+struct budgets *budgets_open_embedded(const char *data_dir, bool serving, size_t memory, struct error *error);

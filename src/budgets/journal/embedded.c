@@ -1,0 +1,226 @@
+/* The embedded budgets: a limiter that every worker decides on directly, and one thread that saves it,
+ * expires it and obeys the command line. A change that cannot wait for that thread is saved by whoever made
+ * it. */
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/chore.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "budgets/budgets.h"
+#include "budgets/journal/orders.h"
+#include "budgets/journal/urgent.h"
+#include "limiter/table.h"
+
+enum { TICK_MS = 100 };
+#define SAVE_EVERY_NS (450 * NS_PER_MS) /* so, with the tick, every half second */
+
+struct embedded {
+    struct budgets budgets;
+    struct budget_port port; /* it has no state, so all workers share it */
+    struct folder folder;
+    _Atomic uint64_t failures;
+    _Atomic bool failing;
+    struct chore keeper;
+    struct journal *journal;
+    struct urgent urgent;
+
+    /* The keeper's. */
+    int orders_fd;
+    uint64_t saved_ns;
+    struct budgets_warning overflows;
+};
+
+static struct embedded *embedded_of(struct budgets *budgets)
+{
+    return CONTAINER_OF(budgets, struct embedded, budgets);
+}
+
+static bool port_decide(struct budget_port *port, struct budget_query *query, struct weir_time now)
+{
+    struct embedded *store = CONTAINER_OF(port, struct embedded, port);
+    query->verdict = weir_decide(store->budgets.limiter, query->charges, query->count, now);
+    query->decided_at = now;
+    query->unavailable = false;
+    urgent_decided(&store->urgent, query->charges, query->count);
+    return true;
+}
+
+/* Every query has been answered already. */
+static void port_cancel(struct budget_port *port, struct budget_query *query)
+{
+    (void)port;
+    (void)query;
+}
+
+static void port_settle(struct budget_port *port, struct weir_charge *charge, uint64_t cost,
+                        struct weir_time now)
+{
+    struct embedded *store = CONTAINER_OF(port, struct embedded, port);
+    const uint64_t held = charge->outcome.charged;
+    weir_settle(store->budgets.limiter, charge, cost, now);
+    if (charge->outcome.charged != held)
+        urgent_settled(&store->urgent, charge, held);
+}
+
+static bool port_is_ready(struct budget_port *port)
+{
+    (void)port;
+    return true;
+}
+
+static void port_close(struct budget_port *port)
+{
+    (void)port;
+}
+
+static void save(struct embedded *store)
+{
+    struct error error;
+    const bool ok = journal_save(store->journal, &error);
+    const bool was_failing = atomic_exchange(&store->failing, !ok);
+
+    store->failures += !ok;
+    if (!ok && !was_failing)
+        log_error(
+            "%s. Limits still hold, but a restart would forget what is spent from now until this is mended",
+            error.text);
+    if (ok && was_failing)
+        log_info("budgets are being saved again");
+}
+
+static unsigned tick(void *context)
+{
+    struct embedded *store = context;
+    struct weir_limiter *limiter = store->budgets.limiter;
+    const uint64_t latest_ns =
+        limiter->wall_ns; /* before the clock is read, however long this thread stalls */
+    const struct weir_time now = weir_now();
+
+    /* The clock has been set back. A request that read it before may bring the old time in again. */
+    if (latest_ns > now.wall_ns + NS_PER_S)
+        table_move_windows(limiter, latest_ns, now.wall_ns);
+    if (store->orders_fd < 0)
+        store->orders_fd = orders_watch(&store->folder);
+    const bool ordered = store->orders_fd >= 0 && orders_obey(store->orders_fd, limiter);
+    const bool compacting = journal_is_compacting(store->journal) && !store->failing;
+    if (ordered || compacting || now.steady_ns - store->saved_ns >= SAVE_EVERY_NS) {
+        store->saved_ns = now.steady_ns;
+        save(store);
+    }
+    if (ordered)
+        orders_done(store->orders_fd);
+    urgent_tick(&store->urgent, now.steady_ns);
+    weir_expire(limiter, now);
+    budgets_warn_of_overflow(&store->overflows, limiter->overflows);
+    return TICK_MS;
+}
+
+static struct budget_port *open_port(struct budgets *budgets, struct uv_loop_s *loop)
+{
+    (void)loop;
+    return &embedded_of(budgets)->port;
+}
+
+static bool read_budgets(struct budgets *budgets, struct weir_charge *charges, size_t count,
+                         struct error *error)
+{
+    (void)error;
+    const struct weir_time now = weir_now();
+    for (size_t i = 0; i < count; i++)
+        weir_decide(budgets->limiter, &charges[i], 1, now);
+    return true;
+}
+
+static bool each_ban(struct budgets *budgets, budgets_ban_visitor *visit, void *context, struct error *error)
+{
+    struct weir_limiter *saved =
+        budgets->limiter ? NULL : orders_foresee(&embedded_of(budgets)->folder, JOURNAL_TO_READ_BANS, error);
+    if (!budgets->limiter && !saved)
+        return false;
+    weir_each_ban(saved ? saved : budgets->limiter, weir_now(), visit, context);
+    weir_limiter_free(saved);
+    return true;
+}
+
+static bool lift(struct budgets *budgets, uint64_t subject, struct error *error)
+{
+    if (!budgets->limiter)
+        return orders_lift(&embedded_of(budgets)->folder, subject, error);
+    weir_lift(budgets->limiter, subject);
+    journal_save_subjects(embedded_of(budgets)->journal, &subject, 1);
+    return true;
+}
+
+static bool reset(struct budgets *budgets, struct span subject, struct error *error)
+{
+    if (!budgets->limiter)
+        return orders_reset(&embedded_of(budgets)->folder, subject, error);
+    const uint64_t number = weir_subject(budgets->limiter, subject.ptr, subject.len);
+    weir_reset(budgets->limiter, number);
+    journal_save_subjects(embedded_of(budgets)->journal, &number, 1);
+    return true;
+}
+
+static struct budgets_stats stats(struct budgets *budgets)
+{
+    const struct embedded *store = embedded_of(budgets);
+    return (struct budgets_stats){
+        .table = budgets->limiter ? weir_limiter_stats(budgets->limiter) : (struct weir_stats){0},
+        .failures = store->failures,
+        .failing = store->failing,
+    };
+}
+
+static void close_budgets(struct budgets *budgets)
+{
+    struct embedded *store = embedded_of(budgets);
+    struct error error;
+
+    if (store->keeper.running) {
+        chore_stop(&store->keeper);
+        if (!journal_flush(store->journal, &error))
+            log_error("%s. What was spent since the last save is lost", error.text);
+    }
+    journal_free(store->journal);
+    weir_limiter_free(budgets->limiter);
+    if (store->orders_fd >= 0)
+        close(store->orders_fd);
+    folder_close(&store->folder);
+    free(store);
+}
+
+static bool start_serving(struct embedded *store, size_t memory, struct error *error)
+{
+    struct weir_limiter *limiter = store->budgets.limiter =
+        journal_load(&store->folder, JOURNAL_TO_SERVE, error);
+    store->journal = limiter ? journal_new(&store->folder, limiter, error) : NULL;
+    if (!store->journal)
+        return false;
+    weir_limiter_set_memory(limiter, memory);
+    urgent_init(&store->urgent, store->journal);
+    tick(store);
+    return chore_start(&store->keeper, tick, store) ||
+           error_set(error, "cannot start saving budgets: out of threads");
+}
+
+struct budgets *budgets_open_embedded(const char *data_dir, bool serving, size_t memory, struct error *error)
+{
+    static const struct budgets_ops ops = {open_port, read_budgets, each_ban,     lift,
+                                           reset,     stats,        close_budgets};
+
+    struct embedded *store = malloc(sizeof *store);
+    if (!store) {
+        error_format(error, "out of memory");
+        return NULL;
+    }
+    *store = (struct embedded){.budgets.ops = &ops,
+                               .port = {port_decide, port_cancel, port_settle, port_close, port_is_ready},
+                               .orders_fd = -1};
+
+    if (folder_open(&store->folder, data_dir, error) && (!serving || start_serving(store, memory, error)))
+        return &store->budgets;
+    close_budgets(&store->budgets);
+    return NULL;
+}

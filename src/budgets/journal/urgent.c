@@ -1,0 +1,106 @@
+#include "budgets/journal/urgent.h"
+
+#include "limiter/judge.h"
+#include "limiter/table.h"
+
+enum { SMALL_COUNT = 100, SHARES = 8, FULL_RATION = 200, RATION_PER_TICK = 10 };
+#define LONG_PERIOD_NS (60 * WEIR_SECOND)
+#define YOUTH_NS WEIR_SECOND
+
+enum urgency { CAN_WAIT, RATIONED, AT_ONCE };
+
+void urgent_init(struct urgent *urgent, struct journal *journal)
+{
+    *urgent = (struct urgent){.journal = journal, .ration = FULL_RATION, .young = true};
+}
+
+void urgent_tick(struct urgent *urgent, uint64_t steady_ns)
+{
+    if (urgent->first_tick_ns == 0)
+        urgent->first_tick_ns = steady_ns;
+    if (urgent->young && steady_ns - urgent->first_tick_ns > YOUTH_NS)
+        urgent->young = false;
+    if (urgent->ration < FULL_RATION)
+        urgent->ration += RATION_PER_TICK;
+}
+
+static bool take_ration(struct urgent *urgent)
+{
+    return urgent->ration > 0 && urgent->ration-- > 0;
+}
+
+/* A share is rounded down to a power of two, which spares every request a division. */
+static bool completes_a_share(const struct weir_outcome *outcome, uint64_t units)
+{
+    const uint64_t used = outcome->limit - outcome->remaining;
+    const int share_bits = 63 - __builtin_clzll(outcome->limit / SHARES | 1);
+    return (used ^ (used - MIN(units, used))) >> share_bits || outcome->remaining == 0;
+}
+
+/* Of a change that spent `units`, or gave some back. */
+static enum urgency of_spending(const struct urgent *urgent, const struct weir_charge *charge, uint64_t units)
+{
+    const struct weir_limit *limit = &charge->rule->limit;
+    if (limit->period_ns < LONG_PERIOD_NS)
+        return CAN_WAIT;
+    if (limit->count <= SMALL_COUNT)
+        return charge->flags & CHARGE_UNAUTHENTICATED ? RATIONED : AT_ONCE;
+    return urgent->young || completes_a_share(&charge->outcome, units) ? RATIONED : CAN_WAIT;
+}
+
+static enum urgency of_decision(const struct urgent *urgent, const struct weir_charge *charges, size_t count,
+                                size_t index)
+{
+    const struct weir_charge *charge = &charges[index];
+    if (charge->outcome.charged)
+        return of_spending(urgent, charge, charge->outcome.charged);
+    if (!charge->outcome.refused || !charge->rule->ban)
+        return CAN_WAIT;
+    if (charge->outcome.ban_began)
+        return AT_ONCE;
+    const bool offended = judge_offenders(charges, count) >> index & 1;
+    return offended && charge->rule->limit.ban.after <= SMALL_COUNT ? RATIONED : CAN_WAIT;
+}
+
+static bool is_due(struct urgent *urgent, enum urgency urgency)
+{
+    return urgency == AT_ONCE || (urgency == RATIONED && take_ration(urgent));
+}
+
+static uint64_t subject_of(const struct weir_charge *charge)
+{
+    return charge->outcome.overflow ? OVERFLOW_SUBJECT : charge->subject;
+}
+
+/* Whatever else the request changed goes in the same write, so it is saved whole. */
+static void save_subjects(struct urgent *urgent, const struct weir_charge *charges, size_t count)
+{
+    uint64_t subjects[WEIR_MAX_CHARGES];
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++) {
+        const bool changed = charges[i].outcome.charged || charges[i].outcome.refused;
+        if (changed && (found == 0 || subjects[found - 1] != subject_of(&charges[i])))
+            subjects[found++] = subject_of(&charges[i]);
+    }
+    journal_save_subjects(urgent->journal, subjects, found);
+}
+
+void urgent_decided(struct urgent *urgent, const struct weir_charge *charges, size_t count)
+{
+    if (count > WEIR_MAX_CHARGES) /* refused, with no outcomes */
+        return;
+    enum urgency most = CAN_WAIT;
+    for (size_t i = 0; i < count; i++) {
+        const enum urgency urgency = of_decision(urgent, charges, count, i);
+        most = MAX(most, urgency);
+    }
+    if (UNLIKELY(is_due(urgent, most)))
+        save_subjects(urgent, charges, count);
+}
+
+void urgent_settled(struct urgent *urgent, const struct weir_charge *charge, uint64_t held)
+{
+    const uint64_t more = charge->outcome.charged - MIN(held, charge->outcome.charged);
+    if (is_due(urgent, of_spending(urgent, charge, more)))
+        journal_save_subjects(urgent->journal, &(uint64_t){subject_of(charge)}, 1);
+}

@@ -1,0 +1,31 @@
+/* Which changes are saved at once, by the worker that made them, so that `kill -9` cannot undo them.
+ *
+ * Always: a ban, and every charge to a small limit, which is one of at most 100 in a minute or more.
+ *
+ * From a ration, since a caller can cause them without end: failed authentication; a refusal that counts
+ * towards a ban after at most 100; and, for a larger limit of a minute or more, each further eighth of it
+ * that is spent, and every charge until the gateway has lived through two ordinary saves, which one in a
+ * crash loop never does. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "budgets/journal/journal.h"
+
+struct urgent {
+    struct journal *journal;
+    _Atomic int ration;
+    atomic_bool young;
+    uint64_t first_tick_ns; /* urgent_tick's own */
+};
+
+void urgent_init(struct urgent *urgent, struct journal *journal);
+
+/* For one thread to call ten times a second. */
+void urgent_tick(struct urgent *urgent, uint64_t steady_ns);
+
+/* After weir_decide. */
+void urgent_decided(struct urgent *urgent, const struct weir_charge *charges, size_t count);
+
+/* After a weir_settle that changed a charge, which had `held` units. */
+void urgent_settled(struct urgent *urgent, const struct weir_charge *charge, uint64_t held);

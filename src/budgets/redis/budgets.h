@@ -1,0 +1,24 @@
+/* The budgets facet on a shared store. Its keys:
+ *
+ *     PREFIX:b:SUBJECT  a subject's ledger (budgets/lease/ledger.h), which expires when it is idle
+ *     PREFIX:bans       the subjects that have been banned, by when the ban ends; only for listing
+ *     PREFIX:fleet      the seed that subjects are hashed with, the clock's skew, and the gateways that run
+ */
+#pragma once
+
+#include "budgets/budgets.h"
+
+struct config;
+struct redis_client;
+
+/* With `serving` it starts the thread that talks to the store. It succeeds while the store is down. `client`
+ * is for bans and resets, and outlives the result. */
+struct budgets *redis_budgets_open(const struct config *config, struct redis_client *client, bool serving,
+                                   struct error *error);
+
+/* Copies the budgets and bans that a single gateway saved in `data_dir`, and sets `count` to how many
+ * subjects that was. A subject that the store knows is left as it is, so copying again is harmless. Subjects
+ * are hashed with a seed, and the first gateway to use a store gives it one: after that nothing can be
+ * copied, and a warning is logged. */
+bool redis_budgets_copy(const struct config *config, struct redis_client *client, const char *data_dir,
+                        size_t *count, struct error *error);

@@ -1,0 +1,54 @@
+/* A gateway's engine, and the thread that carries its swaps and heartbeats. Workers decide under the engine's
+ * lock and never touch the store, so all that a gateway knows and holds of a subject is in one place. */
+#pragma once
+
+#include <pthread.h>
+#include <uv.h>
+
+#include "budgets/redis/file.h"
+#include "budgets/redis/scripts.h"
+
+struct config;
+
+struct budget_node {
+    pthread_mutex_t lock; /* of the engine, the inboxes, and the next three */
+    struct engine *engine;
+    struct budget_file file;
+    bool link_is_failing;
+    uint64_t stop_by_ns; /* 0 until it is told to stop */
+    struct weir_limiter *limiter;
+    uv_async_t wake;
+
+    /* The thread's. */
+    uv_loop_t loop;
+    uv_timer_t timer;
+    uv_thread_t thread;
+    uv_sem_t met; /* posted once, when the store has answered a heartbeat or is waited for no longer */
+    bool has_met, has_left, is_closing;
+    struct redis_link *link;
+    struct budget_caller caller;
+    bool heartbeat_in_flight;
+    bool was_slow;
+    uint64_t started_ns, heartbeat_ns;
+    uint64_t sweep_ns;  /* when the next sweep is due; WEIR_NEVER during one */
+    uint64_t missed_ns; /* when a heartbeat last failed, or 0 if one has been answered since */
+    struct budgets_warning overflows, unreadable, refusals, restored;
+};
+
+/* Waits for the first heartbeat, but succeeds even if that fails. `prefix` outlives the node. */
+struct budget_node *budget_node_new(const struct config *config, const char *prefix, struct error *error);
+
+/* Gives back leases and writes what is owed, waiting a second at most. Every port must be closed. */
+void budget_node_free(struct budget_node *node);
+
+/* Unlocks the node, having saved whatever must not be lost once its answers are given or its swaps sent. */
+static inline void budget_node_unlock(struct budget_node *node)
+{
+    if (engine_must_save(node->engine))
+        budget_file_save(&node->file);
+    pthread_mutex_unlock(&node->lock);
+}
+
+/* These are in budget_port.c, and are as in struct budgets_ops. */
+struct budget_port *budget_node_open_port(struct budget_node *node, uv_loop_t *loop);
+void budget_node_read(struct budget_node *node, struct weir_charge *charges, size_t count);

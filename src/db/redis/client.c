@@ -1,0 +1,140 @@
+#include "db/redis/client.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <uv.h>
+
+#include "base/clock.h"
+#include "base/list.h"
+#include "config/config.h"
+
+#define TIMEOUT_LEAST_NS (2 * NS_PER_S)
+
+struct redis_client {
+    uv_loop_t loop;
+    uv_async_t wake;
+    uv_thread_t thread;
+    struct redis_link *link;
+    uv_mutex_t lock; /* for what follows, and each errand's `done` */
+    uv_cond_t answered;
+    struct list errands;
+    bool stopping;
+};
+
+/* On its caller's stack. */
+struct errand {
+    struct list queued;
+    struct redis_client *client;
+    const struct redis_call *call;
+    struct error *error;
+    redisReply *reply;
+    bool done;
+};
+
+static void on_answer(void *context, struct redis_answer *answer)
+{
+    struct errand *errand = context;
+    struct redis_client *client = errand->client;
+    if (!answer->reply)
+        error_format(errand->error, "%s", answer->failure);
+    errand->reply = answer->reply;
+    answer->reply = NULL;
+    uv_mutex_lock(&client->lock);
+    errand->done = true;
+    uv_cond_broadcast(&client->answered);
+    uv_mutex_unlock(&client->lock);
+}
+
+static void close_handles(struct redis_client *client)
+{
+    redis_link_free(client->link);
+    uv_close((uv_handle_t *)&client->wake, NULL);
+}
+
+static void on_wake(uv_async_t *wake)
+{
+    struct redis_client *client = wake->data;
+    struct list errands;
+    uv_mutex_lock(&client->lock);
+    list_move(&errands, &client->errands);
+    const bool stopping = client->stopping;
+    uv_mutex_unlock(&client->lock);
+    for (struct list *next; (next = list_shift(&errands));) {
+        struct errand *errand = CONTAINER_OF(next, struct errand, queued);
+        if (!redis_link_send(client->link, errand->call, on_answer, errand))
+            on_answer(errand, &(struct redis_answer){.failure = "too much is waiting for the store"});
+    }
+    if (stopping)
+        close_handles(client);
+}
+
+redisReply *redis_client_run(struct redis_client *client, const struct redis_call *call, struct error *error)
+{
+    struct errand errand = {.client = client, .call = call, .error = error};
+    uv_mutex_lock(&client->lock);
+    list_append(&client->errands, &errand.queued);
+    uv_async_send(&client->wake);
+    while (!errand.done)
+        uv_cond_wait(&client->answered, &client->lock);
+    uv_mutex_unlock(&client->lock);
+    return errand.reply;
+}
+
+static void run(void *context)
+{
+    struct redis_client *client = context;
+    pthread_setname_np(pthread_self(), "weir-store");
+    uv_run(&client->loop, UV_RUN_DEFAULT);
+}
+
+static void release(struct redis_client *client)
+{
+    uv_loop_close(&client->loop);
+    uv_cond_destroy(&client->answered);
+    uv_mutex_destroy(&client->lock);
+    free(client);
+}
+
+static bool start(struct redis_client *client, struct store_settings settings, struct error *error)
+{
+    settings.timeout_ns = MAX(settings.timeout_ns, TIMEOUT_LEAST_NS);
+    client->link = redis_link_new(&client->loop, &settings, error);
+    if (!client->link)
+        return false;
+    const int code = uv_thread_create(&client->thread, run, client);
+    return code == 0 || error_set(error, "cannot start the store's thread: %s", uv_strerror(code));
+}
+
+struct redis_client *redis_client_new(const struct store_settings *settings, struct error *error)
+{
+    struct redis_client *client = calloc(1, sizeof *client);
+    const int code = client ? uv_loop_init(&client->loop) : UV_ENOMEM;
+    if (!client || code) {
+        error_format(error, "cannot start the store's loop: %s", uv_strerror(code));
+        free(client);
+        return NULL;
+    }
+    uv_mutex_init(&client->lock);
+    uv_cond_init(&client->answered);
+    list_init(&client->errands);
+    uv_async_init(&client->loop, &client->wake, on_wake);
+    client->wake.data = client;
+    if (start(client, *settings, error))
+        return client;
+    close_handles(client);
+    uv_run(&client->loop, UV_RUN_DEFAULT);
+    release(client);
+    return NULL;
+}
+
+void redis_client_free(struct redis_client *client)
+{
+    if (!client)
+        return;
+    uv_mutex_lock(&client->lock);
+    client->stopping = true;
+    uv_async_send(&client->wake);
+    uv_mutex_unlock(&client->lock);
+    uv_thread_join(&client->thread);
+    release(client);
+}

@@ -1,0 +1,98 @@
+#include "db/redis/space.h"
+
+#include "base/log.h"
+
+#define FORMAT_NAME "weir "
+#define FORMAT_VERSION "3"
+
+/* Formats 1 and 2 only lack optional fields, so only their name need change; a store that takes no
+ * writes keeps the old one for now. INFO may be forbidden, and then there is nothing to say of the settings.
+ */
+static const char CHECK[] =
+    "local format = redis.pcall('GET', KEYS[1])\n"
+    "if not format then\n"
+    "  format = ARGV[1]\n"
+    "  redis.call('SET', KEYS[1], format)\n"
+    "elseif format == '" FORMAT_NAME "1' or format == '" FORMAT_NAME "2' then\n"
+    "  format = ARGV[1]\n"
+    "  redis.pcall('SET', KEYS[1], format)\n"
+    "end\n"
+    "local function info(section, name)\n"
+    "  local text = redis.pcall('INFO', section)\n"
+    "  return type(text) == 'string' and text:match('\\n' .. name .. ':([%w-]+)') or ''\n"
+    "end\n"
+    "return {type(format) == 'string' and format:sub(1, 64) or '', info('memory', 'maxmemory'),\n"
+    "        info('memory', 'maxmemory_policy'), info('persistence', 'aof_enabled')}";
+enum { FORMAT, MAXMEMORY, POLICY, AOF_ENABLED };
+
+static void warn_of_losses(const redisReply *facts)
+{
+    const struct span policy = redis_span(redis_at(facts, POLICY));
+    if (redis_u64(redis_at(facts, MAXMEMORY)) && !span_equal(policy, SPAN("noeviction")))
+        log_warn("the store's maxmemory-policy is %.*s, so when it is full it drops %sspent budgets and "
+                 "idempotency records; set it to noeviction",
+                 SPAN_ARG(policy), span_starts(policy, SPAN("allkeys")) ? "API keys, " : "");
+    if (span_equal(redis_span(redis_at(facts, AOF_ENABLED)), SPAN("0")))
+        log_warn("the store keeps no append-only file, so a restart of it loses the API keys and all else "
+                 "written since its last snapshot; set appendonly yes");
+}
+
+static bool format_is_ours(struct span format, const char *prefix, struct error *error)
+{
+    const struct span name = SPAN(FORMAT_NAME);
+    uint64_t version;
+    if (span_equal(format, SPAN(FORMAT_NAME FORMAT_VERSION)))
+        return true;
+    if (span_starts(format, name) && span_to_u64(span_skip(format, name.len), &version))
+        return error_set(error,
+                         "the store's data under the prefix \"%s\" is in format %llu, and this Weir knows "
+                         "only " FORMAT_VERSION "; upgrade Weir",
+                         prefix, (unsigned long long)version);
+    return error_set(error, "the store's key \"%s:format\" was not written by Weir; set another store.prefix",
+                     prefix);
+}
+
+static redisReply *run(struct redis_space *space, const char *script, struct redis_words *words,
+                       struct error *error)
+{
+    struct redis_call call;
+    if (redis_words_call(words, script, &call))
+        return redis_client_run(space->client, &call, error);
+    error_format(error, "out of memory");
+    return NULL;
+}
+
+enum redis_check redis_space_check(struct redis_space *space, struct error *error)
+{
+    struct redis_words words = {0};
+    redis_words_add_key(&words, space->prefix, "format");
+    redis_words_add(&words, SPAN(FORMAT_NAME FORMAT_VERSION));
+    redisReply *facts = run(space, CHECK, &words, error);
+    redis_words_fini(&words);
+    if (!facts)
+        return REDIS_UNREACHABLE;
+    const bool ours = format_is_ours(redis_span(redis_at(facts, FORMAT)), space->prefix, error);
+    if (ours && !atomic_exchange(&space->checked, true) && space->warns)
+        warn_of_losses(facts);
+    freeReplyObject(facts);
+    return ours ? REDIS_OURS : REDIS_NOT_OURS;
+}
+
+redisReply *redis_space_run(struct redis_space *space, const char *script, struct redis_words *words,
+                            struct error *error)
+{
+    const bool ours = space->checked || redis_space_check(space, error) == REDIS_OURS;
+    redisReply *reply = ours ? run(space, script, words, error) : NULL;
+    redis_words_fini(words);
+    return reply;
+}
+
+bool redis_space_run_u64(struct redis_space *space, const char *script, struct redis_words *words,
+                         uint64_t *number, struct error *error)
+{
+    redisReply *reply = redis_space_run(space, script, words, error);
+    const bool ran = reply != NULL;
+    *number = redis_u64(reply);
+    freeReplyObject(reply);
+    return ran;
+}

@@ -1,0 +1,188 @@
+#include "keys/redis/keys.h"
+
+#include <uv.h>
+
+#include "base/clock.h"
+#include "keys/redis/writes.h"
+#include "keys/row.h"
+
+/* Gateways ask for changes every 100 ms, so their requests wait only if a round trip takes half of this. */
+enum { LAG_MS = 250 };
+
+static struct redis_keys *keys_of(struct key_store *store)
+{
+    return CONTAINER_OF(store, struct redis_keys, facet);
+}
+
+static struct key_follower *follower_of(struct key_store *store)
+{
+    return &keys_of(store)->follower;
+}
+
+static struct redis_space *space_of(struct key_store *store)
+{
+    return follower_of(store)->space;
+}
+
+static bool read_date(void *edited_us, const struct key *key)
+{
+    *(uint64_t *)edited_us = key->edited_us;
+    return true;
+}
+
+/* If the store still has a change after that wait, the gateways have had time to read it. They would write it
+ * back after a failover. */
+static enum key_result wait_for_gateways(struct redis_space *space, uint64_t id, uint64_t edited_us,
+                                         struct error *error)
+{
+    uv_sleep(LAG_MS);
+    uint64_t stored_us = 0;
+    const enum key_result result =
+        redis_keys_get(space, id, (struct key_visitor){read_date, &stored_us}, error);
+    if (result == KEY_OK && stored_us >= edited_us)
+        return KEY_OK;
+    error_format(error, "the store took the change, but may not have kept it; make it again: %s",
+                 result == KEY_FAILED ? error->text : "it has gone back to an earlier state");
+    return KEY_FAILED;
+}
+
+static enum key_result add(struct key_store *store, const struct key_batch *batch, size_t *taken,
+                           struct error *error)
+{
+    const enum key_result result = redis_keys_add(space_of(store), batch, taken, error);
+    /* A gateway reads its own new key before it answers, and the others ask about one that they are shown. A
+     * command has to wait, or a failover could lose the key before any gateway had a copy. */
+    const bool in_gateway = follower_of(store)->copy.sql;
+    if (result != KEY_OK || (batch->generated && in_gateway) || !batch->count)
+        return result;
+    struct key first;
+    batch->fetch(batch->context, 0, &first);
+    return wait_for_gateways(space_of(store), first.id, 0, error);
+}
+
+struct dated_edit {
+    struct key_editor editor;
+    uint64_t edited_us;
+};
+
+static enum key_result edit_and_date(void *context, struct key *key, struct error *error)
+{
+    struct dated_edit *edit = context;
+    edit->edited_us = key->edited_us = MAX(clock_wall_ns() / NS_PER_US, key->edited_us + 1);
+    return edit->editor.edit(edit->editor.context, key, error);
+}
+
+static enum key_result update(struct key_store *store, uint64_t id, struct key_editor editor,
+                              struct error *error)
+{
+    struct dated_edit edit = {.editor = editor};
+    const enum key_result result = redis_keys_update(
+        space_of(store), id, (struct key_editor){edit_and_date, &edit}, &(bool){false}, error);
+    return result == KEY_OK ? wait_for_gateways(space_of(store), id, edit.edited_us, error) : result;
+}
+
+static enum key_result get(struct key_store *store, uint64_t id, struct key_visitor visitor,
+                           struct error *error)
+{
+    return redis_keys_get(space_of(store), id, visitor, error);
+}
+
+static enum key_result identify(struct key_store *store, const struct digest *digest, uint64_t *id,
+                                struct error *error)
+{
+    return redis_keys_identify(space_of(store), digest, id, error);
+}
+
+/* Visits the first `left` keys, backwards. Returns how many of them were not accepted. */
+static uint64_t scan_copy(const struct key_copy *copy, uint64_t left, struct key_visitor visitor)
+{
+    struct key key;
+    for (left = MIN(left, key_copy_count(copy)); left; left--)
+        if (key_row_get(key_copy_rows(copy)[left - 1], &key) && !visitor.visit(visitor.context, &key))
+            break;
+    return left;
+}
+
+static bool scan_store(struct key_store *store, uint64_t *cursor, struct key_visitor visitor,
+                       struct error *error)
+{
+    bool ok = true, wanted = true;
+    do {
+        redisReply *reply =
+            key_script_rows(space_of(store), 0, *cursor ? *cursor : INT64_MAX, KEY_CHUNK, error);
+        if (!reply)
+            return false;
+        const redisReply *rows = redis_at(reply, 1);
+        *cursor = redis_u64(redis_at(reply, 0));
+        for (size_t i = redis_count(rows); wanted && i-- > 0; *cursor -= wanted) {
+            struct key key;
+            ok = key_script_read_row(redis_span(redis_at(rows, i)), &key, error);
+            wanted = ok && visitor.visit(visitor.context, &key);
+        }
+        freeReplyObject(reply);
+    } while (*cursor && wanted);
+    return ok;
+}
+
+/* A cursor is a serial either way. */
+static bool scan(struct key_store *store, uint64_t *cursor, struct key_visitor visitor, struct error *error)
+{
+    struct redis_keys *keys = keys_of(store);
+    pthread_mutex_lock(&keys->lock);
+    const bool in_step = keys->follower.in_step;
+    if (in_step)
+        *cursor = scan_copy(&keys->follower.copy, *cursor ? *cursor : UINT64_MAX, visitor);
+    pthread_mutex_unlock(&keys->lock);
+    return in_step || scan_store(store, cursor, visitor, error);
+}
+
+static bool changes(struct key_store *store, uint64_t *revision, struct key_visitor visitor,
+                    struct error *error)
+{
+    pthread_mutex_lock(&keys_of(store)->lock);
+    const bool ok = key_follower_catch_up(follower_of(store), revision, visitor, error);
+    store->resumed = follower_of(store)->resumed;
+    pthread_mutex_unlock(&keys_of(store)->lock);
+    return ok;
+}
+
+static bool count_keys(struct key_store *store, uint64_t *count, struct error *error)
+{
+    redisReply *reply = key_script_rows(space_of(store), 0, INT64_MAX, 1, error);
+    if (!reply)
+        return false;
+    *count = redis_u64(redis_at(reply, 0));
+    freeReplyObject(reply);
+    return true;
+}
+
+void redis_keys_init(struct redis_keys *keys, struct redis_space *space)
+{
+    *keys = (struct redis_keys){{add, update, get, identify, scan, changes, count_keys, .lag_ms = LAG_MS},
+                                {.space = space},
+                                PTHREAD_MUTEX_INITIALIZER};
+}
+
+void redis_keys_fini(struct redis_keys *keys)
+{
+    key_follower_fini(&keys->follower);
+    pthread_mutex_destroy(&keys->lock);
+}
+
+static bool transfer_key(void *transfer, const struct key *key)
+{
+    return key_transfer_add(transfer, key);
+}
+
+bool redis_keys_copy(struct redis_space *space, struct key_store *from, uint64_t *added, struct error *error)
+{
+    struct key_transfer transfer = {.space = space, .error = error};
+    uint64_t revision = 0;
+    const bool read = from->changes(from, &revision, (struct key_visitor){transfer_key, &transfer}, error);
+    transfer.failed |= !read;
+    const bool ok = key_transfer_end(&transfer);
+    *added = transfer.added;
+    if (*added)
+        uv_sleep(LAG_MS);
+    return ok;
+}

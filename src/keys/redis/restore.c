@@ -1,0 +1,230 @@
+#include "keys/redis/restore.h"
+
+#include <uv.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "keys/redis/writes.h"
+
+#define AWAIT_MOST_NS (10 * NS_PER_S)
+enum { AWAIT_PAUSE_MS = 20 };
+
+/* PREFIX:{keys}:restoring exists while keys are being written back. It expires in case the gateway dies. */
+static const char MARK[] = "redis.pcall('SET', KEYS[1], 1, 'PX', 5000) return 0";
+static const char UNMARK[] = "return redis.call('DEL', KEYS[1])";
+static const char IS_MARKED[] = "return redis.call('EXISTS', KEYS[1])";
+
+static bool run_on_mark(struct redis_space *space, const char *script, uint64_t *number, struct error *error)
+{
+    struct redis_words words = {0};
+    redis_words_add_key(&words, space->prefix, "{keys}:restoring");
+    return redis_space_run_u64(space, script, &words, number, error);
+}
+
+bool redis_keys_await_restoring(struct redis_space *space, struct error *error)
+{
+    const uint64_t give_up_ns = clock_monotonic_ns() + AWAIT_MOST_NS;
+    for (uint64_t marked; run_on_mark(space, IS_MARKED, &marked, error); uv_sleep(AWAIT_PAUSE_MS)) {
+        if (!marked)
+            return true;
+        if (clock_monotonic_ns() > give_up_ns)
+            return error_set(error, "another gateway is still writing back keys that the store lost");
+    }
+    return false;
+}
+
+/* Its position among the key's former secrets, or else their count. */
+static size_t find_former(const struct key *key, const struct digest *digest)
+{
+    size_t at = 0;
+    while (at < key->former_count && !digest_equal(&key->former[at].digest, digest))
+        at++;
+    return at;
+}
+
+static bool replaced_secret_of(const struct key *key, const struct key *other)
+{
+    return find_former(key, &other->digest) < key->former_count;
+}
+
+static void keep_secret(struct key *key, struct former_secret secret)
+{
+    const size_t at = find_former(key, &secret.digest);
+    if (at < key->former_count) {
+        key->former[at].until_s = MIN(key->former[at].until_s, secret.until_s);
+    } else if (!digest_equal(&key->digest, &secret.digest) && key->former_count < KEY_FORMER_MOST) {
+        const size_t place = MIN(key->former_count, 1); /* the first secret stays first */
+        memmove(key->former + place + 1, key->former + place,
+                (key->former_count++ - place) * sizeof *key->former);
+        key->former[place] = (struct former_secret){secret.digest, 0};
+    }
+}
+
+static void merge_secrets(struct key *merged, const struct key *holding, const struct key *other)
+{
+    merged->digest = holding->digest;
+    merged->former_count = holding->former_count;
+    memcpy(merged->former, holding->former, holding->former_count * sizeof *holding->former);
+    keep_secret(merged, (struct former_secret){other->digest, UINT64_MAX});
+    for (size_t i = other->former_count; i-- > 0;)
+        keep_secret(merged, other->former[i]);
+}
+
+/* Makes `stored` what both it and the key at `context` say. The later edit decides, but it undoes no
+ * revocation, rotation or reset. A secret that only the other has is kept as one that no longer works. */
+static enum key_result merge(void *context, struct key *stored, struct error *error)
+{
+    const struct key *known = context, found = *stored;
+    (void)error;
+    /* Edits made in format 1 have no time, and of two such it is the store's that has gone back. */
+    const bool known_is_later = known->edited_us > found.edited_us || !found.edited_us;
+    const struct key *later = known_is_later ? known : &found, *earlier = known_is_later ? &found : known;
+    *stored = *later;
+    stored->revoked_s = later->revoked_s ? later->revoked_s : earlier->revoked_s;
+    stored->resets = MAX(later->resets, earlier->resets);
+    if (replaced_secret_of(earlier, later) && !replaced_secret_of(later, earlier))
+        merge_secrets(stored, earlier, later);
+    else
+        merge_secrets(stored, later, earlier);
+    return KEY_OK;
+}
+
+struct restoring {
+    struct redis_space *space;
+    struct key_visitor refuse;
+    uint64_t revision;
+    uint64_t added, changed, displaced;
+    struct error *error;
+
+    struct span rows[KEY_CHUNK];
+    char standings[KEY_CHUNK];
+    size_t count;
+    struct key key; /* of the row in hand */
+};
+
+static bool compare(struct restoring *restoring)
+{
+    struct redis_words words = key_script_words(restoring->space);
+    redis_words_add_u64(&words, restoring->revision);
+    for (size_t i = 0; i < restoring->count; i++)
+        redis_words_add(&words, restoring->rows[i]);
+    redisReply *reply = redis_space_run(restoring->space, KEY_COMPARE, &words, restoring->error);
+    if (!reply)
+        return false;
+    restoring->revision = redis_u64(redis_at(reply, 0));
+    memset(restoring->standings, KEY_MISSING, restoring->count);
+    put_span(restoring->standings, span_take(redis_span(redis_at(reply, 1)), restoring->count));
+    freeReplyObject(reply);
+    return true;
+}
+
+static bool any_missing(const struct restoring *restoring)
+{
+    return memchr(restoring->standings, KEY_MISSING, restoring->count);
+}
+
+static bool add_missing(struct restoring *restoring)
+{
+    struct key_transfer transfer = {.space = restoring->space, .error = restoring->error};
+    for (size_t i = 0; i < restoring->count && !transfer.failed; i++)
+        if (restoring->standings[i] == KEY_MISSING &&
+            key_script_read_row(restoring->rows[i], &restoring->key, restoring->error))
+            key_transfer_add(&transfer, &restoring->key);
+    const bool ok = key_transfer_end(&transfer);
+    restoring->added += transfer.added;
+    return ok && compare(restoring) &&
+           (!any_missing(restoring) ||
+            error_set(restoring->error, "its index of keys is damaged; restore it from a backup"));
+}
+
+/* Revokes the stored key if its secret is one that the key at `context` had stopped for good. */
+static enum key_result revoke_revived(void *context, struct key *stored, struct error *error)
+{
+    const struct key *lost = context;
+    const uint64_t now_s = clock_wall_ns() / NS_PER_S;
+    const size_t at = find_former(lost, &stored->digest);
+    (void)error;
+    const bool stopped = at < lost->former_count
+                             ? lost->revoked_s || lost->former[at].until_s <= now_s
+                             : lost->revoked_s && digest_equal(&lost->digest, &stored->digest);
+    if (stopped && !stored->revoked_s)
+        stored->revoked_s = now_s;
+    return KEY_OK;
+}
+
+/* The store would have refused to import the secrets of the key in hand, had it not lost that key. */
+static bool stop_revived_secrets(struct restoring *restoring)
+{
+    struct key *lost = &restoring->key;
+    for (size_t i = 0; i <= lost->former_count; i++) {
+        const struct digest *digest = i < lost->former_count ? &lost->former[i].digest : &lost->digest;
+        uint64_t id;
+        bool written = false;
+        enum key_result result = redis_keys_identify(restoring->space, digest, &id, restoring->error);
+        if (result == KEY_OK)
+            result = redis_keys_update(restoring->space, id, (struct key_editor){revoke_revived, lost},
+                                       &written, restoring->error);
+        if (result == KEY_FAILED)
+            return false;
+        restoring->changed += written;
+    }
+    return true;
+}
+
+static bool reconcile(struct restoring *restoring, size_t index)
+{
+    struct key *key = &restoring->key;
+    enum key_result result = KEY_CONFLICT;
+    bool written = false;
+    if (!key_script_read_row(restoring->rows[index], key, restoring->error))
+        return false;
+    if (restoring->standings[index] == KEY_DIFFERENT)
+        result = redis_keys_update(restoring->space, key->id, (struct key_editor){merge, key}, &written,
+                                   restoring->error);
+    restoring->changed += written;
+    if (result == KEY_NOT_FOUND)
+        return error_set(restoring->error, "it lost them again");
+    if (result != KEY_CONFLICT)
+        return result == KEY_OK;
+
+    restoring->displaced++;
+    if ((key->revoked_s || key->former_count) && !stop_revived_secrets(restoring))
+        return false;
+    key->revoked_s = 1;
+    /* A key's only secret goes on working, as the other key's. */
+    return key->former_count == 0 || restoring->refuse.visit(restoring->refuse.context, key) ||
+           error_set(restoring->error, "out of memory");
+}
+
+static bool restore_chunk(struct restoring *restoring)
+{
+    bool ok = run_on_mark(restoring->space, MARK, &(uint64_t){0}, restoring->error) && compare(restoring) &&
+              (!any_missing(restoring) || add_missing(restoring));
+    for (size_t i = 0; ok && i < restoring->count; i++)
+        ok = restoring->standings[i] == KEY_SAME || reconcile(restoring, i);
+    restoring->count = 0;
+    return ok;
+}
+
+bool redis_keys_restore(struct redis_space *space, const struct span *rows, size_t count,
+                        struct key_visitor refuse, uint64_t *revision, struct error *error)
+{
+    struct error cause;
+    struct restoring restoring = {.space = space, .refuse = refuse, .error = &cause};
+    bool ok = redis_space_check(space, &cause) == REDIS_OURS;
+    for (size_t i = 0; ok && i < count; i++) {
+        if (rows[i].len)
+            restoring.rows[restoring.count++] = rows[i];
+        if (restoring.count == KEY_CHUNK || i + 1 == count)
+            ok = restore_chunk(&restoring);
+    }
+    ok = ok && run_on_mark(space, UNMARK, &(uint64_t){0}, &cause);
+    if (restoring.added || restoring.changed || restoring.displaced)
+        log_error("the store has lost changes to API keys; check its persistence. Keys written back: %llu "
+                  "whole, and %llu changed. Keys dropped, as others now have their secrets: %llu",
+                  (unsigned long long)restoring.added, (unsigned long long)restoring.changed,
+                  (unsigned long long)restoring.displaced);
+    *revision = restoring.revision;
+    return ok ||
+           error_set(error, "the store may have lost keys, and they cannot be written back: %s", cause.text);
+}

@@ -1,0 +1,102 @@
+#include "keys/row.h"
+
+#include <endian.h>
+
+#include "base/macros.h"
+#include "limiter/codec.h"
+
+enum { LENGTH_SIZE = 2 };
+
+static void put_digest(struct buf *out, const struct digest *digest)
+{
+    buf_add(out, (struct span){(const char *)digest->bytes, DIGEST_SIZE});
+}
+
+void key_row_put(struct buf *out, const struct key *key)
+{
+    codec_put(out, 1 + key->former_count);
+    codec_put_fixed(out, key->id);
+    put_digest(out, &key->digest);
+    for (size_t i = 0; i < key->former_count; i++)
+        put_digest(out, &key->former[i].digest);
+    for (size_t i = 0; i < key->former_count; i++)
+        codec_put(out, key->former[i].until_s);
+    codec_put(out, key->created_s);
+    codec_put(out, key->expires_s);
+    codec_put(out, key->revoked_s);
+    codec_put_text(out, key->tier);
+    codec_put_text(out, key->account);
+    codec_put_text(out, key->name);
+    codec_put_text(out, key->overrides);
+    const uint64_t optional[] = {key->resets, key->edited_us, key->imported_len};
+    size_t count = COUNT_OF(optional);
+    while (count > 0 && optional[count - 1] == 0)
+        count--;
+    for (size_t i = 0; i < count; i++)
+        codec_put(out, optional[i]);
+}
+
+static struct span get_text(struct reader *reader, size_t most)
+{
+    return codec_get_span(reader, codec_get(reader, most));
+}
+
+static void get_digest(struct reader *reader, struct digest *digest)
+{
+    const struct span bytes = codec_get_span(reader, DIGEST_SIZE);
+    if (bytes.len == DIGEST_SIZE)
+        memcpy(digest->bytes, bytes.ptr, DIGEST_SIZE);
+}
+
+/* A search or a start reads a million rows. Flattened, the reader stays in registers. */
+__attribute__((flatten)) bool key_row_get(struct span row, struct key *key)
+{
+    struct reader reader = {.rest = row};
+    const size_t digests = codec_get(&reader, 1 + KEY_FORMER_MOST);
+    if (!digests)
+        return false;
+    key->former_count = digests - 1;
+    key->id = codec_get_fixed(&reader);
+    get_digest(&reader, &key->digest);
+    for (size_t i = 0; i < key->former_count; i++)
+        get_digest(&reader, &key->former[i].digest);
+    for (size_t i = 0; i < key->former_count; i++)
+        key->former[i].until_s = codec_get(&reader, INT64_MAX);
+    key->created_s = codec_get(&reader, INT64_MAX);
+    key->expires_s = codec_get(&reader, INT64_MAX);
+    key->revoked_s = codec_get(&reader, INT64_MAX);
+    key->tier = get_text(&reader, KEY_TEXT_MOST);
+    key->account = get_text(&reader, KEY_TEXT_MOST);
+    key->name = get_text(&reader, KEY_TEXT_MOST);
+    key->overrides = get_text(&reader, row.len);
+    key->resets = reader.rest.len ? (uint32_t)codec_get(&reader, UINT32_MAX) : 0;
+    key->edited_us = reader.rest.len ? codec_get(&reader, INT64_MAX) : 0;
+    key->imported_len = reader.rest.len ? (uint16_t)codec_get(&reader, UINT16_MAX) : 0;
+    return !reader.failed && !reader.rest.len && key->id && key->id <= INT64_MAX && key->tier.len;
+}
+
+void key_rows_add(struct buf *rows, const struct key *key)
+{
+    const size_t start = rows->len;
+    buf_add(rows, SPAN("\0\0"));
+    key_row_put(rows, key);
+    const size_t len = rows->len - start - LENGTH_SIZE;
+    rows->failed |= len > UINT16_MAX;
+    if (!rows->failed)
+        memcpy(rows->ptr + start, &(uint16_t){htole16((uint16_t)len)}, LENGTH_SIZE);
+}
+
+struct span key_rows_cut(struct span *rows)
+{
+    uint16_t len = 0;
+    if (rows->len >= LENGTH_SIZE)
+        memcpy(&len, rows->ptr, LENGTH_SIZE);
+    const size_t end = LENGTH_SIZE + (size_t)le16toh(len);
+    if (UNLIKELY(end > rows->len)) {
+        *rows = span_skip(*rows, rows->len);
+        return (struct span){0};
+    }
+    const struct span row = {rows->ptr + LENGTH_SIZE, end - LENGTH_SIZE};
+    *rows = span_skip(*rows, end);
+    return row;
+}

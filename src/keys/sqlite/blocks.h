@@ -1,0 +1,44 @@
+/* The layout of keys.db. Keys have positions, from 0 in the order of their adding, and lie KEY_BLOCK_KEYS to
+ * a row: SQLite takes longer to hand over a row than a gateway takes to learn a key.
+ *
+ * All of these work within a transaction, and fail it over a key that makes no sense. */
+#pragma once
+
+#include "db/sqlite/sql.h"
+#include "keys/keys.h"
+
+enum { KEY_BLOCK_KEYS = 256 };
+
+extern const struct sql_schema key_blocks_schema;
+
+/* It and the keys read from it last until the query that gave it is next used, whatever is written meanwhile.
+ */
+struct key_block {
+    uint64_t first; /* the position of its first key */
+    size_t count;
+    struct span rows[KEY_BLOCK_KEYS];
+};
+
+/* Queries for key_block_next: backwards from the block that holds a position, and forwards through those
+ * written since a revision. */
+sqlite3_stmt *key_blocks_down_from(struct sql *sql, uint64_t position);
+sqlite3_stmt *key_blocks_since(struct sql *sql, uint64_t revision);
+
+/* The rows of a block that cannot be taken apart are all empty. */
+bool key_block_next(struct sql *sql, sqlite3_stmt *blocks, struct key_block *block);
+
+bool key_block_read(struct sql *sql, const struct key_block *block, size_t index, struct key *key);
+
+/* Every write raises it. 0 while there are no keys. */
+uint64_t key_blocks_revision(struct sql *sql);
+
+uint64_t key_blocks_count(struct sql *sql);
+
+struct key_spot {
+    struct key_block block;
+    size_t index;
+};
+
+bool key_blocks_find(struct sql *sql, uint64_t id, struct key_spot *spot, struct key *key);
+void key_blocks_replace(struct sql *sql, const struct key_spot *spot, const struct key *key);
+void key_blocks_append(struct sql *sql, const struct key_batch *batch);

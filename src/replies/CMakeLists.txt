@@ -1,0 +1,1 @@
+weir_module(replies USES base config db)

@@ -1,0 +1,27 @@
+/* The idempotency facet of a shared store. Each port has a link of its own, on its worker's loop. */
+#pragma once
+
+#include "base/chore.h"
+#include "db/redis/space.h"
+#include "replies/records.h"
+
+struct redis_records {
+    struct record_store facet;
+    struct redis_space *space;
+    const struct store_settings *settings;
+    atomic_bool failing;
+    struct chore sweeper;
+};
+
+/* `space` and `settings` must outlast the ports. */
+void redis_records_init(struct redis_records *records, struct redis_space *space,
+                        const struct store_settings *settings);
+
+/* For a gateway: deletes expired records from now on, until redis_records_fini. */
+bool redis_records_start(struct redis_records *records, struct error *error);
+void redis_records_fini(struct redis_records *records);
+
+/* Stores `mine`, a record that has ended, for `caps.keep_ns` and whatever the other caps. Counts it in
+ * `*added`, unless its id was stored already. Blocks. */
+bool redis_records_restore(struct redis_space *space, const struct record_query *record, uint64_t *added,
+                           struct error *error);

@@ -1,0 +1,43 @@
+/* Idempotency records in a shared store. They share one slot, so that the caps are exact:
+ *
+ *   PREFIX:{records}:ID          a hash for each record
+ *   PREFIX:{records}:due         a sorted set of their IDs by expiry
+ *   PREFIX:{records}:sizes       a hash of the bytes stored for each caller, and for `all`
+ *   PREFIX:{records}:ledger      a sorted set of entries by expiry, from which the sizes are refunded
+ *   PREFIX:{records}:signatures  a sorted set of "SIGNATURE:ENTRY", in the order of the alphabet
+ *
+ * An entry is "CALLER:BYTES:TOKEN", and for a record with a signature also ":SIGNATURE:BODY".
+ *
+ * A claim is known by its query's `token`, which makes each script safe to run twice. A running claim reads
+ * as lost once its gateway has not renewed it for five seconds.
+ *
+ * That time has passed, or that a record has expired, is believed only when the store's clock and the
+ * gateway's both say so. Redis would expire keys by its own alone, so they have no time to live: gateways
+ * delete them. */
+#pragma once
+
+#include "db/redis/words.h"
+#include "replies/records.h"
+
+enum record_script {
+    RECORD_RECALL,
+    RECORD_CLAIM,
+    RECORD_RENEW, /* which also stores `noted` */
+    RECORD_CONCLUDE,
+    RECORD_RETRACT, /* a claim that failed, and yet may have run or be still on its way */
+};
+
+/* Fills in the empty `words`, and returns the script to call with them. */
+const char *record_script_prepare(enum record_script script, const char *prefix,
+                                  const struct record_query *query, struct redis_words *words);
+
+enum { RECORD_SWEEP_MOST = 256 };
+
+/* The two steps of a sweep, as record_script_prepare. `found` is the reply to the first: how many entries it
+ * refunded, and then the records for the second to delete. */
+const char *record_script_find_expired(const char *prefix, uint64_t now_ms, struct redis_words *words);
+const char *record_script_delete_expired(const char *prefix, uint64_t now_ms, const redisReply *found,
+                                         struct redis_words *words);
+
+/* Reads the reply to a recall or a claim, and sets `found`. */
+enum record_result record_script_result(const redisReply *reply, struct record_query *query);

@@ -1,0 +1,328 @@
+/* One thread does all of the file's work. Steps queue up while it waits for the disk, and it then takes them
+ * all in one transaction, so the busier the gateway, the more requests share a sync.
+ *
+ * A claim is written as a lost request. What makes it a running one is its place in `running`, which is in
+ * memory: so when the gateway dies, or cannot write a conclusion, the file is already right. */
+#include "replies/sqlite/records.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <uv.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "replies/sqlite/rows.h"
+
+#define SWEEP_EVERY_NS NS_PER_S
+enum { RUNNING_BUCKETS = 4096 };
+enum step { STEP_RECALL, STEP_CLAIM, STEP_CONCLUDE };
+
+struct records {
+    struct record_store facet;
+    uv_thread_t thread;
+
+    uv_mutex_t lock; /* for what follows, each port's `answers`, and each query's `noted` */
+    uv_cond_t wake;
+    struct list reads, writes;
+    bool stopping;
+
+    /* The thread's. */
+    struct sql *sql;
+    struct list running[RUNNING_BUCKETS];
+    uint64_t sweep_at_ns;
+    bool failing;
+};
+
+struct port {
+    struct record_port facet;
+    struct records *records;
+    uv_async_t async;
+    struct list answers;
+    size_t unfinished; /* steps under way, and claims not yet concluded */
+    bool closing;
+};
+
+static struct port *port_of(struct record_port *facet)
+{
+    return CONTAINER_OF(facet, struct port, facet);
+}
+
+static struct record_query *queued_query(struct list *member)
+{
+    return CONTAINER_OF(member, struct record_query, queued);
+}
+
+/* The thread */
+
+static struct list *bucket_of(struct records *records, const struct digest *id)
+{
+    return &records->running[(id->bytes[0] << 8 | id->bytes[1]) % RUNNING_BUCKETS];
+}
+
+/* With a `request`, only a record of that request counts. */
+static bool find_running(struct records *records, const struct digest *id, const struct digest *request,
+                         struct record *found)
+{
+    struct list *bucket = bucket_of(records, id);
+    LIST_EACH (member, bucket) {
+        const struct record_query *other = CONTAINER_OF(member, struct record_query, claimed);
+        if (digest_equal(&other->id, id) && (!request || digest_equal(&other->mine.request, request))) {
+            uv_mutex_lock(&records->lock);
+            *found = (struct record){
+                RECORD_RUNNING, other->mine.request, {.head = other->mine.print.head}, .body = other->noted};
+            uv_mutex_unlock(&records->lock);
+            return true;
+        }
+    }
+    return false;
+}
+
+static enum record_result take_step(struct records *records, struct record_query *query, uint64_t now_ms)
+{
+    if (query->step == STEP_CONCLUDE) {
+        record_rows_conclude(records->sql, query);
+        list_remove(&query->claimed);
+        return RECORD_OK;
+    }
+    if (find_running(records, &query->id, NULL, &query->found) ||
+        find_running(records, &query->alias.id, &query->alias.request, &query->found))
+        return query->step == STEP_CLAIM ? RECORD_TAKEN : RECORD_OK;
+    if (query->step == STEP_RECALL)
+        return record_rows_read(records->sql, query, now_ms);
+    const enum record_result result = record_rows_claim(records->sql, query, now_ms);
+    if (result == RECORD_OK)
+        list_append(bucket_of(records, &query->id), &query->claimed);
+    return result;
+}
+
+/* Says so once for each spell of trouble, which only a successful write can end. */
+static void report(struct records *records, bool ok, bool wrote, const struct error *error)
+{
+    if (!ok && !records->failing)
+        log_error("requests with an Idempotency-Key get 503 while they cannot be recorded: %s", error->text);
+    if (ok && wrote && records->failing)
+        log_info("idempotent requests can be recorded again");
+    if (!ok || wrote)
+        records->failing = !ok;
+}
+
+static void send_answers(struct records *records, struct list *batch)
+{
+    uv_mutex_lock(&records->lock);
+    for (struct list *member; (member = list_shift(batch));) {
+        struct port *port = port_of(queued_query(member)->port);
+        /* Under the lock, since a port may close as soon as it has its last answer. */
+        if (list_empty(&port->answers))
+            uv_async_send(&port->async);
+        list_append(&port->answers, member);
+    }
+    uv_mutex_unlock(&records->lock);
+}
+
+static void run_batch(struct records *records, struct list *batch, enum sql_access access)
+{
+    if (list_empty(batch))
+        return;
+    struct error error;
+    bool ok = sql_begin(records->sql, access, &error);
+    if (ok) {
+        const uint64_t now_ms = clock_steady_ns() / NS_PER_MS;
+        LIST_EACH (member, batch)
+            queued_query(member)->result = take_step(records, queued_query(member), now_ms);
+        ok = sql_end(records->sql, &error);
+    }
+    if (!ok) {
+        LIST_EACH (member, batch) {
+            queued_query(member)->result = RECORD_FAILED;
+            list_remove(&queued_query(member)->claimed);
+        }
+    }
+    report(records, ok, access == SQL_WRITE, &error);
+    send_answers(records, batch);
+}
+
+/* A little at a time, with the waiting steps in between. */
+static void sweep(struct records *records)
+{
+    struct error error;
+    bool more = false, ok = sql_begin(records->sql, SQL_WRITE, &error);
+    if (ok) {
+        more = record_rows_sweep(records->sql, clock_steady_ns() / NS_PER_MS);
+        ok = sql_end(records->sql, &error);
+    }
+    report(records, ok, false, &error);
+    records->sweep_at_ns = clock_monotonic_ns() + (ok && more ? 0 : SWEEP_EVERY_NS);
+}
+
+/* Waits until there are steps or a sweep is due. False when it is time to stop. */
+static bool take_work(struct records *records, struct list *reads, struct list *writes)
+{
+    uv_mutex_lock(&records->lock);
+    const uint64_t now_ns = clock_monotonic_ns();
+    if (list_empty(&records->reads) && list_empty(&records->writes) && !records->stopping &&
+        now_ns < records->sweep_at_ns)
+        uv_cond_timedwait(&records->wake, &records->lock, records->sweep_at_ns - now_ns);
+    list_move(reads, &records->reads);
+    list_move(writes, &records->writes);
+    const bool go_on = !records->stopping;
+    uv_mutex_unlock(&records->lock);
+    return go_on;
+}
+
+/* Reads go apart from writes: they need not wait for the sync, and they work on a full disk. */
+static void work(void *context)
+{
+    struct records *records = context;
+    pthread_setname_np(pthread_self(), "weir-records");
+    for (struct list reads, writes; take_work(records, &reads, &writes);) {
+        run_batch(records, &reads, SQL_READ);
+        run_batch(records, &writes, SQL_WRITE);
+        if (clock_monotonic_ns() >= records->sweep_at_ns)
+            sweep(records);
+    }
+}
+
+/* A worker's side */
+
+static void submit(struct record_port *facet, struct record_query *query, enum step step)
+{
+    struct records *records = port_of(facet)->records;
+    if (step != STEP_CONCLUDE) {
+        port_of(facet)->unfinished++;
+        list_init(&query->claimed);
+    }
+    query->port = facet;
+    query->step = (int)step;
+    uv_mutex_lock(&records->lock);
+    list_append(step == STEP_RECALL ? &records->reads : &records->writes, &query->queued);
+    uv_mutex_unlock(&records->lock);
+    uv_cond_signal(&records->wake);
+}
+
+static void recall(struct record_port *facet, struct record_query *query)
+{
+    submit(facet, query, STEP_RECALL);
+}
+
+static void claim(struct record_port *facet, struct record_query *query)
+{
+    submit(facet, query, STEP_CLAIM);
+}
+
+static void conclude(struct record_port *facet, struct record_query *query)
+{
+    submit(facet, query, STEP_CONCLUDE);
+}
+
+static void note_body(struct record_port *facet, struct record_query *query)
+{
+    struct records *records = port_of(facet)->records;
+    uv_mutex_lock(&records->lock);
+    query->noted = query->mine.body;
+    uv_mutex_unlock(&records->lock);
+}
+
+static void free_port(uv_handle_t *handle)
+{
+    free(handle->data);
+}
+
+static void close_if_idle(struct port *port)
+{
+    if (port->closing && !port->unfinished && !uv_is_closing((uv_handle_t *)&port->async))
+        uv_close((uv_handle_t *)&port->async, free_port);
+}
+
+static void close_port(struct record_port *facet)
+{
+    port_of(facet)->closing = true;
+    close_if_idle(port_of(facet));
+}
+
+static void on_answers(uv_async_t *async)
+{
+    struct port *port = async->data;
+    struct list answers;
+    uv_mutex_lock(&port->records->lock);
+    list_move(&answers, &port->answers);
+    uv_mutex_unlock(&port->records->lock);
+    for (struct list *member; (member = list_shift(&answers));) {
+        struct record_query *query = queued_query(member);
+        const bool holds_claim = query->step == STEP_CLAIM && query->result == RECORD_OK;
+        query->answered(query);
+        port->unfinished -= !holds_claim;
+    }
+    close_if_idle(port);
+}
+
+static struct record_port *open_port(struct record_store *store, uv_loop_t *loop)
+{
+    struct port *port = calloc(1, sizeof *port);
+    if (!port || uv_async_init(loop, &port->async, on_answers) != 0) {
+        free(port);
+        return NULL;
+    }
+    port->facet = (struct record_port){recall, claim, note_body, conclude, close_port};
+    port->records = CONTAINER_OF(store, struct records, facet);
+    port->async.data = port;
+    list_init(&port->answers);
+    return &port->facet;
+}
+
+static void release(struct records *records)
+{
+    sql_free(records->sql);
+    uv_cond_destroy(&records->wake);
+    uv_mutex_destroy(&records->lock);
+    free(records);
+}
+
+struct record_store *sqlite_records_new(const char *data_dir, struct error *error)
+{
+    struct records *records = calloc(1, sizeof *records);
+    if (!records) {
+        error_format(error, "out of memory");
+        return NULL;
+    }
+    records->facet.open_port = open_port;
+    uv_mutex_init(&records->lock);
+    uv_cond_init(&records->wake);
+    list_init(&records->reads);
+    list_init(&records->writes);
+    for (size_t i = 0; i < RUNNING_BUCKETS; i++)
+        list_init(&records->running[i]);
+    records->sql = sql_new(data_dir, &record_rows_schema, error);
+    if (records->sql && sql_check(records->sql, error)) {
+        const int code = uv_thread_create(&records->thread, work, records);
+        if (code == 0)
+            return &records->facet;
+        error_format(error, "cannot start the thread for idempotency records: %s", uv_strerror(code));
+    }
+    release(records);
+    return NULL;
+}
+
+void sqlite_records_free(struct record_store *store)
+{
+    if (!store)
+        return;
+    struct records *records = CONTAINER_OF(store, struct records, facet);
+    uv_mutex_lock(&records->lock);
+    records->stopping = true;
+    uv_cond_signal(&records->wake);
+    uv_mutex_unlock(&records->lock);
+    uv_thread_join(&records->thread);
+    release(records);
+}
+
+bool sqlite_records_each(const char *data_dir, record_visitor *visit, void *context, struct error *error)
+{
+    struct sql *sql = sql_new(data_dir, &record_rows_schema, error);
+    bool ok = sql && sql_begin(sql, SQL_READ, error);
+    if (ok) {
+        ok = record_rows_each(sql, clock_steady_ns() / NS_PER_MS, visit, context, error);
+        ok &= sql_end(sql, error);
+    }
+    sql_free(sql);
+    return ok;
+}

@@ -1,0 +1,195 @@
+#include "replies/sqlite/rows.h"
+
+#include "base/clock.h"
+
+enum { EVERYONE = 0, SWEEP_ROWS = 256 };
+
+/* `sizes` has the bytes stored for each caller, and under 0 for all. Triggers keep it true. */
+static const char *const migrations[] = {
+    "CREATE TABLE records (id BLOB NOT NULL UNIQUE, caller INTEGER NOT NULL, bytes INTEGER NOT NULL,"
+    "  expires_ms INTEGER NOT NULL, request BLOB NOT NULL, state INTEGER NOT NULL, body BLOB,"
+    "  body_len INTEGER, body_whole INTEGER, status INTEGER, fields BLOB, trailers BLOB, reply BLOB);"
+    "CREATE INDEX records_expiry ON records (expires_ms);"
+    "CREATE TABLE sizes (caller INTEGER PRIMARY KEY, bytes INTEGER NOT NULL);"
+    "INSERT INTO sizes VALUES (0, 0);"
+    "CREATE TRIGGER record_added AFTER INSERT ON records BEGIN"
+    "  INSERT INTO sizes VALUES (new.caller, new.bytes) ON CONFLICT DO UPDATE SET bytes = bytes + new.bytes;"
+    "  UPDATE sizes SET bytes = bytes + new.bytes WHERE caller = 0;"
+    "END;"
+    "CREATE TRIGGER record_grown AFTER UPDATE OF bytes ON records BEGIN"
+    "  UPDATE sizes SET bytes = bytes + new.bytes - old.bytes WHERE caller = new.caller;"
+    "  UPDATE sizes SET bytes = bytes + new.bytes - old.bytes WHERE caller = 0;"
+    "END;"
+    "CREATE TRIGGER record_deleted AFTER DELETE ON records BEGIN"
+    "  UPDATE sizes SET bytes = bytes - old.bytes WHERE caller = old.caller;"
+    "  UPDATE sizes SET bytes = bytes - old.bytes WHERE caller = 0;"
+    "  DELETE FROM sizes WHERE caller = old.caller AND bytes = 0;"
+    "END;",
+    "ALTER TABLE records ADD COLUMN print BLOB;"
+    "ALTER TABLE records ADD COLUMN signature BLOB;"
+    "CREATE INDEX records_signature ON records (signature) WHERE signature IS NOT NULL;",
+    NULL,
+};
+
+const struct sql_schema record_rows_schema = {"idempotency.db", migrations, .durable = true, .cache_mb = 16};
+
+static void read_digest(struct span bytes, struct digest *digest)
+{
+    put_span((char *)digest->bytes, span_take(bytes, DIGEST_SIZE));
+}
+
+static enum record_result read_row(struct sql *sql, const struct digest *id, struct record *found,
+                                   uint64_t now_ms)
+{
+    enum { STATE, REQUEST, BODY, BODY_LEN, BODY_WHOLE, STATUS, FIELDS, TRAILERS, REPLY, PRINT };
+    sqlite3_stmt *row = sql_query(sql,
+                                  "SELECT state, request, body, body_len, body_whole, status, fields, "
+                                  "trailers, reply, print FROM records WHERE id = ? AND expires_ms > ?",
+                                  SQL_DIGEST(id), SQL_INT(now_ms));
+    *found = (struct record){.state = RECORD_ABSENT};
+    if (!sql_next(sql, row))
+        return RECORD_OK;
+    const uint64_t state = sql_u64(row, STATE), status = sql_u64(row, STATUS);
+    if (!record_ending_is_sound(state, status)) {
+        sql_damaged(sql);
+        return RECORD_FAILED;
+    }
+    found->state = (enum record_state)state;
+    found->status = (unsigned)status;
+    read_digest(sql_span(row, REQUEST), &found->request);
+    request_print_read(&found->print, sql_span(row, PRINT));
+    read_digest(sql_span(row, BODY), &found->body.digest);
+    found->body.len = sql_u64(row, BODY_LEN);
+    found->body.whole = sql_u64(row, BODY_WHOLE);
+    buf_add(&found->fields, sql_span(row, FIELDS));
+    buf_add(&found->trailers, sql_span(row, TRAILERS));
+    buf_add(&found->reply, sql_span(row, REPLY));
+    return found->fields.failed || found->trailers.failed || found->reply.failed ? RECORD_FAILED : RECORD_OK;
+}
+
+static bool is_duplicate(struct sql *sql, const struct record_query *query, uint64_t now_ms)
+{
+    const struct body_print *body = &query->mine.body;
+    sqlite3_stmt *row =
+        sql_query(sql, "SELECT body_whole AND body != ? FROM records WHERE signature = ? AND expires_ms > ?",
+                  SQL_DIGEST(&body->digest), SQL_DIGEST(&query->signature), SQL_INT(now_ms));
+    for (size_t count = 1; sql_next(sql, row); count++)
+        if (!body->whole || !sql_u64(row, 0) || count == RECORDS_PER_SIGNATURE)
+            return true;
+    return false;
+}
+
+enum record_result record_rows_read(struct sql *sql, struct record_query *query, uint64_t now_ms)
+{
+    struct record *found = &query->found;
+    enum record_result result = read_row(sql, &query->id, found, now_ms);
+    if (result != RECORD_OK || found->state != RECORD_ABSENT)
+        return result;
+    if (!digest_equal(&query->alias.id, &query->id)) {
+        result = read_row(sql, &query->alias.id, found, now_ms);
+        if (result != RECORD_OK ||
+            (found->state != RECORD_ABSENT && digest_equal(&found->request, &query->alias.request)))
+            return result;
+        record_drop_reply(found);
+        *found = (struct record){.state = RECORD_ABSENT};
+    }
+    return record_has_signature(query) && is_duplicate(sql, query, now_ms) ? RECORD_DUPLICATE : RECORD_OK;
+}
+
+static struct sql_value signature_of(const struct record_query *query)
+{
+    return record_has_signature(query) ? SQL_DIGEST(&query->signature) : SQL_INT(0);
+}
+
+static uint64_t bytes_of(struct sql *sql, uint64_t caller)
+{
+    sqlite3_stmt *row = sql_query(sql, "SELECT bytes FROM sizes WHERE caller = ?", SQL_INT(caller));
+    return sql_next(sql, row) ? sql_u64(row, 0) : 0;
+}
+
+static enum record_result check_room(struct sql *sql, const struct record_query *query, uint64_t bytes)
+{
+    if (bytes_of(sql, query->caller) + bytes > query->caps.max_caller_bytes)
+        return RECORD_CALLER_FULL;
+    return bytes_of(sql, EVERYONE) + bytes > query->caps.max_total_bytes ? RECORD_STORE_FULL : RECORD_OK;
+}
+
+static void delete_row(struct sql *sql, const struct digest *id)
+{
+    sql_run(sql, "DELETE FROM records WHERE id = ?", SQL_DIGEST(id));
+}
+
+static bool insert_row(struct sql *sql, const struct record_query *query)
+{
+    const uint64_t life_ns = query->caps.keep_ns + clock_uncounted_ns();
+    return sql_run(sql,
+                   "INSERT OR IGNORE INTO records (id, caller, bytes, expires_ms, request, state, print, "
+                   "signature) VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0))",
+                   SQL_DIGEST(&query->id), SQL_INT(query->caller), SQL_INT(RECORD_OVERHEAD_BYTES),
+                   SQL_INT(divide_up(clock_steady_ns() + life_ns, NS_PER_MS)),
+                   SQL_DIGEST(&query->mine.request), SQL_INT(RECORD_LOST),
+                   SQL_BLOB(request_print_span(&query->mine.print)), signature_of(query)) == 1;
+}
+
+enum record_result record_rows_claim(struct sql *sql, struct record_query *query, uint64_t now_ms)
+{
+    const enum record_result read = record_rows_read(sql, query, now_ms);
+    if (read != RECORD_OK)
+        return read;
+    if (query->found.state != RECORD_ABSENT)
+        return RECORD_TAKEN;
+    const enum record_result room = check_room(sql, query, RECORD_OVERHEAD_BYTES);
+    if (room != RECORD_OK || insert_row(sql, query))
+        return room;
+    delete_row(sql, &query->id); /* expired, and not yet swept */
+    return insert_row(sql, query) ? RECORD_OK : RECORD_FAILED;
+}
+
+void record_rows_conclude(struct sql *sql, const struct record_query *query)
+{
+    struct record record = query->mine;
+    if (record.state == RECORD_ABSENT) {
+        delete_row(sql, &query->id);
+        return;
+    }
+    /* The reply that crosses a cap is still kept, so a caller whose requests come one at a time loses none.
+     */
+    if (record.state == RECORD_SAVED && check_room(sql, query, 0) != RECORD_OK)
+        record.state = RECORD_TOO_LARGE;
+    if (record.state != RECORD_SAVED)
+        record.fields = record.reply = record.trailers = (struct buf){0};
+    sql_run(sql,
+            "UPDATE records SET bytes = ?, state = ?, body = ?, body_len = ?, body_whole = ?, status = ?, "
+            "fields = ?, trailers = ?, reply = ?, print = ?, signature = nullif(?, 0) WHERE id = ?",
+            SQL_INT(RECORD_OVERHEAD_BYTES + record_reply_bytes(&record)), SQL_INT(record.state),
+            SQL_DIGEST(&record.body.digest), SQL_INT(record.body.len), SQL_INT(record.body.whole),
+            SQL_INT(record.status), SQL_BLOB(buf_span(&record.fields)), SQL_BLOB(buf_span(&record.trailers)),
+            SQL_BLOB(buf_span(&record.reply)), SQL_BLOB(request_print_span(&record.print)),
+            signature_of(query), SQL_DIGEST(&query->id));
+}
+
+bool record_rows_each(struct sql *sql, uint64_t now_ms, record_visitor *visit, void *context,
+                      struct error *error)
+{
+    bool ok = true;
+    sqlite3_stmt *row = sql_query(
+        sql, "SELECT id, caller, expires_ms, signature FROM records WHERE expires_ms > ?", SQL_INT(now_ms));
+    while (ok && sql_next(sql, row)) {
+        struct record_query query = {.caller = sql_u64(row, 1),
+                                     .caps.keep_ns = (sql_u64(row, 2) - now_ms) * NS_PER_MS};
+        read_digest(sql_span(row, 0), &query.id);
+        read_digest(sql_span(row, 3), &query.signature);
+        ok = read_row(sql, &query.id, &query.mine, now_ms) == RECORD_OK || error_set(error, "out of memory");
+        ok = ok && visit(context, &query, error);
+        record_drop_reply(&query.mine);
+    }
+    return ok;
+}
+
+bool record_rows_sweep(struct sql *sql, uint64_t now_ms)
+{
+    return sql_run(sql,
+                   "DELETE FROM records WHERE rowid IN "
+                   "(SELECT rowid FROM records WHERE expires_ms <= ? LIMIT ?)",
+                   SQL_INT(now_ms), SQL_INT(SWEEP_ROWS)) == SWEEP_ROWS;
+}

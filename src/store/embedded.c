@@ -1,0 +1,49 @@
+#include "store/embedded.h"
+
+#include <stdlib.h>
+
+#include "budgets/budgets.h"
+#include "keys/sqlite/keys.h"
+#include "replies/sqlite/records.h"
+#include "usage/sqlite/history.h"
+
+static void close_store(struct store *store)
+{
+    if (store->budgets)
+        store->budgets->ops->close(store->budgets);
+    if (store->history)
+        sqlite_history_free(store->history);
+    sqlite_records_free(store->records);
+    sqlite_keys_free(store->keys);
+    free(store);
+}
+
+static bool open_facets(struct store *store, const struct config *config, bool serving, struct error *error)
+{
+    const char *folder = config->data_dir;
+    store->keys = sqlite_keys_new(folder, serving, error);
+    if (!store->keys)
+        return false;
+    store->history = sqlite_history_new(folder, serving, error);
+    if (!store->history)
+        return false;
+    store->records = serving ? sqlite_records_new(folder, error) : NULL;
+    if (serving && !store->records)
+        return false;
+    store->budgets = budgets_open_embedded(folder, serving, config->memory_bytes, error);
+    return store->budgets != NULL;
+}
+
+struct store *sqlite_store_open(const struct config *config, enum store_role role, struct error *error)
+{
+    struct store *store = calloc(1, sizeof *store);
+    if (!store) {
+        error_format(error, "out of memory");
+        return NULL;
+    }
+    store->close = close_store;
+    if (open_facets(store, config, role == STORE_GATEWAY, error))
+        return store;
+    close_store(store);
+    return NULL;
+}

@@ -1,0 +1,114 @@
+#include "store/shared.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "budgets/redis/budgets.h"
+#include "config/arena.h"
+#include "keys/redis/keys.h"
+#include "replies/redis/records.h"
+#include "usage/redis/history.h"
+
+struct redis_store {
+    struct store store;
+    struct arena *arena; /* holds what `settings` points to */
+    struct store_settings settings;
+    struct redis_space space;
+    struct redis_keys keys;
+    struct redis_records records;
+    struct redis_history history;
+};
+
+static struct redis_store *self_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct redis_store, store);
+}
+
+static void close_store(struct store *store)
+{
+    struct redis_store *self = self_of(store);
+    if (store->budgets)
+        store->budgets->ops->close(store->budgets);
+    redis_records_fini(&self->records);
+    redis_keys_fini(&self->keys);
+    redis_client_free(self->space.client);
+    arena_free(self->arena);
+    free(self);
+}
+
+static bool keep_text(struct arena *arena, const char **text)
+{
+    return !*text || (*text = arena_copy(arena, span_of(*text)));
+}
+
+static bool keep_settings(struct redis_store *self, const struct store_settings *settings)
+{
+    struct store_settings *own = &self->settings;
+    self->arena = arena_new();
+    struct store_node *nodes =
+        self->arena ? arena_alloc(self->arena, settings->node_count, sizeof *nodes) : NULL;
+    bool kept = nodes != NULL;
+    *own = *settings;
+    own->nodes = nodes;
+    for (size_t i = 0; kept && i < settings->node_count; i++) {
+        nodes[i] = settings->nodes[i];
+        kept = keep_text(self->arena, &nodes[i].host);
+    }
+    const char **texts[] = {&own->trust.ca_path, &own->trust.server_name, &own->user,   &own->password,
+                            &own->sentinel_user, &own->sentinel_password, &own->master, &own->prefix};
+    for (size_t i = 0; kept && i < COUNT_OF(texts); i++)
+        kept = keep_text(self->arena, texts[i]);
+    return kept;
+}
+
+static bool open_space(struct redis_store *self, bool serving, struct error *error)
+{
+    struct redis_space *space = &self->space;
+    space->prefix = self->settings.prefix;
+    space->warns = serving;
+    space->client = redis_client_new(&self->settings, error);
+    if (!space->client)
+        return false;
+    const enum redis_check check = redis_space_check(space, error);
+    if (check != REDIS_UNREACHABLE || !serving)
+        return check == REDIS_OURS;
+    log_error("starting without the store, and waiting for it: %s", error->text);
+    return true;
+}
+
+static bool open_facets(struct redis_store *self, const struct config *config, bool serving,
+                        struct error *error)
+{
+    struct store *store = &self->store;
+    redis_keys_init(&self->keys, &self->space);
+    redis_records_init(&self->records, &self->space, &self->settings);
+    redis_history_init(&self->history, &self->space);
+    store->keys = &self->keys.facet;
+    store->records = serving ? &self->records.facet : NULL;
+    store->history = &self->history.facet;
+    if (serving && !key_copy_open(&self->keys.follower.copy, config, error))
+        return false;
+    store->budgets = redis_budgets_open(config, self->space.client, serving, error);
+    return store->budgets && (!serving || redis_records_start(&self->records, error));
+}
+
+struct store *redis_store_open(const struct config *config, enum store_role role, struct error *error)
+{
+    struct redis_store *self = calloc(1, sizeof *self);
+    if (!self) {
+        error_format(error, "out of memory");
+        return NULL;
+    }
+    const bool serving = role == STORE_GATEWAY;
+    self->store.close = close_store;
+    if ((keep_settings(self, &config->store) || error_set(error, "out of memory")) &&
+        open_space(self, serving, error) && open_facets(self, config, serving, error))
+        return &self->store;
+    close_store(&self->store);
+    return NULL;
+}
+
+struct redis_space *redis_store_space(struct store *store)
+{
+    return &self_of(store)->space;
+}

@@ -1,8 +1,0 @@
-/* Usage in data_dir/usage.db. */
-#pragma once
-
-#include "store/history.h"
-
-/* With `serving` it opens the file now, and fails if a newer Weir wrote it. */
-struct history *sqlite_history_new(const char *data_dir, bool serving, struct error *error);
-void sqlite_history_free(struct history *history);
