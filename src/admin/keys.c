@@ -56,17 +56,19 @@ json_t *api_search_keys(struct job *job)
         return NULL;
     struct key_query query = {.counted = true};
     json_int_t limit = 100;
-    if (json_unpack(body, "{s?s s?s s?s s?s s?s s?I !}", "search", &query.search, "tier", &query.tier,
-                    "account", &query.account, "status", &query.status, "cursor", &query.cursor, "limit",
-                    &limit) == 0) {
+    json_error_t mistake;
+    if (json_unpack_ex(body, &mistake, 0, "{s?s s?s s?s s?s s?s s?I !}", "search", &query.search, "tier",
+                       &query.tier, "account", &query.account, "status", &query.status, "cursor",
+                       &query.cursor, "limit", &limit) == 0) {
         query.limit = (size_t)limit;
         keyring_refresh(job->host->keyring);
         query.id = id_of_secret(job, query.search);
         page = list_keys(job, &query);
     } else {
-        page = job_fail(
-            job, 400,
-            "the body may give search, tier, account, status and cursor as strings, and limit as a number");
+        page = job_fail(job, 400,
+                        "the body may give search, tier, account, status and cursor as strings, and limit as "
+                        "a number (%s)",
+                        mistake.text);
     }
     if (page)
         json_object_set_new(page, "by_secret", json_boolean(query.id != 0));

@@ -93,7 +93,9 @@ static size_t run_length(struct span text, size_t at)
  * short prefix and a few last characters, or in a text too short for a random key. */
 static bool is_crossed_out(struct span text)
 {
-    enum { SHORT_RUN = 4, LONG_RUN = 6, PREFIX_MOST = 16, SHOWN_MOST = 9 };
+    enum { SHORT_RUN = 4, LONG_RUN = 6, PREFIX_MOST = 16, SHOWN_MOST = 9, LONGEST_MASK = 200 };
+    if (text.len > LONGEST_MASK)
+        return false;
     for (size_t at = 0, run; at < text.len; at += run) {
         run = run_length(text, at);
         if (run < SHORT_RUN || !strchr("xX*.#?_-", text.ptr[at]))
