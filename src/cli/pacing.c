@@ -2,8 +2,9 @@
 
 #include <stdlib.h>
 
+#include "client/header_values.h"
 #include "client/rate_cap.h"
-#include "client/retry.h"
+#include "http/message.h"
 
 enum { MOST_RETRIES = 1000 };
 
@@ -28,8 +29,8 @@ void pacing_finish(struct pacing_flags *flags)
     struct weir_client_options *options = &flags->options;
     struct rate rate;
     struct error error;
-    options->attempts =
-        flags->retry ? pacing_number("--retry", flags->retry, 0, MOST_RETRIES) + 1 : DEFAULT_ATTEMPTS;
+    if (flags->retry)
+        options->attempts = pacing_number("--retry", flags->retry, 0, MOST_RETRIES) + 1;
     if (options->rate && !rate_cap_parse_rate(options->rate, &rate, &error))
         exit(cli_fail(EXIT_MISTAKE, "--rate: %s", error.text));
     if (!http_is_value(span_of(options->call_site)))

@@ -256,8 +256,8 @@ void cache_draft_commit(struct cache *cache, struct cache_draft *draft)
     if (draft->file && fflush(draft->file) == 0 && !ferror(draft->file) &&
         pwrite(fileno(draft->file), &preamble, sizeof preamble, 0) == sizeof preamble) {
         char path[PATH_MAX];
-        date_file(fileno(draft->file),
-                  draft->asked_ns); /* so that it is pruned before the mark of any later write */
+        /* Dated by its request, it is pruned before the mark of any later write. */
+        date_file(fileno(draft->file), draft->asked_ns);
         rename(draft->path.ptr, path_of(cache, &draft->key, path));
         note_growth(cache, draft->head_len + draft->body_len);
         cache->failing = false;

@@ -182,7 +182,7 @@ int weir_fetch(struct weir_client *client, const struct weir_request *request, s
     pthread_mutex_lock(&client->mutex);
     list_append(&client->arrivals, &call.link);
     if (client->driven)
-        session_wake(&client->session);
+        libcurl.multi_wakeup(client->session.multi);
     while (!call.done && client->driven)
         pthread_cond_wait(&client->changed, &client->mutex);
     if (!call.done) {

@@ -315,11 +315,6 @@ void session_step(struct session *session)
     look_at_transfers(session);
 }
 
-void session_wake(struct session *session)
-{
-    libcurl.multi_wakeup(session->multi);
-}
-
 struct job *session_take_finished(struct session *session)
 {
     struct list *link = list_shift(&session->finished);

@@ -58,7 +58,7 @@ struct session {
     struct weir_client_options options; /* with defaults filled in, and its own strings */
     struct scheduler scheduler;
     struct reuse_pool reuse;
-    CURLM *multi;
+    CURLM *multi; /* any thread may cut a step short with libcurl.multi_wakeup */
     struct buf spare_handles;
     long handle_count;
     struct list running, finished;
@@ -81,9 +81,6 @@ void session_start_next_page(struct job *job);
 
 /* Waits up to a quarter of a second for something to do, and does it. */
 void session_step(struct session *session);
-
-/* Cuts a step short. Any thread may call it. */
-void session_wake(struct session *session);
 
 /* NULL when there is none. */
 struct job *session_take_finished(struct session *session);
