@@ -35,5 +35,7 @@ bool libcurl_load(struct error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
-    return !*failure.text || error_set(error, "%s", failure.text);
+    if (*failure.text)
+        return error_set(error, "%s", failure.text);
+    return true;
 }
