@@ -1,120 +1,121 @@
-#include "gateway/call.h"
+#include "gateway/transaction.h"
 #include "gateway/worker.h"
 #include "policy/field.h"
 #include "usage/censor.h"
 
-void call_resume(struct call *call, void (*stage)(struct call *call))
+void transaction_resume(struct transaction *txn, void (*stage)(struct transaction *txn))
 {
-    struct exchange *exchange = call_exchange(call);
-    call->waiting = WAITING_FOR_NOTHING;
+    struct exchange *exchange = transaction_exchange(txn);
+    txn->waiting = WAITING_FOR_NOTHING;
     exchange_hold(exchange);
-    stage(call);
+    stage(txn);
     exchange_release(exchange);
 }
 
 static void store_answered(struct budget_query *query)
 {
-    struct call *call = CONTAINER_OF(query, struct call, query);
-    call->has_verdict = true;
-    call_read_clock(call);
-    call_resume(call, call->decided);
+    struct transaction *txn = CONTAINER_OF(query, struct transaction, query);
+    txn->has_verdict = true;
+    transaction_read_clock(txn);
+    transaction_resume(txn, txn->decided);
 }
 
-bool call_decide(struct call *call, void (*later)(struct call *call))
+bool transaction_decide(struct transaction *txn, void (*later)(struct transaction *txn))
 {
-    struct budget_port *port = call->worker->budgets;
-    call->query = (struct budget_query){
-        .charges = call->plan.charges,
-        .count = call->plan.count,
+    struct budget_port *port = txn->worker->budgets;
+    txn->query = (struct budget_query){
+        .charges = txn->plan.charges,
+        .count = txn->plan.count,
         .answered = store_answered,
         .verdict = {.allowed = true},
-        .decided_at = call->now,
+        .decided_at = txn->now,
     };
-    call->has_verdict = call->plan.count == 0 || port->decide(port, &call->query, call->now);
-    if (!call->has_verdict) {
-        call->decided = later;
-        call->waiting = WAITING_FOR_STORE;
+    txn->has_verdict = txn->plan.count == 0 || port->decide(port, &txn->query, txn->now);
+    if (!txn->has_verdict) {
+        txn->decided = later;
+        txn->waiting = WAITING_FOR_STORE;
     }
-    return call->has_verdict;
+    return txn->has_verdict;
 }
 
-bool call_finds_key(const void *context, struct span value)
+bool transaction_finds_key(const void *context, struct span value)
 {
-    const struct call *call = context;
-    return censor_would_hide(call->worker->keyring, call->credentials.traces, call->credentials.count, value);
+    const struct transaction *txn = context;
+    return censor_would_hide(txn->worker->keyring, txn->credentials.traces, txn->credentials.count, value);
 }
 
-enum plan_fault call_plan(struct call *call, bool reading)
+enum plan_fault transaction_plan(struct transaction *txn, bool reading)
 {
-    const struct policy *policy = call->policy;
-    const struct ip *address = &call->caller.address;
-    plan_clear(&call->plan);
-    if (call->terms.exempt)
+    const struct policy *policy = txn->policy;
+    const struct ip *address = &txn->caller.address;
+    plan_clear(&txn->plan);
+    if (txn->terms.exempt)
         return PLAN_SOUND;
-    if (call->preflight) {
-        plan_add_address(&call->plan, policy, policy->preflight, address, !reading, 0);
+    if (txn->preflight) {
+        plan_add_address(&txn->plan, policy, policy->preflight, address, !reading, 0);
         return PLAN_SOUND;
     }
-    const struct plan_input input = {&call->caller, &call->terms, call->request,         call->body,
-                                     call->cost,    reading,      {call_finds_key, call}};
-    const enum plan_fault fault = plan_add_request(&call->plan, policy, &input, call->worker->scratch);
-    if (call->unproven && !reading)
-        plan_add_address(&call->plan, policy, policy->failed_auth, address, 1, WEIR_PEEK);
+    const struct plan_input input = {
+        &txn->caller, &txn->terms, txn->request, txn->body, txn->cost, reading, {transaction_finds_key, txn}};
+    const enum plan_fault fault = plan_add_request(&txn->plan, policy, &input, txn->worker->scratch);
+    if (txn->unproven && !reading)
+        plan_add_address(&txn->plan, policy, policy->failed_auth, address, 1, WEIR_PEEK);
     return fault;
 }
 
-static void pass(struct call *call)
+static void pass(struct transaction *txn)
 {
-    call->outcome = call->terms.exempt ? USAGE_EXEMPT : USAGE_ADMITTED;
-    call->admitted(call);
+    txn->outcome = txn->terms.exempt ? USAGE_EXEMPT : USAGE_ADMITTED;
+    txn->admitted(txn);
 }
 
 static void turn_came(struct waiter *waiter)
 {
-    struct call *call = CONTAINER_OF(waiter, struct call, waiter);
-    call_exchange(call)->impatient = false;
-    call_resume(call, pass);
+    struct transaction *txn = CONTAINER_OF(waiter, struct transaction, waiter);
+    transaction_exchange(txn)->impatient = false;
+    transaction_resume(txn, pass);
 }
 
 static void turn_given_up(struct waiter *waiter)
 {
-    call_refund(CONTAINER_OF(waiter, struct call, waiter));
+    transaction_refund(CONTAINER_OF(waiter, struct transaction, waiter));
 }
 
-static void act_on_verdict(struct call *call)
+static void act_on_verdict(struct transaction *txn)
 {
-    if (!call->query.verdict.allowed) {
-        call_refuse(call);
-    } else if (!call->plan.may_queue) {
-        pass(call);
+    if (!txn->query.verdict.allowed) {
+        transaction_refuse(txn);
+    } else if (!txn->plan.may_queue) {
+        pass(txn);
     } else {
-        call_exchange(call)->impatient = true;
-        call->waiting = WAITING_IN_QUEUE;
-        call->waiter.due_ns = call->query.decided_at.steady_ns + call->query.verdict.delay_ns;
-        call->waiter.released = turn_came;
-        call->waiter.gave_up = turn_given_up;
-        queue_join(&call->worker->queue, &call->waiter, call->plan.charges, call->plan.count,
-                   call->query.decided_at.steady_ns);
+        transaction_exchange(txn)->impatient = true;
+        txn->waiting = WAITING_IN_QUEUE;
+        txn->waiter.due_ns = txn->query.decided_at.steady_ns + txn->query.verdict.delay_ns;
+        txn->waiter.released = turn_came;
+        txn->waiter.gave_up = turn_given_up;
+        queue_join(&txn->worker->queue, &txn->waiter, txn->plan.charges, txn->plan.count,
+                   txn->query.decided_at.steady_ns);
     }
 }
 
-static void charge(struct call *call)
+static void charge(struct transaction *txn)
 {
-    switch (call_plan(call, false)) {
+    switch (transaction_plan(txn, false)) {
     case PLAN_SOUND:
-        if (call_decide(call, act_on_verdict))
-            act_on_verdict(call);
+        if (transaction_decide(txn, act_on_verdict))
+            act_on_verdict(txn);
         break;
     case PLAN_REPEATED_VALUE:
-        call_reject(call, 400,
-                    "A header, parameter or field that this endpoint is limited by has several values, "
-                    "or is in JSON that is malformed or over 128 levels deep. Send one value.");
+        transaction_reject(
+            txn, 400,
+            "A header, parameter or field that this endpoint is limited by has several values, "
+            "or is in JSON that is malformed or over 128 levels deep. Send one value.");
         break;
     case PLAN_TOO_MANY_LIMITS:
-        call_reject(call, 400, AMBIGUOUS_PATH);
+        transaction_reject(txn, 400, AMBIGUOUS_PATH);
         break;
     case PLAN_NO_MEMORY:
-        call_reject(call, problem_status(PROBLEM_OVERLOADED), problem_detail(PROBLEM_OVERLOADED));
+        transaction_reject(txn, problem_status(PROBLEM_OVERLOADED), problem_detail(PROBLEM_OVERLOADED));
         break;
     }
 }
@@ -122,41 +123,41 @@ static void charge(struct call *call)
 /* A body that the limit cannot read might still name a victim to the upstream. */
 static void body_gathered(struct exchange *exchange, struct span body, bool whole)
 {
-    struct call *call = call_of(exchange);
-    const struct span coding = http_value(call->request, FIELD_CONTENT_ENCODING);
+    struct transaction *txn = transaction_of(exchange);
+    const struct span coding = http_value(txn->request, FIELD_CONTENT_ENCODING);
     const bool readable =
         whole && (coding.len == 0 || span_iequal(coding, SPAN("identity"))) && !field_is_wide_json(body);
-    call_read_clock(call);
+    transaction_read_clock(txn);
     if (readable)
-        call->body = body;
-    if (readable || plan_needs_body(call->policy, &call->caller, &call->terms) == BODY_OBSERVED)
-        charge(call);
+        txn->body = body;
+    if (readable || plan_needs_body(txn->policy, &txn->caller, &txn->terms) == BODY_OBSERVED)
+        charge(txn);
     else if (whole)
-        call_reject(call, 415,
-                    "This endpoint cannot read the body. Send it in UTF-8, without Content-Encoding.");
+        transaction_reject(txn, 415,
+                           "This endpoint cannot read the body. Send it in UTF-8, without Content-Encoding.");
     else
-        call_reject(call, 413, "This endpoint takes a body of at most 64 KiB.");
+        transaction_reject(txn, 413, "This endpoint takes a body of at most 64 KiB.");
 }
 
-void call_admit(struct call *call)
+void transaction_admit(struct transaction *txn)
 {
-    if (call->scanning != SCAN_NOTHING && call_follow_body_method(call))
+    if (txn->scanning != SCAN_NOTHING && transaction_follow_body_method(txn))
         return;
-    if (call->request->body != BODY_NONE && !call->terms.exempt &&
-        plan_needs_body(call->policy, &call->caller, &call->terms) != BODY_UNNEEDED)
-        exchange_gather(call_exchange(call), FIELD_MAX_BODY, body_gathered);
+    if (txn->request->body != BODY_NONE && !txn->terms.exempt &&
+        plan_needs_body(txn->policy, &txn->caller, &txn->terms) != BODY_UNNEEDED)
+        exchange_gather(transaction_exchange(txn), FIELD_MAX_BODY, body_gathered);
     else
-        charge(call);
+        charge(txn);
 }
 
-void call_withdraw(struct call *call)
+void transaction_withdraw(struct transaction *txn)
 {
-    if (call->waiting == WAITING_FOR_STORE) {
-        call->worker->budgets->cancel(call->worker->budgets, &call->query);
-    } else if (call->waiting == WAITING_FOR_KEYS) {
-        key_wait_cancel(&call->key_waiter);
-    } else if (call->waiting == WAITING_IN_QUEUE) {
-        queue_give_up(&call->waiter);
+    if (txn->waiting == WAITING_FOR_STORE) {
+        txn->worker->budgets->cancel(txn->worker->budgets, &txn->query);
+    } else if (txn->waiting == WAITING_FOR_KEYS) {
+        key_wait_cancel(&txn->key_waiter);
+    } else if (txn->waiting == WAITING_IN_QUEUE) {
+        queue_give_up(&txn->waiter);
     }
-    call->waiting = WAITING_FOR_NOTHING;
+    txn->waiting = WAITING_FOR_NOTHING;
 }

@@ -30,15 +30,15 @@ static void idempotent_free(struct idempotent *idempotent)
 
 static void send_what_was_held(struct idempotent *idempotent)
 {
-    struct call *call = idempotent->call;
-    struct exchange *exchange = call_exchange(call);
+    struct transaction *txn = idempotent->txn;
+    struct exchange *exchange = transaction_exchange(txn);
     if (idempotent->problem) {
-        call_reject(call, problem_status(idempotent->problem), problem_detail(idempotent->problem));
+        transaction_reject(txn, problem_status(idempotent->problem), problem_detail(idempotent->problem));
     } else if (idempotent->head_fields.failed || idempotent->trailers.failed) {
         exchange_abort(exchange);
     } else {
         if (idempotent->holds_head)
-            recall_send_head(call, idempotent->head, buf_span(&idempotent->head_fields), recall_notice(call));
+            recall_send_head(txn, idempotent->head, buf_span(&idempotent->head_fields), recall_notice(txn));
         exchange_send_body(exchange, (struct span){&idempotent->last_byte, idempotent->holds_byte});
         exchange_send_end(exchange, buf_span(&idempotent->trailers));
     }
@@ -49,11 +49,11 @@ static void send_what_was_held(struct idempotent *idempotent)
 static void concluded(struct record_query *query)
 {
     struct idempotent *idempotent = idempotent_of(query);
-    if (!idempotent->call) {
+    if (!idempotent->txn) {
         idempotent_free(idempotent);
         return;
     }
-    struct exchange *exchange = call_exchange(idempotent->call);
+    struct exchange *exchange = transaction_exchange(idempotent->txn);
     if (!exchange->over)
         send_what_was_held(idempotent);
     exchange_release(exchange);
@@ -69,8 +69,8 @@ static void conclude(struct idempotent *idempotent)
     if (!idempotent->attempt.key_is_random && (!record->body.whole || record->status / 100 == 4))
         idempotent->query.signature = (struct digest){0};
     idempotent->query.answered = concluded;
-    if (idempotent->call)
-        exchange_hold(call_exchange(idempotent->call));
+    if (idempotent->txn)
+        exchange_hold(transaction_exchange(idempotent->txn));
     idempotent->port->conclude(idempotent->port, &idempotent->query);
 }
 
@@ -79,14 +79,14 @@ static void judge_interruption(struct idempotent *idempotent)
 {
     struct record *record = &idempotent->query.mine;
     const bool did_nothing =
-        !call_exchange(idempotent->call)->sent || (record->status && record->state == RECORD_ABSENT);
+        !transaction_exchange(idempotent->txn)->sent || (record->status && record->state == RECORD_ABSENT);
     record->state = did_nothing ? RECORD_ABSENT : RECORD_LOST;
     record_drop_reply(record);
 }
 
-bool claim_failed(struct call *call, enum problem problem)
+bool claim_failed(struct transaction *txn, enum problem problem)
 {
-    struct idempotent *idempotent = call->idempotent;
+    struct idempotent *idempotent = txn->idempotent;
     idempotent->problem = problem;
     if (!idempotent->claimed)
         return false;
@@ -95,15 +95,15 @@ bool claim_failed(struct call *call, enum problem problem)
     return true;
 }
 
-void claim_finished(struct call *call)
+void claim_finished(struct transaction *txn)
 {
-    struct idempotent *idempotent = call->idempotent;
+    struct idempotent *idempotent = txn->idempotent;
     if (!idempotent->claimed) {
         idempotent_free(idempotent);
         return;
     }
     judge_interruption(idempotent);
-    idempotent->call = NULL;
+    idempotent->txn = NULL;
     conclude(idempotent);
 }
 
@@ -118,7 +118,7 @@ static void keep(struct idempotent *idempotent, struct buf *part, struct span by
     if (fits)
         buf_add(part, bytes);
     else if (idempotent->query.caps.max_reply_bytes <
-             idempotent->call->config->idempotency_caps.max_reply_bytes)
+             idempotent->txn->config->idempotency_caps.max_reply_bytes)
         log_warn("the store has no room for a reply, so its repeats get 410; raise its maxmemory");
     if (!fits || part->failed) {
         record->state = RECORD_TOO_LARGE;
@@ -126,16 +126,17 @@ static void keep(struct idempotent *idempotent, struct buf *part, struct span by
     }
 }
 
-void claim_response(struct call *call, const struct http_head *head)
+void claim_response(struct transaction *txn, const struct http_head *head)
 {
-    struct idempotent *idempotent = call->idempotent;
+    struct idempotent *idempotent = txn->idempotent;
     struct record *record = &idempotent->query.mine;
     record->status = head->status;
-    record->state = invites_retry(head, call_exchange(call)->request_ended) ? RECORD_ABSENT : RECORD_SAVED;
+    record->state =
+        invites_retry(head, transaction_exchange(txn)->request_ended) ? RECORD_ABSENT : RECORD_SAVED;
     http_put_fields(&record->fields, head, NEVER_SAVED);
     const struct span fields = buf_span(&record->fields);
     record->print.variant =
-        fingerprint_variant(&idempotent->attempt, fields, fingerprint_can_decode(call->request, fields));
+        fingerprint_variant(&idempotent->attempt, fields, fingerprint_can_decode(txn->request, fields));
     keep(idempotent, &record->fields, SPAN(""));
 
     idempotent->unsent = head->body == BODY_SIZED ? head->length : UINT64_MAX;
@@ -144,25 +145,25 @@ void claim_response(struct call *call, const struct http_head *head)
         idempotent->head = (struct http_head){.status = head->status, .body = BODY_NONE};
         http_put_fields(&idempotent->head_fields, head, 0);
     } else {
-        call_send_head(call, head, recall_notice(call));
+        transaction_send_head(txn, head, recall_notice(txn));
     }
 }
 
-void claim_response_body(struct call *call, struct span piece)
+void claim_response_body(struct transaction *txn, struct span piece)
 {
-    struct idempotent *idempotent = call->idempotent;
+    struct idempotent *idempotent = txn->idempotent;
     keep(idempotent, &idempotent->query.mine.reply, piece);
     idempotent->unsent -= piece.len;
     if (piece.len && !idempotent->unsent) {
         idempotent->holds_byte = true;
         idempotent->last_byte = piece.ptr[--piece.len];
     }
-    exchange_send_body(call_exchange(call), piece);
+    exchange_send_body(transaction_exchange(txn), piece);
 }
 
-void claim_response_end(struct call *call, struct span trailers)
+void claim_response_end(struct transaction *txn, struct span trailers)
 {
-    struct idempotent *idempotent = call->idempotent;
+    struct idempotent *idempotent = txn->idempotent;
     buf_add(&idempotent->trailers, trailers);
     for (struct span line = trailers, name, value; http_next_line(&trailers, &name, &value); line = trailers)
         if (http_field_id(name) != FIELD_SET_COOKIE)
@@ -174,9 +175,9 @@ void claim_response_end(struct call *call, struct span trailers)
 
 static void refuse_claim(struct idempotent *idempotent)
 {
-    struct call *call = idempotent->call;
+    struct transaction *txn = idempotent->txn;
     const enum record_result result = idempotent->query.result;
-    call_refund(call);
+    transaction_refund(txn);
     if (result == RECORD_STORE_FULL)
         log_warn("idempotency records have reached their overall cap, so new idempotent requests get 503; "
                  "raise idempotency.max_total");
@@ -188,38 +189,38 @@ static void refuse_claim(struct idempotent *idempotent)
     if (result == RECORD_TAKEN)
         repeat_admit(idempotent);
     else if (result == RECORD_DUPLICATE)
-        recall_reject(call, 409, "A request with this Idempotency-Key has just begun. Try again shortly.");
+        recall_reject(txn, 409, "A request with this Idempotency-Key has just begun. Try again shortly.");
     else if (result == RECORD_CALLER_FULL)
-        recall_reject(call, 503,
+        recall_reject(txn, 503,
                       "Your idempotent requests have used all of their storage, so this one was not run. Try "
                       "again when earlier ones have expired.");
     else
-        recall_reject(call, 503, CANNOT_RECORD);
+        recall_reject(txn, 503, CANNOT_RECORD);
 }
 
 static void claimed(struct record_query *query)
 {
     struct idempotent *idempotent = idempotent_of(query);
-    struct call *call = idempotent->call;
-    struct exchange *exchange = call_exchange(call);
+    struct transaction *txn = idempotent->txn;
+    struct exchange *exchange = transaction_exchange(txn);
     idempotent->claimed = query->result == RECORD_OK;
     if (!idempotent->claimed) {
         refuse_claim(idempotent);
     } else if (idempotent_interrupted(idempotent)) {
-        call_refund(call);
+        transaction_refund(txn);
     } else {
         recall_note_body(idempotent);
-        idempotent_count(call, IDEMPOTENT_RUN);
+        idempotent_count(txn, IDEMPOTENT_RUN);
         exchange->outlives_client = exchange->at_most_once = true;
-        call_forward(call);
+        transaction_forward(txn);
     }
     exchange_release(exchange);
 }
 
-void call_claim(struct call *call)
+void transaction_claim(struct transaction *txn)
 {
-    struct idempotent *idempotent = call->idempotent;
+    struct idempotent *idempotent = txn->idempotent;
     idempotent->query.answered = claimed;
-    exchange_hold(call_exchange(call));
+    exchange_hold(transaction_exchange(txn));
     idempotent->port->claim(idempotent->port, &idempotent->query);
 }

@@ -2,7 +2,7 @@
 
 #include "admin/guesses.h"
 
-static bool is_token(struct decisions_call *asking, struct span offered)
+static bool is_token(struct decisions_transaction *asking, struct span offered)
 {
     if (offered.len == 0)
         return false;
@@ -12,18 +12,18 @@ static bool is_token(struct decisions_call *asking, struct span offered)
 
 static void serve(struct exchange *exchange)
 {
-    struct call *call = call_of(exchange);
-    struct decisions_call *asking = decisions_call_of(call);
-    const struct span path = call->request->path;
+    struct transaction *txn = transaction_of(exchange);
+    struct decisions_transaction *asking = decisions_transaction_of(txn);
+    const struct span path = txn->request->path;
     if (span_equal(path, SPAN("/forward-auth")))
         forward_auth_serve(asking);
     else if (!span_equal(path, SPAN("/v1/decide")))
         exchange_reply_problem(exchange, 404, SPAN(ANY_ORIGIN_FIELD),
                                "This listener answers at /forward-auth and /v1/decide.");
-    else if (call->request->method != METHOD_POST)
+    else if (txn->request->method != METHOD_POST)
         exchange_reply_problem(exchange, 405, SPAN(ANY_ORIGIN_FIELD "Allow: POST\r\n"),
                                "/v1/decide takes POST.");
-    else if (call->request->query.len)
+    else if (txn->request->query.len)
         exchange_reply_problem(exchange, 400, SPAN(ANY_ORIGIN_FIELD),
                                "/v1/decide takes no query parameters. Put the question in the body.");
     else
@@ -32,18 +32,18 @@ static void serve(struct exchange *exchange)
 
 static void token_passed(struct exchange *exchange)
 {
-    call_read_clock(call_of(exchange)); /* it may have waited */
+    transaction_read_clock(transaction_of(exchange)); /* it may have waited */
     serve(exchange);
 }
 
 /* X-Weir-Token is for /forward-auth, where Authorization is the caller's. */
-static void check_token(struct decisions_call *asking)
+static void check_token(struct decisions_transaction *asking)
 {
-    struct call *call = &asking->call;
-    asking->token = digest_of(span_of(call->config->decisions_token));
-    call->not_callers = &asking->token;
-    const struct span own = http_value_named(call->request, SPAN("x-weir-token"));
-    const struct span bearer = bearer_token(http_value(call->request, FIELD_AUTHORIZATION));
+    struct transaction *txn = &asking->txn;
+    asking->token = digest_of(span_of(txn->config->decisions_token));
+    txn->not_callers = &asking->token;
+    const struct span own = http_value_named(txn->request, SPAN("x-weir-token"));
+    const struct span bearer = bearer_token(http_value(txn->request, FIELD_AUTHORIZATION));
     const bool own_is_right = is_token(asking, own);
     const struct token_attempt attempt = {
         .setting = "decisions_token",
@@ -53,17 +53,17 @@ static void check_token(struct decisions_call *asking)
         .detail = "Send decisions_token as X-Weir-Token: TOKEN, or as Authorization: Bearer TOKEN.",
         .passed = token_passed,
     };
-    guesses_judge(call_exchange(call), &attempt);
+    guesses_judge(transaction_exchange(txn), &attempt);
 }
 
 static void on_request(struct exchange *exchange)
 {
-    struct call *call = call_begin(exchange);
-    struct decisions_call *asking = decisions_call_of(call);
+    struct transaction *txn = transaction_begin(exchange);
+    struct decisions_transaction *asking = decisions_transaction_of(txn);
     asking->questions = asking->answers = (struct buf){0};
-    if (call_answer_probe(call))
+    if (transaction_answer_probe(txn))
         return;
-    if (call->config->decisions_token)
+    if (txn->config->decisions_token)
         check_token(asking);
     else
         serve(exchange);
@@ -71,14 +71,14 @@ static void on_request(struct exchange *exchange)
 
 static void on_finished(struct exchange *exchange)
 {
-    decide_finish(decisions_call_of(call_of(exchange)));
-    call_finished(exchange);
+    decide_finish(decisions_transaction_of(transaction_of(exchange)));
+    transaction_finished(exchange);
 }
 
 const struct exchange_handler decisions_handler = {
-    .state_size = sizeof(struct decisions_call),
+    .state_size = sizeof(struct decisions_transaction),
     .keeps_status = true,
     .request = on_request,
-    .abandoned = call_abandoned,
+    .abandoned = transaction_abandoned,
     .finished = on_finished,
 };

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "gateway/call.h"
+#include "gateway/transaction.h"
 #include "net/listener.h"
 
 #define EACH_DOOR(door, doors)                                                                               \

@@ -1,9 +1,9 @@
-#include "gateway/call.h"
+#include "gateway/transaction.h"
 #include "gateway/worker.h"
 
-void call_put_key_fields(struct buf *out, const struct call *call)
+void transaction_put_key_fields(struct buf *out, const struct transaction *txn)
 {
-    const struct party *party = call->caller.parties;
+    const struct party *party = txn->caller.parties;
     if (party->kind != PARTY_KEY)
         return;
     buf_add(out, SPAN("X-Weir-Key-Id: "));
@@ -18,16 +18,16 @@ void call_put_key_fields(struct buf *out, const struct call *call)
 }
 
 /* What a trusted proxy said of the request stands; from anyone else, what we saw. */
-static struct span believed(const struct call *call, enum http_field_id id, struct span seen)
+static struct span believed(const struct transaction *txn, enum http_field_id id, struct span seen)
 {
-    return call->peer_trusted && http_has(call->request, id) ? http_value(call->request, id) : seen;
+    return txn->peer_trusted && http_has(txn->request, id) ? http_value(txn->request, id) : seen;
 }
 
-static void put_forwarded_fields(struct buf *out, const struct call *call, const struct peer *peer)
+static void put_forwarded_fields(struct buf *out, const struct transaction *txn, const struct peer *peer)
 {
     buf_add(out, SPAN("X-Forwarded-For: "));
-    if (call->peer_trusted) {
-        HTTP_EACH_FIELD (field, call->request)
+    if (txn->peer_trusted) {
+        HTTP_EACH_FIELD (field, txn->request)
             if (field->id == FIELD_X_FORWARDED_FOR && field->value.len) {
                 buf_add(out, field->value);
                 buf_add(out, SPAN(", "));
@@ -35,8 +35,8 @@ static void put_forwarded_fields(struct buf *out, const struct call *call, const
     }
     buf_add(out, (struct span){peer->text, peer->text_len});
     buf_add(out, SPAN("\r\nX-Forwarded-Proto: "));
-    buf_add(out, believed(call, FIELD_X_FORWARDED_PROTO, peer->tls ? SPAN("https") : SPAN("http")));
-    const struct span host = believed(call, FIELD_X_FORWARDED_HOST, call->request->authority);
+    buf_add(out, believed(txn, FIELD_X_FORWARDED_PROTO, peer->tls ? SPAN("https") : SPAN("http")));
+    const struct span host = believed(txn, FIELD_X_FORWARDED_HOST, txn->request->authority);
     if (host.len) {
         buf_add(out, SPAN("\r\nX-Forwarded-Host: "));
         buf_add(out, host);
@@ -44,18 +44,18 @@ static void put_forwarded_fields(struct buf *out, const struct call *call, const
     buf_add(out, SPAN("\r\n"));
 }
 
-void call_forward(struct call *call)
+void transaction_forward(struct transaction *txn)
 {
     const uint64_t ours = FIELD_BIT(FIELD_RESERVED) | FIELD_BIT(FIELD_X_FORWARDED_FOR) |
                           FIELD_BIT(FIELD_X_FORWARDED_PROTO) | FIELD_BIT(FIELD_X_FORWARDED_HOST);
     const uint64_t proxies_only = FIELD_BIT(FIELD_FORWARDED) | FIELD_BIT(FIELD_X_REAL_IP) |
                                   FIELD_BIT(FIELD_X_FORWARDED_METHOD) | FIELD_BIT(FIELD_X_FORWARDED_URI);
-    struct exchange *exchange = call_exchange(call);
-    exchange->drop |= call->peer_trusted ? ours : ours | proxies_only;
-    put_forwarded_fields(&exchange->added, call, &exchange->peer);
-    call_put_key_fields(&exchange->added, call);
+    struct exchange *exchange = transaction_exchange(txn);
+    exchange->drop |= txn->peer_trusted ? ours : ours | proxies_only;
+    put_forwarded_fields(&exchange->added, txn, &exchange->peer);
+    transaction_put_key_fields(&exchange->added, txn);
     if (exchange->added.failed)
-        call_reject(call, problem_status(PROBLEM_OVERLOADED), problem_detail(PROBLEM_OVERLOADED));
+        transaction_reject(txn, problem_status(PROBLEM_OVERLOADED), problem_detail(PROBLEM_OVERLOADED));
     else
-        exchange_forward(exchange, call->generation->upstreams[call->terms.upstream->index]);
+        exchange_forward(exchange, txn->generation->upstreams[txn->terms.upstream->index]);
 }

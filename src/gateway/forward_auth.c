@@ -4,24 +4,24 @@
 #include "gateway/worker.h"
 #include "policy/field.h"
 
-static void allow(struct call *call)
+static void allow(struct transaction *txn)
 {
-    struct buf *fields = call_budget_fields(call);
-    call_put_key_fields(fields, call);
+    struct buf *fields = transaction_budget_fields(txn);
+    transaction_put_key_fields(fields, txn);
     buf_add(fields, SPAN("Cache-Control: no-store\r\n"));
-    if (idempotency_key_present(call->request))
+    if (idempotency_key_present(txn->request))
         buf_add(fields, IDEMPOTENCY_NOTICE("off"));
-    call_free_slots(call);
+    transaction_free_slots(txn);
     if (fields->failed)
-        exchange_abort(call_exchange(call));
+        exchange_abort(transaction_exchange(txn));
     else
-        exchange_reply(call_exchange(call), 200, buf_span(fields), (struct span){0});
+        exchange_reply(transaction_exchange(txn), 200, buf_span(fields), (struct span){0});
 }
 
-static void judge(struct call *call)
+static void judge(struct transaction *txn)
 {
-    if (call_identify(call))
-        call_admit(call);
+    if (transaction_identify(txn))
+        transaction_admit(txn);
 }
 
 /* Returns NULL, or what is wrong with the description. */
@@ -51,34 +51,34 @@ static const char *describe(struct http_head *described, const struct http_head 
 }
 
 /* Proxies that do not pass the client's method on ask with GET, so a GET says nothing of it. */
-static const char *check_method(struct call *call, const struct http_head *described)
+static const char *check_method(struct transaction *txn, const struct http_head *described)
 {
     if (http_has(described, FIELD_X_FORWARDED_METHOD) || described->method != METHOD_GET)
         return NULL;
     struct route_terms terms;
-    routes_match(call->policy, described, 0, &terms, call->worker->scratch);
+    routes_match(txn->policy, described, 0, &terms, txn->worker->scratch);
     if (!terms.by_method)
         return NULL;
     hint_undescribed("X-Forwarded-Method");
     return "X-Forwarded-Method is missing, and a route for this path names a method. Have the proxy set it.";
 }
 
-void forward_auth_serve(struct decisions_call *asking)
+void forward_auth_serve(struct decisions_transaction *asking)
 {
-    struct call *call = &asking->call;
-    const char *mistake = describe(&asking->described, call->request);
+    struct transaction *txn = &asking->txn;
+    const char *mistake = describe(&asking->described, txn->request);
     if (!mistake)
-        mistake = check_method(call, &asking->described);
+        mistake = check_method(txn, &asking->described);
     if (mistake) {
-        exchange_reply_problem(call_exchange(call), 400, SPAN(ANY_ORIGIN_FIELD), mistake);
+        exchange_reply_problem(transaction_exchange(txn), 400, SPAN(ANY_ORIGIN_FIELD), mistake);
         return;
     }
-    call->request = &asking->described;
+    txn->request = &asking->described;
     /* Whoever may ask is a proxy of ours, listed or not. */
-    if (!call->peer_trusted)
-        call->caller.address = address_behind(call->config, &call->caller.address, call->request);
-    hint_proxy(call->request, &call_exchange(call)->peer, true);
-    call->admitted = allow;
-    call->start = judge;
-    judge(call);
+    if (!txn->peer_trusted)
+        txn->caller.address = address_behind(txn->config, &txn->caller.address, txn->request);
+    hint_proxy(txn->request, &transaction_exchange(txn)->peer, true);
+    txn->admitted = allow;
+    txn->start = judge;
+    judge(txn);
 }

@@ -1,69 +1,69 @@
 /* Lets a key's holder reach admin/holder.h. Nothing here is charged, recorded or forwarded. */
 #include "admin/holder.h"
 
-#include "gateway/call.h"
+#include "gateway/transaction.h"
 #include "gateway/worker.h"
 #include "policy/answer.h"
 
 /* A credential of the upstream's counts only once the upstream has accepted it, or anything would. */
-static enum identity find_holder(struct call *call)
+static enum identity find_holder(struct transaction *txn)
 {
     const enum identity identity =
-        call_find_caller(call, call->config->auth == AUTH_UPSTREAM ? AUTH_UPSTREAM : AUTH_REQUIRED);
+        transaction_find_caller(txn, txn->config->auth == AUTH_UPSTREAM ? AUTH_UPSTREAM : AUTH_REQUIRED);
     if (identity != IDENTITY_ACCEPTED)
         return identity;
-    if (call->caller.parties->kind == PARTY_ADDRESS)
+    if (txn->caller.parties->kind == PARTY_ADDRESS)
         return IDENTITY_MISSING;
-    return call->unproven ? IDENTITY_UNKNOWN : IDENTITY_ACCEPTED;
+    return txn->unproven ? IDENTITY_UNKNOWN : IDENTITY_ACCEPTED;
 }
 
 /* The page sends its key as a bearer token, wherever `key_from` has the API's clients send theirs. */
-static enum identity find_bearer(struct call *call)
+static enum identity find_bearer(struct transaction *txn)
 {
-    const struct config *config = call->config;
+    const struct config *config = txn->config;
     struct config bearer_only = *config;
     bearer_only.key_from[0] = (struct key_source){.place = KEY_IN_BEARER};
     bearer_only.key_from_count = 1;
-    call->config = &bearer_only;
-    const enum identity identity = find_holder(call);
-    call->config = config;
+    txn->config = &bearer_only;
+    const enum identity identity = find_holder(txn);
+    txn->config = config;
     return identity;
 }
 
-static void send_usage(struct call *call)
+static void send_usage(struct transaction *txn)
 {
-    struct buf *fields = call_budget_fields(call);
-    answer_put_cors(fields, call->config, call->request);
+    struct buf *fields = transaction_budget_fields(txn);
+    answer_put_cors(fields, txn->config, txn->request);
     if (fields->failed)
-        exchange_abort(call_exchange(call));
+        exchange_abort(transaction_exchange(txn));
     else
-        holder_serve_usage(call->worker->admin, call_exchange(call), call->policy, call->caller.parties,
+        holder_serve_usage(txn->worker->admin, transaction_exchange(txn), txn->policy, txn->caller.parties,
                            buf_span(fields));
 }
 
-static void answer_usage(struct call *call)
+static void answer_usage(struct transaction *txn)
 {
-    const bool has_bearer = bearer_token(http_value(call->request, FIELD_AUTHORIZATION)).len;
-    enum identity identity = has_bearer ? find_bearer(call) : IDENTITY_MISSING;
+    const bool has_bearer = bearer_token(http_value(txn->request, FIELD_AUTHORIZATION)).len;
+    enum identity identity = has_bearer ? find_bearer(txn) : IDENTITY_MISSING;
     if (identity == IDENTITY_MISSING || identity == IDENTITY_UNKNOWN || identity == IDENTITY_UNSURE) {
-        const enum identity elsewhere = find_holder(call);
+        const enum identity elsewhere = find_holder(txn);
         identity = elsewhere == IDENTITY_MISSING ? identity : elsewhere;
     }
     if (identity != IDENTITY_ACCEPTED) {
-        call_turn_away(call, identity);
+        transaction_turn_away(txn, identity);
         return;
     }
-    call_plan(call, true);
-    if (call_decide(call, send_usage))
-        send_usage(call);
+    transaction_plan(txn, true);
+    if (transaction_decide(txn, send_usage))
+        send_usage(txn);
 }
 
 /* With `detail`, a problem. */
-static void answer_anyone(struct call *call, unsigned status, struct span added, const char *detail)
+static void answer_anyone(struct transaction *txn, unsigned status, struct span added, const char *detail)
 {
-    struct exchange *exchange = call_exchange(call);
+    struct exchange *exchange = transaction_exchange(txn);
     struct buf *fields = exchange_scratch(exchange);
-    answer_put_cors(fields, call->config, call->request);
+    answer_put_cors(fields, txn->config, txn->request);
     buf_add(fields, added);
     if (fields->failed)
         exchange_abort(exchange);
@@ -73,18 +73,18 @@ static void answer_anyone(struct call *call, unsigned status, struct span added,
         exchange_reply(exchange, status, buf_span(fields), (struct span){0});
 }
 
-bool call_answer_holder(struct call *call)
+bool transaction_answer_holder(struct transaction *txn)
 {
-    const struct span path = call->request->path;
+    const struct span path = txn->request->path;
     if (!span_starts(path, SPAN(HOLDER_PREFIX "/")) && !span_equal(path, SPAN(HOLDER_PREFIX)))
         return false;
-    if (request_is_preflight(call->request)) /* the Fetch standard's * does not cover Authorization */
-        answer_anyone(call, 204, SPAN("Access-Control-Allow-Headers: Authorization, X-API-Key, *\r\n"), NULL);
-    else if (call->request->method != METHOD_GET && call->request->method != METHOD_HEAD)
-        answer_anyone(call, 405, SPAN("Allow: GET, HEAD\r\n"), "This path can only be read. Use GET.");
+    if (request_is_preflight(txn->request)) /* the Fetch standard's * does not cover Authorization */
+        answer_anyone(txn, 204, SPAN("Access-Control-Allow-Headers: Authorization, X-API-Key, *\r\n"), NULL);
+    else if (txn->request->method != METHOD_GET && txn->request->method != METHOD_HEAD)
+        answer_anyone(txn, 405, SPAN("Allow: GET, HEAD\r\n"), "This path can only be read. Use GET.");
     else if (span_equal(path, SPAN(HOLDER_USAGE_PATH)))
-        answer_usage(call);
-    else if (!holder_serve_page(call_exchange(call)))
-        answer_anyone(call, 404, (struct span){0}, "Weir has nothing at this path.");
+        answer_usage(txn);
+    else if (!holder_serve_page(transaction_exchange(txn)))
+        answer_anyone(txn, 404, (struct span){0}, "Weir has nothing at this path.");
     return true;
 }

@@ -5,23 +5,23 @@
  *   claim    after admit: makes the record, forwards, and saves the reply before its last byte leaves. */
 #pragma once
 
-#include "gateway/call.h"
 #include "gateway/fingerprint/body.h"
 #include "gateway/fingerprint/fingerprint.h"
 #include "gateway/fingerprint/key.h"
+#include "gateway/transaction.h"
 #include "gateway/worker.h"
 #include "http/idempotence.h"
 #include "replies/records.h"
 
 #define CANNOT_RECORD "The request cannot be recorded for its Idempotency-Key just now, so it was not run."
 
-/* It is allocated, since it outlives a call that is aborted while it has the claim. */
+/* It is allocated, since it outlives a transaction that is aborted while it has the claim. */
 struct idempotent {
-    struct call *call; /* NULL once that is finished */
+    struct transaction *txn; /* NULL once that is finished */
     struct record_port *port;
     struct record_query query;
 
-    struct attempt attempt; /* good while there is a call */
+    struct attempt attempt; /* good while there is a transaction */
     char key[IDEMPOTENCY_KEY_MOST];
     struct digest alias_head; /* the print's head under `query.alias` */
     bool by_address;
@@ -48,38 +48,38 @@ static inline struct idempotent *idempotent_of(struct record_query *query)
 /* Whether the request ended, or failed, while the store was busy with it. */
 static inline bool idempotent_interrupted(const struct idempotent *idempotent)
 {
-    return call_exchange(idempotent->call)->over || idempotent->problem;
+    return transaction_exchange(idempotent->txn)->over || idempotent->problem;
 }
 
-static inline void idempotent_count(const struct call *call, enum idempotent_fate fate)
+static inline void idempotent_count(const struct transaction *txn, enum idempotent_fate fate)
 {
-    atomic_fetch_add_explicit(&call->worker->idempotent[fate], 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&txn->worker->idempotent[fate], 1, memory_order_relaxed);
 }
 
 /* recall.c */
 
 /* Whether the request is to run at most once. It needs only `terms`. */
-static inline bool recall_applies(const struct call *call)
+static inline bool recall_applies(const struct transaction *txn)
 {
-    return idempotency_key_present(call->request) && call->terms.idempotency != IDEMPOTENCY_OFF &&
-           !http_request_safe(call->request);
+    return idempotency_key_present(txn->request) && txn->terms.idempotency != IDEMPOTENCY_OFF &&
+           !http_request_safe(txn->request);
 }
 
-/* As call_reject, and counts it: 409, 410, 422 or 503. */
-void recall_reject(struct call *call, unsigned status, const char *detail);
+/* As transaction_reject, and counts it: 409, 410, 422 or 503. */
+void recall_reject(struct transaction *txn, unsigned status, const char *detail);
 
 /* Follows identify. False if the request is none of its business, and goes on to admit as any other. */
-bool call_recall(struct call *call);
+bool transaction_recall(struct transaction *txn);
 
 #define IDEMPOTENCY_NOTICE(text) SPAN("X-Weir-Idempotency: " text "\r\n")
 
 /* For a request with a key: the field that says that the key does not protect it, or only in part, or
  * nothing. */
-struct span recall_key_notice(const struct call *call);
+struct span recall_key_notice(const struct transaction *txn);
 
-static inline struct span recall_notice(const struct call *call)
+static inline struct span recall_notice(const struct transaction *txn)
 {
-    return idempotency_key_present(call->request) ? recall_key_notice(call) : (struct span){0};
+    return idempotency_key_present(txn->request) ? recall_key_notice(txn) : (struct span){0};
 }
 
 /* The handler's `request_body`. */
@@ -88,8 +88,8 @@ void recall_request_body(struct exchange *exchange, struct span piece, bool last
 /* Tells the store of the body, if that has ended and the record is claimed. */
 void recall_note_body(struct idempotent *idempotent);
 
-/* As call_send_head, for a head whose fields are given as lines. */
-void recall_send_head(struct call *call, struct http_head head, struct span lines, struct span added);
+/* As transaction_send_head, for a head whose fields are given as lines. */
+void recall_send_head(struct transaction *txn, struct http_head head, struct span lines, struct span added);
 
 /* repeat.c */
 
@@ -102,15 +102,15 @@ void repeat_answer(struct idempotent *idempotent);
 /* claim.c */
 
 /* Follows admit, and goes on to forward. */
-void call_claim(struct call *call);
+void transaction_claim(struct transaction *txn);
 
-/* For a call that has `idempotent`, these take the place of sending the response. */
-void claim_response(struct call *call, const struct http_head *head);
-void claim_response_body(struct call *call, struct span piece);
-void claim_response_end(struct call *call, struct span trailers);
+/* For a transaction that has `idempotent`, these take the place of sending the response. */
+void claim_response(struct transaction *txn, const struct http_head *head);
+void claim_response_body(struct transaction *txn, struct span piece);
+void claim_response_end(struct transaction *txn, struct span trailers);
 
 /* True if it has put off the answer to a failure, and will give it itself. */
-bool claim_failed(struct call *call, enum problem problem);
+bool claim_failed(struct transaction *txn, enum problem problem);
 
-/* Lets go of `idempotent` as the call finishes. */
-void claim_finished(struct call *call);
+/* Lets go of `idempotent` as the transaction finishes. */
+void claim_finished(struct transaction *txn);

@@ -1,21 +1,21 @@
 #include "base/clock.h"
-#include "gateway/call.h"
 #include "gateway/hints.h"
 #include "gateway/idempotent.h"
 #include "gateway/proven.h"
+#include "gateway/transaction.h"
 #include "gateway/worker.h"
 
-static void add_key(struct call *call, const struct issued_key *key)
+static void add_key(struct transaction *txn, const struct issued_key *key)
 {
-    struct caller *caller = &call->caller;
-    if (caller->party_count > 0 && call->key.id == key->id)
+    struct transactioner *caller = &txn->caller;
+    if (caller->party_count > 0 && txn->key.id == key->id)
         return; /* both secrets of a rotated key */
     if (caller->party_count == 0)
-        call->key = *key;
+        txn->key = *key;
     char id[KEY_ID_LEN + 1];
     key_id_format(key->id, id);
     struct party *party = &caller->parties[caller->party_count++];
-    party_of_key(party, call->config, (struct span){id, KEY_ID_LEN}, key->terms->tier);
+    party_of_key(party, txn->config, (struct span){id, KEY_ID_LEN}, key->terms->tier);
     party->account = key->terms->account;
     party->resets = key->terms->resets;
     party->overrides = key->terms->overrides;
@@ -30,81 +30,81 @@ struct others {
 };
 
 /* False if one has been revoked or has expired. */
-static bool find_keys(struct call *call, struct others *others)
+static bool find_keys(struct transaction *txn, struct others *others)
 {
-    const struct credentials *credentials = &call->credentials;
+    const struct credentials *credentials = &txn->credentials;
     for (size_t at = 0; at < credentials->count; at++) {
         struct issued_key key;
-        if (!keyring_find(call->worker->keyring, &credentials->digests[at], &key)) {
+        if (!keyring_find(txn->worker->keyring, &credentials->digests[at], &key)) {
             others->digests[others->count++] = &credentials->digests[at];
             others->generated |= credentials->generated[at];
             continue;
         }
         if (!credentials->generated[at])
-            keyring_note_length(call->worker->keyring, credentials->traces[at].len);
-        if (!issued_key_usable(&key, call->now.wall_ns / NS_PER_S))
+            keyring_note_length(txn->worker->keyring, credentials->traces[at].len);
+        if (!issued_key_usable(&key, txn->now.wall_ns / NS_PER_S))
             return false;
-        add_key(call, &key);
+        add_key(txn, &key);
     }
     return true;
 }
 
 /* A new key is acknowledged at once, so a secret of that form needs a catch-up that began after the request
  * came. So does a payment, which another gateway may know by a key whose import is not yet acknowledged. */
-static void choose_wait(struct call *call, const struct others *others, bool needs_key)
+static void choose_wait(struct transaction *txn, const struct others *others, bool needs_key)
 {
     const bool repeatable =
-        others->count > 0 && call->config->store.kind != STORE_EMBEDDED && recall_applies(call);
-    struct key_waiter *waiter = &call->key_waiter;
+        others->count > 0 && txn->config->store.kind != STORE_EMBEDDED && recall_applies(txn);
+    struct key_waiter *waiter = &txn->key_waiter;
     if (others->generated || repeatable) {
-        waiter->since_ns = call->began_ns;
+        waiter->since_ns = txn->began_ns;
         waiter->need = KEY_NEED_CERTAINTY;
     } else {
-        waiter->since_ns = call->began_ns - keyring_lag_ns(call->worker->keyring);
+        waiter->since_ns = txn->began_ns - keyring_lag_ns(txn->worker->keyring);
         waiter->need = others->count == 0 ? KEY_NEED_TERMS : needs_key ? KEY_NEED_CERTAINTY : KEY_NEED_LOOKUP;
     }
 }
 
-static enum identity judge_others(struct call *call, enum auth_mode auth, const struct others *others)
+static enum identity judge_others(struct transaction *txn, enum auth_mode auth, const struct others *others)
 {
-    const struct keyring *keyring = call->worker->keyring;
-    struct caller *caller = &call->caller;
+    const struct keyring *keyring = txn->worker->keyring;
+    struct transactioner *caller = &txn->caller;
     const bool has_key = caller->party_count > 0;
-    if (call->unsure &&
+    if (txn->unsure &&
         (others->generated || (!has_key && (auth == AUTH_REQUIRED || !keyring_complete(keyring)))))
         return IDENTITY_UNSURE;
     if ((!has_key && auth == AUTH_REQUIRED) || (others->generated && keyring_forgets_secrets(keyring)))
         return IDENTITY_UNKNOWN;
     if (auth == AUTH_UPSTREAM) {
         for (size_t at = 0; at < others->count; at++)
-            party_of_credential(&caller->parties[caller->party_count++], call->config, others->digests[at]);
-        call->unproven = !has_key && !proven_has(&call->credentials);
+            party_of_credential(&caller->parties[caller->party_count++], txn->config, others->digests[at]);
+        txn->unproven = !has_key && !proven_has(&txn->credentials);
     } else if (!has_key) {
         hint_unknown_credential(others->digests[0]);
     }
     return IDENTITY_ACCEPTED;
 }
 
-static enum identity find_parties(struct call *call, enum auth_mode auth)
+static enum identity find_parties(struct transaction *txn, enum auth_mode auth)
 {
-    call->unproven = call->unsure = false;
-    if (call->credentials.count == 0)
+    txn->unproven = txn->unsure = false;
+    if (txn->credentials.count == 0)
         return auth == AUTH_REQUIRED ? IDENTITY_MISSING : IDENTITY_ACCEPTED;
 
-    const struct keyring *keyring = call->worker->keyring;
+    const struct keyring *keyring = txn->worker->keyring;
     const uint64_t read_ns = keyring_read_ns(keyring); /* first, so that the lookups are at least as new */
-    const struct key_waiter *waiter = &call->key_waiter;
+    const struct key_waiter *waiter = &txn->key_waiter;
     struct others others = {0};
-    const bool usable = find_keys(call, &others);
-    choose_wait(call, &others, auth == AUTH_REQUIRED && call->caller.party_count == 0);
+    const bool usable = find_keys(txn, &others);
+    choose_wait(txn, &others, auth == AUTH_REQUIRED && txn->caller.party_count == 0);
     if (UNLIKELY(read_ns < waiter->since_ns)) {
-        if (call->awaited_ns < waiter->since_ns && key_wait_is_useful(keyring, waiter->need))
+        if (txn->awaited_ns < waiter->since_ns && key_wait_is_useful(keyring, waiter->need))
             return IDENTITY_PENDING;
-        call->unsure = others.count > 0;
+        txn->unsure = others.count > 0;
     }
     if (!usable)
         return IDENTITY_ENDED;
-    return others.count > 0 ? judge_others(call, auth, &others) : IDENTITY_ACCEPTED;
+    return others.count > 0 ? judge_others(txn, auth, &others) : IDENTITY_ACCEPTED;
 }
 
 static bool is_issued(const void *keyring, const struct digest *secret)
@@ -113,44 +113,44 @@ static bool is_issued(const void *keyring, const struct digest *secret)
     return keyring_find(keyring, secret, &key);
 }
 
-enum identity call_find_caller(struct call *call, enum auth_mode auth)
+enum identity transaction_find_caller(struct transaction *txn, enum auth_mode auth)
 {
-    struct caller *caller = &call->caller;
-    const struct credential_rules rules = {call->not_callers, is_issued, call->worker->keyring,
+    struct transactioner *caller = &txn->caller;
+    const struct credential_rules rules = {txn->not_callers, is_issued, txn->worker->keyring,
                                            auth == AUTH_UPSTREAM};
-    credentials_find(&call->credentials, call->config, call->request, &rules, call->worker->scratch);
-    if (call->credentials.no_memory)
+    credentials_find(&txn->credentials, txn->config, txn->request, &rules, txn->worker->scratch);
+    if (txn->credentials.no_memory)
         return IDENTITY_NO_MEMORY;
-    if (call->credentials.too_many)
+    if (txn->credentials.too_many)
         return IDENTITY_AMBIGUOUS;
     caller->party_count = 0;
-    const enum identity identity = find_parties(call, auth);
+    const enum identity identity = find_parties(txn, auth);
     if (identity != IDENTITY_ACCEPTED || caller->party_count == 0) {
         caller->party_count = 1;
-        party_of_address(caller->parties, call->config);
+        party_of_address(caller->parties, txn->config);
     }
     return identity;
 }
 
-static void answer_failure(struct call *call)
+static void answer_failure(struct transaction *txn)
 {
-    if (call->query.verdict.allowed)
-        call_reject(call, 401, call->detail);
+    if (txn->query.verdict.allowed)
+        transaction_reject(txn, 401, txn->detail);
     else
-        call_refuse(call);
+        transaction_refuse(txn);
 }
 
-static void fail_authentication(struct call *call, const char *detail)
+static void fail_authentication(struct transaction *txn, const char *detail)
 {
-    if (!call->policy->failed_auth) {
-        call_reject(call, 401, detail);
+    if (!txn->policy->failed_auth) {
+        transaction_reject(txn, 401, detail);
         return;
     }
-    call->detail = detail;
-    plan_clear(&call->plan);
-    plan_add_address(&call->plan, call->policy, call->policy->failed_auth, &call->caller.address, 1, 0);
-    if (call_decide(call, answer_failure))
-        answer_failure(call);
+    txn->detail = detail;
+    plan_clear(&txn->plan);
+    plan_add_address(&txn->plan, txn->policy, txn->policy->failed_auth, &txn->caller.address, 1, 0);
+    if (transaction_decide(txn, answer_failure))
+        answer_failure(txn);
 }
 
 static const char *where_to_send_a_key(const struct config *config)
@@ -162,71 +162,71 @@ static const char *where_to_send_a_key(const struct config *config)
 
 static void keys_awaited(struct key_waiter *waiter)
 {
-    struct call *call = CONTAINER_OF(waiter, struct call, key_waiter);
-    call->awaited_ns = waiter->since_ns;
-    call_read_clock(call);
-    call_resume(call, call->start);
+    struct transaction *txn = CONTAINER_OF(waiter, struct transaction, key_waiter);
+    txn->awaited_ns = waiter->since_ns;
+    transaction_read_clock(txn);
+    transaction_resume(txn, txn->start);
 }
 
-static void await_keys(struct call *call)
+static void await_keys(struct transaction *txn)
 {
-    call->key_waiter.timeout_ns = call->config->store.timeout_ns;
-    call->key_waiter.done = keys_awaited;
-    call->waiting = WAITING_FOR_KEYS;
-    key_wait_begin(&call->worker->key_waits, &call->key_waiter);
+    txn->key_waiter.timeout_ns = txn->config->store.timeout_ns;
+    txn->key_waiter.done = keys_awaited;
+    txn->waiting = WAITING_FOR_KEYS;
+    key_wait_begin(&txn->worker->key_waits, &txn->key_waiter);
 }
 
-void call_turn_away(struct call *call, enum identity identity)
+void transaction_turn_away(struct transaction *txn, enum identity identity)
 {
     if (identity == IDENTITY_PENDING)
-        await_keys(call);
+        await_keys(txn);
     else if (identity == IDENTITY_AMBIGUOUS)
-        call_reject(call, 400, "This request has more than two different credentials. Send one.");
+        transaction_reject(txn, 400, "This request has more than two different credentials. Send one.");
     else if (identity == IDENTITY_UNSURE)
-        call_reject(call, 503, "The gateway cannot read its keys at the moment. Try again shortly.");
+        transaction_reject(txn, 503, "The gateway cannot read its keys at the moment. Try again shortly.");
     else if (identity == IDENTITY_NO_MEMORY)
-        call_reject(call, problem_status(PROBLEM_OVERLOADED), problem_detail(PROBLEM_OVERLOADED));
+        transaction_reject(txn, problem_status(PROBLEM_OVERLOADED), problem_detail(PROBLEM_OVERLOADED));
     else if (identity == IDENTITY_MISSING)
-        fail_authentication(call, where_to_send_a_key(call->config));
+        fail_authentication(txn, where_to_send_a_key(txn->config));
     else if (identity == IDENTITY_ENDED)
-        fail_authentication(call, "This API key has been revoked or has expired. Ask for a new one.");
+        fail_authentication(txn, "This API key has been revoked or has expired. Ask for a new one.");
     else
-        fail_authentication(call, "This API key is not known. Check that all of it was sent.");
+        fail_authentication(txn, "This API key is not known. Check that all of it was sent.");
 }
 
 /* An exempt request stays anonymous, but its idempotency record belongs to its key, which must have been
  * read. False if it has to wait for that, or has been answered. */
-static bool read_exempt_keys(struct call *call)
+static bool read_exempt_keys(struct transaction *txn)
 {
-    const enum identity identity = call_find_caller(call, AUTH_UPSTREAM);
-    call->unproven = false;
-    call->caller.party_count = 1;
-    party_of_address(call->caller.parties, call->config);
+    const enum identity identity = transaction_find_caller(txn, AUTH_UPSTREAM);
+    txn->unproven = false;
+    txn->caller.party_count = 1;
+    party_of_address(txn->caller.parties, txn->config);
     const bool is_read = identity != IDENTITY_PENDING && identity != IDENTITY_NO_MEMORY;
     if (!is_read)
-        call_turn_away(call, identity);
+        transaction_turn_away(txn, identity);
     return is_read;
 }
 
-bool call_identify(struct call *call)
+bool transaction_identify(struct transaction *txn)
 {
-    const struct http_head *request = call->request;
-    const bool repriced = call->cost != call->terms.cost; /* by a stage that ran before this second look */
-    const bool judged = call_match_routes(call);
-    call->recorded = true;
+    const struct http_head *request = txn->request;
+    const bool repriced = txn->cost != txn->terms.cost; /* by a stage that ran before this second look */
+    const bool judged = transaction_match_routes(txn);
+    txn->recorded = true;
     if (!repriced)
-        call->cost = call->terms.cost;
-    call->preflight = request_is_preflight(request);
-    if (!call->terms.exempt && !call->preflight) {
-        const enum identity identity = call_find_caller(call, call->terms.auth);
+        txn->cost = txn->terms.cost;
+    txn->preflight = request_is_preflight(request);
+    if (!txn->terms.exempt && !txn->preflight) {
+        const enum identity identity = transaction_find_caller(txn, txn->terms.auth);
         if (identity != IDENTITY_ACCEPTED) {
-            call_turn_away(call, identity);
+            transaction_turn_away(txn, identity);
             return false;
         }
-    } else if (recall_applies(call) && !read_exempt_keys(call)) {
+    } else if (recall_applies(txn) && !read_exempt_keys(txn)) {
         return false;
     }
     if (!judged)
-        call_reject(call, 400, AMBIGUOUS_PATH);
+        transaction_reject(txn, 400, AMBIGUOUS_PATH);
     return judged;
 }

@@ -1,13 +1,13 @@
 /* Follows a _method in the request's body, on paths where another method would meet other terms. The start of
  * the body is read before the request is charged. The rest is read on its way to the upstream, and a _method
  * there can only end the request. */
-#include "gateway/call.h"
+#include "gateway/transaction.h"
 #include "gateway/worker.h"
 #include "policy/field.h"
 
-static bool match(struct call *call, unsigned body_methods, struct route_terms *terms)
+static bool match(struct transaction *txn, unsigned body_methods, struct route_terms *terms)
 {
-    return routes_match(call->policy, call->request, body_methods, terms, call->worker->scratch);
+    return routes_match(txn->policy, txn->request, body_methods, terms, txn->worker->scratch);
 }
 
 static bool is_compressed(const struct http_head *request)
@@ -19,61 +19,61 @@ static bool is_compressed(const struct http_head *request)
     return false;
 }
 
-bool call_match_routes(struct call *call)
+bool transaction_match_routes(struct transaction *txn)
 {
-    const bool judged = match(call, call->body_methods, &call->terms);
-    if (!call->terms.override_matters || call->scanning != SCAN_NOTHING ||
-        !method_scan_init(&call->method_scan, call->request))
+    const bool judged = match(txn, txn->body_methods, &txn->terms);
+    if (!txn->terms.override_matters || txn->scanning != SCAN_NOTHING ||
+        !method_scan_init(&txn->method_scan, txn->request))
         return judged;
-    if (is_compressed(call->request)) {
-        call->body_methods = call->terms.limited_methods;
-        return match(call, call->body_methods, &call->terms);
+    if (is_compressed(txn->request)) {
+        txn->body_methods = txn->terms.limited_methods;
+        return match(txn, txn->body_methods, &txn->terms);
     }
     /* JSON of unknown length may be a stream, whose sender waits for an answer before it goes on. */
-    const bool ends_unprompted = call->request->body == BODY_SIZED || call->method_scan.as_parts ||
-                                 (call->method_scan.as_form && http_has(call->request, FIELD_CONTENT_TYPE));
-    call->scanning = ends_unprompted ? SCAN_AHEAD : SCAN_ALONG;
+    const bool ends_unprompted = txn->request->body == BODY_SIZED || txn->method_scan.as_parts ||
+                                 (txn->method_scan.as_form && http_has(txn->request, FIELD_CONTENT_TYPE));
+    txn->scanning = ends_unprompted ? SCAN_AHEAD : SCAN_ALONG;
     return judged;
 }
 
-static void judge_again(struct call *call)
+static void judge_again(struct transaction *txn)
 {
-    if (call_identify(call))
-        call_admit(call);
+    if (transaction_identify(txn))
+        transaction_admit(txn);
 }
 
 static void peeked(struct exchange *exchange, struct span body, bool whole)
 {
     (void)body;
     (void)whole;
-    call_read_clock(call_of(exchange));
-    call_admit(call_of(exchange));
+    transaction_read_clock(transaction_of(exchange));
+    transaction_admit(transaction_of(exchange));
 }
 
-bool call_follow_body_method(struct call *call)
+bool transaction_follow_body_method(struct transaction *txn)
 {
-    if (call->scanning == SCAN_AHEAD) {
-        call->scanning = SCAN_ALONG;
-        exchange_peek(call_exchange(call), FIELD_MAX_BODY, peeked);
+    if (txn->scanning == SCAN_AHEAD) {
+        txn->scanning = SCAN_ALONG;
+        exchange_peek(transaction_exchange(txn), FIELD_MAX_BODY, peeked);
         return true;
     }
-    if (call->method_scan.methods == call->body_methods)
+    if (txn->method_scan.methods == txn->body_methods)
         return false;
-    call->body_methods = (uint16_t)call->method_scan.methods;
-    call->start = judge_again;
-    judge_again(call);
+    txn->body_methods = (uint16_t)txn->method_scan.methods;
+    txn->start = judge_again;
+    judge_again(txn);
     return true;
 }
 
-bool call_scan_body(struct call *call, struct span piece, bool last)
+bool transaction_scan_body(struct transaction *txn, struct span piece, bool last)
 {
-    method_scan_add(&call->method_scan, piece, last);
-    const bool admitted = call->outcome == USAGE_ADMITTED || call->outcome == USAGE_EXEMPT;
-    if (!admitted || call->method_scan.methods == call->body_methods)
+    method_scan_add(&txn->method_scan, piece, last);
+    const bool admitted = txn->outcome == USAGE_ADMITTED || txn->outcome == USAGE_EXEMPT;
+    if (!admitted || txn->method_scan.methods == txn->body_methods)
         return true;
-    call->body_methods = (uint16_t)call->method_scan.methods;
-    const struct route_terms *met = &call->terms;
+    txn->body_methods = (uint16_t)txn->method_scan.methods;
+    const struct route_terms *met = &txn->terms;
     struct route_terms due;
-    return match(call, call->body_methods, &due) && due.limit_count == met->limit_count &&
+    return match(txn, txn->body_methods, &due) && due.limit_count == met->limit_count &&
            due.cost == met->cost && due.auth == met->auth && due.exempt == met->exempt;
 }

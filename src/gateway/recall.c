@@ -7,15 +7,15 @@
 /* The longest body that is read to tell a request from another caller's with the same key. */
 enum { DUPLICATE_BODY_MOST = 1 << 20 };
 
-void recall_reject(struct call *call, unsigned status, const char *detail)
+void recall_reject(struct transaction *txn, unsigned status, const char *detail)
 {
-    idempotent_count(call, status == 503   ? IDEMPOTENT_UNRECORDED
-                           : status == 410 ? IDEMPOTENT_GONE
-                                           : IDEMPOTENT_CONFLICT);
-    call_reject(call, status, detail);
+    idempotent_count(txn, status == 503   ? IDEMPOTENT_UNRECORDED
+                          : status == 410 ? IDEMPOTENT_GONE
+                                          : IDEMPOTENT_CONFLICT);
+    transaction_reject(txn, status, detail);
 }
 
-void recall_send_head(struct call *call, struct http_head head, struct span lines, struct span added)
+void recall_send_head(struct transaction *txn, struct http_head head, struct span lines, struct span added)
 {
     struct span name, value;
     size_t count = 0;
@@ -23,21 +23,21 @@ void recall_send_head(struct call *call, struct http_head head, struct span line
         count++;
     head.fields = calloc(count + 1, sizeof *head.fields);
     if (!head.fields) {
-        exchange_abort(call_exchange(call));
+        exchange_abort(transaction_exchange(txn));
         return;
     }
     while (http_next_line(&lines, &name, &value))
         http_add_field(&head, name, value);
-    call_send_head(call, &head, added);
+    transaction_send_head(txn, &head, added);
     free(head.fields);
 }
 
-struct span recall_key_notice(const struct call *call)
+struct span recall_key_notice(const struct transaction *txn)
 {
-    const struct idempotent *idempotent = call->idempotent;
+    const struct idempotent *idempotent = txn->idempotent;
     if (!idempotent)
-        return call->terms.idempotency == IDEMPOTENCY_OFF ? IDEMPOTENCY_NOTICE("off")
-                                                          : IDEMPOTENCY_NOTICE("safe-method");
+        return txn->terms.idempotency == IDEMPOTENCY_OFF ? IDEMPOTENCY_NOTICE("off")
+                                                         : IDEMPOTENCY_NOTICE("safe-method");
     if (idempotent->attempt.key_is_random || idempotent->attempt.has_issued_key)
         return SPAN("");
     return idempotent->by_address ? IDEMPOTENCY_NOTICE("by-address") : IDEMPOTENCY_NOTICE("by-credential");
@@ -55,7 +55,7 @@ void recall_note_body(struct idempotent *idempotent)
 
 void recall_request_body(struct exchange *exchange, struct span piece, bool last)
 {
-    struct idempotent *idempotent = call_of(exchange)->idempotent;
+    struct idempotent *idempotent = transaction_of(exchange)->idempotent;
     if (!idempotent)
         return;
     body_digester_add(&idempotent->body, piece, last);
@@ -72,8 +72,8 @@ static void ask_store(struct idempotent *idempotent);
 static void duplicate_gathered(struct exchange *exchange, struct span body, bool whole)
 {
     (void)body;
-    struct idempotent *idempotent = call_of(exchange)->idempotent;
-    call_read_clock(idempotent->call);
+    struct idempotent *idempotent = transaction_of(exchange)->idempotent;
+    transaction_read_clock(idempotent->txn);
     idempotent->query.mine.body = body_digester_print(&idempotent->body);
     if (whole && idempotent->body.ended)
         ask_store(idempotent);
@@ -83,76 +83,76 @@ static void duplicate_gathered(struct exchange *exchange, struct span body, bool
 
 static void act_on_record(struct idempotent *idempotent)
 {
-    struct call *call = idempotent->call;
+    struct transaction *txn = idempotent->txn;
     const struct record_query *query = &idempotent->query;
     if (query->result == RECORD_FAILED) {
-        recall_reject(call, 503, CANNOT_RECORD);
+        recall_reject(txn, 503, CANNOT_RECORD);
     } else if (query->result == RECORD_DUPLICATE && !query->mine.body.whole) {
-        exchange_gather(call_exchange(call), DUPLICATE_BODY_MOST, duplicate_gathered);
+        exchange_gather(transaction_exchange(txn), DUPLICATE_BODY_MOST, duplicate_gathered);
     } else if (query->result == RECORD_DUPLICATE || query->found.state != RECORD_ABSENT) {
         repeat_admit(idempotent);
     } else {
-        call->admitted = call_claim;
-        call_admit(call);
+        txn->admitted = transaction_claim;
+        transaction_admit(txn);
     }
 }
 
 static void recalled(struct record_query *query)
 {
     struct idempotent *idempotent = idempotent_of(query);
-    struct call *call = idempotent->call;
-    call_read_clock(call);
+    struct transaction *txn = idempotent->txn;
+    transaction_read_clock(txn);
     if (!idempotent_interrupted(idempotent))
         act_on_record(idempotent);
-    exchange_release(call_exchange(call));
+    exchange_release(transaction_exchange(txn));
 }
 
 static void ask_store(struct idempotent *idempotent)
 {
     idempotent->query.answered = recalled;
-    exchange_hold(call_exchange(idempotent->call));
+    exchange_hold(transaction_exchange(idempotent->txn));
     idempotent->port->recall(idempotent->port, &idempotent->query);
 }
 
 /* The cap goes with the budget, so inventing credentials buys no more room than it buys requests. */
-static uint64_t capped_caller(const struct call *call)
+static uint64_t capped_caller(const struct transaction *txn)
 {
     char text[SUBJECT_TEXT_SIZE];
-    const struct party *party = &call->caller.parties[0];
+    const struct party *party = &txn->caller.parties[0];
     const struct span subject =
-        party->kind == PARTY_ADDRESS ? address_subject(&call->caller.address, text) : party->subject;
+        party->kind == PARTY_ADDRESS ? address_subject(&txn->caller.address, text) : party->subject;
     return hash_span(subject, 0) % INT64_MAX + 1;
 }
 
 /* An exempt request has no caller as far as budgets go, but its records belong to its key all the same. */
-static void find_issued_key(struct attempt *attempt, const struct call *call)
+static void find_issued_key(struct attempt *attempt, const struct transaction *txn)
 {
     struct issued_key key;
-    if (call->caller.parties[0].kind == PARTY_KEY) {
+    if (txn->caller.parties[0].kind == PARTY_KEY) {
         attempt->has_issued_key = true;
-        attempt->key_id = call->key.id;
+        attempt->key_id = txn->key.id;
     }
-    for (size_t i = 0; call->terms.exempt && !attempt->has_issued_key && i < call->credentials.count; i++) {
-        if (keyring_find(attempt->keyring, &call->credentials.digests[i], &key)) {
-            attempt->has_issued_key = issued_key_usable(&key, call->now.wall_ns / NS_PER_S);
+    for (size_t i = 0; txn->terms.exempt && !attempt->has_issued_key && i < txn->credentials.count; i++) {
+        if (keyring_find(attempt->keyring, &txn->credentials.digests[i], &key)) {
+            attempt->has_issued_key = issued_key_usable(&key, txn->now.wall_ns / NS_PER_S);
             attempt->key_id = key.id;
         }
     }
 }
 
-static struct attempt attempt_of(const struct call *call, struct span key)
+static struct attempt attempt_of(const struct transaction *txn, struct span key)
 {
     struct attempt attempt = {
-        .config = call->config,
-        .request = call->request,
-        .address = &call->caller.address,
+        .config = txn->config,
+        .request = txn->request,
+        .address = &txn->caller.address,
         .key = key,
         .key_is_random = idempotency_key_is_random(key),
-        .keyring = call->worker->keyring,
-        .scratch = call->worker->scratch,
+        .keyring = txn->worker->keyring,
+        .scratch = txn->worker->scratch,
     };
     attempt.credentials = exact_credentials(&attempt);
-    find_issued_key(&attempt, call);
+    find_issued_key(&attempt, txn);
     return attempt;
 }
 
@@ -176,52 +176,52 @@ static void describe(struct idempotent *idempotent)
     idempotent->alias_head = idempotent->attempt.has_issued_key ? fingerprint_of(&before).head : print.head;
 }
 
-static void look_up(struct call *call, struct span key)
+static void look_up(struct transaction *txn, struct span key)
 {
-    const struct attempt attempt = attempt_of(call, key);
+    const struct attempt attempt = attempt_of(txn, key);
     /* A credential may be an issued key that could not be read, whose records are under its id. */
-    const bool unread = call->unsure || (attempt.credentials.count && !keyring_complete(attempt.keyring));
+    const bool unread = txn->unsure || (attempt.credentials.count && !keyring_complete(attempt.keyring));
     if (!attempt.has_issued_key && unread) {
-        recall_reject(call, 503, CANNOT_RECORD);
+        recall_reject(txn, 503, CANNOT_RECORD);
         return;
     }
     struct idempotent *idempotent = calloc(1, sizeof *idempotent);
     if (!idempotent) {
-        recall_reject(call, 503, problem_detail(PROBLEM_OVERLOADED));
+        recall_reject(txn, 503, problem_detail(PROBLEM_OVERLOADED));
         return;
     }
-    call->idempotent = idempotent;
-    idempotent->call = call;
-    idempotent->port = call->worker->records;
+    txn->idempotent = idempotent;
+    idempotent->txn = txn;
+    idempotent->port = txn->worker->records;
     idempotent->attempt = attempt;
     idempotent->attempt.key.ptr = memcpy(idempotent->key, key.ptr, key.len);
-    idempotent->query.caller = capped_caller(call);
-    idempotent->query.caps = call->config->idempotency_caps;
-    body_digester_init(&idempotent->body, http_value(call->request, FIELD_CONTENT_TYPE));
+    idempotent->query.caller = capped_caller(txn);
+    idempotent->query.caps = txn->config->idempotency_caps;
+    body_digester_init(&idempotent->body, http_value(txn->request, FIELD_CONTENT_TYPE));
     describe(idempotent);
     ask_store(idempotent);
 }
 
-bool call_recall(struct call *call)
+bool transaction_recall(struct transaction *txn)
 {
-    const struct http_head *request = call->request;
+    const struct http_head *request = txn->request;
     if (!idempotency_key_present(request)) {
-        if (call->terms.idempotency != IDEMPOTENCY_REQUIRED || call->terms.exempt ||
+        if (txn->terms.idempotency != IDEMPOTENCY_REQUIRED || txn->terms.exempt ||
             (request->method != METHOD_POST && request->method != METHOD_PATCH))
             return false;
-        call_reject(call, 400,
-                    "This request needs an Idempotency-Key header: a new random value, which "
-                    "its retries repeat.");
+        transaction_reject(txn, 400,
+                           "This request needs an Idempotency-Key header: a new random value, which "
+                           "its retries repeat.");
         return true;
     }
-    if (!recall_applies(call))
+    if (!recall_applies(txn))
         return false;
     char text[IDEMPOTENCY_KEY_MOST];
     const struct span key = idempotency_key_read(request, text);
     if (key.len)
-        look_up(call, key);
+        look_up(txn, key);
     else
-        call_reject(call, 400,
-                    "Idempotency-Key must be one value of 1 to 255 characters, bare or in quotes.");
+        transaction_reject(txn, 400,
+                           "Idempotency-Key must be one value of 1 to 255 characters, bare or in quotes.");
     return true;
 }

@@ -1,6 +1,6 @@
 #include "base/clock.h"
 #include "config/limit.h"
-#include "gateway/call.h"
+#include "gateway/transaction.h"
 #include "gateway/worker.h"
 #include "limiter/table.h"
 #include "policy/answer.h"
@@ -8,10 +8,10 @@
 
 _Static_assert((int)WEIR_MAX_CHARGES <= USAGE_CHARGES_MOST, "an event has room for a plan");
 
-static void describe_caller(struct usage_event *event, const struct call *call)
+static void describe_caller(struct usage_event *event, const struct transaction *txn)
 {
-    const struct party *party = call->caller.parties;
-    event->address = call->caller.address;
+    const struct party *party = txn->caller.parties;
+    event->address = txn->caller.address;
     if (party->kind == PARTY_ADDRESS)
         return;
     event->caller_kind = party->kind == PARTY_KEY          ? USAGE_KEY
@@ -43,40 +43,40 @@ static void describe_spending(struct usage_event *event, const struct plan *plan
 }
 
 /* Whether all of the caller's requests spend this budget, and no others do. */
-static bool is_by_all_traffic(const struct call *call, size_t at)
+static bool is_by_all_traffic(const struct transaction *txn, size_t at)
 {
-    return call->plan.marks[at] & CHARGE_OWN &&
-           at < call->policy->tiers[call->caller.parties->tier->index].count;
+    return txn->plan.marks[at] & CHARGE_OWN &&
+           at < txn->policy->tiers[txn->caller.parties->tier->index].count;
 }
 
 /* Whether a verdict would need to be told of the charge. Of most it does not: it finds the budget from the
  * caller, and its spenders in the caller's traffic. */
-static bool is_telling(const struct call *call, size_t at)
+static bool is_telling(const struct transaction *txn, size_t at)
 {
-    const struct weir_charge *charge = &call->plan.charges[at];
+    const struct weir_charge *charge = &txn->plan.charges[at];
     if (charge->flags & WEIR_SHADOW)
         return false;
-    if (!call->query.verdict.allowed)
+    if (!txn->query.verdict.allowed)
         return charge->outcome.refused;
     if (charge->cost == 0 || charge->flags & WEIR_PEEK)
         return false;
-    if (charge->outcome.remaining < charge->cost || !is_by_all_traffic(call, at))
+    if (charge->outcome.remaining < charge->cost || !is_by_all_traffic(txn, at))
         return true;
     /* Only a decision knows the tier of its subject. */
-    const struct party *party = call->caller.parties;
-    return party->kind == PARTY_SUBJECT && ((at == 0 && party->tier != call->config->default_tier) ||
+    const struct party *party = txn->caller.parties;
+    return party->kind == PARTY_SUBJECT && ((at == 0 && party->tier != txn->config->default_tier) ||
                                             spent_permille(&charge->outcome) >= USAGE_NEAR_PERMILLE);
 }
 
-static uint64_t stamp_of(const struct call *call, size_t at)
+static uint64_t stamp_of(const struct transaction *txn, size_t at)
 {
-    const struct meter *meter = call->plan.meters[at];
-    const struct party *party = call->caller.parties;
-    const uint8_t marks = call->plan.marks[at];
+    const struct meter *meter = txn->plan.meters[at];
+    const struct party *party = txn->caller.parties;
+    const uint8_t marks = txn->plan.marks[at];
     const bool of_second = meter->per_key_alone ? !(marks & CHARGE_OWN)
                                                 : marks & CHARGE_OF_CREDENTIAL && party->kind == PARTY_KEY;
-    party += of_second && call->caller.party_count > 1;
-    return gauge_stamp(meter->limit, party, party != call->caller.parties || party->kind == PARTY_SUBJECT);
+    party += of_second && txn->caller.party_count > 1;
+    return gauge_stamp(meter->limit, party, party != txn->caller.parties || party->kind == PARTY_SUBJECT);
 }
 
 static uint32_t lapse_s(const struct meter *meter, const struct weir_outcome *outcome)
@@ -94,49 +94,49 @@ static bool is_by_address(const struct limit *limit, const struct party *party)
     return limit_is_per(limit, PER_IP) || (party->account.len == 0 && limit_is_per(limit, PER_ACCOUNT));
 }
 
-static struct usage_charge charge_of(const struct call *call, size_t at)
+static struct usage_charge charge_of(const struct transaction *txn, size_t at)
 {
-    const struct meter *meter = call->plan.meters[at];
-    const struct weir_charge *charge = &call->plan.charges[at];
+    const struct meter *meter = txn->plan.meters[at];
+    const struct weir_charge *charge = &txn->plan.charges[at];
     const struct weir_outcome *outcome = &charge->outcome;
     return (struct usage_charge){
         .budget = weir_rule_limit(charge->rule)->name,
         .subject = outcome->overflow ? OVERFLOW_SUBJECT : charge->subject,
-        .stamp = stamp_of(call, at),
+        .stamp = stamp_of(txn, at),
         .cost = charge->cost,
         .spent = meter->kind == WEIR_CONCURRENT ? !outcome->refused : outcome->charged,
         .size = outcome->limit,
-        .wall_us = call->query.decided_at.wall_ns / NS_PER_US,
+        .wall_us = txn->query.decided_at.wall_ns / NS_PER_US,
         .lapse_s = lapse_s(meter, outcome),
         .spent_permille =
             outcome->refused || outcome->remaining < charge->cost ? 1000 : (uint16_t)spent_permille(outcome),
         .refused = outcome->refused,
         .by_address =
-            !meter->per_key_alone && !outcome->overflow && is_by_address(meter->limit, call->caller.parties),
+            !meter->per_key_alone && !outcome->overflow && is_by_address(meter->limit, txn->caller.parties),
         .shared = !meter->per_key_alone && !limit_is_per(meter->limit, PER_KEY),
-        .by_all_traffic = is_by_all_traffic(call, at),
+        .by_all_traffic = is_by_all_traffic(txn, at),
     };
 }
 
-static size_t list_charges(const struct call *call, struct usage_charge *charges)
+static size_t list_charges(const struct transaction *txn, struct usage_charge *charges)
 {
     size_t count = 0;
-    for (size_t at = 0; at < call->plan.count; at++)
-        if (is_telling(call, at))
-            charges[count++] = charge_of(call, at);
+    for (size_t at = 0; at < txn->plan.count; at++)
+        if (is_telling(txn, at))
+            charges[count++] = charge_of(txn, at);
     return count;
 }
 
-static void describe_refusal(struct usage_event *event, const struct call *call)
+static void describe_refusal(struct usage_event *event, const struct transaction *txn)
 {
     const uint64_t minute_s = 60;
-    const size_t shown = answer_shown(&call->plan);
-    const struct meter *meter = call->plan.meters[shown];
-    const struct weir_charge *charge = &call->plan.charges[shown];
+    const size_t shown = answer_shown(&txn->plan);
+    const struct meter *meter = txn->plan.meters[shown];
+    const struct weir_charge *charge = &txn->plan.charges[shown];
     event->limit = meter_name(meter);
-    event->retry_after_s = (uint32_t)answer_retry_after_s(call->query.verdict.retry_ns);
+    event->retry_after_s = (uint32_t)answer_retry_after_s(txn->query.verdict.retry_ns);
     if (meter->window_s <= minute_s && meter->kind != WEIR_CONCURRENT &&
-        (call->plan.marks[shown] & CHARGE_OWN) && !charge->outcome.banned) {
+        (txn->plan.marks[shown] & CHARGE_OWN) && !charge->outcome.banned) {
         const struct rate *rate = &meter->allowance.rate;
         const double per_minute =
             (double)rate->count * (double)(minute_s * NS_PER_S) / (double)rate->period_ns;
@@ -144,35 +144,35 @@ static void describe_refusal(struct usage_event *event, const struct call *call)
     }
 }
 
-void call_record(struct call *call, unsigned status)
+void transaction_record(struct transaction *txn, unsigned status)
 {
-    const struct http_head *request = call->request;
+    const struct http_head *request = txn->request;
     struct usage_charge charges[USAGE_CHARGES_MOST];
     struct usage_event event = {
-        .wall_ns = call->now.wall_ns,
-        .duration_ns = call->now.steady_ns - call->began_ns,
-        .outcome = call->outcome,
+        .wall_ns = txn->now.wall_ns,
+        .duration_ns = txn->now.steady_ns - txn->began_ns,
+        .outcome = txn->outcome,
         .status = status,
-        .cost = call->outcome == USAGE_ADMITTED && !call->preflight ? call->cost : 0,
+        .cost = txn->outcome == USAGE_ADMITTED && !txn->preflight ? txn->cost : 0,
         .method = request->method_text,
         .path = request->path,
         .query = request->query,
-        .route = call->terms.pattern ? call->terms.pattern->path : (struct span){0},
+        .route = txn->terms.pattern ? txn->terms.pattern->path : (struct span){0},
         .call_site = http_value(request, FIELD_X_CALL_SITE),
         .user_agent = http_value(request, FIELD_USER_AGENT),
-        .credentials = call->credentials.traces,
-        .credential_count = call->credentials.count,
+        .credentials = txn->credentials.traces,
+        .credential_count = txn->credentials.count,
     };
-    describe_caller(&event, call);
-    if (call_has_budgets(call)) {
-        describe_spending(&event, &call->plan);
+    describe_caller(&event, txn);
+    if (transaction_has_budgets(txn)) {
+        describe_spending(&event, &txn->plan);
         event.charges = charges;
         event.charge_count =
-            call->query.verdict.allowed || call->outcome == USAGE_REFUSED ? list_charges(call, charges) : 0;
+            txn->query.verdict.allowed || txn->outcome == USAGE_REFUSED ? list_charges(txn, charges) : 0;
     }
-    if (call->outcome == USAGE_REFUSED)
-        describe_refusal(&event, call);
-    else if (call->outcome == USAGE_REJECTED)
+    if (txn->outcome == USAGE_REFUSED)
+        describe_refusal(&event, txn);
+    else if (txn->outcome == USAGE_REJECTED)
         event.limit = (struct span){0};
-    usage_record(call->worker->recorder, &event);
+    usage_record(txn->worker->recorder, &event);
 }

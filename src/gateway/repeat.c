@@ -1,14 +1,14 @@
 /* Answers a request that has a record already. */
 #include "gateway/idempotent.h"
 
-static void replay(struct call *call, const struct record *record)
+static void replay(struct transaction *txn, const struct record *record)
 {
     struct http_head head = {.status = (uint16_t)record->status, .length = record->reply.len};
     head.body = record->trailers.len ? BODY_CHUNKED : record->reply.len ? BODY_SIZED : BODY_NONE;
-    idempotent_count(call, IDEMPOTENT_REPLAYED);
-    recall_send_head(call, head, buf_span(&record->fields), SPAN("Idempotent-Replayed: true\r\n"));
-    exchange_send_body(call_exchange(call), buf_span(&record->reply));
-    exchange_send_end(call_exchange(call), buf_span(&record->trailers));
+    idempotent_count(txn, IDEMPOTENT_REPLAYED);
+    recall_send_head(txn, head, buf_span(&record->fields), SPAN("Idempotent-Replayed: true\r\n"));
+    exchange_send_body(transaction_exchange(txn), buf_span(&record->reply));
+    exchange_send_end(transaction_exchange(txn), buf_span(&record->trailers));
 }
 
 /* The first request's body may be known only in part, if it was answered or lost before its end. */
@@ -21,24 +21,23 @@ static bool body_differs(const struct body_print *first, const struct body_print
 
 void repeat_answer(struct idempotent *idempotent)
 {
-    struct call *call = idempotent->call;
+    struct transaction *txn = idempotent->txn;
     const struct record *found = &idempotent->query.found;
     idempotent->comparing = false;
     const struct body_print body = body_digester_print(&idempotent->body);
     if (body_differs(&found->body, &body))
-        recall_reject(call, 422,
+        recall_reject(txn, 422,
                       "This Idempotency-Key was used with another body. A new request needs a new key.");
     else if (found->state == RECORD_SAVED)
-        replay(call, found);
+        replay(txn, found);
     else if (found->state == RECORD_RUNNING)
-        recall_reject(call, 409,
-                      "The request with this Idempotency-Key is still running. Try again shortly.");
+        recall_reject(txn, 409, "The request with this Idempotency-Key is still running. Try again shortly.");
     else if (found->state == RECORD_TOO_LARGE)
-        recall_reject(call, 410,
+        recall_reject(txn, 410,
                       "The request with this Idempotency-Key has already run, and its reply was too large to "
                       "keep. It will not be run again.");
     else
-        recall_reject(call, 410,
+        recall_reject(txn, 410,
                       "The request with this Idempotency-Key was interrupted, and its outcome is unknown. It "
                       "will not be run again: check whether it took effect before you use a new key.");
 }
@@ -78,7 +77,7 @@ static const char *variant_conflict(const struct idempotent *idempotent)
         return "The request with this Idempotency-Key has already run, with another value of a header that "
                "its "
                "reply may depend on. To get that reply, send the first request's headers again.";
-    if (fingerprint_can_decode(idempotent->call->request, buf_span(&found->fields)))
+    if (fingerprint_can_decode(idempotent->txn->request, buf_span(&found->fields)))
         return NULL;
     return "The request with this Idempotency-Key has already run, and its reply has a Content-Encoding that "
            "this one does not accept. Send it again with the first one's Accept-Encoding.";
@@ -96,18 +95,18 @@ static const char *conflict(const struct idempotent *idempotent)
     return variant_conflict(idempotent);
 }
 
-static void compare(struct call *call)
+static void compare(struct transaction *txn)
 {
-    struct idempotent *idempotent = call->idempotent;
+    struct idempotent *idempotent = txn->idempotent;
     const struct body_print *first = &idempotent->query.found.body;
     const char *detail = conflict(idempotent);
     if (detail) {
-        recall_reject(call, 422, detail);
+        recall_reject(txn, 422, detail);
     } else if (idempotent->body.ended || (!first->whole && !first->len)) {
         repeat_answer(idempotent);
     } else {
         idempotent->comparing = true;
-        exchange_skim(call_exchange(call));
+        exchange_skim(transaction_exchange(txn));
     }
 }
 
@@ -118,7 +117,7 @@ void repeat_admit(struct idempotent *idempotent)
     body->verbatim = !has_print(found);
     if (!found->body.whole)
         body->most = MAX(found->body.len, body->len);
-    idempotent->call->cost = 1;
-    idempotent->call->admitted = compare;
-    call_admit(idempotent->call);
+    idempotent->txn->cost = 1;
+    idempotent->txn->admitted = compare;
+    transaction_admit(idempotent->txn);
 }

@@ -1,89 +1,91 @@
-#include "gateway/call.h"
+#include "gateway/transaction.h"
 #include "policy/answer.h"
 #include "policy/merge.h"
 
-struct buf *call_budget_fields(struct call *call)
+struct buf *transaction_budget_fields(struct transaction *txn)
 {
-    struct buf *fields = exchange_scratch(call_exchange(call));
-    if (call_has_budgets(call))
-        answer_put_budgets(fields, call->config, &call->plan, call->query.decided_at, call_elapsed_ns(call));
+    struct buf *fields = exchange_scratch(transaction_exchange(txn));
+    if (transaction_has_budgets(txn))
+        answer_put_budgets(fields, txn->config, &txn->plan, txn->query.decided_at,
+                           transaction_elapsed_ns(txn));
     return fields;
 }
 
-static void send_rejection(struct call *call)
+static void send_rejection(struct transaction *txn)
 {
-    struct buf *fields = call_budget_fields(call);
-    answer_put_cors(fields, call->config, call->request);
-    if (call->rejection == 401)
+    struct buf *fields = transaction_budget_fields(txn);
+    answer_put_cors(fields, txn->config, txn->request);
+    if (txn->rejection == 401)
         buf_add(fields, SPAN("WWW-Authenticate: Bearer\r\n"));
-    else if (call->rejection == 409 || call->rejection == 503)
+    else if (txn->rejection == 409 || txn->rejection == 503)
         buf_add(fields, SPAN("Retry-After: 1\r\n"));
     if (fields->failed)
-        exchange_abort(call_exchange(call));
+        exchange_abort(transaction_exchange(txn));
     else
-        exchange_reply_problem(call_exchange(call), call->rejection, buf_span(fields), call->detail);
+        exchange_reply_problem(transaction_exchange(txn), txn->rejection, buf_span(fields), txn->detail);
 }
 
-void call_reject(struct call *call, unsigned status, const char *detail)
+void transaction_reject(struct transaction *txn, unsigned status, const char *detail)
 {
-    call->rejection = (uint16_t)status;
-    call->detail = detail;
-    if (!call->has_verdict) {
-        call_read_clock(call);
-        call_plan(call, true);
-        if (!call_decide(call, send_rejection))
+    txn->rejection = (uint16_t)status;
+    txn->detail = detail;
+    if (!txn->has_verdict) {
+        transaction_read_clock(txn);
+        transaction_plan(txn, true);
+        if (!transaction_decide(txn, send_rejection))
             return;
     }
-    send_rejection(call);
+    send_rejection(txn);
 }
 
-void call_refuse(struct call *call)
+void transaction_refuse(struct transaction *txn)
 {
-    if (call->query.unavailable) {
-        call_reject(call, 503, STORE_UNAVAILABLE);
+    if (txn->query.unavailable) {
+        transaction_reject(txn, 503, STORE_UNAVAILABLE);
         return;
     }
-    const uint64_t retry_after_s = answer_retry_after_s(call->query.verdict.retry_ns);
-    call->outcome = USAGE_REFUSED;
-    struct buf *out = call_budget_fields(call);
-    answer_put_cors(out, call->config, call->request);
+    const uint64_t retry_after_s = answer_retry_after_s(txn->query.verdict.retry_ns);
+    txn->outcome = USAGE_REFUSED;
+    struct buf *out = transaction_budget_fields(txn);
+    answer_put_cors(out, txn->config, txn->request);
     answer_put_refusal_fields(out, retry_after_s);
     const size_t fields_len = out->len;
-    answer_put_refusal_body(out, call->config, &call->plan, retry_after_s);
+    answer_put_refusal_body(out, txn->config, &txn->plan, retry_after_s);
     if (out->failed)
-        exchange_abort(call_exchange(call));
+        exchange_abort(transaction_exchange(txn));
     else
-        exchange_reply(call_exchange(call), 429, span_take(buf_span(out), fields_len),
+        exchange_reply(transaction_exchange(txn), 429, span_take(buf_span(out), fields_len),
                        span_skip(buf_span(out), fields_len));
 }
 
 /* Returns the fields of the response that `fields` now stand for. */
-static uint64_t merge_with_upstreams(struct call *call, struct buf *fields, const struct http_head *head)
+static uint64_t merge_with_upstreams(struct transaction *txn, struct buf *fields,
+                                     const struct http_head *head)
 {
-    const int shown = answer_shown(&call->plan);
+    const int shown = answer_shown(&txn->plan);
     const struct merge_input input = {
         .response = head,
-        .is_replay = !call_exchange(call)->sent,
-        .now_ns = call->now.wall_ns,
-        .outcome = shown < 0 ? NULL : &call->plan.charges[shown].outcome,
-        .window_s = shown < 0 ? 0 : call->plan.meters[shown]->window_s,
-        .decided_at = call->query.decided_at,
-        .families = call->config->headers,
+        .is_replay = !transaction_exchange(txn)->sent,
+        .now_ns = txn->now.wall_ns,
+        .outcome = shown < 0 ? NULL : &txn->plan.charges[shown].outcome,
+        .window_s = shown < 0 ? 0 : txn->plan.meters[shown]->window_s,
+        .decided_at = txn->query.decided_at,
+        .families = txn->config->headers,
     };
     return merge_budgets(fields, &input);
 }
 
-void call_send_head(struct call *call, const struct http_head *head, struct span added)
+void transaction_send_head(struct transaction *txn, const struct http_head *head, struct span added)
 {
-    struct buf *fields = call_budget_fields(call);
+    struct buf *fields = transaction_budget_fields(txn);
     uint64_t replaced = 0;
     if (fields->len && merge_is_needed(head))
-        replaced = merge_with_upstreams(call, fields, head);
+        replaced = merge_with_upstreams(txn, fields, head);
     if (fields->len || added.len)
         replaced |= answer_put_exposed(fields, head);
     buf_add(fields, added);
     if (fields->failed)
-        exchange_abort(call_exchange(call));
+        exchange_abort(transaction_exchange(txn));
     else
-        exchange_send_head(call_exchange(call), head, replaced, buf_span(fields));
+        exchange_send_head(transaction_exchange(txn), head, replaced, buf_span(fields));
 }

@@ -1,5 +1,5 @@
 /* One request's way through the gateway. Each stage has a file, and ends by answering the client or by
- * handing the call to the next; call.c holds the order.
+ * handing the transaction to the next; transaction.c holds the order.
  *
  *   identify   the route's terms, the address and the caller; may wait for the keys
  *   recall     finds a repeat of an idempotent request (idempotent.h)
@@ -9,7 +9,7 @@
  *   settle     the final cost, refunds, and freed slots
  *   record     tells usage, when all is over
  *
- * A call is its exchange's state, and starts out uncleared. */
+ * A transaction is its exchange's state, and starts out uncleared. */
 #pragma once
 
 #include "budgets/budgets.h"
@@ -41,28 +41,28 @@ enum identity {
 #define AMBIGUOUS_PATH                                                                                       \
     "This path can be read in too many ways. Send it without dot segments or encoded slashes."
 
-enum call_wait { WAITING_FOR_NOTHING, WAITING_FOR_KEYS, WAITING_FOR_STORE, WAITING_IN_QUEUE };
+enum transaction_wait { WAITING_FOR_NOTHING, WAITING_FOR_KEYS, WAITING_FOR_STORE, WAITING_IN_QUEUE };
 
 /* A gRPC response's head is always a 200, and its outcome may still be to come. */
-enum call_settling { STATUS_UNKNOWN, STATUS_MAY_TRAIL, STATUS_SETTLED };
+enum transaction_settling { STATUS_UNKNOWN, STATUS_MAY_TRAIL, STATUS_SETTLED };
 
 /* Whether the body is searched for a _method, and if so whether admit has yet to wait for its start. */
-enum call_scanning { SCAN_NOTHING, SCAN_AHEAD, SCAN_ALONG };
+enum transaction_scanning { SCAN_NOTHING, SCAN_AHEAD, SCAN_ALONG };
 
-struct call {
+struct transaction {
     struct worker *worker;
-    struct generation *generation; /* kept until the call is finished */
+    struct generation *generation; /* kept until the transaction is finished */
     const struct policy *policy;
     const struct config *config;
     const struct http_head *request; /* the one being judged */
     uint64_t began_ns;
     struct weir_time now; /* the latest reading of the clock */
 
-    void (*start)(struct call *call);    /* where it begins again after waiting for the keys */
-    void (*admitted)(struct call *call); /* the stage after admit */
-    void (*decided)(struct call *call);  /* what follows the store's answer */
+    void (*start)(struct transaction *txn);    /* where it begins again after waiting for the keys */
+    void (*admitted)(struct transaction *txn); /* the stage after admit */
+    void (*decided)(struct transaction *txn);  /* what follows the store's answer */
 
-    uint8_t waiting;       /* enum call_wait */
+    uint8_t waiting;       /* enum transaction_wait */
     uint8_t outcome;       /* enum usage_outcome */
     bool recorded;         /* it counts in usage, as the gateway's own pages do not */
     bool peer_trusted;     /* what it says in X-Forwarded-* is believed */
@@ -70,10 +70,10 @@ struct call {
     bool unproven;         /* has a credential of the upstream's that is not known to work */
     bool unsure;           /* has a credential that may be a key which could not be read */
     bool has_verdict;      /* `plan` has been decided */
-    uint8_t settling;      /* enum call_settling */
-    uint8_t scanning;      /* enum call_scanning */
+    uint8_t settling;      /* enum transaction_settling */
+    uint8_t scanning;      /* enum transaction_scanning */
     uint16_t body_methods; /* the overrides in the body that `terms` allow for */
-    uint16_t rejection;    /* the status that call_reject will answer with */
+    uint16_t rejection;    /* the status that transaction_reject will answer with */
     const char *detail;    /* and its reason */
     uint64_t
         cost; /* what admit charges: the route's, unless an earlier stage changes it; later, as settled */
@@ -89,140 +89,141 @@ struct call {
     struct key_waiter key_waiter;
     struct credentials credentials;
     struct issued_key key; /* if the first party is PARTY_KEY */
-    struct caller caller;
+    struct transactioner caller;
     struct route_terms terms;
     struct plan plan;
     struct method_scan method_scan; /* unless SCAN_NOTHING */
     struct budget_query failure;    /* counts the upstream's 401 */
 };
 
-static inline struct call *call_of(struct exchange *exchange)
+static inline struct transaction *transaction_of(struct exchange *exchange)
 {
     return exchange_state(exchange);
 }
 
-static inline struct exchange *call_exchange(struct call *call)
+static inline struct exchange *transaction_exchange(struct transaction *txn)
 {
-    return exchange_of_state(call);
+    return exchange_of_state(txn);
 }
 
 /* Whether the outcomes in `plan` are there to be read. */
-static inline bool call_has_budgets(const struct call *call)
+static inline bool transaction_has_budgets(const struct transaction *txn)
 {
-    return call->has_verdict && !call->query.unavailable;
+    return txn->has_verdict && !txn->query.unavailable;
 }
 
 /* The time from the decision to `now`. */
-static inline uint64_t call_elapsed_ns(const struct call *call)
+static inline uint64_t transaction_elapsed_ns(const struct transaction *txn)
 {
-    return call->now.steady_ns - MIN(call->now.steady_ns, call->query.decided_at.steady_ns);
+    return txn->now.steady_ns - MIN(txn->now.steady_ns, txn->query.decided_at.steady_ns);
 }
 
-/* call.c */
+/* transaction.c */
 
-/* Sets up the call of a new exchange, with an anonymous caller. The handler's last hooks are the next two. */
-struct call *call_begin(struct exchange *exchange);
-void call_abandoned(struct exchange *exchange);
-void call_finished(struct exchange *exchange);
+/* Sets up the transaction of a new exchange, with an anonymous caller. The handler's last hooks are the next
+ * two. */
+struct transaction *transaction_begin(struct exchange *exchange);
+void transaction_abandoned(struct exchange *exchange);
+void transaction_finished(struct exchange *exchange);
 
 /* Brings `now` up to date. */
-void call_read_clock(struct call *call);
+void transaction_read_clock(struct transaction *txn);
 
 /* Answers /_weir/healthz and /_weir/readyz. False for any other path. */
-bool call_answer_probe(struct call *call);
+bool transaction_answer_probe(struct transaction *txn);
 
 /* identify.c */
 
 /* Sets `terms`, `cost` and `caller`. False if it has turned the request away. */
-bool call_identify(struct call *call);
+bool transaction_identify(struct transaction *txn);
 
 /* The part of that which sets `caller` as `auth` would have it. It answers nothing. */
-enum identity call_find_caller(struct call *call, enum auth_mode auth);
+enum identity transaction_find_caller(struct transaction *txn, enum auth_mode auth);
 
 /* Answers a caller who was not accepted: 401 as a rule, and 429 once its address has failed too often. For
  * IDENTITY_PENDING it waits, and then calls `start`. */
-void call_turn_away(struct call *call, enum identity identity);
+void transaction_turn_away(struct transaction *txn, enum identity identity);
 
 /* override.c */
 
 /* Sets `terms`, and returns what routes_match does. */
-bool call_match_routes(struct call *call);
+bool transaction_match_routes(struct transaction *txn);
 
-/* The next two are for a call that is `scanning`. */
+/* The next two are for a transaction that is `scanning`. */
 
-/* True if it has taken the call over, to read the body or to judge it anew. It then calls call_admit again,
- * unless the request is turned away. */
-bool call_follow_body_method(struct call *call);
+/* True if it has taken the transaction over, to read the body or to judge it anew. It then calls
+ * transaction_admit again, unless the request is turned away. */
+bool transaction_follow_body_method(struct transaction *txn);
 
 /* False if the piece names a method whose terms the request, already admitted, has not met. */
-bool call_scan_body(struct call *call, struct span piece, bool last);
+bool transaction_scan_body(struct transaction *txn, struct span piece, bool last);
 
 /* admit.c */
 
 /* Charges `cost`, and goes on to `admitted` or answers 429. */
-void call_admit(struct call *call);
+void transaction_admit(struct transaction *txn);
 
 /* Has `plan` decided. True if that is done; otherwise `later` is called when it is, unless the client leaves
  * first. */
-bool call_decide(struct call *call, void (*later)(struct call *call));
+bool transaction_decide(struct transaction *txn, void (*later)(struct transaction *txn));
 
 /* Makes `plan` the request's charges, or with `reading` the same at no cost. */
-enum plan_fault call_plan(struct call *call, bool reading);
+enum plan_fault transaction_plan(struct transaction *txn, bool reading);
 
-/* A key_test for a call: it finds issued keys, and the credentials that the request presents. */
-bool call_finds_key(const void *context, struct span value);
+/* A key_test for a transaction: it finds issued keys, and the credentials that the request presents. */
+bool transaction_finds_key(const void *context, struct span value);
 
 /* Runs a stage when a wait is over, from outside the exchange's own hooks. */
-void call_resume(struct call *call, void (*stage)(struct call *call));
+void transaction_resume(struct transaction *txn, void (*stage)(struct transaction *txn));
 
 /* Ends whatever identify or admit is waiting for, and gives back what it charged. */
-void call_withdraw(struct call *call);
+void transaction_withdraw(struct transaction *txn);
 
 /* reply.c */
 
-/* The exchange's scratch buffer, holding the call's budget fields, for more to be added. */
-struct buf *call_budget_fields(struct call *call);
+/* The exchange's scratch buffer, holding the transaction's budget fields, for more to be added. */
+struct buf *transaction_budget_fields(struct transaction *txn);
 
 /* Answers with a problem, the budget fields and CORS; 409 and 503 also get `Retry-After: 1`. Before admit, it
- * reads the budgets and spends nothing. `detail` must last as long as the call. */
-void call_reject(struct call *call, unsigned status, const char *detail);
+ * reads the budgets and spends nothing. `detail` must last as long as the transaction. */
+void transaction_reject(struct transaction *txn, unsigned status, const char *detail);
 
 /* Answers a verdict that was not `allowed`. */
-void call_refuse(struct call *call);
+void transaction_refuse(struct transaction *txn);
 
 /* Sends the head of a response from the upstream, with our budget fields in place of its own, and `added`. */
-void call_send_head(struct call *call, const struct http_head *head, struct span added);
+void transaction_send_head(struct transaction *txn, const struct http_head *head, struct span added);
 
 /* forward.c */
 
-void call_forward(struct call *call);
+void transaction_forward(struct transaction *txn);
 
 /* Appends X-Weir-Key-Id, -Account and -Tier, for an issued key. */
-void call_put_key_fields(struct buf *out, const struct call *call);
+void transaction_put_key_fields(struct buf *out, const struct transaction *txn);
 
 /* settle.c */
 
 /* Applies `refund` and `cost_header` for a response's status and head, which is NULL for an error of our own.
  * Only the first status counts: what goes wrong after it changes no charge. */
-void call_settle(struct call *call, unsigned status, const struct http_head *response);
+void transaction_settle(struct transaction *txn, unsigned status, const struct http_head *response);
 
 /* For STATUS_MAY_TRAIL: a gRPC call has been given a message, so it stands as a 200. */
-void call_settle_message(struct call *call);
+void transaction_settle_message(struct transaction *txn);
 
 /* Applies a gRPC status or a `cost_header` that comes as a trailer. */
-void call_settle_trailers(struct call *call, struct span trailers);
+void transaction_settle_trailers(struct transaction *txn, struct span trailers);
 
 /* Gives back everything, for a request that will not reach the upstream after all. */
-void call_refund(struct call *call);
+void transaction_refund(struct transaction *txn);
 
 /* Frees the slots of `concurrent` limits. Harmless when repeated. */
-void call_free_slots(struct call *call);
+void transaction_free_slots(struct transaction *txn);
 
 /* holder.c */
 
 /* Answers for the key holder's page and /_weir/usage. False for a path outside /_weir. */
-bool call_answer_holder(struct call *call);
+bool transaction_answer_holder(struct transaction *txn);
 
 /* record.c */
 
-void call_record(struct call *call, unsigned status);
+void transaction_record(struct transaction *txn, unsigned status);
