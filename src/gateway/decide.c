@@ -1,6 +1,6 @@
+#include "base/json_reader.h"
 #include "gateway/decisions.h"
 #include "gateway/worker.h"
-#include "policy/json_reader.h"
 
 static void reply_problem(struct transaction *txn, unsigned status, const char *detail)
 {

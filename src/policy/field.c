@@ -3,9 +3,9 @@
 #include <wchar.h>
 #include <wctype.h>
 
+#include "base/json_reader.h"
 #include "base/unicode.h"
 #include "http/parameter.h"
-#include "policy/json_reader.h"
 
 struct span percent_unescape(struct span written, bool in_form, struct buf *scratch)
 {

@@ -1,8 +1,8 @@
 #include "policy/question.h"
 
 #include "base/clock.h"
+#include "base/json_reader.h"
 #include "policy/answer.h"
-#include "policy/json_reader.h"
 
 #define EXAMPLE "{\"subject\": \"user-7\"}"
 

@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <jansson.h>
 
-#include "policy/json_reader.h"
+#include "base/json_reader.h"
 
 /* Jansson also refuses these, which the grammar allows. */
 static bool is_beyond_jansson(const json_error_t *error)

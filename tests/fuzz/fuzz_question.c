@@ -4,7 +4,7 @@
 
 #include <assert.h>
 
-#include "policy/json_reader.h"
+#include "base/json_reader.h"
 #include "policy/question.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,4 +1,4 @@
-#include "policy/json_reader.h"
+#include "base/json_reader.h"
 
 static void fail(struct json_reader *reader)
 {
