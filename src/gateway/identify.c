@@ -7,7 +7,7 @@
 
 static void add_key(struct transaction *txn, const struct issued_key *key)
 {
-    struct transactioner *caller = &txn->caller;
+    struct caller *caller = &txn->caller;
     if (caller->party_count > 0 && txn->key.id == key->id)
         return; /* both secrets of a rotated key */
     if (caller->party_count == 0)
@@ -68,7 +68,7 @@ static void choose_wait(struct transaction *txn, const struct others *others, bo
 static enum identity judge_others(struct transaction *txn, enum auth_mode auth, const struct others *others)
 {
     const struct keyring *keyring = txn->worker->keyring;
-    struct transactioner *caller = &txn->caller;
+    struct caller *caller = &txn->caller;
     const bool has_key = caller->party_count > 0;
     if (txn->unsure &&
         (others->generated || (!has_key && (auth == AUTH_REQUIRED || !keyring_complete(keyring)))))
@@ -115,7 +115,7 @@ static bool is_issued(const void *keyring, const struct digest *secret)
 
 enum identity transaction_find_caller(struct transaction *txn, enum auth_mode auth)
 {
-    struct transactioner *caller = &txn->caller;
+    struct caller *caller = &txn->caller;
     const struct credential_rules rules = {txn->not_callers, is_issued, txn->worker->keyring,
                                            auth == AUTH_UPSTREAM};
     credentials_find(&txn->credentials, txn->config, txn->request, &rules, txn->worker->scratch);

@@ -89,7 +89,7 @@ struct transaction {
     struct key_waiter key_waiter;
     struct credentials credentials;
     struct issued_key key; /* if the first party is PARTY_KEY */
-    struct transactioner caller;
+    struct caller caller;
     struct route_terms terms;
     struct plan plan;
     struct method_scan method_scan; /* unless SCAN_NOTHING */
