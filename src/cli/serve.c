@@ -15,11 +15,11 @@ static void print_url(const char *label, const char *scheme, const struct endpoi
         printf("  %-10s %s://%s%s\n", label, scheme, endpoint_format(endpoint, text), path);
 }
 
-static void print_doors(const struct server *server, enum door_kind kind, const char *label)
+static void print_listeners(const struct server *server, enum listener_kind kind, const char *label)
 {
-    for (const struct door *door = server->doors.at; door->open; door++)
-        if (door->kind == kind)
-            print_url(label, door->secure ? "https" : "http", &door->endpoint, "");
+    for (const struct server_listener *listener = server->listeners.at; listener->open; listener++)
+        if (listener->kind == kind)
+            print_url(label, listener->secure ? "https" : "http", &listener->endpoint, "");
 }
 
 static void announce(const struct server *server)
@@ -27,7 +27,7 @@ static void announce(const struct server *server)
     const struct config *config = server->snapshot->config;
     printf("Weir " WEIR_VERSION " is running with %zu worker%s%s.\n", server->worker_count,
            server->worker_count == 1 ? "" : "s", config->shadow ? ", and every limit in shadow" : "");
-    print_doors(server, DOOR_LISTEN, "gateway");
+    print_listeners(server, LISTENER_GATEWAY, "gateway");
     for (size_t i = 0; config->upstream && i < config->upstream->count; i++) {
         const struct origin *origin = &config->upstream->origins[i];
         print_url("upstream",
@@ -36,8 +36,8 @@ static void announce(const struct server *server)
                                   : "http",
                   &origin->endpoint, origin->prefix);
     }
-    print_doors(server, DOOR_DECISIONS, "decisions");
-    print_doors(server, DOOR_ADMIN, "dashboard");
+    print_listeners(server, LISTENER_DECISIONS, "decisions");
+    print_listeners(server, LISTENER_ADMIN, "dashboard");
     printf("  %-10s %s\n", "data", config->data_dir);
     fflush(stdout);
     clearerr(stdout); /* a gateway that could not say this has still done its job */

@@ -15,7 +15,7 @@ bool change_prepare(struct change *change, struct server *server, struct snapsho
     bool ready = change->generations || error_set(error, "out of memory");
     for (size_t i = 0; ready && i < server->worker_count; i++)
         ready = (change->generations[i] = generation_new(snapshot, server->workers[i]->proxy, error));
-    if (ready && doors_prepare(&server->doors, snapshot->config, error))
+    if (ready && listeners_prepare(&server->listeners, snapshot->config, error))
         return true;
     change_abandon(change, server);
     return false;
@@ -23,7 +23,7 @@ bool change_prepare(struct change *change, struct server *server, struct snapsho
 
 void change_abandon(struct change *change, struct server *server)
 {
-    doors_abandon(&server->doors);
+    listeners_abandon(&server->listeners);
     for (size_t i = 0; change->generations && i < server->worker_count; i++)
         generation_release(change->generations[i]);
     free(change->generations);
@@ -65,7 +65,7 @@ bool change_commit(struct change *change, struct server *server, struct error *e
     usage_log_to(server->services.usage, server->log, config->access_log_path ? server->access_log : NULL);
     if (server->snapshot)
         admin_read_token(server->services.admin, config);
-    doors_commit(&server->doors);
+    listeners_commit(&server->listeners);
     snapshot_release(server->snapshot);
     server->snapshot = change->snapshot;
     return true;

@@ -68,14 +68,14 @@ static void tell_of_tier(const struct config *config, struct exchange *exchange)
     tell(exchange, config_tier(config, name) ? NULL : error.text);
 }
 
-static void tell_of_admin(const struct doors *doors, struct exchange *exchange)
+static void tell_of_admin(const struct listeners *listeners, struct exchange *exchange)
 {
-    const struct door *door = doors->at;
-    while (door->open && door->kind != DOOR_ADMIN)
-        door++;
+    const struct server_listener *listener = listeners->at;
+    while (listener->open && listener->kind != LISTENER_ADMIN)
+        listener++;
     char text[ENDPOINT_TEXT_SIZE];
-    if (door->open)
-        exchange_reply(exchange, 200, (struct span){0}, span_of(endpoint_format(&door->endpoint, text)));
+    if (listener->open)
+        exchange_reply(exchange, 200, (struct span){0}, span_of(endpoint_format(&listener->endpoint, text)));
     else
         tell(exchange, "off");
 }
@@ -91,7 +91,7 @@ static void on_request(struct exchange *exchange)
     } else if (span_equal(exchange->request.path, SPAN(TIER_PATH))) {
         tell_of_tier(server->snapshot->config, exchange);
     } else if (span_equal(exchange->request.path, SPAN(ADMIN_PATH))) {
-        tell_of_admin(&server->doors, exchange);
+        tell_of_admin(&server->listeners, exchange);
     } else {
         reload_ask(server, exchange, tell_of_reload);
     }
@@ -106,7 +106,8 @@ void control_open(struct server *server)
     struct error error;
     int fd;
     if (!listener_bind(&endpoint, &fd, 1, &error) ||
-        !proxy_listen(server->proxy, fd, &(struct site){.handler = &handler, .context = server}, &error))
+        !proxy_listen(server->proxy, fd, &(struct listener_options){.handler = &handler, .context = server},
+                      &error))
         log_warn("without %s/" SOCKET_NAME ", reload with SIGHUP rather than weir reload: %s", data_dir,
                  error.text);
 }

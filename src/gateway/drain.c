@@ -30,11 +30,11 @@ static void ask_busy(struct worker *worker, void *any)
 }
 
 /* Returns whether any worker said yes. */
-static bool run_everywhere(struct server *server, void (*errand)(struct worker *worker, void *any))
+static bool run_everywhere(struct server *server, void (*task)(struct worker *worker, void *any))
 {
     bool any = false;
     for (size_t i = 0; i < server->worker_count; i++)
-        worker_run(server->workers[i], errand, &any);
+        worker_run(server->workers[i], task, &any);
     return any;
 }
 

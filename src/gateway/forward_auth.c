@@ -1,6 +1,6 @@
 #include "gateway/decisions.h"
-#include "gateway/hints.h"
 #include "gateway/idempotent.h"
+#include "gateway/warnings.h"
 #include "gateway/worker.h"
 #include "policy/field.h"
 
@@ -35,7 +35,7 @@ static const char *describe(struct http_head *described, const struct http_head 
     if (method.count && !http_is_token(method.value))
         return "X-Forwarded-Method must be a method, such as GET.";
     if (!http_has(asked, FIELD_X_FORWARDED_URI)) {
-        hint_undescribed("X-Forwarded-Uri");
+        warn_about_missing_header("X-Forwarded-Uri");
         return "X-Forwarded-Uri is missing. Have the proxy set it to the client's path and query.";
     }
     if (!span_starts(uri.value, SPAN("/")) && !span_equal(uri.value, SPAN("*")))
@@ -59,7 +59,7 @@ static const char *check_method(struct transaction *txn, const struct http_head 
     routes_match(txn->policy, described, 0, &terms, txn->worker->scratch);
     if (!terms.by_method)
         return NULL;
-    hint_undescribed("X-Forwarded-Method");
+    warn_about_missing_header("X-Forwarded-Method");
     return "X-Forwarded-Method is missing, and a route for this path names a method. Have the proxy set it.";
 }
 
@@ -77,7 +77,7 @@ void forward_auth_serve(struct decisions_transaction *asking)
     /* Whoever may ask is a proxy of ours, listed or not. */
     if (!txn->peer_trusted)
         txn->caller.address = address_behind(txn->config, &txn->caller.address, txn->request);
-    hint_proxy(txn->request, &transaction_exchange(txn)->peer, true);
+    warn_about_proxy(txn->request, &transaction_exchange(txn)->peer, true);
     txn->admitted = allow;
     txn->start = judge;
     judge(txn);

@@ -1,8 +1,8 @@
 #include "base/clock.h"
-#include "gateway/hints.h"
 #include "gateway/idempotent.h"
 #include "gateway/proven.h"
 #include "gateway/transaction.h"
+#include "gateway/warnings.h"
 #include "gateway/worker.h"
 
 static void add_key(struct transaction *txn, const struct issued_key *key)
@@ -80,7 +80,7 @@ static enum identity judge_others(struct transaction *txn, enum auth_mode auth, 
             party_of_credential(&caller->parties[caller->party_count++], txn->config, others->digests[at]);
         txn->unproven = !has_key && !proven_has(&txn->credentials);
     } else if (!has_key) {
-        hint_unknown_credential(others->digests[0]);
+        warn_about_unknown_credential(others->digests[0]);
     }
     return IDENTITY_ACCEPTED;
 }

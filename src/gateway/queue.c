@@ -10,10 +10,10 @@ static struct waiter *waiter_of(struct list *link)
 static void release(struct waiter *waiter)
 {
     list_remove(&waiter->link);
-    if (waiter->standing.count) {
-        pthread_mutex_lock(&waiter->queue->lines->lock);
-        standing_end(&waiter->standing);
-        pthread_mutex_unlock(&waiter->queue->lines->lock);
+    if (waiter->reservation.count) {
+        pthread_mutex_lock(&waiter->queue->reservations->lock);
+        reservation_end(&waiter->reservation);
+        pthread_mutex_unlock(&waiter->queue->reservations->lock);
     }
     waiter->released(waiter);
 }
@@ -43,27 +43,27 @@ static void insert_before(struct queue *queue, struct list *next, struct waiter 
 static void move_up(uv_async_t *wake)
 {
     struct queue *queue = CONTAINER_OF(wake, struct queue, wake);
-    pthread_mutex_lock(&queue->lines->lock);
+    pthread_mutex_lock(&queue->reservations->lock);
     for (struct list *moved; (moved = list_shift(&queue->watcher.moved));) {
-        struct waiter *waiter = CONTAINER_OF(moved, struct waiter, standing.moved);
+        struct waiter *waiter = CONTAINER_OF(moved, struct waiter, reservation.moved);
         struct list *next = waiter->link.next;
-        const uint64_t due_ns = standing_due(&waiter->standing);
+        const uint64_t due_ns = reservation_due(&waiter->reservation);
         waiter->due_ns = MIN(waiter->due_ns, due_ns);
         list_remove(&waiter->link);
         insert_before(queue, next, waiter);
     }
-    pthread_mutex_unlock(&queue->lines->lock);
+    pthread_mutex_unlock(&queue->reservations->lock);
     release_due(&queue->timer);
 }
 
-static void wake_queue(struct line_watcher *watcher)
+static void wake_queue(struct reservation_watcher *watcher)
 {
     uv_async_send(&CONTAINER_OF(watcher, struct queue, watcher)->wake);
 }
 
-void queue_init(struct queue *queue, uv_loop_t *loop, struct lines *lines)
+void queue_init(struct queue *queue, uv_loop_t *loop, struct reservations *reservations)
 {
-    queue->lines = lines;
+    queue->reservations = reservations;
     queue->watcher.wake = wake_queue;
     list_init(&queue->watcher.moved);
     list_init(&queue->waiters);
@@ -81,12 +81,13 @@ void queue_join(struct queue *queue, struct waiter *waiter, struct weir_charge *
                 uint64_t decided_ns)
 {
     waiter->queue = queue;
-    waiter->standing = (struct standing){.watcher = &queue->watcher};
-    list_init(&waiter->standing.moved);
+    waiter->reservation = (struct reservation){.watcher = &queue->watcher};
+    list_init(&waiter->reservation.moved);
     if (waiter->due_ns > decided_ns) {
-        pthread_mutex_lock(&queue->lines->lock);
-        standing_begin(&waiter->standing, queue->lines, charges, count, decided_ns, waiter->due_ns);
-        pthread_mutex_unlock(&queue->lines->lock);
+        pthread_mutex_lock(&queue->reservations->lock);
+        reservation_begin(&waiter->reservation, queue->reservations, charges, count, decided_ns,
+                          waiter->due_ns);
+        pthread_mutex_unlock(&queue->reservations->lock);
     }
 
     /* Search from whichever end is nearer in time: most join at the back, or are due at once. */
@@ -104,11 +105,11 @@ void queue_join(struct queue *queue, struct waiter *waiter, struct weir_charge *
 /* The refund is under the lock, since a bucket takes its places back only from the last one forwards. */
 void queue_give_up(struct waiter *waiter)
 {
-    struct lines *lines = waiter->queue->lines;
+    struct reservations *reservations = waiter->queue->reservations;
     list_remove(&waiter->link);
-    pthread_mutex_lock(&lines->lock);
-    standing_yield(&waiter->standing, lines, weir_now().steady_ns);
-    standing_end(&waiter->standing);
+    pthread_mutex_lock(&reservations->lock);
+    reservation_yield(&waiter->reservation, reservations, weir_now().steady_ns);
+    reservation_end(&waiter->reservation);
     waiter->gave_up(waiter);
-    pthread_mutex_unlock(&lines->lock);
+    pthread_mutex_unlock(&reservations->lock);
 }

@@ -4,7 +4,7 @@
 
 #include <uv.h>
 
-#include "gateway/lines.h"
+#include "gateway/reservations.h"
 
 struct waiter {
     uint64_t due_ns; /* in the limiter's steady time */
@@ -14,19 +14,19 @@ struct waiter {
     /* The queue's. */
     struct queue *queue;
     struct list link;
-    struct standing standing;
+    struct reservation reservation;
 };
 
 struct queue {
     struct list waiters;
     uv_timer_t timer;
-    struct lines *lines;
-    struct line_watcher watcher;
+    struct reservations *reservations;
+    struct reservation_watcher watcher;
     uv_async_t wake;
 };
 
-/* All workers' queues share `lines`. */
-void queue_init(struct queue *queue, uv_loop_t *loop, struct lines *lines);
+/* All workers' queues share `reservations`. */
+void queue_init(struct queue *queue, uv_loop_t *loop, struct reservations *reservations);
 
 /* The loop must run once more before the queue's memory goes. */
 void queue_close(struct queue *queue);

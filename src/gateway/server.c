@@ -119,8 +119,8 @@ static bool start(struct server *server, struct config *config, bool *mistake, s
     server->first = snapshot_new(config, store->budgets->limiter, error);
     if (!server->first || !open_services(server, error) || !start_workers(server, error))
         return false;
-    server->doors =
-        (struct doors){server->workers, server->worker_count, server->proxy, .admin = server->services.admin};
+    server->listeners = (struct listeners){server->workers, server->worker_count, server->proxy,
+                                           .admin = server->services.admin};
     control_open(server);
     /* Before any port opens: whoever waits for one may then read the token's file. */
     admin_read_token(server->services.admin, config);
@@ -146,7 +146,7 @@ struct server *server_new(const struct config_source *source, struct config *con
     server->source = *source;
     server->control_folder = -1;
     uv_timer_init(&server->loop, &server->drain_timer);
-    lines_init(&server->services.lines);
+    reservations_init(&server->services.reservations);
     reload_init(server);
     watch_signals(server);
     if (start(server, config, mistake, error))
@@ -183,10 +183,10 @@ void server_free(struct server *server)
     control_close(server);
     while (server->worker_count)
         worker_free(server->workers[--server->worker_count]);
-    doors_fini(&server->doors);
+    listeners_fini(&server->listeners);
     admin_free(services->admin);
     usage_free(services->usage);
-    lines_fini(&services->lines);
+    reservations_fini(&services->reservations);
     keyring_free(services->keyring);
     snapshot_release(server->snapshot);
     snapshot_release(server->first);

@@ -2,7 +2,7 @@
  * and serves the admin address. */
 #pragma once
 
-#include "gateway/doors.h"
+#include "gateway/listeners.h"
 
 /* A configuration that is ready to be put in force. */
 struct change {
@@ -31,7 +31,7 @@ struct server {
     struct log *log, *access_log;
     struct worker **workers;
     size_t worker_count;
-    struct doors doors;
+    struct listeners listeners;
     struct reloader reloader;
 
     uv_loop_t loop;

@@ -1,7 +1,7 @@
 #include "gateway/transaction.h"
 
-#include "gateway/hints.h"
 #include "gateway/idempotent.h"
+#include "gateway/warnings.h"
 #include "gateway/worker.h"
 
 static void find_address(struct transaction *txn, const struct peer *peer)
@@ -95,7 +95,7 @@ static void on_request(struct exchange *exchange)
 {
     struct transaction *txn = transaction_begin(exchange);
     if (txn->peer_trusted || (txn->request->present & ADDRESS_FIELDS))
-        hint_proxy(txn->request, &exchange->peer, txn->peer_trusted);
+        warn_about_proxy(txn->request, &exchange->peer, txn->peer_trusted);
     txn->start = serve;
     if (!transaction_answer_probe(txn))
         serve(txn);

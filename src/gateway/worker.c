@@ -12,18 +12,17 @@
 static void on_wake(uv_async_t *wake)
 {
     struct worker *worker = CONTAINER_OF(wake, struct worker, wake);
-    void (*errand)(struct worker *, void *) =
-        atomic_exchange(&worker->errand, NULL); /* pairs with worker_run */
-    if (!errand)
+    void (*task)(struct worker *, void *) = atomic_exchange(&worker->task, NULL); /* pairs with worker_run */
+    if (!task)
         return;
-    errand(worker, worker->argument);
+    task(worker, worker->argument);
     uv_sem_post(&worker->done);
 }
 
-void worker_run(struct worker *worker, void (*errand)(struct worker *worker, void *argument), void *argument)
+void worker_run(struct worker *worker, void (*task)(struct worker *worker, void *argument), void *argument)
 {
     worker->argument = argument;
-    atomic_store(&worker->errand, errand);
+    atomic_store(&worker->task, task);
     uv_async_send(&worker->wake);
     uv_sem_wait(&worker->done);
 }
@@ -85,7 +84,7 @@ struct worker *worker_new(struct services *services, struct error *error)
     }
     const struct store *store = services->store;
     uv_sem_init(&worker->done, 0);
-    queue_init(&worker->queue, &worker->loop, &services->lines);
+    queue_init(&worker->queue, &worker->loop, &services->reservations);
     key_waits_init(&worker->key_waits, &worker->loop, services->keyring);
     worker->keyring = services->keyring;
     worker->admin = services->admin;

@@ -12,7 +12,7 @@ struct services {
     struct keyring *keyring;
     struct usage *usage;
     struct admin *admin;
-    struct lines lines;
+    struct reservations reservations;
     atomic_uint connections;
     _Atomic uint64_t idempotent[IDEMPOTENT_FATE_COUNT];
 };
@@ -39,8 +39,8 @@ struct worker {
     uv_thread_t thread;
     bool running;
 
-    /* An errand from the main thread. `wake` hands it over, and `done` hands it back. */
-    _Atomic(void (*)(struct worker *worker, void *argument)) errand;
+    /* A task from the main thread. `wake` hands it over, and `done` hands it back. */
+    _Atomic(void (*)(struct worker *worker, void *argument)) task;
     void *argument;
     uv_async_t wake;
     uv_sem_t done;
@@ -55,8 +55,8 @@ static inline struct generation *worker_hold_generation(struct worker *worker)
 /* The rest is for the main thread. A new worker runs, and has nothing to listen on. */
 struct worker *worker_new(struct services *services, struct error *error);
 
-/* Runs `errand` on the worker's loop, and waits for it. */
-void worker_run(struct worker *worker, void (*errand)(struct worker *worker, void *argument), void *argument);
+/* Runs `task` on the worker's loop, and waits for it. */
+void worker_run(struct worker *worker, void (*task)(struct worker *worker, void *argument), void *argument);
 
 /* Takes over the generation, and has it in force before returning. */
 void worker_adopt(struct worker *worker, struct generation *generation);

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <weir/limiter.h>
 
-#include "base/chore.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/periodic.h"
 #include "keys/ops.h"
 #include "keys/table.h"
 
@@ -24,7 +24,7 @@ struct keyring {
     _Atomic uint8_t next_length[KEYRING_LONGEST_NOTED + 1]; /* what keyring_next_length returns */
 
     struct key_store *store;
-    struct chore follower;
+    struct periodic follower;
     _Atomic uint64_t asked_ns; /* the latest time that was passed to keyring_ask */
     atomic_bool woken;
     pthread_mutex_t lock; /* held to write the table, and for everything below */
@@ -116,7 +116,7 @@ void keyring_ask(struct keyring *keyring, uint64_t since_ns)
     while (asked_ns < since_ns && !atomic_compare_exchange_weak(&keyring->asked_ns, &asked_ns, since_ns))
         continue;
     if (!atomic_exchange(&keyring->woken, true))
-        chore_wake(&keyring->follower);
+        periodic_wake(&keyring->follower);
 }
 
 void keyring_refresh(struct keyring *keyring)
@@ -141,7 +141,7 @@ struct keyring *keyring_new(struct key_store *store, struct error *error)
     if (store->count(store, &count, error))
         key_table_reserve(&keyring->table, MIN(count, KEYRING_MOST));
     catch_up(keyring);
-    if (!chore_start(&keyring->follower, follow, keyring)) {
+    if (!periodic_start(&keyring->follower, follow, keyring)) {
         error_format(error, "cannot start following the keys: out of threads");
         keyring_free(keyring);
         return NULL;
@@ -154,7 +154,7 @@ void keyring_free(struct keyring *keyring)
 {
     if (!keyring)
         return;
-    chore_stop(&keyring->follower);
+    periodic_stop(&keyring->follower);
     pthread_mutex_destroy(&keyring->lock);
     key_table_fini(&keyring->table);
     free(keyring);

@@ -9,7 +9,7 @@
 struct tls {
     SSL *ssl;
     struct span received; /* these two during a call */
-    struct buf *wire;
+    struct buf *ciphertext;
     const char *failure;
     uint8_t state;
     bool needs_http2, closed;
@@ -31,9 +31,9 @@ static int bio_read(BIO *bio, char *out, size_t room, size_t *got)
 static int bio_write(BIO *bio, const char *bytes, size_t len, size_t *written)
 {
     struct tls *tls = BIO_get_data(bio);
-    buf_add(tls->wire, (struct span){bytes, len});
+    buf_add(tls->ciphertext, (struct span){bytes, len});
     *written = len;
-    return !tls->wire->failed;
+    return !tls->ciphertext->failed;
 }
 
 static long bio_control(BIO *bio, int command, long number, void *pointer)
@@ -169,12 +169,12 @@ static void shake_hands(struct tls *tls)
         tls->failure = "it does not offer HTTP/2";
 }
 
-size_t tls_read(struct tls *tls, struct span received, char *plain, struct buf *wire)
+size_t tls_read(struct tls *tls, struct span received, char *plain, struct buf *ciphertext)
 {
     const size_t room = received.len + TLS_RECORD_BYTES;
     size_t len = 0;
     tls->received = received;
-    tls->wire = wire;
+    tls->ciphertext = ciphertext;
     if (tls->state == TLS_HANDSHAKING)
         shake_hands(tls);
     /* OpenSSL does not read ahead, and each call has room for a whole record, so nothing stays inside it. */
@@ -188,10 +188,10 @@ size_t tls_read(struct tls *tls, struct span received, char *plain, struct buf *
     return len;
 }
 
-size_t tls_write(struct tls *tls, struct span plain, struct buf *wire)
+size_t tls_write(struct tls *tls, struct span plain, struct buf *ciphertext)
 {
     size_t written = 0;
-    tls->wire = wire;
+    tls->ciphertext = ciphertext;
     if (tls->state == TLS_HANDSHAKING && !SSL_is_server(tls->ssl) && SSL_in_before(tls->ssl))
         shake_hands(tls);
     if (plain.len && (tls->state == TLS_OPEN || tls->state == TLS_PEER_CLOSED) &&
@@ -202,9 +202,9 @@ size_t tls_write(struct tls *tls, struct span plain, struct buf *wire)
     return written;
 }
 
-void tls_close(struct tls *tls, struct buf *wire)
+void tls_close(struct tls *tls, struct buf *ciphertext)
 {
-    tls->wire = wire;
+    tls->ciphertext = ciphertext;
     if (!tls->closed && (tls->state == TLS_OPEN || tls->state == TLS_PEER_CLOSED) &&
         SSL_shutdown(tls->ssl) < 0)
         ERR_clear_error();

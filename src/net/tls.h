@@ -57,10 +57,10 @@ const char *tls_failure(const struct tls *tls);
 bool tls_is_plain(const struct tls *tls, struct span received);
 
 /* Takes all of `received`, and returns how much plain text it put in `plain`, which has room for
- * TLS_RECORD_BYTES more than that. These three append what must be sent to `wire`. */
-size_t tls_read(struct tls *tls, struct span received, char *plain, struct buf *wire);
+ * TLS_RECORD_BYTES more than that. These three append what must be sent to `ciphertext`. */
+size_t tls_read(struct tls *tls, struct span received, char *plain, struct buf *ciphertext);
 
 /* Advances the handshake, and after it takes all of `plain`. Returns how much it took. */
-size_t tls_write(struct tls *tls, struct span plain, struct buf *wire);
+size_t tls_write(struct tls *tls, struct span plain, struct buf *ciphertext);
 
-void tls_close(struct tls *tls, struct buf *wire);
+void tls_close(struct tls *tls, struct buf *ciphertext);

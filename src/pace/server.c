@@ -57,7 +57,8 @@ static bool serve(struct pace *pace, struct error *error)
     int fd;
     const bool listening =
         listener_bind(&relay->listen, &fd, 1, error) &&
-        proxy_listen(pace->proxy, fd, &(struct site){.handler = &relay_handler, .context = relay}, error);
+        proxy_listen(pace->proxy, fd, &(struct listener_options){.handler = &relay_handler, .context = relay},
+                     error);
     if (listening) {
         endpoint_format(&relay->listen, relay->address);
         struct buf line = {0};

@@ -1,6 +1,6 @@
 #include "proxy/balance.h"
 
-#include "proxy/state.h"
+#include "proxy/internal.h"
 
 /* A server is skipped for this long, doubling each time that it is tried again in vain: up to 8 s. */
 enum { FIRST_SKIP_MS = 500, MOST_DOUBLINGS = 4 };
@@ -8,41 +8,42 @@ enum { FIRST_SKIP_MS = 500, MOST_DOUBLINGS = 4 };
 enum standing { GOOD, JUST_LOST, SKIPPED, EXCLUDED };
 
 /* Requests that fail together are one failure, so only a trial lengthens the wait. */
-void balance_skip(struct backend *backend)
+void balance_skip(struct upstream_server *server)
 {
-    struct health *health = &backend->health;
+    struct health *health = &server->health;
     health->failing = true;
-    health->skip_until_ms = uv_now(backend->proxy->net->loop) + ((uint64_t)FIRST_SKIP_MS << health->trials);
+    health->skip_until_ms = uv_now(server->proxy->net->loop) + ((uint64_t)FIRST_SKIP_MS << health->trials);
 }
 
-static enum standing standing_of(const struct backend *backend, const struct backend *lost)
+static enum standing standing_of(const struct upstream_server *server, const struct upstream_server *lost)
 {
-    if (backend->health.skip_until_ms > uv_now(backend->proxy->net->loop))
+    if (server->health.skip_until_ms > uv_now(server->proxy->net->loop))
         return SKIPPED;
-    return backend == lost ? JUST_LOST : GOOD;
+    return server == lost ? JUST_LOST : GOOD;
 }
 
-uint64_t balance_bit(const struct upstream *upstream, const struct backend *backend)
+uint64_t balance_bit(const struct upstream *upstream, const struct upstream_server *server)
 {
     size_t at = 0;
-    while (upstream->backends[at] != backend)
+    while (upstream->servers[at] != server)
         at++;
     return UINT64_C(1) << at;
 }
 
-struct backend *balance_choose(struct upstream *upstream, uint64_t excluded, const struct backend *lost)
+struct upstream_server *balance_choose(struct upstream *upstream, uint64_t excluded,
+                                       const struct upstream_server *lost)
 {
-    struct backend *chosen = upstream->backends[0];
+    struct upstream_server *chosen = upstream->servers[0];
     if (upstream->count == 1)
         return chosen;
     enum standing best = EXCLUDED;
     for (size_t i = 0, first = upstream->turn; i < upstream->count && best != GOOD; i++) {
         const size_t at = (first + i) % upstream->count;
         const enum standing standing =
-            excluded >> at & 1 ? EXCLUDED : standing_of(upstream->backends[at], lost);
+            excluded >> at & 1 ? EXCLUDED : standing_of(upstream->servers[at], lost);
         if (standing < best) {
             best = standing;
-            chosen = upstream->backends[at];
+            chosen = upstream->servers[at];
             upstream->turn = at + 1;
         }
     }

@@ -7,15 +7,16 @@
 struct upstream {
     size_t count;
     size_t turn;
-    struct backend *backends[];
+    struct upstream_server *servers[];
 };
 
 /* A set of an upstream's servers is a mask of these. */
-uint64_t balance_bit(const struct upstream *upstream, const struct backend *backend);
+uint64_t balance_bit(const struct upstream *upstream, const struct upstream_server *server);
 
 /* The next in turn that is not in `excluded`, which leaves at least one. Where there is a choice, it is not
  * one that is being skipped, nor `lost`. */
-struct backend *balance_choose(struct upstream *upstream, uint64_t excluded, const struct backend *lost);
+struct upstream_server *balance_choose(struct upstream *upstream, uint64_t excluded,
+                                       const struct upstream_server *lost);
 
 /* Skips a server that has just failed, until upstream_answered. */
-void balance_skip(struct backend *backend);
+void balance_skip(struct upstream_server *server);

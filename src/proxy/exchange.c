@@ -3,8 +3,8 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "proxy/sides.h"
-#include "proxy/state.h"
+#include "proxy/internal.h"
+#include "proxy/protocol.h"
 
 enum { MOST_SPARES = 1024, SPARE_BUFFER_BYTES = 16 << 10 };
 
@@ -39,11 +39,11 @@ static struct exchange *take_spare(struct proxy *proxy, size_t state_size)
 }
 
 struct exchange *exchange_new(const struct client *client, const struct http_head *head, struct span bytes,
-                              const struct front_ops *ops, void *front)
+                              const struct downstream_ops *ops, void *downstream_side)
 {
     struct proxy *proxy = client->proxy;
-    const struct site *site = &client->site;
-    const size_t state_size = site->handler->state_size;
+    const struct listener_options *options = &client->options;
+    const size_t state_size = options->handler->state_size;
     struct exchange *exchange = take_spare(proxy, state_size);
     if (!exchange) {
         exchange = calloc(1, sizeof *exchange + state_size);
@@ -58,7 +58,7 @@ struct exchange *exchange_new(const struct client *client, const struct http_hea
     }
     proxy->exchange_count++;
     exchange->proxy = proxy;
-    exchange->context = site->context;
+    exchange->context = options->context;
     exchange->peer = client->peer;
     exchange->status = 0;
     exchange->over = exchange->complete = exchange->client_gone = exchange->sent = false;
@@ -69,10 +69,10 @@ struct exchange *exchange_new(const struct client *client, const struct http_hea
     exchange->reading = READING_HELD;
     exchange->replayable = true;
     exchange->holds = 1;
-    exchange->handler = site->handler;
-    exchange->front_ops = ops;
-    exchange->front = front;
-    exchange->back = NULL;
+    exchange->handler = options->handler;
+    exchange->downstream_ops = ops;
+    exchange->downstream_side = downstream_side;
+    exchange->upstream_side = NULL;
     return exchange;
 }
 

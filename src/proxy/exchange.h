@@ -70,7 +70,7 @@ typedef void exchange_gathered(struct exchange *exchange, struct span body, bool
 struct exchange {
     /* For the handler to read. */
     struct proxy *proxy;
-    void *context;            /* the site's */
+    void *context;            /* the listener's */
     struct http_head request; /* good until `finished` returns */
     struct peer peer;
     uint16_t status;         /* sent to the client; 0 until then */
@@ -99,10 +99,10 @@ struct exchange {
     uint8_t attempts;
     uint32_t holds;
     const struct exchange_handler *handler;
-    const struct front_ops *front_ops;
-    void *front;
-    const struct back_ops *back_ops;
-    void *back;
+    const struct downstream_ops *downstream_ops;
+    void *downstream_side;
+    const struct upstream_ops *upstream_ops;
+    void *upstream_side;
     struct upstream *upstream;
     uint64_t unreachable;   /* the set of its servers that this request found so */
     uint64_t never_indexed; /* as in h2_stream, from one HTTP/2 side to the other */

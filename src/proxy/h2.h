@@ -1,4 +1,4 @@
-/* HTTP/2 on nghttp2: what its front and its back have in common.
+/* HTTP/2 on nghttp2: what its downstream side and its upstream side have in common.
  *
  * nghttp2's callbacks only store what arrives, and a task for each stream then hands it on. So nghttp2 is
  * never re-entered, and a stream that is reset as soon as it is opened costs no exchange. Heads are stored as
@@ -8,8 +8,8 @@
 #include <nghttp2/nghttp2.h>
 
 #include "proxy/h2_memory.h"
-#include "proxy/sides.h"
-#include "proxy/state.h"
+#include "proxy/internal.h"
+#include "proxy/protocol.h"
 
 enum { H2_MOST_STREAMS = 128, H2_STREAM_WINDOW = 128 << 10 };
 
@@ -39,7 +39,7 @@ struct h2_session {
     struct h2_memory memory;
     const struct h2_role *role;
     struct proxy *proxy;
-    struct stream *wire;
+    struct stream *transport;
     struct task send;
     struct list streams;
     uint32_t stream_count;
@@ -77,17 +77,17 @@ struct h2_stream {
     bool was_congested;
     bool head_sent, end_sent, reset_here;
     bool cut_off; /* its connection died */
-    /* The back's. */
-    struct backend *backend;
+    /* The upstream side's. */
+    struct upstream_server *server;
     const char *unreachable; /* why its connection never came to be */
     uint8_t interims;
     bool reads_on; /* the server may want the rest of the request, so its response ends when the stream closes
                     */
 };
 
-/* False without memory. `wire` must last until h2_session_fini. */
+/* False without memory. `transport` must last until h2_session_fini. */
 bool h2_session_init(struct h2_session *session, const struct h2_role *role, struct proxy *proxy,
-                     struct stream *wire);
+                     struct stream *transport);
 void h2_session_fini(struct h2_session *session);
 
 /* For the `input` event of its stream. */

@@ -71,19 +71,19 @@ static int on_stream_closed(nghttp2_session *nghttp2, int32_t id, uint32_t error
 /* Moves frames to the wire while it has room. False after a failure. */
 static bool send_frames(struct h2_session *session)
 {
-    while (!session->memory.failed && !stream_congested(session->wire)) {
+    while (!session->memory.failed && !stream_congested(session->transport)) {
         const uint8_t *bytes;
         const ssize_t len = nghttp2_session_mem_send(session->nghttp2, &bytes);
         if (len <= 0)
             return len == 0 && !session->memory.failed;
-        buf_add(stream_output(session->wire), (struct span){(const char *)bytes, (size_t)len});
+        buf_add(stream_output(session->transport), (struct span){(const char *)bytes, (size_t)len});
     }
     return !session->memory.failed;
 }
 
 void h2_session_send(struct h2_session *session)
 {
-    if (session->wire->state != STREAM_OPEN)
+    if (session->transport->state != STREAM_OPEN)
         return;
     session->broken = !send_frames(session);
     if (session->broken)
@@ -116,11 +116,11 @@ void h2_session_end(struct h2_session *session, uint32_t code)
 {
     h2_head_forget(session);
     cut_streams_off(session);
-    if (session->wire->state != STREAM_OPEN)
+    if (session->transport->state != STREAM_OPEN)
         return;
     if (!session->broken && nghttp2_session_terminate_session(session->nghttp2, code) == 0)
         send_frames(session);
-    stream_finish(session->wire, session->proxy->limits.body_ms, session->role->is_server);
+    stream_finish(session->transport, session->proxy->limits.body_ms, session->role->is_server);
 }
 
 size_t h2_session_input(struct h2_session *session, struct span bytes)
@@ -160,7 +160,7 @@ static bool open_nghttp2(struct h2_session *session)
 }
 
 bool h2_session_init(struct h2_session *session, const struct h2_role *role, struct proxy *proxy,
-                     struct stream *wire)
+                     struct stream *transport)
 {
     const nghttp2_settings_entry settings[] = {
         {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, H2_MOST_STREAMS},
@@ -168,7 +168,7 @@ bool h2_session_init(struct h2_session *session, const struct h2_role *role, str
         {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1},
         {NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
     };
-    *session = (struct h2_session){.role = role, .proxy = proxy, .wire = wire};
+    *session = (struct h2_session){.role = role, .proxy = proxy, .transport = transport};
     task_init(&session->send, run_send);
     list_init(&session->streams);
     h2_memory_init(&session->memory);

@@ -54,7 +54,8 @@ static void hand_on_heads(struct h2_stream *stream)
         net_return(stream->proxy->net, &stream->heads);
 }
 
-/* A stream's window opens only as its input is taken, which is all the back-pressure that it needs. */
+/* A stream's window opens only as its input is taken, which is all the upstream side-pressure that it needs.
+ */
 static void hand_on_body(struct h2_stream *stream)
 {
     if (stream->exchange && !stream->role->wants_body(stream->exchange))
@@ -113,8 +114,8 @@ static void on_expired(struct deadline *deadline)
              !stream->has_head) /* no other frame can come before its end */
         h2_session_end(session, NGHTTP2_ENHANCE_YOUR_CALM);
     else if (session && stream->reset_here &&
-             session->wire->blocked) /* the peer has not even taken the reset */
-        stream_reset(session->wire);
+             session->transport->blocked) /* the peer has not even taken the reset */
+        stream_reset(session->transport);
     else /* RFC 9113 8.1 lets a server end a request that it has answered */
         h2_stream_reset(stream, stream->end_sent ? NGHTTP2_NO_ERROR : NGHTTP2_CANCEL);
 }
@@ -142,7 +143,7 @@ void h2_stream_closed(struct h2_stream *stream, uint32_t error)
     stream->error = error;
     list_remove(&stream->link);
     h2_stream_wake(stream);
-    if (--session->stream_count == 0 && session->wire->state == STREAM_OPEN)
+    if (--session->stream_count == 0 && session->transport->state == STREAM_OPEN)
         session->role->occupied(session);
 }
 

@@ -17,7 +17,7 @@ struct health {
 };
 
 /* One of an upstream's servers. */
-struct backend {
+struct upstream_server {
     struct proxy *proxy;
     struct dialer *dialer;
     struct list idle;        /* HTTP/1 connections, the latest last */
@@ -32,52 +32,53 @@ struct backend {
 };
 
 /* Copies the origin. The result has one hold. */
-struct backend *backend_new(struct proxy *proxy, const struct origin *origin, struct error *error);
+struct upstream_server *upstream_server_new(struct proxy *proxy, const struct origin *origin,
+                                            struct error *error);
 
-/* Returns `backend`, with another hold, to stand in for an unused one of the same origin, which it frees. */
-struct backend *backend_renew(struct backend *backend, struct backend *fresh);
+/* Returns `server`, with another hold, to stand in for an unused one of the same origin, which it frees. */
+struct upstream_server *upstream_server_renew(struct upstream_server *server, struct upstream_server *fresh);
 
-void backend_release(struct backend *backend);
+void upstream_server_release(struct upstream_server *server);
 
 /* Finds the exchange a connection, or fails it. `lost` is the server whose connection has just died. */
-void upstream_send(struct exchange *exchange, const struct backend *lost);
+void upstream_send(struct exchange *exchange, const struct upstream_server *lost);
 
 struct loss {
     bool left;   /* some of the request did, and the server has not disowned it */
     bool reused; /* the connection had carried another */
 };
 
-/* The exchange's connection ended before any reply, and its back has forgotten it. It is sent again if that
- * is safe, and fails otherwise. */
-void upstream_lost(struct exchange *exchange, struct backend *backend, struct loss loss);
+/* The exchange's connection ended before any reply, and its upstream side has forgotten it. It is sent again
+ * if that is safe, and fails otherwise. */
+void upstream_lost(struct exchange *exchange, struct upstream_server *server, struct loss loss);
 
 /* A response's head came from the server. */
-void upstream_answered(struct backend *backend);
+void upstream_answered(struct upstream_server *server);
 
-/* A connection could not be made, and the back has forgotten the exchange. */
-void upstream_unreachable(struct exchange *exchange, struct backend *backend, enum problem problem,
+/* A connection could not be made, and the upstream side has forgotten the exchange. */
+void upstream_unreachable(struct exchange *exchange, struct upstream_server *server, enum problem problem,
                           const char *cause);
 
 /* Fail the exchange, and log what the server did. `found` is PROBLEM_NONE for a 1xx that is out of place. */
-void upstream_fail(struct exchange *exchange, struct backend *backend, enum problem problem,
+void upstream_fail(struct exchange *exchange, struct upstream_server *server, enum problem problem,
                    const char *deed);
-void upstream_malformed(struct exchange *exchange, struct backend *backend, enum problem found);
+void upstream_malformed(struct exchange *exchange, struct upstream_server *server, enum problem found);
 
 /* As stream_open, with TLS and a deadline for its handshake if the server has that. */
-bool upstream_open_stream(struct backend *backend, struct stream *stream, int fd,
+bool upstream_open_stream(struct upstream_server *server, struct stream *stream, int fd,
                           const struct stream_events *events, bool http2);
 
 /* The Host to send. */
-struct span upstream_authority(const struct backend *backend, const struct exchange *exchange);
+struct span upstream_authority(const struct upstream_server *server, const struct exchange *exchange);
 
 /* For a response's head. */
 struct h1_bounds upstream_bounds(const struct proxy *proxy);
 
 /* Send the exchange on a pooled connection, or on a socket that they take over. False if they cannot. */
-bool h1_back_reuse(struct backend *backend, struct exchange *exchange);
-bool h1_back_open(struct backend *backend, struct exchange *exchange, int fd);
-bool h2_back_reuse(struct backend *backend, struct exchange *exchange);
-bool h2_back_open(struct backend *backend, struct exchange *exchange, int fd);
+bool h1_upstream_reuse(struct upstream_server *server, struct exchange *exchange);
+bool h1_upstream_open(struct upstream_server *server, struct exchange *exchange, int fd);
+bool h2_upstream_reuse(struct upstream_server *server, struct exchange *exchange);
+bool h2_upstream_open(struct upstream_server *server, struct exchange *exchange, int fd);
 
-void h1_back_close_idle(struct backend *backend);
-void h2_back_close_all(struct backend *backend);
+void h1_upstream_close_idle(struct upstream_server *server);
+void h2_upstream_close_all(struct upstream_server *server);

@@ -7,8 +7,8 @@
 
 #include "base/log.h"
 #include "net/listener.h"
-#include "proxy/sides.h"
-#include "proxy/state.h"
+#include "proxy/internal.h"
+#include "proxy/protocol.h"
 
 const struct proxy_limits proxy_default_limits = {
     .head_bytes = 32 << 10,
@@ -25,10 +25,10 @@ const struct proxy_limits proxy_default_limits = {
 
 enum { FULL_NOTICE_EVERY_MS = 10000, TURNED_AWAY_LEAST = 16, TURNED_AWAY_SHARE = 8 };
 
-struct door {
+struct proxy_listener {
     struct listener listener;
     struct proxy *proxy;
-    struct site site;
+    struct listener_options options;
     struct list link;
 };
 
@@ -82,7 +82,7 @@ static void turn_away(struct client *client)
             "%u connections are open, so new ones get 503; raise max_connections or the limit on open files",
             proxy->limits.connections);
     }
-    h1_front_reject(client, PROBLEM_OVERLOADED, (struct span){0});
+    h1_downstream_reject(client, PROBLEM_OVERLOADED, (struct span){0});
     if (atomic_fetch_add(&turned_away, 1) >=
         MAX(proxy->limits.connections / TURNED_AWAY_SHARE, TURNED_AWAY_LEAST))
         stream_reset(&client->stream);
@@ -90,26 +90,26 @@ static void turn_away(struct client *client)
 
 static void accepted(struct listener *listener, int fd, const struct sockaddr_storage *from)
 {
-    const struct door *door = CONTAINER_OF(listener, struct door, listener);
-    struct proxy *proxy = door->proxy;
+    const struct proxy_listener *entry = CONTAINER_OF(listener, struct proxy_listener, listener);
+    struct proxy *proxy = entry->proxy;
     struct client *client = calloc(1, sizeof *client);
     if (!client) {
         log_out_of_memory();
         close(fd);
         return;
     }
-    client->peer.tls = door->site.tls != NULL;
-    if (!(door->site.tls ? stream_open_tls(&client->stream, proxy->net, fd, &h1_front_events,
-                                           tls_accept(door->site.tls, uv_now(proxy->net->loop)))
-                         : stream_open(&client->stream, proxy->net, fd, &h1_front_events))) {
+    client->peer.tls = entry->options.tls != NULL;
+    if (!(entry->options.tls ? stream_open_tls(&client->stream, proxy->net, fd, &h1_downstream_events,
+                                               tls_accept(entry->options.tls, uv_now(proxy->net->loop)))
+                             : stream_open(&client->stream, proxy->net, fd, &h1_downstream_events))) {
         free(client);
         return;
     }
     client->proxy = proxy;
-    client->site = door->site;
+    client->options = entry->options;
     describe_peer(&client->peer, from);
     list_append(&proxy->clients, &client->link);
-    h1_front_start(client);
+    h1_downstream_start(client);
     client->counted = atomic_fetch_add(proxy->connections, 1) < proxy->limits.connections;
     if (!client->counted) {
         atomic_fetch_sub(proxy->connections, 1);
@@ -126,25 +126,25 @@ void client_closed(struct stream *stream)
     free(client);
 }
 
-static void door_closed(struct listener *listener)
+static void free_listener(struct listener *listener)
 {
-    free(CONTAINER_OF(listener, struct door, listener));
+    free(CONTAINER_OF(listener, struct proxy_listener, listener));
 }
 
-bool proxy_listen(struct proxy *proxy, int fd, const struct site *site, struct error *error)
+bool proxy_listen(struct proxy *proxy, int fd, const struct listener_options *options, struct error *error)
 {
-    struct door *door = malloc(sizeof *door);
-    if (!door) {
+    struct proxy_listener *entry = malloc(sizeof *entry);
+    if (!entry) {
         close(fd);
         return error_set(error, "out of memory");
     }
-    *door = (struct door){
-        .listener = {.accepted = accepted, .closed = door_closed}, .proxy = proxy, .site = *site};
-    if (!listener_open(&door->listener, proxy->net, fd, error)) {
-        free(door);
+    *entry = (struct proxy_listener){
+        .listener = {.accepted = accepted, .closed = free_listener}, .proxy = proxy, .options = *options};
+    if (!listener_open(&entry->listener, proxy->net, fd, error)) {
+        free(entry);
         return false;
     }
-    list_append(&proxy->listeners, &door->link);
+    list_append(&proxy->listeners, &entry->link);
     return true;
 }
 
@@ -156,19 +156,19 @@ static void drain_client(struct client *client)
         client->protocol->drain(client);
 }
 
-void proxy_reassign(struct proxy *proxy, const void *owner, const struct site *site)
+void proxy_reassign(struct proxy *proxy, const void *owner, const struct listener_options *options)
 {
     LIST_EACH (link, &proxy->listeners) {
-        struct door *door = CONTAINER_OF(link, struct door, link);
-        if (door->site.owner == owner && site) {
-            door->site = *site;
-        } else if (door->site.owner == owner) {
+        struct proxy_listener *entry = CONTAINER_OF(link, struct proxy_listener, link);
+        if (entry->options.owner == owner && options) {
+            entry->options = *options;
+        } else if (entry->options.owner == owner) {
             list_remove(link);
-            listener_close(&door->listener);
+            listener_close(&entry->listener);
         }
     }
     LIST_EACH (link, &proxy->clients)
-        if (CONTAINER_OF(link, struct client, link)->site.owner == owner)
+        if (CONTAINER_OF(link, struct client, link)->options.owner == owner)
             drain_client(CONTAINER_OF(link, struct client, link));
 }
 
@@ -187,7 +187,7 @@ bool proxy_draining(const struct proxy *proxy)
 void proxy_stop_listening(struct proxy *proxy)
 {
     for (struct list *link; (link = list_shift(&proxy->listeners));)
-        listener_close(&CONTAINER_OF(link, struct door, link)->listener);
+        listener_close(&CONTAINER_OF(link, struct proxy_listener, link)->listener);
 }
 
 bool proxy_busy(const struct proxy *proxy)

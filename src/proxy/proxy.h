@@ -1,4 +1,4 @@
-/* Serves HTTP on one libuv loop: accepts clients, and hands each request to its site's handler. */
+/* Serves HTTP on one libuv loop: accepts clients, and hands each request to its listener's handler. */
 #pragma once
 
 #include <stdatomic.h>
@@ -25,7 +25,7 @@ struct proxy_limits {
 extern const struct proxy_limits proxy_default_limits;
 
 /* What a listener leads to. */
-struct site {
+struct listener_options {
     const struct exchange_handler *handler;
     void *context;
     struct tls_context *tls; /* or NULL; it must outlive the proxy */
@@ -38,11 +38,11 @@ struct proxy *proxy_new(struct net *net, atomic_uint *connections);
 /* Applies from now on, also to connections that are open. */
 void proxy_set_limits(struct proxy *proxy, const struct proxy_limits *limits);
 
-/* Takes over a socket from listener_bind, and copies `site`. */
-bool proxy_listen(struct proxy *proxy, int fd, const struct site *site, struct error *error);
+/* Takes over a socket from listener_bind, and copies `options`. */
+bool proxy_listen(struct proxy *proxy, int fd, const struct listener_options *options, struct error *error);
 
-/* Makes the owner's listener lead to `site`, or closes it if that is NULL. Its connections are drained. */
-void proxy_reassign(struct proxy *proxy, const void *owner, const struct site *site);
+/* Makes the owner's listener lead to `options`, or closes it if that is NULL. Its connections are drained. */
+void proxy_reassign(struct proxy *proxy, const void *owner, const struct listener_options *options);
 
 /* From now on a connection closes after its current request, and soon if it has none. */
 void proxy_drain(struct proxy *proxy);

@@ -1,8 +1,8 @@
 /* The request's body on its way in, and the upstream's response on its way to the handler. Each side is read
  * only while the other has room, so a body of any size takes constant memory. */
+#include "proxy/internal.h"
 #include "proxy/pool.h"
-#include "proxy/sides.h"
-#include "proxy/state.h"
+#include "proxy/protocol.h"
 
 /* So much of a forwarded body is kept, in case its connection turns out to be dead. */
 enum { REPLAY_BYTES = 64 << 10 };
@@ -18,18 +18,19 @@ static void tell_body(struct exchange *exchange, struct span piece, bool last)
     exchange->handler->request_body(exchange, piece, last);
 }
 
-/* The front is asked for a body that it may have been holding back. */
+/* The downstream side is asked for a body that it may have been holding back. */
 static void start_reading(struct exchange *exchange, enum reading reading)
 {
     exchange->reading = reading;
     if (exchange->request_ended) {
         tell_body(exchange, (struct span){0}, true);
-    } else if (!exchange->front_ops->resume(exchange)) {
-        exchange->front_ops->abort(exchange);
+    } else if (!exchange->downstream_ops->resume(exchange)) {
+        exchange->downstream_ops->abort(exchange);
         exchange_client_left(exchange);
     } else if (reading != READING_FORWARDS && exchange->request.expects_continue && !exchange->continued) {
         exchange->continued = true;
-        exchange->front_ops->send_head(exchange, &(struct http_head){.status = 100}, 0, (struct span){0});
+        exchange->downstream_ops->send_head(exchange, &(struct http_head){.status = 100}, 0,
+                                            (struct span){0});
     }
 }
 
@@ -77,7 +78,7 @@ bool exchange_wants_request(struct exchange *exchange)
 {
     if (exchange->reading != READING_FORWARDS)
         return exchange->reading != READING_HELD;
-    return exchange->back && !exchange->back_ops->congested(exchange);
+    return exchange->upstream_side && !exchange->upstream_ops->congested(exchange);
 }
 
 bool exchange_client_owes_body(struct exchange *exchange)
@@ -98,8 +99,8 @@ void exchange_got_request_body(struct exchange *exchange, struct span piece)
     tell_body(exchange, piece, false);
     if (exchange->body.failed && !exchange->over)
         exchange_fail(exchange, PROBLEM_OVERLOADED);
-    else if (exchange->back)
-        exchange->back_ops->send_body(exchange, piece);
+    else if (exchange->upstream_side)
+        exchange->upstream_ops->send_body(exchange, piece);
     else if (gathers && !exchange->over && exchange->body.len > exchange->gather_most)
         end_gathering(exchange, false);
     exchange_release(exchange);
@@ -110,8 +111,8 @@ void exchange_got_request_end(struct exchange *exchange)
     exchange_hold(exchange);
     exchange->request_ended = true;
     tell_body(exchange, (struct span){0}, true); /* first, so that the handler can still stop the request */
-    if (exchange->back)
-        exchange->back_ops->send_end(exchange);
+    if (exchange->upstream_side)
+        exchange->upstream_ops->send_end(exchange);
     if (exchange->reading == READING_GATHERS && !exchange->over)
         end_gathering(exchange, true);
     exchange_release(exchange);
@@ -183,9 +184,9 @@ void exchange_forward(struct exchange *exchange, struct upstream *upstream)
 
 void exchange_cancel_forward(struct exchange *exchange)
 {
-    if (exchange->back)
-        exchange->back_ops->cancel(exchange);
-    exchange->back = NULL;
+    if (exchange->upstream_side)
+        exchange->upstream_ops->cancel(exchange);
+    exchange->upstream_side = NULL;
     exchange->reading = READING_HELD;
 }
 
@@ -200,41 +201,41 @@ void exchange_put_request_fields(const struct exchange *exchange, struct buf *li
                                             : SPAN("Via: 2 " VIA_NAME "\r\n"));
 }
 
-void exchange_attach_back(struct exchange *exchange, const struct back_ops *ops, void *back)
+void exchange_attach_upstream(struct exchange *exchange, const struct upstream_ops *ops, void *upstream_side)
 {
-    exchange->back_ops = ops;
-    exchange->back = back;
+    exchange->upstream_ops = ops;
+    exchange->upstream_side = upstream_side;
     exchange->sent = true;
     if (exchange->body.len)
         ops->send_body(exchange, buf_span(&exchange->body));
     if (exchange->request_ended)
         ops->send_end(exchange);
     else
-        exchange_back_drained(exchange);
+        exchange_upstream_drained(exchange);
 }
 
-void exchange_back_drained(struct exchange *exchange)
+void exchange_upstream_drained(struct exchange *exchange)
 {
-    if (exchange->front && !exchange->request_ended)
-        exchange->front_ops->resume(exchange);
+    if (exchange->downstream_side && !exchange->request_ended)
+        exchange->downstream_ops->resume(exchange);
 }
 
-void exchange_front_drained(struct exchange *exchange)
+void exchange_downstream_drained(struct exchange *exchange)
 {
-    if (exchange->back)
-        exchange->back_ops->resume(exchange);
+    if (exchange->upstream_side)
+        exchange->upstream_ops->resume(exchange);
 }
 
 bool exchange_wants_response(struct exchange *exchange)
 {
-    return !exchange->front || !exchange->front_ops->congested(exchange);
+    return !exchange->downstream_side || !exchange->downstream_ops->congested(exchange);
 }
 
 static void relay_interim(struct exchange *exchange, const struct http_head *head)
 {
     exchange->continued |= head->status == 100;
-    if (exchange->front && !exchange->status)
-        exchange->front_ops->send_head(exchange, head, 0, (struct span){0});
+    if (exchange->downstream_side && !exchange->status)
+        exchange->downstream_ops->send_head(exchange, head, 0, (struct span){0});
 }
 
 static void keep_hop_names(struct exchange *exchange, const struct http_head *head)
@@ -270,10 +271,10 @@ void exchange_got_response_body(struct exchange *exchange, struct span piece)
 /* A client may wait for the end of the response before it ends its request. */
 void exchange_got_early_end(struct exchange *exchange)
 {
-    if (exchange->sealed || exchange->outlives_client || !exchange->front || !exchange->status)
+    if (exchange->sealed || exchange->outlives_client || !exchange->downstream_side || !exchange->status)
         return;
     exchange->sealed = true;
-    exchange->front_ops->seal(exchange);
+    exchange->downstream_ops->seal(exchange);
 }
 
 /* RFC 9110 7.6.1. In HTTP/2 a hop-by-hop field would even make the whole message malformed. */
@@ -292,13 +293,13 @@ void exchange_got_response_end(struct exchange *exchange, struct span trailers)
     if (trailers.len) {
         trailers = end_to_end(exchange, trailers);
         if (exchange->proxy->trailers.failed || exchange->hop_names.failed) {
-            exchange->back = NULL;
+            exchange->upstream_side = NULL;
             exchange_fail(exchange, PROBLEM_OVERLOADED);
             return;
         }
     }
     exchange_hold(exchange);
-    exchange->back = NULL;
+    exchange->upstream_side = NULL;
     exchange->reading = READING_HELD;
     (exchange->handler->response_end ? exchange->handler->response_end : exchange_send_end)(exchange,
                                                                                             trailers);

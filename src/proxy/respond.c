@@ -2,13 +2,13 @@
 #include <assert.h>
 
 #include "proxy/grpc.h"
-#include "proxy/sides.h"
-#include "proxy/state.h"
+#include "proxy/internal.h"
+#include "proxy/protocol.h"
 
-/* The front has been let go of. */
+/* The downstream side has been let go of. */
 static void conclude(struct exchange *exchange)
 {
-    exchange->front = NULL;
+    exchange->downstream_side = NULL;
     exchange_cancel_forward(exchange);
     exchange->over = true;
     list_remove(&exchange->link);
@@ -19,19 +19,19 @@ void exchange_abort(struct exchange *exchange)
 {
     if (exchange->over)
         return;
-    if (exchange->front)
-        exchange->front_ops->abort(exchange);
+    if (exchange->downstream_side)
+        exchange->downstream_ops->abort(exchange);
     conclude(exchange);
 }
 
 void exchange_client_left(struct exchange *exchange)
 {
     exchange_hold(exchange);
-    exchange->front = NULL;
+    exchange->downstream_side = NULL;
     exchange->client_gone = true;
     if ((exchange->outlives_client || exchange->sealed) && exchange->request_ended && !exchange->tunnel) {
         list_append(&exchange->proxy->orphans, &exchange->link);
-        exchange_front_drained(exchange);
+        exchange_downstream_drained(exchange);
     } else {
         conclude(exchange);
     }
@@ -80,26 +80,26 @@ void exchange_send_head(struct exchange *exchange, const struct http_head *head,
         exchange->tunnel = true;
         exchange->request_ended = false;
     }
-    if (exchange->front)
-        exchange->front_ops->send_head(exchange, head, drop, added);
+    if (exchange->downstream_side)
+        exchange->downstream_ops->send_head(exchange, head, drop, added);
 }
 
 void exchange_send_body(struct exchange *exchange, struct span piece)
 {
-    if (!exchange->front || !piece.len ||
+    if (!exchange->downstream_side || !piece.len ||
         !(exchange->tunnel || http_response_has_body(exchange->request.method, exchange->status)))
         return;
     exchange->response_bytes += piece.len;
-    exchange->front_ops->send_body(exchange, piece);
+    exchange->downstream_ops->send_body(exchange, piece);
 }
 
 void exchange_send_end(struct exchange *exchange, struct span trailers)
 {
     if (exchange->over)
         return;
-    exchange->complete = exchange->front != NULL;
-    if (exchange->front)
-        exchange->front_ops->send_end(exchange, trailers);
+    exchange->complete = exchange->downstream_side != NULL;
+    if (exchange->downstream_side)
+        exchange->downstream_ops->send_end(exchange, trailers);
     conclude(exchange);
 }
 

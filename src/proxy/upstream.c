@@ -8,13 +8,13 @@
 #include "http/idempotence.h"
 #include "proxy/balance.h"
 #include "proxy/grpc.h"
-#include "proxy/sides.h"
-#include "proxy/state.h"
+#include "proxy/internal.h"
+#include "proxy/protocol.h"
 
-/* The back of an exchange that waits for a new connection. */
+/* The upstream side of an exchange that waits for a new connection. */
 struct connecting {
     struct exchange *exchange;
-    struct backend *backend;
+    struct upstream_server *server;
     struct dial *dial;
 };
 
@@ -22,19 +22,19 @@ struct upstream *upstream_new(struct proxy *proxy, const struct origin *origins,
                               struct error *error)
 {
     assert(count >= 1 && count <= MOST_ORIGINS);
-    struct upstream *upstream = calloc(1, sizeof *upstream + count * sizeof(struct backend *));
+    struct upstream *upstream = calloc(1, sizeof *upstream + count * sizeof(struct upstream_server *));
     if (!upstream) {
         error_format(error, "out of memory");
         return NULL;
     }
     for (; upstream->count < count; upstream->count++) {
-        struct backend *backend = backend_new(proxy, &origins[upstream->count], error);
-        if (!backend) {
+        struct upstream_server *server = upstream_server_new(proxy, &origins[upstream->count], error);
+        if (!server) {
             upstream_free(upstream);
             return NULL;
         }
-        backend->heir = upstream;
-        upstream->backends[upstream->count] = backend;
+        server->heir = upstream;
+        upstream->servers[upstream->count] = server;
     }
     return upstream;
 }
@@ -42,12 +42,12 @@ struct upstream *upstream_new(struct proxy *proxy, const struct origin *origins,
 void upstream_inherit(struct upstream *upstream, const struct upstream *old)
 {
     for (size_t i = 0; i < upstream->count; i++) {
-        struct backend **slot = &upstream->backends[i];
+        struct upstream_server **slot = &upstream->servers[i];
         for (size_t j = 0; j < old->count && (*slot)->holds == 1; j++) {
-            struct backend *known = old->backends[j];
+            struct upstream_server *known = old->servers[j];
             if (known->heir == old && origin_equal(&known->origin, &(*slot)->origin)) {
                 known->heir = upstream;
-                *slot = backend_renew(known, *slot);
+                *slot = upstream_server_renew(known, *slot);
             }
         }
     }
@@ -56,59 +56,59 @@ void upstream_inherit(struct upstream *upstream, const struct upstream *old)
 void upstream_free(struct upstream *upstream)
 {
     for (size_t i = 0; upstream && i < upstream->count; i++)
-        backend_release(upstream->backends[i]);
+        upstream_server_release(upstream->servers[i]);
     free(upstream);
 }
 
-struct span upstream_authority(const struct backend *backend, const struct exchange *exchange)
+struct span upstream_authority(const struct upstream_server *server, const struct exchange *exchange)
 {
     const struct span asked = exchange->request.authority;
-    return backend->origin.keep_host && asked.len ? asked : span_of(backend->origin.authority);
+    return server->origin.keep_host && asked.len ? asked : span_of(server->origin.authority);
 }
 
-void upstream_answered(struct backend *backend)
+void upstream_answered(struct upstream_server *server)
 {
     char text[ENDPOINT_TEXT_SIZE];
-    if (!backend->health.failing)
+    if (!server->health.failing)
         return;
-    log_info("upstream %s is reachable again", endpoint_format(&backend->origin.endpoint, text));
-    backend->health = (struct health){0};
+    log_info("upstream %s is reachable again", endpoint_format(&server->origin.endpoint, text));
+    server->health = (struct health){0};
 }
 
-void upstream_unreachable(struct exchange *exchange, struct backend *backend, enum problem problem,
+void upstream_unreachable(struct exchange *exchange, struct upstream_server *server, enum problem problem,
                           const char *cause)
 {
     char text[ENDPOINT_TEXT_SIZE];
-    if (!backend->health.failing)
-        log_warn("cannot connect to upstream %s: %s", endpoint_format(&backend->origin.endpoint, text),
-                 cause);
-    balance_skip(backend);
-    exchange->back = NULL;
+    if (!server->health.failing)
+        log_warn("cannot connect to upstream %s: %s", endpoint_format(&server->origin.endpoint, text), cause);
+    balance_skip(server);
+    exchange->upstream_side = NULL;
     exchange->sent = exchange->resent;
-    exchange->unreachable |= balance_bit(exchange->upstream, backend);
+    exchange->unreachable |= balance_bit(exchange->upstream, server);
     if (exchange->replayable &&
         (size_t)__builtin_popcountll(exchange->unreachable) < exchange->upstream->count)
-        upstream_send(exchange, backend);
+        upstream_send(exchange, server);
     else
         exchange_fail(exchange, problem);
 }
 
-static void log_deed(const struct backend *backend, const char *deed)
+static void log_deed(const struct upstream_server *server, const char *deed)
 {
     char text[ENDPOINT_TEXT_SIZE];
-    log_warn("upstream %s %s", endpoint_format(&backend->origin.endpoint, text), deed);
+    log_warn("upstream %s %s", endpoint_format(&server->origin.endpoint, text), deed);
 }
 
-void upstream_fail(struct exchange *exchange, struct backend *backend, enum problem problem, const char *deed)
+void upstream_fail(struct exchange *exchange, struct upstream_server *server, enum problem problem,
+                   const char *deed)
 {
-    log_deed(backend, deed);
+    log_deed(server, deed);
     /* The kernel goes on accepting connections for a server that hangs. */
     if (problem == PROBLEM_UPSTREAM_SLOW && !exchange->status && exchange->upstream->count > 1)
-        balance_skip(backend);
+        balance_skip(server);
     exchange_fail(exchange, problem);
 }
 
-void upstream_malformed(struct exchange *exchange, struct backend *backend, enum problem found)
+void upstream_malformed(struct exchange *exchange, struct upstream_server *server, enum problem found)
 {
     struct error deed;
     if (found == PROBLEM_HEAD_TOO_LARGE)
@@ -119,7 +119,7 @@ void upstream_malformed(struct exchange *exchange, struct backend *backend, enum
         error_format(&deed, "sent a malformed response. %s", problem_detail(found));
     else
         error_format(&deed, "sent a 101 that was not asked for, or over %d interim responses", MOST_INTERIMS);
-    upstream_fail(exchange, backend,
+    upstream_fail(exchange, server,
                   found == PROBLEM_HEAD_TOO_LARGE ? PROBLEM_UPSTREAM_TOO_LARGE : PROBLEM_UPSTREAM_MALFORMED,
                   deed.text);
 }
@@ -130,40 +130,40 @@ struct h1_bounds upstream_bounds(const struct proxy *proxy)
                               MAX(proxy->limits.head_fields, RESPONSE_HEAD_FIELDS)};
 }
 
-bool upstream_open_stream(struct backend *backend, struct stream *stream, int fd,
+bool upstream_open_stream(struct upstream_server *server, struct stream *stream, int fd,
                           const struct stream_events *events, bool http2)
 {
-    const struct origin *origin = &backend->origin;
-    if (!backend->tls)
-        return stream_open(stream, backend->proxy->net, fd, events);
+    const struct origin *origin = &server->origin;
+    if (!server->tls)
+        return stream_open(stream, server->proxy->net, fd, events);
     struct tls *tls =
-        tls_connect(backend->tls, origin->server_name ? origin->server_name : origin->endpoint.host, http2);
-    if (!stream_open_tls(stream, backend->proxy->net, fd, events, tls))
+        tls_connect(server->tls, origin->server_name ? origin->server_name : origin->endpoint.host, http2);
+    if (!stream_open_tls(stream, server->proxy->net, fd, events, tls))
         return false;
-    stream_expire_in(stream, backend->proxy->limits.connect_ms);
+    stream_expire_in(stream, server->proxy->limits.connect_ms);
     return true;
 }
 
 /* gRPC has no other way, and a WebSocket needs HTTP/1.1, which an https server will have too. */
-static bool takes_http2(const struct backend *backend, const struct exchange *exchange)
+static bool takes_http2(const struct upstream_server *server, const struct exchange *exchange)
 {
-    if (!backend->tls)
-        return backend->origin.http2;
-    return !exchange->request.websocket && (backend->origin.http2 || grpc_is(&exchange->request));
+    if (!server->tls)
+        return server->origin.http2;
+    return !exchange->request.websocket && (server->origin.http2 || grpc_is(&exchange->request));
 }
 
 static void connected(void *context, int fd, int error, const char *cause)
 {
     const struct connecting was = *(struct connecting *)context;
     free(context);
-    was.exchange->back = NULL;
+    was.exchange->upstream_side = NULL;
     if (fd < 0 && error != EMFILE && error != ENFILE && error != ENOMEM)
-        upstream_unreachable(was.exchange, was.backend,
+        upstream_unreachable(was.exchange, was.server,
                              error == ETIMEDOUT ? PROBLEM_UPSTREAM_SLOW : PROBLEM_UPSTREAM_UNREACHABLE,
                              cause);
-    else if (fd < 0 || !(takes_http2(was.backend, was.exchange) ? h2_back_open : h1_back_open)(
-                           was.backend, was.exchange, fd))
-        upstream_fail(was.exchange, was.backend, PROBLEM_OVERLOADED,
+    else if (fd < 0 || !(takes_http2(was.server, was.exchange) ? h2_upstream_open : h1_upstream_open)(
+                           was.server, was.exchange, fd))
+        upstream_fail(was.exchange, was.server, PROBLEM_OVERLOADED,
                       "cannot be called for want of open files or memory");
 }
 
@@ -182,45 +182,45 @@ static void do_nothing(struct exchange *exchange)
 
 static void cancel_connecting(struct exchange *exchange)
 {
-    struct connecting *connecting = exchange->back;
+    struct connecting *connecting = exchange->upstream_side;
     dial_cancel(connecting->dial);
     free(connecting);
 }
 
-static bool start_connecting(struct backend *backend, struct exchange *exchange)
+static bool start_connecting(struct upstream_server *server, struct exchange *exchange)
 {
-    static const struct back_ops ops = {.send_end = do_nothing,
-                                        .congested = always_congested,
-                                        .resume = do_nothing,
-                                        .cancel = cancel_connecting};
+    static const struct upstream_ops ops = {.send_end = do_nothing,
+                                            .congested = always_congested,
+                                            .resume = do_nothing,
+                                            .cancel = cancel_connecting};
     struct connecting *connecting = malloc(sizeof *connecting);
     struct dial *dial =
-        connecting ? dial_start(backend->dialer, backend->proxy->limits.connect_ms, connected, connecting)
+        connecting ? dial_start(server->dialer, server->proxy->limits.connect_ms, connected, connecting)
                    : NULL;
     if (!dial) {
         free(connecting);
         return false;
     }
-    *connecting = (struct connecting){exchange, backend, dial};
-    exchange->back_ops = &ops;
-    exchange->back = connecting;
+    *connecting = (struct connecting){exchange, server, dial};
+    exchange->upstream_ops = &ops;
+    exchange->upstream_side = connecting;
     return true;
 }
 
-void upstream_send(struct exchange *exchange, const struct backend *lost)
+void upstream_send(struct exchange *exchange, const struct upstream_server *lost)
 {
-    struct backend *backend = balance_choose(exchange->upstream, exchange->unreachable, lost);
-    if (backend->prefix.len && http_path_climbs(exchange->request.path)) {
+    struct upstream_server *server = balance_choose(exchange->upstream, exchange->unreachable, lost);
+    if (server->prefix.len && http_path_climbs(exchange->request.path)) {
         exchange_fail(exchange, PROBLEM_PATH_CLIMBS);
         return;
     }
     exchange->attempts++;
     /* Where one pooled HTTP/1 connection was dead, the others may be too; and a last chance is not spent on
      * one. */
-    const bool trusts_pool = backend != lost && !backend->health.failing && !exchange->resent;
-    const bool reused = takes_http2(backend, exchange) ? h2_back_reuse(backend, exchange)
-                                                       : trusts_pool && h1_back_reuse(backend, exchange);
-    if (!reused && !start_connecting(backend, exchange))
+    const bool trusts_pool = server != lost && !server->health.failing && !exchange->resent;
+    const bool reused = takes_http2(server, exchange) ? h2_upstream_reuse(server, exchange)
+                                                      : trusts_pool && h1_upstream_reuse(server, exchange);
+    if (!reused && !start_connecting(server, exchange))
         exchange_fail(exchange, PROBLEM_OVERLOADED);
 }
 
@@ -232,22 +232,22 @@ static bool may_resend(const struct exchange *exchange, struct loss loss)
            (loss.reused || exchange->upstream->count > 1);
 }
 
-void upstream_lost(struct exchange *exchange, struct backend *backend, struct loss loss)
+void upstream_lost(struct exchange *exchange, struct upstream_server *server, struct loss loss)
 {
     const char *deed = "closed the connection without answering";
     const size_t count = exchange->upstream->count;
     const bool again =
         exchange->replayable && exchange->attempts <= count && (!loss.left || may_resend(exchange, loss));
-    exchange->back = NULL;
+    exchange->upstream_side = NULL;
     exchange->resent |= loss.left;
     exchange->sent = exchange->resent;
     if (!loss.reused && count > 1) { /* a port forwarder accepts connections for a server that is gone */
-        if (again && !backend->health.failing)
-            log_deed(backend, deed);
-        balance_skip(backend);
+        if (again && !server->health.failing)
+            log_deed(server, deed);
+        balance_skip(server);
     }
     if (again)
-        upstream_send(exchange, backend);
+        upstream_send(exchange, server);
     else
-        upstream_fail(exchange, backend, PROBLEM_UPSTREAM_CLOSED, deed);
+        upstream_fail(exchange, server, PROBLEM_UPSTREAM_CLOSED, deed);
 }

@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/chore.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/periodic.h"
 #include "budgets/budgets.h"
 #include "budgets/journal/journal.h"
 #include "limiter/codec.h"
@@ -27,7 +27,7 @@ struct clock_keeper {
     struct folder folder;
     bool shared;
     struct store *store;
-    struct chore watcher;
+    struct periodic watcher;
 
     /* The watcher's. */
     struct clock_state state, saved;
@@ -195,7 +195,7 @@ bool clock_keeper_start(struct clock_keeper *keeper, struct store *store, struct
 {
     keeper->store = store;
     watch(keeper);
-    return chore_start(&keeper->watcher, tick, keeper) ||
+    return periodic_start(&keeper->watcher, tick, keeper) ||
            error_set(error, "cannot start watching the clock: out of threads");
 }
 
@@ -204,7 +204,7 @@ void clock_keeper_free(struct clock_keeper *keeper)
     if (!keeper)
         return;
     if (keeper->watcher.running) {
-        chore_stop(&keeper->watcher);
+        periodic_stop(&keeper->watcher);
         watch(keeper);
         save(keeper);
     }

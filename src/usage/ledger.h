@@ -1,7 +1,7 @@
 /* The inside of `struct usage`, which reads no clock and starts no thread. */
 #pragma once
 
-#include "base/chore.h"
+#include "base/periodic.h"
 #include "usage/advice.h"
 #include "usage/archive.h"
 #include "usage/journal.h"
@@ -9,7 +9,7 @@
 
 struct usage {
     struct history *history;
-    struct chore counter, saver;
+    struct periodic counter, saver;
 
     /* The saver's own. */
     uint64_t tidied_minute;

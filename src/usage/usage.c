@@ -29,7 +29,7 @@ struct usage *usage_new(struct history *history, const struct keyring *keyring, 
     struct usage *usage = ledger_new(history, keyring, error);
     if (!usage)
         return NULL;
-    if (chore_start(&usage->counter, count_step, usage) && chore_start(&usage->saver, save_step, usage))
+    if (periodic_start(&usage->counter, count_step, usage) && periodic_start(&usage->saver, save_step, usage))
         return usage;
     error_format(error, "cannot start counting usage: out of threads");
     usage_free(usage);
@@ -40,7 +40,7 @@ void usage_free(struct usage *usage)
 {
     if (!usage)
         return;
-    chore_stop(&usage->counter);
-    chore_stop(&usage->saver);
+    periodic_stop(&usage->counter);
+    periodic_stop(&usage->saver);
     ledger_free(usage, now_s());
 }

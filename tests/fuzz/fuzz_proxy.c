@@ -135,7 +135,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     back.http2 = way & HTTP2;
     struct proxy *proxy = proxy_new(net, &connections);
     upstream = upstream_new(proxy, &back, 1, &error);
-    proxy_listen(proxy, listen_on(&front), &(struct site){.handler = &handler}, &error);
+    proxy_listen(proxy, listen_on(&front), &(struct listener_options){.handler = &handler}, &error);
     const int listener = listen_on(&back.endpoint);
     play(proxy, listener, (struct span){(const char *)data + 1, size - 1});
     close(listener);

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/chore.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/periodic.h"
 #include "budgets/budgets.h"
 #include "budgets/journal/orders.h"
 #include "budgets/journal/urgent.h"
@@ -22,7 +22,7 @@ struct embedded {
     struct folder folder;
     _Atomic uint64_t failures;
     _Atomic bool failing;
-    struct chore keeper;
+    struct periodic keeper;
     struct journal *journal;
     struct urgent urgent;
 
@@ -179,7 +179,7 @@ static void close_budgets(struct budgets *budgets)
     struct error error;
 
     if (store->keeper.running) {
-        chore_stop(&store->keeper);
+        periodic_stop(&store->keeper);
         if (!journal_flush(store->journal, &error))
             log_error("%s. What was spent since the last save is lost", error.text);
     }
@@ -201,7 +201,7 @@ static bool start_serving(struct embedded *store, size_t memory, struct error *e
     weir_limiter_set_memory(limiter, memory);
     urgent_init(&store->urgent, store->journal);
     tick(store);
-    return chore_start(&store->keeper, tick, store) ||
+    return periodic_start(&store->keeper, tick, store) ||
            error_set(error, "cannot start saving budgets: out of threads");
 }
 

@@ -174,7 +174,7 @@ bool budget_file_open(struct budget_file *file, const char *data_dir, struct err
     load(file, OLD_NAME);
     file->size = load(file, NAME);
     begin_copy(file);
-    return chore_start(&file->saver, tick, file) ||
+    return periodic_start(&file->saver, tick, file) ||
            error_set(error, "cannot start saving budgets: out of threads");
 }
 
@@ -183,7 +183,7 @@ void budget_file_close(struct budget_file *file)
     if (!file->folder.path)
         return;
     if (file->saver.running) {
-        chore_stop(&file->saver);
+        periodic_stop(&file->saver);
         if (engine_clock(file->engine)->is_set)
             budget_file_save(file);
     }

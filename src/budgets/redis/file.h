@@ -7,7 +7,7 @@
 
 #include <pthread.h>
 
-#include "base/chore.h"
+#include "base/periodic.h"
 #include "budgets/journal/journal.h"
 #include "budgets/lease/engine.h"
 
@@ -26,7 +26,7 @@ struct budget_file {
     struct buf frame;
     bool failing;
     uint64_t failures;
-    struct chore saver;
+    struct periodic saver;
 };
 
 /* Loads what was saved into the engine, which nobody else may be using, and goes on saving in the background.

@@ -316,13 +316,13 @@ static unsigned sweep(void *context)
 
 bool redis_records_start(struct redis_records *records, struct error *error)
 {
-    return chore_start(&records->sweeper, sweep, records->space) ||
+    return periodic_start(&records->sweeper, sweep, records->space) ||
            error_set(error, "cannot start deleting expired idempotency records: out of threads");
 }
 
 void redis_records_fini(struct redis_records *records)
 {
-    chore_stop(&records->sweeper);
+    periodic_stop(&records->sweeper);
 }
 
 /* The token comes from the id, so a claim that an interrupted copy left is taken up again. */

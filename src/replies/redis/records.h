@@ -1,7 +1,7 @@
 /* The idempotency facet of a shared store. Each port has a link of its own, on its worker's loop. */
 #pragma once
 
-#include "base/chore.h"
+#include "base/periodic.h"
 #include "db/redis/space.h"
 #include "replies/records.h"
 
@@ -10,7 +10,7 @@ struct redis_records {
     struct redis_space *space;
     const struct store_settings *settings;
     atomic_bool failing;
-    struct chore sweeper;
+    struct periodic sweeper;
 };
 
 /* `space` and `settings` must outlast the ports. */

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 
 /* All zeroes is one that is not running. */
-struct chore {
+struct periodic {
     unsigned (*step)(void *context);
     void *context;
     pthread_t thread;
@@ -17,10 +17,10 @@ struct chore {
 };
 
 /* False if the system has no thread to give. */
-bool chore_start(struct chore *chore, unsigned (*step)(void *context), void *context);
+bool periodic_start(struct periodic *task, unsigned (*step)(void *context), void *context);
 
 /* Has another step begin without a sleep. Safe from any thread, and never blocks. */
-void chore_wake(struct chore *chore);
+void periodic_wake(struct periodic *task);
 
 /* Cuts a sleep short, or waits for the step under way. */
-void chore_stop(struct chore *chore);
+void periodic_stop(struct periodic *task);

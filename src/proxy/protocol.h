@@ -1,6 +1,6 @@
-/* The seam between an exchange and the protocols on its two sides: the front faces the client, and the back
- * an upstream. A side may be let go of during any call into the exchange, so it checks its pointer after
- * each. An operation of a side never calls back into the exchange. */
+/* The seam between an exchange and the protocols on its two sides: the downstream side faces the client, and
+ * the upstream side an upstream. A side may be let go of during any call into the exchange, so it checks its
+ * pointer after each. An operation of a side never calls back into the exchange. */
 #pragma once
 
 #include "proxy/exchange.h"
@@ -10,12 +10,12 @@ struct client;
 /* Where the request's body goes. */
 enum reading { READING_HELD, READING_GATHERS, READING_SKIMS, READING_FORWARDS };
 
-struct front_ops {
+struct downstream_ops {
     /* Also for interim responses. */
     void (*send_head)(struct exchange *exchange, const struct http_head *head, uint64_t drop,
                       struct span added);
     void (*send_body)(struct exchange *exchange, struct span piece);
-    /* After either of these two, the front forgets the exchange. */
+    /* After either of these two, the downstream side forgets the exchange. */
     void (*send_end)(struct exchange *exchange, struct span trailers);
     void (*abort)(struct exchange *exchange);
     bool (*congested)(struct exchange *exchange);
@@ -26,26 +26,27 @@ struct front_ops {
     void (*seal)(struct exchange *exchange);
 };
 
-struct back_ops {
+struct upstream_ops {
     void (*send_body)(struct exchange *exchange, struct span piece);
     void (*send_end)(struct exchange *exchange);
     bool (*congested)(struct exchange *exchange);
     /* More of the response is wanted. */
     void (*resume)(struct exchange *exchange);
-    /* The back forgets the exchange. */
+    /* The upstream side forgets the exchange. */
     void (*cancel)(struct exchange *exchange);
 };
 
-/* From the front. A new exchange has its own copy of the head and of the `bytes` that it views; NULL without
- * memory. A client's trailers are dropped, since some servers merge them into the head, past our checks. */
+/* From the downstream side. A new exchange has its own copy of the head and of the `bytes` that it views;
+ * NULL without memory. A client's trailers are dropped, since some servers merge them into the head, past our
+ * checks. */
 struct exchange *exchange_new(const struct client *client, const struct http_head *head, struct span bytes,
-                              const struct front_ops *ops, void *front);
+                              const struct downstream_ops *ops, void *downstream_side);
 void exchange_begin(struct exchange *exchange);
 bool exchange_wants_request(struct exchange *exchange);
 void exchange_got_request_body(struct exchange *exchange, struct span piece);
 void exchange_got_request_end(struct exchange *exchange);
-void exchange_front_drained(struct exchange *exchange);
-/* The front has forgotten the exchange. */
+void exchange_downstream_drained(struct exchange *exchange);
+/* The downstream side has forgotten the exchange. */
 void exchange_client_left(struct exchange *exchange);
 
 /* Whether it is the client that the rest of the request is waiting for. */
@@ -62,17 +63,17 @@ static inline bool exchange_upload_goes_on(const struct exchange *exchange, cons
 /* From either side: stops forwarding, and lets the handler answer. */
 void exchange_fail(struct exchange *exchange, enum problem problem);
 
-/* From the back. It attaches after sending the request's head, and is then given the body. */
-void exchange_attach_back(struct exchange *exchange, const struct back_ops *ops, void *back);
+/* From the upstream side. It attaches after sending the request's head, and is then given the body. */
+void exchange_attach_upstream(struct exchange *exchange, const struct upstream_ops *ops, void *upstream_side);
 bool exchange_wants_response(struct exchange *exchange);
 void exchange_got_response(struct exchange *exchange, const struct http_head *head);
 void exchange_got_response_body(struct exchange *exchange, struct span piece);
 /* The response is whole and has no trailers, but its end is told only once the upload has gone on to its own.
  */
 void exchange_got_early_end(struct exchange *exchange);
-/* The back has forgotten the exchange. */
+/* The upstream side has forgotten the exchange. */
 void exchange_got_response_end(struct exchange *exchange, struct span trailers);
-void exchange_back_drained(struct exchange *exchange);
+void exchange_upstream_drained(struct exchange *exchange);
 
 /* The field lines of a forwarded request or of a response, but for those of the connection and framing. */
 void exchange_put_request_fields(const struct exchange *exchange, struct buf *lines);

@@ -1,7 +1,7 @@
 /* HTTP/1 towards a client: one exchange at a time. Pipelined requests wait in the stream's input. */
 #include "proxy/h1_output.h"
-#include "proxy/sides.h"
-#include "proxy/state.h"
+#include "proxy/internal.h"
+#include "proxy/protocol.h"
 
 enum state {
     BETWEEN_REQUESTS,
@@ -20,7 +20,7 @@ enum {
     LAST_CALL_MS = 100,
 };
 
-static const struct front_ops front_ops;
+static const struct downstream_ops downstream_ops;
 
 static struct client *client_of(struct stream *stream)
 {
@@ -49,7 +49,7 @@ static bool asks_head(struct span request)
     return span_starts(request, SPAN("HEAD "));
 }
 
-void h1_front_reject(struct client *client, enum problem problem, struct span request)
+void h1_downstream_reject(struct client *client, enum problem problem, struct span request)
 {
     struct buf body = {0}, *out = stream_output(&client->stream);
     problem_put_body(&body, problem_status(problem), problem_detail(problem));
@@ -74,10 +74,10 @@ static void await_request(struct client *client)
 
 static void begin_exchange(struct client *client, const struct http_head *head, struct span bytes)
 {
-    struct h1_front *h1 = &client->h1;
-    struct exchange *exchange = exchange_new(client, head, bytes, &front_ops, client);
+    struct h1_downstream *h1 = &client->h1;
+    struct exchange *exchange = exchange_new(client, head, bytes, &downstream_ops, client);
     if (!exchange) {
-        h1_front_reject(client, PROBLEM_OVERLOADED, bytes);
+        h1_downstream_reject(client, PROBLEM_OVERLOADED, bytes);
         return;
     }
     h1->exchange = exchange;
@@ -91,7 +91,7 @@ static void begin_exchange(struct client *client, const struct http_head *head, 
 
 static size_t read_head(struct client *client, struct span bytes)
 {
-    struct h1_front *h1 = &client->h1;
+    struct h1_downstream *h1 = &client->h1;
     const struct proxy_limits *limits = &client->proxy->limits;
     if (stream_congested(&client->stream))
         return 0;
@@ -117,7 +117,7 @@ static size_t read_head(struct client *client, struct span bytes)
         h1->lingers = bytes.len > len + head.length;
         begin_exchange(client, &head, span_take(bytes, len));
     } else if (problem) {
-        h1_front_reject(client, problem, bytes);
+        h1_downstream_reject(client, problem, bytes);
     } else {
         client->stream.in_most = MAX(limits->head_bytes, STREAM_WINDOW);
         if (h1->state == BETWEEN_REQUESTS)
@@ -137,7 +137,7 @@ static void fail_body(struct client *client, enum problem problem)
 
 static size_t read_body(struct client *client, struct span bytes)
 {
-    struct h1_front *h1 = &client->h1;
+    struct h1_downstream *h1 = &client->h1;
     if (!exchange_wants_request(h1->exchange))
         return 0;
     const struct h1_step step = h1_body_next(&h1->body, bytes);
@@ -181,12 +181,12 @@ static size_t on_input(struct stream *stream, struct span bytes)
 {
     struct client *client = client_of(stream);
     if (!client->h1.served && client->peer.tls && !stream->tls) {
-        h1_front_reject(client, PROBLEM_NOT_TLS, bytes);
+        h1_downstream_reject(client, PROBLEM_NOT_TLS, bytes);
         return bytes.len;
     }
     const enum opening opening = client->h1.served ? OPENS_HTTP1 : opening_of(stream, bytes);
     if (opening != OPENS_HTTP1)
-        return opening == OPENS_HTTP2 ? h2_front_start(client, bytes) : 0;
+        return opening == OPENS_HTTP2 ? h2_downstream_start(client, bytes) : 0;
     size_t taken = 0;
     for (size_t used = 1; used && taken < bytes.len && stream->state == STREAM_OPEN; taken += used) {
         const struct span rest = span_skip(bytes, taken);
@@ -254,7 +254,7 @@ static void on_drained(struct stream *stream)
 {
     struct client *client = client_of(stream);
     if (client->h1.exchange)
-        exchange_front_drained(client->h1.exchange);
+        exchange_downstream_drained(client->h1.exchange);
     else
         stream_resume(stream);
 }
@@ -271,7 +271,7 @@ static void on_expired(struct stream *stream)
             lose_client(client);
     } else if (!exchange) {
         if (client->h1.state == IN_HEAD && stream->in.len)
-            h1_front_reject(client, PROBLEM_CLIENT_SLOW, buf_span(&stream->in));
+            h1_downstream_reject(client, PROBLEM_CLIENT_SLOW, buf_span(&stream->in));
         else
             stream_hang_up(stream);
     } else if (stream->ended || exchange->tunnel) {
@@ -283,11 +283,11 @@ static void on_expired(struct stream *stream)
     }
 }
 
-const struct stream_events h1_front_events = {.input = on_input,
-                                              .ended = on_ended,
-                                              .drained = on_drained,
-                                              .expired = on_expired,
-                                              .closed = client_closed};
+const struct stream_events h1_downstream_events = {.input = on_input,
+                                                   .ended = on_ended,
+                                                   .drained = on_drained,
+                                                   .expired = on_expired,
+                                                   .closed = client_closed};
 
 /* Whether the rest of an unread body is sure to come, and short enough to be worth skipping. */
 static bool can_skip_body(const struct client *client, const struct exchange *exchange)
@@ -298,7 +298,7 @@ static bool can_skip_body(const struct client *client, const struct exchange *ex
 
 static void open_tunnel(struct client *client, struct buf *out)
 {
-    struct h1_front *h1 = &client->h1;
+    struct h1_downstream *h1 = &client->h1;
     buf_add(out, SPAN(H1_UPGRADE_FIELDS));
     h1->state = IN_BODY;
     h1->sending = BODY_UNTIL_CLOSE;
@@ -311,7 +311,7 @@ static void open_tunnel(struct client *client, struct buf *out)
 static void put_framing(struct client *client, struct exchange *exchange, const struct http_head *head,
                         struct buf *out)
 {
-    struct h1_front *h1 = &client->h1;
+    struct h1_downstream *h1 = &client->h1;
     const bool is_old = exchange->request.version == 10;
     if (exchange_response_sized(exchange, head))
         h1->sending = BODY_SIZED;
@@ -334,7 +334,7 @@ static void put_framing(struct client *client, struct exchange *exchange, const 
 static void send_head(struct exchange *exchange, const struct http_head *head, uint64_t drop,
                       struct span added)
 {
-    struct client *client = exchange->front;
+    struct client *client = exchange->downstream_side;
     if (head->status < 200 && exchange->request.version == 10)
         return;
     struct buf *out = stream_output(&client->stream);
@@ -352,7 +352,7 @@ static void send_head(struct exchange *exchange, const struct http_head *head, u
 
 static void send_body(struct exchange *exchange, struct span piece)
 {
-    struct client *client = exchange->front;
+    struct client *client = exchange->downstream_side;
     h1_write_body(&client->stream, client->h1.sending, piece);
 }
 
@@ -366,15 +366,15 @@ static void end_chunks(struct client *client, struct span trailers)
 
 static void seal(struct exchange *exchange)
 {
-    struct client *client = exchange->front;
+    struct client *client = exchange->downstream_side;
     end_chunks(client, (struct span){0});
     stream_expire_idle(&client->stream, client->proxy->limits.body_ms); /* even if it is half closed */
 }
 
 static void send_end(struct exchange *exchange, struct span trailers)
 {
-    struct client *client = exchange->front;
-    struct h1_front *h1 = &client->h1;
+    struct client *client = exchange->downstream_side;
+    struct h1_downstream *h1 = &client->h1;
     struct stream *stream = &client->stream;
     h1->exchange = NULL;
     end_chunks(client, trailers);
@@ -396,7 +396,7 @@ static void send_end(struct exchange *exchange, struct span trailers)
 /* Where the framing shows that the response is cut short, the client may still have what came before. */
 static void abort_exchange(struct exchange *exchange)
 {
-    struct client *client = exchange->front;
+    struct client *client = exchange->downstream_side;
     client->h1.exchange = NULL;
     if (exchange->status && client->h1.sending != BODY_UNTIL_CLOSE)
         finish(client, true);
@@ -406,12 +406,12 @@ static void abort_exchange(struct exchange *exchange)
 
 static bool congested(struct exchange *exchange)
 {
-    return stream_congested(&((struct client *)exchange->front)->stream);
+    return stream_congested(&((struct client *)exchange->downstream_side)->stream);
 }
 
 static bool resume(struct exchange *exchange)
 {
-    struct client *client = exchange->front;
+    struct client *client = exchange->downstream_side;
     struct stream *stream = &client->stream;
     if (!stream_unsent(stream))
         stream_expire_idle(stream, stream->idle_ms); /* the wait so far was not the client's doing */
@@ -420,8 +420,8 @@ static bool resume(struct exchange *exchange)
     return exchange->sent || stream->ended || !stream_peer_closed(stream);
 }
 
-static const struct front_ops front_ops = {send_head, send_body, send_end, abort_exchange,
-                                           congested, resume,    seal};
+static const struct downstream_ops downstream_ops = {send_head, send_body, send_end, abort_exchange,
+                                                     congested, resume,    seal};
 
 static void drain(struct client *client)
 {
@@ -436,7 +436,7 @@ static void abort_client(struct client *client)
     stream_reset(&client->stream);
 }
 
-void h1_front_start(struct client *client)
+void h1_downstream_start(struct client *client)
 {
     static const struct client_protocol protocol = {drain, abort_client};
     client->protocol = &protocol;

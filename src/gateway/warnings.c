@@ -1,4 +1,4 @@
-#include "gateway/hints.h"
+#include "gateway/warnings.h"
 
 #include <stdatomic.h>
 
@@ -27,7 +27,7 @@ static struct span address_field_name(const struct http_head *request)
     return (struct span){0};
 }
 
-void hint_proxy(const struct http_head *request, const struct peer *peer, bool trusted)
+void warn_about_proxy(const struct http_head *request, const struct peer *peer, bool trusted)
 {
     static atomic_bool said_untrusted, said_unread, said_both;
     const bool readable = http_has(request, FIELD_X_FORWARDED_FOR);
@@ -49,7 +49,7 @@ void hint_proxy(const struct http_head *request, const struct peer *peer, bool t
                          : "if it is your proxy, have it set X-Forwarded-For, and add it to trusted_proxies");
 }
 
-void hint_unknown_credential(const struct digest *credential)
+void warn_about_unknown_credential(const struct digest *credential)
 {
     enum { MANY = 10 };
     static atomic_bool said;
@@ -63,7 +63,7 @@ void hint_unknown_credential(const struct digest *credential)
                  "keys, set auth: upstream, or add them with weir key import");
 }
 
-void hint_undescribed(const char *header)
+void warn_about_missing_header(const char *header)
 {
     static atomic_bool said;
     if (first_time(&said))

@@ -6,44 +6,44 @@
 #include "proxy/h2.h"
 #include "proxy/pool.h"
 
-struct h2_back {
-    struct stream wire;
+struct h2_upstream {
+    struct stream transport;
     struct h2_session session;
-    struct backend *backend;
-    struct list link; /* among its backend's */
+    struct upstream_server *server;
+    struct list link; /* among its server's */
     uint32_t epoch;   /* the dialer's, when it connected */
     bool suspect;     /* a stream timed out, and nothing has arrived since */
 };
 
-static struct h2_back *back_of(struct stream *wire)
+static struct h2_upstream *conn_of(struct stream *transport)
 {
-    return CONTAINER_OF(wire, struct h2_back, wire);
+    return CONTAINER_OF(transport, struct h2_upstream, transport);
 }
 
 static void send_body(struct exchange *exchange, struct span piece)
 {
-    h2_stream_send(exchange->back, piece);
+    h2_stream_send(exchange->upstream_side, piece);
 }
 
 static void send_end(struct exchange *exchange)
 {
-    h2_stream_send_end(exchange->back, (struct span){0});
+    h2_stream_send_end(exchange->upstream_side, (struct span){0});
 }
 
 static bool congested(struct exchange *exchange)
 {
-    return h2_stream_congested(exchange->back);
+    return h2_stream_congested(exchange->upstream_side);
 }
 
 static void resume(struct exchange *exchange)
 {
-    h2_stream_progress(exchange->back);
-    h2_stream_wake(exchange->back);
+    h2_stream_progress(exchange->upstream_side);
+    h2_stream_wake(exchange->upstream_side);
 }
 
 static void cancel(struct exchange *exchange)
 {
-    h2_stream_reset(exchange->back, NGHTTP2_CANCEL);
+    h2_stream_reset(exchange->upstream_side, NGHTTP2_CANCEL);
 }
 
 static size_t on_head(struct h2_stream *stream, struct span text)
@@ -58,10 +58,10 @@ static size_t on_head(struct h2_stream *stream, struct span text)
                                          : h1_parse_response(text, upstream_bounds(stream->proxy),
                                                              exchange->request.method, &head, &problem);
     if (!len || head.status == 101 || (head.status < 200 && stream->interims++ == MOST_INTERIMS)) {
-        upstream_malformed(exchange, stream->backend, problem);
+        upstream_malformed(exchange, stream->server, problem);
         return text.len;
     }
-    upstream_answered(stream->backend);
+    upstream_answered(stream->server);
     head.version = 20;
     head.keep_alive = !grpc_is(&exchange->request); /* a call is over when its status arrives */
     stream->reads_on = exchange_upload_goes_on(exchange, &head);
@@ -78,7 +78,7 @@ static void on_end(struct h2_stream *stream, struct span trailers)
 {
     struct exchange *exchange = stream->exchange;
     if (stream->too_large) {
-        upstream_malformed(exchange, stream->backend, PROBLEM_HEAD_TOO_LARGE);
+        upstream_malformed(exchange, stream->server, PROBLEM_HEAD_TOO_LARGE);
         return;
     }
     cancel(exchange); /* whatever is left of the request is of no use */
@@ -92,14 +92,14 @@ static void on_broken(struct h2_stream *stream)
     /* RFC 9113 8.7: a refused stream, or one past a GOAWAY, was not processed. */
     const bool left = stream->head_sent && stream->error != NGHTTP2_REFUSED_STREAM;
     if (stream->has_head || (left && !stream->cut_off)) {
-        upstream_fail(exchange, stream->backend, PROBLEM_UPSTREAM_CLOSED, "broke off a stream");
+        upstream_fail(exchange, stream->server, PROBLEM_UPSTREAM_CLOSED, "broke off a stream");
         return;
     }
     cancel(exchange);
     if (stream->unreachable)
-        upstream_unreachable(exchange, stream->backend, PROBLEM_UPSTREAM_UNREACHABLE, stream->unreachable);
+        upstream_unreachable(exchange, stream->server, PROBLEM_UPSTREAM_UNREACHABLE, stream->unreachable);
     else
-        upstream_lost(exchange, stream->backend, (struct loss){.left = left, .reused = stream->id > 1});
+        upstream_lost(exchange, stream->server, (struct loss){.left = left, .reused = stream->id > 1});
 }
 
 static void on_stream_expired(struct h2_stream *stream)
@@ -115,74 +115,75 @@ static void on_stream_expired(struct h2_stream *stream)
         return;
     }
     if (stream->session) /* a peer that vanished leaves its connection open for many minutes */
-        back_of(stream->session->wire)->suspect = true;
-    upstream_fail(stream->exchange, stream->backend, PROBLEM_UPSTREAM_SLOW, "was silent for too long");
+        conn_of(stream->session->transport)->suspect = true;
+    upstream_fail(stream->exchange, stream->server, PROBLEM_UPSTREAM_SLOW, "was silent for too long");
 }
 
 static void on_occupied(struct h2_session *session)
 {
-    if (!stream_handshaking(session->wire))
-        stream_expire_in(session->wire, session->proxy->limits.pooled_ms);
+    if (!stream_handshaking(session->transport))
+        stream_expire_in(session->transport, session->proxy->limits.pooled_ms);
 }
 
-static size_t on_input(struct stream *wire, struct span bytes)
+static size_t on_input(struct stream *transport, struct span bytes)
 {
-    back_of(wire)->suspect = false;
-    return h2_session_input(&back_of(wire)->session, bytes);
+    conn_of(transport)->suspect = false;
+    return h2_session_input(&conn_of(transport)->session, bytes);
 }
 
-static void close_back(struct h2_back *back)
+static void close_conn(struct h2_upstream *conn)
 {
-    list_remove(&back->link);
-    if (stream_handshaking(&back->wire))
-        LIST_EACH (link, &back->session.streams)
-            CONTAINER_OF(link, struct h2_stream, link)->unreachable = stream_handshake_failure(&back->wire);
-    h2_session_end(&back->session, NGHTTP2_NO_ERROR);
-    stream_close(&back->wire);
+    list_remove(&conn->link);
+    if (stream_handshaking(&conn->transport))
+        LIST_EACH (link, &conn->session.streams)
+            CONTAINER_OF(link, struct h2_stream, link)->unreachable =
+                stream_handshake_failure(&conn->transport);
+    h2_session_end(&conn->session, NGHTTP2_NO_ERROR);
+    stream_close(&conn->transport);
 }
 
-static void on_ended(struct stream *wire)
+static void on_ended(struct stream *transport)
 {
-    close_back(back_of(wire));
+    close_conn(conn_of(transport));
 }
 
-static void on_drained(struct stream *wire)
+static void on_drained(struct stream *transport)
 {
-    h2_session_wake(&back_of(wire)->session);
+    h2_session_wake(&conn_of(transport)->session);
 }
 
-static void on_expired(struct stream *wire)
+static void on_expired(struct stream *transport)
 {
-    struct h2_back *back = back_of(wire);
-    if (back->session.stream_count && !stream_handshaking(wire))
-        on_occupied(&back->session);
+    struct h2_upstream *conn = conn_of(transport);
+    if (conn->session.stream_count && !stream_handshaking(transport))
+        on_occupied(&conn->session);
     else
-        close_back(back);
+        close_conn(conn);
 }
 
-static void on_closed(struct stream *wire)
+static void on_closed(struct stream *transport)
 {
-    struct h2_back *back = back_of(wire);
-    list_remove(&back->link);
-    h2_session_fini(&back->session);
-    free(back);
+    struct h2_upstream *conn = conn_of(transport);
+    list_remove(&conn->link);
+    h2_session_fini(&conn->session);
+    free(conn);
 }
 
-static void on_secured(struct stream *wire)
+static void on_secured(struct stream *transport)
 {
-    on_occupied(&back_of(wire)->session);
+    on_occupied(&conn_of(transport)->session);
 }
 
-static const struct buf *request_lines(struct backend *backend, const struct exchange *exchange)
+static const struct buf *request_lines(struct upstream_server *server, const struct exchange *exchange)
 {
     const struct http_head *request = &exchange->request;
-    struct buf *lines = &backend->proxy->lines;
+    struct buf *lines = &server->proxy->lines;
     buf_clear(lines);
     http_put_field(lines, SPAN(":method"), request->method_text);
-    http_put_field(lines, SPAN(":scheme"), backend->origin.tls ? SPAN("https") : SPAN("http"));
-    http_put_field(lines, SPAN(":authority"), upstream_authority(backend, exchange));
+    http_put_field(lines, SPAN(":scheme"), server->origin.tls ? SPAN("https") : SPAN("http"));
+    http_put_field(lines, SPAN(":authority"), upstream_authority(server, exchange));
     buf_add(lines, SPAN(":path: "));
-    http_put_target(lines, backend->prefix, request);
+    http_put_target(lines, server->prefix, request);
     buf_add(lines, SPAN("\r\n"));
     exchange_put_request_fields(exchange, lines);
     if (http_has(request, FIELD_CONTENT_LENGTH))
@@ -192,12 +193,12 @@ static const struct buf *request_lines(struct backend *backend, const struct exc
     return lines;
 }
 
-static bool start_exchange(struct h2_back *back, struct exchange *exchange)
+static bool start_exchange(struct h2_upstream *conn, struct exchange *exchange)
 {
-    static const struct back_ops ops = {send_body, send_end, congested, resume, cancel};
-    struct h2_session *session = &back->session;
+    static const struct upstream_ops ops = {send_body, send_end, congested, resume, cancel};
+    struct h2_session *session = &conn->session;
     const struct h2_pairs pairs =
-        h2_pairs_of(session->proxy, request_lines(back->backend, exchange), exchange->never_indexed);
+        h2_pairs_of(session->proxy, request_lines(conn->server, exchange), exchange->never_indexed);
     struct h2_stream *stream =
         pairs.count ? h2_stream_new(session, session->proxy->limits.response_ms) : NULL;
     if (!stream)
@@ -210,68 +211,69 @@ static bool start_exchange(struct h2_back *back, struct exchange *exchange)
         return false;
     }
     stream->exchange = exchange;
-    stream->backend = back->backend;
+    stream->server = conn->server;
     h2_session_wake(session);
-    exchange_attach_back(exchange, &ops, stream);
+    exchange_attach_upstream(exchange, &ops, stream);
     return true;
 }
 
-static bool has_room(struct h2_back *back)
+static bool has_room(struct h2_upstream *conn)
 {
-    nghttp2_session *nghttp2 = back->session.nghttp2;
-    return back->wire.state == STREAM_OPEN && !back->suspect &&
+    nghttp2_session *nghttp2 = conn->session.nghttp2;
+    return conn->transport.state == STREAM_OPEN && !conn->suspect &&
            nghttp2_session_check_request_allowed(nghttp2) &&
-           back->session.stream_count <
+           conn->session.stream_count <
                MIN(H2_MOST_STREAMS,
                    nghttp2_session_get_remote_settings(nghttp2, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS));
 }
 
-bool h2_back_reuse(struct backend *backend, struct exchange *exchange)
+bool h2_upstream_reuse(struct upstream_server *server, struct exchange *exchange)
 {
-    const uint32_t epoch = dialer_epoch(backend->dialer);
-    LIST_EACH (link, &backend->shared) {
-        struct h2_back *back = CONTAINER_OF(link, struct h2_back, link);
-        if (back->epoch == epoch && has_room(back))
-            return start_exchange(back, exchange);
+    const uint32_t epoch = dialer_epoch(server->dialer);
+    LIST_EACH (link, &server->shared) {
+        struct h2_upstream *conn = CONTAINER_OF(link, struct h2_upstream, link);
+        if (conn->epoch == epoch && has_room(conn))
+            return start_exchange(conn, exchange);
     }
     return false;
 }
 
-bool h2_back_open(struct backend *backend, struct exchange *exchange, int fd)
+bool h2_upstream_open(struct upstream_server *server, struct exchange *exchange, int fd)
 {
     static const struct h2_role role = {.is_server = false,
                                         .head = on_head,
                                         .wants_body = exchange_wants_response,
                                         .body = exchange_got_response_body,
                                         .end = on_end,
-                                        .drained = exchange_back_drained,
+                                        .drained = exchange_upstream_drained,
                                         .broken = on_broken,
                                         .expired = on_stream_expired,
                                         .occupied = on_occupied};
     static const struct stream_events events = {on_input,   on_ended,  on_drained,
                                                 on_expired, on_closed, on_secured};
     /* Requests that came together have each dialled, and the first connection serves them all. */
-    const bool reused = h2_back_reuse(backend, exchange);
-    struct h2_back *back = reused ? NULL : calloc(1, sizeof *back);
-    if (!back) {
+    const bool reused = h2_upstream_reuse(server, exchange);
+    struct h2_upstream *conn = reused ? NULL : calloc(1, sizeof *conn);
+    if (!conn) {
         close(fd);
         return reused;
     }
-    if (!upstream_open_stream(backend, &back->wire, fd, &events, true)) {
-        free(back);
+    if (!upstream_open_stream(server, &conn->transport, fd, &events, true)) {
+        free(conn);
         return false;
     }
-    back->backend = backend;
-    back->epoch = dialer_epoch(backend->dialer);
-    list_append(&backend->shared, &back->link);
-    if (h2_session_init(&back->session, &role, backend->proxy, &back->wire) && start_exchange(back, exchange))
+    conn->server = server;
+    conn->epoch = dialer_epoch(server->dialer);
+    list_append(&server->shared, &conn->link);
+    if (h2_session_init(&conn->session, &role, server->proxy, &conn->transport) &&
+        start_exchange(conn, exchange))
         return true;
-    stream_close(&back->wire);
+    stream_close(&conn->transport);
     return false;
 }
 
-void h2_back_close_all(struct backend *backend)
+void h2_upstream_close_all(struct upstream_server *server)
 {
-    for (struct list *link; (link = list_shift(&backend->shared));)
-        close_back(CONTAINER_OF(link, struct h2_back, link));
+    for (struct list *link; (link = list_shift(&server->shared));)
+        close_conn(CONTAINER_OF(link, struct h2_upstream, link));
 }

@@ -39,7 +39,7 @@ struct client_protocol {
 };
 
 /* The HTTP/1 side of a client's connection. */
-struct h1_front {
+struct h1_downstream {
     struct exchange *exchange;
     struct h1_body body;
     uint32_t head_seen; /* bytes of an unfinished head that have been parsed */
@@ -52,10 +52,10 @@ struct h1_front {
 
 struct client {
     struct stream stream;
-    struct h1_front h1;
-    struct h2_front *h2; /* if it has changed to that */
+    struct h1_downstream h1;
+    struct h2_downstream *h2; /* if it has changed to that */
     struct proxy *proxy;
-    struct site site;
+    struct listener_options options;
     struct peer peer;
     const struct client_protocol *protocol;
     struct list link;
@@ -72,14 +72,14 @@ static inline bool client_is_draining(const struct client *client)
 /* The stream's `closed` event, in every protocol. */
 void client_closed(struct stream *stream);
 
-extern const struct stream_events h1_front_events;
-void h1_front_start(struct client *client);
+extern const struct stream_events h1_downstream_events;
+void h1_downstream_start(struct client *client);
 
 /* Takes over a connection whose first `bytes` are those of HTTP/2, and returns how many it took. */
-size_t h2_front_start(struct client *client, struct span bytes);
+size_t h2_downstream_start(struct client *client, struct span bytes);
 
 /* Answers a connection that has no exchange, and closes it. `request` is what has come of one. */
-void h1_front_reject(struct client *client, enum problem problem, struct span request);
+void h1_downstream_reject(struct client *client, enum problem problem, struct span request);
 
 /* Appends a Date line for now. */
 void proxy_put_date(struct proxy *proxy, struct buf *lines);

@@ -12,15 +12,15 @@ enum { LAST_CALL_MS = 1000 };
  * unless that pauses for this long: its client may be waiting in turn. */
 enum { PAUSED_UPLOAD_MS = 1000 };
 
-struct h2_front {
+struct h2_downstream {
     struct h2_session session;
     struct client *client;
     struct deadline last_call;
 };
 
-static struct h2_front *front_of(struct stream *wire)
+static struct h2_downstream *conn_of(struct stream *transport)
 {
-    return CONTAINER_OF(wire, struct client, stream)->h2;
+    return CONTAINER_OF(transport, struct client, stream)->h2;
 }
 
 static struct buf *start_lines(struct proxy *proxy, unsigned status)
@@ -60,13 +60,13 @@ static void send_grpc_error(struct exchange *exchange, const struct http_head *h
     exchange_put_response_fields(exchange, head, drop, added, &fields);
     grpc_put_error(lines, head->status, buf_span(&fields));
     buf_fini(&fields);
-    submit(exchange->front, lines, ALONE);
+    submit(exchange->downstream_side, lines, ALONE);
 }
 
 static void send_head(struct exchange *exchange, const struct http_head *head, uint64_t drop,
                       struct span added)
 {
-    struct h2_stream *stream = exchange->front;
+    struct h2_stream *stream = exchange->downstream_side;
     if (!stream->session)
         return;
     stream->never_indexed |= exchange->never_indexed;
@@ -90,12 +90,12 @@ static void send_head(struct exchange *exchange, const struct http_head *head, u
 
 static void send_body(struct exchange *exchange, struct span piece)
 {
-    h2_stream_send(exchange->front, piece);
+    h2_stream_send(exchange->downstream_side, piece);
 }
 
 static void seal(struct exchange *exchange)
 {
-    struct h2_stream *stream = exchange->front;
+    struct h2_stream *stream = exchange->downstream_side;
     if (stream->out_ended)
         return;
     stream->idle_ms = MIN(stream->idle_ms, PAUSED_UPLOAD_MS);
@@ -113,7 +113,7 @@ static void end_response(struct h2_stream *stream, struct span trailers)
 
 static void send_end(struct exchange *exchange, struct span trailers)
 {
-    struct h2_stream *stream = exchange->front;
+    struct h2_stream *stream = exchange->downstream_side;
     stream->never_indexed |= exchange->never_indexed;
     end_response(stream, trailers);
     h2_stream_let_go(stream);
@@ -121,17 +121,17 @@ static void send_end(struct exchange *exchange, struct span trailers)
 
 static void abort_exchange(struct exchange *exchange)
 {
-    h2_stream_reset(exchange->front, NGHTTP2_INTERNAL_ERROR);
+    h2_stream_reset(exchange->downstream_side, NGHTTP2_INTERNAL_ERROR);
 }
 
 static bool congested(struct exchange *exchange)
 {
-    return h2_stream_congested(exchange->front);
+    return h2_stream_congested(exchange->downstream_side);
 }
 
 static bool resume(struct exchange *exchange)
 {
-    struct h2_stream *stream = exchange->front;
+    struct h2_stream *stream = exchange->downstream_side;
     if (!stream->out.len)
         h2_stream_progress(stream); /* the wait so far was not the client's doing */
     h2_stream_wake(stream);
@@ -170,9 +170,9 @@ static enum problem read_request(struct h2_stream *stream, struct span text, str
 
 static size_t on_head(struct h2_stream *stream, struct span text)
 {
-    static const struct front_ops ops = {send_head, send_body, send_end, abort_exchange,
-                                         congested, resume,    seal};
-    const struct client *client = CONTAINER_OF(stream->session, struct h2_front, session)->client;
+    static const struct downstream_ops ops = {send_head, send_body, send_end, abort_exchange,
+                                              congested, resume,    seal};
+    const struct client *client = CONTAINER_OF(stream->session, struct h2_downstream, session)->client;
     struct http_head head;
     head.fields = stream->proxy->fields;
     stream->idle_ms = stream->proxy->limits.body_ms;
@@ -235,50 +235,50 @@ static void on_occupied(struct h2_session *session)
 {
     const struct proxy_limits *limits = &session->proxy->limits;
     if (session->stream_count)
-        stream_expire_idle(session->wire, limits->body_ms);
+        stream_expire_idle(session->transport, limits->body_ms);
     else
-        stream_expire_in(session->wire, limits->keep_alive_ms);
+        stream_expire_in(session->transport, limits->keep_alive_ms);
 }
 
-static size_t on_input(struct stream *wire, struct span bytes)
+static size_t on_input(struct stream *transport, struct span bytes)
 {
-    return h2_session_input(&front_of(wire)->session, bytes);
+    return h2_session_input(&conn_of(transport)->session, bytes);
 }
 
-static void on_ended(struct stream *wire)
+static void on_ended(struct stream *transport)
 {
-    h2_session_end(&front_of(wire)->session, NGHTTP2_NO_ERROR);
+    h2_session_end(&conn_of(transport)->session, NGHTTP2_NO_ERROR);
 }
 
-static void on_drained(struct stream *wire)
+static void on_drained(struct stream *transport)
 {
-    h2_session_wake(&front_of(wire)->session);
+    h2_session_wake(&conn_of(transport)->session);
 }
 
-static void on_expired(struct stream *wire)
+static void on_expired(struct stream *transport)
 {
-    struct h2_session *session = &front_of(wire)->session;
+    struct h2_session *session = &conn_of(transport)->session;
     if (!session->stream_count)
         h2_session_end(session, NGHTTP2_NO_ERROR);
-    else if (wire->blocked)
-        stream_reset(wire);
+    else if (transport->blocked)
+        stream_reset(transport);
     else
         on_occupied(session); /* each stream has its own timeout */
 }
 
-static void on_closed(struct stream *wire)
+static void on_closed(struct stream *transport)
 {
-    struct h2_front *front = front_of(wire);
-    deadline_clear(&front->last_call, wire->net);
-    h2_session_fini(&front->session);
-    free(front);
-    client_closed(wire);
+    struct h2_downstream *conn = conn_of(transport);
+    deadline_clear(&conn->last_call, transport->net);
+    h2_session_fini(&conn->session);
+    free(conn);
+    client_closed(transport);
 }
 
 static void on_last_call(struct deadline *deadline)
 {
-    struct h2_session *session = &CONTAINER_OF(deadline, struct h2_front, last_call)->session;
-    if (session->wire->state != STREAM_OPEN)
+    struct h2_session *session = &CONTAINER_OF(deadline, struct h2_downstream, last_call)->session;
+    if (session->transport->state != STREAM_OPEN)
         return;
     nghttp2_submit_goaway(session->nghttp2, NGHTTP2_FLAG_NONE,
                           nghttp2_session_get_last_proc_stream_id(session->nghttp2), NGHTTP2_NO_ERROR, NULL,
@@ -288,9 +288,9 @@ static void on_last_call(struct deadline *deadline)
 
 static void on_echoed(struct h2_session *session)
 {
-    struct deadline *last_call = &CONTAINER_OF(session, struct h2_front, session)->last_call;
+    struct deadline *last_call = &CONTAINER_OF(session, struct h2_downstream, session)->last_call;
     if (!list_empty(&last_call->link))
-        deadline_set(last_call, session->wire->net, 0);
+        deadline_set(last_call, session->transport->net, 0);
 }
 
 static void drain(struct client *client)
@@ -314,14 +314,14 @@ static void abort_client(struct client *client)
     h2_session_end(&client->h2->session, NGHTTP2_CANCEL);
 }
 
-size_t h2_front_start(struct client *client, struct span bytes)
+size_t h2_downstream_start(struct client *client, struct span bytes)
 {
     static const struct h2_role role = {.is_server = true,
                                         .head = on_head,
                                         .wants_body = exchange_wants_request,
                                         .body = exchange_got_request_body,
                                         .end = on_end,
-                                        .drained = exchange_front_drained,
+                                        .drained = exchange_downstream_drained,
                                         .broken = on_broken,
                                         .expired = on_stream_expired,
                                         .occupied = on_occupied,
@@ -332,21 +332,21 @@ size_t h2_front_start(struct client *client, struct span bytes)
                                                 .expired = on_expired,
                                                 .closed = on_closed};
     static const struct client_protocol protocol = {drain, abort_client};
-    struct h2_front *front = client->h2 = malloc(sizeof *front);
-    if (!front) {
+    struct h2_downstream *conn = client->h2 = malloc(sizeof *conn);
+    if (!conn) {
         stream_close(&client->stream);
         return bytes.len;
     }
-    front->client = client;
-    deadline_init(&front->last_call, on_last_call);
+    conn->client = client;
+    deadline_init(&conn->last_call, on_last_call);
     client->protocol = &protocol;
     client->stream.events = &events;
-    if (!h2_session_init(&front->session, &role, client->proxy, &client->stream)) {
+    if (!h2_session_init(&conn->session, &role, client->proxy, &client->stream)) {
         stream_close(&client->stream);
         return bytes.len;
     }
-    on_occupied(&front->session);
+    on_occupied(&conn->session);
     if (client_is_draining(client))
         drain(client);
-    return h2_session_input(&front->session, bytes);
+    return h2_session_input(&conn->session, bytes);
 }

@@ -11,11 +11,11 @@
 
 /* For a request with one of those, or from a trusted peer: the peer is private but not trusted, or it names
  * the client only in a field other than X-Forwarded-For. */
-void hint_proxy(const struct http_head *request, const struct peer *peer, bool trusted);
+void warn_about_proxy(const struct http_head *request, const struct peer *peer, bool trusted);
 
 /* A credential that is no issued key was counted by address. It takes about ten different ones to be logged.
  */
-void hint_unknown_credential(const struct digest *credential);
+void warn_about_unknown_credential(const struct digest *credential);
 
 /* /forward-auth was asked without this header. A proxy may not show the 400 that says so. */
-void hint_undescribed(const char *header);
+void warn_about_missing_header(const char *header);
