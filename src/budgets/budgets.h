@@ -19,7 +19,7 @@ struct uv_loop_s;
 struct budget_query {
     struct weir_charge *charges;
     size_t count;
-    void (*answered)(struct budget_query *query); /* on the port's loop, and never from within `decide` */
+    void (*answered)(struct budget_query *query); /* on the client's loop, and never from within `decide` */
 
     struct weir_verdict verdict;
     struct weir_time decided_at; /* what the durations in the verdict and the outcomes count from */
@@ -28,26 +28,27 @@ struct budget_query {
      * outcomes then say to ask again in a second. */
     bool is_postponed;
 
-    void *pending; /* the port's */
+    void *pending; /* the client's */
 };
 
 /* One worker's way to the budgets, for use on that worker's loop alone. */
-struct budget_port {
+struct budget_client {
     /* As weir_decide, with `now` from weir_now. True if the query is answered already, which the embedded
      * store always does; otherwise `answered` follows within 250 ms. */
-    bool (*decide)(struct budget_port *port, struct budget_query *query, struct weir_time now);
+    bool (*decide)(struct budget_client *client, struct budget_query *query, struct weir_time now);
 
     /* Withdraws a query that has not been answered. It is charged nothing, and `answered` is not called. */
-    void (*cancel)(struct budget_port *port, struct budget_query *query);
+    void (*cancel)(struct budget_client *client, struct budget_query *query);
 
     /* As weir_settle: a refund, a final cost, or a freed slot. It never waits. */
-    void (*settle)(struct budget_port *port, struct weir_charge *charge, uint64_t cost, struct weir_time now);
+    void (*settle)(struct budget_client *client, struct weir_charge *charge, uint64_t cost,
+                   struct weir_time now);
 
     /* No query may be waiting. The loop must run on until its handles have closed. */
-    void (*close)(struct budget_port *port);
+    void (*close)(struct budget_client *client);
 
     /* False while it has nothing to decide by: neither an answer from a shared store nor a saved state. */
-    bool (*is_ready)(struct budget_port *port);
+    bool (*is_ready)(struct budget_client *client);
 };
 
 struct budgets_stats {
@@ -64,7 +65,7 @@ typedef void budgets_ban_visitor(void *context, const struct weir_ban *ban);
  * work whether or not a gateway runs, and reach a running one within a second. */
 struct budgets_ops {
     /* Only in a store opened for serving. NULL without memory. */
-    struct budget_port *(*open_port)(struct budgets *budgets, struct uv_loop_s *loop);
+    struct budget_client *(*open_client)(struct budgets *budgets, struct uv_loop_s *loop);
 
     /* Fills in the outcomes of any number of charges of cost 0. Only in a store opened for serving. */
     bool (*read)(struct budgets *budgets, struct weir_charge *charges, size_t count, struct error *error);
@@ -80,13 +81,13 @@ struct budgets_ops {
 
     struct budgets_stats (*stats)(struct budgets *budgets);
 
-    /* Saves what has changed, and frees everything. Every port must be closed. */
+    /* Saves what has changed, and frees everything. Every client must be closed. */
     void (*close)(struct budgets *budgets);
 };
 
 struct budgets {
     const struct budgets_ops *ops;
-    /* For weir_rule, weir_subject, weir_prefetch and weir_limiter_set_memory; decisions go through a port.
+    /* For weir_rule, weir_subject, weir_prefetch and weir_limiter_set_memory; decisions go through a client.
      * NULL unless the store was opened for serving. */
     struct weir_limiter *limiter;
 };

@@ -22,7 +22,7 @@ static void store_answered(struct budget_query *query)
 
 bool transaction_decide(struct transaction *txn, void (*later)(struct transaction *txn))
 {
-    struct budget_port *port = txn->worker->budgets;
+    struct budget_client *budgets = txn->worker->budgets;
     txn->query = (struct budget_query){
         .charges = txn->plan.charges,
         .count = txn->plan.count,
@@ -30,7 +30,7 @@ bool transaction_decide(struct transaction *txn, void (*later)(struct transactio
         .verdict = {.allowed = true},
         .decided_at = txn->now,
     };
-    txn->has_verdict = txn->plan.count == 0 || port->decide(port, &txn->query, txn->now);
+    txn->has_verdict = txn->plan.count == 0 || budgets->decide(budgets, &txn->query, txn->now);
     if (!txn->has_verdict) {
         txn->decided = later;
         txn->waiting = WAITING_FOR_STORE;

@@ -165,14 +165,14 @@ static void failure_counted(struct budget_query *query)
 static void count_failure(struct transaction *txn)
 {
     struct plan *plan = &txn->plan;
-    struct budget_port *port = txn->worker->budgets;
+    struct budget_client *budgets = txn->worker->budgets;
     if (!txn->policy->failed_auth)
         return;
     /* It is kept just past the plan's end, as it is no part of what the client is told. */
     plan_add_address(plan, txn->policy, txn->policy->failed_auth, &txn->caller.address, 1, 0);
     txn->failure = (struct budget_query){
         .charges = &plan->charges[--plan->count], .count = 1, .answered = failure_counted};
-    if (port->decide(port, &txn->failure, txn->now))
+    if (budgets->decide(budgets, &txn->failure, txn->now))
         spare_accounts(txn);
     else
         exchange_hold(transaction_exchange(txn));

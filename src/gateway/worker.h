@@ -21,7 +21,7 @@ struct worker {
     /* For the stages. */
     struct generation *generation;
     struct keyring *keyring;
-    struct budget_port *budgets;
+    struct budget_client *budgets;
     struct usage_recorder *recorder;
     struct record_port *records;
     struct admin *admin;

@@ -57,7 +57,7 @@ uint64_t bucket_time_for(const struct weir_limit *limit, uint64_t units)
     return (uint64_t)MIN(quotient((wide)units * limit->period_ns, limit->count), LONGEST_DEBT_NS);
 }
 
-bool bucket_same_moment(const struct weir_limit *limit, uint64_t a_ns, uint64_t b_ns)
+bool bucket_same_receipt(const struct weir_limit *limit, uint64_t a_ns, uint64_t b_ns)
 {
     return MAX(a_ns, b_ns) - MIN(a_ns, b_ns) <= bucket_time_for(limit, 1) / 2;
 }
@@ -70,7 +70,7 @@ void bucket_refund(struct budget *budget, const struct weir_limit *limit, uint64
     /* Those behind a place in a queue have been told when to leave, so the place cannot be given out again.
      */
     const bool followed =
-        limit->kind == WEIR_LEAKY_BUCKET && !bucket_same_moment(limit, receipt, bucket_full_at(budget));
+        limit->kind == WEIR_LEAKY_BUCKET && !bucket_same_receipt(limit, receipt, bucket_full_at(budget));
     if (receipt <= now_ns || followed)
         return;
     const wide debt = debt_of(budget, limit, now_ns);

@@ -106,4 +106,4 @@ uint64_t budget_window_end(const struct weir_limit *limit, uint64_t wall_ns);
 uint64_t bucket_time_for(const struct weir_limit *limit, uint64_t units);
 
 /* Whether two of a bucket's receipts differ only by rounding: by too little for a unit to lie between. */
-bool bucket_same_moment(const struct weir_limit *limit, uint64_t a_ns, uint64_t b_ns);
+bool bucket_same_receipt(const struct weir_limit *limit, uint64_t a_ns, uint64_t b_ns);

@@ -1,5 +1,5 @@
 /* A decision: lock the subjects' shards in order, check every budget, then charge them all or none. */
-#include "limiter/judge.h"
+#include "limiter/outcome.h"
 #include "limiter/table.h"
 
 struct place {
@@ -12,8 +12,8 @@ struct decision {
     struct weir_charge *charges;
     size_t count;
     struct weir_time asked, now;
-    uint32_t twins;    /* a bit for each charge that repeats an earlier one's budget */
-    uint32_t spending; /* a bit for each that is to be charged */
+    uint32_t duplicates; /* a bit for each charge that repeats an earlier one's budget */
+    uint32_t spending;   /* a bit for each that is to be charged */
     size_t locked;
     uint16_t shards[WEIR_MAX_CHARGES];
     struct place places[WEIR_MAX_CHARGES];
@@ -117,8 +117,8 @@ static struct budget *open_to_charge(struct decision *decision, struct place pla
 static void describe(const struct decision *decision, struct weir_charge *charge, const struct budget *budget,
                      const struct weir_limit *limit)
 {
-    judge_describe(&charge->outcome, budget, limit, judge_cost(limit, charge->cost),
-                   budget_clock(limit, decision->now), budget_clock(limit, decision->asked));
+    outcome_describe(&charge->outcome, budget, limit, charge_units(limit, charge->cost),
+                     budget_clock(limit, decision->now), budget_clock(limit, decision->asked));
 }
 
 /* When the ban on a charge's subject ends, or 0 if it is not banned. */
@@ -135,16 +135,16 @@ static uint64_t ban_end(struct decision *decision, const struct weir_charge *cha
 static bool check(struct decision *decision)
 {
     bool allowed = true;
-    decision->twins = decision->spending = 0;
+    decision->duplicates = decision->spending = 0;
 
     for (size_t i = 0; i < decision->count; i++) {
         struct weir_charge *charge = &decision->charges[i];
-        if (UNLIKELY(judge_twin(decision->charges, i) >= 0)) {
-            decision->twins |= UINT32_C(1) << i;
+        if (UNLIKELY(charge_duplicate_of(decision->charges, i) >= 0)) {
+            decision->duplicates |= UINT32_C(1) << i;
             continue;
         }
         const struct weir_limit *limit = &charge->rule->limit;
-        const uint64_t cost = judge_cost(limit, charge->cost);
+        const uint64_t cost = charge_units(limit, charge->cost);
         const uint64_t now_ns = budget_clock(limit, decision->now);
         const struct budget *budget = open_budget(decision, decision->places[i], charge->rule);
         const bool fits = cost == 0 || budget_fits_at(budget, limit, cost, now_ns) <= now_ns;
@@ -208,7 +208,7 @@ static uint64_t spend(struct decision *decision, struct weir_charge *charge, str
     const bool queues = limit->kind == WEIR_LEAKY_BUCKET && !(charge->flags & WEIR_SHADOW);
     const uint64_t leave_ns = queues ? budget_resets_at(budget, limit, now_ns) : 0;
 
-    charge->outcome.charged = judge_cost(limit, charge->cost);
+    charge->outcome.charged = charge_units(limit, charge->cost);
     charge->outcome.receipt = budget_charge(budget, limit, charge->outcome.charged, now_ns);
     slot_close(place.slot, budget);
     if (limit->kind != WEIR_CONCURRENT)
@@ -221,7 +221,7 @@ static void report(struct decision *decision, struct weir_charge *charge, struct
 {
     describe(decision, charge, open_budget(decision, place, charge->rule), &charge->rule->limit);
     if (charge->outcome.banned)
-        judge_banned(&charge->outcome, ban_end(decision, charge, place.entry) - decision->asked.steady_ns);
+        outcome_ban(&charge->outcome, ban_end(decision, charge, place.entry) - decision->asked.steady_ns);
 }
 
 /* Counts a refusal towards a ban. At the memory cap it may go uncounted; the limit itself still holds. */
@@ -235,7 +235,7 @@ static void count_offence(struct decision *decision, struct weir_charge *charge)
     if (!place.slot)
         return;
     struct budget *offences = open_to_charge(decision, place, rule->offences, forced);
-    const bool earned = judge_offence(offences, rule, decision->now.steady_ns);
+    const bool earned = offence_earns_ban(offences, rule, decision->now.steady_ns);
     slot_close(place.slot, offences);
     table_touch(table, place.entry, earned);
     if (!earned)
@@ -246,8 +246,8 @@ static void count_offence(struct decision *decision, struct weir_charge *charge)
     if (!place.slot || !slot_widen(place.slot, marks, &table->memory, forced))
         return;
     struct budget *ban = open_budget(decision, place, rule->ban);
-    judge_begin_ban(ban, charge, decision->now.steady_ns);
-    judge_banned(&charge->outcome, ban->at_ns - decision->asked.steady_ns);
+    ban_begin(ban, charge, decision->now.steady_ns);
+    outcome_ban(&charge->outcome, ban->at_ns - decision->asked.steady_ns);
     charge->outcome.ban_began = true;
     atomic_fetch_add_explicit(&table->bans, 1, memory_order_relaxed);
 }
@@ -259,15 +259,15 @@ static uint64_t conclude(struct decision *decision, bool allowed)
         if (allowed && decision->spending >> i & 1) {
             const uint64_t turn_ns = spend(decision, &decision->charges[i], decision->places[i]);
             delay_ns = MAX(delay_ns, turn_ns);
-        } else if (!(decision->twins >> i & 1)) {
+        } else if (!(decision->duplicates >> i & 1)) {
             report(decision, &decision->charges[i], decision->places[i]);
         }
     }
     if (!allowed)
-        for (uint32_t bits = judge_offenders(decision->charges, decision->count); bits; bits &= bits - 1)
+        for (uint32_t bits = outcomes_offenders(decision->charges, decision->count); bits; bits &= bits - 1)
             count_offence(decision, &decision->charges[__builtin_ctz(bits)]);
-    if (UNLIKELY(decision->twins))
-        judge_copy_twins(decision->charges, decision->count);
+    if (UNLIKELY(decision->duplicates))
+        outcomes_copy_duplicates(decision->charges, decision->count);
     return delay_ns;
 }
 
@@ -300,7 +300,7 @@ weir_decide(struct weir_limiter *limiter, struct weir_charge *charges, size_t co
         unlock(&decision);
 
         if (!homeless) {
-            struct weir_verdict verdict = judge_verdict(charges, count);
+            struct weir_verdict verdict = outcomes_verdict(charges, count);
             verdict.delay_ns = delay_ns;
             return verdict;
         }
@@ -324,7 +324,7 @@ static void settle(struct decision *decision, struct weir_charge *charge, uint64
     const struct weir_limit *limit = &rule->limit;
     struct budget *budget = more ? open_to_charge(decision, place, rule, always_has_room(charge))
                                  : open_budget(decision, place, rule);
-    judge_settle(outcome, budget, limit, cost, budget_clock(limit, decision->now));
+    outcome_settle(outcome, budget, limit, cost, budget_clock(limit, decision->now));
     slot_close(place.slot, budget);
     if (limit->kind != WEIR_CONCURRENT)
         table_touch(decision->table, place.entry, !more);
@@ -334,7 +334,7 @@ static void settle(struct decision *decision, struct weir_charge *charge, uint64
 void weir_settle(struct weir_limiter *limiter, struct weir_charge *charge, uint64_t cost,
                  struct weir_time now)
 {
-    if (!judge_settles(charge, &cost))
+    if (!charge_needs_settling(charge, &cost))
         return;
     struct decision decision;
     begin(&decision, limiter, charge, 1, now);

@@ -92,7 +92,7 @@ static struct weir_limit normalised(const struct weir_limit *limit)
 }
 
 /* Everything after the name, which has no padding. */
-static struct span terms_of(const struct weir_limit *limit)
+static struct span fields_of(const struct weir_limit *limit)
 {
     const size_t start = offsetof(struct weir_limit, kind);
     return (struct span){(const char *)limit + start, sizeof *limit - start};
@@ -117,10 +117,10 @@ static const struct weir_rule *intern(struct rules *rules, const struct weir_lim
 {
     const struct span name = span_of(limit->name);
     const uint64_t name_hash = hash_span(name, 0);
-    struct weir_rule **bucket = &rules->by_limit[hash_span(terms_of(limit), name_hash) % RULE_BUCKETS];
+    struct weir_rule **bucket = &rules->by_limit[hash_span(fields_of(limit), name_hash) % RULE_BUCKETS];
 
     for (struct weir_rule *rule = *bucket; rule; rule = rule->next)
-        if (span_equal(terms_of(&rule->limit), terms_of(limit)) && strcmp(rule->name, limit->name) == 0)
+        if (span_equal(fields_of(&rule->limit), fields_of(limit)) && strcmp(rule->name, limit->name) == 0)
             return rule;
 
     struct weir_rule *rule = rules->count < WEIR_MAX_RULES ? malloc(sizeof *rule + name.len + 1) : NULL;

@@ -2,7 +2,7 @@
  * budget  = 2 * rule id + 1, limit, state    the first time that a snapshot uses the rule
  *         | 2 * rule id, state
  *
- * A part's records follow a heading: a subject of 0, the part's number, and how many subjects it held. They
+ * A part's records follow a header: a subject of 0, the part's number, and how many subjects it held. They
  * come in order of subject, so a loader that did not size the part first would pile them up at its start. */
 #include "limiter/snapshot.h"
 
@@ -50,7 +50,7 @@ static void take_entry(struct snapshot *snapshot, struct entry *entry)
     entry->slots[0].changed = entry->slots[0].undone = false;
 }
 
-static void put_heading(struct snapshot *snapshot, size_t part)
+static void put_part_header(struct snapshot *snapshot, size_t part)
 {
     codec_put_fixed(snapshot->out, 0);
     codec_put(snapshot->out, part);
@@ -78,12 +78,12 @@ void snapshot_add_changes(struct snapshot *snapshot)
 {
     for (size_t part = 0; part < WEIR_PARTS; part++) {
         struct shard *shard = table_lock(snapshot->limiter, part, &(struct weir_time){0});
-        bool headed = false;
+        bool has_header = false;
         for (size_t word = 0; word < COUNT_OF(shard->changed); word++) {
             for (; shard->changed[word]; shard->changed[word] &= shard->changed[word] - 1) {
-                if (!headed)
-                    put_heading(snapshot, part);
-                headed = true;
+                if (!has_header)
+                    put_part_header(snapshot, part);
+                has_header = true;
                 put_changed_range(snapshot, part, word * 64 + (size_t)__builtin_ctzll(shard->changed[word]));
             }
         }
@@ -95,7 +95,7 @@ void snapshot_add_part(struct snapshot *snapshot, size_t part)
 {
     struct shard *shard = table_lock(snapshot->limiter, part, &(struct weir_time){0});
     if (shard->count)
-        put_heading(snapshot, part);
+        put_part_header(snapshot, part);
     for (size_t i = 0; i < shard->capacity; i++)
         if (shard_entries(shard)[i].subject)
             take_entry(snapshot, &shard_entries(shard)[i]);
@@ -183,7 +183,7 @@ static bool load_record(struct snapshot_loader *loader, struct reader *reader, u
     return true;
 }
 
-static bool load_heading(struct snapshot_loader *loader, struct reader *reader)
+static bool load_part_header(struct snapshot_loader *loader, struct reader *reader)
 {
     struct shard *shard = &loader->limiter->shards[codec_get(reader, WEIR_PARTS - 1)];
     const size_t held = codec_get(reader, UINT32_MAX);
@@ -196,7 +196,7 @@ bool snapshot_load(struct snapshot_loader *loader, struct span bytes)
     struct reader reader = {.rest = bytes};
     while (reader.rest.len) {
         const uint64_t subject = codec_get_fixed(&reader);
-        if (!(subject ? load_record(loader, &reader, subject) : load_heading(loader, &reader)))
+        if (!(subject ? load_record(loader, &reader, subject) : load_part_header(loader, &reader)))
             return false;
     }
     return !reader.failed;

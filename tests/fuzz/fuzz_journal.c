@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "budgets/journal/commands.h"
 #include "budgets/journal/frame.h"
-#include "budgets/journal/orders.h"
 #include "fuzz.h"
 #include "limiter/snapshot.h"
 #include "limiter/table.h"
@@ -51,7 +51,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct weir_limiter *limiter = weir_limiter_new(&(struct weir_options){.seed = 1});
     load(limiter, input);
     decide_on(limiter, MAX(codec_get_fixed(&(struct reader){.rest = input}), 1));
-    orders_apply(input, limiter);
+    commands_apply(input, limiter);
 
     struct buf saved = {0};
     struct snapshot snapshot = {.limiter = limiter, .out = &saved};

@@ -8,14 +8,14 @@
         {.name = "limit", .kind = kind_, .count = count_, .period_ns = period_, __VA_ARGS__}, 2})
 
 static struct request last;
-static uint64_t passed, passed_at[MOST_NODES];
+static uint64_t passed, passed_at[MOST_GATEWAYS];
 static uint64_t refused, unavailable; /* as with 429, and as with 503 */
 
 static inline void keep_last(struct request *request)
 {
     last = *request;
     passed += last.query.verdict.allowed;
-    passed_at[last.node - sim.nodes] += last.query.verdict.allowed;
+    passed_at[last.gateway - sim.gateways] += last.query.verdict.allowed;
     refused += !last.query.verdict.allowed && !last.query.unavailable;
     unavailable += last.query.unavailable;
     free(request);
@@ -26,7 +26,7 @@ static inline int fleet_up(void **state)
     (void)state;
     sim_start(1, 3, false);
     sim.answered = keep_last;
-    /* Away from the turn of the year, and past what nodes do as they start. */
+    /* Away from the turn of the year, and past what gateways do as they start. */
     sim.now_ns += MINUTE;
     sim_run(200 * MS);
     passed = refused = unavailable = 0;
@@ -43,39 +43,39 @@ static inline int fleet_down(void **state)
 
 #define WITH_FLEET(test) cmocka_unit_test_setup_teardown(test, fleet_up, fleet_down)
 
-static inline bool call_with(size_t node, const struct rationed *limits, size_t count, uint64_t cost)
+static inline bool call_with(size_t gateway, const struct rationed *limits, size_t count, uint64_t cost)
 {
-    sim_ask(&sim.nodes[node], limits, count, cost);
+    sim_ask(&sim.gateways[gateway], limits, count, cost);
     while (!list_empty(&sim.waiting))
         sim_run(SIM_STEP);
     return last.query.verdict.allowed;
 }
 
-static inline bool call(size_t node, const struct rationed *limit)
+static inline bool call(size_t gateway, const struct rationed *limit)
 {
-    return call_with(node, limit, 1, 1);
+    return call_with(gateway, limit, 1, 1);
 }
 
-static inline int calls(size_t node, const struct rationed *limit, int tries)
+static inline int calls(size_t gateway, const struct rationed *limit, int tries)
 {
     int allowed = 0;
     for (int i = 0; i < tries; i++)
-        allowed += call(node, limit);
+        allowed += call(gateway, limit);
     return allowed;
 }
 
-static inline uint64_t left_at(size_t node, const struct rationed *limit)
+static inline uint64_t left_at(size_t gateway, const struct rationed *limit)
 {
     sim_run(SECOND);
-    call_with(node, limit, 1, 0);
+    call_with(gateway, limit, 1, 0);
     return last.charges[0].outcome.remaining;
 }
 
-/* `each` requests on every node at every step. */
+/* `each` requests on every gateway at every step. */
 static inline void flood(const struct rationed *limit, uint64_t ns, int each)
 {
     for (uint64_t step = 0; step < ns / SIM_STEP; step++, sim_run(SIM_STEP))
-        for (size_t i = 0; i < sim.node_count * (size_t)each; i++)
-            sim_ask(&sim.nodes[i % sim.node_count], limit, 1, 1);
+        for (size_t i = 0; i < sim.gateway_count * (size_t)each; i++)
+            sim_ask(&sim.gateways[i % sim.gateway_count], limit, 1, 1);
     sim_run(TIMEOUT);
 }

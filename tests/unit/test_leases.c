@@ -1,7 +1,7 @@
-/* What a fleet promises, one promise at a time, on three simulated nodes. */
+/* What a fleet promises, one promise at a time, on three simulated gateways. */
 #include "fleet_calls.h"
 
-TEST(a_slow_caller_spends_all_of_its_budget_through_any_nodes_and_is_told_the_truth)
+TEST(a_slow_caller_spends_all_of_its_budget_through_any_gateways_and_is_told_the_truth)
 {
     for (enum weir_kind kind = WEIR_TOKEN_BUCKET; kind <= WEIR_FIXED_WINDOW; kind++) {
         struct rationed limit = *LIMIT(kind, 150, DAY);
@@ -39,7 +39,7 @@ TEST(a_busy_subject_seldom_needs_the_store_and_gives_back_what_it_did_not_use)
 TEST(leases_follow_a_change_of_rate)
 {
     for (int step = 0; step < 200; step++, sim_run(SIM_STEP))
-        sim_ask(&sim.nodes[step % 3], LIMIT(WEIR_SLIDING_WINDOW, 1000000, HOUR), 1, 1);
+        sim_ask(&sim.gateways[step % 3], LIMIT(WEIR_SLIDING_WINDOW, 1000000, HOUR), 1, 1);
     sim.swaps = 0;
     flood(LIMIT(WEIR_SLIDING_WINDOW, 10000, HOUR), 2 * SECOND, 1);
     assert_int_equal(passed, 10000);
@@ -66,7 +66,7 @@ TEST(a_refusal_is_remembered)
     assert_true(sim.swaps < refused / 100);
 }
 
-TEST(a_client_that_waits_as_told_passes_on_any_node)
+TEST(a_client_that_waits_as_told_passes_on_any_gateway)
 {
     for (enum weir_kind kind = WEIR_TOKEN_BUCKET; kind <= WEIR_LEAKY_BUCKET; kind++) {
         const struct rationed *limit = LIMIT(kind, 3, 5 * SECOND, .burst = 3, .queue = 2);
@@ -101,7 +101,7 @@ TEST(reservations_are_settled_both_ways)
     assert_int_equal(left_at(2, limit), 200);
 }
 
-TEST(a_busy_caller_on_one_node_is_never_told_of_more_than_is_left_however_it_settles)
+TEST(a_busy_caller_on_one_gateway_is_never_told_of_more_than_is_left_however_it_settles)
 {
     const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 100000, HOUR);
     for (uint64_t left = 100000; left > 1050; sim_run(below(10) * MS)) {
@@ -113,37 +113,37 @@ TEST(a_busy_caller_on_one_node_is_never_told_of_more_than_is_left_however_it_set
     }
 }
 
-TEST(a_fast_caller_that_goes_round_the_nodes_is_not_refused_early)
+TEST(a_fast_caller_that_goes_round_the_gateways_is_not_refused_early)
 {
     while (call(passed % 3, LIMIT(WEIR_SLIDING_WINDOW, 3000, HOUR)))
         assert_in_range(last.charges[0].outcome.remaining, 0, 3000 - passed);
     assert_int_equal(passed, 3000);
 }
 
-TEST(a_fast_caller_is_never_told_of_more_than_is_left_in_whatever_order_it_visits_the_nodes)
+TEST(a_fast_caller_is_never_told_of_more_than_is_left_in_whatever_order_it_visits_the_gateways)
 {
     const uint64_t counts[] = {100, 500, 1000, 5000};
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         struct rationed limit = *LIMIT(WEIR_SLIDING_WINDOW, counts[i], HOUR);
         limit.subject += i;
-        size_t node = 0;
-        for (passed = 0; call(node, &limit); node = below(20) ? node : below(3), sim_run(SIM_STEP))
+        size_t gateway = 0;
+        for (passed = 0; call(gateway, &limit); gateway = below(20) ? gateway : below(3), sim_run(SIM_STEP))
             assert_in_range(last.charges[0].outcome.remaining, 0, counts[i] - passed);
         assert_int_equal(passed, counts[i]);
     }
 }
 
-TEST(a_caller_is_never_told_of_more_than_is_left_while_another_node_spends_far_faster)
+TEST(a_caller_is_never_told_of_more_than_is_left_while_another_gateway_spends_far_faster)
 {
     const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 10000000, HOUR);
     uint64_t spent = 0;
     for (int step = 0; step < 10000; step++, sim_run(SIM_STEP)) {
-        sim_ask(&sim.nodes[1], limit, 1, 100);
+        sim_ask(&sim.gateways[1], limit, 1, 100);
         spent += 100;
         if (step % 37)
             continue;
         const uint64_t before = passed_at[0];
-        sim_ask(&sim.nodes[0], limit, 1, 1);
+        sim_ask(&sim.gateways[0], limit, 1, 1);
         spent++;
         if (passed_at[0] > before)
             assert_in_range(last.charges[0].outcome.remaining, 10000000 - spent - 400000, 10000000 - spent);
@@ -156,14 +156,14 @@ TEST(a_busy_subject_costs_the_store_six_writes_a_second)
     const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 10000000, HOUR);
     for (uint64_t step = 0; step < 20 * SECOND / SIM_STEP; step++, sim_run(SIM_STEP))
         if (below(20) == 0)
-            sim_ask(&sim.nodes[0], limit, 1, 1);
+            sim_ask(&sim.gateways[0], limit, 1, 1);
     assert_true(passed > 1900);
     assert_in_range(sim.swaps, 0, 20 * 6 + 10);
 }
 
-TEST(a_node_that_stalls_does_not_blame_the_store_or_the_caller)
+TEST(a_gateway_that_stalls_does_not_blame_the_store_or_the_caller)
 {
-    sim_ask(&sim.nodes[0], LIMIT(WEIR_SLIDING_WINDOW, 9, HOUR), 1, 1);
+    sim_ask(&sim.gateways[0], LIMIT(WEIR_SLIDING_WINDOW, 9, HOUR), 1, 1);
     sim.now_ns += SECOND;
     CONTAINER_OF(sim.waiting.next, struct request, link)->asked_ns = sim.now_ns;
     sim_run(TIMEOUT);
@@ -171,7 +171,7 @@ TEST(a_node_that_stalls_does_not_blame_the_store_or_the_caller)
     assert_int_equal(last.charges[0].outcome.remaining, 8);
 }
 
-TEST(a_queue_is_spaced_evenly_across_nodes)
+TEST(a_queue_is_spaced_evenly_across_gateways)
 {
     const uint64_t first_ns = sim.now_ns;
     for (uint64_t i = 0; i < 6; i++) {
@@ -181,14 +181,14 @@ TEST(a_queue_is_spaced_evenly_across_nodes)
     }
 }
 
-TEST(a_far_node_gets_its_turn_at_a_subject_that_near_ones_keep_writing)
+TEST(a_far_gateway_gets_its_turn_at_a_subject_that_near_ones_keep_writing)
 {
-    sim.nodes[2].delay_ns = 15 * MS;
+    sim.gateways[2].delay_ns = 15 * MS;
     flood(LIMIT(WEIR_LEAKY_BUCKET, 1000000, SECOND, .queue = 1000000), 2 * SECOND, 1);
     assert_int_equal(refused, 0);
 }
 
-TEST(slots_last_while_their_node_lives_and_lapse_when_it_dies)
+TEST(slots_last_while_their_gateway_lives_and_lapse_when_it_dies)
 {
     const struct rationed *limit = LIMIT(WEIR_CONCURRENT, 2, 0);
     assert_int_equal(calls(0, limit, 1) + calls(1, limit, 1), 2);
@@ -196,8 +196,8 @@ TEST(slots_last_while_their_node_lives_and_lapse_when_it_dies)
     sim_run(20 * SECOND);
     assert_false(call(2, limit));
     sim_settle(&running, 0, 0);
-    node_crash(&sim.nodes[0]);
-    node_start(&sim.nodes[0]);
+    gateway_crash(&sim.gateways[0]);
+    gateway_start(&sim.gateways[0]);
     assert_int_equal(left_at(2, limit), 1);
     sim_run(5 * SECOND);
     assert_int_equal(calls(2, limit, 3), 2);
@@ -211,23 +211,23 @@ TEST(a_caller_that_sends_one_request_at_a_time_always_finds_its_slot)
     }
 }
 
-TEST(a_node_that_dies_strands_one_lease_and_one_that_stops_strands_none)
+TEST(a_gateway_that_dies_strands_one_lease_and_one_that_stops_strands_none)
 {
     const struct rationed *limit = LIMIT(WEIR_FIXED_WINDOW, 1000000, DAY);
     for (int step = 0; step < 4000; step++, sim_run(SIM_STEP))
-        sim_ask(&sim.nodes[step % 2], limit, 1, 1);
-    engine_wind_down(sim.nodes[1].engine);
-    while (engine_is_swapping(sim.nodes[1].engine))
+        sim_ask(&sim.gateways[step % 2], limit, 1, 1);
+    engine_wind_down(sim.gateways[1].engine);
+    while (engine_is_swapping(sim.gateways[1].engine))
         sim_run(SIM_STEP);
     for (size_t i = 0; i < 2; i++) {
-        node_crash(&sim.nodes[i]);
-        node_start(&sim.nodes[i]);
+        gateway_crash(&sim.gateways[i]);
+        gateway_start(&sim.gateways[i]);
     }
     const uint64_t spent = passed;
     assert_in_range(1000000 - spent - left_at(2, limit), 1, 450);
 }
 
-TEST(offences_on_any_node_add_up_to_a_ban_on_all)
+TEST(offences_on_any_gateway_add_up_to_a_ban_on_all)
 {
     const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 1, SECOND, .ban = {3, MINUTE, HOUR, 0});
     for (size_t i = 0; i < 4; i++)
@@ -239,7 +239,7 @@ TEST(offences_on_any_node_add_up_to_a_ban_on_all)
     assert_int_equal(divide_up(last.query.verdict.retry_ns, SECOND), 3598);
 }
 
-TEST(in_an_outage_each_node_has_its_share_and_writes_it_back)
+TEST(in_an_outage_each_gateway_has_its_share_and_writes_it_back)
 {
     const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 40, HOUR);
     calls(0, limit, 10);
@@ -252,12 +252,12 @@ TEST(in_an_outage_each_node_has_its_share_and_writes_it_back)
     assert_int_equal(sim.now_ns, noticed_ns);
     assert_int_equal(calls(1, limit, 5), 5);
     sim_settle(&last, 0, 0);
-    assert_true(engine_stats(sim.nodes[0].engine).budgets.failing);
+    assert_true(engine_stats(sim.gateways[0].engine).budgets.failing);
 
     sim_run(5 * SECOND);
     sim.is_silent = false;
     assert_int_equal(left_at(2, limit), 16);
-    assert_false(engine_stats(sim.nodes[0].engine).budgets.failing);
+    assert_false(engine_stats(sim.gateways[0].engine).budgets.failing);
 }
 
 TEST(in_an_outage_a_spent_budget_stays_spent_and_a_tiny_one_still_serves)
@@ -271,7 +271,7 @@ TEST(in_an_outage_a_spent_budget_stays_spent_and_a_tiny_one_still_serves)
     assert_int_equal(calls(0, &limit, 3), 1);
 }
 
-TEST(what_nodes_admit_beyond_a_limit_too_small_to_divide_is_a_debt_afterwards)
+TEST(what_gateways_admit_beyond_a_limit_too_small_to_divide_is_a_debt_afterwards)
 {
     const struct rationed *limit = LIMIT(WEIR_TOKEN_BUCKET, 1, HOUR, .burst = 1);
     sim.is_silent = true;
@@ -282,11 +282,11 @@ TEST(what_nodes_admit_beyond_a_limit_too_small_to_divide_is_a_debt_afterwards)
     assert_int_equal(divide_up(last.query.verdict.retry_ns, HOUR), 3);
 }
 
-TEST(a_node_that_is_first_back_at_the_store_does_not_take_itself_for_the_only_one)
+TEST(a_gateway_that_is_first_back_at_the_store_does_not_take_itself_for_the_only_one)
 {
     struct rationed limit = *LIMIT(WEIR_SLIDING_WINDOW, 30, HOUR);
-    sim.node_count = 1;
-    heartbeat(&sim.nodes[0]);
+    sim.gateway_count = 1;
+    heartbeat(&sim.gateways[0]);
     sim.is_silent = true;
     assert_int_equal(calls(0, &limit, 40), 10);
 
@@ -295,7 +295,7 @@ TEST(a_node_that_is_first_back_at_the_store_does_not_take_itself_for_the_only_on
     sim.is_silent = true;
     limit.subject++;
     assert_int_equal(calls(0, &limit, 40), 30);
-    sim.node_count = 3;
+    sim.gateway_count = 3;
 }
 
 TEST(a_fleet_that_denies_says_that_the_store_is_why)
@@ -316,11 +316,11 @@ TEST(lost_and_repeated_messages_charge_each_request_once)
     sim.mishaps = 500;
     for (int step = 0; step < 20000; step++, sim_run(SIM_STEP))
         if (below(step < 10000 ? 3 : 100) == 0)
-            sim_ask(&sim.nodes[below(3)], limit, 1, 1);
+            sim_ask(&sim.gateways[below(3)], limit, 1, 1);
     sim.mishaps = 0;
     sim_run(2 * SECOND);
     const uint64_t spent = passed;
-    assert_true(engine_stats(sim.nodes[0].engine).budgets.failures > 0);
+    assert_true(engine_stats(sim.gateways[0].engine).budgets.failures > 0);
     assert_int_equal(left_at(0, limit), 1000000 - spent);
 }
 
@@ -331,33 +331,33 @@ TEST(no_step_of_a_clock_admits_more_or_locks_anybody_out)
     for (size_t i = 0; i < 2; i++) {
         assert_int_equal(calls(0, limit, 4), 3);
         sim.store_error_ns = steps[i];
-        sim.nodes[1].wall_error_ns = -steps[i];
+        sim.gateways[1].wall_error_ns = -steps[i];
         sim_run(2 * SECOND);
-        node_crash(&sim.nodes[2]);
-        node_start(&sim.nodes[2]);
+        gateway_crash(&sim.gateways[2]);
+        gateway_start(&sim.gateways[2]);
         assert_int_equal(calls(0, limit, 1) + calls(1, limit, 1) + calls(2, limit, 1), 0);
         sim_run(4 * SECOND);
     }
     assert_int_equal(calls(2, limit, 4), 3);
 }
 
-TEST(a_value_that_is_no_ledger_is_left_alone)
+TEST(a_value_that_is_no_state_is_left_alone)
 {
     buf_add(&sim.store[2].value, SPAN("\2from a newer version"));
     sim.store[2].expires_ns = WEIR_NEVER;
     assert_int_equal(calls(0, LIMIT(WEIR_SLIDING_WINDOW, 9, HOUR), 9), 3);
     sim_run(SECOND);
     assert_span_equal(buf_span(&sim.store[2].value), "\2from a newer version");
-    assert_true(engine_stats(sim.nodes[0].engine).unreadable > 0);
+    assert_true(engine_stats(sim.gateways[0].engine).unreadable > 0);
 }
 
 TEST(at_the_memory_cap_copies_are_dropped_but_never_in_an_outage)
 {
     struct rationed limit = *LIMIT(WEIR_SLIDING_WINDOW, 3, HOUR);
-    weir_limiter_set_memory(sim.nodes[0].limiter, 1);
+    weir_limiter_set_memory(sim.gateways[0].limiter, 1);
     for (limit.subject = 2; limit.subject < 5; limit.subject++)
         assert_int_equal(calls(0, &limit, 2), 2);
-    assert_int_equal(engine_stats(sim.nodes[0].engine).budgets.table.subjects, 1);
+    assert_int_equal(engine_stats(sim.gateways[0].engine).budgets.table.subjects, 1);
     limit.subject = 2;
     assert_int_equal(calls(0, &limit, 2), 1);
 
@@ -372,36 +372,36 @@ TEST(at_the_memory_cap_copies_are_dropped_but_never_in_an_outage)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        WITH_FLEET(a_slow_caller_spends_all_of_its_budget_through_any_nodes_and_is_told_the_truth),
+        WITH_FLEET(a_slow_caller_spends_all_of_its_budget_through_any_gateways_and_is_told_the_truth),
         WITH_FLEET(under_overload_all_of_a_window_is_spent_and_no_more),
         WITH_FLEET(under_overload_a_bucket_gives_its_burst_and_its_rate),
         WITH_FLEET(a_busy_subject_seldom_needs_the_store_and_gives_back_what_it_did_not_use),
         WITH_FLEET(leases_follow_a_change_of_rate),
         WITH_FLEET(a_lease_ends_with_its_calendar_window),
         WITH_FLEET(a_refusal_is_remembered),
-        WITH_FLEET(a_client_that_waits_as_told_passes_on_any_node),
+        WITH_FLEET(a_client_that_waits_as_told_passes_on_any_gateway),
         WITH_FLEET(a_refusal_on_one_subject_gives_back_the_other),
         WITH_FLEET(reservations_are_settled_both_ways),
-        WITH_FLEET(a_busy_caller_on_one_node_is_never_told_of_more_than_is_left_however_it_settles),
-        WITH_FLEET(a_fast_caller_that_goes_round_the_nodes_is_not_refused_early),
-        WITH_FLEET(a_fast_caller_is_never_told_of_more_than_is_left_in_whatever_order_it_visits_the_nodes),
-        WITH_FLEET(a_caller_is_never_told_of_more_than_is_left_while_another_node_spends_far_faster),
+        WITH_FLEET(a_busy_caller_on_one_gateway_is_never_told_of_more_than_is_left_however_it_settles),
+        WITH_FLEET(a_fast_caller_that_goes_round_the_gateways_is_not_refused_early),
+        WITH_FLEET(a_fast_caller_is_never_told_of_more_than_is_left_in_whatever_order_it_visits_the_gateways),
+        WITH_FLEET(a_caller_is_never_told_of_more_than_is_left_while_another_gateway_spends_far_faster),
         WITH_FLEET(a_busy_subject_costs_the_store_six_writes_a_second),
-        WITH_FLEET(a_node_that_stalls_does_not_blame_the_store_or_the_caller),
-        WITH_FLEET(a_queue_is_spaced_evenly_across_nodes),
-        WITH_FLEET(a_far_node_gets_its_turn_at_a_subject_that_near_ones_keep_writing),
-        WITH_FLEET(slots_last_while_their_node_lives_and_lapse_when_it_dies),
+        WITH_FLEET(a_gateway_that_stalls_does_not_blame_the_store_or_the_caller),
+        WITH_FLEET(a_queue_is_spaced_evenly_across_gateways),
+        WITH_FLEET(a_far_gateway_gets_its_turn_at_a_subject_that_near_ones_keep_writing),
+        WITH_FLEET(slots_last_while_their_gateway_lives_and_lapse_when_it_dies),
         WITH_FLEET(a_caller_that_sends_one_request_at_a_time_always_finds_its_slot),
-        WITH_FLEET(a_node_that_dies_strands_one_lease_and_one_that_stops_strands_none),
-        WITH_FLEET(offences_on_any_node_add_up_to_a_ban_on_all),
-        WITH_FLEET(in_an_outage_each_node_has_its_share_and_writes_it_back),
+        WITH_FLEET(a_gateway_that_dies_strands_one_lease_and_one_that_stops_strands_none),
+        WITH_FLEET(offences_on_any_gateway_add_up_to_a_ban_on_all),
+        WITH_FLEET(in_an_outage_each_gateway_has_its_share_and_writes_it_back),
         WITH_FLEET(in_an_outage_a_spent_budget_stays_spent_and_a_tiny_one_still_serves),
-        WITH_FLEET(what_nodes_admit_beyond_a_limit_too_small_to_divide_is_a_debt_afterwards),
-        WITH_FLEET(a_node_that_is_first_back_at_the_store_does_not_take_itself_for_the_only_one),
+        WITH_FLEET(what_gateways_admit_beyond_a_limit_too_small_to_divide_is_a_debt_afterwards),
+        WITH_FLEET(a_gateway_that_is_first_back_at_the_store_does_not_take_itself_for_the_only_one),
         WITH_FLEET(a_fleet_that_denies_says_that_the_store_is_why),
         WITH_FLEET(lost_and_repeated_messages_charge_each_request_once),
         WITH_FLEET(no_step_of_a_clock_admits_more_or_locks_anybody_out),
-        WITH_FLEET(a_value_that_is_no_ledger_is_left_alone),
+        WITH_FLEET(a_value_that_is_no_state_is_left_alone),
         WITH_FLEET(at_the_memory_cap_copies_are_dropped_but_never_in_an_outage),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -6,31 +6,31 @@ enum { STORMS = 60 };
 
 static void set_round_trip(uint64_t least_ns, uint64_t most_ns)
 {
-    for (size_t i = 0; i < sim.node_count; i++) {
-        sim.nodes[i].least_delay_ns = least_ns / 2;
-        sim.nodes[i].delay_ns = (most_ns - least_ns) / 2 + 1;
+    for (size_t i = 0; i < sim.gateway_count; i++) {
+        sim.gateways[i].least_delay_ns = least_ns / 2;
+        sim.gateways[i].delay_ns = (most_ns - least_ns) / 2 + 1;
     }
 }
 
-static void kill_and_restart(size_t node)
+static void kill_and_restart(size_t gateway)
 {
-    node_crash(&sim.nodes[node]);
-    node_resume(&sim.nodes[node]);
+    gateway_crash(&sim.gateways[gateway]);
+    gateway_resume(&sim.gateways[gateway]);
 }
 
 static uint64_t failures(void)
 {
     uint64_t sum = 0;
-    for (size_t i = 0; i < sim.node_count; i++)
-        sum += engine_stats(sim.nodes[i].engine).budgets.failures;
+    for (size_t i = 0; i < sim.gateway_count; i++)
+        sum += engine_stats(sim.gateways[i].engine).budgets.failures;
     return sum;
 }
 
-/* One request at a time, on any node. */
+/* One request at a time, on any gateway. */
 static void trickle(const struct rationed *limits, size_t count, uint64_t ns, uint64_t every_ns)
 {
     for (uint64_t i = 0; i < ns / every_ns; i++, sim_run(every_ns))
-        sim_ask(&sim.nodes[below(3)], limits, count, 1);
+        sim_ask(&sim.gateways[below(3)], limits, count, 1);
     sim_run(TIMEOUT);
 }
 
@@ -40,9 +40,9 @@ static void empty_the_store(void)
         buf_clear(&sim.store[i].value);
 }
 
-static void audit(size_t node)
+static void resync(size_t gateway)
 {
-    engine_audit(sim.nodes[node].engine);
+    engine_resync(sim.gateways[gateway].engine);
     sim_run(200 * MS);
 }
 
@@ -55,11 +55,11 @@ TEST(a_slow_store_refuses_nobody_is_reported_and_hears_of_every_charge_once)
     trickle(limits, 2, 5 * SECOND, 25 * MS);
     assert_int_equal(passed, 200);
     assert_true(failures() > 0);
-    assert_true(engine_stats(sim.nodes[0].engine).is_slow);
+    assert_true(engine_stats(sim.gateways[0].engine).is_slow);
 
     set_round_trip(0, 2 * MS);
     sim_run(4 * SECOND);
-    assert_false(engine_stats(sim.nodes[0].engine).budgets.failing);
+    assert_false(engine_stats(sim.gateways[0].engine).budgets.failing);
     assert_int_equal(left_at(0, &limits[0]), 100000 - 200);
     assert_int_equal(left_at(0, &limits[1]), 500 - 200);
 }
@@ -76,7 +76,7 @@ static void keep_running(struct request *request)
     list_append(&running, &request->link);
 }
 
-/* Each client sends its next request, to any node, as soon as the last has ended. */
+/* Each client sends its next request, to any gateway, as soon as the last has ended. */
 static void run_clients(const struct rationed *limit, uint64_t clients, uint64_t ns)
 {
     list_init(&running);
@@ -86,7 +86,7 @@ static void run_clients(const struct rationed *limit, uint64_t clients, uint64_t
     for (uint64_t step = 0; step < ns / SIM_STEP || !list_empty(&sim.waiting) || !list_empty(&running);
          step++, sim_run(SIM_STEP)) {
         for (; step < ns / SIM_STEP && asked < ended + refused + unavailable + clients; asked++)
-            sim_ask(&sim.nodes[below(3)], limit, 1, 1);
+            sim_ask(&sim.gateways[below(3)], limit, 1, 1);
         assert_true(passed - ended <= limit->limit.count);
         LIST_EACH (link, &running) {
             struct request *request = CONTAINER_OF(link, struct request, link);
@@ -128,7 +128,7 @@ TEST(as_many_clients_as_slots_are_never_refused_and_more_never_get_more)
     }
 }
 
-TEST(the_last_units_are_waited_for_while_another_node_has_them_on_lease)
+TEST(the_last_units_are_waited_for_while_another_gateway_has_them_on_lease)
 {
     const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 100000, HOUR);
     for (int i = 0; i < 20; i++)
@@ -139,15 +139,15 @@ TEST(the_last_units_are_waited_for_while_another_node_has_them_on_lease)
     assert_int_equal(refused, 1);
 }
 
-TEST(a_dead_nodes_lease_refuses_nobody_for_as_long_as_it_counts)
+TEST(a_dead_gateways_lease_refuses_nobody_for_as_long_as_it_counts)
 {
     for (enum weir_kind kind = WEIR_SLIDING_WINDOW; kind <= WEIR_FIXED_WINDOW; kind++) {
         fleet_down(NULL);
         fleet_up(NULL);
         const struct rationed *limit = LIMIT(kind, 2000, 2 * MINUTE, .ban = {1, MINUTE, HOUR, 0});
         calls(0, limit, 300);
-        node_crash(&sim.nodes[0]);
-        node_start(&sim.nodes[0]);
+        gateway_crash(&sim.gateways[0]);
+        gateway_start(&sim.gateways[0]);
         calls(1, limit, 1700);
         sim_run(20 * SECOND);
         assert_int_equal(calls(0, limit, 20) + calls(2, limit, 20), 0);
@@ -162,16 +162,16 @@ TEST(a_dead_nodes_lease_refuses_nobody_for_as_long_as_it_counts)
     }
 }
 
-TEST(a_node_gives_back_its_lease_however_long_it_was_cut_off)
+TEST(a_gateway_gives_back_its_lease_however_long_it_was_cut_off)
 {
     const struct rationed *limit = LIMIT(WEIR_FIXED_WINDOW, 2000, DAY);
     calls(0, limit, 300);
-    sim.nodes[0].is_cut_off = true;
+    sim.gateways[0].is_cut_off = true;
     sim_run(70 * SECOND);
     calls(1, limit, 1700);
     assert_in_range(passed, 1000, 1999);
     assert_int_equal(refused, 0);
-    sim.nodes[0].is_cut_off = false;
+    sim.gateways[0].is_cut_off = false;
     sim_run(2 * SECOND);
     calls(1, limit, 1000);
     assert_int_equal(passed, 2000);
@@ -185,7 +185,7 @@ TEST(slots_that_are_overdue_for_renewal_refuse_nobody)
     for (int i = 0; i < 50; i++, sim_run(100 * MS))
         call(1, limit);
     assert_int_equal(refused, 50);
-    sim.nodes[0].is_cut_off = true;
+    sim.gateways[0].is_cut_off = true;
     sim_run(HOLDING_OVERDUE_NS);
     assert_false(call(1, limit));
     assert_int_equal(unavailable, 1);
@@ -198,25 +198,25 @@ TEST(a_request_that_another_subject_refuses_costs_nobody_else_a_place)
     assert_true(call(2, &limits[1]));
     for (size_t rival = 0; rival < 3; rival++) {
         limits[0].subject = 2 + rival;
-        node_crash(&sim.nodes[0]);
-        node_start(&sim.nodes[0]);
-        sim_ask(&sim.nodes[0], limits, 2, 1);
+        gateway_crash(&sim.gateways[0]);
+        gateway_start(&sim.gateways[0]);
+        sim_ask(&sim.gateways[0], limits, 2, 1);
         sim_run(SIM_STEP);
         call(rival, limits);
         assert_int_equal(passed, 2 + rival);
     }
 }
 
-TEST(a_node_that_is_cut_off_adds_its_share_and_no_more)
+TEST(a_gateway_that_is_cut_off_adds_its_share_and_no_more)
 {
     for (enum weir_kind kind = WEIR_TOKEN_BUCKET; kind <= WEIR_FIXED_WINDOW; kind++) {
         struct rationed limit = *LIMIT(kind, 1500, 1000 * DAY);
         limit.subject += kind;
         passed = passed_at[2] = 0;
-        sim.nodes[2].is_cut_off = true;
+        sim.gateways[2].is_cut_off = true;
         flood(&limit, 2 * SECOND, 1);
         assert_int_equal(passed_at[2], 500);
-        sim.nodes[2].is_cut_off = false;
+        sim.gateways[2].is_cut_off = false;
         flood(&limit, SECOND, 1);
         assert_int_equal(passed, 2000);
     }
@@ -255,11 +255,11 @@ TEST(a_budget_that_is_spent_refuses_whatever_is_unsure_beside_it)
 TEST(charges_that_are_written_back_expire_when_they_would_have)
 {
     const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 30, 10 * SECOND);
-    sim.nodes[0].is_cut_off = true;
+    sim.gateways[0].is_cut_off = true;
     assert_int_equal(calls(0, limit, 10), 10);
     sim_run(6 * SECOND);
     assert_true(call(1, limit));
-    sim.nodes[0].is_cut_off = false;
+    sim.gateways[0].is_cut_off = false;
     assert_int_equal(left_at(1, limit), 19);
     sim_run(2 * SECOND + 500 * MS);
     assert_int_equal(left_at(1, limit), 29);
@@ -276,11 +276,11 @@ TEST(a_staggered_change_of_a_limit_charges_nothing_that_was_not_used)
         const struct rationed *to = &shapes[pair % COUNT_OF(shapes)];
         fleet_down(NULL);
         fleet_up(NULL);
-        /* One node after another changes, changes back, and changes again. */
+        /* One gateway after another changes, changes back, and changes again. */
         const unsigned changed[] = {0, 1, 3, 7, 6, 4, 0, 2, 3, 7};
         for (size_t step = 0; step < 100 * COUNT_OF(changed); step++, sim_run(3 * MS)) {
-            const size_t node = below(3);
-            sim_ask(&sim.nodes[node], changed[step / 100] >> node & 1 ? to : from, 1, 1);
+            const size_t gateway = below(3);
+            sim_ask(&sim.gateways[gateway], changed[step / 100] >> gateway & 1 ? to : from, 1, 1);
         }
         sim_run(TIMEOUT);
         assert_int_equal(passed, 1000);
@@ -288,7 +288,7 @@ TEST(a_staggered_change_of_a_limit_charges_nothing_that_was_not_used)
     }
 }
 
-TEST(while_nodes_disagree_on_a_limit_a_caller_is_held_to_both_and_to_no_less)
+TEST(while_gateways_disagree_on_a_limit_a_caller_is_held_to_both_and_to_no_less)
 {
     const struct rationed shapes[] = {
         *LIMIT(WEIR_FIXED_WINDOW, 100, SECOND), *LIMIT(WEIR_FIXED_WINDOW, 300, 3 * SECOND),
@@ -300,7 +300,7 @@ TEST(while_nodes_disagree_on_a_limit_a_caller_is_held_to_both_and_to_no_less)
         fleet_down(NULL);
         fleet_up(NULL);
         for (size_t step = 0; step < 1000; step++, sim_run(12 * MS))
-            sim_ask(&sim.nodes[step % 3], limits[step % 3 == 0], 1, 1);
+            sim_ask(&sim.gateways[step % 3], limits[step % 3 == 0], 1, 1);
         assert_int_equal(refused + unavailable, 0);
     }
 
@@ -348,7 +348,7 @@ TEST(a_crash_at_any_moment_of_writing_back_charges_once)
         fleet_down(NULL);
         fleet_up(NULL);
         sim.is_silent = true;
-        sim_ask(&sim.nodes[0], &limit, 1, 0);
+        sim_ask(&sim.gateways[0], &limit, 1, 0);
         sim_run(SECOND);
         assert_int_equal(calls(0, &limit, 10), 10);
         sim_run(SECOND);
@@ -369,11 +369,11 @@ TEST(a_crash_loses_under_a_hundredth_of_a_large_budget)
     assert_in_range(calls(0, limit, 1000), 500, 529);
 }
 
-TEST(a_node_that_has_never_met_the_store_admits_nothing_and_refuses_nobody)
+TEST(a_gateway_that_has_never_met_the_store_admits_nothing_and_refuses_nobody)
 {
     sim.is_silent = true;
-    node_crash(&sim.nodes[0]);
-    node_start(&sim.nodes[0]);
+    gateway_crash(&sim.gateways[0]);
+    gateway_start(&sim.gateways[0]);
     assert_int_equal(calls(0, LIMIT(WEIR_SLIDING_WINDOW, 90, HOUR), 5), 0);
     assert_int_equal(unavailable, 5);
 }
@@ -387,7 +387,7 @@ TEST(what_an_emptied_store_had_is_written_back_once_in_whatever_order)
         sim_run(first < 3 ? SECOND : 70 * SECOND);
         empty_the_store();
         for (size_t i = 0; i < 3; i++)
-            audit((first + i) % 3);
+            resync((first + i) % 3);
         assert_int_equal(left_at(2, &limit), 60);
     }
 }
@@ -403,7 +403,7 @@ TEST(what_was_spent_since_the_store_was_emptied_is_added)
     assert_int_equal(left_at(2, limit), 54);
 }
 
-TEST(what_is_spent_while_nodes_restore_a_budget_is_counted_and_the_restoring_ends)
+TEST(what_is_spent_while_gateways_restore_a_budget_is_counted_and_the_restoring_ends)
 {
     for (uint64_t seed = 0; seed < 40; seed++) {
         fleet_down(NULL);
@@ -416,8 +416,8 @@ TEST(what_is_spent_while_nodes_restore_a_budget_is_counted_and_the_restoring_end
                 empty_the_store();
             assert_true(call(below(3), limit));
         }
-        for (size_t node = 0; node < 3; node++)
-            restored += engine_stats(sim.nodes[node].engine).restored;
+        for (size_t gateway = 0; gateway < 3; gateway++)
+            restored += engine_stats(sim.gateways[gateway].engine).restored;
         assert_in_range(restored, 1, 3);
         assert_int_equal(left_at(0, limit), 30);
     }
@@ -447,7 +447,7 @@ TEST(a_refund_is_not_taken_for_a_loss_however_long_ago_it_was)
     sim_settle(&charged, 0, 0);
     sim_run(90 * SECOND);
     assert_int_equal(left_at(1, limit), 90);
-    assert_int_equal(engine_stats(sim.nodes[1].engine).restored, 0);
+    assert_int_equal(engine_stats(sim.gateways[1].engine).restored, 0);
 }
 
 TEST(a_step_of_the_stores_clock_refills_no_calendar_window_and_freezes_none)
@@ -460,32 +460,32 @@ TEST(a_step_of_the_stores_clock_refills_no_calendar_window_and_freezes_none)
     empty_the_store();
     for (int back = 0; back < 2; back++, sim.store_error_ns = 0) {
         sim_run(2 * SECOND);
-        node_crash(&sim.nodes[2]);
-        node_start(&sim.nodes[2]);
+        gateway_crash(&sim.gateways[2]);
+        gateway_start(&sim.gateways[2]);
         assert_int_equal(calls(2, month, 1) + calls(1, month, 1) + calls(0, month, 1), 0);
         assert_true(call(2, &quick));
     }
 }
 
-TEST(calendar_windows_follow_a_step_that_the_nodes_own_clocks_agree_with)
+TEST(calendar_windows_follow_a_step_that_the_gateways_own_clocks_agree_with)
 {
     const struct rationed *month = LIMIT(WEIR_FIXED_WINDOW, 5, 30 * DAY, .months = 1);
     assert_int_equal(calls(0, month, 6), 5);
-    sim.store_error_ns = sim.nodes[0].wall_error_ns = (int64_t)(40 * DAY);
+    sim.store_error_ns = sim.gateways[0].wall_error_ns = (int64_t)(40 * DAY);
     sim_run(2 * SECOND);
     assert_int_equal(calls(0, month, 6), 5);
 }
 
 static uint64_t ceiling;
-/* Requests that the store may have charged: those whose node was killed, and those that gave up waiting,
- * until their node can give their units back. */
+/* Requests that the store may have charged: those whose gateway was killed, and those that gave up waiting,
+ * until their gateway can give their units back. */
 static uint64_t stranded, given_up;
 
-static uint64_t count_waiting(const struct node *node)
+static uint64_t count_waiting(const struct gateway *gateway)
 {
     uint64_t count = 0;
     LIST_EACH (link, &sim.waiting)
-        count += !node || CONTAINER_OF(link, struct request, link)->node == node;
+        count += !gateway || CONTAINER_OF(link, struct request, link)->gateway == gateway;
     return count;
 }
 
@@ -502,14 +502,14 @@ static void upset(bool may_crash)
     const size_t index = below(3);
     const uint64_t choice = below(4000);
     if (choice < 2) {
-        sim.nodes[index].is_cut_off = !sim.nodes[index].is_cut_off;
+        sim.gateways[index].is_cut_off = !sim.gateways[index].is_cut_off;
     } else if (choice < 4) {
         sim.is_silent = below(3) == 0;
     } else if (choice < 6) {
         set_round_trip(0, below(2) ? 2 * MS : below(300) * MS);
-    } else if (choice < 8 && may_crash && !engine_is_swapping(sim.nodes[index].engine) &&
-               is_heard(&sim.nodes[index])) {
-        stranded += count_waiting(&sim.nodes[index]);
+    } else if (choice < 8 && may_crash && !engine_is_swapping(sim.gateways[index].engine) &&
+               is_heard(&sim.gateways[index])) {
+        stranded += count_waiting(&sim.gateways[index]);
         kill_and_restart(index);
     }
 }
@@ -526,10 +526,11 @@ TEST(in_any_storm_a_refusal_is_true_and_the_ceiling_is_passed_by_two_shares_at_m
         const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW + below(2), ceiling, DAY);
         for (int step = 0; step < 16000; step++, sim_run(SIM_STEP)) {
             if (below(10000) < ceiling)
-                sim_ask(&sim.nodes[below(3)], limit, 1, 1);
+                sim_ask(&sim.gateways[below(3)], limit, 1, 1);
             upset(ceiling <= 100);
         }
-        sim.is_silent = sim.nodes[0].is_cut_off = sim.nodes[1].is_cut_off = sim.nodes[2].is_cut_off = false;
+        sim.is_silent = sim.gateways[0].is_cut_off = sim.gateways[1].is_cut_off = sim.gateways[2].is_cut_off =
+            false;
         set_round_trip(0, 2 * MS);
         sim_run(2 * SECOND);
         assert_in_range(passed, 0, ceiling + 2 * ceiling / 3);
@@ -550,10 +551,10 @@ static void storm_with_leases(uint64_t seed, bool loses_values)
     for (int step = 0; step < 12000; step++, sim_run(SIM_STEP)) {
         const size_t index = below(3);
         if (below(5) == 0)
-            sim_ask(&sim.nodes[below(3)], limit, 1, 1);
+            sim_ask(&sim.gateways[below(3)], limit, 1, 1);
         upset(false);
         if (below(3000) == 0) {
-            stranded += count_waiting(&sim.nodes[index]);
+            stranded += count_waiting(&sim.gateways[index]);
             kill_and_restart(index);
         }
         if (loses_values && below(4000) == 0)
@@ -561,7 +562,7 @@ static void storm_with_leases(uint64_t seed, bool loses_values)
     }
 }
 
-TEST(a_refusal_is_true_when_nodes_with_leases_are_killed_or_the_store_is_emptied)
+TEST(a_refusal_is_true_when_gateways_with_leases_are_killed_or_the_store_is_emptied)
 {
     for (uint64_t seed = 0; seed < 2 * (uint64_t)STORMS; seed++)
         storm_with_leases(seed, seed >= STORMS);
@@ -573,31 +574,31 @@ int main(void)
         WITH_FLEET(a_slow_store_refuses_nobody_is_reported_and_hears_of_every_charge_once),
         WITH_FLEET(a_roomy_concurrency_limit_needs_no_nearby_store),
         WITH_FLEET(as_many_clients_as_slots_are_never_refused_and_more_never_get_more),
-        WITH_FLEET(the_last_units_are_waited_for_while_another_node_has_them_on_lease),
-        WITH_FLEET(a_dead_nodes_lease_refuses_nobody_for_as_long_as_it_counts),
-        WITH_FLEET(a_node_gives_back_its_lease_however_long_it_was_cut_off),
+        WITH_FLEET(the_last_units_are_waited_for_while_another_gateway_has_them_on_lease),
+        WITH_FLEET(a_dead_gateways_lease_refuses_nobody_for_as_long_as_it_counts),
+        WITH_FLEET(a_gateway_gives_back_its_lease_however_long_it_was_cut_off),
         WITH_FLEET(slots_that_are_overdue_for_renewal_refuse_nobody),
         WITH_FLEET(a_request_that_another_subject_refuses_costs_nobody_else_a_place),
-        WITH_FLEET(a_node_that_is_cut_off_adds_its_share_and_no_more),
+        WITH_FLEET(a_gateway_that_is_cut_off_adds_its_share_and_no_more),
         WITH_FLEET(a_share_that_is_used_up_is_no_refusal_and_no_offence),
         WITH_FLEET(a_budget_that_is_spent_refuses_whatever_is_unsure_beside_it),
         WITH_FLEET(charges_that_are_written_back_expire_when_they_would_have),
         WITH_FLEET(a_staggered_change_of_a_limit_charges_nothing_that_was_not_used),
-        WITH_FLEET(while_nodes_disagree_on_a_limit_a_caller_is_held_to_both_and_to_no_less),
+        WITH_FLEET(while_gateways_disagree_on_a_limit_a_caller_is_held_to_both_and_to_no_less),
         WITH_FLEET(a_refund_finds_its_charge_after_the_limit_has_changed),
         WITH_FLEET(a_crash_in_an_outage_refills_no_budget_and_loses_no_charge_or_ban),
         WITH_FLEET(a_crash_at_any_moment_of_writing_back_charges_once),
         WITH_FLEET(a_crash_loses_under_a_hundredth_of_a_large_budget),
-        WITH_FLEET(a_node_that_has_never_met_the_store_admits_nothing_and_refuses_nobody),
+        WITH_FLEET(a_gateway_that_has_never_met_the_store_admits_nothing_and_refuses_nobody),
         WITH_FLEET(what_an_emptied_store_had_is_written_back_once_in_whatever_order),
         WITH_FLEET(what_was_spent_since_the_store_was_emptied_is_added),
-        WITH_FLEET(what_is_spent_while_nodes_restore_a_budget_is_counted_and_the_restoring_ends),
+        WITH_FLEET(what_is_spent_while_gateways_restore_a_budget_is_counted_and_the_restoring_ends),
         WITH_FLEET(a_store_that_falls_behind_is_caught_up_even_after_another_write),
         WITH_FLEET(a_refund_is_not_taken_for_a_loss_however_long_ago_it_was),
         WITH_FLEET(a_step_of_the_stores_clock_refills_no_calendar_window_and_freezes_none),
-        WITH_FLEET(calendar_windows_follow_a_step_that_the_nodes_own_clocks_agree_with),
+        WITH_FLEET(calendar_windows_follow_a_step_that_the_gateways_own_clocks_agree_with),
         WITH_FLEET(in_any_storm_a_refusal_is_true_and_the_ceiling_is_passed_by_two_shares_at_most),
-        WITH_FLEET(a_refusal_is_true_when_nodes_with_leases_are_killed_or_the_store_is_emptied),
+        WITH_FLEET(a_refusal_is_true_when_gateways_with_leases_are_killed_or_the_store_is_emptied),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

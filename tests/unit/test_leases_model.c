@@ -1,4 +1,4 @@
-/* Seeded storms on a simulated fleet: bursts, refunds, cancellations, slow nodes, lost and late messages,
+/* Seeded storms on a simulated fleet: bursts, refunds, cancellations, slow gateways, lost and late messages,
  * stalls, crashes, and steps of the store's clock. Whatever happens, what was admitted fits the limits. The
  * fleet denies when it cannot reach the store, as a share is by design not exact.
  *
@@ -60,10 +60,10 @@ static void finish(struct request *request, bool refunded)
     free(request);
 }
 
-static void finish_all(const struct node *node)
+static void finish_all(const struct gateway *gateway)
 {
     LIST_EACH (link, &running)
-        if (!node || CONTAINER_OF(link, struct request, link)->node == node)
+        if (!gateway || CONTAINER_OF(link, struct request, link)->gateway == gateway)
             finish(CONTAINER_OF(link, struct request, link), false);
 }
 
@@ -117,8 +117,8 @@ static void check_bucket(size_t index, uint64_t key, uint64_t size, uint64_t sla
 static void check_ceilings(void)
 {
     uint64_t clock_error_ns = 0;
-    for (size_t i = 0; i < sim.node_count; i++)
-        clock_error_ns = MAX(clock_error_ns, 2 * sim.nodes[i].delay_ns);
+    for (size_t i = 0; i < sim.gateway_count; i++)
+        clock_error_ns = MAX(clock_error_ns, 2 * sim.gateways[i].delay_ns);
     qsort(passes_made, pass_count, sizeof *passes_made, by_asked);
 
     for (size_t i = 0; i < MOST_LIMITS; i++) {
@@ -158,36 +158,36 @@ static void draw_limits(void)
 
 static void mishap(void)
 {
-    struct node *node = &sim.nodes[below(sim.node_count)];
+    struct gateway *gateway = &sim.gateways[below(sim.gateway_count)];
     const uint64_t choice = below(8000);
     bool has_calendar = false;
     for (size_t i = 0; i < MOST_LIMITS; i++)
         has_calendar |= limits[i].limit.kind == WEIR_FIXED_WINDOW;
 
     if (choice < 2) {
-        finish_all(node);
-        node_crash(node);
-        (choice ? node_resume : node_start)(node);
+        finish_all(gateway);
+        gateway_crash(gateway);
+        (choice ? gateway_resume : gateway_start)(gateway);
     } else if (choice == 2 || (sim.is_silent && choice < 20)) {
         sim.is_silent = !sim.is_silent;
     } else if (choice == 20 && !has_calendar && sim.store_error_ns == 0 && !sim.is_silent) {
         sim.store_error_ns = below(2) ? (int64_t)HOUR : -(int64_t)HOUR;
-        heartbeat(node);
-        heartbeat(node);
+        heartbeat(gateway);
+        heartbeat(gateway);
     } else if (choice > 7900 && !list_empty(&sim.waiting)) {
         struct request *request = CONTAINER_OF(list_shift(&sim.waiting), struct request, link);
-        engine_cancel(request->node->engine, &request->query, local_time(request->node));
+        engine_cancel(request->gateway->engine, &request->query, local_time(request->gateway));
         free(request);
     }
 }
 
 static void storm(uint64_t seed)
 {
-    sim_start(seed, 1 + seed % MOST_NODES, true);
+    sim_start(seed, 1 + seed % MOST_GATEWAYS, true);
     sim.answered = answered;
     sim.mishaps = below(2) * below(50);
-    for (size_t i = 0; i < sim.node_count; i++)
-        sim.nodes[i].delay_ns = (below(4) ? 1 : 1 + below(15)) * MS;
+    for (size_t i = 0; i < sim.gateway_count; i++)
+        sim.gateways[i].delay_ns = (below(4) ? 1 : 1 + below(15)) * MS;
     scale = below(4) ? 100 : 1;
     draw_limits();
     list_init(&running);
@@ -199,7 +199,7 @@ static void storm(uint64_t seed)
             percent = below(3) ? below(100) : below(3);
         if (below(100) < percent) {
             limits[0].subject = limits[1].subject = FIRST_KEY + below(KEYS);
-            sim_ask(&sim.nodes[below(sim.node_count)], limits, MOST_LIMITS,
+            sim_ask(&sim.gateways[below(sim.gateway_count)], limits, MOST_LIMITS,
                     scale * (below(8) ? 1 : 1 + below(5)));
         }
         LIST_EACH (link, &running)
@@ -209,8 +209,8 @@ static void storm(uint64_t seed)
     }
     finish_all(NULL);
     check_ceilings();
-    for (size_t i = 0; i < sim.node_count; i++)
-        assert_int_equal(engine_stats(sim.nodes[i].engine).restored, 0);
+    for (size_t i = 0; i < sim.gateway_count; i++)
+        assert_int_equal(engine_stats(sim.gateways[i].engine).restored, 0);
     sim_end();
 }
 

@@ -9,8 +9,8 @@
 #include "base/log.h"
 #include "base/periodic.h"
 #include "budgets/budgets.h"
-#include "budgets/journal/orders.h"
-#include "budgets/journal/urgent.h"
+#include "budgets/journal/commands.h"
+#include "budgets/journal/write_through.h"
 #include "limiter/table.h"
 
 enum { TICK_MS = 100 };
@@ -18,16 +18,16 @@ enum { TICK_MS = 100 };
 
 struct embedded {
     struct budgets budgets;
-    struct budget_port port; /* it has no state, so all workers share it */
+    struct budget_client client; /* it has no state, so all workers share it */
     struct folder folder;
     _Atomic uint64_t failures;
     _Atomic bool failing;
-    struct periodic keeper;
+    struct periodic saver;
     struct journal *journal;
-    struct urgent urgent;
+    struct write_through write_through;
 
-    /* The keeper's. */
-    int orders_fd;
+    /* The saver's. */
+    int commands_fd;
     uint64_t saved_ns;
     struct budgets_warning overflows;
 };
@@ -37,42 +37,42 @@ static struct embedded *embedded_of(struct budgets *budgets)
     return CONTAINER_OF(budgets, struct embedded, budgets);
 }
 
-static bool port_decide(struct budget_port *port, struct budget_query *query, struct weir_time now)
+static bool client_decide(struct budget_client *client, struct budget_query *query, struct weir_time now)
 {
-    struct embedded *store = CONTAINER_OF(port, struct embedded, port);
+    struct embedded *store = CONTAINER_OF(client, struct embedded, client);
     query->verdict = weir_decide(store->budgets.limiter, query->charges, query->count, now);
     query->decided_at = now;
     query->unavailable = false;
-    urgent_decided(&store->urgent, query->charges, query->count);
+    write_through_decided(&store->write_through, query->charges, query->count);
     return true;
 }
 
 /* Every query has been answered already. */
-static void port_cancel(struct budget_port *port, struct budget_query *query)
+static void client_cancel(struct budget_client *client, struct budget_query *query)
 {
-    (void)port;
+    (void)client;
     (void)query;
 }
 
-static void port_settle(struct budget_port *port, struct weir_charge *charge, uint64_t cost,
-                        struct weir_time now)
+static void client_settle(struct budget_client *client, struct weir_charge *charge, uint64_t cost,
+                          struct weir_time now)
 {
-    struct embedded *store = CONTAINER_OF(port, struct embedded, port);
+    struct embedded *store = CONTAINER_OF(client, struct embedded, client);
     const uint64_t held = charge->outcome.charged;
     weir_settle(store->budgets.limiter, charge, cost, now);
     if (charge->outcome.charged != held)
-        urgent_settled(&store->urgent, charge, held);
+        write_through_settled(&store->write_through, charge, held);
 }
 
-static bool port_is_ready(struct budget_port *port)
+static bool client_is_ready(struct budget_client *client)
 {
-    (void)port;
+    (void)client;
     return true;
 }
 
-static void port_close(struct budget_port *port)
+static void client_close(struct budget_client *client)
 {
-    (void)port;
+    (void)client;
 }
 
 static void save(struct embedded *store)
@@ -101,26 +101,26 @@ static unsigned tick(void *context)
     /* The clock has been set back. A request that read it before may bring the old time in again. */
     if (latest_ns > now.wall_ns + NS_PER_S)
         table_move_windows(limiter, latest_ns, now.wall_ns);
-    if (store->orders_fd < 0)
-        store->orders_fd = orders_watch(&store->folder);
-    const bool ordered = store->orders_fd >= 0 && orders_obey(store->orders_fd, limiter);
+    if (store->commands_fd < 0)
+        store->commands_fd = commands_watch(&store->folder);
+    const bool had_commands = store->commands_fd >= 0 && commands_run(store->commands_fd, limiter);
     const bool compacting = journal_is_compacting(store->journal) && !store->failing;
-    if (ordered || compacting || now.steady_ns - store->saved_ns >= SAVE_EVERY_NS) {
+    if (had_commands || compacting || now.steady_ns - store->saved_ns >= SAVE_EVERY_NS) {
         store->saved_ns = now.steady_ns;
         save(store);
     }
-    if (ordered)
-        orders_done(store->orders_fd);
-    urgent_tick(&store->urgent, now.steady_ns);
+    if (had_commands)
+        commands_done(store->commands_fd);
+    write_through_tick(&store->write_through, now.steady_ns);
     weir_expire(limiter, now);
     budgets_warn_of_overflow(&store->overflows, limiter->overflows);
     return TICK_MS;
 }
 
-static struct budget_port *open_port(struct budgets *budgets, struct uv_loop_s *loop)
+static struct budget_client *open_client(struct budgets *budgets, struct uv_loop_s *loop)
 {
     (void)loop;
-    return &embedded_of(budgets)->port;
+    return &embedded_of(budgets)->client;
 }
 
 static bool read_budgets(struct budgets *budgets, struct weir_charge *charges, size_t count,
@@ -136,7 +136,8 @@ static bool read_budgets(struct budgets *budgets, struct weir_charge *charges, s
 static bool each_ban(struct budgets *budgets, budgets_ban_visitor *visit, void *context, struct error *error)
 {
     struct weir_limiter *saved =
-        budgets->limiter ? NULL : orders_foresee(&embedded_of(budgets)->folder, JOURNAL_TO_READ_BANS, error);
+        budgets->limiter ? NULL
+                         : commands_preview(&embedded_of(budgets)->folder, JOURNAL_TO_READ_BANS, error);
     if (!budgets->limiter && !saved)
         return false;
     weir_each_ban(saved ? saved : budgets->limiter, weir_now(), visit, context);
@@ -147,7 +148,7 @@ static bool each_ban(struct budgets *budgets, budgets_ban_visitor *visit, void *
 static bool lift(struct budgets *budgets, uint64_t subject, struct error *error)
 {
     if (!budgets->limiter)
-        return orders_lift(&embedded_of(budgets)->folder, subject, error);
+        return commands_lift(&embedded_of(budgets)->folder, subject, error);
     weir_lift(budgets->limiter, subject);
     journal_save_subjects(embedded_of(budgets)->journal, &subject, 1);
     return true;
@@ -156,7 +157,7 @@ static bool lift(struct budgets *budgets, uint64_t subject, struct error *error)
 static bool reset(struct budgets *budgets, struct span subject, struct error *error)
 {
     if (!budgets->limiter)
-        return orders_reset(&embedded_of(budgets)->folder, subject, error);
+        return commands_reset(&embedded_of(budgets)->folder, subject, error);
     const uint64_t number = weir_subject(budgets->limiter, subject.ptr, subject.len);
     weir_reset(budgets->limiter, number);
     journal_save_subjects(embedded_of(budgets)->journal, &number, 1);
@@ -178,15 +179,15 @@ static void close_budgets(struct budgets *budgets)
     struct embedded *store = embedded_of(budgets);
     struct error error;
 
-    if (store->keeper.running) {
-        periodic_stop(&store->keeper);
+    if (store->saver.running) {
+        periodic_stop(&store->saver);
         if (!journal_flush(store->journal, &error))
             log_error("%s. What was spent since the last save is lost", error.text);
     }
     journal_free(store->journal);
     weir_limiter_free(budgets->limiter);
-    if (store->orders_fd >= 0)
-        close(store->orders_fd);
+    if (store->commands_fd >= 0)
+        close(store->commands_fd);
     folder_close(&store->folder);
     free(store);
 }
@@ -199,25 +200,26 @@ static bool start_serving(struct embedded *store, size_t memory, struct error *e
     if (!store->journal)
         return false;
     weir_limiter_set_memory(limiter, memory);
-    urgent_init(&store->urgent, store->journal);
+    write_through_init(&store->write_through, store->journal);
     tick(store);
-    return periodic_start(&store->keeper, tick, store) ||
+    return periodic_start(&store->saver, tick, store) ||
            error_set(error, "cannot start saving budgets: out of threads");
 }
 
 struct budgets *budgets_open_embedded(const char *data_dir, bool serving, size_t memory, struct error *error)
 {
-    static const struct budgets_ops ops = {open_port, read_budgets, each_ban,     lift,
-                                           reset,     stats,        close_budgets};
+    static const struct budgets_ops ops = {open_client, read_budgets, each_ban,     lift,
+                                           reset,       stats,        close_budgets};
 
     struct embedded *store = malloc(sizeof *store);
     if (!store) {
         error_format(error, "out of memory");
         return NULL;
     }
-    *store = (struct embedded){.budgets.ops = &ops,
-                               .port = {port_decide, port_cancel, port_settle, port_close, port_is_ready},
-                               .orders_fd = -1};
+    *store = (struct embedded){
+        .budgets.ops = &ops,
+        .client = {client_decide, client_cancel, client_settle, client_close, client_is_ready},
+        .commands_fd = -1};
 
     if (folder_open(&store->folder, data_dir, error) && (!serving || start_serving(store, memory, error)))
         return &store->budgets;

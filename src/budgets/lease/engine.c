@@ -1,7 +1,7 @@
 /* An engine's life, and what it does as time passes. */
 #include <stdlib.h>
 
-#include "budgets/lease/subject.h"
+#include "budgets/lease/internal.h"
 
 #define PAUSE_NS NS_PER_MS
 #define BUSY_TICK_NS (10 * NS_PER_MS) /* renewals gather for this long, and share a command */
@@ -29,11 +29,11 @@ struct engine *engine_new(const struct engine_settings *settings)
     }
     engine->settings = *settings;
     engine->bucket_mask = buckets - 1;
-    engine->nodes = 1;
+    engine->gateways = 1;
     /* A little early, since timers are a little late. */
     engine->vigil.timeout = settings->timeout_ns - settings->timeout_ns / 32;
-    /* Nodes count up from random places that are far apart, and never reach 0. */
-    engine->last_token = settings->node >> 1;
+    /* Gateways count up from random places that are far apart, and never reach 0. */
+    engine->last_token = settings->gateway >> 1;
 
     struct list *const lists[] = {&engine->by_use,  &engine->due,     &engine->paused, &engine->cut_off,
                                   &engine->watched, &engine->waiters, &engine->unsaved};
@@ -48,33 +48,34 @@ void engine_free(struct engine *engine)
         return;
     LIST_EACH (link, &engine->by_use)
         subject_free(engine, CONTAINER_OF(link, struct subject, by_use));
-    ledger_fini(&engine->scratch);
-    ledger_fini(&engine->spare);
+    state_fini(&engine->scratch);
+    state_fini(&engine->spare);
     free((void *)engine->buckets);
     free(engine);
 }
 
-void engine_heartbeat(struct engine *engine, struct clock_sample sample, uint64_t nodes)
+void engine_heartbeat(struct engine *engine, struct clock_sample sample, uint64_t gateways)
 {
     const struct fleet_clock before = engine->clock;
     fleet_clock_sample(&engine->clock, sample);
     /* The store expires values by its own clock, so a step may have cost some. */
-    if (!engine->has_met || engine->clock.wanted_skew_ns != before.wanted_skew_ns) {
-        engine_audit(engine);
+    if (!engine->has_joined || engine->clock.wanted_skew_ns != before.wanted_skew_ns) {
+        engine_resync(engine);
         engine->must_save = true;
     }
-    engine->has_met = true;
+    engine->has_joined = true;
     engine->has_left = engine->is_winding_down;
 
-    /* After an outage, the first node back finds that the store has forgotten the others. */
-    nodes = MIN(MAX(nodes, 1), FLEET_MOST_NODES);
-    if (nodes < engine->nodes && (!engine->fewer_since_ns || sample.sent_ns > before.sampled_ns + NS_PER_S))
+    /* After an outage, the first gateway back finds that the store has forgotten the others. */
+    gateways = MIN(MAX(gateways, 1), FLEET_MOST_GATEWAYS);
+    if (gateways < engine->gateways &&
+        (!engine->fewer_since_ns || sample.sent_ns > before.sampled_ns + NS_PER_S))
         engine->fewer_since_ns = sample.received_ns;
-    if (nodes < engine->nodes && sample.received_ns - engine->fewer_since_ns < FEWER_BELIEVED_NS)
+    if (gateways < engine->gateways && sample.received_ns - engine->fewer_since_ns < FEWER_BELIEVED_NS)
         return;
     engine->fewer_since_ns = 0;
-    engine->must_save |= nodes != engine->nodes;
-    engine->nodes = nodes;
+    engine->must_save |= gateways != engine->gateways;
+    engine->gateways = gateways;
 }
 
 void engine_miss_heartbeat(struct engine *engine)
@@ -87,7 +88,7 @@ void engine_forget(struct engine *engine)
     engine->clock.is_guess = true;
     LIST_EACH (link, &engine->by_use) {
         struct subject *subject = CONTAINER_OF(link, struct subject, by_use);
-        if (!subject->work)
+        if (!subject->active)
             subject_free(engine, subject);
     }
 }
@@ -103,57 +104,57 @@ static struct waiter *oldest_waiter(const struct engine *engine)
 }
 
 /* A store that is too slow is down, for this subject, until its next answer. */
-static void cut_off_late(struct engine *engine, struct work *work)
+static void cut_off_late(struct engine *engine, struct active_subject *active)
 {
-    work->is_late = true;
-    work_cut_off(engine, work);
-    if (work->state != SWAP_SENT) {
-        list_remove(&work->turn);
-        list_append(&engine->due, &work->turn);
+    active->is_late = true;
+    active_cut_off(engine, active);
+    if (active->swap_stage != SWAP_SENT) {
+        list_remove(&active->queue);
+        list_append(&engine->due, &active->queue);
     }
 }
 
 static void expire_waiters(struct engine *engine)
 {
-    const uint64_t now_ns = engine->local.steady_ns;
+    const uint64_t now_ns = engine->now.steady_ns;
     vigil_look(&engine->vigil, now_ns);
     for (struct waiter *waiter;
          (waiter = oldest_waiter(engine)) && vigil_due(&engine->vigil, waiter->asked_ns) <= now_ns;) {
-        /* The store has answered one that is patient. It waits for another node. */
-        if (waiter->patient_until_ns)
+        /* The store has answered one that is patient. It waits for another gateway. */
+        if (waiter->await_until_ns)
             waiter_give_up(engine, waiter);
         else
-            cut_off_late(engine, waiter->work);
+            cut_off_late(engine, waiter->active);
     }
 }
 
-static void tend(struct engine *engine, struct work *work)
+static void tend(struct engine *engine, struct active_subject *active)
 {
-    work_watch(engine, work);
-    work_schedule(engine, work, false);
-    if (work->state == SWAP_NONE && list_empty(&work->turn) && !stakes_are_held(work) &&
-        !subject_is_busy(engine, work->subject))
-        work_close(engine, work);
+    active_watch(engine, active);
+    active_schedule(engine, active, false);
+    if (active->swap_stage == SWAP_NONE && list_empty(&active->queue) && !leases_are_held(active) &&
+        !subject_is_busy(engine, active->subject))
+        active_close(engine, active);
 }
 
 void engine_tick(struct engine *engine, struct weir_time now)
 {
     engine_set_time(engine, now);
-    const uint64_t now_ns = engine->local.steady_ns;
+    const uint64_t now_ns = engine->now.steady_ns;
 
     expire_waiters(engine);
     if (!list_empty(&engine->paused) && now_ns - engine->unpaused_ns >= PAUSE_NS) {
         engine->unpaused_ns = now_ns;
-        for (struct list *turn; (turn = list_shift(&engine->paused));)
-            list_append(&engine->due, turn);
+        for (struct list *queue; (queue = list_shift(&engine->paused));)
+            list_append(&engine->due, queue);
     }
     while (!list_empty(&engine->watched)) {
-        struct work *work = CONTAINER_OF(engine->watched.next, struct work, watch);
-        if (work->watch_ns > now_ns)
+        struct active_subject *active = CONTAINER_OF(engine->watched.next, struct active_subject, watch);
+        if (active->watch_ns > now_ns)
             break;
-        tend(engine, work);
+        tend(engine, active);
     }
-    engine_audit_some(engine);
+    engine_resync_some(engine);
     if (now_ns - engine->probed_ns >= PROBE_EVERY_NS) {
         engine->probed_ns = now_ns;
         for (int i = 0; i < PROBES; i++)
@@ -166,27 +167,27 @@ uint64_t engine_rest_ns(const struct engine *engine, struct weir_time now)
 {
     const struct waiter *waiter = oldest_waiter(engine);
     const uint64_t deadline_ns = waiter ? vigil_next(&engine->vigil, waiter->asked_ns) : WEIR_NEVER;
-    const uint64_t usual_ns = !list_empty(&engine->paused)                          ? PAUSE_NS
-                              : !list_empty(&engine->watched) || engine->audit_left ? BUSY_TICK_NS
-                                                                                    : IDLE_TICK_NS;
+    const uint64_t usual_ns = !list_empty(&engine->paused)                           ? PAUSE_NS
+                              : !list_empty(&engine->watched) || engine->resync_left ? BUSY_TICK_NS
+                                                                                     : IDLE_TICK_NS;
     return MIN(usual_ns, deadline_ns - MIN(deadline_ns, now.steady_ns));
 }
 
 void engine_refresh(struct engine *engine, uint64_t subject)
 {
     const struct subject *known = subject_find(engine, subject);
-    if (!known || !known->work)
+    if (!known || !known->active)
         return;
-    known->work->seen_ns = 0;
-    EACH_ITEM (struct stake, stake, known->work->stakes)
-        stake->lease.ends_ns = stake->drafted.ends_ns = 0;
+    known->active->seen_ns = 0;
+    EACH_ITEM (struct local_budget, local, known->active->local_budgets)
+        local->lease.ends_ns = local->drafted.ends_ns = 0;
 }
 
 void engine_wind_down(struct engine *engine)
 {
     engine->is_winding_down = true;
     LIST_EACH (link, &engine->watched)
-        work_schedule(engine, CONTAINER_OF(link, struct work, watch), true);
+        active_schedule(engine, CONTAINER_OF(link, struct active_subject, watch), true);
     engine_probe(engine);
 }
 
@@ -199,7 +200,7 @@ struct engine_stats engine_stats(const struct engine *engine)
 {
     struct engine_stats stats = engine->stats;
     stats.budgets.table.memory = engine->memory;
-    stats.is_slow = engine->local.steady_ns < engine->slow_until_ns;
-    stats.budgets.failing = engine->works_cut_off > 0 || stats.is_slow || !engine->has_met;
+    stats.is_slow = engine->now.steady_ns < engine->slow_until_ns;
+    stats.budgets.failing = engine->subjects_cut_off > 0 || stats.is_slow || !engine->has_joined;
     return stats;
 }

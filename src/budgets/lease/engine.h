@@ -1,12 +1,12 @@
-/* One node's side of budgets that a fleet shares. It does no I/O, reads no clock and takes no lock: its
- * driver carries swaps to the store and their results back, and passes in the node's own time.
+/* One gateway's side of budgets that a fleet shares. It does no I/O, reads no clock and takes no lock: its
+ * driver carries swaps to the store and their results back, and passes in the gateway's own time.
  *
- * The store only ever compares and swaps a subject's ledger, so the algorithms run here, on a copy.
+ * The store only ever compares and swaps a subject's state, so the algorithms run here, on a copy.
  *
  * - A slow subject's requests wait for a swap, and all that wait on one subject share it.
- * - A busy subject's node leases a block of units, charged in advance, and serves requests from it.
- * - A subject whose swap fails or takes too long is cut off. The node enforces its share of what it last saw,
- *   and writes back what was spent when the store answers again.
+ * - A busy subject's gateway leases a block of units, charged in advance, and serves requests from it.
+ * - A subject whose swap fails or takes too long is cut off. The gateway enforces its share of what it last
+ * saw, and writes back what was spent when the store answers again.
  * - A query is refused only by a budget that is known to be spent. If it can be neither admitted nor refused,
  *   it is `unavailable`. */
 #pragma once
@@ -19,10 +19,10 @@ struct engine;
 
 struct engine_settings {
     struct weir_limiter *limiter; /* for its rules and its memory cap; its table stays empty */
-    uint64_t node;                /* random, and new at each start */
-    uint64_t timeout_ns;          /* the longest that a query waits, unless this node stalls */
+    uint64_t gateway;             /* random, and new at each start */
+    uint64_t timeout_ns;          /* the longest that a query waits, unless this gateway stalls */
     bool deny_on_failure;
-    /* A ban that this node has not mentioned before is in force until then, on the store's clock. */
+    /* A ban that this gateway has not mentioned before is in force until then, on the store's clock. */
     void (*banned)(void *context, uint64_t subject, uint64_t until_wall_ns);
     void *context;
 };
@@ -33,25 +33,27 @@ struct engine *engine_new(const struct engine_settings *settings);
 /* No query may be waiting, and swaps in flight are forgotten. */
 void engine_free(struct engine *engine);
 
-/* Until the first of these, every subject is cut off. Unless a saved state gave the fleet's size, the node
+/* Until the first of these, every subject is cut off. Unless a saved state gave the fleet's size, the gateway
  * has no share either. */
-void engine_heartbeat(struct engine *engine, struct clock_sample sample, uint64_t nodes);
+void engine_heartbeat(struct engine *engine, struct clock_sample sample, uint64_t gateways);
 const struct fleet_clock *engine_clock(const struct engine *engine);
 
-/* A node that was stopped while the store answered, and finds it answering, takes what it holds as it is.
+/* A gateway that was stopped while the store answered, and finds it answering, takes what it holds as it is.
  * This says that it did not answer. */
 void engine_miss_heartbeat(struct engine *engine);
 
 /* Compares every subject with the store, a few at a time, and writes back what the store has lost. */
-void engine_audit(struct engine *engine);
+void engine_resync(struct engine *engine);
 
-/* Says that the store is another fleet's now, whose subjects and clock are not those that the node knows. */
+/* Says that the store is another fleet's now, whose subjects and clock are not those that the gateway knows.
+ */
 void engine_forget(struct engine *engine);
 
 /* ---- Saving ----
  *
  * A saved state is the fleet's size and clock, and any number of subjects. Each replaces what an earlier
- * state said of it. `boot_ns` is the node's steady time less its machine's, which changes with a reboot. */
+ * state said of it. `boot_ns` is the gateway's steady time less its machine's, which changes with a reboot.
+ */
 
 /* Whether there is a change that must be saved before any more answers are given or swaps sent. */
 bool engine_must_save(const struct engine *engine);
@@ -64,10 +66,10 @@ void engine_save_changes(struct engine *engine, uint64_t boot_ns, struct buf *ou
 bool engine_save_more(struct engine *engine, size_t *cursor, size_t bytes, struct buf *out);
 
 /* Before any other use. False if it is no saved state, or without memory; what came first stays loaded. */
-bool engine_load(struct engine *engine, struct span state, uint64_t boot_ns, struct weir_time now);
+bool engine_load(struct engine *engine, struct span saved, uint64_t boot_ns, struct weir_time now);
 
-/* The node that saved what was loaded, or 0. */
-uint64_t engine_former_node(const struct engine *engine);
+/* The gateway that saved what was loaded, or 0. */
+uint64_t engine_former_gateway(const struct engine *engine);
 
 /* ---- Queries ---- */
 
@@ -97,8 +99,9 @@ void engine_refresh(struct engine *engine, uint64_t subject);
 
 /* "If the subject's value still has the token `expected`, replace it with `value`."
  *
- * So that a slow node cannot lose for ever, a swap that `insists` and finds another token reserves the value
- * for SWAP_RESERVED_MS. Until the node writes, only a swap with an earlier `since_ms` may write or reserve.
+ * So that a slow gateway cannot lose for ever, a swap that `insists` and finds another token reserves the
+ * value for SWAP_RESERVED_MS. Until the gateway writes, only a swap with an earlier `since_ms` may write or
+ * reserve.
  */
 struct swap {
     uint64_t subject;
@@ -114,12 +117,12 @@ enum { SWAP_RESERVED_MS = 200 };
 enum swap_result {
     SWAP_DONE,
     SWAP_DIFFERS,  /* comes with the value that is there */
-    SWAP_RESERVED, /* the token matched, but another node has reserved the value */
+    SWAP_RESERVED, /* the token matched, but another gateway has reserved the value */
     SWAP_FAILED,   /* no answer: it may have run, or may yet */
 };
 
 /* Whether something waits on a swap that engine_next_swap has yet to give. Others can wait for the tick. */
-bool engine_is_urgent(const struct engine *engine);
+bool engine_wants_wake(const struct engine *engine);
 
 /* The next swap to send, or NULL. It stays as it is until its result is reported, which must happen once. */
 struct swap *engine_next_swap(struct engine *engine, struct weir_time now);
@@ -141,7 +144,7 @@ bool engine_is_swapping(const struct engine *engine);
 
 struct engine_stats {
     struct budgets_stats budgets;
-    uint64_t unreadable; /* values in the store that were no ledgers, ever */
+    uint64_t unreadable; /* values in the store that were no states, ever */
     uint64_t restored;   /* values that the store had lost, ever */
     bool is_slow;        /* lately the store has answered, but too late for a query */
 };

@@ -2,15 +2,15 @@
  * Those that are left are then only read, since the wait to report is the longest of them all. */
 #include <stdlib.h>
 
-#include "budgets/lease/subject.h"
+#include "budgets/lease/internal.h"
 
-/* A node whose wall clock is this near the store's reports times by the store's, so that the end of a
+/* A gateway whose wall clock is this near the store's reports times by the store's, so that the end of a
  * calendar window is a whole second. */
 #define CLOCKS_AGREE_NS (100 * NS_PER_MS)
 
-static uint32_t unvisited(const struct waiter *waiter)
+static uint32_t undecided_charges(const struct waiter *waiter)
 {
-    return (uint32_t)((UINT64_C(1) << waiter->query->count) - 1) & ~waiter->visited;
+    return (uint32_t)((UINT64_C(1) << waiter->query->count) - 1) & ~waiter->decided;
 }
 
 /* One that refused last time goes first, so that a caller who keeps asking holds nothing of shared budgets.
@@ -18,9 +18,9 @@ static uint32_t unvisited(const struct waiter *waiter)
 static uint64_t next_subject(const struct engine *engine, const struct waiter *waiter)
 {
     const struct weir_charge *charges = waiter->query->charges;
-    const uint64_t first = charge_subject(&charges[__builtin_ctz(unvisited(waiter))]);
+    const uint64_t first = charge_subject(&charges[__builtin_ctz(undecided_charges(waiter))]);
 
-    EACH_BIT (i, unvisited(waiter)) {
+    EACH_BIT (i, undecided_charges(waiter)) {
         const uint64_t id = charge_subject(&charges[i]);
         const struct subject *subject = id == first ? NULL : subject_find(engine, id);
         if (subject && subject->refusing) {
@@ -31,57 +31,57 @@ static uint64_t next_subject(const struct engine *engine, const struct waiter *w
     return first;
 }
 
-/* Picks the next subject, and returns its work; NULL only without memory. */
-static struct work *begin_visit(struct engine *engine, struct waiter *waiter)
+/* Picks the next subject, and returns its active subject; NULL only without memory. */
+static struct active_subject *begin_subject(struct engine *engine, struct waiter *waiter)
 {
     struct weir_charge *charges = waiter->query->charges;
     for (;;) {
         const uint64_t id = next_subject(engine, waiter);
         bool forced = id == OVERFLOW_SUBJECT;
-        waiter->visiting = 0;
-        waiter->patient_until_ns = 0;
-        EACH_BIT (i, unvisited(waiter)) {
+        waiter->deciding = 0;
+        waiter->await_until_ns = 0;
+        EACH_BIT (i, undecided_charges(waiter)) {
             if (charge_subject(&charges[i]) == id) {
-                waiter->visiting |= UINT32_C(1) << i;
+                waiter->deciding |= UINT32_C(1) << i;
                 forced |= charges[i].flags & WEIR_RESERVED;
             }
         }
-        struct work *work = work_open(engine, id, forced);
-        if (work || forced)
-            return work;
-        EACH_BIT (i, waiter->visiting) {
+        struct active_subject *active = active_open(engine, id, forced);
+        if (active || forced)
+            return active;
+        EACH_BIT (i, waiter->deciding) {
             charges[i].outcome.overflow = true;
             engine->stats.budgets.table.overflows++;
         }
     }
 }
 
-static void end_visit(struct engine *engine, struct work *work, struct waiter *waiter)
+static void end_subject(struct engine *engine, struct active_subject *active, struct waiter *waiter)
 {
-    work->subject->refusing = false;
-    EACH_BIT (i, waiter->visiting) {
+    active->subject->refusing = false;
+    EACH_BIT (i, waiter->deciding) {
         const struct weir_charge *charge = &waiter->query->charges[i];
-        work->subject->refusing |= charge->outcome.refused && !(charge->flags & WEIR_SHADOW);
+        active->subject->refusing |= charge->outcome.refused && !(charge->flags & WEIR_SHADOW);
         engine->stats.budgets.table.bans += charge->outcome.ban_began;
     }
-    waiter->visited |= waiter->visiting;
+    waiter->decided |= waiter->deciding;
     waiter->delay_ns = MAX(waiter->delay_ns, waiter->drafted_delay_ns);
 }
 
-static void visit_cut_off(struct engine *engine, struct work *work, struct waiter *waiter)
+static void decide_cut_off(struct engine *engine, struct active_subject *active, struct waiter *waiter)
 {
-    /* A node that has never heard how large the fleet is cannot know its share. */
+    /* A gateway that has never heard how large the fleet is cannot know its share. */
     const bool has_share = !engine->settings.deny_on_failure && engine->clock.is_set;
     waiter->was_denied |= !has_share;
-    waiter_visit(engine, work, waiter, has_share ? FROM_SHARE : FROM_NOWHERE);
-    subject_weigh(engine, work->subject);
-    work_schedule(engine, work, false);
+    waiter_decide(engine, active, waiter, has_share ? FROM_SHARE : FROM_NOWHERE);
+    subject_weigh(engine, active->subject);
+    active_schedule(engine, active, false);
 }
 
 static void give_back_all(struct engine *engine, struct waiter *waiter)
 {
-    EACH_BIT (i, waiter->visited)
-        engine_settle(engine, &waiter->query->charges[i], 0, engine->local);
+    EACH_BIT (i, waiter->decided)
+        engine_settle(engine, &waiter->query->charges[i], 0, engine->now);
 }
 
 static uint64_t less(uint64_t duration_ns, uint64_t elapsed_ns)
@@ -94,7 +94,7 @@ static bool is_undecided(struct waiter *waiter)
 {
     struct weir_charge *charges = waiter->query->charges;
     uint32_t refusals = 0;
-    EACH_BIT (i, waiter->unsure ? waiter->visited : 0)
+    EACH_BIT (i, waiter->unsure ? waiter->decided : 0)
         refusals |= (uint32_t)(charges[i].outcome.refused && !(charges[i].flags & WEIR_SHADOW)) << i;
     const bool undecided = refusals && (refusals & ~waiter->unsure) == 0;
     EACH_BIT (i, undecided ? waiter->unsure & ~refusals : waiter->unsure)
@@ -105,7 +105,7 @@ static bool is_undecided(struct waiter *waiter)
 static void finish(struct engine *engine, struct waiter *waiter)
 {
     struct budget_query *query = waiter->query;
-    const uint64_t elapsed_ns = engine->local.steady_ns - waiter->asked_ns;
+    const uint64_t elapsed_ns = engine->now.steady_ns - waiter->asked_ns;
     const uint64_t wall_ns = waiter->asked.wall_ns + elapsed_ns;
 
     for (size_t i = 0; elapsed_ns && i < query->count; i++) {
@@ -115,15 +115,15 @@ static void finish(struct engine *engine, struct waiter *waiter)
     }
     query->unavailable = is_undecided(waiter);
     query->is_postponed = query->unavailable && !waiter->was_denied;
-    judge_copy_twins(query->charges, query->count);
-    query->verdict = judge_verdict(query->charges, query->count);
+    outcomes_copy_duplicates(query->charges, query->count);
+    query->verdict = outcomes_verdict(query->charges, query->count);
     if (query->verdict.allowed)
         query->verdict.delay_ns = less(waiter->delay_ns, elapsed_ns);
     else
         give_back_all(engine, waiter);
 
-    query->decided_at = engine->local;
-    if (MAX(wall_ns, engine->local.wall_ns) - MIN(wall_ns, engine->local.wall_ns) < CLOCKS_AGREE_NS)
+    query->decided_at = engine->now;
+    if (MAX(wall_ns, engine->now.wall_ns) - MIN(wall_ns, engine->now.wall_ns) < CLOCKS_AGREE_NS)
         query->decided_at.wall_ns = wall_ns;
 }
 
@@ -131,40 +131,42 @@ static void refuse_without_memory(struct engine *engine, struct waiter *waiter)
 {
     give_back_all(engine, waiter);
     waiter->query->verdict = (struct weir_verdict){.shown = -1, .retry_ns = WEIR_SECOND};
-    waiter->query->decided_at = engine->local;
+    waiter->query->decided_at = engine->now;
     waiter->query->unavailable = true;
     waiter->query->is_postponed = false;
 }
 
-/* Visits subjects until one needs the store, and returns its work. NULL once the query is answered. */
-static struct work *advance(struct engine *engine, struct waiter *waiter)
+/* Visits subjects until one needs the store, and returns its active subject. NULL once the query is answered.
+ */
+static struct active_subject *advance(struct engine *engine, struct waiter *waiter)
 {
-    while (unvisited(waiter)) {
-        struct work *work = begin_visit(engine, waiter);
-        if (!work) {
+    while (undecided_charges(waiter)) {
+        struct active_subject *active = begin_subject(engine, waiter);
+        if (!active) {
             refuse_without_memory(engine, waiter);
             return NULL;
         }
-        subject_count_ask(engine, work->subject);
-        if (!engine->has_met && !work->is_cut_off)
-            work_cut_off(engine, work);
+        subject_count_ask(engine, active->subject);
+        if (!engine->has_joined && !active->is_cut_off)
+            active_cut_off(engine, active);
 
-        if (work->is_cut_off)
-            visit_cut_off(engine, work, waiter);
-        else if (!subject_is_busy(engine, work->subject) || !waiter_visit(engine, work, waiter, FROM_LEASES))
-            return work;
-        end_visit(engine, work, waiter);
+        if (active->is_cut_off)
+            decide_cut_off(engine, active, waiter);
+        else if (!subject_is_busy(engine, active->subject) ||
+                 !waiter_decide(engine, active, waiter, FROM_LEASES))
+            return active;
+        end_subject(engine, active, waiter);
     }
     finish(engine, waiter);
     return NULL;
 }
 
-static void wait_on(struct engine *engine, struct waiter *waiter, struct work *work)
+static void wait_on(struct engine *engine, struct waiter *waiter, struct active_subject *active)
 {
-    waiter->work = work;
+    waiter->active = active;
     waiter->is_drafted = false;
-    list_append(&work->waiting, &waiter->link);
-    work_schedule(engine, work, true);
+    list_append(&active->waiting, &waiter->link);
+    active_schedule(engine, active, true);
 }
 
 bool engine_decide(struct engine *engine, struct budget_query *query, struct inbox *inbox,
@@ -172,7 +174,7 @@ bool engine_decide(struct engine *engine, struct budget_query *query, struct inb
 {
     engine_set_time(engine, now);
     struct waiter start = {
-        .query = query, .inbox = inbox, .asked_ns = engine->local.steady_ns, .asked = engine->now};
+        .query = query, .inbox = inbox, .asked_ns = engine->now.steady_ns, .asked = engine->fleet_now};
     if (query->count > WEIR_MAX_CHARGES) {
         refuse_without_memory(engine, &start);
         return true;
@@ -180,9 +182,9 @@ bool engine_decide(struct engine *engine, struct budget_query *query, struct inb
     for (size_t i = 0; i < query->count; i++)
         query->charges[i].outcome = (struct weir_outcome){0};
 
-    struct work *work = advance(engine, &start);
-    struct waiter *waiter = work ? malloc(sizeof *waiter) : NULL;
-    if (work && !waiter)
+    struct active_subject *active = advance(engine, &start);
+    struct waiter *waiter = active ? malloc(sizeof *waiter) : NULL;
+    if (active && !waiter)
         refuse_without_memory(engine, &start);
     if (!waiter)
         return true;
@@ -191,19 +193,19 @@ bool engine_decide(struct engine *engine, struct budget_query *query, struct inb
     if (list_empty(&engine->waiters))
         vigil_look(&engine->vigil, waiter->asked_ns);
     list_append(&engine->waiters, &waiter->by_age);
-    wait_on(engine, waiter, work);
+    wait_on(engine, waiter, active);
     return false;
 }
 
 void waiter_resume(struct engine *engine, struct waiter *waiter)
 {
     list_remove(&waiter->link);
-    end_visit(engine, waiter->work, waiter);
-    waiter->work = NULL;
+    end_subject(engine, waiter->active, waiter);
+    waiter->active = NULL;
 
-    struct work *work = advance(engine, waiter);
-    if (work) {
-        wait_on(engine, waiter, work);
+    struct active_subject *active = advance(engine, waiter);
+    if (active) {
+        wait_on(engine, waiter, active);
         return;
     }
     const bool is_first = list_empty(&waiter->inbox->answers);
@@ -216,23 +218,23 @@ void waiter_resume(struct engine *engine, struct waiter *waiter)
 /* The swap that holds a waiter's charges may still be written after it has gone. */
 static void leave_swap(struct waiter *waiter)
 {
-    EACH_BIT (i, waiter->is_drafted ? waiter->visiting : 0) {
+    EACH_BIT (i, waiter->is_drafted ? waiter->deciding : 0) {
         const struct weir_charge *charge = &waiter->query->charges[i];
-        struct refund *orphan =
-            charge->outcome.charged ? items_add(&waiter->work->orphans, sizeof *orphan) : NULL;
-        if (orphan)
-            *orphan = (struct refund){charge->rule, charge->outcome.charged, charge->outcome.receipt};
+        struct refund *refund =
+            charge->outcome.charged ? items_add(&waiter->active->abandoned, sizeof *refund) : NULL;
+        if (refund)
+            *refund = (struct refund){charge->rule, charge->outcome.charged, charge->outcome.receipt};
     }
 }
 
 void waiter_give_up(struct engine *engine, struct waiter *waiter)
 {
     leave_swap(waiter);
-    /* If the store is answering, other nodes are spending, and a share on top could pass a ceiling. */
-    if (waiter->work->is_cut_off)
-        visit_cut_off(engine, waiter->work, waiter);
+    /* If the store is answering, other gateways are spending, and a share on top could pass a ceiling. */
+    if (waiter->active->is_cut_off)
+        decide_cut_off(engine, waiter->active, waiter);
     else
-        waiter_visit(engine, waiter->work, waiter, FROM_NOWHERE);
+        waiter_decide(engine, waiter->active, waiter, FROM_NOWHERE);
     waiter_resume(engine, waiter);
 }
 
@@ -251,7 +253,7 @@ void engine_cancel(struct engine *engine, struct budget_query *query, struct wei
 {
     struct waiter *waiter = query->pending;
     engine_set_time(engine, now);
-    if (waiter->work)
+    if (waiter->active)
         leave_swap(waiter);
     list_remove(&waiter->link);
     list_remove(&waiter->by_age);
@@ -259,10 +261,10 @@ void engine_cancel(struct engine *engine, struct budget_query *query, struct wei
     free(waiter);
 }
 
-static void settle_upwards(struct engine *engine, struct work *work, struct weir_charge *charge,
+static void settle_upwards(struct engine *engine, struct active_subject *active, struct weir_charge *charge,
                            uint64_t extra)
 {
-    work_add_debt(engine, work, charge->rule, extra);
+    active_add_debt(engine, active, charge->rule, extra);
     charge->outcome.receipt = WEIR_NEVER;
     charge->outcome.remaining -= MIN(charge->outcome.remaining, extra);
     if (charge->outcome.remaining == 0)
@@ -274,18 +276,19 @@ void engine_settle(struct engine *engine, struct weir_charge *charge, uint64_t c
 {
     struct weir_outcome *outcome = &charge->outcome;
     engine_set_time(engine, now);
-    struct work *work = judge_settles(charge, &cost) ? work_open(engine, charge_subject(charge), true) : NULL;
-    if (!work)
+    struct active_subject *active =
+        charge_needs_settling(charge, &cost) ? active_open(engine, charge_subject(charge), true) : NULL;
+    if (!active)
         return;
 
     if (cost > outcome->charged) {
-        settle_upwards(engine, work, charge, cost - outcome->charged);
+        settle_upwards(engine, active, charge, cost - outcome->charged);
     } else {
-        work_give_back(engine, work,
-                       (struct refund){charge->rule, outcome->charged - cost, outcome->receipt});
+        active_give_back(engine, active,
+                         (struct refund){charge->rule, outcome->charged - cost, outcome->receipt});
         outcome->remaining = MIN(outcome->remaining + outcome->charged - cost, outcome->limit);
         outcome->wait_ns = 0;
     }
     outcome->charged = cost;
-    work_schedule(engine, work, true);
+    active_schedule(engine, active, true);
 }

@@ -1,18 +1,18 @@
 /* Putting back what a store has lost, to a restart, a failover, an eviction or a step of its clock.
  *
- * Each version of a ledger is made from the one before, and the store keeps it for as long as any earlier one
- * was in use. So a node can tell whether the value that it finds follows from the one that it last saw. */
-#include "budgets/lease/ledger.h"
+ * Each version of a state is made from the one before, and the store keeps it for as long as any earlier one
+ * was in use. So a gateway can tell whether the value that it finds follows from the one that it last saw. */
+#include "budgets/lease/state.h"
 
-static bool has_write(const struct ledger *ledger, const struct writer *write)
+static bool has_write(const struct shared_state *state, const struct writer *write)
 {
-    EACH_ITEM (const struct writer, writer, ledger->writers)
-        if (writer->node == write->node)
+    EACH_ITEM (const struct writer, writer, state->writers)
+        if (writer->gateway == write->gateway)
             return writer->token >= write->token;
-    return ledger->time.steady_ns - write->at_ns > LEDGER_WRITERS_KEPT_NS;
+    return state->time.steady_ns - write->at_ns > STATE_WRITERS_KEPT_NS;
 }
 
-bool ledger_lacks(const struct ledger *found, const struct ledger *seen, struct weir_time now)
+bool state_lacks(const struct shared_state *found, const struct shared_state *seen, struct weir_time now)
 {
     const uint64_t seen_ns = seen->time.steady_ns;
     if (seen->kept_ns <= now.steady_ns || seen_ns <= found->gap_from_ns)
@@ -30,42 +30,42 @@ bool ledger_lacks(const struct ledger *found, const struct ledger *seen, struct 
     return false;
 }
 
-static uint64_t used_of(const struct ledger *ledger, const struct line *line)
+static uint64_t used_of(const struct shared_state *state, const struct stored_budget *stored)
 {
-    const struct weir_limit *limit = &line->rule->limit;
-    struct budget budget = line->budget;
-    budget_advance(&budget, limit, budget_clock(limit, ledger->time));
-    return budget_used(&budget, limit, budget_clock(limit, ledger->time));
+    const struct weir_limit *limit = &stored->rule->limit;
+    struct budget budget = stored->budget;
+    budget_advance(&budget, limit, budget_clock(limit, state->time));
+    return budget_used(&budget, limit, budget_clock(limit, state->time));
 }
 
-/* Marks all that a ledger holds as coming from before the loss. */
-static void mark_restored(struct ledger *ledger)
+/* Marks all that a state holds as coming from before the loss. */
+static void mark_restored(struct shared_state *state)
 {
-    EACH_ITEM (struct line, line, ledger->lines)
-        line->restored = line->rule->limit.kind == BUDGET_BAN ? 0 : used_of(ledger, line) + 1;
+    EACH_ITEM (struct stored_budget, stored, state->budgets)
+        stored->restored = stored->rule->limit.kind == BUDGET_BAN ? 0 : used_of(state, stored) + 1;
 }
 
-static uint64_t lent_of(const struct ledger *ledger, const struct weir_rule *rule)
+static uint64_t lent_of(const struct shared_state *state, const struct weir_rule *rule)
 {
     uint64_t units = 0;
-    EACH_ITEM (const struct loan, loan, ledger->loans)
+    EACH_ITEM (const struct loan, loan, state->loans)
         units += loan->rule->name_id == rule->name_id ? loan->units : 0;
     return units;
 }
 
-/* Adds what was spent since another node restored `found` from an older copy, or takes off what came back of
- * leases. Where that is not known, adding the two could charge a request twice, so the greater holds. */
-static void merge(struct ledger *seen, struct ledger *found, bool is_in_gap)
+/* Adds what was spent since another gateway restored `found` from an older copy, or takes off what came back
+ * of leases. Where that is not known, adding the two could charge a request twice, so the greater holds. */
+static void merge(struct shared_state *seen, struct shared_state *found, bool is_in_gap)
 {
-    EACH_ITEM (const struct line, line, found->lines) {
-        const struct weir_limit *limit = &line->rule->limit;
+    EACH_ITEM (const struct stored_budget, stored, found->budgets) {
+        const struct weir_limit *limit = &stored->rule->limit;
         const uint64_t now_ns = budget_clock(limit, seen->time);
-        const struct budget *other = ledger_budget(found, line->rule);
-        struct budget *budget = ledger_budget(seen, line->rule);
-        const uint64_t used = used_of(found, line);
-        const uint64_t restored = is_in_gap && line->restored ? line->restored - 1 : used;
+        const struct budget *other = state_budget(found, stored->rule);
+        struct budget *budget = state_budget(seen, stored->rule);
+        const uint64_t used = used_of(found, stored);
+        const uint64_t restored = is_in_gap && stored->restored ? stored->restored - 1 : used;
         const uint64_t since = used - MIN(used, restored);
-        const uint64_t returned = MIN(restored - MIN(used, restored), lent_of(seen, line->rule));
+        const uint64_t returned = MIN(restored - MIN(used, restored), lent_of(seen, stored->rule));
 
         if (limit->kind == BUDGET_BAN) {
             budget_absorb(budget, other, limit, 1, now_ns);
@@ -76,7 +76,7 @@ static void merge(struct ledger *seen, struct ledger *found, bool is_in_gap)
         if (used > budget_used(budget, limit, now_ns))
             *budget = *other;
         const uint64_t total = budget_used(budget, limit, now_ns);
-        struct line *merged = ledger_find(seen, line->rule);
+        struct stored_budget *merged = state_find(seen, stored->rule);
         if (merged)
             merged->restored = total - MIN(total, since) + returned + 1;
     }
@@ -89,30 +89,31 @@ static void exchange(struct buf *a, struct buf *b)
     *b = first;
 }
 
-void ledger_restore(struct ledger *seen, struct ledger *found, struct weir_time now)
+void state_restore(struct shared_state *seen, struct shared_state *found, struct weir_time now)
 {
     const uint64_t seen_ns = seen->time.steady_ns;
     const bool is_in_gap = seen_ns < found->gap_to_ns;
 
-    ledger_advance(found, now);
-    ledger_advance(seen, found->time);
-    ledger_advance(found, seen->time);
+    state_advance(found, now);
+    state_advance(seen, found->time);
+    state_advance(found, seen->time);
     mark_restored(seen);
     if (is_in_gap && found->gap_from_ns == 0)
-        ledger_absorb(seen, found, 1);
+        state_absorb(seen, found, 1);
     else if (found->reset_token == seen->reset_token)
         merge(seen, found, is_in_gap);
 
     EACH_ITEM (const struct loan, loan, found->loans)
         if (loan->until_ns > found->gap_to_ns)
-            ledger_lend(seen, *loan);
+            state_lend(seen, *loan);
     if (found->token)
         exchange(&seen->holdings, &found->holdings);
     exchange(&seen->writers, &found->writers);
     seen->token = found->token;
     seen->kept_ns = MAX(seen->kept_ns, found->kept_ns);
     seen->gap_from_ns = seen_ns;
-    /* A gap that grew would take in the versions made since, and their nodes would restore them without end.
+    /* A gap that grew would take in the versions made since, and their gateways would restore them without
+     * end.
      */
     seen->gap_to_ns = is_in_gap ? found->gap_to_ns : seen->time.steady_ns;
 }

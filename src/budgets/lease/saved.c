@@ -1,13 +1,13 @@
-/* What a node keeps across a restart, so that it can go on in an outage as if there had been none.
+/* What a gateway keeps across a restart, so that it can go on in an outage as if there had been none.
  *
- * state   = version, node, nodes, has left, boot, clock, subject...
+ * state   = version, gateway, gateways, has left, boot, clock, subject...
  * subject = id, value, owed, [drafted, signer, token, view]
  *
- * The value and the ledgers are each a length and that many bytes. `owed` is empty, and the rest left out,
+ * The value and the states are each a length and that many bytes. `owed` is empty, and the rest left out,
  * for a subject that owes nothing. `drafted` was owed too, and sent in a swap with that signer and token. */
-#include "budgets/lease/subject.h"
+#include "budgets/lease/internal.h"
 
-enum { STATE_VERSION = 1, BUCKETS_AT_A_TIME = 1 << 16 };
+enum { SAVED_VERSION = 1, BUCKETS_AT_A_TIME = 1 << 16 };
 
 bool engine_must_save(const struct engine *engine)
 {
@@ -19,19 +19,19 @@ bool engine_has_changed(const struct engine *engine)
     return !list_empty(&engine->unsaved) || engine->must_save;
 }
 
-uint64_t engine_former_node(const struct engine *engine)
+uint64_t engine_former_gateway(const struct engine *engine)
 {
-    return engine->former_node;
+    return engine->former_gateway;
 }
 
 /* ---- Saving ---- */
 
-/* A NULL ledger is an empty value. */
-static void put_ledger(struct buf *out, const struct ledger *ledger)
+/* A NULL state is an empty value. */
+static void put_state(struct buf *out, const struct shared_state *state)
 {
     struct buf value = {0};
-    if (ledger)
-        ledger_encode(ledger, &value);
+    if (state)
+        state_encode(state, &value);
     codec_put_text(out, buf_span(&value));
     out->failed |= value.failed;
     buf_fini(&value);
@@ -39,31 +39,31 @@ static void put_ledger(struct buf *out, const struct ledger *ledger)
 
 static void put_subject(struct buf *out, struct subject *subject)
 {
-    struct work *work = subject->work;
+    struct active_subject *active = subject->active;
     list_remove(&subject->unsaved);
     codec_put_fixed(out, subject->id);
-    codec_put_text(out, work && work->lost.len ? buf_span(&work->lost) : subject_value(subject));
-    if (!work || !work_owes(work)) {
-        put_ledger(out, NULL);
+    codec_put_text(out, active && active->lost.len ? buf_span(&active->lost) : subject_value(subject));
+    if (!active || !active_owes(active)) {
+        put_state(out, NULL);
         return;
     }
-    put_ledger(out, &work->owed);
-    put_ledger(out, work->owed_drafted.lines.len ? &work->owed_drafted : NULL);
-    codec_put_fixed(out, work->signer);
-    codec_put_fixed(out, ledger_token(buf_span(&work->draft)));
+    put_state(out, &active->owed);
+    put_state(out, active->owed_drafted.budgets.len ? &active->owed_drafted : NULL);
+    codec_put_fixed(out, active->signer);
+    codec_put_fixed(out, state_token(buf_span(&active->draft)));
     /* A share refills more slowly than what is owed does, so it cannot be worked out again. */
-    put_ledger(out, work->is_cut_off && work->has_view ? &work->view : NULL);
-    EACH_ITEM (struct stake, stake, work->stakes)
-        stake->unsaved = 0;
+    put_state(out, active->is_cut_off && active->has_view ? &active->view : NULL);
+    EACH_ITEM (struct local_budget, local, active->local_budgets)
+        local->unsaved = 0;
 }
 
 void engine_save_changes(struct engine *engine, uint64_t boot_ns, struct buf *out)
 {
     const struct fleet_clock *clock = &engine->clock;
-    codec_put(out, STATE_VERSION);
-    /* Until the store has heard of this node, it is the former one that it may still count. */
-    codec_put_fixed(out, engine->has_met ? engine->settings.node : engine->former_node);
-    codec_put(out, engine->nodes);
+    codec_put(out, SAVED_VERSION);
+    /* Until the store has heard of this gateway, it is the former one that it may still count. */
+    codec_put_fixed(out, engine->has_joined ? engine->settings.gateway : engine->former_gateway);
+    codec_put(out, engine->gateways);
     codec_put(out, engine->has_left);
     codec_put_fixed(out, clock->is_guess ? 0 : boot_ns);
     const int64_t fields[] = {clock->least_ns,       clock->most_ns,          clock->skew_ns,
@@ -105,23 +105,23 @@ static struct record get_record(struct reader *reader)
     record.owed = get_value(reader);
     if (record.owed.len) {
         record.drafted = get_value(reader);
-        record.writer.node = codec_get_fixed(reader);
+        record.writer.gateway = codec_get_fixed(reader);
         record.writer.token = codec_get_fixed(reader);
         record.view = get_value(reader);
     }
     return record;
 }
 
-static bool load_debts(struct engine *engine, struct work *work, const struct record *record)
+static bool load_debts(struct engine *engine, struct active_subject *active, const struct record *record)
 {
     struct rules *rules = engine_rules(engine);
-    if (!ledger_decode(&work->owed_drafted, record->drafted, rules) ||
-        (work->owed_drafted.lines.len && !work_resume_swap(engine, work, record->writer)) ||
-        !ledger_decode(&work->owed, record->owed, rules))
+    if (!state_decode(&active->owed_drafted, record->drafted, rules) ||
+        (active->owed_drafted.budgets.len && !active_resume_swap(engine, active, record->writer)) ||
+        !state_decode(&active->owed, record->owed, rules))
         return false;
-    work_cut_off(engine, work);
-    work->has_view = record->view.len != 0;
-    return ledger_decode(&work->view, record->view, rules);
+    active_cut_off(engine, active);
+    active->has_view = record->view.len != 0;
+    return state_decode(&active->view, record->view, rules);
 }
 
 static bool load_subject(struct engine *engine, const struct record *record)
@@ -129,19 +129,19 @@ static bool load_subject(struct engine *engine, const struct record *record)
     struct subject *older = subject_find(engine, record->id);
     if (older)
         subject_free(engine, older);
-    struct ledger *ledger = &engine->spare;
-    if (!ledger_decode(ledger, record->value, engine_rules(engine)))
+    struct shared_state *state = &engine->spare;
+    if (!state_decode(state, record->value, engine_rules(engine)))
         return false;
-    ledger_advance(ledger, engine->now);
-    const uint64_t life_ns = ledger_life_ns(ledger);
+    state_advance(state, engine->fleet_now);
+    const uint64_t life_ns = state_life_ns(state);
     const bool owes = record->owed.len != 0;
 
-    struct work *work = life_ns || owes ? work_open(engine, record->id, owes) : NULL;
-    if (!work)
+    struct active_subject *active = life_ns || owes ? active_open(engine, record->id, owes) : NULL;
+    if (!active)
         return !owes;
-    struct subject *subject = work->subject;
-    subject->idle_ns = engine->local.steady_ns + life_ns + LEDGER_KEPT_IDLE_NS;
-    if (!work_see(work, record->value) || (owes && !load_debts(engine, work, record))) {
+    struct subject *subject = active->subject;
+    subject->idle_ns = engine->now.steady_ns + life_ns + STATE_KEPT_IDLE_NS;
+    if (!active_set_value(active, record->value) || (owes && !load_debts(engine, active, record))) {
         subject_free(engine, subject);
         return false;
     }
@@ -149,15 +149,15 @@ static bool load_subject(struct engine *engine, const struct record *record)
     if (owes)
         subject_weigh(engine, subject);
     else
-        work_close(engine, work);
+        active_close(engine, active);
     return true;
 }
 
 static bool load_fleet(struct engine *engine, struct reader *reader, uint64_t boot_ns)
 {
     const uint64_t version = codec_get(reader, UINT8_MAX);
-    const uint64_t node = codec_get_fixed(reader);
-    const uint64_t nodes = codec_get(reader, FLEET_MOST_NODES);
+    const uint64_t gateway = codec_get_fixed(reader);
+    const uint64_t gateways = codec_get(reader, FLEET_MOST_GATEWAYS);
     const bool has_left = codec_get(reader, 1);
     const uint64_t saved_boot_ns = codec_get_fixed(reader);
     struct fleet_clock clock = {
@@ -168,18 +168,18 @@ static bool load_fleet(struct engine *engine, struct reader *reader, uint64_t bo
         *fields[i] = (int64_t)codec_get_fixed(reader);
     clock.sampled_ns = codec_get_fixed(reader);
 
-    if (reader->failed || version != STATE_VERSION || nodes == 0 || clock.least_ns > clock.most_ns)
+    if (reader->failed || version != SAVED_VERSION || gateways == 0 || clock.least_ns > clock.most_ns)
         return false;
-    engine->former_node = node;
-    engine->nodes = nodes;
+    engine->former_gateway = gateway;
+    engine->gateways = gateways;
     engine->trusts_store = has_left;
     engine->clock = clock;
     return true;
 }
 
-bool engine_load(struct engine *engine, struct span state, uint64_t boot_ns, struct weir_time now)
+bool engine_load(struct engine *engine, struct span saved, uint64_t boot_ns, struct weir_time now)
 {
-    struct reader reader = {.rest = state};
+    struct reader reader = {.rest = saved};
     bool ok = load_fleet(engine, &reader, boot_ns);
     engine_set_time(engine, now);
     while (ok && reader.rest.len) {

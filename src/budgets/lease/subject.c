@@ -1,6 +1,6 @@
-/* The subjects that a node remembers. The store has the truth, so forgetting one costs only a second round
+/* The subjects that a gateway remembers. The store has the truth, so forgetting one costs only a second round
  * trip, or in an outage, the knowledge of what it had spent. */
-#include "budgets/lease/subject.h"
+#include "budgets/lease/internal.h"
 
 #include <stdlib.h>
 
@@ -24,19 +24,19 @@ struct subject *subject_find(const struct engine *engine, uint64_t id)
     return subject;
 }
 
-static size_t ledger_weight(const struct ledger *ledger)
+static size_t state_weight(const struct shared_state *state)
 {
-    return ledger->lines.cap + ledger->holdings.cap + ledger->loans.cap + ledger->writers.cap;
+    return state->budgets.cap + state->holdings.cap + state->loans.cap + state->writers.cap;
 }
 
 void subject_weigh(struct engine *engine, struct subject *subject)
 {
-    const struct work *work = subject->work;
+    const struct active_subject *active = subject->active;
     size_t weight = sizeof *subject + subject->value_len + OVERHEAD;
-    if (work)
-        weight += sizeof *work + ledger_weight(&work->view) + ledger_weight(&work->owed) +
-                  ledger_weight(&work->owed_drafted) + work->stakes.cap + work->refunds.cap +
-                  work->draft.cap + work->lost.cap;
+    if (active)
+        weight += sizeof *active + state_weight(&active->view) + state_weight(&active->owed) +
+                  state_weight(&active->owed_drafted) + active->local_budgets.cap + active->refunds.cap +
+                  active->draft.cap + active->lost.cap;
     engine->memory += weight - subject->weight;
     subject->weight = weight;
 }
@@ -48,29 +48,29 @@ void subject_changed(struct engine *engine, struct subject *subject, bool at_onc
     engine->must_save |= at_once;
 }
 
-void work_close(struct engine *engine, struct work *work)
+void active_close(struct engine *engine, struct active_subject *active)
 {
-    struct subject *subject = work->subject;
-    engine->works_cut_off -= work->is_cut_off;
-    list_remove(&work->turn);
-    list_remove(&work->watch);
-    ledger_fini(&work->view);
-    ledger_fini(&work->owed);
-    ledger_fini(&work->owed_drafted);
-    buf_fini(&work->stakes);
-    buf_fini(&work->refunds);
-    buf_fini(&work->draft);
-    buf_fini(&work->orphans);
-    buf_fini(&work->lost);
-    free(work);
-    subject->work = NULL;
+    struct subject *subject = active->subject;
+    engine->subjects_cut_off -= active->is_cut_off;
+    list_remove(&active->queue);
+    list_remove(&active->watch);
+    state_fini(&active->view);
+    state_fini(&active->owed);
+    state_fini(&active->owed_drafted);
+    buf_fini(&active->local_budgets);
+    buf_fini(&active->refunds);
+    buf_fini(&active->draft);
+    buf_fini(&active->abandoned);
+    buf_fini(&active->lost);
+    free(active);
+    subject->active = NULL;
     subject_weigh(engine, subject);
 }
 
 void subject_free(struct engine *engine, struct subject *subject)
 {
-    if (subject->work)
-        work_close(engine, subject->work);
+    if (subject->active)
+        active_close(engine, subject->active);
     struct subject **link = bucket_of(engine, subject->id);
     while (*link != subject)
         link = &(*link)->next;
@@ -90,7 +90,7 @@ static void evict(struct engine *engine, uint64_t idle_ns)
     if (!oldest)
         return;
     struct subject *subject = CONTAINER_OF(oldest, struct subject, by_use);
-    if (!subject->work && subject->idle_ns <= idle_ns)
+    if (!subject->active && subject->idle_ns <= idle_ns)
         subject_free(engine, subject);
     else
         list_append(&engine->by_use, oldest);
@@ -99,7 +99,7 @@ static void evict(struct engine *engine, uint64_t idle_ns)
 void subjects_expire(struct engine *engine)
 {
     for (size_t i = 0; i < MIN(EXPIRY_TRIES, engine->stats.budgets.table.subjects); i++)
-        evict(engine, engine->local.steady_ns);
+        evict(engine, engine->now.steady_ns);
 }
 
 static bool is_full(const struct engine *engine)
@@ -112,9 +112,9 @@ static struct subject *subject_new(struct engine *engine, uint64_t id, bool forc
 {
     /* In an outage, what a subject has spent is known only here. */
     for (int i = 0; i < EVICTION_TRIES && is_full(engine); i++)
-        evict(engine, engine->works_cut_off ? engine->local.steady_ns : WEIR_NEVER);
-    /* While the store answers, what is over the cap is only work in progress. */
-    const bool refused = is_full(engine) && engine->works_cut_off && !forced;
+        evict(engine, engine->subjects_cut_off ? engine->now.steady_ns : WEIR_NEVER);
+    /* While the store answers, what is over the cap is only active subject in progress. */
+    const bool refused = is_full(engine) && engine->subjects_cut_off && !forced;
     struct subject *subject = refused ? NULL : malloc(sizeof *subject);
     if (!subject)
         return NULL;
@@ -127,76 +127,76 @@ static struct subject *subject_new(struct engine *engine, uint64_t id, bool forc
     return subject;
 }
 
-void work_watch(struct engine *engine, struct work *work)
+void active_watch(struct engine *engine, struct active_subject *active)
 {
-    list_remove(&work->watch);
-    list_append(&engine->watched, &work->watch);
-    work->watch_ns = engine->local.steady_ns + TERM_NS;
+    list_remove(&active->watch);
+    list_append(&engine->watched, &active->watch);
+    active->watch_ns = engine->now.steady_ns + TERM_NS;
 }
 
-struct work *work_open(struct engine *engine, uint64_t id, bool forced)
+struct active_subject *active_open(struct engine *engine, uint64_t id, bool forced)
 {
     struct subject *subject = subject_find(engine, id);
-    if (subject && subject->work)
-        return subject->work;
+    if (subject && subject->active)
+        return subject->active;
     if (!subject && !(subject = subject_new(engine, id, forced)))
         return NULL;
     list_remove(&subject->by_use);
     list_append(&engine->by_use, &subject->by_use);
 
-    struct work *work = subject->work = malloc(sizeof *work);
-    if (work) {
-        *work = (struct work){.subject = subject};
-        list_init(&work->turn);
-        list_init(&work->watch);
-        list_init(&work->waiting);
-        list_init(&work->drafted);
-        work_watch(engine, work);
+    struct active_subject *active = subject->active = malloc(sizeof *active);
+    if (active) {
+        *active = (struct active_subject){.subject = subject};
+        list_init(&active->queue);
+        list_init(&active->watch);
+        list_init(&active->waiting);
+        list_init(&active->drafted);
+        active_watch(engine, active);
     }
     subject_weigh(engine, subject);
-    return work;
+    return active;
 }
 
 void subject_count_ask(const struct engine *engine, struct subject *subject)
 {
-    const uint64_t elapsed_ns = engine->local.steady_ns - subject->counted_ns;
+    const uint64_t elapsed_ns = engine->now.steady_ns - subject->counted_ns;
     if (elapsed_ns >= TERM_NS) {
         subject->asks_before = elapsed_ns < 2 * TERM_NS ? subject->asks : 0;
         subject->asks = 0;
-        subject->counted_ns = engine->local.steady_ns;
+        subject->counted_ns = engine->now.steady_ns;
     }
     subject->asks++;
 }
 
 bool subject_is_busy(const struct engine *engine, const struct subject *subject)
 {
-    return engine->local.steady_ns - subject->counted_ns < 2 * TERM_NS &&
+    return engine->now.steady_ns - subject->counted_ns < 2 * TERM_NS &&
            MAX(subject->asks, subject->asks_before) >= BUSY_ASKS;
 }
 
-bool work_see(struct work *work, struct span value)
+bool active_set_value(struct active_subject *active, struct span value)
 {
     char *copy = value.len ? span_dup(value) : NULL;
     if (value.len && !copy)
         return false;
-    free(work->subject->value);
-    work->subject->value = copy;
-    work->subject->value_len = value.len;
-    work->subject->is_inherited = false;
-    work->has_view = false;
+    free(active->subject->value);
+    active->subject->value = copy;
+    active->subject->value_len = value.len;
+    active->subject->is_inherited = false;
+    active->has_view = false;
     return true;
 }
 
-struct ledger *work_view(struct engine *engine, struct work *work)
+struct shared_state *active_view(struct engine *engine, struct active_subject *active)
 {
-    struct ledger *view = &work->view;
-    if (!work->has_view)
-        ledger_decode(view, subject_value(work->subject), engine_rules(engine));
-    ledger_advance(view, engine->now);
-    if (!work->has_view && work->is_cut_off) {
-        ledger_absorb(view, &work->owed_drafted, engine->nodes);
-        ledger_absorb(view, &work->owed, engine->nodes);
+    struct shared_state *view = &active->view;
+    if (!active->has_view)
+        state_decode(view, subject_value(active->subject), engine_rules(engine));
+    state_advance(view, engine->fleet_now);
+    if (!active->has_view && active->is_cut_off) {
+        state_absorb(view, &active->owed_drafted, engine->gateways);
+        state_absorb(view, &active->owed, engine->gateways);
     }
-    work->has_view = true;
+    active->has_view = true;
     return view;
 }

@@ -1,57 +1,57 @@
-/* A subject's round trip: draft a new ledger from the last one seen, and swap it in. Nothing that a draft
+/* A subject's round trip: draft a new state from the last one seen, and swap it in. Nothing that a draft
  * grants or gives back takes effect here until the store says that it was written.
  *
  * A swap that goes unanswered is sent again unchanged. Either it runs now, or it finds another value, whose
  * list of writers says whether it ran before. */
-#include "budgets/lease/subject.h"
+#include "budgets/lease/internal.h"
 
 /* How long the store counts as too slow after it has been so once. */
 #define SLOW_NS (3 * NS_PER_S)
 
 enum { CONFLICTS_BEFORE_INSISTING = 2 };
 
-static bool has_insisted(const struct work *work)
+static bool has_insisted(const struct active_subject *active)
 {
-    return work->conflicts > CONFLICTS_BEFORE_INSISTING;
+    return active->conflicts > CONFLICTS_BEFORE_INSISTING;
 }
 
-bool work_needs_swap(const struct engine *engine, const struct work *work)
+bool active_needs_swap(const struct engine *engine, const struct active_subject *active)
 {
-    if (!list_empty(&work->waiting) || work->state == SWAP_TO_RESEND || work->wants_renewal ||
-        work->is_cut_off || has_insisted(work) || work_owes(work) || stakes_are_due(engine, work))
+    if (!list_empty(&active->waiting) || active->swap_stage == SWAP_TO_RESEND || active->wants_renewal ||
+        active->is_cut_off || has_insisted(active) || active_owes(active) || leases_need_swap(engine, active))
         return true;
     /* While a lease serves, these go with its renewal. */
-    return work->refunds.len && !stakes_serve(engine, work);
+    return active->refunds.len && !leases_serve(engine, active);
 }
 
-void work_schedule(struct engine *engine, struct work *work, bool urgent)
+void active_schedule(struct engine *engine, struct active_subject *active, bool wake)
 {
-    if (work->state == SWAP_SENT || !work_needs_swap(engine, work))
+    if (active->swap_stage == SWAP_SENT || !active_needs_swap(engine, active))
         return;
-    if (list_empty(&work->turn))
-        list_append(work->is_cut_off ? &engine->cut_off : &engine->due, &work->turn);
-    engine->is_urgent |= urgent && !work->is_cut_off;
+    if (list_empty(&active->queue))
+        list_append(active->is_cut_off ? &engine->cut_off : &engine->due, &active->queue);
+    engine->wants_wake |= wake && !active->is_cut_off;
 }
 
 void engine_probe(struct engine *engine)
 {
-    struct list *turn = engine->has_met ? list_shift(&engine->cut_off) : NULL;
-    if (turn)
-        list_append(&engine->due, turn);
+    struct list *queue = engine->has_joined ? list_shift(&engine->cut_off) : NULL;
+    if (queue)
+        list_append(&engine->due, queue);
 }
 
-static void set_cut_off(struct engine *engine, struct work *work, bool is_cut_off)
+static void set_cut_off(struct engine *engine, struct active_subject *active, bool is_cut_off)
 {
-    if (work->is_cut_off == is_cut_off)
+    if (active->is_cut_off == is_cut_off)
         return;
-    work->is_cut_off = is_cut_off;
-    work->has_view = false;
-    if (work->is_late && !is_cut_off) {
-        work->is_late = false;
-        engine->slow_until_ns = engine->local.steady_ns + SLOW_NS;
+    active->is_cut_off = is_cut_off;
+    active->has_view = false;
+    if (active->is_late && !is_cut_off) {
+        active->is_late = false;
+        engine->slow_until_ns = engine->now.steady_ns + SLOW_NS;
         engine->stats.budgets.failures++;
     }
-    engine->works_cut_off += is_cut_off ? 1 : (size_t)-1;
+    engine->subjects_cut_off += is_cut_off ? 1 : (size_t)-1;
     /* Each subject that gets through lets two more try. */
     for (int i = 0; i < 2 && !is_cut_off; i++)
         engine_probe(engine);
@@ -62,126 +62,129 @@ static struct waiter *first_of(const struct list *waiters)
     return list_empty(waiters) ? NULL : CONTAINER_OF(waiters->next, struct waiter, link);
 }
 
-void work_cut_off(struct engine *engine, struct work *work)
+void active_cut_off(struct engine *engine, struct active_subject *active)
 {
-    set_cut_off(engine, work, true);
-    list_remove(&work->turn);
-    for (struct waiter *waiter; (waiter = first_of(&work->drafted)) || (waiter = first_of(&work->waiting));)
+    set_cut_off(engine, active, true);
+    list_remove(&active->queue);
+    for (struct waiter *waiter;
+         (waiter = first_of(&active->drafted)) || (waiter = first_of(&active->waiting));)
         waiter_give_up(engine, waiter);
-    work_schedule(engine, work, false);
+    active_schedule(engine, active, false);
 }
 
-static void announce_bans(struct engine *engine, struct work *work, const struct ledger *ledger)
+static void announce_bans(struct engine *engine, struct active_subject *active,
+                          const struct shared_state *state)
 {
-    const uint64_t until_ns = ledger_ban_end(ledger);
-    if (until_ns == 0 || until_ns == work->announced_ns)
+    const uint64_t until_ns = state_ban_end(state);
+    if (until_ns == 0 || until_ns == active->announced_ns)
         return;
-    work->announced_ns = until_ns;
-    engine->settings.banned(engine->settings.context, work->subject->id,
-                            engine->now.wall_ns + (until_ns - engine->now.steady_ns));
+    active->announced_ns = until_ns;
+    engine->settings.banned(engine->settings.context, active->subject->id,
+                            engine->fleet_now.wall_ns + (until_ns - engine->fleet_now.steady_ns));
 }
 
 /* Those who came during the round trip may find a lease now, or a refusal that is fresh. */
-static void serve_latecomers(struct engine *engine, struct work *work)
+static void serve_latecomers(struct engine *engine, struct active_subject *active)
 {
-    if (!subject_is_busy(engine, work->subject))
+    if (!subject_is_busy(engine, active->subject))
         return;
     for (struct waiter *waiter;
-         (waiter = first_of(&work->waiting)) && waiter_visit(engine, work, waiter, FROM_LEASES);)
+         (waiter = first_of(&active->waiting)) && waiter_decide(engine, active, waiter, FROM_LEASES);)
         waiter_resume(engine, waiter);
 }
 
-static void drop_draft(struct work *work)
+static void drop_draft(struct active_subject *active)
 {
-    work->state = SWAP_NONE;
-    work->is_doubtful = false;
-    work->orphans.len = work->refunds_drafted = 0;
+    active->swap_stage = SWAP_NONE;
+    active->was_unanswered = false;
+    active->abandoned.len = active->refunds_drafted = 0;
 }
 
-/* Puts the drafted waiters back at the head of the line. */
-static void put_back(struct work *work)
+/* Puts the drafted waiters back at the head of the stored budget. */
+static void put_back(struct active_subject *active)
 {
-    for (struct list *link; (link = list_shift(&work->waiting));)
-        list_append(&work->drafted, link);
-    for (struct list *link; (link = list_shift(&work->drafted));) {
+    for (struct list *link; (link = list_shift(&active->waiting));)
+        list_append(&active->drafted, link);
+    for (struct list *link; (link = list_shift(&active->drafted));) {
         CONTAINER_OF(link, struct waiter, link)->is_drafted = false;
-        list_append(&work->waiting, link);
+        list_append(&active->waiting, link);
     }
 }
 
-static void resume_drafted(struct engine *engine, struct work *work)
+static void resume_drafted(struct engine *engine, struct active_subject *active)
 {
-    LIST_EACH (link, &work->drafted)
-        if (!CONTAINER_OF(link, struct waiter, link)->is_patient)
+    LIST_EACH (link, &active->drafted)
+        if (!CONTAINER_OF(link, struct waiter, link)->awaits_refunds)
             waiter_resume(engine, CONTAINER_OF(link, struct waiter, link));
-    if (list_empty(&work->drafted))
+    if (list_empty(&active->drafted))
         return;
-    put_back(work);
-    if (list_empty(&work->turn))
-        list_append(&engine->paused, &work->turn);
+    put_back(active);
+    if (list_empty(&active->queue))
+        list_append(&engine->paused, &active->queue);
 }
 
-static void commit(struct engine *engine, struct work *work)
+static void commit(struct engine *engine, struct active_subject *active)
 {
-    const struct span orphans = buf_span(&work->orphans);
-    stakes_commit(engine, work);
-    if (work->refunds_drafted)
-        buf_consume(&work->refunds, work->refunds_drafted);
-    if (work->swap.value.len || work->conflicts)
-        subject_changed(engine, work->subject,
-                        work->may_ban || work->is_scarce || work->owed_drafted.lines.len);
-    ledger_fini(&work->owed_drafted);
-    buf_fini(&work->lost);
-    drop_draft(work);
-    work->conflicts = 0;
-    work->wants_renewal = false;
-    EACH_ITEM (const struct refund, orphan, orphans)
-        work_give_back(engine, work, *orphan);
-    if (work->may_ban)
-        announce_bans(engine, work, work_view(engine, work));
+    const struct span abandoned = buf_span(&active->abandoned);
+    leases_commit(engine, active);
+    if (active->refunds_drafted)
+        buf_consume(&active->refunds, active->refunds_drafted);
+    if (active->swap.value.len || active->conflicts)
+        subject_changed(engine, active->subject,
+                        active->may_ban || active->is_scarce || active->owed_drafted.budgets.len);
+    state_fini(&active->owed_drafted);
+    buf_fini(&active->lost);
+    drop_draft(active);
+    active->conflicts = 0;
+    active->wants_renewal = false;
+    EACH_ITEM (const struct refund, refund, abandoned)
+        active_give_back(engine, active, *refund);
+    if (active->may_ban)
+        announce_bans(engine, active, active_view(engine, active));
 
-    resume_drafted(engine, work);
-    serve_latecomers(engine, work);
-    work_watch(engine, work);
-    work_schedule(engine, work, true);
-    subject_weigh(engine, work->subject);
-    if (list_empty(&work->turn) && !stakes_are_held(work) && !subject_is_busy(engine, work->subject))
-        work_close(engine, work);
+    resume_drafted(engine, active);
+    serve_latecomers(engine, active);
+    active_watch(engine, active);
+    active_schedule(engine, active, true);
+    subject_weigh(engine, active->subject);
+    if (list_empty(&active->queue) && !leases_are_held(active) && !subject_is_busy(engine, active->subject))
+        active_close(engine, active);
 }
 
 /* True if there was anything to put in. */
-static bool draft_corrections(struct engine *engine, struct work *work, struct ledger *ledger)
+static bool draft_corrections(struct engine *engine, struct active_subject *active,
+                              struct shared_state *state)
 {
-    if (work->owed.lines.len) {
-        ledger_advance(&work->owed_drafted, engine->now);
-        ledger_absorb(&work->owed_drafted, &work->owed, 1);
-        ledger_fini(&work->owed);
+    if (active->owed.budgets.len) {
+        state_advance(&active->owed_drafted, engine->fleet_now);
+        state_absorb(&active->owed_drafted, &active->owed, 1);
+        state_fini(&active->owed);
     }
-    ledger_absorb(ledger, &work->owed_drafted, 1);
-    EACH_ITEM (const struct refund, refund, work->refunds)
-        ledger_refund(ledger, refund->rule, refund->units, refund->receipt);
-    work->refunds_drafted = work->refunds.len;
-    return work->refunds.len || work->owed_drafted.lines.len || work->lost.len;
+    state_absorb(state, &active->owed_drafted, 1);
+    EACH_ITEM (const struct refund, refund, active->refunds)
+        state_refund(state, refund->rule, refund->units, refund->receipt);
+    active->refunds_drafted = active->refunds.len;
+    return active->refunds.len || active->owed_drafted.budgets.len || active->lost.len;
 }
 
-static bool draft_waiters(struct engine *engine, struct work *work)
+static bool draft_waiters(struct engine *engine, struct active_subject *active)
 {
     bool changed = false;
-    for (struct list *link; (link = list_shift(&work->waiting));) {
+    for (struct list *link; (link = list_shift(&active->waiting));) {
         struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
-        list_append(&work->drafted, link);
+        list_append(&active->drafted, link);
         waiter->is_drafted = true;
-        changed |= waiter_visit(engine, work, waiter, FROM_DRAFT);
+        changed |= waiter_decide(engine, active, waiter, FROM_DRAFT);
     }
     return changed;
 }
 
-static bool is_scarce(const struct ledger *ledger)
+static bool is_scarce(const struct shared_state *state)
 {
-    EACH_ITEM (const struct line, line, ledger->lines) {
-        const struct weir_limit *limit = &line->rule->limit;
+    EACH_ITEM (const struct stored_budget, stored, state->budgets) {
+        const struct weir_limit *limit = &stored->rule->limit;
         if (limit_is_slow(limit) &&
-            budget_used(&line->budget, limit, budget_clock(limit, ledger->time)) + UNLEASED_UNITS >=
+            budget_used(&stored->budget, limit, budget_clock(limit, state->time)) + UNLEASED_UNITS >=
                 budget_capacity(limit))
             return true;
     }
@@ -189,177 +192,177 @@ static bool is_scarce(const struct ledger *ledger)
 }
 
 /* False without memory. */
-static bool draft(struct engine *engine, struct work *work, struct writer writer)
+static bool draft(struct engine *engine, struct active_subject *active, struct writer writer)
 {
-    struct ledger *ledger = &engine->scratch;
-    if (!ledger_decode(ledger, subject_value(work->subject), engine_rules(engine)))
+    struct shared_state *state = &engine->scratch;
+    if (!state_decode(state, subject_value(active->subject), engine_rules(engine)))
         return false;
-    ledger_advance(ledger, engine->now);
-    if (work->subject->value_len == 0)
-        ledger->gap_to_ns = ledger->time.steady_ns;
-    work->drafted_ns = engine->local.steady_ns;
-    work->swap = (struct swap){
-        .subject = work->subject->id,
-        .expected = ledger->token,
-        .since_ms = work->conflicts ? work->swap.since_ms : engine->now.steady_ns / NS_PER_MS,
-        .insists = work->conflicts >= CONFLICTS_BEFORE_INSISTING,
+    state_advance(state, engine->fleet_now);
+    if (active->subject->value_len == 0)
+        state->gap_to_ns = state->time.steady_ns;
+    active->drafted_ns = engine->now.steady_ns;
+    active->swap = (struct swap){
+        .subject = active->subject->id,
+        .expected = state->token,
+        .since_ms = active->conflicts ? active->swap.since_ms : engine->fleet_now.steady_ns / NS_PER_MS,
+        .insists = active->conflicts >= CONFLICTS_BEFORE_INSISTING,
     };
 
-    stakes_begin_draft(engine, work);
-    bool changed = draft_corrections(engine, work, ledger);
-    changed |= draft_waiters(engine, work);
-    changed |= stakes_end_draft(engine, work, ledger);
-    work->may_ban = ledger_ban_end(ledger) != 0;
-    work->is_scarce = is_scarce(ledger);
+    leases_begin_draft(engine, active);
+    bool changed = draft_corrections(engine, active, state);
+    changed |= draft_waiters(engine, active);
+    changed |= leases_end_draft(engine, active, state);
+    active->may_ban = state_ban_end(state) != 0;
+    active->is_scarce = is_scarce(state);
     /* Only a write ends a reservation. */
-    if (!changed && !has_insisted(work))
+    if (!changed && !has_insisted(active))
         return true;
 
-    ledger_sign(ledger, writer.node, writer.token);
-    work->signer = writer.node;
+    state_sign(state, writer.gateway, writer.token);
+    active->signer = writer.gateway;
     /* After a crash, only the token can tell whether what was owed has been paid. */
-    if (work->owed_drafted.lines.len)
-        subject_changed(engine, work->subject, true);
-    buf_clear(&work->draft);
-    ledger_encode(ledger, &work->draft);
-    work->swap.life_ms = divide_up(ledger_life_ns(ledger) + LEDGER_KEPT_IDLE_NS, NS_PER_MS);
-    work->swap.value = buf_span(&work->draft);
-    return !work->draft.failed;
+    if (active->owed_drafted.budgets.len)
+        subject_changed(engine, active->subject, true);
+    buf_clear(&active->draft);
+    state_encode(state, &active->draft);
+    active->swap.life_ms = divide_up(state_life_ns(state) + STATE_KEPT_IDLE_NS, NS_PER_MS);
+    active->swap.value = buf_span(&active->draft);
+    return !active->draft.failed;
 }
 
-bool work_resume_swap(struct engine *engine, struct work *work, struct writer writer)
+bool active_resume_swap(struct engine *engine, struct active_subject *active, struct writer writer)
 {
-    const bool drafted = draft(engine, work, writer);
-    work->state = drafted ? SWAP_TO_RESEND : SWAP_NONE;
-    work->is_doubtful = drafted;
+    const bool drafted = draft(engine, active, writer);
+    active->swap_stage = drafted ? SWAP_TO_RESEND : SWAP_NONE;
+    active->was_unanswered = drafted;
     return drafted;
 }
 
-bool engine_is_urgent(const struct engine *engine)
+bool engine_wants_wake(const struct engine *engine)
 {
-    return engine->is_urgent;
+    return engine->wants_wake;
 }
 
 struct swap *engine_next_swap(struct engine *engine, struct weir_time now)
 {
     engine_set_time(engine, now);
-    for (struct list *turn; (turn = list_shift(&engine->due));) {
-        struct work *work = CONTAINER_OF(turn, struct work, turn);
-        const struct writer writer = {.node = engine->settings.node, .token = ++engine->last_token};
-        if (work->state == SWAP_NONE && !draft(engine, work, writer)) {
-            work_cut_off(engine, work);
-            drop_draft(work);
-        } else if (work->state == SWAP_NONE && work->conflicts && work->swap.value.len == 0) {
+    for (struct list *queue; (queue = list_shift(&engine->due));) {
+        struct active_subject *active = CONTAINER_OF(queue, struct active_subject, queue);
+        const struct writer writer = {.gateway = engine->settings.gateway, .token = ++engine->last_token};
+        if (active->swap_stage == SWAP_NONE && !draft(engine, active, writer)) {
+            active_cut_off(engine, active);
+            drop_draft(active);
+        } else if (active->swap_stage == SWAP_NONE && active->conflicts && active->swap.value.len == 0) {
             /* There is nothing to write, and the value has only just been read. */
-            commit(engine, work);
+            commit(engine, active);
         } else {
-            work->state = SWAP_SENT;
-            work->sent_ns = engine->local.steady_ns;
+            active->swap_stage = SWAP_SENT;
+            active->sent_ns = engine->now.steady_ns;
             engine->swaps_in_flight++;
-            return &work->swap;
+            return &active->swap;
         }
     }
-    engine->is_urgent = false;
+    engine->wants_wake = false;
     return NULL;
 }
 
-static void fail(struct engine *engine, struct work *work)
+static void fail(struct engine *engine, struct active_subject *active)
 {
     engine->stats.budgets.failures++;
-    work->state = SWAP_TO_RESEND;
-    work->is_doubtful = true;
-    work->is_late = false;
-    work->conflicts = 0;
-    work_cut_off(engine, work);
+    active->swap_stage = SWAP_TO_RESEND;
+    active->was_unanswered = true;
+    active->is_late = false;
+    active->conflicts = 0;
+    active_cut_off(engine, active);
 }
 
-/* The token of the signer's last write, or 0 if the ledger does not say. */
-static uint64_t last_written(const struct work *work, const struct ledger *ledger)
+/* The token of the signer's last write, or 0 if the state does not say. */
+static uint64_t last_written(const struct active_subject *active, const struct shared_state *state)
 {
-    EACH_ITEM (const struct writer, writer, ledger->writers)
-        if (writer->node == work->signer)
+    EACH_ITEM (const struct writer, writer, state->writers)
+        if (writer->gateway == active->signer)
             return writer->token;
     return 0;
 }
 
-static void redraft(struct engine *engine, struct work *work)
+static void redraft(struct engine *engine, struct active_subject *active)
 {
-    drop_draft(work);
-    put_back(work);
-    work->conflicts++;
-    list_append(&engine->due, &work->turn);
-    engine->is_urgent = true;
+    drop_draft(active);
+    put_back(active);
+    active->conflicts++;
+    list_append(&engine->due, &active->queue);
+    engine->wants_wake = true;
 }
 
-static void take_other_value(struct engine *engine, struct work *work, struct span value)
+static void take_other_value(struct engine *engine, struct active_subject *active, struct span value)
 {
-    struct ledger *ledger = &engine->scratch;
-    const uint64_t reset_token = ledger_reset_token(subject_value(work->subject));
-    if (!ledger_decode(ledger, value, engine_rules(engine))) {
+    struct shared_state *state = &engine->scratch;
+    const uint64_t reset_token = state_reset_token(subject_value(active->subject));
+    if (!state_decode(state, value, engine_rules(engine))) {
         engine->stats.unreadable++;
-        fail(engine, work);
+        fail(engine, active);
         return;
     }
-    const uint64_t token = last_written(work, ledger);
-    const bool written = token && token == ledger_token(work->swap.value);
-    const uint64_t idle_ns = engine->local.steady_ns + ledger_life_ns(ledger) + LEDGER_KEPT_IDLE_NS;
-    if (!(written ? work_see(work, value) : work_see_restored(engine, work, ledger, value))) {
-        fail(engine, work);
+    const uint64_t token = last_written(active, state);
+    const bool written = token && token == state_token(active->swap.value);
+    const uint64_t idle_ns = engine->now.steady_ns + state_life_ns(state) + STATE_KEPT_IDLE_NS;
+    if (!(written ? active_set_value(active, value) : active_set_or_restore(engine, active, state, value))) {
+        fail(engine, active);
         return;
     }
     /* After so long the writers may not say. Charging twice is safe, and giving back twice is not. */
-    const bool unknown = work->is_doubtful && !token &&
-                         engine->local.steady_ns - work->drafted_ns > LEDGER_WRITERS_KEPT_NS - NS_PER_S;
-    if (unknown || ledger_reset_token(subject_value(work->subject)) != reset_token)
-        stakes_void(work);
+    const bool unknown = active->was_unanswered && !token &&
+                         engine->now.steady_ns - active->drafted_ns > STATE_WRITERS_KEPT_NS - NS_PER_S;
+    if (unknown || state_reset_token(subject_value(active->subject)) != reset_token)
+        leases_void(active);
 
-    work->seen_ns = work->drafted_ns;
-    work->subject->idle_ns = MAX(work->subject->idle_ns, idle_ns);
-    subject_changed(engine, work->subject, false);
-    set_cut_off(engine, work, false);
+    active->seen_ns = active->drafted_ns;
+    active->subject->idle_ns = MAX(active->subject->idle_ns, idle_ns);
+    subject_changed(engine, active->subject, false);
+    set_cut_off(engine, active, false);
     if (written)
-        commit(engine, work);
+        commit(engine, active);
     else
-        redraft(engine, work);
+        redraft(engine, active);
 }
 
-static void take_success(struct engine *engine, struct work *work)
+static void take_success(struct engine *engine, struct active_subject *active)
 {
-    if (work->swap.value.len) {
-        if (!work_see(work, work->swap.value)) {
-            fail(engine, work);
+    if (active->swap.value.len) {
+        if (!active_set_value(active, active->swap.value)) {
+            fail(engine, active);
             return;
         }
-        work->subject->idle_ns = engine->local.steady_ns + work->swap.life_ms * NS_PER_MS;
+        active->subject->idle_ns = engine->now.steady_ns + active->swap.life_ms * NS_PER_MS;
     }
-    work->seen_ns = work->drafted_ns;
-    set_cut_off(engine, work, false);
-    commit(engine, work);
+    active->seen_ns = active->drafted_ns;
+    set_cut_off(engine, active, false);
+    commit(engine, active);
 }
 
 void engine_swapped(struct engine *engine, struct swap *swap, enum swap_result result, struct span value,
                     struct weir_time now)
 {
-    struct work *work = CONTAINER_OF(swap, struct work, swap);
+    struct active_subject *active = CONTAINER_OF(swap, struct active_subject, swap);
     engine_set_time(engine, now);
     engine->swaps_in_flight--;
-    work->subject->is_inherited &= result != SWAP_DONE;
+    active->subject->is_inherited &= result != SWAP_DONE;
     if (result != SWAP_FAILED)
-        engine->round_trip_ns = (7 * engine->round_trip_ns + engine->local.steady_ns - work->sent_ns) / 8;
+        engine->round_trip_ns = (7 * engine->round_trip_ns + engine->now.steady_ns - active->sent_ns) / 8;
 
     switch (result) {
     case SWAP_DONE:
-        take_success(engine, work);
+        take_success(engine, active);
         break;
     case SWAP_DIFFERS:
-        take_other_value(engine, work, value);
+        take_other_value(engine, active, value);
         break;
     case SWAP_RESERVED:
-        work->state = SWAP_TO_RESEND;
-        list_append(&engine->paused, &work->turn);
+        active->swap_stage = SWAP_TO_RESEND;
+        list_append(&engine->paused, &active->queue);
         break;
     case SWAP_FAILED:
-        fail(engine, work);
+        fail(engine, active);
         break;
     }
 }

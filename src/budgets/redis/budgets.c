@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "budgets/redis/desk.h"
-#include "budgets/redis/node.h"
+#include "budgets/redis/driver.h"
+#include "budgets/redis/session.h"
 #include "config/config.h"
 
 enum { MOST_ATTEMPTS = 100, MOST_LISTED = 100000 };
@@ -13,7 +13,7 @@ struct shared {
     struct budgets budgets;
     char *prefix;
     struct redis_client *client;
-    struct budget_node *node; /* NULL unless serving */
+    struct driver *driver; /* NULL unless serving */
 };
 
 static struct shared *shared_of(struct budgets *budgets)
@@ -21,127 +21,127 @@ static struct shared *shared_of(struct budgets *budgets)
     return CONTAINER_OF(budgets, struct shared, budgets);
 }
 
-static bool begin(struct budget_desk *desk, struct budgets *budgets, struct error *error)
+static bool begin(struct budget_session *session, struct budgets *budgets, struct error *error)
 {
-    return desk_begin(desk, shared_of(budgets)->client, shared_of(budgets)->prefix, 0, error);
+    return session_begin(session, shared_of(budgets)->client, shared_of(budgets)->prefix, 0, error);
 }
 
-static struct budget_port *open_port(struct budgets *budgets, struct uv_loop_s *loop)
+static struct budget_client *open_client(struct budgets *budgets, struct uv_loop_s *loop)
 {
-    return budget_node_open_port(shared_of(budgets)->node, loop);
+    return driver_open_client(shared_of(budgets)->driver, loop);
 }
 
 static bool read_budgets(struct budgets *budgets, struct weir_charge *charges, size_t count,
                          struct error *error)
 {
     (void)error;
-    budget_node_read(shared_of(budgets)->node, charges, count);
+    driver_read(shared_of(budgets)->driver, charges, count);
     return true;
 }
 
 /* The index only says where to look: the ban may have been lifted since. */
-static bool visit_subject(struct budget_desk *desk, uint64_t subject, budgets_ban_visitor *visit,
+static bool visit_subject(struct budget_session *session, uint64_t subject, budgets_ban_visitor *visit,
                           void *context)
 {
-    const enum swap_result result = desk_swap(desk, &(struct swap){.subject = subject});
-    const uint64_t now_ns = fleet_state_time(desk->fleet).steady_ns;
-    EACH_ITEM (const struct line, line, desk->ledger.lines) {
-        const struct budget *ban = &line->budget;
-        if (result == SWAP_DIFFERS && line->rule->limit.kind == BUDGET_BAN && ban->at_ns > now_ns)
-            visit(context, &(struct weir_ban){subject, ban->label, line->rule->name + 1, ban->at_ns - now_ns,
-                                              ban->units});
+    const enum swap_result result = session_swap(session, &(struct swap){.subject = subject});
+    const uint64_t now_ns = fleet_state_time(session->fleet).steady_ns;
+    EACH_ITEM (const struct stored_budget, stored, session->state.budgets) {
+        const struct budget *ban = &stored->budget;
+        if (result == SWAP_DIFFERS && stored->rule->limit.kind == BUDGET_BAN && ban->at_ns > now_ns)
+            visit(context, &(struct weir_ban){subject, ban->label, stored->rule->name + 1,
+                                              ban->at_ns - now_ns, ban->units});
     }
     return result != SWAP_FAILED;
 }
 
 static bool each_ban(struct budgets *budgets, budgets_ban_visitor *visit, void *context, struct error *error)
 {
-    struct budget_desk desk;
-    bool ok = begin(&desk, budgets, error);
+    struct budget_session session;
+    bool ok = begin(&session, budgets, error);
     /* Either clock may have stepped ahead. */
-    const uint64_t now_ns = MIN(desk.fleet.store_ns, clock_wall_ns());
+    const uint64_t now_ns = MIN(session.fleet.store_ns, clock_wall_ns());
 
     for (size_t first = 0, count = SWAPS_AT_ONCE; ok && count == SWAPS_AT_ONCE && first < MOST_LISTED;
          first += count) {
-        redisReply *page = desk_run(&desk, call_to_list_bans(&desk.caller, now_ns, first));
+        redisReply *page = session_run(&session, call_to_list_bans(&session.caller, now_ns, first));
         count = redis_count(page);
         ok = page;
         for (size_t i = 0; ok && i < count; i++)
-            ok = visit_subject(&desk, redis_u64(redis_at(page, i)), visit, context);
+            ok = visit_subject(&session, redis_u64(redis_at(page, i)), visit, context);
         if (page)
             freeReplyObject(page);
     }
-    desk_end(&desk);
+    session_end(&session);
     return ok;
 }
 
-/* A `since_ms` of 0 outranks every node, so this gets its turn however busy the subject is. */
-static bool forgive(struct budget_desk *desk, uint64_t subject, bool spending_too)
+/* A `since_ms` of 0 outranks every driver, so this gets its turn however busy the subject is. */
+static bool forgive(struct budget_session *session, uint64_t subject, bool spending_too)
 {
     struct swap swap = {.subject = subject, .insists = true};
     for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
-        const enum swap_result result = desk_swap(desk, &swap);
+        const enum swap_result result = session_swap(session, &swap);
         if (result == SWAP_DONE || result == SWAP_FAILED)
             return result == SWAP_DONE;
         if (result == SWAP_RESERVED)
             continue;
-        ledger_forgive(&desk->ledger, spending_too);
-        if (!desk_draft(desk, &swap))
+        state_forgive(&session->state, spending_too);
+        if (!session_draft(session, &swap))
             return false;
     }
-    return error_set(desk->error, "the subject's budgets kept changing; try again");
+    return error_set(session->error, "the subject's budgets kept changing; try again");
 }
 
 /* Other gateways find out within a lease's term; this one need not wait. */
 static void refresh(struct budgets *budgets, uint64_t subject)
 {
-    struct budget_node *node = shared_of(budgets)->node;
-    if (!node)
+    struct driver *driver = shared_of(budgets)->driver;
+    if (!driver)
         return;
-    pthread_mutex_lock(&node->lock);
-    engine_refresh(node->engine, subject);
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_lock(&driver->lock);
+    engine_refresh(driver->engine, subject);
+    pthread_mutex_unlock(&driver->lock);
 }
 
 static bool lift(struct budgets *budgets, uint64_t subject, struct error *error)
 {
-    struct budget_desk desk;
-    const bool ok = begin(&desk, budgets, error) && forgive(&desk, subject, false);
+    struct budget_session session;
+    const bool ok = begin(&session, budgets, error) && forgive(&session, subject, false);
     refresh(budgets, subject);
-    desk_end(&desk);
+    session_end(&session);
     return ok;
 }
 
 static bool reset(struct budgets *budgets, struct span subject, struct error *error)
 {
-    struct budget_desk desk;
-    bool ok = begin(&desk, budgets, error);
+    struct budget_session session;
+    bool ok = begin(&session, budgets, error);
     if (ok) {
-        const uint64_t number = weir_subject(desk.limiter, subject.ptr, subject.len);
-        ok = forgive(&desk, number, true);
+        const uint64_t number = weir_subject(session.limiter, subject.ptr, subject.len);
+        ok = forgive(&session, number, true);
         refresh(budgets, number);
     }
-    desk_end(&desk);
+    session_end(&session);
     return ok;
 }
 
 static struct budgets_stats stats(struct budgets *budgets)
 {
-    struct budget_node *node = shared_of(budgets)->node;
-    if (!node)
+    struct driver *driver = shared_of(budgets)->driver;
+    if (!driver)
         return (struct budgets_stats){0};
-    pthread_mutex_lock(&node->lock);
-    struct budgets_stats result = engine_stats(node->engine).budgets;
-    result.failing |= node->link_is_failing || node->file.failing;
-    result.failures += node->file.failures;
-    pthread_mutex_unlock(&node->lock);
+    pthread_mutex_lock(&driver->lock);
+    struct budgets_stats result = engine_stats(driver->engine).budgets;
+    result.failing |= driver->link_is_failing || driver->file.failing;
+    result.failures += driver->file.failures;
+    pthread_mutex_unlock(&driver->lock);
     return result;
 }
 
 static void close_budgets(struct budgets *budgets)
 {
     struct shared *shared = shared_of(budgets);
-    budget_node_free(shared->node);
+    driver_free(shared->driver);
     free(shared->prefix);
     free(shared);
 }
@@ -149,8 +149,8 @@ static void close_budgets(struct budgets *budgets)
 struct budgets *redis_budgets_open(const struct config *config, struct redis_client *client, bool serving,
                                    struct error *error)
 {
-    static const struct budgets_ops ops = {open_port, read_budgets, each_ban,     lift,
-                                           reset,     stats,        close_budgets};
+    static const struct budgets_ops ops = {open_client, read_budgets, each_ban,     lift,
+                                           reset,       stats,        close_budgets};
 
     struct shared *shared = calloc(1, sizeof *shared);
     if (!shared || !(shared->prefix = strdup(config->store.prefix))) {
@@ -160,10 +160,10 @@ struct budgets *redis_budgets_open(const struct config *config, struct redis_cli
     }
     shared->budgets.ops = &ops;
     shared->client = client;
-    if (serving && !(shared->node = budget_node_new(config, shared->prefix, error))) {
+    if (serving && !(shared->driver = driver_new(config, shared->prefix, error))) {
         close_budgets(&shared->budgets);
         return NULL;
     }
-    shared->budgets.limiter = serving ? shared->node->limiter : NULL;
+    shared->budgets.limiter = serving ? shared->driver->limiter : NULL;
     return &shared->budgets;
 }

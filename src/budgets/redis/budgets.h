@@ -1,6 +1,6 @@
 /* The budgets facet on a shared store. Its keys:
  *
- *     PREFIX:b:SUBJECT  a subject's ledger (budgets/lease/ledger.h), which expires when it is idle
+ *     PREFIX:b:SUBJECT  a subject's state (budgets/lease/state.h), which expires when it is idle
  *     PREFIX:bans       the subjects that have been banned, by when the ban ends; only for listing
  *     PREFIX:fleet      the seed that subjects are hashed with, the clock's skew, and the gateways that run
  */

@@ -4,8 +4,8 @@
 #include "db/redis/memory.h"
 #include "limiter/codec.h"
 
-/* See struct swap. A reserved value is "R", the node, its `since` and the reservation's end, and then the
- * ledger. The reply has a word for each key: the value that differs, or a number from enum swap_result.
+/* See struct swap. A reserved value is "R", the gateway, its `since` and the reservation's end, and then the
+ * state. The reply has a word for each key: the value that differs, or a number from enum swap_result.
  * If it `looks` at the server's memory and that is tight, the reply has one word more. If it is full, no
  * value may be new or grow into another 64 bytes.
  *
@@ -157,7 +157,7 @@ const struct redis_call *call_to_swap(struct budget_caller *caller, struct swap 
     }
     if (!caller->has_slots)
         redis_words_add_key(words, caller->prefix, "expiry");
-    codec_put_fixed(bytes, caller->node);
+    codec_put_fixed(bytes, caller->gateway);
     codec_put_fixed(bytes, now_ms);
     codec_put_fixed(bytes, SWAP_RESERVED_MS);
     buf_add_char(bytes, (char)looks_at_memory(caller, swaps, count, now_ms));
@@ -203,11 +203,11 @@ const struct redis_call *call_to_meet(struct budget_caller *caller, enum presenc
 {
     struct redis_words *words = begin(caller, "fleet");
     redis_words_add_u64(words, presence);
-    redis_words_add_u64(words, caller->node);
+    redis_words_add_u64(words, caller->gateway);
     redis_words_add_u64(words, seed);
     redis_words_add_u64(words, clock ? (uint64_t)clock->skew_ns : 0);
     redis_words_add_u64(words, clock ? (uint64_t)clock->wanted_skew_ns : 0);
-    redis_words_add_u64(words, caller->former_node);
+    redis_words_add_u64(words, caller->former_gateway);
     return complete(caller, meet_script);
 }
 
@@ -215,7 +215,7 @@ struct fleet_state fleet_state_of(const redisReply *reply)
 {
     return (struct fleet_state){
         .seed = redis_u64(redis_at(reply, 0)),
-        .nodes = redis_u64(redis_at(reply, 1)),
+        .gateways = redis_u64(redis_at(reply, 1)),
         .store_ns = redis_u64(redis_at(reply, 2)) * NS_PER_S + redis_u64(redis_at(reply, 3)) * NS_PER_US,
         .skew_ns = (int64_t)redis_u64(redis_at(reply, 4)),
         .knew_caller = redis_u64(redis_at(reply, 5)) != 0,

@@ -6,13 +6,14 @@
 
 enum { SWAPS_AT_ONCE = 64, SWEPT_AT_ONCE = 256 };
 
-/* Builds one call at a time, which is good until the next. Start it as {prefix, node}, and end with
+/* Builds one call at a time, which is good until the next. Start it as {prefix, gateway}, and end with
  * redis_words_fini. */
 struct budget_caller {
     const char *prefix;
-    uint64_t node;
-    uint64_t former_node; /* this gateway's before it restarted, which a heartbeat takes off the list; or 0 */
-    bool has_slots;       /* the store takes only keys of one slot in a call, as a cluster does */
+    uint64_t gateway;
+    uint64_t
+        former_gateway; /* this gateway's before it restarted, which a heartbeat takes off the list; or 0 */
+    bool has_slots;     /* the store takes only keys of one slot in a call, as a cluster does */
     uint64_t looked_ms, tight_ms; /* when a swap last looked at the server's memory, and found it tight */
     size_t unseen_bytes;          /* written since it looked */
     struct redis_words words;
@@ -44,7 +45,7 @@ const struct redis_call *call_to_meet(struct budget_caller *caller, enum presenc
 
 struct fleet_state {
     uint64_t seed; /* 0 if no gateway has used the store */
-    uint64_t nodes;
+    uint64_t gateways;
     uint64_t store_ns;
     int64_t skew_ns;
     bool knew_caller; /* as running, before this call */

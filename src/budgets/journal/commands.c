@@ -1,6 +1,6 @@
 /* A line is the format's version, a verb and its argument: "1 reset key:ID", "1 lift NUMBER" or "1 save".
  * Whoever reads or writes holds flock. A gateway also holds a record lock for as long as it runs. */
-#include "budgets/journal/orders.h"
+#include "budgets/journal/commands.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,13 +12,13 @@
 #include "base/log.h"
 #include "db/data_dir.h"
 
-#define ORDERS_FILE "budgets.orders"
+#define COMMANDS_FILE "budgets.orders"
 
 enum { LARGEST_FILE = 16 << 20, PAUSE_US = 5000, MOST_PAUSES = 400 };
 
-static int open_orders(const struct folder *folder)
+static int open_commands(const struct folder *folder)
 {
-    return openat(folder->fd, ORDERS_FILE, O_RDWR | O_APPEND | O_NOFOLLOW | O_CLOEXEC);
+    return openat(folder->fd, COMMANDS_FILE, O_RDWR | O_APPEND | O_NOFOLLOW | O_CLOEXEC);
 }
 
 static size_t size_of(int fd)
@@ -33,7 +33,7 @@ static bool is_watched(int fd)
     return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
-static void read_orders(int fd, struct buf *text)
+static void read_commands(int fd, struct buf *text)
 {
     const size_t size = MIN(size_of(fd), LARGEST_FILE);
     char *room = buf_reserve(text, size);
@@ -41,7 +41,7 @@ static void read_orders(int fd, struct buf *text)
     text->len = got > 0 ? (size_t)got : 0;
 }
 
-void orders_apply(struct span text, struct weir_limiter *limiter)
+void commands_apply(struct span text, struct weir_limiter *limiter)
 {
     while (text.len) {
         struct span line = span_cut(&text, '\n');
@@ -84,18 +84,18 @@ static bool post(int fd, struct span line)
 
 static bool give(const struct folder *folder, struct buf *line, struct error *error)
 {
-    const bool exists = data_dir_create_file(folder->path, ORDERS_FILE, error);
-    const int fd = exists && !line->failed ? open_orders(folder) : -1;
+    const bool exists = data_dir_create_file(folder->path, COMMANDS_FILE, error);
+    const int fd = exists && !line->failed ? open_commands(folder) : -1;
     const bool ok = fd >= 0 && post(fd, buf_span(line));
     if (exists && !ok)
-        error_format(error, "cannot write %s/" ORDERS_FILE ": %s", folder->path, strerror(errno));
+        error_format(error, "cannot write %s/" COMMANDS_FILE ": %s", folder->path, strerror(errno));
     if (fd >= 0)
         close(fd);
     buf_fini(line);
     return ok;
 }
 
-bool orders_reset(const struct folder *folder, struct span subject, struct error *error)
+bool commands_reset(const struct folder *folder, struct span subject, struct error *error)
 {
     if (memchr(subject.ptr, '\n', subject.len))
         return error_set(error, "a subject cannot hold a line break");
@@ -104,60 +104,60 @@ bool orders_reset(const struct folder *folder, struct span subject, struct error
     return give(folder, &line, error);
 }
 
-bool orders_lift(const struct folder *folder, uint64_t subject, struct error *error)
+bool commands_lift(const struct folder *folder, uint64_t subject, struct error *error)
 {
     struct buf line = {0};
     buf_printf(&line, "1 lift %" PRIu64 "\n", subject);
     return give(folder, &line, error);
 }
 
-struct weir_limiter *orders_foresee(const struct folder *folder, enum journal_purpose purpose,
-                                    struct error *error)
+struct weir_limiter *commands_preview(const struct folder *folder, enum journal_purpose purpose,
+                                      struct error *error)
 {
-    /* Orders first: one that is gone by then has been saved. */
+    /* Commands first: one that is gone by then has been saved. */
     struct buf text = {0};
-    const int fd = open_orders(folder);
+    const int fd = open_commands(folder);
     if (fd < 0 && errno != ENOENT) {
-        error_format(error, "cannot open %s/" ORDERS_FILE ": %s", folder->path, strerror(errno));
+        error_format(error, "cannot open %s/" COMMANDS_FILE ": %s", folder->path, strerror(errno));
         return NULL;
     }
     if (fd >= 0) {
         if (is_watched(fd))
             post(fd, SPAN("1 save\n"));
         if (flock(fd, LOCK_SH) == 0)
-            read_orders(fd, &text);
+            read_commands(fd, &text);
         close(fd);
     }
     struct weir_limiter *limiter = journal_load(folder, purpose, error);
     if (limiter)
-        orders_apply(buf_span(&text), limiter);
+        commands_apply(buf_span(&text), limiter);
     buf_fini(&text);
     return limiter;
 }
 
-int orders_watch(const struct folder *folder)
+int commands_watch(const struct folder *folder)
 {
     const int fd =
-        data_dir_create_file(folder->path, ORDERS_FILE, &(struct error){""}) ? open_orders(folder) : -1;
+        data_dir_create_file(folder->path, COMMANDS_FILE, &(struct error){""}) ? open_commands(folder) : -1;
     if (fd >= 0)
         fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK});
     return fd;
 }
 
-bool orders_obey(int fd, struct weir_limiter *limiter)
+bool commands_run(int fd, struct weir_limiter *limiter)
 {
     if (size_of(fd) == 0 || flock(fd, LOCK_EX | LOCK_NB) != 0)
         return false;
     struct buf text = {0};
-    read_orders(fd, &text);
-    orders_apply(buf_span(&text), limiter);
+    read_commands(fd, &text);
+    commands_apply(buf_span(&text), limiter);
     buf_fini(&text);
     return true;
 }
 
-void orders_done(int fd)
+void commands_done(int fd)
 {
     if (ftruncate(fd, 0) != 0)
-        log_error("cannot empty " ORDERS_FILE ", so its resets will be repeated: %s", strerror(errno));
+        log_error("cannot empty " COMMANDS_FILE ", so its resets will be repeated: %s", strerror(errno));
     flock(fd, LOCK_UN);
 }

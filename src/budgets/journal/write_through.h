@@ -12,20 +12,20 @@
 
 #include "budgets/journal/journal.h"
 
-struct urgent {
+struct write_through {
     struct journal *journal;
     _Atomic int ration;
     atomic_bool young;
-    uint64_t first_tick_ns; /* urgent_tick's own */
+    uint64_t first_tick_ns; /* write_through_tick's own */
 };
 
-void urgent_init(struct urgent *urgent, struct journal *journal);
+void write_through_init(struct write_through *policy, struct journal *journal);
 
 /* For one thread to call ten times a second. */
-void urgent_tick(struct urgent *urgent, uint64_t steady_ns);
+void write_through_tick(struct write_through *policy, uint64_t steady_ns);
 
 /* After weir_decide. */
-void urgent_decided(struct urgent *urgent, const struct weir_charge *charges, size_t count);
+void write_through_decided(struct write_through *policy, const struct weir_charge *charges, size_t count);
 
 /* After a weir_settle that changed a charge, which had `held` units. */
-void urgent_settled(struct urgent *urgent, const struct weir_charge *charge, uint64_t held);
+void write_through_settled(struct write_through *policy, const struct weir_charge *charge, uint64_t held);

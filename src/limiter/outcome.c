@@ -1,4 +1,4 @@
-#include "limiter/judge.h"
+#include "limiter/outcome.h"
 
 #include <string.h>
 
@@ -9,8 +9,8 @@ static uint64_t time_until(uint64_t at_ns, uint64_t now_ns, uint64_t asked_ns)
     return at_ns == WEIR_NEVER ? WEIR_NEVER : at_ns - asked_ns;
 }
 
-void judge_describe(struct weir_outcome *outcome, const struct budget *budget, const struct weir_limit *limit,
-                    uint64_t cost, uint64_t now_ns, uint64_t asked_ns)
+void outcome_describe(struct weir_outcome *outcome, const struct budget *budget,
+                      const struct weir_limit *limit, uint64_t cost, uint64_t now_ns, uint64_t asked_ns)
 {
     const uint64_t capacity = budget_capacity(limit);
     const uint64_t used = budget_used(budget, limit, now_ns);
@@ -25,7 +25,7 @@ void judge_describe(struct weir_outcome *outcome, const struct budget *budget, c
     }
 }
 
-void judge_banned(struct weir_outcome *outcome, uint64_t left_ns)
+void outcome_ban(struct weir_outcome *outcome, uint64_t left_ns)
 {
     outcome->refused = outcome->banned = true;
     outcome->remaining = 0;
@@ -33,7 +33,7 @@ void judge_banned(struct weir_outcome *outcome, uint64_t left_ns)
     outcome->wait_ns = MAX(outcome->wait_ns, left_ns);
 }
 
-bool judge_offence(struct budget *offences, const struct weir_rule *rule, uint64_t now_ns)
+bool offence_earns_ban(struct budget *offences, const struct weir_rule *rule, uint64_t now_ns)
 {
     budget_charge(offences, &rule->offences->limit, 1, now_ns);
     if (offences->units < rule->limit.ban.after)
@@ -42,7 +42,7 @@ bool judge_offence(struct budget *offences, const struct weir_rule *rule, uint64
     return true;
 }
 
-void judge_begin_ban(struct budget *ban, const struct weir_charge *charge, uint64_t now_ns)
+void ban_begin(struct budget *ban, const struct weir_charge *charge, uint64_t now_ns)
 {
     const struct weir_ban_terms *terms = &charge->rule->limit.ban;
     uint64_t length_ns = terms->for_ns;
@@ -66,7 +66,7 @@ static bool tells_more(const struct weir_outcome *outcome, const struct weir_out
     return outcome->wait_ns > shown->wait_ns;
 }
 
-struct weir_verdict judge_verdict(const struct weir_charge *charges, size_t count)
+struct weir_verdict outcomes_verdict(const struct weir_charge *charges, size_t count)
 {
     struct weir_verdict verdict = {.allowed = true, .shown = -1};
 
@@ -86,7 +86,7 @@ struct weir_verdict judge_verdict(const struct weir_charge *charges, size_t coun
     return verdict;
 }
 
-uint32_t judge_offenders(const struct weir_charge *charges, size_t count)
+uint32_t outcomes_offenders(const struct weir_charge *charges, size_t count)
 {
     uint32_t offenders = 0;
     for (size_t i = 0; i < count; i++) {
@@ -95,26 +95,26 @@ uint32_t judge_offenders(const struct weir_charge *charges, size_t count)
             return 0;
         /* The overflow budget is everybody's, so its refusals are nobody's fault. */
         if (charge->rule->ban && charge->outcome.refused && !charge->outcome.overflow &&
-            !(charge->flags & WEIR_SHADOW) && judge_twin(charges, i) < 0)
+            !(charge->flags & WEIR_SHADOW) && charge_duplicate_of(charges, i) < 0)
             offenders |= UINT32_C(1) << i;
     }
     return offenders;
 }
 
-void judge_copy_twins(struct weir_charge *charges, size_t count)
+void outcomes_copy_duplicates(struct weir_charge *charges, size_t count)
 {
     for (size_t i = 1; i < count; i++) {
-        const int twin = judge_twin(charges, i);
-        if (twin < 0)
+        const int first = charge_duplicate_of(charges, i);
+        if (first < 0)
             continue;
-        charges[i].outcome = charges[twin].outcome;
+        charges[i].outcome = charges[first].outcome;
         charges[i].outcome.charged = charges[i].outcome.receipt = 0;
         charges[i].outcome.ban_began = false;
         charges[i].outcome.repeated = true;
     }
 }
 
-bool judge_settles(const struct weir_charge *charge, uint64_t *cost)
+bool charge_needs_settling(const struct weir_charge *charge, uint64_t *cost)
 {
     const struct weir_outcome *outcome = &charge->outcome;
     if (outcome->refused || outcome->repeated || charge->flags & WEIR_PEEK)
@@ -125,8 +125,8 @@ bool judge_settles(const struct weir_charge *charge, uint64_t *cost)
     return *cost != outcome->charged;
 }
 
-void judge_settle(struct weir_outcome *outcome, struct budget *budget, const struct weir_limit *limit,
-                  uint64_t cost, uint64_t now_ns)
+void outcome_settle(struct weir_outcome *outcome, struct budget *budget, const struct weir_limit *limit,
+                    uint64_t cost, uint64_t now_ns)
 {
     if (cost < outcome->charged) {
         budget_refund(budget, limit, outcome->charged - cost, outcome->receipt, now_ns);

@@ -10,7 +10,7 @@
 
 struct config;
 
-struct budget_node {
+struct driver {
     pthread_mutex_t lock; /* of the engine, the inboxes, and the next three */
     struct engine *engine;
     struct budget_file file;
@@ -23,8 +23,8 @@ struct budget_node {
     uv_loop_t loop;
     uv_timer_t timer;
     uv_thread_t thread;
-    uv_sem_t met; /* posted once, when the store has answered a heartbeat or is waited for no longer */
-    bool has_met, has_left, is_closing;
+    uv_sem_t joined; /* posted once, when the store has answered a heartbeat or is waited for no longer */
+    bool has_joined, has_left, is_closing;
     struct redis_link *link;
     struct budget_caller caller;
     bool heartbeat_in_flight;
@@ -35,20 +35,20 @@ struct budget_node {
     struct budgets_warning overflows, unreadable, refusals, restored;
 };
 
-/* Waits for the first heartbeat, but succeeds even if that fails. `prefix` outlives the node. */
-struct budget_node *budget_node_new(const struct config *config, const char *prefix, struct error *error);
+/* Waits for the first heartbeat, but succeeds even if that fails. `prefix` outlives the driver. */
+struct driver *driver_new(const struct config *config, const char *prefix, struct error *error);
 
-/* Gives back leases and writes what is owed, waiting a second at most. Every port must be closed. */
-void budget_node_free(struct budget_node *node);
+/* Gives back leases and writes what is owed, waiting a second at most. Every client must be closed. */
+void driver_free(struct driver *driver);
 
-/* Unlocks the node, having saved whatever must not be lost once its answers are given or its swaps sent. */
-static inline void budget_node_unlock(struct budget_node *node)
+/* Unlocks the driver, having saved whatever must not be lost once its answers are given or its swaps sent. */
+static inline void driver_unlock(struct driver *driver)
 {
-    if (engine_must_save(node->engine))
-        budget_file_save(&node->file);
-    pthread_mutex_unlock(&node->lock);
+    if (engine_must_save(driver->engine))
+        budget_file_save(&driver->file);
+    pthread_mutex_unlock(&driver->lock);
 }
 
-/* These are in budget_port.c, and are as in struct budgets_ops. */
-struct budget_port *budget_node_open_port(struct budget_node *node, uv_loop_t *loop);
-void budget_node_read(struct budget_node *node, struct weir_charge *charges, size_t count);
+/* These are in budget_client.c, and are as in struct budgets_ops. */
+struct budget_client *driver_open_client(struct driver *driver, uv_loop_t *loop);
+void driver_read(struct driver *driver, struct weir_charge *charges, size_t count);

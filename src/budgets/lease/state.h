@@ -1,0 +1,155 @@
+/* A state is all that the fleet knows of one subject. The store keeps it as one value, which it never looks
+ * into beyond the first nine bytes: the format's version, and a token that names the write that made it. */
+#pragma once
+
+#include "limiter/codec.h"
+
+enum { STATE_VERSION = 1 };
+
+/* A buffer as an array of `type`. */
+#define EACH_ITEM(type, item, buf)                                                                           \
+    for (__typeof__(type) *(item) = (void *)(buf).ptr;                                                       \
+         (item) && (const char *)(item) < (buf).ptr + (buf).len; (item)++)
+
+/* Room for one more item, uninitialised, or NULL. */
+void *items_add(struct buf *items, size_t size);
+
+/* A budget under one kind and window of limit. Gateways reload one after another, so for a while they may
+ * disagree on those. Carrying units to and fro would date them afresh each time, and they would never expire.
+ * So the name gets a stored budget for each, which all take every charge, until one has not been asked for in
+ * a while.
+ */
+struct stored_budget {
+    const struct weir_rule *rule;
+    uint64_t wanted_until_ns; /* only matters while its name has other stored budgets */
+    /* For a while after the state was restored: 1 more than the units that came from before its gap. Else 0.
+     */
+    uint64_t restored;
+    struct budget budget;
+};
+
+#define STORED_WANTED_NS (10 * WEIR_SECOND)
+
+/* A holding is written again this often. */
+#define HOLDING_RENEWAL_NS (2 * WEIR_SECOND)
+#define HOLDING_OVERDUE_NS (HOLDING_RENEWAL_NS + WEIR_SECOND / 2)
+#define HOLDING_LIFE_NS (3 * HOLDING_RENEWAL_NS)
+
+/* One gateway's requests in flight under a concurrency limit. They lapse unless it writes again. */
+struct holding {
+    const struct weir_rule *rule;
+    uint64_t gateway, units, until_ns;
+};
+
+/* Units that count as spent and may yet be given back: a gateway's lease, or the charge of a request that
+ * another subject may still refuse. A request that lacks only these waits, and is not refused. A lease that
+ * its gateway has not ended by `until_ns` is stranded: nobody else can tell how much of it was served. */
+struct loan {
+    const struct weir_rule *rule;
+    uint32_t borrower; /* loan_borrower of a lease's gateway, or 0 for requests */
+    uint64_t units, until_ns;
+};
+
+static inline uint32_t loan_borrower(uint64_t gateway)
+{
+    return (uint32_t)gateway | 1;
+}
+
+/* A gateway's last write, by which it can tell whether a swap ran whose reply was lost. */
+struct writer {
+    uint64_t gateway, token, at_ns;
+};
+
+#define STATE_WRITERS_KEPT_NS (60 * WEIR_SECOND)
+
+/* The store keeps a value this long past its use, so that a slow caller's next swap finds what it expects. */
+#define STATE_KEPT_IDLE_NS (10 * WEIR_SECOND)
+
+/* All zeroes is the state of a subject that the store does not have. Times are the fleet's. */
+struct shared_state {
+    uint64_t token;
+    struct weir_time time; /* the latest that any writer has seen */
+    uint64_t reset_token;  /* changes with each reset, which voids the leases taken before it */
+    /* No earlier version of the state was in use after this, so a value that is gone sooner was lost. */
+    uint64_t kept_ns;
+    /* Writes made between these times are not in it. A new state lacks all that came before it. */
+    uint64_t gap_from_ns, gap_to_ns;
+    struct buf budgets, holdings, loans, writers;
+};
+
+void state_fini(struct shared_state *state);
+
+/* Replaces a state's contents. An empty value gives an empty state. False for anything but a state of this
+ * version, or without memory. */
+bool state_decode(struct shared_state *state, struct span value, struct rules *rules);
+
+/* Leaves out what is idle at the state's time. */
+void state_encode(const struct shared_state *state, struct buf *out);
+
+/* How long after its time all of the state, and of its earlier versions, is idle. */
+uint64_t state_life_ns(const struct shared_state *state);
+
+/* The tokens of a value, or 0 for an empty one. */
+uint64_t state_token(struct span value);
+uint64_t state_reset_token(struct span value);
+
+/* Moves the state's time on to `now`, unless it is later already. */
+void state_advance(struct shared_state *state, struct weir_time now);
+
+/* The requests that gateways other than `gateway` have in flight. */
+uint64_t state_held_by_others(const struct shared_state *state, const struct weir_rule *rule,
+                              uint64_t gateway);
+
+/* Notes a loan. One to the same borrower that ends at the same time grows instead. */
+void state_lend(struct shared_state *state, struct loan loan);
+
+/* Ends a borrower's loans. True if one was running or stranded. */
+bool state_end_loans(struct shared_state *state, uint32_t borrower);
+
+/* The running loans under a rule's name, but for `except`'s: their sum, and when the last ends. */
+struct loan state_loans(const struct shared_state *state, const struct weir_rule *rule, uint32_t except);
+
+/* The units or slots under a rule's name that count as spent only because a gateway other than `gateway` has
+ * not been heard from. */
+uint64_t state_stranded(const struct shared_state *state, const struct weir_rule *rule, uint64_t gateway);
+
+/* When the last of the bans in force ends, or 0. */
+uint64_t state_ban_end(const struct shared_state *state);
+
+/* Makes `token` the state's, and the last that `gateway` wrote. */
+void state_sign(struct shared_state *state, uint64_t gateway, uint64_t token);
+
+/* As weir_lift, or with `spending_too`, weir_reset. */
+void state_forgive(struct shared_state *state, bool spending_too);
+
+/* ---- state_budgets.c ---- */
+
+/* The stored budget for this rule; or else the one with its name that was last asked for; or NULL. */
+struct stored_budget *state_find(const struct shared_state *state, const struct weir_rule *rule);
+
+/* The budget with this rule's name, under that rule and at the state's time. It is good until another is
+ * added. Without memory it is a spare one, and `stored budgets.failed` is set. */
+struct budget *state_budget(struct shared_state *state, const struct weir_rule *rule);
+
+/* Spends `units`, whether or not they fit, and returns a receipt. Sliding windows date them `ahead_ns` later.
+ */
+uint64_t state_charge(struct shared_state *state, const struct weir_rule *rule, uint64_t units,
+                      uint64_t ahead_ns);
+
+/* Gives back part of a charge made under `rule`, whatever rate or kind its budget has now. */
+void state_refund(struct shared_state *state, const struct weir_rule *rule, uint64_t units, uint64_t receipt);
+
+/* Charges `times` over what is spent in `from`, and takes over its bans. */
+void state_absorb(struct shared_state *state, const struct shared_state *from, uint64_t times);
+
+/* Of the other stored budgets with this one's name, the one that is wanted for longest; or NULL. */
+const struct stored_budget *state_sibling(const struct shared_state *state,
+                                          const struct stored_budget *stored);
+
+/* ---- restore.c ---- */
+
+/* Whether the store has lost writes: `found` does not follow from `seen`, which is still in use at `now`. */
+bool state_lacks(const struct shared_state *found, const struct shared_state *seen, struct weir_time now);
+
+/* Makes `seen` what the store should have in place of `found`, under that one's token. It spoils `found`. */
+void state_restore(struct shared_state *seen, struct shared_state *found, struct weir_time now);

@@ -1,0 +1,32 @@
+/* Blocking work on the store's budgets, for commands and the admin API. One thread at a time may use a
+ * session.
+ */
+#pragma once
+
+#include "budgets/lease/state.h"
+#include "budgets/redis/scripts.h"
+#include "db/redis/client.h"
+
+struct budget_session {
+    struct redis_client *client;
+    struct weir_limiter *limiter; /* for its rules; it has the fleet's seed */
+    struct budget_caller caller;
+    struct fleet_state fleet; /* as of the start */
+    struct shared_state state;
+    struct buf value;
+    struct error *error;
+};
+
+/* Reads the fleet's state, and offers it `seed` unless that is 0. End the session even if this fails. */
+bool session_begin(struct budget_session *session, struct redis_client *client, const char *prefix,
+                   uint64_t seed, struct error *error);
+void session_end(struct budget_session *session);
+
+/* The reply, for the caller to free, or NULL. `call` may be NULL. */
+redisReply *session_run(struct budget_session *session, const struct redis_call *call);
+
+/* Makes the session's state the value of `swap`. */
+bool session_draft(struct budget_session *session, struct swap *swap);
+
+/* Sends one swap. When another value is there, the session's state becomes that. */
+enum swap_result session_swap(struct budget_session *session, struct swap *swap);
