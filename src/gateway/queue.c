@@ -10,10 +10,10 @@ static struct waiter *waiter_of(struct list *link)
 static void release(struct waiter *waiter)
 {
     list_remove(&waiter->link);
-    if (waiter->reservation.count) {
-        pthread_mutex_lock(&waiter->queue->reservations->lock);
-        reservation_end(&waiter->reservation);
-        pthread_mutex_unlock(&waiter->queue->reservations->lock);
+    if (waiter->entry.count) {
+        pthread_mutex_lock(&waiter->queue->waitlist->lock);
+        waitlist_remove(&waiter->entry);
+        pthread_mutex_unlock(&waiter->queue->waitlist->lock);
     }
     waiter->released(waiter);
 }
@@ -43,27 +43,27 @@ static void insert_before(struct queue *queue, struct list *next, struct waiter 
 static void move_up(uv_async_t *wake)
 {
     struct queue *queue = CONTAINER_OF(wake, struct queue, wake);
-    pthread_mutex_lock(&queue->reservations->lock);
+    pthread_mutex_lock(&queue->waitlist->lock);
     for (struct list *moved; (moved = list_shift(&queue->watcher.moved));) {
-        struct waiter *waiter = CONTAINER_OF(moved, struct waiter, reservation.moved);
+        struct waiter *waiter = CONTAINER_OF(moved, struct waiter, entry.moved);
         struct list *next = waiter->link.next;
-        const uint64_t due_ns = reservation_due(&waiter->reservation);
+        const uint64_t due_ns = waitlist_due(&waiter->entry);
         waiter->due_ns = MIN(waiter->due_ns, due_ns);
         list_remove(&waiter->link);
         insert_before(queue, next, waiter);
     }
-    pthread_mutex_unlock(&queue->reservations->lock);
+    pthread_mutex_unlock(&queue->waitlist->lock);
     release_due(&queue->timer);
 }
 
-static void wake_queue(struct reservation_watcher *watcher)
+static void wake_queue(struct waitlist_watcher *watcher)
 {
     uv_async_send(&CONTAINER_OF(watcher, struct queue, watcher)->wake);
 }
 
-void queue_init(struct queue *queue, uv_loop_t *loop, struct reservations *reservations)
+void queue_init(struct queue *queue, uv_loop_t *loop, struct waitlist *waitlist)
 {
-    queue->reservations = reservations;
+    queue->waitlist = waitlist;
     queue->watcher.wake = wake_queue;
     list_init(&queue->watcher.moved);
     list_init(&queue->waiters);
@@ -81,13 +81,12 @@ void queue_join(struct queue *queue, struct waiter *waiter, struct weir_charge *
                 uint64_t decided_ns)
 {
     waiter->queue = queue;
-    waiter->reservation = (struct reservation){.watcher = &queue->watcher};
-    list_init(&waiter->reservation.moved);
+    waiter->entry = (struct waitlist_entry){.watcher = &queue->watcher};
+    list_init(&waiter->entry.moved);
     if (waiter->due_ns > decided_ns) {
-        pthread_mutex_lock(&queue->reservations->lock);
-        reservation_begin(&waiter->reservation, queue->reservations, charges, count, decided_ns,
-                          waiter->due_ns);
-        pthread_mutex_unlock(&queue->reservations->lock);
+        pthread_mutex_lock(&queue->waitlist->lock);
+        waitlist_add(&waiter->entry, queue->waitlist, charges, count, decided_ns, waiter->due_ns);
+        pthread_mutex_unlock(&queue->waitlist->lock);
     }
 
     /* Search from whichever end is nearer in time: most join at the back, or are due at once. */
@@ -105,11 +104,11 @@ void queue_join(struct queue *queue, struct waiter *waiter, struct weir_charge *
 /* The refund is under the lock, since a bucket takes its places back only from the last one forwards. */
 void queue_give_up(struct waiter *waiter)
 {
-    struct reservations *reservations = waiter->queue->reservations;
+    struct waitlist *waitlist = waiter->queue->waitlist;
     list_remove(&waiter->link);
-    pthread_mutex_lock(&reservations->lock);
-    reservation_yield(&waiter->reservation, reservations, weir_now().steady_ns);
-    reservation_end(&waiter->reservation);
+    pthread_mutex_lock(&waitlist->lock);
+    waitlist_yield(&waiter->entry, waitlist, weir_now().steady_ns);
+    waitlist_remove(&waiter->entry);
     waiter->gave_up(waiter);
-    pthread_mutex_unlock(&reservations->lock);
+    pthread_mutex_unlock(&waitlist->lock);
 }

@@ -4,7 +4,7 @@
 
 #include <uv.h>
 
-#include "gateway/reservations.h"
+#include "gateway/waitlist.h"
 
 struct waiter {
     uint64_t due_ns; /* in the limiter's steady time */
@@ -14,19 +14,19 @@ struct waiter {
     /* The queue's. */
     struct queue *queue;
     struct list link;
-    struct reservation reservation;
+    struct waitlist_entry entry;
 };
 
 struct queue {
     struct list waiters;
     uv_timer_t timer;
-    struct reservations *reservations;
-    struct reservation_watcher watcher;
+    struct waitlist *waitlist;
+    struct waitlist_watcher watcher;
     uv_async_t wake;
 };
 
-/* All workers' queues share `reservations`. */
-void queue_init(struct queue *queue, uv_loop_t *loop, struct reservations *reservations);
+/* All workers' queues share `waitlist`. */
+void queue_init(struct queue *queue, uv_loop_t *loop, struct waitlist *waitlist);
 
 /* The loop must run once more before the queue's memory goes. */
 void queue_close(struct queue *queue);

@@ -146,7 +146,7 @@ struct server *server_new(const struct config_source *source, struct config *con
     server->source = *source;
     server->control_folder = -1;
     uv_timer_init(&server->loop, &server->drain_timer);
-    reservations_init(&server->services.reservations);
+    waitlist_init(&server->services.waitlist);
     reload_init(server);
     watch_signals(server);
     if (start(server, config, mistake, error))
@@ -186,7 +186,7 @@ void server_free(struct server *server)
     listeners_fini(&server->listeners);
     admin_free(services->admin);
     usage_free(services->usage);
-    reservations_fini(&services->reservations);
+    waitlist_fini(&services->waitlist);
     keyring_free(services->keyring);
     snapshot_release(server->snapshot);
     snapshot_release(server->first);

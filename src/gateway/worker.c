@@ -84,7 +84,7 @@ struct worker *worker_new(struct services *services, struct error *error)
     }
     const struct store *store = services->store;
     uv_sem_init(&worker->done, 0);
-    queue_init(&worker->queue, &worker->loop, &services->reservations);
+    queue_init(&worker->queue, &worker->loop, &services->waitlist);
     key_waits_init(&worker->key_waits, &worker->loop, services->keyring);
     worker->keyring = services->keyring;
     worker->admin = services->admin;

@@ -12,7 +12,7 @@ struct services {
     struct keyring *keyring;
     struct usage *usage;
     struct admin *admin;
-    struct reservations reservations;
+    struct waitlist waitlist;
     atomic_uint connections;
     _Atomic uint64_t idempotent[IDEMPOTENT_FATE_COUNT];
 };

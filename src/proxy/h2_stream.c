@@ -54,7 +54,7 @@ static void hand_on_heads(struct h2_stream *stream)
         net_return(stream->proxy->net, &stream->heads);
 }
 
-/* A stream's window opens only as its input is taken, which is all the upstream side-pressure that it needs.
+/* A stream's window opens only as its input is taken, which is all the back-pressure that it needs.
  */
 static void hand_on_body(struct h2_stream *stream)
 {

@@ -1,4 +1,4 @@
-#include "gateway/reservations.h"
+#include "gateway/waitlist.h"
 
 #include <stdlib.h>
 
@@ -10,46 +10,46 @@ struct turn {
     uint64_t receipt; /* its end, on the bucket's clock */
 };
 
-struct reserved_place {
+struct waitlist_place {
     struct list link;
-    struct reservation *reservation;
+    struct waitlist_entry *entry;
     struct weir_charge *charge; /* only for its own worker to use */
     const struct weir_rule *rule;
     uint64_t subject, length_ns;
     struct turn turn;
 };
 
-void reservations_init(struct reservations *reservations)
+void waitlist_init(struct waitlist *waitlist)
 {
-    pthread_mutex_init(&reservations->lock, NULL);
-    for (size_t i = 0; i < RESERVATIONS_CHAINS; i++)
-        list_init(&reservations->chains[i]);
+    pthread_mutex_init(&waitlist->lock, NULL);
+    for (size_t i = 0; i < WAITLIST_CHAINS; i++)
+        list_init(&waitlist->chains[i]);
 }
 
-void reservations_fini(struct reservations *reservations)
+void waitlist_fini(struct waitlist *waitlist)
 {
-    pthread_mutex_destroy(&reservations->lock);
+    pthread_mutex_destroy(&waitlist->lock);
 }
 
-static struct reserved_place *place_of(struct list *link)
+static struct waitlist_place *place_of(struct list *link)
 {
-    return CONTAINER_OF(link, struct reserved_place, link);
+    return CONTAINER_OF(link, struct waitlist_place, link);
 }
 
-static struct list *chain_of(struct reservations *reservations, const struct reserved_place *place)
+static struct list *chain_of(struct waitlist *waitlist, const struct waitlist_place *place)
 {
-    return &reservations->chains[place->subject % RESERVATIONS_CHAINS];
+    return &waitlist->chains[place->subject % WAITLIST_CHAINS];
 }
 
-static bool same_bucket(const struct reserved_place *a, const struct reserved_place *b)
+static bool same_bucket(const struct waitlist_place *a, const struct waitlist_place *b)
 {
     return a->subject == b->subject && a->rule == b->rule;
 }
 
 /* Workers may come here in another order than they were decided in. */
-static void take_place(struct reservations *reservations, struct reserved_place *place)
+static void take_place(struct waitlist *waitlist, struct waitlist_place *place)
 {
-    struct list *const chain = chain_of(reservations, place);
+    struct list *const chain = chain_of(waitlist, place);
     struct list *next = chain;
     for (struct list *link = chain->prev; link != chain; link = link->prev) {
         if (!same_bucket(place_of(link), place))
@@ -67,42 +67,42 @@ static bool is_queued(const struct weir_charge *charge)
            !(charge->flags & WEIR_SHADOW);
 }
 
-void reservation_begin(struct reservation *reservation, struct reservations *reservations,
-                       struct weir_charge *charges, size_t count, uint64_t decided_ns, uint64_t due_ns)
+void waitlist_add(struct waitlist_entry *entry, struct waitlist *waitlist, struct weir_charge *charges,
+                  size_t count, uint64_t decided_ns, uint64_t due_ns)
 {
     size_t queued = 0;
     for (size_t i = 0; i < count; i++)
         queued += is_queued(&charges[i]);
-    reservation->places = queued ? calloc(queued, sizeof *reservation->places) : NULL;
-    for (struct weir_charge *charge = charges; reservation->places && reservation->count < queued; charge++) {
+    entry->places = queued ? calloc(queued, sizeof *entry->places) : NULL;
+    for (struct weir_charge *charge = charges; entry->places && entry->count < queued; charge++) {
         if (!is_queued(charge))
             continue;
         const uint64_t length_ns = bucket_time_for(weir_rule_limit(charge->rule), charge->outcome.charged);
         /* The verdict has only the longest of several waits. */
         const uint64_t wait_ns = charge->outcome.reset_ns - MIN(length_ns, charge->outcome.reset_ns);
-        struct reserved_place *place = &reservation->places[reservation->count++];
-        *place = (struct reserved_place){
-            .reservation = reservation,
+        struct waitlist_place *place = &entry->places[entry->count++];
+        *place = (struct waitlist_place){
+            .entry = entry,
             .charge = charge,
             .rule = charge->rule,
             .subject = charge->outcome.overflow ? 0 : charge->subject,
             .length_ns = length_ns,
             .turn = {queued == 1 ? due_ns : MIN(due_ns, decided_ns + wait_ns), charge->outcome.receipt},
         };
-        take_place(reservations, place);
+        take_place(waitlist, place);
     }
 }
 
-uint64_t reservation_due(const struct reservation *reservation)
+uint64_t waitlist_due(const struct waitlist_entry *entry)
 {
     uint64_t due_ns = 0;
-    for (size_t i = 0; i < reservation->count; i++)
-        due_ns = MAX(due_ns, reservation->places[i].turn.start_ns);
+    for (size_t i = 0; i < entry->count; i++)
+        due_ns = MAX(due_ns, entry->places[i].turn.start_ns);
     return due_ns;
 }
 
 /* Places of one length can be swapped wherever they are, and others only if they touch. */
-static bool trade(struct reserved_place *ahead, struct reserved_place *behind)
+static bool trade(struct waitlist_place *ahead, struct waitlist_place *behind)
 {
     const struct turn first = ahead->turn, second = behind->turn;
     if (ahead->length_ns == behind->length_ns) {
@@ -117,45 +117,45 @@ static bool trade(struct reserved_place *ahead, struct reserved_place *behind)
     return true;
 }
 
-static void announce_move(struct reservation *reservation)
+static void announce_move(struct waitlist_entry *entry)
 {
-    struct reservation_watcher *watcher = reservation->watcher;
+    struct waitlist_watcher *watcher = entry->watcher;
     if (list_empty(&watcher->moved))
         watcher->wake(watcher);
-    if (list_empty(&reservation->moved))
-        list_append(&watcher->moved, &reservation->moved);
+    if (list_empty(&entry->moved))
+        list_append(&watcher->moved, &entry->moved);
 }
 
-static void yield_place(struct reserved_place *place, struct list *chain)
+static void yield_place(struct waitlist_place *place, struct list *chain)
 {
     size_t moved = 0;
-    for (struct list *link = place->link.next; link != chain && moved < RESERVATIONS_MOST_MOVED;
+    for (struct list *link = place->link.next; link != chain && moved < WAITLIST_MOST_MOVED;
          link = link->next) {
-        struct reserved_place *behind = place_of(link);
+        struct waitlist_place *behind = place_of(link);
         if (!same_bucket(place, behind))
             continue;
         if (!trade(place, behind))
             return;
-        announce_move(behind->reservation);
+        announce_move(behind->entry);
         moved++;
     }
 }
 
-void reservation_yield(struct reservation *reservation, struct reservations *reservations, uint64_t now_ns)
+void waitlist_yield(struct waitlist_entry *entry, struct waitlist *waitlist, uint64_t now_ns)
 {
     /* A turn that has passed, while a slower bucket held the request, is of no use to another. */
-    for (size_t i = 0; i < reservation->count; i++)
-        if (reservation->places[i].turn.start_ns >= now_ns)
-            yield_place(&reservation->places[i], chain_of(reservations, &reservation->places[i]));
+    for (size_t i = 0; i < entry->count; i++)
+        if (entry->places[i].turn.start_ns >= now_ns)
+            yield_place(&entry->places[i], chain_of(waitlist, &entry->places[i]));
 }
 
-void reservation_end(struct reservation *reservation)
+void waitlist_remove(struct waitlist_entry *entry)
 {
-    for (size_t i = 0; i < reservation->count; i++) {
-        struct reserved_place *place = &reservation->places[i];
+    for (size_t i = 0; i < entry->count; i++) {
+        struct waitlist_place *place = &entry->places[i];
         place->charge->outcome.receipt = place->turn.receipt;
         list_remove(&place->link);
     }
-    list_remove(&reservation->moved);
-    free(reservation->places);
+    list_remove(&entry->moved);
+    free(entry->places);
 }
