@@ -4,21 +4,21 @@
 #include "http/parameter.h"
 
 /* Rack drops brackets from a name, and PHP drops leading blanks and whatever follows a NUL. */
-static void word_add(struct scanned_word *word, char c)
+static void token_add(struct scan_token *token, char c)
 {
-    word->ended |= c == '\0';
-    word->in_brackets |= c == '[';
-    const bool ignored = (uint8_t)c <= ' ' || c == '[' || c == ']' || (word->in_brackets && ascii_digit(c));
-    if (!word->ended && !ignored && word->len < sizeof word->text)
-        word->text[word->len++] = (char)(c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c);
+    token->ended |= c == '\0';
+    token->in_brackets |= c == '[';
+    const bool ignored = (uint8_t)c <= ' ' || c == '[' || c == ']' || (token->in_brackets && ascii_digit(c));
+    if (!token->ended && !ignored && token->len < sizeof token->text)
+        token->text[token->len++] = (char)(c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c);
 }
 
-/* In upper case, and good until the next word_add. */
-static struct span word_take(struct scanned_word *word)
+/* In upper case, and good until the next token_add. */
+static struct span token_take(struct scan_token *token)
 {
-    const struct span text = {word->text, word->len};
-    word->len = 0;
-    word->in_brackets = word->ended = false;
+    const struct span text = {token->text, token->len};
+    token->len = 0;
+    token->in_brackets = token->ended = false;
     return text;
 }
 
@@ -36,10 +36,10 @@ static bool names_override(struct span name)
     return false;
 }
 
-/* Takes the word, and gives the set with the method that it names, or the empty set. */
-static unsigned take_method(struct scanned_word *word)
+/* Takes the token, and gives the set with the method that it names, or the empty set. */
+static unsigned take_method(struct scan_token *token)
 {
-    const struct span text = word_take(word);
+    const struct span text = token_take(token);
     for (size_t at = 0; at < text.len; at++)
         if ((text.ptr[at] < 'A' || text.ptr[at] > 'Z') && text.ptr[at] != '-')
             return 0;
@@ -52,13 +52,13 @@ static bool add_escape_digit(struct syntax_scan *scan, char c, unsigned length)
     const int digit = ascii_hex(c);
     if (digit < 0) {
         scan->escape = 0;
-        word_add(&scan->word, '%');
+        token_add(&scan->token, '%');
         return false;
     }
     scan->recent = scan->recent * 16 + (unsigned)digit;
     if (++scan->escape == length) {
         scan->escape = 0;
-        word_add(&scan->word, (char)MIN(scan->recent, 0x7fU));
+        token_add(&scan->token, (char)MIN(scan->recent, 0x7fU));
     }
     return true;
 }
@@ -70,19 +70,19 @@ static unsigned scan_form(struct syntax_scan *scan, char c)
     if (scan->escape && add_escape_digit(scan, c, strlen("%XX")))
         return 0;
     if (c == '&' || c == ';' || (c == ',' && scan->in_value)) {
-        const unsigned method = take_method(&scan->word);
+        const unsigned method = take_method(&scan->token);
         const bool wanted = scan->named && scan->in_value;
         scan->in_value = c == ',';
         return wanted ? method : 0;
     }
     if (c == '=' && !scan->in_value) {
-        scan->named = names_override(word_take(&scan->word));
+        scan->named = names_override(token_take(&scan->token));
         scan->in_value = true;
     } else if (c == '%') {
         scan->escape = 1;
         scan->recent = 0;
     } else if (c != '+') {
-        word_add(&scan->word, c);
+        token_add(&scan->token, c);
     }
     return 0;
 }
@@ -99,14 +99,14 @@ static unsigned scan_json_string(struct syntax_scan *scan, char c)
     if (c == '\\') {
         scan->escape = 1;
     } else if (c != '"') {
-        word_add(&scan->word, c);
+        token_add(&scan->token, c);
     } else if (scan->in_value) {
         scan->in_string = false;
-        const unsigned method = take_method(&scan->word);
+        const unsigned method = take_method(&scan->token);
         return scan->named ? method : 0;
     } else {
         scan->in_string = false;
-        scan->named = names_override(word_take(&scan->word)) && scan->depth == 1;
+        scan->named = names_override(token_take(&scan->token)) && scan->depth == 1;
     }
     return 0;
 }
@@ -137,14 +137,14 @@ static unsigned scan_parts(struct syntax_scan *scan, char c)
     scan->recent = scan->recent << 8 | (uint8_t)c;
     if (c != '\n' && c != ';' && c != '=' && c != ':') {
         if (c != '"' && c != '\'' && c != '\\')
-            word_add(&scan->word, c);
+            token_add(&scan->token, c);
         return 0;
     }
-    struct scanned_word value = scan->word;
+    struct scan_token value = scan->token;
     const unsigned method = scan->in_value && c == '\n' ? take_method(&value) : 0;
-    const struct span word = word_take(&scan->word);
-    scan->named |= scan->after_name_word && names_override(word);
-    scan->after_name_word = c != '\n' && span_equal(word, c == '=' ? SPAN("NAME") : SPAN("CONTENT-ID"));
+    const struct span token = token_take(&scan->token);
+    scan->named |= scan->after_name_keyword && names_override(token);
+    scan->after_name_keyword = c != '\n' && span_equal(token, c == '=' ? SPAN("NAME") : SPAN("CONTENT-ID"));
     scan->in_value =
         scan->named && ((scan->recent & 0xffff) == LF_LF || (scan->recent & 0xffffff) == LF_CR_LF);
     scan->named &= scan->recent != CR_LF_CR_LF;
@@ -153,15 +153,15 @@ static unsigned scan_parts(struct syntax_scan *scan, char c)
 
 static unsigned methods_in_list(struct span list)
 {
-    struct scanned_word word = {0};
+    struct scan_token token = {0};
     unsigned methods = 0;
     for (size_t at = 0; at < list.len; at++) {
         if (list.ptr[at] == ',')
-            methods |= take_method(&word);
+            methods |= take_method(&token);
         else
-            word_add(&word, list.ptr[at]);
+            token_add(&token, list.ptr[at]);
     }
-    return methods | take_method(&word);
+    return methods | take_method(&token);
 }
 
 /* A quick test that most queries fail: each name has the letters of "method", or an escape. */

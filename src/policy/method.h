@@ -12,17 +12,17 @@
 unsigned method_overrides(const struct http_head *request);
 
 /* A name or a value, without the characters that some server ignores. */
-struct scanned_word {
+struct scan_token {
     uint8_t len; /* the size of `text` for one too long to matter */
     bool in_brackets, ended;
     char text[24];
 };
 
 struct syntax_scan {
-    struct scanned_word word;
+    struct scan_token token;
     bool named;    /* the latest name was that of an override */
-    bool in_value; /* `word` is a value */
-    bool in_string, after_name_word;
+    bool in_value; /* `token` is a value */
+    bool in_string, after_name_keyword;
     uint8_t escape;  /* bytes of an escape read so far */
     uint32_t recent; /* an escape's value so far, or the last four bytes */
     uint64_t depth;

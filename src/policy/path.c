@@ -2,19 +2,19 @@
 
 #include "base/macros.h"
 
-static void survey_escape(struct path_survey *survey, struct span rest)
+static void note_escape(struct path_traits *traits, struct span rest)
 {
     const uint8_t c = (uint8_t)percent_next(&rest);
     if (c == '.') {
-        survey->quirks |= PATH_DOTS | PATH_ENCODED_DOTS;
-        survey->dotted = survey->disguised = true;
+        traits->quirks |= PATH_DOTS | PATH_ENCODED_DOTS;
+        traits->has_dot = traits->needs_decoding = true;
     } else if (c == '/') {
-        survey->quirks |= PATH_ENCODED_SLASH;
+        traits->quirks |= PATH_ENCODED_SLASH;
     } else if (c == '\\') {
-        survey->quirks |= PATH_ENCODED_SLASH | PATH_BACKSLASH;
+        traits->quirks |= PATH_ENCODED_SLASH | PATH_BACKSLASH;
     } else if (c <= ' ' || c == '%' || c == '?' || c == '#' || c == ';' || c == 0x85 || c == 0xa0 ||
                c == 0xbf) {
-        survey->disguised = true;
+        traits->needs_decoding = true;
     }
 }
 
@@ -26,29 +26,29 @@ static bool may_begin_segment(struct span raw, size_t at)
     return at >= 3 && raw.ptr[at - 3] == '%';
 }
 
-struct path_survey path_survey(struct span raw)
+struct path_traits path_traits(struct span raw)
 {
     static const bool notable[256] = {['%'] = true, ['.'] = true,  ['\\'] = true, [';'] = true,
                                       ['#'] = true, [0x85] = true, [0xa0] = true, [0xbf] = true};
-    struct path_survey survey = {0};
+    struct path_traits traits = {0};
     for (size_t at = 0; at < raw.len; at++) {
         const char c = raw.ptr[at];
         if (!UNLIKELY(notable[(uint8_t)c]))
             continue;
         if (c == '%') {
-            survey_escape(&survey, span_skip(raw, at));
+            note_escape(&traits, span_skip(raw, at));
         } else if (c == '.') {
-            survey.quirks |= may_begin_segment(raw, at) ? PATH_DOTS : 0;
-            survey.dotted = true;
-            survey.disguised |= at + 1 == raw.len || raw.ptr[at + 1] == '/';
+            traits.quirks |= may_begin_segment(raw, at) ? PATH_DOTS : 0;
+            traits.has_dot = true;
+            traits.needs_decoding |= at + 1 == raw.len || raw.ptr[at + 1] == '/';
         } else if ((uint8_t)c >= 0x80) {
-            survey.disguised = true;
+            traits.needs_decoding = true;
         } else {
-            survey.quirks |= c == ';' ? PATH_PARAMETERS : c == '#' ? PATH_FRAGMENT : PATH_BACKSLASH;
+            traits.quirks |= c == ';' ? PATH_PARAMETERS : c == '#' ? PATH_FRAGMENT : PATH_BACKSLASH;
         }
     }
-    survey.quirks |= survey.quirks & PATH_DOTS ? PATH_MERGED : 0;
-    return survey;
+    traits.quirks |= traits.quirks & PATH_DOTS ? PATH_MERGED : 0;
+    return traits;
 }
 
 /* The length of the separator that `head` ends with, or 0. */

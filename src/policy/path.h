@@ -28,14 +28,14 @@ struct path {
 };
 
 /* What one look at a path finds. All of it is zero for nearly every path. */
-struct path_survey {
-    unsigned quirks; /* that could change how it is read */
-    bool dotted;     /* it may have a format suffix, or name a script */
-    bool disguised;  /* disguise_lift may make another path of it */
+struct path_traits {
+    unsigned quirks;     /* that could change how it is read */
+    bool has_dot;        /* it may have a format suffix, or name a script */
+    bool needs_decoding; /* path_decode may make another path of it */
 };
 
 /* `raw` is a path without its query. */
-struct path_survey path_survey(struct span raw);
+struct path_traits path_traits(struct span raw);
 
 void path_read(struct path *path, struct span raw, unsigned quirks);
 

@@ -1,9 +1,9 @@
 #include "policy/routes.h"
 
 #include "config/route_tree.h"
-#include "policy/disguise.h"
 #include "policy/method.h"
 #include "policy/path.h"
+#include "policy/path_decode.h"
 
 _Static_assert((int)CONFIG_SEGMENTS_MAX <= (int)PATH_MAX_SEGMENTS,
                "a reading keeps all that a pattern can match");
@@ -13,7 +13,7 @@ struct firsts {
     const struct route *auth, *idempotency, *cost, *exempt;
 };
 
-enum { MOST_REMEMBERED = 32, MOST_SUFFIXES = 4 };
+enum { MAX_REMEMBERED = 32, MAX_SUFFIXES = 4 };
 
 struct search {
     const struct config *config;
@@ -39,7 +39,7 @@ struct search {
     uint32_t highest_cost;
 
     size_t matched_count;
-    const struct route_entry *matched[MOST_REMEMBERED];
+    const struct route_entry *matched[MAX_REMEMBERED];
 };
 
 static bool method_matches(struct span wanted, struct span method, bool (*equal)(struct span, struct span))
@@ -96,7 +96,7 @@ static void note_settings(struct firsts *firsts, const struct route *route)
 
 static bool is_same_reading(const struct path_reading *a, const struct path_reading *b)
 {
-    return a->quirks == b->quirks && a->lifted == b->lifted && a->removed_from == b->removed_from &&
+    return a->quirks == b->quirks && a->decoded == b->decoded && a->removed_from == b->removed_from &&
            a->removed_count == b->removed_count;
 }
 
@@ -167,11 +167,11 @@ static void remember(struct search *search, const struct route_entry *entry)
         if (search->matched[at] == entry)
             return;
     search->found_new = true;
-    if (search->matched_count < MOST_REMEMBERED)
+    if (search->matched_count < MAX_REMEMBERED)
         search->matched[search->matched_count++] = entry;
 }
 
-static void visit(struct search *search, const struct route_entry *entry)
+static void match_entry(struct search *search, const struct route_entry *entry)
 {
     const struct route *route = entry->route;
     const struct pattern *pattern = entry->pattern;
@@ -193,8 +193,8 @@ static void visit(struct search *search, const struct route_entry *entry)
                   (struct route_limit){route->limits.at[at], pattern, search->reading, entry->order, false});
 }
 
-/* Visits each pattern that matches `path`, whatever the method. */
-static void visit_matches(struct search *search, const struct route_tree *tree, const struct path *path)
+/* Tries each pattern that matches `path`, whatever the method. */
+static void match_tree(struct search *search, const struct route_tree *tree, const struct path *path)
 {
     /* Each step down leaves at most one sibling behind. */
     struct step {
@@ -206,10 +206,10 @@ static void visit_matches(struct search *search, const struct route_tree *tree, 
     while (count) {
         const struct step step = pending[--count];
         for (const struct route_entry *entry = step.node->open; entry; entry = entry->next)
-            visit(search, entry);
+            match_entry(search, entry);
         if (step.depth == path->count) {
             for (const struct route_entry *entry = step.node->ending; entry; entry = entry->next)
-                visit(search, entry);
+                match_entry(search, entry);
             continue;
         }
         search->has_near_miss |= step.depth + 1 == path->count && (step.node->literals || step.node->ending);
@@ -239,8 +239,8 @@ static void match_segments(struct search *search, const struct path *path, bool 
     search->read = (struct firsts){0};
     search->upstream = NULL;
     search->found_new = search->names_last = search->has_near_miss = false;
-    search->is_literal = !is_guess && !search->reading.quirks && !search->reading.lifted;
-    visit_matches(search, search->config->route_tree, path);
+    search->is_literal = !is_guess && !search->reading.quirks && !search->reading.decoded;
+    match_tree(search, search->config->route_tree, path);
     if (is_guess && !search->found_new)
         return;
     tighten(terms, &search->read, search->config);
@@ -249,7 +249,7 @@ static void match_segments(struct search *search, const struct path *path, bool 
     if (search->cost_header && terms->cost_header.len == 0)
         terms->cost_header = search->cost_header->cost_header;
     /* Otherwise a client could send any path to the upstream of another. */
-    if (search->upstream && !terms->upstream && search->is_own && !is_guess && !search->reading.lifted)
+    if (search->upstream && !terms->upstream && search->is_own && !is_guess && !search->reading.decoded)
         terms->upstream = search->upstream->upstream;
 }
 
@@ -258,8 +258,7 @@ static void match_segments(struct search *search, const struct path *path, bool 
 static void guess_without_suffix(struct search *search, struct path *path)
 {
     const size_t count = path->count;
-    for (int dropped = 0; dropped < MOST_SUFFIXES && search->has_near_miss && !search->names_last;
-         dropped++) {
+    for (int dropped = 0; dropped < MAX_SUFFIXES && search->has_near_miss && !search->names_last; dropped++) {
         if (path->count != count || !path_drop_suffix(path))
             return;
         match_segments(search, path, true);
@@ -285,10 +284,10 @@ static void guess_around_script(struct search *search, const struct path *path)
     search->reading.removed_from = search->reading.removed_count = 0;
 }
 
-static void match_readings(struct search *search, struct span text, struct path_survey survey)
+static void match_readings(struct search *search, struct span text, struct path_traits traits)
 {
-    const unsigned possible = survey.quirks;
-    if (possible || !search->is_own || search->reading.lifted) {
+    const unsigned possible = traits.quirks;
+    if (possible || !search->is_own || search->reading.decoded) {
         search->work += text.len << __builtin_popcount(possible);
         search->overflowed |= search->work > ROUTES_MAX_WORK;
     }
@@ -297,9 +296,9 @@ static void match_readings(struct search *search, struct span text, struct path_
         struct path path;
         path_read(&path, text, quirks);
         search->reading.quirks = (uint8_t)quirks;
-        /* A disguised .. could lead out of an exempt folder, to a path that no route names. */
-        match_segments(search, &path, search->reading.lifted && !(quirks & PATH_DOTS));
-        if (UNLIKELY(survey.dotted)) {
+        /* A twice-encoded .. could lead out of an exempt folder, to a path that no route names. */
+        match_segments(search, &path, search->reading.decoded && !(quirks & PATH_DOTS));
+        if (UNLIKELY(traits.has_dot)) {
             const bool names_last = search->names_last, has_near_miss = search->has_near_miss;
             guess_around_script(search, &path);
             search->names_last = names_last;
@@ -315,20 +314,20 @@ static void match_readings(struct search *search, struct span text, struct path_
 
 static void match_path(struct search *search, struct span path)
 {
-    const struct path_survey survey = path_survey(path);
+    const struct path_traits traits = path_traits(path);
     search->reading = (struct path_reading){.path = path};
     search->as_written = (struct firsts){0};
     search->matched_count = 0;
-    match_readings(search, path, survey);
+    match_readings(search, path, traits);
     tighten(search->terms, &search->as_written, search->config);
-    if (!UNLIKELY(survey.disguised))
+    if (!UNLIKELY(traits.needs_decoding))
         return;
     buf_clear(search->scratch);
-    const struct span lifted = disguise_lift(path, search->scratch);
+    const struct span decoded = path_decode(path, search->scratch);
     search->overflowed |= search->scratch->failed;
-    search->reading.lifted = true;
-    if (!span_equal(lifted, path))
-        match_readings(search, lifted, path_survey(lifted));
+    search->reading.decoded = true;
+    if (!span_equal(decoded, path))
+        match_readings(search, decoded, path_traits(decoded));
 }
 
 /* The path and query that a header names, as they stand or within a whole URL. */
@@ -420,12 +419,12 @@ bool route_parameter(const struct route_limit *limit, struct span name, struct s
         if (segment->kind != SEGMENT_PARAM || !span_equal(segment->text, name))
             continue;
         struct path path;
-        path_read(&path, reading->lifted ? disguise_lift(reading->path, scratch) : reading->path,
+        path_read(&path, reading->decoded ? path_decode(reading->path, scratch) : reading->path,
                   reading->quirks);
         *value = (struct span){0};
         if (!scratch->failed) {
             path_remove(&path, reading->removed_from, reading->removed_count);
-            *value = disguise_value(path_segment(&path, at), at + 1 == path.count, scratch);
+            *value = path_decode_parameter(path_segment(&path, at), at + 1 == path.count, scratch);
         }
         return true;
     }

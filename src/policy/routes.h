@@ -2,8 +2,9 @@
  *
  * A request is matched in every reading that a server might give it, and also exactly as written. A reading
  * is one of its methods (method.h), one of its paths (its own, one that a header names, either with its
- * disguise lifted), and one set of quirks (path.h). The limits of a route that matches in any of these apply,
- * and where their other settings differ the strictest holds. So respelling escapes nothing and earns nothing.
+ * escapes decoded repeatedly), and one set of quirks (path.h). The limits of a route that matches in any of
+ * these apply, and where their other settings differ the strictest holds. So respelling escapes nothing and
+ * earns nothing.
  *
  * Some readings are only guesses, such as /login for /login.json. A guess counts only if it finds a route
  * that the others missed, so /robots.txt stays exempt although /robots is not. */
@@ -19,7 +20,7 @@ enum { ROUTES_MAX_WORK = 128 * 1024 };
 struct path_reading {
     struct span path; /* in the request's head */
     uint8_t quirks;
-    bool lifted;
+    bool decoded;
     uint8_t removed_from, removed_count; /* the segments around a script's name */
 };
 

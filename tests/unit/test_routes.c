@@ -42,7 +42,7 @@ static void assert_reading(const char *raw, unsigned quirks, const char *expecte
         buf_add(&joined, path_segment(&path, at));
     }
     assert_string_equal(buf_text(&joined), expected);
-    assert_int_equal(path_survey(span_of(raw)).quirks & quirks, quirks);
+    assert_int_equal(path_traits(span_of(raw)).quirks & quirks, quirks);
     buf_fini(&joined);
 }
 
@@ -58,7 +58,7 @@ TEST(each_quirk_gives_another_reading)
     assert_reading("/a%2fb%5Cc\\d", PATH_ENCODED_SLASH, "|a|b%5Cc\\d");
     assert_reading("/a%2fb%5Cc\\d", PATH_ENCODED_SLASH | PATH_BACKSLASH, "|a|b|c|d");
     assert_reading("/a;x/b/..;y/c#/d", PATH_PARAMETERS | PATH_DOTS | PATH_FRAGMENT, "|a|c");
-    assert_int_equal(path_survey(SPAN("/v1/Files/app.min.js/%20%zz%")).quirks, 0);
+    assert_int_equal(path_traits(SPAN("/v1/Files/app.min.js/%20%zz%")).quirks, 0);
 }
 
 TEST(limits_of_every_match_apply_and_settings_come_from_the_first)

@@ -7,9 +7,9 @@
 /* `raw` with its escapes decoded repeatedly, and with blanks and trailing dots trimmed from each segment. A
  * NUL or ? becomes #, and an escaped slash or backslash stays escaped once, so path.h's quirks decide what
  * those mean. The result is the contents of `scratch`. */
-struct span disguise_lift(struct span raw, struct buf *scratch);
+struct span path_decode(struct span raw, struct buf *scratch);
 
 /* The value that a segment gives a {name}: decoded repeatedly, up to any NUL. If it `ends_path` it also loses
  * a format suffix, so 7.json is 7, while ann.smith and 10.0.0.1 stay whole. `segment` may lie in `scratch`,
  * where the result does. */
-struct span disguise_value(struct span segment, bool ends_path, struct buf *scratch);
+struct span path_decode_parameter(struct span segment, bool ends_path, struct buf *scratch);

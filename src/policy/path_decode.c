@@ -1,8 +1,8 @@
-#include "policy/disguise.h"
+#include "policy/path_decode.h"
 
 #include "base/macros.h"
 
-enum { MOST_DECODINGS = 4 };
+enum { MAX_DECODINGS = 4 };
 
 /* As percent_next, and also IIS's %u00XX. */
 static char decode_next(struct span *rest)
@@ -23,7 +23,7 @@ static struct span decode(struct span text, bool keep_slashes, struct buf *scrat
     scratch->len = 0;
     if (text.len == 0 || !buf_reserve(scratch, text.len))
         return (struct span){0};
-    for (int round = 0; round < MOST_DECODINGS && scratch->len != text.len; round++) {
+    for (int round = 0; round < MAX_DECODINGS && scratch->len != text.len; round++) {
         struct span rest = round ? buf_span(scratch) : text;
         text.len = rest.len;
         char *out = scratch->ptr;
@@ -66,7 +66,7 @@ static struct span trim_segment(struct span text)
     return name.len ? name : text;
 }
 
-struct span disguise_lift(struct span raw, struct buf *scratch)
+struct span path_decode(struct span raw, struct buf *scratch)
 {
     const struct span text = decode(raw, true, scratch);
     size_t start = 0;
@@ -104,7 +104,7 @@ static bool is_format(struct span suffix)
     return false;
 }
 
-struct span disguise_value(struct span segment, bool ends_path, struct buf *scratch)
+struct span path_decode_parameter(struct span segment, bool ends_path, struct buf *scratch)
 {
     struct span rest = decode(segment, false, scratch);
     const struct span value = trim_segment(span_cut(&rest, '\0'));
