@@ -43,66 +43,67 @@ static bool lists(const struct route *route, const struct limit *limit)
     return false;
 }
 
-static void add_peek(struct lookup *lookup, const struct meter *meter, uint64_t subject, uint64_t cost)
+static void add_peek(struct lookup *lookup, const struct rule *rule, uint64_t subject, uint64_t cost)
 {
-    if (cost == 0 || cost > limit_highest_cost(meter->limit, &meter->allowance))
+    if (cost == 0 || cost > limit_highest_cost(rule->limit, &rule->allowance))
         return;
-    const struct weir_charge peek = {meter->rule, subject, cost, .flags = WEIR_PEEK | WEIR_SHADOW};
+    const struct weir_charge peek = {rule->handle, subject, cost, .flags = WEIR_PEEK | WEIR_SHADOW};
     buf_add(&lookup->peeks, (struct span){(const char *)&peek, sizeof peek});
 }
 
 /* For the cheapest and the dearest request that meets the limit. */
-static void add_costs(struct lookup *lookup, const struct gauge *gauge, uint64_t subject)
+static void add_costs(struct lookup *lookup, const struct budget_ref *ref, uint64_t subject)
 {
     const struct config *config = lookup->job->policy->config;
     uint64_t least = UINT64_MAX, most = 0;
-    if (gauge->meter->counts_requests || !gauge->on_routes)
-        least = most = gauge->meter->counts_requests ? 1 : MAX(config->cost, 1);
-    for (size_t i = 0; !gauge->meter->counts_requests && i < config->route_count; i++) {
+    if (ref->rule->counts_requests || !ref->on_routes)
+        least = most = ref->rule->counts_requests ? 1 : MAX(config->cost, 1);
+    for (size_t i = 0; !ref->rule->counts_requests && i < config->route_count; i++) {
         const struct route *route = &config->routes[i];
         const uint64_t cost = route->has_cost ? route->cost : config->cost;
-        if (cost > 0 && (!gauge->on_routes || lists(route, gauge->meter->limit))) {
+        if (cost > 0 && (!ref->on_routes || lists(route, ref->rule->limit))) {
             least = MIN(least, cost);
             most = MAX(most, cost);
         }
     }
-    add_peek(lookup, gauge->meter, subject, most ? least : 1);
-    add_peek(lookup, gauge->meter, subject, most);
+    add_peek(lookup, ref->rule, subject, most ? least : 1);
+    add_peek(lookup, ref->rule, subject, most);
 }
 
-static void add_party(struct lookup *lookup, const struct found_ban *ban, const struct party *party)
+static void add_principal(struct lookup *lookup, const struct found_ban *ban,
+                          const struct principal *principal)
 {
     const struct policy *policy = lookup->job->policy;
     /* Under `per: key` an address stands for a caller without one, who is in the anonymous tier. */
     const bool lacks_key =
-        span_starts(lookup->shown, SPAN("ip:")) && party->tier != policy->config->anonymous_tier;
-    struct gauges gauges;
-    if (!gauges_init(&gauges, policy, party))
+        span_starts(lookup->shown, SPAN("ip:")) && principal->tier != policy->config->anonymous_tier;
+    struct budget_refs refs;
+    if (!budget_refs_init(&refs, policy, principal))
         lookup->peeks.failed = true;
-    for (size_t i = 0; i < gauges.count; i++) {
-        const struct gauge *gauge = &gauges.at[i];
-        if (span_equal(gauge_budget_name(gauge), span_of(ban->limit)) &&
-            !(lacks_key && gauge->meter->limit->per[0].kind == PER_KEY))
-            add_costs(lookup, gauge, ban->subject);
+    for (size_t i = 0; i < refs.count; i++) {
+        const struct budget_ref *ref = &refs.at[i];
+        if (span_equal(budget_ref_name(ref), span_of(ban->limit)) &&
+            !(lacks_key && ref->rule->limit->per[0].kind == PER_KEY))
+            add_costs(lookup, ref, ban->subject);
     }
-    gauges_fini(&gauges);
+    budget_refs_fini(&refs);
 }
 
-static void add_parties(struct lookup *lookup, const struct found_ban *ban)
+static void add_principals(struct lookup *lookup, const struct found_ban *ban)
 {
     const struct config *config = lookup->job->policy->config;
-    struct party party;
+    struct principal principal;
     for (struct span rest = lookup->shown; rest.len;) {
         struct span value = span_cut(&rest, ' ');
         if (span_equal(span_cut(&value, ':'), SPAN("key")) &&
-            verdict_find_key(config, lookup->job->host->keyring, value, &party)) {
-            add_party(lookup, ban, &party);
+            verdict_find_key(config, lookup->job->host->keyring, value, &principal)) {
+            add_principal(lookup, ban, &principal);
             return;
         }
     }
     for (size_t i = 0; i < config->tier_count; i++) {
-        party_of_subject(&party, &config->tiers[i], lookup->shown);
-        add_party(lookup, ban, &party);
+        principal_of_subject(&principal, &config->tiers[i], lookup->shown);
+        add_principal(lookup, ban, &principal);
     }
 }
 
@@ -110,7 +111,7 @@ static bool read_wait(struct lookup *lookup, const struct found_ban *ban)
 {
     struct budgets *budgets = lookup->job->host->store->budgets;
     buf_clear(&lookup->peeks);
-    add_parties(lookup, ban);
+    add_principals(lookup, ban);
     struct weir_charge *peeks = (void *)lookup->peeks.ptr;
     const size_t count = lookup->peeks.len / sizeof *peeks;
     uint64_t least_ns = count ? UINT64_MAX : 0;

@@ -106,18 +106,19 @@ static void end_job(struct job *job)
     forget_job(holder->holders, holder);
 }
 
-static struct weir_verdict charge(struct holder_job *holder, const struct party *party)
+static struct weir_verdict charge(struct holder_job *holder, const struct principal *principal)
 {
     struct weir_limiter *limiter = holder->holders->limiter;
-    const uint64_t subject = weir_subject(limiter, party->subject.ptr, party->subject.len);
+    const uint64_t subject = weir_subject(limiter, principal->subject.ptr, principal->subject.len);
     for (size_t i = 0; i < LIMIT_COUNT; i++)
-        holder->charges[i] = (struct weir_charge){holder->holders->rules[i], subject, .cost = 1,
-                                                  .flags = party->kind == PARTY_KEY ? WEIR_RESERVED : 0};
+        holder->charges[i] =
+            (struct weir_charge){holder->holders->rules[i], subject, .cost = 1,
+                                 .flags = principal->kind == PRINCIPAL_KEY ? WEIR_RESERVED : 0};
     return weir_decide(limiter, holder->charges, LIMIT_COUNT, weir_now());
 }
 
 void holder_serve_usage(struct admin *admin, struct exchange *exchange, const struct policy *policy,
-                        const struct party *party, struct span fields)
+                        const struct principal *principal, struct span fields)
 {
     struct holders *holders = admin->holders;
     struct holder_job *holder =
@@ -129,12 +130,12 @@ void holder_serve_usage(struct admin *admin, struct exchange *exchange, const st
     }
     *holder = (struct holder_job){.job = {.host = &admin->host,
                                           .policy = policy,
-                                          .holder = party,
+                                          .holder = principal,
                                           .inputs = {.parameters = RANGE_PARAMETERS},
                                           .operation = report_in_turn,
                                           .done = end_job},
                                   .holders = holders};
-    const struct weir_verdict verdict = charge(holder, party);
+    const struct weir_verdict verdict = charge(holder, principal);
     if (verdict.allowed) {
         job_start(&holder->job, exchange, fields);
         return;

@@ -15,6 +15,6 @@ void holders_free(struct holders *holders);
  * False, with nothing sent, if there is no such file. */
 bool holder_serve_page(struct exchange *exchange);
 
-/* Answers with an `OwnUsage`, and `fields`. `policy` and `party` must last as long as the exchange. */
+/* Answers with an `OwnUsage`, and `fields`. `policy` and `principal` must last as long as the exchange. */
 void holder_serve_usage(struct admin *admin, struct exchange *exchange, const struct policy *policy,
-                        const struct party *party, struct span fields);
+                        const struct principal *principal, struct span fields);

@@ -24,7 +24,7 @@ struct job_inputs {
 struct job {
     const struct admin_host *host;
     const struct policy *policy;
-    const struct party *holder; /* on the gateway's port, who is asking */
+    const struct principal *holder; /* on the gateway's port, who is asking */
     struct admin_host_stats stats;
     uint64_t started_ns, now_ns; /* Unix times: of the gateway, and of this call */
     struct span argument;        /* the path's variable segment, still percent-encoded */

@@ -82,15 +82,15 @@ static json_t *configured_json(const struct config *config, const struct limit *
     return json;
 }
 
-json_t *limits_json(const struct policy *policy, struct limits limits, const struct party *party)
+json_t *limits_json(const struct policy *policy, struct limits limits, const struct principal *principal)
 {
     json_t *list = json_array();
     for (size_t i = 0; i < limits.count; i++) {
         const struct limit *limit = limits.at[i];
-        if (!party)
+        if (!principal)
             json_array_append_new(list, configured_json(policy->config, limit));
         else if (!limit->hidden)
-            json_array_append_new(list, limit_json(limit, &plan_meter(policy, limit, party)->allowance));
+            json_array_append_new(list, limit_json(limit, &plan_rule(policy, limit, principal)->allowance));
     }
     return list;
 }
@@ -106,17 +106,18 @@ static json_t *patterns_json(const struct route *route)
     return list;
 }
 
-static json_t *route_json(const struct policy *policy, const struct route *route, const struct party *party)
+static json_t *route_json(const struct policy *policy, const struct route *route,
+                          const struct principal *principal)
 {
     json_t *json = json_pack("{so so sb so}", "match", patterns_json(route), "cost",
                              route->has_cost ? json_integer(route->cost) : json_null(), "exempt",
-                             route->exempt, "limits", limits_json(policy, route->limits, party));
-    if (!party && route->cost_header.len)
+                             route->exempt, "limits", limits_json(policy, route->limits, principal));
+    if (!principal && route->cost_header.len)
         json_object_set_new(json, "cost_header", json_text(route->cost_header));
     return json;
 }
 
-json_t *routes_json(const struct policy *policy, const struct party *party)
+json_t *routes_json(const struct policy *policy, const struct principal *principal)
 {
     const struct config *config = policy->config;
     json_t *list = json_array();
@@ -124,8 +125,8 @@ json_t *routes_json(const struct policy *policy, const struct party *party)
         const struct route *route = &config->routes[i];
         const bool has_terms =
             route->has_cost || route->cost_header.len || route->exempt || route->limits.count;
-        if (party ? route_shown_to(route, party) : has_terms)
-            json_array_append_new(list, route_json(policy, route, party));
+        if (principal ? route_shown_to(route, principal) : has_terms)
+            json_array_append_new(list, route_json(policy, route, principal));
     }
     return list;
 }

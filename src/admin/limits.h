@@ -1,17 +1,17 @@
-/* Limits and routes as openapi.json describes them. Where `party` is NULL, a limit has the rate that
+/* Limits and routes as openapi.json describes them. Where `principal` is NULL, a limit has the rate that
  * is written beside it. Otherwise the result is for that key's holder: it has the holder's rates, and nothing
  * that is hidden from them. */
 #pragma once
 
 #include <jansson.h>
 
-#include "policy/gauges.h"
+#include "policy/budget_refs.h"
 
 /* What `Limit` and `Budget` have in common. */
 json_t *limit_json(const struct limit *limit, const struct allowance *allowance);
 
 /* An array of `Limit`. */
-json_t *limits_json(const struct policy *policy, struct limits limits, const struct party *party);
+json_t *limits_json(const struct policy *policy, struct limits limits, const struct principal *principal);
 
 /* An array of `Route`, without those that say nothing of limits or cost. */
-json_t *routes_json(const struct policy *policy, const struct party *party);
+json_t *routes_json(const struct policy *policy, const struct principal *principal);

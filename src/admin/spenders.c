@@ -15,9 +15,9 @@ struct tally {
 
 /* How far back the budget remembers: a window's period, the part of a calendar's that has passed, or the time
  * that a bucket takes to fill. Past USAGE_KEPT_S it is only known to be longer than that. */
-static uint64_t period_s(const struct meter *meter, uint64_t now_s)
+static uint64_t period_s(const struct rule *rule, uint64_t now_s)
 {
-    const struct weir_limit *terms = weir_rule_limit(meter->rule);
+    const struct weir_limit *terms = weir_rule_limit(rule->handle);
     if (terms->kind == WEIR_CONCURRENT)
         return 60;
     if (terms->kind != WEIR_FIXED_WINDOW) {
@@ -39,25 +39,25 @@ static void add_units(json_t *names, struct span name, uint64_t units)
     json_object_setn_new(names, name.ptr, name.len, json_integer(before + (json_int_t)units));
 }
 
-static uint64_t weight(const struct meter *meter, const struct counts *counts)
+static uint64_t weight(const struct rule *rule, const struct counts *counts)
 {
-    return meter->counts_requests ? counts->admitted : counts->units;
+    return rule->counts_requests ? counts->admitted : counts->units;
 }
 
 /* For a budget that all of a caller's requests spend, and no others. */
-static void tally_traffic(struct tally *tally, const struct meter *meter, const struct summary *summary)
+static void tally_traffic(struct tally *tally, const struct rule *rule, const struct summary *summary)
 {
     const struct top *endpoints = &summary->tops[TOP_ENDPOINTS], *sites = &summary->tops[TOP_SITES];
     for (size_t i = 0; i < top_count(endpoints); i++)
         add_units(tally->endpoints, top_items(endpoints)[i].name,
-                  weight(meter, &top_items(endpoints)[i].counts));
+                  weight(rule, &top_items(endpoints)[i].counts));
     for (size_t i = 0; i < top_count(sites); i++)
-        add_units(tally->sites, top_items(sites)[i].name, weight(meter, &top_items(sites)[i].counts));
-    tally->units = tally->own_units = weight(meter, &summary->counts);
+        add_units(tally->sites, top_items(sites)[i].name, weight(rule, &top_items(sites)[i].counts));
+    tally->units = tally->own_units = weight(rule, &summary->counts);
 }
 
 /* From the caller's own list, its own spending; from the gateway's, everybody else's. */
-static void tally_spending(struct tally *tally, const struct gauge *gauge, const struct summary *summary,
+static void tally_spending(struct tally *tally, const struct budget_ref *ref, const struct summary *summary,
                            struct span caller)
 {
     const struct top *top = &summary->tops[TOP_SPENDING];
@@ -65,7 +65,7 @@ static void tally_spending(struct tally *tally, const struct gauge *gauge, const
         const struct budget_fields fields = item_budget_fields(&top_items(top)[i], TOP_SPENDING);
         const uint64_t units = top_items(top)[i].counts.units;
         const bool is_own = span_equal(fields.caller, caller);
-        if (fields.subject != gauge->subject || !span_equal(fields.budget, gauge_budget_name(gauge)) ||
+        if (fields.subject != ref->subject || !span_equal(fields.budget, budget_ref_name(ref)) ||
             is_own == summary->whole_gateway)
             continue;
         add_units(tally->endpoints, fields.endpoint, units);
@@ -77,14 +77,14 @@ static void tally_spending(struct tally *tally, const struct gauge *gauge, const
 }
 
 static bool tally_others(struct tally *tally, struct job *job, struct usage_query query,
-                         const struct gauge *gauge)
+                         const struct budget_ref *ref)
 {
     const struct span caller = query.caller;
     struct usage_sum sum;
     query.caller = (struct span){0};
     if (!usage_sum_init(&sum, job->host->usage, &query, TOP_BIT(TOP_SPENDING), &job->error))
         return false;
-    tally_spending(tally, gauge, &sum.summary, caller);
+    tally_spending(tally, ref, &sum.summary, caller);
     usage_sum_fini(&sum);
     return true;
 }
@@ -92,14 +92,13 @@ static bool tally_others(struct tally *tally, struct job *job, struct usage_quer
 static bool tally_budget(struct tally *tally, struct job *job, const struct usage_query *query,
                          const struct summary *summary, const struct reading *reading)
 {
-    const struct gauge *gauge = &reading->gauge;
-    if (gauge->derived && gauge->meter->per_key_alone && !gauge->on_routes) {
-        tally_traffic(tally, gauge->meter, summary);
+    const struct budget_ref *ref = &reading->ref;
+    if (ref->derived && ref->rule->per_key_alone && !ref->on_routes) {
+        tally_traffic(tally, ref->rule, summary);
         return true;
     }
-    tally_spending(tally, gauge, summary, query->caller);
-    if (!job->holder && !limit_is_per(gauge->meter->limit, PER_KEY) &&
-        !tally_others(tally, job, *query, gauge))
+    tally_spending(tally, ref, summary, query->caller);
+    if (!job->holder && !limit_is_per(ref->rule->limit, PER_KEY) && !tally_others(tally, job, *query, ref))
         return false;
     /* What is spent and not listed was spent by others. A ban hides how much that is. */
     if (!reading->outcome.banned)
@@ -130,8 +129,7 @@ static json_t *largest_json(json_t *names)
 json_t *spenders_json(struct job *job, const struct usage_query *query, const struct usage_sum *week,
                       const struct reading *reading)
 {
-    const uint64_t whole_s = period_s(reading->gauge.meter, query->now_s),
-                   kept_s = MIN(whole_s, USAGE_KEPT_S);
+    const uint64_t whole_s = period_s(reading->ref.rule, query->now_s), kept_s = MIN(whole_s, USAGE_KEPT_S);
     struct usage_query period = *query;
     period.from_s = query->now_s - kept_s;
     period.to_s = query->now_s + 1;

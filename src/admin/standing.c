@@ -65,7 +65,7 @@ double standing_spent(const struct verdict *verdict, double unknown)
     const struct reading **ranked = verdict_ranked(verdict, &count);
     double most = count ? 0 : unknown;
     for (size_t i = 0; i < count; i++) {
-        const struct limit *limit = ranked[i]->gauge.meter->limit;
+        const struct limit *limit = ranked[i]->ref.rule->limit;
         if (limit->per_count > 1 || limit->per[0].kind != PER_GLOBAL)
             most = MAX(most, reading_spent(ranked[i]));
     }
@@ -120,7 +120,7 @@ static json_t *wait_json(uint64_t wait_ns)
 static json_t *budget_json(const struct reading *reading, uint64_t now_ns)
 {
     const struct weir_outcome *outcome = &reading->outcome;
-    json_t *budget = limit_json(reading->gauge.meter->limit, &reading->gauge.meter->allowance);
+    json_t *budget = limit_json(reading->ref.rule->limit, &reading->ref.rule->allowance);
     /* clang-format off */
     json_object_update_new(budget, json_pack("{sI sI sb so}",
         "remaining", (json_int_t)outcome->remaining,
@@ -136,8 +136,8 @@ static json_t *budgets_json(const struct standing *standing)
     size_t count;
     const struct reading *readings = verdict_readings(&standing->verdict, &count);
     json_t *list = json_array();
-    for (size_t i = 0; i < count && readings[i].gauge.derived; i++)
-        if (!standing->job->holder || !readings[i].gauge.hidden)
+    for (size_t i = 0; i < count && readings[i].ref.derived; i++)
+        if (!standing->job->holder || !readings[i].ref.hidden)
             json_array_append_new(list, budget_json(&readings[i], standing->job->now_ns));
     return list;
 }
@@ -158,14 +158,14 @@ static const struct limit *namesake(const struct tier *tier, const struct limit 
 }
 
 /* Whether some tier allows more of this limit, or lacks it. */
-static bool has_better_tier(const struct config *config, const struct meter *meter)
+static bool has_better_tier(const struct config *config, const struct rule *rule)
 {
     bool of_tiers = false;
     for (size_t i = 0; i < config->tier_count; i++)
-        of_tiers |= namesake(&config->tiers[i], meter->limit) != NULL;
+        of_tiers |= namesake(&config->tiers[i], rule->limit) != NULL;
     for (const struct tier *tier = config->tiers; tier < config->tiers + config->tier_count; tier++) {
-        const struct limit *limit = of_tiers ? namesake(tier, meter->limit) : meter->limit;
-        if (!limit || allows_more(limit_allowance(limit, tier), &meter->allowance))
+        const struct limit *limit = of_tiers ? namesake(tier, rule->limit) : rule->limit;
+        if (!limit || allows_more(limit_allowance(limit, tier), &rule->allowance))
             return true;
     }
     return false;
@@ -174,8 +174,8 @@ static bool has_better_tier(const struct config *config, const struct meter *met
 /* What would let the caller's requests through, or give them more room. A ban outlasts a higher rate. */
 static json_t *remedies_json(const struct config *config, const struct reading *reading, bool is_key)
 {
-    const struct limit *limit = reading->gauge.meter->limit;
-    const bool is_own = is_key && limit_is_per(limit, PER_KEY) && !reading->gauge.of_guest;
+    const struct limit *limit = reading->ref.rule->limit;
+    const bool is_own = is_key && limit_is_per(limit, PER_KEY) && !reading->ref.of_guest;
     const bool banned = reading->state == STATE_BANNED, can_fit = reading->wait_ns != WEIR_NEVER;
     const bool adjustable = is_own && !limit->outranked;
     const struct {
@@ -185,8 +185,8 @@ static json_t *remedies_json(const struct config *config, const struct reading *
         {"lift", banned},
         {"raise", !banned && adjustable},
         {"reset", is_own && can_fit && (banned || limit->kind != WEIR_CONCURRENT)},
-        {"tier", !banned && !adjustable && is_key && !reading->gauge.of_guest &&
-                     has_better_tier(config, reading->gauge.meter)},
+        {"tier", !banned && !adjustable && is_key && !reading->ref.of_guest &&
+                     has_better_tier(config, reading->ref.rule)},
         {"configure", !banned && !adjustable},
         {"wait", reading->state >= STATE_REFUSED && can_fit},
     };
@@ -198,39 +198,38 @@ static json_t *remedies_json(const struct config *config, const struct reading *
 }
 
 /* A `Gauge`, without its spenders. */
-static json_t *gauge_json(const struct standing *standing, const struct reading *reading)
+static json_t *ref_json(const struct standing *standing, const struct reading *reading)
 {
     struct span address = reading->address;
     span_cut(&address, ':');
-    json_t *gauge = budget_json(reading, standing->job->now_ns);
+    json_t *ref = budget_json(reading, standing->job->now_ns);
     /* clang-format off */
-    json_object_update_new(gauge, json_pack("{ss sf sI so so sb sb so so sn}",
+    json_object_update_new(ref, json_pack("{ss sf sI so so sb sb so so sn}",
         "state", STATES[reading->state],
         "spent", reading_spent(reading),
         "cost", (json_int_t)reading->cost,
         "retry_after", wait_json(reading->wait_ns),
         "retry_after_lift", wait_json(reading->unbanned_wait_ns),
         "binds", reading->binds,
-        "on_routes", reading->gauge.on_routes,
+        "on_routes", reading->ref.on_routes,
         "address", address.len ? json_text(address) : json_null(),
         "remedies", remedies_json(standing->job->policy->config, reading, standing->verdict.is_key),
         "spenders"));
     /* clang-format on */
-    return gauge;
+    return ref;
 }
 
-static json_t *gauges_json(const struct standing *standing, bool with_spenders)
+static json_t *refs_json(const struct standing *standing, bool with_spenders)
 {
     const struct usage_query query = standing_query(standing->job, standing->caller, 0);
     size_t count;
     const struct reading **ranked = verdict_ranked(&standing->verdict, &count);
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++) {
-        json_t *gauge = gauge_json(standing, ranked[i]);
+        json_t *ref = ref_json(standing, ranked[i]);
         if (with_spenders && i < WITH_SPENDERS_MOST && (i == 0 || ranked[i]->state != STATE_OK))
-            gauge =
-                json_with(gauge, "spenders", spenders_json(standing->job, &query, standing->week, ranked[i]));
-        if (json_array_append_new(list, gauge) != 0) {
+            ref = json_with(ref, "spenders", spenders_json(standing->job, &query, standing->week, ranked[i]));
+        if (json_array_append_new(list, ref) != 0) {
             json_decref(list);
             return NULL;
         }
@@ -267,7 +266,7 @@ static json_t *verdict_json(const struct standing *standing, const struct gatewa
     return json_pack("{ss so so so}",
         "state", STATES[lead ? lead->state : STATE_OK],
         "retry_after", wait_json(lead ? lead->wait_ns : 0),
-        "limits", gauges_json(standing, !lists),
+        "limits", refs_json(standing, !lists),
         "refusals", refusals_json(standing, lists));
     /* clang-format on */
 }

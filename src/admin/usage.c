@@ -101,10 +101,10 @@ static json_t *own_key_json(json_t *key)
     return own;
 }
 
-static bool is_shown(const struct gauges *gauges, struct span limit)
+static bool is_shown(const struct budget_refs *refs, struct span limit)
 {
-    for (size_t i = 0; i < gauges->count; i++)
-        if (!gauges->at[i].hidden && span_equal(gauges->at[i].meter->limit->name, limit))
+    for (size_t i = 0; i < refs->count; i++)
+        if (!refs->at[i].hidden && span_equal(refs->at[i].rule->limit->name, limit))
             return true;
     return false;
 }
@@ -112,28 +112,29 @@ static bool is_shown(const struct gauges *gauges, struct span limit)
 /* A limit in shadow has refused nobody, so a hidden one stays hidden. Without memory, all of them do. */
 static void drop_hidden_shadows(const struct job *job, json_t *hits)
 {
-    struct gauges gauges = {0};
-    const bool known = json_array_size(hits) && gauges_init(&gauges, job->policy, job->holder);
+    struct budget_refs refs = {0};
+    const bool known = json_array_size(hits) && budget_refs_init(&refs, job->policy, job->holder);
     for (size_t i = json_array_size(hits); i-- > 0;) {
         const char *limit = json_string_value(json_object_get(json_array_get(hits, i), "limit"));
-        if (!known || !is_shown(&gauges, span_of(limit)))
+        if (!known || !is_shown(&refs, span_of(limit)))
             json_array_remove(hits, i);
     }
-    gauges_fini(&gauges);
+    budget_refs_fini(&refs);
 }
 
 json_t *api_own_usage(struct job *job)
 {
     const struct config *config = job->policy->config;
-    const struct party *party = job->holder;
-    const struct span caller = party->kind == PARTY_KEY ? party_name(party) : party->subject;
+    const struct principal *principal = job->holder;
+    const struct span caller =
+        principal->kind == PRINCIPAL_KEY ? principal_name(principal) : principal->subject;
     json_t *json = standing_name(job, caller, caller_json(job, caller));
     json_object_del(json, "caller");
     drop_hidden_shadows(job, json_object_get(json_object_get(json, "usage"), "shadow"));
     json = json_with(json, "key", own_key_json(json_incref(json_object_get(json, "key"))));
-    json = json_with(json, "limits", limits_json(job->policy, config->limits, party));
+    json = json_with(json, "limits", limits_json(job->policy, config->limits, principal));
     json = json_with(json, "cost", json_integer(config->cost));
-    json = json_with(json, "routes", routes_json(job->policy, party));
+    json = json_with(json, "routes", routes_json(job->policy, principal));
     return json_with(json, "support_url",
                      config->support_url ? json_string(config->support_url) : json_null());
 }

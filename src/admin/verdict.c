@@ -22,12 +22,12 @@ struct reader {
     struct verdict *verdict;
     const struct verdict_input *input;
     struct error *error;
-    struct party party;
-    struct gauges gauges;
+    struct principal principal;
+    struct budget_refs refs;
     /* For the budgets of a tier that only requests tell: a subject's, or a second credential's. */
-    struct party guest;
+    struct principal guest;
     uint64_t guest_us; /* of the latest request that told it */
-    struct gauges guest_gauges;
+    struct budget_refs guest_refs;
     struct buf requests;
 };
 
@@ -51,17 +51,17 @@ static void each_met(struct reader *reader, met_visitor *visit)
 /* Finding the budgets */
 
 bool verdict_find_key(const struct config *config, const struct keyring *keyring, struct span caller,
-                      struct party *party)
+                      struct principal *principal)
 {
     struct issued_key key;
     uint64_t id;
     if (!key_id_parse(caller, &id) || !keyring_find_id(keyring, id, &key))
         return false;
-    party_of_key(party, config, caller, key.terms->tier);
-    party->account = key.terms->account;
-    party->resets = key.terms->resets;
-    party->overrides = key.terms->overrides;
-    party->override_count = key.terms->override_count;
+    principal_of_key(principal, config, caller, key.terms->tier);
+    principal->account = key.terms->account;
+    principal->resets = key.terms->resets;
+    principal->overrides = key.terms->overrides;
+    principal->override_count = key.terms->override_count;
     return true;
 }
 
@@ -74,67 +74,67 @@ static bool has_ended(const struct verdict_input *input)
 }
 
 /* False for a caller whose tier is not known from its name, as with a subject that an application named. */
-static bool find_party(const struct verdict_input *input, struct party *party)
+static bool find_principal(const struct verdict_input *input, struct principal *principal)
 {
     const struct config *config = input->policy->config;
-    if (verdict_find_key(config, input->keyring, input->caller, party))
+    if (verdict_find_key(config, input->keyring, input->caller, principal))
         return true;
     const bool is_address = span_starts(input->caller, SPAN("ip:"));
-    party_of_subject(party, is_address ? config->anonymous_tier : config->default_tier, input->caller);
+    principal_of_subject(principal, is_address ? config->anonymous_tier : config->default_tier,
+                         input->caller);
     return is_address || span_starts(input->caller, SPAN("credential:"));
 }
 
 static void note_guest_tier(struct reader *reader, const struct item *item,
                             const struct budget_fields *fields)
 {
-    const struct tier *tier = gauge_stamp_tier(reader->input->policy->config, fields->stamp);
+    const struct tier *tier = budget_stamp_tier(reader->input->policy->config, fields->stamp);
     if (tier && item->measure >= reader->guest_us) {
-        party_of_subject(&reader->guest, tier, reader->input->caller);
+        principal_of_subject(&reader->guest, tier, reader->input->caller);
         reader->guest_us = item->measure;
     }
 }
 
-static void add_reading(struct verdict *verdict, struct gauge gauge)
+static void add_reading(struct verdict *verdict, struct budget_ref ref)
 {
-    const struct reading reading = {.gauge = gauge, .cost = 1, .exhausted_in_s = -1};
+    const struct reading reading = {.ref = ref, .cost = 1, .exhausted_in_s = -1};
     buf_add(&verdict->readings, (struct span){(const char *)&reading, sizeof reading});
 }
 
-static void add_derived(struct verdict *verdict, const struct gauges *gauges, bool meets_routes)
+static void add_derived(struct verdict *verdict, const struct budget_refs *refs, bool meets_routes)
 {
-    for (size_t i = 0; i < gauges->count; i++)
-        if (gauges->at[i].derived && (meets_routes || !gauges->at[i].on_routes))
-            add_reading(verdict, gauges->at[i]);
+    for (size_t i = 0; i < refs->count; i++)
+        if (refs->at[i].derived && (meets_routes || !refs->at[i].on_routes))
+            add_reading(verdict, refs->at[i]);
 }
 
-static size_t find_reading(const struct verdict *verdict, const struct gauge *gauge)
+static size_t find_reading(const struct verdict *verdict, const struct budget_ref *ref)
 {
     size_t count, at = 0;
     const struct reading *readings = verdict_readings(verdict, &count);
-    while (at < count &&
-           (readings[at].gauge.subject != gauge->subject || readings[at].gauge.meter != gauge->meter))
+    while (at < count && (readings[at].ref.subject != ref->subject || readings[at].ref.rule != ref->rule))
         at++;
     return at;
 }
 
 static void add_met(struct reader *reader, const struct item *item, const struct budget_fields *fields)
 {
-    const struct tier *tier = gauge_stamp_tier(reader->input->policy->config, fields->stamp);
-    const struct gauge *found = NULL;
+    const struct tier *tier = budget_stamp_tier(reader->input->policy->config, fields->stamp);
+    const struct budget_ref *found = NULL;
     if (tier ? tier == reader->guest.tier : fields->stamp <= UINT32_MAX)
-        found = gauges_find(tier ? &reader->guest_gauges : &reader->gauges, fields->budget, fields->stamp);
+        found = budget_refs_find(tier ? &reader->guest_refs : &reader->refs, fields->budget, fields->stamp);
     if (!found)
         return;
-    struct gauge gauge = *found;
-    gauge.derived = false;
-    gauge.of_guest = tier != NULL;
-    gauge.hidden |= gauge.of_guest;
-    gauge.subject = fields->subject;
+    struct budget_ref ref = *found;
+    ref.derived = false;
+    ref.of_guest = tier != NULL;
+    ref.hidden |= ref.of_guest;
+    ref.subject = fields->subject;
 
     size_t count;
-    const size_t at = find_reading(reader->verdict, &gauge);
+    const size_t at = find_reading(reader->verdict, &ref);
     if (at == reader->verdict->readings.len / sizeof(struct reading))
-        add_reading(reader->verdict, gauge);
+        add_reading(reader->verdict, ref);
     struct reading *readings = verdict_readings(reader->verdict, &count);
     if (at == count)
         return; /* without memory */
@@ -148,14 +148,14 @@ static void add_met(struct reader *reader, const struct item *item, const struct
 static bool find_budgets(struct reader *reader)
 {
     const struct policy *policy = reader->input->policy;
-    const bool is_known = find_party(reader->input, &reader->party);
-    reader->verdict->is_key = reader->party.kind == PARTY_KEY;
+    const bool is_known = find_principal(reader->input, &reader->principal);
+    reader->verdict->is_key = reader->principal.kind == PRINCIPAL_KEY;
     reader->verdict->has_ended = has_ended(reader->input);
     each_met(reader, note_guest_tier);
-    if ((is_known && !gauges_init(&reader->gauges, policy, &reader->party)) ||
-        (reader->guest.tier && !gauges_init(&reader->guest_gauges, policy, &reader->guest)))
+    if ((is_known && !budget_refs_init(&reader->refs, policy, &reader->principal)) ||
+        (reader->guest.tier && !budget_refs_init(&reader->guest_refs, policy, &reader->guest)))
         return false;
-    add_derived(reader->verdict, is_known ? &reader->gauges : &reader->guest_gauges, is_known);
+    add_derived(reader->verdict, is_known ? &reader->refs : &reader->guest_refs, is_known);
     each_met(reader, add_met);
     return !reader->verdict->readings.failed && !reader->requests.failed;
 }
@@ -168,8 +168,8 @@ static bool read_outcomes(struct reader *reader, struct weir_charge *charges)
     size_t count;
     struct reading *readings = verdict_readings(reader->verdict, &count);
     for (size_t i = 0; i < count; i++)
-        charges[i] = (struct weir_charge){readings[i].gauge.meter->rule, readings[i].gauge.subject,
-                                          .flags = readings[i].gauge.meter->shadow ? WEIR_SHADOW : 0};
+        charges[i] = (struct weir_charge){readings[i].ref.rule->handle, readings[i].ref.subject,
+                                          .flags = readings[i].ref.rule->shadow ? WEIR_SHADOW : 0};
     if (!budgets->ops->read(budgets, charges, count, reader->error))
         return false;
     for (size_t i = 0; i < count; i++) {
@@ -199,7 +199,7 @@ static void choose_costs(struct reader *reader)
     const bool by_routes = !span_starts(reader->input->caller, SPAN(SUBJECT_PREFIX));
     const uint64_t least = by_routes ? least_cost(reader->input->policy->config) : 1;
     for (size_t i = 0; i < count; i++)
-        if (!readings[i].gauge.meter->counts_requests && !readings[i].met)
+        if (!readings[i].ref.rule->counts_requests && !readings[i].met)
             readings[i].cost = least;
 
     const struct request *requests = (const void *)reader->requests.ptr;
@@ -226,7 +226,7 @@ static bool read_waits(struct reader *reader, struct weir_charge *charges)
     struct reading *readings = verdict_readings(reader->verdict, &count);
     for (size_t i = 0; i < count; i++)
         if (needs_peek(&readings[i]))
-            charges[peeks++] = (struct weir_charge){readings[i].gauge.meter->rule, readings[i].gauge.subject,
+            charges[peeks++] = (struct weir_charge){readings[i].ref.rule->handle, readings[i].ref.subject,
                                                     readings[i].cost, .flags = WEIR_PEEK | WEIR_SHADOW};
     if (!budgets->ops->read(budgets, charges, peeks, reader->error))
         return false;
@@ -266,24 +266,24 @@ double reading_spent(const struct reading *reading)
 static int64_t exhausted_in_s(const struct reading *reading, struct pace pace)
 {
     const struct weir_outcome *outcome = &reading->outcome;
-    const struct meter *meter = reading->gauge.meter;
+    const struct rule *rule = reading->ref.rule;
     if (!outcome->remaining)
         return 0;
-    if (reading->gauge.on_routes || !reading->gauge.derived || meter->kind == WEIR_CONCURRENT ||
+    if (reading->ref.on_routes || !reading->ref.derived || rule->kind == WEIR_CONCURRENT ||
         outcome->remaining >= outcome->limit ||
         (pace.admitted < PACE_REQUESTS && reading_spent(reading) < 0.5))
         return -1;
-    const double spending = meter->counts_requests ? pace.requests : pace.units;
-    const double period_s = (double)meter->allowance.rate.period_ns / NS_PER_S;
-    const double refill = (double)meter->allowance.rate.count / period_s;
-    const bool is_bucket = meter->kind == WEIR_TOKEN_BUCKET || meter->kind == WEIR_LEAKY_BUCKET;
+    const double spending = rule->counts_requests ? pace.requests : pace.units;
+    const double period_s = (double)rule->allowance.rate.period_ns / NS_PER_S;
+    const double refill = (double)rule->allowance.rate.count / period_s;
+    const bool is_bucket = rule->kind == WEIR_TOKEN_BUCKET || rule->kind == WEIR_LEAKY_BUCKET;
     const double drain = is_bucket ? spending - refill : spending;
     if (drain <= 0)
         return -1;
     const double left_s = (double)outcome->remaining / drain;
     const bool before_release = left_s < (double)outcome->reset_ns / NS_PER_S;
     const bool runs_out =
-        is_bucket || before_release || (meter->kind == WEIR_SLIDING_WINDOW && spending > refill);
+        is_bucket || before_release || (rule->kind == WEIR_SLIDING_WINDOW && spending > refill);
     return runs_out ? (int64_t)MIN(left_s + 1, INT32_MAX) : -1;
 }
 
@@ -299,11 +299,11 @@ static enum budget_state state_of(const struct reading *reading)
 
 static void judge(struct reading *reading, struct pace pace)
 {
-    const struct gauge *gauge = &reading->gauge;
+    const struct budget_ref *ref = &reading->ref;
     reading->exhausted_in_s = exhausted_in_s(reading, pace);
     reading->state = state_of(reading);
-    reading->binds = !gauge->meter->shadow &&
-                     (!gauge->on_routes || reading->met || limit_is_per(gauge->meter->limit, PER_KEY));
+    reading->binds =
+        !ref->rule->shadow && (!ref->on_routes || reading->met || limit_is_per(ref->rule->limit, PER_KEY));
 }
 
 /* Ranking them */
@@ -329,8 +329,8 @@ static int compare_readings(const void *left, const void *right)
         return GREATER_FIRST((uint64_t)b->exhausted_in_s, (uint64_t)a->exhausted_in_s); /* -1 comes last */
     if (reading_spent(a) != reading_spent(b))
         return GREATER_FIRST(reading_spent(a), reading_spent(b));
-    if (a->gauge.meter->window_s != b->gauge.meter->window_s)
-        return GREATER_FIRST(a->gauge.meter->window_s, b->gauge.meter->window_s);
+    if (a->ref.rule->window_s != b->ref.rule->window_s)
+        return GREATER_FIRST(a->ref.rule->window_s, b->ref.rule->window_s);
     return GREATER_FIRST(b, a);
 }
 
@@ -342,14 +342,14 @@ static void date_unmet(struct reading *readings, size_t count)
     for (size_t i = 0; i < count; i++)
         latest_us = MAX(latest_us, readings[i].met_us);
     for (size_t i = 0; i < count; i++)
-        if (!readings[i].met_us && !readings[i].gauge.on_routes)
+        if (!readings[i].met_us && !readings[i].ref.on_routes)
             readings[i].met_us = latest_us;
 }
 
 /* A hidden budget is shown to a holder only while it goes on refusing them. */
 static bool is_shown(const struct reading *reading, bool for_holder)
 {
-    return !for_holder || !reading->gauge.hidden || (reading->has_refused && reading->state >= STATE_REFUSED);
+    return !for_holder || !reading->ref.hidden || (reading->has_refused && reading->state >= STATE_REFUSED);
 }
 
 static bool keep_worst_of_each_limit(struct verdict *verdict, const struct config *config)
@@ -360,7 +360,7 @@ static bool keep_worst_of_each_limit(struct verdict *verdict, const struct confi
     if (!listed)
         return false;
     for (size_t i = 0; i < count; i++) {
-        const size_t limit = ranked[i]->gauge.meter->limit->index;
+        const size_t limit = ranked[i]->ref.rule->limit->index;
         if (!listed[limit])
             ranked[kept++] = ranked[i];
         listed[limit] = true;
@@ -394,8 +394,8 @@ bool verdict_init(struct verdict *verdict, const struct verdict_input *input, st
     struct reader reader = {.verdict = verdict, .input = input, .error = error};
     const bool done = (find_budgets(&reader) || error_set(error, "out of memory")) && read_budgets(&reader) &&
                       (rank(verdict, input) || error_set(error, "out of memory"));
-    gauges_fini(&reader.gauges);
-    gauges_fini(&reader.guest_gauges);
+    budget_refs_fini(&reader.refs);
+    budget_refs_fini(&reader.guest_refs);
     buf_fini(&reader.requests);
     return done;
 }

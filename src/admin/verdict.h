@@ -5,7 +5,7 @@
  * ban shows at once. */
 #pragma once
 
-#include "policy/gauges.h"
+#include "policy/budget_refs.h"
 #include "usage/query.h"
 
 struct budgets;
@@ -24,7 +24,7 @@ enum budget_state { BUDGET_STATES(X) };
 
 /* How one budget stands. */
 struct reading {
-    struct gauge gauge;
+    struct budget_ref ref;
     struct span address; /* ip:ADDRESS, if it is that address's */
     bool met;            /* by a request of the caller's that it may still remember */
     bool has_refused;    /* such a request */
@@ -65,7 +65,7 @@ struct verdict {
 
 /* False unless `caller` is the id of an issued key. */
 bool verdict_find_key(const struct config *config, const struct keyring *keyring, struct span caller,
-                      struct party *party);
+                      struct principal *principal);
 
 /* Blocks. The verdict is for verdict_fini either way. */
 bool verdict_init(struct verdict *verdict, const struct verdict_input *input, struct error *error);

@@ -41,7 +41,7 @@ bool transaction_decide(struct transaction *txn, void (*later)(struct transactio
 bool transaction_finds_key(const void *context, struct span value)
 {
     const struct transaction *txn = context;
-    return censor_would_hide(txn->worker->keyring, txn->credentials.traces, txn->credentials.count, value);
+    return censor_would_hide(txn->worker->keyring, txn->credentials.needles, txn->credentials.count, value);
 }
 
 enum plan_fault transaction_plan(struct transaction *txn, bool reading)
@@ -49,14 +49,19 @@ enum plan_fault transaction_plan(struct transaction *txn, bool reading)
     const struct policy *policy = txn->policy;
     const struct ip *address = &txn->caller.address;
     plan_clear(&txn->plan);
-    if (txn->terms.exempt)
+    if (txn->settings.exempt)
         return PLAN_SOUND;
     if (txn->preflight) {
         plan_add_address(&txn->plan, policy, policy->preflight, address, !reading, 0);
         return PLAN_SOUND;
     }
-    const struct plan_input input = {
-        &txn->caller, &txn->terms, txn->request, txn->body, txn->cost, reading, {transaction_finds_key, txn}};
+    const struct plan_input input = {&txn->caller,
+                                     &txn->settings,
+                                     txn->request,
+                                     txn->body,
+                                     txn->cost,
+                                     reading,
+                                     {transaction_finds_key, txn}};
     const enum plan_fault fault = plan_add_request(&txn->plan, policy, &input, txn->worker->scratch);
     if (txn->unproven && !reading)
         plan_add_address(&txn->plan, policy, policy->failed_auth, address, 1, WEIR_PEEK);
@@ -65,7 +70,7 @@ enum plan_fault transaction_plan(struct transaction *txn, bool reading)
 
 static void pass(struct transaction *txn)
 {
-    txn->outcome = txn->terms.exempt ? USAGE_EXEMPT : USAGE_ADMITTED;
+    txn->outcome = txn->settings.exempt ? USAGE_EXEMPT : USAGE_ADMITTED;
     txn->admitted(txn);
 }
 
@@ -130,7 +135,7 @@ static void body_gathered(struct exchange *exchange, struct span body, bool whol
     transaction_read_clock(txn);
     if (readable)
         txn->body = body;
-    if (readable || plan_needs_body(txn->policy, &txn->caller, &txn->terms) == BODY_OBSERVED)
+    if (readable || plan_needs_body(txn->policy, &txn->caller, &txn->settings) == BODY_OBSERVED)
         charge(txn);
     else if (whole)
         transaction_reject(txn, 415,
@@ -143,8 +148,8 @@ void transaction_admit(struct transaction *txn)
 {
     if (txn->scanning != SCAN_NOTHING && transaction_follow_body_method(txn))
         return;
-    if (txn->request->body != BODY_NONE && !txn->terms.exempt &&
-        plan_needs_body(txn->policy, &txn->caller, &txn->terms) != BODY_UNNEEDED)
+    if (txn->request->body != BODY_NONE && !txn->settings.exempt &&
+        plan_needs_body(txn->policy, &txn->caller, &txn->settings) != BODY_UNNEEDED)
         exchange_gather(transaction_exchange(txn), FIELD_MAX_BODY, body_gathered);
     else
         charge(txn);

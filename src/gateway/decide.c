@@ -21,15 +21,15 @@ static bool add_name(struct span *text, char *storage, struct span written, stru
 static bool plan_question(struct decisions_transaction *asking, const struct question *question)
 {
     struct transaction *txn = &asking->txn;
-    struct party *party = txn->caller.parties;
+    struct principal *principal = txn->caller.principals;
     struct buf *scratch = txn->worker->scratch;
     struct span subject = SPAN(SUBJECT_PREFIX), account = {0};
     put_span(asking->subject, subject);
     if (!add_name(&subject, asking->subject, question->subject, scratch) ||
         !add_name(&account, asking->account, question->account, scratch))
         return false;
-    party_of_subject(party, question->tier, subject);
-    party->account = account;
+    principal_of_subject(principal, question->tier, subject);
+    principal->account = account;
     txn->cost = question->cost;
     const struct plan_input input = {.caller = &txn->caller,
                                      .cost = txn->cost,
@@ -54,7 +54,7 @@ static bool take_verdict(struct decisions_transaction *asking)
     question_put_verdict(&asking->answers, &txn->plan, verdict, txn->query.decided_at);
     txn->outcome = verdict->allowed ? USAGE_ADMITTED : USAGE_REFUSED;
     if (txn->cost > 0)
-        transaction_record(txn, verdict->allowed ? 200 : 429);
+        transaction_report(txn, verdict->allowed ? 200 : 429);
     transaction_free_slots(txn);
     return true;
 }

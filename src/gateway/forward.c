@@ -3,17 +3,17 @@
 
 void transaction_put_key_fields(struct buf *out, const struct transaction *txn)
 {
-    const struct party *party = txn->caller.parties;
-    if (party->kind != PARTY_KEY)
+    const struct principal *principal = txn->caller.principals;
+    if (principal->kind != PRINCIPAL_KEY)
         return;
     buf_add(out, SPAN("X-Weir-Key-Id: "));
-    buf_add(out, party_name(party));
-    if (party->account.len) {
+    buf_add(out, principal_name(principal));
+    if (principal->account.len) {
         buf_add(out, SPAN("\r\nX-Weir-Account: "));
-        buf_add(out, party->account);
+        buf_add(out, principal->account);
     }
     buf_add(out, SPAN("\r\nX-Weir-Tier: "));
-    buf_add(out, party->tier->name);
+    buf_add(out, principal->tier->name);
     buf_add(out, SPAN("\r\n"));
 }
 
@@ -57,5 +57,5 @@ void transaction_forward(struct transaction *txn)
     if (exchange->added.failed)
         transaction_reject(txn, problem_status(PROBLEM_OVERLOADED), problem_detail(PROBLEM_OVERLOADED));
     else
-        exchange_forward(exchange, txn->generation->upstreams[txn->terms.upstream->index]);
+        exchange_forward(exchange, txn->generation->upstreams[txn->settings.upstream->index]);
 }

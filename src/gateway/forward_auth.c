@@ -55,9 +55,9 @@ static const char *check_method(struct transaction *txn, const struct http_head 
 {
     if (http_has(described, FIELD_X_FORWARDED_METHOD) || described->method != METHOD_GET)
         return NULL;
-    struct route_terms terms;
-    routes_match(txn->policy, described, 0, &terms, txn->worker->scratch);
-    if (!terms.by_method)
+    struct route_settings settings;
+    routes_match(txn->policy, described, 0, &settings, txn->worker->scratch);
+    if (!settings.by_method)
         return NULL;
     warn_about_missing_header("X-Forwarded-Method");
     return "X-Forwarded-Method is missing, and a route for this path names a method. Have the proxy set it.";

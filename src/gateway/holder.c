@@ -12,7 +12,7 @@ static enum identity find_holder(struct transaction *txn)
         transaction_find_caller(txn, txn->config->auth == AUTH_UPSTREAM ? AUTH_UPSTREAM : AUTH_REQUIRED);
     if (identity != IDENTITY_ACCEPTED)
         return identity;
-    if (txn->caller.parties->kind == PARTY_ADDRESS)
+    if (txn->caller.principals->kind == PRINCIPAL_ADDRESS)
         return IDENTITY_MISSING;
     return txn->unproven ? IDENTITY_UNKNOWN : IDENTITY_ACCEPTED;
 }
@@ -37,7 +37,7 @@ static void send_usage(struct transaction *txn)
     if (fields->failed)
         exchange_abort(transaction_exchange(txn));
     else
-        holder_serve_usage(txn->worker->admin, transaction_exchange(txn), txn->policy, txn->caller.parties,
+        holder_serve_usage(txn->worker->admin, transaction_exchange(txn), txn->policy, txn->caller.principals,
                            buf_span(fields));
 }
 

@@ -5,12 +5,12 @@
  *   claim    after admit: makes the record, forwards, and saves the reply before its last byte leaves. */
 #pragma once
 
-#include "gateway/fingerprint/body.h"
-#include "gateway/fingerprint/fingerprint.h"
-#include "gateway/fingerprint/key.h"
 #include "gateway/transaction.h"
 #include "gateway/worker.h"
 #include "http/idempotence.h"
+#include "policy/fingerprint/body.h"
+#include "policy/fingerprint/fingerprint.h"
+#include "policy/fingerprint/key.h"
 #include "replies/records.h"
 
 #define CANNOT_RECORD "The request cannot be recorded for its Idempotency-Key just now, so it was not run."
@@ -58,10 +58,10 @@ static inline void idempotent_count(const struct transaction *txn, enum idempote
 
 /* recall.c */
 
-/* Whether the request is to run at most once. It needs only `terms`. */
+/* Whether the request is to run at most once. It needs only `settings`. */
 static inline bool recall_applies(const struct transaction *txn)
 {
-    return idempotency_key_present(txn->request) && txn->terms.idempotency != IDEMPOTENCY_OFF &&
+    return idempotency_key_present(txn->request) && txn->settings.idempotency != IDEMPOTENCY_OFF &&
            !http_request_safe(txn->request);
 }
 

@@ -8,23 +8,23 @@
 static void add_key(struct transaction *txn, const struct issued_key *key)
 {
     struct caller *caller = &txn->caller;
-    if (caller->party_count > 0 && txn->key.id == key->id)
+    if (caller->principal_count > 0 && txn->key.id == key->id)
         return; /* both secrets of a rotated key */
-    if (caller->party_count == 0)
+    if (caller->principal_count == 0)
         txn->key = *key;
     char id[KEY_ID_LEN + 1];
     key_id_format(key->id, id);
-    struct party *party = &caller->parties[caller->party_count++];
-    party_of_key(party, txn->config, (struct span){id, KEY_ID_LEN}, key->terms->tier);
-    party->account = key->terms->account;
-    party->resets = key->terms->resets;
-    party->overrides = key->terms->overrides;
-    party->override_count = key->terms->override_count;
+    struct principal *principal = &caller->principals[caller->principal_count++];
+    principal_of_key(principal, txn->config, (struct span){id, KEY_ID_LEN}, key->terms->tier);
+    principal->account = key->terms->account;
+    principal->resets = key->terms->resets;
+    principal->overrides = key->terms->overrides;
+    principal->override_count = key->terms->override_count;
 }
 
 /* The credentials that the keyring does not have. */
 struct others {
-    const struct digest *digests[CALLER_MAX_PARTIES];
+    const struct digest *digests[CALLER_MAX_PRINCIPALS];
     size_t count;
     bool generated; /* one has the form of a secret that Weir makes */
 };
@@ -41,7 +41,7 @@ static bool find_keys(struct transaction *txn, struct others *others)
             continue;
         }
         if (!credentials->generated[at])
-            keyring_note_length(txn->worker->keyring, credentials->traces[at].len);
+            keyring_note_length(txn->worker->keyring, credentials->needles[at].len);
         if (!issued_key_usable(&key, txn->now.wall_ns / NS_PER_S))
             return false;
         add_key(txn, &key);
@@ -69,7 +69,7 @@ static enum identity judge_others(struct transaction *txn, enum auth_mode auth, 
 {
     const struct keyring *keyring = txn->worker->keyring;
     struct caller *caller = &txn->caller;
-    const bool has_key = caller->party_count > 0;
+    const bool has_key = caller->principal_count > 0;
     if (txn->unsure &&
         (others->generated || (!has_key && (auth == AUTH_REQUIRED || !keyring_complete(keyring)))))
         return IDENTITY_UNSURE;
@@ -77,7 +77,8 @@ static enum identity judge_others(struct transaction *txn, enum auth_mode auth, 
         return IDENTITY_UNKNOWN;
     if (auth == AUTH_UPSTREAM) {
         for (size_t at = 0; at < others->count; at++)
-            party_of_credential(&caller->parties[caller->party_count++], txn->config, others->digests[at]);
+            principal_of_credential(&caller->principals[caller->principal_count++], txn->config,
+                                    others->digests[at]);
         txn->unproven = !has_key && !proven_has(&txn->credentials);
     } else if (!has_key) {
         warn_about_unknown_credential(others->digests[0]);
@@ -85,7 +86,7 @@ static enum identity judge_others(struct transaction *txn, enum auth_mode auth, 
     return IDENTITY_ACCEPTED;
 }
 
-static enum identity find_parties(struct transaction *txn, enum auth_mode auth)
+static enum identity find_principals(struct transaction *txn, enum auth_mode auth)
 {
     txn->unproven = txn->unsure = false;
     if (txn->credentials.count == 0)
@@ -96,7 +97,7 @@ static enum identity find_parties(struct transaction *txn, enum auth_mode auth)
     const struct key_waiter *waiter = &txn->key_waiter;
     struct others others = {0};
     const bool usable = find_keys(txn, &others);
-    choose_wait(txn, &others, auth == AUTH_REQUIRED && txn->caller.party_count == 0);
+    choose_wait(txn, &others, auth == AUTH_REQUIRED && txn->caller.principal_count == 0);
     if (UNLIKELY(read_ns < waiter->since_ns)) {
         if (txn->awaited_ns < waiter->since_ns && key_wait_is_useful(keyring, waiter->need))
             return IDENTITY_PENDING;
@@ -123,11 +124,11 @@ enum identity transaction_find_caller(struct transaction *txn, enum auth_mode au
         return IDENTITY_NO_MEMORY;
     if (txn->credentials.too_many)
         return IDENTITY_AMBIGUOUS;
-    caller->party_count = 0;
-    const enum identity identity = find_parties(txn, auth);
-    if (identity != IDENTITY_ACCEPTED || caller->party_count == 0) {
-        caller->party_count = 1;
-        party_of_address(caller->parties, txn->config);
+    caller->principal_count = 0;
+    const enum identity identity = find_principals(txn, auth);
+    if (identity != IDENTITY_ACCEPTED || caller->principal_count == 0) {
+        caller->principal_count = 1;
+        principal_of_address(caller->principals, txn->config);
     }
     return identity;
 }
@@ -200,8 +201,8 @@ static bool read_exempt_keys(struct transaction *txn)
 {
     const enum identity identity = transaction_find_caller(txn, AUTH_UPSTREAM);
     txn->unproven = false;
-    txn->caller.party_count = 1;
-    party_of_address(txn->caller.parties, txn->config);
+    txn->caller.principal_count = 1;
+    principal_of_address(txn->caller.principals, txn->config);
     const bool is_read = identity != IDENTITY_PENDING && identity != IDENTITY_NO_MEMORY;
     if (!is_read)
         transaction_turn_away(txn, identity);
@@ -211,14 +212,14 @@ static bool read_exempt_keys(struct transaction *txn)
 bool transaction_identify(struct transaction *txn)
 {
     const struct http_head *request = txn->request;
-    const bool repriced = txn->cost != txn->terms.cost; /* by a stage that ran before this second look */
+    const bool repriced = txn->cost != txn->settings.cost; /* by a stage that ran before this second look */
     const bool judged = transaction_match_routes(txn);
     txn->recorded = true;
     if (!repriced)
-        txn->cost = txn->terms.cost;
+        txn->cost = txn->settings.cost;
     txn->preflight = request_is_preflight(request);
-    if (!txn->terms.exempt && !txn->preflight) {
-        const enum identity identity = transaction_find_caller(txn, txn->terms.auth);
+    if (!txn->settings.exempt && !txn->preflight) {
+        const enum identity identity = transaction_find_caller(txn, txn->settings.auth);
         if (identity != IDENTITY_ACCEPTED) {
             transaction_turn_away(txn, identity);
             return false;

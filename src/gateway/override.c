@@ -1,13 +1,13 @@
-/* Follows a _method in the request's body, on paths where another method would meet other terms. The start of
- * the body is read before the request is charged. The rest is read on its way to the upstream, and a _method
- * there can only end the request. */
+/* Follows a _method in the request's body, on paths where another method would meet other settings. The start
+ * of the body is read before the request is charged. The rest is read on its way to the upstream, and a
+ * _method there can only end the request. */
 #include "gateway/transaction.h"
 #include "gateway/worker.h"
 #include "policy/field.h"
 
-static bool match(struct transaction *txn, unsigned body_methods, struct route_terms *terms)
+static bool match(struct transaction *txn, unsigned body_methods, struct route_settings *settings)
 {
-    return routes_match(txn->policy, txn->request, body_methods, terms, txn->worker->scratch);
+    return routes_match(txn->policy, txn->request, body_methods, settings, txn->worker->scratch);
 }
 
 static bool is_compressed(const struct http_head *request)
@@ -21,13 +21,13 @@ static bool is_compressed(const struct http_head *request)
 
 bool transaction_match_routes(struct transaction *txn)
 {
-    const bool judged = match(txn, txn->body_methods, &txn->terms);
-    if (!txn->terms.override_matters || txn->scanning != SCAN_NOTHING ||
+    const bool judged = match(txn, txn->body_methods, &txn->settings);
+    if (!txn->settings.override_matters || txn->scanning != SCAN_NOTHING ||
         !method_scan_init(&txn->method_scan, txn->request))
         return judged;
     if (is_compressed(txn->request)) {
-        txn->body_methods = txn->terms.limited_methods;
-        return match(txn, txn->body_methods, &txn->terms);
+        txn->body_methods = txn->settings.limited_methods;
+        return match(txn, txn->body_methods, &txn->settings);
     }
     /* JSON of unknown length may be a stream, whose sender waits for an answer before it goes on. */
     const bool ends_unprompted = txn->request->body == BODY_SIZED || txn->method_scan.as_parts ||
@@ -72,8 +72,8 @@ bool transaction_scan_body(struct transaction *txn, struct span piece, bool last
     if (!admitted || txn->method_scan.methods == txn->body_methods)
         return true;
     txn->body_methods = (uint16_t)txn->method_scan.methods;
-    const struct route_terms *met = &txn->terms;
-    struct route_terms due;
+    const struct route_settings *met = &txn->settings;
+    struct route_settings due;
     return match(txn, txn->body_methods, &due) && due.limit_count == met->limit_count &&
            due.cost == met->cost && due.auth == met->auth && due.exempt == met->exempt;
 }

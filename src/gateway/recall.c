@@ -36,8 +36,8 @@ struct span recall_key_notice(const struct transaction *txn)
 {
     const struct idempotent *idempotent = txn->idempotent;
     if (!idempotent)
-        return txn->terms.idempotency == IDEMPOTENCY_OFF ? IDEMPOTENCY_NOTICE("off")
-                                                         : IDEMPOTENCY_NOTICE("safe-method");
+        return txn->settings.idempotency == IDEMPOTENCY_OFF ? IDEMPOTENCY_NOTICE("off")
+                                                            : IDEMPOTENCY_NOTICE("safe-method");
     if (idempotent->attempt.key_is_random || idempotent->attempt.has_issued_key)
         return SPAN("");
     return idempotent->by_address ? IDEMPOTENCY_NOTICE("by-address") : IDEMPOTENCY_NOTICE("by-credential");
@@ -118,9 +118,10 @@ static void ask_store(struct idempotent *idempotent)
 static uint64_t capped_caller(const struct transaction *txn)
 {
     char text[SUBJECT_TEXT_SIZE];
-    const struct party *party = &txn->caller.parties[0];
-    const struct span subject =
-        party->kind == PARTY_ADDRESS ? address_subject(&txn->caller.address, text) : party->subject;
+    const struct principal *principal = &txn->caller.principals[0];
+    const struct span subject = principal->kind == PRINCIPAL_ADDRESS
+                                    ? address_subject(&txn->caller.address, text)
+                                    : principal->subject;
     return hash_span(subject, 0) % INT64_MAX + 1;
 }
 
@@ -128,11 +129,11 @@ static uint64_t capped_caller(const struct transaction *txn)
 static void find_issued_key(struct attempt *attempt, const struct transaction *txn)
 {
     struct issued_key key;
-    if (txn->caller.parties[0].kind == PARTY_KEY) {
+    if (txn->caller.principals[0].kind == PRINCIPAL_KEY) {
         attempt->has_issued_key = true;
         attempt->key_id = txn->key.id;
     }
-    for (size_t i = 0; txn->terms.exempt && !attempt->has_issued_key && i < txn->credentials.count; i++) {
+    for (size_t i = 0; txn->settings.exempt && !attempt->has_issued_key && i < txn->credentials.count; i++) {
         if (keyring_find(attempt->keyring, &txn->credentials.digests[i], &key)) {
             attempt->has_issued_key = issued_key_usable(&key, txn->now.wall_ns / NS_PER_S);
             attempt->key_id = key.id;
@@ -206,7 +207,7 @@ bool transaction_recall(struct transaction *txn)
 {
     const struct http_head *request = txn->request;
     if (!idempotency_key_present(request)) {
-        if (txn->terms.idempotency != IDEMPOTENCY_REQUIRED || txn->terms.exempt ||
+        if (txn->settings.idempotency != IDEMPOTENCY_REQUIRED || txn->settings.exempt ||
             (request->method != METHOD_POST && request->method != METHOD_PATCH))
             return false;
         transaction_reject(txn, 400,

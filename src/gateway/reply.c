@@ -68,7 +68,7 @@ static uint64_t merge_with_upstreams(struct transaction *txn, struct buf *fields
         .is_replay = !transaction_exchange(txn)->sent,
         .now_ns = txn->now.wall_ns,
         .outcome = shown < 0 ? NULL : &txn->plan.charges[shown].outcome,
-        .window_s = shown < 0 ? 0 : txn->plan.meters[shown]->window_s,
+        .window_s = shown < 0 ? 0 : txn->plan.rules[shown]->window_s,
         .decided_at = txn->query.decided_at,
         .families = txn->config->headers,
     };

@@ -41,7 +41,7 @@ void transaction_free_slots(struct transaction *txn)
     if (!txn->plan.holds_slots || !is_charged(txn))
         return;
     for (size_t at = 0; at < txn->plan.count; at++)
-        if (txn->plan.meters[at]->kind == WEIR_CONCURRENT)
+        if (txn->plan.rules[at]->kind == WEIR_CONCURRENT)
             give_back(txn, at);
 }
 
@@ -49,10 +49,10 @@ void transaction_free_slots(struct transaction *txn)
  * one of requests, and then the longer period. 0 if it was charged nothing. */
 static uint64_t quota_rank(const struct plan *plan, size_t index)
 {
-    const struct meter *meter = plan->meters[index];
-    if (meter->kind == WEIR_CONCURRENT || (plan->charges[index].flags & WEIR_PEEK))
+    const struct rule *rule = plan->rules[index];
+    if (rule->kind == WEIR_CONCURRENT || (plan->charges[index].flags & WEIR_PEEK))
         return 0;
-    return (uint64_t)!meter->shadow << 63 | (uint64_t)!meter->counts_requests << 62 | (meter->window_s + 1);
+    return (uint64_t)!rule->shadow << 63 | (uint64_t)!rule->counts_requests << 62 | (rule->window_s + 1);
 }
 
 /* Usage has one cost for a request, though each limit has its own `refund`. It follows the quota: a 500 that
@@ -95,11 +95,11 @@ static void settle_cost(struct transaction *txn, struct span figure)
     uint64_t cost;
     if (txn->preflight || !parse_cost(figure, &cost))
         return;
-    if (txn->cost > txn->terms.cost && cost < txn->cost)
+    if (txn->cost > txn->settings.cost && cost < txn->cost)
         return; /* weir_settle never lowers a cost that it has raised */
     txn->cost = quota_was_refunded(&txn->plan) ? 0 : cost;
     for (size_t at = 0; at < txn->plan.count; at++)
-        if (!txn->plan.meters[at]->counts_requests)
+        if (!txn->plan.rules[at]->counts_requests)
             settle_charge(txn, at, cost);
 }
 
@@ -113,8 +113,8 @@ static bool is_counted_by(const struct limit *limit, enum per_kind kind)
 
 static bool is_of_route(const struct transaction *txn, const struct limit *limit)
 {
-    for (size_t at = 0; at < txn->terms.limit_count; at++)
-        if (txn->terms.limits[at].limit == limit)
+    for (size_t at = 0; at < txn->settings.limit_count; at++)
+        if (txn->settings.limits[at].limit == limit)
             return true;
     return false;
 }
@@ -131,16 +131,16 @@ static bool may_count_guesses(const struct transaction *txn, const struct limit 
 /* Whether the upstream's 401 to a credential of its own gives a charge back. */
 static bool is_forgiven(const struct transaction *txn, size_t index, bool has_worked)
 {
-    const struct meter *meter = txn->plan.meters[index];
+    const struct rule *rule = txn->plan.rules[index];
     /* An unspent budget is swept away, so invented credentials do not pile up. */
     if (!has_worked && (txn->plan.marks[index] & CHARGE_OF_CREDENTIAL))
         return true;
     /* With `failed-auth` off, the limits by address and for everyone are all that holds back a flood of 401s.
      */
     if (!txn->policy->failed_auth &&
-        (is_counted_by(meter->limit, PER_IP) || is_counted_by(meter->limit, PER_GLOBAL)))
+        (is_counted_by(rule->limit, PER_IP) || is_counted_by(rule->limit, PER_GLOBAL)))
         return false;
-    return meter->kind != WEIR_CONCURRENT && !may_count_guesses(txn, meter->limit);
+    return rule->kind != WEIR_CONCURRENT && !may_count_guesses(txn, rule->limit);
 }
 
 /* With no credential, a request pays as any anonymous one does. But in a limit by account the address stands
@@ -150,7 +150,7 @@ static void spare_accounts(struct transaction *txn)
     if (txn->credentials.count > 0 || txn->failure.unavailable || !txn->failure.verdict.allowed)
         return;
     for (size_t at = 0; at < txn->plan.count; at++)
-        if (is_counted_by(txn->plan.meters[at]->limit, PER_ACCOUNT) && is_forgiven(txn, at, false))
+        if (is_counted_by(txn->plan.rules[at]->limit, PER_ACCOUNT) && is_forgiven(txn, at, false))
             refund_charge(txn, at);
 }
 
@@ -187,7 +187,7 @@ static void show_failure(struct plan *plan, size_t index)
     plan->marks[index] |= CHARGE_RETURNED;
     outcome->remaining -= outcome->remaining > 0;
     if (outcome->reset_ns == 0)
-        outcome->reset_ns = plan->meters[index]->allowance.rate.period_ns;
+        outcome->reset_ns = plan->rules[index]->allowance.rate.period_ns;
     outcome->wait_ns = outcome->reset_ns;
 }
 
@@ -201,7 +201,7 @@ static void learn_from(struct transaction *txn, unsigned status)
     const bool has_worked = proven_remove(&txn->credentials);
     count_failure(txn);
     /* `failed-auth` never stops an issued key, so that pays for its 401s itself. */
-    if (txn->caller.parties->kind != PARTY_CREDENTIAL)
+    if (txn->caller.principals->kind != PRINCIPAL_CREDENTIAL)
         return;
     for (size_t at = 0; at < txn->plan.count; at++) {
         if (txn->plan.charges[at].flags & WEIR_PEEK)
@@ -215,9 +215,9 @@ static void settle_status(struct transaction *txn, unsigned status, bool from_up
 {
     txn->settling = STATUS_SETTLED;
     for (size_t at = 0; txn->plan.may_refund && at < txn->plan.count; at++)
-        if (limit_refunds(txn->plan.meters[at]->limit, status))
+        if (limit_refunds(txn->plan.rules[at]->limit, status))
             refund_charge(txn, at);
-    if (from_upstream && txn->terms.auth == AUTH_UPSTREAM && !txn->preflight)
+    if (from_upstream && txn->settings.auth == AUTH_UPSTREAM && !txn->preflight)
         learn_from(txn, status);
 }
 
@@ -225,21 +225,22 @@ static void settle_status(struct transaction *txn, unsigned status, bool from_up
 static void await_promised_cost(struct transaction *txn, const struct http_head *response)
 {
     HTTP_EACH_FIELD (field, response)
-        if (span_iequal(field->name, SPAN("trailer")) && http_list_has(field->value, txn->terms.cost_header))
+        if (span_iequal(field->name, SPAN("trailer")) &&
+            http_list_has(field->value, txn->settings.cost_header))
             transaction_exchange(txn)->outlives_client = true;
 }
 
 void transaction_settle(struct transaction *txn, unsigned status, const struct http_head *response)
 {
     transaction_read_clock(txn);
-    if (txn->settling != STATUS_UNKNOWN || !is_charged(txn) || txn->terms.exempt)
+    if (txn->settling != STATUS_UNKNOWN || !is_charged(txn) || txn->settings.exempt)
         return;
-    const struct span cost_header = txn->terms.cost_header;
+    const struct span cost_header = txn->settings.cost_header;
     const struct span figure =
         response && cost_header.len ? http_value_named(response, cost_header) : (struct span){0};
     if (response && cost_header.len && !figure.len)
         await_promised_cost(txn, response);
-    const bool status_matters = txn->plan.may_refund || txn->terms.auth == AUTH_UPSTREAM;
+    const bool status_matters = txn->plan.may_refund || txn->settings.auth == AUTH_UPSTREAM;
     if (status_matters && response && status == 200 && grpc_has_status(response))
         status = grpc_http_status(http_value_named(response, GRPC_STATUS));
     if (!status && !figure.len) {
@@ -259,12 +260,12 @@ void transaction_settle_message(struct transaction *txn)
 
 void transaction_settle_trailers(struct transaction *txn, struct span trailers)
 {
-    if ((txn->terms.cost_header.len == 0 && txn->settling != STATUS_MAY_TRAIL) || !is_charged(txn))
+    if ((txn->settings.cost_header.len == 0 && txn->settling != STATUS_MAY_TRAIL) || !is_charged(txn))
         return;
     transaction_read_clock(txn);
     struct span figure = {0};
     for (struct span name, value; http_next_line(&trailers, &name, &value);) {
-        if (span_iequal(name, txn->terms.cost_header))
+        if (span_iequal(name, txn->settings.cost_header))
             figure = value;
         else if (txn->settling == STATUS_MAY_TRAIL && span_iequal(name, GRPC_STATUS) &&
                  grpc_http_status(value))

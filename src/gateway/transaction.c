@@ -31,9 +31,9 @@ struct transaction *transaction_begin(struct exchange *exchange)
     txn->began_ns = txn->now.steady_ns;
     txn->outcome = USAGE_REJECTED;
     txn->credentials.count = 0;
-    txn->caller.party_count = 1;
-    party_of_address(txn->caller.parties, txn->config);
-    memset(&txn->terms, 0, offsetof(struct route_terms, limits));
+    txn->caller.principal_count = 1;
+    principal_of_address(txn->caller.principals, txn->config);
+    memset(&txn->settings, 0, offsetof(struct route_settings, limits));
     plan_clear(&txn->plan);
     find_address(txn, &exchange->peer);
     return txn;
@@ -52,7 +52,7 @@ void transaction_finished(struct exchange *exchange)
         transaction_read_clock(txn);
     transaction_free_slots(txn);
     if (txn->recorded)
-        transaction_record(txn, exchange->status);
+        transaction_report(txn, exchange->status);
     if (txn->idempotent)
         claim_finished(txn);
     generation_release(txn->generation);
@@ -85,7 +85,7 @@ static void serve(struct transaction *txn)
     txn->admitted = transaction_forward;
     if (!transaction_identify(txn))
         return;
-    if (!txn->terms.upstream)
+    if (!txn->settings.upstream)
         transaction_reject(txn, 404, "No route for this path has an upstream.");
     else if (!transaction_recall(txn))
         transaction_admit(txn);

@@ -1,7 +1,7 @@
 /* One request's way through the gateway. Each stage has a file, and ends by answering the client or by
  * handing the transaction to the next; transaction.c holds the order.
  *
- *   identify   the route's terms, the address and the caller; may wait for the keys
+ *   identify   the route's settings, the address and the caller; may wait for the keys
  *   recall     finds a repeat of an idempotent request (idempotent.h)
  *   admit      charges the budgets; may wait for the body, the store or a place in a queue
  *   claim      records an idempotent request, and later its reply
@@ -72,7 +72,7 @@ struct transaction {
     bool has_verdict;      /* `plan` has been decided */
     uint8_t settling;      /* enum transaction_settling */
     uint8_t scanning;      /* enum transaction_scanning */
-    uint16_t body_methods; /* the overrides in the body that `terms` allow for */
+    uint16_t body_methods; /* the overrides in the body that `settings` allow for */
     uint16_t rejection;    /* the status that transaction_reject will answer with */
     const char *detail;    /* and its reason */
     uint64_t
@@ -88,9 +88,9 @@ struct transaction {
     struct budget_query query;
     struct key_waiter key_waiter;
     struct credentials credentials;
-    struct issued_key key; /* if the first party is PARTY_KEY */
+    struct issued_key key; /* if the first principal is PRINCIPAL_KEY */
     struct caller caller;
-    struct route_terms terms;
+    struct route_settings settings;
     struct plan plan;
     struct method_scan method_scan; /* unless SCAN_NOTHING */
     struct budget_query failure;    /* counts the upstream's 401 */
@@ -134,7 +134,7 @@ bool transaction_answer_probe(struct transaction *txn);
 
 /* identify.c */
 
-/* Sets `terms`, `cost` and `caller`. False if it has turned the request away. */
+/* Sets `settings`, `cost` and `caller`. False if it has turned the request away. */
 bool transaction_identify(struct transaction *txn);
 
 /* The part of that which sets `caller` as `auth` would have it. It answers nothing. */
@@ -146,7 +146,7 @@ void transaction_turn_away(struct transaction *txn, enum identity identity);
 
 /* override.c */
 
-/* Sets `terms`, and returns what routes_match does. */
+/* Sets `settings`, and returns what routes_match does. */
 bool transaction_match_routes(struct transaction *txn);
 
 /* The next two are for a transaction that is `scanning`. */
@@ -155,7 +155,7 @@ bool transaction_match_routes(struct transaction *txn);
  * transaction_admit again, unless the request is turned away. */
 bool transaction_follow_body_method(struct transaction *txn);
 
-/* False if the piece names a method whose terms the request, already admitted, has not met. */
+/* False if the piece names a method whose settings the request, already admitted, has not met. */
 bool transaction_scan_body(struct transaction *txn, struct span piece, bool last);
 
 /* admit.c */
@@ -224,6 +224,6 @@ void transaction_free_slots(struct transaction *txn);
 /* Answers for the key holder's page and /_weir/usage. False for a path outside /_weir. */
 bool transaction_answer_holder(struct transaction *txn);
 
-/* record.c */
+/* event.c */
 
-void transaction_record(struct transaction *txn, unsigned status);
+void transaction_report(struct transaction *txn, unsigned status);

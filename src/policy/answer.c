@@ -8,7 +8,7 @@
     "X-RateLimit-Window, RateLimit, RateLimit-Policy, Retry-After\r\n"
 
 /* Room for the field names and four numbers, and for what each limit adds to both IETF fields. */
-enum { FIXED_ROOM = 160 + 4 * U64_DIGITS, LIMIT_ROOM = 2 * METER_TEXT_SIZE + 2 * U64_DIGITS };
+enum { FIXED_ROOM = 160 + 4 * U64_DIGITS, LIMIT_ROOM = 2 * RULE_TEXT_SIZE + 2 * U64_DIGITS };
 
 /* A budget that is hidden, or only checked like that of failed authentication, shows only when it refuses. */
 static bool is_listed(const struct plan *plan, size_t index)
@@ -16,7 +16,7 @@ static bool is_listed(const struct plan *plan, size_t index)
     const struct weir_charge *charge = &plan->charges[index];
     if (charge->flags & WEIR_SHADOW)
         return false;
-    return charge->outcome.refused || !((charge->flags & WEIR_PEEK) || plan->meters[index]->hidden);
+    return charge->outcome.refused || !((charge->flags & WEIR_PEEK) || plan->rules[index]->hidden);
 }
 
 static bool is_tighter(const struct weir_outcome *a, const struct weir_outcome *b)
@@ -33,7 +33,7 @@ int answer_shown(const struct plan *plan)
     int shown = -1;
     for (size_t at = 0; at < plan->count; at++) {
         const struct weir_charge *charge = &plan->charges[at];
-        if (is_listed(plan, at) && (charge->outcome.refused || plan->meters[at]->kind != WEIR_CONCURRENT) &&
+        if (is_listed(plan, at) && (charge->outcome.refused || plan->rules[at]->kind != WEIR_CONCURRENT) &&
             (shown < 0 || is_tighter(&charge->outcome, &plan->charges[shown].outcome)))
             shown = (int)at;
     }
@@ -46,7 +46,7 @@ static bool speaks(const struct plan *plan, size_t index)
     const struct weir_outcome *outcome = &plan->charges[index].outcome;
     for (size_t at = 0; plan->has_twins && at < plan->count; at++) {
         const struct weir_outcome *twin = &plan->charges[at].outcome;
-        if (at != index && span_equal(meter_name(plan->meters[at]), meter_name(plan->meters[index])) &&
+        if (at != index && span_equal(rule_name(plan->rules[at]), rule_name(plan->rules[index])) &&
             is_listed(plan, at) && (at < index ? !is_tighter(outcome, twin) : is_tighter(twin, outcome)))
             return false;
     }
@@ -74,7 +74,7 @@ static char *put_x_ratelimit(char *out, const struct plan *plan, struct weir_tim
     out = put_u64(put_span(out, SPAN("X-RateLimit-Limit: ")), outcome->limit);
     out = put_u64(put_span(out, SPAN("\r\nX-RateLimit-Remaining: ")), outcome->remaining);
     out = put_u64(put_span(out, SPAN("\r\nX-RateLimit-Reset: ")), answer_reset_s(outcome, decided_at));
-    out = put_u64(put_span(out, SPAN("\r\nX-RateLimit-Window: ")), plan->meters[shown]->window_s);
+    out = put_u64(put_span(out, SPAN("\r\nX-RateLimit-Window: ")), plan->rules[shown]->window_s);
     return put_span(out, SPAN("\r\n"));
 }
 
@@ -98,13 +98,13 @@ static char *put_ietf(char *out, const struct plan *plan, uint64_t elapsed_ns)
     /* Each item is followed by ", ", and the last one's is written over. */
     out = put_span(out, SPAN("RateLimit-Policy: "));
     for (size_t at = 0; at < count; at++) {
-        const struct meter *meter = plan->meters[listed[at]];
-        out = put_span(put_span(out, (struct span){meter->text, meter->text_len}), SPAN(", "));
+        const struct rule *rule = plan->rules[listed[at]];
+        out = put_span(put_span(out, (struct span){rule->text, rule->text_len}), SPAN(", "));
     }
     out = put_span(out - 2, SPAN("\r\nRateLimit: "));
     for (size_t at = 0; at < count; at++) {
         const struct weir_outcome *outcome = &plan->charges[listed[at]].outcome;
-        out = put_span(out, meter_quoted_name(plan->meters[listed[at]]));
+        out = put_span(out, rule_quoted_name(plan->rules[listed[at]]));
         out = put_u64(put_span(out, SPAN(";r=")), outcome->remaining);
         out = put_u64(put_span(out, SPAN(";t=")), seconds_to_wait(outcome, elapsed_ns));
         out = put_span(out, SPAN(", "));
@@ -174,7 +174,7 @@ static void put_detail(struct buf *out, const struct config *config, const struc
                  : outcome->wait_ns == WEIR_NEVER
                      ? SPAN("This request costs more than the whole of the limit '")
                      : SPAN("Over the limit '"));
-    buf_add(out, meter_name(plan->meters[shown]));
+    buf_add(out, rule_name(plan->rules[shown]));
     buf_add(out, SPAN("'. Retry in "));
     buf_add_u64(out, retry_after_s);
     buf_add(out, SPAN(" s."));
@@ -196,7 +196,7 @@ void answer_put_refusal_body(struct buf *out, const struct config *config, const
         if (!plan->charges[at].outcome.refused || !speaks(plan, at))
             continue;
         buf_add_char(out, separator);
-        buf_add(out, meter_quoted_name(plan->meters[at]));
+        buf_add(out, rule_quoted_name(plan->rules[at]));
         separator = ',';
     }
     buf_add(out, SPAN("]}\n"));

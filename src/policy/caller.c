@@ -1,43 +1,45 @@
 #include "policy/caller.h"
 
-static void party_init(struct party *party, enum party_kind kind, const struct tier *tier)
+static void principal_init(struct principal *principal, enum principal_kind kind, const struct tier *tier)
 {
-    memset(party, 0, offsetof(struct party, text));
-    party->kind = kind;
-    party->tier = tier;
+    memset(principal, 0, offsetof(struct principal, text));
+    principal->kind = kind;
+    principal->tier = tier;
 }
 
-void party_of_address(struct party *party, const struct config *config)
+void principal_of_address(struct principal *principal, const struct config *config)
 {
-    party_init(party, PARTY_ADDRESS, config->anonymous_tier);
+    principal_init(principal, PRINCIPAL_ADDRESS, config->anonymous_tier);
 }
 
-void party_of_credential(struct party *party, const struct config *config, const struct digest *credential)
+void principal_of_credential(struct principal *principal, const struct config *config,
+                             const struct digest *credential)
 {
     enum { SHOWN = 12 }; /* bytes: too many to find a second credential for */
-    party_init(party, PARTY_CREDENTIAL, config->default_tier);
-    char *digits = put_span(party->text, SPAN("credential:"));
+    principal_init(principal, PRINCIPAL_CREDENTIAL, config->default_tier);
+    char *digits = put_span(principal->text, SPAN("credential:"));
     hex_format(digits, credential->bytes, SHOWN);
-    party->subject = span_of(party->text);
+    principal->subject = span_of(principal->text);
 }
 
-void party_of_key(struct party *party, const struct config *config, struct span id, struct span tier)
+void principal_of_key(struct principal *principal, const struct config *config, struct span id,
+                      struct span tier)
 {
     const struct tier *named = config_tier(config, tier);
-    party_init(party, PARTY_KEY, named ? named : config->default_tier);
-    const char *end = put_span(put_span(party->text, SPAN("key:")), span_take(id, IP_TEXT_SIZE));
-    party->subject = (struct span){party->text, (size_t)(end - party->text)};
+    principal_init(principal, PRINCIPAL_KEY, named ? named : config->default_tier);
+    const char *end = put_span(put_span(principal->text, SPAN("key:")), span_take(id, IP_TEXT_SIZE));
+    principal->subject = (struct span){principal->text, (size_t)(end - principal->text)};
 }
 
-void party_of_subject(struct party *party, const struct tier *tier, struct span subject)
+void principal_of_subject(struct principal *principal, const struct tier *tier, struct span subject)
 {
-    party_init(party, PARTY_SUBJECT, tier);
-    party->subject = subject;
+    principal_init(principal, PRINCIPAL_SUBJECT, tier);
+    principal->subject = subject;
 }
 
-struct span party_name(const struct party *party)
+struct span principal_name(const struct principal *principal)
 {
-    struct span name = party->subject;
+    struct span name = principal->subject;
     span_cut(&name, ':');
     return name;
 }

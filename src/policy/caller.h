@@ -1,27 +1,27 @@
-/* Who is calling: an address, and up to two parties that have budgets. */
+/* Who is calling: an address, and up to two principals that have budgets. */
 #pragma once
 
 #include "base/digest.h"
 #include "config/override.h"
 #include "http/message.h"
 
-enum { CALLER_MAX_PARTIES = 2, SUBJECT_TEXT_SIZE = sizeof "ip:/64" + IP_TEXT_SIZE };
+enum { CALLER_MAX_PRINCIPALS = 2, SUBJECT_TEXT_SIZE = sizeof "ip:/64" + IP_TEXT_SIZE };
 
-enum party_kind {
-    PARTY_ADDRESS,    /* anonymous */
-    PARTY_KEY,        /* an issued key */
-    PARTY_CREDENTIAL, /* the upstream's own, under `auth: upstream` */
-    PARTY_SUBJECT,    /* named by an application that asks for a decision */
+enum principal_kind {
+    PRINCIPAL_ADDRESS,    /* anonymous */
+    PRINCIPAL_KEY,        /* an issued key */
+    PRINCIPAL_CREDENTIAL, /* the upstream's own, under `auth: upstream` */
+    PRINCIPAL_SUBJECT,    /* named by an application that asks for a decision */
 };
 
 /* Whoever `per: key` stands for. It may point into itself, so it is not copied. */
-struct party {
-    enum party_kind kind;
+struct principal {
+    enum principal_kind kind;
     uint32_t override_count;
     uint32_t resets; /* of an issued key */
     const struct tier *tier;
     struct span
-        subject; /* KIND:VALUE, with no secret unless an application chose it; empty for PARTY_ADDRESS */
+        subject; /* KIND:VALUE, with no secret unless an application chose it; empty for PRINCIPAL_ADDRESS */
     struct span account; /* may be empty */
     const struct limit_override *overrides;
     char text[SUBJECT_TEXT_SIZE];
@@ -29,24 +29,26 @@ struct party {
 
 struct caller {
     struct ip address;
-    size_t party_count; /* at least 1; an issued key comes first */
-    struct party parties[CALLER_MAX_PARTIES];
+    size_t principal_count; /* at least 1; an issued key comes first */
+    struct principal principals[CALLER_MAX_PRINCIPALS];
 };
 
-void party_of_address(struct party *party, const struct config *config);
-void party_of_credential(struct party *party, const struct config *config, const struct digest *credential);
+void principal_of_address(struct principal *principal, const struct config *config);
+void principal_of_credential(struct principal *principal, const struct config *config,
+                             const struct digest *credential);
 
 /* A tier that the configuration lacks counts as the default one. Set `account`, `resets` and the overrides
  * afterwards.
  */
-void party_of_key(struct party *party, const struct config *config, struct span id, struct span tier);
+void principal_of_key(struct principal *principal, const struct config *config, struct span id,
+                      struct span tier);
 
-/* `subject` is SUBJECT_PREFIX and a name, and must outlive the party. */
+/* `subject` is SUBJECT_PREFIX and a name, and must outlive the principal. */
 #define SUBJECT_PREFIX "subject:"
-void party_of_subject(struct party *party, const struct tier *tier, struct span subject);
+void principal_of_subject(struct principal *principal, const struct tier *tier, struct span subject);
 
 /* The VALUE of its subject: a key's id, for one. */
-struct span party_name(const struct party *party);
+struct span principal_name(const struct principal *principal);
 
 /* "ip:192.0.2.1" or "ip:2001:db8::/64", written to `text`. */
 struct span address_subject(const struct ip *address, char text[SUBJECT_TEXT_SIZE]);

@@ -29,7 +29,7 @@ static void keep(struct finder *finder, struct span secret, struct digest digest
     if (found->too_many)
         return;
     found->generated[found->count] = secret_looks_generated(secret);
-    found->traces[found->count] = trace_of(secret);
+    found->needles[found->count] = needle_of(secret);
     found->digests[found->count++] = digest;
 }
 

@@ -1,17 +1,17 @@
-/* The secrets that a request presents. Only their digests and traces leave this file. */
+/* The secrets that a request presents. Only their digests and needles leave this file. */
 #pragma once
 
 #include "policy/caller.h"
-#include "policy/trace.h"
+#include "policy/needle.h"
 
 /* The different credentials in the places that `key_from` names, in that order. */
 struct credentials {
     size_t count;
-    bool too_many;                      /* there were more than are kept */
-    bool no_memory;                     /* so some may have been missed or misread */
-    bool generated[CALLER_MAX_PARTIES]; /* it has the form of a secret that Weir makes */
-    struct trace traces[CALLER_MAX_PARTIES];
-    struct digest digests[CALLER_MAX_PARTIES];
+    bool too_many;                         /* there were more than are kept */
+    bool no_memory;                        /* so some may have been missed or misread */
+    bool generated[CALLER_MAX_PRINCIPALS]; /* it has the form of a secret that Weir makes */
+    struct needle needles[CALLER_MAX_PRINCIPALS];
+    struct digest digests[CALLER_MAX_PRINCIPALS];
 };
 
 struct credential_rules {

@@ -6,7 +6,7 @@
 #include "policy/subject.h"
 
 enum {
-    CHARGE_OWN = 1,           /* to a budget that the first party has to itself */
+    CHARGE_OWN = 1,           /* to a budget that the first principal has to itself */
     CHARGE_OF_CREDENTIAL = 2, /* to one that exists only because of a credential of the upstream's */
     CHARGE_RETURNED = 4,      /* given back for good */
 };
@@ -20,14 +20,14 @@ struct plan {
     bool has_twins; /* two of the charges may be to limits of one name */
     bool holds_slots, may_queue, may_refund;
     uint8_t marks[WEIR_MAX_CHARGES]; /* CHARGE_... */
-    const struct meter *meters[WEIR_MAX_CHARGES];
+    const struct rule *rules[WEIR_MAX_CHARGES];
     struct weir_charge charges[WEIR_MAX_CHARGES];
     char labels[PLAN_LABEL_ROOM]; /* the subjects' text, for limits that ban */
 };
 
 struct plan_input {
     const struct caller *caller;
-    const struct route_terms *terms; /* may be NULL */
+    const struct route_settings *settings; /* may be NULL */
     /* NULL when there is no request to look at: the limits that need one, or an address, are then left out.
      */
     const struct http_head *request;
@@ -51,15 +51,15 @@ void plan_clear(struct plan *plan);
 enum plan_fault plan_add_request(struct plan *plan, const struct policy *policy,
                                  const struct plan_input *input, struct buf scratch[2]);
 
-/* Adds a charge to an address's own budget under `meter`, unless that is NULL. */
-void plan_add_address(struct plan *plan, const struct policy *policy, const struct meter *meter,
+/* Adds a charge to an address's own budget under `rule`, unless that is NULL. */
+void plan_add_address(struct plan *plan, const struct policy *policy, const struct rule *rule,
                       const struct ip *address, uint64_t cost, uint32_t flags);
 
 enum body_need { BODY_UNNEEDED, BODY_OBSERVED /* by shadow limits alone */, BODY_NEEDED };
 
 enum body_need plan_needs_body(const struct policy *policy, const struct caller *caller,
-                               const struct route_terms *terms);
+                               const struct route_settings *settings);
 
-/* The meter of `limit` for a party, with its tier's rate or its own. */
-const struct meter *plan_meter(const struct policy *policy, const struct limit *limit,
-                               const struct party *party);
+/* The rule of `limit` for a principal, with its tier's rate or its own. */
+const struct rule *plan_rule(const struct policy *policy, const struct limit *limit,
+                             const struct principal *principal);

@@ -13,31 +13,31 @@ static uint64_t span_s(const struct weir_limit *terms)
     return divide_up((uint64_t)((whole + terms->count - 1) / terms->count), NS_PER_S);
 }
 
-static void describe(struct meter *meter, const struct weir_limit *terms)
+static void describe(struct rule *rule, const struct weir_limit *terms)
 {
-    char *end = put_span(meter->text, SPAN("\""));
-    end = put_span(put_span(end, meter->limit->name), SPAN("\";q="));
+    char *end = put_span(rule->text, SPAN("\""));
+    end = put_span(put_span(end, rule->limit->name), SPAN("\";q="));
     end = put_u64(end, weir_limit_size(terms));
     if (terms->kind == WEIR_CONCURRENT)
         end = put_span(end, SPAN(CONCURRENT_UNIT));
     else
         end = put_u64(put_span(end, SPAN(";w=")), span_s(terms));
-    meter->text_len = (uint32_t)(end - meter->text);
+    rule->text_len = (uint32_t)(end - rule->text);
 }
 
-static struct meter *meter_new(struct weir_limiter *limiter, const struct limit *limit,
-                               const struct allowance *allowance)
+static struct rule *rule_new(struct weir_limiter *limiter, const struct limit *limit,
+                             const struct allowance *allowance)
 {
     char budget_name[WEIR_MAX_NAME + 1];
     limit_budget_name(limit, allowance, budget_name);
     struct weir_limit terms = limit_terms(limit, allowance);
     terms.name = budget_name;
-    const struct weir_rule *rule = weir_rule(limiter, &terms);
-    struct meter *meter = rule ? malloc(sizeof *meter) : NULL;
-    if (!meter)
+    const struct weir_rule *handle = weir_rule(limiter, &terms);
+    struct rule *rule = handle ? malloc(sizeof *rule) : NULL;
+    if (!rule)
         return NULL;
-    *meter = (struct meter){
-        .rule = rule,
+    *rule = (struct rule){
+        .handle = handle,
         .limit = limit,
         .window_s = MAX(divide_up(terms.period_ns, NS_PER_S), 1),
         .kind = (uint8_t)limit->kind,
@@ -51,22 +51,22 @@ static struct meter *meter_new(struct weir_limiter *limiter, const struct limit 
         .name_len = (uint32_t)limit->name.len,
         .allowance = *allowance,
     };
-    describe(meter, &terms);
-    return meter;
+    describe(rule, &terms);
+    return rule;
 }
 
-const struct meter *policy_meter(const struct policy *policy, const struct limit *limit,
-                                 const struct allowance *allowance)
+const struct rule *policy_rule(const struct policy *policy, const struct limit *limit,
+                               const struct allowance *allowance)
 {
     const uint64_t key[] = {limit->index, allowance->rate.count};
     const uint64_t hash = hash_span((struct span){(const char *)key, sizeof key}, 0);
-    _Atomic(const struct meter *) *bucket = &policy->meters[hash % METER_BUCKETS];
-    const struct meter *first = atomic_load(bucket); /* sees the whole of what the exchange below published */
-    for (const struct meter *meter = first; meter; meter = meter->next)
-        if (meter->limit == limit && allowance_same(&meter->allowance, allowance))
-            return meter;
-    /* Two threads may each add the same meter. Both stand for one rule, so that is harmless. */
-    struct meter *added = meter_new(policy->limiter, limit, allowance);
+    _Atomic(const struct rule *) *bucket = &policy->rules[hash % POLICY_BUCKETS];
+    const struct rule *first = atomic_load(bucket); /* sees the whole of what the exchange below published */
+    for (const struct rule *rule = first; rule; rule = rule->next)
+        if (rule->limit == limit && allowance_same(&rule->allowance, allowance))
+            return rule;
+    /* Two threads may each add the same rule. Both have the same handle, so that is harmless. */
+    struct rule *added = rule_new(policy->limiter, limit, allowance);
     if (!added)
         return NULL;
     do
@@ -75,26 +75,26 @@ const struct meter *policy_meter(const struct policy *policy, const struct limit
     return added;
 }
 
-static const struct meter *tier_meter(const struct policy *policy, const struct limit *limit,
-                                      const struct tier *tier)
+static const struct rule *tier_rule(const struct policy *policy, const struct limit *limit,
+                                    const struct tier *tier)
 {
-    return limit ? policy_meter(policy, limit, limit_allowance(limit, tier)) : NULL;
+    return limit ? policy_rule(policy, limit, limit_allowance(limit, tier)) : NULL;
 }
 
-static void add_tier_meters(struct policy *policy, const struct tier *tier, struct limits limits)
+static void add_tier_rules(struct policy *policy, const struct tier *tier, struct limits limits)
 {
-    struct tier_meters *meters = &policy->tiers[tier->index];
+    struct tier_rules *rules = &policy->tiers[tier->index];
     for (size_t at = 0; at < limits.count; at++)
-        meters->at[meters->count++] = tier_meter(policy, limits.at[at], tier);
+        rules->at[rules->count++] = tier_rule(policy, limits.at[at], tier);
 }
 
-static bool prepare_meters(struct policy *policy, struct error *error)
+static bool prepare_rules(struct policy *policy, struct error *error)
 {
     const struct config *config = policy->config;
     for (size_t at = 0; at < config->all_limits.count; at++) {
         const struct limit *limit = config->all_limits.at[at];
         for (size_t tier = 0; tier < (limit->by_tier ? config->tier_count : 1); tier++)
-            if (!tier_meter(policy, limit, &config->tiers[tier]))
+            if (!tier_rule(policy, limit, &config->tiers[tier]))
                 return error_set(
                     error,
                     "cannot add limit \"%s\": memory ran out, or the gateway has had %d different "
@@ -102,11 +102,11 @@ static bool prepare_meters(struct policy *policy, struct error *error)
                     limit->name.ptr, WEIR_MAX_RULES);
     }
     for (const struct tier *tier = config->tiers; tier < config->tiers + config->tier_count; tier++) {
-        add_tier_meters(policy, tier, tier->limits);
-        add_tier_meters(policy, tier, config->limits);
+        add_tier_rules(policy, tier, tier->limits);
+        add_tier_rules(policy, tier, config->limits);
     }
-    policy->failed_auth = tier_meter(policy, config->failed_auth, config->anonymous_tier);
-    policy->preflight = tier_meter(policy, config->preflight, config->anonymous_tier);
+    policy->failed_auth = tier_rule(policy, config->failed_auth, config->anonymous_tier);
+    policy->preflight = tier_rule(policy, config->preflight, config->anonymous_tier);
     return true;
 }
 
@@ -118,11 +118,11 @@ struct policy *policy_new(const struct config *config, struct weir_limiter *limi
             .config = config,
             .limiter = limiter,
             .tiers = calloc(config->tier_count, sizeof *policy->tiers),
-            .meters = calloc(METER_BUCKETS, sizeof *policy->meters),
+            .rules = calloc(POLICY_BUCKETS, sizeof *policy->rules),
         };
-    if (!policy || !policy->tiers || !policy->meters)
+    if (!policy || !policy->tiers || !policy->rules)
         error_format(error, "out of memory while preparing the limits");
-    else if (prepare_meters(policy, error))
+    else if (prepare_rules(policy, error))
         return policy;
     policy_free(policy);
     return NULL;
@@ -132,12 +132,12 @@ void policy_free(struct policy *policy)
 {
     if (!policy)
         return;
-    for (size_t at = 0; policy->meters && at < METER_BUCKETS; at++)
-        for (const struct meter *meter = policy->meters[at], *next; meter; meter = next) {
-            next = meter->next;
-            free((void *)meter);
+    for (size_t at = 0; policy->rules && at < POLICY_BUCKETS; at++)
+        for (const struct rule *rule = policy->rules[at], *next; rule; rule = next) {
+            next = rule->next;
+            free((void *)rule);
         }
-    free((void *)policy->meters);
+    free((void *)policy->rules);
     free(policy->tiers);
     free(policy);
 }

@@ -4,7 +4,7 @@
  *   caller.h   request           -> address and credentials
  *   plan.h     terms and caller  -> the charges to decide
  *   answer.h   decided charges   -> headers, and the body of a refusal
- *   gauges.h   a key             -> every limit that it may meet, to be read without spending
+ *   budget_refs.h   a key             -> every limit that it may meet, to be read without spending
  *
  * Any thread may use a policy. */
 #pragma once
@@ -16,14 +16,14 @@
 #define CONCURRENT_UNIT ";qu=\"concurrent-requests\""
 
 enum {
-    METER_TEXT_SIZE = sizeof "\"\";q=" CONCURRENT_UNIT + CONFIG_NAME_MAX + U64_DIGITS,
-    METER_BUCKETS = 4096,
+    RULE_TEXT_SIZE = sizeof "\"\";q=" CONCURRENT_UNIT + CONFIG_NAME_MAX + U64_DIGITS,
+    POLICY_BUCKETS = 4096,
 };
 
 /* A limit at one rate: a tier's, or a key's own. It repeats what a request needs of the limit, so that a
  * request touches one place. */
-struct meter {
-    const struct weir_rule *rule;
+struct rule {
+    const struct weir_rule *handle; /* in the limiter */
     const struct limit *limit;
     uint64_t window_s; /* X-RateLimit-Window */
     uint8_t kind;      /* enum weir_kind */
@@ -32,42 +32,42 @@ struct meter {
     bool per_key_alone;   /* the usual `per` */
     /* Wide on purpose: GCC copies text that it knows to be short with a slow string instruction. */
     uint32_t name_len, text_len;
-    char text[METER_TEXT_SIZE]; /* its item in RateLimit-Policy: "second";q=100;w=10 */
+    char text[RULE_TEXT_SIZE]; /* its item in RateLimit-Policy: "second";q=100;w=10 */
     struct allowance allowance;
-    const struct meter *next; /* in its bucket */
+    const struct rule *next; /* in its bucket */
 };
 
 /* For each tier, what every request meets: the tier's limits, then the top level's. */
-struct tier_meters {
+struct tier_rules {
     size_t count;
-    const struct meter *at[CONFIG_LIMITS_PER_REQUEST];
+    const struct rule *at[CONFIG_LIMITS_PER_REQUEST];
 };
 
 struct policy {
     const struct config *config;
     struct weir_limiter *limiter;
-    struct tier_meters *tiers;                   /* by tier.index */
-    const struct meter *failed_auth, *preflight; /* NULL when off */
-    /* Every meter. Those for overrides join as they are first met; none changes or leaves. */
-    _Atomic(const struct meter *) *meters;
+    struct tier_rules *tiers;                   /* by tier.index */
+    const struct rule *failed_auth, *preflight; /* NULL when off */
+    /* Every rule. Those for overrides join as they are first met; none changes or leaves. */
+    _Atomic(const struct rule *) *rules;
 };
 
 /* `config` and `limiter` must outlive the result. */
 struct policy *policy_new(const struct config *config, struct weir_limiter *limiter, struct error *error);
 void policy_free(struct policy *policy);
 
-/* The meter of `limit` at `allowance`. It is NULL only for one that the configuration does not have, when the
+/* The rule of `limit` at `allowance`. It is NULL only for one that the configuration does not have, when the
  * limiter will not take another rule. */
-const struct meter *policy_meter(const struct policy *policy, const struct limit *limit,
-                                 const struct allowance *allowance);
+const struct rule *policy_rule(const struct policy *policy, const struct limit *limit,
+                               const struct allowance *allowance);
 
 /* The limit's name, and the same in quotes. */
-static inline struct span meter_name(const struct meter *meter)
+static inline struct span rule_name(const struct rule *rule)
 {
-    return (struct span){meter->text + 1, meter->name_len};
+    return (struct span){rule->text + 1, rule->name_len};
 }
 
-static inline struct span meter_quoted_name(const struct meter *meter)
+static inline struct span rule_quoted_name(const struct rule *rule)
 {
-    return (struct span){meter->text, meter->name_len + 2U};
+    return (struct span){rule->text, rule->name_len + 2U};
 }

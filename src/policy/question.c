@@ -126,7 +126,7 @@ static char *put_budget(char *out, const struct plan *plan, int shown, struct we
     out = put_u64(put_span(out, SPAN(",\"limit\":")), outcome->limit);
     out = put_u64(put_span(out, SPAN(",\"remaining\":")), outcome->remaining);
     out = put_u64(put_span(out, SPAN(",\"reset\":")), answer_reset_s(outcome, decided_at));
-    return put_u64(put_span(out, SPAN(",\"window\":")), plan->meters[shown]->window_s);
+    return put_u64(put_span(out, SPAN(",\"window\":")), plan->rules[shown]->window_s);
 }
 
 void question_put_verdict(struct buf *out, const struct plan *plan, const struct weir_verdict *verdict,
@@ -146,7 +146,7 @@ void question_put_verdict(struct buf *out, const struct plan *plan, const struct
     } else {
         end = verdict->retry_ns == WEIR_NEVER ? put_span(end, SPAN("null"))
                                               : put_u64(end, answer_retry_after_s(verdict->retry_ns));
-        end = put_span(put_span(end, SPAN(",\"refused_by\":")), meter_quoted_name(plan->meters[shown]));
+        end = put_span(put_span(end, SPAN(",\"refused_by\":")), rule_quoted_name(plan->rules[shown]));
     }
     out->len = (size_t)(put_span(end, SPAN("}")) - out->ptr);
 }

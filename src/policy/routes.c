@@ -17,7 +17,7 @@ enum { MAX_REMEMBERED = 32, MAX_SUFFIXES = 4 };
 
 struct search {
     const struct config *config;
-    struct route_terms *terms;
+    struct route_settings *settings;
     struct buf *scratch;
     size_t work;
     bool overflowed;
@@ -115,8 +115,9 @@ static bool is_same_path(struct span a, struct span b)
 
 static void add_limit(struct search *search, struct route_limit added)
 {
-    struct route_terms *terms = search->terms;
-    for (struct route_limit *held = terms->limits; held < terms->limits + terms->limit_count; held++) {
+    struct route_settings *settings = search->settings;
+    for (struct route_limit *held = settings->limits; held < settings->limits + settings->limit_count;
+         held++) {
         if (held->limit != added.limit)
             continue;
         if (held->reading.path.ptr != added.reading.path.ptr)
@@ -125,14 +126,14 @@ static void add_limit(struct search *search, struct route_limit added)
             held->pattern = added.pattern;
         return;
     }
-    if (terms->limit_count == COUNT_OF(terms->limits)) {
+    if (settings->limit_count == COUNT_OF(settings->limits)) {
         search->overflowed = true;
         return;
     }
-    size_t at = terms->limit_count++;
-    for (; at > 0 && terms->limits[at - 1].order > added.order; at--)
-        terms->limits[at] = terms->limits[at - 1];
-    terms->limits[at] = added;
+    size_t at = settings->limit_count++;
+    for (; at > 0 && settings->limits[at - 1].order > added.order; at--)
+        settings->limits[at] = settings->limits[at - 1];
+    settings->limits[at] = added;
 }
 
 /* `upstream` is the weakest: it gives any credential a budget of its own. */
@@ -152,12 +153,12 @@ static bool takes_method(struct search *search, const struct route_entry *entry)
     const struct span wanted = entry->pattern->method;
     if (wanted.len == 0)
         return true;
-    struct route_terms *terms = search->terms;
+    struct route_settings *settings = search->settings;
     const bool takes = search->method.len ? method_matches(wanted, search->method, span_iequal)
                                           : http_method_of(wanted) == METHOD_OTHER;
-    terms->by_method = true;
+    settings->by_method = true;
     if (!takes && route->limits.count)
-        terms->limited_methods |= METHOD_BIT(http_method_of(wanted));
+        settings->limited_methods |= METHOD_BIT(http_method_of(wanted));
     return takes;
 }
 
@@ -222,20 +223,20 @@ static void match_tree(struct search *search, const struct route_tree *tree, con
     }
 }
 
-static void tighten(struct route_terms *terms, const struct firsts *firsts, const struct config *config)
+static void tighten(struct route_settings *settings, const struct firsts *firsts, const struct config *config)
 {
     const enum idempotency_mode idempotency =
         firsts->idempotency ? firsts->idempotency->idempotency : config->idempotency;
     const uint32_t cost = firsts->cost ? firsts->cost->cost : config->cost;
-    terms->auth = stricter_auth(terms->auth, firsts->auth ? firsts->auth->auth : config->auth);
-    terms->idempotency = MAX(terms->idempotency, idempotency);
-    terms->cost = MAX(terms->cost, cost);
-    terms->exempt &= firsts->exempt && firsts->exempt->exempt;
+    settings->auth = stricter_auth(settings->auth, firsts->auth ? firsts->auth->auth : config->auth);
+    settings->idempotency = MAX(settings->idempotency, idempotency);
+    settings->cost = MAX(settings->cost, cost);
+    settings->exempt &= firsts->exempt && firsts->exempt->exempt;
 }
 
 static void match_segments(struct search *search, const struct path *path, bool is_guess)
 {
-    struct route_terms *terms = search->terms;
+    struct route_settings *settings = search->settings;
     search->read = (struct firsts){0};
     search->upstream = NULL;
     search->found_new = search->names_last = search->has_near_miss = false;
@@ -243,14 +244,14 @@ static void match_segments(struct search *search, const struct path *path, bool 
     match_tree(search, search->config->route_tree, path);
     if (is_guess && !search->found_new)
         return;
-    tighten(terms, &search->read, search->config);
-    if (search->first && !terms->pattern)
-        terms->pattern = search->first->pattern;
-    if (search->cost_header && terms->cost_header.len == 0)
-        terms->cost_header = search->cost_header->cost_header;
+    tighten(settings, &search->read, search->config);
+    if (search->first && !settings->pattern)
+        settings->pattern = search->first->pattern;
+    if (search->cost_header && settings->cost_header.len == 0)
+        settings->cost_header = search->cost_header->cost_header;
     /* Otherwise a client could send any path to the upstream of another. */
-    if (search->upstream && !terms->upstream && search->is_own && !is_guess && !search->reading.decoded)
-        terms->upstream = search->upstream->upstream;
+    if (search->upstream && !settings->upstream && search->is_own && !is_guess && !search->reading.decoded)
+        settings->upstream = search->upstream->upstream;
 }
 
 /* Rails, Django REST framework and Spring read /login.json as /login. A route for /report.csv itself says
@@ -305,7 +306,7 @@ static void match_readings(struct search *search, struct span text, struct path_
             search->has_near_miss = has_near_miss;
             guess_without_suffix(search, &path);
             /* With another method the last segment may go unnamed, and the guesses go further. */
-            search->terms->override_matters |= search->names_last && search->terms->by_method;
+            search->settings->override_matters |= search->names_last && search->settings->by_method;
         }
         if (quirks == 0)
             return;
@@ -319,7 +320,7 @@ static void match_path(struct search *search, struct span path)
     search->as_written = (struct firsts){0};
     search->matched_count = 0;
     match_readings(search, path, traits);
-    tighten(search->terms, &search->as_written, search->config);
+    tighten(search->settings, &search->as_written, search->config);
     if (!UNLIKELY(traits.needs_decoding))
         return;
     buf_clear(search->scratch);
@@ -373,40 +374,42 @@ static void match_overrides(struct search *search, const struct http_head *reque
 
 static bool other_method_is_stricter(const struct search *search)
 {
-    const struct route_terms *terms = search->terms;
+    const struct route_settings *settings = search->settings;
     const struct config *config = search->config;
-    return terms->limited_methods || terms->exempt || MAX(search->highest_cost, config->cost) > terms->cost ||
-           MAX(search->strictest_idempotency, config->idempotency) > terms->idempotency ||
-           stricter_auth(stricter_auth(search->strictest_auth, config->auth), terms->auth) != terms->auth;
+    return settings->limited_methods || settings->exempt ||
+           MAX(search->highest_cost, config->cost) > settings->cost ||
+           MAX(search->strictest_idempotency, config->idempotency) > settings->idempotency ||
+           stricter_auth(stricter_auth(search->strictest_auth, config->auth), settings->auth) !=
+               settings->auth;
 }
 
 bool routes_match(const struct policy *policy, const struct http_head *request, unsigned body_methods,
-                  struct route_terms *terms, struct buf *scratch)
+                  struct route_settings *settings, struct buf *scratch)
 {
     const struct config *config = policy->config;
     bool judged = true;
-    memset(terms, 0, offsetof(struct route_terms, limits));
-    terms->exempt = true;
+    memset(settings, 0, offsetof(struct route_settings, limits));
+    settings->exempt = true;
     if (config->route_count == 0) {
-        tighten(terms, &(struct firsts){0}, config);
+        tighten(settings, &(struct firsts){0}, config);
     } else {
         struct search search;
         memset(&search, 0, offsetof(struct search, matched));
         search.config = config;
-        search.terms = terms;
+        search.settings = settings;
         search.scratch = scratch;
         search.is_own = true;
         match_method(&search, request->method_text, request);
-        terms->override_matters |= terms->by_method && other_method_is_stricter(&search);
-        if (terms->override_matters)
+        settings->override_matters |= settings->by_method && other_method_is_stricter(&search);
+        if (settings->override_matters)
             match_overrides(&search, request, method_overrides(request) | body_methods);
         judged = !search.overflowed;
     }
-    terms->exempt &= judged;
-    if (terms->cost_header.len == 0)
-        terms->cost_header = config->cost_header;
-    if (!terms->upstream)
-        terms->upstream = config->upstream;
+    settings->exempt &= judged;
+    if (settings->cost_header.len == 0)
+        settings->cost_header = config->cost_header;
+    if (!settings->upstream)
+        settings->upstream = config->upstream;
     return judged;
 }
 

@@ -33,13 +33,13 @@ struct route_limit {
 };
 
 /* What the routes, and failing them the top level, say of one request. */
-struct route_terms {
+struct route_settings {
     enum auth_mode auth;
     enum idempotency_mode idempotency;
     uint32_t cost;
     bool exempt;
     bool by_method;           /* a pattern for this path names a method */
-    bool override_matters;    /* with another method the terms could be stricter */
+    bool override_matters;    /* with another method the settings could be stricter */
     uint16_t limited_methods; /* the other methods that have limits at this path, as in method.h */
     struct span cost_header;
     const struct upstream_group *upstream; /* NULL if none is configured */
@@ -49,10 +49,10 @@ struct route_terms {
 };
 
 /* `body_methods` are the overrides found in the body. False if the request is too ambiguous to judge: it
- * exceeds ROUTES_MAX_WORK, or its readings together meet more limits than fit. `terms` is filled in
+ * exceeds ROUTES_MAX_WORK, or its readings together meet more limits than fit. `settings` is filled in
  * regardless, and is then not exempt. */
 bool routes_match(const struct policy *policy, const struct http_head *request, unsigned body_methods,
-                  struct route_terms *terms, struct buf *scratch);
+                  struct route_settings *settings, struct buf *scratch);
 
 /* Sets `value` to what stands for {name} in the match that brought `limit`, decoded into `scratch`. False if
  * that pattern has no such name. */

@@ -70,10 +70,11 @@ static void put_digest(struct buf *text, struct span value)
     buf_add(text, span_of(digits));
 }
 
-/* Only in a decision does a caller choose the party's name or account. False if it is to be spelled out. */
+/* Only in a decision does a caller choose the principal's name or account. False if it is to be spelled out.
+ */
 static bool put_hidden(struct speller *speller, struct span kind, struct span value)
 {
-    if (speller->source->party->kind != PARTY_SUBJECT || !hides(speller, value))
+    if (speller->source->principal->kind != PRINCIPAL_SUBJECT || !hides(speller, value))
         return false;
     buf_add(speller->text, kind);
     put_digest(speller->text, value);
@@ -154,22 +155,22 @@ static bool put_named_value(struct speller *speller, const struct per *per)
 /* False if the part has no value of its own, so that the address stands in. */
 static bool put_part(struct speller *speller, const struct per *per)
 {
-    const struct party *party = speller->source->party;
+    const struct principal *principal = speller->source->principal;
     struct subject *subject = &speller->subject;
     switch (per->kind) {
     case PER_KEY:
-        subject->of_party = true;
-        subject->issued &= party->kind == PARTY_KEY;
-        if (!put_hidden(speller, SPAN(SUBJECT_PREFIX), party_name(party)))
-            buf_add(speller->text, party->subject);
-        return party->kind != PARTY_ADDRESS;
+        subject->of_principal = true;
+        subject->issued &= principal->kind == PRINCIPAL_KEY;
+        if (!put_hidden(speller, SPAN(SUBJECT_PREFIX), principal_name(principal)))
+            buf_add(speller->text, principal->subject);
+        return principal->kind != PRINCIPAL_ADDRESS;
     case PER_ACCOUNT:
-        if (party->account.len == 0)
+        if (principal->account.len == 0)
             return false;
-        subject->issued &= party->kind == PARTY_KEY;
-        if (!put_hidden(speller, SPAN("account:"), party->account)) {
+        subject->issued &= principal->kind == PRINCIPAL_KEY;
+        if (!put_hidden(speller, SPAN("account:"), principal->account)) {
             buf_add(speller->text, SPAN("account:"));
-            subject_put_value(speller->text, party->account);
+            subject_put_value(speller->text, principal->account);
         }
         return true;
     case PER_GLOBAL:
@@ -218,11 +219,12 @@ struct span subject_label(const struct limit *limit, const struct subject_source
 /* A key's combinations cannot be found from the key, so a reset gives them all new numbers, and leaves the
  * old budgets to expire. Requests in flight must keep their slots. */
 uint64_t subject_number(const struct weir_limiter *limiter, const struct limit *limit,
-                        const struct party *party, struct subject subject)
+                        const struct principal *principal, struct subject subject)
 {
     const uint64_t number = weir_subject(limiter, subject.text.ptr, subject.text.len);
-    if (!party->resets || !subject.of_party || limit->per_count == 1 || limit->kind == WEIR_CONCURRENT)
+    if (!principal->resets || !subject.of_principal || limit->per_count == 1 ||
+        limit->kind == WEIR_CONCURRENT)
         return number;
-    const uint64_t words[] = {htole64(number), htole64(party->resets)};
+    const uint64_t words[] = {htole64(number), htole64(principal->resets)};
     return weir_subject(limiter, words, sizeof words);
 }

@@ -13,7 +13,7 @@ struct key_test {
 
 struct subject_source {
     const struct config *config;
-    const struct party *party;
+    const struct principal *principal;
     const struct ip *address; /* NULL, as is the next, when there is no request */
     const struct http_head *request;
     const struct route_limit *route; /* NULL for a limit of the tier or the top level */
@@ -23,12 +23,12 @@ struct subject_source {
 };
 
 struct subject {
-    struct span text; /* in the first scratch buffer; empty if it depends on a request and there is none */
-    bool of_party;    /* the party is among its parts */
-    bool issued;      /* no caller can invent another such subject */
-    bool repeated;    /* a value appeared twice, and the address stands in for it */
-    bool in_query;    /* the query has a body's field too, and Rails and PHP would read that */
-    bool holds_key;   /* by the source's key_test, so only its subject_label may be kept */
+    struct span text;  /* in the first scratch buffer; empty if it depends on a request and there is none */
+    bool of_principal; /* the principal is among its parts */
+    bool issued;       /* no caller can invent another such subject */
+    bool repeated;     /* a value appeared twice, and the address stands in for it */
+    bool in_query;     /* the query has a body's field too, and Rails and PHP would read that */
+    bool holds_key;    /* by the source's key_test, so only its subject_label may be kept */
 };
 
 struct subject subject_of(const struct limit *limit, const struct subject_source *source,
@@ -41,7 +41,7 @@ struct span subject_label(const struct limit *limit, const struct subject_source
 
 /* The number under which the limiter keeps its budgets. */
 uint64_t subject_number(const struct weir_limiter *limiter, const struct limit *limit,
-                        const struct party *party, struct subject subject);
+                        const struct principal *principal, struct subject subject);
 
 /* Appends `value`, percent-encoding all but visible ASCII. */
 void subject_put_value(struct buf *text, struct span value);

@@ -218,7 +218,7 @@ uint64_t censor_text(struct censor *censor, char *text, size_t len)
     return result;
 }
 
-void censor_presented(struct trace credential, char *text, size_t len)
+void censor_presented(struct needle credential, char *text, size_t len)
 {
     const size_t n = credential.len;
     for (size_t at = 0; at + n <= len; at++) {
@@ -229,7 +229,7 @@ void censor_presented(struct trace credential, char *text, size_t len)
         if (start[n - 1] != credential.last)
             continue;
         if (!is_coincidence((struct span){text, len}, at, n) &&
-            trace_of((struct span){start, n}).hash == credential.hash)
+            needle_of((struct span){start, n}).hash == credential.hash)
             memset(start, '*', n);
     }
 }
@@ -240,7 +240,7 @@ void censor_cut_word(char *text, size_t len)
         text[--len] = '*';
 }
 
-bool censor_would_hide(const struct keyring *keyring, const struct trace *presented, size_t count,
+bool censor_would_hide(const struct keyring *keyring, const struct needle *presented, size_t count,
                        struct span text)
 {
     char copy[LONGEST_SEARCHED];

@@ -1,7 +1,7 @@
 /* Overwrites secrets with asterisks, in the text that callers choose and usage keeps. */
 #pragma once
 
-#include "policy/trace.h"
+#include "policy/needle.h"
 
 struct keyring;
 
@@ -22,11 +22,11 @@ void censor_keys(const struct keyring *keyring, char *text, size_t len);
 uint64_t censor_text(struct censor *censor, char *text, size_t len);
 
 /* Hides a credential that the request presented. One under 6 bytes is hidden only as a whole word. */
-void censor_presented(struct trace credential, char *text, size_t len);
+void censor_presented(struct needle credential, char *text, size_t len);
 
 /* Hides the last word of text that was cut short, since a part of a secret cannot be recognised. */
 void censor_cut_word(char *text, size_t len);
 
 /* Whether censor_keys or censor_presented would change `text`. Also yes if it is too long to search. */
-bool censor_would_hide(const struct keyring *keyring, const struct trace *presented, size_t count,
+bool censor_would_hide(const struct keyring *keyring, const struct needle *presented, size_t count,
                        struct span text);

@@ -12,7 +12,7 @@
 
 struct history;
 struct keyring;
-struct trace;
+struct needle;
 struct usage;
 struct usage_recorder;
 
@@ -50,7 +50,7 @@ struct usage_charge {
     uint64_t cost, spent; /* the units that it was asked for, and those that it was left holding */
     uint64_t size;        /* the whole budget */
     uint64_t wall_us;     /* of the decision */
-    uint64_t stamp;       /* see gauge_stamp */
+    uint64_t stamp;       /* see budget_stamp */
     uint32_t lapse_s;     /* how long the budget may remember this request */
     uint16_t spent_permille;
     bool refused;
@@ -80,7 +80,7 @@ struct usage_event {
     struct span user_agent; /* User-Agent */
 
     /* Those that the request presented, to be hidden wherever else it repeats them. */
-    const struct trace *credentials;
+    const struct needle *credentials;
     size_t credential_count;
 
     /* Of the caller's own budgets, the one with the largest share spent. It ranks callers. */

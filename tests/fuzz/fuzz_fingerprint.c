@@ -3,9 +3,9 @@
 #include <assert.h>
 
 #include "fuzz.h"
-#include "gateway/fingerprint/body.h"
-#include "gateway/fingerprint/fingerprint.h"
-#include "gateway/fingerprint/key.h"
+#include "policy/fingerprint/body.h"
+#include "policy/fingerprint/fingerprint.h"
+#include "policy/fingerprint/key.h"
 
 enum { MOST_FIELDS = 16 };
 

@@ -26,7 +26,7 @@ static void check_plan(const struct policy *policy, const struct plan_input *inp
     struct plan plan;
     plan_clear(&plan);
     plan_add_request(&plan, policy, input, scratch);
-    assert(plan.count >= 3 + input->terms->limit_count);
+    assert(plan.count >= 3 + input->settings->limit_count);
     for (size_t at = 0; at < plan.label_len; at++)
         assert(plan.labels[at] >= ' ' && plan.labels[at] <= '~');
 }
@@ -64,22 +64,23 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             http_add_field(&request, name, span_trim(line));
     }
 
-    struct route_terms terms;
+    struct route_settings settings;
     struct buf scratch[2] = {0};
-    routes_match(policy, &request, scan_both_ways(&request, rest), &terms, scratch);
-    assert(!terms.exempt || span_equal(request.path, SPAN("/free")));
-    assert(terms.cost == 1 || span_starts(request.path, SPAN("/s/")));
+    routes_match(policy, &request, scan_both_ways(&request, rest), &settings, scratch);
+    assert(!settings.exempt || span_equal(request.path, SPAN("/free")));
+    assert(settings.cost == 1 || span_starts(request.path, SPAN("/s/")));
 
     struct credentials credentials;
     credentials_find(&credentials, policy->config, &request,
                      &(struct credential_rules){.is_issued = is_issued, .others_have_budgets = size % 2},
                      scratch);
-    struct caller caller = {.party_count = MAX(credentials.count, 1)};
+    struct caller caller = {.principal_count = MAX(credentials.count, 1)};
     caller.address = address_behind(policy->config, &caller.address, &request);
-    party_of_address(caller.parties, policy->config);
+    principal_of_address(caller.principals, policy->config);
     for (size_t at = 0; at < credentials.count; at++)
-        party_of_credential(&caller.parties[at], policy->config, &credentials.digests[at]);
-    check_plan(policy, &(struct plan_input){&caller, &terms, &request, rest, .cost = terms.cost}, scratch);
+        principal_of_credential(&caller.principals[at], policy->config, &credentials.digests[at]);
+    check_plan(policy, &(struct plan_input){&caller, &settings, &request, rest, .cost = settings.cost},
+               scratch);
     buf_fini(&scratch[0]);
     buf_fini(&scratch[1]);
     return 0;

@@ -24,7 +24,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct buf sent = {0}, text = {0}, path = {0};
     buf_add(&sent, (struct span){(const char *)data, size});
     if (sent.ptr && sent.len) {
-        censor_presented(trace_of(span_take(buf_span(&sent), 1 + data[0] % 16)), sent.ptr, sent.len);
+        censor_presented(needle_of(span_take(buf_span(&sent), 1 + data[0] % 16)), sent.ptr, sent.len);
         censor_cut_word(sent.ptr, sent.len / 2);
     }
     text_add_printable(&text, buf_span(&sent));

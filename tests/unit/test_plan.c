@@ -3,7 +3,7 @@
 #include "unit.h"
 
 #include "policy/answer.h"
-#include "policy/gauges.h"
+#include "policy/budget_refs.h"
 
 #define START_S UINT64_C(1800000000)
 
@@ -20,9 +20,9 @@ struct scene {
 static void scene_init(struct scene *scene, const char *yaml)
 {
     *scene = (struct scene){
-        .policy = fixture_policy(yaml), .caller.party_count = 1, .request.fields = scene->fields};
+        .policy = fixture_policy(yaml), .caller.principal_count = 1, .request.fields = scene->fields};
     assert_true(ip_parse(SPAN("2001:db8::7"), &scene->caller.address));
-    party_of_key(scene->caller.parties, scene->policy->config, SPAN("k_1"), SPAN("gone"));
+    principal_of_key(scene->caller.principals, scene->policy->config, SPAN("k_1"), SPAN("gone"));
 }
 
 static void scene_fini(struct scene *scene)
@@ -112,26 +112,26 @@ TEST(a_bans_label_is_printable_and_holds_no_secret)
     scene_fini(&scene);
 }
 
-TEST(gauges_read_what_requests_spent_and_spend_nothing)
+TEST(budget_refs_read_what_requests_spent_and_spend_nothing)
 {
     struct scene scene;
-    struct gauges gauges;
+    struct budget_refs refs;
     const uint64_t ns = START_S * WEIR_SECOND;
     scene_init(&scene,
                "tiers: {t: {own: {sliding_window: 10/h}}}\n"
                "limits: {near: {sliding_window: 10/h, per: ip}, all: {sliding_window: 20/h, per: global}}\n"
                "routes: [{match: /a, limits: {route: {sliding_window: 5/h}}}]");
     assert_true(ask(&scene, 0) && ask(&scene, 0) && ask(&scene, 0));
-    assert_true(gauges_init(&gauges, scene.policy, scene.caller.parties));
-    assert_true(gauges.count >= 4 && !gauges.at[1].derived && gauges.at[3].on_routes);
+    assert_true(budget_refs_init(&refs, scene.policy, scene.caller.principals));
+    assert_true(refs.count >= 4 && !refs.at[1].derived && refs.at[3].on_routes);
     const uint64_t remaining[] = {7, 0, 17, 5};
     for (size_t at = 0; at < 2 * COUNT_OF(remaining); at++) {
-        const struct gauge *gauge = &gauges.at[at / 2];
-        struct weir_charge charge = {.rule = gauge->meter->rule, .subject = gauge->subject};
+        const struct budget_ref *ref = &refs.at[at / 2];
+        struct weir_charge charge = {.rule = ref->rule->handle, .subject = ref->subject};
         weir_decide(scene.policy->limiter, &charge, 1, (struct weir_time){ns, ns});
-        assert_true(!gauge->derived || charge.outcome.remaining == remaining[at / 2]);
+        assert_true(!ref->derived || charge.outcome.remaining == remaining[at / 2]);
     }
-    gauges_fini(&gauges);
+    budget_refs_fini(&refs);
     scene_fini(&scene);
 }
 
@@ -143,7 +143,7 @@ int main(void)
         cmocka_unit_test(refusals_do_not_keep_a_steady_caller_out),
         cmocka_unit_test(an_empty_bucket_gives_the_wait_for_one_and_concurrency_is_only_listed),
         cmocka_unit_test(a_bans_label_is_printable_and_holds_no_secret),
-        cmocka_unit_test(gauges_read_what_requests_spent_and_spend_nothing),
+        cmocka_unit_test(budget_refs_read_what_requests_spent_and_spend_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

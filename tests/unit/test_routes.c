@@ -13,21 +13,21 @@ static const char ROUTES[] =
     "- {match: /static/*, cost: 0}\n"
     "- {match: [/health, /caf\xc3\xa9/, /], exempt: true}\n";
 
-static struct route_terms terms_of(const struct policy *policy, const char *method, const char *path)
+static struct route_settings settings_of(const struct policy *policy, const char *method, const char *path)
 {
-    struct route_terms terms;
+    struct route_settings settings;
     struct buf scratch = {0};
     struct http_head request = {.method_text = span_of(method), .method = http_method_of(span_of(method))};
     http_set_target(&request, span_of(path));
-    assert_true(routes_match(policy, &request, 0, &terms, &scratch));
+    assert_true(routes_match(policy, &request, 0, &settings, &scratch));
     buf_fini(&scratch);
-    return terms;
+    return settings;
 }
 
-static bool meets(struct route_terms terms, const char *limit)
+static bool meets(struct route_settings settings, const char *limit)
 {
-    for (size_t at = 0; at < terms.limit_count; at++)
-        if (span_equal(terms.limits[at].limit->name, span_of(limit)))
+    for (size_t at = 0; at < settings.limit_count; at++)
+        if (span_equal(settings.limits[at].limit->name, span_of(limit)))
             return true;
     return false;
 }
@@ -64,7 +64,7 @@ TEST(each_quirk_gives_another_reading)
 TEST(limits_of_every_match_apply_and_settings_come_from_the_first)
 {
     struct policy *policy = fixture_policy(ROUTES);
-    const struct route_terms report = terms_of(policy, "HEAD", "/v1/reports/7");
+    const struct route_settings report = settings_of(policy, "HEAD", "/v1/reports/7");
     assert_int_equal(report.cost, 10);
     assert_int_equal(report.limit_count, 2);
     assert_span_equal(report.limits[0].limit->name, "report");
@@ -74,27 +74,27 @@ TEST(limits_of_every_match_apply_and_settings_come_from_the_first)
     assert_true(route_parameter(&report.limits[0], SPAN("id"), &id, &scratch));
     assert_span_equal(id, "7");
     buf_fini(&scratch);
-    assert_int_equal(terms_of(policy, "PUT", "/v1/reports/7").cost, 2);
-    assert_int_equal(terms_of(policy, "GET", "/v1/reports/7/pages").cost, 2);
-    assert_int_equal(terms_of(policy, "POST", "/v1/login").auth, AUTH_OPTIONAL);
-    assert_int_equal(terms_of(policy, "POST", "/v1/login").cost, 2);
-    assert_null(terms_of(policy, "GET", "/v10").pattern);
+    assert_int_equal(settings_of(policy, "PUT", "/v1/reports/7").cost, 2);
+    assert_int_equal(settings_of(policy, "GET", "/v1/reports/7/pages").cost, 2);
+    assert_int_equal(settings_of(policy, "POST", "/v1/login").auth, AUTH_OPTIONAL);
+    assert_int_equal(settings_of(policy, "POST", "/v1/login").cost, 2);
+    assert_null(settings_of(policy, "GET", "/v10").pattern);
     fixture_free(policy);
 }
 
 TEST(only_the_written_spelling_is_lenient)
 {
     struct policy *policy = fixture_policy(ROUTES);
-    assert_true(terms_of(policy, "GET", "/").exempt);
-    assert_true(terms_of(policy, "GET", "/caf%C3%A9/").exempt);
-    assert_false(terms_of(policy, "GET", "/caf%C3%A9").exempt);
-    assert_false(terms_of(policy, "OPTIONS", "*").exempt);
-    assert_int_equal(terms_of(policy, "GET", "/static/a//b%2Fc;d/./.e").cost, 0);
-    assert_int_equal(terms_of(policy, "GET", "/static").cost, 1);
-    assert_int_equal(terms_of(policy, "post", "/v1/login").auth, AUTH_REQUIRED);
-    assert_true(meets(terms_of(policy, "post", "/v1/login"), "login"));
-    assert_true(meets(terms_of(policy, "GET", "/V1/x/../../health"), "v1"));
-    assert_true(meets(terms_of(policy, "GET", "//v1/reports/a%2Fb"), "report"));
+    assert_true(settings_of(policy, "GET", "/").exempt);
+    assert_true(settings_of(policy, "GET", "/caf%C3%A9/").exempt);
+    assert_false(settings_of(policy, "GET", "/caf%C3%A9").exempt);
+    assert_false(settings_of(policy, "OPTIONS", "*").exempt);
+    assert_int_equal(settings_of(policy, "GET", "/static/a//b%2Fc;d/./.e").cost, 0);
+    assert_int_equal(settings_of(policy, "GET", "/static").cost, 1);
+    assert_int_equal(settings_of(policy, "post", "/v1/login").auth, AUTH_REQUIRED);
+    assert_true(meets(settings_of(policy, "post", "/v1/login"), "login"));
+    assert_true(meets(settings_of(policy, "GET", "/V1/x/../../health"), "v1"));
+    assert_true(meets(settings_of(policy, "GET", "//v1/reports/a%2Fb"), "report"));
     fixture_free(policy);
 }
 
@@ -121,13 +121,13 @@ TEST(no_respelling_escapes_or_earns_anything)
     struct buf path = {0};
     uint64_t seed = 1;
     for (int round = 0; round < 2000; round++) {
-        const struct route_terms login =
-            terms_of(policy, "POST", respell(&path, (const char *[]){"v1", "login"}, 2, &seed));
+        const struct route_settings login =
+            settings_of(policy, "POST", respell(&path, (const char *[]){"v1", "login"}, 2, &seed));
         assert_true(meets(login, "login") && login.auth == AUTH_REQUIRED);
         assert_int_equal(
-            terms_of(policy, "GET", respell(&path, (const char *[]){"v1", "reports", "7"}, 3, &seed)).cost,
+            settings_of(policy, "GET", respell(&path, (const char *[]){"v1", "reports", "7"}, 3, &seed)).cost,
             10);
-        assert_false(terms_of(policy, "GET", respell(&path, (const char *[]){"health"}, 1, &seed)).exempt);
+        assert_false(settings_of(policy, "GET", respell(&path, (const char *[]){"health"}, 1, &seed)).exempt);
     }
     buf_fini(&path);
     fixture_free(policy);
@@ -141,7 +141,7 @@ TEST(depth_hides_nothing)
     for (int at = 0; at < 201; at++)
         buf_add(&path, at < 100 ? SPAN("/x") : SPAN("/.."));
     buf_add(&path, SPAN("/v1/login"));
-    assert_true(meets(terms_of(policy, "POST", buf_text(&path)), "login"));
+    assert_true(meets(settings_of(policy, "POST", buf_text(&path)), "login"));
     buf_fini(&path);
     fixture_free(policy);
 }
@@ -156,7 +156,7 @@ TEST(each_of_1000_routes_is_found)
     for (unsigned at = 0; at < 1100; at++) {
         buf_clear(&text);
         buf_printf(&text, "/g%u/7/r%u", at % 30, at / 30);
-        assert_int_equal(terms_of(policy, "GET", buf_text(&text)).cost, at < 1000 ? at % 90 + 2 : 1);
+        assert_int_equal(settings_of(policy, "GET", buf_text(&text)).cost, at < 1000 ? at % 90 + 2 : 1);
     }
     buf_fini(&text);
     fixture_free(policy);

@@ -3,7 +3,7 @@
 
 #include "base/buf.h"
 #include "base/digest.h"
-#include "gateway/fingerprint/roles.h"
+#include "policy/fingerprint/roles.h"
 
 /* Each part has its length before it, so that no two lists of parts give the same bytes. */
 static inline void add_part(struct digester *digester, struct span part)

@@ -1,8 +1,8 @@
-#include "gateway/fingerprint/fingerprint.h"
+#include "policy/fingerprint/fingerprint.h"
 
-#include "gateway/fingerprint/authorization.h"
-#include "gateway/fingerprint/parts.h"
 #include "policy/field.h"
+#include "policy/fingerprint/authorization.h"
+#include "policy/fingerprint/parts.h"
 
 /* What a request says of who is calling and of what to do, besides its credentials. */
 struct survey {

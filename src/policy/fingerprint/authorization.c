@@ -1,11 +1,11 @@
-#include "gateway/fingerprint/authorization.h"
+#include "policy/fingerprint/authorization.h"
 
 #include "base/base64.h"
 #include "base/json_reader.h"
-#include "gateway/fingerprint/parts.h"
-#include "gateway/fingerprint/roles.h"
 #include "http/message.h"
 #include "http/parameter.h"
+#include "policy/fingerprint/parts.h"
+#include "policy/fingerprint/roles.h"
 
 /* Leaves what follows the scheme in `value`. */
 static struct span cut_scheme(struct span *value)

@@ -4,15 +4,15 @@
 #include "base/hash.h"
 #include "base/macros.h"
 
-struct trace {
+struct needle {
     uint32_t hash;
     uint16_t len; /* saturating */
     char first, last;
 };
 
 /* `secret` is not empty. */
-static inline struct trace trace_of(struct span secret)
+static inline struct needle needle_of(struct span secret)
 {
-    return (struct trace){(uint32_t)hash_span(secret, 0), (uint16_t)MIN(secret.len, UINT16_MAX),
-                          secret.ptr[0], secret.ptr[secret.len - 1]};
+    return (struct needle){(uint32_t)hash_span(secret, 0), (uint16_t)MIN(secret.len, UINT16_MAX),
+                           secret.ptr[0], secret.ptr[secret.len - 1]};
 }

@@ -1,4 +1,4 @@
-#include "gateway/fingerprint/body.h"
+#include "policy/fingerprint/body.h"
 
 #include "http/parameter.h"
 

@@ -1,4 +1,4 @@
-#include "gateway/fingerprint/key.h"
+#include "policy/fingerprint/key.h"
 
 /* The field is bare, or a quoted string (RFC 9651 3.3.3). Returns its length, or 0 if it is unfit. */
 static size_t unquote(struct span value, char key[IDEMPOTENCY_KEY_MOST])

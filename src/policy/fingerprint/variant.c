@@ -1,8 +1,8 @@
 /* What else a reply may depend on: the headers that its Vary names (RFC 9110 12.5.5), and any of unknown
  * purpose. Also whether a client can read it. */
-#include "gateway/fingerprint/fingerprint.h"
-#include "gateway/fingerprint/parts.h"
 #include "http/parameter.h"
+#include "policy/fingerprint/fingerprint.h"
+#include "policy/fingerprint/parts.h"
 
 /* CGI and its heirs read X_User as X-User. */
 static bool names_match(struct span a, struct span b)

@@ -48,7 +48,7 @@ bool attempt_reads_key_from(const struct attempt *attempt, enum key_place place,
 
 /* exact.c */
 
-/* Those in the places that `key_from` names, without traces. */
+/* Those in the places that `key_from` names, without needles. */
 struct credentials exact_credentials(const struct attempt *attempt);
 
 struct exact_print {

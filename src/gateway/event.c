@@ -4,20 +4,20 @@
 #include "gateway/worker.h"
 #include "limiter/table.h"
 #include "policy/answer.h"
-#include "policy/gauges.h"
+#include "policy/budget_refs.h"
 
 _Static_assert((int)WEIR_MAX_CHARGES <= USAGE_CHARGES_MOST, "an event has room for a plan");
 
 static void describe_caller(struct usage_event *event, const struct transaction *txn)
 {
-    const struct party *party = txn->caller.parties;
+    const struct principal *principal = txn->caller.principals;
     event->address = txn->caller.address;
-    if (party->kind == PARTY_ADDRESS)
+    if (principal->kind == PRINCIPAL_ADDRESS)
         return;
-    event->caller_kind = party->kind == PARTY_KEY          ? USAGE_KEY
-                         : party->kind == PARTY_CREDENTIAL ? USAGE_CREDENTIAL
-                                                           : USAGE_SUBJECT;
-    event->caller = party->kind == PARTY_KEY ? party_name(party) : party->subject;
+    event->caller_kind = principal->kind == PRINCIPAL_KEY          ? USAGE_KEY
+                         : principal->kind == PRINCIPAL_CREDENTIAL ? USAGE_CREDENTIAL
+                                                                   : USAGE_SUBJECT;
+    event->caller = principal->kind == PRINCIPAL_KEY ? principal_name(principal) : principal->subject;
 }
 
 static unsigned spent_permille(const struct weir_outcome *outcome)
@@ -31,8 +31,8 @@ static void describe_spending(struct usage_event *event, const struct plan *plan
     for (size_t at = 0; at < plan->count; at++) {
         const struct weir_outcome *outcome = &plan->charges[at].outcome;
         if (outcome->refused && event->limit.len == 0)
-            event->limit = meter_name(plan->meters[at]);
-        if (!(plan->marks[at] & CHARGE_OWN) || plan->meters[at]->kind == WEIR_CONCURRENT)
+            event->limit = rule_name(plan->rules[at]);
+        if (!(plan->marks[at] & CHARGE_OWN) || plan->rules[at]->kind == WEIR_CONCURRENT)
             continue;
         const unsigned permille = spent_permille(outcome);
         if (permille > event->spent_permille) {
@@ -46,7 +46,7 @@ static void describe_spending(struct usage_event *event, const struct plan *plan
 static bool is_by_all_traffic(const struct transaction *txn, size_t at)
 {
     return txn->plan.marks[at] & CHARGE_OWN &&
-           at < txn->policy->tiers[txn->caller.parties->tier->index].count;
+           at < txn->policy->tiers[txn->caller.principals->tier->index].count;
 }
 
 /* Whether a verdict would need to be told of the charge. Of most it does not: it finds the budget from the
@@ -63,40 +63,43 @@ static bool is_telling(const struct transaction *txn, size_t at)
     if (charge->outcome.remaining < charge->cost || !is_by_all_traffic(txn, at))
         return true;
     /* Only a decision knows the tier of its subject. */
-    const struct party *party = txn->caller.parties;
-    return party->kind == PARTY_SUBJECT && ((at == 0 && party->tier != txn->config->default_tier) ||
-                                            spent_permille(&charge->outcome) >= USAGE_NEAR_PERMILLE);
+    const struct principal *principal = txn->caller.principals;
+    return principal->kind == PRINCIPAL_SUBJECT &&
+           ((at == 0 && principal->tier != txn->config->default_tier) ||
+            spent_permille(&charge->outcome) >= USAGE_NEAR_PERMILLE);
 }
 
 static uint64_t stamp_of(const struct transaction *txn, size_t at)
 {
-    const struct meter *meter = txn->plan.meters[at];
-    const struct party *party = txn->caller.parties;
+    const struct rule *rule = txn->plan.rules[at];
+    const struct principal *principal = txn->caller.principals;
     const uint8_t marks = txn->plan.marks[at];
-    const bool of_second = meter->per_key_alone ? !(marks & CHARGE_OWN)
-                                                : marks & CHARGE_OF_CREDENTIAL && party->kind == PARTY_KEY;
-    party += of_second && txn->caller.party_count > 1;
-    return gauge_stamp(meter->limit, party, party != txn->caller.parties || party->kind == PARTY_SUBJECT);
+    const bool of_second = rule->per_key_alone
+                               ? !(marks & CHARGE_OWN)
+                               : marks & CHARGE_OF_CREDENTIAL && principal->kind == PRINCIPAL_KEY;
+    principal += of_second && txn->caller.principal_count > 1;
+    return budget_stamp(rule->limit, principal,
+                        principal != txn->caller.principals || principal->kind == PRINCIPAL_SUBJECT);
 }
 
-static uint32_t lapse_s(const struct meter *meter, const struct weir_outcome *outcome)
+static uint32_t lapse_s(const struct rule *rule, const struct weir_outcome *outcome)
 {
     const uint64_t least_s = 60;
     uint64_t longest_ns = MAX(outcome->reset_ns, outcome->wait_ns == WEIR_NEVER ? 0 : outcome->wait_ns);
-    if (meter->bans)
-        longest_ns = MAX(longest_ns, meter->limit->ban.for_ns);
-    return (uint32_t)MAX(MAX(least_s, meter->window_s), longest_ns / NS_PER_S) + 1;
+    if (rule->bans)
+        longest_ns = MAX(longest_ns, rule->limit->ban.for_ns);
+    return (uint32_t)MAX(MAX(least_s, rule->window_s), longest_ns / NS_PER_S) + 1;
 }
 
 /* The address stands in for an account that the caller lacks. */
-static bool is_by_address(const struct limit *limit, const struct party *party)
+static bool is_by_address(const struct limit *limit, const struct principal *principal)
 {
-    return limit_is_per(limit, PER_IP) || (party->account.len == 0 && limit_is_per(limit, PER_ACCOUNT));
+    return limit_is_per(limit, PER_IP) || (principal->account.len == 0 && limit_is_per(limit, PER_ACCOUNT));
 }
 
 static struct usage_charge charge_of(const struct transaction *txn, size_t at)
 {
-    const struct meter *meter = txn->plan.meters[at];
+    const struct rule *rule = txn->plan.rules[at];
     const struct weir_charge *charge = &txn->plan.charges[at];
     const struct weir_outcome *outcome = &charge->outcome;
     return (struct usage_charge){
@@ -104,16 +107,16 @@ static struct usage_charge charge_of(const struct transaction *txn, size_t at)
         .subject = outcome->overflow ? OVERFLOW_SUBJECT : charge->subject,
         .stamp = stamp_of(txn, at),
         .cost = charge->cost,
-        .spent = meter->kind == WEIR_CONCURRENT ? !outcome->refused : outcome->charged,
+        .spent = rule->kind == WEIR_CONCURRENT ? !outcome->refused : outcome->charged,
         .size = outcome->limit,
         .wall_us = txn->query.decided_at.wall_ns / NS_PER_US,
-        .lapse_s = lapse_s(meter, outcome),
+        .lapse_s = lapse_s(rule, outcome),
         .spent_permille =
             outcome->refused || outcome->remaining < charge->cost ? 1000 : (uint16_t)spent_permille(outcome),
         .refused = outcome->refused,
         .by_address =
-            !meter->per_key_alone && !outcome->overflow && is_by_address(meter->limit, txn->caller.parties),
-        .shared = !meter->per_key_alone && !limit_is_per(meter->limit, PER_KEY),
+            !rule->per_key_alone && !outcome->overflow && is_by_address(rule->limit, txn->caller.principals),
+        .shared = !rule->per_key_alone && !limit_is_per(rule->limit, PER_KEY),
         .by_all_traffic = is_by_all_traffic(txn, at),
     };
 }
@@ -131,20 +134,20 @@ static void describe_refusal(struct usage_event *event, const struct transaction
 {
     const uint64_t minute_s = 60;
     const size_t shown = answer_shown(&txn->plan);
-    const struct meter *meter = txn->plan.meters[shown];
+    const struct rule *rule = txn->plan.rules[shown];
     const struct weir_charge *charge = &txn->plan.charges[shown];
-    event->limit = meter_name(meter);
+    event->limit = rule_name(rule);
     event->retry_after_s = (uint32_t)answer_retry_after_s(txn->query.verdict.retry_ns);
-    if (meter->window_s <= minute_s && meter->kind != WEIR_CONCURRENT &&
+    if (rule->window_s <= minute_s && rule->kind != WEIR_CONCURRENT &&
         (txn->plan.marks[shown] & CHARGE_OWN) && !charge->outcome.banned) {
-        const struct rate *rate = &meter->allowance.rate;
+        const struct rate *rate = &rule->allowance.rate;
         const double per_minute =
             (double)rate->count * (double)(minute_s * NS_PER_S) / (double)rate->period_ns;
         event->limit_per_minute = (uint32_t)MIN(per_minute / (double)MAX(charge->cost, 1), UINT32_MAX);
     }
 }
 
-void transaction_record(struct transaction *txn, unsigned status)
+void transaction_report(struct transaction *txn, unsigned status)
 {
     const struct http_head *request = txn->request;
     struct usage_charge charges[USAGE_CHARGES_MOST];
@@ -157,10 +160,10 @@ void transaction_record(struct transaction *txn, unsigned status)
         .method = request->method_text,
         .path = request->path,
         .query = request->query,
-        .route = txn->terms.pattern ? txn->terms.pattern->path : (struct span){0},
+        .route = txn->settings.pattern ? txn->settings.pattern->path : (struct span){0},
         .call_site = http_value(request, FIELD_X_CALL_SITE),
         .user_agent = http_value(request, FIELD_USER_AGENT),
-        .credentials = txn->credentials.traces,
+        .credentials = txn->credentials.needles,
         .credential_count = txn->credentials.count,
     };
     describe_caller(&event, txn);

@@ -1,6 +1,6 @@
 /* A name is folded and put between dashes, and the lists here are searched for in that. So "user" is in
  * X-UserId and in X_User, while "-sub-" is only ever a whole word, and "^-if-" only ever the first. */
-#include "gateway/fingerprint/roles.h"
+#include "policy/fingerprint/roles.h"
 
 #include "base/macros.h"
 
