@@ -7,7 +7,7 @@
 #include <pthread.h>
 
 #include "admin/admin.h"
-#include "keys/keys.h"
+#include "keys/key_store.h"
 
 struct job;
 

@@ -57,11 +57,11 @@ bool verdict_find_key(const struct config *config, const struct keyring *keyring
     uint64_t id;
     if (!key_id_parse(caller, &id) || !keyring_find_id(keyring, id, &key))
         return false;
-    principal_of_key(principal, config, caller, key.terms->tier);
-    principal->account = key.terms->account;
-    principal->resets = key.terms->resets;
-    principal->overrides = key.terms->overrides;
-    principal->override_count = key.terms->override_count;
+    principal_of_key(principal, config, caller, key.attrs->tier);
+    principal->account = key.attrs->account;
+    principal->resets = key.attrs->resets;
+    principal->overrides = key.attrs->overrides;
+    principal->override_count = key.attrs->override_count;
     return true;
 }
 

@@ -34,7 +34,7 @@ struct clock_lead {
     uint64_t stepped_ns;       /* the steady time of the latest step */
 };
 
-/* Takes this process's clocks off the system's. store/clock_keeper.h decides what they say from then on. */
+/* Takes this process's clocks off the system's. store/clock_watcher.h decides what they say from then on. */
 void clock_set(uint64_t steady_less_monotonic_ns, struct clock_lead lead);
 
 /* What the system clock will say at a wall time, for a client that compares it with the Date header. */

@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "base/clock.h"
-#include "keys/keys.h"
+#include "keys/key_store.h"
 
 /* A field a line, from the key's JSON. */
 void key_print_details(const json_t *key);

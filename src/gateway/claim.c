@@ -71,7 +71,7 @@ static void conclude(struct idempotent *idempotent)
     idempotent->query.answered = concluded;
     if (idempotent->txn)
         exchange_hold(transaction_exchange(idempotent->txn));
-    idempotent->port->conclude(idempotent->port, &idempotent->query);
+    idempotent->records->conclude(idempotent->records, &idempotent->query);
 }
 
 /* For a request that ends with no whole response. */
@@ -135,7 +135,7 @@ void claim_response(struct transaction *txn, const struct http_head *head)
         invites_retry(head, transaction_exchange(txn)->request_ended) ? RECORD_ABSENT : RECORD_SAVED;
     http_put_fields(&record->fields, head, NEVER_SAVED);
     const struct span fields = buf_span(&record->fields);
-    record->print.variant =
+    record->fingerprint.variant =
         fingerprint_variant(&idempotent->attempt, fields, fingerprint_can_decode(txn->request, fields));
     keep(idempotent, &record->fields, SPAN(""));
 
@@ -222,5 +222,5 @@ void transaction_claim(struct transaction *txn)
     struct idempotent *idempotent = txn->idempotent;
     idempotent->query.answered = claimed;
     exchange_hold(transaction_exchange(txn));
-    idempotent->port->claim(idempotent->port, &idempotent->query);
+    idempotent->records->claim(idempotent->records, &idempotent->query);
 }

@@ -24,5 +24,5 @@ enum control_result control_find_tier(const char *data_dir, const struct tier *t
 enum control_result control_find_admin(const char *data_dir, struct endpoint *endpoint);
 
 /* Waits up to 2 s for a gateway, if one runs, to catch up with the stored keys. One that takes longer makes
- * its requests wait instead: see `lag_ms` in keys/keys.h. */
+ * its requests wait instead: see `lag_ms` in keys/key_store.h. */
 void control_refresh_keys(const char *data_dir);

@@ -18,7 +18,7 @@
 /* It is allocated, since it outlives a transaction that is aborted while it has the claim. */
 struct idempotent {
     struct transaction *txn; /* NULL once that is finished */
-    struct record_port *port;
+    struct record_client *records;
     struct record_query query;
 
     struct attempt attempt; /* good while there is a transaction */

@@ -15,11 +15,11 @@ static void add_key(struct transaction *txn, const struct issued_key *key)
     char id[KEY_ID_LEN + 1];
     key_id_format(key->id, id);
     struct principal *principal = &caller->principals[caller->principal_count++];
-    principal_of_key(principal, txn->config, (struct span){id, KEY_ID_LEN}, key->terms->tier);
-    principal->account = key->terms->account;
-    principal->resets = key->terms->resets;
-    principal->overrides = key->terms->overrides;
-    principal->override_count = key->terms->override_count;
+    principal_of_key(principal, txn->config, (struct span){id, KEY_ID_LEN}, key->attrs->tier);
+    principal->account = key->attrs->account;
+    principal->resets = key->attrs->resets;
+    principal->overrides = key->attrs->overrides;
+    principal->override_count = key->attrs->override_count;
 }
 
 /* The credentials that the keyring does not have. */

@@ -24,17 +24,17 @@ static bool is_over(struct key_waits *waits, const struct key_waiter *waiter, ui
     if (keyring_tried_ns(waits->keyring) >= waiter->since_ns ||
         !key_wait_is_useful(waits->keyring, waiter->need))
         return true;
-    if (now_ns < vigil_due(&waits->vigil, waiter->began_ns))
+    if (now_ns < stall_timeout_due(&waits->stall_timeout, waiter->began_ns))
         return false;
     keyring_note_lag(waits->keyring);
-    return now_ns - MAX(waiter->began_ns, waits->vigil.woke) >= LONGEST_WAIT_NS;
+    return now_ns - MAX(waiter->began_ns, waits->stall_timeout.woke) >= LONGEST_WAIT_NS;
 }
 
 static void look(uv_timer_t *timer)
 {
     struct key_waits *waits = CONTAINER_OF(timer, struct key_waits, timer);
     const uint64_t now_ns = weir_now().steady_ns;
-    vigil_look(&waits->vigil, now_ns);
+    stall_timeout_tick(&waits->stall_timeout, now_ns);
     struct list over;
     list_init(&over);
     LIST_EACH (link, &waits->waiters) {
@@ -54,8 +54,8 @@ static void look(uv_timer_t *timer)
 void key_wait_begin(struct key_waits *waits, struct key_waiter *waiter)
 {
     waiter->began_ns = weir_now().steady_ns;
-    waits->vigil.timeout = waiter->timeout_ns;
-    vigil_look(&waits->vigil, waiter->began_ns);
+    waits->stall_timeout.timeout = waiter->timeout_ns;
+    stall_timeout_tick(&waits->stall_timeout, waiter->began_ns);
     if (list_empty(&waits->waiters))
         uv_timer_start(&waits->timer, look, LOOK_EVERY_MS, LOOK_EVERY_MS);
     list_append(&waits->waiters, &waiter->link);

@@ -5,7 +5,7 @@
 #include <uv.h>
 
 #include "base/list.h"
-#include "db/vigil.h"
+#include "db/stall_timeout.h"
 #include "keys/keyring.h"
 
 /* What a request stands to lose by a change that the keyring has not read. */
@@ -29,7 +29,7 @@ struct key_waiter {
 struct key_waits {
     struct keyring *keyring;
     struct list waiters;
-    struct vigil vigil;
+    struct stall_timeout stall_timeout;
     uv_timer_t timer;
 };
 

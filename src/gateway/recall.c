@@ -50,7 +50,7 @@ void recall_note_body(struct idempotent *idempotent)
     if (!idempotent->claimed || !idempotent->body.ended)
         return;
     idempotent->query.mine.body = body_digester_print(&idempotent->body);
-    idempotent->port->note_body(idempotent->port, &idempotent->query);
+    idempotent->records->note_body(idempotent->records, &idempotent->query);
 }
 
 void recall_request_body(struct exchange *exchange, struct span piece, bool last)
@@ -111,7 +111,7 @@ static void ask_store(struct idempotent *idempotent)
 {
     idempotent->query.answered = recalled;
     exchange_hold(transaction_exchange(idempotent->txn));
-    idempotent->port->recall(idempotent->port, &idempotent->query);
+    idempotent->records->recall(idempotent->records, &idempotent->query);
 }
 
 /* The cap goes with the budget, so inventing credentials buys no more room than it buys requests. */
@@ -165,7 +165,7 @@ static void describe(struct idempotent *idempotent)
     const struct fingerprint print = fingerprint_of(&idempotent->attempt);
     query->id = print.id;
     query->signature = print.signature;
-    query->mine.print.head = print.head;
+    query->mine.fingerprint.head = print.head;
     query->mine.request = exact_print_of(&idempotent->attempt).request;
     idempotent->by_address = print.by_address;
 
@@ -193,7 +193,7 @@ static void look_up(struct transaction *txn, struct span key)
     }
     txn->idempotent = idempotent;
     idempotent->txn = txn;
-    idempotent->port = txn->worker->records;
+    idempotent->records = txn->worker->records;
     idempotent->attempt = attempt;
     idempotent->attempt.key.ptr = memcpy(idempotent->key, key.ptr, key.len);
     idempotent->query.caller = capped_caller(txn);

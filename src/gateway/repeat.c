@@ -12,7 +12,7 @@ static void replay(struct transaction *txn, const struct record *record)
 }
 
 /* The first request's body may be known only in part, if it was answered or lost before its end. */
-static bool body_differs(const struct body_print *first, const struct body_print *repeat)
+static bool body_differs(const struct body_fingerprint *first, const struct body_fingerprint *repeat)
 {
     if (repeat->len != first->len)
         return first->whole || repeat->len < first->len;
@@ -24,7 +24,7 @@ void repeat_answer(struct idempotent *idempotent)
     struct transaction *txn = idempotent->txn;
     const struct record *found = &idempotent->query.found;
     idempotent->comparing = false;
-    const struct body_print body = body_digester_print(&idempotent->body);
+    const struct body_fingerprint body = body_digester_print(&idempotent->body);
     if (body_differs(&found->body, &body))
         recall_reject(txn, 422,
                       "This Idempotency-Key was used with another body. A new request needs a new key.");
@@ -45,7 +45,7 @@ void repeat_answer(struct idempotent *idempotent)
 /* A record of version 1 has no print. */
 static bool has_print(const struct record *record)
 {
-    return !digest_equal(&record->print.head, &(struct digest){0});
+    return !digest_equal(&record->fingerprint.head, &(struct digest){0});
 }
 
 static bool head_matches(const struct idempotent *idempotent)
@@ -54,8 +54,8 @@ static bool head_matches(const struct idempotent *idempotent)
     if (!has_print(&query->found))
         return digest_equal(&query->found.request, &query->mine.request) ||
                digest_equal(&query->found.request, &query->alias.request);
-    return digest_equal(&query->found.print.head, &query->mine.print.head) ||
-           digest_equal(&query->found.print.head, &idempotent->alias_head);
+    return digest_equal(&query->found.fingerprint.head, &query->mine.fingerprint.head) ||
+           digest_equal(&query->found.fingerprint.head, &idempotent->alias_head);
 }
 
 static bool variant_is(const struct idempotent *idempotent, bool decodable)
@@ -63,7 +63,7 @@ static bool variant_is(const struct idempotent *idempotent, bool decodable)
     const struct record *found = &idempotent->query.found;
     const struct digest variant =
         fingerprint_variant(&idempotent->attempt, buf_span(&found->fields), decodable);
-    return digest_equal(&variant, &found->print.variant);
+    return digest_equal(&variant, &found->fingerprint.variant);
 }
 
 /* Why this client cannot have the saved reply, or NULL. If the first did not ask for the reply's coding, the
@@ -98,7 +98,7 @@ static const char *conflict(const struct idempotent *idempotent)
 static void compare(struct transaction *txn)
 {
     struct idempotent *idempotent = txn->idempotent;
-    const struct body_print *first = &idempotent->query.found.body;
+    const struct body_fingerprint *first = &idempotent->query.found.body;
     const char *detail = conflict(idempotent);
     if (detail) {
         recall_reject(txn, 422, detail);

@@ -92,7 +92,7 @@ struct worker *worker_new(struct services *services, struct error *error)
     worker->net = net_new(&worker->loop);
     worker->proxy = worker->net ? proxy_new(worker->net, &services->connections) : NULL;
     worker->budgets = store->budgets->ops->open_client(store->budgets, &worker->loop);
-    worker->records = store->records->open_port(store->records, &worker->loop);
+    worker->records = store->records->open_client(store->records, &worker->loop);
     worker->recorder = usage_recorder_new(services->usage);
     worker->running = worker->proxy && worker->budgets && worker->records && worker->recorder &&
                       uv_thread_create(&worker->thread, run, worker) == 0;

@@ -23,7 +23,7 @@ struct worker {
     struct keyring *keyring;
     struct budget_client *budgets;
     struct usage_recorder *recorder;
-    struct record_port *records;
+    struct record_client *records;
     struct admin *admin;
     bool draining;
     struct buf scratch[2];

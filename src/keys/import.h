@@ -4,7 +4,7 @@
  * An error gives NAME:LINE and never quotes a value, since any column might hold the keys by mistake. */
 #pragma once
 
-#include "keys/keys.h"
+#include "keys/key_store.h"
 
 enum { KEY_IMPORT_ROWS_MOST = 20000000, KEY_IMPORT_SECRET_MOST = 4096 };
 

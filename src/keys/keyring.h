@@ -6,13 +6,13 @@
 #pragma once
 
 #include "base/clock.h"
-#include "keys/keys.h"
+#include "keys/key_store.h"
 
 enum { KEYRING_MOST = 1 << 26 }; /* keys */
 enum { KEYRING_LONGEST_NOTED = 255 };
 
-/* What a secret entitles its holder to. Keys with the same terms share one copy, which so stays in cache. */
-struct key_terms {
+/* What a secret entitles its holder to. Keys with the same attrs share one copy, which so stays in cache. */
+struct key_attrs {
     /* A command may have read a newer file than the gateway has: treat an unknown tier as the default one,
      * and ignore an override of an unknown limit. */
     struct span tier;
@@ -28,13 +28,13 @@ struct key_terms {
 
 struct issued_key {
     uint64_t id;
-    const struct key_terms *terms;
+    const struct key_attrs *attrs;
 };
 
 /* A secret that is known but not usable gets 401 in every mode. */
 static inline bool issued_key_usable(const struct issued_key *key, uint64_t wall_s)
 {
-    return wall_s + clock_uncounted_ns() / NS_PER_S < key->terms->until_s;
+    return wall_s + clock_uncounted_ns() / NS_PER_S < key->attrs->until_s;
 }
 
 struct keyring;
@@ -86,7 +86,7 @@ void keyring_note_length(struct keyring *keyring, size_t len);
 /* The least length above `len` that an imported secret has, up to KEYRING_LONGEST_NOTED; or 0. */
 size_t keyring_next_length(const struct keyring *keyring, size_t len);
 
-/* A key with the terms of its current secret. Its name is in the store: see key_show. */
+/* A key with the attrs of its current secret. Its name is in the store: see key_show. */
 bool keyring_find_id(const struct keyring *keyring, uint64_t id, struct issued_key *key);
 
 /* False, and why, if keys that still work are in a tier that `config` lacks. Only to confirm that does it

@@ -12,7 +12,7 @@
 
 #include <jansson.h>
 
-#include "keys/keys.h"
+#include "keys/key_store.h"
 
 /* As a user wrote them. NULL leaves a field as it is, or at its default in a new key. */
 struct key_fields {

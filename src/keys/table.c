@@ -1,5 +1,5 @@
 /* Open addressing with no deletion. A secret's slot holds all that a request needs, so finding a key is one
- * cache miss. Once a slot is published, readers see only its pointer to the terms change, and terms are
+ * cache miss. Once a slot is published, readers see only its pointer to the attrs change, and attrs are
  * immutable.
  *
  * To grow, the writer fills larger arrays, publishes them, and gives the old ones' pages back to the system
@@ -21,7 +21,7 @@ struct slot {
     _Atomic uint32_t tail;
     bool current; /* the writer's */
     _Atomic uint64_t id;
-    _Atomic(const struct key_terms *) terms;
+    _Atomic(const struct key_attrs *) attrs;
 };
 
 /* Two arrays in one mapping, each of `capacity`. */
@@ -37,13 +37,13 @@ static size_t mapping_size(size_t capacity)
     return capacity * (sizeof(struct slot) + sizeof(uint32_t));
 }
 
-static struct key_print print_of(const struct digest *digest)
+static struct digest_prefix prefix_of(const struct digest *digest)
 {
-    struct key_print print;
-    memcpy(&print.head, digest->bytes, sizeof print.head);
-    memcpy(&print.tail, digest->bytes + sizeof print.head, sizeof print.tail);
-    print.head |= 1;
-    return print;
+    struct digest_prefix prefix;
+    memcpy(&prefix.head, digest->bytes, sizeof prefix.head);
+    memcpy(&prefix.tail, digest->bytes + sizeof prefix.head, sizeof prefix.tail);
+    prefix.head |= 1;
+    return prefix;
 }
 
 static size_t home_of(const struct key_arrays *arrays, uint64_t hash)
@@ -62,15 +62,15 @@ static size_t after(const struct key_arrays *arrays, size_t at)
     return at + 1 < arrays->capacity ? at + 1 : 0;
 }
 
-/* Whether `*slot` has the print. If not, it is the empty one where the print belongs. */
-static bool probe_secret(const struct key_arrays *arrays, struct key_print print, struct slot **slot)
+/* Whether `*slot` has the prefix. If not, it is the empty one where the prefix belongs. */
+static bool probe_secret(const struct key_arrays *arrays, struct digest_prefix prefix, struct slot **slot)
 {
-    for (size_t at = home_of(arrays, print.head);; at = after(arrays, at)) {
+    for (size_t at = home_of(arrays, prefix.head);; at = after(arrays, at)) {
         *slot = &arrays->slots[at];
         const uint64_t head = LOAD((*slot)->head);
         if (!head)
             return false;
-        if (head == print.head && LOAD((*slot)->tail) == print.tail)
+        if (head == prefix.head && LOAD((*slot)->tail) == prefix.tail)
             return true;
     }
 }
@@ -88,7 +88,7 @@ static uint32_t probe_id(const struct key_arrays *arrays, uint64_t id, _Atomic u
 
 static struct issued_key read_slot(const struct slot *slot)
 {
-    return (struct issued_key){LOAD(slot->id), LOAD(slot->terms)};
+    return (struct issued_key){LOAD(slot->id), LOAD(slot->attrs)};
 }
 
 /* Runs what follows with them as `arrays`, and again if they were replaced meanwhile. */
@@ -101,7 +101,7 @@ bool key_table_find(const struct key_table *table, const struct digest *digest, 
     bool found = false;
     WITH_CURRENT_ARRAYS (table) {
         struct slot *slot;
-        found = probe_secret(arrays, print_of(digest), &slot);
+        found = probe_secret(arrays, prefix_of(digest), &slot);
         if (found)
             *key = read_slot(slot);
     }
@@ -128,10 +128,10 @@ bool key_table_fits(const struct key_table *table, const struct config *config, 
         for (size_t i = 0; fits && i < arrays->capacity; i++) {
             const struct issued_key key = read_slot(&arrays->slots[i]);
             /* Neither empty nor just checked, in one test: whether a slot is empty cannot be predicted. */
-            if (!MIN((uintptr_t)key.terms, (uintptr_t)key.terms ^ checked))
+            if (!MIN((uintptr_t)key.attrs, (uintptr_t)key.attrs ^ checked))
                 continue;
-            fits = !issued_key_usable(&key, now_s) || config_tier(config, key.terms->tier);
-            checked = (uintptr_t)key.terms;
+            fits = !issued_key_usable(&key, now_s) || config_tier(config, key.attrs->tier);
+            checked = (uintptr_t)key.attrs;
         }
     }
     return fits;
@@ -145,11 +145,11 @@ struct news {
 static struct news write_slot(struct key_arrays *arrays, const struct key_write *write)
 {
     struct slot *slot;
-    struct news news = {.secret = !probe_secret(arrays, write->print, &slot)};
-    STORE(slot->tail, write->print.tail);
+    struct news news = {.secret = !probe_secret(arrays, write->prefix, &slot)};
+    STORE(slot->tail, write->prefix.tail);
     STORE(slot->id, write->key.id);
-    STORE(slot->terms, write->key.terms);
-    STORE(slot->head, write->print.head);
+    STORE(slot->attrs, write->key.attrs);
+    STORE(slot->head, write->prefix.head);
     if (write->current) {
         _Atomic uint32_t *cell;
         const uint32_t before = probe_id(arrays, write->key.id, &cell);
@@ -180,12 +180,12 @@ static bool begin_write(struct key_table *table, const struct key *key, const st
 {
     const struct key_arrays *arrays = LOAD(table->arrays);
     const struct key_write write = {
-        print_of(former ? &former->digest : &key->digest),
+        prefix_of(former ? &former->digest : &key->digest),
         !former,
-        {key->id, terms_pool_get(&table->terms, key, former ? former->until_s : UINT64_MAX)}};
-    if (!write.key.terms)
+        {key->id, attrs_pool_get(&table->attrs, key, former ? former->until_s : UINT64_MAX)}};
+    if (!write.key.attrs)
         return false;
-    const struct slot *home = &arrays->slots[home_of(arrays, write.print.head)];
+    const struct slot *home = &arrays->slots[home_of(arrays, write.prefix.head)];
     __builtin_prefetch(home, 1);
     __builtin_prefetch(home + 2, 1);
     __builtin_prefetch(&arrays->by_id[home_of_id(arrays, key->id)], 1);
@@ -237,11 +237,11 @@ bool key_table_reserve(struct key_table *table, size_t extra)
     return true;
 }
 
-/* A key that has been rotated often forgets its oldest secrets, whose slots would otherwise keep the terms
+/* A key that has been rotated often forgets its oldest secrets, whose slots would otherwise keep the attrs
  * that they had when last seen here. */
 static bool retire_forgotten(struct key_table *table, const struct key *key)
 {
-    const struct key_terms *refused = terms_pool_get(&table->terms, key, 0);
+    const struct key_attrs *refused = attrs_pool_get(&table->attrs, key, 0);
     struct key_arrays *arrays = LOAD(table->arrays);
     for (size_t i = 0; refused && i < arrays->capacity; i++) {
         struct slot *slot = &arrays->slots[i];
@@ -249,9 +249,9 @@ static bool retire_forgotten(struct key_table *table, const struct key *key)
             continue;
         bool remembered = false;
         for (size_t j = 0; j < key->former_count; j++)
-            remembered |= LOAD(slot->head) == print_of(&key->former[j].digest).head;
+            remembered |= LOAD(slot->head) == prefix_of(&key->former[j].digest).head;
         if (!remembered)
-            STORE(slot->terms, refused);
+            STORE(slot->attrs, refused);
     }
     return refused != NULL;
 }
@@ -288,5 +288,5 @@ void key_table_fini(struct key_table *table)
         munmap(arrays->slots, mapping_size(arrays->capacity));
         free(arrays);
     }
-    terms_pool_fini(&table->terms);
+    attrs_pool_fini(&table->attrs);
 }

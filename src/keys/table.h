@@ -3,16 +3,16 @@
 
 #include <stdatomic.h>
 
-#include "keys/terms_pool.h"
+#include "keys/attrs_pool.h"
 
 /* 95 bits of a digest. Among the most keys there can be, a guess matches one in 2^69. */
-struct key_print {
+struct digest_prefix {
     uint64_t head; /* never 0 */
     uint32_t tail;
 };
 
 struct key_write {
-    struct key_print print;
+    struct digest_prefix prefix;
     bool current; /* and not a former secret */
     struct issued_key key;
 };
@@ -23,7 +23,7 @@ enum { KEY_WRITES_HELD = 16 };
 struct key_table {
     /* The writer's. Each write is held back while the memory that it needs is fetched. */
     size_t secret_count;
-    struct terms_pool terms;
+    struct attrs_pool attrs;
     struct key_write held[KEY_WRITES_HELD];
     size_t writes_begun, writes_done;
 

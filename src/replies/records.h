@@ -29,7 +29,7 @@ enum record_state {
 };
 
 /* As much of a request's body as has been read. All zeroes is none of it yet. */
-struct body_print {
+struct body_fingerprint {
     struct digest digest;
     uint64_t len;
     bool whole;
@@ -37,7 +37,7 @@ struct body_print {
 
 /* What must be the same in a repeat, but for the body. It is stored as it lies here. A record of version 1
  * has none, and reads as zeroes. */
-struct request_print {
+struct request_fingerprint {
     struct digest head;
     struct digest variant; /* of the fields that the reply depends on */
 };
@@ -45,8 +45,8 @@ struct request_print {
 struct record {
     enum record_state state;
     struct digest request; /* of the method, the target and the credentials, exactly as they were sent */
-    struct request_print print;
-    struct body_print body;
+    struct request_fingerprint fingerprint;
+    struct body_fingerprint body;
     unsigned status;
     struct buf fields, reply, trailers; /* `reply` is its body; the others are lines of "Name: value\r\n" */
 };
@@ -95,17 +95,17 @@ struct record_query {
     struct digest signature;      /* zeroes for none; a conclusion stores it anew */
     struct idempotency_caps caps; /* a claim may lower `max_reply_bytes` */
     struct record mine;
-    void (*answered)(struct record_query *query); /* on the port's loop, and never from within a step */
+    void (*answered)(struct record_query *query); /* on the client's loop, and never from within a step */
 
     enum record_result result;
     struct record found; /* after a recall, and on RECORD_TAKEN; the asker drops its reply */
 
-    /* The port's. */
-    struct record_port *port;
+    /* The client's. */
+    struct record_client *client;
     int step;
     uint64_t token;
     struct list queued, claimed;
-    struct body_print noted;
+    struct body_fingerprint noted;
 };
 
 static inline bool record_has_signature(const struct record_query *query)
@@ -113,14 +113,14 @@ static inline bool record_has_signature(const struct record_query *query)
     return !digest_equal(&query->signature, &(struct digest){0});
 }
 
-static inline struct span request_print_span(const struct request_print *print)
+static inline struct span request_fingerprint_span(const struct request_fingerprint *fingerprint)
 {
-    return (struct span){(const char *)print, sizeof *print};
+    return (struct span){(const char *)fingerprint, sizeof *fingerprint};
 }
 
-static inline void request_print_read(struct request_print *print, struct span stored)
+static inline void request_fingerprint_read(struct request_fingerprint *fingerprint, struct span stored)
 {
-    put_span((char *)print, span_take(stored, sizeof *print));
+    put_span((char *)fingerprint, span_take(stored, sizeof *fingerprint));
 }
 
 /* Is given a stored record as `id`, `caller`, `signature` and `mine`, with the time it has left as
@@ -129,26 +129,26 @@ typedef bool record_visitor(void *context, const struct record_query *record, st
 
 /* One worker's way to the records, for use on that worker's loop alone. Every step is answered, and none can
  * be cancelled. */
-struct record_port {
-    void (*recall)(struct record_port *port, struct record_query *query);
+struct record_client {
+    void (*recall)(struct record_client *client, struct record_query *query);
 
-    /* Stores `mine.request`, `mine.print` and `signature`, durably before the answer. Of all who try at once,
-     * one gets RECORD_OK. */
-    void (*claim)(struct record_port *port, struct record_query *query);
+    /* Stores `mine.request`, `mine.fingerprint` and `signature`, durably before the answer. Of all who try at
+     * once, one gets RECORD_OK. */
+    void (*claim)(struct record_client *client, struct record_query *query);
 
     /* Makes `mine.body` known to repeats while the request runs. It is no step, and has no answer. */
-    void (*note_body)(struct record_port *port, struct record_query *query);
+    void (*note_body)(struct record_client *client, struct record_query *query);
 
     /* Stores `mine`, in any state but RECORD_RUNNING, durably before the answer. A reply that comes when a
      * cap has been reached is kept as RECORD_TOO_LARGE. The claim is over whatever the result. */
-    void (*conclude)(struct record_port *port, struct record_query *query);
+    void (*conclude)(struct record_client *client, struct record_query *query);
 
     /* Takes effect once every step has been answered and every claim concluded. The loop must run on until
      * its handles have closed. */
-    void (*close)(struct record_port *port);
+    void (*close)(struct record_client *client);
 };
 
 struct record_store {
     /* NULL without memory. */
-    struct record_port *(*open_port)(struct record_store *store, struct uv_loop_s *loop);
+    struct record_client *(*open_client)(struct record_store *store, struct uv_loop_s *loop);
 };

@@ -4,27 +4,27 @@
 
 #include "budgets/redis/budgets.h"
 #include "db/data_dir.h"
-#include "keys/redis/keys.h"
+#include "keys/redis/key_store.h"
 #include "replies/redis/records.h"
 #include "replies/sqlite/records.h"
-#include "store/clock_keeper.h"
+#include "store/clock_watcher.h"
 #include "store/embedded.h"
 #include "store/shared.h"
 #include "usage/redis/history.h"
 
 struct restoring {
-    struct redis_space *space;
+    struct redis_keyspace *keyspace;
     uint64_t *added;
 };
 
 static bool restore_record(void *context, const struct record_query *record, struct error *error)
 {
     const struct restoring *restoring = context;
-    return redis_records_restore(restoring->space, record, restoring->added, error);
+    return redis_records_restore(restoring->keyspace, record, restoring->added, error);
 }
 
-static bool copy_facets(const struct config *config, struct store *from, struct redis_space *to,
-                        struct store_copied *copied, struct error *error)
+static bool copy_all(const struct config *config, struct store *from, struct redis_keyspace *to,
+                     struct store_copied *copied, struct error *error)
 {
     size_t subjects = 0;
     const bool ok = redis_keys_copy(to, from->keys, &copied->keys, error) &&
@@ -45,10 +45,10 @@ bool store_copy(const struct config *config, struct store_copied *copied, struct
     const int lock = data_dir_lock(config->data_dir, error);
     if (lock < 0)
         return false;
-    clock_keeper_consult(config->data_dir);
-    struct store *from = sqlite_store_open(config, STORE_COMMAND, error);
-    struct store *to = from ? redis_store_open(config, STORE_COMMAND, error) : NULL;
-    const bool ok = to && copy_facets(config, from, redis_store_space(to), copied, error);
+    clock_watcher_consult(config->data_dir);
+    struct store *from = store_open_embedded(config, STORE_COMMAND, error);
+    struct store *to = from ? store_open_shared(config, STORE_COMMAND, error) : NULL;
+    const bool ok = to && copy_all(config, from, store_keyspace(to), copied, error);
     if (to)
         to->close(to);
     if (from)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "budgets/budgets.h"
-#include "keys/sqlite/keys.h"
+#include "keys/sqlite/key_store.h"
 #include "replies/sqlite/records.h"
 #include "usage/sqlite/history.h"
 
@@ -18,7 +18,7 @@ static void close_store(struct store *store)
     free(store);
 }
 
-static bool open_facets(struct store *store, const struct config *config, bool serving, struct error *error)
+static bool open_backends(struct store *store, const struct config *config, bool serving, struct error *error)
 {
     const char *folder = config->data_dir;
     store->keys = sqlite_keys_new(folder, serving, error);
@@ -34,7 +34,7 @@ static bool open_facets(struct store *store, const struct config *config, bool s
     return store->budgets != NULL;
 }
 
-struct store *sqlite_store_open(const struct config *config, enum store_role role, struct error *error)
+struct store *store_open_embedded(const struct config *config, enum store_role role, struct error *error)
 {
     struct store *store = calloc(1, sizeof *store);
     if (!store) {
@@ -42,7 +42,7 @@ struct store *sqlite_store_open(const struct config *config, enum store_role rol
         return NULL;
     }
     store->close = close_store;
-    if (open_facets(store, config, role == STORE_GATEWAY, error))
+    if (open_backends(store, config, role == STORE_GATEWAY, error))
         return store;
     close_store(store);
     return NULL;

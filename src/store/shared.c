@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "budgets/redis/budgets.h"
 #include "config/arena.h"
-#include "keys/redis/keys.h"
+#include "keys/redis/key_store.h"
 #include "replies/redis/records.h"
 #include "usage/redis/history.h"
 
@@ -13,7 +13,7 @@ struct redis_store {
     struct store store;
     struct arena *arena; /* holds what `settings` points to */
     struct store_settings settings;
-    struct redis_space space;
+    struct redis_keyspace keyspace;
     struct redis_keys keys;
     struct redis_records records;
     struct redis_history history;
@@ -31,7 +31,7 @@ static void close_store(struct store *store)
         store->budgets->ops->close(store->budgets);
     redis_records_fini(&self->records);
     redis_keys_fini(&self->keys);
-    redis_client_free(self->space.client);
+    redis_client_free(self->keyspace.client);
     arena_free(self->arena);
     free(self);
 }
@@ -61,38 +61,38 @@ static bool keep_settings(struct redis_store *self, const struct store_settings 
     return kept;
 }
 
-static bool open_space(struct redis_store *self, bool serving, struct error *error)
+static bool open_keyspace(struct redis_store *self, bool serving, struct error *error)
 {
-    struct redis_space *space = &self->space;
-    space->prefix = self->settings.prefix;
-    space->warns = serving;
-    space->client = redis_client_new(&self->settings, error);
-    if (!space->client)
+    struct redis_keyspace *keyspace = &self->keyspace;
+    keyspace->prefix = self->settings.prefix;
+    keyspace->warns = serving;
+    keyspace->client = redis_client_new(&self->settings, error);
+    if (!keyspace->client)
         return false;
-    const enum redis_check check = redis_space_check(space, error);
+    const enum redis_check check = redis_keyspace_check(keyspace, error);
     if (check != REDIS_UNREACHABLE || !serving)
         return check == REDIS_OURS;
     log_error("starting without the store, and waiting for it: %s", error->text);
     return true;
 }
 
-static bool open_facets(struct redis_store *self, const struct config *config, bool serving,
-                        struct error *error)
+static bool open_backends(struct redis_store *self, const struct config *config, bool serving,
+                          struct error *error)
 {
     struct store *store = &self->store;
-    redis_keys_init(&self->keys, &self->space);
-    redis_records_init(&self->records, &self->space, &self->settings);
-    redis_history_init(&self->history, &self->space);
-    store->keys = &self->keys.facet;
-    store->records = serving ? &self->records.facet : NULL;
-    store->history = &self->history.facet;
+    redis_keys_init(&self->keys, &self->keyspace);
+    redis_records_init(&self->records, &self->keyspace, &self->settings);
+    redis_history_init(&self->history, &self->keyspace);
+    store->keys = &self->keys.base;
+    store->records = serving ? &self->records.base : NULL;
+    store->history = &self->history.base;
     if (serving && !key_copy_open(&self->keys.follower.copy, config, error))
         return false;
-    store->budgets = redis_budgets_open(config, self->space.client, serving, error);
+    store->budgets = redis_budgets_open(config, self->keyspace.client, serving, error);
     return store->budgets && (!serving || redis_records_start(&self->records, error));
 }
 
-struct store *redis_store_open(const struct config *config, enum store_role role, struct error *error)
+struct store *store_open_shared(const struct config *config, enum store_role role, struct error *error)
 {
     struct redis_store *self = calloc(1, sizeof *self);
     if (!self) {
@@ -102,13 +102,13 @@ struct store *redis_store_open(const struct config *config, enum store_role role
     const bool serving = role == STORE_GATEWAY;
     self->store.close = close_store;
     if ((keep_settings(self, &config->store) || error_set(error, "out of memory")) &&
-        open_space(self, serving, error) && open_facets(self, config, serving, error))
+        open_keyspace(self, serving, error) && open_backends(self, config, serving, error))
         return &self->store;
     close_store(&self->store);
     return NULL;
 }
 
-struct redis_space *redis_store_space(struct store *store)
+struct redis_keyspace *store_keyspace(struct store *store)
 {
-    return &self_of(store)->space;
+    return &self_of(store)->keyspace;
 }

@@ -4,7 +4,7 @@
 #include "store/store.h"
 
 /* A gateway opens it while it is down, and a command does not. Neither opens one of another format. */
-struct store *redis_store_open(const struct config *config, enum store_role role, struct error *error);
+struct store *store_open_shared(const struct config *config, enum store_role role, struct error *error);
 
 /* Where the facets of such a store keep their data. */
-struct redis_space *redis_store_space(struct store *store);
+struct redis_keyspace *store_keyspace(struct store *store);

@@ -6,13 +6,14 @@
 #include "budgets/budgets.h"
 #include "config/config.h"
 #include "db/data_dir.h"
-#include "store/clock_keeper.h"
+#include "store/clock_watcher.h"
 #include "store/embedded.h"
 #include "store/shared.h"
 
 static struct store *open_backend(const struct config *config, enum store_role role, struct error *error)
 {
-    return (config->store.kind == STORE_EMBEDDED ? sqlite_store_open : redis_store_open)(config, role, error);
+    return (config->store.kind == STORE_EMBEDDED ? store_open_embedded : store_open_shared)(config, role,
+                                                                                            error);
 }
 
 static struct store *open_for_gateway(const struct config *config, struct error *error)
@@ -21,16 +22,16 @@ static struct store *open_for_gateway(const struct config *config, struct error 
     const int lock = data_dir_lock(config->data_dir, error);
     if (lock < 0)
         return NULL;
-    struct clock_keeper *clock = clock_keeper_new(config->data_dir, shared, error);
+    struct clock_watcher *clock = clock_watcher_new(config->data_dir, shared, error);
     struct store *store = clock ? open_backend(config, STORE_GATEWAY, error) : NULL;
     if (!store) {
-        clock_keeper_free(clock);
+        clock_watcher_free(clock);
         close(lock);
         return NULL;
     }
     store->lock = lock;
     store->clock = clock;
-    if (clock_keeper_start(clock, store, error))
+    if (clock_watcher_start(clock, store, error))
         return store;
     store_close(store);
     return NULL;
@@ -43,7 +44,7 @@ struct store *store_open(const struct config *config, enum store_role role, stru
         return NULL;
     if (role == STORE_GATEWAY)
         return open_for_gateway(config, error);
-    clock_keeper_consult(config->data_dir);
+    clock_watcher_consult(config->data_dir);
     struct store *store = open_backend(config, role, error);
     if (store)
         store->lock = -1;
@@ -72,7 +73,7 @@ void store_close(struct store *store)
     if (!store)
         return;
     const int lock = store->lock;
-    clock_keeper_free(store->clock);
+    clock_watcher_free(store->clock);
     store->close(store);
     if (lock >= 0)
         close(lock);

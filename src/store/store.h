@@ -16,19 +16,19 @@ enum store_role {
 };
 
 struct store {
-    struct key_store *keys;       /* keys/keys.h */
+    struct key_store *keys;       /* keys/key_store.h */
     struct budgets *budgets;      /* budgets/budgets.h */
     struct record_store *records; /* replies/records.h; NULL in a command */
     struct history *history;      /* usage/history.h */
     void (*close)(struct store *store);
 
     /* store_open's. */
-    int lock;                   /* the descriptor that holds data_dir, or -1 */
-    struct clock_keeper *clock; /* NULL in a command */
+    int lock;                    /* the descriptor that holds data_dir, or -1 */
+    struct clock_watcher *clock; /* NULL in a command */
 };
 
 /* Opens the backend that `config` names, creating data_dir if need be. Keeps no pointer into `config`.
- * It also sets this process's clocks: see store/clock_keeper.h. */
+ * It also sets this process's clocks: see store/clock_watcher.h. */
 struct store *store_open(const struct config *config, enum store_role role, struct error *error);
 
 /* Whether there may be anything stored. Lets a command that only reads avoid creating data_dir. */
@@ -37,5 +37,5 @@ bool store_exists(const struct config *config);
 /* Refills a key's budgets and lifts its bans. The results are as in keys/ops.h. */
 enum key_result store_reset_key(struct store *store, uint64_t id, json_t **json, struct error *error);
 
-/* Saves and frees every facet. Their ports and the keyring must be gone by then. Accepts NULL. */
+/* Saves and frees every base. Their ports and the keyring must be gone by then. Accepts NULL. */
 void store_close(struct store *store);

@@ -9,7 +9,7 @@
 
 enum { MOST_FIELDS = 16 };
 
-static struct body_print print_in_pieces(struct span content_type, struct span body, size_t piece)
+static struct body_fingerprint print_in_pieces(struct span content_type, struct span body, size_t piece)
 {
     struct body_digester digester;
     body_digester_init(&digester, content_type);
@@ -55,8 +55,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     buf_fini(&lines);
 
     const struct span type = http_value(&request, FIELD_CONTENT_TYPE);
-    const struct body_print whole = print_in_pieces(type, rest, SIZE_MAX),
-                            split = print_in_pieces(type, rest, 1);
+    const struct body_fingerprint whole = print_in_pieces(type, rest, SIZE_MAX),
+                                  split = print_in_pieces(type, rest, 1);
     assert(whole.len == split.len && digest_equal(&whole.digest, &split.digest));
     return 0;
 }

@@ -31,7 +31,7 @@ static uint64_t until_s(const struct key_table *table, uint64_t secret_number)
     struct issued_key found;
     const struct digest digest = secret(secret_number);
     assert_true(key_table_find(table, &digest, &found));
-    return found.terms->until_s;
+    return found.attrs->until_s;
 }
 
 TEST(an_empty_table_has_no_keys)
@@ -42,7 +42,7 @@ TEST(an_empty_table_has_no_keys)
     assert_false(key_table_find_id(&table, 1, &found));
 }
 
-TEST(a_change_leaves_old_terms_readable)
+TEST(a_change_leaves_old_attrs_readable)
 {
     struct key_table table = {0};
     struct key key = key_number(0), other = key_number(1);
@@ -50,17 +50,17 @@ TEST(a_change_leaves_old_terms_readable)
     assert_true(put(&table, &key) && put(&table, &other));
     assert_true(key_table_find(&table, &key.digest, &before));
     assert_true(key_table_find(&table, &other.digest, &neighbour));
-    assert_ptr_equal(before.terms, neighbour.terms);
+    assert_ptr_equal(before.attrs, neighbour.attrs);
 
     key.tier = SPAN("production");
     key.overrides = SPAN("hour=5/h;streams=3");
     assert_true(put(&table, &key));
     assert_true(key_table_find(&table, &key.digest, &after));
     assert_int_equal(table.count, 2);
-    assert_span_equal(before.terms->tier, "starter");
-    assert_span_equal(after.terms->tier, "production");
-    assert_int_equal(after.terms->override_count, 2);
-    assert_span_equal(after.terms->overrides[1].name, "streams");
+    assert_span_equal(before.attrs->tier, "starter");
+    assert_span_equal(after.attrs->tier, "production");
+    assert_int_equal(after.attrs->override_count, 2);
+    assert_span_equal(after.attrs->overrides[1].name, "streams");
     key_table_fini(&table);
 }
 
@@ -96,7 +96,7 @@ TEST(a_secret_forgotten_between_two_looks_stops_working)
     key_table_fini(&table);
 }
 
-TEST(a_rotated_key_is_found_by_id_with_its_current_terms_after_the_table_grows)
+TEST(a_rotated_key_is_found_by_id_with_its_current_attrs_after_the_table_grows)
 {
     struct key_table table = {0};
     struct key key = key_number(0);
@@ -113,13 +113,13 @@ TEST(a_rotated_key_is_found_by_id_with_its_current_terms_after_the_table_grows)
     struct issued_key found;
     assert_int_equal(table.count, 1000);
     assert_true(key_table_find_id(&table, 1, &found));
-    assert_int_equal(found.terms->until_s, UINT64_MAX);
+    assert_int_equal(found.attrs->until_s, UINT64_MAX);
     assert_int_equal(until_s(&table, 0), 1000);
     assert_int_equal(until_s(&table, 999), UINT64_MAX);
     key_table_fini(&table);
 }
 
-TEST(keys_with_the_same_terms_share_them_however_many_lie_between)
+TEST(keys_with_the_same_attrs_share_them_however_many_lie_between)
 {
     struct key_table table = {0};
     for (uint64_t number = 0; number < KEYS + 1; number++) {
@@ -129,8 +129,8 @@ TEST(keys_with_the_same_terms_share_them_however_many_lie_between)
     }
     struct issued_key first, last;
     assert_true(key_table_find_id(&table, 1, &first) && key_table_find_id(&table, KEYS + 1, &last));
-    assert_ptr_equal(first.terms, last.terms);
-    assert_int_equal(table.terms.count, KEYS);
+    assert_ptr_equal(first.attrs, last.attrs);
+    assert_int_equal(table.attrs.count, KEYS);
     key_table_fini(&table);
 }
 
@@ -164,8 +164,8 @@ static void *read_while_written(void *context)
         const struct digest known = secret(number), unknown = secret(KEYS + number);
         struct issued_key found, by_id;
         const bool right = key_table_find(&race->table, &known, &found) && found.id == number + 1 &&
-                           found.terms->tier.len > 0 && key_table_find_id(&race->table, number + 1, &by_id) &&
-                           by_id.id == number + 1 && by_id.terms &&
+                           found.attrs->tier.len > 0 && key_table_find_id(&race->table, number + 1, &by_id) &&
+                           by_id.id == number + 1 && by_id.attrs &&
                            !key_table_find(&race->table, &unknown, &found);
         race->mistakes += !right;
     }
@@ -195,11 +195,11 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_empty_table_has_no_keys),
-        cmocka_unit_test(a_change_leaves_old_terms_readable),
+        cmocka_unit_test(a_change_leaves_old_attrs_readable),
         cmocka_unit_test(a_former_secret_ends_with_its_grace_or_with_the_key),
         cmocka_unit_test(a_secret_forgotten_between_two_looks_stops_working),
-        cmocka_unit_test(a_rotated_key_is_found_by_id_with_its_current_terms_after_the_table_grows),
-        cmocka_unit_test(keys_with_the_same_terms_share_them_however_many_lie_between),
+        cmocka_unit_test(a_rotated_key_is_found_by_id_with_its_current_attrs_after_the_table_grows),
+        cmocka_unit_test(keys_with_the_same_attrs_share_them_however_many_lie_between),
         cmocka_unit_test(secrets_may_pass_to_new_keys_any_number_of_times),
         cmocka_unit_test(readers_never_miss_a_key_while_the_table_grows_and_changes),
     };

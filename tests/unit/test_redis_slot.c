@@ -1,4 +1,4 @@
-#include "db/redis/link.h"
+#include "db/redis/async.h"
 #include "unit.h"
 
 TEST(slots_are_those_of_the_cluster_specification)

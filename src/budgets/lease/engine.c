@@ -31,7 +31,7 @@ struct engine *engine_new(const struct engine_settings *settings)
     engine->bucket_mask = buckets - 1;
     engine->gateways = 1;
     /* A little early, since timers are a little late. */
-    engine->vigil.timeout = settings->timeout_ns - settings->timeout_ns / 32;
+    engine->stall_timeout.timeout = settings->timeout_ns - settings->timeout_ns / 32;
     /* Gateways count up from random places that are far apart, and never reach 0. */
     engine->last_token = settings->gateway >> 1;
 
@@ -117,9 +117,9 @@ static void cut_off_late(struct engine *engine, struct active_subject *active)
 static void expire_waiters(struct engine *engine)
 {
     const uint64_t now_ns = engine->now.steady_ns;
-    vigil_look(&engine->vigil, now_ns);
-    for (struct waiter *waiter;
-         (waiter = oldest_waiter(engine)) && vigil_due(&engine->vigil, waiter->asked_ns) <= now_ns;) {
+    stall_timeout_tick(&engine->stall_timeout, now_ns);
+    for (struct waiter *waiter; (waiter = oldest_waiter(engine)) &&
+                                stall_timeout_due(&engine->stall_timeout, waiter->asked_ns) <= now_ns;) {
         /* The store has answered one that is patient. It waits for another gateway. */
         if (waiter->await_until_ns)
             waiter_give_up(engine, waiter);
@@ -166,7 +166,8 @@ void engine_tick(struct engine *engine, struct weir_time now)
 uint64_t engine_rest_ns(const struct engine *engine, struct weir_time now)
 {
     const struct waiter *waiter = oldest_waiter(engine);
-    const uint64_t deadline_ns = waiter ? vigil_next(&engine->vigil, waiter->asked_ns) : WEIR_NEVER;
+    const uint64_t deadline_ns =
+        waiter ? stall_timeout_next(&engine->stall_timeout, waiter->asked_ns) : WEIR_NEVER;
     const uint64_t usual_ns = !list_empty(&engine->paused)                           ? PAUSE_NS
                               : !list_empty(&engine->watched) || engine->resync_left ? BUSY_TICK_NS
                                                                                      : IDLE_TICK_NS;

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "budgets/lease/engine.h"
 #include "budgets/lease/state.h"
-#include "db/vigil.h"
+#include "db/stall_timeout.h"
 #include "limiter/outcome.h"
 #include "limiter/table.h"
 
@@ -141,13 +141,13 @@ struct engine {
 
     struct subject **buckets;
     size_t bucket_mask;
-    struct list by_use;  /* subjects, least lately used first */
-    struct list due;     /* active subjects that have a swap to send */
-    struct list paused;  /* that will again in a moment */
-    struct list cut_off; /* that take turns to try the store */
-    struct list watched; /* every active subject, in order of `watch_ns` */
-    struct list waiters; /* oldest first */
-    struct vigil vigil;  /* over them */
+    struct list by_use;                 /* subjects, least lately used first */
+    struct list due;                    /* active subjects that have a swap to send */
+    struct list paused;                 /* that will again in a moment */
+    struct list cut_off;                /* that take turns to try the store */
+    struct list watched;                /* every active subject, in order of `watch_ns` */
+    struct list waiters;                /* oldest first */
+    struct stall_timeout stall_timeout; /* over them */
     size_t swaps_in_flight, subjects_cut_off;
     uint64_t probed_ns, unpaused_ns;
     size_t memory;

@@ -191,7 +191,7 @@ bool engine_decide(struct engine *engine, struct budget_query *query, struct inb
     *waiter = start;
     query->pending = waiter;
     if (list_empty(&engine->waiters))
-        vigil_look(&engine->vigil, waiter->asked_ns);
+        stall_timeout_tick(&engine->stall_timeout, waiter->asked_ns);
     list_append(&engine->waiters, &waiter->by_age);
     wait_on(engine, waiter, active);
     return false;

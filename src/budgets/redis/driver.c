@@ -29,7 +29,7 @@ static void pump(uv_timer_t *timer);
 /* The link logs outages. This is for a store that answers, but with an error. */
 static void note_failure(struct driver *driver, const struct redis_answer *answer)
 {
-    if (!answer->reply && !driver->is_closing && !redis_link_is_failing(driver->link) &&
+    if (!answer->reply && !driver->is_closing && !redis_async_is_failing(driver->link) &&
         budgets_warning_is_due(&driver->refusals, driver->refusals.count + 1))
         log_warn("the shared store did not take budgets: %s", answer->failure);
 }
@@ -59,7 +59,7 @@ static void on_swapped(void *context, struct redis_answer *answer)
 {
     struct batch *batch = context;
     struct driver *driver = batch->driver;
-    if (!answer->reply && !driver->is_closing && batch->spans_slots && redis_link_has_slots(driver->link)) {
+    if (!answer->reply && !driver->is_closing && batch->spans_slots && redis_async_has_slots(driver->link)) {
         /* The store has turned out to keep its keys in slots. */
         send_swaps(driver, batch->swaps, batch->count, batch->now_ms);
     } else {
@@ -71,9 +71,9 @@ static void on_swapped(void *context, struct redis_answer *answer)
     pump_soon(driver);
 }
 
-static bool send_call(struct driver *driver, const struct redis_call *call, redis_done *done, void *context)
+static bool send_call(struct driver *driver, const struct redis_eval *call, redis_done *done, void *context)
 {
-    return call && !driver->is_closing && redis_link_send(driver->link, call, done, context);
+    return call && !driver->is_closing && redis_async_send(driver->link, call, done, context);
 }
 
 static void send_batch(struct driver *driver, struct swap *const *swaps, size_t count, uint64_t now_ms)
@@ -91,7 +91,7 @@ static void send_batch(struct driver *driver, struct swap *const *swaps, size_t 
 
 static void send_swaps(struct driver *driver, struct swap *const *swaps, size_t count, uint64_t now_ms)
 {
-    driver->caller.has_slots = redis_link_has_slots(driver->link);
+    driver->caller.has_slots = redis_async_has_slots(driver->link);
     const size_t each = driver->caller.has_slots ? 1 : count;
     for (size_t first = 0; first < count; first += each)
         send_batch(driver, swaps + first, each, now_ms);
@@ -209,7 +209,7 @@ static void send_heartbeat(struct driver *driver, enum presence presence)
     /* A store that comes back empty should get its seed from a gateway that remembers subjects by it. */
     const bool defers =
         !clock->is_set && driver->has_joined && driver->heartbeat_ns - driver->missed_ns < SEED_DELAY_NS;
-    const struct redis_call *call =
+    const struct redis_eval *call =
         call_to_meet(&driver->caller, presence, defers ? 0 : driver->limiter->seed, clock);
     driver->heartbeat_in_flight = send_call(driver, call, on_heartbeat, driver);
 }
@@ -254,7 +254,7 @@ static bool wind_down(struct driver *driver, uint64_t now_ns)
 static void close_handles(struct driver *driver)
 {
     driver->is_closing = true;
-    redis_link_free(driver->link);
+    redis_async_free(driver->link);
     uv_close((uv_handle_t *)&driver->wake, NULL);
     uv_close((uv_handle_t *)&driver->timer, NULL);
 }
@@ -274,7 +274,7 @@ static void pump(uv_timer_t *timer)
         warn(driver);
         send_heartbeat(driver, PRESENCE_SERVING);
     }
-    driver->link_is_failing = redis_link_is_failing(driver->link);
+    driver->link_is_failing = redis_async_is_failing(driver->link);
     const bool is_done = driver->stop_by_ns && wind_down(driver, now.steady_ns);
     const uint64_t rest_ns = engine_rest_ns(driver->engine, now);
     pthread_mutex_unlock(&driver->lock);
@@ -303,7 +303,7 @@ static void release(struct driver *driver)
     budget_file_close(&driver->file);
     engine_free(driver->engine);
     weir_limiter_free(driver->limiter);
-    redis_words_fini(&driver->caller.words);
+    redis_args_fini(&driver->caller.args);
     uv_sem_destroy(&driver->joined);
     pthread_mutex_destroy(&driver->lock);
     free(driver);
@@ -315,8 +315,8 @@ static bool start_thread(struct driver *driver, const struct config *config, str
         return false;
     if (uv_async_init(&driver->loop, &driver->wake, on_wake) == 0) {
         uv_timer_init(&driver->loop, &driver->timer);
-        if ((driver->link = redis_link_new(&driver->loop, &config->store, error))) {
-            redis_link_log_outages(driver->link);
+        if ((driver->link = redis_async_new(&driver->loop, &config->store, error))) {
+            redis_async_log_outages(driver->link);
             if (uv_thread_create(&driver->thread, run, driver) == 0)
                 return true;
         }

@@ -25,7 +25,7 @@ struct driver {
     uv_thread_t thread;
     uv_sem_t joined; /* posted once, when the store has answered a heartbeat or is waited for no longer */
     bool has_joined, has_left, is_closing;
-    struct redis_link *link;
+    struct redis_async *link;
     struct budget_caller caller;
     bool heartbeat_in_flight;
     bool was_slow;

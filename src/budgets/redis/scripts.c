@@ -110,16 +110,16 @@ static const char note_ban_script[] =
 static const char list_bans_script[] =
     "return redis.call('ZRANGEBYSCORE', KEYS[1], ARGV[1], '+inf', 'LIMIT', ARGV[2], ARGV[3])\n";
 
-static struct redis_words *begin(struct budget_caller *caller, const char *key)
+static struct redis_args *begin(struct budget_caller *caller, const char *key)
 {
-    redis_words_clear(&caller->words);
-    redis_words_add_key(&caller->words, caller->prefix, key);
-    return &caller->words;
+    redis_args_clear(&caller->args);
+    redis_args_add_key(&caller->args, caller->prefix, key);
+    return &caller->args;
 }
 
-static const struct redis_call *complete(struct budget_caller *caller, const char *script)
+static const struct redis_eval *complete(struct budget_caller *caller, const char *script)
 {
-    return redis_words_call(&caller->words, script, &caller->call) ? &caller->call : NULL;
+    return redis_args_eval(&caller->args, script, &caller->call) ? &caller->call : NULL;
 }
 
 /* A look at the server's memory takes as long as the rest of a swap. So while there is plenty, few swaps
@@ -144,31 +144,31 @@ void swap_note_memory(struct budget_caller *caller, const redisReply *reply, siz
         caller->tight_ms = now_ms;
 }
 
-const struct redis_call *call_to_swap(struct budget_caller *caller, struct swap *const *swaps, size_t count,
+const struct redis_eval *call_to_swap(struct budget_caller *caller, struct swap *const *swaps, size_t count,
                                       uint64_t now_ms)
 {
-    struct redis_words *words = &caller->words;
-    struct buf *bytes = &words->bytes;
-    redis_words_clear(words);
+    struct redis_args *args = &caller->args;
+    struct buf *bytes = &args->bytes;
+    redis_args_clear(args);
     for (size_t i = 0; i < count; i++) {
         char name[sizeof "b:" + U64_DIGITS] = "b:";
         put_u64(name + strlen("b:"), swaps[i]->subject);
-        redis_words_add_key(words, caller->prefix, name);
+        redis_args_add_key(args, caller->prefix, name);
     }
     if (!caller->has_slots)
-        redis_words_add_key(words, caller->prefix, "expiry");
+        redis_args_add_key(args, caller->prefix, "expiry");
     codec_put_fixed(bytes, caller->gateway);
     codec_put_fixed(bytes, now_ms);
     codec_put_fixed(bytes, SWAP_RESERVED_MS);
     buf_add_char(bytes, (char)looks_at_memory(caller, swaps, count, now_ms));
-    redis_words_end(words);
+    redis_args_end(args);
     for (size_t i = 0; i < count; i++) {
         codec_put_fixed(bytes, swaps[i]->expected);
         codec_put_fixed(bytes, swaps[i]->since_ms);
         codec_put_fixed(bytes, swaps[i]->life_ms);
         buf_add_char(bytes, (char)swaps[i]->insists);
         buf_add(bytes, swaps[i]->value);
-        redis_words_end(words);
+        redis_args_end(args);
     }
     return complete(caller, swap_script);
 }
@@ -184,30 +184,30 @@ enum swap_result swap_result_at(const redisReply *reply, size_t index, struct sp
     return redis_u64(result) == SWAP_DONE ? SWAP_DONE : SWAP_RESERVED;
 }
 
-const struct redis_call *call_to_sweep(struct budget_caller *caller, const redisReply *ended, uint64_t now_ms)
+const struct redis_eval *call_to_sweep(struct budget_caller *caller, const redisReply *ended, uint64_t now_ms)
 {
-    struct redis_words *words = begin(caller, "expiry");
+    struct redis_args *args = begin(caller, "expiry");
     for (size_t i = 0; i < redis_count(ended); i++) {
         const char *name = redis_span(redis_at(ended, i)).ptr;
-        redis_words_add_key(words, caller->prefix, name ? name : "");
+        redis_args_add_key(args, caller->prefix, name ? name : "");
     }
-    redis_words_add_u64(words, now_ms);
+    redis_args_add_u64(args, now_ms);
     for (size_t i = 0; i < redis_count(ended); i++)
-        redis_words_add(words, redis_span(redis_at(ended, i)));
-    redis_words_add_u64(words, SWEPT_AT_ONCE);
+        redis_args_add(args, redis_span(redis_at(ended, i)));
+    redis_args_add_u64(args, SWEPT_AT_ONCE);
     return complete(caller, sweep_script);
 }
 
-const struct redis_call *call_to_meet(struct budget_caller *caller, enum presence presence, uint64_t seed,
+const struct redis_eval *call_to_meet(struct budget_caller *caller, enum presence presence, uint64_t seed,
                                       const struct fleet_clock *clock)
 {
-    struct redis_words *words = begin(caller, "fleet");
-    redis_words_add_u64(words, presence);
-    redis_words_add_u64(words, caller->gateway);
-    redis_words_add_u64(words, seed);
-    redis_words_add_u64(words, clock ? (uint64_t)clock->skew_ns : 0);
-    redis_words_add_u64(words, clock ? (uint64_t)clock->wanted_skew_ns : 0);
-    redis_words_add_u64(words, caller->former_gateway);
+    struct redis_args *args = begin(caller, "fleet");
+    redis_args_add_u64(args, presence);
+    redis_args_add_u64(args, caller->gateway);
+    redis_args_add_u64(args, seed);
+    redis_args_add_u64(args, clock ? (uint64_t)clock->skew_ns : 0);
+    redis_args_add_u64(args, clock ? (uint64_t)clock->wanted_skew_ns : 0);
+    redis_args_add_u64(args, caller->former_gateway);
     return complete(caller, meet_script);
 }
 
@@ -222,21 +222,21 @@ struct fleet_state fleet_state_of(const redisReply *reply)
     };
 }
 
-const struct redis_call *call_to_note_ban(struct budget_caller *caller, uint64_t subject,
+const struct redis_eval *call_to_note_ban(struct budget_caller *caller, uint64_t subject,
                                           uint64_t until_wall_ns, uint64_t now_wall_ns)
 {
-    struct redis_words *words = begin(caller, "bans");
-    redis_words_add_u64(words, divide_up(until_wall_ns, NS_PER_S));
-    redis_words_add_u64(words, subject);
-    redis_words_add_u64(words, now_wall_ns / NS_PER_S);
+    struct redis_args *args = begin(caller, "bans");
+    redis_args_add_u64(args, divide_up(until_wall_ns, NS_PER_S));
+    redis_args_add_u64(args, subject);
+    redis_args_add_u64(args, now_wall_ns / NS_PER_S);
     return complete(caller, note_ban_script);
 }
 
-const struct redis_call *call_to_list_bans(struct budget_caller *caller, uint64_t now_wall_ns, size_t first)
+const struct redis_eval *call_to_list_bans(struct budget_caller *caller, uint64_t now_wall_ns, size_t first)
 {
-    struct redis_words *words = begin(caller, "bans");
-    redis_words_add_u64(words, now_wall_ns / NS_PER_S);
-    redis_words_add_u64(words, first);
-    redis_words_add_u64(words, SWAPS_AT_ONCE);
+    struct redis_args *args = begin(caller, "bans");
+    redis_args_add_u64(args, now_wall_ns / NS_PER_S);
+    redis_args_add_u64(args, first);
+    redis_args_add_u64(args, SWAPS_AT_ONCE);
     return complete(caller, list_bans_script);
 }

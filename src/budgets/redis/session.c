@@ -4,7 +4,7 @@
 #include "base/digest.h"
 #include "limiter/table.h"
 
-redisReply *session_run(struct budget_session *session, const struct redis_call *call)
+redisReply *session_run(struct budget_session *session, const struct redis_eval *call)
 {
     if (!call)
         error_format(session->error, "out of memory");
@@ -30,7 +30,7 @@ void session_end(struct budget_session *session)
 {
     state_fini(&session->state);
     buf_fini(&session->value);
-    redis_words_fini(&session->caller.words);
+    redis_args_fini(&session->caller.args);
     weir_limiter_free(session->limiter);
 }
 

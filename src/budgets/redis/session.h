@@ -23,7 +23,7 @@ bool session_begin(struct budget_session *session, struct redis_client *client, 
 void session_end(struct budget_session *session);
 
 /* The reply, for the caller to free, or NULL. `call` may be NULL. */
-redisReply *session_run(struct budget_session *session, const struct redis_call *call);
+redisReply *session_run(struct budget_session *session, const struct redis_eval *call);
 
 /* Makes the session's state the value of `swap`. */
 bool session_draft(struct budget_session *session, struct swap *swap);

@@ -14,18 +14,18 @@ struct redis_client {
     uv_loop_t loop;
     uv_async_t wake;
     uv_thread_t thread;
-    struct redis_link *link;
-    uv_mutex_t lock; /* for what follows, and each errand's `done` */
+    struct redis_async *async;
+    uv_mutex_t lock; /* for what follows, and each waiter's `done` */
     uv_cond_t answered;
-    struct list errands;
+    struct list waiters;
     bool stopping;
 };
 
 /* On its caller's stack. */
-struct errand {
+struct waiter {
     struct list queued;
     struct redis_client *client;
-    const struct redis_call *call;
+    const struct redis_eval *eval;
     struct error *error;
     redisReply *reply;
     bool done;
@@ -33,51 +33,51 @@ struct errand {
 
 static void on_answer(void *context, struct redis_answer *answer)
 {
-    struct errand *errand = context;
-    struct redis_client *client = errand->client;
+    struct waiter *waiter = context;
+    struct redis_client *client = waiter->client;
     if (!answer->reply)
-        error_format(errand->error, "%s", answer->failure);
-    errand->reply = answer->reply;
+        error_format(waiter->error, "%s", answer->failure);
+    waiter->reply = answer->reply;
     answer->reply = NULL;
     uv_mutex_lock(&client->lock);
-    errand->done = true;
+    waiter->done = true;
     uv_cond_broadcast(&client->answered);
     uv_mutex_unlock(&client->lock);
 }
 
 static void close_handles(struct redis_client *client)
 {
-    redis_link_free(client->link);
+    redis_async_free(client->async);
     uv_close((uv_handle_t *)&client->wake, NULL);
 }
 
 static void on_wake(uv_async_t *wake)
 {
     struct redis_client *client = wake->data;
-    struct list errands;
+    struct list waiters;
     uv_mutex_lock(&client->lock);
-    list_move(&errands, &client->errands);
+    list_move(&waiters, &client->waiters);
     const bool stopping = client->stopping;
     uv_mutex_unlock(&client->lock);
-    for (struct list *next; (next = list_shift(&errands));) {
-        struct errand *errand = CONTAINER_OF(next, struct errand, queued);
-        if (!redis_link_send(client->link, errand->call, on_answer, errand))
-            on_answer(errand, &(struct redis_answer){.failure = "too much is waiting for the store"});
+    for (struct list *next; (next = list_shift(&waiters));) {
+        struct waiter *waiter = CONTAINER_OF(next, struct waiter, queued);
+        if (!redis_async_send(client->async, waiter->eval, on_answer, waiter))
+            on_answer(waiter, &(struct redis_answer){.failure = "too much is waiting for the store"});
     }
     if (stopping)
         close_handles(client);
 }
 
-redisReply *redis_client_run(struct redis_client *client, const struct redis_call *call, struct error *error)
+redisReply *redis_client_run(struct redis_client *client, const struct redis_eval *eval, struct error *error)
 {
-    struct errand errand = {.client = client, .call = call, .error = error};
+    struct waiter waiter = {.client = client, .eval = eval, .error = error};
     uv_mutex_lock(&client->lock);
-    list_append(&client->errands, &errand.queued);
+    list_append(&client->waiters, &waiter.queued);
     uv_async_send(&client->wake);
-    while (!errand.done)
+    while (!waiter.done)
         uv_cond_wait(&client->answered, &client->lock);
     uv_mutex_unlock(&client->lock);
-    return errand.reply;
+    return waiter.reply;
 }
 
 static void run(void *context)
@@ -98,8 +98,8 @@ static void release(struct redis_client *client)
 static bool start(struct redis_client *client, struct store_settings settings, struct error *error)
 {
     settings.timeout_ns = MAX(settings.timeout_ns, TIMEOUT_LEAST_NS);
-    client->link = redis_link_new(&client->loop, &settings, error);
-    if (!client->link)
+    client->async = redis_async_new(&client->loop, &settings, error);
+    if (!client->async)
         return false;
     const int code = uv_thread_create(&client->thread, run, client);
     return code == 0 || error_set(error, "cannot start the store's thread: %s", uv_strerror(code));
@@ -116,7 +116,7 @@ struct redis_client *redis_client_new(const struct store_settings *settings, str
     }
     uv_mutex_init(&client->lock);
     uv_cond_init(&client->answered);
-    list_init(&client->errands);
+    list_init(&client->waiters);
     uv_async_init(&client->loop, &client->wake, on_wake);
     client->wake.data = client;
     if (start(client, *settings, error))

@@ -2,7 +2,7 @@
  * own, and is safe from any other. Its timeout is the store's, or two seconds if that is longer. */
 #pragma once
 
-#include "db/redis/link.h"
+#include "db/redis/async.h"
 
 struct redis_client;
 
@@ -13,4 +13,4 @@ struct redis_client *redis_client_new(const struct store_settings *settings, str
 void redis_client_free(struct redis_client *client);
 
 /* The reply, for the caller to pass to freeReplyObject, or NULL. */
-redisReply *redis_client_run(struct redis_client *client, const struct redis_call *call, struct error *error);
+redisReply *redis_client_run(struct redis_client *client, const struct redis_eval *eval, struct error *error);

@@ -12,10 +12,10 @@ void resp_add_count(struct buf *out, size_t count)
     add_header(out, '*', count);
 }
 
-void resp_add_word(struct buf *out, struct span word)
+void resp_add_arg(struct buf *out, struct span arg)
 {
-    add_header(out, '$', word.len);
-    buf_add(out, word);
+    add_header(out, '$', arg.len);
+    buf_add(out, arg);
     buf_add(out, SPAN("\r\n"));
 }
 
@@ -26,7 +26,7 @@ void resp_add_texts(struct buf *out, const char *const *texts)
         count++;
     resp_add_count(out, count);
     for (; *texts; texts++)
-        resp_add_word(out, span_of(*texts));
+        resp_add_arg(out, span_of(*texts));
 }
 
 const char *resp_error(redisReply *reply)

@@ -4,34 +4,34 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "db/redis/link.h"
+#include "db/redis/async.h"
 #include "db/redis/resp.h"
 #include "net/stream.h"
 
 enum { PROBE_EVERY_MS = 100, CONNECT_MS_LEAST = 2000, CALM_MS = 1000, REPLY_BYTES_MOST = 1 << 30 };
 
 /* One connection. It is apart from its server because a stream's memory outlives its closing. */
-struct redis_wire {
+struct redis_connection {
     struct stream stream;
     struct redis_server *server;
     redisReader *reader;
 };
 
-static struct redis_wire *wire_of(struct stream *stream)
+static struct redis_connection *connection_of(struct stream *stream)
 {
-    return CONTAINER_OF(stream, struct redis_wire, stream);
+    return CONTAINER_OF(stream, struct redis_connection, stream);
 }
 
 static void hang_up(struct redis_server *server)
 {
     if (server->dial)
         dial_cancel(server->dial);
-    if (server->wire)
-        stream_close(&server->wire->stream);
+    if (server->connection)
+        stream_close(&server->connection->stream);
     server->dial = NULL;
-    server->wire = NULL;
+    server->connection = NULL;
     server->ready = false;
-    deadline_clear(&server->deadline, server->site->net);
+    deadline_clear(&server->deadline, server->env->net);
     for (struct list *next; (next = list_shift(&server->requests));) {
         struct redis_request *request = CONTAINER_OF(next, struct redis_request, queued);
         request->replied(request, NULL);
@@ -48,17 +48,17 @@ static void note_trouble(struct redis_server *server, const char *cause)
     error_format(&server->trouble, "cannot use the %s at %s: %s", kind_of(server), server->name, cause);
     if (server->down)
         return;
-    if (server->site->logs)
+    if (server->env->logs)
         log_error("%s", server->trouble.text);
     server->down = true;
-    server->site->changed(server->site);
+    server->env->changed(server->env);
 }
 
 void redis_server_mark_down(struct redis_server *server, const char *cause)
 {
     note_trouble(server, cause);
     hang_up(server);
-    deadline_set(&server->deadline, server->site->net, PROBE_EVERY_MS);
+    deadline_set(&server->deadline, server->env->net, PROBE_EVERY_MS);
 }
 
 void redis_server_overdue(struct redis_server *server)
@@ -71,7 +71,7 @@ void redis_server_overdue(struct redis_server *server)
 static void greet(struct redis_server *server)
 {
     const struct redis_login *login = server->login;
-    struct buf *out = stream_output(&server->wire->stream);
+    struct buf *out = stream_output(&server->connection->stream);
     if (login->password)
         resp_add_command(out, "AUTH", login->user ? login->user : "default", login->password);
     resp_add_command(out, "HELLO", "2");
@@ -83,7 +83,7 @@ static void greet(struct redis_server *server)
     /* A server that is loading, busy or paused for writes still says hello, but runs no script. Some hosted
      * stores run only scripts that name a key. */
     if (!login->is_sentinel)
-        resp_add_command(out, "EVAL", "return 1", "1", server->site->probe_key);
+        resp_add_command(out, "EVAL", "return 1", "1", server->env->probe_key);
     server->probed_without_key = false;
     server->greetings_due = 1U + (login->password != NULL) + (login->db != 0) + !login->is_sentinel;
 }
@@ -127,17 +127,17 @@ static void take_greeting(struct redis_server *server, redisReply *reply)
     const char *fault = judge_greeting(server, reply);
     if (fault && server->in_cluster && server->greetings_due == 1 && !server->probed_without_key) {
         /* The key may be another node's. */
-        resp_add_command(stream_output(&server->wire->stream), "EVAL", "return 1", "0");
+        resp_add_command(stream_output(&server->connection->stream), "EVAL", "return 1", "0");
         server->probed_without_key = true;
     } else if (fault) {
         redis_server_mark_down(server, fault);
     } else if (--server->greetings_due == 0) {
-        if (server->down && server->site->logs)
+        if (server->down && server->env->logs)
             log_info("the %s at %s answers again", kind_of(server), server->name);
         server->down = false;
         server->ready = true;
-        deadline_clear(&server->deadline, server->site->net);
-        server->site->changed(server->site);
+        deadline_clear(&server->deadline, server->env->net);
+        server->env->changed(server->env);
     }
     freeReplyObject(reply);
 }
@@ -160,12 +160,13 @@ static void take_reply(struct redis_server *server, redisReply *reply)
 
 static size_t on_input(struct stream *stream, struct span bytes)
 {
-    struct redis_wire *wire = wire_of(stream);
-    struct redis_server *server = wire->server;
+    struct redis_connection *connection = connection_of(stream);
+    struct redis_server *server = connection->server;
     server->heard_ms = uv_now(stream->net->loop);
-    redisReaderFeed(wire->reader, bytes.ptr, bytes.len);
+    redisReaderFeed(connection->reader, bytes.ptr, bytes.len);
     for (void *reply; stream->state == STREAM_OPEN;) {
-        if (redisReaderGetReply(wire->reader, &reply) != REDIS_OK || wire->reader->len > REPLY_BYTES_MOST)
+        if (redisReaderGetReply(connection->reader, &reply) != REDIS_OK ||
+            connection->reader->len > REPLY_BYTES_MOST)
             redis_server_mark_down(server, "it does not speak the Redis protocol; check the port");
         else if (reply)
             take_reply(server, reply);
@@ -177,7 +178,7 @@ static size_t on_input(struct stream *stream, struct span bytes)
 
 static void on_ended(struct stream *stream)
 {
-    struct redis_server *server = wire_of(stream)->server;
+    struct redis_server *server = connection_of(stream)->server;
     if (stream_handshaking(stream))
         redis_server_mark_down(server, stream_handshake_failure(stream));
     else if (server->ready)
@@ -192,8 +193,8 @@ static void on_ended(struct stream *stream)
 
 static void on_closed(struct stream *stream)
 {
-    redisReaderFree(wire_of(stream)->reader);
-    free(wire_of(stream));
+    redisReaderFree(connection_of(stream)->reader);
+    free(connection_of(stream));
 }
 
 /* Connecting */
@@ -201,10 +202,10 @@ static void on_closed(struct stream *stream)
 static bool open_stream(const struct redis_server *server, struct stream *stream, int fd)
 {
     static const struct stream_events events = {.input = on_input, .ended = on_ended, .closed = on_closed};
-    const struct redis_site *site = server->site;
-    const char *name = site->server_name ? site->server_name : server->endpoint.host;
-    return site->tls ? stream_open_tls(stream, site->net, fd, &events, tls_connect(site->tls, name, false))
-                     : stream_open(stream, site->net, fd, &events);
+    const struct redis_env *env = server->env;
+    const char *name = env->server_name ? env->server_name : server->endpoint.host;
+    return env->tls ? stream_open_tls(stream, env->net, fd, &events, tls_connect(env->tls, name, false))
+                    : stream_open(stream, env->net, fd, &events);
 }
 
 static void on_dialed(void *context, int fd, int error, const char *cause)
@@ -216,17 +217,17 @@ static void on_dialed(void *context, int fd, int error, const char *cause)
         redis_server_mark_down(server, cause);
         return;
     }
-    struct redis_wire *wire = calloc(1, sizeof *wire);
-    if (!wire)
+    struct redis_connection *connection = calloc(1, sizeof *connection);
+    if (!connection)
         close(fd);
-    if (wire && open_stream(server, &wire->stream, fd)) {
-        wire->server = server;
-        wire->reader = redisReaderCreate();
-        server->wire = wire;
+    if (connection && open_stream(server, &connection->stream, fd)) {
+        connection->server = server;
+        connection->reader = redisReaderCreate();
+        server->connection = connection;
     } else {
-        free(wire);
+        free(connection);
     }
-    if (server->wire && server->wire->reader)
+    if (server->connection && server->connection->reader)
         greet(server);
     else
         redis_server_mark_down(server, "out of memory");
@@ -234,17 +235,17 @@ static void on_dialed(void *context, int fd, int error, const char *cause)
 
 static void connect_now(struct redis_server *server)
 {
-    const uint32_t most_ms = MAX(server->site->timeout_ms, CONNECT_MS_LEAST);
-    deadline_set(&server->deadline, server->site->net, most_ms);
+    const uint32_t most_ms = MAX(server->env->timeout_ms, CONNECT_MS_LEAST);
+    deadline_set(&server->deadline, server->env->net, most_ms);
     server->dial = dial_start(server->dialer, most_ms, on_dialed, server);
 }
 
 static void on_deadline(struct deadline *deadline)
 {
     struct redis_server *server = CONTAINER_OF(deadline, struct redis_server, deadline);
-    if (server->wire && stream_handshaking(&server->wire->stream))
+    if (server->connection && stream_handshaking(&server->connection->stream))
         redis_server_mark_down(server, "the TLS handshake timed out; if it has no TLS, write redis://");
-    else if (server->dial || server->wire)
+    else if (server->dial || server->connection)
         redis_server_mark_down(server, "it does not answer in time");
     else
         connect_now(server);
@@ -252,7 +253,7 @@ static void on_deadline(struct deadline *deadline)
 
 void redis_server_reconnect(struct redis_server *server, const char *cause)
 {
-    const uint64_t now_ms = uv_now(server->site->net->loop);
+    const uint64_t now_ms = uv_now(server->env->net->loop);
     if (now_ms < server->calm_from_ms) {
         redis_server_mark_down(server, cause);
     } else {
@@ -265,19 +266,19 @@ void redis_server_reconnect(struct redis_server *server, const char *cause)
 struct buf *redis_server_ask(struct redis_server *server, struct redis_request *request)
 {
     list_append(&server->requests, &request->queued);
-    return stream_output(&server->wire->stream);
+    return stream_output(&server->connection->stream);
 }
 
-struct redis_server *redis_server_new(struct redis_site *site, const struct redis_login *login,
+struct redis_server *redis_server_new(struct redis_env *env, const struct redis_login *login,
                                       const struct endpoint *endpoint)
 {
     struct redis_server *server = malloc(sizeof *server);
-    struct dialer *dialer = server ? dialer_new(site->net, endpoint) : NULL;
+    struct dialer *dialer = server ? dialer_new(env->net, endpoint) : NULL;
     if (!dialer) {
         free(server);
         return NULL;
     }
-    *server = (struct redis_server){.endpoint = *endpoint, .site = site, .login = login, .dialer = dialer};
+    *server = (struct redis_server){.endpoint = *endpoint, .env = env, .login = login, .dialer = dialer};
     endpoint_format(endpoint, server->name);
     list_init(&server->requests);
     deadline_init(&server->deadline, on_deadline);

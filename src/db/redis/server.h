@@ -8,15 +8,15 @@
 #include "net/dial.h"
 
 /* What the servers of one link share. */
-struct redis_site {
+struct redis_env {
     struct net *net;
     struct tls_context *tls; /* or NULL */
     char *server_name;       /* or NULL for each server's host */
     char *probe_key;         /* one of ours, for the script that a greeting runs */
     uint32_t timeout_ms;
     bool logs;
-    void (*changed)(struct redis_site *site); /* a server has become ready, or been marked down */
-    struct task dispatch;                     /* sends the calls that wait */
+    void (*changed)(struct redis_env *env); /* a server has become ready, or been marked down */
+    struct task dispatch;                   /* sends the calls that wait */
 };
 
 /* How to sign in. Its owner frees the texts. */
@@ -42,11 +42,11 @@ struct redis_server {
     uint64_t heard_ms;    /* the loop's time of its latest input */
 
     /* Its own. */
-    struct redis_site *site;
+    struct redis_env *env;
     const struct redis_login *login;
     struct dialer *dialer;
     struct dial *dial;
-    struct redis_wire *wire;
+    struct redis_connection *connection;
     struct list requests;
     struct deadline deadline; /* to connect, or to give up connecting */
     unsigned greetings_due;
@@ -54,8 +54,8 @@ struct redis_server {
     uint64_t calm_from_ms;
 };
 
-/* Starts to connect. `site` and `login` must outlast it. NULL without memory. */
-struct redis_server *redis_server_new(struct redis_site *site, const struct redis_login *login,
+/* Starts to connect. `env` and `login` must outlast it. NULL without memory. */
+struct redis_server *redis_server_new(struct redis_env *env, const struct redis_login *login,
                                       const struct endpoint *endpoint);
 
 /* These three end its requests, from within. */

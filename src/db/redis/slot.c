@@ -1,5 +1,5 @@
 /* The Redis Cluster specification's key distribution: CRC-16/XMODEM of a key, or of its hash tag. */
-#include "db/redis/link.h"
+#include "db/redis/async.h"
 
 static struct span hashed_part(struct span key)
 {

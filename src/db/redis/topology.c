@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "db/redis/link.h"
+#include "db/redis/async.h"
 #include "db/redis/resp.h"
 
 enum {
@@ -16,7 +16,7 @@ enum {
 };
 
 struct redis_topology {
-    struct redis_site *site;
+    struct redis_env *env;
     enum store_kind kind;
     bool kind_known;
     char *primary_name;
@@ -30,8 +30,8 @@ struct redis_topology {
 
     struct redis_request question;
     struct redis_server *asked;
-    size_t guide;
-    bool doubts_guide;
+    size_t source;
+    bool doubts_source;
     struct deadline deadline; /* to ask, or to give up on the answer */
     uint64_t calm_from_ms;
     struct task review, prune;
@@ -48,7 +48,7 @@ static size_t place_of(struct redis_topology *topology, const struct endpoint *e
             return i;
     }
     if (vacant < NOWHERE)
-        topology->servers[vacant] = redis_server_new(topology->site, &topology->login, endpoint);
+        topology->servers[vacant] = redis_server_new(topology->env, &topology->login, endpoint);
     if (!topology->servers[vacant])
         return NOWHERE;
     topology->end = MAX(topology->end, vacant + 1);
@@ -113,7 +113,7 @@ static void learn_primary(struct redis_topology *topology, const redisReply *add
         error_format(&topology->trouble, "the sentinel at %s knows no primary named \"%s\"; check the URL",
                      topology->asked->name, topology->primary_name);
     } else if (place != before) {
-        if (before != NOWHERE && topology->site->logs)
+        if (before != NOWHERE && topology->env->logs)
             log_warn("the store's primary is now %s", topology->servers[place]->name);
         forget_routes(topology);
         assign(topology, 0, REDIS_SLOTS - 1, place);
@@ -140,10 +140,10 @@ static void learn_slots(struct redis_topology *topology, const redisReply *range
 static void plan_question(struct redis_topology *topology)
 {
     const uint64_t usual_ms = topology->kind == STORE_SENTINEL ? ASK_SENTINEL_EVERY_MS : ASK_CLUSTER_EVERY_MS;
-    /* Guides learn of a failover at different times, so keep to one while all is well. */
-    topology->doubts_guide |= topology->owning[NOWHERE] || redis_topology_is_failing(topology);
-    deadline_set(&topology->deadline, topology->site->net,
-                 topology->doubts_guide ? ASK_WHILE_FAILING_MS : usual_ms);
+    /* Sources learn of a failover at different times, so keep to one while all is well. */
+    topology->doubts_source |= topology->owning[NOWHERE] || redis_topology_is_failing(topology);
+    deadline_set(&topology->deadline, topology->env->net,
+                 topology->doubts_source ? ASK_WHILE_FAILING_MS : usual_ms);
 }
 
 static void on_answer(struct redis_request *question, redisReply *reply)
@@ -155,12 +155,12 @@ static void on_answer(struct redis_request *question, redisReply *reply)
                      topology->asked->name, error);
     } else if (reply) {
         (topology->kind == STORE_SENTINEL ? learn_primary : learn_slots)(topology, reply);
-        task_queue(&topology->prune, &topology->site->net->tasks);
+        task_queue(&topology->prune, &topology->env->net->tasks);
     }
     freeReplyObject(reply);
     topology->asked = NULL;
     plan_question(topology);
-    task_queue(&topology->site->dispatch, &topology->site->net->tasks);
+    task_queue(&topology->env->dispatch, &topology->env->net->tasks);
 }
 
 static void prune(struct task *task)
@@ -177,12 +177,12 @@ static void prune(struct task *task)
 
 /* Questions */
 
-static struct redis_server *choose_guide(struct redis_topology *topology)
+static struct redis_server *choose_source(struct redis_topology *topology)
 {
     const size_t count = topology->kind == STORE_SENTINEL ? topology->configured : topology->end;
     bool all_down = true;
-    for (size_t tried = 0; tried < count; tried++, topology->guide++) {
-        struct redis_server *server = topology->servers[topology->guide % count];
+    for (size_t tried = 0; tried < count; tried++, topology->source++) {
+        struct redis_server *server = topology->servers[topology->source % count];
         if (server && server->ready)
             return server;
         all_down &= !server || server->down;
@@ -194,13 +194,13 @@ static struct redis_server *choose_guide(struct redis_topology *topology)
 
 static void ask(struct redis_topology *topology)
 {
-    struct net *net = topology->site->net;
-    topology->guide += topology->doubts_guide;
-    topology->doubts_guide = false;
-    topology->asked = choose_guide(topology);
+    struct net *net = topology->env->net;
+    topology->source += topology->doubts_source;
+    topology->doubts_source = false;
+    topology->asked = choose_source(topology);
     if (!topology->asked) {
         plan_question(topology);
-        task_queue(&topology->site->dispatch, &net->tasks);
+        task_queue(&topology->env->dispatch, &net->tasks);
         return;
     }
     struct buf *out = redis_server_ask(topology->asked, &topology->question);
@@ -209,7 +209,7 @@ static void ask(struct redis_topology *topology)
     else
         resp_add_command(out, "CLUSTER", "SLOTS");
     topology->calm_from_ms = uv_now(net->loop) + ASK_WHILE_FAILING_MS;
-    deadline_set(&topology->deadline, net, MAX(topology->site->timeout_ms, ANSWER_MS_LEAST));
+    deadline_set(&topology->deadline, net, MAX(topology->env->timeout_ms, ANSWER_MS_LEAST));
 }
 
 static void on_deadline(struct deadline *deadline)
@@ -234,7 +234,7 @@ static void learn_kind(struct redis_topology *topology)
 static void review(struct task *task)
 {
     struct redis_topology *topology = CONTAINER_OF(task, struct redis_topology, review);
-    struct net *net = topology->site->net;
+    struct net *net = topology->env->net;
     if (topology->kind == STORE_REDIS && topology->servers[0]->ready)
         learn_kind(topology);
     if (topology->kind == STORE_REDIS || topology->asked)
@@ -247,12 +247,12 @@ static void review(struct task *task)
 
 void redis_topology_review(struct redis_topology *topology)
 {
-    task_queue(&topology->review, &topology->site->net->tasks);
+    task_queue(&topology->review, &topology->env->net->tasks);
 }
 
 void redis_topology_doubt(struct redis_topology *topology)
 {
-    topology->doubts_guide = true;
+    topology->doubts_source = true;
     redis_topology_review(topology);
 }
 
@@ -330,7 +330,7 @@ static bool take_settings(struct redis_topology *topology, const struct store_se
     for (size_t i = 0; i < settings->node_count; i++) {
         struct endpoint endpoint = {.port = settings->nodes[i].port};
         put_span(endpoint.host, span_take(span_of(settings->nodes[i].host), HOST_SIZE - 1));
-        topology->servers[i] = redis_server_new(topology->site, login, &endpoint);
+        topology->servers[i] = redis_server_new(topology->env, login, &endpoint);
         if (!topology->servers[i])
             return false;
         topology->end = ++topology->configured;
@@ -338,12 +338,12 @@ static bool take_settings(struct redis_topology *topology, const struct store_se
     return true;
 }
 
-struct redis_topology *redis_topology_new(struct redis_site *site, const struct store_settings *settings)
+struct redis_topology *redis_topology_new(struct redis_env *env, const struct store_settings *settings)
 {
     struct redis_topology *topology = calloc(1, sizeof *topology);
     if (!topology)
         return NULL;
-    topology->site = site;
+    topology->env = env;
     topology->kind = settings->kind;
     topology->kind_known = settings->kind != STORE_REDIS;
     topology->question.replied = on_answer;
@@ -367,7 +367,7 @@ void redis_topology_free(struct redis_topology *topology)
         if (server)
             redis_server_free(server);
     }
-    deadline_clear(&topology->deadline, topology->site->net);
+    deadline_clear(&topology->deadline, topology->env->net);
     list_remove(&topology->review.link);
     list_remove(&topology->prune.link);
     free(topology->primary_name);

@@ -1,13 +1,13 @@
 /* Which server holds each slot: the one that is configured, the one that a sentinel names, or the one in the
- * cluster's map. The configured servers are its guides, asked at intervals and whenever something fails. */
+ * cluster's map. The configured servers are its sources, asked at intervals and whenever something fails. */
 #pragma once
 
 #include "db/redis/server.h"
 
 struct redis_topology;
 
-/* `site` must outlast it, and has its `dispatch` queued when routes change. NULL without memory. */
-struct redis_topology *redis_topology_new(struct redis_site *site, const struct store_settings *settings);
+/* `env` must outlast it, and has its `dispatch` queued when routes change. NULL without memory. */
+struct redis_topology *redis_topology_new(struct redis_env *env, const struct store_settings *settings);
 
 /* Ends every server's requests, from within. Accepts NULL. */
 void redis_topology_free(struct redis_topology *topology);
@@ -32,10 +32,10 @@ void redis_topology_moved(struct redis_topology *topology, unsigned slot, const 
 /* A call waited in vain for a route. */
 void redis_topology_overdue(struct redis_topology *topology);
 
-/* Asks a guide soon, as a server has come or gone. */
+/* Asks a source soon, as a server has come or gone. */
 void redis_topology_review(struct redis_topology *topology);
 
-/* Asks another guide soon, as a primary that this one named refuses to write. */
+/* Asks another source soon, as a primary that this one named refuses to write. */
 void redis_topology_doubt(struct redis_topology *topology);
 
 /* Reads "SLOT HOST:PORT", as after MOVED or ASK. An IPv6 host has no brackets, and none is the speaker's. */

@@ -17,7 +17,7 @@ void key_follower_fini(struct key_follower *follower)
 }
 
 struct walk {
-    struct redis_space *space;
+    struct redis_keyspace *keyspace;
     struct key_copy *copy;
     struct key_visitor visitor;
     uint64_t revision; /* that has been visited whole */
@@ -49,7 +49,7 @@ static bool take_change(struct walk *walk, uint64_t first, uint64_t last, uint64
     bool ok = true;
     for (; ok && first <= last && !walk->stopped; first += KEY_CHUNK) {
         const uint64_t count = MIN(last - first + 1, KEY_CHUNK);
-        redisReply *reply = key_script_rows(walk->space, revision, first + count - 1, count, walk->error);
+        redisReply *reply = key_script_rows(walk->keyspace, revision, first + count - 1, count, walk->error);
         size_t kept = 0;
         while (reply && kept < count &&
                keep_row(walk, first + kept, redis_span(redis_at(redis_at(reply, 1), kept))))
@@ -82,10 +82,10 @@ static bool take_changes(struct walk *walk, const redisReply *reply)
 
 static redisReply *ask_for_changes(const struct walk *walk, uint64_t since)
 {
-    struct redis_words words = key_script_words(walk->space);
-    redis_words_add_u64(&words, since);
-    redis_words_add_u64(&words, KEY_CHANGES_AT_ONCE);
-    return redis_space_run(walk->space, KEY_CHANGES, &words, walk->error);
+    struct redis_args args = key_script_args(walk->keyspace);
+    redis_args_add_u64(&args, since);
+    redis_args_add_u64(&args, KEY_CHANGES_AT_ONCE);
+    return redis_keyspace_run(walk->keyspace, KEY_CHANGES, &args, walk->error);
 }
 
 /* Serials may have changed, so it makes a new copy. The old one stays until that is whole. */
@@ -119,8 +119,8 @@ enum owner { OWNER_UNKNOWN, OWNER_THIS_FLEET, OWNER_ANOTHER_FLEET };
  * own has gone back to keys that we know, or has started afresh since we last agreed with it. */
 static enum owner find_owner(const struct key_follower *follower, struct error *error)
 {
-    struct redis_words words = key_script_words(follower->space);
-    redisReply *origin = redis_space_run(follower->space, KEY_ORIGIN, &words, error);
+    struct redis_args args = key_script_args(follower->keyspace);
+    redisReply *origin = redis_keyspace_run(follower->keyspace, KEY_ORIGIN, &args, error);
     if (!origin)
         return OWNER_UNKNOWN;
     const uint64_t apart_us = (clock_monotonic_ns() - follower->agreed_ns) / NS_PER_US;
@@ -141,8 +141,8 @@ static enum owner find_owner(const struct key_follower *follower, struct error *
 static bool restore_and_take_all(struct walk *walk)
 {
     uint64_t restored;
-    if (!redis_keys_restore(walk->space, key_copy_rows(walk->copy), key_copy_count(walk->copy), walk->visitor,
-                            &restored, walk->error))
+    if (!redis_keys_restore(walk->keyspace, key_copy_rows(walk->copy), key_copy_count(walk->copy),
+                            walk->visitor, &restored, walk->error))
         return false;
     redisReply *reply = ask_for_changes(walk, restored);
     const bool ok = reply &&
@@ -180,7 +180,7 @@ static bool resume(struct key_follower *follower, struct walk *walk)
 bool key_follower_catch_up(struct key_follower *follower, uint64_t *revision, struct key_visitor visitor,
                            struct error *error)
 {
-    struct walk walk = {follower->space, &follower->copy, visitor, *revision, .error = error};
+    struct walk walk = {follower->keyspace, &follower->copy, visitor, *revision, .error = error};
     if (!follower->started)
         follower->resumed = resume(follower, &walk);
     follower->started = true;
@@ -199,7 +199,7 @@ bool key_follower_catch_up(struct key_follower *follower, uint64_t *revision, st
             follower->agreed_ns = asked_ns;
             /* Keys that are still on their way back would be taken for unknown credentials. */
             more = redis_u64(redis_at(reply, COUNT)) > 0;
-            ok = (!more || redis_keys_await_restoring(walk.space, error)) && take_all(&walk, reply);
+            ok = (!more || redis_keys_await_restoring(walk.keyspace, error)) && take_all(&walk, reply);
         } else {
             ok = find_owner(follower, error) == OWNER_THIS_FLEET && restore_and_take_all(&walk);
         }

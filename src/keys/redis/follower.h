@@ -2,13 +2,13 @@
  * was read from it, the copy is written back, so that every gateway comes to agree and no key is lost. */
 #pragma once
 
-#include "db/redis/space.h"
-#include "keys/keys.h"
+#include "db/redis/keyspace.h"
+#include "keys/key_store.h"
 #include "keys/redis/copy.h"
 
-/* Start it as {space}. For one thread at a time. */
+/* Start it as {keyspace}. For one thread at a time. */
 struct key_follower {
-    struct redis_space *space;
+    struct redis_keyspace *keyspace;
     struct key_copy copy;
     uint64_t agreed_ns; /* when the store last had all of it, on the monotonic clock */
     bool started, in_step;

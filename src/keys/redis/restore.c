@@ -14,17 +14,18 @@ static const char MARK[] = "redis.pcall('SET', KEYS[1], 1, 'PX', 5000) return 0"
 static const char UNMARK[] = "return redis.call('DEL', KEYS[1])";
 static const char IS_MARKED[] = "return redis.call('EXISTS', KEYS[1])";
 
-static bool run_on_mark(struct redis_space *space, const char *script, uint64_t *number, struct error *error)
+static bool run_on_mark(struct redis_keyspace *keyspace, const char *script, uint64_t *number,
+                        struct error *error)
 {
-    struct redis_words words = {0};
-    redis_words_add_key(&words, space->prefix, "{keys}:restoring");
-    return redis_space_run_u64(space, script, &words, number, error);
+    struct redis_args args = {0};
+    redis_args_add_key(&args, keyspace->prefix, "{keys}:restoring");
+    return redis_keyspace_run_u64(keyspace, script, &args, number, error);
 }
 
-bool redis_keys_await_restoring(struct redis_space *space, struct error *error)
+bool redis_keys_await_restoring(struct redis_keyspace *keyspace, struct error *error)
 {
     const uint64_t give_up_ns = clock_monotonic_ns() + AWAIT_MOST_NS;
-    for (uint64_t marked; run_on_mark(space, IS_MARKED, &marked, error); uv_sleep(AWAIT_PAUSE_MS)) {
+    for (uint64_t marked; run_on_mark(keyspace, IS_MARKED, &marked, error); uv_sleep(AWAIT_PAUSE_MS)) {
         if (!marked)
             return true;
         if (clock_monotonic_ns() > give_up_ns)
@@ -90,44 +91,44 @@ static enum key_result merge(void *context, struct key *stored, struct error *er
 }
 
 struct restoring {
-    struct redis_space *space;
+    struct redis_keyspace *keyspace;
     struct key_visitor refuse;
     uint64_t revision;
     uint64_t added, changed, displaced;
     struct error *error;
 
     struct span rows[KEY_CHUNK];
-    char standings[KEY_CHUNK];
+    char comparisons[KEY_CHUNK];
     size_t count;
     struct key key; /* of the row in hand */
 };
 
 static bool compare(struct restoring *restoring)
 {
-    struct redis_words words = key_script_words(restoring->space);
-    redis_words_add_u64(&words, restoring->revision);
+    struct redis_args args = key_script_args(restoring->keyspace);
+    redis_args_add_u64(&args, restoring->revision);
     for (size_t i = 0; i < restoring->count; i++)
-        redis_words_add(&words, restoring->rows[i]);
-    redisReply *reply = redis_space_run(restoring->space, KEY_COMPARE, &words, restoring->error);
+        redis_args_add(&args, restoring->rows[i]);
+    redisReply *reply = redis_keyspace_run(restoring->keyspace, KEY_COMPARE, &args, restoring->error);
     if (!reply)
         return false;
     restoring->revision = redis_u64(redis_at(reply, 0));
-    memset(restoring->standings, KEY_MISSING, restoring->count);
-    put_span(restoring->standings, span_take(redis_span(redis_at(reply, 1)), restoring->count));
+    memset(restoring->comparisons, KEY_MISSING, restoring->count);
+    put_span(restoring->comparisons, span_take(redis_span(redis_at(reply, 1)), restoring->count));
     freeReplyObject(reply);
     return true;
 }
 
 static bool any_missing(const struct restoring *restoring)
 {
-    return memchr(restoring->standings, KEY_MISSING, restoring->count);
+    return memchr(restoring->comparisons, KEY_MISSING, restoring->count);
 }
 
 static bool add_missing(struct restoring *restoring)
 {
-    struct key_transfer transfer = {.space = restoring->space, .error = restoring->error};
+    struct key_transfer transfer = {.keyspace = restoring->keyspace, .error = restoring->error};
     for (size_t i = 0; i < restoring->count && !transfer.failed; i++)
-        if (restoring->standings[i] == KEY_MISSING &&
+        if (restoring->comparisons[i] == KEY_MISSING &&
             key_script_read_row(restoring->rows[i], &restoring->key, restoring->error))
             key_transfer_add(&transfer, &restoring->key);
     const bool ok = key_transfer_end(&transfer);
@@ -160,9 +161,9 @@ static bool stop_revived_secrets(struct restoring *restoring)
         const struct digest *digest = i < lost->former_count ? &lost->former[i].digest : &lost->digest;
         uint64_t id;
         bool written = false;
-        enum key_result result = redis_keys_identify(restoring->space, digest, &id, restoring->error);
+        enum key_result result = redis_keys_identify(restoring->keyspace, digest, &id, restoring->error);
         if (result == KEY_OK)
-            result = redis_keys_update(restoring->space, id, (struct key_editor){revoke_revived, lost},
+            result = redis_keys_update(restoring->keyspace, id, (struct key_editor){revoke_revived, lost},
                                        &written, restoring->error);
         if (result == KEY_FAILED)
             return false;
@@ -178,8 +179,8 @@ static bool reconcile(struct restoring *restoring, size_t index)
     bool written = false;
     if (!key_script_read_row(restoring->rows[index], key, restoring->error))
         return false;
-    if (restoring->standings[index] == KEY_DIFFERENT)
-        result = redis_keys_update(restoring->space, key->id, (struct key_editor){merge, key}, &written,
+    if (restoring->comparisons[index] == KEY_DIFFERENT)
+        result = redis_keys_update(restoring->keyspace, key->id, (struct key_editor){merge, key}, &written,
                                    restoring->error);
     restoring->changed += written;
     if (result == KEY_NOT_FOUND)
@@ -198,27 +199,27 @@ static bool reconcile(struct restoring *restoring, size_t index)
 
 static bool restore_chunk(struct restoring *restoring)
 {
-    bool ok = run_on_mark(restoring->space, MARK, &(uint64_t){0}, restoring->error) && compare(restoring) &&
-              (!any_missing(restoring) || add_missing(restoring));
+    bool ok = run_on_mark(restoring->keyspace, MARK, &(uint64_t){0}, restoring->error) &&
+              compare(restoring) && (!any_missing(restoring) || add_missing(restoring));
     for (size_t i = 0; ok && i < restoring->count; i++)
-        ok = restoring->standings[i] == KEY_SAME || reconcile(restoring, i);
+        ok = restoring->comparisons[i] == KEY_SAME || reconcile(restoring, i);
     restoring->count = 0;
     return ok;
 }
 
-bool redis_keys_restore(struct redis_space *space, const struct span *rows, size_t count,
+bool redis_keys_restore(struct redis_keyspace *keyspace, const struct span *rows, size_t count,
                         struct key_visitor refuse, uint64_t *revision, struct error *error)
 {
     struct error cause;
-    struct restoring restoring = {.space = space, .refuse = refuse, .error = &cause};
-    bool ok = redis_space_check(space, &cause) == REDIS_OURS;
+    struct restoring restoring = {.keyspace = keyspace, .refuse = refuse, .error = &cause};
+    bool ok = redis_keyspace_check(keyspace, &cause) == REDIS_OURS;
     for (size_t i = 0; ok && i < count; i++) {
         if (rows[i].len)
             restoring.rows[restoring.count++] = rows[i];
         if (restoring.count == KEY_CHUNK || i + 1 == count)
             ok = restore_chunk(&restoring);
     }
-    ok = ok && run_on_mark(space, UNMARK, &(uint64_t){0}, &cause);
+    ok = ok && run_on_mark(keyspace, UNMARK, &(uint64_t){0}, &cause);
     if (restoring.added || restoring.changed || restoring.displaced)
         log_error("the store has lost changes to API keys; check its persistence. Keys written back: %llu "
                   "whole, and %llu changed. Keys dropped, as others now have their secrets: %llu",

@@ -3,20 +3,20 @@
 #include "db/redis/memory.h"
 #include "keys/row.h"
 
-struct redis_words key_script_words(const struct redis_space *space)
+struct redis_args key_script_args(const struct redis_keyspace *keyspace)
 {
     static const char *const names[] = {"{keys}:rows", "{keys}:names", "{keys}:changes", "{keys}:replaced",
                                         "{keys}:head"};
-    struct redis_words words = {0};
+    struct redis_args args = {0};
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        redis_words_add_key(&words, space->prefix, names[i]);
-    return words;
+        redis_args_add_key(&args, keyspace->prefix, names[i]);
+    return args;
 }
 
-void key_script_add_row(struct redis_words *words, const struct key *key)
+void key_script_add_row(struct redis_args *args, const struct key *key)
 {
-    key_row_put(&words->bytes, key);
-    redis_words_end(words);
+    key_row_put(&args->bytes, key);
+    redis_args_end(args);
 }
 
 bool key_script_read_row(struct span row, struct key *key, struct error *error)
@@ -163,14 +163,14 @@ static const char ROWS[] =
                "for i = 1, last - before do serials[i] = before + i end\n"
                "return {last, last > 0 and redis.call('HMGET', rows, unpack(serials)) or {}}";
 
-redisReply *key_script_rows(struct redis_space *space, uint64_t revision, uint64_t last, uint64_t count,
+redisReply *key_script_rows(struct redis_keyspace *keyspace, uint64_t revision, uint64_t last, uint64_t count,
                             struct error *error)
 {
-    struct redis_words words = key_script_words(space);
-    redis_words_add_u64(&words, revision);
-    redis_words_add_u64(&words, last);
-    redis_words_add_u64(&words, count);
-    return redis_space_run(space, ROWS, &words, error);
+    struct redis_args args = key_script_args(keyspace);
+    redis_args_add_u64(&args, revision);
+    redis_args_add_u64(&args, last);
+    redis_args_add_u64(&args, count);
+    return redis_keyspace_run(keyspace, ROWS, &args, error);
 }
 
 const char KEY_COMPARE[] =

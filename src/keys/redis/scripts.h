@@ -15,16 +15,16 @@
  * Every store remembers 0. */
 #pragma once
 
-#include "db/redis/space.h"
+#include "db/redis/keyspace.h"
 #include "keys/key.h"
 
 /* Lua unpacks fewer than 8,000 values, and each name in a chunk takes two. */
 enum { KEY_CHUNK = 500, KEY_CHUNK_NAMES = 3000, KEY_CHANGES_AT_ONCE = 100 };
 
 /* No ARGV yet. */
-struct redis_words key_script_words(const struct redis_space *space);
+struct redis_args key_script_args(const struct redis_keyspace *keyspace);
 
-void key_script_add_row(struct redis_words *words, const struct key *key);
+void key_script_add_row(struct redis_args *args, const struct key *key);
 
 /* The key's spans point into `row`. */
 bool key_script_read_row(struct span row, struct key *key, struct error *error);
@@ -60,12 +60,12 @@ extern const char KEY_ORIGIN[];
 /* These two take a revision first, and fail unless the store remembers it. */
 
 /* Gives the serial `last`, or the count if that is less, and `count` rows up to it. The caller frees it. */
-redisReply *key_script_rows(struct redis_space *space, uint64_t revision, uint64_t last, uint64_t count,
+redisReply *key_script_rows(struct redis_keyspace *keyspace, uint64_t revision, uint64_t last, uint64_t count,
                             struct error *error);
 
 /* ARGV: the revision, and rows. Gives the revision, and text with a letter for each row. */
 extern const char KEY_COMPARE[];
-enum key_standing {
+enum key_comparison {
     KEY_SAME = 's',
     KEY_DIFFERENT = 'd',
     KEY_DISPLACED = 'o', /* its id is not stored, and another key has one of its secrets */

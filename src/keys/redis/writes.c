@@ -12,7 +12,7 @@ enum { BUSY_PAUSE_MS = 20, UPDATE_TRIES = 100 };
 /* Adding */
 
 struct addition {
-    struct redis_space *space;
+    struct redis_keyspace *keyspace;
     const struct key_batch *batch;
     bool lenient;
     uint64_t token;
@@ -23,17 +23,17 @@ struct addition {
 static uint64_t send_chunk(struct addition *addition, size_t first, struct error *error)
 {
     const struct key_batch *batch = addition->batch;
-    struct redis_words words = key_script_words(addition->space);
-    redis_words_add_u64(&words, addition->token);
-    redis_words_add_u64(&words, first);
-    redis_words_add_u64(&words, batch->count);
-    redis_words_add_u64(&words, addition->lenient);
+    struct redis_args args = key_script_args(addition->keyspace);
+    redis_args_add_u64(&args, addition->token);
+    redis_args_add_u64(&args, first);
+    redis_args_add_u64(&args, batch->count);
+    redis_args_add_u64(&args, addition->lenient);
     for (size_t position = first; position < MIN(batch->count, first + KEY_CHUNK); position++) {
         struct key key;
         batch->fetch(batch->context, position, &key);
-        key_script_add_row(&words, &key);
+        key_script_add_row(&args, &key);
     }
-    redisReply *reply = redis_space_run(addition->space, KEY_ADD, &words, error);
+    redisReply *reply = redis_keyspace_run(addition->keyspace, KEY_ADD, &args, error);
     const uint64_t outcome = redis_u64(redis_at(reply, 0));
     addition->number = redis_u64(redis_at(reply, 1));
     freeReplyObject(reply);
@@ -45,9 +45,9 @@ static void abandon(const struct addition *addition)
 {
     struct error ignored;
     for (uint64_t more = 1; more;) {
-        struct redis_words words = key_script_words(addition->space);
-        redis_words_add_u64(&words, addition->token);
-        redis_space_run_u64(addition->space, KEY_ABANDON, &words, &more, &ignored);
+        struct redis_args args = key_script_args(addition->keyspace);
+        redis_args_add_u64(&args, addition->token);
+        redis_keyspace_run_u64(addition->keyspace, KEY_ABANDON, &args, &more, &ignored);
     }
 }
 
@@ -74,10 +74,10 @@ static enum key_result send_chunks(struct addition *addition, struct error *erro
     return KEY_OK;
 }
 
-enum key_result redis_keys_add(struct redis_space *space, const struct key_batch *batch, size_t *taken,
+enum key_result redis_keys_add(struct redis_keyspace *keyspace, const struct key_batch *batch, size_t *taken,
                                struct error *error)
 {
-    struct addition addition = {.space = space, .batch = batch};
+    struct addition addition = {.keyspace = keyspace, .batch = batch};
     const enum key_result result = send_chunks(&addition, error);
     *taken = addition.number;
     return result;
@@ -95,7 +95,7 @@ static void fetch_gathered(void *context, size_t position, struct key *key)
 static bool send_gathered(struct key_transfer *transfer)
 {
     const struct key_batch batch = {transfer->count, fetch_gathered, .context = transfer};
-    struct addition addition = {.space = transfer->space, .batch = &batch, .lenient = true};
+    struct addition addition = {.keyspace = transfer->keyspace, .batch = &batch, .lenient = true};
     transfer->failed = transfer->failed || send_chunks(&addition, transfer->error) != KEY_OK;
     transfer->added += addition.number;
     transfer->count = transfer->names = 0;
@@ -128,14 +128,14 @@ bool key_transfer_end(struct key_transfer *transfer)
 /* One key */
 
 /* The caller frees `*row`, which the key's spans point into, whatever the result. */
-static enum key_result find(struct redis_space *space, uint64_t id, const struct digest *digest,
+static enum key_result find(struct redis_keyspace *keyspace, uint64_t id, const struct digest *digest,
                             redisReply **row, struct key *key, struct error *error)
 {
     const uint64_t name = htole64(id);
-    struct redis_words words = key_script_words(space);
-    redis_words_add(&words, digest ? (struct span){(const char *)digest->bytes, DIGEST_SIZE}
-                                   : (struct span){(const char *)&name, sizeof name});
-    *row = redis_space_run(space, KEY_FIND, &words, error);
+    struct redis_args args = key_script_args(keyspace);
+    redis_args_add(&args, digest ? (struct span){(const char *)digest->bytes, DIGEST_SIZE}
+                                 : (struct span){(const char *)&name, sizeof name});
+    *row = redis_keyspace_run(keyspace, KEY_FIND, &args, error);
     if (*row && (*row)->type == REDIS_REPLY_NIL)
         return KEY_NOT_FOUND;
     if (!*row || !key_script_read_row(redis_span(*row), key, error))
@@ -146,24 +146,24 @@ static enum key_result find(struct redis_space *space, uint64_t id, const struct
     return KEY_FAILED;
 }
 
-enum key_result redis_keys_get(struct redis_space *space, uint64_t id, struct key_visitor visitor,
+enum key_result redis_keys_get(struct redis_keyspace *keyspace, uint64_t id, struct key_visitor visitor,
                                struct error *error)
 {
     redisReply *row;
     struct key key;
-    const enum key_result result = find(space, id, NULL, &row, &key, error);
+    const enum key_result result = find(keyspace, id, NULL, &row, &key, error);
     if (result == KEY_OK)
         visitor.visit(visitor.context, &key);
     freeReplyObject(row);
     return result;
 }
 
-enum key_result redis_keys_identify(struct redis_space *space, const struct digest *digest, uint64_t *id,
-                                    struct error *error)
+enum key_result redis_keys_identify(struct redis_keyspace *keyspace, const struct digest *digest,
+                                    uint64_t *id, struct error *error)
 {
     redisReply *row;
     struct key key;
-    const enum key_result result = find(space, 0, digest, &row, &key, error);
+    const enum key_result result = find(keyspace, 0, digest, &row, &key, error);
     if (result == KEY_OK)
         *id = key.id;
     freeReplyObject(row);
@@ -180,29 +180,29 @@ static bool is_row_of(struct span row, const struct key *key)
 }
 
 /* Leaves `*outcome` alone unless it tries to write. */
-static enum key_result edit(struct redis_space *space, struct span row, struct key *key,
+static enum key_result edit(struct redis_keyspace *keyspace, struct span row, struct key *key,
                             struct key_editor editor, uint64_t *outcome, struct error *error)
 {
     const enum key_result result = editor.edit(editor.context, key, error);
     if (result != KEY_OK || is_row_of(row, key))
         return result;
 
-    struct redis_words words = key_script_words(space);
-    redis_words_add(&words, row);
-    key_script_add_row(&words, key);
-    return redis_space_run_u64(space, KEY_REPLACE, &words, outcome, error) ? KEY_OK : KEY_FAILED;
+    struct redis_args args = key_script_args(keyspace);
+    redis_args_add(&args, row);
+    key_script_add_row(&args, key);
+    return redis_keyspace_run_u64(keyspace, KEY_REPLACE, &args, outcome, error) ? KEY_OK : KEY_FAILED;
 }
 
-enum key_result redis_keys_update(struct redis_space *space, uint64_t id, struct key_editor editor,
+enum key_result redis_keys_update(struct redis_keyspace *keyspace, uint64_t id, struct key_editor editor,
                                   bool *written, struct error *error)
 {
     for (unsigned tries = 0; tries < UPDATE_TRIES; tries++) {
         redisReply *row;
         struct key key;
         uint64_t outcome = 0;
-        enum key_result result = find(space, id, NULL, &row, &key, error);
+        enum key_result result = find(keyspace, id, NULL, &row, &key, error);
         if (result == KEY_OK)
-            result = edit(space, redis_span(row), &key, editor, &outcome, error);
+            result = edit(keyspace, redis_span(row), &key, editor, &outcome, error);
         freeReplyObject(row);
         *written = outcome == KEY_REPLACED;
         if (outcome != KEY_REPLACE_STALE)

@@ -1,17 +1,17 @@
 /* Adding keys to a shared store, and reading and changing them one at a time. */
 #pragma once
 
-#include "keys/keys.h"
+#include "keys/key_store.h"
 #include "keys/redis/scripts.h"
 
 /* As `add` in struct key_store. */
-enum key_result redis_keys_add(struct redis_space *space, const struct key_batch *batch, size_t *taken,
+enum key_result redis_keys_add(struct redis_keyspace *keyspace, const struct key_batch *batch, size_t *taken,
                                struct error *error);
 
-/* Keys that have been stored elsewhere, on their way here. Start it as {space, error}, and end with
+/* Keys that have been stored elsewhere, on their way here. Start it as {keyspace, error}, and end with
  * key_transfer_end. Those whose id or secrets are stored already are passed over. */
 struct key_transfer {
-    struct redis_space *space;
+    struct redis_keyspace *keyspace;
     struct error *error;
     uint64_t added;
     bool failed;
@@ -25,11 +25,11 @@ bool key_transfer_add(struct key_transfer *transfer, const struct key *key);
 bool key_transfer_end(struct key_transfer *transfer);
 
 /* As `get` and `identify` in struct key_store. */
-enum key_result redis_keys_get(struct redis_space *space, uint64_t id, struct key_visitor visitor,
+enum key_result redis_keys_get(struct redis_keyspace *keyspace, uint64_t id, struct key_visitor visitor,
                                struct error *error);
-enum key_result redis_keys_identify(struct redis_space *space, const struct digest *digest, uint64_t *id,
-                                    struct error *error);
+enum key_result redis_keys_identify(struct redis_keyspace *keyspace, const struct digest *digest,
+                                    uint64_t *id, struct error *error);
 
 /* As `update` in struct key_store. A key that the editor leaves as it was is not written. */
-enum key_result redis_keys_update(struct redis_space *space, uint64_t id, struct key_editor editor,
+enum key_result redis_keys_update(struct redis_keyspace *keyspace, uint64_t id, struct key_editor editor,
                                   bool *written, struct error *error);

@@ -80,7 +80,7 @@ uint64_t key_blocks_count(struct sql *sql)
     return last.first + last.count;
 }
 
-bool key_blocks_find(struct sql *sql, uint64_t id, struct key_spot *spot, struct key *key)
+bool key_blocks_find(struct sql *sql, uint64_t id, struct key_location *location, struct key *key)
 {
     sqlite3_stmt *run =
         sql_query(sql, "SELECT id, position FROM ids WHERE id <= ? ORDER BY id DESC", SQL_INT(id));
@@ -88,11 +88,11 @@ bool key_blocks_find(struct sql *sql, uint64_t id, struct key_spot *spot, struct
         return false;
     /* If the run ends before the id, this is another key's position, or nobody's. */
     const uint64_t position = sql_u64(run, 1) + (id - sql_u64(run, 0));
-    if (!key_block_next(sql, key_blocks_down_from(sql, position), &spot->block) ||
-        position - spot->block.first >= spot->block.count)
+    if (!key_block_next(sql, key_blocks_down_from(sql, position), &location->block) ||
+        position - location->block.first >= location->block.count)
         return false;
-    spot->index = position - spot->block.first;
-    return key_block_read(sql, &spot->block, spot->index, key) && key->id == id;
+    location->index = position - location->block.first;
+    return key_block_read(sql, &location->block, location->index, key) && key->id == id;
 }
 
 /* Writing */
@@ -148,12 +148,12 @@ static void writer_end(struct writer *writer)
     buf_fini(&writer->rows);
 }
 
-void key_blocks_replace(struct sql *sql, const struct key_spot *spot, const struct key *key)
+void key_blocks_replace(struct sql *sql, const struct key_location *location, const struct key *key)
 {
-    struct writer writer = writer_at(sql, spot->block.first);
-    copy_keys(&writer, &spot->block, 0, spot->index);
+    struct writer writer = writer_at(sql, location->block.first);
+    copy_keys(&writer, &location->block, 0, location->index);
     write_key(&writer, key);
-    copy_keys(&writer, &spot->block, spot->index + 1, spot->block.count);
+    copy_keys(&writer, &location->block, location->index + 1, location->block.count);
     writer_end(&writer);
 }
 

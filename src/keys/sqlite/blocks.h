@@ -5,7 +5,7 @@
 #pragma once
 
 #include "db/sqlite/sql.h"
-#include "keys/keys.h"
+#include "keys/key_store.h"
 
 enum { KEY_BLOCK_KEYS = 256 };
 
@@ -34,11 +34,11 @@ uint64_t key_blocks_revision(struct sql *sql);
 
 uint64_t key_blocks_count(struct sql *sql);
 
-struct key_spot {
+struct key_location {
     struct key_block block;
     size_t index;
 };
 
-bool key_blocks_find(struct sql *sql, uint64_t id, struct key_spot *spot, struct key *key);
-void key_blocks_replace(struct sql *sql, const struct key_spot *spot, const struct key *key);
+bool key_blocks_find(struct sql *sql, uint64_t id, struct key_location *location, struct key *key);
+void key_blocks_replace(struct sql *sql, const struct key_location *location, const struct key *key);
 void key_blocks_append(struct sql *sql, const struct key_batch *batch);

@@ -99,8 +99,8 @@ void body_digester_add(struct body_digester *body, struct span piece, bool last)
     }
 }
 
-struct body_print body_digester_print(const struct body_digester *body)
+struct body_fingerprint body_digester_print(const struct body_digester *body)
 {
     struct digester copy = body->digester;
-    return (struct body_print){digester_end(&copy), body->len, body->ended};
+    return (struct body_fingerprint){digester_end(&copy), body->len, body->ended};
 }

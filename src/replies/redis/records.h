@@ -1,20 +1,20 @@
-/* The idempotency facet of a shared store. Each port has a link of its own, on its worker's loop. */
+/* The idempotency facet of a shared store. Each client has a link of its own, on its worker's loop. */
 #pragma once
 
 #include "base/periodic.h"
-#include "db/redis/space.h"
+#include "db/redis/keyspace.h"
 #include "replies/records.h"
 
 struct redis_records {
-    struct record_store facet;
-    struct redis_space *space;
+    struct record_store base;
+    struct redis_keyspace *keyspace;
     const struct store_settings *settings;
     atomic_bool failing;
     struct periodic sweeper;
 };
 
-/* `space` and `settings` must outlast the ports. */
-void redis_records_init(struct redis_records *records, struct redis_space *space,
+/* `keyspace` and `settings` must outlast the clients. */
+void redis_records_init(struct redis_records *records, struct redis_keyspace *keyspace,
                         const struct store_settings *settings);
 
 /* For a gateway: deletes expired records from now on, until redis_records_fini. */
@@ -23,5 +23,5 @@ void redis_records_fini(struct redis_records *records);
 
 /* Stores `mine`, a record that has ended, for `caps.keep_ns` and whatever the other caps. Counts it in
  * `*added`, unless its id was stored already. Blocks. */
-bool redis_records_restore(struct redis_space *space, const struct record_query *record, uint64_t *added,
-                           struct error *error);
+bool redis_records_restore(struct redis_keyspace *keyspace, const struct record_query *record,
+                           uint64_t *added, struct error *error);

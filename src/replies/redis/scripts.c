@@ -170,118 +170,118 @@ static const char DELETE_EXPIRED[] =
             "end\n"
             "return 0";
 
-static void add_record_key(struct redis_words *words, const char *prefix, const struct digest *id)
+static void add_record_key(struct redis_args *args, const char *prefix, const struct digest *id)
 {
     char name[sizeof "{records}:" + 2 * sizeof *id];
     hex_format(put_span(name, SPAN("{records}:")), id->bytes, DIGEST_SIZE);
-    redis_words_add_key(words, prefix, name);
+    redis_args_add_key(args, prefix, name);
 }
 
-/* The first bytes of a digest in hexadecimal, or an empty word. */
-static void add_start(struct redis_words *words, const struct digest *digest, size_t bytes)
+/* The first bytes of a digest in hexadecimal, or an empty argument. */
+static void add_start(struct redis_args *args, const struct digest *digest, size_t bytes)
 {
     char text[2 * DIGEST_SIZE + 1];
     hex_format(text, digest->bytes, bytes);
-    redis_words_add(words, span_of(text));
+    redis_args_add(args, span_of(text));
 }
 
-static void add_prelude(struct redis_words *words, const char *prefix, const struct record_query *query)
+static void add_prelude(struct redis_args *args, const char *prefix, const struct record_query *query)
 {
     enum { SIGNATURE_BYTES = 16, BODY_BYTES = 8 };
-    add_record_key(words, prefix, &query->id);
-    redis_words_add_key(words, prefix, "{records}:sizes");
-    redis_words_add_key(words, prefix, "{records}:ledger");
-    redis_words_add_key(words, prefix, "{records}:signatures");
-    add_record_key(words, prefix, &query->alias.id);
-    redis_words_add_key(words, prefix, "{records}:due");
-    redis_words_add_u64(words, query->token);
-    add_start(words, &query->signature, record_has_signature(query) ? SIGNATURE_BYTES : 0);
-    add_start(words, &query->mine.body.digest, query->mine.body.whole ? BODY_BYTES : 0);
+    add_record_key(args, prefix, &query->id);
+    redis_args_add_key(args, prefix, "{records}:sizes");
+    redis_args_add_key(args, prefix, "{records}:ledger");
+    redis_args_add_key(args, prefix, "{records}:signatures");
+    add_record_key(args, prefix, &query->alias.id);
+    redis_args_add_key(args, prefix, "{records}:due");
+    redis_args_add_u64(args, query->token);
+    add_start(args, &query->signature, record_has_signature(query) ? SIGNATURE_BYTES : 0);
+    add_start(args, &query->mine.body.digest, query->mine.body.whole ? BODY_BYTES : 0);
 }
 
-static void add_caps(struct redis_words *words, const struct record_query *query)
+static void add_caps(struct redis_args *args, const struct record_query *query)
 {
-    redis_words_add_u64(words, query->caller);
-    redis_words_add_u64(words, query->caps.max_caller_bytes);
-    redis_words_add_u64(words, query->caps.max_total_bytes);
+    redis_args_add_u64(args, query->caller);
+    redis_args_add_u64(args, query->caps.max_caller_bytes);
+    redis_args_add_u64(args, query->caps.max_total_bytes);
 }
 
-/* An empty word for a body of which nothing is known. */
-static void add_body(struct redis_words *words, const struct body_print *body)
+/* An empty argument for a body of which nothing is known. */
+static void add_body(struct redis_args *args, const struct body_fingerprint *body)
 {
     if (body->len || body->whole) {
-        codec_put(&words->bytes, body->len);
-        codec_put(&words->bytes, body->whole);
-        buf_add(&words->bytes, digest_span(&body->digest));
+        codec_put(&args->bytes, body->len);
+        codec_put(&args->bytes, body->whole);
+        buf_add(&args->bytes, digest_span(&body->digest));
     }
-    redis_words_end(words);
+    redis_args_end(args);
 }
 
-static void add_ending(struct redis_words *words, const struct record *record)
+static void add_ending(struct redis_args *args, const struct record *record)
 {
-    redis_words_add_u64(words, record->state);
-    add_body(words, &record->body);
-    redis_words_add_u64(words, record->status);
+    redis_args_add_u64(args, record->state);
+    add_body(args, &record->body);
+    redis_args_add_u64(args, record->status);
     if (record->state != RECORD_SAVED)
         return;
-    redis_words_add(words, buf_span(&record->fields));
-    redis_words_add(words, buf_span(&record->reply));
-    redis_words_add(words, buf_span(&record->trailers));
+    redis_args_add(args, buf_span(&record->fields));
+    redis_args_add(args, buf_span(&record->reply));
+    redis_args_add(args, buf_span(&record->trailers));
 }
 
 static const char *add_arguments(enum record_script script, const struct record_query *query,
-                                 struct redis_words *words)
+                                 struct redis_args *args)
 {
     switch (script) {
     case RECORD_CLAIM:
-        redis_words_add(words, digest_span(&query->alias.request));
-        add_caps(words, query);
-        redis_words_add_u64(words, divide_up(query->caps.keep_ns, NS_PER_MS));
-        redis_words_add(words, digest_span(&query->mine.request));
-        redis_words_add(words, request_print_span(&query->mine.print));
+        redis_args_add(args, digest_span(&query->alias.request));
+        add_caps(args, query);
+        redis_args_add_u64(args, divide_up(query->caps.keep_ns, NS_PER_MS));
+        redis_args_add(args, digest_span(&query->mine.request));
+        redis_args_add(args, request_fingerprint_span(&query->mine.fingerprint));
         return CLAIM;
     case RECORD_RENEW:
-        add_body(words, &query->noted);
+        add_body(args, &query->noted);
         return RENEW;
     case RECORD_CONCLUDE:
-        redis_words_add(words, request_print_span(&query->mine.print));
-        add_caps(words, query);
-        add_ending(words, &query->mine);
+        redis_args_add(args, request_fingerprint_span(&query->mine.fingerprint));
+        add_caps(args, query);
+        add_ending(args, &query->mine);
         return CONCLUDE;
     case RECORD_RETRACT:
         return RETRACT;
     default:
-        redis_words_add(words, digest_span(&query->alias.request));
+        redis_args_add(args, digest_span(&query->alias.request));
         return RECALL;
     }
 }
 
 const char *record_script_prepare(enum record_script script, const char *prefix,
-                                  const struct record_query *query, struct redis_words *words)
+                                  const struct record_query *query, struct redis_args *args)
 {
-    add_prelude(words, prefix, query);
-    const char *text = add_arguments(script, query, words);
-    redis_words_add_u64(words, clock_wall_ns() / NS_PER_MS);
+    add_prelude(args, prefix, query);
+    const char *text = add_arguments(script, query, args);
+    redis_args_add_u64(args, clock_wall_ns() / NS_PER_MS);
     return text;
 }
 
-const char *record_script_find_expired(const char *prefix, uint64_t now_ms, struct redis_words *words)
+const char *record_script_find_expired(const char *prefix, uint64_t now_ms, struct redis_args *args)
 {
-    add_prelude(words, prefix, &(struct record_query){0});
-    redis_words_add_u64(words, now_ms);
+    add_prelude(args, prefix, &(struct record_query){0});
+    redis_args_add_u64(args, now_ms);
     return FIND_EXPIRED;
 }
 
 const char *record_script_delete_expired(const char *prefix, uint64_t now_ms, const redisReply *found,
-                                         struct redis_words *words)
+                                         struct redis_args *args)
 {
-    redis_words_add_key(words, prefix, "{records}:due");
+    redis_args_add_key(args, prefix, "{records}:due");
     for (size_t i = 1; i < redis_count(found); i++) {
         char name[sizeof "{records}:" + 2 * sizeof(struct digest)];
         snprintf(name, sizeof name, "{records}:%.*s", SPAN_ARG(redis_span(redis_at(found, i))));
-        redis_words_add_key(words, prefix, name);
+        redis_args_add_key(args, prefix, name);
     }
-    redis_words_add_u64(words, now_ms);
+    redis_args_add_u64(args, now_ms);
     return DELETE_EXPIRED;
 }
 
@@ -298,7 +298,7 @@ static bool read_record(const redisReply *reply, struct record *found)
     found->state = (enum record_state)state;
     found->status = (unsigned)status;
     read_digest(redis_span(redis_at(reply, REQUEST)), &found->request);
-    request_print_read(&found->print, redis_span(redis_at(reply, PRINT)));
+    request_fingerprint_read(&found->fingerprint, redis_span(redis_at(reply, PRINT)));
     struct reader body = {.rest = redis_span(redis_at(reply, BODY))};
     found->body.len = codec_get(&body, UINT64_MAX);
     found->body.whole = codec_get(&body, 1);

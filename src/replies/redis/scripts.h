@@ -16,7 +16,7 @@
  * delete them. */
 #pragma once
 
-#include "db/redis/words.h"
+#include "db/redis/args.h"
 #include "replies/records.h"
 
 enum record_script {
@@ -27,17 +27,17 @@ enum record_script {
     RECORD_RETRACT, /* a claim that failed, and yet may have run or be still on its way */
 };
 
-/* Fills in the empty `words`, and returns the script to call with them. */
+/* Fills in the empty `args`, and returns the script to call with them. */
 const char *record_script_prepare(enum record_script script, const char *prefix,
-                                  const struct record_query *query, struct redis_words *words);
+                                  const struct record_query *query, struct redis_args *args);
 
 enum { RECORD_SWEEP_MOST = 256 };
 
 /* The two steps of a sweep, as record_script_prepare. `found` is the reply to the first: how many entries it
  * refunded, and then the records for the second to delete. */
-const char *record_script_find_expired(const char *prefix, uint64_t now_ms, struct redis_words *words);
+const char *record_script_find_expired(const char *prefix, uint64_t now_ms, struct redis_args *args);
 const char *record_script_delete_expired(const char *prefix, uint64_t now_ms, const redisReply *found,
-                                         struct redis_words *words);
+                                         struct redis_args *args);
 
 /* Reads the reply to a recall or a claim, and sets `found`. */
 enum record_result record_script_result(const redisReply *reply, struct record_query *query);

@@ -18,10 +18,10 @@ enum { RUNNING_BUCKETS = 4096 };
 enum step { STEP_RECALL, STEP_CLAIM, STEP_CONCLUDE };
 
 struct records {
-    struct record_store facet;
+    struct record_store base;
     uv_thread_t thread;
 
-    uv_mutex_t lock; /* for what follows, each port's `answers`, and each query's `noted` */
+    uv_mutex_t lock; /* for what follows, each client's `answers`, and each query's `noted` */
     uv_cond_t wake;
     struct list reads, writes;
     bool stopping;
@@ -33,8 +33,8 @@ struct records {
     bool failing;
 };
 
-struct port {
-    struct record_port facet;
+struct client {
+    struct record_client base;
     struct records *records;
     uv_async_t async;
     struct list answers;
@@ -42,9 +42,9 @@ struct port {
     bool closing;
 };
 
-static struct port *port_of(struct record_port *facet)
+static struct client *client_of(struct record_client *base)
 {
-    return CONTAINER_OF(facet, struct port, facet);
+    return CONTAINER_OF(base, struct client, base);
 }
 
 static struct record_query *queued_query(struct list *member)
@@ -68,8 +68,10 @@ static bool find_running(struct records *records, const struct digest *id, const
         const struct record_query *other = CONTAINER_OF(member, struct record_query, claimed);
         if (digest_equal(&other->id, id) && (!request || digest_equal(&other->mine.request, request))) {
             uv_mutex_lock(&records->lock);
-            *found = (struct record){
-                RECORD_RUNNING, other->mine.request, {.head = other->mine.print.head}, .body = other->noted};
+            *found = (struct record){RECORD_RUNNING,
+                                     other->mine.request,
+                                     {.head = other->mine.fingerprint.head},
+                                     .body = other->noted};
             uv_mutex_unlock(&records->lock);
             return true;
         }
@@ -110,11 +112,11 @@ static void send_answers(struct records *records, struct list *batch)
 {
     uv_mutex_lock(&records->lock);
     for (struct list *member; (member = list_shift(batch));) {
-        struct port *port = port_of(queued_query(member)->port);
-        /* Under the lock, since a port may close as soon as it has its last answer. */
-        if (list_empty(&port->answers))
-            uv_async_send(&port->async);
-        list_append(&port->answers, member);
+        struct client *client = client_of(queued_query(member)->client);
+        /* Under the lock, since a client may close as soon as it has its last answer. */
+        if (list_empty(&client->answers))
+            uv_async_send(&client->async);
+        list_append(&client->answers, member);
     }
     uv_mutex_unlock(&records->lock);
 }
@@ -184,14 +186,14 @@ static void work(void *context)
 
 /* A worker's side */
 
-static void submit(struct record_port *facet, struct record_query *query, enum step step)
+static void submit(struct record_client *base, struct record_query *query, enum step step)
 {
-    struct records *records = port_of(facet)->records;
+    struct records *records = client_of(base)->records;
     if (step != STEP_CONCLUDE) {
-        port_of(facet)->unfinished++;
+        client_of(base)->unfinished++;
         list_init(&query->claimed);
     }
-    query->port = facet;
+    query->client = base;
     query->step = (int)step;
     uv_mutex_lock(&records->lock);
     list_append(step == STEP_RECALL ? &records->reads : &records->writes, &query->queued);
@@ -199,74 +201,74 @@ static void submit(struct record_port *facet, struct record_query *query, enum s
     uv_cond_signal(&records->wake);
 }
 
-static void recall(struct record_port *facet, struct record_query *query)
+static void recall(struct record_client *base, struct record_query *query)
 {
-    submit(facet, query, STEP_RECALL);
+    submit(base, query, STEP_RECALL);
 }
 
-static void claim(struct record_port *facet, struct record_query *query)
+static void claim(struct record_client *base, struct record_query *query)
 {
-    submit(facet, query, STEP_CLAIM);
+    submit(base, query, STEP_CLAIM);
 }
 
-static void conclude(struct record_port *facet, struct record_query *query)
+static void conclude(struct record_client *base, struct record_query *query)
 {
-    submit(facet, query, STEP_CONCLUDE);
+    submit(base, query, STEP_CONCLUDE);
 }
 
-static void note_body(struct record_port *facet, struct record_query *query)
+static void note_body(struct record_client *base, struct record_query *query)
 {
-    struct records *records = port_of(facet)->records;
+    struct records *records = client_of(base)->records;
     uv_mutex_lock(&records->lock);
     query->noted = query->mine.body;
     uv_mutex_unlock(&records->lock);
 }
 
-static void free_port(uv_handle_t *handle)
+static void free_client(uv_handle_t *handle)
 {
     free(handle->data);
 }
 
-static void close_if_idle(struct port *port)
+static void close_if_idle(struct client *client)
 {
-    if (port->closing && !port->unfinished && !uv_is_closing((uv_handle_t *)&port->async))
-        uv_close((uv_handle_t *)&port->async, free_port);
+    if (client->closing && !client->unfinished && !uv_is_closing((uv_handle_t *)&client->async))
+        uv_close((uv_handle_t *)&client->async, free_client);
 }
 
-static void close_port(struct record_port *facet)
+static void close_client(struct record_client *base)
 {
-    port_of(facet)->closing = true;
-    close_if_idle(port_of(facet));
+    client_of(base)->closing = true;
+    close_if_idle(client_of(base));
 }
 
 static void on_answers(uv_async_t *async)
 {
-    struct port *port = async->data;
+    struct client *client = async->data;
     struct list answers;
-    uv_mutex_lock(&port->records->lock);
-    list_move(&answers, &port->answers);
-    uv_mutex_unlock(&port->records->lock);
+    uv_mutex_lock(&client->records->lock);
+    list_move(&answers, &client->answers);
+    uv_mutex_unlock(&client->records->lock);
     for (struct list *member; (member = list_shift(&answers));) {
         struct record_query *query = queued_query(member);
         const bool holds_claim = query->step == STEP_CLAIM && query->result == RECORD_OK;
         query->answered(query);
-        port->unfinished -= !holds_claim;
+        client->unfinished -= !holds_claim;
     }
-    close_if_idle(port);
+    close_if_idle(client);
 }
 
-static struct record_port *open_port(struct record_store *store, uv_loop_t *loop)
+static struct record_client *open_client(struct record_store *store, uv_loop_t *loop)
 {
-    struct port *port = calloc(1, sizeof *port);
-    if (!port || uv_async_init(loop, &port->async, on_answers) != 0) {
-        free(port);
+    struct client *client = calloc(1, sizeof *client);
+    if (!client || uv_async_init(loop, &client->async, on_answers) != 0) {
+        free(client);
         return NULL;
     }
-    port->facet = (struct record_port){recall, claim, note_body, conclude, close_port};
-    port->records = CONTAINER_OF(store, struct records, facet);
-    port->async.data = port;
-    list_init(&port->answers);
-    return &port->facet;
+    client->base = (struct record_client){recall, claim, note_body, conclude, close_client};
+    client->records = CONTAINER_OF(store, struct records, base);
+    client->async.data = client;
+    list_init(&client->answers);
+    return &client->base;
 }
 
 static void release(struct records *records)
@@ -284,7 +286,7 @@ struct record_store *sqlite_records_new(const char *data_dir, struct error *erro
         error_format(error, "out of memory");
         return NULL;
     }
-    records->facet.open_port = open_port;
+    records->base.open_client = open_client;
     uv_mutex_init(&records->lock);
     uv_cond_init(&records->wake);
     list_init(&records->reads);
@@ -295,7 +297,7 @@ struct record_store *sqlite_records_new(const char *data_dir, struct error *erro
     if (records->sql && sql_check(records->sql, error)) {
         const int code = uv_thread_create(&records->thread, work, records);
         if (code == 0)
-            return &records->facet;
+            return &records->base;
         error_format(error, "cannot start the thread for idempotency records: %s", uv_strerror(code));
     }
     release(records);
@@ -306,7 +308,7 @@ void sqlite_records_free(struct record_store *store)
 {
     if (!store)
         return;
-    struct records *records = CONTAINER_OF(store, struct records, facet);
+    struct records *records = CONTAINER_OF(store, struct records, base);
     uv_mutex_lock(&records->lock);
     records->stopping = true;
     uv_cond_signal(&records->wake);

@@ -1,4 +1,4 @@
-/* The records facet, in data_dir/idempotency.db. Only the gateway that holds data_dir may open it. */
+/* The records base, in data_dir/idempotency.db. Only the gateway that holds data_dir may open it. */
 #pragma once
 
 #include "replies/records.h"
@@ -6,7 +6,7 @@
 /* Fails if a newer Weir wrote the file. */
 struct record_store *sqlite_records_new(const char *data_dir, struct error *error);
 
-/* Every port must have closed. */
+/* Every client must have closed. */
 void sqlite_records_free(struct record_store *store);
 
 /* Visits each live record until `visit` fails, for whoever holds data_dir without serving. */

@@ -57,7 +57,7 @@ static enum record_result read_row(struct sql *sql, const struct digest *id, str
     found->state = (enum record_state)state;
     found->status = (unsigned)status;
     read_digest(sql_span(row, REQUEST), &found->request);
-    request_print_read(&found->print, sql_span(row, PRINT));
+    request_fingerprint_read(&found->fingerprint, sql_span(row, PRINT));
     read_digest(sql_span(row, BODY), &found->body.digest);
     found->body.len = sql_u64(row, BODY_LEN);
     found->body.whole = sql_u64(row, BODY_WHOLE);
@@ -69,7 +69,7 @@ static enum record_result read_row(struct sql *sql, const struct digest *id, str
 
 static bool is_duplicate(struct sql *sql, const struct record_query *query, uint64_t now_ms)
 {
-    const struct body_print *body = &query->mine.body;
+    const struct body_fingerprint *body = &query->mine.body;
     sqlite3_stmt *row =
         sql_query(sql, "SELECT body_whole AND body != ? FROM records WHERE signature = ? AND expires_ms > ?",
                   SQL_DIGEST(&body->digest), SQL_DIGEST(&query->signature), SQL_INT(now_ms));
@@ -128,7 +128,7 @@ static bool insert_row(struct sql *sql, const struct record_query *query)
                    SQL_DIGEST(&query->id), SQL_INT(query->caller), SQL_INT(RECORD_OVERHEAD_BYTES),
                    SQL_INT(divide_up(clock_steady_ns() + life_ns, NS_PER_MS)),
                    SQL_DIGEST(&query->mine.request), SQL_INT(RECORD_LOST),
-                   SQL_BLOB(request_print_span(&query->mine.print)), signature_of(query)) == 1;
+                   SQL_BLOB(request_fingerprint_span(&query->mine.fingerprint)), signature_of(query)) == 1;
 }
 
 enum record_result record_rows_claim(struct sql *sql, struct record_query *query, uint64_t now_ms)
@@ -164,7 +164,7 @@ void record_rows_conclude(struct sql *sql, const struct record_query *query)
             SQL_INT(RECORD_OVERHEAD_BYTES + record_reply_bytes(&record)), SQL_INT(record.state),
             SQL_DIGEST(&record.body.digest), SQL_INT(record.body.len), SQL_INT(record.body.whole),
             SQL_INT(record.status), SQL_BLOB(buf_span(&record.fields)), SQL_BLOB(buf_span(&record.trailers)),
-            SQL_BLOB(buf_span(&record.reply)), SQL_BLOB(request_print_span(&record.print)),
+            SQL_BLOB(buf_span(&record.reply)), SQL_BLOB(request_fingerprint_span(&record.fingerprint)),
             signature_of(query), SQL_DIGEST(&query->id));
 }
 

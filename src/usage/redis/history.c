@@ -61,24 +61,24 @@ static const char PRUNE[] =
     "end\n"
     "return 0";
 
-static struct redis_space *space_of(struct history *history)
+static struct redis_keyspace *keyspace_of(struct history *history)
 {
-    return CONTAINER_OF(history, struct redis_history, facet)->space;
+    return CONTAINER_OF(history, struct redis_history, base)->keyspace;
 }
 
-static struct redis_words begin_words(const struct redis_space *space)
+static struct redis_args begin_args(const struct redis_keyspace *keyspace)
 {
-    struct redis_words words = {0};
-    redis_words_add_key(&words, space->prefix, "{usage}:pages");
-    redis_words_add_key(&words, space->prefix, "{usage}:index");
-    return words;
+    struct redis_args args = {0};
+    redis_args_add_key(&args, keyspace->prefix, "{usage}:pages");
+    redis_args_add_key(&args, keyspace->prefix, "{usage}:index");
+    return args;
 }
 
-static void add_address(struct redis_words *words, const struct history_page *page)
+static void add_address(struct redis_args *args, const struct history_page *page)
 {
     const struct address address = {(uint8_t)page->level, (uint8_t)page->shard, htobe64(page->start_s),
                                     htobe64(page->writer)};
-    redis_words_add(words, (struct span){(const char *)&address, sizeof address});
+    redis_args_add(args, (struct span){(const char *)&address, sizeof address});
 }
 
 static struct history_page read_address(const redisReply *reply)
@@ -91,23 +91,23 @@ static struct history_page read_address(const redisReply *reply)
                                  .writer = be64toh(address.writer)};
 }
 
-static struct redis_words range_words(const struct redis_space *space, struct history_range range,
-                                      uint64_t from_writer)
+static struct redis_args range_args(const struct redis_keyspace *keyspace, struct history_range range,
+                                    uint64_t from_writer)
 {
-    struct redis_words words = begin_words(space);
+    struct redis_args args = begin_args(keyspace);
     struct history_page bound = {range.level, range.shard, range.from_s, .writer = from_writer};
-    add_address(&words, &bound);
+    add_address(&args, &bound);
     bound.start_s = range.to_s;
     bound.writer = 0;
-    add_address(&words, &bound);
-    return words;
+    add_address(&args, &bound);
+    return args;
 }
 
 /* Pages on their way to the store, in order and in calls of a bounded size. */
 struct putting {
-    struct redis_space *space;
+    struct redis_keyspace *keyspace;
     bool replaces;
-    struct redis_words words;
+    struct redis_args args;
     uint64_t added;
     bool failed;
     struct error *error;
@@ -116,8 +116,9 @@ struct putting {
 static bool flush(struct putting *putting)
 {
     uint64_t added = 0;
-    if (putting->words.count)
-        putting->failed = !redis_space_run_u64(putting->space, PUT, &putting->words, &added, putting->error);
+    if (putting->args.count)
+        putting->failed =
+            !redis_keyspace_run_u64(putting->keyspace, PUT, &putting->args, &added, putting->error);
     putting->added += added;
     return !putting->failed;
 }
@@ -127,20 +128,20 @@ static void put_page(void *context, const struct history_page *page)
     struct putting *putting = context;
     if (putting->failed)
         return;
-    if (!putting->words.count) {
-        putting->words = begin_words(putting->space);
-        redis_words_add_u64(&putting->words, putting->replaces);
+    if (!putting->args.count) {
+        putting->args = begin_args(putting->keyspace);
+        redis_args_add_u64(&putting->args, putting->replaces);
     }
-    add_address(&putting->words, page);
-    redis_words_add(&putting->words, page->bytes);
-    if (putting->words.bytes.len >= CALL_BYTES || putting->words.count >= CALL_WORDS)
+    add_address(&putting->args, page);
+    redis_args_add(&putting->args, page->bytes);
+    if (putting->args.bytes.len >= CALL_BYTES || putting->args.count >= CALL_WORDS)
         flush(putting);
 }
 
 static bool put_pages(struct history *history, const struct history_page *pages, size_t count,
                       struct error *error)
 {
-    struct putting putting = {.space = space_of(history), .replaces = true, .error = error};
+    struct putting putting = {.keyspace = keyspace_of(history), .replaces = true, .error = error};
     for (size_t i = 0; i < count; i++)
         put_page(&putting, &pages[i]);
     return flush(&putting);
@@ -151,8 +152,8 @@ static bool read_pages(struct history *history, struct history_range range, hist
 {
     uint64_t from_writer = 0;
     for (bool more = range.from_s < range.to_s; more;) {
-        struct redis_words words = range_words(space_of(history), range, from_writer);
-        redisReply *found = redis_space_run(space_of(history), READ, &words, error);
+        struct redis_args args = range_args(keyspace_of(history), range, from_writer);
+        redisReply *found = redis_keyspace_run(keyspace_of(history), READ, &args, error);
         if (!found)
             return false;
         for (size_t i = 0; i < redis_count(found); i += 2) {
@@ -172,8 +173,8 @@ static bool read_pages(struct history *history, struct history_range range, hist
 static bool latest_start(struct history *history, struct history_range range, uint64_t *start_s,
                          struct error *error)
 {
-    struct redis_words words = range_words(space_of(history), range, 0);
-    redisReply *found = redis_space_run(space_of(history), LATEST, &words, error);
+    struct redis_args args = range_args(keyspace_of(history), range, 0);
+    redisReply *found = redis_keyspace_run(keyspace_of(history), LATEST, &args, error);
     const bool ok = found != NULL;
     *start_s = read_address(redis_at(found, 0)).start_s;
     freeReplyObject(found);
@@ -184,8 +185,8 @@ static bool prune_pages(struct history *history, unsigned level, uint64_t before
 {
     const struct history_range range = {level, HISTORY_SHARDS - 1, 0, before_s};
     for (uint64_t more = 1; more;) {
-        struct redis_words words = range_words(space_of(history), range, 0);
-        if (!redis_space_run_u64(space_of(history), PRUNE, &words, &more, error))
+        struct redis_args args = range_args(keyspace_of(history), range, 0);
+        if (!redis_keyspace_run_u64(keyspace_of(history), PRUNE, &args, &more, error))
             return false;
     }
     return true;
@@ -193,20 +194,22 @@ static bool prune_pages(struct history *history, unsigned level, uint64_t before
 
 static bool read_clock(struct history *history, uint64_t *now_s, struct error *error)
 {
-    struct redis_words words = begin_words(space_of(history));
-    return redis_space_run_u64(space_of(history), "return tonumber(redis.call('TIME')[1])", &words, now_s,
-                               error);
+    struct redis_args args = begin_args(keyspace_of(history));
+    return redis_keyspace_run_u64(keyspace_of(history), "return tonumber(redis.call('TIME')[1])", &args,
+                                  now_s, error);
 }
 
-void redis_history_init(struct redis_history *history, struct redis_space *space)
+void redis_history_init(struct redis_history *history, struct redis_keyspace *keyspace)
 {
-    *history = (struct redis_history){{put_pages, read_pages, latest_start, prune_pages, read_clock}, space};
+    *history =
+        (struct redis_history){{put_pages, read_pages, latest_start, prune_pages, read_clock}, keyspace};
 }
 
 /* Shard 0 goes last, as it does when a gateway saves: it says that the others are there. */
-bool redis_history_copy(struct redis_space *space, struct history *from, uint64_t *added, struct error *error)
+bool redis_history_copy(struct redis_keyspace *keyspace, struct history *from, uint64_t *added,
+                        struct error *error)
 {
-    struct putting putting = {.space = space, .error = error};
+    struct putting putting = {.keyspace = keyspace, .error = error};
     bool ok = true;
     for (unsigned level = HISTORY_LEVELS; ok && level-- > 0;)
         for (unsigned shard = HISTORY_SHARDS; ok && shard-- > 0;)
@@ -214,7 +217,7 @@ bool redis_history_copy(struct redis_space *space, struct history *from, uint64_
                             error) &&
                  !putting.failed;
     ok = ok && flush(&putting);
-    redis_words_fini(&putting.words);
+    redis_args_fini(&putting.args);
     *added = putting.added;
     return ok;
 }

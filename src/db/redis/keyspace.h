@@ -4,10 +4,10 @@
 
 #include <stdatomic.h>
 
+#include "db/redis/args.h"
 #include "db/redis/client.h"
-#include "db/redis/words.h"
 
-struct redis_space {
+struct redis_keyspace {
     struct redis_client *client;
     const char *prefix;
     atomic_bool checked; /* its format is ours */
@@ -17,12 +17,12 @@ struct redis_space {
 enum redis_check { REDIS_OURS, REDIS_UNREACHABLE, REDIS_NOT_OURS };
 
 /* Reads the format, and writes it if there is none. Blocks. */
-enum redis_check redis_space_check(struct redis_space *space, struct error *error);
+enum redis_check redis_keyspace_check(struct redis_keyspace *keyspace, struct error *error);
 
-/* As redis_client_run. It leaves `words` empty. */
-redisReply *redis_space_run(struct redis_space *space, const char *script, struct redis_words *words,
-                            struct error *error);
+/* As redis_client_run. It leaves `args` empty. */
+redisReply *redis_keyspace_run(struct redis_keyspace *keyspace, const char *script, struct redis_args *args,
+                               struct error *error);
 
 /* For a script whose reply is a number. */
-bool redis_space_run_u64(struct redis_space *space, const char *script, struct redis_words *words,
-                         uint64_t *number, struct error *error);
+bool redis_keyspace_run_u64(struct redis_keyspace *keyspace, const char *script, struct redis_args *args,
+                            uint64_t *number, struct error *error);

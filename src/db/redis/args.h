@@ -2,29 +2,29 @@
 #pragma once
 
 #include "base/buf.h"
-#include "db/redis/link.h"
+#include "db/redis/async.h"
 
-struct redis_words {
-    struct buf bytes; /* a word may be appended here, and then closed with redis_words_end */
+struct redis_args {
+    struct buf bytes; /* an argument may be appended here, and then closed with redis_args_end */
     struct buf spans;
     size_t ended_at;
     size_t count, key_count;
 };
 
-void redis_words_fini(struct redis_words *words);
+void redis_args_fini(struct redis_args *args);
 
 /* Makes it none again, and keeps the memory. */
-void redis_words_clear(struct redis_words *words);
+void redis_args_clear(struct redis_args *args);
 
-void redis_words_end(struct redis_words *words);
-void redis_words_add(struct redis_words *words, struct span word);
-void redis_words_add_u64(struct redis_words *words, uint64_t number);
+void redis_args_end(struct redis_args *args);
+void redis_args_add(struct redis_args *args, struct span arg);
+void redis_args_add_u64(struct redis_args *args, uint64_t number);
 
 /* Adds PREFIX:NAME as a key. Keys come first. */
-void redis_words_add_key(struct redis_words *words, const char *prefix, const char *name);
+void redis_args_add_key(struct redis_args *args, const char *prefix, const char *name);
 
-/* The call is good until the words change. False if memory ran out. */
-bool redis_words_call(struct redis_words *words, const char *script, struct redis_call *call);
+/* The call is good until the args change. False if memory ran out. */
+bool redis_args_eval(struct redis_args *args, const char *script, struct redis_eval *eval);
 
 /* Defines `now`, the store's Unix time in microseconds, and `now_ms`. */
 #define LUA_NOW                                                                                              \

@@ -1,4 +1,4 @@
-#include "store/clock_keeper.h"
+#include "store/clock_watcher.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,7 +23,7 @@
 
 enum { TICK_MS = 100, LARGEST_FILE = 4096, MOST_READINGS = 10 };
 
-struct clock_keeper {
+struct clock_watcher {
     struct folder folder;
     bool shared;
     struct store *store;
@@ -84,17 +84,17 @@ static bool load(const char *data_dir, struct clock_state *state)
 }
 
 /* In place, where it needs no room on the disk. It is less than a sector, which is written whole. */
-static void save(struct clock_keeper *keeper)
+static void save(struct clock_watcher *watcher)
 {
     struct buf bytes = {0};
-    clock_state_write(&keeper->state, &bytes);
-    const int fd = openat(keeper->folder.fd, CLOCK_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    clock_state_write(&watcher->state, &bytes);
+    const int fd = openat(watcher->folder.fd, CLOCK_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     const bool ok = fd >= 0 && !bytes.failed && write(fd, bytes.ptr, bytes.len) == (ssize_t)bytes.len;
     if (ok)
-        keeper->saved = keeper->state;
-    else if (!keeper->failing)
-        log_warn("cannot write %s/" CLOCK_FILE ": %s", keeper->folder.path, strerror(errno));
-    keeper->failing = !ok;
+        watcher->saved = watcher->state;
+    else if (!watcher->failing)
+        log_warn("cannot write %s/" CLOCK_FILE ": %s", watcher->folder.path, strerror(errno));
+    watcher->failing = !ok;
     if (fd >= 0)
         close(fd);
     buf_fini(&bytes);
@@ -121,41 +121,41 @@ static void report(const struct clock_state *before, const struct clock_state *s
         log_info("the system clock agrees with the gateway's again");
 }
 
-static void watch(struct clock_keeper *keeper)
+static void watch(struct clock_watcher *watcher)
 {
-    struct clock_state *state = &keeper->state;
+    struct clock_state *state = &watcher->state;
     const struct clock_state before = *state;
 
-    clock_state_advance(state, read_clocks(state->boot), !keeper->shared);
-    if (keeper->store_lead_ns && clock_state_confirm(state, keeper->store_lead_ns))
-        keeper->store_lead_ns = 0;
+    clock_state_advance(state, read_clocks(state->boot), !watcher->shared);
+    if (watcher->store_lead_ns && clock_state_confirm(state, watcher->store_lead_ns))
+        watcher->store_lead_ns = 0;
     const uint64_t wall_ns = clock_state_wall(state);
     /* The step back moved the windows too. This comes first, or requests would find them over. */
-    if (clock_state_follow(state) == CLOCK_STEP_RETURN && !keeper->shared)
-        table_move_windows(keeper->store->budgets->limiter, wall_ns, clock_state_wall(state));
+    if (clock_state_follow(state) == CLOCK_STEP_RETURN && !watcher->shared)
+        table_move_windows(watcher->store->budgets->limiter, wall_ns, clock_state_wall(state));
     publish(state);
     report(&before, state);
-    if (needs_saving(state, &keeper->saved))
-        save(keeper);
+    if (needs_saving(state, &watcher->saved))
+        save(watcher);
 }
 
 /* A gateway that joins a fleet on a wrong clock need not wait once the system's has been set to the store's.
  */
-static void ask_store(struct clock_keeper *keeper)
+static void ask_store(struct clock_watcher *watcher)
 {
-    struct history *history = keeper->store->history;
+    struct history *history = watcher->store->history;
     uint64_t store_s = 0;
-    keeper->unproven = false;
+    watcher->unproven = false;
     if (history->now(history, &store_s, &(struct error){""}))
-        keeper->store_lead_ns = (int64_t)(store_s * NS_PER_S - clock_steady_ns());
+        watcher->store_lead_ns = (int64_t)(store_s * NS_PER_S - clock_steady_ns());
 }
 
 static unsigned tick(void *context)
 {
-    struct clock_keeper *keeper = context;
-    if (keeper->unproven)
-        ask_store(keeper);
-    watch(keeper);
+    struct clock_watcher *watcher = context;
+    if (watcher->unproven)
+        ask_store(watcher);
+    watch(watcher);
     return TICK_MS;
 }
 
@@ -169,50 +169,50 @@ static struct clock_state last_known(const struct folder *folder, struct clock_r
     return clock_state_at(written_ns ? written_ns : reading.system_ns);
 }
 
-struct clock_keeper *clock_keeper_new(const char *data_dir, bool shared, struct error *error)
+struct clock_watcher *clock_watcher_new(const char *data_dir, bool shared, struct error *error)
 {
-    struct clock_keeper *keeper = calloc(1, sizeof *keeper);
-    if (!keeper) {
+    struct clock_watcher *watcher = calloc(1, sizeof *watcher);
+    if (!watcher) {
         error_format(error, "out of memory");
         return NULL;
     }
-    if (!folder_open(&keeper->folder, data_dir, error)) {
-        clock_keeper_free(keeper);
+    if (!folder_open(&watcher->folder, data_dir, error)) {
+        clock_watcher_free(watcher);
         return NULL;
     }
     const struct clock_reading reading = read_clocks(this_boot());
-    keeper->shared = shared;
-    keeper->state = last_known(&keeper->folder, reading);
-    keeper->unproven = shared && keeper->state.boot != reading.boot;
-    clock_state_advance(&keeper->state, reading, !shared);
-    publish(&keeper->state);
-    report(&(struct clock_state){.lead = keeper->state.lead}, &keeper->state);
-    save(keeper);
-    return keeper;
+    watcher->shared = shared;
+    watcher->state = last_known(&watcher->folder, reading);
+    watcher->unproven = shared && watcher->state.boot != reading.boot;
+    clock_state_advance(&watcher->state, reading, !shared);
+    publish(&watcher->state);
+    report(&(struct clock_state){.lead = watcher->state.lead}, &watcher->state);
+    save(watcher);
+    return watcher;
 }
 
-bool clock_keeper_start(struct clock_keeper *keeper, struct store *store, struct error *error)
+bool clock_watcher_start(struct clock_watcher *watcher, struct store *store, struct error *error)
 {
-    keeper->store = store;
-    watch(keeper);
-    return periodic_start(&keeper->watcher, tick, keeper) ||
+    watcher->store = store;
+    watch(watcher);
+    return periodic_start(&watcher->watcher, tick, watcher) ||
            error_set(error, "cannot start watching the clock: out of threads");
 }
 
-void clock_keeper_free(struct clock_keeper *keeper)
+void clock_watcher_free(struct clock_watcher *watcher)
 {
-    if (!keeper)
+    if (!watcher)
         return;
-    if (keeper->watcher.running) {
-        periodic_stop(&keeper->watcher);
-        watch(keeper);
-        save(keeper);
+    if (watcher->watcher.running) {
+        periodic_stop(&watcher->watcher);
+        watch(watcher);
+        save(watcher);
     }
-    folder_close(&keeper->folder);
-    free(keeper);
+    folder_close(&watcher->folder);
+    free(watcher);
 }
 
-void clock_keeper_consult(const char *data_dir)
+void clock_watcher_consult(const char *data_dir)
 {
     struct clock_state state;
     if (!load(data_dir, &state))

@@ -1,7 +1,7 @@
-/* The keys facet, in data_dir/keys.db. */
+/* The keys base, in data_dir/keys.db. */
 #pragma once
 
-#include "keys/keys.h"
+#include "keys/key_store.h"
 
 /* With `serving` it opens the file now, and fails if a newer Weir wrote it. */
 struct key_store *sqlite_keys_new(const char *data_dir, bool serving, struct error *error);

@@ -1,4 +1,4 @@
-#include "keys/redis/keys.h"
+#include "keys/redis/key_store.h"
 
 #include <uv.h>
 
@@ -11,7 +11,7 @@ enum { LAG_MS = 250 };
 
 static struct redis_keys *keys_of(struct key_store *store)
 {
-    return CONTAINER_OF(store, struct redis_keys, facet);
+    return CONTAINER_OF(store, struct redis_keys, base);
 }
 
 static struct key_follower *follower_of(struct key_store *store)
@@ -19,9 +19,9 @@ static struct key_follower *follower_of(struct key_store *store)
     return &keys_of(store)->follower;
 }
 
-static struct redis_space *space_of(struct key_store *store)
+static struct redis_keyspace *keyspace_of(struct key_store *store)
 {
-    return follower_of(store)->space;
+    return follower_of(store)->keyspace;
 }
 
 static bool read_date(void *edited_us, const struct key *key)
@@ -32,13 +32,13 @@ static bool read_date(void *edited_us, const struct key *key)
 
 /* If the store still has a change after that wait, the gateways have had time to read it. They would write it
  * back after a failover. */
-static enum key_result wait_for_gateways(struct redis_space *space, uint64_t id, uint64_t edited_us,
+static enum key_result wait_for_gateways(struct redis_keyspace *keyspace, uint64_t id, uint64_t edited_us,
                                          struct error *error)
 {
     uv_sleep(LAG_MS);
     uint64_t stored_us = 0;
     const enum key_result result =
-        redis_keys_get(space, id, (struct key_visitor){read_date, &stored_us}, error);
+        redis_keys_get(keyspace, id, (struct key_visitor){read_date, &stored_us}, error);
     if (result == KEY_OK && stored_us >= edited_us)
         return KEY_OK;
     error_format(error, "the store took the change, but may not have kept it; make it again: %s",
@@ -49,7 +49,7 @@ static enum key_result wait_for_gateways(struct redis_space *space, uint64_t id,
 static enum key_result add(struct key_store *store, const struct key_batch *batch, size_t *taken,
                            struct error *error)
 {
-    const enum key_result result = redis_keys_add(space_of(store), batch, taken, error);
+    const enum key_result result = redis_keys_add(keyspace_of(store), batch, taken, error);
     /* A gateway reads its own new key before it answers, and the others ask about one that they are shown. A
      * command has to wait, or a failover could lose the key before any gateway had a copy. */
     const bool in_gateway = follower_of(store)->copy.sql;
@@ -57,7 +57,7 @@ static enum key_result add(struct key_store *store, const struct key_batch *batc
         return result;
     struct key first;
     batch->fetch(batch->context, 0, &first);
-    return wait_for_gateways(space_of(store), first.id, 0, error);
+    return wait_for_gateways(keyspace_of(store), first.id, 0, error);
 }
 
 struct dated_edit {
@@ -77,20 +77,20 @@ static enum key_result update(struct key_store *store, uint64_t id, struct key_e
 {
     struct dated_edit edit = {.editor = editor};
     const enum key_result result = redis_keys_update(
-        space_of(store), id, (struct key_editor){edit_and_date, &edit}, &(bool){false}, error);
-    return result == KEY_OK ? wait_for_gateways(space_of(store), id, edit.edited_us, error) : result;
+        keyspace_of(store), id, (struct key_editor){edit_and_date, &edit}, &(bool){false}, error);
+    return result == KEY_OK ? wait_for_gateways(keyspace_of(store), id, edit.edited_us, error) : result;
 }
 
 static enum key_result get(struct key_store *store, uint64_t id, struct key_visitor visitor,
                            struct error *error)
 {
-    return redis_keys_get(space_of(store), id, visitor, error);
+    return redis_keys_get(keyspace_of(store), id, visitor, error);
 }
 
 static enum key_result identify(struct key_store *store, const struct digest *digest, uint64_t *id,
                                 struct error *error)
 {
-    return redis_keys_identify(space_of(store), digest, id, error);
+    return redis_keys_identify(keyspace_of(store), digest, id, error);
 }
 
 /* Visits the first `left` keys, backwards. Returns how many of them were not accepted. */
@@ -109,7 +109,7 @@ static bool scan_store(struct key_store *store, uint64_t *cursor, struct key_vis
     bool ok = true, wanted = true;
     do {
         redisReply *reply =
-            key_script_rows(space_of(store), 0, *cursor ? *cursor : INT64_MAX, KEY_CHUNK, error);
+            key_script_rows(keyspace_of(store), 0, *cursor ? *cursor : INT64_MAX, KEY_CHUNK, error);
         if (!reply)
             return false;
         const redisReply *rows = redis_at(reply, 1);
@@ -148,7 +148,7 @@ static bool changes(struct key_store *store, uint64_t *revision, struct key_visi
 
 static bool count_keys(struct key_store *store, uint64_t *count, struct error *error)
 {
-    redisReply *reply = key_script_rows(space_of(store), 0, INT64_MAX, 1, error);
+    redisReply *reply = key_script_rows(keyspace_of(store), 0, INT64_MAX, 1, error);
     if (!reply)
         return false;
     *count = redis_u64(redis_at(reply, 0));
@@ -156,10 +156,10 @@ static bool count_keys(struct key_store *store, uint64_t *count, struct error *e
     return true;
 }
 
-void redis_keys_init(struct redis_keys *keys, struct redis_space *space)
+void redis_keys_init(struct redis_keys *keys, struct redis_keyspace *keyspace)
 {
     *keys = (struct redis_keys){{add, update, get, identify, scan, changes, count_keys, .lag_ms = LAG_MS},
-                                {.space = space},
+                                {.keyspace = keyspace},
                                 PTHREAD_MUTEX_INITIALIZER};
 }
 
@@ -174,9 +174,10 @@ static bool transfer_key(void *transfer, const struct key *key)
     return key_transfer_add(transfer, key);
 }
 
-bool redis_keys_copy(struct redis_space *space, struct key_store *from, uint64_t *added, struct error *error)
+bool redis_keys_copy(struct redis_keyspace *keyspace, struct key_store *from, uint64_t *added,
+                     struct error *error)
 {
-    struct key_transfer transfer = {.space = space, .error = error};
+    struct key_transfer transfer = {.keyspace = keyspace, .error = error};
     uint64_t revision = 0;
     const bool read = from->changes(from, &revision, (struct key_visitor){transfer_key, &transfer}, error);
     transfer.failed |= !read;

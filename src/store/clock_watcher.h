@@ -4,18 +4,18 @@
 
 #include "store/store.h"
 
-struct clock_keeper;
+struct clock_watcher;
 
 /* For the gateway that holds `data_dir`, before it loads anything. A missing or damaged file is no failure.
  * With a `shared` store steady time skips nothing after this call, or the fleet would take that for a step of
  * the store's clock. */
-struct clock_keeper *clock_keeper_new(const char *data_dir, bool shared, struct error *error);
+struct clock_watcher *clock_watcher_new(const char *data_dir, bool shared, struct error *error);
 
-/* Starts watching the system clock. `store` outlives the keeper. */
-bool clock_keeper_start(struct clock_keeper *keeper, struct store *store, struct error *error);
+/* Starts watching the system clock. `store` outlives the watcher. */
+bool clock_watcher_start(struct clock_watcher *watcher, struct store *store, struct error *error);
 
 /* Accepts NULL. The clocks run on as they were last set. */
-void clock_keeper_free(struct clock_keeper *keeper);
+void clock_watcher_free(struct clock_watcher *watcher);
 
 /* For a command: sets the clocks to a gateway's, if one has run in `data_dir`. Writes nothing. */
-void clock_keeper_consult(const char *data_dir);
+void clock_watcher_consult(const char *data_dir);

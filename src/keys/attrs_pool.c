@@ -1,4 +1,4 @@
-#include "keys/terms_pool.h"
+#include "keys/attrs_pool.h"
 
 #include <stdlib.h>
 
@@ -8,30 +8,30 @@
 enum { FIRST_CAPACITY = 64, SLAB_BYTES = 1 << 20 };
 
 /* The overrides follow, and then the tier, the account and the overrides as text. */
-struct pooled_terms {
-    struct key_terms terms;
+struct pooled_attrs {
+    struct key_attrs attrs;
     size_t overrides_len;
     struct limit_override overrides[];
 };
 
-/* The hash is here so that neither searching nor growing need look at other terms. */
-struct terms_cell {
+/* The hash is here so that neither searching nor growing need look at other attrs. */
+struct attrs_cell {
     uint64_t hash;
-    const struct pooled_terms *pooled;
+    const struct pooled_attrs *pooled;
 };
 
-struct terms_slab {
-    struct terms_slab *older;
+struct attrs_slab {
+    struct attrs_slab *older;
     size_t used;
     char bytes[SLAB_BYTES];
 };
 
-/* Any key's terms fit a slab many times over. */
-static void *take_room(struct terms_pool *pool, size_t size)
+/* Any key's attrs fit a slab many times over. */
+static void *take_room(struct attrs_pool *pool, size_t size)
 {
-    size = divide_up(size, _Alignof(struct pooled_terms)) * _Alignof(struct pooled_terms);
+    size = divide_up(size, _Alignof(struct pooled_attrs)) * _Alignof(struct pooled_attrs);
     if (!pool->slab || pool->slab->used + size > SLAB_BYTES) {
-        struct terms_slab *slab = size <= SLAB_BYTES ? malloc(sizeof *slab) : NULL;
+        struct attrs_slab *slab = size <= SLAB_BYTES ? malloc(sizeof *slab) : NULL;
         if (!slab)
             return NULL;
         slab->older = pool->slab;
@@ -42,10 +42,10 @@ static void *take_room(struct terms_pool *pool, size_t size)
     return pool->slab->bytes + pool->slab->used - size;
 }
 
-static bool grow(struct terms_pool *pool)
+static bool grow(struct attrs_pool *pool)
 {
     const size_t capacity = MAX(pool->capacity * 2, FIRST_CAPACITY);
-    struct terms_cell *cells = calloc(capacity, sizeof *cells);
+    struct attrs_cell *cells = calloc(capacity, sizeof *cells);
     if (!cells)
         return false;
     for (size_t i = 0; i < pool->capacity; i++) {
@@ -69,24 +69,24 @@ static struct span keep(char **end, struct span text)
     return copy;
 }
 
-static struct pooled_terms *copy_terms(struct terms_pool *pool, const struct key *key, uint64_t until_s)
+static struct pooled_attrs *copy_attrs(struct attrs_pool *pool, const struct key *key, uint64_t until_s)
 {
     uint32_t count = 0;
     struct limit_override override;
     for (struct span rest = key->overrides; key_override_next(&rest, &override);)
         count++;
-    struct pooled_terms *pooled = take_room(pool, sizeof *pooled + count * sizeof override + key->tier.len +
+    struct pooled_attrs *pooled = take_room(pool, sizeof *pooled + count * sizeof override + key->tier.len +
                                                       key->account.len + key->overrides.len);
     if (!pooled)
         return NULL;
     char *text = (char *)(pooled->overrides + count);
-    pooled->terms = (struct key_terms){.until_s = until_s,
+    pooled->attrs = (struct key_attrs){.until_s = until_s,
                                        .revoked = key->revoked_s != 0,
                                        .resets = key->resets,
                                        .override_count = count,
                                        .overrides = pooled->overrides};
-    pooled->terms.tier = keep(&text, key->tier);
-    pooled->terms.account = keep(&text, key->account);
+    pooled->attrs.tier = keep(&text, key->tier);
+    pooled->attrs.account = keep(&text, key->account);
     pooled->overrides_len = key->overrides.len;
     struct span rest = keep(&text, key->overrides);
     for (uint32_t i = 0; i < count; i++)
@@ -94,41 +94,41 @@ static struct pooled_terms *copy_terms(struct terms_pool *pool, const struct key
     return pooled;
 }
 
-static bool describes(const struct pooled_terms *pooled, const struct key *key, uint64_t until_s)
+static bool describes(const struct pooled_attrs *pooled, const struct key *key, uint64_t until_s)
 {
-    const struct span account = pooled->terms.account;
-    return pooled->terms.until_s == until_s && pooled->terms.revoked == (key->revoked_s != 0) &&
-           pooled->terms.resets == key->resets && span_equal(pooled->terms.tier, key->tier) &&
+    const struct span account = pooled->attrs.account;
+    return pooled->attrs.until_s == until_s && pooled->attrs.revoked == (key->revoked_s != 0) &&
+           pooled->attrs.resets == key->resets && span_equal(pooled->attrs.tier, key->tier) &&
            span_equal(account, key->account) &&
            span_equal((struct span){account.ptr + account.len, pooled->overrides_len}, key->overrides);
 }
 
-const struct key_terms *terms_pool_get(struct terms_pool *pool, const struct key *key,
+const struct key_attrs *attrs_pool_get(struct attrs_pool *pool, const struct key *key,
                                        uint64_t secret_until_s)
 {
     const uint64_t key_until_s = key->expires_s ? key->expires_s : UINT64_MAX;
     const uint64_t until_s = key->revoked_s ? 0 : MIN(key_until_s, secret_until_s);
     if (pool->latest && describes(pool->latest, key, until_s))
-        return &pool->latest->terms;
+        return &pool->latest->attrs;
     const uint64_t hash = hash_span(key->tier, hash_span(key->account, hash_span(key->overrides, until_s)));
     if (pool->count == pool->capacity / 4 * 3 && !grow(pool))
         return NULL;
 
-    struct terms_cell *cell;
+    struct attrs_cell *cell;
     for (size_t at = hash; (cell = &pool->cells[at & (pool->capacity - 1)])->pooled; at++)
         if (cell->hash == hash && describes(cell->pooled, key, until_s))
             break;
     if (!cell->pooled) {
-        *cell = (struct terms_cell){hash, copy_terms(pool, key, until_s)};
+        *cell = (struct attrs_cell){hash, copy_attrs(pool, key, until_s)};
         pool->count += cell->pooled != NULL;
     }
     pool->latest = cell->pooled;
-    return cell->pooled ? &cell->pooled->terms : NULL;
+    return cell->pooled ? &cell->pooled->attrs : NULL;
 }
 
-void terms_pool_fini(struct terms_pool *pool)
+void attrs_pool_fini(struct attrs_pool *pool)
 {
-    for (struct terms_slab *slab = pool->slab, *older; slab; slab = older) {
+    for (struct attrs_slab *slab = pool->slab, *older; slab; slab = older) {
         older = slab->older;
         free(slab);
     }

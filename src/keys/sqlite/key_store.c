@@ -1,4 +1,4 @@
-#include "keys/sqlite/keys.h"
+#include "keys/sqlite/key_store.h"
 
 #include <stdlib.h>
 
@@ -9,14 +9,14 @@
 enum { LAG_MS = 2000 };
 
 struct sqlite_keys {
-    struct key_store facet;
+    struct key_store base;
     struct sql *sql;
     struct sql *follower; /* for `changes`, which must not queue behind a long search or a waiting write */
 };
 
 static struct sqlite_keys *keys_of(struct key_store *store)
 {
-    return CONTAINER_OF(store, struct sqlite_keys, facet);
+    return CONTAINER_OF(store, struct sqlite_keys, base);
 }
 
 /* False if some key has had the secret before. */
@@ -92,9 +92,9 @@ static enum key_result update(struct key_store *store, uint64_t id, struct key_e
     struct sql *sql = keys_of(store)->sql;
     if (!sql_begin(sql, SQL_WRITE, error))
         return KEY_FAILED;
-    struct key_spot spot;
+    struct key_location location;
     struct key key;
-    if (!key_blocks_find(sql, id, &spot, &key))
+    if (!key_blocks_find(sql, id, &location, &key))
         return conclude(sql, KEY_NOT_FOUND, error);
     const struct digest before = key.digest;
     const enum key_result result = editor.edit(editor.context, &key, error);
@@ -102,7 +102,7 @@ static enum key_result update(struct key_store *store, uint64_t id, struct key_e
         return conclude(sql, result, error);
     if (!digest_equal(&before, &key.digest) && !take_secret(sql, &key.digest, id))
         return conclude(sql, KEY_CONFLICT, error);
-    key_blocks_replace(sql, &spot, &key);
+    key_blocks_replace(sql, &location, &key);
     return conclude(sql, KEY_OK, error);
 }
 
@@ -112,9 +112,9 @@ static enum key_result get(struct key_store *store, uint64_t id, struct key_visi
     struct sql *sql = keys_of(store)->sql;
     if (!sql_begin(sql, SQL_READ, error))
         return KEY_FAILED;
-    struct key_spot spot;
+    struct key_location location;
     struct key key;
-    if (!key_blocks_find(sql, id, &spot, &key))
+    if (!key_blocks_find(sql, id, &location, &key))
         return conclude(sql, KEY_NOT_FOUND, error);
     visitor.visit(visitor.context, &key);
     return conclude(sql, KEY_OK, error);
@@ -203,12 +203,12 @@ struct key_store *sqlite_keys_new(const char *data_dir, bool serving, struct err
         error_format(error, "out of memory");
         return NULL;
     }
-    keys->facet = (struct key_store){add, update, get, identify, scan, changes, count_keys, .lag_ms = LAG_MS};
+    keys->base = (struct key_store){add, update, get, identify, scan, changes, count_keys, .lag_ms = LAG_MS};
     keys->sql = sql_new(data_dir, &key_blocks_schema, error);
     keys->follower = sql_new(data_dir, &key_blocks_schema, error);
     if (keys->sql && keys->follower && (!serving || sql_check(keys->follower, error)))
-        return &keys->facet;
-    sqlite_keys_free(&keys->facet);
+        return &keys->base;
+    sqlite_keys_free(&keys->base);
     return NULL;
 }
 

@@ -1,12 +1,12 @@
 /* One loop's way to the shared store: a single server, the primary that sentinels name, or a cluster.
  *
- * All work is Lua scripts. Calls made in one turn of the loop leave in one write to each server. The link
- * follows redirections and failovers, loads scripts that a server lacks, and sends a call again if its
+ * All work is Lua scripts. Calls made in one turn of the loop leave in one write to each server. The async
+ * client follows redirections and failovers, loads scripts that a server lacks, and sends a call again if its
  * connection breaks. So a script may run twice, out of order, or after its call has failed, and must be
  * written to bear that.
  *
  * A server that refuses, or stays silent for the timeout, is marked down: calls for it fail without waiting,
- * while the link tries it again in the background. */
+ * while the async client tries it again in the background. */
 #pragma once
 
 #include <hiredis/hiredis.h>
@@ -19,47 +19,49 @@ struct uv_loop_s;
 
 enum { REDIS_SLOTS = 16384 };
 
-struct redis_call {
-    const char *script;       /* Lua, in static storage: it is known by its address */
-    const struct span *words; /* KEYS, then ARGV */
-    size_t key_count;         /* one or more; in a cluster, all of one slot */
-    size_t word_count;
+struct redis_eval {
+    const char *script;      /* Lua, in static storage: it is known by its address */
+    const struct span *args; /* KEYS, then ARGV */
+    size_t key_count;        /* one or more; in a cluster, all of one slot */
+    size_t arg_count;
 };
 
 struct redis_answer {
-    /* NULL on failure, and never an error reply. The link frees it, unless `done` sets this to NULL. */
+    /* NULL on failure, and never an error reply. The async client frees it, unless `done` sets this to NULL.
+     */
     redisReply *reply;
     const char *failure; /* a line for a person, which lasts until `done` returns */
 };
 
 typedef void redis_done(void *context, struct redis_answer *answer);
 
-struct redis_link;
+struct redis_async;
 
 /* Starts to connect, and works whether or not the store is up. Keeps no pointer into `settings`. */
-struct redis_link *redis_link_new(struct uv_loop_s *loop, const struct store_settings *settings,
-                                  struct error *error);
+struct redis_async *redis_async_new(struct uv_loop_s *loop, const struct store_settings *settings,
+                                    struct error *error);
 
 /* Fails the calls under way, from within; their `done` must send no more. Not for use within a `done`. The
- * loop must run on until the link's handles have closed. Accepts NULL. */
-void redis_link_free(struct redis_link *link);
+ * loop must run on until the async client's handles have closed. Accepts NULL. */
+void redis_async_free(struct redis_async *async);
 
 /* Copies the call. `done` is called once, within the timeout, and never from here. False, with no `done`,
  * without memory or when 64 MiB of calls are under way. */
-bool redis_link_send(struct redis_link *link, const struct redis_call *call, redis_done *done, void *context);
+bool redis_async_send(struct redis_async *async, const struct redis_eval *eval, redis_done *done,
+                      void *context);
 
 /* Whether the keys of a call must share a slot: in a cluster, until a redis:// server has said what it is,
  * and once a call has failed with CROSSSLOT, as it does on a proxy that hides a cluster. */
-bool redis_link_has_slots(const struct redis_link *link);
+bool redis_async_has_slots(const struct redis_async *async);
 
 /* Whether the server of this key is marked down, so that a call would fail without being sent. */
-bool redis_link_is_down(const struct redis_link *link, struct span key);
+bool redis_async_is_down(const struct redis_async *async, struct span key);
 
 /* Whether any part of the store is marked down. */
-bool redis_link_is_failing(const struct redis_link *link);
+bool redis_async_is_failing(const struct redis_async *async);
 
 /* Makes this link log each outage, recovery and change of primary. One link in a gateway should. */
-void redis_link_log_outages(struct redis_link *link);
+void redis_async_log_outages(struct redis_async *async);
 
 /* The slot that a cluster keeps `key` in, {hash tags} included. */
 unsigned redis_slot(struct span key);

@@ -1,4 +1,4 @@
-#include "db/redis/space.h"
+#include "db/redis/keyspace.h"
 
 #include "base/log.h"
 
@@ -52,45 +52,45 @@ static bool format_is_ours(struct span format, const char *prefix, struct error 
                      prefix);
 }
 
-static redisReply *run(struct redis_space *space, const char *script, struct redis_words *words,
+static redisReply *run(struct redis_keyspace *keyspace, const char *script, struct redis_args *args,
                        struct error *error)
 {
-    struct redis_call call;
-    if (redis_words_call(words, script, &call))
-        return redis_client_run(space->client, &call, error);
+    struct redis_eval eval;
+    if (redis_args_eval(args, script, &eval))
+        return redis_client_run(keyspace->client, &eval, error);
     error_format(error, "out of memory");
     return NULL;
 }
 
-enum redis_check redis_space_check(struct redis_space *space, struct error *error)
+enum redis_check redis_keyspace_check(struct redis_keyspace *keyspace, struct error *error)
 {
-    struct redis_words words = {0};
-    redis_words_add_key(&words, space->prefix, "format");
-    redis_words_add(&words, SPAN(FORMAT_NAME FORMAT_VERSION));
-    redisReply *facts = run(space, CHECK, &words, error);
-    redis_words_fini(&words);
+    struct redis_args args = {0};
+    redis_args_add_key(&args, keyspace->prefix, "format");
+    redis_args_add(&args, SPAN(FORMAT_NAME FORMAT_VERSION));
+    redisReply *facts = run(keyspace, CHECK, &args, error);
+    redis_args_fini(&args);
     if (!facts)
         return REDIS_UNREACHABLE;
-    const bool ours = format_is_ours(redis_span(redis_at(facts, FORMAT)), space->prefix, error);
-    if (ours && !atomic_exchange(&space->checked, true) && space->warns)
+    const bool ours = format_is_ours(redis_span(redis_at(facts, FORMAT)), keyspace->prefix, error);
+    if (ours && !atomic_exchange(&keyspace->checked, true) && keyspace->warns)
         warn_of_losses(facts);
     freeReplyObject(facts);
     return ours ? REDIS_OURS : REDIS_NOT_OURS;
 }
 
-redisReply *redis_space_run(struct redis_space *space, const char *script, struct redis_words *words,
-                            struct error *error)
+redisReply *redis_keyspace_run(struct redis_keyspace *keyspace, const char *script, struct redis_args *args,
+                               struct error *error)
 {
-    const bool ours = space->checked || redis_space_check(space, error) == REDIS_OURS;
-    redisReply *reply = ours ? run(space, script, words, error) : NULL;
-    redis_words_fini(words);
+    const bool ours = keyspace->checked || redis_keyspace_check(keyspace, error) == REDIS_OURS;
+    redisReply *reply = ours ? run(keyspace, script, args, error) : NULL;
+    redis_args_fini(args);
     return reply;
 }
 
-bool redis_space_run_u64(struct redis_space *space, const char *script, struct redis_words *words,
-                         uint64_t *number, struct error *error)
+bool redis_keyspace_run_u64(struct redis_keyspace *keyspace, const char *script, struct redis_args *args,
+                            uint64_t *number, struct error *error)
 {
-    redisReply *reply = redis_space_run(space, script, words, error);
+    redisReply *reply = redis_keyspace_run(keyspace, script, args, error);
     const bool ran = reply != NULL;
     *number = redis_u64(reply);
     freeReplyObject(reply);
