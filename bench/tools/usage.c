@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "keys/key.h"
 #include "tool.h"
-#include "usage/ledger.h"
+#include "usage/aggregator.h"
 #include "usage/report.h"
 #include "usage/sqlite/history.h"
 
@@ -90,7 +90,7 @@ int main(int argc, char **argv)
     struct error error;
     struct history *history = sqlite_history_new(argv[1], true, &error);
     struct log *log = history ? log_new("/dev/null", &error) : NULL;
-    struct usage *usage = log ? ledger_new(history, NULL, &error) : NULL;
+    struct usage *usage = log ? aggregator_new(history, NULL, &error) : NULL;
     if (!usage)
         errx(1, "%s", error.text);
     usage_log_to(usage, log, NULL);
@@ -100,8 +100,8 @@ int main(int argc, char **argv)
     for (size_t tick = 0; tick < ticks; tick++) {
         wall_ns += NS_PER_S / TICKS_PER_S + (tick % TICKS_PER_S ? 0 : pause_ns);
         record_tick(recorder, wall_ns, per_tick, keys, refuse);
-        ledger_count(usage, wall_ns / NS_PER_S);
-        if (!ledger_save(usage, wall_ns / NS_PER_S))
+        aggregator_count(usage, wall_ns / NS_PER_S);
+        if (!aggregator_save(usage, wall_ns / NS_PER_S))
             return 1;
     }
     const double cost_us = (double)clock() * 1e6 / CLOCKS_PER_SEC / (double)(ticks * per_tick);
@@ -111,7 +111,7 @@ int main(int argc, char **argv)
            "\"key's verdict from a week, ms\": %.1f}\n",
            cost_us, report_ms(usage, SPAN(""), now_s), report_ms(usage, key, now_s),
            verdict_ms(usage, key, now_s));
-    ledger_free(usage, now_s);
+    aggregator_free(usage, now_s);
     log_free(log);
     sqlite_history_free(history);
     return 0;

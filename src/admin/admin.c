@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-#include "admin/guard.h"
+#include "admin/auth.h"
 #include "admin/holder.h"
-#include "admin/monitor.h"
+#include "admin/metrics.h"
 #include "admin/operations.h"
 #include "admin/pages.h"
 #include "base/clock.h"
@@ -20,7 +20,7 @@ static const struct api_route {
     const char *method;
     const char *path;     /* a * stands for one segment */
     operation *operation; /* NULL for the reload, which belongs on the loop */
-    struct job_inputs inputs;
+    struct api_inputs inputs;
 } ROUTES[] = {
     {"GET", "/v1/status", api_status, {0}},
     {"GET", "/v1/usage", api_usage, {.parameters = RANGE_PARAMETERS ", caller"}},
@@ -43,9 +43,9 @@ static const struct api_route {
     {"POST", "/v1/reload", NULL, {0}},
 };
 
-struct visit {
+struct handler_state {
     struct admin_view view;
-    struct job job;
+    struct api_request request;
 };
 
 struct admin *admin_new(const struct admin_host *host, struct error *error)
@@ -66,7 +66,7 @@ void admin_read_token(struct admin *admin, const struct config *config)
     struct digest token;
     struct error error;
     admin->has_file_token = false;
-    if (config->admin && !guard_token(admin, config, &token, &error))
+    if (config->admin && !auth_token_digest(admin, config, &token, &error))
         log_error("the admin API is closed until it has a token: %s", error.text);
 }
 
@@ -123,59 +123,59 @@ static void reloaded(struct exchange *exchange, const char *failure)
 
 static void on_body(struct exchange *exchange, struct span body, bool whole)
 {
-    struct job *job = &((struct visit *)exchange_state(exchange))->job;
-    job->body = body;
+    struct api_request *request = &((struct handler_state *)exchange_state(exchange))->request;
+    request->body = body;
     if (!whole)
         exchange_reply_problem(exchange, 413, (struct span){0},
                                "The admin API takes bodies of 64 KiB at most.");
-    else if (job->operation)
-        job_start(job, exchange, (struct span){0});
-    else if (job_check_inputs(job, exchange->request.query))
-        job->host->reload(job->host->context, exchange, reloaded);
+    else if (request->operation)
+        api_request_start(request, exchange, (struct span){0});
+    else if (api_check_inputs(request, exchange->request.query))
+        request->host->reload(request->host->context, exchange, reloaded);
     else
-        job_refuse(job, exchange);
+        api_refuse(request, exchange);
 }
 
 static void serve_api(struct exchange *exchange)
 {
     const struct admin *admin = exchange->context;
     const struct admin_host *host = &admin->host;
-    struct visit *visit = exchange_state(exchange);
+    struct handler_state *state = exchange_state(exchange);
     struct span argument = {0};
     const struct api_route *route = find_route(exchange, &argument);
     if (!route)
         return;
-    visit->job = (struct job){.host = host,
-                              .policy = visit->view.policy,
-                              .stats = host->stats(host->context),
-                              .started_ns = admin->started_ns,
-                              .argument = argument,
-                              .inputs = route->inputs,
-                              .operation = route->operation};
+    state->request = (struct api_request){.host = host,
+                                          .policy = state->view.policy,
+                                          .stats = host->stats(host->context),
+                                          .started_ns = admin->started_ns,
+                                          .argument = argument,
+                                          .inputs = route->inputs,
+                                          .operation = route->operation};
     exchange_gather(exchange, BODY_MOST, on_body);
 }
 
-static void serve_metrics(struct admin *admin, struct exchange *exchange, struct visit *visit)
+static void serve_metrics(struct admin *admin, struct exchange *exchange, struct handler_state *state)
 {
-    visit->job = (struct job){0};
+    state->request = (struct api_request){0};
     if (!pages_allow_reading(exchange))
         return;
-    if (job_check_inputs(&visit->job, exchange->request.query))
-        monitor_serve(admin, visit->view.config, exchange);
+    if (api_check_inputs(&state->request, exchange->request.query))
+        metrics_serve(admin, state->view.config, exchange);
     else
-        job_refuse(&visit->job, exchange);
+        api_refuse(&state->request, exchange);
 }
 
 static void on_request(struct exchange *exchange)
 {
     struct admin *admin = exchange->context;
-    struct visit *visit = exchange_state(exchange);
+    struct handler_state *state = exchange_state(exchange);
     const struct span path = exchange->request.path;
-    visit->view = admin->host.acquire(admin->host.context);
+    state->view = admin->host.acquire(admin->host.context);
     if (span_starts(path, SPAN("/v1/"))) {
-        guard_admit(admin, visit->view.config, exchange, serve_api);
+        auth_require_token(admin, state->view.config, exchange, serve_api);
     } else if (span_equal(path, SPAN("/metrics"))) {
-        serve_metrics(admin, exchange, visit);
+        serve_metrics(admin, exchange, state);
     } else if (span_equal(path, SPAN("/healthz"))) {
         if (pages_allow_reading(exchange))
             exchange_reply(exchange, 200, SPAN(JSON_FIELDS), SPAN("{\"status\":\"ok\"}\n"));
@@ -187,8 +187,8 @@ static void on_request(struct exchange *exchange)
 static void on_finished(struct exchange *exchange)
 {
     const struct admin *admin = exchange->context;
-    admin->host.release(admin->host.context, ((struct visit *)exchange_state(exchange))->view);
+    admin->host.release(admin->host.context, ((struct handler_state *)exchange_state(exchange))->view);
 }
 
 const struct exchange_handler admin_handler = {
-    .state_size = sizeof(struct visit), .request = on_request, .finished = on_finished};
+    .state_size = sizeof(struct handler_state), .request = on_request, .finished = on_finished};

@@ -20,7 +20,7 @@ struct admin_view {
 };
 
 /* What became of the requests that had an Idempotency-Key: a name, the metric, and its help. */
-#define IDEMPOTENT_FATES(X)                                                                                  \
+#define IDEMPOTENT_OUTCOMES(X)                                                                               \
     X(IDEMPOTENT_RUN, "idempotent_runs_total", "Idempotent requests recorded and forwarded.")                \
     X(IDEMPOTENT_REPLAYED, "idempotent_replays_total", "Repeats given the saved reply.")                     \
     X(IDEMPOTENT_CONFLICT, "idempotent_conflicts_total",                                                     \
@@ -29,14 +29,14 @@ struct admin_view {
     X(IDEMPOTENT_UNRECORDED, "idempotent_unrecorded_total",                                                  \
       "Idempotent requests that could not be recorded (503).")
 
-#define FATE_NAME(name, metric, help) name,
-enum idempotent_fate { IDEMPOTENT_FATES(FATE_NAME) IDEMPOTENT_FATE_COUNT };
+#define OUTCOME_NAME(name, metric, help) name,
+enum idempotent_outcome { IDEMPOTENT_OUTCOMES(OUTCOME_NAME) IDEMPOTENT_OUTCOME_COUNT };
 
 struct admin_host_stats {
     uint64_t connections; /* from clients, open now */
     uint64_t reloads, failed_reloads;
     uint64_t log_lines_dropped;
-    const _Atomic uint64_t *idempotent; /* by enum idempotent_fate */
+    const _Atomic uint64_t *idempotent; /* by enum idempotent_outcome */
 };
 
 /* Called on the admin's loop. `failure` is NULL once the new configuration is in force. */

@@ -16,7 +16,7 @@ struct found_ban {
 };
 
 struct lookup {
-    struct job *job;
+    struct api_request *request;
     struct span shown; /* the subject, as the list of bans has it */
     struct buf label, bans;
     struct buf peeks; /* of struct weir_charge, for one ban */
@@ -54,7 +54,7 @@ static void add_peek(struct lookup *lookup, const struct rule *rule, uint64_t su
 /* For the cheapest and the dearest request that meets the limit. */
 static void add_costs(struct lookup *lookup, const struct budget_ref *ref, uint64_t subject)
 {
-    const struct config *config = lookup->job->policy->config;
+    const struct config *config = lookup->request->policy->config;
     uint64_t least = UINT64_MAX, most = 0;
     if (ref->rule->counts_requests || !ref->on_routes)
         least = most = ref->rule->counts_requests ? 1 : MAX(config->cost, 1);
@@ -73,7 +73,7 @@ static void add_costs(struct lookup *lookup, const struct budget_ref *ref, uint6
 static void add_principal(struct lookup *lookup, const struct found_ban *ban,
                           const struct principal *principal)
 {
-    const struct policy *policy = lookup->job->policy;
+    const struct policy *policy = lookup->request->policy;
     /* Under `per: key` an address stands for a caller without one, who is in the anonymous tier. */
     const bool lacks_key =
         span_starts(lookup->shown, SPAN("ip:")) && principal->tier != policy->config->anonymous_tier;
@@ -91,12 +91,12 @@ static void add_principal(struct lookup *lookup, const struct found_ban *ban,
 
 static void add_principals(struct lookup *lookup, const struct found_ban *ban)
 {
-    const struct config *config = lookup->job->policy->config;
+    const struct config *config = lookup->request->policy->config;
     struct principal principal;
     for (struct span rest = lookup->shown; rest.len;) {
         struct span value = span_cut(&rest, ' ');
         if (span_equal(span_cut(&value, ':'), SPAN("key")) &&
-            verdict_find_key(config, lookup->job->host->keyring, value, &principal)) {
+            verdict_find_key(config, lookup->request->host->keyring, value, &principal)) {
             add_principal(lookup, ban, &principal);
             return;
         }
@@ -109,7 +109,7 @@ static void add_principals(struct lookup *lookup, const struct found_ban *ban)
 
 static bool read_wait(struct lookup *lookup, const struct found_ban *ban)
 {
-    struct budgets *budgets = lookup->job->host->store->budgets;
+    struct budgets *budgets = lookup->request->host->store->budgets;
     buf_clear(&lookup->peeks);
     add_principals(lookup, ban);
     struct weir_charge *peeks = (void *)lookup->peeks.ptr;
@@ -117,7 +117,7 @@ static bool read_wait(struct lookup *lookup, const struct found_ban *ban)
     uint64_t least_ns = count ? UINT64_MAX : 0;
     /* One at a time, since they may be of one budget. */
     for (size_t i = 0; i < count; i++) {
-        if (!budgets->ops->read(budgets, &peeks[i], 1, &lookup->job->error))
+        if (!budgets->ops->read(budgets, &peeks[i], 1, &lookup->request->error))
             return false;
         const uint64_t wait_ns = peeks[i].outcome.refused ? peeks[i].outcome.wait_ns : 0;
         least_ns = MIN(least_ns, wait_ns);
@@ -129,13 +129,13 @@ static bool read_wait(struct lookup *lookup, const struct found_ban *ban)
 
 static json_t *look_up(struct lookup *lookup)
 {
-    struct job *job = lookup->job;
-    struct budgets *budgets = job->host->store->budgets;
-    if (!budgets->ops->each_ban(budgets, collect, lookup, &job->error) || lookup->bans.failed ||
+    struct api_request *request = lookup->request;
+    struct budgets *budgets = request->host->store->budgets;
+    if (!budgets->ops->each_ban(budgets, collect, lookup, &request->error) || lookup->bans.failed ||
         lookup->label.failed)
         return NULL;
     if (!lookup->bans.len)
-        return job_fail(job, 404, "this subject is not banned; /v1/bans lists those that are");
+        return api_fail(request, 404, "this subject is not banned; /v1/bans lists those that are");
     const struct found_ban *bans = (const void *)lookup->bans.ptr;
     for (size_t i = 0; i < lookup->bans.len / sizeof *bans; i++)
         if (!read_wait(lookup, &bans[i]))
@@ -144,10 +144,10 @@ static json_t *look_up(struct lookup *lookup)
                      "retry_after_lift_most", (json_int_t)divide_up(lookup->most_ns, NS_PER_S));
 }
 
-json_t *api_show_ban(struct job *job)
+json_t *api_show_ban(struct api_request *request)
 {
     struct buf name = {0};
-    struct lookup lookup = {.job = job, .shown = percent_unescape(job->argument, false, &name)};
+    struct lookup lookup = {.request = request, .shown = percent_unescape(request->argument, false, &name)};
     json_t *json = look_up(&lookup);
     buf_fini(&name);
     buf_fini(&lookup.label);

@@ -66,19 +66,19 @@ bool bans_lift(struct budgets *budgets, struct span shown, size_t *lifted, struc
     return done;
 }
 
-json_t *api_list_bans(struct job *job)
+json_t *api_list_bans(struct api_request *request)
 {
-    return bans_list(job->host->store->budgets, BANS_MOST, &job->error);
+    return bans_list(request->host->store->budgets, BANS_MOST, &request->error);
 }
 
-json_t *api_lift_bans(struct job *job)
+json_t *api_lift_bans(struct api_request *request)
 {
     struct buf name = {0};
     size_t lifted = 0;
-    const bool done = bans_lift(job->host->store->budgets, percent_unescape(job->argument, false, &name),
-                                &lifted, &job->error);
+    const bool done = bans_lift(request->host->store->budgets,
+                                percent_unescape(request->argument, false, &name), &lifted, &request->error);
     buf_fini(&name);
     if (done && !lifted)
-        return job_fail(job, 404, "this subject is not banned; /v1/bans lists those that are");
+        return api_fail(request, 404, "this subject is not banned; /v1/bans lists those that are");
     return done ? json_pack("{sI}", "lifted", (json_int_t)lifted) : NULL;
 }

@@ -19,12 +19,12 @@ static const struct weir_limit LIMITS[LIMIT_COUNT] = {
     [AT_ONCE] = {"under way", WEIR_CONCURRENT, .count = 8},
 };
 
-enum { JOBS_MOST = 256, TURNS = 2, BUDGET_BYTES = 16 << 20 };
+enum { REQUESTS_MOST = 256, TURNS = 2, BUDGET_BYTES = 16 << 20 };
 
 struct holders {
     struct weir_limiter *limiter;
     const struct weir_rule *rules[LIMIT_COUNT];
-    atomic_uint jobs;
+    atomic_uint requests;
     sem_t turns; /* so that reports cannot take every processor from the workers */
 };
 
@@ -77,36 +77,36 @@ static void put_off(struct exchange *exchange, unsigned status, struct span fiel
     buf_fini(&all);
 }
 
-struct holder_job {
-    struct job job;
+struct holder_request {
+    struct api_request request;
     struct holders *holders;
     struct weir_charge charges[LIMIT_COUNT];
 };
 
-static json_t *report_in_turn(struct job *job)
+static json_t *report_in_turn(struct api_request *request)
 {
-    sem_t *turns = &CONTAINER_OF(job, struct holder_job, job)->holders->turns;
+    sem_t *turns = &CONTAINER_OF(request, struct holder_request, request)->holders->turns;
     while (sem_wait(turns) != 0)
         continue; /* a signal came */
-    json_t *json = api_own_usage(job);
+    json_t *json = api_own_usage(request);
     sem_post(turns);
     return json;
 }
 
-static void forget_job(struct holders *holders, struct holder_job *holder)
+static void forget_request(struct holders *holders, struct holder_request *holder)
 {
-    atomic_fetch_sub(&holders->jobs, 1);
+    atomic_fetch_sub(&holders->requests, 1);
     free(holder);
 }
 
-static void end_job(struct job *job)
+static void end_request(struct api_request *request)
 {
-    struct holder_job *holder = CONTAINER_OF(job, struct holder_job, job);
+    struct holder_request *holder = CONTAINER_OF(request, struct holder_request, request);
     weir_settle(holder->holders->limiter, &holder->charges[AT_ONCE], 0, weir_now());
-    forget_job(holder->holders, holder);
+    forget_request(holder->holders, holder);
 }
 
-static struct weir_verdict charge(struct holder_job *holder, const struct principal *principal)
+static struct weir_verdict charge(struct holder_request *holder, const struct principal *principal)
 {
     struct weir_limiter *limiter = holder->holders->limiter;
     const uint64_t subject = weir_subject(limiter, principal->subject.ptr, principal->subject.len);
@@ -121,26 +121,26 @@ void holder_serve_usage(struct admin *admin, struct exchange *exchange, const st
                         const struct principal *principal, struct span fields)
 {
     struct holders *holders = admin->holders;
-    struct holder_job *holder =
-        atomic_fetch_add(&holders->jobs, 1) < JOBS_MOST ? malloc(sizeof *holder) : NULL;
+    struct holder_request *holder =
+        atomic_fetch_add(&holders->requests, 1) < REQUESTS_MOST ? malloc(sizeof *holder) : NULL;
     if (!holder) {
-        forget_job(holders, NULL);
+        forget_request(holders, NULL);
         put_off(exchange, 503, fields, 1, "Too many usage reports are under way. Try again shortly.");
         return;
     }
-    *holder = (struct holder_job){.job = {.host = &admin->host,
-                                          .policy = policy,
-                                          .holder = principal,
-                                          .inputs = {.parameters = RANGE_PARAMETERS},
-                                          .operation = report_in_turn,
-                                          .done = end_job},
-                                  .holders = holders};
+    *holder = (struct holder_request){.request = {.host = &admin->host,
+                                                  .policy = policy,
+                                                  .holder = principal,
+                                                  .inputs = {.parameters = RANGE_PARAMETERS},
+                                                  .operation = report_in_turn,
+                                                  .done = end_request},
+                                      .holders = holders};
     const struct weir_verdict verdict = charge(holder, principal);
     if (verdict.allowed) {
-        job_start(&holder->job, exchange, fields);
+        api_request_start(&holder->request, exchange, fields);
         return;
     }
-    forget_job(holders, holder);
+    forget_request(holders, holder);
     put_off(exchange, 429, fields, MAX(divide_up(verdict.retry_ns, NS_PER_S), 1),
             "Usage can be read 600 times a minute, and 8 times at once. Ask less often.");
 }

@@ -1,6 +1,6 @@
 #include "admin/key_rates.h"
 
-#include "admin/job.h"
+#include "admin/api_request.h"
 #include "config/limit.h"
 
 struct lister {

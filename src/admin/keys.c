@@ -5,53 +5,53 @@
 #include "policy/policy.h"
 #include "store/store.h"
 
-static struct key_store *keys_of(const struct job *job)
+static struct key_store *keys_of(const struct api_request *request)
 {
-    return job->host->store->keys;
+    return request->host->store->keys;
 }
 
 /* A change is in force by the time that it is answered. */
-static json_t *changed(struct job *job, enum key_result result, json_t *key)
+static json_t *changed(struct api_request *request, enum key_result result, json_t *key)
 {
     if (result == KEY_OK)
-        keyring_refresh(job->host->keyring);
-    return job_key_result(job, result, key);
+        keyring_refresh(request->host->keyring);
+    return api_key_result(request, result, key);
 }
 
-static json_t *list_keys(struct job *job, const struct key_query *query)
+static json_t *list_keys(struct api_request *request, const struct key_query *query)
 {
     json_t *page = NULL;
-    const enum key_result result = key_list(keys_of(job), query, &page, &job->error);
-    return job_key_result(job, result, page);
+    const enum key_result result = key_list(keys_of(request), query, &page, &request->error);
+    return api_key_result(request, result, page);
 }
 
-json_t *api_list_keys(struct job *job)
+json_t *api_list_keys(struct api_request *request)
 {
     uint64_t limit = 100;
-    if (!job_number(job, "limit", 1, KEY_PAGE_MOST, &limit))
+    if (!api_number(request, "limit", 1, KEY_PAGE_MOST, &limit))
         return NULL;
-    const struct key_query query = {.search = job_parameter(job, "search"),
-                                    .tier = job_parameter(job, "tier"),
-                                    .account = job_parameter(job, "account"),
-                                    .status = job_parameter(job, "status"),
-                                    .cursor = job_parameter(job, "cursor"),
+    const struct key_query query = {.search = api_parameter(request, "search"),
+                                    .tier = api_parameter(request, "tier"),
+                                    .account = api_parameter(request, "account"),
+                                    .status = api_parameter(request, "status"),
+                                    .cursor = api_parameter(request, "cursor"),
                                     .limit = limit};
-    keyring_refresh(job->host->keyring); /* another gateway may have made a key a moment ago */
-    return list_keys(job, &query);
+    keyring_refresh(request->host->keyring); /* another gateway may have made a key a moment ago */
+    return list_keys(request, &query);
 }
 
 /* The id of the key that has or had this secret, or 0. */
-static uint64_t id_of_secret(const struct job *job, const char *text)
+static uint64_t id_of_secret(const struct api_request *request, const char *text)
 {
     const struct digest digest = digest_of(span_trim(span_of(text)));
     struct issued_key key;
-    return text && keyring_find(job->host->keyring, &digest, &key) ? key.id : 0;
+    return text && keyring_find(request->host->keyring, &digest, &key) ? key.id : 0;
 }
 
 /* The text comes in a body, which no proxy logs, since it may be a secret. */
-json_t *api_search_keys(struct job *job)
+json_t *api_search_keys(struct api_request *request)
 {
-    json_t *body = job_body(job), *page = NULL;
+    json_t *body = api_body(request), *page = NULL;
     if (!body)
         return NULL;
     struct key_query query = {.counted = true};
@@ -61,11 +61,11 @@ json_t *api_search_keys(struct job *job)
                        &query.tier, "account", &query.account, "status", &query.status, "cursor",
                        &query.cursor, "limit", &limit) == 0) {
         query.limit = (size_t)limit;
-        keyring_refresh(job->host->keyring);
-        query.id = id_of_secret(job, query.search);
-        page = list_keys(job, &query);
+        keyring_refresh(request->host->keyring);
+        query.id = id_of_secret(request, query.search);
+        page = list_keys(request, &query);
     } else {
-        page = job_fail(job, 400,
+        page = api_fail(request, 400,
                         "the body may give search, tier, account, status and cursor as strings, and limit as "
                         "a number (%s)",
                         mistake.text);
@@ -84,10 +84,10 @@ struct form {
 };
 
 /* Turns {"hour": "50000/h"} into "hour=50000/h", which takes the value's place in the body. */
-static bool read_limits(struct job *job, json_t *limits, struct form *form)
+static bool read_limits(struct api_request *request, json_t *limits, struct form *form)
 {
     if (!json_is_object(limits) || json_object_size(limits) > KEY_OVERRIDES_MOST)
-        return job_fail(job, 400,
+        return api_fail(request, 400,
                         "limits must be an object such as {\"hour\": \"50000/h\"}, with %d names at most",
                         KEY_OVERRIDES_MOST);
     for (void *at = json_object_iter(limits); at; at = json_object_iter_next(limits, at)) {
@@ -99,7 +99,8 @@ static bool read_limits(struct job *job, json_t *limits, struct form *form)
         else if (json_is_string(rate) || json_is_null(rate))
             text = json_sprintf("%s=%s", name, json_is_null(rate) ? "default" : json_string_value(rate));
         if (!text)
-            return job_fail(job, 400, "the limit \"%s\" must be a rate such as \"50000/h\", or null", name);
+            return api_fail(request, 400, "the limit \"%s\" must be a rate such as \"50000/h\", or null",
+                            name);
         json_object_iter_set_new(limits, at, text);
         form->limits[form->fields.limit_count++] = json_string_value(text);
     }
@@ -107,7 +108,7 @@ static bool read_limits(struct job *job, json_t *limits, struct form *form)
     return true;
 }
 
-static bool read_field(struct job *job, const char *name, json_t *value, struct form *form)
+static bool read_field(struct api_request *request, const char *name, json_t *value, struct form *form)
 {
     const struct {
         const char *name, **text, *if_null;
@@ -119,53 +120,53 @@ static bool read_field(struct job *job, const char *name, json_t *value, struct 
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         if (strcmp(name, texts[i].name) == 0) {
             *texts[i].text = json_is_null(value) ? texts[i].if_null : json_string_value(value);
-            return *texts[i].text || job_fail(job, 400, "%s must be a string", name);
+            return *texts[i].text || api_fail(request, 400, "%s must be a string", name);
         }
     }
     if (strcmp(name, "limits") == 0)
-        return read_limits(job, value, form);
-    return job_fail(job, 400, "\"%s\" is not a field of a key; use tier, account, name, expires or limits",
-                    name);
+        return read_limits(request, value, form);
+    return api_fail(request, 400,
+                    "\"%s\" is not a field of a key; use tier, account, name, expires or limits", name);
 }
 
 /* The caller releases the body either way. */
-static bool read_form(struct job *job, struct form *form)
+static bool read_form(struct api_request *request, struct form *form)
 {
-    *form = (struct form){.body = job_body(job)};
+    *form = (struct form){.body = api_body(request)};
     if (json_object_get(form->body, "expires") && json_object_get(form->body, "expires_at"))
-        return job_fail(job, 400, "expires and expires_at are the same field; give one");
+        return api_fail(request, 400, "expires and expires_at are the same field; give one");
     for (void *at = json_object_iter(form->body); at; at = json_object_iter_next(form->body, at))
-        if (!read_field(job, json_object_iter_key(at), json_object_iter_value(at), form))
+        if (!read_field(request, json_object_iter_key(at), json_object_iter_value(at), form))
             return false;
     return form->body;
 }
 
 /* Creates a key if `id` is 0. */
-static json_t *write_key(struct job *job, uint64_t id)
+static json_t *write_key(struct api_request *request, uint64_t id)
 {
-    const struct config *config = job->policy->config;
+    const struct config *config = request->policy->config;
     struct form form;
     json_t *key = NULL;
-    if (read_form(job, &form)) {
+    if (read_form(request, &form)) {
         const enum key_result result =
-            id ? key_update(keys_of(job), config, id, &form.fields, &key, &job->error)
-               : key_create(keys_of(job), config, &form.fields, &key, &job->error);
-        key = changed(job, result, key);
+            id ? key_update(keys_of(request), config, id, &form.fields, &key, &request->error)
+               : key_create(keys_of(request), config, &form.fields, &key, &request->error);
+        key = changed(request, result, key);
     }
     json_decref(form.body);
     return key;
 }
 
-json_t *api_create_key(struct job *job)
+json_t *api_create_key(struct api_request *request)
 {
-    job->status = 201;
-    return write_key(job, 0);
+    request->status = 201;
+    return write_key(request, 0);
 }
 
-json_t *api_update_key(struct job *job)
+json_t *api_update_key(struct api_request *request)
 {
     uint64_t id;
-    return job_key_id(job, &id) ? write_key(job, id) : NULL;
+    return api_key_id(request, &id) ? write_key(request, id) : NULL;
 }
 
 struct preview {
@@ -180,20 +181,20 @@ static bool add_rates(void *context, const struct key *key)
     return true;
 }
 
-json_t *api_preview_key(struct job *job)
+json_t *api_preview_key(struct api_request *request)
 {
     uint64_t id = 0;
-    job->argument = span_of(job_parameter(job, "id"));
-    if (job->argument.len && !job_key_id(job, &id))
+    request->argument = span_of(api_parameter(request, "id"));
+    if (request->argument.len && !api_key_id(request, &id))
         return NULL;
-    struct preview preview = {.config = job->policy->config};
+    struct preview preview = {.config = request->policy->config};
     struct form form;
     json_t *key = NULL, *json = NULL;
-    if (read_form(job, &form)) {
+    if (read_form(request, &form)) {
         const enum key_result result =
-            key_preview(keys_of(job), preview.config, id, &form.fields,
-                        (struct key_visitor){add_rates, &preview}, &key, &job->error);
-        key = job_key_result(job, result, key);
+            key_preview(keys_of(request), preview.config, id, &form.fields,
+                        (struct key_visitor){add_rates, &preview}, &key, &request->error);
+        key = api_key_result(request, result, key);
     }
     if (key)
         json = json_pack("{sO sO sO}", "tier", json_object_get(key, "tier"), "expires_at",
@@ -204,49 +205,49 @@ json_t *api_preview_key(struct job *job)
     return json;
 }
 
-json_t *api_show_key(struct job *job)
+json_t *api_show_key(struct api_request *request)
 {
     uint64_t id;
     json_t *key = NULL;
-    if (!job_key_id(job, &id))
+    if (!api_key_id(request, &id))
         return NULL;
-    const enum key_result result = key_show(keys_of(job), id, &key, &job->error);
-    return job_key_result(job, result, key);
+    const enum key_result result = key_show(keys_of(request), id, &key, &request->error);
+    return api_key_result(request, result, key);
 }
 
-json_t *api_rotate_key(struct job *job)
+json_t *api_rotate_key(struct api_request *request)
 {
     uint64_t id;
-    json_t *body = job_key_id(job, &id) ? job_body(job) : NULL, *key = NULL;
+    json_t *body = api_key_id(request, &id) ? api_body(request) : NULL, *key = NULL;
     const char *grace = NULL;
     if (!body)
         return NULL;
     if (json_unpack(body, "{s?s!}", "grace", &grace) == 0) {
-        const enum key_result result = key_rotate(keys_of(job), id, grace, &key, &job->error);
-        key = changed(job, result, key);
+        const enum key_result result = key_rotate(keys_of(request), id, grace, &key, &request->error);
+        key = changed(request, result, key);
     } else {
-        key = job_fail(job, 400, "the body may only give a grace period, as in {\"grace\": \"1h\"}");
+        key = api_fail(request, 400, "the body may only give a grace period, as in {\"grace\": \"1h\"}");
     }
     json_decref(body);
     return key;
 }
 
-json_t *api_revoke_key(struct job *job)
+json_t *api_revoke_key(struct api_request *request)
 {
     uint64_t id;
     json_t *key = NULL;
-    if (!job_key_id(job, &id))
+    if (!api_key_id(request, &id))
         return NULL;
-    const enum key_result result = key_revoke(keys_of(job), id, &key, &job->error);
-    return changed(job, result, key);
+    const enum key_result result = key_revoke(keys_of(request), id, &key, &request->error);
+    return changed(request, result, key);
 }
 
-json_t *api_reset_key(struct job *job)
+json_t *api_reset_key(struct api_request *request)
 {
     uint64_t id;
     json_t *key = NULL;
-    if (!job_key_id(job, &id))
+    if (!api_key_id(request, &id))
         return NULL;
-    const enum key_result result = store_reset_key(job->host->store, id, &key, &job->error);
-    return changed(job, result, key);
+    const enum key_result result = store_reset_key(request->host->store, id, &key, &request->error);
+    return changed(request, result, key);
 }

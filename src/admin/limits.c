@@ -1,6 +1,6 @@
 #include "admin/limits.h"
 
-#include "admin/job.h"
+#include "admin/api_request.h"
 #include "base/clock.h"
 #include "config/describe.h"
 #include "config/limit.h"

@@ -1,7 +1,7 @@
 /* The operations of openapi.json. */
 #pragma once
 
-#include "admin/job.h"
+#include "admin/api_request.h"
 
 /* keys.c */
 operation api_list_keys, api_create_key, api_show_key, api_update_key, api_rotate_key, api_revoke_key,

@@ -1,8 +1,8 @@
 /* The callers that most need looking at. Usage names the candidates, and their budgets put them in order. */
 #include <stdlib.h>
 
+#include "admin/caller_status.h"
 #include "admin/operations.h"
-#include "admin/standing.h"
 
 enum { RANKED_MOST = 50 };
 
@@ -16,7 +16,7 @@ struct candidate {
 };
 
 struct ranking {
-    struct job *job;
+    struct api_request *request;
     struct usage_sum week, recent;
     struct candidate *candidates;
     size_t count;
@@ -45,17 +45,17 @@ static void add_candidates(struct ranking *ranking, const struct summary *summar
 /* Those that were near a limit when last seen, were refused, or were the week's busiest. */
 static bool find_candidates(struct ranking *ranking)
 {
-    struct job *job = ranking->job;
-    const struct usage_query week = standing_query(job, (struct span){0}, USAGE_KEPT_S);
+    struct api_request *request = ranking->request;
+    const struct usage_query week = caller_query(request, (struct span){0}, USAGE_KEPT_S);
     const unsigned lists = TOP_BIT(TOP_NEAREST) | TOP_BIT(TOP_BUDGETS) | TOP_BIT(TOP_CALLERS);
-    if (!usage_sum_init(&ranking->week, job->host->usage, &week, lists, &job->error) ||
-        !standing_sum_refusals(job, (struct span){0}, &ranking->recent))
+    if (!usage_sum_init(&ranking->week, request->host->usage, &week, lists, &request->error) ||
+        !caller_sum_refusals(request, (struct span){0}, &ranking->recent))
         return false;
     size_t room = top_count(&ranking->recent.summary.tops[TOP_LIMITS]) + 1;
     for (size_t kind = 0; kind < TOP_KINDS; kind++)
         room += top_count(&ranking->week.summary.tops[kind]);
     if (!(ranking->candidates = calloc(room, sizeof *ranking->candidates)))
-        return error_set(&job->error, "out of memory");
+        return error_set(&request->error, "out of memory");
     add_candidates(ranking, &ranking->week.summary, TOP_NEAREST);
     add_candidates(ranking, &ranking->recent.summary, TOP_LIMITS);
     add_candidates(ranking, &ranking->week.summary, TOP_BUDGETS);
@@ -66,13 +66,13 @@ static bool find_candidates(struct ranking *ranking)
 static bool weigh(struct ranking *ranking, struct candidate *candidate)
 {
     struct verdict verdict;
-    const bool read =
-        standing_glance(ranking->job, candidate->caller, &ranking->week.summary.tops[TOP_BUDGETS], &verdict);
+    const bool read = caller_quick_verdict(ranking->request, candidate->caller,
+                                           &ranking->week.summary.tops[TOP_BUDGETS], &verdict);
     const struct reading *lead = verdict_lead(&verdict);
     candidate->is_refused = lead && lead->state >= STATE_REFUSED;
     candidate->was_refused = candidate->refusals > 0 || (candidate->is_refused && lead->has_refused);
     candidate->has_ended = verdict.has_ended;
-    candidate->spent = standing_spent(&verdict, candidate->spent);
+    candidate->spent = verdict_spent(&verdict, candidate->spent);
     verdict_fini(&verdict);
     return read;
 }
@@ -102,8 +102,8 @@ static json_t *candidate_json(struct ranking *ranking, const struct candidate *c
 {
     const struct gateway_lists lists = {&ranking->week.summary.tops[TOP_BUDGETS],
                                         &ranking->recent.summary.tops[TOP_LIMITS], candidate->spent};
-    return standing_name(ranking->job, candidate->caller,
-                         standing_brief_json(ranking->job, candidate->caller, &lists));
+    return json_with_caller(ranking->request, candidate->caller,
+                            caller_status_brief_json(ranking->request, candidate->caller, &lists));
 }
 
 static json_t *ranked_json(struct ranking *ranking, size_t most)
@@ -122,12 +122,12 @@ static json_t *ranked_json(struct ranking *ranking, size_t most)
     return json_pack("{so}", "callers", list);
 }
 
-json_t *api_ranking(struct job *job)
+json_t *api_ranking(struct api_request *request)
 {
     uint64_t most = 20;
-    if (!job_number(job, "limit", 1, RANKED_MOST, &most))
+    if (!api_number(request, "limit", 1, RANKED_MOST, &most))
         return NULL;
-    struct ranking ranking = {.job = job};
+    struct ranking ranking = {.request = request};
     json_t *json = find_candidates(&ranking) ? ranked_json(&ranking, most) : NULL;
     free(ranking.candidates);
     usage_sum_fini(&ranking.week);

@@ -5,7 +5,7 @@
 #include "limiter/budget.h"
 
 enum { SPENDERS_SHOWN = 3 };
-#define SPENDERS_LISTS (TOP_BIT(TOP_ENDPOINTS) | TOP_BIT(TOP_SITES) | TOP_BIT(TOP_SPENDING))
+#define SPENDERS_LISTS (TOP_BIT(TOP_ENDPOINTS) | TOP_BIT(TOP_CALL_SITES) | TOP_BIT(TOP_SPENDING))
 
 /* Each is an object of names and their units. */
 struct tally {
@@ -47,7 +47,7 @@ static uint64_t weight(const struct rule *rule, const struct counts *counts)
 /* For a budget that all of a caller's requests spend, and no others. */
 static void tally_traffic(struct tally *tally, const struct rule *rule, const struct summary *summary)
 {
-    const struct top *endpoints = &summary->tops[TOP_ENDPOINTS], *sites = &summary->tops[TOP_SITES];
+    const struct top *endpoints = &summary->tops[TOP_ENDPOINTS], *sites = &summary->tops[TOP_CALL_SITES];
     for (size_t i = 0; i < top_count(endpoints); i++)
         add_units(tally->endpoints, top_items(endpoints)[i].name,
                   weight(rule, &top_items(endpoints)[i].counts));
@@ -69,27 +69,27 @@ static void tally_spending(struct tally *tally, const struct budget_ref *ref, co
             is_own == summary->whole_gateway)
             continue;
         add_units(tally->endpoints, fields.endpoint, units);
-        add_units(tally->sites, fields.site, units);
+        add_units(tally->sites, fields.call_site, units);
         add_units(tally->callers, fields.caller, units);
         tally->units += units;
         tally->own_units += is_own ? units : 0;
     }
 }
 
-static bool tally_others(struct tally *tally, struct job *job, struct usage_query query,
+static bool tally_others(struct tally *tally, struct api_request *request, struct usage_query query,
                          const struct budget_ref *ref)
 {
     const struct span caller = query.caller;
     struct usage_sum sum;
     query.caller = (struct span){0};
-    if (!usage_sum_init(&sum, job->host->usage, &query, TOP_BIT(TOP_SPENDING), &job->error))
+    if (!usage_sum_init(&sum, request->host->usage, &query, TOP_BIT(TOP_SPENDING), &request->error))
         return false;
     tally_spending(tally, ref, &sum.summary, caller);
     usage_sum_fini(&sum);
     return true;
 }
 
-static bool tally_budget(struct tally *tally, struct job *job, const struct usage_query *query,
+static bool tally_budget(struct tally *tally, struct api_request *request, const struct usage_query *query,
                          const struct summary *summary, const struct reading *reading)
 {
     const struct budget_ref *ref = &reading->ref;
@@ -98,7 +98,8 @@ static bool tally_budget(struct tally *tally, struct job *job, const struct usag
         return true;
     }
     tally_spending(tally, ref, summary, query->caller);
-    if (!job->holder && !limit_is_per(ref->rule->limit, PER_KEY) && !tally_others(tally, job, *query, ref))
+    if (!request->holder && !limit_is_per(ref->rule->limit, PER_KEY) &&
+        !tally_others(tally, request, *query, ref))
         return false;
     /* What is spent and not listed was spent by others. A ban hides how much that is. */
     if (!reading->outcome.banned)
@@ -126,8 +127,8 @@ static json_t *largest_json(json_t *names)
     return list;
 }
 
-json_t *spenders_json(struct job *job, const struct usage_query *query, const struct usage_sum *week,
-                      const struct reading *reading)
+json_t *spenders_json(struct api_request *request, const struct usage_query *query,
+                      const struct usage_sum *week, const struct reading *reading)
 {
     const uint64_t whole_s = period_s(reading->ref.rule, query->now_s), kept_s = MIN(whole_s, USAGE_KEPT_S);
     struct usage_query period = *query;
@@ -138,8 +139,9 @@ json_t *spenders_json(struct job *job, const struct usage_query *query, const st
     struct tally tally = {json_object(), json_object(), json_object(), 0, 0};
     const bool is_week = kept_s == USAGE_KEPT_S;
     const bool done =
-        (is_week || usage_sum_init(&shorter, job->host->usage, &period, SPENDERS_LISTS, &job->error)) &&
-        tally_budget(&tally, job, &period, is_week ? &week->summary : &shorter.summary, reading);
+        (is_week ||
+         usage_sum_init(&shorter, request->host->usage, &period, SPENDERS_LISTS, &request->error)) &&
+        tally_budget(&tally, request, &period, is_week ? &week->summary : &shorter.summary, reading);
     usage_sum_fini(&shorter);
     /* clang-format off */
     json_t *json = json_pack("{sI sb sI sI so so so}",

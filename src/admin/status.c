@@ -39,28 +39,28 @@ static json_t *built_in_json(const struct policy *policy)
     return limits_json(policy, (struct limits){limits, count}, NULL);
 }
 
-json_t *api_status(struct job *job)
+json_t *api_status(struct api_request *request)
 {
-    const struct config *config = job->policy->config;
-    struct budgets *budgets = job->host->store->budgets;
+    const struct config *config = request->policy->config;
+    struct budgets *budgets = request->host->store->budgets;
     /* clang-format off */
     return json_pack("{ss so so so so sb sI sI sb ss ss so so so sI so so}",
         "version", WEIR_VERSION,
-        "started_at", json_time(job->started_ns),
-        "time", json_time(job->now_ns),
+        "started_at", json_time(request->started_ns),
+        "time", json_time(request->now_ns),
         "file", config->path ? json_text(span_of(config->path)) : json_null(),
         "listen", listen_json(config),
         "shadow", config->shadow,
-        "keys", (json_int_t)keyring_count(job->host->keyring),
-        "connections", (json_int_t)job->stats.connections,
+        "keys", (json_int_t)keyring_count(request->host->keyring),
+        "connections", (json_int_t)request->stats.connections,
         "store_failing", budgets->ops->stats(budgets).failing,
         "default_tier", config->default_tier->name.ptr,
         "anonymous_tier", config->anonymous_tier->name.ptr,
-        "tiers", tiers_json(job->policy),
-        "limits", limits_json(job->policy, config->limits, NULL),
-        "built_in_limits", built_in_json(job->policy),
+        "tiers", tiers_json(request->policy),
+        "limits", limits_json(request->policy, config->limits, NULL),
+        "built_in_limits", built_in_json(request->policy),
         "cost", (json_int_t)config->cost,
         "cost_header", config->cost_header.len ? json_text(config->cost_header) : json_null(),
-        "routes", routes_json(job->policy, NULL));
+        "routes", routes_json(request->policy, NULL));
     /* clang-format on */
 }

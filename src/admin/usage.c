@@ -1,7 +1,7 @@
-/* Usage over a range: the whole gateway's, or one caller's with its standing. */
+/* Usage over a range: the whole gateway's, or one caller's with its status. */
+#include "admin/caller_status.h"
 #include "admin/limits.h"
 #include "admin/operations.h"
-#include "admin/standing.h"
 #include "base/clock.h"
 #include "keys/keyring.h"
 #include "policy/field.h"
@@ -9,56 +9,56 @@
 
 /* A `Usage` over the range that the request names. `week`, which may be NULL, saves reading that range twice.
  */
-static json_t *report(struct job *job, struct span caller, const struct usage_sum *week)
+static json_t *report(struct api_request *request, struct span caller, const struct usage_sum *week)
 {
-    struct usage_query query = standing_query(job, caller, 0);
-    const char *range = job_parameter(job, "range");
+    struct usage_query query = caller_query(request, caller, 0);
+    const char *range = api_parameter(request, "range");
     uint64_t range_ns;
-    if (range && job_parameter(job, "from"))
-        return job_fail(job, 400, "range and from both say where to begin; give one");
-    if (!duration_parse(span_of(range ? range : "1h"), &range_ns, &job->error))
-        return job_fail(job, 400, "the range \"%s\": %s", range, job->error.text);
-    if (!job_number(job, "to", 1, UINT32_MAX, &query.to_s))
+    if (range && api_parameter(request, "from"))
+        return api_fail(request, 400, "range and from both say where to begin; give one");
+    if (!duration_parse(span_of(range ? range : "1h"), &range_ns, &request->error))
+        return api_fail(request, 400, "the range \"%s\": %s", range, request->error.text);
+    if (!api_number(request, "to", 1, UINT32_MAX, &query.to_s))
         return NULL;
     query.from_s = query.to_s - MIN(query.to_s, MAX(range_ns / NS_PER_S, 1));
-    if (!job_number(job, "from", 0, query.to_s - 1, &query.from_s))
+    if (!api_number(request, "from", 0, query.to_s - 1, &query.from_s))
         return NULL;
     if (week && usage_sum_answers(week, &query))
-        return usage_sum_report(week, &job->error);
-    return usage_report(job->host->usage, &query, &job->error);
+        return usage_sum_report(week, &request->error);
+    return usage_report(request->host->usage, &query, &request->error);
 }
 
-/* A standing, with `usage`. */
-static json_t *caller_json(struct job *job, struct span caller)
+/* A status, with `usage`. */
+static json_t *caller_json(struct api_request *request, struct span caller)
 {
-    const struct usage_query query = standing_query(job, caller, USAGE_KEPT_S);
+    const struct usage_query query = caller_query(request, caller, USAGE_KEPT_S);
     struct usage_sum week;
-    if (!usage_sum_init(&week, job->host->usage, &query, ~0U, &job->error))
+    if (!usage_sum_init(&week, request->host->usage, &query, ~0U, &request->error))
         return NULL;
-    json_t *json = standing_json(job, caller, &week);
+    json_t *json = caller_status_json(request, caller, &week);
     if (json)
-        json = json_with(json, "usage", report(job, caller, &week));
+        json = json_with(json, "usage", report(request, caller, &week));
     usage_sum_fini(&week);
     return json;
 }
 
-json_t *api_usage(struct job *job)
+json_t *api_usage(struct api_request *request)
 {
-    const struct span caller = span_of(job_parameter(job, "caller"));
+    const struct span caller = span_of(api_parameter(request, "caller"));
     if (caller.len && !usage_is_caller(caller))
-        return job_fail(job, 400,
+        return api_fail(request, 400,
                         "caller must be a key's id, or a name that usage gives, such as ip:192.0.2.1");
-    return report(job, caller, NULL);
+    return report(request, caller, NULL);
 }
 
-json_t *api_key_usage(struct job *job)
+json_t *api_key_usage(struct api_request *request)
 {
-    json_t *key = api_show_key(job);
+    json_t *key = api_show_key(request);
     if (!key)
         return NULL;
-    keyring_refresh(job->host->keyring); /* another process may have made it a moment ago */
+    keyring_refresh(request->host->keyring); /* another process may have made it a moment ago */
     const struct span id = span_of(json_string_value(json_object_get(key, "id")));
-    return json_with(caller_json(job, id), "key", key);
+    return json_with(caller_json(request, id), "key", key);
 }
 
 /* An address is spelled as usage spells it, so that its budgets are found. */
@@ -71,19 +71,19 @@ static struct span spelled_as_usual(struct span caller, char text[SUBJECT_TEXT_S
     return is_address ? address_subject(&address, text) : caller;
 }
 
-json_t *api_caller_usage(struct job *job)
+json_t *api_caller_usage(struct api_request *request)
 {
     struct buf name = {0};
     char text[SUBJECT_TEXT_SIZE];
     uint64_t id;
-    const struct span caller = spelled_as_usual(percent_unescape(job->argument, false, &name), text);
+    const struct span caller = spelled_as_usual(percent_unescape(request->argument, false, &name), text);
     json_t *json = NULL;
     if (key_id_parse(caller, &id) || !usage_is_caller(caller))
-        job_fail(
-            job, 400,
+        api_fail(
+            request, 400,
             "this takes a name that usage gives, such as ip:192.0.2.1; for a key, ask /v1/keys/{id}/usage");
     else
-        json = standing_name(job, caller, caller_json(job, caller));
+        json = json_with_caller(request, caller, caller_json(request, caller));
     buf_fini(&name);
     return json;
 }
@@ -110,10 +110,10 @@ static bool is_shown(const struct budget_refs *refs, struct span limit)
 }
 
 /* A limit in shadow has refused nobody, so a hidden one stays hidden. Without memory, all of them do. */
-static void drop_hidden_shadows(const struct job *job, json_t *hits)
+static void drop_hidden_shadows(const struct api_request *request, json_t *hits)
 {
     struct budget_refs refs = {0};
-    const bool known = json_array_size(hits) && budget_refs_init(&refs, job->policy, job->holder);
+    const bool known = json_array_size(hits) && budget_refs_init(&refs, request->policy, request->holder);
     for (size_t i = json_array_size(hits); i-- > 0;) {
         const char *limit = json_string_value(json_object_get(json_array_get(hits, i), "limit"));
         if (!known || !is_shown(&refs, span_of(limit)))
@@ -122,19 +122,19 @@ static void drop_hidden_shadows(const struct job *job, json_t *hits)
     budget_refs_fini(&refs);
 }
 
-json_t *api_own_usage(struct job *job)
+json_t *api_own_usage(struct api_request *request)
 {
-    const struct config *config = job->policy->config;
-    const struct principal *principal = job->holder;
+    const struct config *config = request->policy->config;
+    const struct principal *principal = request->holder;
     const struct span caller =
         principal->kind == PRINCIPAL_KEY ? principal_name(principal) : principal->subject;
-    json_t *json = standing_name(job, caller, caller_json(job, caller));
+    json_t *json = json_with_caller(request, caller, caller_json(request, caller));
     json_object_del(json, "caller");
-    drop_hidden_shadows(job, json_object_get(json_object_get(json, "usage"), "shadow"));
+    drop_hidden_shadows(request, json_object_get(json_object_get(json, "usage"), "shadow"));
     json = json_with(json, "key", own_key_json(json_incref(json_object_get(json, "key"))));
-    json = json_with(json, "limits", limits_json(job->policy, config->limits, principal));
+    json = json_with(json, "limits", limits_json(request->policy, config->limits, principal));
     json = json_with(json, "cost", json_integer(config->cost));
-    json = json_with(json, "routes", routes_json(job->policy, principal));
+    json = json_with(json, "routes", routes_json(request->policy, principal));
     return json_with(json, "support_url",
                      config->support_url ? json_string(config->support_url) : json_null());
 }

@@ -1,7 +1,7 @@
 #include "gateway/transaction.h"
 #include "gateway/worker.h"
 #include "policy/field.h"
-#include "usage/censor.h"
+#include "usage/redact.h"
 
 void transaction_resume(struct transaction *txn, void (*stage)(struct transaction *txn))
 {
@@ -41,7 +41,7 @@ bool transaction_decide(struct transaction *txn, void (*later)(struct transactio
 bool transaction_finds_key(const void *context, struct span value)
 {
     const struct transaction *txn = context;
-    return censor_would_hide(txn->worker->keyring, txn->credentials.needles, txn->credentials.count, value);
+    return redact_would_hide(txn->worker->keyring, txn->credentials.needles, txn->credentials.count, value);
 }
 
 enum plan_fault transaction_plan(struct transaction *txn, bool reading)

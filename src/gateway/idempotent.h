@@ -51,9 +51,9 @@ static inline bool idempotent_interrupted(const struct idempotent *idempotent)
     return transaction_exchange(idempotent->txn)->over || idempotent->problem;
 }
 
-static inline void idempotent_count(const struct transaction *txn, enum idempotent_fate fate)
+static inline void idempotent_count(const struct transaction *txn, enum idempotent_outcome outcome)
 {
-    atomic_fetch_add_explicit(&txn->worker->idempotent[fate], 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&txn->worker->idempotent[outcome], 1, memory_order_relaxed);
 }
 
 /* recall.c */

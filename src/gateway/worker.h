@@ -14,7 +14,7 @@ struct services {
     struct admin *admin;
     struct waitlist waitlist;
     atomic_uint connections;
-    _Atomic uint64_t idempotent[IDEMPOTENT_FATE_COUNT];
+    _Atomic uint64_t idempotent[IDEMPOTENT_OUTCOME_COUNT];
 };
 
 struct worker {

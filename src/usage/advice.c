@@ -68,7 +68,7 @@ struct streak {
     uint32_t waiter, url; /* who was told to wait by which limit, and for what */
     uint32_t told_ms, wait_s, repeats, early;
     uint32_t burst_ms, burst_refusals;
-    struct entry *sample; /* owned; there while the burst looks like one that needs spreading */
+    struct packed_event *sample; /* owned; there while the burst looks like one that needs spreading */
 };
 
 /* Both tables have two places for each caller, and a newcomer takes the one that was used longer ago. */
@@ -104,42 +104,42 @@ void advisor_free(struct advisor *advisor)
     munmap(advisor, sizeof *advisor);
 }
 
-static void advise(struct sheet *sheet, const struct sighting *sample, int kind, uint32_t requests,
+static void advise(struct counters *counters, const struct hashed_event *sample, int kind, uint32_t requests,
                    uint32_t measure)
 {
-    sheet_advise(sheet, sample, (struct finding){KINDS[kind].name, kind == SHARED_KEY, requests, measure});
+    counters_advise(counters, sample,
+                    (struct finding){KINDS[kind].name, kind == SHARED_KEY, requests, measure});
 }
 
-static size_t pair_of(const struct sighting *sighting, size_t pairs)
+static size_t pair_of(const struct hashed_event *event, size_t pairs)
 {
-    return (size_t)(sighting->caller >> 40) % pairs;
+    return (size_t)(event->caller >> 40) % pairs;
 }
 
-static uint32_t url_of(const struct sighting *sighting)
+static uint32_t url_of(const struct hashed_event *event)
 {
-    return (uint32_t)sighting->path ^ sighting->entry->query_hash;
+    return (uint32_t)event->path ^ event->packed->query_hash;
 }
 
-void advisor_prefetch(const struct advisor *advisor, const struct sighting *sighting)
+void advisor_prefetch(const struct advisor *advisor, const struct hashed_event *event)
 {
-    const struct habit *pair = advisor->habits[advisor->pair_numbers[pair_of(sighting, HABIT_PAIRS)]];
+    const struct habit *pair = advisor->habits[advisor->pair_numbers[pair_of(event, HABIT_PAIRS)]];
     __builtin_prefetch(&pair[0]);
     __builtin_prefetch(&pair[1]);
-    if (sighting->entry->outcome == USAGE_REFUSED) {
-        const struct streak *streaks =
-            &advisor->streaks[2 * pair_of(sighting, COUNT_OF(advisor->streaks) / 2)];
+    if (event->packed->outcome == USAGE_REFUSED) {
+        const struct streak *streaks = &advisor->streaks[2 * pair_of(event, COUNT_OF(advisor->streaks) / 2)];
         __builtin_prefetch(&streaks[0]);
         __builtin_prefetch(&streaks[1]);
     }
 }
 
-static struct habit *habit_of(struct advisor *advisor, const struct sighting *sighting, uint32_t now_ms)
+static struct habit *habit_of(struct advisor *advisor, const struct hashed_event *event, uint32_t now_ms)
 {
-    uint16_t *number = &advisor->pair_numbers[pair_of(sighting, HABIT_PAIRS)];
+    uint16_t *number = &advisor->pair_numbers[pair_of(event, HABIT_PAIRS)];
     if (!*number)
         *number = ++advisor->pair_count;
     struct habit *pair = advisor->habits[*number];
-    const uint32_t caller = (uint32_t)sighting->caller;
+    const uint32_t caller = (uint32_t)event->caller;
     struct habit *habit = &pair[pair[1].caller == caller];
     if (habit->caller != caller) {
         habit =
@@ -182,38 +182,38 @@ static bool count_within(struct favourite *favourite, uint32_t now_ms, uint32_t 
     return favourite->count == 1;
 }
 
-static void watch_polling(struct habit *habit, const struct sighting *sighting, struct sheet *sheet)
+static void watch_polling(struct habit *habit, const struct hashed_event *event, struct counters *counters)
 {
     struct favourite *url = &habit->url;
-    if (!vote(url, url_of(sighting)))
+    if (!vote(url, url_of(event)))
         return;
     count_within(url, habit->seen_ms, MINUTE_MS);
     if (passed(habit->seen_ms, habit->polled_ms, MINUTE_MS + 5000))
         url->polls = 0;
     habit->polled_ms = habit->seen_ms;
     if (++url->polls == POLLS) {
-        advise(sheet, sighting, POLLING, POLLS, url->count);
+        advise(counters, event, POLLING, POLLS, url->count);
         url->polls = 0;
     }
 }
 
-static void watch_batching(struct habit *habit, const struct sighting *sighting, struct sheet *sheet)
+static void watch_batching(struct habit *habit, const struct hashed_event *event, struct counters *counters)
 {
     struct favourite *endpoint = &habit->endpoint;
-    if (!vote(endpoint, (uint32_t)sighting->endpoint))
+    if (!vote(endpoint, (uint32_t)event->endpoint))
         return;
     if (count_within(endpoint, habit->seen_ms, BATCH_MS))
         habit->paths = 0;
-    habit->paths |= UINT64_C(1) << (sighting->path >> 58);
+    habit->paths |= UINT64_C(1) << (event->path >> 58);
     if (__builtin_popcountll(habit->paths) >= BATCH_BITS) {
-        advise(sheet, sighting, BATCHING, endpoint->count, endpoint->count);
+        advise(counters, event, BATCHING, endpoint->count, endpoint->count);
         endpoint->count = 0;
     }
 }
 
-static void watch_sharing(struct habit *habit, const struct sighting *sighting, struct sheet *sheet)
+static void watch_sharing(struct habit *habit, const struct hashed_event *event, struct counters *counters)
 {
-    const uint16_t address = (uint16_t)sighting->address | 1;
+    const uint16_t address = (uint16_t)event->address | 1;
     uint32_t count = 0;
     bool known = false;
     for (; count < COUNT_OF(habit->addresses) && habit->addresses[count]; count++)
@@ -222,7 +222,7 @@ static void watch_sharing(struct habit *habit, const struct sighting *sighting, 
         habit->addresses[count++] = address;
     habit->unreported += habit->unreported < UINT16_MAX;
     if (count >= SHARED_ADDRESSES) {
-        advise(sheet, sighting, SHARED_KEY, habit->unreported, count);
+        advise(counters, event, SHARED_KEY, habit->unreported, count);
         habit->unreported = 0;
     }
 }
@@ -239,9 +239,9 @@ static void forget_sample(struct advisor *advisor, struct streak *streak)
 }
 
 static struct streak *streak_of(struct advisor *advisor, const struct habit *habit,
-                                const struct sighting *sighting)
+                                const struct hashed_event *event)
 {
-    struct streak *pair = &advisor->streaks[2 * pair_of(sighting, COUNT_OF(advisor->streaks) / 2)];
+    struct streak *pair = &advisor->streaks[2 * pair_of(event, COUNT_OF(advisor->streaks) / 2)];
     struct streak *streak = &pair[pair[1].caller == habit->caller];
     if (streak->caller != habit->caller) {
         const uint32_t now_ms = habit->seen_ms;
@@ -253,31 +253,31 @@ static struct streak *streak_of(struct advisor *advisor, const struct habit *hab
     return streak;
 }
 
-static void watch_retries(struct streak *streak, const struct sighting *sighting, struct sheet *sheet)
+static void watch_retries(struct streak *streak, const struct hashed_event *event, struct counters *counters)
 {
-    const uint32_t now_ms = (uint32_t)sighting->entry->wall_ms;
-    const uint32_t waiter = (uint32_t)hash_pair(sighting->limit, sighting->site);
+    const uint32_t now_ms = (uint32_t)event->packed->wall_ms;
+    const uint32_t waiter = (uint32_t)hash_pair(event->limit, event->call_site);
     if (passed(now_ms, streak->seen_ms, 10 * MINUTE_MS))
         streak->early = 0;
     /* A client's timer may fire a little short of the wait. */
     if (!streak->wait_s || passed(now_ms, streak->told_ms, MIN(streak->wait_s, 86400) * 1000 - 50)) {
         streak->waiter = waiter;
-        streak->url = url_of(sighting);
+        streak->url = url_of(event);
         streak->told_ms = now_ms;
-        streak->wait_s = sighting->entry->retry_after_s;
+        streak->wait_s = event->packed->retry_after_s;
         streak->repeats = 0;
         return;
     }
-    streak->repeats += streak->url == url_of(sighting);
+    streak->repeats += streak->url == url_of(event);
     const bool knew = passed(now_ms, streak->told_ms, IN_FLIGHT_MS) || streak->repeats > IN_FLIGHT_REPEATS;
     if (streak->waiter == waiter && knew && ++streak->early == EARLY) {
-        advise(sheet, sighting, EARLY_RETRIES, EARLY, streak->wait_s);
+        advise(counters, event, EARLY_RETRIES, EARLY, streak->wait_s);
         streak->early = 0;
     }
 }
 
 static void watch_bursts(struct advisor *advisor, struct streak *streak, const struct habit *habit,
-                         const struct entry *entry)
+                         const struct packed_event *packed)
 {
     if (!streak->burst_refusals ||
         (!streak->sample && passed(habit->seen_ms, streak->seen_ms, BURST_QUIET_MS))) {
@@ -286,23 +286,23 @@ static void watch_bursts(struct advisor *advisor, struct streak *streak, const s
     }
     streak->burst_refusals++;
     if (passed(habit->seen_ms, streak->burst_ms, BURST_MS) || habit->admitted == UINT16_MAX ||
-        habit->admitted + streak->burst_refusals > entry->limit_per_minute) {
+        habit->admitted + streak->burst_refusals > packed->limit_per_minute) {
         forget_sample(advisor, streak);
     } else if (streak->burst_refusals == BURST_REFUSALS) {
-        streak->sample = (void *)span_dup((struct span){(const char *)entry, entry->size});
+        streak->sample = (void *)span_dup((struct span){(const char *)packed, packed->size});
         advisor->samples += streak->sample != NULL;
     }
 }
 
-bool advisor_judge_burst(struct advisor *advisor, uint64_t now_ms, struct sighter *sighter,
-                         struct sheet *sheet)
+bool advisor_judge_burst(struct advisor *advisor, uint64_t now_ms, struct event_hasher *hasher,
+                         struct counters *counters)
 {
     for (size_t left = advisor->samples ? COUNT_OF(advisor->streaks) : 0; left; left--) {
         struct streak *streak = &advisor->streaks[advisor->judged++ % COUNT_OF(advisor->streaks)];
         if (streak->sample && passed((uint32_t)now_ms, streak->seen_ms, BURST_QUIET_MS)) {
-            struct sighting sample;
-            sighting_init(&sample, streak->sample, sighter);
-            advise(sheet, &sample, BURSTS, streak->burst_refusals, streak->burst_refusals);
+            struct hashed_event sample;
+            hashed_event_init(&sample, streak->sample, hasher);
+            advise(counters, &sample, BURSTS, streak->burst_refusals, streak->burst_refusals);
             forget_sample(advisor, streak);
             return true;
         }
@@ -310,32 +310,32 @@ bool advisor_judge_burst(struct advisor *advisor, uint64_t now_ms, struct sighte
     return false;
 }
 
-void advisor_watch(struct advisor *advisor, const struct sighting *sighting, struct sheet *sheet)
+void advisor_watch(struct advisor *advisor, const struct hashed_event *event, struct counters *counters)
 {
-    const struct entry *entry = sighting->entry;
-    if (entry->outcome == USAGE_REJECTED)
+    const struct packed_event *packed = event->packed;
+    if (packed->outcome == USAGE_REJECTED)
         return;
-    struct habit *habit = habit_of(advisor, sighting, (uint32_t)entry->wall_ms);
+    struct habit *habit = habit_of(advisor, event, (uint32_t)packed->wall_ms);
     if (passed(habit->seen_ms, habit->minute_ms, MINUTE_MS)) {
         habit->minute_ms = habit->seen_ms;
         habit->admitted = habit->unreported = 0;
         memset(habit->addresses, 0, sizeof habit->addresses);
     }
-    if (entry->caller_kind == USAGE_KEY || entry->caller_kind == USAGE_CREDENTIAL)
-        watch_sharing(habit, sighting, sheet);
-    if (entry->outcome == USAGE_REFUSED) {
-        struct streak *streak = streak_of(advisor, habit, sighting);
-        watch_retries(streak, sighting, sheet);
-        watch_bursts(advisor, streak, habit, entry);
+    if (packed->caller_kind == USAGE_KEY || packed->caller_kind == USAGE_CREDENTIAL)
+        watch_sharing(habit, event, counters);
+    if (packed->outcome == USAGE_REFUSED) {
+        struct streak *streak = streak_of(advisor, habit, event);
+        watch_retries(streak, event, counters);
+        watch_bursts(advisor, streak, habit, packed);
         streak->seen_ms = habit->seen_ms;
         return;
     }
     habit->admitted += habit->admitted < UINT16_MAX;
     /* A client that is answered 304 already caches, and one that is answered 206 reads a file in parts. */
-    if (span_equal(sighting->texts[ENTRY_METHOD], SPAN("GET")) && entry->status != 304 &&
-        entry->status != 206) {
-        watch_polling(habit, sighting, sheet);
-        if (sighting->has_id)
-            watch_batching(habit, sighting, sheet);
+    if (span_equal(event->texts[EVENT_METHOD], SPAN("GET")) && packed->status != 304 &&
+        packed->status != 206) {
+        watch_polling(habit, event, counters);
+        if (event->has_id)
+            watch_batching(habit, event, counters);
     }
 }

@@ -1,20 +1,20 @@
-/* Watches callers' habits, and notes on the sheet those that deserve advice. It has room for the 65,536 most
- * recently active callers, and the 4,096 most recently refused. */
+/* Watches callers' habits, and notes on the counter table those that deserve advice. It has room for the
+ * 65,536 most recently active callers, and the 4,096 most recently refused. */
 #pragma once
 
-#include "usage/sheet.h"
+#include "usage/counters.h"
 
 struct advisor;
 
 struct advisor *advisor_new(void);
 void advisor_free(struct advisor *advisor);
 
-void advisor_prefetch(const struct advisor *advisor, const struct sighting *sighting);
-void advisor_watch(struct advisor *advisor, const struct sighting *sighting, struct sheet *sheet);
+void advisor_prefetch(const struct advisor *advisor, const struct hashed_event *event);
+void advisor_watch(struct advisor *advisor, const struct hashed_event *event, struct counters *counters);
 
 /* A burst is known for one only once it has ended. Notes at most one, and returns whether it did. */
-bool advisor_judge_burst(struct advisor *advisor, uint64_t now_ms, struct sighter *sighter,
-                         struct sheet *sheet);
+bool advisor_judge_burst(struct advisor *advisor, uint64_t now_ms, struct event_hasher *hasher,
+                         struct counters *counters);
 
 /* The evidence reads: the number of requests, `after_count`, the measure, `after_measure`. */
 struct advice_kind {

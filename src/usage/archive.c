@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "usage/ranks.h"
+#include "usage/bucket_sort.h"
 #include "usage/usage.h"
 
 enum { MINUTE = 60, HOUR = 60 * MINUTE, DAY = 24 * HOUR };
@@ -20,7 +20,8 @@ static uint64_t step_start(unsigned level, uint64_t time_s)
 }
 
 /* The gateway's page is the last of a step to be stored, so the latest of those says how far a level goes. */
-bool archive_marks(struct history *history, uint64_t now_s, struct marks *marks, struct error *error)
+bool archive_watermarks(struct history *history, uint64_t now_s, struct watermarks *marks,
+                        struct error *error)
 {
     uint64_t summed_s = 0;
     for (unsigned level = HISTORY_LEVELS - 1; level > 0; level--) {
@@ -36,14 +37,14 @@ bool archive_marks(struct history *history, uint64_t now_s, struct marks *marks,
     return true;
 }
 
-bool archive_read(struct history *history, const struct marks *marks, struct history_range range,
-                  struct pile *pile, struct error *error)
+bool archive_read(struct history *history, const struct watermarks *marks, struct history_range range,
+                  struct page_set *set, struct error *error)
 {
     for (unsigned level = 0; level <= range.level; level++) {
         const uint64_t coarser_s = level < range.level ? marks->summed_s[level + 1] : 0;
         const struct history_range part = {level, range.shard, MAX(range.from_s, coarser_s),
                                            MIN(range.to_s, marks->summed_s[level])};
-        if (!pile_read(pile, history, part, error))
+        if (!page_set_read(set, history, part, error))
             return false;
     }
     return true;
@@ -97,18 +98,18 @@ bool archive_add(struct history *history, struct history_page like, const struct
 
 /* Summing */
 
-static void sum_gateway(const struct pile *pile, uint64_t now_s, struct buf *page)
+static void sum_gateway(const struct page_set *set, uint64_t now_s, struct buf *page)
 {
     struct summary summary = {.whole_gateway = true};
-    pile_sum(pile, 0, &summary, NULL, NULL);
-    summary_settle(&summary, now_s);
+    page_set_sum(set, 0, &summary, NULL, NULL);
+    summary_merge(&summary, now_s);
     struct page_writer writer;
     page_begin(&writer, page, NULL);
     page_add(&writer, 0, &summary);
     summary_fini(&summary);
 }
 
-/* The records of a pile, in a chain for each caller. */
+/* The entries of a set, in a chain for each caller. */
 struct chains {
     struct buf links;
     uint32_t *heads; /* a hash table of links' numbers, which start at 1 */
@@ -116,7 +117,7 @@ struct chains {
 };
 
 struct link {
-    struct page_record record;
+    struct page_entry entry;
     uint64_t requests; /* with the rest of its chain */
     uint32_t next;
 };
@@ -129,21 +130,21 @@ static struct link *link_at(const struct chains *chains, uint32_t number)
 static void chain_link(struct chains *chains, uint32_t number)
 {
     struct link *link = link_at(chains, number);
-    size_t at = (uint32_t)(link->record.caller >> 2) % chains->head_count;
-    while (chains->heads[at] && link_at(chains, chains->heads[at])->record.caller != link->record.caller)
+    size_t at = (uint32_t)(link->entry.caller >> 2) % chains->head_count;
+    while (chains->heads[at] && link_at(chains, chains->heads[at])->entry.caller != link->entry.caller)
         at = (at + 1) % chains->head_count;
-    const struct counts counts = page_record_counts(&link->record);
+    const struct counts counts = page_entry_counts(&link->entry);
     link->next = chains->heads[at];
     link->requests = counts_requests(&counts) + (link->next ? link_at(chains, link->next)->requests : 0);
     chains->heads[at] = number;
 }
 
-static bool chain_records(struct chains *chains, const struct pile *pile)
+static bool chain_entries(struct chains *chains, const struct page_set *set)
 {
-    for (size_t i = 0; i < pile_count(pile); i++) {
+    for (size_t i = 0; i < page_set_count(set); i++) {
         struct page_reader reader;
-        page_open(&reader, pile_pages(pile)[i].bytes);
-        for (struct link link = {0}; page_next(&reader, &link.record);)
+        page_open(&reader, page_set_pages(set)[i].bytes);
+        for (struct link link = {0}; page_next(&reader, &link.entry);)
             buf_add(&chains->links, (struct span){(const char *)&link, sizeof link});
     }
     const size_t count = chains->links.len / sizeof(struct link);
@@ -156,27 +157,27 @@ static bool chain_records(struct chains *chains, const struct pile *pile)
     return true;
 }
 
-static void sum_callers(const struct pile *pile, uint64_t now_s, struct buf *page)
+static void sum_callers(const struct page_set *set, uint64_t now_s, struct buf *page)
 {
     struct chains chains = {0};
-    struct ranks ranks = {0};
-    const bool chained = chain_records(&chains, pile);
+    struct bucket_sort order = {0};
+    const bool chained = chain_entries(&chains, set);
     for (size_t i = 0; chained && i < chains.head_count; i++)
         if (chains.heads[i])
-            ranks_add(&ranks, chains.heads[i], link_at(&chains, chains.heads[i])->requests);
+            bucket_sort_add(&order, chains.heads[i], link_at(&chains, chains.heads[i])->requests);
 
     struct summary summary = {0};
     struct page_writer writer;
     page_begin(&writer, page, NULL);
-    for (uint32_t head; ranks_next(&ranks, &head); summary_clear(&summary)) {
+    for (uint32_t head; bucket_sort_next(&order, &head); summary_clear(&summary)) {
         for (uint32_t number = head; number; number = link_at(&chains, number)->next)
-            page_record_add_to(&link_at(&chains, number)->record, &summary);
-        summary_settle(&summary, now_s);
-        page_add(&writer, link_at(&chains, head)->record.caller, &summary);
+            page_entry_add_to(&link_at(&chains, number)->entry, &summary);
+        summary_merge(&summary, now_s);
+        page_add(&writer, link_at(&chains, head)->entry.caller, &summary);
     }
-    page->failed |= !chained || !ranks_ready(&ranks);
+    page->failed |= !chained || !bucket_sort_ready(&order);
     summary_fini(&summary);
-    ranks_fini(&ranks);
+    bucket_sort_fini(&order);
     buf_fini(&chains.links);
     free(chains.heads);
 }
@@ -184,11 +185,11 @@ static void sum_callers(const struct pile *pile, uint64_t now_s, struct buf *pag
 static bool sum_shard(struct history *history, struct history_range finer, struct buf *page,
                       struct error *error)
 {
-    struct pile pile = {0};
-    const bool read = pile_read(&pile, history, finer, error);
-    if (read && pile_count(&pile))
-        (finer.shard ? sum_callers : sum_gateway)(&pile, finer.to_s, page);
-    pile_fini(&pile);
+    struct page_set set = {0};
+    const bool read = page_set_read(&set, history, finer, error);
+    if (read && page_set_count(&set))
+        (finer.shard ? sum_callers : sum_gateway)(&set, finer.to_s, page);
+    page_set_fini(&set);
     return read && (!page->failed || error_set(error, "out of memory while summing usage"));
 }
 
@@ -209,22 +210,22 @@ static bool sum_step(struct history *history, unsigned level, uint64_t start_s, 
 static bool sum_level(struct history *history, unsigned level, uint64_t now_s, uint64_t *summed_s,
                       struct error *error)
 {
-    struct pile pile = {0};
+    struct page_set set = {0};
     const struct history_range due = {level - 1, 0, *summed_s, step_start(level, now_s - ARCHIVE_GRACE_S)};
-    bool done = pile_read(&pile, history, due, error);
-    for (size_t i = 0; done && i < pile_count(&pile); i++) {
-        const uint64_t start_s = step_start(level, pile_pages(&pile)[i].start_s);
+    bool done = page_set_read(&set, history, due, error);
+    for (size_t i = 0; done && i < page_set_count(&set); i++) {
+        const uint64_t start_s = step_start(level, page_set_pages(&set)[i].start_s);
         if (start_s < *summed_s)
             continue;
         done = sum_step(history, level, start_s, error);
         *summed_s = start_s + LEVELS[level].step_s;
     }
-    pile_fini(&pile);
+    page_set_fini(&set);
     return done;
 }
 
-bool archive_tidy(struct history *history, uint64_t now_s, const uint64_t extra_s[HISTORY_LEVELS],
-                  struct error *error)
+bool archive_roll_up(struct history *history, uint64_t now_s, const uint64_t extra_s[HISTORY_LEVELS],
+                     struct error *error)
 {
     uint64_t store_s = now_s;
     if (history->now && !history->now(history, &store_s, error))
@@ -232,8 +233,8 @@ bool archive_tidy(struct history *history, uint64_t now_s, const uint64_t extra_
     /* The minute that is due here is not put off for a small difference. */
     now_s = MIN(now_s, store_s + ARCHIVE_GRACE_S / 3);
 
-    struct marks marks;
-    if (!archive_marks(history, now_s, &marks, error))
+    struct watermarks marks;
+    if (!archive_watermarks(history, now_s, &marks, error))
         return false;
     for (unsigned level = 1; level < HISTORY_LEVELS; level++)
         if (!sum_level(history, level, now_s, &marks.summed_s[level], error))

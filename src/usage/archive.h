@@ -6,7 +6,7 @@
  * Every call blocks. */
 #pragma once
 
-#include "usage/pile.h"
+#include "usage/page_set.h"
 
 enum { ARCHIVE_GRACE_S = 30 }; /* after a step, for every gateway to save its last page of it */
 
@@ -17,15 +17,16 @@ struct level {
 extern const struct level LEVELS[HISTORY_LEVELS];
 
 /* All that happened before `summed_s[level]` is in pages of that level, unless it has expired. */
-struct marks {
+struct watermarks {
     uint64_t summed_s[HISTORY_LEVELS];
 };
 
-bool archive_marks(struct history *history, uint64_t now_s, struct marks *marks, struct error *error);
+bool archive_watermarks(struct history *history, uint64_t now_s, struct watermarks *marks,
+                        struct error *error);
 
 /* Reads what covers a range once: pages of its level, and finer ones where those are not yet summed. */
-bool archive_read(struct history *history, const struct marks *marks, struct history_range range,
-                  struct pile *pile, struct error *error);
+bool archive_read(struct history *history, const struct watermarks *marks, struct history_range range,
+                  struct page_set *set, struct error *error);
 
 /* Stores a page for each shard that has bytes, at the address of `like` in level 0. Where a clock that was
  * further ahead has summed their step already, they are also stored beside those sums. */
@@ -34,5 +35,5 @@ bool archive_add(struct history *history, struct history_page like, const struct
 
 /* Sums what is due and deletes what has expired, by the earlier of `now_s` and the store's own clock. Each
  * level is kept for its `extra_s` more. */
-bool archive_tidy(struct history *history, uint64_t now_s, const uint64_t extra_s[HISTORY_LEVELS],
-                  struct error *error);
+bool archive_roll_up(struct history *history, uint64_t now_s, const uint64_t extra_s[HISTORY_LEVELS],
+                     struct error *error);

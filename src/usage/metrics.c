@@ -16,37 +16,37 @@ void metrics_fini(struct metrics *metrics)
 }
 
 /* NULL past METRICS_LIMITS names. */
-static struct limit_metrics *limit_of(struct metrics *metrics, const struct sighting *sighting)
+static struct limit_metrics *limit_of(struct metrics *metrics, const struct hashed_event *event)
 {
     for (size_t i = 0; i < metrics->limit_count; i++)
-        if (metrics->limits[i].hash == sighting->limit)
+        if (metrics->limits[i].hash == event->limit)
             return &metrics->limits[i];
     if (metrics->limit_count == METRICS_LIMITS)
         return NULL;
     struct buf name = {0};
-    sighting_add_limit(&name, sighting);
+    event_add_limit(&name, event);
     struct limit_metrics *limit = &metrics->limits[metrics->limit_count++];
-    *limit = (struct limit_metrics){.hash = sighting->limit, .name = span_dup(buf_span(&name))};
+    *limit = (struct limit_metrics){.hash = event->limit, .name = span_dup(buf_span(&name))};
     buf_fini(&name);
     return limit;
 }
 
-void metrics_count(struct metrics *metrics, const struct sighting *sighting)
+void metrics_count(struct metrics *metrics, const struct hashed_event *event)
 {
-    const struct entry *entry = sighting->entry;
-    metrics->requests[entry->outcome]++;
-    metrics->responses[MIN(entry->status / 100, METRICS_STATUS_CLASSES - 1)]++;
-    metrics->units += entry->cost;
-    struct limit_metrics *limit = sighting->limit ? limit_of(metrics, sighting) : NULL;
+    const struct packed_event *packed = event->packed;
+    metrics->requests[packed->outcome]++;
+    metrics->responses[MIN(packed->status / 100, METRICS_STATUS_CLASSES - 1)]++;
+    metrics->units += packed->cost;
+    struct limit_metrics *limit = event->limit ? limit_of(metrics, event) : NULL;
     if (limit)
-        limit->hits[entry->outcome == USAGE_REFUSED]++;
-    if (entry->outcome != USAGE_ADMITTED)
+        limit->hits[packed->outcome == USAGE_REFUSED]++;
+    if (packed->outcome != USAGE_ADMITTED)
         return;
     size_t bucket = 0;
-    while (bucket < METRICS_BUCKETS && entry->duration_us > BUCKETS_US[bucket])
+    while (bucket < METRICS_BUCKETS && packed->duration_us > BUCKETS_US[bucket])
         bucket++;
     metrics->durations[bucket]++;
-    metrics->duration_us += entry->duration_us;
+    metrics->duration_us += packed->duration_us;
 }
 
 static void write_head(struct buf *out, const char *name, const char *type, const char *help)

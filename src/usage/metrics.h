@@ -3,7 +3,7 @@
 #pragma once
 
 #include "config/config.h"
-#include "usage/sighting.h"
+#include "usage/hashed_event.h"
 
 enum { METRICS_LIMITS = 256, METRICS_BUCKETS = 14, METRICS_STATUS_CLASSES = 6 };
 
@@ -23,7 +23,7 @@ struct metrics {
 };
 
 void metrics_fini(struct metrics *metrics);
-void metrics_count(struct metrics *metrics, const struct sighting *sighting);
+void metrics_count(struct metrics *metrics, const struct hashed_event *event);
 void metrics_write(const struct metrics *metrics, const struct limits *in_force, struct buf *out);
 
 /* Writes weir_NAME, which has no labels: a counter if its name ends in _total, and else a gauge. */

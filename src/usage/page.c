@@ -3,9 +3,9 @@
 #include <endian.h>
 
 #include "base/hash.h"
-#include "usage/sighting.h"
+#include "usage/hashed_event.h"
 
-enum { VERSION = 1, NUMBER_MOST = 10, RECORD_HEAD = 12 };
+enum { VERSION = 1, NUMBER_MOST = 10, ENTRY_HEAD = 12 };
 enum { OWN_COUNTS = 1, HAS_ERROR = 2, HAS_TIME = 4 };
 
 static void put_number(struct buf *out, uint64_t value)
@@ -42,9 +42,9 @@ static void put_name(struct page_writer *writer, struct span name)
     }
 }
 
-static void put_item(struct page_writer *writer, const struct item *item, const struct counts *of_record)
+static void put_item(struct page_writer *writer, const struct item *item, const struct counts *of_entry)
 {
-    const unsigned flags = (memcmp(&item->counts, of_record, sizeof *of_record) != 0 ? OWN_COUNTS : 0) |
+    const unsigned flags = (memcmp(&item->counts, of_entry, sizeof *of_entry) != 0 ? OWN_COUNTS : 0) |
                            (item->error ? HAS_ERROR : 0) | (item->time_s ? HAS_TIME : 0);
     put_name(writer, item->name);
     put_number(writer->out, flags);
@@ -111,14 +111,14 @@ void page_add(struct page_writer *writer, uint64_t caller, const struct summary 
     struct buf *out = writer->out;
     if (!caller_is_key(caller) && writer->callers_without_key++ >= PAGE_CALLERS_WITHOUT_KEY)
         return;
-    if (!buf_reserve(out, RECORD_HEAD))
+    if (!buf_reserve(out, ENTRY_HEAD))
         return;
     const size_t head = out->len;
-    out->len += RECORD_HEAD;
+    out->len += ENTRY_HEAD;
     put_counts(out, &summary->counts);
     put_lists(writer, summary);
     const uint64_t caller_le = htole64(caller);
-    const uint32_t length_le = htole32((uint32_t)(out->len - head - RECORD_HEAD));
+    const uint32_t length_le = htole32((uint32_t)(out->len - head - ENTRY_HEAD));
     memcpy(mempcpy(out->ptr + head, &caller_le, sizeof caller_le), &length_le, sizeof length_le);
 }
 
@@ -164,7 +164,7 @@ static struct span take_name(struct span *rest, struct span page)
 }
 
 /* With no `top`, it only moves past the list. */
-static void take_list(struct span *rest, struct span page, const struct counts *of_record, struct top *top)
+static void take_list(struct span *rest, struct span page, const struct counts *of_entry, struct top *top)
 {
     const uint64_t error = take_number(rest);
     if (top)
@@ -172,7 +172,7 @@ static void take_list(struct span *rest, struct span page, const struct counts *
     for (uint64_t left = take_number(rest); left && rest->len; left--) {
         struct item item = {.name = take_name(rest, page), .list_error = error};
         const uint64_t flags = take_number(rest);
-        item.counts = flags & OWN_COUNTS ? take_counts(rest) : *of_record;
+        item.counts = flags & OWN_COUNTS ? take_counts(rest) : *of_entry;
         if (flags & HAS_ERROR)
             item.error = take_number(rest);
         if (flags & HAS_TIME) {
@@ -195,54 +195,55 @@ void page_open(struct page_reader *reader, struct span page)
         reader->seconds[i] = take_number(&reader->rest);
 }
 
-bool page_next(struct page_reader *reader, struct page_record *record)
+bool page_next(struct page_reader *reader, struct page_entry *entry)
 {
-    if (reader->rest.len < RECORD_HEAD)
+    if (reader->rest.len < ENTRY_HEAD)
         return false;
-    const char *head = take_bytes(&reader->rest, RECORD_HEAD).ptr;
+    const char *head = take_bytes(&reader->rest, ENTRY_HEAD).ptr;
     uint64_t caller;
     uint32_t length;
     memcpy(&caller, head, sizeof caller);
     memcpy(&length, head + sizeof caller, sizeof length);
-    *record = (struct page_record){le64toh(caller), reader->page, take_bytes(&reader->rest, le32toh(length))};
-    return record->body.len == le32toh(length);
+    *entry = (struct page_entry){le64toh(caller), reader->page, take_bytes(&reader->rest, le32toh(length))};
+    return entry->body.len == le32toh(length);
 }
 
-/* Lists refer to earlier names by their offsets, so a record with lists keeps all that precedes it. */
+/* Lists refer to earlier names by their offsets, so an entry with lists keeps all that precedes it. */
 __attribute__((flatten)) void page_excerpt(struct buf *out, struct span page, uint64_t caller)
 {
     struct page_reader reader;
     page_open(&reader, page);
     const size_t first = page.len - reader.rest.len;
-    for (struct page_record record; page_next(&reader, &record);) {
-        if (record.caller != caller)
+    for (struct page_entry entry; page_next(&reader, &entry);) {
+        if (entry.caller != caller)
             continue;
-        const size_t end = page.len - reader.rest.len, start = end - record.body.len - RECORD_HEAD;
-        take_counts(&record.body);
-        const bool has_lists = take_number(&record.body) != 0;
+        const size_t end = page.len - reader.rest.len, start = end - entry.body.len - ENTRY_HEAD;
+        take_counts(&entry.body);
+        const bool has_lists = take_number(&entry.body) != 0;
         buf_add(out, span_take(page, has_lists ? start : first));
         buf_add(out, span_skip(span_take(page, end), start));
         return;
     }
 }
 
-struct counts page_record_counts(const struct page_record *record)
+struct counts page_entry_counts(const struct page_entry *entry)
 {
-    struct span rest = record->body;
+    struct span rest = entry->body;
     return take_counts(&rest);
 }
 
-void page_record_add_to(const struct page_record *record, struct summary *summary)
+void page_entry_add_to(const struct page_entry *entry, struct summary *summary)
 {
-    struct span rest = record->body;
+    struct span rest = entry->body;
     const struct counts counts = take_counts(&rest);
     counts_add(&summary->counts, &counts);
     const uint64_t present = take_number(&rest);
     for (unsigned kind = 0; kind < TOP_KINDS; kind++) {
         if (present >> kind & 1)
-            take_list(&rest, record->page, &counts,
+            take_list(&rest, entry->page, &counts,
                       summary->unwanted & TOP_BIT(kind) ? NULL : &summary->tops[kind]);
-        else if (kind == TOP_ENDPOINTS || kind == TOP_SITES) /* left out, so any name may have had them all */
+        else if (kind == TOP_ENDPOINTS ||
+                 kind == TOP_CALL_SITES) /* left out, so any name may have had them all */
             summary->tops[kind].error += counts_requests(&counts);
         else if (kind == TOP_REFUSALS || kind == TOP_LIMITS)
             summary->tops[kind].error += counts.refused;

@@ -1,10 +1,10 @@
 /* Summaries as bytes. Shard 0 has the whole gateway's, and callers are spread over the other shards. Numbers
  * are LEB128 unless a size is given.
  *
- *     page     version (1 byte), N, N counts of requests in successive seconds, record...
- *     record   caller (8 bytes, little-endian; 0 for the gateway), length (4 bytes), counts, a bit for each
+ *     page     version (1 byte), N, N counts of requests in successive seconds, entry...
+ *     entry   caller (8 bytes, little-endian; 0 for the gateway), length (4 bytes), counts, a bit for each
  * list that follows, list... counts   admitted, refused, rejected, units, peak list     error, N, item...
- *     item     name, flags, [counts, unless the record's], [error], [time, measure]
+ *     item     name, flags, [counts, unless the entry's], [error], [time, measure]
  *     name     length * 2 and the bytes; or, where the page already has them, length * 2 + 1 and their offset
  *
  * Lists are in the order of enum top_kind, and a reader skips those at the end that it does not know. So a
@@ -44,20 +44,20 @@ struct page_reader {
     uint64_t seconds[PAGE_SECONDS];
 };
 
-struct page_record {
+struct page_entry {
     uint64_t caller;
     struct span page, body;
 };
 
-/* A page of another version has no records, and a damaged one ends early. */
+/* A page of another version has no entries, and a damaged one ends early. */
 void page_open(struct page_reader *reader, struct span page);
-bool page_next(struct page_reader *reader, struct page_record *record);
+bool page_next(struct page_reader *reader, struct page_entry *entry);
 
 /* Appends a page that is as small as can be had cheaply, and says the same of one caller. If the caller is
  * not in the page, that is no bytes. */
 void page_excerpt(struct buf *out, struct span page, uint64_t caller);
 
-struct counts page_record_counts(const struct page_record *record);
+struct counts page_entry_counts(const struct page_entry *entry);
 
-/* Adds a record to `summary`, which is then to be settled, and borrows names from the page. */
-void page_record_add_to(const struct page_record *record, struct summary *summary);
+/* Adds an entry to `summary`, which is then to be merged, and borrows names from the page. */
+void page_entry_add_to(const struct page_entry *entry, struct summary *summary);

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "keys/key.h"
 #include "policy/caller.h"
-#include "usage/ledger.h"
+#include "usage/aggregator.h"
 
 bool usage_is_caller(struct span name)
 {
@@ -39,7 +39,7 @@ static void add_to_point(void *context, uint64_t start_s, const struct counts *c
 void usage_sum_fini(struct usage_sum *sum)
 {
     summary_fini(&sum->summary);
-    pile_fini(&sum->pile);
+    page_set_fini(&sum->set);
     *sum = (struct usage_sum){0};
 }
 
@@ -48,16 +48,16 @@ bool usage_sum_init(struct usage_sum *sum, struct usage *usage, const struct usa
 {
     const uint64_t caller = query->caller.len ? caller_hash(query->caller, query->is_key) : 0;
     *sum = (struct usage_sum){.range = range_of(query),
-                              .pile.caller = caller,
+                              .set.caller = caller,
                               .summary = {.whole_gateway = !caller, .unwanted = ~lists}};
     sum->range.shard = page_shard(caller);
     sum->step_s = LEVELS[sum->range.level].step_s;
-    if (!ledger_gather(usage, caller, sum->range, query->now_s, &sum->pile, error)) {
+    if (!aggregator_gather(usage, caller, sum->range, query->now_s, &sum->set, error)) {
         usage_sum_fini(sum);
         return false;
     }
-    pile_sum(&sum->pile, caller, &sum->summary, add_to_point, sum);
-    summary_settle(&sum->summary, query->now_s);
+    page_set_sum(&sum->set, caller, &sum->summary, add_to_point, sum);
+    summary_merge(&sum->summary, query->now_s);
     summary_sort(&sum->summary);
     return true;
 }
@@ -87,7 +87,7 @@ struct budget_fields item_budget_fields(const struct item *item, enum top_kind k
         fields.address = rest;
     } else {
         fields.endpoint = span_cut(&rest, NAME_SEPARATOR);
-        fields.site = rest;
+        fields.call_site = rest;
     }
     return fields;
 }

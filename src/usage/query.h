@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "usage/pile.h"
+#include "usage/page_set.h"
 #include "usage/usage.h"
 
 enum { USAGE_POINTS_MOST = USAGE_KEPT_S / 3600 + 2 };
@@ -18,7 +18,7 @@ struct usage_query {
 struct usage_sum {
     struct history_range range;
     uint64_t step_s;
-    struct pile pile;
+    struct page_set set;
     struct summary summary; /* sorted; its names last as long as the sum */
     struct counts points[USAGE_POINTS_MOST];
 };
@@ -39,7 +39,7 @@ struct budget_fields {
     uint64_t subject;
     uint64_t stamp, cost; /* of TOP_BUDGETS, as is the next */
     struct span address;
-    struct span endpoint, site; /* of TOP_SPENDING */
+    struct span endpoint, call_site; /* of TOP_SPENDING */
 };
 
 struct budget_fields item_budget_fields(const struct item *item, enum top_kind kind);

@@ -6,11 +6,11 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/printable.h"
-#include "usage/censor.h"
+#include "usage/redact.h"
 
 enum {
-    ENTRY_MOST = sizeof(struct entry) + (size_t)ENTRY_TEXTS * UINT8_MAX + _Alignof(struct entry) +
-                 USAGE_CHARGES_MOST * sizeof(struct usage_charge)
+    EVENT_MOST = sizeof(struct packed_event) + (size_t)EVENT_TEXTS * UINT8_MAX +
+                 _Alignof(struct packed_event) + USAGE_CHARGES_MOST * sizeof(struct usage_charge)
 };
 
 struct usage_recorder *recorder_new(struct usage *usage, void (*full)(struct usage *usage))
@@ -47,35 +47,35 @@ void recorder_take(struct usage_recorder *recorder)
     recorder->taken = batch;
 }
 
-static char *put_text(struct entry *entry, char *end, enum entry_text which, struct span text)
+static char *put_text(struct packed_event *packed, char *end, enum event_text which, struct span text)
 {
     if (UNLIKELY(text.len > UINT8_MAX))
         text = text_take(text, UINT8_MAX);
-    entry->lengths[which] = (uint8_t)text.len;
+    packed->lengths[which] = (uint8_t)text.len;
     /* Told that the length fits a byte, GCC would inline a `rep movs`, which is slow to start. */
-    size_t len = entry->lengths[which];
+    size_t len = packed->lengths[which];
     __asm__("" : "+r"(len));
     return put_span(end, (struct span){text.ptr, len});
 }
 
 /* For text that the caller chose. Only here is it still known what the request presented, and what was cut.
  */
-static inline char *put_censored(struct entry *entry, char *start, enum entry_text which, struct span text,
-                                 const struct usage_event *event)
+static inline char *put_redacted(struct packed_event *packed, char *start, enum event_text which,
+                                 struct span text, const struct usage_event *event)
 {
-    char *end = put_text(entry, start, which, text);
-    const size_t len = entry->lengths[which];
+    char *end = put_text(packed, start, which, text);
+    const size_t len = packed->lengths[which];
     for (size_t i = 0; i < event->credential_count; i++)
         if (event->credentials[i].len <= len)
-            censor_presented(event->credentials[i], start, len);
+            redact_presented(event->credentials[i], start, len);
     if (UNLIKELY(len < text.len))
-        censor_cut_word(start, len);
+        redact_cut_word(start, len);
     return end;
 }
 
-static void pack(struct entry *entry, const struct usage_event *event)
+static void pack(struct packed_event *packed, const struct usage_event *event)
 {
-    *entry = (struct entry){
+    *packed = (struct packed_event){
         .wall_ms = event->wall_ns / NS_PER_MS,
         .duration_us = event->duration_ns / NS_PER_US,
         .cost = event->cost,
@@ -89,31 +89,31 @@ static void pack(struct entry *entry, const struct usage_event *event)
         .outcome = (uint8_t)event->outcome,
         .caller_kind = (uint8_t)event->caller_kind,
         .charge_count = (uint8_t)event->charge_count,
-        .site_is_agent = !event->call_site.len,
+        .has_no_call_site = !event->call_site.len,
     };
-    char *end = put_text(entry, entry->texts, ENTRY_CALLER, event->caller);
+    char *end = put_text(packed, packed->texts, EVENT_CALLER, event->caller);
     if (UNLIKELY(event->caller.len > UINT8_MAX)) /* a decision's subject */
-        censor_cut_word(entry->texts, entry->lengths[ENTRY_CALLER]);
-    end = put_censored(entry, end, ENTRY_METHOD, event->method, event);
-    end = put_censored(entry, end, ENTRY_PATH, event->path, event);
-    end = put_text(entry, end, ENTRY_ROUTE, event->route);
-    end = put_censored(entry, end, ENTRY_SITE, event->call_site.len ? event->call_site : event->user_agent,
-                       event);
-    end = put_text(entry, end, ENTRY_LIMIT, event->limit);
-    const size_t charges_at = roundup((size_t)(end - (char *)entry), _Alignof(struct entry));
-    struct usage_charge *charges = (void *)((char *)entry + charges_at);
+        redact_cut_word(packed->texts, packed->lengths[EVENT_CALLER]);
+    end = put_redacted(packed, end, EVENT_METHOD, event->method, event);
+    end = put_redacted(packed, end, EVENT_PATH, event->path, event);
+    end = put_text(packed, end, EVENT_ROUTE, event->route);
+    end = put_redacted(packed, end, EVENT_CALL_SITE,
+                       event->call_site.len ? event->call_site : event->user_agent, event);
+    end = put_text(packed, end, EVENT_LIMIT, event->limit);
+    const size_t charges_at = roundup((size_t)(end - (char *)packed), _Alignof(struct packed_event));
+    struct usage_charge *charges = (void *)((char *)packed + charges_at);
     for (size_t i = 0; i < event->charge_count; i++)
         charges[i] = event->charges[i];
-    entry->size = (uint16_t)(charges_at + event->charge_count * sizeof *charges);
+    packed->size = (uint16_t)(charges_at + event->charge_count * sizeof *charges);
 }
 
 void usage_record(struct usage_recorder *recorder, const struct usage_event *event)
 {
     pthread_mutex_lock(&recorder->lock);
-    struct entry *entry = (void *)(recorder->filling + recorder->filled);
-    pack(entry, event);
-    recorder->filled += entry->size;
-    const bool full = recorder->filled > RECORDER_BYTES - ENTRY_MOST;
+    struct packed_event *packed = (void *)(recorder->filling + recorder->filled);
+    pack(packed, event);
+    recorder->filled += packed->size;
+    const bool full = recorder->filled > RECORDER_BYTES - EVENT_MOST;
     pthread_mutex_unlock(&recorder->lock);
     if (UNLIKELY(full))
         recorder->full(recorder->usage);

@@ -6,25 +6,33 @@
 #include "base/list.h"
 #include "usage/usage.h"
 
-enum entry_text { ENTRY_CALLER, ENTRY_METHOD, ENTRY_PATH, ENTRY_ROUTE, ENTRY_SITE, ENTRY_LIMIT, ENTRY_TEXTS };
+enum event_text {
+    EVENT_CALLER,
+    EVENT_METHOD,
+    EVENT_PATH,
+    EVENT_ROUTE,
+    EVENT_CALL_SITE,
+    EVENT_LIMIT,
+    EVENT_TEXTS
+};
 
 /* A struct usage_event with its texts after it, and then its charges. */
-struct entry {
+struct packed_event {
     uint64_t wall_ms, duration_us, cost;
     struct ip address;
     uint32_t query_hash, spent_reset_s, retry_after_s, limit_per_minute;
-    uint16_t size; /* to the next entry */
+    uint16_t size; /* to the next event */
     uint16_t status, spent_permille;
     uint8_t outcome, caller_kind, charge_count;
-    bool site_is_agent;
-    uint8_t lengths[ENTRY_TEXTS];
+    bool has_no_call_site;
+    uint8_t lengths[EVENT_TEXTS];
     char texts[];
 };
 
-static inline const struct usage_charge *entry_charges(const struct entry *entry)
+static inline const struct usage_charge *event_charges(const struct packed_event *packed)
 {
-    return (const struct usage_charge *)(const void *)((const char *)entry + entry->size) -
-           entry->charge_count;
+    return (const struct usage_charge *)(const void *)((const char *)packed + packed->size) -
+           packed->charge_count;
 }
 
 enum { RECORDER_BYTES = 2 << 20 };
@@ -50,8 +58,8 @@ void recorder_free(struct usage_recorder *recorder);
 /* Makes what was recorded so far `unread`. The batch before must have been read. */
 void recorder_take(struct usage_recorder *recorder);
 
-/* The first unread entry, which the taker may change, or NULL. */
-static inline struct entry *recorder_peek(const struct usage_recorder *recorder)
+/* The first unread event, which the taker may change, or NULL. */
+static inline struct packed_event *recorder_peek(const struct usage_recorder *recorder)
 {
     return recorder->unread.len ? (void *)recorder->unread.ptr : NULL;
 }

@@ -126,7 +126,7 @@ json_t *usage_sum_report(const struct usage_sum *sum, struct error *error)
         "totals", usage_with_counts(json_object(), &summary->counts),
         "series", series_json(sum),
         "endpoints", top_json(summary, TOP_ENDPOINTS),
-        "call_sites", top_json(summary, TOP_SITES),
+        "call_sites", top_json(summary, TOP_CALL_SITES),
         "callers", top_json(summary, TOP_CALLERS),
         "refusals", list_json(&summary->tops[TOP_REFUSALS], refusal_json),
         "refused_by", list_json(&summary->tops[TOP_LIMITS], usage_limit_count_json),

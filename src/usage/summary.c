@@ -75,7 +75,7 @@ static const struct order {
     size_t keep[2]; /* for a caller, and for the whole gateway */
 } ORDERS[TOP_KINDS][TOP_ORDERS] = {
     [TOP_ENDPOINTS] = {{by_requests, {16, 50}}, {by_peak, {2, 10}}, {by_units, {2, 10}}},
-    [TOP_SITES] = {{by_requests, {16, 50}}, {by_peak, {2, 10}}, {by_units, {2, 10}}},
+    [TOP_CALL_SITES] = {{by_requests, {16, 50}}, {by_peak, {2, 10}}, {by_units, {2, 10}}},
     [TOP_CALLERS] = {{by_requests, {1, 50}}, {by_peak, {1, 10}}, {by_units, {1, 10}}},
     [TOP_NEAREST] = {{by_measure, {1, 100}}},
     [TOP_REFUSALS] = {{by_time, {10, 50}}, {by_key_and_time, {0, 20}}},
@@ -237,7 +237,7 @@ static void forget_lapsed(struct top *top, uint64_t now_s)
     top->items.len = count * sizeof *items;
 }
 
-void summary_settle(struct summary *summary, uint64_t now_s)
+void summary_merge(struct summary *summary, uint64_t now_s)
 {
     forget_lapsed(&summary->tops[TOP_NEAREST], now_s);
     forget_lapsed(&summary->tops[TOP_BUDGETS], now_s);

@@ -23,7 +23,7 @@ void counts_add(struct counts *to, const struct counts *from);
 /* Stored by number. A name of several fields has NAME_SEPARATOR between them. */
 enum top_kind {
     TOP_ENDPOINTS,
-    TOP_SITES,
+    TOP_CALL_SITES,
     TOP_CALLERS,
     TOP_NEAREST,  /* callers: `measure` is the share spent in thousandths, and `time_s` is when that lapses */
     TOP_REFUSALS, /* caller, limit, endpoint, site, address */
@@ -87,10 +87,10 @@ static inline size_t top_count(const struct top *top)
 void summary_offer(struct summary *summary, enum top_kind kind, const struct item *item);
 void summary_cut(struct summary *summary);
 
-/* To add summaries up: add each list's error to the top's and append its items, and then settle. That sums
+/* To add summaries up: add each list's error to the top's and append its items, and then merge. That sums
  * equal names, forgets the TOP_NEAREST and TOP_BUDGETS that have lapsed, and cuts. */
 void top_append(struct top *top, const struct item *item);
-void summary_settle(struct summary *summary, uint64_t now_s);
+void summary_merge(struct summary *summary, uint64_t now_s);
 
 /* Whether an item's name begins with an issued key. */
 bool item_is_of_key(const struct item *item);

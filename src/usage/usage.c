@@ -1,8 +1,8 @@
-/* Drives the ledger from two threads: one counts, and one waits for the store. */
+/* Drives the aggregator from two threads: one counts, and one waits for the store. */
 #include "usage/usage.h"
 
 #include "base/clock.h"
-#include "usage/ledger.h"
+#include "usage/aggregator.h"
 
 static uint64_t now_s(void)
 {
@@ -11,7 +11,7 @@ static uint64_t now_s(void)
 
 static unsigned count_step(void *usage)
 {
-    return ledger_count(usage, now_s()) ? 50 : 100;
+    return aggregator_count(usage, now_s()) ? 50 : 100;
 }
 
 static unsigned save_step(void *context)
@@ -21,12 +21,12 @@ static unsigned save_step(void *context)
     for (unsigned level = 0; level < HISTORY_LEVELS; level++)
         usage->extra_s[level] =
             wall_s - MIN(wall_s, clock_expiry_ns(LEVELS[level].keep_s * NS_PER_S) / NS_PER_S);
-    return ledger_save(usage, wall_s) ? 500 : 5000;
+    return aggregator_save(usage, wall_s) ? 500 : 5000;
 }
 
 struct usage *usage_new(struct history *history, const struct keyring *keyring, struct error *error)
 {
-    struct usage *usage = ledger_new(history, keyring, error);
+    struct usage *usage = aggregator_new(history, keyring, error);
     if (!usage)
         return NULL;
     if (periodic_start(&usage->counter, count_step, usage) && periodic_start(&usage->saver, save_step, usage))
@@ -42,5 +42,5 @@ void usage_free(struct usage *usage)
         return;
     periodic_stop(&usage->counter);
     periodic_stop(&usage->saver);
-    ledger_free(usage, now_s());
+    aggregator_free(usage, now_s());
 }

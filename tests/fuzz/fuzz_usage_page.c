@@ -2,22 +2,22 @@
 #include <assert.h>
 
 #include "fuzz.h"
-#include "usage/pile.h"
+#include "usage/page_set.h"
 
-static void sum_page(struct pile *pile, struct span bytes, struct summary *summary)
+static void sum_page(struct page_set *set, struct span bytes, struct summary *summary)
 {
-    pile_add(pile, &(struct history_page){.bytes = bytes});
-    pile_sum(pile, 0, summary, NULL, NULL);
-    summary_settle(summary, 0);
+    page_set_add(set, &(struct history_page){.bytes = bytes});
+    page_set_sum(set, 0, summary, NULL, NULL);
+    summary_merge(summary, 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct pile pile = {0}, second_pile = {0};
+    struct page_set set = {0}, second_pile = {0};
     struct summary first = {0}, second = {0};
     struct buf page = {0};
     struct page_writer writer;
-    sum_page(&pile, (struct span){(const char *)data, size}, &first);
+    sum_page(&set, (struct span){(const char *)data, size}, &first);
     page_begin(&writer, &page, NULL);
     page_add(&writer, 0, &first);
     sum_page(&second_pile, buf_span(&page), &second);
@@ -27,8 +27,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         assert(top_count(&first.tops[kind]) == top_count(&second.tops[kind]));
     summary_fini(&first);
     summary_fini(&second);
-    pile_fini(&pile);
-    pile_fini(&second_pile);
+    page_set_fini(&set);
+    page_set_fini(&second_pile);
     buf_fini(&page);
     return 0;
 }

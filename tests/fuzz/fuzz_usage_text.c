@@ -3,7 +3,7 @@
 #include <jansson.h>
 
 #include "fuzz.h"
-#include "usage/censor.h"
+#include "usage/redact.h"
 #include "usage/text.h"
 
 static void check(struct buf *text)
@@ -20,17 +20,17 @@ static void check(struct buf *text)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static struct censor censor;
+    static struct redactor redactor;
     struct buf sent = {0}, text = {0}, path = {0};
     buf_add(&sent, (struct span){(const char *)data, size});
     if (sent.ptr && sent.len) {
-        censor_presented(needle_of(span_take(buf_span(&sent), 1 + data[0] % 16)), sent.ptr, sent.len);
-        censor_cut_word(sent.ptr, sent.len / 2);
+        redact_presented(needle_of(span_take(buf_span(&sent), 1 + data[0] % 16)), sent.ptr, sent.len);
+        redact_cut_word(sent.ptr, sent.len / 2);
     }
     text_add_printable(&text, buf_span(&sent));
     text_add_path(&path, buf_span(&sent), 1);
     if (path.len)
-        censor_text(&censor, path.ptr, path.len);
+        redact_text(&redactor, path.ptr, path.len);
     check(&text);
     check(&path);
     buf_fini(&sent);

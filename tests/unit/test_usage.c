@@ -105,7 +105,7 @@ TEST(a_range_outside_the_week_is_empty)
 
 TEST(a_worker_that_gets_ahead_loses_nothing)
 {
-    const size_t count = 3 * RECORDER_BYTES / sizeof(struct entry);
+    const size_t count = 3 * RECORDER_BYTES / sizeof(struct packed_event);
     record(request("k_a", "/"), count);
     assert_int_equal(admitted("k_a", MINUTE), count);
 }
@@ -138,13 +138,13 @@ static void assert_sites_within_error(json_t *top, const uint64_t *truth, size_t
     bool *listed = test_calloc(count, sizeof *listed);
     for (size_t i = 0; i < json_array_size(at(top, "items")); i++) {
         json_t *item = json_array_get(at(top, "items"), i);
-        const size_t site = strtoul(text_at(item, "name"), NULL, 10);
-        listed[site] = true;
-        assert_in_range(truth[site], number_at(item, "admitted"),
+        const size_t call_site = strtoul(text_at(item, "name"), NULL, 10);
+        listed[call_site] = true;
+        assert_in_range(truth[call_site], number_at(item, "admitted"),
                         number_at(item, "admitted") + number_at(item, "error"));
     }
-    for (size_t site = 0; site < count; site++)
-        assert_true(listed[site] || truth[site] <= number_at(top, "error"));
+    for (size_t call_site = 0; call_site < count; call_site++)
+        assert_true(listed[call_site] || truth[call_site] <= number_at(top, "error"));
     assert_string_equal(text_at(top, "items.0.name"), "0");
     assert_int_equal(number_at(top, "items.0.error"), 0);
     test_free(listed);
@@ -154,14 +154,14 @@ TEST(lists_are_right_within_their_stated_error)
 {
     enum { SITES = 2000 };
     uint64_t truth[SITES] = {0}, seed = 2;
-    for (size_t sheet = 0; sheet < 30; sheet++, pass_ms(200000)) {
+    for (size_t counters = 0; counters < 30; counters++, pass_ms(200000)) {
         for (size_t i = 0; i < 3000; i++) {
-            const size_t site = test_random(&seed) % (1 + (SITES >> test_random(&seed) % 12)) % SITES;
+            const size_t call_site = test_random(&seed) % (1 + (SITES >> test_random(&seed) % 12)) % SITES;
             char name[U64_DIGITS];
             struct usage_event event = request("k_a", "/");
-            event.call_site = (struct span){name, (size_t)(put_u64(name, site) - name)};
+            event.call_site = (struct span){name, (size_t)(put_u64(name, call_site) - name)};
             record(event, 1);
-            truth[site]++;
+            truth[call_site]++;
         }
     }
     assert_sites_within_error(at(report(NULL, 7 * DAY), "call_sites"), truth, SITES);
@@ -195,7 +195,7 @@ TEST(a_million_paths_and_call_sites_stay_bounded)
         record(event, 1);
         record(request("k_a", "/hot"), i % 100 == 0);
     }
-    assert_in_range(rig.usage->parcel_bytes, 1, 1 << 20);
+    assert_in_range(rig.usage->pending_bytes, 1, 1 << 20);
     pass_ms(10000);
     assert_in_range(bytes_at_level(0), 1, 200000);
     json_t *own = report("k_a", MINUTE);
@@ -235,10 +235,10 @@ TEST(counts_reach_the_store_within_two_seconds_unless_that_is_costly)
         rig.usage = second.usage;
         assert_int_equal(admitted(NULL, MINUTE), 500);
     }
-    ledger_count(first.usage, START_S + 10);
-    assert_true(ledger_save(first.usage, START_S + 10));
+    aggregator_count(first.usage, START_S + 10);
+    assert_true(aggregator_save(first.usage, START_S + 10));
     assert_int_equal(admitted(NULL, MINUTE), 5500);
-    ledger_free(first.usage, now_s());
+    aggregator_free(first.usage, now_s());
 }
 
 TEST(gateways_that_share_a_store_each_show_the_sum)
@@ -249,12 +249,12 @@ TEST(gateways_that_share_a_store_each_show_the_sum)
     record(request("k_a", "/"), 12);
     for (size_t i = 0; i < 3; i++) {
         pass_ms(i ? UINT64_C(1000) * HOUR : 10000);
-        ledger_count(first.usage, now_s());
-        assert_true(ledger_save(first.usage, now_s()));
+        aggregator_count(first.usage, now_s());
+        assert_true(aggregator_save(first.usage, now_s()));
         assert_int_equal(admitted("k_a", 7 * DAY), 42);
         assert_int_equal(number_at(report(NULL, 7 * DAY), "totals.peak"), 42);
     }
-    ledger_free(first.usage, now_s());
+    aggregator_free(first.usage, now_s());
 }
 
 static bool refuse_pages(struct history *history __attribute__((unused)),
@@ -278,7 +278,7 @@ TEST(what_could_not_be_saved_is_shown_and_saved_later)
     rig_start(); /* another gateway sums those minutes first */
     record(request("k_a", "/"), 1);
     pass_ms(120000);
-    ledger_free(late.usage, now_s());
+    aggregator_free(late.usage, now_s());
     assert_int_equal(admitted("k_a", HOUR), 11);
     pass_ms(UINT64_C(1000) * DAY);
     assert_int_equal(admitted("k_a", 7 * DAY), 11);

@@ -21,7 +21,7 @@ static void *work(void *recorder)
 static void *save(void *unused)
 {
     while (working)
-        ledger_save(rig.usage, clock_ms / 1000);
+        aggregator_save(rig.usage, clock_ms / 1000);
     return unused;
 }
 

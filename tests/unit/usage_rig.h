@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "folder.h"
-#include "usage/ledger.h"
+#include "usage/aggregator.h"
 #include "usage/report.h"
 #include "usage/sqlite/history.h"
 
@@ -29,14 +29,14 @@ static inline uint64_t now_s(void)
 static inline void rig_start(void)
 {
     struct error error;
-    rig.usage = ledger_new(rig.history, NULL, &error);
+    rig.usage = aggregator_new(rig.history, NULL, &error);
     assert_non_null(rig.usage);
     rig.recorder = usage_recorder_new(rig.usage);
 }
 
 static inline void rig_restart(void)
 {
-    ledger_free(rig.usage, now_s());
+    aggregator_free(rig.usage, now_s());
     rig_start();
 }
 
@@ -54,7 +54,7 @@ static inline int rig_set_up(void **state)
 static inline int rig_tear_down(void **state)
 {
     json_decref(rig.report);
-    ledger_free(rig.usage, now_s());
+    aggregator_free(rig.usage, now_s());
     sqlite_history_free(rig.history);
     return folder_tear_down(state);
 }
@@ -63,8 +63,8 @@ static inline int rig_tear_down(void **state)
 static inline void pass_ms(uint64_t ms)
 {
     rig.now_ms += ms;
-    ledger_count(rig.usage, now_s());
-    ledger_save(rig.usage, now_s());
+    aggregator_count(rig.usage, now_s());
+    aggregator_save(rig.usage, now_s());
 }
 
 /* An admitted GET. */

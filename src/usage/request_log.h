@@ -1,12 +1,12 @@
 /* The refusal log and the access log, as JSON lines. */
 #pragma once
 
-#include "usage/sighting.h"
+#include "usage/hashed_event.h"
 
-enum { JOURNAL_LINES_PER_S = 500 }; /* of refusals; the rest are counted in one more line */
+enum { REFUSAL_LINES_PER_S = 500 }; /* of refusals; the rest are counted in one more line */
 
 /* All zeroes is one that logs nothing. */
-struct journal {
+struct request_log {
     struct log *refusals, *access;
     struct buf lines, scratch;
 
@@ -15,17 +15,17 @@ struct journal {
     struct fold {
         uint64_t key;
         uint32_t count, end;
-    } folds[JOURNAL_LINES_PER_S];
+    } folds[REFUSAL_LINES_PER_S];
     uint16_t slots[2048]; /* a hash table of places in `folds`, plus 1 */
     uint16_t fold_count;
     uint64_t unlogged, unlogged_ms;
 };
 
-void journal_fini(struct journal *journal);
-void journal_add(struct journal *journal, const struct sighting *sighting);
+void request_log_fini(struct request_log *request_log);
+void request_log_add(struct request_log *request_log, const struct hashed_event *event);
 
 /* Hands the access log its lines. */
-void journal_write_out(struct journal *journal);
+void request_log_write_out(struct request_log *request_log);
 
 /* Hands the refusal log its lines. */
-void journal_end_second(struct journal *journal);
+void request_log_end_second(struct request_log *request_log);

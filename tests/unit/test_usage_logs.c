@@ -57,10 +57,10 @@ TEST(the_rate_is_bounded_and_the_rest_is_counted)
         memcpy(event.address.bytes + 12, &i, sizeof i);
         record(event, 1);
     }
-    json_t *lines = end_log(log), *last = json_array_get(lines, JOURNAL_LINES_PER_S);
-    assert_int_equal(json_array_size(lines), JOURNAL_LINES_PER_S + 1);
+    json_t *lines = end_log(log), *last = json_array_get(lines, REFUSAL_LINES_PER_S);
+    assert_int_equal(json_array_size(lines), REFUSAL_LINES_PER_S + 1);
     assert_string_equal(text_at(last, "event"), "more_refusals");
-    assert_int_equal(number_at(last, "count"), 10000 - JOURNAL_LINES_PER_S);
+    assert_int_equal(number_at(last, "count"), 10000 - REFUSAL_LINES_PER_S);
 }
 
 int main(void)

@@ -3,4 +3,4 @@
 
 #include "admin/state.h"
 
-void monitor_serve(struct admin *admin, const struct config *config, struct exchange *exchange);
+void metrics_serve(struct admin *admin, const struct config *config, struct exchange *exchange);

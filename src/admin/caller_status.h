@@ -1,23 +1,24 @@
 /* A caller's verdict and pace, as openapi.json describes them. Every call blocks, and NULL is a failure with
- * the job's error. */
+ * the request's error. */
 #pragma once
 
-#include "admin/job.h"
+#include "admin/api_request.h"
 #include "admin/verdict.h"
 
 enum { RECENT_S = 15 * 60 }; /* a verdict counts the refusals of this long */
 
 /* About `caller`, or with an empty one the whole gateway, over the last `seconds`. */
-struct usage_query standing_query(const struct job *job, struct span caller, uint64_t seconds);
+struct usage_query caller_query(const struct api_request *request, struct span caller, uint64_t seconds);
 
 /* Sums the TOP_LIMITS of the last RECENT_S. */
-bool standing_sum_refusals(struct job *job, struct span caller, struct usage_sum *sum);
+bool caller_sum_refusals(struct api_request *request, struct span caller, struct usage_sum *sum);
 
 /* A verdict that knows no pace, from a list of TOP_BUDGETS. */
-bool standing_glance(struct job *job, struct span caller, const struct top *met, struct verdict *verdict);
+bool caller_quick_verdict(struct api_request *request, struct span caller, const struct top *met,
+                          struct verdict *verdict);
 
 /* The largest share spent of a budget that is the caller's own or its account's; `unknown` if it has none. */
-double standing_spent(const struct verdict *verdict, double unknown);
+double verdict_spent(const struct verdict *verdict, double unknown);
 
 /* What the whole gateway's lists say. They serve a ranking, which has no time to read each caller's week. */
 struct gateway_lists {
@@ -27,13 +28,14 @@ struct gateway_lists {
 
 /* `spent`, `pace`, `last_minute`, `budgets` and `verdict`, from the caller's last USAGE_KEPT_S with all
  * lists. */
-json_t *standing_json(struct job *job, struct span caller, const struct usage_sum *week);
+json_t *caller_status_json(struct api_request *request, struct span caller, const struct usage_sum *week);
 
 /* The same without the spenders. */
-json_t *standing_brief_json(struct job *job, struct span caller, const struct gateway_lists *lists);
+json_t *caller_status_brief_json(struct api_request *request, struct span caller,
+                                 const struct gateway_lists *lists);
 
 /* Adds `caller`, and `key`, which is null for a caller that is not one. As json_with. */
-json_t *standing_name(struct job *job, struct span caller, json_t *standing);
+json_t *json_with_caller(struct api_request *request, struct span caller, json_t *status);
 
 /* Takes `value`. NULL, with `object` released, if either is. */
 json_t *json_with(json_t *object, const char *name, json_t *value);

@@ -4,15 +4,15 @@
 #include "base/buf.h"
 
 /* All zeroes is an empty one. */
-struct ranks {
+struct bucket_sort {
     struct buf classes[32];   /* of numbers, by the leading zeroes of their weights */
     size_t current, position; /* of the next to yield */
 };
 
-void ranks_fini(struct ranks *ranks);
-void ranks_add(struct ranks *ranks, uint32_t number, uint64_t weight);
+void bucket_sort_fini(struct bucket_sort *order);
+void bucket_sort_add(struct bucket_sort *order, uint32_t number, uint64_t weight);
 
 /* False if memory ran out while adding. */
-bool ranks_ready(const struct ranks *ranks);
+bool bucket_sort_ready(const struct bucket_sort *order);
 
-bool ranks_next(struct ranks *ranks, uint32_t *number);
+bool bucket_sort_next(struct bucket_sort *order, uint32_t *number);

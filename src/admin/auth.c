@@ -1,10 +1,11 @@
-#include "admin/guard.h"
+#include "admin/auth.h"
 
 #include "admin/guesses.h"
 #include "admin/token.h"
 #include "policy/credentials.h"
 
-bool guard_token(struct admin *admin, const struct config *config, struct digest *token, struct error *error)
+bool auth_token_digest(struct admin *admin, const struct config *config, struct digest *token,
+                       struct error *error)
 {
     if (!config->admin_token && !admin->has_file_token) {
         struct buf text = {0};
@@ -32,8 +33,8 @@ static bool is_cross_site(const struct http_head *request)
     return !origin.len || !span_iequal(origin, request->authority);
 }
 
-void guard_admit(struct admin *admin, const struct config *config, struct exchange *exchange,
-                 void (*passed)(struct exchange *exchange))
+void auth_require_token(struct admin *admin, const struct config *config, struct exchange *exchange,
+                        void (*passed)(struct exchange *exchange))
 {
     if (is_cross_site(&exchange->request)) {
         exchange_reply_problem(
@@ -43,7 +44,7 @@ void guard_admit(struct admin *admin, const struct config *config, struct exchan
     }
     struct digest token;
     struct error error;
-    if (!guard_token(admin, config, &token, &error)) {
+    if (!auth_token_digest(admin, config, &token, &error)) {
         exchange_reply_problem(
             exchange, 503, (struct span){0},
             "The gateway has no admin token. Its log says why; setting admin_token also helps.");

@@ -1,4 +1,4 @@
-#include "admin/monitor.h"
+#include "admin/metrics.h"
 
 #include "base/clock.h"
 #include "budgets/budgets.h"
@@ -33,14 +33,14 @@ static void write_state(const struct admin *admin, struct buf *out)
     };
     for (size_t i = 0; i < COUNT_OF(all); i++)
         metrics_write_one(out, all[i].name, all[i].help, all[i].value);
-#define WRITE_FATE(name, metric, help) metrics_write_one(out, metric, help, server.idempotent[name]);
-    IDEMPOTENT_FATES(WRITE_FATE)
+#define WRITE_OUTCOME(name, metric, help) metrics_write_one(out, metric, help, server.idempotent[name]);
+    IDEMPOTENT_OUTCOMES(WRITE_OUTCOME)
     buf_add(out, SPAN("# HELP weir_build_info Always 1; the label has the version.\n"
                       "# TYPE weir_build_info gauge\n"
                       "weir_build_info{version=\"" WEIR_VERSION "\"} 1\n"));
 }
 
-void monitor_serve(struct admin *admin, const struct config *config, struct exchange *exchange)
+void metrics_serve(struct admin *admin, const struct config *config, struct exchange *exchange)
 {
     struct buf *out = exchange_scratch(exchange);
     usage_metrics(admin->host.usage, &config->all_limits, out);

@@ -1,4 +1,4 @@
-#include "usage/censor.h"
+#include "usage/redact.h"
 
 #include "base/macros.h"
 #include "keys/keyring.h"
@@ -122,7 +122,7 @@ static void search_reading(struct search *search, struct span written, bool deco
     search->reading = (struct span){0};
 }
 
-void censor_keys(const struct keyring *keyring, char *text, size_t len)
+void redact_keys(const struct keyring *keyring, char *text, size_t len)
 {
     if (len == 0 || !keyring || !keyring_count(keyring))
         return;
@@ -195,30 +195,30 @@ static bool is_token(struct span word)
     return digits >= 4 || digits + capitals > word.len / 3 || (capitals >= 5 && wording.stray > word.len / 3);
 }
 
-static void censor_tokens(char *text, size_t len)
+static void redact_tokens(char *text, size_t len)
 {
     for (size_t at = 0, n; (n = next_word((struct span){text, len}, &at, is_alphanumeric)); at += n)
-        if (n >= CENSOR_SHORTEST_TOKEN && is_token((struct span){text + at, n}))
+        if (n >= REDACT_SHORTEST_TOKEN && is_token((struct span){text + at, n}))
             memset(text + at, '*', n);
 }
 
-uint64_t censor_text(struct censor *censor, char *text, size_t len)
+uint64_t redact_text(struct redactor *redactor, char *text, size_t len)
 {
-    const uint64_t hash = hash_span((struct span){text, len}, censor->seed);
+    const uint64_t hash = hash_span((struct span){text, len}, redactor->seed);
     /* Text that was clean may hold a key that has been imported since. */
-    const uint64_t mark = hash + (censor->keyring ? keyring_count(censor->keyring) : 0);
-    uint64_t *clean = &censor->clean[hash % COUNT_OF(censor->clean)];
+    const uint64_t mark = hash + (redactor->keyring ? keyring_count(redactor->keyring) : 0);
+    uint64_t *clean = &redactor->clean[hash % COUNT_OF(redactor->clean)];
     if (*clean == mark)
         return hash;
-    censor_keys(censor->keyring, text, len);
-    censor_tokens(text, len);
-    const uint64_t result = hash_span((struct span){text, len}, censor->seed);
+    redact_keys(redactor->keyring, text, len);
+    redact_tokens(text, len);
+    const uint64_t result = hash_span((struct span){text, len}, redactor->seed);
     if (result == hash)
         *clean = mark;
     return result;
 }
 
-void censor_presented(struct needle credential, char *text, size_t len)
+void redact_presented(struct needle credential, char *text, size_t len)
 {
     const size_t n = credential.len;
     for (size_t at = 0; at + n <= len; at++) {
@@ -234,13 +234,13 @@ void censor_presented(struct needle credential, char *text, size_t len)
     }
 }
 
-void censor_cut_word(char *text, size_t len)
+void redact_cut_word(char *text, size_t len)
 {
     while (len && is_in_segment(text[len - 1]))
         text[--len] = '*';
 }
 
-bool censor_would_hide(const struct keyring *keyring, const struct needle *presented, size_t count,
+bool redact_would_hide(const struct keyring *keyring, const struct needle *presented, size_t count,
                        struct span text)
 {
     char copy[LONGEST_SEARCHED];
@@ -248,7 +248,7 @@ bool censor_would_hide(const struct keyring *keyring, const struct needle *prese
         return true;
     put_span(copy, text);
     for (size_t i = 0; i < count; i++)
-        censor_presented(presented[i], copy, text.len);
-    censor_keys(keyring, copy, text.len);
+        redact_presented(presented[i], copy, text.len);
+    redact_keys(keyring, copy, text.len);
     return !span_equal(text, (struct span){copy, text.len});
 }

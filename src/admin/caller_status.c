@@ -1,4 +1,4 @@
-#include "admin/standing.h"
+#include "admin/caller_status.h"
 
 #include "admin/limits.h"
 #include "admin/spenders.h"
@@ -15,8 +15,8 @@ enum { LAST_MINUTE_S = 55, WITH_SPENDERS_MOST = 3 };
 static const char *const STATES[] = {BUDGET_STATES(X)};
 #undef X
 
-struct standing {
-    struct job *job;
+struct caller_status {
+    struct api_request *request;
     struct span caller;
     struct usage_sum minute;
     const struct usage_sum *week; /* NULL in a ranking */
@@ -25,10 +25,10 @@ struct standing {
     struct verdict verdict;
 };
 
-struct usage_query standing_query(const struct job *job, struct span caller, uint64_t seconds)
+struct usage_query caller_query(const struct api_request *request, struct span caller, uint64_t seconds)
 {
     uint64_t id;
-    const uint64_t now_s = job->now_ns / NS_PER_S;
+    const uint64_t now_s = request->now_ns / NS_PER_S;
     return (struct usage_query){.caller = caller,
                                 .is_key = key_id_parse(caller, &id),
                                 .from_s = now_s - seconds,
@@ -36,30 +36,32 @@ struct usage_query standing_query(const struct job *job, struct span caller, uin
                                 .now_s = now_s};
 }
 
-bool standing_sum_refusals(struct job *job, struct span caller, struct usage_sum *sum)
+bool caller_sum_refusals(struct api_request *request, struct span caller, struct usage_sum *sum)
 {
-    struct usage_query query = standing_query(job, caller, RECENT_S);
+    struct usage_query query = caller_query(request, caller, RECENT_S);
     query.least_step_s = 60;
-    return usage_sum_init(sum, job->host->usage, &query, TOP_BIT(TOP_LIMITS), &job->error);
+    return usage_sum_init(sum, request->host->usage, &query, TOP_BIT(TOP_LIMITS), &request->error);
 }
 
-static struct verdict_input input_about(const struct job *job, struct span caller, const struct top *met)
+static struct verdict_input input_about(const struct api_request *request, struct span caller,
+                                        const struct top *met)
 {
-    return (struct verdict_input){.policy = job->policy,
-                                  .budgets = job->host->store->budgets,
-                                  .keyring = job->host->keyring,
+    return (struct verdict_input){.policy = request->policy,
+                                  .budgets = request->host->store->budgets,
+                                  .keyring = request->host->keyring,
                                   .caller = caller,
-                                  .for_holder = job->holder != NULL,
+                                  .for_holder = request->holder != NULL,
                                   .met = {met}};
 }
 
-bool standing_glance(struct job *job, struct span caller, const struct top *met, struct verdict *verdict)
+bool caller_quick_verdict(struct api_request *request, struct span caller, const struct top *met,
+                          struct verdict *verdict)
 {
-    const struct verdict_input input = input_about(job, caller, met);
-    return verdict_init(verdict, &input, &job->error);
+    const struct verdict_input input = input_about(request, caller, met);
+    return verdict_init(verdict, &input, &request->error);
 }
 
-double standing_spent(const struct verdict *verdict, double unknown)
+double verdict_spent(const struct verdict *verdict, double unknown)
 {
     size_t count;
     const struct reading **ranked = verdict_ranked(verdict, &count);
@@ -85,20 +87,20 @@ static struct pace pace_of(const struct usage_sum *minute, uint64_t now_s)
                          counts->admitted};
 }
 
-static bool read_standing(struct standing *standing, const struct gateway_lists *lists)
+static bool read_status(struct caller_status *status, const struct gateway_lists *lists)
 {
-    struct job *job = standing->job;
-    const struct usage_query minute = standing_query(job, standing->caller, LAST_MINUTE_S);
-    if (!usage_sum_init(&standing->minute, job->host->usage, &minute,
-                        TOP_BIT(TOP_BUDGETS) | TOP_BIT(TOP_LIMITS), &job->error))
+    struct api_request *request = status->request;
+    const struct usage_query minute = caller_query(request, status->caller, LAST_MINUTE_S);
+    if (!usage_sum_init(&status->minute, request->host->usage, &minute,
+                        TOP_BIT(TOP_BUDGETS) | TOP_BIT(TOP_LIMITS), &request->error))
         return false;
-    if (!lists && !standing_sum_refusals(job, standing->caller, &standing->recent))
+    if (!lists && !caller_sum_refusals(request, status->caller, &status->recent))
         return false;
     struct verdict_input input =
-        input_about(job, standing->caller, &standing->minute.summary.tops[TOP_BUDGETS]);
-    input.met[1] = lists ? lists->budgets : &standing->week->summary.tops[TOP_BUDGETS];
-    input.pace = standing->pace = pace_of(&standing->minute, minute.now_s);
-    return verdict_init(&standing->verdict, &input, &job->error);
+        input_about(request, status->caller, &status->minute.summary.tops[TOP_BUDGETS]);
+    input.met[1] = lists ? lists->budgets : &status->week->summary.tops[TOP_BUDGETS];
+    input.pace = status->pace = pace_of(&status->minute, minute.now_s);
+    return verdict_init(&status->verdict, &input, &request->error);
 }
 
 /* JSON */
@@ -131,14 +133,14 @@ static json_t *budget_json(const struct reading *reading, uint64_t now_ns)
     return budget;
 }
 
-static json_t *budgets_json(const struct standing *standing)
+static json_t *budgets_json(const struct caller_status *status)
 {
     size_t count;
-    const struct reading *readings = verdict_readings(&standing->verdict, &count);
+    const struct reading *readings = verdict_readings(&status->verdict, &count);
     json_t *list = json_array();
     for (size_t i = 0; i < count && readings[i].ref.derived; i++)
-        if (!standing->job->holder || !readings[i].ref.hidden)
-            json_array_append_new(list, budget_json(&readings[i], standing->job->now_ns));
+        if (!status->request->holder || !readings[i].ref.hidden)
+            json_array_append_new(list, budget_json(&readings[i], status->request->now_ns));
     return list;
 }
 
@@ -198,11 +200,11 @@ static json_t *remedies_json(const struct config *config, const struct reading *
 }
 
 /* A `Gauge`, without its spenders. */
-static json_t *ref_json(const struct standing *standing, const struct reading *reading)
+static json_t *ref_json(const struct caller_status *status, const struct reading *reading)
 {
     struct span address = reading->address;
     span_cut(&address, ':');
-    json_t *ref = budget_json(reading, standing->job->now_ns);
+    json_t *ref = budget_json(reading, status->request->now_ns);
     /* clang-format off */
     json_object_update_new(ref, json_pack("{ss sf sI so so sb sb so so sn}",
         "state", STATES[reading->state],
@@ -213,22 +215,22 @@ static json_t *ref_json(const struct standing *standing, const struct reading *r
         "binds", reading->binds,
         "on_routes", reading->ref.on_routes,
         "address", address.len ? json_text(address) : json_null(),
-        "remedies", remedies_json(standing->job->policy->config, reading, standing->verdict.is_key),
+        "remedies", remedies_json(status->request->policy->config, reading, status->verdict.is_key),
         "spenders"));
     /* clang-format on */
     return ref;
 }
 
-static json_t *refs_json(const struct standing *standing, bool with_spenders)
+static json_t *refs_json(const struct caller_status *status, bool with_spenders)
 {
-    const struct usage_query query = standing_query(standing->job, standing->caller, 0);
+    const struct usage_query query = caller_query(status->request, status->caller, 0);
     size_t count;
-    const struct reading **ranked = verdict_ranked(&standing->verdict, &count);
+    const struct reading **ranked = verdict_ranked(&status->verdict, &count);
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++) {
-        json_t *ref = ref_json(standing, ranked[i]);
+        json_t *ref = ref_json(status, ranked[i]);
         if (with_spenders && i < WITH_SPENDERS_MOST && (i == 0 || ranked[i]->state != STATE_OK))
-            ref = json_with(ref, "spenders", spenders_json(standing->job, &query, standing->week, ranked[i]));
+            ref = json_with(ref, "spenders", spenders_json(status->request, &query, status->week, ranked[i]));
         if (json_array_append_new(list, ref) != 0) {
             json_decref(list);
             return NULL;
@@ -248,67 +250,66 @@ static void add_refusals(json_t *list, struct span caller, const struct top *lim
     }
 }
 
-static json_t *refusals_json(const struct standing *standing, const struct gateway_lists *lists)
+static json_t *refusals_json(const struct caller_status *status, const struct gateway_lists *lists)
 {
     json_t *list = json_array();
-    add_refusals(list, standing->caller, lists ? lists->limits : &standing->recent.summary.tops[TOP_LIMITS],
-                 0);
+    add_refusals(list, status->caller, lists ? lists->limits : &status->recent.summary.tops[TOP_LIMITS], 0);
     if (lists && json_array_size(list) == 0)
-        add_refusals(list, standing->caller, &standing->minute.summary.tops[TOP_LIMITS],
-                     lists->limits->error);
+        add_refusals(list, status->caller, &status->minute.summary.tops[TOP_LIMITS], lists->limits->error);
     return list;
 }
 
-static json_t *verdict_json(const struct standing *standing, const struct gateway_lists *lists)
+static json_t *verdict_json(const struct caller_status *status, const struct gateway_lists *lists)
 {
-    const struct reading *lead = verdict_lead(&standing->verdict);
+    const struct reading *lead = verdict_lead(&status->verdict);
     /* clang-format off */
     return json_pack("{ss so so so}",
         "state", STATES[lead ? lead->state : STATE_OK],
         "retry_after", wait_json(lead ? lead->wait_ns : 0),
-        "limits", refs_json(standing, !lists),
-        "refusals", refusals_json(standing, lists));
+        "limits", refs_json(status, !lists),
+        "refusals", refusals_json(status, lists));
     /* clang-format on */
 }
 
-static json_t *describe(struct job *job, struct span caller, const struct usage_sum *week,
+static json_t *describe(struct api_request *request, struct span caller, const struct usage_sum *week,
                         const struct gateway_lists *lists)
 {
-    struct standing standing = {.job = job, .caller = caller, .week = week};
+    struct caller_status status = {.request = request, .caller = caller, .week = week};
     json_t *json = NULL;
-    if (read_standing(&standing, lists)) {
+    if (read_status(&status, lists)) {
         /* clang-format off */
         json = json_pack("{sf sf so so so}",
-            "spent", standing_spent(&standing.verdict, lists ? lists->spent : 0),
-            "pace", standing.pace.units,
-            "last_minute", usage_with_counts(json_object(), &standing.minute.summary.counts),
-            "budgets", budgets_json(&standing),
-            "verdict", verdict_json(&standing, lists));
+            "spent", verdict_spent(&status.verdict, lists ? lists->spent : 0),
+            "pace", status.pace.units,
+            "last_minute", usage_with_counts(json_object(), &status.minute.summary.counts),
+            "budgets", budgets_json(&status),
+            "verdict", verdict_json(&status, lists));
         /* clang-format on */
     }
-    verdict_fini(&standing.verdict);
-    usage_sum_fini(&standing.minute);
-    usage_sum_fini(&standing.recent);
+    verdict_fini(&status.verdict);
+    usage_sum_fini(&status.minute);
+    usage_sum_fini(&status.recent);
     return json;
 }
 
-json_t *standing_json(struct job *job, struct span caller, const struct usage_sum *week)
+json_t *caller_status_json(struct api_request *request, struct span caller, const struct usage_sum *week)
 {
-    return describe(job, caller, week, NULL);
+    return describe(request, caller, week, NULL);
 }
 
-json_t *standing_brief_json(struct job *job, struct span caller, const struct gateway_lists *lists)
+json_t *caller_status_brief_json(struct api_request *request, struct span caller,
+                                 const struct gateway_lists *lists)
 {
-    return describe(job, caller, NULL, lists);
+    return describe(request, caller, NULL, lists);
 }
 
-json_t *standing_name(struct job *job, struct span caller, json_t *standing)
+json_t *json_with_caller(struct api_request *request, struct span caller, json_t *status)
 {
     uint64_t id;
     json_t *key = NULL;
     enum key_result result = KEY_NOT_FOUND;
-    if (standing && key_id_parse(caller, &id))
-        result = key_show(job->host->store->keys, id, &key, &job->error);
-    key = result == KEY_NOT_FOUND ? json_null() : job_key_result(job, result, key);
-    return json_with(json_with(standing, "key", key), "caller", json_text(caller));
+    if (status && key_id_parse(caller, &id))
+        result = key_show(request->host->store->keys, id, &key, &request->error);
+    key = result == KEY_NOT_FOUND ? json_null() : api_key_result(request, result, key);
+    return json_with(json_with(status, "key", key), "caller", json_text(caller));
 }

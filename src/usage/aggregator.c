@@ -1,0 +1,347 @@
+#include "usage/aggregator.h"
+
+#include <stdlib.h>
+
+#include "base/digest.h"
+#include "usage/report.h"
+
+enum { PENDING_BYTES_MOST = 64 << 20, AT_ONCE = 32, CLOCK_STEP_S = 5, LATEST_EVENT_S = 60 };
+enum { COUNTERS_LEAST_S = 2, ROWS_PER_S = 1000 };
+
+/* A closed counter table. */
+struct pending_save {
+    struct list link;
+    struct history_page address;
+    size_t bytes;
+    struct buf pages[HISTORY_SHARDS];
+};
+
+static void pending_free(struct pending_save *pending)
+{
+    for (size_t shard = 0; pending && shard < HISTORY_SHARDS; shard++)
+        buf_fini(&pending->pages[shard]);
+    free(pending);
+}
+
+static uint64_t counters_start(uint64_t second)
+{
+    return second - second % PAGE_SECONDS;
+}
+
+static struct history_page counters_address(const struct usage *usage)
+{
+    return (struct history_page){.start_s = counters_start(usage->second), .writer = usage->writer};
+}
+
+/* Counting, under the lock */
+
+static void close_counters(struct usage *usage)
+{
+    if (counters_is_empty(usage->counters))
+        return;
+    struct pending_save *pending =
+        usage->pending_bytes < PENDING_BYTES_MOST ? calloc(1, sizeof *pending) : NULL;
+    if (pending && counters_write_all(usage->counters, pending->pages)) {
+        pending->address = counters_address(usage);
+        pending->bytes = sizeof *pending;
+        for (size_t shard = 0; shard < HISTORY_SHARDS; shard++)
+            pending->bytes += pending->pages[shard].cap;
+        usage->pending_bytes += pending->bytes;
+        list_append(&usage->pending, &pending->link);
+    } else {
+        usage->metrics.lost_requests += usage->counters_requests;
+        pending_free(pending);
+    }
+    counters_clear(usage->counters);
+    usage->counters_requests = 0;
+    usage->writer++;
+}
+
+static void make_room(struct usage *usage)
+{
+    if (UNLIKELY(counters_is_full(usage->counters)))
+        close_counters(usage);
+}
+
+/* What is not saved is lost to kill -9, and saving takes time for each row. So a counter table stays open for
+ * as long as keeps that under a thousandth of a processor, and never past its step. */
+static bool counters_is_due(const struct usage *usage, uint64_t second)
+{
+    if (counters_start(second) != counters_start(usage->second))
+        return true;
+    return list_empty(&usage->pending) && /* or it would only wait, in more memory */
+           second >=
+               usage->counters_began_s + MAX(COUNTERS_LEAST_S, counters_rows(usage->counters) / ROWS_PER_S);
+}
+
+static void move_to(struct usage *usage, uint64_t second)
+{
+    request_log_end_second(&usage->request_log);
+    if (counters_is_due(usage, second))
+        close_counters(usage);
+    if (counters_is_empty(usage->counters))
+        usage->counters_began_s = second;
+    usage->second = second;
+    counters_set_second(usage->counters, second);
+    do
+        make_room(usage);
+    while (advisor_judge_burst(usage->advisor, second * 1000, &usage->hasher, usage->counters));
+}
+
+static void count_one(struct usage *usage, const struct hashed_event *event)
+{
+    metrics_count(&usage->metrics, event);
+    request_log_add(&usage->request_log, event);
+    if (event->packed->outcome == USAGE_EXEMPT)
+        return;
+    make_room(usage);
+    usage->counters_requests++;
+    counters_count(usage->counters, event);
+    advisor_watch(usage->advisor, event, usage->counters);
+}
+
+/* One that is a little late counts in the second under way. One far behind means that the clock was set back.
+ */
+static bool is_under_way(const struct usage *usage, const struct packed_event *packed)
+{
+    const uint64_t second = packed->wall_ms / 1000;
+    return second <= usage->second && second + LATEST_EVENT_S >= usage->second;
+}
+
+/* Counts a few events of the second under way, so that their cache misses overlap. False if none is left. */
+static bool count_some(struct usage *usage, struct usage_recorder *recorder)
+{
+    struct hashed_event events[AT_ONCE];
+    size_t count = 0;
+    for (; count < AT_ONCE; count++) {
+        struct packed_event *packed = recorder_peek(recorder);
+        if (!packed || !is_under_way(usage, packed))
+            break;
+        recorder->unread = span_skip(recorder->unread, packed->size);
+        hashed_event_init(&events[count], packed, &usage->hasher);
+        counters_prefetch_slot(usage->counters, &events[count]);
+        advisor_prefetch(usage->advisor, &events[count]);
+    }
+    for (size_t i = 0; i < count; i++)
+        counters_prefetch_row(usage->counters, &events[i]);
+    for (size_t i = 0; i < count; i++)
+        count_one(usage, &events[i]);
+    return count == AT_ONCE;
+}
+
+/* Counts every worker's share of the second under way, and returns the next second that any has, or 0. */
+static uint64_t count_second(struct usage *usage)
+{
+    uint64_t next = 0;
+    LIST_EACH (link, &usage->recorders) {
+        struct usage_recorder *recorder = CONTAINER_OF(link, struct usage_recorder, link);
+        while (count_some(usage, recorder))
+            continue;
+        const struct packed_event *packed = recorder_peek(recorder);
+        if (packed && (!next || packed->wall_ms / 1000 < next))
+            next = packed->wall_ms / 1000;
+    }
+    return next;
+}
+
+static bool count_recorded(struct usage *usage)
+{
+    bool any = false;
+    LIST_EACH (link, &usage->recorders) {
+        struct usage_recorder *recorder = CONTAINER_OF(link, struct usage_recorder, link);
+        recorder_take(recorder);
+        any |= recorder->unread.len > 0;
+    }
+    for (uint64_t next = count_second(usage); next; next = count_second(usage))
+        move_to(usage, next);
+    request_log_write_out(&usage->request_log);
+    return any;
+}
+
+static void count_for_worker(struct usage *usage)
+{
+    pthread_mutex_lock(&usage->lock);
+    count_recorded(usage);
+    pthread_mutex_unlock(&usage->lock);
+}
+
+bool aggregator_count(struct usage *usage, uint64_t now_s)
+{
+    pthread_mutex_lock(&usage->lock);
+    const bool any = count_recorded(usage);
+    if (now_s > usage->second || now_s + CLOCK_STEP_S < usage->second)
+        move_to(usage, now_s);
+    pthread_mutex_unlock(&usage->lock);
+    return any;
+}
+
+/* Saving */
+
+static struct pending_save *oldest_pending(struct usage *usage)
+{
+    pthread_mutex_lock(&usage->lock);
+    struct list *first = list_empty(&usage->pending) ? NULL : usage->pending.next;
+    pthread_mutex_unlock(&usage->lock);
+    return first ? CONTAINER_OF(first, struct pending_save, link) : NULL;
+}
+
+static bool save_pending(struct usage *usage, struct pending_save *pending, uint64_t now_s,
+                         struct error *error)
+{
+    struct watermarks marks;
+    if (!archive_watermarks(usage->history, now_s, &marks, error))
+        return false;
+    if (pending->address.start_s <
+        marks.summed_s[1]) { /* its minute was summed without it: better late than lost */
+        pthread_mutex_lock(&usage->lock);
+        pending->address.start_s = counters_start(now_s);
+        pthread_mutex_unlock(&usage->lock);
+    }
+    if (!archive_add(usage->history, pending->address, pending->pages, error))
+        return false;
+    pthread_mutex_lock(&usage->lock);
+    list_remove(&pending->link);
+    usage->pending_bytes -= pending->bytes;
+    pthread_mutex_unlock(&usage->lock);
+    pending_free(pending);
+    return true;
+}
+
+static bool save_all_pending(struct usage *usage, uint64_t now_s, struct error *error)
+{
+    for (struct pending_save *pending = oldest_pending(usage); pending; pending = oldest_pending(usage))
+        if (!save_pending(usage, pending, now_s, error))
+            return false;
+    return true;
+}
+
+bool aggregator_save(struct usage *usage, uint64_t now_s)
+{
+    struct error error;
+    const uint64_t minute = (now_s - ARCHIVE_GRACE_S) / 60;
+    const bool saved =
+        save_all_pending(usage, now_s, &error) &&
+        (minute == usage->rolled_up_minute || archive_roll_up(usage->history, now_s, usage->extra_s, &error));
+    if (saved) {
+        usage->rolled_up_minute = minute;
+    } else {
+        pthread_mutex_lock(&usage->lock);
+        usage->metrics.failed_saves++;
+        pthread_mutex_unlock(&usage->lock);
+    }
+    if (!saved && !usage->failing)
+        log_warn("usage is not being saved, and waits in memory: %s", error.text);
+    if (saved && usage->failing)
+        log_info("usage is being saved again");
+    usage->failing = !saved;
+    return saved;
+}
+
+/* Reading */
+
+static void add_unsaved(struct page_set *set, struct history_range range, struct history_page page,
+                        const struct buf *bytes)
+{
+    page.bytes = buf_span(bytes);
+    if (page.start_s >= range.from_s && page.start_s < range.to_s)
+        page_set_add(set, &page);
+}
+
+bool aggregator_gather(struct usage *usage, uint64_t caller, struct history_range range, uint64_t now_s,
+                       struct page_set *set, struct error *error)
+{
+    struct watermarks marks;
+    if (!archive_watermarks(usage->history, now_s, &marks, error))
+        return false;
+    struct buf open = {0};
+    pthread_mutex_lock(&usage->lock);
+    count_recorded(usage);
+    counters_write_one(usage->counters, caller, &open);
+    add_unsaved(set, range, counters_address(usage), &open);
+    LIST_EACH (link, &usage->pending) {
+        const struct pending_save *pending = CONTAINER_OF(link, struct pending_save, link);
+        add_unsaved(set, range, pending->address, &pending->pages[range.shard]);
+    }
+    pthread_mutex_unlock(&usage->lock);
+    buf_fini(&open);
+    return archive_read(usage->history, &marks, range, set, error);
+}
+
+void usage_metrics(struct usage *usage, const struct limits *in_force, struct buf *out)
+{
+    pthread_mutex_lock(&usage->lock);
+    count_recorded(usage);
+    metrics_write(&usage->metrics, in_force, out);
+    pthread_mutex_unlock(&usage->lock);
+}
+
+/* Life cycle */
+
+static void release(struct usage *usage)
+{
+    LIST_EACH (link, &usage->recorders)
+        recorder_free(CONTAINER_OF(link, struct usage_recorder, link));
+    LIST_EACH (link, &usage->pending)
+        pending_free(CONTAINER_OF(link, struct pending_save, link));
+    metrics_fini(&usage->metrics);
+    request_log_fini(&usage->request_log);
+    advisor_free(usage->advisor);
+    counters_free(usage->counters);
+    buf_fini(&usage->hasher.scratch);
+    pthread_mutex_destroy(&usage->lock);
+    free(usage);
+}
+
+struct usage *aggregator_new(struct history *history, const struct keyring *keyring, struct error *error)
+{
+    uint64_t random[2];
+    struct usage *usage = random_fill(random, sizeof random) ? calloc(1, sizeof *usage) : NULL;
+    if (usage) {
+        pthread_mutex_init(&usage->lock, NULL);
+        list_init(&usage->recorders);
+        list_init(&usage->pending);
+        usage->history = history;
+        usage->hasher.seed = usage->hasher.redactor.seed = random[0];
+        usage->hasher.redactor.keyring = keyring;
+        usage->writer = random[1] / 4 + 1;
+        usage->counters = counters_new(random[0]);
+        usage->advisor = advisor_new();
+        if (usage->counters && usage->advisor)
+            return usage;
+        release(usage);
+    }
+    error_format(error, "cannot start counting usage: out of memory or randomness");
+    return NULL;
+}
+
+void aggregator_free(struct usage *usage, uint64_t now_s)
+{
+    count_recorded(usage);
+    request_log_end_second(&usage->request_log);
+    close_counters(usage);
+    struct error error;
+    if (!save_all_pending(usage, now_s, &error))
+        log_error("the latest usage is lost: %s", error.text);
+    release(usage);
+}
+
+void usage_log_to(struct usage *usage, struct log *refusals, struct log *access)
+{
+    pthread_mutex_lock(&usage->lock);
+    count_recorded(usage);
+    request_log_end_second(&usage->request_log);
+    usage->request_log.refusals = refusals;
+    usage->request_log.access = access;
+    pthread_mutex_unlock(&usage->lock);
+}
+
+struct usage_recorder *usage_recorder_new(struct usage *usage)
+{
+    struct usage_recorder *recorder = recorder_new(usage, count_for_worker);
+    if (recorder) {
+        pthread_mutex_lock(&usage->lock);
+        list_append(&usage->recorders, &recorder->link);
+        pthread_mutex_unlock(&usage->lock);
+    }
+    return recorder;
+}

@@ -1,0 +1,50 @@
+/* The inside of `struct usage`, which reads no clock and starts no thread. */
+#pragma once
+
+#include "base/periodic.h"
+#include "usage/advice.h"
+#include "usage/archive.h"
+#include "usage/metrics.h"
+#include "usage/request_log.h"
+
+struct usage {
+    struct history *history;
+    struct periodic counter, saver;
+
+    /* The saver's own. */
+    uint64_t rolled_up_minute;
+    uint64_t extra_s[HISTORY_LEVELS]; /* how far the clock was set forward within each level's life */
+    bool failing;
+
+    /* Guards the rest. Workers may wait for it, so it is never held while the store is called. */
+    pthread_mutex_t lock;
+    struct list recorders;
+    struct event_hasher hasher;
+    uint64_t second; /* under way */
+    struct counters *counters;
+    uint64_t counters_requests, counters_began_s;
+    uint64_t writer;     /* of the counter table's pages */
+    struct list pending; /* closed counter tables that wait to be saved, oldest first */
+    size_t pending_bytes;
+    struct advisor *advisor;
+    struct request_log request_log;
+    struct metrics metrics;
+};
+
+/* `keyring` may be NULL. */
+struct usage *aggregator_new(struct history *history, const struct keyring *keyring, struct error *error);
+
+/* Counts, logs and saves what is left. */
+void aggregator_free(struct usage *usage, uint64_t now_s);
+
+/* Counts all that has been recorded, and moves on to the present. Returns whether there was anything. */
+bool aggregator_count(struct usage *usage, uint64_t now_s);
+
+/* Saves closed counter tables, and rolls up the archive once a minute. Failures are logged. For one thread at
+ * a time.
+ */
+bool aggregator_save(struct usage *usage, uint64_t now_s);
+
+/* Gathers the pages that tell of `caller` in a range, up to the last request recorded. */
+bool aggregator_gather(struct usage *usage, uint64_t caller, struct history_range range, uint64_t now_s,
+                       struct page_set *set, struct error *error);
