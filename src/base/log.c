@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <poll.h>
-#include <pthread.h>
 #include <semaphore.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/printable.h"
 
 enum {
@@ -26,7 +26,7 @@ enum {
 };
 
 struct log {
-    pthread_mutex_t lock;
+    struct lock lock;
     pthread_cond_t wake;
     pthread_t writer;
     sem_t ended;       /* posted by the writer */
@@ -134,9 +134,9 @@ static bool same_file(int fd, int other_fd)
 /* Waits for lines and takes them. False once the log is stopping and empty. */
 static bool take_batch(struct log *log)
 {
-    pthread_mutex_lock(&log->lock);
+    lock_take(&log->lock);
     while (!log->queued.len && !log->stopping && log->next_fd < 0)
-        pthread_cond_wait(&log->wake, &log->lock);
+        pthread_cond_wait(&log->wake, &log->lock.mutex);
     if (log->next_fd >= 0) {
         if (!same_file(log->fd, log->next_fd))
             buf_clear(&log->torn);
@@ -148,7 +148,7 @@ static bool take_batch(struct log *log)
     log->queued = log->writing;
     log->writing = batch;
     const bool more = batch.len || !log->stopping;
-    pthread_mutex_unlock(&log->lock);
+    lock_release(&log->lock);
     return more;
 }
 
@@ -194,7 +194,7 @@ struct log *log_new(const char *path, struct error *error)
     struct log *log = malloc(sizeof *log);
     if (log) {
         *log = (struct log){
-            .lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER, .fd = fd, .next_fd = -1};
+            .lock = LOCK_INIT(LOCK_LOG), .wake = PTHREAD_COND_INITIALIZER, .fd = fd, .next_fd = -1};
         sem_init(&log->ended, 0, 0);
         if (buf_reserve(&log->queued, NOTICE_SIZE) && buf_reserve(&log->writing, NOTICE_SIZE) &&
             pthread_create(&log->writer, NULL, run_writer, log) == 0)
@@ -212,23 +212,23 @@ bool log_reopen(struct log *log, const char *path, struct error *error)
     const int fd = open_file(path, path ? O_NONBLOCK : 0, error);
     if (fd < 0)
         return false;
-    pthread_mutex_lock(&log->lock);
+    lock_take(&log->lock);
     if (log->next_fd >= 0)
         close(log->next_fd);
     log->next_fd = fd;
     pthread_cond_signal(&log->wake);
-    pthread_mutex_unlock(&log->lock);
+    lock_release(&log->lock);
     return true;
 }
 
 void log_write(struct log *log, struct span lines)
 {
-    pthread_mutex_lock(&log->lock);
+    lock_take(&log->lock);
     const bool fits = log->queued.len + lines.len <= QUEUE_BYTES && buf_reserve(&log->queued, lines.len);
     if (fits)
         buf_add(&log->queued, lines);
     pthread_cond_signal(&log->wake);
-    pthread_mutex_unlock(&log->lock);
+    lock_release(&log->lock);
     if (!fits)
         count_dropped(log, lines);
 }
@@ -242,10 +242,10 @@ void log_free(struct log *log)
 {
     if (!log)
         return;
-    pthread_mutex_lock(&log->lock);
+    lock_take(&log->lock);
     log->stopping = true;
     pthread_cond_signal(&log->wake);
-    pthread_mutex_unlock(&log->lock);
+    lock_release(&log->lock);
 
     const struct timespec deadline = clock_deadline(NS_PER_S);
     if (sem_clockwait(&log->ended, CLOCK_MONOTONIC, &deadline) != 0) {

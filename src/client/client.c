@@ -3,14 +3,14 @@
 #include <weir/client.h>
 
 #include <assert.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/lock.h"
 #include "client/session.h"
 
 struct weir_client {
-    pthread_mutex_t mutex; /* over `arrivals`, `driven` and each call's `done` */
+    struct lock lock; /* over `arrivals`, `driven` and each call's `done` */
     pthread_cond_t changed;
     struct list arrivals;
     bool driven;
@@ -33,8 +33,7 @@ struct weir_client *weir_client_new(const struct weir_client_options *options, c
     struct error why = {"out of memory"};
     struct weir_client *client = malloc(sizeof *client);
     if (client) {
-        *client =
-            (struct weir_client){.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+        *client = (struct weir_client){.lock = LOCK_INIT(LOCK_CLIENT), .changed = PTHREAD_COND_INITIALIZER};
         list_init(&client->arrivals);
         if (session_init(&client->session, options ? options : &(struct weir_client_options){0}, &why))
             return client;
@@ -51,7 +50,7 @@ void weir_client_free(struct weir_client *client)
         return;
     session_fini(&client->session);
     pthread_cond_destroy(&client->changed);
-    pthread_mutex_destroy(&client->mutex);
+    lock_fini(&client->lock);
     free(client);
 }
 
@@ -151,14 +150,14 @@ static void answer(struct call *call)
     job_fini(job);
 }
 
-/* Takes one step for everyone. The mutex is held before and after, but not meanwhile. */
+/* Takes one step for everyone. The lock is held before and after, but not meanwhile. */
 static void drive(struct weir_client *client)
 {
     assert(client->driven);
     struct list calls;
     list_init(&calls);
     list_move(&calls, &client->arrivals);
-    pthread_mutex_unlock(&client->mutex);
+    lock_release(&client->lock);
     for (struct list *link; (link = list_shift(&calls));) {
         struct call *call = CONTAINER_OF(link, struct call, link);
         session_start(&client->session, &call->job, call->request, &sink);
@@ -169,7 +168,7 @@ static void drive(struct weir_client *client)
         answer(call);
         list_append(&calls, &call->link);
     }
-    pthread_mutex_lock(&client->mutex);
+    lock_take(&client->lock);
     if (!list_empty(&calls))
         pthread_cond_broadcast(&client->changed);
     LIST_EACH (link, &calls)
@@ -179,19 +178,19 @@ static void drive(struct weir_client *client)
 int weir_fetch(struct weir_client *client, const struct weir_request *request, struct weir_response *response)
 {
     struct call call = {.request = request, .response = response};
-    pthread_mutex_lock(&client->mutex);
+    lock_take(&client->lock);
     list_append(&client->arrivals, &call.link);
     if (client->driven)
         libcurl.multi_wakeup(client->session.multi);
     while (!call.done && client->driven)
-        pthread_cond_wait(&client->changed, &client->mutex);
+        pthread_cond_wait(&client->changed, &client->lock.mutex);
     if (!call.done) {
         client->driven = true;
         while (!call.done)
             drive(client);
         client->driven = false; /* those that the last step woke will see this */
     }
-    pthread_mutex_unlock(&client->mutex);
+    lock_release(&client->lock);
     return call.code;
 }
 

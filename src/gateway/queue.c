@@ -11,9 +11,9 @@ static void release(struct waiter *waiter)
 {
     list_remove(&waiter->link);
     if (waiter->entry.count) {
-        pthread_mutex_lock(&waiter->queue->waitlist->lock);
+        lock_take(&waiter->queue->waitlist->lock);
         waitlist_remove(&waiter->entry);
-        pthread_mutex_unlock(&waiter->queue->waitlist->lock);
+        lock_release(&waiter->queue->waitlist->lock);
     }
     waiter->released(waiter);
 }
@@ -43,7 +43,7 @@ static void insert_before(struct queue *queue, struct list *next, struct waiter 
 static void move_up(uv_async_t *wake)
 {
     struct queue *queue = CONTAINER_OF(wake, struct queue, wake);
-    pthread_mutex_lock(&queue->waitlist->lock);
+    lock_take(&queue->waitlist->lock);
     for (struct list *moved; (moved = list_shift(&queue->watcher.moved));) {
         struct waiter *waiter = CONTAINER_OF(moved, struct waiter, entry.moved);
         struct list *next = waiter->link.next;
@@ -52,7 +52,7 @@ static void move_up(uv_async_t *wake)
         list_remove(&waiter->link);
         insert_before(queue, next, waiter);
     }
-    pthread_mutex_unlock(&queue->waitlist->lock);
+    lock_release(&queue->waitlist->lock);
     release_due(&queue->timer);
 }
 
@@ -84,9 +84,9 @@ void queue_join(struct queue *queue, struct waiter *waiter, struct weir_charge *
     waiter->entry = (struct waitlist_entry){.watcher = &queue->watcher};
     list_init(&waiter->entry.moved);
     if (waiter->due_ns > decided_ns) {
-        pthread_mutex_lock(&queue->waitlist->lock);
+        lock_take(&queue->waitlist->lock);
         waitlist_add(&waiter->entry, queue->waitlist, charges, count, decided_ns, waiter->due_ns);
-        pthread_mutex_unlock(&queue->waitlist->lock);
+        lock_release(&queue->waitlist->lock);
     }
 
     /* Search from whichever end is nearer in time: most join at the back, or are due at once. */
@@ -106,9 +106,9 @@ void queue_give_up(struct waiter *waiter)
 {
     struct waitlist *waitlist = waiter->queue->waitlist;
     list_remove(&waiter->link);
-    pthread_mutex_lock(&waitlist->lock);
+    lock_take(&waitlist->lock);
     waitlist_yield(&waiter->entry, waitlist, weir_now().steady_ns);
     waitlist_remove(&waiter->entry);
     waiter->gave_up(waiter);
-    pthread_mutex_unlock(&waitlist->lock);
+    lock_release(&waitlist->lock);
 }

@@ -21,14 +21,14 @@ struct waitlist_place {
 
 void waitlist_init(struct waitlist *waitlist)
 {
-    pthread_mutex_init(&waitlist->lock, NULL);
+    lock_init(&waitlist->lock, LOCK_QUEUES);
     for (size_t i = 0; i < WAITLIST_CHAINS; i++)
         list_init(&waitlist->chains[i]);
 }
 
 void waitlist_fini(struct waitlist *waitlist)
 {
-    pthread_mutex_destroy(&waitlist->lock);
+    lock_fini(&waitlist->lock);
 }
 
 static struct waitlist_place *place_of(struct list *link)
@@ -110,7 +110,7 @@ static bool trade(struct waitlist_place *ahead, struct waitlist_place *behind)
         ahead->turn = second;
         return true;
     }
-    if (!bucket_same_moment(weir_rule_limit(ahead->rule), first.receipt + behind->length_ns, second.receipt))
+    if (!bucket_same_receipt(weir_rule_limit(ahead->rule), first.receipt + behind->length_ns, second.receipt))
         return false;
     behind->turn = (struct turn){second.start_ns - ahead->length_ns, second.receipt - ahead->length_ns};
     ahead->turn = (struct turn){first.start_ns + behind->length_ns, second.receipt};

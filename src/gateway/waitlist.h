@@ -7,10 +7,10 @@
  * Every call but the first two needs the lock. */
 #pragma once
 
-#include <pthread.h>
 #include <weir/limiter.h>
 
 #include "base/list.h"
+#include "base/lock.h"
 
 enum {
     WAITLIST_CHAINS = 1024,
@@ -18,7 +18,7 @@ enum {
 };
 
 struct waitlist {
-    pthread_mutex_t lock;
+    struct lock lock;
     struct list chains[WAITLIST_CHAINS]; /* by subject; the places of one bucket are in order */
 };
 

@@ -1,10 +1,10 @@
 #include "keys/keyring.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <weir/limiter.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/log.h"
 #include "base/periodic.h"
 #include "keys/ops.h"
@@ -27,7 +27,7 @@ struct keyring {
     struct periodic follower;
     _Atomic uint64_t asked_ns; /* the latest time that was passed to keyring_ask */
     atomic_bool woken;
-    pthread_mutex_t lock; /* held to write the table, and for everything below */
+    struct lock lock; /* held to write the table, and for everything below */
     uint64_t revision;
     uint64_t rested_ns; /* no catch-up that was asked for begins earlier */
     bool full, failing;
@@ -102,11 +102,11 @@ static unsigned follow(void *context)
 {
     struct keyring *keyring = context;
     keyring->woken = false; /* before `asked_ns` is read, as keyring_ask sets it after */
-    pthread_mutex_lock(&keyring->lock);
+    lock_take(&keyring->lock);
     if (next_due_ns(keyring) <= weir_now().steady_ns)
         catch_up(keyring);
     const uint64_t due_ns = next_due_ns(keyring), now_ns = weir_now().steady_ns;
-    pthread_mutex_unlock(&keyring->lock);
+    lock_release(&keyring->lock);
     return (unsigned)divide_up(due_ns - MIN(due_ns, now_ns), NS_PER_MS);
 }
 
@@ -121,9 +121,9 @@ void keyring_ask(struct keyring *keyring, uint64_t since_ns)
 
 void keyring_refresh(struct keyring *keyring)
 {
-    pthread_mutex_lock(&keyring->lock);
+    lock_take(&keyring->lock);
     catch_up(keyring);
-    pthread_mutex_unlock(&keyring->lock);
+    lock_release(&keyring->lock);
 }
 
 struct keyring *keyring_new(struct key_store *store, struct error *error)
@@ -135,7 +135,7 @@ struct keyring *keyring_new(struct key_store *store, struct error *error)
     }
     keyring->store = store;
     keyring->lag_ns = store->lag_ms * NS_PER_MS;
-    pthread_mutex_init(&keyring->lock, NULL);
+    lock_init(&keyring->lock, LOCK_KEYRING);
     /* If either of these fails, so will catching up, which says why. */
     uint64_t count;
     if (store->count(store, &count, error))
@@ -155,7 +155,7 @@ void keyring_free(struct keyring *keyring)
     if (!keyring)
         return;
     periodic_stop(&keyring->follower);
-    pthread_mutex_destroy(&keyring->lock);
+    lock_fini(&keyring->lock);
     key_table_fini(&keyring->table);
     free(keyring);
 }

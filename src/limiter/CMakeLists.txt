@@ -3,7 +3,7 @@ weir_module(limiter USES base)
 # libweir.so: the same sources, less what only the stores use, and with nothing to link but the C library.
 get_target_property(sources weir_limiter SOURCES)
 list(FILTER sources EXCLUDE REGEX "/(codec|snapshot)\\.c$")
-add_library(weir_shared SHARED ${sources} ../base/clock.c)
+add_library(weir_shared SHARED ${sources} ../base/clock.c ../base/lock.c)
 target_include_directories(weir_shared PRIVATE ${PROJECT_SOURCE_DIR}/src ${libxxhash_INCLUDE_DIRS}
                                        PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(weir_shared PRIVATE Threads::Threads)

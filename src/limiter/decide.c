@@ -54,7 +54,7 @@ static void lock(struct decision *decision)
     decision->now = decision->asked;
     for (size_t i = 0; i < decision->locked; i++) {
         struct shard *shard = &decision->table->shards[decision->shards[i]];
-        pthread_mutex_lock(&shard->lock);
+        lock_take(&shard->lock);
         decision->now.steady_ns = MAX(decision->now.steady_ns, shard->steady_ns);
     }
     if (uses_calendar)
@@ -66,7 +66,7 @@ static void unlock(struct decision *decision)
     for (size_t i = 0; i < decision->locked; i++) {
         struct shard *shard = &decision->table->shards[decision->shards[i]];
         shard->steady_ns = decision->now.steady_ns;
-        pthread_mutex_unlock(&shard->lock);
+        lock_release(&shard->lock);
     }
 }
 

@@ -29,7 +29,7 @@ struct weir_limiter *weir_limiter_new(const struct weir_options *options)
     weir_limiter_set_memory(limiter, options ? options->memory : 0);
     rules_init(&limiter->rules);
     for (size_t i = 0; i < WEIR_PARTS; i++)
-        pthread_mutex_init(&limiter->shards[i].lock, NULL);
+        lock_init(&limiter->shards[i].lock, LOCK_SHARD);
     return limiter;
 }
 
@@ -39,7 +39,7 @@ void weir_limiter_free(struct weir_limiter *limiter)
         return;
     for (size_t i = 0; i < WEIR_PARTS; i++) {
         table_free_shard(limiter, &limiter->shards[i]);
-        pthread_mutex_destroy(&limiter->shards[i].lock);
+        lock_fini(&limiter->shards[i].lock);
     }
     rules_fini(&limiter->rules);
     munmap(limiter, sizeof *limiter);
@@ -93,7 +93,7 @@ static void forget(struct weir_limiter *limiter, uint64_t subject, bool spending
         slot_close(&slots[i], budget);
         table_touch(limiter, entry, true);
     }
-    pthread_mutex_unlock(&shard->lock);
+    lock_release(&shard->lock);
 }
 
 void weir_reset(struct weir_limiter *limiter, uint64_t subject)
@@ -130,7 +130,7 @@ void weir_each_ban(struct weir_limiter *limiter, struct weir_time now,
         struct shard *shard = table_lock(limiter, index, &now);
         for (size_t i = 0; i < shard->capacity; i++)
             visit_bans(&limiter->rules, shard_entries(shard) + i, now.steady_ns, visit, context);
-        pthread_mutex_unlock(&shard->lock);
+        lock_release(&shard->lock);
     }
 }
 
@@ -139,7 +139,7 @@ void weir_expire(struct weir_limiter *limiter, struct weir_time now)
     const uint32_t turn = atomic_fetch_add_explicit(&limiter->next_to_expire, 1, memory_order_relaxed);
     struct shard *shard = table_lock(limiter, turn % WEIR_PARTS, &now);
     table_sweep(limiter, shard, now);
-    pthread_mutex_unlock(&shard->lock);
+    lock_release(&shard->lock);
 }
 
 struct weir_stats weir_limiter_stats(struct weir_limiter *limiter)
@@ -149,7 +149,7 @@ struct weir_stats weir_limiter_stats(struct weir_limiter *limiter)
     for (size_t index = 0; index < WEIR_PARTS; index++) {
         struct shard *shard = table_lock(limiter, index, &(struct weir_time){0});
         stats.subjects += shard->count;
-        pthread_mutex_unlock(&shard->lock);
+        lock_release(&shard->lock);
     }
     return stats;
 }

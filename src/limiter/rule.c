@@ -167,21 +167,21 @@ const struct weir_rule *rules_intern(struct rules *rules, const struct weir_limi
         return NULL;
     const struct weir_limit plain = normalised(limit);
 
-    pthread_mutex_lock(&rules->lock);
+    lock_take(&rules->lock);
     const struct weir_rule *rule =
         plain.ban.after ? intern_with_ban(rules, &plain) : intern(rules, &plain, (struct companions){0});
-    pthread_mutex_unlock(&rules->lock);
+    lock_release(&rules->lock);
     return rule;
 }
 
 void rules_init(struct rules *rules)
 {
-    pthread_mutex_init(&rules->lock, NULL);
+    lock_init(&rules->lock, LOCK_RULES);
 }
 
 void rules_fini(struct rules *rules)
 {
     for (uint32_t id = 1; id <= rules->count; id++)
         free(rules->by_id[id]);
-    pthread_mutex_destroy(&rules->lock);
+    lock_fini(&rules->lock);
 }

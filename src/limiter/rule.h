@@ -1,8 +1,7 @@
 /* Limits, interned. A budget names its rule in 16 bits, and so knows the rate that it was spent under. */
 #pragma once
 
-#include <pthread.h>
-
+#include "base/lock.h"
 #include "limiter/budget.h"
 
 /* A limit with a ban has two companions, each a budget of its own under a name that no limit can have: the
@@ -27,7 +26,7 @@ struct weir_rule {
 enum { RULE_BUCKETS = 4096 };
 
 struct rules {
-    pthread_mutex_t lock;
+    struct lock lock;
     uint32_t count;
     struct weir_rule *by_limit[RULE_BUCKETS];
     struct weir_rule *by_name[RULE_BUCKETS];

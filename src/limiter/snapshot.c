@@ -87,7 +87,7 @@ void snapshot_add_changes(struct snapshot *snapshot)
                 put_changed_range(snapshot, part, word * 64 + (size_t)__builtin_ctzll(shard->changed[word]));
             }
         }
-        pthread_mutex_unlock(&shard->lock);
+        lock_release(&shard->lock);
     }
 }
 
@@ -99,7 +99,7 @@ void snapshot_add_part(struct snapshot *snapshot, size_t part)
     for (size_t i = 0; i < shard->capacity; i++)
         if (shard_entries(shard)[i].subject)
             take_entry(snapshot, &shard_entries(shard)[i]);
-    pthread_mutex_unlock(&shard->lock);
+    lock_release(&shard->lock);
 }
 
 void snapshot_add_subject(struct snapshot *snapshot, uint64_t subject)
@@ -107,7 +107,7 @@ void snapshot_add_subject(struct snapshot *snapshot, uint64_t subject)
     struct shard *shard = table_lock(snapshot->limiter, shard_index(subject), &(struct weir_time){0});
     struct entry *entry = table_find(snapshot->limiter, subject);
     put_entry(snapshot, entry ? entry : &(struct entry){.subject = subject});
-    pthread_mutex_unlock(&shard->lock);
+    lock_release(&shard->lock);
 }
 
 static uint64_t shifted(uint64_t at_ns, uint64_t from_ns, uint64_t to_ns)

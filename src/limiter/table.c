@@ -29,7 +29,7 @@ uint64_t table_wall(struct weir_limiter *table, uint64_t wall_ns)
 struct shard *table_lock(struct weir_limiter *table, size_t index, struct weir_time *now)
 {
     struct shard *shard = &table->shards[index];
-    pthread_mutex_lock(&shard->lock);
+    lock_take(&shard->lock);
     now->steady_ns = shard->steady_ns = MAX(shard->steady_ns, now->steady_ns);
     now->wall_ns = table_wall(table, now->wall_ns);
     return shard;
@@ -61,7 +61,7 @@ void table_move_windows(struct weir_limiter *table, uint64_t from_ns, uint64_t t
         struct shard *shard = table_lock(table, index, &(struct weir_time){0});
         for (size_t i = 0; i < shard->capacity; i++)
             move_windows(table, shard_entries(shard) + i, from_ns, to_ns);
-        pthread_mutex_unlock(&shard->lock);
+        lock_release(&shard->lock);
     }
 }
 

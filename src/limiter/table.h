@@ -6,6 +6,7 @@
  * longest pause and the unused room small. */
 #pragma once
 
+#include "base/lock.h"
 #include "limiter/entry.h"
 
 enum { SHARD_BITS = 9, RANGE_BITS = 10, SHARD_RANGES = 1 << RANGE_BITS };
@@ -15,7 +16,7 @@ _Static_assert(1 << SHARD_BITS == WEIR_PARTS, "a part is a shard");
 #define OVERFLOW_SUBJECT UINT64_C(1)
 
 struct shard {
-    _Alignas(64) pthread_mutex_t lock;
+    _Alignas(64) struct lock lock;
     /* Written under the lock. Atomic only because weir_prefetch reads them without it. */
     struct entry *_Atomic entries;
     _Atomic uint32_t homes; /* positions that a search can start from; the rest of the array is overrun */

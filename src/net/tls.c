@@ -4,6 +4,7 @@
 #include <openssl/x509v3.h>
 #include <stdlib.h>
 
+#include "base/lock.h"
 #include "net/tls_context.h"
 
 struct tls {
@@ -47,16 +48,16 @@ static long bio_control(BIO *bio, int command, long number, void *pointer)
 /* Made on first use. Without memory it is NULL, and the next connection tries again. */
 static const BIO_METHOD *bio_method(void)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct lock lock = LOCK_INIT(LOCK_TLS_DEFAULTS);
     static BIO_METHOD *method;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     if (!method && (method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "weir"))) {
         BIO_meth_set_read_ex(method, bio_read);
         BIO_meth_set_write_ex(method, bio_write);
         BIO_meth_set_ctrl(method, bio_control);
     }
     const BIO_METHOD *made = method;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return made;
 }
 

@@ -4,6 +4,8 @@
 #include <openssl/x509v3.h>
 #include <stdlib.h>
 
+#include "base/lock.h"
+
 struct tls_certificates {
     SSL_CTX *holder; /* of one certificate, its chain and its key */
     struct tls_certificates *earlier;
@@ -60,12 +62,12 @@ static int choose_certificate(SSL *ssl, void *argument)
     struct tls_context *context = argument;
     const char *name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
     bool chosen = false;
-    pthread_mutex_lock(&context->lock);
+    lock_take(&context->lock);
     for (const struct tls_certificates *each = context->certificates; each; each = each->earlier)
         if ((!each->earlier && !chosen) ||
             (name && X509_check_host(SSL_CTX_get0_certificate(each->holder), name, 0, 0, NULL) == 1))
             chosen |= use_certificate(ssl, each->holder);
-    pthread_mutex_unlock(&context->lock);
+    lock_release(&context->lock);
     return chosen;
 }
 
@@ -117,7 +119,7 @@ static struct tls_context *context_new(bool is_server, struct error *error)
         free(context);
         return NULL;
     }
-    *context = (struct tls_context){.ssl = ssl, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *context = (struct tls_context){.ssl = ssl, .lock = LOCK_INIT(LOCK_TLS)};
     return context;
 }
 
@@ -128,7 +130,7 @@ struct tls_context *tls_server_new(struct error *error)
 
 SSL *tls_server_session(struct tls_context *context, uint64_t now_ms)
 {
-    pthread_mutex_lock(&context->lock);
+    lock_take(&context->lock);
     SSL_CTX *renewed = now_ms >= context->renew_at_ms ? server_settings(context) : NULL;
     if (renewed) {
         SSL_CTX_free(context->ssl); /* its sessions hold it for as long as they last */
@@ -136,31 +138,31 @@ SSL *tls_server_session(struct tls_context *context, uint64_t now_ms)
         context->renew_at_ms = now_ms + TLS_TICKET_KEY_MS;
     }
     SSL *ssl = SSL_new(context->ssl);
-    pthread_mutex_unlock(&context->lock);
+    lock_release(&context->lock);
     return ssl;
 }
 
 void tls_server_use(struct tls_context *context, struct tls_certificates *set)
 {
-    pthread_mutex_lock(&context->lock);
+    lock_take(&context->lock);
     struct tls_certificates *old = context->certificates;
     context->certificates = set;
-    pthread_mutex_unlock(&context->lock);
+    lock_release(&context->lock);
     tls_certificates_free(old);
 }
 
 /* Reading them takes tens of milliseconds, so the process keeps them. NULL without memory. */
 static X509_STORE *system_authorities(void)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct lock lock = LOCK_INIT(LOCK_TLS_DEFAULTS);
     static X509_STORE *store;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     if (!store && (store = X509_STORE_new()) && X509_STORE_set_default_paths(store) != 1) {
         X509_STORE_free(store);
         store = NULL;
     }
     X509_STORE *read = store;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return read;
 }
 

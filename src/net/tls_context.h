@@ -2,15 +2,15 @@
 #pragma once
 
 #include <openssl/ssl.h>
-#include <pthread.h>
 
+#include "base/lock.h"
 #include "net/tls.h"
 
 #define ALPN_HTTP2 "\002h2"
 #define ALPN_HTTP1 "\010http/1.1"
 
 struct tls_context {
-    pthread_mutex_t lock; /* over all of a server's */
+    struct lock lock; /* over all of a server's */
     SSL_CTX *ssl;
     struct tls_certificates *certificates;
     uint64_t renew_at_ms; /* when a server next replaces `ssl` */

@@ -160,18 +160,18 @@ static bool count_recorded(struct usage *usage)
 
 static void count_for_worker(struct usage *usage)
 {
-    pthread_mutex_lock(&usage->lock);
+    lock_take(&usage->lock);
     count_recorded(usage);
-    pthread_mutex_unlock(&usage->lock);
+    lock_release(&usage->lock);
 }
 
 bool aggregator_count(struct usage *usage, uint64_t now_s)
 {
-    pthread_mutex_lock(&usage->lock);
+    lock_take(&usage->lock);
     const bool any = count_recorded(usage);
     if (now_s > usage->second || now_s + CLOCK_STEP_S < usage->second)
         move_to(usage, now_s);
-    pthread_mutex_unlock(&usage->lock);
+    lock_release(&usage->lock);
     return any;
 }
 
@@ -179,9 +179,9 @@ bool aggregator_count(struct usage *usage, uint64_t now_s)
 
 static struct pending_save *oldest_pending(struct usage *usage)
 {
-    pthread_mutex_lock(&usage->lock);
+    lock_take(&usage->lock);
     struct list *first = list_empty(&usage->pending) ? NULL : usage->pending.next;
-    pthread_mutex_unlock(&usage->lock);
+    lock_release(&usage->lock);
     return first ? CONTAINER_OF(first, struct pending_save, link) : NULL;
 }
 
@@ -193,16 +193,16 @@ static bool save_pending(struct usage *usage, struct pending_save *pending, uint
         return false;
     if (pending->address.start_s <
         marks.summed_s[1]) { /* its minute was summed without it: better late than lost */
-        pthread_mutex_lock(&usage->lock);
+        lock_take(&usage->lock);
         pending->address.start_s = counters_start(now_s);
-        pthread_mutex_unlock(&usage->lock);
+        lock_release(&usage->lock);
     }
     if (!archive_add(usage->history, pending->address, pending->pages, error))
         return false;
-    pthread_mutex_lock(&usage->lock);
+    lock_take(&usage->lock);
     list_remove(&pending->link);
     usage->pending_bytes -= pending->bytes;
-    pthread_mutex_unlock(&usage->lock);
+    lock_release(&usage->lock);
     pending_free(pending);
     return true;
 }
@@ -225,9 +225,9 @@ bool aggregator_save(struct usage *usage, uint64_t now_s)
     if (saved) {
         usage->rolled_up_minute = minute;
     } else {
-        pthread_mutex_lock(&usage->lock);
+        lock_take(&usage->lock);
         usage->metrics.failed_saves++;
-        pthread_mutex_unlock(&usage->lock);
+        lock_release(&usage->lock);
     }
     if (!saved && !usage->failing)
         log_warn("usage is not being saved, and waits in memory: %s", error.text);
@@ -254,7 +254,7 @@ bool aggregator_gather(struct usage *usage, uint64_t caller, struct history_rang
     if (!archive_watermarks(usage->history, now_s, &marks, error))
         return false;
     struct buf open = {0};
-    pthread_mutex_lock(&usage->lock);
+    lock_take(&usage->lock);
     count_recorded(usage);
     counters_write_one(usage->counters, caller, &open);
     add_unsaved(set, range, counters_address(usage), &open);
@@ -262,17 +262,17 @@ bool aggregator_gather(struct usage *usage, uint64_t caller, struct history_rang
         const struct pending_save *pending = CONTAINER_OF(link, struct pending_save, link);
         add_unsaved(set, range, pending->address, &pending->pages[range.shard]);
     }
-    pthread_mutex_unlock(&usage->lock);
+    lock_release(&usage->lock);
     buf_fini(&open);
     return archive_read(usage->history, &marks, range, set, error);
 }
 
 void usage_metrics(struct usage *usage, const struct limits *in_force, struct buf *out)
 {
-    pthread_mutex_lock(&usage->lock);
+    lock_take(&usage->lock);
     count_recorded(usage);
     metrics_write(&usage->metrics, in_force, out);
-    pthread_mutex_unlock(&usage->lock);
+    lock_release(&usage->lock);
 }
 
 /* Life cycle */
@@ -288,7 +288,7 @@ static void release(struct usage *usage)
     advisor_free(usage->advisor);
     counters_free(usage->counters);
     buf_fini(&usage->hasher.scratch);
-    pthread_mutex_destroy(&usage->lock);
+    lock_fini(&usage->lock);
     free(usage);
 }
 
@@ -297,7 +297,7 @@ struct usage *aggregator_new(struct history *history, const struct keyring *keyr
     uint64_t random[2];
     struct usage *usage = random_fill(random, sizeof random) ? calloc(1, sizeof *usage) : NULL;
     if (usage) {
-        pthread_mutex_init(&usage->lock, NULL);
+        lock_init(&usage->lock, LOCK_USAGE);
         list_init(&usage->recorders);
         list_init(&usage->pending);
         usage->history = history;
@@ -327,21 +327,21 @@ void aggregator_free(struct usage *usage, uint64_t now_s)
 
 void usage_log_to(struct usage *usage, struct log *refusals, struct log *access)
 {
-    pthread_mutex_lock(&usage->lock);
+    lock_take(&usage->lock);
     count_recorded(usage);
     request_log_end_second(&usage->request_log);
     usage->request_log.refusals = refusals;
     usage->request_log.access = access;
-    pthread_mutex_unlock(&usage->lock);
+    lock_release(&usage->lock);
 }
 
 struct usage_recorder *usage_recorder_new(struct usage *usage)
 {
     struct usage_recorder *recorder = recorder_new(usage, count_for_worker);
     if (recorder) {
-        pthread_mutex_lock(&usage->lock);
+        lock_take(&usage->lock);
         list_append(&usage->recorders, &recorder->link);
-        pthread_mutex_unlock(&usage->lock);
+        lock_release(&usage->lock);
     }
     return recorder;
 }

@@ -1,6 +1,7 @@
 /* The inside of `struct usage`, which reads no clock and starts no thread. */
 #pragma once
 
+#include "base/lock.h"
 #include "base/periodic.h"
 #include "usage/advice.h"
 #include "usage/archive.h"
@@ -17,7 +18,7 @@ struct usage {
     bool failing;
 
     /* Guards the rest. Workers may wait for it, so it is never held while the store is called. */
-    pthread_mutex_t lock;
+    struct lock lock;
     struct list recorders;
     struct event_hasher hasher;
     uint64_t second; /* under way */

@@ -18,7 +18,7 @@ struct usage_recorder *recorder_new(struct usage *usage, void (*full)(struct usa
     struct usage_recorder *recorder = malloc(sizeof *recorder);
     if (!recorder)
         return NULL;
-    *recorder = (struct usage_recorder){.lock = PTHREAD_MUTEX_INITIALIZER,
+    *recorder = (struct usage_recorder){.lock = LOCK_INIT(LOCK_EVENTS),
                                         .filling = malloc(RECORDER_BYTES),
                                         .taken = malloc(RECORDER_BYTES),
                                         .full = full,
@@ -38,12 +38,12 @@ void recorder_free(struct usage_recorder *recorder)
 
 void recorder_take(struct usage_recorder *recorder)
 {
-    pthread_mutex_lock(&recorder->lock);
+    lock_take(&recorder->lock);
     char *batch = recorder->filling;
     recorder->unread = (struct span){batch, recorder->filled};
     recorder->filling = recorder->taken;
     recorder->filled = 0;
-    pthread_mutex_unlock(&recorder->lock);
+    lock_release(&recorder->lock);
     recorder->taken = batch;
 }
 
@@ -109,12 +109,12 @@ static void pack(struct packed_event *packed, const struct usage_event *event)
 
 void usage_record(struct usage_recorder *recorder, const struct usage_event *event)
 {
-    pthread_mutex_lock(&recorder->lock);
+    lock_take(&recorder->lock);
     struct packed_event *packed = (void *)(recorder->filling + recorder->filled);
     pack(packed, event);
     recorder->filled += packed->size;
     const bool full = recorder->filled > RECORDER_BYTES - EVENT_MOST;
-    pthread_mutex_unlock(&recorder->lock);
+    lock_release(&recorder->lock);
     if (UNLIKELY(full))
         recorder->full(recorder->usage);
 }

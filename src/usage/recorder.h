@@ -1,9 +1,8 @@
 /* The request path's side of usage: events packed end to end, and handed over a batch at a time. */
 #pragma once
 
-#include <pthread.h>
-
 #include "base/list.h"
+#include "base/lock.h"
 #include "usage/usage.h"
 
 enum event_text {
@@ -38,7 +37,7 @@ static inline const struct usage_charge *event_charges(const struct packed_event
 enum { RECORDER_BYTES = 2 << 20 };
 
 struct usage_recorder {
-    pthread_mutex_t lock;
+    struct lock lock;
     char *filling; /* under the lock */
     size_t filled; /* under the lock */
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/lock.h"
 #include "budgets/journal/frame.h"
 #include "budgets/journal/journal.h"
 #include "limiter/snapshot.h"
@@ -26,8 +27,7 @@ struct journal {
     struct buf frame;
     int64_t lead_ns; /* of wall time over steady time, in its latest frame */
 
-    pthread_mutex_t
-        lock; /* for the rest. It is taken before any of the limiter's, and never held for a sync. */
+    struct lock lock; /* for the rest. It is taken before any of the limiter's, and never held for a sync. */
     uint64_t number;
     int fd; /* -1 until the file has been created */
     uint64_t size;
@@ -66,7 +66,7 @@ struct journal *journal_new(const struct folder *folder, struct weir_limiter *li
         *journal = (struct journal){.folder = folder, .limiter = limiter, .fd = -1};
         if (numbers.len)
             memcpy(&journal->number, numbers.ptr + numbers.len - sizeof(uint64_t), sizeof(uint64_t));
-        pthread_mutex_init(&journal->lock, NULL);
+        lock_init(&journal->lock, LOCK_JOURNAL);
         start_next_file(journal);
         snapshot_track_changes(limiter);
     }
@@ -83,7 +83,7 @@ void journal_free(struct journal *journal)
     buf_fini(&journal->frame);
     buf_fini(&journal->output);
     buf_fini(&journal->overtakers);
-    pthread_mutex_destroy(&journal->lock);
+    lock_fini(&journal->lock);
     free(journal);
 }
 
@@ -123,7 +123,7 @@ static void end_frame(struct snapshot *snapshot, const uint64_t *subjects, size_
 
 void journal_save_subjects(struct journal *journal, const uint64_t *subjects, size_t count)
 {
-    pthread_mutex_lock(&journal->lock);
+    lock_take(&journal->lock);
     if (journal->output.len == 0) {
         frame_begin(&journal->output);
         end_frame(&(struct snapshot){.limiter = journal->limiter, .out = &journal->output}, subjects, count);
@@ -133,18 +133,18 @@ void journal_save_subjects(struct journal *journal, const uint64_t *subjects, si
         if (journal->building)
             buf_add(&journal->overtakers, (struct span){(const char *)subjects, count * sizeof *subjects});
     }
-    pthread_mutex_unlock(&journal->lock);
+    lock_release(&journal->lock);
 }
 
 /* Finishes a write that failed, and begins a compaction if one is due. */
 static bool begin_building(struct journal *journal, struct error *error)
 {
-    pthread_mutex_lock(&journal->lock);
+    lock_take(&journal->lock);
     if (!journal_is_compacting(journal) && journal->size >= journal->compact_at && journal->output.len == 0)
         start_next_file(journal);
     const bool ok = journal->building = write_output(journal, error);
     buf_clear(&journal->overtakers);
-    pthread_mutex_unlock(&journal->lock);
+    lock_release(&journal->lock);
     return ok;
 }
 
@@ -197,13 +197,13 @@ static bool append(struct journal *journal, size_t copy_bytes, bool always, stru
     for (const size_t end = frame->len + copy_bytes; frame->len < end && journal->parts_copied < WEIR_PARTS;)
         snapshot_add_part(&snapshot, journal->parts_copied++);
 
-    pthread_mutex_lock(&journal->lock);
+    lock_take(&journal->lock);
     const bool ok = write_built(journal, &snapshot, clock_was_set(journal) || always, error);
     if (ok && !journal_is_compacting(journal) && journal->output.cap + frame->cap > KEPT_BUFFER) {
         buf_fini(&journal->output);
         buf_fini(frame);
     }
-    pthread_mutex_unlock(&journal->lock);
+    lock_release(&journal->lock);
     return ok;
 }
 
@@ -211,12 +211,12 @@ static bool append(struct journal *journal, size_t copy_bytes, bool always, stru
 static bool sync_file(struct journal *journal, struct error *error)
 {
     const bool ok = (fdatasync(journal->fd) == 0 && fsync(journal->folder->fd) == 0) || fail(journal, error);
-    pthread_mutex_lock(&journal->lock);
+    lock_take(&journal->lock);
     if (!ok) /* the kernel may have dropped what it could not write, and would not say so twice */
         start_next_file(journal);
     else if (journal->parts_copied == WEIR_PARTS)
         journal->compact_at = MAX(4 * journal->size, journal->size + LEAST_GARBAGE);
-    pthread_mutex_unlock(&journal->lock);
+    lock_release(&journal->lock);
     return ok;
 }
 

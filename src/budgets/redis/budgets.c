@@ -98,9 +98,9 @@ static void refresh(struct budgets *budgets, uint64_t subject)
     struct driver *driver = shared_of(budgets)->driver;
     if (!driver)
         return;
-    pthread_mutex_lock(&driver->lock);
+    lock_take(&driver->lock);
     engine_refresh(driver->engine, subject);
-    pthread_mutex_unlock(&driver->lock);
+    lock_release(&driver->lock);
 }
 
 static bool lift(struct budgets *budgets, uint64_t subject, struct error *error)
@@ -130,11 +130,11 @@ static struct budgets_stats stats(struct budgets *budgets)
     struct driver *driver = shared_of(budgets)->driver;
     if (!driver)
         return (struct budgets_stats){0};
-    pthread_mutex_lock(&driver->lock);
+    lock_take(&driver->lock);
     struct budgets_stats result = engine_stats(driver->engine).budgets;
     result.failing |= driver->link_is_failing || driver->file.failing;
     result.failures += driver->file.failures;
-    pthread_mutex_unlock(&driver->lock);
+    lock_release(&driver->lock);
     return result;
 }
 

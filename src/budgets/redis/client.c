@@ -14,7 +14,7 @@ struct client {
 static struct client *enter(struct budget_client *public)
 {
     struct client *client = CONTAINER_OF(public, struct client, client);
-    pthread_mutex_lock(&client->driver->lock);
+    lock_take(&client->driver->lock);
     return client;
 }
 
@@ -57,9 +57,9 @@ static void settle(struct budget_client *public, struct weir_charge *charge, uin
 
 static struct budget_query *collect(struct driver *driver, struct inbox *inbox)
 {
-    pthread_mutex_lock(&driver->lock);
+    lock_take(&driver->lock);
     struct budget_query *query = engine_collect(inbox);
-    pthread_mutex_unlock(&driver->lock);
+    lock_release(&driver->lock);
     return query;
 }
 
@@ -94,9 +94,9 @@ static void close_client(struct budget_client *public)
 static bool is_ready(struct budget_client *public)
 {
     struct driver *driver = CONTAINER_OF(public, struct client, client)->driver;
-    pthread_mutex_lock(&driver->lock);
+    lock_take(&driver->lock);
     const bool knows_fleet = engine_clock(driver->engine)->is_set;
-    pthread_mutex_unlock(&driver->lock);
+    lock_release(&driver->lock);
     return knows_fleet;
 }
 
@@ -135,9 +135,9 @@ void driver_read(struct driver *driver, struct weir_charge *charges, size_t coun
 
     for (size_t done = 0; done < count; done += WEIR_MAX_CHARGES) {
         struct budget_query query = {.charges = charges + done, .count = MIN(count - done, WEIR_MAX_CHARGES)};
-        pthread_mutex_lock(&driver->lock);
+        lock_take(&driver->lock);
         const bool answered = engine_decide(driver->engine, &query, &reading.inbox, weir_now());
-        pthread_mutex_unlock(&driver->lock);
+        lock_release(&driver->lock);
         if (answered)
             continue;
         uv_async_send(&driver->wake);

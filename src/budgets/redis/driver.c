@@ -36,7 +36,7 @@ static void note_failure(struct driver *driver, const struct redis_answer *answe
 
 static void report(struct driver *driver, struct swap *const *swaps, size_t count, const redisReply *reply)
 {
-    pthread_mutex_lock(&driver->lock);
+    lock_take(&driver->lock);
     const struct weir_time now = weir_now();
     for (size_t i = 0; i < count; i++) {
         struct span value;
@@ -102,7 +102,7 @@ static bool send_some(struct driver *driver)
 {
     struct swap *swaps[SWAPS_AT_ONCE];
     size_t count = 0;
-    pthread_mutex_lock(&driver->lock);
+    lock_take(&driver->lock);
     const struct weir_time now = weir_now();
     while (count < SWAPS_AT_ONCE && (swaps[count] = engine_next_swap(driver->engine, now)))
         count++;
@@ -129,10 +129,10 @@ static void on_swept(void *context, struct redis_answer *answer);
 
 static void sweep(struct driver *driver, const redisReply *ended)
 {
-    pthread_mutex_lock(&driver->lock);
+    lock_take(&driver->lock);
     const struct weir_time now = weir_now();
     const uint64_t now_ms = fleet_clock_now(engine_clock(driver->engine), now).steady_ns / NS_PER_MS;
-    pthread_mutex_unlock(&driver->lock);
+    lock_release(&driver->lock);
     const bool is_sent = send_call(driver, call_to_sweep(&driver->caller, ended, now_ms), on_swept, driver);
     driver->sweep_ns = is_sent ? WEIR_NEVER : now.steady_ns + SWEEP_EVERY_NS;
 }
@@ -150,7 +150,7 @@ static void take_fleet_state(struct driver *driver, struct fleet_state state, st
     const struct clock_sample sample = {driver->heartbeat_ns, now.steady_ns, state.store_ns, state.skew_ns,
                                         now.wall_ns};
 
-    pthread_mutex_lock(&driver->lock);
+    lock_take(&driver->lock);
     if (state.seed != driver->limiter->seed) {
         engine_forget(driver->engine);
         driver->limiter->seed = state.seed;
@@ -189,9 +189,9 @@ static void on_heartbeat(void *context, struct redis_answer *answer)
     driver->heartbeat_in_flight = false;
     if (!answer->reply) {
         driver->missed_ns = now.steady_ns;
-        pthread_mutex_lock(&driver->lock);
+        lock_take(&driver->lock);
         engine_miss_heartbeat(driver->engine);
-        pthread_mutex_unlock(&driver->lock);
+        lock_release(&driver->lock);
     }
     if (state.seed)
         take_fleet_state(driver, state, now);
@@ -262,13 +262,13 @@ static void close_handles(struct driver *driver)
 static void pump(uv_timer_t *timer)
 {
     struct driver *driver = CONTAINER_OF(timer, struct driver, timer);
-    pthread_mutex_lock(&driver->lock);
+    lock_take(&driver->lock);
     engine_tick(driver->engine, weir_now());
     driver_unlock(driver);
     while (send_some(driver))
         continue;
 
-    pthread_mutex_lock(&driver->lock);
+    lock_take(&driver->lock);
     const struct weir_time now = weir_now();
     if (heartbeat_is_due(driver, now.steady_ns)) {
         warn(driver);
@@ -277,7 +277,7 @@ static void pump(uv_timer_t *timer)
     driver->link_is_failing = redis_async_is_failing(driver->link);
     const bool is_done = driver->stop_by_ns && wind_down(driver, now.steady_ns);
     const uint64_t rest_ns = engine_rest_ns(driver->engine, now);
-    pthread_mutex_unlock(&driver->lock);
+    lock_release(&driver->lock);
 
     if (is_done)
         close_handles(driver);
@@ -305,7 +305,7 @@ static void release(struct driver *driver)
     weir_limiter_free(driver->limiter);
     redis_args_fini(&driver->caller.args);
     uv_sem_destroy(&driver->joined);
-    pthread_mutex_destroy(&driver->lock);
+    lock_fini(&driver->lock);
     free(driver);
 }
 
@@ -333,7 +333,7 @@ struct driver *driver_new(const struct config *config, const char *prefix, struc
     struct driver *driver = calloc(1, sizeof *driver);
     if (!driver)
         return NULL;
-    pthread_mutex_init(&driver->lock, NULL);
+    lock_init(&driver->lock, LOCK_LEASES);
     uv_sem_init(&driver->joined, 0);
     driver->caller.prefix = prefix;
     driver->limiter = weir_limiter_new(&(struct weir_options){.memory = config->memory_bytes});
@@ -358,11 +358,11 @@ void driver_free(struct driver *driver)
 {
     if (!driver)
         return;
-    pthread_mutex_lock(&driver->lock);
+    lock_take(&driver->lock);
     driver->stop_by_ns = weir_now().steady_ns + STOP_NS;
     engine_wind_down(driver->engine);
     uv_async_send(&driver->wake);
-    pthread_mutex_unlock(&driver->lock);
+    lock_release(&driver->lock);
 
     uv_thread_join(&driver->thread);
     uv_loop_close(&driver->loop);

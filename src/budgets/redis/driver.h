@@ -2,16 +2,16 @@
  * lock and never touch the store, so all that a gateway knows and holds of a subject is in one place. */
 #pragma once
 
-#include <pthread.h>
 #include <uv.h>
 
+#include "base/lock.h"
 #include "budgets/redis/file.h"
 #include "budgets/redis/scripts.h"
 
 struct config;
 
 struct driver {
-    pthread_mutex_t lock; /* of the engine, the inboxes, and the next three */
+    struct lock lock; /* of the engine, the inboxes, and the next three */
     struct engine *engine;
     struct budget_file file;
     bool link_is_failing;
@@ -46,7 +46,7 @@ static inline void driver_unlock(struct driver *driver)
 {
     if (engine_must_save(driver->engine))
         budget_file_save(&driver->file);
-    pthread_mutex_unlock(&driver->lock);
+    lock_release(&driver->lock);
 }
 
 /* These are in budget_client.c, and are as in struct budgets_ops. */

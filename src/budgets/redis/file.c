@@ -128,13 +128,13 @@ void budget_file_save(struct budget_file *file)
 static void finish_copy(struct budget_file *file)
 {
     const int fd = open_file(file, NAME, O_WRONLY);
-    pthread_mutex_unlock(file->lock);
+    lock_release(file->lock);
     const bool ok = fd >= 0 && fdatasync(fd) == 0 && fsync(file->folder.fd) == 0 &&
                     (unlinkat(file->folder.fd, OLD_NAME, 0) == 0 || errno == ENOENT);
     const int cause = errno;
     if (fd >= 0)
         close(fd);
-    pthread_mutex_lock(file->lock);
+    lock_take(file->lock);
 
     errno = cause;
     if (!ok)
@@ -150,7 +150,7 @@ static void finish_copy(struct budget_file *file)
 static unsigned tick(void *context)
 {
     struct budget_file *file = context;
-    pthread_mutex_lock(file->lock);
+    lock_take(file->lock);
     if (file->fd < 0 || (file->compact_at && file->size >= file->compact_at))
         begin_copy(file);
     /* Until the clock is set, the engine knows nothing of the fleet. */
@@ -161,7 +161,7 @@ static unsigned tick(void *context)
     else if (can_save && engine_has_changed(file->engine))
         budget_file_save(file);
     const unsigned rest_ms = file->fd < 0 ? RETRY_EVERY_MS : is_copying ? COPY_EVERY_MS : SAVE_EVERY_MS;
-    pthread_mutex_unlock(file->lock);
+    lock_release(file->lock);
     return rest_ms;
 }
 

@@ -5,8 +5,7 @@
  * copy of every subject. The old one is removed when that copy is on the disk. */
 #pragma once
 
-#include <pthread.h>
-
+#include "base/lock.h"
 #include "base/periodic.h"
 #include "budgets/journal/journal.h"
 #include "budgets/lease/engine.h"
@@ -15,7 +14,7 @@
 struct budget_file {
     struct engine *engine;
     struct weir_limiter *limiter; /* for its seed */
-    pthread_mutex_t *lock;
+    struct lock *lock;
 
     struct folder folder;
     int fd; /* -1 while there is no file to append to */

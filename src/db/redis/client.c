@@ -1,11 +1,11 @@
 #include "db/redis/client.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <uv.h>
 
 #include "base/clock.h"
 #include "base/list.h"
+#include "base/lock.h"
 #include "config/config.h"
 
 #define TIMEOUT_LEAST_NS (2 * NS_PER_S)
@@ -15,7 +15,7 @@ struct redis_client {
     uv_async_t wake;
     uv_thread_t thread;
     struct redis_async *async;
-    uv_mutex_t lock; /* for what follows, and each waiter's `done` */
+    struct lock lock; /* for what follows, and each waiter's `done` */
     uv_cond_t answered;
     struct list waiters;
     bool stopping;
@@ -39,10 +39,10 @@ static void on_answer(void *context, struct redis_answer *answer)
         error_format(waiter->error, "%s", answer->failure);
     waiter->reply = answer->reply;
     answer->reply = NULL;
-    uv_mutex_lock(&client->lock);
+    lock_take(&client->lock);
     waiter->done = true;
     uv_cond_broadcast(&client->answered);
-    uv_mutex_unlock(&client->lock);
+    lock_release(&client->lock);
 }
 
 static void close_handles(struct redis_client *client)
@@ -55,10 +55,10 @@ static void on_wake(uv_async_t *wake)
 {
     struct redis_client *client = wake->data;
     struct list waiters;
-    uv_mutex_lock(&client->lock);
+    lock_take(&client->lock);
     list_move(&waiters, &client->waiters);
     const bool stopping = client->stopping;
-    uv_mutex_unlock(&client->lock);
+    lock_release(&client->lock);
     for (struct list *next; (next = list_shift(&waiters));) {
         struct waiter *waiter = CONTAINER_OF(next, struct waiter, queued);
         if (!redis_async_send(client->async, waiter->eval, on_answer, waiter))
@@ -71,12 +71,12 @@ static void on_wake(uv_async_t *wake)
 redisReply *redis_client_run(struct redis_client *client, const struct redis_eval *eval, struct error *error)
 {
     struct waiter waiter = {.client = client, .eval = eval, .error = error};
-    uv_mutex_lock(&client->lock);
+    lock_take(&client->lock);
     list_append(&client->waiters, &waiter.queued);
     uv_async_send(&client->wake);
     while (!waiter.done)
-        uv_cond_wait(&client->answered, &client->lock);
-    uv_mutex_unlock(&client->lock);
+        uv_cond_wait(&client->answered, &client->lock.mutex);
+    lock_release(&client->lock);
     return waiter.reply;
 }
 
@@ -91,7 +91,7 @@ static void release(struct redis_client *client)
 {
     uv_loop_close(&client->loop);
     uv_cond_destroy(&client->answered);
-    uv_mutex_destroy(&client->lock);
+    lock_fini(&client->lock);
     free(client);
 }
 
@@ -114,7 +114,7 @@ struct redis_client *redis_client_new(const struct store_settings *settings, str
         free(client);
         return NULL;
     }
-    uv_mutex_init(&client->lock);
+    lock_init(&client->lock, LOCK_REDIS);
     uv_cond_init(&client->answered);
     list_init(&client->waiters);
     uv_async_init(&client->loop, &client->wake, on_wake);
@@ -131,10 +131,10 @@ void redis_client_free(struct redis_client *client)
 {
     if (!client)
         return;
-    uv_mutex_lock(&client->lock);
+    lock_take(&client->lock);
     client->stopping = true;
     uv_async_send(&client->wake);
-    uv_mutex_unlock(&client->lock);
+    lock_release(&client->lock);
     uv_thread_join(&client->thread);
     release(client);
 }

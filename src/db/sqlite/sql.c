@@ -2,11 +2,11 @@
 
 #include <assert.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/lock.h"
 #include "base/log.h"
 #include "db/data_dir.h"
 
@@ -24,7 +24,7 @@ enum {
 struct sql {
     const struct sql_schema *schema;
     char *folder, *path;
-    pthread_mutex_t lock;
+    struct lock lock;
     sqlite3 *db; /* NULL until needed, and after a failure */
     struct {
         const char *text;
@@ -305,13 +305,13 @@ static bool unlock(struct sql *sql, struct error *error)
         close_file(sql); /* which rolls back */
         sql->failed = sql->disk_full = false;
     }
-    pthread_mutex_unlock(&sql->lock);
+    lock_release(&sql->lock);
     return ok;
 }
 
 bool sql_begin(struct sql *sql, enum sql_access access, struct error *error)
 {
-    pthread_mutex_lock(&sql->lock);
+    lock_take(&sql->lock);
     if (!sql->db)
         open_file(sql);
     if (access == SQL_READ)
@@ -356,24 +356,24 @@ bool sql_is_blank(const struct sql *sql)
 
 void sql_sync(struct sql *sql)
 {
-    pthread_mutex_lock(&sql->lock);
+    lock_take(&sql->lock);
     if (sql->db)
         checkpoint(sql);
-    pthread_mutex_unlock(&sql->lock);
+    lock_release(&sql->lock);
 }
 
 /* SQLite ignores a WAL that it finds beside an empty file, so a crash part of the way leaves nothing old. */
 void sql_remove(struct sql *sql)
 {
     static const char *const suffixes[] = {"", "-wal", "-shm"};
-    pthread_mutex_lock(&sql->lock);
+    lock_take(&sql->lock);
     close_file(sql);
     for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
         char path[PATH_MAX];
         snprintf(path, sizeof path, "%s%s", sql->path, suffixes[i]);
         unlink(path);
     }
-    pthread_mutex_unlock(&sql->lock);
+    lock_release(&sql->lock);
 }
 
 struct sql *sql_new(const char *data_dir, const struct sql_schema *schema, struct error *error)
@@ -388,7 +388,7 @@ struct sql *sql_new(const char *data_dir, const struct sql_schema *schema, struc
     }
     sql->schema = schema;
     sql->folder = folder;
-    pthread_mutex_init(&sql->lock, NULL);
+    lock_init(&sql->lock, LOCK_SQLITE);
     return sql;
 }
 
@@ -397,7 +397,7 @@ void sql_free(struct sql *sql)
     if (!sql)
         return;
     close_file(sql);
-    pthread_mutex_destroy(&sql->lock);
+    lock_fini(&sql->lock);
     free(sql->folder);
     free(sql->path);
     free(sql);

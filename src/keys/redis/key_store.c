@@ -128,21 +128,21 @@ static bool scan_store(struct key_store *store, uint64_t *cursor, struct key_vis
 static bool scan(struct key_store *store, uint64_t *cursor, struct key_visitor visitor, struct error *error)
 {
     struct redis_keys *keys = keys_of(store);
-    pthread_mutex_lock(&keys->lock);
+    lock_take(&keys->lock);
     const bool in_step = keys->follower.in_step;
     if (in_step)
         *cursor = scan_copy(&keys->follower.copy, *cursor ? *cursor : UINT64_MAX, visitor);
-    pthread_mutex_unlock(&keys->lock);
+    lock_release(&keys->lock);
     return in_step || scan_store(store, cursor, visitor, error);
 }
 
 static bool changes(struct key_store *store, uint64_t *revision, struct key_visitor visitor,
                     struct error *error)
 {
-    pthread_mutex_lock(&keys_of(store)->lock);
+    lock_take(&keys_of(store)->lock);
     const bool ok = key_follower_catch_up(follower_of(store), revision, visitor, error);
     store->resumed = follower_of(store)->resumed;
-    pthread_mutex_unlock(&keys_of(store)->lock);
+    lock_release(&keys_of(store)->lock);
     return ok;
 }
 
@@ -160,13 +160,13 @@ void redis_keys_init(struct redis_keys *keys, struct redis_keyspace *keyspace)
 {
     *keys = (struct redis_keys){{add, update, get, identify, scan, changes, count_keys, .lag_ms = LAG_MS},
                                 {.keyspace = keyspace},
-                                PTHREAD_MUTEX_INITIALIZER};
+                                LOCK_INIT(LOCK_KEY_COPY)};
 }
 
 void redis_keys_fini(struct redis_keys *keys)
 {
     key_follower_fini(&keys->follower);
-    pthread_mutex_destroy(&keys->lock);
+    lock_fini(&keys->lock);
 }
 
 static bool transfer_key(void *transfer, const struct key *key)

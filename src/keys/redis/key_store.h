@@ -1,14 +1,13 @@
 /* The keys facet of a shared store. */
 #pragma once
 
-#include <pthread.h>
-
+#include "base/lock.h"
 #include "keys/redis/follower.h"
 
 struct redis_keys {
     struct key_store base;
     struct key_follower follower;
-    pthread_mutex_t lock; /* over the follower, whose copy a scan reads */
+    struct lock lock; /* over the follower, whose copy a scan reads */
 };
 
 void redis_keys_init(struct redis_keys *keys, struct redis_keyspace *keyspace);

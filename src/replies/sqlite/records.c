@@ -5,11 +5,11 @@
  * memory: so when the gateway dies, or cannot write a conclusion, the file is already right. */
 #include "replies/sqlite/records.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <uv.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/log.h"
 #include "replies/sqlite/rows.h"
 
@@ -21,7 +21,7 @@ struct records {
     struct record_store base;
     uv_thread_t thread;
 
-    uv_mutex_t lock; /* for what follows, each client's `answers`, and each query's `noted` */
+    struct lock lock; /* for what follows, each client's `answers`, and each query's `noted` */
     uv_cond_t wake;
     struct list reads, writes;
     bool stopping;
@@ -67,12 +67,12 @@ static bool find_running(struct records *records, const struct digest *id, const
     LIST_EACH (member, bucket) {
         const struct record_query *other = CONTAINER_OF(member, struct record_query, claimed);
         if (digest_equal(&other->id, id) && (!request || digest_equal(&other->mine.request, request))) {
-            uv_mutex_lock(&records->lock);
+            lock_take(&records->lock);
             *found = (struct record){RECORD_RUNNING,
                                      other->mine.request,
                                      {.head = other->mine.fingerprint.head},
                                      .body = other->noted};
-            uv_mutex_unlock(&records->lock);
+            lock_release(&records->lock);
             return true;
         }
     }
@@ -110,7 +110,7 @@ static void report(struct records *records, bool ok, bool wrote, const struct er
 
 static void send_answers(struct records *records, struct list *batch)
 {
-    uv_mutex_lock(&records->lock);
+    lock_take(&records->lock);
     for (struct list *member; (member = list_shift(batch));) {
         struct client *client = client_of(queued_query(member)->client);
         /* Under the lock, since a client may close as soon as it has its last answer. */
@@ -118,7 +118,7 @@ static void send_answers(struct records *records, struct list *batch)
             uv_async_send(&client->async);
         list_append(&client->answers, member);
     }
-    uv_mutex_unlock(&records->lock);
+    lock_release(&records->lock);
 }
 
 static void run_batch(struct records *records, struct list *batch, enum sql_access access)
@@ -159,15 +159,15 @@ static void sweep(struct records *records)
 /* Waits until there are steps or a sweep is due. False when it is time to stop. */
 static bool take_work(struct records *records, struct list *reads, struct list *writes)
 {
-    uv_mutex_lock(&records->lock);
+    lock_take(&records->lock);
     const uint64_t now_ns = clock_monotonic_ns();
     if (list_empty(&records->reads) && list_empty(&records->writes) && !records->stopping &&
         now_ns < records->sweep_at_ns)
-        uv_cond_timedwait(&records->wake, &records->lock, records->sweep_at_ns - now_ns);
+        uv_cond_timedwait(&records->wake, &records->lock.mutex, records->sweep_at_ns - now_ns);
     list_move(reads, &records->reads);
     list_move(writes, &records->writes);
     const bool go_on = !records->stopping;
-    uv_mutex_unlock(&records->lock);
+    lock_release(&records->lock);
     return go_on;
 }
 
@@ -195,9 +195,9 @@ static void submit(struct record_client *base, struct record_query *query, enum 
     }
     query->client = base;
     query->step = (int)step;
-    uv_mutex_lock(&records->lock);
+    lock_take(&records->lock);
     list_append(step == STEP_RECALL ? &records->reads : &records->writes, &query->queued);
-    uv_mutex_unlock(&records->lock);
+    lock_release(&records->lock);
     uv_cond_signal(&records->wake);
 }
 
@@ -219,9 +219,9 @@ static void conclude(struct record_client *base, struct record_query *query)
 static void note_body(struct record_client *base, struct record_query *query)
 {
     struct records *records = client_of(base)->records;
-    uv_mutex_lock(&records->lock);
+    lock_take(&records->lock);
     query->noted = query->mine.body;
-    uv_mutex_unlock(&records->lock);
+    lock_release(&records->lock);
 }
 
 static void free_client(uv_handle_t *handle)
@@ -245,9 +245,9 @@ static void on_answers(uv_async_t *async)
 {
     struct client *client = async->data;
     struct list answers;
-    uv_mutex_lock(&client->records->lock);
+    lock_take(&client->records->lock);
     list_move(&answers, &client->answers);
-    uv_mutex_unlock(&client->records->lock);
+    lock_release(&client->records->lock);
     for (struct list *member; (member = list_shift(&answers));) {
         struct record_query *query = queued_query(member);
         const bool holds_claim = query->step == STEP_CLAIM && query->result == RECORD_OK;
@@ -275,7 +275,7 @@ static void release(struct records *records)
 {
     sql_free(records->sql);
     uv_cond_destroy(&records->wake);
-    uv_mutex_destroy(&records->lock);
+    lock_fini(&records->lock);
     free(records);
 }
 
@@ -287,7 +287,7 @@ struct record_store *sqlite_records_new(const char *data_dir, struct error *erro
         return NULL;
     }
     records->base.open_client = open_client;
-    uv_mutex_init(&records->lock);
+    lock_init(&records->lock, LOCK_RECORDS);
     uv_cond_init(&records->wake);
     list_init(&records->reads);
     list_init(&records->writes);
@@ -309,10 +309,10 @@ void sqlite_records_free(struct record_store *store)
     if (!store)
         return;
     struct records *records = CONTAINER_OF(store, struct records, base);
-    uv_mutex_lock(&records->lock);
+    lock_take(&records->lock);
     records->stopping = true;
     uv_cond_signal(&records->wake);
-    uv_mutex_unlock(&records->lock);
+    lock_release(&records->lock);
     uv_thread_join(&records->thread);
     release(records);
 }
