@@ -68,16 +68,17 @@ static void tell_of_tier(const struct config *config, struct exchange *exchange)
     tell(exchange, config_tier(config, name) ? NULL : error.text);
 }
 
-static void tell_of_admin(const struct listeners *listeners, struct exchange *exchange)
+static void tell_of_admin(struct listeners *listeners, struct exchange *exchange)
 {
-    const struct server_listener *listener = listeners->at;
-    while (listener->open && listener->kind != LISTENER_ADMIN)
-        listener++;
     char text[ENDPOINT_TEXT_SIZE];
-    if (listener->open)
-        exchange_reply(exchange, 200, (struct span){0}, span_of(endpoint_format(&listener->endpoint, text)));
-    else
-        tell(exchange, "off");
+    EACH_LISTENER (listener, listeners) {
+        if (listener->open && listener->kind == LISTENER_ADMIN) {
+            exchange_reply(exchange, 200, (struct span){0},
+                           span_of(endpoint_format(&listener->endpoint, text)));
+            return;
+        }
+    }
+    tell(exchange, "off");
 }
 
 static void on_request(struct exchange *exchange)

@@ -8,10 +8,6 @@
 #include "gateway/transaction.h"
 #include "net/listener.h"
 
-#define EACH_LISTENER(listener, listeners)                                                                   \
-    for (struct server_listener * (listener) = (listeners)->at;                                              \
-         (listener) < (listeners)->at + COUNT_OF((listeners)->at); (listener)++)
-
 static const struct {
     const char *setting;
     const struct exchange_handler *handler;

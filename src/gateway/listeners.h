@@ -27,6 +27,11 @@ struct listeners {
     struct server_listener at[2 * (CONFIG_LISTENERS_MAX + 2)]; /* room for those in force and those to come */
 };
 
+/* Also visits unused slots, which a reload may leave anywhere. */
+#define EACH_LISTENER(listener, listeners)                                                                   \
+    for (struct server_listener * (listener) = (listeners)->at;                                              \
+         (listener) < (listeners)->at + COUNT_OF((listeners)->at); (listener)++)
+
 /* Binds the addresses that `config` adds, and reads every certificate. */
 bool listeners_prepare(struct listeners *listeners, const struct config *config, struct error *error);
 

@@ -135,6 +135,12 @@ def test_the_admin_api_hears_of_the_reload_that_moves_it(gateway):
     assert Client(port).get("/healthz").status == 200 and not is_listening(gw.admin_port)
 
 
+def test_commands_find_an_admin_address_that_a_reload_has_moved(gateway):
+    gw = gateway()
+    gw.reload({"admin": free_port()})
+    assert "usage" in gw.cli_json("top")
+
+
 def test_a_reload_replaces_the_admin_token(gateway):
     gw = gateway()
     first = gw.admin
