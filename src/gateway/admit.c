@@ -71,7 +71,9 @@ enum plan_fault transaction_plan(struct transaction *txn, bool reading)
 static void pass(struct transaction *txn)
 {
     txn->outcome = txn->settings.exempt ? USAGE_EXEMPT : USAGE_ADMITTED;
-    txn->admitted(txn);
+    /* A compressed body that has been read may not all have been inflated yet. */
+    if (txn->scanning == SCAN_NOTHING || transaction_scan_body(txn, (struct span){0}, false))
+        txn->admitted(txn);
 }
 
 static void turn_came(struct waiter *waiter)

@@ -55,6 +55,8 @@ void transaction_finished(struct exchange *exchange)
         transaction_report(txn, exchange->status);
     if (txn->idempotent)
         claim_finished(txn);
+    if (txn->scanning != SCAN_NOTHING)
+        method_scan_fini(&txn->method_scan);
     generation_release(txn->generation);
 }
 
@@ -147,12 +149,8 @@ static void on_failed(struct exchange *exchange, enum problem problem)
 static void on_request_body(struct exchange *exchange, struct span piece, bool last)
 {
     struct transaction *txn = transaction_of(exchange);
-    if (txn->scanning == SCAN_NOTHING || transaction_scan_body(txn, piece, last)) {
+    if (txn->scanning == SCAN_NOTHING || transaction_scan_body(txn, piece, last))
         recall_request_body(exchange, piece, last);
-        return;
-    }
-    exchange_cancel_forward(exchange);
-    on_failed(exchange, PROBLEM_LATE_METHOD);
 }
 
 const struct exchange_handler gateway_handler = {

@@ -46,8 +46,9 @@ enum transaction_wait { WAITING_FOR_NOTHING, WAITING_FOR_KEYS, WAITING_FOR_STORE
 /* A gRPC response's head is always a 200, and its outcome may still be to come. */
 enum transaction_settling { STATUS_UNKNOWN, STATUS_MAY_TRAIL, STATUS_SETTLED };
 
-/* Whether the body is searched for a _method, and if so whether admit has yet to wait for its start. */
-enum transaction_scanning { SCAN_NOTHING, SCAN_AHEAD, SCAN_ALONG };
+/* Whether the body is searched for a _method, and if so whether admit has yet to wait for its start, is
+ * waiting, or is past that. */
+enum transaction_scanning { SCAN_NOTHING, SCAN_AHEAD, SCAN_PEEKING, SCAN_ALONG };
 
 struct transaction {
     struct worker *worker;
@@ -155,7 +156,8 @@ bool transaction_match_routes(struct transaction *txn);
  * transaction_admit again, unless the request is turned away. */
 bool transaction_follow_body_method(struct transaction *txn);
 
-/* False if the piece names a method whose settings the request, already admitted, has not met. */
+/* False if it has ended the request, which was admitted without meeting the settings of a method that its
+ * body names. */
 bool transaction_scan_body(struct transaction *txn, struct span piece, bool last);
 
 /* admit.c */

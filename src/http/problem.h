@@ -16,7 +16,8 @@
     X(BAD_CHUNK, 400, "The chunked body is malformed, or its extensions or trailers are too long.")          \
     X(PATH_CLIMBS, 400, "The path has a \"..\" that leads above its root.")                                  \
     X(LATE_METHOD, 400,                                                                                      \
-      "_method must come in the first 64 KiB of a body, and JSON with it needs a Content-Length.")           \
+      "_method must come in the first 64 KiB of a body that is no stream, and a compressed body must "       \
+      "inflate.")                                                                                            \
     X(NOT_TLS, 400, "This port speaks TLS. Use an https:// URL.")                                            \
     X(CLIENT_SLOW, 408, "The request did not arrive in time.")                                               \
     X(TARGET_TOO_LONG, 414, "The request target is longer than this server accepts.")                        \

@@ -1,1 +1,1 @@
-weir_module(policy USES base client config http limiter)
+weir_module(policy USES base client config http limiter PACKAGES zlib)

@@ -14,11 +14,12 @@ static void note_escape(struct path_traits *traits, struct span rest)
         traits->quirks |= PATH_ENCODED_SLASH | PATH_BACKSLASH;
     } else if (c <= ' ' || c == '%' || c == '?' || c == '#' || c == ';' || c == 0x85 || c == 0xa0 ||
                c == 0xbf) {
-        traits->needs_decoding = true;
+        traits->needs_decoding = true; /* the last three end the blanks that path_decode trims */
     }
 }
 
-/* A dot inside a name, as in app.js, cannot begin a dot segment. The F and the C end %2F and %5C. */
+/* A dot inside a name, as in app.js, cannot begin a dot segment. A dot after an escape can, since that may be
+ * %2F or %5C. */
 static bool may_begin_segment(struct span raw, size_t at)
 {
     if (at == 0 || raw.ptr[at - 1] == '/' || raw.ptr[at - 1] == '\\')
@@ -43,11 +44,16 @@ struct path_traits path_traits(struct span raw)
             traits.needs_decoding |= at + 1 == raw.len || raw.ptr[at + 1] == '/';
         } else if ((uint8_t)c >= 0x80) {
             traits.needs_decoding = true;
+        } else if (c == ';') {
+            traits.quirks |= PATH_PARAMETERS;
+        } else if (c == '#') {
+            traits.quirks |= PATH_FRAGMENT;
         } else {
-            traits.quirks |= c == ';' ? PATH_PARAMETERS : c == '#' ? PATH_FRAGMENT : PATH_BACKSLASH;
+            traits.quirks |= PATH_BACKSLASH;
         }
     }
-    traits.quirks |= traits.quirks & PATH_DOTS ? PATH_MERGED : 0;
+    if (traits.quirks & PATH_DOTS)
+        traits.quirks |= PATH_MERGED;
     return traits;
 }
 
@@ -107,7 +113,8 @@ void path_read(struct path *path, struct span raw, unsigned quirks)
         if (dots) {
             to_skip += dots - 1;
         } else if (to_skip) {
-            to_skip -= segment.len || !(quirks & PATH_MERGED);
+            if (segment.len || !(quirks & PATH_MERGED)) /* with slashes merged, there is no empty segment */
+                to_skip--;
         } else if (segment.len) {
             path->first = (path->first + PATH_MAX_SEGMENTS - 1) % PATH_MAX_SEGMENTS;
             path->ring[path->first] = segment;
@@ -170,6 +177,7 @@ bool path_drop_suffix(struct path *path)
     struct span suffix;
     if (!split_suffix(*last, last, &suffix))
         return false;
-    path->count -= last->len == 0;
+    if (last->len == 0)
+        path->count--;
     return true;
 }

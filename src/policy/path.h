@@ -7,7 +7,7 @@
 
 #include "base/span.h"
 
-/* Each is a liberty that a server may or may not take. */
+/* Each is something that one server does to a path and another does not. */
 enum path_quirk {
     PATH_DOTS = 1 << 0,          /* resolves . and .. */
     PATH_ENCODED_DOTS = 1 << 1,  /* takes %2E for a dot when it does */

@@ -23,9 +23,8 @@ static struct span decode(struct span text, bool keep_slashes, struct buf *scrat
     scratch->len = 0;
     if (text.len == 0 || !buf_reserve(scratch, text.len))
         return (struct span){0};
-    for (int round = 0; round < MAX_DECODINGS && scratch->len != text.len; round++) {
-        struct span rest = round ? buf_span(scratch) : text;
-        text.len = rest.len;
+    for (int round = 0; round < MAX_DECODINGS; round++) {
+        struct span rest = text;
         char *out = scratch->ptr;
         while (rest.len) {
             const size_t before = rest.len;
@@ -36,11 +35,15 @@ static struct span decode(struct span text, bool keep_slashes, struct buf *scrat
                 *out++ = c;
         }
         scratch->len = (size_t)(out - scratch->ptr);
+        if (scratch->len == text.len) /* it had no escape left */
+            break;
+        text = buf_span(scratch);
     }
     return buf_span(scratch);
 }
 
-/* The length of the blank that `text` ends with, or 0. The last two are Latin-1's. */
+/* The length of the blank that `text` ends with, or 0. A 0x85 or 0xa0 that ends no UTF-8 character is a blank
+ * in Latin-1. */
 static size_t blank_ending(struct span text)
 {
     static const struct span WIDE[] = {SPAN_INIT("\xc2\x85"), SPAN_INIT("\xc2\xa0"),
@@ -50,7 +53,9 @@ static size_t blank_ending(struct span text)
             return WIDE[at].len;
     const uint8_t last = (uint8_t)text.ptr[text.len - 1];
     const bool stands_alone = text.len == 1 || (uint8_t)text.ptr[text.len - 2] < 0x80;
-    return last <= ' ' || (stands_alone && (last == 0x85 || last == 0xa0));
+    if (last <= ' ' || (stands_alone && (last == 0x85 || last == 0xa0)))
+        return 1;
+    return 0;
 }
 
 /* Windows drops the dots that end a name. A segment of dots alone keeps them. */
@@ -77,27 +82,42 @@ struct span path_decode(struct span raw, struct buf *scratch)
         const struct span segment = trim_segment((struct span){text.ptr + start, at - start});
         memmove(scratch->ptr + scratch->len, segment.ptr, segment.len);
         scratch->len += segment.len;
-        if (at < text.len)
-            scratch->ptr[scratch->len++] = (char)(strchr("?", text.ptr[at]) ? '#' : text.ptr[at]);
+        if (at < text.len) {
+            const bool ends_path = text.ptr[at] == '?' || text.ptr[at] == '\0';
+            scratch->ptr[scratch->len++] = (char)(ends_path ? '#' : text.ptr[at]);
+        }
         start = at + 1;
     }
     return buf_span(scratch);
 }
 
-static bool is_number_or_uuid(struct span text)
+static bool is_number(struct span text)
 {
-    const bool uuid = text.len == strlen("123e4567-e89b-12d3-a456-426614174000");
     for (size_t at = 0; at < text.len; at++)
-        if (uuid ? ascii_hex(text.ptr[at]) < 0 && text.ptr[at] != '-' : !ascii_digit(text.ptr[at]))
+        if (!ascii_digit(text.ptr[at]))
             return false;
     return true;
 }
 
-static bool is_format(struct span suffix)
+static bool is_uuid(struct span text)
 {
-    struct span formats =
-        SPAN("json xml html htm xhtml js jsonp csv tsv txt text yaml yml rss atom ics pdf api "
-             "geojson jsonld msgpack turbo_stream");
+    for (size_t at = 0; at < text.len; at++)
+        if (ascii_hex(text.ptr[at]) < 0 && text.ptr[at] != '-')
+            return false;
+    return text.len == strlen("123e4567-e89b-12d3-a456-426614174000");
+}
+
+/* Rails takes any suffix for a format, but other routers keep it as part of the value. To drop one wrongly
+ * would give 1.2 and 1.3, or vue.js and vue, one budget. So the more a stem could be the start of a longer
+ * name, the fewer suffixes count. */
+static bool is_format(struct span stem, struct span suffix)
+{
+    if (is_uuid(stem))
+        return true;
+    struct span formats = SPAN("json xml");
+    if (is_number(stem))
+        formats = SPAN("json xml html htm xhtml js jsonp csv tsv txt text yaml yml rss atom ics pdf api "
+                       "geojson jsonld msgpack turbo_stream");
     while (formats.len)
         if (span_iequal(span_cut(&formats, ' '), suffix))
             return true;
@@ -111,7 +131,6 @@ struct span path_decode_parameter(struct span segment, bool ends_path, struct bu
     const char *dot = ends_path && value.len ? memrchr(value.ptr, '.', value.len) : NULL;
     if (!dot || dot == value.ptr)
         return value;
-    /* Rails takes any suffix for a format, but other routers keep it as part of a name. */
     const struct span stem = span_take(value, (size_t)(dot - value.ptr));
-    return is_number_or_uuid(stem) || is_format(span_skip(value, stem.len + 1)) ? stem : value;
+    return is_format(stem, span_skip(value, stem.len + 1)) ? stem : value;
 }

@@ -10,6 +10,6 @@
 struct span path_decode(struct span raw, struct buf *scratch);
 
 /* The value that a segment gives a {name}: decoded repeatedly, up to any NUL. If it `ends_path` it also loses
- * a format suffix, so 7.json is 7, while ann.smith and 10.0.0.1 stay whole. `segment` may lie in `scratch`,
+ * a format suffix, so 7.json is 7, while vue.js and 1.2 stay whole. `segment` may lie in `scratch`,
  * where the result does. */
 struct span path_decode_parameter(struct span segment, bool ends_path, struct buf *scratch);

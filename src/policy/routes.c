@@ -9,7 +9,7 @@ _Static_assert((int)CONFIG_SEGMENTS_MAX <= (int)PATH_MAX_SEGMENTS,
                "a reading keeps all that a pattern can match");
 
 /* For each setting, the first route in one reading that has it. */
-struct firsts {
+struct first_routes {
     const struct route *auth, *idempotency, *cost, *exempt;
 };
 
@@ -25,12 +25,12 @@ struct search {
     struct span method; /* empty for any uncommon one */
     struct path_reading reading;
     bool is_own;        /* neither the method nor the path is from an override */
-    bool is_literal;    /* the reading takes no liberty, so the path may match as written */
+    bool is_literal;    /* the reading has no quirk and is no guess, so the path may match as written */
     bool found_new;     /* it matched a pattern that no earlier reading of this method and path did */
     bool names_last;    /* it matched a pattern that spells out its last segment */
     bool has_near_miss; /* another last segment, or none, could match other patterns */
-    struct firsts read, as_written;
-    /* These are no stricter one way than another, so they go to the most liberal reading that has them. */
+    struct first_routes in_reading, as_written;
+    /* Neither can be called stricter in one reading, so each comes from the most normalised that has it. */
     const struct route *cost_header, *upstream;
     const struct route_entry *first;
     /* The strictest that any route for this path has, whatever its method. */
@@ -86,7 +86,7 @@ static void keep_first(const struct route **first, const struct route *route, bo
         *first = route;
 }
 
-static void note_settings(struct firsts *firsts, const struct route *route)
+static void note_settings(struct first_routes *firsts, const struct route *route)
 {
     keep_first(&firsts->auth, route, route->auth != AUTH_UNSET);
     keep_first(&firsts->idempotency, route, route->idempotency != IDEMPOTENCY_UNSET);
@@ -181,7 +181,7 @@ static void match_entry(struct search *search, const struct route_entry *entry)
     remember(search, entry);
     search->names_last |=
         pattern->segment_count && pattern->segments[pattern->segment_count - 1].kind == SEGMENT_LITERAL;
-    note_settings(&search->read, route);
+    note_settings(&search->in_reading, route);
     if (search->is_literal && method_matches(pattern->method, search->method, span_equal) &&
         matches_as_written(pattern, search->reading.path))
         note_settings(&search->as_written, route);
@@ -223,7 +223,9 @@ static void match_tree(struct search *search, const struct route_tree *tree, con
     }
 }
 
-static void tighten(struct route_settings *settings, const struct firsts *firsts, const struct config *config)
+/* Makes each setting the stricter of what it is and what one reading gives. */
+static void tighten(struct route_settings *settings, const struct first_routes *firsts,
+                    const struct config *config)
 {
     const enum idempotency_mode idempotency =
         firsts->idempotency ? firsts->idempotency->idempotency : config->idempotency;
@@ -237,14 +239,14 @@ static void tighten(struct route_settings *settings, const struct firsts *firsts
 static void match_segments(struct search *search, const struct path *path, bool is_guess)
 {
     struct route_settings *settings = search->settings;
-    search->read = (struct firsts){0};
+    search->in_reading = (struct first_routes){0};
     search->upstream = NULL;
     search->found_new = search->names_last = search->has_near_miss = false;
     search->is_literal = !is_guess && !search->reading.quirks && !search->reading.decoded;
     match_tree(search, search->config->route_tree, path);
     if (is_guess && !search->found_new)
         return;
-    tighten(settings, &search->read, search->config);
+    tighten(settings, &search->in_reading, search->config);
     if (search->first && !settings->pattern)
         settings->pattern = search->first->pattern;
     if (search->cost_header && settings->cost_header.len == 0)
@@ -272,13 +274,16 @@ static void guess_around_script(struct search *search, const struct path *path)
     const size_t script = path_find_script(path);
     if (script == path->count)
         return;
-    const size_t removals[][2] = {{script, 1}, {0, script + 1}, {script + 1, path->count - script - 1}};
+    const struct {
+        size_t from, count;
+    } removals[] = {{script, 1}, {0, script + 1}, {script + 1, path->count - script - 1}};
     const bool is_last = script + 1 == path->count;
     for (size_t at = 0; at < (is_last ? 1 : COUNT_OF(removals)); at++) {
         struct path shorter = *path;
-        path_remove(&shorter, removals[at][0], removals[at][1]);
-        search->reading.removed_from = (uint8_t)removals[at][0];
-        search->reading.removed_count = removals[at][0] > script ? 0 : (uint8_t)removals[at][1];
+        path_remove(&shorter, removals[at].from, removals[at].count);
+        search->reading.removed_from = (uint8_t)removals[at].from;
+        /* Removing what follows the script moves no parameter, and may be more segments than fit a byte. */
+        search->reading.removed_count = removals[at].from > script ? 0 : (uint8_t)removals[at].count;
         match_segments(search, &shorter, true);
         guess_without_suffix(search, &shorter);
     }
@@ -317,7 +322,7 @@ static void match_path(struct search *search, struct span path)
 {
     const struct path_traits traits = path_traits(path);
     search->reading = (struct path_reading){.path = path};
-    search->as_written = (struct firsts){0};
+    search->as_written = (struct first_routes){0};
     search->matched_count = 0;
     match_readings(search, path, traits);
     tighten(search->settings, &search->as_written, search->config);
@@ -391,7 +396,7 @@ bool routes_match(const struct policy *policy, const struct http_head *request, 
     memset(settings, 0, offsetof(struct route_settings, limits));
     settings->exempt = true;
     if (config->route_count == 0) {
-        tighten(settings, &(struct firsts){0}, config);
+        tighten(settings, &(struct first_routes){0}, config);
     } else {
         struct search search;
         memset(&search, 0, offsetof(struct search, matched));

@@ -22,15 +22,15 @@ void subject_put_value(struct buf *text, struct span value)
     text->len = (size_t)(out - text->ptr);
 }
 
-/* Judged by the name, which is how operators name such things. */
+/* Goes by the name of the header, parameter or field, such as X-Session-Id. */
 static bool may_be_secret(struct span name)
 {
-    static const struct span words[] = {SPAN_INIT("auth"),   SPAN_INIT("key"),  SPAN_INIT("token"),
+    static const struct span parts[] = {SPAN_INIT("auth"),   SPAN_INIT("key"),  SPAN_INIT("token"),
                                         SPAN_INIT("secret"), SPAN_INIT("pass"), SPAN_INIT("cookie"),
                                         SPAN_INIT("sess"),   SPAN_INIT("cred")};
     for (; name.len; name = span_skip(name, 1))
-        for (size_t at = 0; at < COUNT_OF(words); at++)
-            if (ascii_lower(name.ptr[0]) == words[at].ptr[0] && span_istarts(name, words[at]))
+        for (size_t at = 0; at < COUNT_OF(parts); at++)
+            if (ascii_lower(name.ptr[0]) == parts[at].ptr[0] && span_istarts(name, parts[at]))
                 return true;
     return false;
 }
@@ -43,8 +43,8 @@ static bool carries_key(const struct config *config, struct span name)
     return false;
 }
 
-/* One spelling of a subject. */
-struct speller {
+/* The state of writing one subject's text. */
+struct subject_writer {
     const struct subject_source *source;
     struct buf *text, *scratch;
     bool hides_keys;
@@ -52,12 +52,12 @@ struct speller {
 };
 
 /* Notes whether `value` holds a key, and returns whether to spell it as a digest for that reason. */
-static bool hides(struct speller *speller, struct span value)
+static bool should_hide(struct subject_writer *writer, struct span value)
 {
-    const struct key_test *test = speller->source->key_test;
+    const struct key_test *test = writer->source->key_test;
     const bool found = test && test->finds(test->context, value);
-    speller->subject.holds_key |= found;
-    return found && speller->hides_keys;
+    writer->subject.holds_key |= found;
+    return found && writer->hides_keys;
 }
 
 static void put_digest(struct buf *text, struct span value)
@@ -72,12 +72,12 @@ static void put_digest(struct buf *text, struct span value)
 
 /* Only in a decision does a caller choose the principal's name or account. False if it is to be spelled out.
  */
-static bool put_hidden(struct speller *speller, struct span kind, struct span value)
+static bool put_hidden(struct subject_writer *writer, struct span kind, struct span value)
 {
-    if (speller->source->principal->kind != PRINCIPAL_SUBJECT || !hides(speller, value))
+    if (writer->source->principal->kind != PRINCIPAL_SUBJECT || !should_hide(writer, value))
         return false;
-    buf_add(speller->text, kind);
-    put_digest(speller->text, value);
+    buf_add(writer->text, kind);
+    put_digest(writer->text, value);
     return true;
 }
 
@@ -99,7 +99,7 @@ static struct field find_parameter(struct span name, const struct subject_source
     const struct http_head *request = source->request;
     struct span segment;
     if (source->route && route_parameter(source->route, name, &segment, scratch))
-        return (struct field){source->route->disputed ? 2 : 1, segment};
+        return (struct field){source->route->disputed ? 2 : 1, segment}; /* two paths give two values */
     if (http_has(request, FIELD_PATH_OVERRIDE) && count_in_overrides(request, name, scratch))
         return (struct field){.count = 2};
     return field_in_form(request->query, name, scratch);
@@ -117,107 +117,109 @@ static struct field find_value(const struct per *per, const struct subject_sourc
     return field_in_body(http_value(source->request, FIELD_CONTENT_TYPE), source->body, per->name, scratch);
 }
 
-static bool put_named_value(struct speller *speller, const struct per *per)
+static bool put_named_value(struct subject_writer *writer, const struct per *per)
 {
     enum { LONGEST_SHOWN = 128 };
-    const struct subject_source *source = speller->source;
+    const struct subject_source *source = writer->source;
     struct field found = {0};
     if (per->kind == PER_BODY && source->request)
-        found = field_in_form(source->request->query, per->name, speller->scratch);
-    speller->subject.in_query |= found.count > 0;
+        found = field_in_form(source->request->query, per->name, writer->scratch);
+    writer->subject.in_query |= found.count > 0;
     if (found.count == 0 || !source->query_for_body)
-        found = find_value(per, source, speller->scratch);
-    speller->subject.repeated |= found.count > 1;
+        found = find_value(per, source, writer->scratch);
+    writer->subject.repeated |= found.count > 1;
     if (found.count != 1)
         return false;
     struct span value = found.value;
-    bool secret =
-        may_be_secret(per->name) || carries_key(speller->source->config, per->name) || hides(speller, value);
+    bool secret = may_be_secret(per->name) || carries_key(writer->source->config, per->name) ||
+                  should_hide(writer, value);
     if (per->kind != PER_HEADER) {
-        value = field_fold(value, speller->scratch); /* which can disguise a key, or make one */
-        secret = secret || hides(speller, value);
+        value = field_fold(value,
+                           writer->scratch); /* a key may be in the value only before this, or only after */
+        secret = secret || should_hide(writer, value);
     }
     if (value.len == 0)
         return false;
-    buf_add(speller->text, per->kind == PER_HEADER  ? SPAN("header:")
-                           : per->kind == PER_PARAM ? SPAN("param:")
-                                                    : SPAN("body:"));
-    subject_put_value(speller->text, per->name);
+    static const struct span PREFIXES[] = {[PER_HEADER] = SPAN_INIT("header:"),
+                                           [PER_PARAM] = SPAN_INIT("param:"),
+                                           [PER_BODY] = SPAN_INIT("body:")};
+    buf_add(writer->text, PREFIXES[per->kind]);
+    subject_put_value(writer->text, per->name);
     if (secret || value.len > LONGEST_SHOWN) {
-        put_digest(speller->text, value);
+        put_digest(writer->text, value);
     } else {
-        buf_add_char(speller->text, '=');
-        subject_put_value(speller->text, value);
+        buf_add_char(writer->text, '=');
+        subject_put_value(writer->text, value);
     }
     return true;
 }
 
 /* False if the part has no value of its own, so that the address stands in. */
-static bool put_part(struct speller *speller, const struct per *per)
+static bool put_part(struct subject_writer *writer, const struct per *per)
 {
-    const struct principal *principal = speller->source->principal;
-    struct subject *subject = &speller->subject;
+    const struct principal *principal = writer->source->principal;
+    struct subject *subject = &writer->subject;
     switch (per->kind) {
     case PER_KEY:
         subject->of_principal = true;
         subject->issued &= principal->kind == PRINCIPAL_KEY;
-        if (!put_hidden(speller, SPAN(SUBJECT_PREFIX), principal_name(principal)))
-            buf_add(speller->text, principal->subject);
+        if (!put_hidden(writer, SPAN(SUBJECT_PREFIX), principal_name(principal)))
+            buf_add(writer->text, principal->subject);
         return principal->kind != PRINCIPAL_ADDRESS;
     case PER_ACCOUNT:
         if (principal->account.len == 0)
             return false;
         subject->issued &= principal->kind == PRINCIPAL_KEY;
-        if (!put_hidden(speller, SPAN("account:"), principal->account)) {
-            buf_add(speller->text, SPAN("account:"));
-            subject_put_value(speller->text, principal->account);
+        if (!put_hidden(writer, SPAN("account:"), principal->account)) {
+            buf_add(writer->text, SPAN("account:"));
+            subject_put_value(writer->text, principal->account);
         }
         return true;
     case PER_GLOBAL:
-        buf_add(speller->text, SPAN("global:all"));
+        buf_add(writer->text, SPAN("global:all"));
         return true;
     case PER_IP:
         return false;
     default:
         subject->issued = false;
-        return put_named_value(speller, per);
+        return put_named_value(writer, per);
     }
 }
 
-static struct subject spell(const struct limit *limit, const struct subject_source *source,
-                            struct buf scratch[2], bool hides_keys)
+static struct subject write_subject(const struct limit *limit, const struct subject_source *source,
+                                    struct buf scratch[2], bool hides_keys)
 {
-    struct speller speller = {source, &scratch[0], &scratch[1], hides_keys, {.issued = true}};
-    buf_clear(speller.text);
+    struct subject_writer writer = {source, &scratch[0], &scratch[1], hides_keys, {.issued = true}};
+    buf_clear(writer.text);
     for (size_t at = 0; at < limit->per_count; at++) {
         if (at > 0)
-            buf_add_char(speller.text, ' ');
-        if (put_part(&speller, &limit->per[at]))
+            buf_add_char(writer.text, ' ');
+        if (put_part(&writer, &limit->per[at]))
             continue;
         if (!source->address)
             return (struct subject){0};
         char text[SUBJECT_TEXT_SIZE];
-        buf_add(speller.text, address_subject(source->address, text));
-        speller.subject.issued = false;
+        buf_add(writer.text, address_subject(source->address, text));
+        writer.subject.issued = false;
     }
-    speller.subject.text = buf_span(speller.text);
-    return speller.subject;
+    writer.subject.text = buf_span(writer.text);
+    return writer.subject;
 }
 
 struct subject subject_of(const struct limit *limit, const struct subject_source *source,
                           struct buf scratch[2])
 {
-    return spell(limit, source, scratch, false);
+    return write_subject(limit, source, scratch, false);
 }
 
 struct span subject_label(const struct limit *limit, const struct subject_source *source,
                           struct buf scratch[2])
 {
-    return spell(limit, source, scratch, true).text;
+    return write_subject(limit, source, scratch, true).text;
 }
 
-/* A key's combinations cannot be found from the key, so a reset gives them all new numbers, and leaves the
- * old budgets to expire. Requests in flight must keep their slots. */
+/* Subjects such as [key, ip] cannot be listed for a key, so a reset of the key gives them all new numbers,
+ * and leaves the old budgets to expire. Requests in flight must keep their slots. */
 uint64_t subject_number(const struct weir_limiter *limiter, const struct limit *limit,
                         const struct principal *principal, struct subject subject)
 {
@@ -225,6 +227,6 @@ uint64_t subject_number(const struct weir_limiter *limiter, const struct limit *
     if (!principal->resets || !subject.of_principal || limit->per_count == 1 ||
         limit->kind == WEIR_CONCURRENT)
         return number;
-    const uint64_t words[] = {htole64(number), htole64(principal->resets)};
-    return weir_subject(limiter, words, sizeof words);
+    const uint64_t parts[] = {htole64(number), htole64(principal->resets)};
+    return weir_subject(limiter, parts, sizeof parts);
 }

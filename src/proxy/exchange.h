@@ -146,6 +146,15 @@ void exchange_gather(struct exchange *exchange, size_t most, exchange_gathered *
 /* As exchange_gather, but it reads `most` bytes even of a body that is declared to be longer. */
 void exchange_peek(struct exchange *exchange, size_t most, exchange_gathered *done);
 
+/* From `request_body`, during a peek: `done` is called after this piece. */
+static inline void exchange_end_peek(struct exchange *exchange)
+{
+    exchange->gather_most = 0;
+}
+
+/* Stops forwarding, and lets the handler's `failed` answer. */
+void exchange_fail(struct exchange *exchange, enum problem problem);
+
 /* Reads the rest of the request's body for `request_body` alone. */
 void exchange_skim(struct exchange *exchange);
 

@@ -60,9 +60,6 @@ static inline bool exchange_upload_goes_on(const struct exchange *exchange, cons
            (exchange->continued || !exchange->request.expects_continue);
 }
 
-/* From either side: stops forwarding, and lets the handler answer. */
-void exchange_fail(struct exchange *exchange, enum problem problem);
-
 /* From the upstream side. It attaches after sending the request's head, and is then given the body. */
 void exchange_attach_upstream(struct exchange *exchange, const struct upstream_ops *ops, void *upstream_side);
 bool exchange_wants_response(struct exchange *exchange);

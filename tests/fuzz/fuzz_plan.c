@@ -37,10 +37,12 @@ static unsigned scan_both_ways(const struct http_head *request, struct span body
     struct method_scan whole, split;
     if (!method_scan_init(&whole, request) || !method_scan_init(&split, request))
         return 0;
-    method_scan_add(&whole, body, true);
-    method_scan_add(&split, span_take(body, body.len / 2), false);
-    method_scan_add(&split, span_skip(body, body.len / 2), true);
-    assert(whole.methods == split.methods);
+    method_scan_add(&whole, body, true, UINT64_MAX);
+    method_scan_add(&split, span_take(body, body.len / 2), false, 1);
+    method_scan_add(&split, span_skip(body, body.len / 2), true, UINT64_MAX);
+    assert(whole.unreadable || split.unreadable || whole.methods == split.methods);
+    method_scan_fini(&whole);
+    method_scan_fini(&split);
     return whole.methods;
 }
 
