@@ -37,7 +37,7 @@ uint64_t budget_used(const struct budget *budget, const struct weir_limit *limit
 
 uint64_t budget_capacity(const struct weir_limit *limit)
 {
-    return limit->kind == WEIR_LEAKY_BUCKET ? limit->queue + 1 : weir_limit_size(limit);
+    return limit->kind == WEIR_LEAKY_BUCKET ? limit->queue + 1 : budget_size(limit);
 }
 
 uint64_t budget_fits_at(const struct budget *budget, const struct weir_limit *limit, uint64_t cost,

@@ -56,6 +56,14 @@ void budget_advance(struct budget *budget, const struct weir_limit *limit, uint6
 /* The units spent and not yet back, rounded up. More than the capacity when there is a debt. */
 uint64_t budget_used(const struct budget *budget, const struct weir_limit *limit, uint64_t now_ns);
 
+/* As weir_limit_size, but inline: libweir.so reaches its own public functions only by an indirect call. */
+static inline uint64_t budget_size(const struct weir_limit *limit)
+{
+    if (limit->kind == WEIR_TOKEN_BUCKET)
+        return limit->burst ? limit->burst : weir_limit_size(limit);
+    return limit->kind == WEIR_LEAKY_BUCKET ? weir_limit_size(limit) : limit->count;
+}
+
 /* The most that can be used: the limit's size, and at a leaky bucket also the one that does not wait. */
 uint64_t budget_capacity(const struct weir_limit *limit);
 

@@ -1,5 +1,6 @@
-/* A decision: lock the subjects' shards in order, check every budget, then charge them all or none. */
-#include "limiter/outcome.h"
+/* Decisions on the table in this process: lock the subjects' shards in order, and run limiter/decision.h on
+ * their slots. */
+#include "limiter/decision.h"
 #include "limiter/table.h"
 
 struct place {
@@ -7,22 +8,19 @@ struct place {
     struct slot *slot; /* NULL for a budget that has no state */
 };
 
-struct decision {
+/* A decision, and the part of the table that it has locked. */
+struct access {
+    struct decision decision;
     struct weir_limiter *table;
-    struct weir_charge *charges;
-    size_t count;
-    struct weir_time asked, now;
-    uint32_t duplicates; /* a bit for each charge that repeats an earlier one's budget */
-    uint32_t spending;   /* a bit for each that is to be charged */
     size_t locked;
     uint16_t shards[WEIR_MAX_CHARGES];
     struct place places[WEIR_MAX_CHARGES];
     struct budget scratch;
 };
 
-static uint64_t subject_of(const struct weir_charge *charge)
+static struct access *access_of(struct decision *decision)
 {
-    return charge->outcome.overflow ? OVERFLOW_SUBJECT : charge->subject;
+    return CONTAINER_OF(decision, struct access, decision);
 }
 
 static bool always_has_room(const struct weir_charge *charge)
@@ -30,257 +28,196 @@ static bool always_has_room(const struct weir_charge *charge)
     return charge->flags & WEIR_RESERVED || charge->outcome.overflow;
 }
 
-static void add_shard(struct decision *decision, uint16_t index)
+static void add_shard(struct access *access, uint16_t index)
 {
     size_t at = 0;
-    while (at < decision->locked && decision->shards[at] < index)
+    while (at < access->locked && access->shards[at] < index)
         at++;
-    if (at < decision->locked && decision->shards[at] == index)
+    if (at < access->locked && access->shards[at] == index)
         return;
-    for (size_t i = decision->locked++; i > at; i--)
-        decision->shards[i] = decision->shards[i - 1];
-    decision->shards[at] = index;
+    for (size_t i = access->locked++; i > at; i--)
+        access->shards[i] = access->shards[i - 1];
+    access->shards[at] = index;
 }
 
-static void lock(struct decision *decision)
+static void lock(struct access *access)
 {
     bool uses_calendar = false;
-    decision->locked = 0;
-    for (size_t i = 0; i < decision->count; i++) {
-        add_shard(decision, (uint16_t)shard_index(subject_of(&decision->charges[i])));
-        uses_calendar |= decision->charges[i].rule->limit.kind == WEIR_FIXED_WINDOW;
+    access->locked = 0;
+    for (size_t i = 0; i < access->decision.count; i++) {
+        add_shard(access, (uint16_t)shard_index(charge_subject(&access->decision.charges[i])));
+        uses_calendar |= access->decision.charges[i].rule->limit.kind == WEIR_FIXED_WINDOW;
     }
 
-    decision->now = decision->asked;
-    for (size_t i = 0; i < decision->locked; i++) {
-        struct shard *shard = &decision->table->shards[decision->shards[i]];
+    for (size_t i = 0; i < access->locked; i++) {
+        struct shard *shard = &access->table->shards[access->shards[i]];
         lock_take(&shard->lock);
-        decision->now.steady_ns = MAX(decision->now.steady_ns, shard->steady_ns);
+        access->decision.now.steady_ns = MAX(access->decision.now.steady_ns, shard->steady_ns);
     }
     if (uses_calendar)
-        decision->now.wall_ns = table_wall(decision->table, decision->now.wall_ns);
+        access->decision.now.wall_ns = table_wall(access->table, access->decision.now.wall_ns);
 }
 
-static void unlock(struct decision *decision)
+static void unlock(struct access *access)
 {
-    for (size_t i = 0; i < decision->locked; i++) {
-        struct shard *shard = &decision->table->shards[decision->shards[i]];
-        shard->steady_ns = decision->now.steady_ns;
+    for (size_t i = 0; i < access->locked; i++) {
+        struct shard *shard = &access->table->shards[access->shards[i]];
+        shard->steady_ns = access->decision.now.steady_ns;
         lock_release(&shard->lock);
     }
 }
 
-static struct place place_in(struct decision *decision, struct entry *entry, const struct weir_rule *rule)
+static struct place place_in(struct access *access, struct entry *entry, const struct weir_rule *rule)
 {
-    return (struct place){entry, entry ? entry_find(entry, &decision->table->rules, rule) : NULL};
+    return (struct place){entry, entry ? entry_find(entry, &access->table->rules, rule) : NULL};
 }
 
-static void find_places(struct decision *decision)
+static void find_places(struct access *access)
 {
     struct entry *entry = NULL;
-    for (size_t i = 0; i < decision->count; i++) {
-        const uint64_t subject = subject_of(&decision->charges[i]);
+    for (size_t i = 0; i < access->decision.count; i++) {
+        const uint64_t subject = charge_subject(&access->decision.charges[i]);
         if (!entry || entry->subject != subject)
-            entry = table_find(decision->table, subject);
-        decision->places[i] = place_in(decision, entry, decision->charges[i].rule);
+            entry = table_find(access->table, subject);
+        access->places[i] = place_in(access, entry, access->decision.charges[i].rule);
     }
 }
 
 /* The budget at a place, under `rule` and advanced to now. It is good until the next is opened. */
-static struct budget *open_budget(struct decision *decision, struct place place, const struct weir_rule *rule)
+static struct budget *open_budget(struct access *access, struct place place, const struct weir_rule *rule)
 {
     struct slot *slot = place.slot;
-    struct budget *budget = slot_open(slot ? slot : &(struct slot){0}, &decision->scratch);
+    struct budget *budget = slot_open(slot ? slot : &(struct slot){0}, &access->scratch);
 
     if (UNLIKELY(slot && slot->rule != rule->id)) {
-        budget_convert(budget, &decision->table->rules.by_id[slot->rule]->limit, &rule->limit, decision->now);
+        budget_convert(budget, &access->table->rules.by_id[slot->rule]->limit, &rule->limit,
+                       access->decision.now);
         slot->rule = rule->id;
         slot_close(slot, budget);
-        table_touch(decision->table, place.entry, true);
+        table_touch(access->table, place.entry, true);
     }
-    budget_advance(budget, &rule->limit, budget_clock(&rule->limit, decision->now));
+    budget_advance(budget, &rule->limit, budget_clock(&rule->limit, access->decision.now));
     return budget;
 }
 
 /* As open_budget, at a place that has a slot, with room for a charge's mark if that can be had. */
-static struct budget *open_to_charge(struct decision *decision, struct place place,
-                                     const struct weir_rule *rule, bool forced)
+static struct budget *open_to_charge(struct access *access, struct place place, const struct weir_rule *rule,
+                                     bool forced)
 {
-    struct budget *budget = open_budget(decision, place, rule);
-    if (budget->len < budget->room || !budget_wants_mark(budget, &rule->limit, decision->now.steady_ns))
+    struct budget *budget = open_budget(access, place, rule);
+    if (budget->len < budget->room ||
+        !budget_wants_mark(budget, &rule->limit, access->decision.now.steady_ns))
         return budget;
     slot_close(place.slot, budget);
-    slot_widen(place.slot, budget->room * 2 + 1, &decision->table->memory, forced);
-    return slot_open(place.slot, &decision->scratch);
-}
-
-static void describe(const struct decision *decision, struct weir_charge *charge, const struct budget *budget,
-                     const struct weir_limit *limit)
-{
-    outcome_describe(&charge->outcome, budget, limit, charge_units(limit, charge->cost),
-                     budget_clock(limit, decision->now), budget_clock(limit, decision->asked));
-}
-
-/* When the ban on a charge's subject ends, or 0 if it is not banned. */
-static uint64_t ban_end(struct decision *decision, const struct weir_charge *charge, struct entry *entry)
-{
-    if (!charge->rule->ban || charge->flags & WEIR_SHADOW)
-        return 0;
-    const struct slot *slot = place_in(decision, entry, charge->rule->ban).slot;
-    const uint64_t end_ns = slot ? slot_open(slot, &decision->scratch)->at_ns : 0;
-    return end_ns > decision->now.steady_ns ? end_ns : 0;
-}
-
-/* Sets each outcome's `refused` and `banned`. True if the request may pass. */
-static bool check(struct decision *decision)
-{
-    bool allowed = true;
-    decision->duplicates = decision->spending = 0;
-
-    for (size_t i = 0; i < decision->count; i++) {
-        struct weir_charge *charge = &decision->charges[i];
-        if (UNLIKELY(charge_duplicate_of(decision->charges, i) >= 0)) {
-            decision->duplicates |= UINT32_C(1) << i;
-            continue;
-        }
-        const struct weir_limit *limit = &charge->rule->limit;
-        const uint64_t cost = charge_units(limit, charge->cost);
-        const uint64_t now_ns = budget_clock(limit, decision->now);
-        const struct budget *budget = open_budget(decision, decision->places[i], charge->rule);
-        const bool fits = cost == 0 || budget_fits_at(budget, limit, cost, now_ns) <= now_ns;
-
-        charge->outcome.banned = ban_end(decision, charge, decision->places[i].entry) != 0;
-        charge->outcome.refused = !fits || charge->outcome.banned;
-        if (charge->outcome.refused)
-            allowed &= (charge->flags & WEIR_SHADOW) != 0;
-        else if (cost && !(charge->flags & WEIR_PEEK))
-            decision->spending |= UINT32_C(1) << i;
-    }
-    return allowed;
+    slot_widen(place.slot, budget->room * 2 + 1, &access->table->memory, forced);
+    return slot_open(place.slot, &access->scratch);
 }
 
 /* Finds or makes a slot. Other entries may move, but none is freed. */
-static struct place make_place(struct decision *decision, const struct weir_charge *charge,
+static struct place make_place(struct access *access, const struct weir_charge *charge,
                                const struct weir_rule *rule)
 {
-    struct weir_limiter *table = decision->table;
+    struct weir_limiter *table = access->table;
     const bool forced = always_has_room(charge);
-    struct place place = place_in(decision, table_insert(table, subject_of(charge), forced), rule);
+    struct place place = place_in(access, table_insert(table, charge_subject(charge), forced), rule);
     if (place.entry && !place.slot)
         place.slot = entry_add(place.entry, &table->rules, rule, &table->memory, forced);
     return place;
 }
 
 /* Gives each budget that is to be charged a slot. Returns a charge for which there is no room, or NULL. */
-static struct weir_charge *make_places(struct decision *decision)
+static struct weir_charge *make_places(struct access *access)
 {
-    struct weir_limiter *table = decision->table;
+    struct weir_limiter *table = access->table;
     bool missing = false;
 
     /* Sweeping comes first, as it would free a slot that was made and not yet charged. */
-    for (size_t i = 0; i < decision->count; i++) {
-        struct weir_charge *charge = &decision->charges[i];
-        if (!(decision->spending >> i & 1) || decision->places[i].slot)
+    EACH_BIT (i, access->decision.spending) {
+        struct weir_charge *charge = &access->decision.charges[i];
+        if (access->places[i].slot)
             continue;
         missing = true;
-        struct shard *shard = &table->shards[shard_index(subject_of(charge))];
-        if (!decision->places[i].entry &&
-            !table_make_room(table, shard, decision->now, always_has_room(charge)))
+        struct shard *shard = &table->shards[shard_index(charge_subject(charge))];
+        if (!access->places[i].entry &&
+            !table_make_room(table, shard, access->decision.now, always_has_room(charge)))
             return charge;
     }
     if (!missing)
         return NULL;
-    for (size_t i = 0; i < decision->count; i++) {
-        struct weir_charge *charge = &decision->charges[i];
-        if (decision->spending >> i & 1 && !make_place(decision, charge, charge->rule).slot)
+    EACH_BIT (i, access->decision.spending) {
+        struct weir_charge *charge = &access->decision.charges[i];
+        if (!make_place(access, charge, charge->rule).slot)
             return charge;
     }
-    find_places(decision);
+    find_places(access);
     return NULL;
 }
 
-/* Returns how long the request must wait its turn. */
-static uint64_t spend(struct decision *decision, struct weir_charge *charge, struct place place)
+static struct budget *open_own(struct decision *decision, size_t i, bool to_charge)
 {
-    const struct weir_limit *limit = &charge->rule->limit;
-    const uint64_t now_ns = budget_clock(limit, decision->now);
-    struct budget *budget = open_to_charge(decision, place, charge->rule, always_has_room(charge));
-    const bool queues = limit->kind == WEIR_LEAKY_BUCKET && !(charge->flags & WEIR_SHADOW);
-    const uint64_t leave_ns = queues ? budget_resets_at(budget, limit, now_ns) : 0;
+    struct access *access = access_of(decision);
+    const struct weir_charge *charge = &decision->charges[i];
+    if (to_charge)
+        return open_to_charge(access, access->places[i], charge->rule, always_has_room(charge));
+    return open_budget(access, access->places[i], charge->rule);
+}
 
-    charge->outcome.charged = charge_units(limit, charge->cost);
-    charge->outcome.receipt = budget_charge(budget, limit, charge->outcome.charged, now_ns);
-    slot_close(place.slot, budget);
+static void charge_own(struct decision *decision, size_t i, struct budget *budget)
+{
+    struct access *access = access_of(decision);
+    struct weir_outcome *outcome = &decision->charges[i].outcome;
+    const struct weir_limit *limit = &decision->charges[i].rule->limit;
+    outcome->receipt = budget_charge(budget, limit, outcome->charged, budget_clock(limit, decision->now));
+    slot_close(access->places[i].slot, budget);
     if (limit->kind != WEIR_CONCURRENT)
-        table_touch(decision->table, place.entry, false);
-    describe(decision, charge, budget, limit);
-    return leave_ns > now_ns ? leave_ns - decision->asked.steady_ns : 0;
+        table_touch(access->table, access->places[i].entry, false);
 }
 
-static void report(struct decision *decision, struct weir_charge *charge, struct place place)
+static uint64_t latest_ban(struct decision *decision, size_t i)
 {
-    describe(decision, charge, open_budget(decision, place, charge->rule), &charge->rule->limit);
-    if (charge->outcome.banned)
-        outcome_ban(&charge->outcome, ban_end(decision, charge, place.entry) - decision->asked.steady_ns);
+    struct access *access = access_of(decision);
+    const struct slot *slot = place_in(access, access->places[i].entry, decision->charges[i].rule->ban).slot;
+    return slot ? slot_open(slot, &access->scratch)->at_ns : 0;
 }
 
-/* Counts a refusal towards a ban. At the memory cap it may go uncounted; the limit itself still holds. */
-static void count_offence(struct decision *decision, struct weir_charge *charge)
+/* The charge's own budget is done with by now, so the companion takes over its place. */
+static struct budget *open_companion(struct decision *decision, size_t i, const struct weir_rule *rule)
 {
-    struct weir_limiter *table = decision->table;
-    const struct weir_rule *rule = charge->rule;
-    const bool forced = always_has_room(charge);
-
-    struct place place = make_place(decision, charge, rule->offences);
-    if (!place.slot)
-        return;
-    struct budget *offences = open_to_charge(decision, place, rule->offences, forced);
-    const bool earned = offence_earns_ban(offences, rule, decision->now.steady_ns);
-    slot_close(place.slot, offences);
-    table_touch(table, place.entry, earned);
-    if (!earned)
-        return;
-
-    place = make_place(decision, charge, rule->ban);
-    const uint32_t marks = slot_label_marks(MIN(charge->label_len, WEIR_MAX_LABEL));
-    if (!place.slot || !slot_widen(place.slot, marks, &table->memory, forced))
-        return;
-    struct budget *ban = open_budget(decision, place, rule->ban);
-    ban_begin(ban, charge, decision->now.steady_ns);
-    outcome_ban(&charge->outcome, ban->at_ns - decision->asked.steady_ns);
-    charge->outcome.ban_began = true;
-    atomic_fetch_add_explicit(&table->bans, 1, memory_order_relaxed);
+    struct access *access = access_of(decision);
+    const struct weir_charge *charge = &decision->charges[i];
+    const struct place place = access->places[i] = make_place(access, charge, rule);
+    const uint32_t marks =
+        rule->limit.kind == BUDGET_BAN ? slot_label_marks(MIN(charge->label_len, WEIR_MAX_LABEL)) : 0;
+    if (!place.slot || !slot_widen(place.slot, marks, &access->table->memory, always_has_room(charge)))
+        return NULL;
+    return open_to_charge(access, place, rule, always_has_room(charge));
 }
 
-static uint64_t conclude(struct decision *decision, bool allowed)
+static void close_companion(struct decision *decision, size_t i, const struct weir_rule *rule,
+                            const struct budget *budget)
 {
-    uint64_t delay_ns = 0;
-    for (size_t i = 0; i < decision->count; i++) {
-        if (allowed && decision->spending >> i & 1) {
-            const uint64_t turn_ns = spend(decision, &decision->charges[i], decision->places[i]);
-            delay_ns = MAX(delay_ns, turn_ns);
-        } else if (!(decision->duplicates >> i & 1)) {
-            report(decision, &decision->charges[i], decision->places[i]);
-        }
-    }
-    if (!allowed)
-        for (uint32_t bits = outcomes_offenders(decision->charges, decision->count); bits; bits &= bits - 1)
-            count_offence(decision, &decision->charges[__builtin_ctz(bits)]);
-    if (UNLIKELY(decision->duplicates))
-        outcomes_copy_duplicates(decision->charges, decision->count);
-    return delay_ns;
+    struct access *access = access_of(decision);
+    slot_close(access->places[i].slot, budget);
+    table_touch(access->table, access->places[i].entry, budget_unspent(budget));
+    if (rule->limit.kind == BUDGET_BAN)
+        atomic_fetch_add_explicit(&access->table->bans, 1, memory_order_relaxed);
 }
 
-static void begin(struct decision *decision, struct weir_limiter *table, struct weir_charge *charges,
+static const struct decision_ops in_table = {.open = open_own,
+                                             .charge = charge_own,
+                                             .latest_ban = latest_ban,
+                                             .open_companion = open_companion,
+                                             .close_companion = close_companion};
+
+static void begin(struct access *access, struct weir_limiter *table, struct weir_charge *charges,
                   size_t count, struct weir_time now)
 {
-    /* Field by field: the rest is large, and is written before it is read. */
-    decision->table = table;
-    decision->charges = charges;
-    decision->count = count;
-    decision->asked = now;
-    lock(decision);
-    find_places(decision);
+    /* The rest is large, and is written before it is read. */
+    access->table = table;
+    access->decision =
+        (struct decision){.charges = charges, .count = count, .asked = now, .now = now, .allowed = true};
+    lock(access);
+    find_places(access);
 }
 
 __attribute__((flatten)) struct weir_verdict
@@ -292,16 +229,19 @@ weir_decide(struct weir_limiter *limiter, struct weir_charge *charges, size_t co
         charges[i].outcome = (struct weir_outcome){0};
 
     for (;;) {
-        struct decision decision;
-        begin(&decision, limiter, charges, count, now);
-        const bool allowed = check(&decision);
-        struct weir_charge *homeless = allowed ? make_places(&decision) : NULL;
-        const uint64_t delay_ns = homeless ? 0 : conclude(&decision, allowed);
-        unlock(&decision);
+        struct access access;
+        begin(&access, limiter, charges, count, now);
+        decision_check(&access.decision, &in_table, all_charges(count));
+        struct weir_charge *homeless = make_places(&access);
+        if (!homeless)
+            decision_conclude(&access.decision, &in_table);
+        unlock(&access);
 
         if (!homeless) {
+            if (UNLIKELY(access.decision.checked != all_charges(count)))
+                outcomes_copy_duplicates(charges, count);
             struct weir_verdict verdict = outcomes_verdict(charges, count);
-            verdict.delay_ns = delay_ns;
+            verdict.delay_ns = access.decision.delay_ns;
             return verdict;
         }
         if (homeless->outcome.overflow) /* the system itself has no memory */
@@ -312,23 +252,24 @@ weir_decide(struct weir_limiter *limiter, struct weir_charge *charges, size_t co
 }
 
 /* The rate may have changed since the charge was made; the budget stays under the newer rule. */
-static void settle(struct decision *decision, struct weir_charge *charge, uint64_t cost)
+static void settle(struct access *access, struct weir_charge *charge, uint64_t cost)
 {
     struct weir_outcome *outcome = &charge->outcome;
     const bool more = cost > outcome->charged;
-    const struct place place = more ? make_place(decision, charge, charge->rule) : decision->places[0];
-    const struct weir_rule *rule = place.slot ? decision->table->rules.by_id[place.slot->rule] : NULL;
+    const struct place place = more ? make_place(access, charge, charge->rule) : access->places[0];
+    const struct weir_rule *rule = place.slot ? access->table->rules.by_id[place.slot->rule] : NULL;
     if (!rule || rule->limit.kind != charge->rule->limit.kind)
         return;
 
     const struct weir_limit *limit = &rule->limit;
-    struct budget *budget = more ? open_to_charge(decision, place, rule, always_has_room(charge))
-                                 : open_budget(decision, place, rule);
-    outcome_settle(outcome, budget, limit, cost, budget_clock(limit, decision->now));
+    struct budget *budget = more ? open_to_charge(access, place, rule, always_has_room(charge))
+                                 : open_budget(access, place, rule);
+    outcome_settle(outcome, budget, limit, cost, budget_clock(limit, access->decision.now));
     slot_close(place.slot, budget);
     if (limit->kind != WEIR_CONCURRENT)
-        table_touch(decision->table, place.entry, !more);
-    describe(decision, charge, budget, limit);
+        table_touch(access->table, place.entry, !more);
+    outcome_describe(outcome, budget, limit, cost, budget_clock(limit, access->decision.now),
+                     budget_clock(limit, access->decision.asked));
 }
 
 void weir_settle(struct weir_limiter *limiter, struct weir_charge *charge, uint64_t cost,
@@ -336,9 +277,9 @@ void weir_settle(struct weir_limiter *limiter, struct weir_charge *charge, uint6
 {
     if (!charge_needs_settling(charge, &cost))
         return;
-    struct decision decision;
-    begin(&decision, limiter, charge, 1, now);
-    settle(&decision, charge, cost);
-    unlock(&decision);
+    struct access access;
+    begin(&access, limiter, charge, 1, now);
+    settle(&access, charge, cost);
+    unlock(&access);
     charge->outcome.charged = cost;
 }

@@ -15,7 +15,7 @@ void outcome_describe(struct weir_outcome *outcome, const struct budget *budget,
     const uint64_t capacity = budget_capacity(limit);
     const uint64_t used = budget_used(budget, limit, now_ns);
 
-    outcome->limit = weir_limit_size(limit);
+    outcome->limit = budget_size(limit);
     outcome->remaining = used < capacity ? MIN(capacity - used, outcome->limit) : 0;
     outcome->reset_ns = time_until(budget_resets_at(budget, limit, now_ns), now_ns, asked_ns);
     outcome->wait_ns = 0;
@@ -31,15 +31,6 @@ void outcome_ban(struct weir_outcome *outcome, uint64_t left_ns)
     outcome->remaining = 0;
     outcome->reset_ns = MAX(outcome->reset_ns, left_ns);
     outcome->wait_ns = MAX(outcome->wait_ns, left_ns);
-}
-
-bool offence_earns_ban(struct budget *offences, const struct weir_rule *rule, uint64_t now_ns)
-{
-    budget_charge(offences, &rule->offences->limit, 1, now_ns);
-    if (offences->units < rule->limit.ban.after)
-        return false;
-    budget_clear(offences);
-    return true;
 }
 
 void ban_begin(struct budget *ban, const struct weir_charge *charge, uint64_t now_ns)
@@ -94,8 +85,8 @@ uint32_t outcomes_offenders(const struct weir_charge *charges, size_t count)
         if (charge->outcome.banned)
             return 0;
         /* The overflow budget is everybody's, so its refusals are nobody's fault. */
-        if (charge->rule->ban && charge->outcome.refused && !charge->outcome.overflow &&
-            !(charge->flags & WEIR_SHADOW) && charge_duplicate_of(charges, i) < 0)
+        if (charge->rule->ban && charge_refuses(charge) && !charge->outcome.overflow &&
+            charge_duplicate_of(charges, i) < 0)
             offenders |= UINT32_C(1) << i;
     }
     return offenders;

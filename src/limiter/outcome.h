@@ -1,14 +1,38 @@
-/* From budgets to outcomes, and from outcomes to a verdict. Pure, so that the table in this process and the
- * leases on a shared store give the same answers. */
+/* From budgets to outcomes, and from outcomes to a verdict: the pure parts of limiter/decision.h. */
 #pragma once
 
 #include "base/macros.h"
 #include "limiter/rule.h"
 
-/* The units that a charge asks for. */
-static inline uint64_t charge_units(const struct weir_limit *limit, uint64_t cost)
+/* The subject that stands in for all those that the memory cap left no room for. */
+#define OVERFLOW_SUBJECT UINT64_C(1)
+
+#define EACH_BIT(index, mask)                                                                                \
+    for (size_t bits_ = (uint32_t)(mask), index; bits_ && ((index) = (size_t)__builtin_ctzl(bits_), true);   \
+         bits_ &= bits_ - 1)
+
+/* A mask with a bit for each of `count` charges. */
+static inline uint32_t all_charges(size_t count)
 {
-    return limit->kind == WEIR_CONCURRENT ? cost != 0 : cost;
+    return (uint32_t)((UINT64_C(1) << count) - 1);
+}
+
+/* The subject whose budget a charge goes to. */
+static inline uint64_t charge_subject(const struct weir_charge *charge)
+{
+    return charge->outcome.overflow ? OVERFLOW_SUBJECT : charge->subject;
+}
+
+/* The units that a charge asks for. A request takes one concurrency slot, whatever it costs. */
+static inline uint64_t charge_units(const struct weir_charge *charge)
+{
+    return charge->rule->limit.kind == WEIR_CONCURRENT ? MIN(charge->cost, 1) : charge->cost;
+}
+
+/* Whether its outcome refuses the request. A shadow limit's refusal is only reported. */
+static inline bool charge_refuses(const struct weir_charge *charge)
+{
+    return charge->outcome.refused && !(charge->flags & WEIR_SHADOW);
 }
 
 /* The earlier charge that names the same budget as charges[index], or -1. */
@@ -29,9 +53,6 @@ void outcome_describe(struct weir_outcome *outcome, const struct budget *budget,
 
 /* Changes a described outcome to that of a subject whose ban has `left_ns` to run. */
 void outcome_ban(struct weir_outcome *outcome, uint64_t left_ns);
-
-/* Counts a refusal. True if it is the one that earns a ban. The budget is advanced. */
-bool offence_earns_ban(struct budget *offences, const struct weir_rule *rule, uint64_t now_ns);
 
 /* Begins a ban. `ban` has room for the label. */
 void ban_begin(struct budget *ban, const struct weir_charge *charge, uint64_t now_ns);

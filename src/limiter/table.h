@@ -8,12 +8,11 @@
 
 #include "base/lock.h"
 #include "limiter/entry.h"
+#include "limiter/outcome.h"
 
 enum { SHARD_BITS = 9, RANGE_BITS = 10, SHARD_RANGES = 1 << RANGE_BITS };
 
 _Static_assert(1 << SHARD_BITS == WEIR_PARTS, "a part is a shard");
-
-#define OVERFLOW_SUBJECT UINT64_C(1)
 
 struct shard {
     _Alignas(64) struct lock lock;

@@ -1,7 +1,6 @@
 #include "budgets/journal/write_through.h"
 
 #include "limiter/outcome.h"
-#include "limiter/table.h"
 
 enum { SMALL_COUNT = 100, SHARES = 8, FULL_RATION = 200, RATION_PER_TICK = 10 };
 #define LONG_PERIOD_NS (60 * WEIR_SECOND)
@@ -68,11 +67,6 @@ static bool is_due(struct write_through *policy, enum save_time save_time)
     return save_time == AT_ONCE || (save_time == RATIONED && take_ration(policy));
 }
 
-static uint64_t subject_of(const struct weir_charge *charge)
-{
-    return charge->outcome.overflow ? OVERFLOW_SUBJECT : charge->subject;
-}
-
 /* Whatever else the request changed goes in the same write, so it is saved whole. */
 static void save_subjects(struct write_through *policy, const struct weir_charge *charges, size_t count)
 {
@@ -80,8 +74,8 @@ static void save_subjects(struct write_through *policy, const struct weir_charge
     size_t found = 0;
     for (size_t i = 0; i < count; i++) {
         const bool changed = charges[i].outcome.charged || charges[i].outcome.refused;
-        if (changed && (found == 0 || subjects[found - 1] != subject_of(&charges[i])))
-            subjects[found++] = subject_of(&charges[i]);
+        if (changed && (found == 0 || subjects[found - 1] != charge_subject(&charges[i])))
+            subjects[found++] = charge_subject(&charges[i]);
     }
     journal_save_subjects(policy->journal, subjects, found);
 }
@@ -103,5 +97,5 @@ void write_through_settled(struct write_through *policy, const struct weir_charg
 {
     const uint64_t more = charge->outcome.charged - MIN(held, charge->outcome.charged);
     if (is_due(policy, of_spending(policy, charge, more)))
-        journal_save_subjects(policy->journal, &(uint64_t){subject_of(charge)}, 1);
+        journal_save_subjects(policy->journal, &(uint64_t){charge_subject(charge)}, 1);
 }

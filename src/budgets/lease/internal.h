@@ -1,11 +1,13 @@
 /* The engine's insides. Times are the gateway's steady ones unless they are said to be the fleet's. */
 #pragma once
 
+#include <assert.h>
+
 #include "base/clock.h"
 #include "budgets/lease/engine.h"
 #include "budgets/lease/state.h"
 #include "db/stall_timeout.h"
-#include "limiter/outcome.h"
+#include "limiter/decision.h"
 #include "limiter/table.h"
 
 /* The longest lease, and the longest that a refusal is remembered. */
@@ -183,15 +185,6 @@ static inline bool limit_is_slow(const struct weir_limit *limit)
 {
     return limit->period_ns >= 60 * NS_PER_S;
 }
-
-static inline uint64_t charge_subject(const struct weir_charge *charge)
-{
-    return charge->outcome.overflow ? OVERFLOW_SUBJECT : charge->subject;
-}
-
-#define EACH_BIT(index, mask)                                                                                \
-    for (uint32_t bits_ = (mask), index; bits_ && ((index) = (uint32_t)__builtin_ctz(bits_), true);          \
-         bits_ &= bits_ - 1)
 
 /* ---- subject.c: the table ---- */
 

@@ -10,7 +10,7 @@
 
 static uint32_t undecided_charges(const struct waiter *waiter)
 {
-    return (uint32_t)((UINT64_C(1) << waiter->query->count) - 1) & ~waiter->decided;
+    return all_charges(waiter->query->count) & ~waiter->decided;
 }
 
 /* One that refused last time goes first, so that a caller who keeps asking holds nothing of shared budgets.
@@ -61,7 +61,7 @@ static void end_subject(struct engine *engine, struct active_subject *active, st
     active->subject->refusing = false;
     EACH_BIT (i, waiter->deciding) {
         const struct weir_charge *charge = &waiter->query->charges[i];
-        active->subject->refusing |= charge->outcome.refused && !(charge->flags & WEIR_SHADOW);
+        active->subject->refusing |= charge_refuses(charge);
         engine->stats.budgets.table.bans += charge->outcome.ban_began;
     }
     waiter->decided |= waiter->deciding;
@@ -95,7 +95,8 @@ static bool is_undecided(struct waiter *waiter)
     struct weir_charge *charges = waiter->query->charges;
     uint32_t refusals = 0;
     EACH_BIT (i, waiter->unsure ? waiter->decided : 0)
-        refusals |= (uint32_t)(charges[i].outcome.refused && !(charges[i].flags & WEIR_SHADOW)) << i;
+        if (charge_refuses(&charges[i]))
+            refusals |= UINT32_C(1) << i;
     const bool undecided = refusals && (refusals & ~waiter->unsure) == 0;
     EACH_BIT (i, undecided ? waiter->unsure & ~refusals : waiter->unsure)
         charges[i].outcome.refused = false;

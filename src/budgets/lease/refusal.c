@@ -37,7 +37,7 @@ bool refusal_is_by_stranded(const struct engine *engine, const struct shared_sta
         return false;
     const uint64_t used = budget_used(budget, limit, budget_clock(limit, state->time));
     const uint64_t lent = state_loans(state, charge->rule, loan_borrower(engine->settings.gateway)).units;
-    return used - MIN(used, stranded + lent) + charge_units(limit, charge->cost) <= budget_capacity(limit);
+    return used - MIN(used, stranded + lent) + charge_units(charge) <= budget_capacity(limit);
 }
 
 /* What the last value seen holds, and may never have been served. */
