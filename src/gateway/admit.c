@@ -1,7 +1,7 @@
 #include "gateway/transaction.h"
 #include "gateway/worker.h"
 #include "policy/field.h"
-#include "usage/redact.h"
+#include "policy/redact.h"
 
 void transaction_resume(struct transaction *txn, void (*stage)(struct transaction *txn))
 {

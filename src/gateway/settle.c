@@ -1,7 +1,7 @@
 #include "gateway/proven.h"
 #include "gateway/transaction.h"
 #include "gateway/worker.h"
-#include "proxy/grpc.h"
+#include "http/grpc.h"
 
 static bool is_charged(const struct transaction *txn)
 {

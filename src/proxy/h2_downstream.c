@@ -1,7 +1,7 @@
 /* HTTP/2 towards a client: an exchange for each stream. */
 #include <stdlib.h>
 
-#include "proxy/grpc.h"
+#include "http/grpc.h"
 #include "proxy/h2.h"
 
 /* RFC 9113 6.8: requests may be on their way when a client is warned, so the last GOAWAY follows a round trip

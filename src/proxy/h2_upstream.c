@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proxy/grpc.h"
+#include "http/grpc.h"
 #include "proxy/h2.h"
 #include "proxy/pool.h"
 

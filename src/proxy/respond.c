@@ -1,7 +1,7 @@
 /* The response's way to the client, and the other ways in which an exchange comes to be over. */
 #include <assert.h>
 
-#include "proxy/grpc.h"
+#include "http/grpc.h"
 #include "proxy/internal.h"
 #include "proxy/protocol.h"
 

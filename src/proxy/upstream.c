@@ -5,9 +5,9 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "http/grpc.h"
 #include "http/idempotence.h"
 #include "proxy/balance.h"
-#include "proxy/grpc.h"
 #include "proxy/internal.h"
 #include "proxy/protocol.h"
 

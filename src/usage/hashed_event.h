@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/buf.h"
+#include "policy/redact.h"
 #include "usage/recorder.h"
-#include "usage/redact.h"
 
 struct hashed_event {
     const struct packed_event *packed;

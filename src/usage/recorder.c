@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/printable.h"
-#include "usage/redact.h"
+#include "policy/redact.h"
 
 enum {
     EVENT_MOST = sizeof(struct packed_event) + (size_t)EVENT_TEXTS * UINT8_MAX +

@@ -3,7 +3,7 @@
 #include <jansson.h>
 
 #include "fuzz.h"
-#include "usage/redact.h"
+#include "policy/redact.h"
 #include "usage/text.h"
 
 static void check(struct buf *text)

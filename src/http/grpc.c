@@ -1,4 +1,4 @@
-#include "proxy/grpc.h"
+#include "http/grpc.h"
 
 #include <jansson.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "usage/redact.h"
+#include "policy/redact.h"
 
 #include "base/macros.h"
 #include "keys/keyring.h"
