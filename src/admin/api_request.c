@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/rfc3339.h"
 #include "policy/field.h"
 #include "policy/policy.h"
 #include "usage/text.h"
@@ -223,8 +224,7 @@ json_t *api_body(struct api_request *request)
 json_t *json_time(uint64_t wall_ns)
 {
     char text[RFC3339_SIZE];
-    clock_format_rfc3339(wall_ns, text);
-    return json_string(text);
+    return json_string(rfc3339_format(wall_ns, text).ptr);
 }
 
 json_t *json_text(struct span bytes)

@@ -1,7 +1,6 @@
 #include "base/clock.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 
 static uint64_t read_ns(clockid_t clock)
 {
@@ -83,12 +82,4 @@ uint64_t clock_expiry_ns(uint64_t kept_ns)
 {
     const uint64_t steady_ns = clock_steady_ns(), wall_ns = clock_wall_at(steady_ns);
     return is_set && steady_ns < stepped_ns + kept_ns ? steady_ns + (uint64_t)least_lead_ns : wall_ns;
-}
-
-void clock_format_rfc3339(uint64_t wall_ns, char text[RFC3339_SIZE])
-{
-    const time_t seconds = (time_t)(wall_ns / NS_PER_S);
-    struct tm utc;
-    const size_t len = strftime(text, RFC3339_SIZE, "%Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &utc));
-    snprintf(text + len, RFC3339_SIZE - len, ".%03uZ", (unsigned)(wall_ns / NS_PER_MS % 1000));
 }

@@ -62,7 +62,3 @@ static inline uint64_t divide_up(uint64_t value, uint64_t divisor)
 {
     return value / divisor + (value % divisor != 0);
 }
-
-enum { RFC3339_SIZE = sizeof "2000-01-01T00:00:00.000Z" };
-
-void clock_format_rfc3339(uint64_t wall_ns, char text[RFC3339_SIZE]);

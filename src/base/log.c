@@ -14,8 +14,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/json_writer.h"
 #include "base/lock.h"
 #include "base/printable.h"
+#include "base/rfc3339.h"
 
 enum {
     QUEUE_BYTES = 8 << 20,
@@ -49,12 +51,15 @@ static _Atomic(struct log *) notices;
 static struct span format_notice(char line[NOTICE_SIZE], const char *level, const char *message)
 {
     char time[RFC3339_SIZE], room[3 * MESSAGE_SIZE];
-    clock_format_rfc3339(clock_system_ns(), time);
     const struct span printable = {room, (size_t)(put_printable(room, span_of(message)) - room)};
-    char *end =
-        line + snprintf(line, NOTICE_SIZE, "{\"time\":\"%s\",\"level\":\"%s\",\"message\":", time, level);
-    end = put_span(put_quoted(end, printable), SPAN("}\n"));
-    return (struct span){line, (size_t)(end - line)};
+    struct buf out = {.ptr = line, .cap = NOTICE_SIZE}; /* which is large enough never to grow */
+    struct json_writer json = {.out = &out};
+    json_write_open(&json, NULL, '{');
+    json_write_plain(&json, "time", rfc3339_format(clock_system_ns(), time));
+    json_write_plain(&json, "level", span_of(level));
+    json_write_string(&json, "message", printable);
+    json_write_end_line(&json);
+    return buf_span(&out);
 }
 
 static void count_dropped(struct log *log, struct span lines)

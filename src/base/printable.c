@@ -2,28 +2,49 @@
 
 static bool is_hidden(uint32_t point)
 {
-    return point < 0xa0 || (point >= 0xd800 && point <= 0xdfff) || point > 0x10ffff || point == 0x61c ||
-           point == 0x200e || point == 0x200f || (point >= 0x2028 && point <= 0x202e) ||
-           (point >= 0x2066 && point <= 0x2069);
+    return point < 0xa0 || point == 0x61c || point == 0x200e || point == 0x200f ||
+           (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+}
+
+/* Decodes the character of 2 to 4 bytes that `bytes` starts with. Returns its length, or 0 if it is not
+ * UTF-8. */
+static size_t decode_multibyte(struct span bytes, uint32_t *point)
+{
+    static const uint32_t LEAST[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    const uint8_t lead = (uint8_t)bytes.ptr[0];
+    const size_t len = 2 + (size_t)(lead >= 0xe0) + (size_t)(lead >= 0xf0);
+    if (lead < 0xc0 || lead >= 0xf8 || len > bytes.len)
+        return 0;
+    *point = lead & (0x7fU >> len);
+    for (size_t i = 1; i < len; i++) {
+        if (((uint8_t)bytes.ptr[i] & 0xc0) != 0x80)
+            return 0;
+        *point = *point << 6 | ((uint8_t)bytes.ptr[i] & 0x3fU);
+    }
+    const bool is_surrogate = *point >= 0xd800 && *point <= 0xdfff;
+    return *point < LEAST[len] || *point > 0x10ffff || is_surrogate ? 0 : len;
+}
+
+bool text_is_utf8(struct span text)
+{
+    for (uint32_t point; text.len;) {
+        const size_t len = (uint8_t)text.ptr[0] < 0x80 ? 1 : decode_multibyte(text, &point);
+        if (!len)
+            return false;
+        text = span_skip(text, len);
+    }
+    return true;
 }
 
 /* The length of the printable character that `bytes` starts with, or 0. */
 static size_t printable_length(struct span bytes)
 {
-    static const uint32_t LEAST[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
     const uint8_t lead = (uint8_t)bytes.ptr[0];
     if (lead < 0x80)
         return lead >= ' ' && lead != 0x7f;
-    const size_t len = 2 + (size_t)(lead >= 0xe0) + (size_t)(lead >= 0xf0);
-    if (lead < 0xc0 || lead >= 0xf8 || len > bytes.len)
-        return 0;
-    uint32_t point = lead & (0x7fU >> len);
-    for (size_t i = 1; i < len; i++) {
-        if (((uint8_t)bytes.ptr[i] & 0xc0) != 0x80)
-            return 0;
-        point = point << 6 | ((uint8_t)bytes.ptr[i] & 0x3fU);
-    }
-    return point < LEAST[len] || is_hidden(point) ? 0 : len;
+    uint32_t point = 0;
+    const size_t len = decode_multibyte(bytes, &point);
+    return is_hidden(point) ? 0 : len;
 }
 
 char *put_printable(char *end, struct span bytes)
@@ -43,30 +64,11 @@ char *put_printable(char *end, struct span bytes)
     return end;
 }
 
-char *put_quoted(char *end, struct span printable)
-{
-    *end++ = '"';
-    for (size_t i = 0; i < printable.len; i++) {
-        if (printable.ptr[i] == '"' || printable.ptr[i] == '\\')
-            *end++ = '\\';
-        *end++ = printable.ptr[i];
-    }
-    *end++ = '"';
-    return end;
-}
-
 void text_add_printable(struct buf *out, struct span bytes)
 {
     char *end = buf_reserve(out, 3 * bytes.len);
     if (end)
         out->len = (size_t)(put_printable(end, bytes) - out->ptr);
-}
-
-void text_add_quoted(struct buf *out, struct span printable)
-{
-    char *end = buf_reserve(out, 2 * printable.len + 2);
-    if (end)
-        out->len = (size_t)(put_quoted(end, printable) - out->ptr);
 }
 
 struct span text_take(struct span text, size_t most)

@@ -7,13 +7,10 @@
  */
 void text_add_printable(struct buf *out, struct span bytes);
 
-/* Adds printable text between quotes, fit for JSON and for a Prometheus label. */
-void text_add_quoted(struct buf *out, struct span printable);
-
-/* The same at `end`, with room for three times the bytes, or for twice and the quotes. They return the new
- * end. */
+/* The same at `end`, which has room for three times the bytes. Returns the new end. */
 char *put_printable(char *end, struct span bytes);
-char *put_quoted(char *end, struct span printable);
+
+bool text_is_utf8(struct span text);
 
 /* As span_take, but it ends before a UTF-8 character that would not fit whole. */
 struct span text_take(struct span text, size_t most);

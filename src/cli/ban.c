@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "cli/commands.h"
+#include "cli/print.h"
 #include "cli/settings.h"
 #include "store/store.h"
 
@@ -39,14 +40,12 @@ static bool list(struct budgets *budgets, bool json, struct error *error)
     const json_t *bans = json_object_get(list, "bans");
     if (!list)
         return false;
-    if (json) {
-        json_dumpf(bans, stdout, JSON_INDENT(2));
-        putchar('\n');
-    } else if (json_array_size(bans)) {
+    if (json)
+        print_json(bans);
+    else if (json_array_size(bans))
         print_table(bans);
-    } else {
+    else
         fputs("Nobody is banned.\n", stderr);
-    }
     json_decref(list);
     return true;
 }
@@ -59,10 +58,14 @@ static bool lift(struct budgets *budgets, const char *subject, bool json, struct
     /* The operand is not quoted: someone may have given a key's secret. */
     if (lifted == 0)
         return error_set(error, "that subject is not banned; weir ban list shows those that are");
-    if (json)
-        printf("{\"lifted\": %zu}\n", lifted);
-    else
+    if (json) {
+        struct buf text;
+        struct json_writer line = print_json_begin(&text);
+        json_write_u64(&line, "lifted", lifted);
+        print_json_end(&line);
+    } else {
         printf("Lifted %zu ban%s.\n", lifted, lifted == 1 ? "" : "s");
+    }
     return true;
 }
 

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "cli/commands.h"
 #include "cli/key_print.h"
+#include "cli/print.h"
 #include "cli/settings.h"
 #include "gateway/control.h"
 #include "keys/import.h"
@@ -29,12 +30,6 @@ struct run {
     json_t *key;
     struct error error;
 };
-
-static void print_json(const json_t *json)
-{
-    json_dumpf(json, stdout, JSON_INDENT(2));
-    putchar('\n');
-}
 
 static const char *field(const struct run *run, const char *name)
 {
@@ -149,15 +144,20 @@ static void print_imported(const struct run *run, struct key_batch batch)
         printf("Imported %zu key%s.\n", batch.count, batch.count == 1 ? "" : "s");
         return;
     }
-    printf("{\"imported\": %zu, \"ids\": [", batch.count);
+    struct buf text;
+    struct json_writer json = print_json_begin(&text);
+    json_write_u64(&json, "imported", batch.count);
+    json_write_open(&json, "ids", '[');
     for (size_t i = 0; i < batch.count; i++) {
         struct key key;
         char id[KEY_ID_LEN + 1];
         batch.fetch(batch.context, i, &key);
         key_id_format(key.id, id);
-        printf("%s\"%s\"", i ? ", " : "", id);
+        json_write_plain(&json, NULL, (struct span){id, KEY_ID_LEN});
+        print_json_part(&json);
     }
-    puts("]}");
+    json_write_close(&json, ']');
+    print_json_end(&json);
 }
 
 static bool gateway_lacks_any(struct run *run, struct key_batch batch)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/macros.h"
 #include "base/printable.h"
 #include "keys/json.h"
@@ -43,7 +44,7 @@ void key_print_details(const json_t *key)
         printf("%-11s %s=%s\n", "Own limit", name, json_string_value(rate));
 }
 
-enum { PAGE_KEYS = 4096, GAP = 2, DATE_LEN = sizeof "2030-12-31" - 1, DAY_S = 86400 };
+enum { PAGE_KEYS = 4096, GAP = 2, DAY_S = 86400 };
 
 enum { FIRST_CHOSEN_COLUMN = 5 }; /* the account and the name hold whatever people wrote */
 
@@ -77,9 +78,9 @@ static struct span date_of(struct listed_date *date, uint64_t unix_s)
         return SPAN("");
     if (!*date->text || date->day != unix_s / DAY_S) {
         date->day = unix_s / DAY_S;
-        clock_format_rfc3339(unix_s * NS_PER_S, date->text);
+        rfc3339_format_s(unix_s, date->text);
     }
-    return (struct span){date->text, DATE_LEN};
+    return (struct span){date->text, RFC3339_DATE_LEN};
 }
 
 static void add_cells(struct key_listing *listing, const struct key *key)

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "base/clock.h"
+#include "base/rfc3339.h"
 #include "keys/key_store.h"
 
 /* A field a line, from the key's JSON. */

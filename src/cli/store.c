@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cli/commands.h"
+#include "cli/print.h"
 #include "cli/settings.h"
 #include "store/copy.h"
 
@@ -17,11 +18,18 @@ static int copy(const struct config *config, bool json)
                                       "the file, and name the file with -c");
     if (!store_copy(config, &copied, &error))
         return cli_fail(EXIT_FAILURE, "%s", error.text);
-    printf(json ? "{\"keys\": %" PRIu64 ", \"subjects\": %" PRIu64 ", \"records\": %" PRIu64
-                  ", \"usage_pages\": %" PRIu64 "}\n"
-                : "Added to the shared store:\n  keys                  %" PRIu64
-                  "\n  subjects with budgets %" PRIu64 "\n  idempotency records   %" PRIu64
-                  "\n  pages of usage        %" PRIu64 "\n",
+    if (json) {
+        struct buf text;
+        struct json_writer line = print_json_begin(&text);
+        json_write_u64(&line, "keys", copied.keys);
+        json_write_u64(&line, "subjects", copied.subjects);
+        json_write_u64(&line, "records", copied.records);
+        json_write_u64(&line, "usage_pages", copied.pages);
+        print_json_end(&line);
+        return EXIT_SUCCESS;
+    }
+    printf("Added to the shared store:\n  keys                  %" PRIu64 "\n  subjects with budgets %" PRIu64
+           "\n  idempotency records   %" PRIu64 "\n  pages of usage        %" PRIu64 "\n",
            copied.keys, copied.subjects, copied.records, copied.pages);
     return EXIT_SUCCESS;
 }

@@ -1,7 +1,6 @@
 #include "client/header_values.h"
 
-#include <time.h>
-
+#include "base/rfc3339.h"
 #include "base/units.h"
 #include "http/date.h"
 
@@ -79,21 +78,8 @@ int64_t date_read(struct span text)
 
 static int64_t rfc3339_read(struct span text)
 {
-    char copy[64] = "";
-    struct tm time = {0}, zone = {0};
-    if (text.len >= sizeof copy)
-        return UNKNOWN;
-    put_span(copy, text);
-    const char *end = strptime(copy, "%Y-%m-%dT%H:%M", &time);
-    if (end && *end == ':') /* Jira leaves the seconds out */
-        end = strptime(end, ":%S", &time);
-    if (!end)
-        return UNKNOWN;
-    struct span rest = span_of(end);
-    const uint64_t billionths = take_fraction(&rest);
-    if (strptime(rest.ptr, "%z", &zone) != copy + text.len)
-        return UNKNOWN;
-    return seconds_ns(timegm(&time) - zone.tm_gmtoff) + (int64_t)billionths;
+    struct parsed_time time;
+    return rfc3339_parse(text, &RFC3339_SYNTAX, &time) ? seconds_ns(time.unix_s) + time.fraction_ns : UNKNOWN;
 }
 
 static struct time_value until(int64_t instant_ns, int64_t unix_ns)

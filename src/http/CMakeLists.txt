@@ -1,1 +1,1 @@
-weir_module(http USES base PACKAGES jansson)
+weir_module(http USES base)

@@ -1,8 +1,7 @@
 #include "http/problem.h"
 
-#include <jansson.h>
-#include <stdlib.h>
-
+#include "base/json_writer.h"
+#include "base/printable.h"
 #include "http/message.h"
 
 static const struct {
@@ -26,13 +25,12 @@ const char *problem_detail(enum problem problem)
 
 void problem_put_body(struct buf *out, unsigned status, const char *detail)
 {
-    /* A detail that is not UTF-8 is left out. */
-    json_t *body = json_pack("{ss ss si so*}", "type", "about:blank", "title", http_reason(status).ptr,
-                             "status", (int)status, "detail", json_string(detail));
-    char *text = json_dumps(body, JSON_COMPACT);
-    out->failed |= !text;
-    buf_add(out, span_of(text));
-    buf_add_char(out, '\n');
-    free(text);
-    json_decref(body);
+    struct json_writer json = {.out = out};
+    json_write_open(&json, NULL, '{');
+    json_write_plain(&json, "type", SPAN("about:blank"));
+    json_write_plain(&json, "title", http_reason(status));
+    json_write_u64(&json, "status", status);
+    if (detail && text_is_utf8(span_of(detail)))
+        json_write_string(&json, "detail", span_of(detail));
+    json_write_end_line(&json);
 }

@@ -1,10 +1,8 @@
 #include "keys/fields.h"
 
-#include <jansson.h>
-#include <time.h>
-
-#include "base/buf.h"
 #include "base/clock.h"
+#include "base/printable.h"
+#include "base/rfc3339.h"
 
 /* The year 2501. Exports write never as a later date, such as 9999-12-31, which would not fit in nanoseconds.
  */
@@ -12,69 +10,35 @@
 
 enum { YEAR_9999_DAY = 2932532 }; /* its first, counted from 1970 */
 
-static bool is_utf8(struct span text)
-{
-    json_t *string = json_stringn(text.ptr, text.len);
-    const bool valid = string != NULL;
-    json_decref(string);
-    return valid;
-}
-
 bool key_check_text(const char *what, struct span text, struct error *error)
 {
     if (text.len > KEY_TEXT_MOST)
         return error_set(error, "the %s is %zu bytes long; shorten it to %d", what, text.len, KEY_TEXT_MOST);
     const unsigned char *bytes = (const unsigned char *)text.ptr;
-    bool ascii = true;
     for (size_t i = 0; i < text.len; i++) {
         const bool c1_control = i > 0 && bytes[i - 1] == 0xc2 && bytes[i] >= 0x80 && bytes[i] < 0xa0;
         if (bytes[i] < ' ' || bytes[i] == 0x7f || c1_control)
             return error_set(error, "the %s has a line break, tab or other control character; remove it",
                              what);
-        ascii &= bytes[i] < 0x80;
     }
-    return ascii || is_utf8(text) || error_set(error, "the %s is not UTF-8 text; convert it to UTF-8", what);
+    if (!text_is_utf8(text))
+        return error_set(error, "the %s is not UTF-8 text; convert it to UTF-8", what);
+    return true;
 }
 
-/* Reads the first of `formats` that fits, and returns what follows it; or NULL. */
-static const char *parse_any(const char *text, const char *const *formats, struct tm *time)
-{
-    for (; *formats; formats++) {
-        struct tm trial = *time;
-        const char *rest = strptime(text, *formats, &trial);
-        if (rest && trial.tm_year >= 70) { /* or 04/03/30 would be a day in the year 4 */
-            *time = trial;
-            return rest;
-        }
-    }
-    return NULL;
-}
-
-/* What follows a date: perhaps "T12:00:00.5" or " 9:30 PM", and then perhaps "+02:00" or " UTC". */
-static bool parse_time_of_day(const char *text, struct tm *time)
+/* A date in one of the `dates` formats, perhaps with "T12:00:00.5" or " 9:30 PM", and then "+02:00" or "
+ * UTC". */
+static bool parse_date(const char *text, const char *const *dates, uint64_t *unix_s)
 {
     static const char *const clocks[] = {"%I:%M:%S %p", "%I:%M %p", "%H:%M:%S", "%H:%M", NULL};
     static const char *const zones[] = {"%z UTC", "%z", " UTC", " GMT", "", NULL};
-    if (!*text)
-        return true;
-    text = strchr("Tt ,", *text) ? parse_any(text + 1, clocks, time) : NULL;
-    if (text && *text == '.')
-        text += 1 + strspn(text + 1, "0123456789");
-    text = text ? parse_any(text, zones, time) : NULL;
-    return text && !*text;
-}
-
-/* A time with no zone is in UTC. */
-static bool parse_date(const char *text, const char *const *formats, uint64_t *unix_s)
-{
-    struct tm time = {0};
-    const char *rest = parse_any(text, formats, &time);
-    if (!rest || !parse_time_of_day(rest, &time))
+    /* Without a least year, 04/03/30 would be a day in the year 4. */
+    const struct time_syntax syntax = {dates, "Tt ,", clocks, zones, .least_year = 1970, .lenient = true};
+    struct parsed_time time;
+    if (!rfc3339_parse(span_of(text), &syntax, &time))
         return false;
-    const struct tm written = time;
-    const time_t seconds = timegm(&time) - written.tm_gmtoff;
-    *unix_s = (uint64_t)seconds;
-    return seconds > 0 && time.tm_mday == written.tm_mday; /* timegm turns 30 February into March */
+    *unix_s = (uint64_t)time.unix_s;
+    return time.unix_s > 0 && time.day_exists;
 }
 
 /* Seconds, milliseconds, microseconds or nanoseconds, told apart by their size: from 2001 on. */

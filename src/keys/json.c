@@ -1,39 +1,29 @@
 #include "keys/json.h"
+#include "base/json_writer.h"
+#include "base/rfc3339.h"
 
-#include "base/clock.h"
-#include "base/printable.h"
-
-static void put_text(struct buf *out, struct span lead, struct span text)
+static void write_time(struct json_writer *json, const char *name, uint64_t unix_s)
 {
-    buf_add(out, lead);
-    text_add_quoted(out, text);
-}
-
-static void put_time(struct buf *out, struct span lead, uint64_t unix_s)
-{
-    buf_add(out, lead);
-    if (!unix_s) {
-        buf_add(out, SPAN("null"));
-        return;
-    }
     char text[RFC3339_SIZE];
-    clock_format_rfc3339(unix_s * NS_PER_S, text);
-    memcpy(strchr(text, '.'), "Z", sizeof "Z");
-    text_add_quoted(out, span_of(text));
+    if (unix_s)
+        json_write_plain(json, name, rfc3339_format_s(unix_s, text));
+    else
+        json_write_null(json, name);
 }
 
-static void put_limits(struct buf *out, struct span overrides)
+static void write_limits(struct json_writer *json, struct span overrides)
 {
     struct buf text = {0};
+    json_write_open(json, "limits", '{');
     for (struct limit_override override; key_override_next(&overrides, &override);) {
-        const struct span lead = text.len ? SPAN(", ") : SPAN("");
         text.len = 0;
         override_format(&text, &override);
         struct span rate = buf_span(&text);
-        put_text(out, lead, span_cut(&rate, '='));
-        put_text(out, SPAN(": "), rate);
+        json_write_name(json, span_cut(&rate, '='));
+        json_write_string(json, NULL, rate);
     }
-    out->failed |= text.failed;
+    json_write_close(json, '}');
+    json->out->failed |= text.failed;
     buf_fini(&text);
 }
 
@@ -49,16 +39,17 @@ void key_json_put(struct buf *out, const struct key *key, uint64_t now_s)
 {
     char id[KEY_ID_LEN + 1];
     key_id_format(key->id, id);
-    put_text(out, SPAN("{\"id\": "), (struct span){id, KEY_ID_LEN});
-    put_text(out, SPAN(", \"name\": "), key->name);
-    put_text(out, SPAN(", \"account\": "), key->account);
-    put_text(out, SPAN(", \"tier\": "), key->tier);
-    buf_add(out, SPAN(", \"limits\": {"));
-    put_limits(out, key->overrides);
-    put_text(out, SPAN("}, \"status\": "), span_of(key_status_name(key_status(key, now_s))));
-    put_time(out, SPAN(", \"created_at\": "), key->created_s);
-    put_time(out, SPAN(", \"expires_at\": "), key->expires_s);
-    put_time(out, SPAN(", \"revoked_at\": "), key->revoked_s);
-    put_time(out, SPAN(", \"grace_until\": "), grace_until_s(key, now_s));
-    buf_add_char(out, '}');
+    struct json_writer json = {.out = out, .spaced = true};
+    json_write_open(&json, NULL, '{');
+    json_write_plain(&json, "id", (struct span){id, KEY_ID_LEN});
+    json_write_string(&json, "name", key->name);
+    json_write_string(&json, "account", key->account);
+    json_write_string(&json, "tier", key->tier);
+    write_limits(&json, key->overrides);
+    json_write_plain(&json, "status", span_of(key_status_name(key_status(key, now_s))));
+    write_time(&json, "created_at", key->created_s);
+    write_time(&json, "expires_at", key->expires_s);
+    write_time(&json, "revoked_at", key->revoked_s);
+    write_time(&json, "grace_until", grace_until_s(key, now_s));
+    json_write_close(&json, '}');
 }

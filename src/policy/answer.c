@@ -1,6 +1,7 @@
 #include "policy/answer.h"
 
 #include "base/clock.h"
+#include "base/json_writer.h"
 #include "http/problem.h"
 
 #define EXPOSE_FIELD                                                                                         \
@@ -170,10 +171,12 @@ static void put_detail(struct buf *out, const struct config *config, const struc
 {
     const int shown = answer_shown(plan);
     const struct weir_outcome *outcome = &plan->charges[shown].outcome;
-    buf_add(out, outcome->banned ? SPAN("Banned for repeatedly exceeding the limit '")
-                 : outcome->wait_ns == WEIR_NEVER
-                     ? SPAN("This request costs more than the whole of the limit '")
-                     : SPAN("Over the limit '"));
+    if (outcome->banned)
+        buf_add(out, SPAN("Banned for repeatedly exceeding the limit '"));
+    else if (outcome->wait_ns == WEIR_NEVER)
+        buf_add(out, SPAN("This request costs more than the whole of the limit '"));
+    else
+        buf_add(out, SPAN("Over the limit '"));
     buf_add(out, rule_name(plan->rules[shown]));
     buf_add(out, SPAN("'. Retry in "));
     buf_add_u64(out, retry_after_s);
@@ -187,17 +190,18 @@ static void put_detail(struct buf *out, const struct config *config, const struc
 void answer_put_refusal_body(struct buf *out, const struct config *config, const struct plan *plan,
                              uint64_t retry_after_s)
 {
-    buf_add(out, SPAN("{\"type\":\"https://iana.org/assignments/http-problem-types#quota-exceeded\","
-                      "\"title\":\"Too Many Requests\",\"status\":429,\"detail\":\""));
+    struct json_writer json = {.out = out};
+    json_write_open(&json, NULL, '{');
+    json_write_plain(&json, "type", SPAN("https://iana.org/assignments/http-problem-types#quota-exceeded"));
+    json_write_plain(&json, "title", SPAN("Too Many Requests"));
+    json_write_raw(&json, "status", SPAN("429"));
+    json_write_open(&json, "detail", '"');
     put_detail(out, config, plan, retry_after_s);
-    buf_add(out, SPAN("\",\"violated-policies\":"));
-    char separator = '[';
-    for (size_t at = 0; at < plan->count; at++) {
-        if (!plan->charges[at].outcome.refused || !speaks(plan, at))
-            continue;
-        buf_add_char(out, separator);
-        buf_add(out, rule_quoted_name(plan->rules[at]));
-        separator = ',';
-    }
-    buf_add(out, SPAN("]}\n"));
+    json_write_close(&json, '"');
+    json_write_open(&json, "violated-policies", '[');
+    for (size_t at = 0; at < plan->count; at++)
+        if (plan->charges[at].outcome.refused && speaks(plan, at))
+            json_write_plain(&json, NULL, rule_name(plan->rules[at]));
+    json_write_close(&json, ']');
+    json_write_end_line(&json);
 }

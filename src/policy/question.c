@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/json_reader.h"
+#include "base/json_writer.h"
 #include "policy/answer.h"
 
 #define EXAMPLE "{\"subject\": \"user-7\"}"
@@ -118,35 +119,41 @@ bool questions_parse(struct buf *questions, bool *is_batch, struct span body, co
     return true;
 }
 
-static char *put_budget(char *out, const struct plan *plan, int shown, struct weir_time decided_at)
+static inline void write_budget(struct json_writer *json, const struct plan *plan, int shown,
+                                struct weir_time decided_at)
 {
-    if (shown < 0)
-        return put_span(out, SPAN(",\"limit\":null,\"remaining\":null,\"reset\":null,\"window\":null"));
+    if (shown < 0) {
+        json_write_null(json, "limit");
+        json_write_null(json, "remaining");
+        json_write_null(json, "reset");
+        json_write_null(json, "window");
+        return;
+    }
     const struct weir_outcome *outcome = &plan->charges[shown].outcome;
-    out = put_u64(put_span(out, SPAN(",\"limit\":")), outcome->limit);
-    out = put_u64(put_span(out, SPAN(",\"remaining\":")), outcome->remaining);
-    out = put_u64(put_span(out, SPAN(",\"reset\":")), answer_reset_s(outcome, decided_at));
-    return put_u64(put_span(out, SPAN(",\"window\":")), plan->rules[shown]->window_s);
+    json_write_u64(json, "limit", outcome->limit);
+    json_write_u64(json, "remaining", outcome->remaining);
+    json_write_u64(json, "reset", answer_reset_s(outcome, decided_at));
+    json_write_u64(json, "window", plan->rules[shown]->window_s);
 }
 
 void question_put_verdict(struct buf *out, const struct plan *plan, const struct weir_verdict *verdict,
                           struct weir_time decided_at)
 {
-    enum { ROOM = 128 + 6 * U64_DIGITS + CONFIG_NAME_MAX };
     const int shown = answer_shown(plan);
-    char *end = buf_reserve(out, ROOM);
-    if (!end)
-        return;
-    end = put_span(end, verdict->allowed ? SPAN("{\"allowed\":true") : SPAN("{\"allowed\":false"));
-    end = put_span(put_budget(end, plan, shown, decided_at), SPAN(",\"retry_after\":"));
+    struct json_writer json = {.out = out};
+    json_write_open(&json, NULL, '{');
+    json_write_bool(&json, "allowed", verdict->allowed);
+    write_budget(&json, plan, shown, decided_at);
     if (verdict->allowed) {
-        end = put_span(end, SPAN("0"));
+        json_write_raw(&json, "retry_after", SPAN("0"));
         if (verdict->delay_ns)
-            end = put_u64(put_span(end, SPAN(",\"delay_ms\":")), divide_up(verdict->delay_ns, NS_PER_MS));
+            json_write_u64(&json, "delay_ms", divide_up(verdict->delay_ns, NS_PER_MS));
     } else {
-        end = verdict->retry_ns == WEIR_NEVER ? put_span(end, SPAN("null"))
-                                              : put_u64(end, answer_retry_after_s(verdict->retry_ns));
-        end = put_span(put_span(end, SPAN(",\"refused_by\":")), rule_quoted_name(plan->rules[shown]));
+        if (verdict->retry_ns == WEIR_NEVER)
+            json_write_null(&json, "retry_after");
+        else
+            json_write_u64(&json, "retry_after", answer_retry_after_s(verdict->retry_ns));
+        json_write_plain(&json, "refused_by", rule_name(plan->rules[shown]));
     }
-    out->len = (size_t)(put_span(end, SPAN("}")) - out->ptr);
+    json_write_close(&json, '}');
 }

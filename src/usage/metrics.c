@@ -1,10 +1,9 @@
 #include "usage/metrics.h"
 
+#include "base/json_writer.h"
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
-
-#include "usage/text.h"
 
 static const uint64_t BUCKETS_US[METRICS_BUCKETS] = {
     500, 1000, 2500, 5000, 10000, 25000, 50000, 100000, 250000, 500000, 1000000, 2500000, 10000000, 60000000};
@@ -64,7 +63,7 @@ static void write_sample(struct buf *out, const char *name, const char *label, c
                          uint64_t value)
 {
     buf_printf(out, "weir_%s{%s=", name, label);
-    text_add_quoted(out, span_of(text));
+    json_quote(out, span_of(text));
     buf_printf(out, "} %" PRIu64 "\n", value);
 }
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "base/rfc3339.h"
 #include "usage/advice.h"
 
 json_t *usage_with_counts(json_t *object, const struct counts *counts)
@@ -43,7 +44,7 @@ static json_t *item_json(const struct item *item)
 static json_t *note_json(const struct item *item, const char *second_field, struct span *rest)
 {
     char time[RFC3339_SIZE];
-    clock_format_rfc3339(item->time_s * NS_PER_S, time);
+    rfc3339_format(item->time_s * NS_PER_S, time);
     json_t *note = json_pack("{ss sI}", "time", time, "count", (json_int_t)counts_requests(&item->counts));
     const char *const fields[] = {"caller", second_field, "endpoint", "call_site"};
     *rest = item->name;
@@ -64,7 +65,7 @@ static json_t *refusal_json(const struct item *item)
 json_t *usage_limit_count_json(const struct item *item)
 {
     char time[RFC3339_SIZE];
-    clock_format_rfc3339(item->time_s * NS_PER_S, time);
+    rfc3339_format(item->time_s * NS_PER_S, time);
     struct span rest = item->name;
     json_t *caller = take_field(&rest);
     rest = span_cut(&rest, '@'); /* what follows tells budgets of one name apart */

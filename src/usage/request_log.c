@@ -1,57 +1,39 @@
 #include "usage/request_log.h"
 
 #include "base/clock.h"
-#include "usage/text.h"
+#include "base/json_writer.h"
+#include "base/rfc3339.h"
 
 #define X(constant, name) [constant] = SPAN_INIT(name),
 static const struct span OUTCOMES[] = {USAGE_OUTCOMES(X)};
 #undef X
 
-void request_log_fini(struct request_log *request_log)
+void request_log_fini(struct request_log *log)
 {
-    buf_fini(&request_log->lines);
-    buf_fini(&request_log->scratch);
-    buf_fini(&request_log->starts);
+    buf_fini(&log->lines);
+    buf_fini(&log->scratch);
+    buf_fini(&log->starts);
 }
 
-static void begin_line(struct buf *out, uint64_t wall_ms, struct span kind)
+static struct json_writer begin_line(struct buf *out, uint64_t wall_ms, struct span kind)
 {
     char time[RFC3339_SIZE];
-    clock_format_rfc3339(wall_ms * NS_PER_MS, time);
-    buf_add(out, SPAN("{\"time\":"));
-    text_add_quoted(out, span_of(time));
-    buf_add(out, SPAN(",\"event\":"));
-    text_add_quoted(out, kind);
+    struct json_writer json = {.out = out};
+    json_write_open(&json, NULL, '{');
+    json_write_plain(&json, "time", rfc3339_format(wall_ms * NS_PER_MS, time));
+    json_write_plain(&json, "event", kind);
+    return json;
 }
 
-static void add_name(struct buf *out, const char *name)
+static void write_text(struct request_log *log, struct json_writer *json, const char *name,
+                       event_namer *add_text, const struct hashed_event *event)
 {
-    buf_add_char(out, ',');
-    text_add_quoted(out, span_of(name));
-    buf_add_char(out, ':');
-}
-
-static void add_number(struct buf *out, const char *name, uint64_t value)
-{
-    add_name(out, name);
-    buf_add_u64(out, value);
-}
-
-struct text_field {
-    const char *name;
-    event_namer *write;
-};
-
-static void add_text(struct request_log *request_log, struct buf *out, struct text_field field,
-                     const struct hashed_event *event)
-{
-    buf_clear(&request_log->scratch);
-    field.write(&request_log->scratch, event);
-    add_name(out, field.name);
-    if (request_log->scratch.len)
-        text_add_quoted(out, buf_span(&request_log->scratch));
+    buf_clear(&log->scratch);
+    add_text(&log->scratch, event);
+    if (log->scratch.len)
+        json_write_string(json, name, buf_span(&log->scratch));
     else
-        buf_add(out, SPAN("null"));
+        json_write_null(json, name);
 }
 
 static void add_key_id(struct buf *out, const struct hashed_event *event)
@@ -60,63 +42,62 @@ static void add_key_id(struct buf *out, const struct hashed_event *event)
         event_add_caller(out, event);
 }
 
-static void describe(struct request_log *request_log, struct buf *out, struct span kind,
-                     const struct hashed_event *event)
+/* Writes the members that both logs have. */
+static struct json_writer describe(struct request_log *log, struct buf *out, struct span kind,
+                                   const struct hashed_event *event)
 {
-    static const struct text_field FIELDS[] = {
-        {"key_id", add_key_id},           {"caller", event_add_caller}, {"address", event_add_address},
-        {"endpoint", event_add_endpoint}, {"limit", event_add_limit},
-    };
-    begin_line(out, event->packed->wall_ms, kind);
-    for (size_t i = 0; i < COUNT_OF(FIELDS); i++)
-        add_text(request_log, out, FIELDS[i], event);
+    struct json_writer json = begin_line(out, event->packed->wall_ms, kind);
+    write_text(log, &json, "key_id", add_key_id, event);
+    write_text(log, &json, "caller", event_add_caller, event);
+    write_text(log, &json, "address", event_add_address, event);
+    write_text(log, &json, "endpoint", event_add_endpoint, event);
+    write_text(log, &json, "limit", event_add_limit, event);
+    return json;
 }
 
-static void log_access(struct request_log *request_log, const struct hashed_event *event)
+static void log_access(struct request_log *log, const struct hashed_event *event)
 {
     const struct packed_event *packed = event->packed;
-    struct buf *out = &request_log->lines;
-    describe(request_log, out, OUTCOMES[packed->outcome], event);
-    add_text(request_log, out, (struct text_field){"path", event_add_path}, event);
-    add_text(request_log, out, (struct text_field){"call_site", event_add_call_site}, event);
-    add_number(out, "status", packed->status);
-    add_number(out, "cost", packed->cost);
-    add_number(out, "duration_us", packed->duration_us);
-    buf_add(out, SPAN("}\n"));
-    if (out->len > 64 << 10)
-        request_log_write_out(request_log);
+    struct json_writer json = describe(log, &log->lines, OUTCOMES[packed->outcome], event);
+    write_text(log, &json, "path", event_add_path, event);
+    write_text(log, &json, "call_site", event_add_call_site, event);
+    json_write_u64(&json, "status", packed->status);
+    json_write_u64(&json, "cost", packed->cost);
+    json_write_u64(&json, "duration_us", packed->duration_us);
+    json_write_end_line(&json);
+    if (log->lines.len > 64 << 10)
+        request_log_write_out(log);
 }
 
-static void fold_refusal(struct request_log *request_log, const struct hashed_event *event)
+static void fold_refusal(struct request_log *log, const struct hashed_event *event)
 {
     const bool refused = event->packed->outcome == USAGE_REFUSED;
     const uint64_t key = hash_pair(hash_pair(event->caller, event->limit + refused),
                                    hash_pair(event->endpoint, event->address));
-    size_t at = (key >> 32) % COUNT_OF(request_log->slots);
-    while (request_log->slots[at] && request_log->folds[request_log->slots[at] - 1].key != key)
-        at = (at + 1) % COUNT_OF(request_log->slots);
-    if (request_log->slots[at]) {
-        request_log->folds[request_log->slots[at] - 1].count++;
-    } else if (request_log->fold_count < REFUSAL_LINES_PER_S) {
-        describe(request_log, &request_log->starts, refused ? OUTCOMES[USAGE_REFUSED] : SPAN("shadow"),
-                 event);
+    size_t at = (key >> 32) % COUNT_OF(log->slots);
+    while (log->slots[at] && log->folds[log->slots[at] - 1].key != key)
+        at = (at + 1) % COUNT_OF(log->slots);
+    if (log->slots[at]) {
+        log->folds[log->slots[at] - 1].count++;
+    } else if (log->fold_count < REFUSAL_LINES_PER_S) {
+        struct json_writer json =
+            describe(log, &log->starts, refused ? OUTCOMES[USAGE_REFUSED] : SPAN("shadow"), event);
         if (refused)
-            add_number(&request_log->starts, "retry_after", event->packed->retry_after_s);
-        request_log->folds[request_log->fold_count] =
-            (struct fold){key, 1, (uint32_t)request_log->starts.len};
-        request_log->slots[at] = ++request_log->fold_count;
+            json_write_u64(&json, "retry_after", event->packed->retry_after_s);
+        log->folds[log->fold_count] = (struct fold){key, 1, (uint32_t)log->starts.len};
+        log->slots[at] = ++log->fold_count;
     } else {
-        request_log->unlogged++;
-        request_log->unlogged_ms = event->packed->wall_ms;
+        log->unlogged++;
+        log->unlogged_ms = event->packed->wall_ms;
     }
 }
 
-void request_log_add(struct request_log *request_log, const struct hashed_event *event)
+void request_log_add(struct request_log *log, const struct hashed_event *event)
 {
-    if (request_log->access)
-        log_access(request_log, event);
-    if (request_log->refusals && (event->packed->outcome == USAGE_REFUSED || event->limit))
-        fold_refusal(request_log, event);
+    if (log->access)
+        log_access(log, event);
+    if (log->refusals && (event->packed->outcome == USAGE_REFUSED || event->limit))
+        fold_refusal(log, event);
 }
 
 static void hand_over(struct buf *lines, struct log *log)
@@ -126,35 +107,37 @@ static void hand_over(struct buf *lines, struct log *log)
     buf_clear(lines);
 }
 
-void request_log_write_out(struct request_log *request_log)
+void request_log_write_out(struct request_log *log)
 {
-    hand_over(&request_log->lines, request_log->access);
+    hand_over(&log->lines, log->access);
 }
 
+/* Ends the unfinished line that `out` ends with. */
 static void end_with_count(struct buf *out, uint64_t count)
 {
-    add_number(out, "count", count);
-    buf_add(out, SPAN("}\n"));
+    struct json_writer json = {.out = out, .has_value = true};
+    json_write_u64(&json, "count", count);
+    json_write_end_line(&json);
 }
 
-void request_log_end_second(struct request_log *request_log)
+void request_log_end_second(struct request_log *log)
 {
-    request_log_write_out(request_log);
-    if (!request_log->fold_count)
+    request_log_write_out(log);
+    if (!log->fold_count)
         return;
-    struct buf *out = &request_log->lines;
-    for (size_t i = 0, start = 0; i < request_log->fold_count && !request_log->starts.failed; i++) {
-        buf_add(out, (struct span){request_log->starts.ptr + start, request_log->folds[i].end - start});
-        end_with_count(out, request_log->folds[i].count);
-        start = request_log->folds[i].end;
+    struct buf *out = &log->lines;
+    for (size_t i = 0, start = 0; i < log->fold_count && !log->starts.failed; i++) {
+        buf_add(out, (struct span){log->starts.ptr + start, log->folds[i].end - start});
+        end_with_count(out, log->folds[i].count);
+        start = log->folds[i].end;
     }
-    if (request_log->unlogged) {
-        begin_line(out, request_log->unlogged_ms, SPAN("more_refusals"));
-        end_with_count(out, request_log->unlogged);
+    if (log->unlogged) {
+        begin_line(out, log->unlogged_ms, SPAN("more_refusals"));
+        end_with_count(out, log->unlogged);
     }
-    hand_over(out, request_log->refusals);
-    buf_clear(&request_log->starts);
-    memset(request_log->slots, 0, sizeof request_log->slots);
-    request_log->fold_count = 0;
-    request_log->unlogged = 0;
+    hand_over(out, log->refusals);
+    buf_clear(&log->starts);
+    memset(log->slots, 0, sizeof log->slots);
+    log->fold_count = 0;
+    log->unlogged = 0;
 }

@@ -2,6 +2,7 @@
 #include <assert.h>
 #include <jansson.h>
 
+#include "base/json_writer.h"
 #include "fuzz.h"
 #include "policy/redact.h"
 #include "usage/text.h"
@@ -9,7 +10,7 @@
 static void check(struct buf *text)
 {
     struct buf quoted = {0};
-    text_add_quoted(&quoted, buf_span(text));
+    json_quote(&quoted, buf_span(text));
     json_t *json = json_loadb(quoted.ptr, quoted.len, JSON_DECODE_ANY, NULL);
     assert(span_equal(span_of(json_string_value(json)), buf_span(text)));
     assert(json);
