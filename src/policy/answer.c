@@ -149,7 +149,7 @@ uint64_t answer_put_exposed(struct buf *out, const struct http_head *response)
     if (!http_has(response, FIELD_ACCESS_CONTROL_ALLOW_ORIGIN))
         return 0;
     buf_add(out, span_take(SPAN(EXPOSE_FIELD), sizeof EXPOSE_FIELD - sizeof "\r\n"));
-    buf_add(out, SPAN(", Idempotent-Replayed"));
+    buf_add(out, SPAN(", Idempotent-Replayed, X-Weir-Idempotency"));
     HTTP_EACH_FIELD (field, response)
         if (field->id == FIELD_ACCESS_CONTROL_EXPOSE_HEADERS && field->value.len) {
             buf_add(out, SPAN(", "));

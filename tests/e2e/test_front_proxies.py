@@ -31,6 +31,7 @@ def front(request, gateway, upstream, nginx, supervise, new_folder):
         else:
             made = nginx(text, http="underscores_in_headers on;")
     made.key = gw.issue_key(account="acme")
+    made.idempotency_notice = "safe-method" if made is gw else "off"
     return made
 
 
@@ -47,6 +48,21 @@ def test_a_client_cannot_forge_or_remove_who_it_is(front, upstream):
     (seen,) = upstream.requests
     assert {name: value for name, value in seen.headers.items() if "weir" in name.lower()} == {
         "X-Weir-Key-Id": front.key.id, "X-Weir-Account": "acme", "X-Weir-Tier": "only"}
+
+
+def test_the_api_is_told_the_clients_true_address(front, upstream):
+    assert front.get(key=front.key, headers={"X-Forwarded-For": "192.0.2.1"}).status == 200
+    assert upstream.requests[0].headers["X-Forwarded-For"].split(", ")[-1] == "127.0.0.1"
+
+
+def test_a_script_is_told_that_its_idempotency_key_protects_nothing(front, upstream, make_upstream, browser):
+    page = make_upstream(lambda request: Reply(body="<p>", headers={"Content-Type": "text/html"}))
+    upstream.answer(Reply(headers={"Access-Control-Allow-Origin": page.url,
+                                   "Access-Control-Allow-Headers": "Authorization, Idempotency-Key"}))
+    browser.get(page.url)
+    seen = [browser.execute_async_script(FETCH, front.url, {"headers": {"Authorization": f"Bearer {front.key}"} | more})
+            for more in [{"Idempotency-Key": "k"}, {}]]
+    assert [each.get("x-weir-idempotency") for each in seen] == [front.idempotency_notice, None]
 
 
 def test_a_script_of_another_origin_reads_the_budget(front, upstream, make_upstream, browser):
