@@ -25,9 +25,3 @@ void redis_args_add_key(struct redis_args *args, const char *prefix, const char 
 
 /* The call is good until the args change. False if memory ran out. */
 bool redis_args_eval(struct redis_args *args, const char *script, struct redis_eval *eval);
-
-/* Defines `now`, the store's Unix time in microseconds, and `now_ms`. */
-#define LUA_NOW                                                                                              \
-    "local time = redis.call('TIME')\n"                                                                      \
-    "local now = time[1] * 1000000 + time[2]\n"                                                              \
-    "local now_ms = math.floor(now / 1000)\n"

@@ -5,24 +5,7 @@
 #define FORMAT_NAME "weir "
 #define FORMAT_VERSION "3"
 
-/* Formats 1 and 2 only lack optional fields, so only their name need change; a store that takes no
- * writes keeps the old one for now. INFO may be forbidden, and then there is nothing to say of the settings.
- */
-static const char CHECK[] =
-    "local format = redis.pcall('GET', KEYS[1])\n"
-    "if not format then\n"
-    "  format = ARGV[1]\n"
-    "  redis.call('SET', KEYS[1], format)\n"
-    "elseif format == '" FORMAT_NAME "1' or format == '" FORMAT_NAME "2' then\n"
-    "  format = ARGV[1]\n"
-    "  redis.pcall('SET', KEYS[1], format)\n"
-    "end\n"
-    "local function info(section, name)\n"
-    "  local text = redis.pcall('INFO', section)\n"
-    "  return type(text) == 'string' and text:match('\\n' .. name .. ':([%w-]+)') or ''\n"
-    "end\n"
-    "return {type(format) == 'string' and format:sub(1, 64) or '', info('memory', 'maxmemory'),\n"
-    "        info('memory', 'maxmemory_policy'), info('persistence', 'aof_enabled')}";
+extern const char db_check_format_lua[];
 enum { FORMAT, MAXMEMORY, POLICY, AOF_ENABLED };
 
 static void warn_of_losses(const redisReply *facts)
@@ -67,7 +50,7 @@ enum redis_check redis_keyspace_check(struct redis_keyspace *keyspace, struct er
     struct redis_args args = {0};
     redis_args_add_key(&args, keyspace->prefix, "format");
     redis_args_add(&args, SPAN(FORMAT_NAME FORMAT_VERSION));
-    redisReply *facts = run(keyspace, CHECK, &args, error);
+    redisReply *facts = run(keyspace, db_check_format_lua, &args, error);
     redis_args_fini(&args);
     if (!facts)
         return REDIS_UNREACHABLE;

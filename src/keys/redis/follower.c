@@ -6,7 +6,7 @@
 #include "keys/redis/scripts.h"
 #include "keys/row.h"
 
-enum { LATEST, COUNT, PAIRS }; /* in the reply of KEY_CHANGES */
+enum { LATEST, COUNT, PAIRS }; /* in the reply of keys_changes_lua */
 enum { CLOCKS_DRIFT_ONE_IN = 100 };
 
 void key_follower_fini(struct key_follower *follower)
@@ -85,7 +85,7 @@ static redisReply *ask_for_changes(const struct walk *walk, uint64_t since)
     struct redis_args args = key_script_args(walk->keyspace);
     redis_args_add_u64(&args, since);
     redis_args_add_u64(&args, KEY_CHANGES_AT_ONCE);
-    return redis_keyspace_run(walk->keyspace, KEY_CHANGES, &args, walk->error);
+    return redis_keyspace_run(walk->keyspace, keys_changes_lua, &args, walk->error);
 }
 
 /* Serials may have changed, so it makes a new copy. The old one stays until that is whole. */
@@ -120,7 +120,7 @@ enum owner { OWNER_UNKNOWN, OWNER_THIS_FLEET, OWNER_ANOTHER_FLEET };
 static enum owner find_owner(const struct key_follower *follower, struct error *error)
 {
     struct redis_args args = key_script_args(follower->keyspace);
-    redisReply *origin = redis_keyspace_run(follower->keyspace, KEY_ORIGIN, &args, error);
+    redisReply *origin = redis_keyspace_run(follower->keyspace, keys_origin_lua, &args, error);
     if (!origin)
         return OWNER_UNKNOWN;
     const uint64_t apart_us = (clock_monotonic_ns() - follower->agreed_ns) / NS_PER_US;

@@ -9,23 +9,19 @@
 #define AWAIT_MOST_NS (10 * NS_PER_S)
 enum { AWAIT_PAUSE_MS = 20 };
 
-/* PREFIX:{keys}:restoring exists while keys are being written back. It expires in case the gateway dies. */
-static const char MARK[] = "redis.pcall('SET', KEYS[1], 1, 'PX', 5000) return 0";
-static const char UNMARK[] = "return redis.call('DEL', KEYS[1])";
-static const char IS_MARKED[] = "return redis.call('EXISTS', KEYS[1])";
-
-static bool run_on_mark(struct redis_keyspace *keyspace, const char *script, uint64_t *number,
+static bool run_on_mark(struct redis_keyspace *keyspace, const char *action, uint64_t *marked,
                         struct error *error)
 {
     struct redis_args args = {0};
     redis_args_add_key(&args, keyspace->prefix, "{keys}:restoring");
-    return redis_keyspace_run_u64(keyspace, script, &args, number, error);
+    redis_args_add(&args, span_of(action));
+    return redis_keyspace_run_u64(keyspace, keys_restoring_lua, &args, marked, error);
 }
 
 bool redis_keys_await_restoring(struct redis_keyspace *keyspace, struct error *error)
 {
     const uint64_t give_up_ns = clock_monotonic_ns() + AWAIT_MOST_NS;
-    for (uint64_t marked; run_on_mark(keyspace, IS_MARKED, &marked, error); uv_sleep(AWAIT_PAUSE_MS)) {
+    for (uint64_t marked; run_on_mark(keyspace, "test", &marked, error); uv_sleep(AWAIT_PAUSE_MS)) {
         if (!marked)
             return true;
         if (clock_monotonic_ns() > give_up_ns)
@@ -109,7 +105,7 @@ static bool compare(struct restoring *restoring)
     redis_args_add_u64(&args, restoring->revision);
     for (size_t i = 0; i < restoring->count; i++)
         redis_args_add(&args, restoring->rows[i]);
-    redisReply *reply = redis_keyspace_run(restoring->keyspace, KEY_COMPARE, &args, restoring->error);
+    redisReply *reply = redis_keyspace_run(restoring->keyspace, keys_compare_lua, &args, restoring->error);
     if (!reply)
         return false;
     restoring->revision = redis_u64(redis_at(reply, 0));
@@ -199,7 +195,7 @@ static bool reconcile(struct restoring *restoring, size_t index)
 
 static bool restore_chunk(struct restoring *restoring)
 {
-    bool ok = run_on_mark(restoring->keyspace, MARK, &(uint64_t){0}, restoring->error) &&
+    bool ok = run_on_mark(restoring->keyspace, "set", &(uint64_t){0}, restoring->error) &&
               compare(restoring) && (!any_missing(restoring) || add_missing(restoring));
     for (size_t i = 0; ok && i < restoring->count; i++)
         ok = restoring->comparisons[i] == KEY_SAME || reconcile(restoring, i);
@@ -219,7 +215,7 @@ bool redis_keys_restore(struct redis_keyspace *keyspace, const struct span *rows
         if (restoring.count == KEY_CHUNK || i + 1 == count)
             ok = restore_chunk(&restoring);
     }
-    ok = ok && run_on_mark(keyspace, UNMARK, &(uint64_t){0}, &cause);
+    ok = ok && run_on_mark(keyspace, "clear", &(uint64_t){0}, &cause);
     if (restoring.added || restoring.changed || restoring.displaced)
         log_error("the store has lost changes to API keys; check its persistence. Keys written back: %llu "
                   "whole, and %llu changed. Keys dropped, as others now have their secrets: %llu",

@@ -1,6 +1,6 @@
 /* Keys in a shared store. Every script takes these as its KEYS:
  *
- *   PREFIX:{keys}:rows      a hash from a key's serial number, counted from 1, to its row (key_row.h)
+ *   PREFIX:{keys}:rows      a hash from a key's serial number, counted from 1, to its row (keys/row.h)
  *   PREFIX:{keys}:names     a hash from each id, and each digest there has ever been, to a serial
  *   PREFIX:{keys}:changes   a sorted set of serials, as "FIRST-LAST", by the revision that last wrote them
  *   PREFIX:{keys}:replaced  a sorted set of the latest revisions that have dropped out of `changes`
@@ -29,9 +29,10 @@ void key_script_add_row(struct redis_args *args, const struct key *key);
 /* The key's spans point into `row`. */
 bool key_script_read_row(struct span row, struct key *key, struct error *error);
 
-/* ARGV: a token, the position in the batch of the first row, the batch's size, 1 to pass over keys that are
- * stored already or else 0, and the rows. Gives an outcome and a number. */
-extern const char KEY_ADD[];
+/* Each .lua file says what it takes and returns. */
+extern const char keys_abandon_lua[], keys_add_lua[], keys_changes_lua[], keys_compare_lua[], keys_find_lua[],
+    keys_origin_lua[], keys_replace_lua[], keys_restoring_lua[], keys_rows_lua[];
+
 enum key_add_outcome {
     KEY_ADD_DONE = 1,  /* the number is how many rows were added */
     KEY_ADD_TAKEN = 2, /* the number is the position of a key whose secret is stored already */
@@ -39,32 +40,13 @@ enum key_add_outcome {
     KEY_ADD_AGAIN = 4, /* it has cleared away part of an abandoned addition */
 };
 
-/* ARGV: the token. Gives 1 while there is more to clear away. */
-extern const char KEY_ABANDON[];
-
-/* ARGV: an id or a digest. Gives the row, or nil. */
-extern const char KEY_FIND[];
-
-/* ARGV: a row as it was, and as it is to be. */
-extern const char KEY_REPLACE[];
 enum key_replace_outcome { KEY_REPLACED = 1, KEY_REPLACE_TAKEN = 2, KEY_REPLACE_STALE = 3 };
 
-/* ARGV: a revision and a number. Gives the revision, the count and, if the store remembers the one that was
- * passed, so many pairs of later changes. */
-extern const char KEY_CHANGES[];
-
-/* Gives the first key's row and how many microseconds ago the oldest of `changes` was made, or nil if there
- * is no key. */
-extern const char KEY_ORIGIN[];
-
-/* These two take a revision first, and fail unless the store remembers it. */
-
-/* Gives the serial `last`, or the count if that is less, and `count` rows up to it. The caller frees it. */
+/* Gives the serial `last`, or the count if that is less, and `count` rows up to it. The caller frees it.
+ * Fails unless the store remembers `revision`. */
 redisReply *key_script_rows(struct redis_keyspace *keyspace, uint64_t revision, uint64_t last, uint64_t count,
                             struct error *error);
 
-/* ARGV: the revision, and rows. Gives the revision, and text with a letter for each row. */
-extern const char KEY_COMPARE[];
 enum key_comparison {
     KEY_SAME = 's',
     KEY_DIFFERENT = 'd',

@@ -14,7 +14,7 @@ enum { BUSY_PAUSE_MS = 20, UPDATE_TRIES = 100 };
 struct addition {
     struct redis_keyspace *keyspace;
     const struct key_batch *batch;
-    bool lenient;
+    bool skips_stored;
     uint64_t token;
     uint64_t number; /* what the latest chunk gave */
 };
@@ -27,13 +27,13 @@ static uint64_t send_chunk(struct addition *addition, size_t first, struct error
     redis_args_add_u64(&args, addition->token);
     redis_args_add_u64(&args, first);
     redis_args_add_u64(&args, batch->count);
-    redis_args_add_u64(&args, addition->lenient);
+    redis_args_add_u64(&args, addition->skips_stored);
     for (size_t position = first; position < MIN(batch->count, first + KEY_CHUNK); position++) {
         struct key key;
         batch->fetch(batch->context, position, &key);
         key_script_add_row(&args, &key);
     }
-    redisReply *reply = redis_keyspace_run(addition->keyspace, KEY_ADD, &args, error);
+    redisReply *reply = redis_keyspace_run(addition->keyspace, keys_add_lua, &args, error);
     const uint64_t outcome = redis_u64(redis_at(reply, 0));
     addition->number = redis_u64(redis_at(reply, 1));
     freeReplyObject(reply);
@@ -47,7 +47,7 @@ static void abandon(const struct addition *addition)
     for (uint64_t more = 1; more;) {
         struct redis_args args = key_script_args(addition->keyspace);
         redis_args_add_u64(&args, addition->token);
-        redis_keyspace_run_u64(addition->keyspace, KEY_ABANDON, &args, &more, &ignored);
+        redis_keyspace_run_u64(addition->keyspace, keys_abandon_lua, &args, &more, &ignored);
     }
 }
 
@@ -95,7 +95,7 @@ static void fetch_gathered(void *context, size_t position, struct key *key)
 static bool send_gathered(struct key_transfer *transfer)
 {
     const struct key_batch batch = {transfer->count, fetch_gathered, .context = transfer};
-    struct addition addition = {.keyspace = transfer->keyspace, .batch = &batch, .lenient = true};
+    struct addition addition = {.keyspace = transfer->keyspace, .batch = &batch, .skips_stored = true};
     transfer->failed = transfer->failed || send_chunks(&addition, transfer->error) != KEY_OK;
     transfer->added += addition.number;
     transfer->count = transfer->names = 0;
@@ -135,7 +135,7 @@ static enum key_result find(struct redis_keyspace *keyspace, uint64_t id, const 
     struct redis_args args = key_script_args(keyspace);
     redis_args_add(&args, digest ? (struct span){(const char *)digest->bytes, DIGEST_SIZE}
                                  : (struct span){(const char *)&name, sizeof name});
-    *row = redis_keyspace_run(keyspace, KEY_FIND, &args, error);
+    *row = redis_keyspace_run(keyspace, keys_find_lua, &args, error);
     if (*row && (*row)->type == REDIS_REPLY_NIL)
         return KEY_NOT_FOUND;
     if (!*row || !key_script_read_row(redis_span(*row), key, error))
@@ -190,7 +190,7 @@ static enum key_result edit(struct redis_keyspace *keyspace, struct span row, st
     struct redis_args args = key_script_args(keyspace);
     redis_args_add(&args, row);
     key_script_add_row(&args, key);
-    return redis_keyspace_run_u64(keyspace, KEY_REPLACE, &args, outcome, error) ? KEY_OK : KEY_FAILED;
+    return redis_keyspace_run_u64(keyspace, keys_replace_lua, &args, outcome, error) ? KEY_OK : KEY_FAILED;
 }
 
 enum key_result redis_keys_update(struct redis_keyspace *keyspace, uint64_t id, struct key_editor editor,

@@ -3,7 +3,7 @@
  *   PREFIX:{records}:ID          a hash for each record
  *   PREFIX:{records}:due         a sorted set of their IDs by expiry
  *   PREFIX:{records}:sizes       a hash of the bytes stored for each caller, and for `all`
- *   PREFIX:{records}:ledger      a sorted set of entries by expiry, from which the sizes are refunded
+ *   PREFIX:{records}:ledger      the charges to `sizes`: a sorted set of entries, by when to refund them
  *   PREFIX:{records}:signatures  a sorted set of "SIGNATURE:ENTRY", in the order of the alphabet
  *
  * An entry is "CALLER:BYTES:TOKEN", and for a record with a signature also ":SIGNATURE:BODY".

@@ -5,61 +5,14 @@
 
 #include <endian.h>
 
-#include "db/redis/memory.h"
+extern const char usage_latest_lua[], usage_prune_lua[], usage_put_lua[], usage_read_lua[], usage_time_lua[];
 
-enum { CALL_BYTES = 256 << 10, CALL_WORDS = 1000 }; /* Lua unpacks fewer than 8,000 */
+enum { EVAL_BYTES = 256 << 10, EVAL_ARGS = 1000 }; /* Lua unpacks fewer than 8,000 */
 
 struct __attribute__((packed)) address {
     uint8_t level, shard;
     uint64_t start_s, writer;
 };
-
-/* ARGV: 1 to replace pages or 0 to leave them, then addresses and pages. Gives how many were new. */
-static const char PUT[] =
-    LUA_STOP_BATCHES "local pages, index = {}, {}\n"
-                     "for i = 2, #ARGV, 2 do\n"
-                     "  if ARGV[1] == '1' or redis.call('HEXISTS', KEYS[1], ARGV[i]) == 0 then\n"
-                     "    local at = #pages + 1\n"
-                     "    pages[at], pages[at + 1] = ARGV[i], ARGV[i + 1]\n"
-                     "    index[at], index[at + 1] = '0', ARGV[i]\n"
-                     "  end\n"
-                     "end\n"
-                     "if #pages == 0 then return 0 end\n"
-                     "redis.call('ZADD', KEYS[2], unpack(index))\n"
-                     "return redis.call('HSET', KEYS[1], unpack(pages))";
-
-/* ARGV: the first address, and the one to stop before. Gives addresses and pages, and last the address to go
- * on from, if any. */
-static const char READ[] =
-    "local found, bytes = {}, 0\n"
-    "local addresses = redis.call('ZRANGEBYLEX', KEYS[2], '[' .. ARGV[1], '(' .. ARGV[2], 'LIMIT', 0, 256)\n"
-    "for i, address in ipairs(addresses) do\n"
-    "  found[#found + 1] = address\n"
-    "  if i == 256 or bytes > 262144 then break end\n"
-    "  found[#found + 1] = redis.call('HGET', KEYS[1], address) or ''\n"
-    "  bytes = bytes + #found[#found]\n"
-    "end\n"
-    "return found";
-
-static const char LATEST[] =
-    "return redis.call('ZREVRANGEBYLEX', KEYS[2], '(' .. ARGV[2], '[' .. ARGV[1], 'LIMIT', 0, 1)";
-
-/* ARGV: the bounds of a range in the last shard. Deletes from that range in every shard, and gives 1 while
- * there may be more. */
-static const char PRUNE[] =
-    "local room = 500\n"
-    "for shard = 0, ARGV[1]:byte(2) do\n"
-    "  local function bound(address) return address:sub(1, 1) .. string.char(shard) .. address:sub(3) end\n"
-    "  local old = redis.call('ZRANGEBYLEX', KEYS[2], '[' .. bound(ARGV[1]), '(' .. bound(ARGV[2]),\n"
-    "                         'LIMIT', 0, room)\n"
-    "  if #old > 0 then\n"
-    "    redis.call('HDEL', KEYS[1], unpack(old))\n"
-    "    redis.call('ZREM', KEYS[2], unpack(old))\n"
-    "  end\n"
-    "  room = room - #old\n"
-    "  if room == 0 then return 1 end\n"
-    "end\n"
-    "return 0";
 
 static struct redis_keyspace *keyspace_of(struct history *history)
 {
@@ -118,7 +71,7 @@ static bool flush(struct putting *putting)
     uint64_t added = 0;
     if (putting->args.count)
         putting->failed =
-            !redis_keyspace_run_u64(putting->keyspace, PUT, &putting->args, &added, putting->error);
+            !redis_keyspace_run_u64(putting->keyspace, usage_put_lua, &putting->args, &added, putting->error);
     putting->added += added;
     return !putting->failed;
 }
@@ -134,7 +87,7 @@ static void put_page(void *context, const struct history_page *page)
     }
     add_address(&putting->args, page);
     redis_args_add(&putting->args, page->bytes);
-    if (putting->args.bytes.len >= CALL_BYTES || putting->args.count >= CALL_WORDS)
+    if (putting->args.bytes.len >= EVAL_BYTES || putting->args.count >= EVAL_ARGS)
         flush(putting);
 }
 
@@ -153,7 +106,7 @@ static bool read_pages(struct history *history, struct history_range range, hist
     uint64_t from_writer = 0;
     for (bool more = range.from_s < range.to_s; more;) {
         struct redis_args args = range_args(keyspace_of(history), range, from_writer);
-        redisReply *found = redis_keyspace_run(keyspace_of(history), READ, &args, error);
+        redisReply *found = redis_keyspace_run(keyspace_of(history), usage_read_lua, &args, error);
         if (!found)
             return false;
         for (size_t i = 0; i < redis_count(found); i += 2) {
@@ -174,7 +127,7 @@ static bool latest_start(struct history *history, struct history_range range, ui
                          struct error *error)
 {
     struct redis_args args = range_args(keyspace_of(history), range, 0);
-    redisReply *found = redis_keyspace_run(keyspace_of(history), LATEST, &args, error);
+    redisReply *found = redis_keyspace_run(keyspace_of(history), usage_latest_lua, &args, error);
     const bool ok = found != NULL;
     *start_s = read_address(redis_at(found, 0)).start_s;
     freeReplyObject(found);
@@ -186,7 +139,7 @@ static bool prune_pages(struct history *history, unsigned level, uint64_t before
     const struct history_range range = {level, HISTORY_SHARDS - 1, 0, before_s};
     for (uint64_t more = 1; more;) {
         struct redis_args args = range_args(keyspace_of(history), range, 0);
-        if (!redis_keyspace_run_u64(keyspace_of(history), PRUNE, &args, &more, error))
+        if (!redis_keyspace_run_u64(keyspace_of(history), usage_prune_lua, &args, &more, error))
             return false;
     }
     return true;
@@ -195,8 +148,7 @@ static bool prune_pages(struct history *history, unsigned level, uint64_t before
 static bool read_clock(struct history *history, uint64_t *now_s, struct error *error)
 {
     struct redis_args args = begin_args(keyspace_of(history));
-    return redis_keyspace_run_u64(keyspace_of(history), "return tonumber(redis.call('TIME')[1])", &args,
-                                  now_s, error);
+    return redis_keyspace_run_u64(keyspace_of(history), usage_time_lua, &args, now_s, error);
 }
 
 void redis_history_init(struct redis_history *history, struct redis_keyspace *keyspace)

@@ -1,0 +1,1 @@
+return tonumber(redis.call('TIME')[1])
