@@ -39,7 +39,8 @@ def chunks(body, size):
 def test_a_compressed_body_overrides_only_if_it_says_so(gw, upstream, coding, compress):
     rows = json.dumps({"rows": [random.Random(row).random() for row in range(20_000)]}).encode()
     for kind, body, expected in [
-            (JSON, b'{"a": 1}', False), (FORM, b"a=1", False), (JSON, rows, False), (FORM, b"a=" + b"x" * 500_000, False),
+            (JSON, b'{"a": 1}', False), (FORM, b"a=1", False), (JSON, rows, False),
+            (FORM, b"a=" + b"x" * 500_000, False),
             (JSON, b'{"_method": "DELETE"}', True), (FORM, b"a=1&_method=DELETE", True),
             (FORM, b"a=" + b"x" * 60_000 + b"&_method=DELETE", True), (FORM, b"_method=DELETE&a=" + rows, True)]:
         headers, sent = kind | {"Content-Encoding": coding}, compress(body)
