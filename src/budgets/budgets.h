@@ -1,4 +1,4 @@
-/* The budgets facet of a store: where the gateway's charges are decided, and what outlives the process.
+/* The budgets of a store: where the gateway's charges are decided, and what outlives the process.
  *
  * A subject's text is "KIND:VALUE", as in "ip:192.0.2.1"; an issued key's is BUDGETS_KEY_PREFIX and its id. A
  * combination is several of those with spaces between. It is shown in lists of bans, so it must never hold a
@@ -47,7 +47,7 @@ struct budget_client {
     /* No query may be waiting. The loop must run on until its handles have closed. */
     void (*close)(struct budget_client *client);
 
-    /* False while it has nothing to decide by: neither an answer from a shared store nor a saved state. */
+    /* False while it has nothing to decide by: neither an answer from a shared store nor a checkpoint. */
     bool (*is_ready)(struct budget_client *client);
 };
 
@@ -100,8 +100,7 @@ bool budgets_lift_named(struct budgets *budgets, struct span name, size_t *lifte
  * combinations. */
 bool budgets_reset_key(struct budgets *budgets, uint64_t id, struct error *error);
 
-/* For the implementations: a warning about a count that rises, given once a minute at most. Starts as zeroes.
- */
+/* For the backends: a warning about a count that rises, given once a minute at most. Starts as zeroes. */
 struct budgets_warning {
     uint64_t count, given_ns;
 };

@@ -1,4 +1,4 @@
-/* Token and leaky buckets, as the generic cell rate algorithm: the state is the moment at which the bucket is
+/* Token and leaky buckets, as the generic cell rate algorithm: the state is the time at which the bucket is
  * full again. Debts are reckoned in `count`ths of a nanosecond. In that measure one unit is exactly
  * `period_ns`, so no rate drifts. */
 #include "base/macros.h"
@@ -67,8 +67,7 @@ bool bucket_same_receipt(const struct weir_limit *limit, uint64_t a_ns, uint64_t
 void bucket_refund(struct budget *budget, const struct weir_limit *limit, uint64_t units, uint64_t receipt,
                    uint64_t now_ns)
 {
-    /* Those behind a place in a queue have been told when to leave, so the place cannot be given out again.
-     */
+    /* Those behind it in the queue have been told when to leave, so its place cannot be given out again. */
     const bool followed =
         limit->kind == WEIR_LEAKY_BUCKET && !bucket_same_receipt(limit, receipt, bucket_full_at(budget));
     if (receipt <= now_ns || followed)

@@ -78,8 +78,8 @@ static size_t spill_position(const struct slot *slots, size_t count, const struc
 
 struct slot *entry_search(struct entry *entry, const struct rules *rules, const struct weir_rule *rule)
 {
-    size_t count = 0;
-    struct slot *slots = entry_slots(entry, &count);
+    const size_t count = entry_slot_count(entry);
+    struct slot *slots = entry_slots(entry);
     const size_t first = entry->slots[0].spilled ? spill_position(slots, count, rules, rule) : 0;
 
     for (size_t i = first; i < MIN(count, first + 2); i++)
@@ -94,9 +94,9 @@ static bool spill(struct entry *entry, const struct rules *rules, struct memory_
     struct slot *slots = grow(NULL, 0, FIRST_SPILL * sizeof *slots, memory, forced);
     if (!slots)
         return false;
-    const bool swap = rules_name_id(rules, own[0].rule) > rules_name_id(rules, own[1].rule);
-    slots[0] = own[swap];
-    slots[1] = own[!swap];
+    const size_t first = rules_name_id(rules, own[0].rule) > rules_name_id(rules, own[1].rule) ? 1 : 0;
+    slots[0] = own[first];
+    slots[1] = own[1 - first];
     own[0] = (struct slot){
         .spill = slots, .units = 2, .spilled = true, .changed = own[0].changed, .undone = own[0].undone};
     own[1] = (struct slot){.units = FIRST_SPILL};
@@ -109,6 +109,7 @@ static struct slot *spill_add(struct entry *entry, const struct rules *rules, co
     struct slot *head = &entry->slots[0];
     const size_t count = head->units;
     const size_t at = spill_position(head->spill, count, rules, rule);
+    assert(count <= entry->slots[1].units);
     if (count == entry->slots[1].units) {
         struct slot *slots =
             grow(head->spill, count * sizeof *slots, 2 * count * sizeof *slots, memory, forced);
@@ -128,7 +129,7 @@ struct slot *entry_add(struct entry *entry, const struct rules *rules, const str
                        struct memory_cap *memory, bool forced)
 {
     if (!entry->slots[0].spilled) {
-        struct slot *slot = &entry->slots[entry->slots[0].rule != 0];
+        struct slot *slot = entry->slots[0].rule ? &entry->slots[1] : &entry->slots[0];
         if (slot->rule == 0) {
             slot->rule = rule->id;
             return slot;

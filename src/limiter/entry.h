@@ -29,11 +29,11 @@ struct slot {
     uint64_t units : 44;
     uint64_t rule : 16; /* 0 in a free slot */
     uint64_t has_log : 1;
-    /* The rest describe the entry, and mean something only in its first slot. */
-    uint64_t
-        spilled : 1; /* `spill` has `units` slots in order of name, and room for the second slot's `units` */
+    /* The rest describe the whole entry, and mean something only in its first slot. When it has spilled, that
+     * slot's `units` counts the slots in `spill`, and the second slot's `units` is the room there. */
+    uint64_t spilled : 1; /* the budgets are in `spill`, in order of name */
     uint64_t changed : 1; /* since it was saved */
-    uint64_t undone : 1;  /* and what was saved may outlast it, so it must be saved even when idle */
+    uint64_t undone : 1;  /* units were given back, so it must be saved even when idle, to replace the old */
 };
 
 struct entry {
@@ -41,11 +41,21 @@ struct entry {
     struct slot slots[2];
 };
 
-static inline struct slot *entry_slots(struct entry *entry, size_t *count)
+static inline struct slot *entry_slots(struct entry *entry)
 {
-    *count = entry->slots[0].spilled ? entry->slots[0].units : 2;
     return entry->slots[0].spilled ? entry->slots[0].spill : entry->slots;
 }
+
+static inline size_t entry_slot_count(const struct entry *entry)
+{
+    return entry->slots[0].spilled ? entry->slots[0].units : 2;
+}
+
+/* Each slot that holds a budget. */
+#define EACH_SLOT(name, entry)                                                                               \
+    for (struct slot *name = entry_slots(entry), *end_ = (name) + entry_slot_count(entry); (name) < end_;    \
+         (name)++)                                                                                           \
+        if ((name)->rule)
 
 struct slot *entry_search(struct entry *entry, const struct rules *rules, const struct weir_rule *rule);
 

@@ -80,18 +80,16 @@ static void forget(struct weir_limiter *limiter, uint64_t subject, bool spending
 {
     struct shard *shard = table_lock(limiter, shard_index(subject), &(struct weir_time){0});
     struct entry *entry = table_find(limiter, subject);
-    size_t count = 0;
-    struct slot *slots = entry ? entry_slots(entry, &count) : NULL;
-
-    for (size_t i = 0; i < count; i++) {
-        const struct weir_rule *rule = limiter->rules.by_id[slots[i].rule];
-        if (!rule || !rule_is_forgiven(&rule->limit, spending_too))
-            continue;
-        struct budget scratch;
-        struct budget *budget = slot_open(&slots[i], &scratch);
-        budget_clear(budget);
-        slot_close(&slots[i], budget);
-        table_touch(limiter, entry, true);
+    if (entry) {
+        EACH_SLOT (slot, entry) {
+            if (!rule_is_forgiven(&limiter->rules.by_id[slot->rule]->limit, spending_too))
+                continue;
+            struct budget scratch;
+            struct budget *budget = slot_open(slot, &scratch);
+            budget_clear(budget);
+            slot_close(slot, budget);
+            table_touch(limiter, entry, true);
+        }
     }
     lock_release(&shard->lock);
 }
@@ -106,30 +104,18 @@ void weir_lift(struct weir_limiter *limiter, uint64_t subject)
     forget(limiter, subject, false);
 }
 
-static void visit_bans(const struct rules *rules, struct entry *entry, uint64_t now_ns,
-                       void (*visit)(void *context, const struct weir_ban *ban), void *context)
-{
-    size_t count = 0;
-    const struct slot *slots = entry_slots(entry, &count);
-
-    for (size_t i = 0; i < count; i++) {
-        if (!slots[i].has_log || rules->by_id[slots[i].rule]->limit.kind != BUDGET_BAN)
-            continue;
-        const struct budget *ban = slots[i].log;
-        if (ban->at_ns > now_ns)
-            visit(context,
-                  &(struct weir_ban){entry->subject, ban->label, rules->by_id[slots[i].rule]->name + 1,
-                                     ban->at_ns - now_ns, ban->units});
-    }
-}
-
 void weir_each_ban(struct weir_limiter *limiter, struct weir_time now,
                    void (*visit)(void *context, const struct weir_ban *ban), void *context)
 {
     for (size_t index = 0; index < WEIR_PARTS; index++) {
         struct shard *shard = table_lock(limiter, index, &now);
-        for (size_t i = 0; i < shard->capacity; i++)
-            visit_bans(&limiter->rules, shard_entries(shard) + i, now.steady_ns, visit, context);
+        for (size_t i = 0; i < shard->capacity; i++) {
+            struct entry *entry = shard_entries(shard) + i;
+            EACH_SLOT (slot, entry)
+                if (slot->has_log)
+                    ban_visit(entry->subject, limiter->rules.by_id[slot->rule], slot->log, now.steady_ns,
+                              visit, context);
+        }
         lock_release(&shard->lock);
     }
 }

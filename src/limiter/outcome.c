@@ -48,6 +48,14 @@ void ban_begin(struct budget *ban, const struct weir_charge *charge, uint64_t no
     ban->label[ban->len] = '\0';
 }
 
+void ban_visit(uint64_t subject, const struct weir_rule *rule, const struct budget *budget, uint64_t now_ns,
+               void (*visit)(void *context, const struct weir_ban *ban), void *context)
+{
+    if (rule->limit.kind == BUDGET_BAN && budget->at_ns > now_ns)
+        visit(context, &(struct weir_ban){subject, budget->label, rule->name + 1, budget->at_ns - now_ns,
+                                          budget->units});
+}
+
 static bool tells_more(const struct weir_outcome *outcome, const struct weir_outcome *shown)
 {
     if (outcome->refused != shown->refused)
@@ -123,7 +131,8 @@ void outcome_settle(struct weir_outcome *outcome, struct budget *budget, const s
         budget_refund(budget, limit, outcome->charged - cost, outcome->receipt, now_ns);
         return;
     }
-    /* The extra is spent now. A receipt covers one moment, so no one receipt could give the whole back. */
+    /* The extra is spent now, and the rest earlier. No one receipt covers both, so nothing can be refunded.
+     */
     budget_charge(budget, limit, cost - outcome->charged, now_ns);
     outcome->receipt = WEIR_NEVER;
 }

@@ -57,6 +57,10 @@ void outcome_ban(struct weir_outcome *outcome, uint64_t left_ns);
 /* Begins a ban. `ban` has room for the label. */
 void ban_begin(struct budget *ban, const struct weir_charge *charge, uint64_t now_ns);
 
+/* Calls `visit` if `budget` is a ban that is in force. */
+void ban_visit(uint64_t subject, const struct weir_rule *rule, const struct budget *budget, uint64_t now_ns,
+               void (*visit)(void *context, const struct weir_ban *ban), void *context);
+
 /* Sums up described outcomes. `delay_ns` is left at 0. */
 struct weir_verdict outcomes_verdict(const struct weir_charge *charges, size_t count);
 

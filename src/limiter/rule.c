@@ -46,8 +46,9 @@ static const char *check_ban(const struct weir_ban_terms *ban)
     if (MIN(ban->within_ns, ban->for_ns) < NS_PER_MS ||
         MAX(ban->within_ns, MAX(ban->for_ns, ban->max_ns)) > WEIR_MAX_PERIOD)
         return "a ban's durations must be from 1 ms to 10 years";
-    return ban->max_ns && ban->max_ns < ban->for_ns ? "a ban's maximum must be at least its first length"
-                                                    : NULL;
+    if (ban->max_ns && ban->max_ns < ban->for_ns)
+        return "a ban's maximum must be at least its first length";
+    return NULL;
 }
 
 static const char *check(const struct weir_limit *limit, bool companion)

@@ -3,7 +3,8 @@
  *         | 2 * rule id, state
  *
  * A part's records follow a header: a subject of 0, the part's number, and how many subjects it held. They
- * come in order of subject, so a loader that did not size the part first would pile them up at its start. */
+ * come in order of subject, so a loader that did not size the part first would crowd them all at its start.
+ */
 #include "limiter/snapshot.h"
 
 #include "limiter/table.h"
@@ -26,7 +27,7 @@ static void put_slot(struct snapshot *snapshot, const struct slot *slot)
 
     const bool first_use = !(snapshot->described[id / 64] >> id % 64 & 1);
     snapshot->described[id / 64] |= UINT64_C(1) << id % 64;
-    codec_put(snapshot->out, 2 * id + first_use);
+    codec_put(snapshot->out, 2 * id + (first_use ? 1 : 0));
     if (first_use)
         codec_put_limit(snapshot->out, limit);
     codec_put_budget(snapshot->out, budget, limit);
@@ -34,13 +35,10 @@ static void put_slot(struct snapshot *snapshot, const struct slot *slot)
 
 static void put_entry(struct snapshot *snapshot, struct entry *entry)
 {
-    size_t count = 0;
-    const struct slot *slots = entry_slots(entry, &count);
 
     codec_put_fixed(snapshot->out, entry->subject);
-    for (size_t i = 0; i < count; i++)
-        if (slots[i].rule)
-            put_slot(snapshot, &slots[i]);
+    EACH_SLOT (slot, entry)
+        put_slot(snapshot, slot);
     codec_put(snapshot->out, 0);
 }
 

@@ -1,6 +1,5 @@
 #include "limiter/table.h"
 
-#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -37,19 +36,16 @@ struct shard *table_lock(struct weir_limiter *table, size_t index, struct weir_t
 
 static void move_windows(struct weir_limiter *table, struct entry *entry, uint64_t from_ns, uint64_t to_ns)
 {
-    size_t count = 0;
-    struct slot *slots = entry_slots(entry, &count);
-
-    for (size_t i = 0; i < count; i++) {
-        const struct weir_rule *rule = table->rules.by_id[slots[i].rule];
-        if (!rule || rule->limit.kind != WEIR_FIXED_WINDOW)
+    EACH_SLOT (slot, entry) {
+        const struct weir_rule *rule = table->rules.by_id[slot->rule];
+        if (rule->limit.kind != WEIR_FIXED_WINDOW)
             continue;
         struct budget scratch;
-        struct budget *budget = slot_open(&slots[i], &scratch);
+        struct budget *budget = slot_open(slot, &scratch);
         if (budget->at_ns <= MIN(from_ns, to_ns))
             continue;
         budget->at_ns = budget_window_end(&rule->limit, to_ns);
-        slot_close(&slots[i], budget);
+        slot_close(slot, budget);
         table_touch(table, entry, true);
     }
 }
@@ -119,7 +115,7 @@ static bool resize(struct weir_limiter *table, struct shard *shard, size_t count
     const size_t old_size = array_size(shard->capacity);
     const size_t capacity = size / sizeof(struct entry);
     const size_t extra = size > old_size ? size - old_size : 0;
-    assert(capacity > end);
+    assert(capacity > end && end >= shard->count);
 
     if (!memory_take(&table->memory, extra, forced || extra == 0))
         return false;
@@ -156,6 +152,7 @@ void table_free_shard(struct weir_limiter *table, struct shard *shard)
 
 void table_sweep(struct weir_limiter *table, struct shard *shard, struct weir_time now)
 {
+    LOCK_ASSERT_HELD(&shard->lock);
     struct entry *entries = shard_entries(shard);
     size_t next = 0;
 
@@ -164,12 +161,16 @@ void table_sweep(struct weir_limiter *table, struct shard *shard, struct weir_ti
         if (!entry->subject)
             continue;
         if (entry_prune(entry, &table->rules, &table->memory, &now) && !entry->slots[0].undone) {
+            assert(shard->count > 0);
             shard->count--;
         } else {
-            next = MAX(next, shard_home(shard, entry->subject)) + 1;
-            if (next - 1 == i)
+            /* It moves back towards its home, into the room that was freed. */
+            const size_t to = MAX(next, shard_home(shard, entry->subject));
+            assert(to <= i && (next == 0 || entries[next - 1].subject < entry->subject));
+            next = to + 1;
+            if (to == i)
                 continue;
-            entries[next - 1] = *entry;
+            entries[to] = *entry;
         }
         *entry = (struct entry){0};
     }
@@ -215,6 +216,7 @@ struct entry *table_insert(struct weir_limiter *table, uint64_t subject, bool fo
     for (;;) {
         struct entry *entry = shard_seek(shard, subject);
         struct entry *gap = entry;
+        assert(!shard_entries(shard)[shard->capacity - 1].subject);
         while (gap->subject)
             gap++;
         if (gap + 1 < shard_entries(shard) + shard->capacity) {

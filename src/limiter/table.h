@@ -78,7 +78,7 @@ uint64_t table_wall(struct weir_limiter *table, uint64_t wall_ns);
  * becomes spent in those that hold the new time. This alone takes table_wall back. */
 void table_move_windows(struct weir_limiter *table, uint64_t from_ns, uint64_t to_ns);
 
-/* The functions below need the lock of the shard that they touch. */
+/* The functions below need the lock of the shard that they touch, once the table is shared. */
 
 static inline struct entry *table_find(struct weir_limiter *table, uint64_t subject)
 {
@@ -104,6 +104,7 @@ void table_free_shard(struct weir_limiter *table, struct shard *shard);
 /* Notes that an entry needs saving. `undone` if the change gave something back. */
 static inline void table_touch(struct weir_limiter *table, struct entry *entry, bool undone)
 {
+    LOCK_ASSERT_HELD(&table->shards[shard_index(entry->subject)].lock);
     if (!table->tracks_changes)
         return;
     if (!entry->slots[0].changed) {

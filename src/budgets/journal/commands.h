@@ -1,19 +1,20 @@
-/* Commands from the command line, in data_dir/budgets.orders. Only a gateway writes budgets, so a command
- * leaves its order here. A running gateway carries it out and empties the file; otherwise the next one to
- * start does. */
+/* Resets and lifted bans from the command line. Only a gateway writes budgets, so these are queued in
+ * data_dir/budgets.orders. A running gateway carries them out and empties the file; else the next to start.
+ */
 #pragma once
 
 #include "budgets/journal/journal.h"
 
-/* For a command. When a gateway is running these wait until it has obeyed, for two seconds at most. */
+/* For the command line. These wait up to two seconds for a running gateway to carry the command out. */
 bool commands_reset(const struct folder *folder, struct span subject, struct error *error);
 bool commands_lift(const struct folder *folder, uint64_t subject, struct error *error);
 
-/* The saved budgets as they will be once every order is carried out; a running gateway saves first. */
+/* The saved budgets as they will be once every command is carried out; a running gateway saves first. */
 struct weir_limiter *commands_preview(const struct folder *folder, enum journal_purpose purpose,
                                       struct error *error);
 
-/* For the gateway. Opens the file and shows commands that it is being watched, until it is closed. Or -1. */
+/* For the gateway. Opens the file and holds a lock that says a gateway is running, until it is closed. Or -1.
+ */
 int commands_watch(const struct folder *folder);
 
 /* Carries out any commands. If it returns true, save and then call commands_done. */

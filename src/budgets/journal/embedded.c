@@ -81,7 +81,8 @@ static void save(struct embedded *store)
     const bool ok = journal_save(store->journal, &error);
     const bool was_failing = atomic_exchange(&store->failing, !ok);
 
-    store->failures += !ok;
+    if (!ok)
+        store->failures++;
     if (!ok && !was_failing)
         log_error(
             "%s. Limits still hold, but a restart would forget what is spent from now until this is mended",
@@ -94,8 +95,8 @@ static unsigned tick(void *context)
 {
     struct embedded *store = context;
     struct weir_limiter *limiter = store->budgets.limiter;
-    const uint64_t latest_ns =
-        limiter->wall_ns; /* before the clock is read, however long this thread stalls */
+    /* Read before the clock, so that a stall of this thread cannot look like a step back. */
+    const uint64_t latest_ns = limiter->wall_ns;
     const struct weir_time now = weir_now();
 
     /* The clock has been set back. A request that read it before may bring the old time in again. */

@@ -1,5 +1,6 @@
 #include "budgets/journal/frame.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/hash.h"
@@ -31,6 +32,14 @@ void frame_end(struct buf *out, uint64_t seed, struct weir_time now)
         codec_put_fixed(out, fields[i]);
     codec_put_fixed(out, hash_span(buf_span(out), 0));
     out->len = end;
+}
+
+bool frame_reader_init(struct frame_reader *reader, int fd)
+{
+    struct stat status;
+    const bool ok = fd >= 0 && fstat(fd, &status) == 0;
+    *reader = (struct frame_reader){.fd = fd, .size = ok ? (uint64_t)status.st_size : 0};
+    return ok;
 }
 
 static bool read_at(struct frame_reader *reader, char *out, size_t len, uint64_t offset)

@@ -22,7 +22,12 @@ struct frame {
 void frame_begin(struct buf *out);
 void frame_end(struct buf *out, uint64_t seed, struct weir_time now);
 
-/* Start it as {fd, size}. */
+/* The size at which a file that is `size` long after a whole copy is worth compacting. */
+static inline uint64_t frames_compact_at(uint64_t size)
+{
+    return MAX(4 * size, size + (16 << 20));
+}
+
 struct frame_reader {
     int fd;
     uint64_t size;
@@ -30,6 +35,10 @@ struct frame_reader {
     bool damaged; /* something was skipped or could not be read */
     bool newer;   /* a later version wrote some of it */
 };
+
+/* `fd` stays the caller's. If it is -1 or cannot be read, this is false with errno set, and finds no frame.
+ */
+bool frame_reader_init(struct frame_reader *reader, int fd);
 
 /* Finds the next whole frame with a sound header. One that the file's end cuts short is what a killed process
  * leaves, and is no damage. */

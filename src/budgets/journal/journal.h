@@ -33,8 +33,7 @@ enum journal_purpose {
     JOURNAL_TO_READ_BANS /* the same, and keeps only bans */
 };
 
-/* A new limiter that holds whatever can be read. NULL only if the folder cannot be listed, or without memory.
- */
+/* A new limiter with whatever can be read. NULL only if the folder cannot be listed, or without memory. */
 struct weir_limiter *journal_load(const struct folder *folder, enum journal_purpose purpose,
                                   struct error *error);
 

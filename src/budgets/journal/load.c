@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
+
 #include <unistd.h>
 
 #include "base/log.h"
@@ -20,7 +20,9 @@ bool folder_open(struct folder *folder, const char *path, struct error *error)
 {
     folder->path = strdup(path);
     folder->fd = folder->path ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-    return folder->fd >= 0 || error_set(error, "cannot open %s: %s", path, strerror(errno));
+    if (folder->fd < 0)
+        return error_set(error, "cannot open %s: %s", path, strerror(errno));
+    return true;
 }
 
 void folder_close(struct folder *folder)
@@ -87,7 +89,7 @@ static struct weir_time last_written(struct frame_reader reader)
 
 static void load_frames(struct load *load, struct frame_reader *reader)
 {
-    /* The last frame has the latest word on how the writer's two clocks stood to each other. */
+    /* The last frame best tells how the writer's two clocks stood to each other. */
     load->loader.saved = last_written(*reader);
     for (struct frame frame; frame_next(reader, &frame);)
         if (!make_limiter(load, frame.seed) || frame.seed != weir_limiter_seed(load->loader.limiter) ||
@@ -110,12 +112,7 @@ static void set_aside(const struct folder *folder, const char *name, const char 
 /* Close the reader's file, unless it is -1, even if this fails. */
 static bool open_reader(const struct folder *folder, const char *name, struct frame_reader *reader)
 {
-    struct stat status;
-    *reader = (struct frame_reader){.fd = openat(folder->fd, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-    if (reader->fd < 0 || fstat(reader->fd, &status) != 0)
-        return false;
-    reader->size = (uint64_t)status.st_size;
-    return true;
+    return frame_reader_init(reader, openat(folder->fd, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
 }
 
 uint64_t journal_last_written(const struct folder *folder)

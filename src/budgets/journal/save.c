@@ -12,8 +12,8 @@
 #include "limiter/snapshot.h"
 
 enum {
-    COPY_STEP = 2 << 20,      /* bytes of the table that one save copies */
-    LEAST_GARBAGE = 16 << 20, /* a file is compacted once it has grown by this, and to four times its copy */
+    COPY_STEP = 2 << 20, /* bytes of the table that one save copies */
+
     KEPT_BUFFER = 1 << 20,
 };
 
@@ -94,6 +94,7 @@ bool journal_is_compacting(const struct journal *journal)
 
 static bool write_output(struct journal *journal, struct error *error)
 {
+    LOCK_ASSERT_HELD(&journal->lock);
     if (journal->fd < 0) {
         char name[JOURNAL_NAME_SIZE];
         journal_file_name(name, journal->number);
@@ -148,7 +149,7 @@ static bool begin_building(struct journal *journal, struct error *error)
     return ok;
 }
 
-/* Under the lock. An empty frame is of use to a new file, whose seed it keeps. */
+/* A frame with no subjects is written only if `always`, or to give a new file its seed. */
 static bool write_built(struct journal *journal, struct snapshot *snapshot, bool always, struct error *error)
 {
     struct buf *frame = &journal->frame;
@@ -173,8 +174,7 @@ static bool write_built(struct journal *journal, struct snapshot *snapshot, bool
     return fail(journal, error);
 }
 
-/* Whether the wall clock has been set since the last call. The time away is reckoned from the latest frame.
- */
+/* Whether the wall clock has been set since the last call. A loader needs a frame from after that. */
 static bool clock_was_set(struct journal *journal)
 {
     const struct weir_time now = weir_now();
@@ -215,7 +215,7 @@ static bool sync_file(struct journal *journal, struct error *error)
     if (!ok) /* the kernel may have dropped what it could not write, and would not say so twice */
         start_next_file(journal);
     else if (journal->parts_copied == WEIR_PARTS)
-        journal->compact_at = MAX(4 * journal->size, journal->size + LEAST_GARBAGE);
+        journal->compact_at = frames_compact_at(journal->size);
     lock_release(&journal->lock);
     return ok;
 }

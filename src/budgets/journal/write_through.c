@@ -4,21 +4,21 @@
 
 enum { SMALL_COUNT = 100, SHARES = 8, FULL_RATION = 200, RATION_PER_TICK = 10 };
 #define LONG_PERIOD_NS (60 * WEIR_SECOND)
-#define YOUTH_NS WEIR_SECOND
+#define NEW_FOR_NS WEIR_SECOND
 
 enum save_time { CAN_WAIT, RATIONED, AT_ONCE };
 
 void write_through_init(struct write_through *policy, struct journal *journal)
 {
-    *policy = (struct write_through){.journal = journal, .ration = FULL_RATION, .young = true};
+    *policy = (struct write_through){.journal = journal, .ration = FULL_RATION, .is_new = true};
 }
 
 void write_through_tick(struct write_through *policy, uint64_t steady_ns)
 {
     if (policy->first_tick_ns == 0)
         policy->first_tick_ns = steady_ns;
-    if (policy->young && steady_ns - policy->first_tick_ns > YOUTH_NS)
-        policy->young = false;
+    if (policy->is_new && steady_ns - policy->first_tick_ns > NEW_FOR_NS)
+        policy->is_new = false;
     if (policy->ration < FULL_RATION)
         policy->ration += RATION_PER_TICK;
 }
@@ -45,7 +45,7 @@ static enum save_time of_spending(const struct write_through *policy, const stru
         return CAN_WAIT;
     if (limit->count <= SMALL_COUNT)
         return charge->flags & CHARGE_UNAUTHENTICATED ? RATIONED : AT_ONCE;
-    return policy->young || completes_a_share(&charge->outcome, units) ? RATIONED : CAN_WAIT;
+    return policy->is_new || completes_a_share(&charge->outcome, units) ? RATIONED : CAN_WAIT;
 }
 
 static enum save_time of_decision(const struct write_through *policy, const struct weir_charge *charges,

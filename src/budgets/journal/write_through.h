@@ -15,7 +15,7 @@
 struct write_through {
     struct journal *journal;
     _Atomic int ration;
-    atomic_bool young;
+    atomic_bool is_new;     /* the gateway has not lived through two ordinary saves */
     uint64_t first_tick_ns; /* write_through_tick's own */
 };
 

@@ -32,7 +32,7 @@ struct engine *engine_new(const struct engine_settings *settings)
     engine->gateways = 1;
     /* A little early, since timers are a little late. */
     engine->stall_timeout.timeout = settings->timeout_ns - settings->timeout_ns / 32;
-    /* Gateways count up from random places that are far apart, and never reach 0. */
+    /* Each gateway counts tokens up from its own random number, halved so that they never wrap to 0. */
     engine->last_token = settings->gateway >> 1;
 
     struct list *const lists[] = {&engine->by_use,  &engine->due,     &engine->paused, &engine->cut_off,
@@ -48,6 +48,7 @@ void engine_free(struct engine *engine)
         return;
     LIST_EACH (link, &engine->by_use)
         subject_free(engine, CONTAINER_OF(link, struct subject, by_use));
+    assert(engine->memory == 0 && engine->subjects_cut_off == 0);
     state_fini(&engine->scratch);
     state_fini(&engine->spare);
     free((void *)engine->buckets);
@@ -120,21 +121,12 @@ static void expire_waiters(struct engine *engine)
     stall_timeout_tick(&engine->stall_timeout, now_ns);
     for (struct waiter *waiter; (waiter = oldest_waiter(engine)) &&
                                 stall_timeout_due(&engine->stall_timeout, waiter->asked_ns) <= now_ns;) {
-        /* The store has answered one that is patient. It waits for another gateway. */
+        /* One that awaits refunds is held up by another gateway, and not by the store. */
         if (waiter->await_until_ns)
             waiter_give_up(engine, waiter);
         else
             cut_off_late(engine, waiter->active);
     }
-}
-
-static void tend(struct engine *engine, struct active_subject *active)
-{
-    active_watch(engine, active);
-    active_schedule(engine, active, false);
-    if (active->swap_stage == SWAP_NONE && list_empty(&active->queue) && !leases_are_held(active) &&
-        !subject_is_busy(engine, active->subject))
-        active_close(engine, active);
 }
 
 void engine_tick(struct engine *engine, struct weir_time now)
@@ -152,7 +144,7 @@ void engine_tick(struct engine *engine, struct weir_time now)
         struct active_subject *active = CONTAINER_OF(engine->watched.next, struct active_subject, watch);
         if (active->watch_ns > now_ns)
             break;
-        tend(engine, active);
+        active_review(engine, active, false);
     }
     engine_resync_some(engine);
     if (now_ns - engine->probed_ns >= PROBE_EVERY_NS) {
@@ -168,9 +160,9 @@ uint64_t engine_rest_ns(const struct engine *engine, struct weir_time now)
     const struct waiter *waiter = oldest_waiter(engine);
     const uint64_t deadline_ns =
         waiter ? stall_timeout_next(&engine->stall_timeout, waiter->asked_ns) : WEIR_NEVER;
-    const uint64_t usual_ns = !list_empty(&engine->paused)                           ? PAUSE_NS
-                              : !list_empty(&engine->watched) || engine->resync_left ? BUSY_TICK_NS
-                                                                                     : IDLE_TICK_NS;
+    uint64_t usual_ns = list_empty(&engine->watched) && !engine->resync_left ? IDLE_TICK_NS : BUSY_TICK_NS;
+    if (!list_empty(&engine->paused))
+        usual_ns = PAUSE_NS;
     return MIN(usual_ns, deadline_ns - MIN(deadline_ns, now.steady_ns));
 }
 

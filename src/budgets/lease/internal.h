@@ -1,13 +1,12 @@
 /* The engine's insides. Times are the gateway's steady ones unless they are said to be the fleet's. */
 #pragma once
 
-#include <assert.h>
-
 #include "base/clock.h"
 #include "budgets/lease/engine.h"
 #include "budgets/lease/state.h"
 #include "db/stall_timeout.h"
 #include "limiter/decision.h"
+
 #include "limiter/table.h"
 
 /* The longest lease, and the longest that a refusal is remembered. */
@@ -32,11 +31,11 @@ struct subject {
     uint64_t id;
     char *value; /* its state as last seen */
     size_t value_len;
-    uint64_t idle_ns;
-    uint64_t counted_ns; /* since when `asks` counts */
-    uint32_t asks, asks_before;
-    bool refusing;
-    bool is_inherited;             /* its value is from a saved state, and has not been compared since */
+    uint64_t idle_ns;              /* when the store drops that value */
+    uint64_t counted_ns;           /* since when `asks` counts */
+    uint32_t asks, asks_before;    /* queries in this term, and in the one before */
+    bool refusing;                 /* it refused its last query */
+    bool is_inherited;             /* its value is from a checkpoint, and has not been compared since */
     size_t weight;                 /* bytes counted against the cap */
     struct active_subject *active; /* or NULL */
 };
@@ -53,14 +52,14 @@ struct local_budget {
     const struct weir_rule *rule;   /* that its lease was charged under */
     const struct weir_rule *latest; /* that it was asked about; the next draft changes to it */
     struct lease lease;
-    struct lease drafted; /* its `units` are those that it takes over from `lease` */
-    uint64_t demand, demand_since_ns;
-    uint64_t awaited; /* by the last draft's patient waiters */
-    uint64_t unsaved; /* owed since the subject was last saved */
+    struct lease drafted;             /* its `units` are those that it takes over from `lease` */
+    uint64_t demand, demand_since_ns; /* units asked for lately, which size the next lease */
+    uint64_t awaited;                 /* units wanted by the last draft's waiters that await refunds */
+    uint64_t unsaved;                 /* owed since the subject was last saved */
     /* Under a concurrency limit: */
     uint64_t in_flight;
-    uint64_t granted;             /* more, if the draft is written */
-    uint64_t written, written_ns; /* what the store has */
+    uint64_t granted;             /* to waiters; in flight once the draft is written */
+    uint64_t written, written_ns; /* the holding that the store has */
     uint64_t drafted_slots;       /* and what the draft has: those two, and a lease's spare ones */
     uint64_t leased_slots;        /* how many may be in flight while the lease lasts */
 };
@@ -70,6 +69,7 @@ struct refund {
     uint64_t units, receipt;
 };
 
+/* NONE becomes SENT with a new draft. Its result brings it back, unless the store failed or was reserved. */
 enum swap_stage { SWAP_NONE, SWAP_SENT, SWAP_TO_RESEND };
 
 /* What a subject has only while something is going on. */
@@ -83,11 +83,11 @@ struct active_subject {
 
     struct shared_state view; /* the value, decoded; while cut off, with this gateway's spending scaled up */
     bool has_view;
-    uint64_t seen_ns; /* the value was the store's at this time or later */
-    uint64_t announced_ns;
+    uint64_t seen_ns;      /* the value was the store's at this time or later */
+    uint64_t announced_ns; /* the end of the last ban that `banned` was told of */
 
     struct buf local_budgets;
-    struct buf refunds;
+    struct buf refunds;       /* of struct refund: for the next draft to give back */
     struct shared_state owed; /* spent, and not yet charged in the store */
     bool wants_renewal;
     bool is_cut_off;
@@ -112,13 +112,13 @@ struct active_subject {
 struct waiter {
     struct budget_query *query;
     struct inbox *inbox;
-    struct list link;              /* in a active subject's `waiting` or `drafted`, or in the inbox */
+    struct list link;              /* in its subject's `waiting` or `drafted`, or in the inbox */
     struct list by_age;            /* in the engine's `waiters` */
     struct active_subject *active; /* that it waits on, or NULL */
     bool is_drafted;
     bool was_denied;         /* it met an outage in which this gateway has no share */
     bool awaits_refunds;     /* the draft had no room for it, and it will try the next */
-    uint64_t await_until_ns; /* the fleet's; 0 until it has been patient with the present subject */
+    uint64_t await_until_ns; /* the fleet's; 0 until it has awaited refunds at the present subject */
     uint64_t asked_ns;
     struct weir_time asked; /* the fleet's; outcomes count from it until the end */
     uint32_t decided;       /* a bit for each charge whose outcome is final */
@@ -145,7 +145,7 @@ struct engine {
     size_t bucket_mask;
     struct list by_use;                 /* subjects, least lately used first */
     struct list due;                    /* active subjects that have a swap to send */
-    struct list paused;                 /* that will again in a moment */
+    struct list paused;                 /* that will be due again after PAUSE_NS */
     struct list cut_off;                /* that take turns to try the store */
     struct list watched;                /* every active subject, in order of `watch_ns` */
     struct list waiters;                /* oldest first */
@@ -190,8 +190,7 @@ static inline bool limit_is_slow(const struct weir_limit *limit)
 
 struct subject *subject_find(const struct engine *engine, uint64_t id);
 
-/* A subject's active subject, making either if need be. NULL at the memory cap, unless `forced`, or without
- * memory. */
+/* Makes a subject active, adding it if need be. NULL at the memory cap unless `forced`, or without memory. */
 struct active_subject *active_open(struct engine *engine, uint64_t id, bool forced);
 void active_close(struct engine *engine, struct active_subject *active);
 void subject_free(struct engine *engine, struct subject *subject);
@@ -224,8 +223,8 @@ bool active_set_value(struct active_subject *active, struct span value);
 /* The view, at the present time. */
 struct shared_state *active_view(struct engine *engine, struct active_subject *active);
 
-/* Has the active subject looked at again one term from now. */
-void active_watch(struct engine *engine, struct active_subject *active);
+/* Schedules any swap that it needs. Closes it if nothing is going on, or else reviews it again in a term. */
+void active_review(struct engine *engine, struct active_subject *active, bool wake);
 
 /* ---- lease.c: leases, slots and what is given back ---- */
 
@@ -238,10 +237,11 @@ struct local_budget *local_budget_open(const struct engine *engine, struct activ
 /* How long a lease on such a limit lasts; 0 if it is never leased. */
 uint64_t lease_term_ns(const struct weir_limit *limit);
 
-/* The units or slots that a local budget can serve now under `rule`. The local budget may be NULL. */
+/* The units or slots that a lease can serve now under `rule`. `local` may be NULL. */
 uint64_t lease_units(const struct engine *engine, const struct local_budget *local,
                      const struct weir_rule *rule);
 
+/* Serves units that lease_units has, and asks for a renewal when that is due. */
 void lease_take(struct engine *engine, struct active_subject *active, struct local_budget *local,
                 uint64_t units);
 
@@ -252,7 +252,7 @@ bool leases_need_swap(const struct engine *engine, const struct active_subject *
 bool leases_are_held(const struct active_subject *active);
 bool leases_serve(const struct engine *engine, const struct active_subject *active);
 
-/* The steps of a swap: before its waiters are judged, after them, and once it has been written. */
+/* The steps of a swap: before its waiters are decided, after them, and once it has been written. */
 void leases_begin_draft(struct engine *engine, struct active_subject *active);
 bool leases_end_draft(struct engine *engine, struct active_subject *active, struct shared_state *state);
 void leases_commit(struct engine *engine, struct active_subject *active);
@@ -260,6 +260,7 @@ void leases_commit(struct engine *engine, struct active_subject *active);
 /* Drops leases and refunds that the store's value may no longer cover. Nothing is given back for them. */
 void leases_void(struct active_subject *active);
 
+/* Returns units to what is owed or to the lease that they came from, or else to the store in a later swap. */
 void active_give_back(struct engine *engine, struct active_subject *active, struct refund refund);
 
 /* Spends what a request cost beyond its reservation, whether or not it fits. */
@@ -270,18 +271,19 @@ void active_add_debt(struct engine *engine, struct active_subject *active, const
 uint64_t active_owe(struct engine *engine, struct active_subject *active, const struct weir_rule *rule,
                     uint64_t units);
 
-/* ---- decide.c: judging a query's charges on one subject ---- */
+/* ---- decide.c: deciding a query's charges on one subject ---- */
 
+/* What a step decides by. Whichever it is, but for a draft, a lease serves the charges that it covers. */
 enum source {
-    FROM_LEASES, /* and from the view, if it is fresh */
+    FROM_LEASES, /* leases alone are spent; the view may refuse, if it is fresh */
     FROM_DRAFT,  /* the engine's scratch state, which is to be written */
-    FROM_SHARE,  /* this gateway's share of the view */
-    FROM_NOWHERE /* refuses what costs anything */
+    FROM_SHARE,  /* this gateway's share of the view, while it is cut off */
+    FROM_NOWHERE /* refuses whatever else costs anything */
 };
 
 /* Fills in the outcomes of the charges that the waiter is deciding. From leases, it is false, with nothing
  * spent, when only the store can say. From a draft, it is true if the state was changed, and a waiter that
- * it leaves patient has no outcomes yet. */
+ * `awaits_refunds` has no outcomes yet. */
 bool waiter_decide(struct engine *engine, struct active_subject *active, struct waiter *waiter,
                    enum source source);
 
@@ -301,25 +303,25 @@ void active_least_spent(struct engine *engine, struct active_subject *active, co
 
 /* ---- resync.c ---- */
 
-/* Takes note of `value`, which `found` was decoded from, together with whatever the store has lost of what
- * was seen before. It spoils `found`. False without memory. */
+/* As active_set_value, but adds whatever the store has lost of the value seen before. `found` is `value`
+ * decoded, and is overwritten. */
 bool active_set_or_restore(struct engine *engine, struct active_subject *active, struct shared_state *found,
                            struct span value);
 
-/* Starts the next few swaps of an resync. */
+/* Starts the next few swaps of a resync. */
 void engine_resync_some(struct engine *engine);
 
 /* ---- query.c ---- */
 
-/* Goes on with a waiter whose present subject has been judged. */
+/* Goes on with a waiter whose present subject has been decided. */
 void waiter_resume(struct engine *engine, struct waiter *waiter);
 
-/* Judges a waiter's present subject without the store, and goes on. Only one that is cut off has a share. */
+/* Decides a waiter's present subject without the store, and goes on. It has a share only if cut off. */
 void waiter_give_up(struct engine *engine, struct waiter *waiter);
 
 /* ---- swap.c ---- */
 
-/* Puts a active subject in stored budget if it needs a swap. */
+/* Queues the subject if it needs a swap. With `wake`, that should not wait for the tick. */
 void active_schedule(struct engine *engine, struct active_subject *active, bool wake);
 
 /* Decides without the store from now on, for the waiters too, until a swap is answered. */
@@ -327,8 +329,6 @@ void active_cut_off(struct engine *engine, struct active_subject *active);
 
 /* Drafts what is owed as a swap that `writer` may have sent before a restart. False without memory. */
 bool active_resume_swap(struct engine *engine, struct active_subject *active, struct writer writer);
-
-bool active_needs_swap(const struct engine *engine, const struct active_subject *active);
 
 /* Gives the subject that has been cut off for longest another try. */
 void engine_probe(struct engine *engine);

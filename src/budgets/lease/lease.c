@@ -57,6 +57,7 @@ uint64_t lease_units(const struct engine *engine, const struct local_budget *loc
 void lease_take(struct engine *engine, struct active_subject *active, struct local_budget *local,
                 uint64_t units)
 {
+    assert(units <= lease_units(engine, local, local->rule));
     const uint64_t now_ns = engine->now.steady_ns;
     bool ending = false;
     if (local->rule->limit.kind == WEIR_CONCURRENT) {
@@ -111,9 +112,9 @@ bool leases_serve(const struct engine *engine, const struct active_subject *acti
 static void queue_refund(struct active_subject *active, struct refund refund)
 {
     struct buf *refunds = &active->refunds;
-    struct refund *last = refunds->len > active->refunds_drafted
-                              ? (struct refund *)(void *)(refunds->ptr + refunds->len) - 1
-                              : NULL;
+    struct refund *last = NULL;
+    if (refunds->len > active->refunds_drafted)
+        last = (struct refund *)(void *)(refunds->ptr + refunds->len) - 1;
     if (last && last->rule == refund.rule && last->receipt == refund.receipt)
         last->units += refund.units;
     else if (refunds->len < MOST_REFUNDS * sizeof refund && (last = items_add(refunds, sizeof refund)))
@@ -127,8 +128,8 @@ static void surrender(struct active_subject *active, struct local_budget *local)
     local->lease = (struct lease){0};
 }
 
-/* Waiters are judged on the whole budget, this gateway's leases included. Spare slots are never counted
- * against them, and so go on serving. */
+/* Waiters are decided on the whole budget, so this gateway's lease goes back first. A lease of slots can go
+ * on serving, since its spare slots are never counted against them. */
 void leases_begin_draft(struct engine *engine, struct active_subject *active)
 {
     EACH_ITEM (struct local_budget, local, active->local_budgets) {
@@ -141,7 +142,7 @@ void leases_begin_draft(struct engine *engine, struct active_subject *active)
     }
 }
 
-/* Twice what the latest demand would use in a term, and a small part of what is free. */
+/* Twice what the latest demand would use in a term, but at most half of this gateway's share of the rest. */
 static uint64_t block_size(const struct engine *engine, const struct local_budget *local, uint64_t term_ns,
                            uint64_t used)
 {
@@ -194,8 +195,7 @@ static bool draft_lease(struct engine *engine, struct active_subject *active, st
     return true;
 }
 
-/* The store holds slots for far longer than a term, so they can go on serving while a renewal is under way.
- */
+/* The store holds slots for far longer than a term, so they go on serving during a renewal. */
 static void draft_spare_slots(const struct engine *engine, struct local_budget *local,
                               struct shared_state *state)
 {
@@ -261,6 +261,8 @@ void leases_commit(struct engine *engine, struct active_subject *active)
             local->lease = local->drafted;
             local->leased_slots = local->drafted_slots;
         } else if (local->drafted.block) {
+            assert(local->lease.units <= local->drafted.units &&
+                   local->drafted.units <= local->drafted.block);
             const uint64_t served_meanwhile = local->drafted.units - local->lease.units;
             local->lease = local->drafted;
             local->lease.units = local->drafted.block - served_meanwhile;
@@ -314,7 +316,9 @@ uint64_t active_owe(struct engine *engine, struct active_subject *active, const 
                     uint64_t units)
 {
     struct local_budget *local = local_budget_open(engine, active, rule);
-    const uint64_t unsaved = local ? local->unsaved += units : units;
+    if (local)
+        local->unsaved += units;
+    const uint64_t unsaved = local ? local->unsaved : units;
     subject_changed(engine, active->subject,
                     active->is_cut_off && limit_is_slow(&rule->limit) &&
                         unsaved >= divide_up(weir_limit_size(&rule->limit), UNSAVED_PART));

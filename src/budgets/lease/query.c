@@ -13,8 +13,7 @@ static uint32_t undecided_charges(const struct waiter *waiter)
     return all_charges(waiter->query->count) & ~waiter->decided;
 }
 
-/* One that refused last time goes first, so that a caller who keeps asking holds nothing of shared budgets.
- */
+/* One that refused last time goes first, so a refused caller's retries charge no other subject's budget. */
 static uint64_t next_subject(const struct engine *engine, const struct waiter *waiter)
 {
     const struct weir_charge *charges = waiter->query->charges;
@@ -31,7 +30,7 @@ static uint64_t next_subject(const struct engine *engine, const struct waiter *w
     return first;
 }
 
-/* Picks the next subject, and returns its active subject; NULL only without memory. */
+/* Picks the next subject and makes it active. NULL only without memory. */
 static struct active_subject *begin_subject(struct engine *engine, struct waiter *waiter)
 {
     struct weir_charge *charges = waiter->query->charges;
@@ -62,7 +61,8 @@ static void end_subject(struct engine *engine, struct active_subject *active, st
     EACH_BIT (i, waiter->deciding) {
         const struct weir_charge *charge = &waiter->query->charges[i];
         active->subject->refusing |= charge_refuses(charge);
-        engine->stats.budgets.table.bans += charge->outcome.ban_began;
+        if (charge->outcome.ban_began)
+            engine->stats.budgets.table.bans++;
     }
     waiter->decided |= waiter->deciding;
     waiter->delay_ns = MAX(waiter->delay_ns, waiter->drafted_delay_ns);
@@ -89,7 +89,7 @@ static uint64_t less(uint64_t duration_ns, uint64_t elapsed_ns)
     return duration_ns == WEIR_NEVER ? WEIR_NEVER : duration_ns - MIN(duration_ns, elapsed_ns);
 }
 
-/* Takes back the refusals that may be wrong, if they decide nothing. True if the query hangs on them. */
+/* True if every refusal of the query is unsure. Other unsure refusals decide nothing, and are withdrawn. */
 static bool is_undecided(struct waiter *waiter)
 {
     struct weir_charge *charges = waiter->query->charges;
@@ -137,7 +137,7 @@ static void refuse_without_memory(struct engine *engine, struct waiter *waiter)
     waiter->query->is_postponed = false;
 }
 
-/* Visits subjects until one needs the store, and returns its active subject. NULL once the query is answered.
+/* Decides subjects until one needs the store, and returns that. NULL once the query is answered.
  */
 static struct active_subject *advance(struct engine *engine, struct waiter *waiter)
 {
@@ -200,6 +200,7 @@ bool engine_decide(struct engine *engine, struct budget_query *query, struct inb
 
 void waiter_resume(struct engine *engine, struct waiter *waiter)
 {
+    assert(waiter->active);
     list_remove(&waiter->link);
     end_subject(engine, waiter->active, waiter);
     waiter->active = NULL;
@@ -246,6 +247,7 @@ struct budget_query *engine_collect(struct inbox *inbox)
         return NULL;
     struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
     struct budget_query *query = waiter->query;
+    assert(!waiter->active && list_empty(&waiter->by_age));
     free(waiter);
     return query;
 }

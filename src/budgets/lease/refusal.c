@@ -47,7 +47,8 @@ static uint64_t unserved(const struct engine *engine, const struct active_subjec
     const struct local_budget *local = local_budget_find(active, rule);
     uint64_t units = local ? local->lease.units : 0;
     EACH_ITEM (const struct refund, refund, active->refunds)
-        units += refund->rule->name_id == rule->name_id ? refund->units : 0;
+        if (refund->rule->name_id == rule->name_id)
+            units += refund->units;
     EACH_ITEM (const struct loan, loan, state->loans)
         if (loan->rule->name_id == rule->name_id && loan->borrower &&
             loan->borrower != loan_borrower(engine->settings.gateway))

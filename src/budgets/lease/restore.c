@@ -53,8 +53,8 @@ static uint64_t lent_of(const struct shared_state *state, const struct weir_rule
     return units;
 }
 
-/* Adds what was spent since another gateway restored `found` from an older copy, or takes off what came back
- * of leases. Where that is not known, adding the two could charge a request twice, so the greater holds. */
+/* For a `found` that another gateway restored from an older copy: adds to `seen` what was spent since, and
+ * takes off what leases gave back. Where that is not known, the greater holds, as a sum could count twice. */
 static void merge(struct shared_state *seen, struct shared_state *found, bool is_in_gap)
 {
     EACH_ITEM (const struct stored_budget, stored, found->budgets) {
@@ -112,8 +112,6 @@ void state_restore(struct shared_state *seen, struct shared_state *found, struct
     seen->token = found->token;
     seen->kept_ns = MAX(seen->kept_ns, found->kept_ns);
     seen->gap_from_ns = seen_ns;
-    /* A gap that grew would take in the versions made since, and their gateways would restore them without
-     * end.
-     */
+    /* If the gap grew, it would cover versions made since, whose gateways would restore them without end. */
     seen->gap_to_ns = is_in_gap ? found->gap_to_ns : seen->time.steady_ns;
 }

@@ -1,6 +1,7 @@
-/* What a gateway keeps across a restart, so that it can go on in an outage as if there had been none.
+/* Checkpoints: what a gateway keeps across a restart, so that it can go on in an outage as if there had been
+ * none.
  *
- * state   = version, gateway, gateways, has left, boot, clock, subject...
+ * saved   = version, gateway, gateways, has left, boot, clock, subject...
  * subject = id, value, owed, [drafted, signer, token, view]
  *
  * The value and the states are each a length and that many bytes. `owed` is empty, and the rest left out,

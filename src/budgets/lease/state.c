@@ -117,9 +117,12 @@ bool state_decode(struct shared_state *state, struct span value, struct rules *r
 
     while (sound && reader.rest.len) {
         const uint64_t item = codec_get(&reader, WRITER);
-        sound = item == BUDGET    ? get_stored(state, &reader, rules)
-                : item == HOLDING ? get_holding(state, &reader, rules)
-                                  : get_writer(state, &reader);
+        if (item == BUDGET)
+            sound = get_stored(state, &reader, rules);
+        else if (item == HOLDING)
+            sound = get_holding(state, &reader, rules);
+        else
+            sound = get_writer(state, &reader);
     }
     if (!sound || reader.failed)
         return value.len == 0;

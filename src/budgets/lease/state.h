@@ -14,17 +14,13 @@ enum { STATE_VERSION = 1 };
 /* Room for one more item, uninitialised, or NULL. */
 void *items_add(struct buf *items, size_t size);
 
-/* A budget under one kind and window of limit. Gateways reload one after another, so for a while they may
- * disagree on those. Carrying units to and fro would date them afresh each time, and they would never expire.
- * So the name gets a stored budget for each, which all take every charge, until one has not been asked for in
- * a while.
- */
+/* One budget of a state. Gateways reload one after another, so for a while they may disagree on a limit's
+ * kind or window. Converting its units to and fro would date them afresh each time, so they would never
+ * expire. Instead each version is stored, as a sibling, and takes every charge until nobody asks for it. */
 struct stored_budget {
     const struct weir_rule *rule;
-    uint64_t wanted_until_ns; /* only matters while its name has other stored budgets */
-    /* For a while after the state was restored: 1 more than the units that came from before its gap. Else 0.
-     */
-    uint64_t restored;
+    uint64_t wanted_until_ns; /* only matters while it has siblings */
+    uint64_t restored;        /* 0, or for a while after a restore, 1 + the units that were put back */
     struct budget budget;
 };
 
@@ -72,7 +68,8 @@ struct shared_state {
     uint64_t reset_token;  /* changes with each reset, which voids the leases taken before it */
     /* No earlier version of the state was in use after this, so a value that is gone sooner was lost. */
     uint64_t kept_ns;
-    /* Writes made between these times are not in it. A new state lacks all that came before it. */
+    /* The gap: writes that the store lost between these times are missing. A new state lacks all before it.
+     */
     uint64_t gap_from_ns, gap_to_ns;
     struct buf budgets, holdings, loans, writers;
 };
@@ -128,11 +125,10 @@ void state_forgive(struct shared_state *state, bool spending_too);
 struct stored_budget *state_find(const struct shared_state *state, const struct weir_rule *rule);
 
 /* The budget with this rule's name, under that rule and at the state's time. It is good until another is
- * added. Without memory it is a spare one, and `stored budgets.failed` is set. */
+ * added. Without memory it is a spare one, and `budgets.failed` is set. */
 struct budget *state_budget(struct shared_state *state, const struct weir_rule *rule);
 
-/* Spends `units`, whether or not they fit, and returns a receipt. Sliding windows date them `ahead_ns` later.
- */
+/* Spends `units`, whether or not they fit, and returns a receipt. A sliding window adds `ahead_ns`. */
 uint64_t state_charge(struct shared_state *state, const struct weir_rule *rule, uint64_t units,
                       uint64_t ahead_ns);
 
@@ -142,7 +138,7 @@ void state_refund(struct shared_state *state, const struct weir_rule *rule, uint
 /* Charges `times` over what is spent in `from`, and takes over its bans. */
 void state_absorb(struct shared_state *state, const struct shared_state *from, uint64_t times);
 
-/* Of the other stored budgets with this one's name, the one that is wanted for longest; or NULL. */
+/* The sibling that is wanted for longest, or NULL. */
 const struct stored_budget *state_sibling(const struct shared_state *state,
                                           const struct stored_budget *stored);
 

@@ -88,7 +88,7 @@ static uint64_t charge_time(const struct shared_state *state, const struct weir_
     return budget_clock(limit, state->time) + (limit->kind == WEIR_SLIDING_WINDOW ? ahead_ns : 0);
 }
 
-/* Charges the stored budgets with this rule's name, but for its own. */
+/* Charges the siblings of this rule's budget. */
 static void charge_siblings(struct shared_state *state, const struct weir_rule *rule, uint64_t units,
                             uint64_t ahead_ns)
 {
@@ -110,11 +110,11 @@ uint64_t state_charge(struct shared_state *state, const struct weir_rule *rule, 
 void state_absorb(struct shared_state *state, const struct shared_state *from, uint64_t times)
 {
     EACH_ITEM (const struct stored_budget, stored, from->budgets) {
-        /* Every stored budget of a name holds the same charges. */
+        /* Siblings hold the same charges, so only the one that is wanted for longest counts. */
         const struct stored_budget *sibling = state_sibling(from, stored);
-        if (sibling && (sibling->wanted_until_ns == stored->wanted_until_ns
-                            ? sibling > stored
-                            : sibling->wanted_until_ns > stored->wanted_until_ns))
+        if (sibling && sibling->wanted_until_ns > stored->wanted_until_ns)
+            continue;
+        if (sibling && sibling->wanted_until_ns == stored->wanted_until_ns && sibling > stored)
             continue;
         const struct weir_limit *limit = &stored->rule->limit;
         const uint64_t now_ns = budget_clock(limit, state->time);

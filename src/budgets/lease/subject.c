@@ -51,7 +51,8 @@ void subject_changed(struct engine *engine, struct subject *subject, bool at_onc
 void active_close(struct engine *engine, struct active_subject *active)
 {
     struct subject *subject = active->subject;
-    engine->subjects_cut_off -= active->is_cut_off;
+    if (active->is_cut_off)
+        engine->subjects_cut_off--;
     list_remove(&active->queue);
     list_remove(&active->watch);
     state_fini(&active->view);
@@ -113,7 +114,7 @@ static struct subject *subject_new(struct engine *engine, uint64_t id, bool forc
     /* In an outage, what a subject has spent is known only here. */
     for (int i = 0; i < EVICTION_TRIES && is_full(engine); i++)
         evict(engine, engine->subjects_cut_off ? engine->now.steady_ns : WEIR_NEVER);
-    /* While the store answers, what is over the cap is only active subject in progress. */
+    /* While the store answers, only active subjects are over the cap, and not for long. */
     const bool refused = is_full(engine) && engine->subjects_cut_off && !forced;
     struct subject *subject = refused ? NULL : malloc(sizeof *subject);
     if (!subject)
@@ -127,11 +128,22 @@ static struct subject *subject_new(struct engine *engine, uint64_t id, bool forc
     return subject;
 }
 
-void active_watch(struct engine *engine, struct active_subject *active)
+static void active_watch(struct engine *engine, struct active_subject *active)
 {
     list_remove(&active->watch);
     list_append(&engine->watched, &active->watch);
     active->watch_ns = engine->now.steady_ns + TERM_NS;
+}
+
+void active_review(struct engine *engine, struct active_subject *active, bool wake)
+{
+    active_watch(engine, active);
+    active_schedule(engine, active, wake);
+    if (active->swap_stage != SWAP_NONE || !list_empty(&active->queue) || leases_are_held(active) ||
+        subject_is_busy(engine, active->subject))
+        return;
+    assert(list_empty(&active->waiting) && list_empty(&active->drafted) && !active_owes(active));
+    active_close(engine, active);
 }
 
 struct active_subject *active_open(struct engine *engine, uint64_t id, bool forced)

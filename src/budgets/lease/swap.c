@@ -15,7 +15,7 @@ static bool has_insisted(const struct active_subject *active)
     return active->conflicts > CONFLICTS_BEFORE_INSISTING;
 }
 
-bool active_needs_swap(const struct engine *engine, const struct active_subject *active)
+static bool needs_swap(const struct engine *engine, const struct active_subject *active)
 {
     if (!list_empty(&active->waiting) || active->swap_stage == SWAP_TO_RESEND || active->wants_renewal ||
         active->is_cut_off || has_insisted(active) || active_owes(active) || leases_need_swap(engine, active))
@@ -26,7 +26,7 @@ bool active_needs_swap(const struct engine *engine, const struct active_subject 
 
 void active_schedule(struct engine *engine, struct active_subject *active, bool wake)
 {
-    if (active->swap_stage == SWAP_SENT || !active_needs_swap(engine, active))
+    if (active->swap_stage == SWAP_SENT || !needs_swap(engine, active))
         return;
     if (list_empty(&active->queue))
         list_append(active->is_cut_off ? &engine->cut_off : &engine->due, &active->queue);
@@ -51,10 +51,15 @@ static void set_cut_off(struct engine *engine, struct active_subject *active, bo
         engine->slow_until_ns = engine->now.steady_ns + SLOW_NS;
         engine->stats.budgets.failures++;
     }
-    engine->subjects_cut_off += is_cut_off ? 1 : (size_t)-1;
+    if (is_cut_off) {
+        engine->subjects_cut_off++;
+        return;
+    }
+    assert(engine->subjects_cut_off > 0);
+    engine->subjects_cut_off--;
     /* Each subject that gets through lets two more try. */
-    for (int i = 0; i < 2 && !is_cut_off; i++)
-        engine_probe(engine);
+    engine_probe(engine);
+    engine_probe(engine);
 }
 
 static struct waiter *first_of(const struct list *waiters)
@@ -100,7 +105,7 @@ static void drop_draft(struct active_subject *active)
     active->abandoned.len = active->refunds_drafted = 0;
 }
 
-/* Puts the drafted waiters back at the head of the stored budget. */
+/* Puts the drafted waiters back ahead of those that came since. */
 static void put_back(struct active_subject *active)
 {
     for (struct list *link; (link = list_shift(&active->waiting));)
@@ -126,6 +131,7 @@ static void resume_drafted(struct engine *engine, struct active_subject *active)
 static void commit(struct engine *engine, struct active_subject *active)
 {
     const struct span abandoned = buf_span(&active->abandoned);
+    assert(active->refunds_drafted <= active->refunds.len);
     leases_commit(engine, active);
     if (active->refunds_drafted)
         buf_consume(&active->refunds, active->refunds_drafted);
@@ -144,14 +150,11 @@ static void commit(struct engine *engine, struct active_subject *active)
 
     resume_drafted(engine, active);
     serve_latecomers(engine, active);
-    active_watch(engine, active);
-    active_schedule(engine, active, true);
     subject_weigh(engine, active->subject);
-    if (list_empty(&active->queue) && !leases_are_held(active) && !subject_is_busy(engine, active->subject))
-        active_close(engine, active);
+    active_review(engine, active, true);
 }
 
-/* True if there was anything to put in. */
+/* Drafts debts, refunds and a lost value. True if there were any. */
 static bool draft_corrections(struct engine *engine, struct active_subject *active,
                               struct shared_state *state)
 {
@@ -194,6 +197,7 @@ static bool is_scarce(const struct shared_state *state)
 /* False without memory. */
 static bool draft(struct engine *engine, struct active_subject *active, struct writer writer)
 {
+    assert(active->swap_stage == SWAP_NONE && list_empty(&active->drafted));
     struct shared_state *state = &engine->scratch;
     if (!state_decode(state, subject_value(active->subject), engine_rules(engine)))
         return false;
@@ -248,6 +252,7 @@ struct swap *engine_next_swap(struct engine *engine, struct weir_time now)
     engine_set_time(engine, now);
     for (struct list *queue; (queue = list_shift(&engine->due));) {
         struct active_subject *active = CONTAINER_OF(queue, struct active_subject, queue);
+        assert(active->swap_stage != SWAP_SENT);
         const struct writer writer = {.gateway = engine->settings.gateway, .token = ++engine->last_token};
         if (active->swap_stage == SWAP_NONE && !draft(engine, active, writer)) {
             active_cut_off(engine, active);
@@ -310,7 +315,8 @@ static void take_other_value(struct engine *engine, struct active_subject *activ
         fail(engine, active);
         return;
     }
-    /* After so long the writers may not say. Charging twice is safe, and giving back twice is not. */
+    /* By now the list of writers may have dropped the swap. Charging twice is safe; refunding twice is not.
+     */
     const bool unknown = active->was_unanswered && !token &&
                          engine->now.steady_ns - active->drafted_ns > STATE_WRITERS_KEPT_NS - NS_PER_S;
     if (unknown || state_reset_token(subject_value(active->subject)) != reset_token)
@@ -328,13 +334,12 @@ static void take_other_value(struct engine *engine, struct active_subject *activ
 
 static void take_success(struct engine *engine, struct active_subject *active)
 {
-    if (active->swap.value.len) {
-        if (!active_set_value(active, active->swap.value)) {
-            fail(engine, active);
-            return;
-        }
-        active->subject->idle_ns = engine->now.steady_ns + active->swap.life_ms * NS_PER_MS;
+    if (active->swap.value.len && !active_set_value(active, active->swap.value)) {
+        fail(engine, active);
+        return;
     }
+    if (active->swap.value.len)
+        active->subject->idle_ns = engine->now.steady_ns + active->swap.life_ms * NS_PER_MS;
     active->seen_ns = active->drafted_ns;
     set_cut_off(engine, active, false);
     commit(engine, active);
@@ -344,9 +349,11 @@ void engine_swapped(struct engine *engine, struct swap *swap, enum swap_result r
                     struct weir_time now)
 {
     struct active_subject *active = CONTAINER_OF(swap, struct active_subject, swap);
+    assert(active->swap_stage == SWAP_SENT && list_empty(&active->queue) && engine->swaps_in_flight > 0);
     engine_set_time(engine, now);
     engine->swaps_in_flight--;
-    active->subject->is_inherited &= result != SWAP_DONE;
+    if (result == SWAP_DONE)
+        active->subject->is_inherited = false;
     if (result != SWAP_FAILED)
         engine->round_trip_ns = (7 * engine->round_trip_ns + engine->now.steady_ns - active->sent_ns) / 8;
 

@@ -6,6 +6,7 @@
 #include "budgets/redis/driver.h"
 #include "budgets/redis/session.h"
 #include "config/config.h"
+#include "limiter/outcome.h"
 
 enum { MOST_ATTEMPTS = 100, MOST_LISTED = 100000 };
 
@@ -45,12 +46,9 @@ static bool visit_subject(struct budget_session *session, uint64_t subject, budg
 {
     const enum swap_result result = session_swap(session, &(struct swap){.subject = subject});
     const uint64_t now_ns = fleet_state_time(session->fleet).steady_ns;
-    EACH_ITEM (const struct stored_budget, stored, session->state.budgets) {
-        const struct budget *ban = &stored->budget;
-        if (result == SWAP_DIFFERS && stored->rule->limit.kind == BUDGET_BAN && ban->at_ns > now_ns)
-            visit(context, &(struct weir_ban){subject, ban->label, stored->rule->name + 1,
-                                              ban->at_ns - now_ns, ban->units});
-    }
+    EACH_ITEM (const struct stored_budget, stored, session->state.budgets)
+        if (result == SWAP_DIFFERS)
+            ban_visit(subject, stored->rule, &stored->budget, now_ns, visit, context);
     return result != SWAP_FAILED;
 }
 
@@ -75,7 +73,7 @@ static bool each_ban(struct budgets *budgets, budgets_ban_visitor *visit, void *
     return ok;
 }
 
-/* A `since_ms` of 0 outranks every driver, so this gets its turn however busy the subject is. */
+/* A `since_ms` of 0 outranks every gateway, so this gets its turn however busy the subject is. */
 static bool forgive(struct budget_session *session, uint64_t subject, bool spending_too)
 {
     struct swap swap = {.subject = subject, .insists = true};

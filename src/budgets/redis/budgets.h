@@ -1,4 +1,4 @@
-/* The budgets facet on a shared store. Its keys:
+/* Budgets on a shared store. Its keys:
  *
  *     PREFIX:b:SUBJECT  a subject's state (budgets/lease/state.h), which expires when it is idle
  *     PREFIX:bans       the subjects that have been banned, by when the ban ends; only for listing

@@ -29,14 +29,11 @@ static void add_budget(struct copy *copy, const struct slot *slot)
 static bool copy_entry(struct copy *copy, struct entry *entry)
 {
     struct budget_session *session = &copy->session;
-    size_t count = 0;
-    const struct slot *slots = entry_slots(entry, &count);
 
     state_fini(&session->state);
     session->state.time = fleet_state_time(session->fleet);
-    for (size_t i = 0; i < count; i++)
-        if (slots[i].rule)
-            add_budget(copy, &slots[i]);
+    EACH_SLOT (slot, entry)
+        add_budget(copy, slot);
     if (state_life_ns(&session->state) == 0)
         return true;
 
@@ -44,7 +41,8 @@ static bool copy_entry(struct copy *copy, struct entry *entry)
     struct swap swap = {.subject = entry->subject};
     const enum swap_result result =
         session_draft(session, &swap) ? session_swap(session, &swap) : SWAP_FAILED;
-    copy->count += result == SWAP_DONE;
+    if (result == SWAP_DONE)
+        copy->count++;
     if (result == SWAP_FAILED || banned_ns == 0)
         return result != SWAP_FAILED;
 

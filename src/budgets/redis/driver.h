@@ -49,6 +49,6 @@ static inline void driver_unlock(struct driver *driver)
     lock_release(&driver->lock);
 }
 
-/* These are in budget_client.c, and are as in struct budgets_ops. */
+/* These are in client.c, and are as in struct budgets_ops. */
 struct budget_client *driver_open_client(struct driver *driver, uv_loop_t *loop);
 void driver_read(struct driver *driver, struct weir_charge *charges, size_t count);

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
-#include <sys/stat.h>
+
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -19,8 +19,8 @@ enum {
     SAVE_EVERY_MS = 100,
     COPY_EVERY_MS = 10,
     RETRY_EVERY_MS = 1000,
-    COPY_STEP = 128 << 10,    /* bytes that are copied while decisions wait */
-    LEAST_GARBAGE = 16 << 20, /* a file is compacted once it has grown by this, and to four times its copy */
+    COPY_STEP = 128 << 10, /* bytes that are copied while decisions wait */
+
 };
 
 /* ThreadSanitizer does not see openat or F_DUPFD, and takes a descriptor from either for its last user's. */
@@ -48,13 +48,10 @@ static bool load_frame(struct budget_file *file, struct frame_reader *reader, co
 /* Returns where the last whole frame ends. */
 static uint64_t load(struct budget_file *file, const char *name)
 {
-    struct frame_reader reader = {.fd = open_file(file, name, O_RDONLY)};
-    struct stat status;
+    struct frame_reader reader;
     uint64_t end = 0;
 
-    if (reader.fd >= 0 && fstat(reader.fd, &status) == 0)
-        reader.size = (uint64_t)status.st_size;
-    else
+    if (!frame_reader_init(&reader, open_file(file, name, O_RDONLY)))
         reader.damaged = errno != ENOENT;
     for (struct frame frame; reader.size && frame_next(&reader, &frame); end = reader.offset)
         reader.damaged |= !load_frame(file, &reader, &frame);
@@ -144,7 +141,7 @@ static void finish_copy(struct budget_file *file)
     if (file->failing)
         log_info("budgets are being saved again");
     file->failing = false;
-    file->compact_at = MAX(4 * file->size, file->size + LEAST_GARBAGE);
+    file->compact_at = frames_compact_at(file->size);
 }
 
 static unsigned tick(void *context)
@@ -160,7 +157,9 @@ static unsigned tick(void *context)
         finish_copy(file);
     else if (can_save && engine_has_changed(file->engine))
         budget_file_save(file);
-    const unsigned rest_ms = file->fd < 0 ? RETRY_EVERY_MS : is_copying ? COPY_EVERY_MS : SAVE_EVERY_MS;
+    unsigned rest_ms = is_copying ? COPY_EVERY_MS : SAVE_EVERY_MS;
+    if (file->fd < 0)
+        rest_ms = RETRY_EVERY_MS;
     lock_release(file->lock);
     return rest_ms;
 }

@@ -1,4 +1,4 @@
-/* An engine's saved state, in data_dir/shared-budgets: frames (budgets/journal/frame.h) that are only
+/* An engine's checkpoints, in data_dir/shared-budgets: frames (budgets/journal/frame.h) that are only
  * appended.
  *
  * To compact it, the file becomes shared-budgets.old, and a new one takes the changes and, between them, a

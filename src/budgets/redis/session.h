@@ -1,6 +1,4 @@
-/* Blocking work on the store's budgets, for commands and the admin API. One thread at a time may use a
- * session.
- */
+/* Blocking work on the store's budgets, for commands and the admin API. For one thread at a time. */
 #pragma once
 
 #include "budgets/lease/state.h"
