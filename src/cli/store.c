@@ -7,7 +7,7 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/settings.h"
-#include "store/copy.h"
+#include "store/store.h"
 
 static int copy(const struct config *config, bool json)
 {

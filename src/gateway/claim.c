@@ -71,7 +71,7 @@ static void conclude(struct idempotent *idempotent)
     idempotent->query.answered = concluded;
     if (idempotent->txn)
         exchange_hold(transaction_exchange(idempotent->txn));
-    idempotent->records->conclude(idempotent->records, &idempotent->query);
+    record_submit(idempotent->records, &idempotent->query, RECORD_CONCLUDE);
 }
 
 /* For a request that ends with no whole response. */
@@ -222,5 +222,5 @@ void transaction_claim(struct transaction *txn)
     struct idempotent *idempotent = txn->idempotent;
     idempotent->query.answered = claimed;
     exchange_hold(transaction_exchange(txn));
-    idempotent->records->claim(idempotent->records, &idempotent->query);
+    record_submit(idempotent->records, &idempotent->query, RECORD_CLAIM);
 }

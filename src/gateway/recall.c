@@ -111,7 +111,7 @@ static void ask_store(struct idempotent *idempotent)
 {
     idempotent->query.answered = recalled;
     exchange_hold(transaction_exchange(idempotent->txn));
-    idempotent->records->recall(idempotent->records, &idempotent->query);
+    record_submit(idempotent->records, &idempotent->query, RECORD_RECALL);
 }
 
 /* The cap goes with the budget, so inventing credentials buys no more room than it buys requests. */

@@ -48,7 +48,7 @@ static void wind_up(struct worker *worker)
     if (worker->budgets)
         worker->budgets->close(worker->budgets);
     if (worker->records)
-        worker->records->close(worker->records);
+        record_client_close(worker->records);
     queue_close(&worker->queue);
     key_waits_close(&worker->key_waits);
     uv_close((uv_handle_t *)&worker->wake, NULL);

@@ -1,4 +1,4 @@
-/* The store's facet for keys: what a backend implements. It keeps keys and knows none of their rules.
+/* What a backend implements for keys. It keeps keys and knows none of their rules.
  * Commands and the admin API use keys/ops.h, and workers keys/keyring.h.
  *
  * Every call blocks, and is safe from any thread. A key passed to a callback lasts until it returns, and a

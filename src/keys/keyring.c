@@ -12,9 +12,8 @@
 
 #define FOLLOW_EVERY_NS (100 * NS_PER_MS)
 #define SHORTEST_GAP_NS (2 * NS_PER_MS)
-/* A failure may have read or written back every key, so the rest after it is ten times as long, up to this.
- */
-#define LONGEST_REST_NS (900 * NS_PER_MS)
+/* A failed catch-up may have read every key, so the pause after it is ten times its length, up to this. */
+#define LONGEST_PAUSE_NS (900 * NS_PER_MS)
 
 struct keyring {
     struct key_table table;
@@ -29,7 +28,7 @@ struct keyring {
     atomic_bool woken;
     struct lock lock; /* held to write the table, and for everything below */
     uint64_t revision;
-    uint64_t rested_ns; /* no catch-up that was asked for begins earlier */
+    uint64_t not_before_ns; /* no catch-up that was asked for begins earlier */
     bool full, failing;
 };
 
@@ -65,13 +64,14 @@ static void publish(struct keyring *keyring, uint64_t began_ns)
     if (keyring->failing || took_ns < keyring->lag_ns)
         keyring->lagging = keyring->failing;
     keyring->loading = false;
-    keyring->rested_ns = began_ns + SHORTEST_GAP_NS;
+    keyring->not_before_ns = began_ns + SHORTEST_GAP_NS;
     if (keyring->failing)
-        keyring->rested_ns += took_ns + MIN(10 * took_ns, LONGEST_REST_NS);
+        keyring->not_before_ns += took_ns + MIN(10 * took_ns, LONGEST_PAUSE_NS);
 }
 
 static void catch_up(struct keyring *keyring)
 {
+    LOCK_ASSERT_HELD(&keyring->lock);
     struct error error;
     const uint64_t began_ns = weir_now().steady_ns;
     keyring->full = false;
@@ -93,9 +93,10 @@ static void catch_up(struct keyring *keyring)
 
 static uint64_t next_due_ns(const struct keyring *keyring)
 {
+    LOCK_ASSERT_HELD(&keyring->lock);
     if (keyring->asked_ns > keyring->tried_ns)
-        return keyring->rested_ns;
-    return MAX(keyring->rested_ns, keyring->tried_ns + FOLLOW_EVERY_NS);
+        return keyring->not_before_ns;
+    return MAX(keyring->not_before_ns, keyring->tried_ns + FOLLOW_EVERY_NS);
 }
 
 static unsigned follow(void *context)
@@ -140,7 +141,7 @@ struct keyring *keyring_new(struct key_store *store, struct error *error)
     uint64_t count;
     if (store->count(store, &count, error))
         key_table_reserve(&keyring->table, MIN(count, KEYRING_MOST));
-    catch_up(keyring);
+    keyring_refresh(keyring);
     if (!periodic_start(&keyring->follower, follow, keyring)) {
         error_format(error, "cannot start following the keys: out of threads");
         keyring_free(keyring);

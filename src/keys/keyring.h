@@ -79,8 +79,7 @@ void keyring_note_lag(struct keyring *keyring);
 /* Revoked and expired keys count too. */
 uint32_t keyring_count(const struct keyring *keyring);
 
-/* Tells it of an imported secret's length, which formats before 3 do not store. It writes only what is new.
- */
+/* Notes an imported secret's length, which formats before 3 do not store. Cheap if it is known. */
 void keyring_note_length(struct keyring *keyring, size_t len);
 
 /* The least length above `len` that an imported secret has, up to KEYRING_LONGEST_NOTED; or 0. */

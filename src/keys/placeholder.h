@@ -18,8 +18,8 @@ bool is_secret_placeholder(struct span text);
  * chance, so with `symbols_expected` those are not enough. */
 bool is_masked_secret(struct span text, bool symbols_expected);
 
-/* Signs of such an alphabet: symbols that no mask has, and in a secret that is no mask, those that masks
- * have. */
+/* Two signs of such an alphabet. The first looks for symbols that no mask has. The second looks for those
+ * that masks have, and is for a secret that is known to be no mask. */
 bool is_like_password(struct span text);
 bool has_mask_symbol(struct span text);
 

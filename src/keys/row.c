@@ -7,18 +7,13 @@
 
 enum { LENGTH_SIZE = 2 };
 
-static void put_digest(struct buf *out, const struct digest *digest)
-{
-    buf_add(out, (struct span){(const char *)digest->bytes, DIGEST_SIZE});
-}
-
 void key_row_put(struct buf *out, const struct key *key)
 {
     codec_put(out, 1 + key->former_count);
     codec_put_fixed(out, key->id);
-    put_digest(out, &key->digest);
+    buf_add(out, digest_span(&key->digest));
     for (size_t i = 0; i < key->former_count; i++)
-        put_digest(out, &key->former[i].digest);
+        buf_add(out, digest_span(&key->former[i].digest));
     for (size_t i = 0; i < key->former_count; i++)
         codec_put(out, key->former[i].until_s);
     codec_put(out, key->created_s);

@@ -8,6 +8,7 @@
  * themselves. Throughout, the writer's stores release and the readers' loads acquire. */
 #include "keys/table.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -138,14 +139,14 @@ bool key_table_fits(const struct key_table *table, const struct config *config, 
 }
 
 /* What a write added. */
-struct news {
+struct added {
     bool secret, key;
 };
 
-static struct news write_slot(struct key_arrays *arrays, const struct key_write *write)
+static struct added write_slot(struct key_arrays *arrays, const struct key_write *write)
 {
     struct slot *slot;
-    struct news news = {.secret = !probe_secret(arrays, write->prefix, &slot)};
+    struct added added = {.secret = !probe_secret(arrays, write->prefix, &slot)};
     STORE(slot->tail, write->prefix.tail);
     STORE(slot->id, write->key.id);
     STORE(slot->attrs, write->key.attrs);
@@ -156,18 +157,19 @@ static struct news write_slot(struct key_arrays *arrays, const struct key_write 
         if (before)
             arrays->slots[before - 1].current = false;
         slot->current = true;
-        news.key = !before;
+        added.key = !before;
         STORE(*cell, (uint32_t)(slot - arrays->slots) + 1);
     }
-    return news;
+    return added;
 }
 
 static void finish_write(struct key_table *table)
 {
-    const struct news news =
+    assert(table->writes_done < table->writes_begun);
+    const struct added added =
         write_slot(LOAD(table->arrays), &table->held[table->writes_done++ % KEY_WRITES_HELD]);
-    table->secret_count += news.secret;
-    STORE(table->count, LOAD(table->count) + news.key);
+    table->secret_count += added.secret;
+    STORE(table->count, LOAD(table->count) + added.key);
 }
 
 void key_table_flush(struct key_table *table)
@@ -191,6 +193,7 @@ static bool begin_write(struct key_table *table, const struct key *key, const st
     __builtin_prefetch(&arrays->by_id[home_of_id(arrays, key->id)], 1);
     if (table->writes_begun - table->writes_done == KEY_WRITES_HELD)
         finish_write(table);
+    assert(table->secret_count + KEY_WRITES_HELD < arrays->capacity); /* so that every probe ends */
     table->held[table->writes_begun++ % KEY_WRITES_HELD] = write;
     return true;
 }

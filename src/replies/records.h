@@ -1,4 +1,4 @@
-/* The store's facet for idempotency: a record for each request that must run at most once.
+/* Idempotency records: one for each request that must run at most once.
  *
  * A request is first recalled, which only reads. If there is no record it may claim one, and whoever gets
  * the claim must conclude it. A claim that its gateway never concludes, because it died or could not write,
@@ -9,11 +9,14 @@
  * bodies are known to differ, and a duplicate is never claimed. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/buf.h"
 #include "base/digest.h"
 #include "base/list.h"
 #include "config/config.h"
 
+struct uv_handle_s;
 struct uv_loop_s;
 
 enum { RECORD_OVERHEAD_BYTES = 256 }; /* what a record counts for against the caps, besides its reply */
@@ -80,7 +83,20 @@ enum record_result {
     RECORD_NO_MEMORY, /* not claimed, as a shared store needs the rest of its memory for other things */
 };
 
-/* One request's dealings with the store, a step at a time. The asker owns it, zeroes it first, and leaves it
+enum record_step {
+    RECORD_RECALL,
+    /* Stores `mine.request`, `mine.fingerprint` and `signature`, durably before the answer. Of all who try at
+       once, one gets RECORD_OK. */
+    RECORD_CLAIM,
+    /* Stores `mine`, in any state but RECORD_RUNNING, durably before the answer. A reply that comes when a
+     * cap has been reached is kept as RECORD_TOO_LARGE. The claim is over whatever the result. */
+    RECORD_CONCLUDE,
+    /* The Redis backend takes these two by itself. */
+    RECORD_RENEW,   /* a claim, and store `noted` */
+    RECORD_RETRACT, /* a claim that failed, and yet may have run or be still on its way */
+};
+
+/* One request's steps, one at a time. The gateway owns it, zeroes it first, and leaves it
  * alone while a step is under way. Once claimed, it must last until its conclusion is answered. */
 struct record_query {
     struct digest id; /* of the owner and the Idempotency-Key */
@@ -98,11 +114,12 @@ struct record_query {
     void (*answered)(struct record_query *query); /* on the client's loop, and never from within a step */
 
     enum record_result result;
-    struct record found; /* after a recall, and on RECORD_TAKEN; the asker drops its reply */
+    struct record found; /* after a recall, and on RECORD_TAKEN; the gateway drops its reply */
 
     /* The client's. */
     struct record_client *client;
-    int step;
+    enum record_step step;
+    bool in_step, holds_claim;
     uint64_t token;
     struct list queued, claimed;
     struct body_fingerprint noted;
@@ -118,37 +135,40 @@ static inline struct span request_fingerprint_span(const struct request_fingerpr
     return (struct span){(const char *)fingerprint, sizeof *fingerprint};
 }
 
-static inline void request_fingerprint_read(struct request_fingerprint *fingerprint, struct span stored)
-{
-    put_span((char *)fingerprint, span_take(stored, sizeof *fingerprint));
-}
+/* Fills a digest or a fingerprint from its stored bytes, which may be fewer. */
+#define RECORD_READ_FIELD(field, stored) put_span((char *)(field), span_take(stored, sizeof *(field)))
 
 /* Is given a stored record as `id`, `caller`, `signature` and `mine`, with the time it has left as
  * `caps.keep_ns`. */
 typedef bool record_visitor(void *context, const struct record_query *record, struct error *error);
 
-/* One worker's way to the records, for use on that worker's loop alone. Every step is answered, and none can
- * be cancelled. */
+/* One worker's client of the records, for use on that worker's loop alone. */
 struct record_client {
-    void (*recall)(struct record_client *client, struct record_query *query);
-
-    /* Stores `mine.request`, `mine.fingerprint` and `signature`, durably before the answer. Of all who try at
-     * once, one gets RECORD_OK. */
-    void (*claim)(struct record_client *client, struct record_query *query);
-
     /* Makes `mine.body` known to repeats while the request runs. It is no step, and has no answer. */
     void (*note_body)(struct record_client *client, struct record_query *query);
 
-    /* Stores `mine`, in any state but RECORD_RUNNING, durably before the answer. A reply that comes when a
-     * cap has been reached is kept as RECORD_TOO_LARGE. The claim is over whatever the result. */
-    void (*conclude)(struct record_client *client, struct record_query *query);
-
-    /* Takes effect once every step has been answered and every claim concluded. The loop must run on until
-     * its handles have closed. */
-    void (*close)(struct record_client *client);
+    void (*submit)(struct record_query *query); /* does `step`, and later calls record_answer */
+    struct uv_handle_s *handle; /* closing it, with `closed` as the callback, frees the client */
+    void (*closed)(struct uv_handle_s *handle);
+    size_t unfinished; /* steps under way, and claims not yet concluded */
+    bool closing;
 };
 
 struct record_store {
     /* NULL without memory. */
     struct record_client *(*open_client)(struct record_store *store, struct uv_loop_s *loop);
+    atomic_bool failing;
 };
+
+/* Every step is answered, and none can be cancelled. */
+void record_submit(struct record_client *client, struct record_query *query, enum record_step step);
+
+/* Takes effect once every step has been answered and every claim concluded. The loop must run on until its
+ * handles have closed. */
+void record_client_close(struct record_client *client);
+
+/* For a backend: ends the step with the `result` that it has set. */
+void record_answer(struct record_query *query);
+
+/* For a backend: logs the first failure, and the first write that succeeds after it. */
+void record_store_report(struct record_store *store, const char *failure, bool wrote);

@@ -27,9 +27,9 @@ struct clock_watcher {
     struct folder folder;
     bool shared;
     struct store *store;
-    struct periodic watcher;
+    struct periodic thread;
 
-    /* The watcher's. */
+    /* The thread's. */
     struct clock_state state, saved;
     bool failing;
     bool unproven;         /* it took the system's time on trust, and has not asked a shared store's */
@@ -50,7 +50,7 @@ static uint64_t this_boot(void)
     return boot;
 }
 
-/* A thread that is held up between the two clocks would see a step. */
+/* Tries again if it was held up between reading the two clocks, which would look like a step. */
 static struct clock_reading read_clocks(uint64_t boot)
 {
     struct clock_reading reading = {.boot = boot};
@@ -130,7 +130,8 @@ static void watch(struct clock_watcher *watcher)
     if (watcher->store_lead_ns && clock_state_confirm(state, watcher->store_lead_ns))
         watcher->store_lead_ns = 0;
     const uint64_t wall_ns = clock_state_wall(state);
-    /* The step back moved the windows too. This comes first, or requests would find them over. */
+    /* The earlier step back moved the fixed windows, so move them forward again. Do that before the new time
+     * is published, or requests would find them expired. */
     if (clock_state_follow(state) == CLOCK_STEP_RETURN && !watcher->shared)
         table_move_windows(watcher->store->budgets->limiter, wall_ns, clock_state_wall(state));
     publish(state);
@@ -139,8 +140,8 @@ static void watch(struct clock_watcher *watcher)
         save(watcher);
 }
 
-/* A gateway that joins a fleet on a wrong clock need not wait once the system's has been set to the store's.
- */
+/* A gateway may join a fleet with a wrong system clock. If that is then set to agree with the store's, the
+ * gateway follows at once. */
 static void ask_store(struct clock_watcher *watcher)
 {
     struct history *history = watcher->store->history;
@@ -195,7 +196,7 @@ bool clock_watcher_start(struct clock_watcher *watcher, struct store *store, str
 {
     watcher->store = store;
     watch(watcher);
-    return periodic_start(&watcher->watcher, tick, watcher) ||
+    return periodic_start(&watcher->thread, tick, watcher) ||
            error_set(error, "cannot start watching the clock: out of threads");
 }
 
@@ -203,8 +204,8 @@ void clock_watcher_free(struct clock_watcher *watcher)
 {
     if (!watcher)
         return;
-    if (watcher->watcher.running) {
-        periodic_stop(&watcher->watcher);
+    if (watcher->thread.running) {
+        periodic_stop(&watcher->thread);
         watch(watcher);
         save(watcher);
     }

@@ -1,5 +1,3 @@
-#include "store/copy.h"
-
 #include <unistd.h>
 
 #include "budgets/redis/budgets.h"
@@ -8,8 +6,7 @@
 #include "replies/redis/records.h"
 #include "replies/sqlite/records.h"
 #include "store/clock_watcher.h"
-#include "store/embedded.h"
-#include "store/shared.h"
+#include "store/store.h"
 #include "usage/redis/history.h"
 
 struct restoring {
@@ -48,7 +45,7 @@ bool store_copy(const struct config *config, struct store_copied *copied, struct
     clock_watcher_consult(config->data_dir);
     struct store *from = store_open_embedded(config, STORE_COMMAND, error);
     struct store *to = from ? store_open_shared(config, STORE_COMMAND, error) : NULL;
-    const bool ok = to && copy_all(config, from, store_keyspace(to), copied, error);
+    const bool ok = to && copy_all(config, from, to->keyspace, copied, error);
     if (to)
         to->close(to);
     if (from)

@@ -1,10 +1,10 @@
-#include "store/embedded.h"
-
+/* The embedded backend: a file or two for each kind of data, in data_dir. */
 #include <stdlib.h>
 
 #include "budgets/budgets.h"
 #include "keys/sqlite/key_store.h"
 #include "replies/sqlite/records.h"
+#include "store/store.h"
 #include "usage/sqlite/history.h"
 
 static void close_store(struct store *store)

@@ -1,5 +1,4 @@
-#include "store/shared.h"
-
+/* The shared backend: Redis or Valkey. */
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -7,6 +6,7 @@
 #include "config/arena.h"
 #include "keys/redis/key_store.h"
 #include "replies/redis/records.h"
+#include "store/store.h"
 #include "usage/redis/history.h"
 
 struct redis_store {
@@ -19,14 +19,9 @@ struct redis_store {
     struct redis_history history;
 };
 
-static struct redis_store *self_of(struct store *store)
-{
-    return CONTAINER_OF(store, struct redis_store, store);
-}
-
 static void close_store(struct store *store)
 {
-    struct redis_store *self = self_of(store);
+    struct redis_store *self = CONTAINER_OF(store, struct redis_store, store);
     if (store->budgets)
         store->budgets->ops->close(store->budgets);
     redis_records_fini(&self->records);
@@ -36,34 +31,11 @@ static void close_store(struct store *store)
     free(self);
 }
 
-static bool keep_text(struct arena *arena, const char **text)
-{
-    return !*text || (*text = arena_copy(arena, span_of(*text)));
-}
-
-static bool keep_settings(struct redis_store *self, const struct store_settings *settings)
-{
-    struct store_settings *own = &self->settings;
-    self->arena = arena_new();
-    struct store_node *nodes =
-        self->arena ? arena_alloc(self->arena, settings->node_count, sizeof *nodes) : NULL;
-    bool kept = nodes != NULL;
-    *own = *settings;
-    own->nodes = nodes;
-    for (size_t i = 0; kept && i < settings->node_count; i++) {
-        nodes[i] = settings->nodes[i];
-        kept = keep_text(self->arena, &nodes[i].host);
-    }
-    const char **texts[] = {&own->trust.ca_path, &own->trust.server_name, &own->user,   &own->password,
-                            &own->sentinel_user, &own->sentinel_password, &own->master, &own->prefix};
-    for (size_t i = 0; kept && i < COUNT_OF(texts); i++)
-        kept = keep_text(self->arena, texts[i]);
-    return kept;
-}
-
 static bool open_keyspace(struct redis_store *self, bool serving, struct error *error)
 {
     struct redis_keyspace *keyspace = &self->keyspace;
+    if (!redis_settings_keep(&self->settings, self->arena))
+        return error_set(error, "out of memory");
     keyspace->prefix = self->settings.prefix;
     keyspace->warns = serving;
     keyspace->client = redis_client_new(&self->settings, error);
@@ -86,7 +58,7 @@ static bool open_backends(struct redis_store *self, const struct config *config,
     store->keys = &self->keys.base;
     store->records = serving ? &self->records.base : NULL;
     store->history = &self->history.base;
-    if (serving && !key_copy_open(&self->keys.follower.copy, config, error))
+    if (serving && !key_copy_open(&self->keys.copy, config, error))
         return false;
     store->budgets = redis_budgets_open(config, self->keyspace.client, serving, error);
     return store->budgets && (!serving || redis_records_start(&self->records, error));
@@ -100,15 +72,11 @@ struct store *store_open_shared(const struct config *config, enum store_role rol
         return NULL;
     }
     const bool serving = role == STORE_GATEWAY;
-    self->store.close = close_store;
-    if ((keep_settings(self, &config->store) || error_set(error, "out of memory")) &&
-        open_keyspace(self, serving, error) && open_backends(self, config, serving, error))
+    self->store = (struct store){.close = close_store, .keyspace = &self->keyspace};
+    self->arena = arena_new();
+    self->settings = config->store;
+    if (open_keyspace(self, serving, error) && open_backends(self, config, serving, error))
         return &self->store;
     close_store(&self->store);
     return NULL;
-}
-
-struct redis_keyspace *store_keyspace(struct store *store)
-{
-    return &self_of(store)->keyspace;
 }

@@ -7,13 +7,12 @@
 #include "config/config.h"
 #include "db/data_dir.h"
 #include "store/clock_watcher.h"
-#include "store/embedded.h"
-#include "store/shared.h"
 
 static struct store *open_backend(const struct config *config, enum store_role role, struct error *error)
 {
-    return (config->store.kind == STORE_EMBEDDED ? store_open_embedded : store_open_shared)(config, role,
-                                                                                            error);
+    if (config->store.kind == STORE_EMBEDDED)
+        return store_open_embedded(config, role, error);
+    return store_open_shared(config, role, error);
 }
 
 static struct store *open_for_gateway(const struct config *config, struct error *error)

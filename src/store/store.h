@@ -1,6 +1,5 @@
-/* Everything that outlives the process, behind four facets. Each facet is a small table of functions with a
- * header of its own, and each backend implements all four in a folder of its own. Nothing above store/ knows
- * which backend is in use. */
+/* Everything that outlives the process: four kinds of data, opened together on one backend, embedded or
+ * shared. Each kind is a small table of functions, and nothing above store/ knows which backend fills it. */
 #pragma once
 
 #include "keys/ops.h"
@@ -23,8 +22,9 @@ struct store {
     void (*close)(struct store *store);
 
     /* store_open's. */
-    int lock;                    /* the descriptor that holds data_dir, or -1 */
-    struct clock_watcher *clock; /* NULL in a command */
+    int lock;                        /* the descriptor that holds data_dir, or -1 */
+    struct redis_keyspace *keyspace; /* NULL in an embedded store */
+    struct clock_watcher *clock;     /* NULL in a command */
 };
 
 /* Opens the backend that `config` names, creating data_dir if need be. Keeps no pointer into `config`.
@@ -37,5 +37,18 @@ bool store_exists(const struct config *config);
 /* Refills a key's budgets and lifts its bans. The results are as in keys/ops.h. */
 enum key_result store_reset_key(struct store *store, uint64_t id, json_t **json, struct error *error);
 
-/* Saves and frees every base. Their ports and the keyring must be gone by then. Accepts NULL. */
+/* Saves and frees all four. Their clients and the keyring must be gone by then. Accepts NULL. */
 void store_close(struct store *store);
+
+/* How many of each were added. */
+struct store_copied {
+    uint64_t keys, subjects, records, pages;
+};
+
+/* Copies data_dir, which no gateway may be using, into the shared store that `config` names. What that holds
+ * already is left as it is, so a copy can be repeated, or resumed after a failure. */
+bool store_copy(const struct config *config, struct store_copied *copied, struct error *error);
+
+/* The backends, for store/ alone. A gateway opens a shared store while it is down, and a command does not. */
+struct store *store_open_embedded(const struct config *config, enum store_role role, struct error *error);
+struct store *store_open_shared(const struct config *config, enum store_role role, struct error *error);

@@ -22,7 +22,7 @@ static void start(const char *folder)
 
 static void stop(void)
 {
-    client->close(client);
+    record_client_close(client);
     uv_run(&loop, UV_RUN_DEFAULT);
     assert_int_equal(uv_loop_close(&loop), 0);
     sqlite_records_free(store);
@@ -51,7 +51,7 @@ static void conclude(struct record_query *query, enum record_state state, const 
     query->mine.state = state;
     query->mine.status = 201;
     buf_add(&query->mine.reply, span_of(reply));
-    client->conclude(client, query);
+    record_submit(client, query, RECORD_CONCLUDE);
     await(1);
     assert_int_equal(query->result, RECORD_OK);
     record_drop_reply(&query->mine);
@@ -61,7 +61,7 @@ static void conclude(struct record_query *query, enum record_state state, const 
 static enum record_result run(const char *name, uint64_t caller, struct idempotency_caps caps)
 {
     struct record_query query = query_for(name, caller, caps);
-    client->claim(client, &query);
+    record_submit(client, &query, RECORD_CLAIM);
     await(1);
     const enum record_result result = query.result;
     if (result == RECORD_OK)
@@ -73,7 +73,7 @@ static enum record_result run(const char *name, uint64_t caller, struct idempote
 static enum record_state state_of(const char *name)
 {
     struct record_query query = query_for(name, 1, roomy);
-    client->recall(client, &query);
+    record_submit(client, &query, RECORD_RECALL);
     await(1);
     assert_int_equal(query.result, RECORD_OK);
     assert_span_equal(buf_span(&query.found.reply), query.found.state == RECORD_SAVED ? "reply" : "");
@@ -87,7 +87,7 @@ TEST(one_of_many_claims_wins_and_the_rest_see_it_running)
     start(*state);
     for (size_t i = 0; i < COUNT_OF(queries); i++) {
         queries[i] = query_for("a", 1, roomy);
-        client->claim(client, &queries[i]);
+        record_submit(client, &queries[i], RECORD_CLAIM);
     }
     await(COUNT_OF(queries));
     assert_int_equal(queries[0].result, RECORD_OK);
@@ -128,8 +128,8 @@ TEST(requests_in_flight_pass_a_cap_by_one_reply_at_most)
     caps.max_caller_bytes = UINT64_C(2) * RECORD_OVERHEAD_BYTES;
     struct record_query queries[] = {query_for("a", 1, caps), query_for("b", 1, caps)};
     start(*state);
-    client->claim(client, &queries[0]);
-    client->claim(client, &queries[1]);
+    record_submit(client, &queries[0], RECORD_CLAIM);
+    record_submit(client, &queries[1], RECORD_CLAIM);
     await(2);
     conclude(&queries[0], RECORD_SAVED, "reply");
     conclude(&queries[1], RECORD_SAVED, "reply");

@@ -1,4 +1,4 @@
-/* The KEYS and ARGV of a call, gathered one at a time. All zeroes is none yet. */
+/* The KEYS and ARGV of an EVAL, gathered one at a time. All zeroes is an empty list. */
 #pragma once
 
 #include "base/buf.h"
@@ -13,7 +13,7 @@ struct redis_args {
 
 void redis_args_fini(struct redis_args *args);
 
-/* Makes it none again, and keeps the memory. */
+/* Empties it, and keeps the memory. */
 void redis_args_clear(struct redis_args *args);
 
 void redis_args_end(struct redis_args *args);
@@ -23,5 +23,5 @@ void redis_args_add_u64(struct redis_args *args, uint64_t number);
 /* Adds PREFIX:NAME as a key. Keys come first. */
 void redis_args_add_key(struct redis_args *args, const char *prefix, const char *name);
 
-/* The call is good until the args change. False if memory ran out. */
+/* `eval` is good until the args change. False if memory ran out. */
 bool redis_args_eval(struct redis_args *args, const char *script, struct redis_eval *eval);

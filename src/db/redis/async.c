@@ -1,14 +1,16 @@
-/* A call waits in `waiting` until its server is ready, and returns there whenever it must be sent again. It
- * is in `calls`, oldest first, until its `done` has run. One that times out on a live connection stays
+/* An EVAL waits in `waiting` until its server is ready, and returns there whenever it must be sent again. It
+ * is in `all`, oldest first, until its `done` has run. One that times out on a live connection stays
  * allocated until its reply comes, since replies are matched by their order. */
 #include "db/redis/async.h"
 
+#include <assert.h>
 #include <openssl/sha.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/digest.h"
+#include "config/arena.h"
 #include "db/redis/resp.h"
 #include "db/redis/topology.h"
 #include "db/stall_timeout.h"
@@ -22,12 +24,13 @@ struct script {
 
 struct redis_async {
     struct redis_env env;
+    struct arena *arena; /* for its settings */
     struct redis_topology *topology;
     struct list all, waiting;
     size_t bytes;
     uv_timer_t timer;
     struct stall_timeout stall_timeout;
-    bool looked_again; /* at the sockets, since the oldest call fell due */
+    bool polled_again; /* at the sockets, since the oldest EVAL fell due */
     bool met_crossslot;
     size_t script_count;
     struct script scripts[SCRIPTS_MOST];
@@ -50,7 +53,7 @@ struct pending {
     struct redirect *redirect;
 };
 
-/* An ASK redirection: the slot is moving, and this call's keys have gone ahead. */
+/* An ASK redirection: the slot is moving, and this EVAL's keys have moved already. */
 struct redirect {
     struct endpoint endpoint;
     struct redis_request asking;
@@ -66,7 +69,7 @@ static struct pending *pending_of(struct redis_request *request)
     return CONTAINER_OF(request, struct pending, request);
 }
 
-/* These two need a call to be under way. */
+/* These two need an EVAL to be under way. */
 
 static uint64_t first_began_ms(const struct redis_async *async)
 {
@@ -80,6 +83,7 @@ static struct pending *take_oldest(struct redis_async *async)
 
 static void pending_free(struct pending *pending)
 {
+    assert(!pending->server);
     pending->async->bytes -= pending->args.cap;
     list_remove(&pending->request.queued);
     buf_fini(&pending->args);
@@ -90,6 +94,7 @@ static void pending_free(struct pending *pending)
 /* Takes over `reply`. */
 static void finish(struct pending *pending, redisReply *reply, const char *failure)
 {
+    assert(pending->done && !reply != !failure);
     redis_done *done = pending->done;
     void *context = pending->context;
     pending->done = NULL;
@@ -115,8 +120,8 @@ static void ignore_reply(struct redis_request *request, redisReply *reply)
     freeReplyObject(reply);
 }
 
-/* Does what an error asks for. False if sending the call again would not help. */
-static bool remedy(struct pending *pending, struct redis_server *server, const char *error)
+/* Does what an error asks for. False if sending the EVAL again would not help. */
+static bool handle_error(struct pending *pending, struct redis_server *server, const char *error)
 {
     struct span rest = span_of(error);
     const struct span code = span_cut(&rest, ' ');
@@ -137,7 +142,8 @@ static bool remedy(struct pending *pending, struct redis_server *server, const c
                span_equal(code, SPAN("MASTERDOWN")) || strstr(error, "READONLY ")) {
         redis_server_reconnect(server, error);
     } else {
-        /* A primary on the smaller side of a partition says so, and its source may be there with it. */
+        /* A primary on the smaller side of a partition says so, and the topology's source may be cut off with
+         * it. */
         if (span_equal(code, SPAN("CLUSTERDOWN")) || strstr(error, "NOREPLICAS "))
             redis_topology_doubt(pending->async->topology);
         return span_equal(code, SPAN("TRYAGAIN"));
@@ -156,7 +162,7 @@ static void on_reply(struct redis_request *request, redisReply *reply)
     } else if (reply && !error) {
         finish(pending, reply, NULL);
         return;
-    } else if (!reply || remedy(pending, server, error)) {
+    } else if (!reply || handle_error(pending, server, error)) {
         if (++pending->tries > PROMPT_TRIES)
             pending->not_before_ms = now_ms(pending->async) + TRY_AGAIN_MS;
         enqueue(pending);
@@ -173,6 +179,7 @@ static void on_reply(struct redis_request *request, redisReply *reply)
 
 static void transmit(struct pending *pending, struct redis_server *server)
 {
+    assert(pending->done && !pending->server);
     if (pending->redirect)
         resp_add_command(redis_server_ask(server, &pending->redirect->asking), "ASKING");
     list_remove(&pending->request.queued);
@@ -228,7 +235,7 @@ static void dispatch(struct task *task)
 
 /* Time */
 
-static void fail_the_hopeless(struct redis_async *async)
+static void fail_unroutable(struct redis_async *async)
 {
     struct list waiting;
     list_move(&waiting, &async->waiting);
@@ -259,16 +266,16 @@ static bool any_overdue(const struct redis_async *async)
            stall_timeout_due(&async->stall_timeout, first_began_ms(async)) <= now_ms(async);
 }
 
-/* Timers run before input is read. If it was this process that stalled, the replies are there by now, so
- * nothing times out until the loop has looked once more. */
+/* Timers run before input is read. If this process stalled, the replies may be waiting in the sockets, so
+ * nothing times out until the loop has polled once more. */
 static void on_timer(uv_timer_t *timer)
 {
     struct redis_async *async = timer->data;
     stall_timeout_tick(&async->stall_timeout, now_ms(async));
-    while (async->looked_again && any_overdue(async))
+    while (async->polled_again && any_overdue(async))
         time_out(take_oldest(async));
-    async->looked_again = any_overdue(async);
-    fail_the_hopeless(async);
+    async->polled_again = any_overdue(async);
+    fail_unroutable(async);
     task_queue(&async->env.dispatch, &async->env.net->tasks);
 }
 
@@ -306,6 +313,7 @@ static struct buf encode_args(const struct redis_eval *eval)
 bool redis_async_send(struct redis_async *async, const struct redis_eval *eval, redis_done *done,
                       void *context)
 {
+    assert(eval->key_count > 0 && eval->key_count <= eval->arg_count);
     const struct script *script = find_script(async, eval->script);
     struct pending *new = script && async->bytes < BYTES_MOST ? malloc(sizeof *new) : NULL;
     if (!new)
@@ -359,6 +367,28 @@ static void on_change(struct redis_env *env)
     task_queue(&async->env.dispatch, &env->net->tasks);
 }
 
+static bool keep_text(struct arena *arena, const char **text)
+{
+    return !*text || (*text = arena_copy(arena, span_of(*text)));
+}
+
+bool redis_settings_keep(struct store_settings *settings, struct arena *arena)
+{
+    struct store_node *nodes = arena ? arena_alloc(arena, settings->node_count, sizeof *nodes) : NULL;
+    bool kept = nodes != NULL;
+    for (size_t i = 0; kept && i < settings->node_count; i++) {
+        nodes[i] = settings->nodes[i];
+        kept = keep_text(arena, &nodes[i].host);
+    }
+    settings->nodes = nodes;
+    const char **texts[] = {
+        &settings->trust.ca_path, &settings->trust.server_name, &settings->user,   &settings->password,
+        &settings->sentinel_user, &settings->sentinel_password, &settings->master, &settings->prefix};
+    for (size_t i = 0; kept && i < COUNT_OF(texts); i++)
+        kept = keep_text(arena, texts[i]);
+    return kept;
+}
+
 static bool start(struct redis_async *async, const struct store_settings *settings, struct error *error)
 {
     struct redis_env *env = &async->env;
@@ -370,13 +400,13 @@ static bool start(struct redis_async *async, const struct store_settings *settin
         if (!env->tls)
             return false;
     }
-    const char *name = settings->trust.server_name;
-    env->server_name = name ? strdup(name) : NULL;
+    env->settings = *settings;
+    async->arena = arena_new();
     if (asprintf(&env->probe_key, "%s:format", settings->prefix) < 0)
         env->probe_key = NULL;
     env->net = net_new(async->timer.loop);
-    if (env->net && env->probe_key && (!name || env->server_name))
-        async->topology = redis_topology_new(env, settings);
+    if (env->net && env->probe_key && redis_settings_keep(&env->settings, async->arena))
+        async->topology = redis_topology_new(env);
     return async->topology || error_set(error, "out of memory");
 }
 
@@ -404,7 +434,7 @@ static void free_memory(uv_handle_t *timer)
 {
     struct redis_async *async = timer->data;
     tls_context_free(async->env.tls);
-    free(async->env.server_name);
+    arena_free(async->arena);
     free(async->env.probe_key);
     free(async);
 }
@@ -416,6 +446,7 @@ void redis_async_free(struct redis_async *async)
     redis_topology_free(async->topology);
     while (!list_empty(&async->all))
         finish(take_oldest(async), NULL, "the link to the store was closed");
+    assert(async->bytes == 0 && list_empty(&async->waiting));
     list_remove(&async->env.dispatch.link);
     net_free(async->env.net);
     uv_close((uv_handle_t *)&async->timer, free_memory);

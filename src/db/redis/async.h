@@ -1,12 +1,11 @@
-/* One loop's way to the shared store: a single server, the primary that sentinels name, or a cluster.
+/* One loop's client of the shared store: a single server, the primary that sentinels name, or a cluster.
  *
- * All work is Lua scripts. Calls made in one turn of the loop leave in one write to each server. The async
- * client follows redirections and failovers, loads scripts that a server lacks, and sends a call again if its
- * connection breaks. So a script may run twice, out of order, or after its call has failed, and must be
- * written to bear that.
+ * All work is Lua scripts. The EVALs of one turn of the loop leave in one write to each server. The client
+ * follows redirections and failovers, loads scripts that a server lacks, and sends an EVAL again if its
+ * connection breaks. So a script may run twice, out of order, or after it was reported to have failed.
  *
- * A server that refuses, or stays silent for the timeout, is marked down: calls for it fail without waiting,
- * while the async client tries it again in the background. */
+ * A server that refuses, or stays silent for the timeout, is marked down: its EVALs fail without waiting,
+ * while the client tries it again in the background. */
 #pragma once
 
 #include <hiredis/hiredis.h>
@@ -14,6 +13,7 @@
 #include "base/error.h"
 #include "base/span.h"
 
+struct arena;
 struct store_settings;
 struct uv_loop_s;
 
@@ -27,8 +27,7 @@ struct redis_eval {
 };
 
 struct redis_answer {
-    /* NULL on failure, and never an error reply. The async client frees it, unless `done` sets this to NULL.
-     */
+    /* NULL on failure, and never an error reply. `done` may take it over by setting this to NULL. */
     redisReply *reply;
     const char *failure; /* a line for a person, which lasts until `done` returns */
 };
@@ -41,27 +40,30 @@ struct redis_async;
 struct redis_async *redis_async_new(struct uv_loop_s *loop, const struct store_settings *settings,
                                     struct error *error);
 
-/* Fails the calls under way, from within; their `done` must send no more. Not for use within a `done`. The
- * loop must run on until the async client's handles have closed. Accepts NULL. */
+/* Fails the EVALs under way before it returns; their `done` must send no more. Not for use within a `done`.
+ * The loop must run on until its handles have closed. Accepts NULL. */
 void redis_async_free(struct redis_async *async);
 
-/* Copies the call. `done` is called once, within the timeout, and never from here. False, with no `done`,
- * without memory or when 64 MiB of calls are under way. */
+/* Copies `eval`. `done` is called once, within the timeout, and never from here. False, with no `done`,
+ * without memory or when 64 MiB of EVALs are under way. */
 bool redis_async_send(struct redis_async *async, const struct redis_eval *eval, redis_done *done,
                       void *context);
 
-/* Whether the keys of a call must share a slot: in a cluster, until a redis:// server has said what it is,
- * and once a call has failed with CROSSSLOT, as it does on a proxy that hides a cluster. */
+/* Whether the keys of an EVAL must share a slot: in a cluster, until a redis:// server has said what it is,
+ * and once one has failed with CROSSSLOT, as it does on a proxy that hides a cluster. */
 bool redis_async_has_slots(const struct redis_async *async);
 
-/* Whether the server of this key is marked down, so that a call would fail without being sent. */
+/* Whether the server of this key is marked down, so that an EVAL would fail without being sent. */
 bool redis_async_is_down(const struct redis_async *async, struct span key);
 
 /* Whether any part of the store is marked down. */
 bool redis_async_is_failing(const struct redis_async *async);
 
-/* Makes this link log each outage, recovery and change of primary. One link in a gateway should. */
+/* Makes it log each outage, recovery and change of primary. One client in a gateway should. */
 void redis_async_log_outages(struct redis_async *async);
+
+/* Moves all that `settings` points to into `arena`, so that it outlives a reload. False without memory. */
+bool redis_settings_keep(struct store_settings *settings, struct arena *arena);
 
 /* The slot that a cluster keeps `key` in, {hash tags} included. */
 unsigned redis_slot(struct span key);

@@ -1,4 +1,4 @@
-/* A link for callers that may block: commands, the admin API and background threads. It has a thread of its
+/* A client for callers that may block: commands, the admin API and background threads. It has a thread of its
  * own, and is safe from any other. Its timeout is the store's, or two seconds if that is longer. */
 #pragma once
 
@@ -9,7 +9,7 @@ struct redis_client;
 /* Works whether or not the store is up. Keeps no pointer into `settings`. */
 struct redis_client *redis_client_new(const struct store_settings *settings, struct error *error);
 
-/* No call may be under way. Accepts NULL. */
+/* No EVAL may be under way. Accepts NULL. */
 void redis_client_free(struct redis_client *client);
 
 /* The reply, for the caller to pass to freeReplyObject, or NULL. */

@@ -1,4 +1,4 @@
-/* Commands as a server reads them, and its errors as a person does. */
+/* Writing commands in RESP, and reading a server's errors. */
 #pragma once
 
 #include <hiredis/hiredis.h>

@@ -1,5 +1,6 @@
 #include "db/redis/server.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -8,7 +9,9 @@
 #include "db/redis/resp.h"
 #include "net/stream.h"
 
-enum { PROBE_EVERY_MS = 100, CONNECT_MS_LEAST = 2000, CALM_MS = 1000, REPLY_BYTES_MOST = 1 << 30 };
+enum { PROBE_EVERY_MS = 100, CONNECT_MS_LEAST = 2000, RECONNECT_GAP_MS = 1000, REPLY_BYTES_MOST = 1 << 30 };
+
+static const char NO_ANSWER[] = "it does not answer in time";
 
 /* One connection. It is apart from its server because a stream's memory outlives its closing. */
 struct redis_connection {
@@ -22,7 +25,7 @@ static struct redis_connection *connection_of(struct stream *stream)
     return CONTAINER_OF(stream, struct redis_connection, stream);
 }
 
-static void hang_up(struct redis_server *server)
+static void disconnect(struct redis_server *server)
 {
     if (server->dial)
         dial_cancel(server->dial);
@@ -40,7 +43,7 @@ static void hang_up(struct redis_server *server)
 
 static const char *kind_of(const struct redis_server *server)
 {
-    return server->login->is_sentinel ? "sentinel" : "store";
+    return server->is_sentinel ? "sentinel" : "store";
 }
 
 static void note_trouble(struct redis_server *server, const char *cause)
@@ -54,38 +57,51 @@ static void note_trouble(struct redis_server *server, const char *cause)
     server->env->changed(server->env);
 }
 
-void redis_server_mark_down(struct redis_server *server, const char *cause)
+static void mark_down(struct redis_server *server, const char *cause)
 {
     note_trouble(server, cause);
-    hang_up(server);
+    disconnect(server);
     deadline_set(&server->deadline, server->env->net, PROBE_EVERY_MS);
 }
 
 void redis_server_overdue(struct redis_server *server)
 {
-    (server->ready ? redis_server_mark_down : note_trouble)(server, "it does not answer in time");
+    if (server->ready)
+        mark_down(server, NO_ANSWER);
+    else
+        note_trouble(server, NO_ANSWER);
 }
 
 /* Greeting */
 
+/* Returns where to append its command. */
+static struct buf *add_greeting(struct redis_server *server)
+{
+    server->greetings_due++;
+    return stream_output(&server->connection->stream);
+}
+
 static void greet(struct redis_server *server)
 {
-    const struct redis_login *login = server->login;
-    struct buf *out = stream_output(&server->connection->stream);
-    if (login->password)
-        resp_add_command(out, "AUTH", login->user ? login->user : "default", login->password);
-    resp_add_command(out, "HELLO", "2");
-    if (login->db) {
+    const struct store_settings *settings = &server->env->settings;
+    const char *user = server->is_sentinel ? settings->sentinel_user : settings->user;
+    const char *password = server->is_sentinel ? settings->sentinel_password : settings->password;
+    assert(!server->ready && list_empty(&server->requests));
+    server->probed_without_key = false;
+    server->greetings_due = 0;
+    if (password)
+        resp_add_command(add_greeting(server), "AUTH", user ? user : "default", password);
+    resp_add_command(add_greeting(server), "HELLO", "2");
+    if (server->is_sentinel)
+        return;
+    if (settings->db) {
         char number[U64_DIGITS + 1];
-        *put_u64(number, login->db) = '\0';
-        resp_add_command(out, "SELECT", number);
+        *put_u64(number, settings->db) = '\0';
+        resp_add_command(add_greeting(server), "SELECT", number);
     }
     /* A server that is loading, busy or paused for writes still says hello, but runs no script. Some hosted
      * stores run only scripts that name a key. */
-    if (!login->is_sentinel)
-        resp_add_command(out, "EVAL", "return 1", "1", server->env->probe_key);
-    server->probed_without_key = false;
-    server->greetings_due = 1U + (login->password != NULL) + (login->db != 0) + !login->is_sentinel;
+    resp_add_command(add_greeting(server), "EVAL", "return 1", "1", server->env->probe_key);
 }
 
 static bool hello_says(const redisReply *hello, const char *name, const char *value)
@@ -99,9 +115,9 @@ static bool hello_says(const redisReply *hello, const char *name, const char *va
 static const char *judge_hello(struct redis_server *server, const redisReply *hello)
 {
     server->in_cluster = hello_says(hello, "mode", "cluster");
-    if (hello_says(hello, "mode", "sentinel") != server->login->is_sentinel)
-        return server->login->is_sentinel ? "it is no sentinel; name the sentinels, or write redis://"
-                                          : "it is a sentinel; write redis+sentinel://HOST,HOST/NAME";
+    if (hello_says(hello, "mode", "sentinel") != server->is_sentinel)
+        return server->is_sentinel ? "it is no sentinel; name the sentinels, or write redis://"
+                                   : "it is a sentinel; write redis+sentinel://HOST,HOST/NAME";
     return !server->in_cluster && hello_says(hello, "role", "replica") ? "it is a replica, not the primary"
                                                                        : NULL;
 }
@@ -112,8 +128,8 @@ static const char *judge_greeting(struct redis_server *server, redisReply *reply
     const char *error = resp_error(reply);
     const struct span text = span_of(error);
     if (span_starts(text, SPAN("NOAUTH")))
-        return server->login->is_sentinel ? "it needs a password; set sentinel_password"
-                                          : "it needs a password; write redis://:PASSWORD@HOST";
+        return server->is_sentinel ? "it needs a password; set sentinel_password"
+                                   : "it needs a password; write redis://:PASSWORD@HOST";
     if (span_starts(text, SPAN("WRONGPASS")))
         return "it refuses the user or the password";
     /* Such an error quotes the command, which may hold the password. */
@@ -124,13 +140,14 @@ static const char *judge_greeting(struct redis_server *server, redisReply *reply
 
 static void take_greeting(struct redis_server *server, redisReply *reply)
 {
+    assert(server->greetings_due > 0);
     const char *fault = judge_greeting(server, reply);
     if (fault && server->in_cluster && server->greetings_due == 1 && !server->probed_without_key) {
-        /* The key may be another node's. */
+        /* The probe's key may belong to another node, so probe again without it. */
         resp_add_command(stream_output(&server->connection->stream), "EVAL", "return 1", "0");
         server->probed_without_key = true;
     } else if (fault) {
-        redis_server_mark_down(server, fault);
+        mark_down(server, fault);
     } else if (--server->greetings_due == 0) {
         if (server->down && server->env->logs)
             log_info("the %s at %s answers again", kind_of(server), server->name);
@@ -150,7 +167,7 @@ static void take_reply(struct redis_server *server, redisReply *reply)
         take_greeting(server, reply);
     } else if (list_empty(&server->requests)) {
         freeReplyObject(reply);
-        redis_server_mark_down(server, "it sent a reply that nothing asked for");
+        mark_down(server, "it sent a reply that nothing asked for");
     } else {
         struct redis_request *request =
             CONTAINER_OF(list_shift(&server->requests), struct redis_request, queued);
@@ -167,7 +184,7 @@ static size_t on_input(struct stream *stream, struct span bytes)
     for (void *reply; stream->state == STREAM_OPEN;) {
         if (redisReaderGetReply(connection->reader, &reply) != REDIS_OK ||
             connection->reader->len > REPLY_BYTES_MOST)
-            redis_server_mark_down(server, "it does not speak the Redis protocol; check the port");
+            mark_down(server, "it does not speak the Redis protocol; check the port");
         else if (reply)
             take_reply(server, reply);
         else
@@ -180,15 +197,14 @@ static void on_ended(struct stream *stream)
 {
     struct redis_server *server = connection_of(stream)->server;
     if (stream_handshaking(stream))
-        redis_server_mark_down(server, stream_handshake_failure(stream));
+        mark_down(server, stream_handshake_failure(stream));
     else if (server->ready)
         redis_server_reconnect(server, "it keeps closing the connection");
     else if (server->heard_ms)
-        redis_server_mark_down(server, "it closed the connection");
+        mark_down(server, "it closed the connection");
     else
-        redis_server_mark_down(server, stream->tls
-                                           ? "it closed the connection; it may want a client certificate"
-                                           : "it closed the connection; if it speaks TLS, write rediss://");
+        mark_down(server, stream->tls ? "it closed the connection; it may want a client certificate"
+                                      : "it closed the connection; if it speaks TLS, write rediss://");
 }
 
 static void on_closed(struct stream *stream)
@@ -203,7 +219,8 @@ static bool open_stream(const struct redis_server *server, struct stream *stream
 {
     static const struct stream_events events = {.input = on_input, .ended = on_ended, .closed = on_closed};
     const struct redis_env *env = server->env;
-    const char *name = env->server_name ? env->server_name : server->endpoint.host;
+    const char *name =
+        env->settings.trust.server_name ? env->settings.trust.server_name : server->endpoint.host;
     return env->tls ? stream_open_tls(stream, env->net, fd, &events, tls_connect(env->tls, name, false))
                     : stream_open(stream, env->net, fd, &events);
 }
@@ -214,7 +231,7 @@ static void on_dialed(void *context, int fd, int error, const char *cause)
     (void)error;
     server->dial = NULL;
     if (fd < 0) {
-        redis_server_mark_down(server, cause);
+        mark_down(server, cause);
         return;
     }
     struct redis_connection *connection = calloc(1, sizeof *connection);
@@ -230,11 +247,12 @@ static void on_dialed(void *context, int fd, int error, const char *cause)
     if (server->connection && server->connection->reader)
         greet(server);
     else
-        redis_server_mark_down(server, "out of memory");
+        mark_down(server, "out of memory");
 }
 
 static void connect_now(struct redis_server *server)
 {
+    assert(!server->dial && !server->connection);
     const uint32_t most_ms = MAX(server->env->timeout_ms, CONNECT_MS_LEAST);
     deadline_set(&server->deadline, server->env->net, most_ms);
     server->dial = dial_start(server->dialer, most_ms, on_dialed, server);
@@ -244,9 +262,9 @@ static void on_deadline(struct deadline *deadline)
 {
     struct redis_server *server = CONTAINER_OF(deadline, struct redis_server, deadline);
     if (server->connection && stream_handshaking(&server->connection->stream))
-        redis_server_mark_down(server, "the TLS handshake timed out; if it has no TLS, write redis://");
+        mark_down(server, "the TLS handshake timed out; if it has no TLS, write redis://");
     else if (server->dial || server->connection)
-        redis_server_mark_down(server, "it does not answer in time");
+        mark_down(server, NO_ANSWER);
     else
         connect_now(server);
 }
@@ -254,22 +272,23 @@ static void on_deadline(struct deadline *deadline)
 void redis_server_reconnect(struct redis_server *server, const char *cause)
 {
     const uint64_t now_ms = uv_now(server->env->net->loop);
-    if (now_ms < server->calm_from_ms) {
-        redis_server_mark_down(server, cause);
+    if (now_ms < server->next_reconnect_ms) {
+        mark_down(server, cause);
     } else {
-        hang_up(server);
+        disconnect(server);
         connect_now(server);
     }
-    server->calm_from_ms = now_ms + CALM_MS;
+    server->next_reconnect_ms = now_ms + RECONNECT_GAP_MS;
 }
 
 struct buf *redis_server_ask(struct redis_server *server, struct redis_request *request)
 {
+    assert(server->ready && !server->down);
     list_append(&server->requests, &request->queued);
     return stream_output(&server->connection->stream);
 }
 
-struct redis_server *redis_server_new(struct redis_env *env, const struct redis_login *login,
+struct redis_server *redis_server_new(struct redis_env *env, bool is_sentinel,
                                       const struct endpoint *endpoint)
 {
     struct redis_server *server = malloc(sizeof *server);
@@ -278,7 +297,8 @@ struct redis_server *redis_server_new(struct redis_env *env, const struct redis_
         free(server);
         return NULL;
     }
-    *server = (struct redis_server){.endpoint = *endpoint, .env = env, .login = login, .dialer = dialer};
+    *server = (struct redis_server){
+        .endpoint = *endpoint, .env = env, .is_sentinel = is_sentinel, .dialer = dialer};
     endpoint_format(endpoint, server->name);
     list_init(&server->requests);
     deadline_init(&server->deadline, on_deadline);
@@ -288,7 +308,7 @@ struct redis_server *redis_server_new(struct redis_env *env, const struct redis_
 
 void redis_server_free(struct redis_server *server)
 {
-    hang_up(server);
+    disconnect(server);
     dialer_free(server->dialer);
     free(server);
 }

@@ -1,5 +1,5 @@
 /* One server of the store, kept connected: each connection signs in and proves that it can run scripts before
- * it carries anything else. Only the link and its topology use this. */
+ * it carries anything else. Only the async client and its topology use this. */
 #pragma once
 
 #include <hiredis/hiredis.h>
@@ -7,23 +7,16 @@
 #include "config/config.h"
 #include "net/dial.h"
 
-/* What the servers of one link share. */
+/* What the servers of one async client share. */
 struct redis_env {
+    struct store_settings settings;
     struct net *net;
     struct tls_context *tls; /* or NULL */
-    char *server_name;       /* or NULL for each server's host */
     char *probe_key;         /* one of ours, for the script that a greeting runs */
     uint32_t timeout_ms;
     bool logs;
     void (*changed)(struct redis_env *env); /* a server has become ready, or been marked down */
-    struct task dispatch;                   /* sends the calls that wait */
-};
-
-/* How to sign in. Its owner frees the texts. */
-struct redis_login {
-    char *user, *password;
-    uint32_t db;
-    bool is_sentinel;
+    struct task dispatch;                   /* sends the EVALs that wait */
 };
 
 struct redis_request {
@@ -35,6 +28,7 @@ struct redis_request {
 struct redis_server {
     struct endpoint endpoint;
     char name[ENDPOINT_TEXT_SIZE];
+    bool is_sentinel;
     bool ready;           /* takes requests */
     bool down;            /* from a failure until it is ready again */
     bool in_cluster;      /* as it last said */
@@ -43,7 +37,6 @@ struct redis_server {
 
     /* Its own. */
     struct redis_env *env;
-    const struct redis_login *login;
     struct dialer *dialer;
     struct dial *dial;
     struct redis_connection *connection;
@@ -51,20 +44,20 @@ struct redis_server {
     struct deadline deadline; /* to connect, or to give up connecting */
     unsigned greetings_due;
     bool probed_without_key;
-    uint64_t calm_from_ms;
+    uint64_t next_reconnect_ms; /* a reconnection before this marks it down */
 };
 
-/* Starts to connect. `env` and `login` must outlast it. NULL without memory. */
-struct redis_server *redis_server_new(struct redis_env *env, const struct redis_login *login,
+/* Starts to connect. `env` must outlast it. NULL without memory. */
+struct redis_server *redis_server_new(struct redis_env *env, bool is_sentinel,
                                       const struct endpoint *endpoint);
 
-/* These three end its requests, from within. */
+/* These three end its requests before they return. */
 void redis_server_free(struct redis_server *server);
-void redis_server_mark_down(struct redis_server *server, const char *cause);
+
 /* It is marked down only if the new connection fails too, or if this keeps happening. */
 void redis_server_reconnect(struct redis_server *server, const char *cause);
 
-/* Marks it down for its silence, but lets an attempt to connect run on. */
+/* Marks it down for not answering. An attempt to connect goes on. */
 void redis_server_overdue(struct redis_server *server);
 
 /* Queues `request` on a ready server, and returns where to append its one command. */

@@ -1,5 +1,6 @@
 #include "db/redis/topology.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -19,47 +20,45 @@ struct redis_topology {
     struct redis_env *env;
     enum store_kind kind;
     bool kind_known;
-    char *primary_name;
-    struct redis_login login, sentinel_login;
 
     struct redis_server *servers[SERVERS_MOST + 1]; /* the configured ones first; NULL where one has gone */
     size_t configured, end;
-    uint16_t owners[REDIS_SLOTS]; /* places in `servers` */
+    uint16_t owners[REDIS_SLOTS]; /* indexes in `servers` */
     bool owning[SERVERS_MOST + 1];
-    struct error trouble; /* why a slot has no owner; empty while there is hope of one */
+    struct error trouble; /* why a slot has no owner; empty until a query has failed */
 
-    struct redis_request question;
+    struct redis_request query;
     struct redis_server *asked;
     size_t source;
     bool doubts_source;
     struct deadline deadline; /* to ask, or to give up on the answer */
-    uint64_t calm_from_ms;
+    uint64_t next_ask_ms;
     struct task review, prune;
 };
 
-static size_t place_of(struct redis_topology *topology, const struct endpoint *endpoint)
+static size_t index_of(struct redis_topology *topology, const struct endpoint *endpoint)
 {
     size_t vacant = topology->end;
     for (size_t i = 0; i < topology->end; i++) {
         const struct redis_server *server = topology->servers[i];
         if (!server)
             vacant = i;
-        else if (!server->login->is_sentinel && endpoint_equal(&server->endpoint, endpoint))
+        else if (!server->is_sentinel && endpoint_equal(&server->endpoint, endpoint))
             return i;
     }
     if (vacant < NOWHERE)
-        topology->servers[vacant] = redis_server_new(topology->env, &topology->login, endpoint);
+        topology->servers[vacant] = redis_server_new(topology->env, false, endpoint);
     if (!topology->servers[vacant])
         return NOWHERE;
     topology->end = MAX(topology->end, vacant + 1);
     return vacant;
 }
 
-static void assign(struct redis_topology *topology, size_t first, size_t last, size_t place)
+static void assign(struct redis_topology *topology, size_t first, size_t last, size_t index)
 {
     for (size_t slot = first; slot <= last; slot++)
-        topology->owners[slot] = (uint16_t)place;
-    topology->owning[place] = true;
+        topology->owners[slot] = (uint16_t)index;
+    topology->owning[index] = true;
 }
 
 static void forget_routes(struct redis_topology *topology)
@@ -68,12 +67,12 @@ static void forget_routes(struct redis_topology *topology)
     assign(topology, 0, REDIS_SLOTS - 1, NOWHERE);
 }
 
-/* An address as a server gives it, where no host means the speaker's own. */
-static bool read_endpoint(struct span host, uint64_t port, const struct redis_server *speaker,
+/* An address as a server gives it, where no host means the sender's own. */
+static bool read_endpoint(struct span host, uint64_t port, const struct redis_server *sender,
                           struct endpoint *endpoint)
 {
     if (!host.len)
-        host = span_of(speaker->endpoint.host);
+        host = span_of(sender->endpoint.host);
     if (host.len >= HOST_SIZE || !port || port > UINT16_MAX)
         return false;
     for (size_t i = 0; i < host.len; i++)
@@ -84,39 +83,39 @@ static bool read_endpoint(struct span host, uint64_t port, const struct redis_se
     return true;
 }
 
-bool redis_redirection(struct span text, const struct redis_server *speaker, struct endpoint *endpoint)
+bool redis_redirection(struct span text, const struct redis_server *sender, struct endpoint *endpoint)
 {
     span_cut(&text, ' ');
     const char *colon = text.len ? memrchr(text.ptr, ':', text.len) : NULL;
     const size_t host_len = colon ? (size_t)(colon - text.ptr) : 0;
     uint64_t port;
     return colon && span_to_u64(span_skip(text, host_len + 1), &port) &&
-           read_endpoint(span_take(text, host_len), port, speaker, endpoint);
+           read_endpoint(span_take(text, host_len), port, sender, endpoint);
 }
 
 /* Answers */
 
 /* Of an array that starts with a host and a port. */
-static size_t place_named(struct redis_topology *topology, const redisReply *address)
+static size_t index_named(struct redis_topology *topology, const redisReply *address)
 {
     struct endpoint endpoint;
     return read_endpoint(redis_span(redis_at(address, 0)), redis_u64(redis_at(address, 1)), topology->asked,
                          &endpoint)
-               ? place_of(topology, &endpoint)
+               ? index_of(topology, &endpoint)
                : NOWHERE;
 }
 
 static void learn_primary(struct redis_topology *topology, const redisReply *address)
 {
-    const size_t place = place_named(topology, address), before = topology->owners[0];
-    if (place == NOWHERE) {
+    const size_t index = index_named(topology, address), before = topology->owners[0];
+    if (index == NOWHERE) {
         error_format(&topology->trouble, "the sentinel at %s knows no primary named \"%s\"; check the URL",
-                     topology->asked->name, topology->primary_name);
-    } else if (place != before) {
+                     topology->asked->name, topology->env->settings.master);
+    } else if (index != before) {
         if (before != NOWHERE && topology->env->logs)
-            log_warn("the store's primary is now %s", topology->servers[place]->name);
+            log_warn("the store's primary is now %s", topology->servers[index]->name);
         forget_routes(topology);
-        assign(topology, 0, REDIS_SLOTS - 1, place);
+        assign(topology, 0, REDIS_SLOTS - 1, index);
         topology->owning[NOWHERE] = false;
     }
 }
@@ -128,7 +127,7 @@ static void learn_slots(struct redis_topology *topology, const redisReply *range
         const redisReply *range = redis_at(ranges, i);
         const uint64_t last = redis_u64(redis_at(range, 1));
         if (last < REDIS_SLOTS)
-            assign(topology, redis_u64(redis_at(range, 0)), last, place_named(topology, redis_at(range, 2)));
+            assign(topology, redis_u64(redis_at(range, 0)), last, index_named(topology, redis_at(range, 2)));
     }
     topology->owning[NOWHERE] = false;
     for (size_t slot = 0; slot < REDIS_SLOTS; slot++)
@@ -137,7 +136,7 @@ static void learn_slots(struct redis_topology *topology, const redisReply *range
                  topology->asked->name);
 }
 
-static void plan_question(struct redis_topology *topology)
+static void plan_query(struct redis_topology *topology)
 {
     const uint64_t usual_ms = topology->kind == STORE_SENTINEL ? ASK_SENTINEL_EVERY_MS : ASK_CLUSTER_EVERY_MS;
     /* Sources learn of a failover at different times, so keep to one while all is well. */
@@ -146,20 +145,23 @@ static void plan_question(struct redis_topology *topology)
                  topology->doubts_source ? ASK_WHILE_FAILING_MS : usual_ms);
 }
 
-static void on_answer(struct redis_request *question, redisReply *reply)
+static void on_answer(struct redis_request *query, redisReply *reply)
 {
-    struct redis_topology *topology = CONTAINER_OF(question, struct redis_topology, question);
+    struct redis_topology *topology = CONTAINER_OF(query, struct redis_topology, query);
     const char *error = reply ? resp_error(reply) : NULL;
     if (error) {
         error_format(&topology->trouble, "%s does not say where the store's data is: %s",
                      topology->asked->name, error);
     } else if (reply) {
-        (topology->kind == STORE_SENTINEL ? learn_primary : learn_slots)(topology, reply);
+        if (topology->kind == STORE_SENTINEL)
+            learn_primary(topology, reply);
+        else
+            learn_slots(topology, reply);
         task_queue(&topology->prune, &topology->env->net->tasks);
     }
     freeReplyObject(reply);
     topology->asked = NULL;
-    plan_question(topology);
+    plan_query(topology);
     task_queue(&topology->env->dispatch, &topology->env->net->tasks);
 }
 
@@ -175,7 +177,7 @@ static void prune(struct task *task)
     }
 }
 
-/* Questions */
+/* Queries */
 
 static struct redis_server *choose_source(struct redis_topology *topology)
 {
@@ -195,20 +197,22 @@ static struct redis_server *choose_source(struct redis_topology *topology)
 static void ask(struct redis_topology *topology)
 {
     struct net *net = topology->env->net;
-    topology->source += topology->doubts_source;
+    assert(!topology->asked && topology->kind != STORE_REDIS);
+    if (topology->doubts_source)
+        topology->source++;
     topology->doubts_source = false;
     topology->asked = choose_source(topology);
     if (!topology->asked) {
-        plan_question(topology);
+        plan_query(topology);
         task_queue(&topology->env->dispatch, &net->tasks);
         return;
     }
-    struct buf *out = redis_server_ask(topology->asked, &topology->question);
+    struct buf *out = redis_server_ask(topology->asked, &topology->query);
     if (topology->kind == STORE_SENTINEL)
-        resp_add_command(out, "SENTINEL", "get-master-addr-by-name", topology->primary_name);
+        resp_add_command(out, "SENTINEL", "get-master-addr-by-name", topology->env->settings.master);
     else
         resp_add_command(out, "CLUSTER", "SLOTS");
-    topology->calm_from_ms = uv_now(net->loop) + ASK_WHILE_FAILING_MS;
+    topology->next_ask_ms = uv_now(net->loop) + ASK_WHILE_FAILING_MS;
     deadline_set(&topology->deadline, net, MAX(topology->env->timeout_ms, ANSWER_MS_LEAST));
 }
 
@@ -221,7 +225,7 @@ static void on_deadline(struct deadline *deadline)
         ask(topology);
 }
 
-/* Whichever way a URL spells it, a lone server is what it says it is. */
+/* A redis:// URL may name a node of a cluster. */
 static void learn_kind(struct redis_topology *topology)
 {
     topology->kind_known = true;
@@ -239,10 +243,10 @@ static void review(struct task *task)
         learn_kind(topology);
     if (topology->kind == STORE_REDIS || topology->asked)
         return;
-    if (uv_now(net->loop) >= topology->calm_from_ms)
+    if (uv_now(net->loop) >= topology->next_ask_ms)
         ask(topology);
-    else if (topology->deadline.due_ms > topology->calm_from_ms)
-        deadline_set(&topology->deadline, net, topology->calm_from_ms - uv_now(net->loop));
+    else if (topology->deadline.due_ms > topology->next_ask_ms)
+        deadline_set(&topology->deadline, net, topology->next_ask_ms - uv_now(net->loop));
 }
 
 void redis_topology_review(struct redis_topology *topology)
@@ -268,9 +272,9 @@ struct redis_server *redis_topology_route(const struct redis_topology *topology,
     return topology->servers[topology->owners[slot]];
 }
 
-static const char *trouble_at(const struct redis_topology *topology, size_t place)
+static const char *trouble_at(const struct redis_topology *topology, size_t index)
 {
-    const struct redis_server *server = topology->servers[place];
+    const struct redis_server *server = topology->servers[index];
     if (server)
         return server->down ? server->trouble.text : NULL;
     return topology->trouble.text[0] ? topology->trouble.text : NULL;
@@ -291,13 +295,13 @@ bool redis_topology_is_failing(const struct redis_topology *topology)
 
 struct redis_server *redis_topology_server(struct redis_topology *topology, const struct endpoint *endpoint)
 {
-    return topology->servers[place_of(topology, endpoint)];
+    return topology->servers[index_of(topology, endpoint)];
 }
 
 void redis_topology_moved(struct redis_topology *topology, unsigned slot, const struct endpoint *endpoint)
 {
     if (topology->kind == STORE_CLUSTER)
-        assign(topology, slot, slot, place_of(topology, endpoint));
+        assign(topology, slot, slot, index_of(topology, endpoint));
     redis_topology_review(topology);
 }
 
@@ -310,27 +314,12 @@ void redis_topology_overdue(struct redis_topology *topology)
 
 /* Life cycle */
 
-static bool keep(char **copy, const char *text)
+static bool add_configured_servers(struct redis_topology *topology, const struct store_settings *settings)
 {
-    *copy = text ? strdup(text) : NULL;
-    return *copy || !text;
-}
-
-static bool take_settings(struct redis_topology *topology, const struct store_settings *settings)
-{
-    topology->login.db = settings->db;
-    topology->sentinel_login.is_sentinel = true;
-    if (!keep(&topology->primary_name, settings->master) || !keep(&topology->login.user, settings->user) ||
-        !keep(&topology->login.password, settings->password) ||
-        !keep(&topology->sentinel_login.user, settings->sentinel_user) ||
-        !keep(&topology->sentinel_login.password, settings->sentinel_password))
-        return false;
-    const struct redis_login *login =
-        settings->kind == STORE_SENTINEL ? &topology->sentinel_login : &topology->login;
     for (size_t i = 0; i < settings->node_count; i++) {
         struct endpoint endpoint = {.port = settings->nodes[i].port};
         put_span(endpoint.host, span_take(span_of(settings->nodes[i].host), HOST_SIZE - 1));
-        topology->servers[i] = redis_server_new(topology->env, login, &endpoint);
+        topology->servers[i] = redis_server_new(topology->env, settings->kind == STORE_SENTINEL, &endpoint);
         if (!topology->servers[i])
             return false;
         topology->end = ++topology->configured;
@@ -338,20 +327,21 @@ static bool take_settings(struct redis_topology *topology, const struct store_se
     return true;
 }
 
-struct redis_topology *redis_topology_new(struct redis_env *env, const struct store_settings *settings)
+struct redis_topology *redis_topology_new(struct redis_env *env)
 {
+    const struct store_settings *settings = &env->settings;
     struct redis_topology *topology = calloc(1, sizeof *topology);
     if (!topology)
         return NULL;
     topology->env = env;
     topology->kind = settings->kind;
     topology->kind_known = settings->kind != STORE_REDIS;
-    topology->question.replied = on_answer;
+    topology->query.replied = on_answer;
     deadline_init(&topology->deadline, on_deadline);
     task_init(&topology->review, review);
     task_init(&topology->prune, prune);
     assign(topology, 0, REDIS_SLOTS - 1, settings->kind == STORE_REDIS ? 0 : NOWHERE);
-    if (take_settings(topology, settings))
+    if (add_configured_servers(topology, settings))
         return topology;
     redis_topology_free(topology);
     return NULL;
@@ -370,10 +360,5 @@ void redis_topology_free(struct redis_topology *topology)
     deadline_clear(&topology->deadline, topology->env->net);
     list_remove(&topology->review.link);
     list_remove(&topology->prune.link);
-    free(topology->primary_name);
-    free(topology->login.user);
-    free(topology->login.password);
-    free(topology->sentinel_login.user);
-    free(topology->sentinel_login.password);
     free(topology);
 }

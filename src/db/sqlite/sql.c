@@ -100,6 +100,7 @@ static int bind_value(sqlite3_stmt *statement, int position, const struct sql_va
 
 sqlite3_stmt *sql_query_values(struct sql *sql, const char *text, const struct sql_value *values)
 {
+    LOCK_ASSERT_HELD(&sql->lock);
     sqlite3_stmt *statement = sql->failed ? NULL : prepare(sql, text);
     if (!statement)
         return NULL;
@@ -229,7 +230,7 @@ static void give_back_room(struct sql *sql)
     sqlite3_close(guard);
 }
 
-/* That needs room itself while the WAL holds earlier commits, so a large write first moves those out. */
+/* give_back_room needs disk space while the WAL holds earlier commits, so a large write checkpoints first. */
 static void begin_write(struct sql *sql, enum sql_access access)
 {
     if (access == SQL_LARGE_WRITE && !sql->failed)

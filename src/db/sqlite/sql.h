@@ -1,5 +1,5 @@
-/* One SQLite file in data_dir, in WAL mode, with a versioned schema. Each facet has a file of its own, so
- * that none waits for another's writes or shares its damage.
+/* One SQLite file in data_dir, in WAL mode, with a versioned schema. Each kind of data has a file of its own,
+ * so that none waits for another's writes or shares its damage.
  *
  * All work happens between sql_begin and sql_end, which hold the connection's lock. The first failure sticks:
  * later statements do nothing and yield no rows, and sql_end rolls back and reports it. So a caller checks

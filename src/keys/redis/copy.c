@@ -12,7 +12,7 @@
 #define RETRY_AFTER_NS (10 * NS_PER_S)
 enum { BLOCK_ROWS = 256 };
 
-/* `origin` has one row. A block is its rows (key_row.h), each after its length. */
+/* `origin` has one row. A block is its rows (keys/row.h), each after its length. */
 static const char *const migrations[] = {
     "CREATE TABLE origin (store BLOB NOT NULL, revision INTEGER NOT NULL, count INTEGER NOT NULL,"
     "  written_ns INTEGER NOT NULL, stopped INTEGER NOT NULL);"
@@ -137,7 +137,7 @@ static bool read_file(struct key_copy *copy, struct key_copy_origin *origin)
     return key_copy_count(copy) == sql_u64(row, COUNT) || sql_damaged(sql);
 }
 
-/* A failure leaves the keys in the file as true as they were. */
+/* A failure does no harm to the keys in the file, so it is ignored. */
 static void write_stopped(struct key_copy *copy, bool stopped)
 {
     struct error ignored;

@@ -1,46 +1,38 @@
-#include "keys/redis/follower.h"
-
+/* Follows the keys of a shared store, and keeps a copy of each. When the store turns out to have lost what
+ * was read from it, the copy is written back, so that every gateway comes to agree and no key is lost. */
 #include "base/clock.h"
 #include "base/log.h"
-#include "keys/redis/restore.h"
-#include "keys/redis/scripts.h"
+#include "keys/redis/writes.h"
 #include "keys/row.h"
 
 enum { LATEST, COUNT, PAIRS }; /* in the reply of keys_changes_lua */
 enum { CLOCKS_DRIFT_ONE_IN = 100 };
 
-void key_follower_fini(struct key_follower *follower)
-{
-    if (follower->in_step)
-        key_copy_note_stop(&follower->copy);
-    key_copy_fini(&follower->copy);
-}
-
 struct walk {
-    struct redis_keyspace *keyspace;
-    struct key_copy *copy;
+    struct redis_keys *keys;
     struct key_visitor visitor;
     uint64_t revision; /* that has been visited whole */
     bool stopped;
     struct error *error;
 };
 
-/* A key that was added and then changed is listed after those added since, so there may be gaps for a time.
- */
+/* Skips empty rows: a key that was added and then changed arrives after keys with higher serials. */
 static void visit_rows(struct walk *walk, uint64_t first, uint64_t last)
 {
     struct key key;
     for (; first <= last && !walk->stopped; first++)
-        if (key_row_get(key_copy_rows(walk->copy)[first - 1], &key))
+        if (key_row_get(key_copy_rows(&walk->keys->copy)[first - 1], &key))
             walk->stopped = !walk->visitor.visit(walk->visitor.context, &key);
 }
 
 static bool keep_row(struct walk *walk, uint64_t serial, struct span row)
 {
+    LOCK_ASSERT_HELD(&walk->keys->lock);
     struct key key;
-    return key_script_read_row(row, &key, walk->error) &&
-           (key_copy_set(walk->copy, serial, row) ||
-            error_set(walk->error, "there is no memory for more of them"));
+    if (!key_script_read_row(row, &key, walk->error))
+        return false;
+    return key_copy_set(&walk->keys->copy, serial, row) ||
+           error_set(walk->error, "there is no memory for more of them");
 }
 
 /* A change is saved before the last of it is visited, so what a request has seen outlives `kill -9`. */
@@ -49,7 +41,8 @@ static bool take_change(struct walk *walk, uint64_t first, uint64_t last, uint64
     bool ok = true;
     for (; ok && first <= last && !walk->stopped; first += KEY_CHUNK) {
         const uint64_t count = MIN(last - first + 1, KEY_CHUNK);
-        redisReply *reply = key_script_rows(walk->keyspace, revision, first + count - 1, count, walk->error);
+        redisReply *reply =
+            key_script_rows(walk->keys->keyspace, revision, first + count - 1, count, walk->error);
         size_t kept = 0;
         while (reply && kept < count &&
                keep_row(walk, first + kept, redis_span(redis_at(redis_at(reply, 1), kept))))
@@ -57,7 +50,7 @@ static bool take_change(struct walk *walk, uint64_t first, uint64_t last, uint64
         freeReplyObject(reply);
         ok = kept == count;
         if (first + kept > last)
-            key_copy_save(walk->copy, revision);
+            key_copy_save(&walk->keys->copy, revision);
         visit_rows(walk, first, first + kept - 1);
     }
     if (ok && !walk->stopped)
@@ -82,16 +75,16 @@ static bool take_changes(struct walk *walk, const redisReply *reply)
 
 static redisReply *ask_for_changes(const struct walk *walk, uint64_t since)
 {
-    struct redis_args args = key_script_args(walk->keyspace);
+    struct redis_args args = key_script_args(walk->keys->keyspace);
     redis_args_add_u64(&args, since);
     redis_args_add_u64(&args, KEY_CHANGES_AT_ONCE);
-    return redis_keyspace_run(walk->keyspace, keys_changes_lua, &args, walk->error);
+    return redis_keyspace_run(walk->keys->keyspace, keys_changes_lua, &args, walk->error);
 }
 
 /* Serials may have changed, so it makes a new copy. The old one stays until that is whole. */
 static bool take_all(struct walk *walk, const redisReply *reply)
 {
-    struct buf *rows = &walk->copy->rows, old = *rows;
+    struct buf *rows = &walk->keys->copy.rows, old = *rows;
     *rows = (struct buf){0};
     const bool ok =
         take_change(walk, 1, redis_u64(redis_at(reply, COUNT)), redis_u64(redis_at(reply, LATEST)));
@@ -115,21 +108,21 @@ static bool has_key(const struct key_copy *copy, uint64_t id)
 
 enum owner { OWNER_UNKNOWN, OWNER_THIS_FLEET, OWNER_ANOTHER_FLEET };
 
-/* An address can come to lead to another fleet's store, where our keys must not work, nor its keys here. Our
- * own has gone back to keys that we know, or has started afresh since we last agreed with it. */
-static enum owner find_owner(const struct key_follower *follower, struct error *error)
+/* The address may now lead to another fleet's store, where our keys must not work, nor its keys here. The
+ * store is ours if its first key is one that we know, or if all its changes are newer than `agreed_ns`. */
+static enum owner find_owner(const struct redis_keys *keys, struct error *error)
 {
-    struct redis_args args = key_script_args(follower->keyspace);
-    redisReply *origin = redis_keyspace_run(follower->keyspace, keys_origin_lua, &args, error);
+    struct redis_args args = key_script_args(keys->keyspace);
+    redisReply *origin = redis_keyspace_run(keys->keyspace, keys_origin_lua, &args, error);
     if (!origin)
         return OWNER_UNKNOWN;
-    const uint64_t apart_us = (clock_monotonic_ns() - follower->agreed_ns) / NS_PER_US;
+    const uint64_t apart_us = (clock_monotonic_ns() - keys->agreed_ns) / NS_PER_US;
     struct key first;
     enum owner owner = OWNER_UNKNOWN;
     if (redis_u64(redis_at(origin, 1)) <= apart_us + apart_us / CLOCKS_DRIFT_ONE_IN)
         owner = OWNER_THIS_FLEET;
     else if (key_script_read_row(redis_span(redis_at(origin, 0)), &first, error))
-        owner = has_key(&follower->copy, first.id) ? OWNER_THIS_FLEET : OWNER_ANOTHER_FLEET;
+        owner = has_key(&keys->copy, first.id) ? OWNER_THIS_FLEET : OWNER_ANOTHER_FLEET;
     if (owner == OWNER_ANOTHER_FLEET)
         error_format(error,
                      "the store's address now leads to the keys of another fleet; mend the address, or "
@@ -141,30 +134,30 @@ static enum owner find_owner(const struct key_follower *follower, struct error *
 static bool restore_and_take_all(struct walk *walk)
 {
     uint64_t restored;
-    if (!redis_keys_restore(walk->keyspace, key_copy_rows(walk->copy), key_copy_count(walk->copy),
-                            walk->visitor, &restored, walk->error))
+    if (!redis_keys_restore(walk->keys, walk->visitor, &restored, walk->error))
         return false;
     redisReply *reply = ask_for_changes(walk, restored);
-    const bool ok = reply &&
-                    (redis_at(reply, PAIRS) || error_set(walk->error, "the store lost them again")) &&
-                    take_all(walk, reply);
+    if (!reply)
+        return false;
+    const bool ok =
+        redis_at(reply, PAIRS) ? take_all(walk, reply) : error_set(walk->error, "the store lost them again");
     freeReplyObject(reply);
     return ok;
 }
 
 /* Starts from the saved keys. But a store that went back while the gateway was stopped in good order was
  * emptied or restored on purpose, and is taken as it is. */
-static bool resume(struct key_follower *follower, struct walk *walk)
+static bool resume(struct redis_keys *keys, struct walk *walk)
 {
-    struct key_copy *copy = &follower->copy;
+    struct key_copy *copy = &keys->copy;
     struct key_copy_origin origin;
     if (!key_copy_load(copy, &origin))
         return false;
-    follower->agreed_ns = clock_monotonic_ns() - origin.age_ns;
+    keys->agreed_ns = clock_monotonic_ns() - origin.age_ns;
     redisReply *reply = ask_for_changes(walk, copy->revision);
     const bool went_back = reply && !redis_at(reply, PAIRS);
     freeReplyObject(reply);
-    if (went_back && (origin.stopped || find_owner(follower, walk->error) == OWNER_ANOTHER_FLEET)) {
+    if (went_back && (origin.stopped || find_owner(keys, walk->error) == OWNER_ANOTHER_FLEET)) {
         log_warn("the store's keys were emptied, restored or replaced while this gateway was stopped; it now "
                  "uses what the store has");
         key_copy_free_rows(&copy->rows);
@@ -177,13 +170,15 @@ static bool resume(struct key_follower *follower, struct walk *walk)
     return !walk->stopped;
 }
 
-bool key_follower_catch_up(struct key_follower *follower, uint64_t *revision, struct key_visitor visitor,
-                           struct error *error)
+bool redis_keys_changes(struct key_store *store, uint64_t *revision, struct key_visitor visitor,
+                        struct error *error)
 {
-    struct walk walk = {follower->keyspace, &follower->copy, visitor, *revision, .error = error};
-    if (!follower->started)
-        follower->resumed = resume(follower, &walk);
-    follower->started = true;
+    struct redis_keys *keys = redis_keys_of(store);
+    struct walk walk = {keys, visitor, *revision, .error = error};
+    lock_take(&keys->lock);
+    if (!keys->started)
+        store->resumed = resume(keys, &walk);
+    keys->started = true;
     bool ok = true;
     for (bool more = true; ok && more && !walk.stopped;) {
         const uint64_t asked_ns = clock_monotonic_ns();
@@ -192,24 +187,25 @@ bool key_follower_catch_up(struct key_follower *follower, uint64_t *revision, st
         if (!reply) {
             ok = false;
         } else if (walk.revision && redis_at(reply, PAIRS)) {
-            follower->agreed_ns = asked_ns;
+            keys->agreed_ns = asked_ns;
             ok = take_changes(&walk, reply);
             more = redis_count(redis_at(reply, PAIRS)) / 2 == KEY_CHANGES_AT_ONCE;
-        } else if (!key_copy_count(&follower->copy)) {
-            follower->agreed_ns = asked_ns;
+        } else if (!key_copy_count(&keys->copy)) {
+            keys->agreed_ns = asked_ns;
             /* Keys that are still on their way back would be taken for unknown credentials. */
             more = redis_u64(redis_at(reply, COUNT)) > 0;
-            ok = (!more || redis_keys_await_restoring(walk.keyspace, error)) && take_all(&walk, reply);
+            ok = (!more || redis_keys_await_restoring(keys->keyspace, error)) && take_all(&walk, reply);
         } else {
-            ok = find_owner(follower, error) == OWNER_THIS_FLEET && restore_and_take_all(&walk);
+            ok = find_owner(keys, error) == OWNER_THIS_FLEET && restore_and_take_all(&walk);
         }
         freeReplyObject(reply);
     }
-    follower->in_step = ok && !walk.stopped;
-    if (follower->in_step)
-        key_copy_save(&follower->copy, walk.revision);
+    keys->in_step = ok && !walk.stopped;
+    if (keys->in_step)
+        key_copy_save(&keys->copy, walk.revision);
     if (walk.revision == *revision) /* nobody is waiting for a change */
-        key_copy_sync(&follower->copy);
+        key_copy_sync(&keys->copy);
+    lock_release(&keys->lock);
     *revision = walk.revision;
     return ok;
 }

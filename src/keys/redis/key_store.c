@@ -9,19 +9,9 @@
 /* Gateways ask for changes every 100 ms, so their requests wait only if a round trip takes half of this. */
 enum { LAG_MS = 250 };
 
-static struct redis_keys *keys_of(struct key_store *store)
-{
-    return CONTAINER_OF(store, struct redis_keys, base);
-}
-
-static struct key_follower *follower_of(struct key_store *store)
-{
-    return &keys_of(store)->follower;
-}
-
 static struct redis_keyspace *keyspace_of(struct key_store *store)
 {
-    return follower_of(store)->keyspace;
+    return redis_keys_of(store)->keyspace;
 }
 
 static bool read_date(void *edited_us, const struct key *key)
@@ -30,15 +20,15 @@ static bool read_date(void *edited_us, const struct key *key)
     return true;
 }
 
-/* If the store still has a change after that wait, the gateways have had time to read it. They would write it
- * back after a failover. */
-static enum key_result wait_for_gateways(struct redis_keyspace *keyspace, uint64_t id, uint64_t edited_us,
+/* Waits for LAG_MS, and checks that the store still has the change. By then the gateways have read it, and
+ * would write it back after a failover. */
+static enum key_result wait_for_gateways(struct key_store *store, uint64_t id, uint64_t edited_us,
                                          struct error *error)
 {
     uv_sleep(LAG_MS);
     uint64_t stored_us = 0;
     const enum key_result result =
-        redis_keys_get(keyspace, id, (struct key_visitor){read_date, &stored_us}, error);
+        redis_keys_get(store, id, (struct key_visitor){read_date, &stored_us}, error);
     if (result == KEY_OK && stored_us >= edited_us)
         return KEY_OK;
     error_format(error, "the store took the change, but may not have kept it; make it again: %s",
@@ -52,12 +42,12 @@ static enum key_result add(struct key_store *store, const struct key_batch *batc
     const enum key_result result = redis_keys_add(keyspace_of(store), batch, taken, error);
     /* A gateway reads its own new key before it answers, and the others ask about one that they are shown. A
      * command has to wait, or a failover could lose the key before any gateway had a copy. */
-    const bool in_gateway = follower_of(store)->copy.sql;
+    const bool in_gateway = redis_keys_of(store)->copy.sql;
     if (result != KEY_OK || (batch->generated && in_gateway) || !batch->count)
         return result;
     struct key first;
     batch->fetch(batch->context, 0, &first);
-    return wait_for_gateways(keyspace_of(store), first.id, 0, error);
+    return wait_for_gateways(store, first.id, 0, error);
 }
 
 struct dated_edit {
@@ -78,19 +68,7 @@ static enum key_result update(struct key_store *store, uint64_t id, struct key_e
     struct dated_edit edit = {.editor = editor};
     const enum key_result result = redis_keys_update(
         keyspace_of(store), id, (struct key_editor){edit_and_date, &edit}, &(bool){false}, error);
-    return result == KEY_OK ? wait_for_gateways(keyspace_of(store), id, edit.edited_us, error) : result;
-}
-
-static enum key_result get(struct key_store *store, uint64_t id, struct key_visitor visitor,
-                           struct error *error)
-{
-    return redis_keys_get(keyspace_of(store), id, visitor, error);
-}
-
-static enum key_result identify(struct key_store *store, const struct digest *digest, uint64_t *id,
-                                struct error *error)
-{
-    return redis_keys_identify(keyspace_of(store), digest, id, error);
+    return result == KEY_OK ? wait_for_gateways(store, id, edit.edited_us, error) : result;
 }
 
 /* Visits the first `left` keys, backwards. Returns how many of them were not accepted. */
@@ -124,26 +102,16 @@ static bool scan_store(struct key_store *store, uint64_t *cursor, struct key_vis
     return ok;
 }
 
-/* A cursor is a serial either way. */
+/* A cursor is a serial, in the copy as in the store. */
 static bool scan(struct key_store *store, uint64_t *cursor, struct key_visitor visitor, struct error *error)
 {
-    struct redis_keys *keys = keys_of(store);
+    struct redis_keys *keys = redis_keys_of(store);
     lock_take(&keys->lock);
-    const bool in_step = keys->follower.in_step;
+    const bool in_step = keys->in_step;
     if (in_step)
-        *cursor = scan_copy(&keys->follower.copy, *cursor ? *cursor : UINT64_MAX, visitor);
+        *cursor = scan_copy(&keys->copy, *cursor ? *cursor : UINT64_MAX, visitor);
     lock_release(&keys->lock);
     return in_step || scan_store(store, cursor, visitor, error);
-}
-
-static bool changes(struct key_store *store, uint64_t *revision, struct key_visitor visitor,
-                    struct error *error)
-{
-    lock_take(&keys_of(store)->lock);
-    const bool ok = key_follower_catch_up(follower_of(store), revision, visitor, error);
-    store->resumed = follower_of(store)->resumed;
-    lock_release(&keys_of(store)->lock);
-    return ok;
 }
 
 static bool count_keys(struct key_store *store, uint64_t *count, struct error *error)
@@ -158,14 +126,17 @@ static bool count_keys(struct key_store *store, uint64_t *count, struct error *e
 
 void redis_keys_init(struct redis_keys *keys, struct redis_keyspace *keyspace)
 {
-    *keys = (struct redis_keys){{add, update, get, identify, scan, changes, count_keys, .lag_ms = LAG_MS},
-                                {.keyspace = keyspace},
-                                LOCK_INIT(LOCK_KEY_COPY)};
+    *keys = (struct redis_keys){{add, update, redis_keys_get, redis_keys_identify, scan, redis_keys_changes,
+                                 count_keys, .lag_ms = LAG_MS},
+                                keyspace,
+                                .lock = LOCK_INIT(LOCK_KEY_COPY)};
 }
 
 void redis_keys_fini(struct redis_keys *keys)
 {
-    key_follower_fini(&keys->follower);
+    if (keys->in_step)
+        key_copy_note_stop(&keys->copy);
+    key_copy_fini(&keys->copy);
     lock_fini(&keys->lock);
 }
 

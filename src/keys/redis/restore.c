@@ -1,5 +1,5 @@
-#include "keys/redis/restore.h"
-
+/* Writing back what a shared store has lost. Any number of gateways may do so at once, from copies of any
+ * age, and leave the same keys whichever goes first. */
 #include <uv.h>
 
 #include "base/clock.h"
@@ -67,13 +67,13 @@ static void merge_secrets(struct key *merged, const struct key *holding, const s
         keep_secret(merged, other->former[i]);
 }
 
-/* Makes `stored` what both it and the key at `context` say. The later edit decides, but it undoes no
+/* Merges the key at `context` into `stored`. The later edit decides, but it undoes no
  * revocation, rotation or reset. A secret that only the other has is kept as one that no longer works. */
 static enum key_result merge(void *context, struct key *stored, struct error *error)
 {
     const struct key *known = context, found = *stored;
     (void)error;
-    /* Edits made in format 1 have no time, and of two such it is the store's that has gone back. */
+    /* An edit made in format 1 has no time. If the store's has none, take it for the older. */
     const bool known_is_later = known->edited_us > found.edited_us || !found.edited_us;
     const struct key *later = known_is_later ? known : &found, *earlier = known_is_later ? &found : known;
     *stored = *later;
@@ -87,7 +87,7 @@ static enum key_result merge(void *context, struct key *stored, struct error *er
 }
 
 struct restoring {
-    struct redis_keyspace *keyspace;
+    struct redis_keys *keys;
     struct key_visitor refuse;
     uint64_t revision;
     uint64_t added, changed, displaced;
@@ -101,11 +101,12 @@ struct restoring {
 
 static bool compare(struct restoring *restoring)
 {
-    struct redis_args args = key_script_args(restoring->keyspace);
+    struct redis_args args = key_script_args(restoring->keys->keyspace);
     redis_args_add_u64(&args, restoring->revision);
     for (size_t i = 0; i < restoring->count; i++)
         redis_args_add(&args, restoring->rows[i]);
-    redisReply *reply = redis_keyspace_run(restoring->keyspace, keys_compare_lua, &args, restoring->error);
+    redisReply *reply =
+        redis_keyspace_run(restoring->keys->keyspace, keys_compare_lua, &args, restoring->error);
     if (!reply)
         return false;
     restoring->revision = redis_u64(redis_at(reply, 0));
@@ -122,7 +123,7 @@ static bool any_missing(const struct restoring *restoring)
 
 static bool add_missing(struct restoring *restoring)
 {
-    struct key_transfer transfer = {.keyspace = restoring->keyspace, .error = restoring->error};
+    struct key_transfer transfer = {.keyspace = restoring->keys->keyspace, .error = restoring->error};
     for (size_t i = 0; i < restoring->count && !transfer.failed; i++)
         if (restoring->comparisons[i] == KEY_MISSING &&
             key_script_read_row(restoring->rows[i], &restoring->key, restoring->error))
@@ -149,7 +150,8 @@ static enum key_result revoke_revived(void *context, struct key *stored, struct 
     return KEY_OK;
 }
 
-/* The store would have refused to import the secrets of the key in hand, had it not lost that key. */
+/* While the store lacked this key, its dead secrets could be imported again. Revokes the keys that got them.
+ */
 static bool stop_revived_secrets(struct restoring *restoring)
 {
     struct key *lost = &restoring->key;
@@ -157,10 +159,10 @@ static bool stop_revived_secrets(struct restoring *restoring)
         const struct digest *digest = i < lost->former_count ? &lost->former[i].digest : &lost->digest;
         uint64_t id;
         bool written = false;
-        enum key_result result = redis_keys_identify(restoring->keyspace, digest, &id, restoring->error);
+        enum key_result result = redis_keys_identify(&restoring->keys->base, digest, &id, restoring->error);
         if (result == KEY_OK)
-            result = redis_keys_update(restoring->keyspace, id, (struct key_editor){revoke_revived, lost},
-                                       &written, restoring->error);
+            result = redis_keys_update(restoring->keys->keyspace, id,
+                                       (struct key_editor){revoke_revived, lost}, &written, restoring->error);
         if (result == KEY_FAILED)
             return false;
         restoring->changed += written;
@@ -176,8 +178,8 @@ static bool reconcile(struct restoring *restoring, size_t index)
     if (!key_script_read_row(restoring->rows[index], key, restoring->error))
         return false;
     if (restoring->comparisons[index] == KEY_DIFFERENT)
-        result = redis_keys_update(restoring->keyspace, key->id, (struct key_editor){merge, key}, &written,
-                                   restoring->error);
+        result = redis_keys_update(restoring->keys->keyspace, key->id, (struct key_editor){merge, key},
+                                   &written, restoring->error);
     restoring->changed += written;
     if (result == KEY_NOT_FOUND)
         return error_set(restoring->error, "it lost them again");
@@ -195,7 +197,7 @@ static bool reconcile(struct restoring *restoring, size_t index)
 
 static bool restore_chunk(struct restoring *restoring)
 {
-    bool ok = run_on_mark(restoring->keyspace, "set", &(uint64_t){0}, restoring->error) &&
+    bool ok = run_on_mark(restoring->keys->keyspace, "set", &(uint64_t){0}, restoring->error) &&
               compare(restoring) && (!any_missing(restoring) || add_missing(restoring));
     for (size_t i = 0; ok && i < restoring->count; i++)
         ok = restoring->comparisons[i] == KEY_SAME || reconcile(restoring, i);
@@ -203,19 +205,21 @@ static bool restore_chunk(struct restoring *restoring)
     return ok;
 }
 
-bool redis_keys_restore(struct redis_keyspace *keyspace, const struct span *rows, size_t count,
-                        struct key_visitor refuse, uint64_t *revision, struct error *error)
+bool redis_keys_restore(struct redis_keys *keys, struct key_visitor refuse, uint64_t *revision,
+                        struct error *error)
 {
+    const struct span *rows = key_copy_rows(&keys->copy);
+    const size_t count = key_copy_count(&keys->copy);
     struct error cause;
-    struct restoring restoring = {.keyspace = keyspace, .refuse = refuse, .error = &cause};
-    bool ok = redis_keyspace_check(keyspace, &cause) == REDIS_OURS;
+    struct restoring restoring = {.keys = keys, .refuse = refuse, .error = &cause};
+    bool ok = redis_keyspace_check(keys->keyspace, &cause) == REDIS_OURS;
     for (size_t i = 0; ok && i < count; i++) {
         if (rows[i].len)
             restoring.rows[restoring.count++] = rows[i];
         if (restoring.count == KEY_CHUNK || i + 1 == count)
             ok = restore_chunk(&restoring);
     }
-    ok = ok && run_on_mark(keyspace, "clear", &(uint64_t){0}, &cause);
+    ok = ok && run_on_mark(keys->keyspace, "clear", &(uint64_t){0}, &cause);
     if (restoring.added || restoring.changed || restoring.displaced)
         log_error("the store has lost changes to API keys; check its persistence. Keys written back: %llu "
                   "whole, and %llu changed. Keys dropped, as others now have their secrets: %llu",

@@ -21,7 +21,7 @@
 /* Lua unpacks fewer than 8,000 values, and each name in a chunk takes two. */
 enum { KEY_CHUNK = 500, KEY_CHUNK_NAMES = 3000, KEY_CHANGES_AT_ONCE = 100 };
 
-/* No ARGV yet. */
+/* The KEYS of every script. */
 struct redis_args key_script_args(const struct redis_keyspace *keyspace);
 
 void key_script_add_row(struct redis_args *args, const struct key *key);

@@ -133,8 +133,7 @@ static enum key_result find(struct redis_keyspace *keyspace, uint64_t id, const 
 {
     const uint64_t name = htole64(id);
     struct redis_args args = key_script_args(keyspace);
-    redis_args_add(&args, digest ? (struct span){(const char *)digest->bytes, DIGEST_SIZE}
-                                 : (struct span){(const char *)&name, sizeof name});
+    redis_args_add(&args, digest ? digest_span(digest) : (struct span){(const char *)&name, sizeof name});
     *row = redis_keyspace_run(keyspace, keys_find_lua, &args, error);
     if (*row && (*row)->type == REDIS_REPLY_NIL)
         return KEY_NOT_FOUND;
@@ -146,24 +145,24 @@ static enum key_result find(struct redis_keyspace *keyspace, uint64_t id, const 
     return KEY_FAILED;
 }
 
-enum key_result redis_keys_get(struct redis_keyspace *keyspace, uint64_t id, struct key_visitor visitor,
+enum key_result redis_keys_get(struct key_store *store, uint64_t id, struct key_visitor visitor,
                                struct error *error)
 {
     redisReply *row;
     struct key key;
-    const enum key_result result = find(keyspace, id, NULL, &row, &key, error);
+    const enum key_result result = find(redis_keys_of(store)->keyspace, id, NULL, &row, &key, error);
     if (result == KEY_OK)
         visitor.visit(visitor.context, &key);
     freeReplyObject(row);
     return result;
 }
 
-enum key_result redis_keys_identify(struct redis_keyspace *keyspace, const struct digest *digest,
-                                    uint64_t *id, struct error *error)
+enum key_result redis_keys_identify(struct key_store *store, const struct digest *digest, uint64_t *id,
+                                    struct error *error)
 {
     redisReply *row;
     struct key key;
-    const enum key_result result = find(keyspace, 0, digest, &row, &key, error);
+    const enum key_result result = find(redis_keys_of(store)->keyspace, 0, digest, &row, &key, error);
     if (result == KEY_OK)
         *id = key.id;
     freeReplyObject(row);

@@ -1,7 +1,7 @@
-/* Adding keys to a shared store, and reading and changing them one at a time. */
+/* What the files of this folder offer each other. */
 #pragma once
 
-#include "keys/key_store.h"
+#include "keys/redis/key_store.h"
 #include "keys/redis/scripts.h"
 
 /* As `add` in struct key_store. */
@@ -25,11 +25,23 @@ bool key_transfer_add(struct key_transfer *transfer, const struct key *key);
 bool key_transfer_end(struct key_transfer *transfer);
 
 /* As `get` and `identify` in struct key_store. */
-enum key_result redis_keys_get(struct redis_keyspace *keyspace, uint64_t id, struct key_visitor visitor,
+enum key_result redis_keys_get(struct key_store *store, uint64_t id, struct key_visitor visitor,
                                struct error *error);
-enum key_result redis_keys_identify(struct redis_keyspace *keyspace, const struct digest *digest,
-                                    uint64_t *id, struct error *error);
+enum key_result redis_keys_identify(struct key_store *store, const struct digest *digest, uint64_t *id,
+                                    struct error *error);
 
 /* As `update` in struct key_store. A key that the editor leaves as it was is not written. */
 enum key_result redis_keys_update(struct redis_keyspace *keyspace, uint64_t id, struct key_editor editor,
                                   bool *written, struct error *error);
+
+/* As `changes` in struct key_store. */
+bool redis_keys_changes(struct key_store *store, uint64_t *revision, struct key_visitor visitor,
+                        struct error *error);
+
+/* Writes back each key of the copy, and sets `*revision` to one that has them. A key cannot come back if
+ * another has been given one of its secrets: `refuse` is then shown it as revoked. */
+bool redis_keys_restore(struct redis_keys *keys, struct key_visitor refuse, uint64_t *revision,
+                        struct error *error);
+
+/* Blocks while a gateway is doing that. False if it goes on for too long, or the store does not answer. */
+bool redis_keys_await_restoring(struct redis_keyspace *keyspace, struct error *error);

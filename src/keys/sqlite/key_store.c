@@ -26,7 +26,7 @@ static bool take_secret(struct sql *sql, const struct digest *digest, uint64_t i
 }
 
 /* Commits on KEY_OK and rolls back otherwise. A failure of the file outranks `result`. */
-static enum key_result conclude(struct sql *sql, enum key_result result, struct error *error)
+static enum key_result end_transaction(struct sql *sql, enum key_result result, struct error *error)
 {
     return (result == KEY_OK ? sql_end(sql, error) : sql_cancel(sql, error)) ? result : KEY_FAILED;
 }
@@ -37,9 +37,9 @@ struct secret {
     size_t position; /* in the batch */
 };
 
-enum { RANKS = 1 << 16 };
+enum { BUCKETS = 1 << 16 };
 
-static size_t rank_of(const struct digest *digest)
+static size_t bucket_of(const struct digest *digest)
 {
     return (size_t)digest->bytes[0] << 8 | digest->bytes[1];
 }
@@ -48,18 +48,18 @@ static size_t rank_of(const struct digest *digest)
  * once instead of touching a page at random for each. NULL without memory. */
 static struct secret *sort_secrets(const struct key_batch *batch)
 {
-    size_t *starts = calloc(RANKS + 1, sizeof *starts);
+    size_t *starts = calloc(BUCKETS + 1, sizeof *starts);
     struct secret *secrets = starts ? calloc(batch->count + 1, sizeof *secrets) : NULL;
     struct key key;
     for (size_t position = 0; secrets && position < batch->count; position++) {
         batch->fetch(batch->context, position, &key);
-        starts[rank_of(&key.digest) + 1]++;
+        starts[bucket_of(&key.digest) + 1]++;
     }
-    for (size_t rank = 1; secrets && rank < RANKS; rank++)
-        starts[rank] += starts[rank - 1];
+    for (size_t bucket = 1; secrets && bucket < BUCKETS; bucket++)
+        starts[bucket] += starts[bucket - 1];
     for (size_t position = 0; secrets && position < batch->count; position++) {
         batch->fetch(batch->context, position, &key);
-        secrets[starts[rank_of(&key.digest)]++] = (struct secret){key.digest, key.id, position};
+        secrets[starts[bucket_of(&key.digest)]++] = (struct secret){key.digest, key.id, position};
     }
     free(starts);
     return secrets;
@@ -71,7 +71,9 @@ static enum key_result add(struct key_store *store, const struct key_batch *batc
     struct sql *sql = keys_of(store)->sql;
     struct secret *secrets = sort_secrets(batch);
     const enum sql_access access = batch->count > 1 ? SQL_LARGE_WRITE : SQL_WRITE;
-    if (!(secrets ? sql_begin(sql, access, error) : error_set(error, "out of memory"))) {
+    if (!secrets)
+        error_format(error, "out of memory");
+    if (!secrets || !sql_begin(sql, access, error)) {
         free(secrets);
         return KEY_FAILED;
     }
@@ -81,9 +83,9 @@ static enum key_result add(struct key_store *store, const struct key_batch *batc
             *taken = MIN(*taken, secret->position);
     free(secrets);
     if (*taken < batch->count)
-        return conclude(sql, KEY_CONFLICT, error);
+        return end_transaction(sql, KEY_CONFLICT, error);
     key_blocks_append(sql, batch);
-    return conclude(sql, KEY_OK, error);
+    return end_transaction(sql, KEY_OK, error);
 }
 
 static enum key_result update(struct key_store *store, uint64_t id, struct key_editor editor,
@@ -95,15 +97,15 @@ static enum key_result update(struct key_store *store, uint64_t id, struct key_e
     struct key_location location;
     struct key key;
     if (!key_blocks_find(sql, id, &location, &key))
-        return conclude(sql, KEY_NOT_FOUND, error);
+        return end_transaction(sql, KEY_NOT_FOUND, error);
     const struct digest before = key.digest;
     const enum key_result result = editor.edit(editor.context, &key, error);
     if (result != KEY_OK)
-        return conclude(sql, result, error);
+        return end_transaction(sql, result, error);
     if (!digest_equal(&before, &key.digest) && !take_secret(sql, &key.digest, id))
-        return conclude(sql, KEY_CONFLICT, error);
+        return end_transaction(sql, KEY_CONFLICT, error);
     key_blocks_replace(sql, &location, &key);
-    return conclude(sql, KEY_OK, error);
+    return end_transaction(sql, KEY_OK, error);
 }
 
 static enum key_result get(struct key_store *store, uint64_t id, struct key_visitor visitor,
@@ -115,9 +117,9 @@ static enum key_result get(struct key_store *store, uint64_t id, struct key_visi
     struct key_location location;
     struct key key;
     if (!key_blocks_find(sql, id, &location, &key))
-        return conclude(sql, KEY_NOT_FOUND, error);
+        return end_transaction(sql, KEY_NOT_FOUND, error);
     visitor.visit(visitor.context, &key);
-    return conclude(sql, KEY_OK, error);
+    return end_transaction(sql, KEY_OK, error);
 }
 
 static enum key_result identify(struct key_store *store, const struct digest *digest, uint64_t *id,
@@ -128,9 +130,9 @@ static enum key_result identify(struct key_store *store, const struct digest *di
         return KEY_FAILED;
     sqlite3_stmt *row = sql_query(sql, "SELECT id FROM secrets WHERE digest = ?", SQL_DIGEST(digest));
     if (!sql_next(sql, row))
-        return conclude(sql, KEY_NOT_FOUND, error);
+        return end_transaction(sql, KEY_NOT_FOUND, error);
     *id = sql_u64(row, 0);
-    return conclude(sql, KEY_OK, error);
+    return end_transaction(sql, KEY_OK, error);
 }
 
 /* Visits the first `left` keys, backwards. Returns how many of them were not accepted. */

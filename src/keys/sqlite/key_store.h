@@ -1,4 +1,4 @@
-/* The keys base, in data_dir/keys.db. */
+/* Keys in data_dir/keys.db. */
 #pragma once
 
 #include "keys/key_store.h"

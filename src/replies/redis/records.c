@@ -1,8 +1,9 @@
 /* A claim or a conclusion that fails may leave the store wrong: holding a claim for a request that never ran,
- * or lacking the reply of one that did. The client then owes it a retraction or the conclusion, and keeps
- * trying to pay after the request has had its answer. */
+ * or lacking the reply of one that did. The client then keeps retrying a retraction or the conclusion, after
+ * the request has had its answer. */
 #include "replies/redis/records.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <uv.h>
 
@@ -13,8 +14,8 @@
 enum {
     TICK_MS = 100,
     RENEW_EVERY_TICKS = 10,
-    OWED_BYTES_MOST = 32 << 20, /* for each worker */
-    REPAY_AT_ONCE = 256,
+    RETRY_BYTES_MOST = 32 << 20, /* for each worker */
+    RETRIES_AT_ONCE = 256,
     SWEEP_EVERY_MS = 500,
 };
 
@@ -24,16 +25,14 @@ struct client {
     struct record_client base;
     struct redis_records *records;
     struct redis_async *redis;
-    uv_timer_t ticker; /* runs while there are claims or debts */
-    uv_idle_t refuser; /* runs once after each script, and answers those in `refused` */
-    struct list claims, debts, refused;
-    size_t owed_bytes, repaying;
-    size_t unfinished; /* steps under way, and claims not yet concluded */
+    uv_timer_t timer; /* runs while there are claims or retries */
+    uv_idle_t idle;   /* runs once after each script, and answers those in `refused` */
+    struct list claims, retries, refused;
+    size_t retry_bytes, retries_in_flight;
     uint64_t token, ticks;
-    bool closing;
 };
 
-struct debt {
+struct retry {
     struct list link;
     struct client *client;
     const char *script;
@@ -54,22 +53,22 @@ static bool send_args(struct client *client, const char *script, struct redis_ar
            redis_async_send(client->redis, &eval, done, context);
 }
 
-static void answer_refused(uv_idle_t *refuser);
+static void answer_refused(uv_idle_t *idle);
 
-static bool send_script(enum record_script which, struct record_query *query, redis_done *done)
+static bool send_script(enum record_step step, struct record_query *query, redis_done *done)
 {
     struct client *client = client_of(query->client);
     struct redis_args args = {0};
-    const char *script = record_script_prepare(which, client->records->keyspace->prefix, query, &args);
+    const char *script = record_script_prepare(step, client->records->keyspace->prefix, query, &args);
     const bool sent = send_args(client, script, &args, done, query);
     redis_args_fini(&args);
-    /* Also for a script that was sent: the link writes once in each turn of the loop, and may have had this
-     * one's. */
-    uv_idle_start(&client->refuser, answer_refused);
+    /* Needed even if it was sent. Output is written once in each turn of the loop, which may have happened
+     * already, and an idle handle brings on the next turn without a wait. */
+    uv_idle_start(&client->idle, answer_refused);
     return sent;
 }
 
-/* Claims and debts */
+/* Claims and retries */
 
 static void ignore_answer(void *context, struct redis_answer *answer)
 {
@@ -77,178 +76,147 @@ static void ignore_answer(void *context, struct redis_answer *answer)
     (void)answer;
 }
 
-static size_t debt_bytes(const struct debt *debt)
+static size_t retry_bytes(const struct retry *retry)
 {
-    return sizeof *debt + debt->args.bytes.cap + debt->args.spans.cap;
+    return sizeof *retry + retry->args.bytes.cap + retry->args.spans.cap;
 }
 
-static void debt_free(struct debt *debt)
+static void retry_free(struct retry *retry)
 {
-    debt->client->owed_bytes -= debt_bytes(debt);
-    redis_args_fini(&debt->args);
-    free(debt);
+    retry->client->retry_bytes -= retry_bytes(retry);
+    redis_args_fini(&retry->args);
+    free(retry);
 }
 
-static void on_repaid(void *context, struct redis_answer *answer)
+static void on_retried(void *context, struct redis_answer *answer)
 {
-    struct debt *debt = context;
-    debt->client->repaying--;
+    struct retry *retry = context;
+    retry->client->retries_in_flight--;
     if (answer->reply)
-        debt_free(debt);
+        retry_free(retry);
     else
-        list_append(&debt->client->debts, &debt->link);
+        list_append(&retry->client->retries, &retry->link);
 }
 
-static void repay(struct client *client)
+static void send_retries(struct client *client)
 {
-    LIST_EACH (member, &client->debts) {
-        struct debt *debt = CONTAINER_OF(member, struct debt, link);
-        if (client->repaying == REPAY_AT_ONCE ||
-            !send_args(client, debt->script, &debt->args, on_repaid, debt))
+    LIST_EACH (member, &client->retries) {
+        struct retry *retry = CONTAINER_OF(member, struct retry, link);
+        if (client->retries_in_flight == RETRIES_AT_ONCE ||
+            !send_args(client, retry->script, &retry->args, on_retried, retry))
             return;
         list_remove(member);
-        client->repaying++;
+        client->retries_in_flight++;
     }
 }
 
-static void on_tick(uv_timer_t *ticker)
+static void on_tick(uv_timer_t *timer)
 {
-    struct client *client = ticker->data;
-    repay(client);
+    struct client *client = timer->data;
+    send_retries(client);
     if (++client->ticks % RENEW_EVERY_TICKS == 0)
         LIST_EACH (member, &client->claims)
             send_script(RECORD_RENEW, CONTAINER_OF(member, struct record_query, claimed), ignore_answer);
-    if (list_empty(&client->claims) && !client->owed_bytes)
-        uv_timer_stop(ticker);
+    if (list_empty(&client->claims) && !client->retry_bytes)
+        uv_timer_stop(timer);
 }
 
 static void keep_ticking(struct client *client)
 {
-    if (!uv_is_active((uv_handle_t *)&client->ticker))
-        uv_timer_start(&client->ticker, on_tick, TICK_MS, TICK_MS);
+    if (!uv_is_active((uv_handle_t *)&client->timer))
+        uv_timer_start(&client->timer, on_tick, TICK_MS, TICK_MS);
 }
 
-/* A debt that there is no room for leaves its record to read as lost. */
-static void owe(struct client *client, enum record_script which, const struct record_query *query)
+/* Without room for the retry, the record will read as lost. */
+static void retry_later(struct client *client, enum record_step step, const struct record_query *query)
 {
-    struct debt *debt = client->owed_bytes < OWED_BYTES_MOST ? calloc(1, sizeof *debt) : NULL;
-    if (!debt)
+    struct retry *retry = client->retry_bytes < RETRY_BYTES_MOST ? calloc(1, sizeof *retry) : NULL;
+    if (!retry)
         return;
-    debt->client = client;
-    debt->script = record_script_prepare(which, client->records->keyspace->prefix, query, &debt->args);
-    client->owed_bytes += debt_bytes(debt);
-    if (!redis_args_eval(&debt->args, debt->script, &(struct redis_eval){0})) {
-        debt_free(debt);
+    retry->client = client;
+    retry->script = record_script_prepare(step, client->records->keyspace->prefix, query, &retry->args);
+    client->retry_bytes += retry_bytes(retry);
+    if (!redis_args_eval(&retry->args, retry->script, &(struct redis_eval){0})) {
+        retry_free(retry);
         return;
     }
-    list_append(&client->debts, &debt->link);
+    list_append(&client->retries, &retry->link);
     keep_ticking(client);
 }
 
 /* Closing */
 
-static void free_client(uv_handle_t *ticker)
+static void free_client(uv_handle_t *timer)
 {
-    free(ticker->data);
+    free(timer->data);
 }
 
-/* From the handle's callback, as a link cannot be freed within one of its own. */
-static void release(uv_handle_t *refuser)
+/* From a handle's callback, as an async client cannot be freed within one of its own. */
+static void release(uv_handle_t *idle)
 {
-    struct client *client = refuser->data;
+    struct client *client = idle->data;
+    assert(list_empty(&client->claims) && list_empty(&client->refused));
     redis_async_free(client->redis);
-    if (client->owed_bytes)
+    assert(client->retries_in_flight == 0);
+    if (client->retry_bytes)
         log_warn("the store was not told how some idempotent requests ended, so their repeats will get 410");
-    LIST_EACH (member, &client->debts)
-        debt_free(CONTAINER_OF(member, struct debt, link));
-    uv_close((uv_handle_t *)&client->ticker, free_client);
-}
-
-static void close_if_idle(struct client *client)
-{
-    if (client->closing && !client->unfinished && !uv_is_closing((uv_handle_t *)&client->refuser))
-        uv_close((uv_handle_t *)&client->refuser, release);
-}
-
-static void close_client(struct record_client *base)
-{
-    client_of(base)->closing = true;
-    close_if_idle(client_of(base));
+    LIST_EACH (member, &client->retries)
+        retry_free(CONTAINER_OF(member, struct retry, link));
+    uv_close((uv_handle_t *)&client->timer, free_client);
 }
 
 /* Steps */
 
-/* Says so once for each spell of trouble, which only a successful write can end. */
-static void report(struct redis_records *records, const struct record_query *query, const char *failure)
-{
-    if (query->result == RECORD_FAILED) {
-        if (!atomic_exchange(&records->failing, true))
-            log_error("requests with an Idempotency-Key get 503 while they cannot be recorded: %s",
-                      failure ? failure : "a record in the store is damaged");
-    } else if (query->step != RECORD_RECALL && records->failing &&
-               atomic_exchange(&records->failing, false)) {
-        log_info("idempotent requests can be recorded again");
-    }
-}
-
 static void end_step(struct record_query *query, enum record_result result, const char *failure)
 {
     struct client *client = client_of(query->client);
-    const bool holds_claim = query->step == RECORD_CLAIM && result == RECORD_OK;
     query->result = result;
-    report(client->records, query, failure);
-    if (holds_claim) {
+    if (result == RECORD_FAILED && !failure)
+        failure = "a record in the store is damaged";
+    record_store_report(&client->records->base, failure, query->step != RECORD_RECALL);
+    if (query->step == RECORD_CLAIM && result == RECORD_OK) {
         list_append(&client->claims, &query->claimed);
         keep_ticking(client);
     } else if (query->step == RECORD_CONCLUDE && result == RECORD_FAILED) {
-        owe(client, RECORD_CONCLUDE, query);
+        retry_later(client, RECORD_CONCLUDE, query);
     }
-    query->answered(query);
-    client->unfinished -= !holds_claim;
-    close_if_idle(client);
+    record_answer(query);
 }
 
 static void on_answer(void *context, struct redis_answer *answer)
 {
     struct record_query *query = context;
-    enum record_result result = answer->reply ? RECORD_OK : RECORD_FAILED;
-    if (answer->reply && query->step != RECORD_CONCLUDE)
-        result = record_script_result(answer->reply, query);
-    if (!answer->reply && query->step == RECORD_CLAIM)
-        owe(client_of(query->client), RECORD_RETRACT, query);
-    end_step(query, result, answer->failure);
+    if (!answer->reply) {
+        if (query->step == RECORD_CLAIM)
+            retry_later(client_of(query->client), RECORD_RETRACT, query);
+        end_step(query, RECORD_FAILED, answer->failure);
+    } else if (query->step == RECORD_CONCLUDE) {
+        end_step(query, RECORD_OK, NULL);
+    } else {
+        end_step(query, record_script_result(answer->reply, query), NULL);
+    }
 }
 
-static void answer_refused(uv_idle_t *refuser)
+static void answer_refused(uv_idle_t *idle)
 {
-    struct client *client = refuser->data;
+    struct client *client = idle->data;
     struct list refused;
-    uv_idle_stop(refuser);
+    uv_idle_stop(idle);
     list_move(&refused, &client->refused);
     for (struct list *member; (member = list_shift(&refused));)
         end_step(CONTAINER_OF(member, struct record_query, queued), RECORD_FAILED,
                  "the store is down, or too much is waiting for it");
 }
 
-static void take_step(struct record_client *base, struct record_query *query, enum record_script step)
+static void submit(struct record_query *query)
 {
-    struct client *client = client_of(base);
-    client->unfinished += step != RECORD_CONCLUDE;
-    query->client = base;
-    query->step = (int)step;
-    if (!send_script(step, query, on_answer))
+    struct client *client = client_of(query->client);
+    if (query->step == RECORD_CLAIM)
+        query->token = ++client->token;
+    if (query->step == RECORD_CONCLUDE)
+        list_remove(&query->claimed);
+    if (!send_script(query->step, query, on_answer))
         list_append(&client->refused, &query->queued);
-}
-
-static void recall(struct record_client *base, struct record_query *query)
-{
-    take_step(base, query, RECORD_RECALL);
-}
-
-static void claim(struct record_client *base, struct record_query *query)
-{
-    query->token = ++client_of(base)->token;
-    take_step(base, query, RECORD_CLAIM);
 }
 
 static void note_body(struct record_client *base, struct record_query *query)
@@ -256,12 +224,6 @@ static void note_body(struct record_client *base, struct record_query *query)
     (void)base;
     query->noted = query->mine.body;
     send_script(RECORD_RENEW, query, ignore_answer);
-}
-
-static void conclude(struct record_client *base, struct record_query *query)
-{
-    list_remove(&query->claimed);
-    take_step(base, query, RECORD_CONCLUDE);
 }
 
 static struct record_client *open_client(struct record_store *store, uv_loop_t *loop)
@@ -275,13 +237,13 @@ static struct record_client *open_client(struct record_store *store, uv_loop_t *
         free(client);
         return NULL;
     }
-    client->base = (struct record_client){recall, claim, note_body, conclude, close_client};
+    client->base = (struct record_client){note_body, submit, (uv_handle_t *)&client->idle, .closed = release};
     client->records = records;
-    uv_timer_init(loop, &client->ticker);
-    uv_idle_init(loop, &client->refuser);
-    client->ticker.data = client->refuser.data = client;
+    uv_timer_init(loop, &client->timer);
+    uv_idle_init(loop, &client->idle);
+    client->timer.data = client->idle.data = client;
     list_init(&client->claims);
-    list_init(&client->debts);
+    list_init(&client->retries);
     list_init(&client->refused);
     return &client->base;
 }
@@ -289,7 +251,7 @@ static struct record_client *open_client(struct record_store *store, uv_loop_t *
 void redis_records_init(struct redis_records *records, struct redis_keyspace *keyspace,
                         const struct store_settings *settings)
 {
-    *records = (struct redis_records){.base = {open_client}, .keyspace = keyspace, .settings = settings};
+    *records = (struct redis_records){.base.open_client = open_client, .keyspace = keyspace, .settings = settings};
 }
 
 /* A store that fails is reported by whatever needs it. */
@@ -307,9 +269,9 @@ static unsigned sweep(void *context)
     size_t swept = redis_u64(redis_at(found, 0));
     if (redis_count(found) > 1) {
         script = record_script_delete_expired(keyspace->prefix, now_ms, found, &args);
-        swept = redis_keyspace_run_u64(keyspace, script, &args, &(uint64_t){0}, &error)
-                    ? MAX(swept, redis_count(found) - 1)
-                    : 0;
+        swept = MAX(swept, redis_count(found) - 1);
+        if (!redis_keyspace_run_u64(keyspace, script, &args, &(uint64_t){0}, &error))
+            swept = 0;
     }
     freeReplyObject(found);
     return swept == RECORD_SWEEP_MOST ? 0 : SWEEP_EVERY_MS;

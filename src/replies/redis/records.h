@@ -1,4 +1,4 @@
-/* The idempotency facet of a shared store. Each client has a link of its own, on its worker's loop. */
+/* Idempotency records in a shared store. Each client has its own connections, on its worker's loop. */
 #pragma once
 
 #include "base/periodic.h"
@@ -9,7 +9,6 @@ struct redis_records {
     struct record_store base;
     struct redis_keyspace *keyspace;
     const struct store_settings *settings;
-    atomic_bool failing;
     struct periodic sweeper;
 };
 

@@ -23,7 +23,7 @@ static void add_record_key(struct redis_args *args, const char *prefix, const st
     redis_args_add_key(args, prefix, name);
 }
 
-/* The first bytes of a digest in hexadecimal, or an empty argument. */
+/* The first `bytes` of a digest in hexadecimal, or an empty argument. */
 static void add_start(struct redis_args *args, const struct digest *digest, size_t bytes)
 {
     char text[2 * DIGEST_SIZE + 1];
@@ -79,11 +79,11 @@ static void add_ending(struct redis_args *args, const struct record *record)
     redis_args_add(args, buf_span(&record->trailers));
 }
 
-const char *record_script_prepare(enum record_script script, const char *prefix,
-                                  const struct record_query *query, struct redis_args *args)
+const char *record_script_prepare(enum record_step step, const char *prefix, const struct record_query *query,
+                                  struct redis_args *args)
 {
     add_common(args, prefix, query, clock_wall_ns() / NS_PER_MS);
-    switch (script) {
+    switch (step) {
     case RECORD_CLAIM:
         redis_args_add(args, digest_span(&query->alias.request));
         redis_args_add_u64(args, RECORDS_PER_SIGNATURE);
@@ -129,11 +129,6 @@ const char *record_script_delete_expired(const char *prefix, uint64_t now_ms, co
     return replies_delete_expired_lua;
 }
 
-static void read_digest(struct span bytes, struct digest *digest)
-{
-    put_span((char *)digest->bytes, span_take(bytes, DIGEST_SIZE));
-}
-
 static bool read_record(const redisReply *reply, struct record *found)
 {
     const uint64_t state = redis_u64(redis_at(reply, STATE)), status = redis_u64(redis_at(reply, STATUS));
@@ -141,12 +136,12 @@ static bool read_record(const redisReply *reply, struct record *found)
         return false;
     found->state = (enum record_state)state;
     found->status = (unsigned)status;
-    read_digest(redis_span(redis_at(reply, REQUEST)), &found->request);
-    request_fingerprint_read(&found->fingerprint, redis_span(redis_at(reply, FINGERPRINT)));
+    RECORD_READ_FIELD(&found->request, redis_span(redis_at(reply, REQUEST)));
+    RECORD_READ_FIELD(&found->fingerprint, redis_span(redis_at(reply, FINGERPRINT)));
     struct reader body = {.rest = redis_span(redis_at(reply, BODY))};
     found->body.len = codec_get(&body, UINT64_MAX);
     found->body.whole = codec_get(&body, 1);
-    read_digest(body.rest, &found->body.digest);
+    RECORD_READ_FIELD(&found->body.digest, body.rest);
     buf_add(&found->fields, redis_span(redis_at(reply, FIELDS)));
     buf_add(&found->reply, redis_span(redis_at(reply, REPLY)));
     buf_add(&found->trailers, redis_span(redis_at(reply, TRAILERS)));

@@ -11,25 +11,16 @@
  * A claim is known by its query's `token`, which makes each script safe to run twice. A running claim reads
  * as lost once its gateway has not renewed it for five seconds.
  *
- * That time has passed, or that a record has expired, is believed only when the store's clock and the
- * gateway's both say so. Redis would expire keys by its own alone, so they have no time to live: gateways
- * delete them. */
+ * A claim runs out, or a record expires, only when both the store's clock and the gateway's say so. Redis
+ * would expire keys by its own alone, so they have no time to live: gateways delete them. */
 #pragma once
 
 #include "db/redis/args.h"
 #include "replies/records.h"
 
-enum record_script {
-    RECORD_RECALL,
-    RECORD_CLAIM,
-    RECORD_RENEW, /* which also stores `noted` */
-    RECORD_CONCLUDE,
-    RECORD_RETRACT, /* a claim that failed, and yet may have run or be still on its way */
-};
-
 /* Fills in the empty `args`, and returns the script to call with them. */
-const char *record_script_prepare(enum record_script script, const char *prefix,
-                                  const struct record_query *query, struct redis_args *args);
+const char *record_script_prepare(enum record_step step, const char *prefix, const struct record_query *query,
+                                  struct redis_args *args);
 
 enum { RECORD_SWEEP_MOST = 256 };
 

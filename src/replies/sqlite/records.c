@@ -1,8 +1,8 @@
 /* One thread does all of the file's work. Steps queue up while it waits for the disk, and it then takes them
  * all in one transaction, so the busier the gateway, the more requests share a sync.
  *
- * A claim is written as a lost request. What makes it a running one is its place in `running`, which is in
- * memory: so when the gateway dies, or cannot write a conclusion, the file is already right. */
+ * A claim is stored as RECORD_LOST, and reads as running only while it is listed in `running`, in memory. So
+ * when the gateway dies, or cannot write a conclusion, the file is already right. */
 #include "replies/sqlite/records.h"
 
 #include <stdlib.h>
@@ -10,12 +10,10 @@
 
 #include "base/clock.h"
 #include "base/lock.h"
-#include "base/log.h"
 #include "replies/sqlite/rows.h"
 
 #define SWEEP_EVERY_NS NS_PER_S
 enum { RUNNING_BUCKETS = 4096 };
-enum step { STEP_RECALL, STEP_CLAIM, STEP_CONCLUDE };
 
 struct records {
     struct record_store base;
@@ -30,7 +28,6 @@ struct records {
     struct sql *sql;
     struct list running[RUNNING_BUCKETS];
     uint64_t sweep_at_ns;
-    bool failing;
 };
 
 struct client {
@@ -38,8 +35,6 @@ struct client {
     struct records *records;
     uv_async_t async;
     struct list answers;
-    size_t unfinished; /* steps under way, and claims not yet concluded */
-    bool closing;
 };
 
 static struct client *client_of(struct record_client *base)
@@ -81,31 +76,20 @@ static bool find_running(struct records *records, const struct digest *id, const
 
 static enum record_result take_step(struct records *records, struct record_query *query, uint64_t now_ms)
 {
-    if (query->step == STEP_CONCLUDE) {
+    if (query->step == RECORD_CONCLUDE) {
         record_rows_conclude(records->sql, query);
         list_remove(&query->claimed);
         return RECORD_OK;
     }
     if (find_running(records, &query->id, NULL, &query->found) ||
         find_running(records, &query->alias.id, &query->alias.request, &query->found))
-        return query->step == STEP_CLAIM ? RECORD_TAKEN : RECORD_OK;
-    if (query->step == STEP_RECALL)
+        return query->step == RECORD_CLAIM ? RECORD_TAKEN : RECORD_OK;
+    if (query->step == RECORD_RECALL)
         return record_rows_read(records->sql, query, now_ms);
     const enum record_result result = record_rows_claim(records->sql, query, now_ms);
     if (result == RECORD_OK)
         list_append(bucket_of(records, &query->id), &query->claimed);
     return result;
-}
-
-/* Says so once for each spell of trouble, which only a successful write can end. */
-static void report(struct records *records, bool ok, bool wrote, const struct error *error)
-{
-    if (!ok && !records->failing)
-        log_error("requests with an Idempotency-Key get 503 while they cannot be recorded: %s", error->text);
-    if (ok && wrote && records->failing)
-        log_info("idempotent requests can be recorded again");
-    if (!ok || wrote)
-        records->failing = !ok;
 }
 
 static void send_answers(struct records *records, struct list *batch)
@@ -139,7 +123,7 @@ static void run_batch(struct records *records, struct list *batch, enum sql_acce
             list_remove(&queued_query(member)->claimed);
         }
     }
-    report(records, ok, access == SQL_WRITE, &error);
+    record_store_report(&records->base, ok ? NULL : error.text, access == SQL_WRITE);
     send_answers(records, batch);
 }
 
@@ -152,7 +136,7 @@ static void sweep(struct records *records)
         more = record_rows_sweep(records->sql, clock_steady_ns() / NS_PER_MS);
         ok = sql_end(records->sql, &error);
     }
-    report(records, ok, false, &error);
+    record_store_report(&records->base, ok ? NULL : error.text, false);
     records->sweep_at_ns = clock_monotonic_ns() + (ok && more ? 0 : SWEEP_EVERY_NS);
 }
 
@@ -186,34 +170,15 @@ static void work(void *context)
 
 /* A worker's side */
 
-static void submit(struct record_client *base, struct record_query *query, enum step step)
+static void submit(struct record_query *query)
 {
-    struct records *records = client_of(base)->records;
-    if (step != STEP_CONCLUDE) {
-        client_of(base)->unfinished++;
+    struct records *records = client_of(query->client)->records;
+    if (query->step != RECORD_CONCLUDE)
         list_init(&query->claimed);
-    }
-    query->client = base;
-    query->step = (int)step;
     lock_take(&records->lock);
-    list_append(step == STEP_RECALL ? &records->reads : &records->writes, &query->queued);
+    list_append(query->step == RECORD_RECALL ? &records->reads : &records->writes, &query->queued);
     lock_release(&records->lock);
     uv_cond_signal(&records->wake);
-}
-
-static void recall(struct record_client *base, struct record_query *query)
-{
-    submit(base, query, STEP_RECALL);
-}
-
-static void claim(struct record_client *base, struct record_query *query)
-{
-    submit(base, query, STEP_CLAIM);
-}
-
-static void conclude(struct record_client *base, struct record_query *query)
-{
-    submit(base, query, STEP_CONCLUDE);
 }
 
 static void note_body(struct record_client *base, struct record_query *query)
@@ -229,18 +194,6 @@ static void free_client(uv_handle_t *handle)
     free(handle->data);
 }
 
-static void close_if_idle(struct client *client)
-{
-    if (client->closing && !client->unfinished && !uv_is_closing((uv_handle_t *)&client->async))
-        uv_close((uv_handle_t *)&client->async, free_client);
-}
-
-static void close_client(struct record_client *base)
-{
-    client_of(base)->closing = true;
-    close_if_idle(client_of(base));
-}
-
 static void on_answers(uv_async_t *async)
 {
     struct client *client = async->data;
@@ -248,13 +201,8 @@ static void on_answers(uv_async_t *async)
     lock_take(&client->records->lock);
     list_move(&answers, &client->answers);
     lock_release(&client->records->lock);
-    for (struct list *member; (member = list_shift(&answers));) {
-        struct record_query *query = queued_query(member);
-        const bool holds_claim = query->step == STEP_CLAIM && query->result == RECORD_OK;
-        query->answered(query);
-        client->unfinished -= !holds_claim;
-    }
-    close_if_idle(client);
+    for (struct list *member; (member = list_shift(&answers));)
+        record_answer(queued_query(member));
 }
 
 static struct record_client *open_client(struct record_store *store, uv_loop_t *loop)
@@ -264,7 +212,8 @@ static struct record_client *open_client(struct record_store *store, uv_loop_t *
         free(client);
         return NULL;
     }
-    client->base = (struct record_client){recall, claim, note_body, conclude, close_client};
+    client->base =
+        (struct record_client){note_body, submit, (uv_handle_t *)&client->async, .closed = free_client};
     client->records = CONTAINER_OF(store, struct records, base);
     client->async.data = client;
     list_init(&client->answers);

@@ -1,4 +1,4 @@
-/* The records base, in data_dir/idempotency.db. Only the gateway that holds data_dir may open it. */
+/* Idempotency records in data_dir/idempotency.db. Only the gateway that holds data_dir may open it. */
 #pragma once
 
 #include "replies/records.h"

@@ -33,11 +33,6 @@ static const char *const migrations[] = {
 
 const struct sql_schema record_rows_schema = {"idempotency.db", migrations, .durable = true, .cache_mb = 16};
 
-static void read_digest(struct span bytes, struct digest *digest)
-{
-    put_span((char *)digest->bytes, span_take(bytes, DIGEST_SIZE));
-}
-
 static enum record_result read_row(struct sql *sql, const struct digest *id, struct record *found,
                                    uint64_t now_ms)
 {
@@ -56,9 +51,9 @@ static enum record_result read_row(struct sql *sql, const struct digest *id, str
     }
     found->state = (enum record_state)state;
     found->status = (unsigned)status;
-    read_digest(sql_span(row, REQUEST), &found->request);
-    request_fingerprint_read(&found->fingerprint, sql_span(row, PRINT));
-    read_digest(sql_span(row, BODY), &found->body.digest);
+    RECORD_READ_FIELD(&found->request, sql_span(row, REQUEST));
+    RECORD_READ_FIELD(&found->fingerprint, sql_span(row, PRINT));
+    RECORD_READ_FIELD(&found->body.digest, sql_span(row, BODY));
     found->body.len = sql_u64(row, BODY_LEN);
     found->body.whole = sql_u64(row, BODY_WHOLE);
     buf_add(&found->fields, sql_span(row, FIELDS));
@@ -177,10 +172,12 @@ bool record_rows_each(struct sql *sql, uint64_t now_ms, record_visitor *visit, v
     while (ok && sql_next(sql, row)) {
         struct record_query query = {.caller = sql_u64(row, 1),
                                      .caps.keep_ns = (sql_u64(row, 2) - now_ms) * NS_PER_MS};
-        read_digest(sql_span(row, 0), &query.id);
-        read_digest(sql_span(row, 3), &query.signature);
-        ok = read_row(sql, &query.id, &query.mine, now_ms) == RECORD_OK || error_set(error, "out of memory");
-        ok = ok && visit(context, &query, error);
+        RECORD_READ_FIELD(&query.id, sql_span(row, 0));
+        RECORD_READ_FIELD(&query.signature, sql_span(row, 3));
+        if (read_row(sql, &query.id, &query.mine, now_ms) == RECORD_OK)
+            ok = visit(context, &query, error);
+        else
+            ok = error_set(error, "out of memory");
         record_drop_reply(&query.mine);
     }
     return ok;
