@@ -108,20 +108,12 @@ static bool is_uuid(struct span text)
 }
 
 /* Rails takes any suffix for a format, but other routers keep it as part of the value. To drop one wrongly
- * would give 1.2 and 1.3, or vue.js and vue, one budget. So the more a stem could be the start of a longer
- * name, the fewer suffixes count. */
+ * would give 1.2 and 1.3, or vue.js and vue, one budget. So any suffix counts only after an id. */
 static bool is_format(struct span stem, struct span suffix)
 {
-    if (is_uuid(stem))
+    if (is_uuid(stem) || (is_number(stem) && suffix.len > 0 && !ascii_digit(suffix.ptr[0])))
         return true;
-    struct span formats = SPAN("json xml");
-    if (is_number(stem))
-        formats = SPAN("json xml html htm xhtml js jsonp csv tsv txt text yaml yml rss atom ics pdf api "
-                       "geojson jsonld msgpack turbo_stream");
-    while (formats.len)
-        if (span_iequal(span_cut(&formats, ' '), suffix))
-            return true;
-    return false;
+    return span_iequal(suffix, SPAN("json")) || span_iequal(suffix, SPAN("xml"));
 }
 
 struct span path_decode_parameter(struct span segment, bool ends_path, struct buf *scratch)

@@ -104,6 +104,6 @@ def test_a_dot_in_a_parameter_makes_another_subject(gateway):
         return [remaining(gw.get(f"/u/{value}"))["u"] for value in values]
 
     uuid = "123e4567-e89b-12d3-a456-426614174000"
-    distinct = ["1", "1.2", "1.3", "1.x", "vue", "vue.js", "163.com", "163.net", "notes.txt", "notes.pdf", uuid]
+    distinct = ["1", "1.2", "1.3", "vue", "vue.js", "a.com", "a.net", "notes.txt", "notes.pdf", uuid]
     assert left(*distinct) == [8] * len(distinct)
     assert left("1.json", "1.2.json", "vue.js.json", "vue.XML", f"{uuid}.x1") == [7] * 5

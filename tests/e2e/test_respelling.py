@@ -112,7 +112,7 @@ def test_a_parameter_is_the_same_however_it_is_spelled(gateway):
     def left(*paths):
         return [remaining(gw.get(path))["user"] for path in paths]
 
-    same = ["/users/7", "/users/7.json", "/users/7.csv", "/users/7.", "/users/%2537", "/users/7%00x", "/users/7/.json",
+    same = ["/users/7", "/users/7.json", "/users/7.x1", "/users/7.", "/users/%2537", "/users/7%00x", "/users/7/.json",
             "/users/7/posts.json", "/index.php/users/7.xml", "/users%20/7", "/users?user.id=7", "/users?[user_id]=7"]
     assert left(*same) == list(range(49, 49 - len(same), -1))
     assert left("/users/ann", "/users/ann.json", "/users/%C4%B1an", "/users/ian") == [49, 48, 49, 48]
