@@ -1,78 +1,137 @@
-#include "gateway/transaction.h"
+/* Takes a decision to its verdict, and does the waiting that it asks for. */
+#include <assert.h>
+
+#include "gateway/idempotent.h"
+#include "gateway/warnings.h"
 #include "gateway/worker.h"
 #include "policy/field.h"
-#include "policy/redact.h"
 
-void transaction_resume(struct transaction *txn, void (*stage)(struct transaction *txn))
+static void begin_wait(struct transaction *txn, enum transaction_wait wait, transaction_stage *resume)
+{
+    assert(txn->waiting == WAITING_FOR_NOTHING);
+    txn->waiting = (uint8_t)wait;
+    txn->resume = resume;
+}
+
+/* This runs outside the exchange's own hooks, so it needs a hold. */
+static void end_wait(struct transaction *txn, enum transaction_wait wait)
 {
     struct exchange *exchange = transaction_exchange(txn);
+    assert(txn->waiting == wait);
     txn->waiting = WAITING_FOR_NOTHING;
     exchange_hold(exchange);
-    stage(txn);
+    txn->resume(txn);
     exchange_release(exchange);
 }
 
-static void store_answered(struct budget_query *query)
+void transaction_withdraw(struct transaction *txn)
 {
-    struct transaction *txn = CONTAINER_OF(query, struct transaction, query);
-    txn->has_verdict = true;
+    if (txn->waiting == WAITING_FOR_STORE) {
+        txn->worker->budgets->cancel(txn->worker->budgets, &txn->decision.query);
+    } else if (txn->waiting == WAITING_FOR_KEYS) {
+        key_wait_cancel(&txn->key_waiter);
+    } else if (txn->waiting == WAITING_IN_QUEUE) {
+        queue_give_up(&txn->waiter);
+    }
+    txn->waiting = WAITING_FOR_NOTHING;
+}
+
+/* The store */
+
+static void verdict_came(struct decision *decision)
+{
+    struct transaction *txn = CONTAINER_OF(decision, struct transaction, decision);
     transaction_read_clock(txn);
-    transaction_resume(txn, txn->decided);
+    end_wait(txn, WAITING_FOR_STORE);
 }
 
-bool transaction_decide(struct transaction *txn, void (*later)(struct transaction *txn))
+/* The settle filter has held the exchange for this. */
+static void failure_counted(struct decision *decision)
 {
-    struct budget_client *budgets = txn->worker->budgets;
-    txn->query = (struct budget_query){
-        .charges = txn->plan.charges,
-        .count = txn->plan.count,
-        .answered = store_answered,
-        .verdict = {.allowed = true},
-        .decided_at = txn->now,
-    };
-    txn->has_verdict = txn->plan.count == 0 || budgets->decide(budgets, &txn->query, txn->now);
-    if (!txn->has_verdict) {
-        txn->decided = later;
-        txn->waiting = WAITING_FOR_STORE;
+    struct transaction *txn = CONTAINER_OF(decision, struct transaction, decision);
+    decision_settle_failure(decision, transaction_read_clock(txn));
+    exchange_release(transaction_exchange(txn));
+}
+
+const struct decision_hooks transaction_hooks = {verdict_came, failure_counted};
+
+bool transaction_charge(struct transaction *txn, transaction_stage *later)
+{
+    if (decision_charge(&txn->decision, txn->now))
+        return true;
+    begin_wait(txn, WAITING_FOR_STORE, later);
+    return false;
+}
+
+/* The keys, and rejections */
+
+static void keys_awaited(struct key_waiter *waiter)
+{
+    struct transaction *txn = CONTAINER_OF(waiter, struct transaction, key_waiter);
+    transaction_read_clock(txn);
+    end_wait(txn, WAITING_FOR_KEYS);
+}
+
+static void answer_unauthenticated(struct transaction *txn)
+{
+    if (txn->decision.query.verdict.allowed)
+        transaction_reject(txn, txn->decision.rejection.status, txn->decision.rejection.detail);
+    else
+        transaction_refuse(txn);
+}
+
+void transaction_turn_away(struct transaction *txn, enum decision_step step, transaction_stage *again)
+{
+    const struct decision *decision = &txn->decision;
+    if (step == DECISION_NEEDS_KEYS) {
+        txn->key_waiter = (struct key_waiter){.need = decision->key_need,
+                                              .since_ns = decision->keys_since_ns,
+                                              .timeout_ns = decision->config->store.timeout_ns,
+                                              .done = keys_awaited};
+        begin_wait(txn, WAITING_FOR_KEYS, again);
+        key_wait_begin(&txn->worker->key_waits, &txn->key_waiter);
+    } else if (step == DECISION_UNAUTHENTICATED) {
+        if (transaction_charge(txn, answer_unauthenticated))
+            answer_unauthenticated(txn);
+    } else {
+        assert(step == DECISION_REJECTED);
+        transaction_reject(txn, decision->rejection.status, decision->rejection.detail);
     }
-    return txn->has_verdict;
 }
 
-bool transaction_finds_key(const void *context, struct span value)
-{
-    const struct transaction *txn = context;
-    return redact_would_hide(txn->worker->keyring, txn->credentials.needles, txn->credentials.count, value);
-}
+/* The body */
 
-enum plan_fault transaction_plan(struct transaction *txn, bool reading)
+bool transaction_scan_body(struct transaction *txn, struct span piece, bool last)
 {
-    const struct policy *policy = txn->policy;
-    const struct ip *address = &txn->caller.address;
-    plan_clear(&txn->plan);
-    if (txn->settings.exempt)
-        return PLAN_SOUND;
-    if (txn->preflight) {
-        plan_add_address(&txn->plan, policy, policy->preflight, address, !reading, 0);
-        return PLAN_SOUND;
+    if (txn->decision.scanning == SCAN_NOTHING)
+        return true;
+    const bool admitted = txn->outcome == USAGE_ADMITTED || txn->outcome == USAGE_EXEMPT;
+    if (!decision_scan_body(&txn->decision, piece, last, admitted)) {
+        exchange_fail(transaction_exchange(txn), PROBLEM_LATE_METHOD);
+        return false;
     }
-    const struct plan_input input = {&txn->caller,
-                                     &txn->settings,
-                                     txn->request,
-                                     txn->body,
-                                     txn->cost,
-                                     reading,
-                                     {transaction_finds_key, txn}};
-    const enum plan_fault fault = plan_add_request(&txn->plan, policy, &input, txn->worker->scratch);
-    if (txn->unproven && !reading)
-        plan_add_address(&txn->plan, policy, policy->failed_auth, address, 1, WEIR_PEEK);
-    return fault;
+    if (decision_has_body_start(&txn->decision))
+        exchange_end_peek(transaction_exchange(txn));
+    return true;
 }
+
+static void body_came(struct exchange *exchange, struct span body, bool whole)
+{
+    struct transaction *txn = transaction_of(exchange);
+    if (txn->decision.scanning != SCAN_PEEKING)
+        decision_set_body(&txn->decision, body, whole);
+    transaction_read_clock(txn);
+    transaction_admit(txn);
+}
+
+/* The verdict, and the queue */
 
 static void pass(struct transaction *txn)
 {
-    txn->outcome = txn->settings.exempt ? USAGE_EXEMPT : USAGE_ADMITTED;
+    assert(txn->decision.has_verdict && txn->decision.query.verdict.allowed);
+    txn->outcome = txn->decision.settings.exempt ? USAGE_EXEMPT : USAGE_ADMITTED;
     /* A compressed body that has been read may not all have been inflated yet. */
-    if (txn->scanning == SCAN_NOTHING || transaction_scan_body(txn, (struct span){0}, false))
+    if (transaction_scan_body(txn, (struct span){0}, false))
         txn->admitted(txn);
 }
 
@@ -80,91 +139,49 @@ static void turn_came(struct waiter *waiter)
 {
     struct transaction *txn = CONTAINER_OF(waiter, struct transaction, waiter);
     transaction_exchange(txn)->impatient = false;
-    transaction_resume(txn, pass);
+    end_wait(txn, WAITING_IN_QUEUE);
 }
 
 static void turn_given_up(struct waiter *waiter)
 {
-    transaction_refund(CONTAINER_OF(waiter, struct transaction, waiter));
+    struct transaction *txn = CONTAINER_OF(waiter, struct transaction, waiter);
+    decision_refund(&txn->decision, transaction_read_clock(txn));
 }
 
 static void act_on_verdict(struct transaction *txn)
 {
-    if (!txn->query.verdict.allowed) {
+    const struct budget_query *query = &txn->decision.query;
+    if (!query->verdict.allowed) {
         transaction_refuse(txn);
-    } else if (!txn->plan.may_queue) {
+    } else if (!txn->decision.plan.may_queue) {
         pass(txn);
     } else {
         transaction_exchange(txn)->impatient = true;
-        txn->waiting = WAITING_IN_QUEUE;
-        txn->waiter.due_ns = txn->query.decided_at.steady_ns + txn->query.verdict.delay_ns;
-        txn->waiter.released = turn_came;
-        txn->waiter.gave_up = turn_given_up;
-        queue_join(&txn->worker->queue, &txn->waiter, txn->plan.charges, txn->plan.count,
-                   txn->query.decided_at.steady_ns);
+        txn->waiter = (struct waiter){.due_ns = query->decided_at.steady_ns + query->verdict.delay_ns,
+                                      .released = turn_came,
+                                      .gave_up = turn_given_up};
+        begin_wait(txn, WAITING_IN_QUEUE, pass);
+        queue_join(&txn->worker->queue, &txn->waiter, query->charges, query->count,
+                   query->decided_at.steady_ns);
     }
-}
-
-static void charge(struct transaction *txn)
-{
-    switch (transaction_plan(txn, false)) {
-    case PLAN_SOUND:
-        if (transaction_decide(txn, act_on_verdict))
-            act_on_verdict(txn);
-        break;
-    case PLAN_REPEATED_VALUE:
-        transaction_reject(
-            txn, 400,
-            "A header, parameter or field that this endpoint is limited by has several values, "
-            "or is in JSON that is malformed or over 128 levels deep. Send one value.");
-        break;
-    case PLAN_TOO_MANY_LIMITS:
-        transaction_reject(txn, 400, AMBIGUOUS_PATH);
-        break;
-    case PLAN_NO_MEMORY:
-        transaction_reject(txn, problem_status(PROBLEM_OVERLOADED), problem_detail(PROBLEM_OVERLOADED));
-        break;
-    }
-}
-
-/* A body that the limit cannot read might still name a victim to the upstream. */
-static void body_gathered(struct exchange *exchange, struct span body, bool whole)
-{
-    struct transaction *txn = transaction_of(exchange);
-    const struct span coding = http_value(txn->request, FIELD_CONTENT_ENCODING);
-    const bool readable =
-        whole && (coding.len == 0 || span_iequal(coding, SPAN("identity"))) && !field_is_wide_json(body);
-    transaction_read_clock(txn);
-    if (readable)
-        txn->body = body;
-    if (readable || plan_needs_body(txn->policy, &txn->caller, &txn->settings) == BODY_OBSERVED)
-        charge(txn);
-    else if (whole)
-        transaction_reject(txn, 415,
-                           "This endpoint cannot read the body. Send it in UTF-8, without Content-Encoding.");
-    else
-        transaction_reject(txn, 413, "This endpoint takes a body of at most 64 KiB.");
 }
 
 void transaction_admit(struct transaction *txn)
 {
-    if (txn->scanning != SCAN_NOTHING && transaction_follow_body_method(txn))
-        return;
-    if (txn->request->body != BODY_NONE && !txn->settings.exempt &&
-        plan_needs_body(txn->policy, &txn->caller, &txn->settings) != BODY_UNNEEDED)
-        exchange_gather(transaction_exchange(txn), FIELD_MAX_BODY, body_gathered);
-    else
-        charge(txn);
-}
-
-void transaction_withdraw(struct transaction *txn)
-{
-    if (txn->waiting == WAITING_FOR_STORE) {
-        txn->worker->budgets->cancel(txn->worker->budgets, &txn->query);
-    } else if (txn->waiting == WAITING_FOR_KEYS) {
-        key_wait_cancel(&txn->key_waiter);
-    } else if (txn->waiting == WAITING_IN_QUEUE) {
-        queue_give_up(&txn->waiter);
+    const enum decision_step step = decision_advance(&txn->decision, txn->now);
+    txn->counted = true;
+    if (txn->decision.unknown_credential)
+        warn_about_unknown_credential(txn->decision.unknown_credential);
+    if (step == DECISION_READY) {
+        if (transaction_charge(txn, act_on_verdict))
+            act_on_verdict(txn);
+    } else if (step == DECISION_NEEDS_RECORD) {
+        transaction_recall(txn);
+    } else if (step == DECISION_NEEDS_BODY_START) {
+        exchange_peek(transaction_exchange(txn), FIELD_MAX_BODY, body_came);
+    } else if (step == DECISION_NEEDS_BODY) {
+        exchange_gather(transaction_exchange(txn), FIELD_MAX_BODY, body_came);
+    } else {
+        transaction_turn_away(txn, step, transaction_admit);
     }
-    txn->waiting = WAITING_FOR_NOTHING;
 }

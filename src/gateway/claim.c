@@ -1,183 +1,12 @@
-/* A client that has its whole response may retry at once, so the end of the response waits until the record
- * says how the request ended. That end is the last byte of a body of known length, the head of a response
- * without a body, and otherwise whatever marks the body's end. */
-#include <stdlib.h>
-
+/* Makes the record of an idempotent request that has been admitted, and then forwards it. */
 #include "base/log.h"
 #include "gateway/idempotent.h"
-
-/* Cookies are a session's secrets. The date and the budgets are given afresh. */
-#define NEVER_SAVED (FIELD_BIT(FIELD_SET_COOKIE) | FIELD_BIT(FIELD_DATE))
-
-/* Whether a response shows that the upstream did nothing, and that the same request may yet succeed. Timeout
- * middleware answers a bare 503 or 408 while its handler carries on. */
-static bool invites_retry(const struct http_head *response, bool request_ended)
-{
-    const unsigned status = response->status;
-    if (status == 408 || status == 503)
-        return http_has(response, FIELD_RETRY_AFTER) || (status == 408 && !request_ended);
-    return status == 401 || status == 403 || status == 425 || status == 429;
-}
-
-static void idempotent_free(struct idempotent *idempotent)
-{
-    record_drop_reply(&idempotent->query.mine);
-    record_drop_reply(&idempotent->query.found);
-    buf_fini(&idempotent->head_fields);
-    buf_fini(&idempotent->trailers);
-    free(idempotent);
-}
-
-static void send_what_was_held(struct idempotent *idempotent)
-{
-    struct transaction *txn = idempotent->txn;
-    struct exchange *exchange = transaction_exchange(txn);
-    if (idempotent->problem) {
-        transaction_reject(txn, problem_status(idempotent->problem), problem_detail(idempotent->problem));
-    } else if (idempotent->head_fields.failed || idempotent->trailers.failed) {
-        exchange_abort(exchange);
-    } else {
-        if (idempotent->holds_head)
-            recall_send_head(txn, idempotent->head, buf_span(&idempotent->head_fields), recall_notice(txn));
-        exchange_send_body(exchange, (struct span){&idempotent->last_byte, idempotent->holds_byte});
-        exchange_send_end(exchange, buf_span(&idempotent->trailers));
-    }
-}
-
-/* If the reply could not be saved, the client gets it all the same: it is the only one to know the outcome.
- */
-static void concluded(struct record_query *query)
-{
-    struct idempotent *idempotent = idempotent_of(query);
-    if (!idempotent->txn) {
-        idempotent_free(idempotent);
-        return;
-    }
-    struct exchange *exchange = transaction_exchange(idempotent->txn);
-    if (!exchange->over)
-        send_what_was_held(idempotent);
-    exchange_release(exchange);
-}
-
-static void conclude(struct idempotent *idempotent)
-{
-    struct record *record = &idempotent->query.mine;
-    idempotent->claimed = false;
-    record->body = body_digester_print(&idempotent->body);
-    /* The signature of a guessable key rests on a name that only the upstream can verify. A forger must not
-     * be able to leave it behind. */
-    if (!idempotent->attempt.key_is_random && (!record->body.whole || record->status / 100 == 4))
-        idempotent->query.signature = (struct digest){0};
-    idempotent->query.answered = concluded;
-    if (idempotent->txn)
-        exchange_hold(transaction_exchange(idempotent->txn));
-    record_submit(idempotent->records, &idempotent->query, RECORD_CONCLUDE);
-}
-
-/* For a request that ends with no whole response. */
-static void judge_interruption(struct idempotent *idempotent)
-{
-    struct record *record = &idempotent->query.mine;
-    const bool did_nothing =
-        !transaction_exchange(idempotent->txn)->sent || (record->status && record->state == RECORD_ABSENT);
-    record->state = did_nothing ? RECORD_ABSENT : RECORD_LOST;
-    record_drop_reply(record);
-}
-
-bool claim_failed(struct transaction *txn, enum problem problem)
-{
-    struct idempotent *idempotent = txn->idempotent;
-    idempotent->problem = problem;
-    if (!idempotent->claimed)
-        return false;
-    judge_interruption(idempotent);
-    conclude(idempotent);
-    return true;
-}
-
-void claim_finished(struct transaction *txn)
-{
-    struct idempotent *idempotent = txn->idempotent;
-    if (!idempotent->claimed) {
-        idempotent_free(idempotent);
-        return;
-    }
-    judge_interruption(idempotent);
-    idempotent->txn = NULL;
-    conclude(idempotent);
-}
-
-/* The response */
-
-static void keep(struct idempotent *idempotent, struct buf *part, struct span bytes)
-{
-    struct record *record = &idempotent->query.mine;
-    if (record->state != RECORD_SAVED)
-        return;
-    const bool fits = record_reply_bytes(record) + bytes.len <= idempotent->query.caps.max_reply_bytes;
-    if (fits)
-        buf_add(part, bytes);
-    else if (idempotent->query.caps.max_reply_bytes <
-             idempotent->txn->config->idempotency_caps.max_reply_bytes)
-        log_warn("the store has no room for a reply, so its repeats get 410; raise its maxmemory");
-    if (!fits || part->failed) {
-        record->state = RECORD_TOO_LARGE;
-        record_drop_reply(record);
-    }
-}
-
-void claim_response(struct transaction *txn, const struct http_head *head)
-{
-    struct idempotent *idempotent = txn->idempotent;
-    struct record *record = &idempotent->query.mine;
-    record->status = head->status;
-    record->state =
-        invites_retry(head, transaction_exchange(txn)->request_ended) ? RECORD_ABSENT : RECORD_SAVED;
-    http_put_fields(&record->fields, head, NEVER_SAVED);
-    const struct span fields = buf_span(&record->fields);
-    record->fingerprint.variant =
-        fingerprint_variant(&idempotent->attempt, fields, fingerprint_can_decode(txn->request, fields));
-    keep(idempotent, &record->fields, SPAN(""));
-
-    idempotent->unsent = head->body == BODY_SIZED ? head->length : UINT64_MAX;
-    idempotent->holds_head = head->body == BODY_NONE;
-    if (idempotent->holds_head) {
-        idempotent->head = (struct http_head){.status = head->status, .body = BODY_NONE};
-        http_put_fields(&idempotent->head_fields, head, 0);
-    } else {
-        transaction_send_head(txn, head, recall_notice(txn));
-    }
-}
-
-void claim_response_body(struct transaction *txn, struct span piece)
-{
-    struct idempotent *idempotent = txn->idempotent;
-    keep(idempotent, &idempotent->query.mine.reply, piece);
-    idempotent->unsent -= piece.len;
-    if (piece.len && !idempotent->unsent) {
-        idempotent->holds_byte = true;
-        idempotent->last_byte = piece.ptr[--piece.len];
-    }
-    exchange_send_body(transaction_exchange(txn), piece);
-}
-
-void claim_response_end(struct transaction *txn, struct span trailers)
-{
-    struct idempotent *idempotent = txn->idempotent;
-    buf_add(&idempotent->trailers, trailers);
-    for (struct span line = trailers, name, value; http_next_line(&trailers, &name, &value); line = trailers)
-        if (http_field_id(name) != FIELD_SET_COOKIE)
-            keep(idempotent, &idempotent->query.mine.trailers, span_take(line, line.len - trailers.len));
-    conclude(idempotent);
-}
-
-/* The stage */
 
 static void refuse_claim(struct idempotent *idempotent)
 {
     struct transaction *txn = idempotent->txn;
     const enum record_result result = idempotent->query.result;
-    transaction_refund(txn);
+    decision_refund(&txn->decision, transaction_read_clock(txn));
     if (result == RECORD_STORE_FULL)
         log_warn("idempotency records have reached their overall cap, so new idempotent requests get 503; "
                  "raise idempotency.max_total");
@@ -207,7 +36,7 @@ static void claimed(struct record_query *query)
     if (!idempotent->claimed) {
         refuse_claim(idempotent);
     } else if (idempotent_interrupted(idempotent)) {
-        transaction_refund(txn);
+        decision_refund(&txn->decision, transaction_read_clock(txn));
     } else {
         recall_note_body(idempotent);
         idempotent_count(txn, IDEMPOTENT_RUN);

@@ -20,42 +20,33 @@ static bool add_name(struct span *text, char *storage, struct span written, stru
 
 static bool plan_question(struct decisions_transaction *asking, const struct question *question)
 {
-    struct transaction *txn = &asking->txn;
-    struct principal *principal = txn->caller.principals;
-    struct buf *scratch = txn->worker->scratch;
+    struct buf *scratch = asking->txn.worker->scratch;
     struct span subject = SPAN(SUBJECT_PREFIX), account = {0};
     put_span(asking->subject, subject);
     if (!add_name(&subject, asking->subject, question->subject, scratch) ||
         !add_name(&account, asking->account, question->account, scratch))
         return false;
-    principal_of_subject(principal, question->tier, subject);
-    principal->account = account;
-    txn->cost = question->cost;
-    const struct plan_input input = {.caller = &txn->caller,
-                                     .cost = txn->cost,
-                                     .reading = txn->cost == 0,
-                                     .key_test = {transaction_finds_key, txn}};
-    plan_clear(&txn->plan);
-    return plan_add_request(&txn->plan, txn->policy, &input, scratch) == PLAN_SOUND;
+    return decision_for_subject(&asking->txn.decision, question->tier, subject, account, question->cost);
 }
 
 /* False if the store could not decide, which ends the request. */
 static bool take_verdict(struct decisions_transaction *asking)
 {
     struct transaction *txn = &asking->txn;
-    const struct weir_verdict *verdict = &txn->query.verdict;
+    const struct budget_query *query = &txn->decision.query;
+    const struct weir_verdict *verdict = &query->verdict;
     /* Failing a batch for one subject would lose the verdicts that have been charged already. */
-    if (txn->query.unavailable && !txn->query.is_postponed) {
+    if (query->unavailable && !query->is_postponed) {
         reply_problem(txn, 503, STORE_UNAVAILABLE);
         return false;
     }
     if (asking->answered++ > 0)
         buf_add_char(&asking->answers, ',');
-    question_put_verdict(&asking->answers, &txn->plan, verdict, txn->query.decided_at);
+    question_put_verdict(&asking->answers, &txn->decision.plan, verdict, query->decided_at);
     txn->outcome = verdict->allowed ? USAGE_ADMITTED : USAGE_REFUSED;
-    if (txn->cost > 0)
+    if (txn->decision.cost > 0)
         transaction_report(txn, verdict->allowed ? 200 : 429);
-    transaction_free_slots(txn);
+    decision_free_slots(&txn->decision, txn->now);
     return true;
 }
 
@@ -68,7 +59,7 @@ static void ask_the_rest(struct decisions_transaction *asking)
     bool has_memory = !asking->questions.failed;
     while (has_memory && asking->answered < asking->questions.len / sizeof *questions) {
         has_memory = plan_question(asking, &questions[asking->answered]);
-        if (has_memory && (!transaction_decide(txn, verdict_came) || !take_verdict(asking)))
+        if (has_memory && (!transaction_charge(txn, verdict_came) || !take_verdict(asking)))
             return;
     }
     buf_add(&asking->answers, asking->is_batch ? SPAN("]\n") : SPAN("\n"));
@@ -115,7 +106,8 @@ static void body_gathered(struct exchange *exchange, struct span body, bool whol
     asking->answered = 0;
     struct buf *scratch = txn->worker->scratch;
     buf_clear(scratch);
-    if (!questions_parse(&asking->questions, &asking->is_batch, body, txn->config, scratch, &error)) {
+    if (!questions_parse(&asking->questions, &asking->is_batch, body, txn->decision.config, scratch,
+                         &error)) {
         if (scratch->failed)
             reply_problem(txn, problem_status(PROBLEM_OVERLOADED), problem_detail(PROBLEM_OVERLOADED));
         else

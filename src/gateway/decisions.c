@@ -14,16 +14,16 @@ static void serve(struct exchange *exchange)
 {
     struct transaction *txn = transaction_of(exchange);
     struct decisions_transaction *asking = decisions_transaction_of(txn);
-    const struct span path = txn->request->path;
+    const struct span path = exchange->request.path;
     if (span_equal(path, SPAN("/forward-auth")))
         forward_auth_serve(asking);
     else if (!span_equal(path, SPAN("/v1/decide")))
         exchange_reply_problem(exchange, 404, SPAN(ANY_ORIGIN_FIELD),
                                "This listener answers at /forward-auth and /v1/decide.");
-    else if (txn->request->method != METHOD_POST)
+    else if (exchange->request.method != METHOD_POST)
         exchange_reply_problem(exchange, 405, SPAN(ANY_ORIGIN_FIELD "Allow: POST\r\n"),
                                "/v1/decide takes POST.");
-    else if (txn->request->query.len)
+    else if (exchange->request.query.len)
         exchange_reply_problem(exchange, 400, SPAN(ANY_ORIGIN_FIELD),
                                "/v1/decide takes no query parameters. Put the question in the body.");
     else
@@ -40,10 +40,10 @@ static void token_passed(struct exchange *exchange)
 static void check_token(struct decisions_transaction *asking)
 {
     struct transaction *txn = &asking->txn;
-    asking->token = digest_of(span_of(txn->config->decisions_token));
-    txn->not_callers = &asking->token;
-    const struct span own = http_value_named(txn->request, SPAN("x-weir-token"));
-    const struct span bearer = bearer_token(http_value(txn->request, FIELD_AUTHORIZATION));
+    asking->token = digest_of(span_of(txn->decision.config->decisions_token));
+    txn->decision.not_callers = &asking->token;
+    const struct span own = http_value_named(txn->decision.request, SPAN("x-weir-token"));
+    const struct span bearer = bearer_token(http_value(txn->decision.request, FIELD_AUTHORIZATION));
     const bool own_is_right = is_token(asking, own);
     const struct token_attempt attempt = {
         .setting = "decisions_token",
@@ -58,12 +58,12 @@ static void check_token(struct decisions_transaction *asking)
 
 static void on_request(struct exchange *exchange)
 {
-    struct transaction *txn = transaction_begin(exchange);
+    struct transaction *txn = transaction_begin(exchange, false);
     struct decisions_transaction *asking = decisions_transaction_of(txn);
     asking->questions = asking->answers = (struct buf){0};
     if (transaction_answer_probe(txn))
         return;
-    if (txn->config->decisions_token)
+    if (txn->decision.config->decisions_token)
         check_token(asking);
     else
         serve(exchange);

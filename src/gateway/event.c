@@ -1,3 +1,4 @@
+/* Describes a finished request to usage. */
 #include "base/clock.h"
 #include "config/limit.h"
 #include "gateway/transaction.h"
@@ -8,10 +9,10 @@
 
 _Static_assert((int)WEIR_MAX_CHARGES <= USAGE_CHARGES_MOST, "an event has room for a plan");
 
-static void describe_caller(struct usage_event *event, const struct transaction *txn)
+static void describe_caller(struct usage_event *event, const struct decision *decision)
 {
-    const struct principal *principal = txn->caller.principals;
-    event->address = txn->caller.address;
+    const struct principal *principal = decision->caller.principals;
+    event->address = decision->caller.address;
     if (principal->kind == PRINCIPAL_ADDRESS)
         return;
     event->caller_kind = principal->kind == PRINCIPAL_KEY          ? USAGE_KEY
@@ -43,43 +44,43 @@ static void describe_spending(struct usage_event *event, const struct plan *plan
 }
 
 /* Whether all of the caller's requests spend this budget, and no others do. */
-static bool is_by_all_traffic(const struct transaction *txn, size_t at)
+static bool is_by_all_traffic(const struct decision *decision, size_t at)
 {
-    return txn->plan.marks[at] & CHARGE_OWN &&
-           at < txn->policy->tiers[txn->caller.principals->tier->index].count;
+    return decision->plan.marks[at] & CHARGE_OWN &&
+           at < decision->policy->tiers[decision->caller.principals->tier->index].count;
 }
 
 /* Whether a verdict would need to be told of the charge. Of most it does not: it finds the budget from the
  * caller, and its spenders in the caller's traffic. */
-static bool is_telling(const struct transaction *txn, size_t at)
+static bool is_telling(const struct decision *decision, size_t at)
 {
-    const struct weir_charge *charge = &txn->plan.charges[at];
+    const struct weir_charge *charge = &decision->plan.charges[at];
     if (charge->flags & WEIR_SHADOW)
         return false;
-    if (!txn->query.verdict.allowed)
+    if (!decision->query.verdict.allowed)
         return charge->outcome.refused;
     if (charge->cost == 0 || charge->flags & WEIR_PEEK)
         return false;
-    if (charge->outcome.remaining < charge->cost || !is_by_all_traffic(txn, at))
+    if (charge->outcome.remaining < charge->cost || !is_by_all_traffic(decision, at))
         return true;
     /* Only a decision knows the tier of its subject. */
-    const struct principal *principal = txn->caller.principals;
+    const struct principal *principal = decision->caller.principals;
     return principal->kind == PRINCIPAL_SUBJECT &&
-           ((at == 0 && principal->tier != txn->config->default_tier) ||
+           ((at == 0 && principal->tier != decision->config->default_tier) ||
             spent_permille(&charge->outcome) >= USAGE_NEAR_PERMILLE);
 }
 
-static uint64_t stamp_of(const struct transaction *txn, size_t at)
+static uint64_t stamp_of(const struct decision *decision, size_t at)
 {
-    const struct rule *rule = txn->plan.rules[at];
-    const struct principal *principal = txn->caller.principals;
-    const uint8_t marks = txn->plan.marks[at];
+    const struct rule *rule = decision->plan.rules[at];
+    const struct principal *principal = decision->caller.principals;
+    const uint8_t marks = decision->plan.marks[at];
     const bool of_second = rule->per_key_alone
                                ? !(marks & CHARGE_OWN)
                                : marks & CHARGE_OF_CREDENTIAL && principal->kind == PRINCIPAL_KEY;
-    principal += of_second && txn->caller.principal_count > 1;
+    principal += of_second && decision->caller.principal_count > 1;
     return budget_stamp(rule->limit, principal,
-                        principal != txn->caller.principals || principal->kind == PRINCIPAL_SUBJECT);
+                        principal != decision->caller.principals || principal->kind == PRINCIPAL_SUBJECT);
 }
 
 static uint32_t lapse_s(const struct rule *rule, const struct weir_outcome *outcome)
@@ -97,49 +98,49 @@ static bool is_by_address(const struct limit *limit, const struct principal *pri
     return limit_is_per(limit, PER_IP) || (principal->account.len == 0 && limit_is_per(limit, PER_ACCOUNT));
 }
 
-static struct usage_charge charge_of(const struct transaction *txn, size_t at)
+static struct usage_charge charge_of(const struct decision *decision, size_t at)
 {
-    const struct rule *rule = txn->plan.rules[at];
-    const struct weir_charge *charge = &txn->plan.charges[at];
+    const struct rule *rule = decision->plan.rules[at];
+    const struct weir_charge *charge = &decision->plan.charges[at];
     const struct weir_outcome *outcome = &charge->outcome;
     return (struct usage_charge){
         .budget = weir_rule_limit(charge->rule)->name,
         .subject = outcome->overflow ? OVERFLOW_SUBJECT : charge->subject,
-        .stamp = stamp_of(txn, at),
+        .stamp = stamp_of(decision, at),
         .cost = charge->cost,
         .spent = rule->kind == WEIR_CONCURRENT ? !outcome->refused : outcome->charged,
         .size = outcome->limit,
-        .wall_us = txn->query.decided_at.wall_ns / NS_PER_US,
+        .wall_us = decision->query.decided_at.wall_ns / NS_PER_US,
         .lapse_s = lapse_s(rule, outcome),
         .spent_permille =
             outcome->refused || outcome->remaining < charge->cost ? 1000 : (uint16_t)spent_permille(outcome),
         .refused = outcome->refused,
-        .by_address =
-            !rule->per_key_alone && !outcome->overflow && is_by_address(rule->limit, txn->caller.principals),
+        .by_address = !rule->per_key_alone && !outcome->overflow &&
+                      is_by_address(rule->limit, decision->caller.principals),
         .shared = !rule->per_key_alone && !limit_is_per(rule->limit, PER_KEY),
-        .by_all_traffic = is_by_all_traffic(txn, at),
+        .by_all_traffic = is_by_all_traffic(decision, at),
     };
 }
 
-static size_t list_charges(const struct transaction *txn, struct usage_charge *charges)
+static size_t list_charges(const struct decision *decision, struct usage_charge *charges)
 {
     size_t count = 0;
-    for (size_t at = 0; at < txn->plan.count; at++)
-        if (is_telling(txn, at))
-            charges[count++] = charge_of(txn, at);
+    for (size_t at = 0; at < decision->plan.count; at++)
+        if (is_telling(decision, at))
+            charges[count++] = charge_of(decision, at);
     return count;
 }
 
-static void describe_refusal(struct usage_event *event, const struct transaction *txn)
+static void describe_refusal(struct usage_event *event, const struct decision *decision)
 {
     const uint64_t minute_s = 60;
-    const size_t shown = answer_shown(&txn->plan);
-    const struct rule *rule = txn->plan.rules[shown];
-    const struct weir_charge *charge = &txn->plan.charges[shown];
+    const size_t shown = answer_shown(&decision->plan);
+    const struct rule *rule = decision->plan.rules[shown];
+    const struct weir_charge *charge = &decision->plan.charges[shown];
     event->limit = rule_name(rule);
-    event->retry_after_s = (uint32_t)answer_retry_after_s(txn->query.verdict.retry_ns);
+    event->retry_after_s = (uint32_t)answer_retry_after_s(decision->query.verdict.retry_ns);
     if (rule->window_s <= minute_s && rule->kind != WEIR_CONCURRENT &&
-        (txn->plan.marks[shown] & CHARGE_OWN) && !charge->outcome.banned) {
+        (decision->plan.marks[shown] & CHARGE_OWN) && !charge->outcome.banned) {
         const struct rate *rate = &rule->allowance.rate;
         const double per_minute =
             (double)rate->count * (double)(minute_s * NS_PER_S) / (double)rate->period_ns;
@@ -149,32 +150,34 @@ static void describe_refusal(struct usage_event *event, const struct transaction
 
 void transaction_report(struct transaction *txn, unsigned status)
 {
-    const struct http_head *request = txn->request;
+    const struct decision *decision = &txn->decision;
+    const struct http_head *request = decision->request;
     struct usage_charge charges[USAGE_CHARGES_MOST];
     struct usage_event event = {
         .wall_ns = txn->now.wall_ns,
-        .duration_ns = txn->now.steady_ns - txn->began_ns,
+        .duration_ns = txn->now.steady_ns - decision->began_ns,
         .outcome = txn->outcome,
         .status = status,
-        .cost = txn->outcome == USAGE_ADMITTED && !txn->preflight ? txn->cost : 0,
+        .cost = txn->outcome == USAGE_ADMITTED && !decision->preflight ? decision->cost : 0,
         .method = request->method_text,
         .path = request->path,
         .query = request->query,
-        .route = txn->settings.pattern ? txn->settings.pattern->path : (struct span){0},
+        .route = decision->settings.pattern ? decision->settings.pattern->path : (struct span){0},
         .call_site = http_value(request, FIELD_X_CALL_SITE),
         .user_agent = http_value(request, FIELD_USER_AGENT),
-        .credentials = txn->credentials.needles,
-        .credential_count = txn->credentials.count,
+        .credentials = decision->credentials.needles,
+        .credential_count = decision->credentials.count,
     };
-    describe_caller(&event, txn);
-    if (transaction_has_budgets(txn)) {
-        describe_spending(&event, &txn->plan);
+    describe_caller(&event, decision);
+    if (decision_has_budgets(decision)) {
+        describe_spending(&event, &decision->plan);
         event.charges = charges;
-        event.charge_count =
-            txn->query.verdict.allowed || txn->outcome == USAGE_REFUSED ? list_charges(txn, charges) : 0;
+        event.charge_count = decision->query.verdict.allowed || txn->outcome == USAGE_REFUSED
+                                 ? list_charges(decision, charges)
+                                 : 0;
     }
     if (txn->outcome == USAGE_REFUSED)
-        describe_refusal(&event, txn);
+        describe_refusal(&event, decision);
     else if (txn->outcome == USAGE_REJECTED)
         event.limit = (struct span){0};
     usage_record(txn->worker->recorder, &event);

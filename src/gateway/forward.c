@@ -3,7 +3,7 @@
 
 void transaction_put_key_fields(struct buf *out, const struct transaction *txn)
 {
-    const struct principal *principal = txn->caller.principals;
+    const struct principal *principal = txn->decision.caller.principals;
     if (principal->kind != PRINCIPAL_KEY)
         return;
     buf_add(out, SPAN("X-Weir-Key-Id: "));
@@ -18,16 +18,17 @@ void transaction_put_key_fields(struct buf *out, const struct transaction *txn)
 }
 
 /* What a trusted proxy said of the request stands; from anyone else, what we saw. */
-static struct span believed(const struct transaction *txn, enum http_field_id id, struct span seen)
+static struct span believed(const struct decision *decision, enum http_field_id id, struct span seen)
 {
-    return txn->peer_trusted && http_has(txn->request, id) ? http_value(txn->request, id) : seen;
+    return decision->peer_trusted && http_has(decision->request, id) ? http_value(decision->request, id)
+                                                                     : seen;
 }
 
-static void put_forwarded_fields(struct buf *out, const struct transaction *txn, const struct peer *peer)
+static void put_forwarded_fields(struct buf *out, const struct decision *decision, const struct peer *peer)
 {
     buf_add(out, SPAN("X-Forwarded-For: "));
-    if (txn->peer_trusted) {
-        HTTP_EACH_FIELD (field, txn->request)
+    if (decision->peer_trusted) {
+        HTTP_EACH_FIELD (field, decision->request)
             if (field->id == FIELD_X_FORWARDED_FOR && field->value.len) {
                 buf_add(out, field->value);
                 buf_add(out, SPAN(", "));
@@ -35,8 +36,8 @@ static void put_forwarded_fields(struct buf *out, const struct transaction *txn,
     }
     buf_add(out, (struct span){peer->text, peer->text_len});
     buf_add(out, SPAN("\r\nX-Forwarded-Proto: "));
-    buf_add(out, believed(txn, FIELD_X_FORWARDED_PROTO, peer->tls ? SPAN("https") : SPAN("http")));
-    const struct span host = believed(txn, FIELD_X_FORWARDED_HOST, txn->request->authority);
+    buf_add(out, believed(decision, FIELD_X_FORWARDED_PROTO, peer->tls ? SPAN("https") : SPAN("http")));
+    const struct span host = believed(decision, FIELD_X_FORWARDED_HOST, decision->request->authority);
     if (host.len) {
         buf_add(out, SPAN("\r\nX-Forwarded-Host: "));
         buf_add(out, host);
@@ -51,11 +52,11 @@ void transaction_forward(struct transaction *txn)
     const uint64_t proxies_only = FIELD_BIT(FIELD_FORWARDED) | FIELD_BIT(FIELD_X_REAL_IP) |
                                   FIELD_BIT(FIELD_X_FORWARDED_METHOD) | FIELD_BIT(FIELD_X_FORWARDED_URI);
     struct exchange *exchange = transaction_exchange(txn);
-    exchange->drop |= txn->peer_trusted ? ours : ours | proxies_only;
-    put_forwarded_fields(&exchange->added, txn, &exchange->peer);
+    exchange->drop |= txn->decision.peer_trusted ? ours : ours | proxies_only;
+    put_forwarded_fields(&exchange->added, &txn->decision, &exchange->peer);
     transaction_put_key_fields(&exchange->added, txn);
     if (exchange->added.failed)
-        transaction_reject(txn, problem_status(PROBLEM_OVERLOADED), problem_detail(PROBLEM_OVERLOADED));
+        transaction_fail(txn, PROBLEM_OVERLOADED);
     else
-        exchange_forward(exchange, txn->generation->upstreams[txn->settings.upstream->index]);
+        exchange_forward(exchange, txn->generation->upstreams[txn->decision.settings.upstream->index]);
 }

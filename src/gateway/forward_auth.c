@@ -9,19 +9,13 @@ static void allow(struct transaction *txn)
     struct buf *fields = transaction_budget_fields(txn);
     transaction_put_key_fields(fields, txn);
     buf_add(fields, SPAN("Cache-Control: no-store\r\n"));
-    if (idempotency_key_present(txn->request))
+    if (idempotency_key_present(txn->decision.request))
         buf_add(fields, IDEMPOTENCY_NOTICE("off"));
-    transaction_free_slots(txn);
+    decision_free_slots(&txn->decision, txn->now);
     if (fields->failed)
         exchange_abort(transaction_exchange(txn));
     else
         exchange_reply(transaction_exchange(txn), 200, buf_span(fields), (struct span){0});
-}
-
-static void judge(struct transaction *txn)
-{
-    if (transaction_identify(txn))
-        transaction_admit(txn);
 }
 
 /* Returns NULL, or what is wrong with the description. */
@@ -51,12 +45,12 @@ static const char *describe(struct http_head *described, const struct http_head 
 }
 
 /* Proxies that do not pass the client's method on ask with GET, so a GET says nothing of it. */
-static const char *check_method(struct transaction *txn, const struct http_head *described)
+static const char *check_method(const struct decision *decision, const struct http_head *described)
 {
     if (http_has(described, FIELD_X_FORWARDED_METHOD) || described->method != METHOD_GET)
         return NULL;
     struct route_settings settings;
-    routes_match(txn->policy, described, 0, &settings, txn->worker->scratch);
+    routes_match(decision->policy, described, 0, &settings, decision->scratch);
     if (!settings.by_method)
         return NULL;
     warn_about_missing_header("X-Forwarded-Method");
@@ -66,19 +60,20 @@ static const char *check_method(struct transaction *txn, const struct http_head 
 void forward_auth_serve(struct decisions_transaction *asking)
 {
     struct transaction *txn = &asking->txn;
-    const char *mistake = describe(&asking->described, txn->request);
+    struct decision *decision = &txn->decision;
+    const char *mistake = describe(&asking->described, decision->request);
     if (!mistake)
-        mistake = check_method(txn, &asking->described);
+        mistake = check_method(decision, &asking->described);
     if (mistake) {
         exchange_reply_problem(transaction_exchange(txn), 400, SPAN(ANY_ORIGIN_FIELD), mistake);
         return;
     }
-    txn->request = &asking->described;
+    decision->request = &asking->described;
     /* Whoever may ask is a proxy of ours, listed or not. */
-    if (!txn->peer_trusted)
-        txn->caller.address = address_behind(txn->config, &txn->caller.address, txn->request);
-    warn_about_proxy(txn->request, &transaction_exchange(txn)->peer, true);
+    if (!decision->peer_trusted)
+        decision->caller.address =
+            address_behind(decision->config, &decision->caller.address, decision->request);
+    warn_about_proxy(decision->request, &transaction_exchange(txn)->peer, true);
     txn->admitted = allow;
-    txn->start = judge;
-    judge(txn);
+    transaction_admit(txn);
 }

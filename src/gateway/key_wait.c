@@ -9,16 +9,6 @@
 #define LONGEST_WAIT_NS (10 * NS_PER_S)
 enum { LOOK_EVERY_MS = 1 };
 
-static bool outwaits_timeout(const struct keyring *keyring, enum key_need need)
-{
-    return need == KEY_NEED_CERTAINTY || (need == KEY_NEED_LOOKUP && keyring_is_loading(keyring));
-}
-
-bool key_wait_is_useful(const struct keyring *keyring, enum key_need need)
-{
-    return outwaits_timeout(keyring, need) || !keyring_is_lagging(keyring);
-}
-
 static bool is_over(struct key_waits *waits, const struct key_waiter *waiter, uint64_t now_ns)
 {
     if (keyring_tried_ns(waits->keyring) >= waiter->since_ns ||

@@ -6,14 +6,7 @@
 
 #include "base/list.h"
 #include "db/stall_timeout.h"
-#include "keys/keyring.h"
-
-/* What a request stands to lose by a change that the keyring has not read. */
-enum key_need {
-    KEY_NEED_TERMS,     /* its keys are known, and go on working if the store is slow or down */
-    KEY_NEED_LOOKUP,    /* so does a credential that is no key, but that may be among those being loaded */
-    KEY_NEED_CERTAINTY, /* it would be refused without an answer */
-};
+#include "policy/key_need.h"
 
 /* Times are steady ones, as in struct weir_time. */
 struct key_waiter {
@@ -37,9 +30,6 @@ void key_waits_init(struct key_waits *waits, uv_loop_t *loop, struct keyring *ke
 
 /* Nobody may be waiting. The loop must run on until the timer has closed. */
 void key_waits_close(struct key_waits *waits);
-
-/* False while the store is slow or down, for a request that can do without it. */
-bool key_wait_is_useful(const struct keyring *keyring, enum key_need need);
 
 /* `done` is called later, whether or not the keyring could catch up. */
 void key_wait_begin(struct key_waits *waits, struct key_waiter *waiter);

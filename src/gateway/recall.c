@@ -1,3 +1,4 @@
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -9,35 +10,21 @@ enum { DUPLICATE_BODY_MOST = 1 << 20 };
 
 void recall_reject(struct transaction *txn, unsigned status, const char *detail)
 {
-    idempotent_count(txn, status == 503   ? IDEMPOTENT_UNRECORDED
-                          : status == 410 ? IDEMPOTENT_GONE
-                                          : IDEMPOTENT_CONFLICT);
+    if (status == 503)
+        idempotent_count(txn, IDEMPOTENT_UNRECORDED);
+    else
+        idempotent_count(txn, status == 410 ? IDEMPOTENT_GONE : IDEMPOTENT_CONFLICT);
     transaction_reject(txn, status, detail);
 }
 
-void recall_send_head(struct transaction *txn, struct http_head head, struct span lines, struct span added)
-{
-    struct span name, value;
-    size_t count = 0;
-    for (struct span rest = lines; http_next_line(&rest, &name, &value);)
-        count++;
-    head.fields = calloc(count + 1, sizeof *head.fields);
-    if (!head.fields) {
-        exchange_abort(transaction_exchange(txn));
-        return;
-    }
-    while (http_next_line(&lines, &name, &value))
-        http_add_field(&head, name, value);
-    transaction_send_head(txn, &head, added);
-    free(head.fields);
-}
-
-struct span recall_key_notice(const struct transaction *txn)
+struct span recall_notice(const struct transaction *txn)
 {
     const struct idempotent *idempotent = txn->idempotent;
     if (!idempotent)
-        return txn->settings.idempotency == IDEMPOTENCY_OFF ? IDEMPOTENCY_NOTICE("off")
-                                                            : IDEMPOTENCY_NOTICE("safe-method");
+        return txn->decision.settings.idempotency == IDEMPOTENCY_OFF ? IDEMPOTENCY_NOTICE("off")
+                                                                     : IDEMPOTENCY_NOTICE("safe-method");
+    if (idempotent->replayed)
+        return SPAN("Idempotent-Replayed: true\r\n");
     if (idempotent->attempt.key_is_random || idempotent->attempt.has_issued_key)
         return SPAN("");
     return idempotent->by_address ? IDEMPOTENCY_NOTICE("by-address") : IDEMPOTENCY_NOTICE("by-credential");
@@ -53,11 +40,8 @@ void recall_note_body(struct idempotent *idempotent)
     idempotent->records->note_body(idempotent->records, &idempotent->query);
 }
 
-void recall_request_body(struct exchange *exchange, struct span piece, bool last)
+void recall_request_body(struct idempotent *idempotent, struct span piece, bool last)
 {
-    struct idempotent *idempotent = transaction_of(exchange)->idempotent;
-    if (!idempotent)
-        return;
     body_digester_add(&idempotent->body, piece, last);
     if (last && idempotent->comparing)
         repeat_answer(idempotent);
@@ -115,45 +99,46 @@ static void ask_store(struct idempotent *idempotent)
 }
 
 /* The cap goes with the budget, so inventing credentials buys no more room than it buys requests. */
-static uint64_t capped_caller(const struct transaction *txn)
+static uint64_t capped_caller(const struct decision *decision)
 {
     char text[SUBJECT_TEXT_SIZE];
-    const struct principal *principal = &txn->caller.principals[0];
+    const struct principal *principal = &decision->caller.principals[0];
     const struct span subject = principal->kind == PRINCIPAL_ADDRESS
-                                    ? address_subject(&txn->caller.address, text)
+                                    ? address_subject(&decision->caller.address, text)
                                     : principal->subject;
     return hash_span(subject, 0) % INT64_MAX + 1;
 }
 
 /* An exempt request has no caller as far as budgets go, but its records belong to its key all the same. */
-static void find_issued_key(struct attempt *attempt, const struct transaction *txn)
+static void find_issued_key(struct attempt *attempt, const struct decision *decision, uint64_t wall_s)
 {
     struct issued_key key;
-    if (txn->caller.principals[0].kind == PRINCIPAL_KEY) {
+    if (decision->caller.principals[0].kind == PRINCIPAL_KEY) {
         attempt->has_issued_key = true;
-        attempt->key_id = txn->key.id;
+        attempt->key_id = decision->key.id;
     }
-    for (size_t i = 0; txn->settings.exempt && !attempt->has_issued_key && i < txn->credentials.count; i++) {
-        if (keyring_find(attempt->keyring, &txn->credentials.digests[i], &key)) {
-            attempt->has_issued_key = issued_key_usable(&key, txn->now.wall_ns / NS_PER_S);
+    for (size_t i = 0;
+         decision->settings.exempt && !attempt->has_issued_key && i < decision->credentials.count; i++) {
+        if (keyring_find(attempt->keyring, &decision->credentials.digests[i], &key)) {
+            attempt->has_issued_key = issued_key_usable(&key, wall_s);
             attempt->key_id = key.id;
         }
     }
 }
 
-static struct attempt attempt_of(const struct transaction *txn, struct span key)
+static struct attempt attempt_of(const struct decision *decision, struct span key, uint64_t wall_s)
 {
     struct attempt attempt = {
-        .config = txn->config,
-        .request = txn->request,
-        .address = &txn->caller.address,
+        .config = decision->config,
+        .request = decision->request,
+        .address = &decision->caller.address,
         .key = key,
         .key_is_random = idempotency_key_is_random(key),
-        .keyring = txn->worker->keyring,
-        .scratch = txn->worker->scratch,
+        .keyring = decision->keyring,
+        .scratch = decision->scratch,
     };
     attempt.credentials = exact_credentials(&attempt);
-    find_issued_key(&attempt, txn);
+    find_issued_key(&attempt, decision, wall_s);
     return attempt;
 }
 
@@ -179,9 +164,10 @@ static void describe(struct idempotent *idempotent)
 
 static void look_up(struct transaction *txn, struct span key)
 {
-    const struct attempt attempt = attempt_of(txn, key);
+    const struct attempt attempt = attempt_of(&txn->decision, key, txn->now.wall_ns / NS_PER_S);
     /* A credential may be an issued key that could not be read, whose records are under its id. */
-    const bool unread = txn->unsure || (attempt.credentials.count && !keyring_complete(attempt.keyring));
+    const bool unread =
+        txn->decision.unsure || (attempt.credentials.count && !keyring_complete(attempt.keyring));
     if (!attempt.has_issued_key && unread) {
         recall_reject(txn, 503, CANNOT_RECORD);
         return;
@@ -196,33 +182,21 @@ static void look_up(struct transaction *txn, struct span key)
     idempotent->records = txn->worker->records;
     idempotent->attempt = attempt;
     idempotent->attempt.key.ptr = memcpy(idempotent->key, key.ptr, key.len);
-    idempotent->query.caller = capped_caller(txn);
-    idempotent->query.caps = txn->config->idempotency_caps;
-    body_digester_init(&idempotent->body, http_value(txn->request, FIELD_CONTENT_TYPE));
+    idempotent->query.caller = capped_caller(&txn->decision);
+    idempotent->query.caps = txn->decision.config->idempotency_caps;
+    body_digester_init(&idempotent->body, http_value(txn->decision.request, FIELD_CONTENT_TYPE));
     describe(idempotent);
     ask_store(idempotent);
 }
 
-bool transaction_recall(struct transaction *txn)
+void transaction_recall(struct transaction *txn)
 {
-    const struct http_head *request = txn->request;
-    if (!idempotency_key_present(request)) {
-        if (txn->settings.idempotency != IDEMPOTENCY_REQUIRED || txn->settings.exempt ||
-            (request->method != METHOD_POST && request->method != METHOD_PATCH))
-            return false;
-        transaction_reject(txn, 400,
-                           "This request needs an Idempotency-Key header: a new random value, which "
-                           "its retries repeat.");
-        return true;
-    }
-    if (!recall_applies(txn))
-        return false;
     char text[IDEMPOTENCY_KEY_MOST];
-    const struct span key = idempotency_key_read(request, text);
+    const struct span key = idempotency_key_read(txn->decision.request, text);
+    assert(!txn->idempotent);
     if (key.len)
         look_up(txn, key);
     else
         transaction_reject(txn, 400,
                            "Idempotency-Key must be one value of 1 to 255 characters, bare or in quotes.");
-    return true;
 }

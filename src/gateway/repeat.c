@@ -1,14 +1,19 @@
 /* Answers a request that has a record already. */
+#include "gateway/filters/filter.h"
 #include "gateway/idempotent.h"
 
 static void replay(struct transaction *txn, const struct record *record)
 {
     struct http_head head = {.status = (uint16_t)record->status, .length = record->reply.len};
-    head.body = record->trailers.len ? BODY_CHUNKED : record->reply.len ? BODY_SIZED : BODY_NONE;
+    if (record->trailers.len)
+        head.body = BODY_CHUNKED;
+    else
+        head.body = record->reply.len ? BODY_SIZED : BODY_NONE;
+    txn->idempotent->replayed = true;
     idempotent_count(txn, IDEMPOTENT_REPLAYED);
-    recall_send_head(txn, head, buf_span(&record->fields), SPAN("Idempotent-Replayed: true\r\n"));
-    exchange_send_body(transaction_exchange(txn), buf_span(&record->reply));
-    exchange_send_end(transaction_exchange(txn), buf_span(&record->trailers));
+    saved_reply_pass_head(txn, head, buf_span(&record->fields));
+    filter_after(txn, FILTER_SAVE_REPLY)->body(txn, buf_span(&record->reply));
+    filter_after(txn, FILTER_SAVE_REPLY)->end(txn, buf_span(&record->trailers));
 }
 
 /* The first request's body may be known only in part, if it was answered or lost before its end. */
@@ -75,9 +80,8 @@ static const char *variant_conflict(const struct idempotent *idempotent)
         return NULL;
     if (!variant_is(idempotent, true))
         return "The request with this Idempotency-Key has already run, with another value of a header that "
-               "its "
-               "reply may depend on. To get that reply, send the first request's headers again.";
-    if (fingerprint_can_decode(idempotent->txn->request, buf_span(&found->fields)))
+               "its reply may depend on. To get that reply, send the first request's headers again.";
+    if (fingerprint_can_decode(idempotent->txn->decision.request, buf_span(&found->fields)))
         return NULL;
     return "The request with this Idempotency-Key has already run, and its reply has a Content-Encoding that "
            "this one does not accept. Send it again with the first one's Accept-Encoding.";
@@ -117,7 +121,7 @@ void repeat_admit(struct idempotent *idempotent)
     body->verbatim = !has_print(found);
     if (!found->body.whole)
         body->most = MAX(found->body.len, body->len);
-    idempotent->txn->cost = 1;
+    decision_set_cost(&idempotent->txn->decision, 1);
     idempotent->txn->admitted = compare;
     transaction_admit(idempotent->txn);
 }

@@ -12,6 +12,12 @@ void principal_of_address(struct principal *principal, const struct config *conf
     principal_init(principal, PRINCIPAL_ADDRESS, config->anonymous_tier);
 }
 
+void caller_make_anonymous(struct caller *caller, const struct config *config)
+{
+    caller->principal_count = 1;
+    principal_of_address(caller->principals, config);
+}
+
 void principal_of_credential(struct principal *principal, const struct config *config,
                              const struct digest *credential)
 {

@@ -33,6 +33,9 @@ struct caller {
     struct principal principals[CALLER_MAX_PRINCIPALS];
 };
 
+/* Leaves the address as it is. */
+void caller_make_anonymous(struct caller *caller, const struct config *config);
+
 void principal_of_address(struct principal *principal, const struct config *config);
 void principal_of_credential(struct principal *principal, const struct config *config,
                              const struct digest *credential);

@@ -1,10 +1,12 @@
 /* A configuration made ready for requests. Nothing in this folder does I/O or reads a clock.
  *
- *   routes.h   method and path   -> the route's terms
- *   caller.h   request           -> address and credentials
- *   plan.h     terms and caller  -> the charges to decide
- *   answer.h   decided charges   -> headers, and the body of a refusal
- *   budget_refs.h   a key             -> every limit that it may meet, to be read without spending
+ *   decision.h      a request and a time -> its charges and their verdict; it uses the next three
+ *   routes.h        method and path      -> the routes' settings
+ *   credentials.h   request              -> the secrets that it presents
+ *   plan.h          settings and caller  -> the charges to decide
+ *   settle.h        a response           -> refunds and the final cost
+ *   answer.h        decided charges      -> headers, and the body of a refusal
+ *   budget_refs.h   a key                -> every budget that it may meet, to be read without spending
  *
  * Any thread may use a policy. */
 #pragma once

@@ -1,4 +1,4 @@
-#include "gateway/proven.h"
+#include "policy/proven.h"
 
 #include <stdatomic.h>
 

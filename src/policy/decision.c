@@ -1,0 +1,221 @@
+#include "policy/decision.h"
+
+#include <assert.h>
+
+#include "http/problem.h"
+#include "policy/field.h"
+#include "policy/redact.h"
+
+#define AMBIGUOUS_PATH                                                                                       \
+    "This path can be read in too many ways. Send it without dot segments or encoded slashes."
+
+void decision_init(struct decision *decision, const struct decision_input *input, struct weir_time now)
+{
+    const struct config *config = input->policy->config;
+    memset(&decision->phase, 0, offsetof(struct decision, query) - offsetof(struct decision, phase));
+    decision->policy = input->policy;
+    decision->config = config;
+    decision->keyring = input->keyring;
+    decision->budgets = input->budgets;
+    decision->hooks = input->hooks;
+    decision->scratch = input->scratch;
+    decision->request = input->request;
+    decision->began_ns = now.steady_ns;
+    decision->forwards = input->forwards;
+    decision->credentials.count = 0;
+    memset(&decision->settings, 0, offsetof(struct route_settings, limits));
+    plan_clear(&decision->plan);
+
+    caller_make_anonymous(&decision->caller, config);
+    decision->caller.address = *input->peer;
+    decision->peer_trusted = address_trusted(config, input->peer);
+    if (decision->peer_trusted && http_has(input->request, FIELD_X_FORWARDED_FOR))
+        decision->caller.address = address_behind(config, input->peer, input->request);
+}
+
+void decision_fini(struct decision *decision)
+{
+    if (decision->scanning != SCAN_NOTHING)
+        method_scan_fini(&decision->method_scan);
+}
+
+/* Finds issued keys, and the credentials that the request presents. */
+static bool finds_key(const void *context, struct span value)
+{
+    const struct decision *decision = context;
+    const struct credentials *presented = &decision->credentials;
+    return redact_would_hide(decision->keyring, presented->needles, presented->count, value);
+}
+
+static enum plan_fault make_plan(struct decision *decision, bool reading)
+{
+    const struct policy *policy = decision->policy;
+    const struct ip *address = &decision->caller.address;
+    struct plan *plan = &decision->plan;
+    plan_clear(plan);
+    if (decision->settings.exempt)
+        return PLAN_SOUND;
+    if (decision->preflight) {
+        plan_add_address(plan, policy, policy->preflight, address, reading ? 0 : 1, 0);
+        return PLAN_SOUND;
+    }
+    const struct plan_input input = {
+        .caller = &decision->caller,
+        .settings = &decision->settings,
+        .request = decision->request,
+        .body = decision->body,
+        .cost = decision->cost,
+        .reading = reading,
+        .key_test = {finds_key, decision},
+    };
+    const enum plan_fault fault = plan_add_request(plan, policy, &input, decision->scratch);
+    if (decision->unproven && !reading)
+        plan_add_address(plan, policy, policy->failed_auth, address, 1, WEIR_PEEK);
+    return fault;
+}
+
+void decision_plan_reading(struct decision *decision)
+{
+    make_plan(decision, true);
+}
+
+bool decision_for_subject(struct decision *decision, const struct tier *tier, struct span subject,
+                          struct span account, uint64_t cost)
+{
+    principal_of_subject(decision->caller.principals, tier, subject);
+    decision->caller.principals->account = account;
+    decision->cost = cost;
+    const struct plan_input input = {
+        .caller = &decision->caller, .cost = cost, .reading = cost == 0, .key_test = {finds_key, decision}};
+    plan_clear(&decision->plan);
+    return plan_add_request(&decision->plan, decision->policy, &input, decision->scratch) == PLAN_SOUND;
+}
+
+static enum decision_step check_forwarding(struct decision *decision)
+{
+    const struct http_head *request = decision->request;
+    const struct route_settings *settings = &decision->settings;
+    if (!settings->upstream)
+        return decision_reject(decision, 404, "No route for this path has an upstream.");
+    if (idempotency_key_present(request))
+        return decision_is_idempotent(decision) ? DECISION_NEEDS_RECORD : DECISION_READY;
+    if (settings->idempotency == IDEMPOTENCY_REQUIRED && !settings->exempt &&
+        (request->method == METHOD_POST || request->method == METHOD_PATCH))
+        return decision_reject(
+            decision, 400,
+            "This request needs an Idempotency-Key header: a new random value, which its retries repeat.");
+    return DECISION_READY;
+}
+
+static enum decision_step find_routes_and_caller(struct decision *decision, struct weir_time now)
+{
+    const bool cost_was_set = decision->cost != decision->settings.cost;
+    const bool path_is_clear = decision_match_routes(decision);
+    if (!cost_was_set)
+        decision->cost = decision->settings.cost;
+    decision->preflight = request_is_preflight(decision->request);
+    const enum decision_step step = decision_identify(decision, now);
+    if (step != DECISION_READY)
+        return step;
+    if (!path_is_clear)
+        return decision_reject(decision, 400, AMBIGUOUS_PATH);
+    const bool is_first_look = decision->phase == PHASE_NEW;
+    decision->phase = PHASE_IDENTIFIED;
+    return is_first_look && decision->forwards ? check_forwarding(decision) : DECISION_READY;
+}
+
+static enum body_need body_need(const struct decision *decision)
+{
+    if (decision->request->body == BODY_NONE || decision->settings.exempt)
+        return BODY_UNNEEDED;
+    return plan_needs_body(decision->policy, &decision->caller, &decision->settings);
+}
+
+static enum decision_step plan_charges(struct decision *decision)
+{
+    /* A body that a limit cannot read might still name a victim to the upstream. */
+    if (decision->body_status && body_need(decision) == BODY_NEEDED) {
+        if (decision->body_status == 413)
+            return decision_reject(decision, 413, "This endpoint takes a body of at most 64 KiB.");
+        return decision_reject(
+            decision, 415, "This endpoint cannot read the body. Send it in UTF-8, without Content-Encoding.");
+    }
+    const enum plan_fault fault = make_plan(decision, false);
+    if (fault == PLAN_SOUND)
+        return DECISION_READY;
+    if (fault == PLAN_TOO_MANY_LIMITS)
+        return decision_reject(decision, 400, AMBIGUOUS_PATH);
+    if (fault == PLAN_NO_MEMORY)
+        return decision_reject(decision, 503, problem_detail(PROBLEM_OVERLOADED));
+    return decision_reject(
+        decision, 400,
+        "A header, parameter or field that this endpoint is limited by has several values, "
+        "or is in JSON that is malformed or over 128 levels deep. Send one value.");
+}
+
+enum decision_step decision_advance(struct decision *decision, struct weir_time now)
+{
+    while (decision->phase != PHASE_HAS_BODY) {
+        if (decision->phase != PHASE_IDENTIFIED) {
+            const enum decision_step step = find_routes_and_caller(decision, now);
+            if (step != DECISION_READY)
+                return step;
+        }
+        if (decision->scanning == SCAN_AHEAD) {
+            decision->scanning = SCAN_PEEKING;
+            return DECISION_NEEDS_BODY_START;
+        }
+        if (decision->scanning == SCAN_PEEKING)
+            decision->scanning = SCAN_ALONG;
+        if (decision->scanning == SCAN_ALONG && decision_found_new_methods(decision)) {
+            decision->phase = PHASE_OVERRIDDEN;
+        } else if (body_need(decision) != BODY_UNNEEDED) {
+            return DECISION_NEEDS_BODY;
+        } else {
+            decision->phase = PHASE_HAS_BODY;
+        }
+    }
+    return plan_charges(decision);
+}
+
+void decision_set_cost(struct decision *decision, uint64_t cost)
+{
+    assert(decision->phase >= PHASE_IDENTIFIED);
+    decision->cost = cost;
+    decision->phase = PHASE_IDENTIFIED;
+}
+
+void decision_set_body(struct decision *decision, struct span body, bool whole)
+{
+    assert(decision->phase == PHASE_IDENTIFIED);
+    const struct span coding = http_value(decision->request, FIELD_CONTENT_ENCODING);
+    decision->phase = PHASE_HAS_BODY;
+    if (!whole)
+        decision->body_status = 413;
+    else if ((coding.len && !span_iequal(coding, SPAN("identity"))) || field_is_wide_json(body))
+        decision->body_status = 415;
+    else
+        decision->body = body;
+}
+
+static void store_answered(struct budget_query *query)
+{
+    struct decision *decision = CONTAINER_OF(query, struct decision, query);
+    assert(!decision->has_verdict);
+    decision->has_verdict = true;
+    decision->hooks->verdict_came(decision);
+}
+
+bool decision_charge(struct decision *decision, struct weir_time now)
+{
+    struct budget_client *budgets = decision->budgets;
+    decision->query = (struct budget_query){
+        .charges = decision->plan.charges,
+        .count = decision->plan.count,
+        .answered = store_answered,
+        .verdict = {.allowed = true},
+        .decided_at = now,
+    };
+    decision->has_verdict = decision->plan.count == 0 || budgets->decide(budgets, &decision->query, now);
+    return decision->has_verdict;
+}

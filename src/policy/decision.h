@@ -1,0 +1,178 @@
+/* All that is decided about one request, from its facts and a time. The gateway, /forward-auth and /v1/decide
+ * share it. Nothing here waits: where it needs more, it says what, and its owner comes back with that.
+ *
+ *   decision_init      the request and its peer
+ *   decision_advance   the routes' settings, the caller and the charges; or a rejection, or what it needs
+ *   decision_charge    the verdict of the budgets
+ *   decision_settle    refunds and the final cost, from the response (settle.h) */
+#pragma once
+
+#include "budgets/budgets.h"
+#include "http/idempotence.h"
+#include "policy/credentials.h"
+#include "policy/fingerprint/key.h"
+#include "policy/key_need.h"
+#include "policy/method.h"
+#include "policy/plan.h"
+
+enum decision_step {
+    DECISION_READY,           /* `plan` is ready for decision_charge */
+    DECISION_REJECTED,        /* see `rejection` */
+    DECISION_UNAUTHENTICATED, /* the same, but `plan` counts the failure: if that is refused, answer 429 */
+    /* After each of these, call decision_advance again. */
+    DECISION_NEEDS_KEYS,       /* wait until the keyring has tried to catch up with `keys_since_ns` */
+    DECISION_NEEDS_RECORD,     /* look up the Idempotency-Key; for a repeat, call decision_set_cost */
+    DECISION_NEEDS_BODY_START, /* show up to FIELD_MAX_BODY bytes to decision_scan_body */
+    DECISION_NEEDS_BODY,       /* give up to FIELD_MAX_BODY bytes to decision_set_body */
+};
+
+enum decision_phase {
+    PHASE_NEW,
+    PHASE_OVERRIDDEN, /* the body names another method, so the routes and the caller must be found again */
+    PHASE_IDENTIFIED,
+    PHASE_HAS_BODY,
+};
+
+/* Whether the body is searched for a _method: its start is yet to be asked for, is awaited, or has passed. */
+enum decision_scanning { SCAN_NOTHING, SCAN_AHEAD, SCAN_PEEKING, SCAN_ALONG };
+
+/* A gRPC response's head is always a 200, and its real status may be in its trailers. */
+enum decision_settling { STATUS_UNKNOWN, STATUS_MAY_TRAIL, STATUS_SETTLED };
+
+struct decision;
+
+/* For budgets that answer later. */
+struct decision_hooks {
+    void (*verdict_came)(struct decision *decision);    /* after decision_charge */
+    void (*failure_counted)(struct decision *decision); /* after settling: call decision_settle_failure */
+};
+
+/* All of it must outlive the decision. */
+struct decision_input {
+    const struct policy *policy;
+    struct keyring *keyring;
+    struct budget_client *budgets;
+    const struct decision_hooks *hooks; /* NULL if the budgets always answer at once */
+    struct buf *scratch;                /* two of them */
+    const struct http_head *request;
+    const struct ip *peer;
+    bool forwards; /* the request is to be proxied, so it needs an upstream, and may need a record */
+};
+
+/* It points into itself, so it is not copied. */
+struct decision {
+    const struct policy *policy;
+    const struct config *config;
+    struct keyring *keyring;
+    struct budget_client *budgets;
+    const struct decision_hooks *hooks;
+    struct buf *scratch;
+    const struct http_head *request;
+    uint64_t began_ns;
+    bool forwards;
+    bool peer_trusted; /* what it says in X-Forwarded-* is believed */
+
+    uint8_t phase;         /* enum decision_phase */
+    uint8_t scanning;      /* enum decision_scanning */
+    uint8_t settling;      /* enum decision_settling */
+    bool preflight;        /* charged to the preflight budget alone */
+    bool unproven;         /* has a credential of the upstream's that is not known to work */
+    bool unsure;           /* has a credential that may be a key which could not be read */
+    bool has_verdict;      /* `plan` has been decided */
+    bool cost_in_trailer;  /* the response has promised that */
+    uint16_t body_methods; /* the overrides in the body that `settings` allow for */
+    uint16_t body_status;  /* 413 or 415, if the body cannot be read */
+    enum key_need key_need;
+    uint64_t keys_since_ns, keys_awaited_ns; /* how fresh the keyring must be, and what it last waited for */
+    uint64_t cost;                           /* what is charged; later, what was settled */
+    struct span body;                        /* if a limit needed it */
+    const struct digest *not_callers;        /* a credential in the request that is the asking proxy's own */
+    const struct digest *unknown_credential; /* one that is no issued key, and was counted by address */
+    struct {
+        unsigned status;
+        const char *detail;
+    } rejection;
+
+    /* From here on, decision_init sets only what may be read. */
+    struct budget_query query;
+    struct credentials credentials;
+    struct issued_key key; /* if the first principal is PRINCIPAL_KEY */
+    struct caller caller;
+    struct route_settings settings;
+    struct plan plan;
+    struct method_scan method_scan; /* unless SCAN_NOTHING */
+    struct budget_query failure;    /* counts the upstream's 401 */
+};
+
+/* The caller starts out anonymous. */
+void decision_init(struct decision *decision, const struct decision_input *input, struct weir_time now);
+void decision_fini(struct decision *decision);
+
+/* Goes as far as it can. */
+enum decision_step decision_advance(struct decision *decision, struct weir_time now);
+
+/* In place of decision_advance, for a key's holder who asks for their usage: it plans a reading. */
+enum decision_step decision_for_holder(struct decision *decision, struct weir_time now);
+
+/* In place of decision_advance, for a subject that an application names. The texts are as for
+ * principal_of_subject. False without memory. */
+bool decision_for_subject(struct decision *decision, const struct tier *tier, struct span subject,
+                          struct span account, uint64_t cost);
+
+/* Makes `plan` the request's charges at no cost, so that a rejection can tell how the budgets stand. */
+void decision_plan_reading(struct decision *decision);
+
+/* Replaces the route's cost. The next decision_advance plans anew. */
+void decision_set_cost(struct decision *decision, uint64_t cost);
+
+/* A `whole` body must last as long as the decision. */
+void decision_set_body(struct decision *decision, struct span body, bool whole);
+
+/* Unless SCAN_NOTHING, takes each piece of the body. False if the request was `admitted` already, and the
+ * piece names a method with other limits. */
+bool decision_scan_body(struct decision *decision, struct span piece, bool last, bool admitted);
+
+/* Whether DECISION_NEEDS_BODY_START has been met early, as no method can come later in the body. */
+bool decision_has_body_start(const struct decision *decision);
+
+/* Has `plan` decided, into `query`. False if the verdict comes later. */
+bool decision_charge(struct decision *decision, struct weir_time now);
+
+/* Whether the outcomes in `plan` are there to be read. */
+static inline bool decision_has_budgets(const struct decision *decision)
+{
+    return decision->has_verdict && !decision->query.unavailable;
+}
+
+/* The time since the verdict. */
+static inline uint64_t decision_elapsed_ns(const struct decision *decision, struct weir_time now)
+{
+    return now.steady_ns - MIN(now.steady_ns, decision->query.decided_at.steady_ns);
+}
+
+/* Whether the request is to run at most once. */
+static inline bool decision_is_idempotent(const struct decision *decision)
+{
+    return idempotency_key_present(decision->request) && decision->settings.idempotency != IDEMPOTENCY_OFF &&
+           !http_request_safe(decision->request);
+}
+
+/* `detail` must last as long as the decision. */
+static inline enum decision_step decision_reject(struct decision *decision, unsigned status,
+                                                 const char *detail)
+{
+    decision->rejection.status = status;
+    decision->rejection.detail = detail;
+    return DECISION_REJECTED;
+}
+
+/* For the files of this folder */
+
+/* identify.c: sets `caller`, as `settings` would have it. */
+enum decision_step decision_identify(struct decision *decision, struct weir_time now);
+
+/* override.c: sets `settings`, and returns what routes_match does. */
+bool decision_match_routes(struct decision *decision);
+
+/* override.c: brings `body_methods` up to date, and returns whether it has grown. */
+bool decision_found_new_methods(struct decision *decision);

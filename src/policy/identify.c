@@ -1,0 +1,242 @@
+/* Finds who is calling, among the credentials that a request presents and the issued keys. */
+#include "base/clock.h"
+#include "http/problem.h"
+#include "policy/decision.h"
+#include "policy/proven.h"
+
+enum identity {
+    IDENTITY_ACCEPTED,
+    IDENTITY_MISSING,   /* under `auth: required`, as is the next */
+    IDENTITY_UNKNOWN,   /* a credential that is no issued key */
+    IDENTITY_ENDED,     /* a revoked or expired key */
+    IDENTITY_AMBIGUOUS, /* more credentials than a caller may have */
+    IDENTITY_UNSURE,    /* the keys could not be read */
+    IDENTITY_NO_MEMORY, /* the credentials could not be decoded */
+    IDENTITY_PENDING,   /* the keyring must catch up first */
+};
+
+static void add_key(struct decision *decision, const struct issued_key *key)
+{
+    struct caller *caller = &decision->caller;
+    if (caller->principal_count > 0 && decision->key.id == key->id)
+        return; /* both secrets of a rotated key */
+    if (caller->principal_count == 0)
+        decision->key = *key;
+    char id[KEY_ID_LEN + 1];
+    key_id_format(key->id, id);
+    struct principal *principal = &caller->principals[caller->principal_count++];
+    principal_of_key(principal, decision->config, (struct span){id, KEY_ID_LEN}, key->attrs->tier);
+    principal->account = key->attrs->account;
+    principal->resets = key->attrs->resets;
+    principal->overrides = key->attrs->overrides;
+    principal->override_count = key->attrs->override_count;
+}
+
+/* The credentials that the keyring does not have. */
+struct others {
+    const struct digest *digests[CALLER_MAX_PRINCIPALS];
+    size_t count;
+    bool generated; /* one has the form of a secret that Weir makes */
+};
+
+/* False if one has been revoked or has expired. */
+static bool find_keys(struct decision *decision, struct others *others, struct weir_time now)
+{
+    const struct credentials *credentials = &decision->credentials;
+    for (size_t at = 0; at < credentials->count; at++) {
+        struct issued_key key;
+        if (!keyring_find(decision->keyring, &credentials->digests[at], &key)) {
+            others->digests[others->count++] = &credentials->digests[at];
+            others->generated |= credentials->generated[at];
+            continue;
+        }
+        if (!credentials->generated[at])
+            keyring_note_length(decision->keyring, credentials->needles[at].len);
+        if (!issued_key_usable(&key, now.wall_ns / NS_PER_S))
+            return false;
+        add_key(decision, &key);
+    }
+    return true;
+}
+
+/* A new key works as soon as it is made, so a secret of Weir's own form needs a catch-up that began after the
+ * request came. So does an idempotent request: another gateway may have recorded it under a key that was
+ * imported a moment ago. */
+static void choose_wait(struct decision *decision, const struct others *others, bool needs_key)
+{
+    const bool needs_latest =
+        others->generated || (others->count > 0 && decision->config->store.kind != STORE_EMBEDDED &&
+                              decision_is_idempotent(decision));
+    decision->keys_since_ns = decision->began_ns;
+    if (!needs_latest)
+        decision->keys_since_ns -= keyring_lag_ns(decision->keyring);
+    if (others->count == 0)
+        decision->key_need = KEY_NEED_ATTRS;
+    else
+        decision->key_need = needs_latest || needs_key ? KEY_NEED_CERTAINTY : KEY_NEED_LOOKUP;
+}
+
+static enum identity judge_others(struct decision *decision, enum auth_mode auth, const struct others *others)
+{
+    const struct keyring *keyring = decision->keyring;
+    struct caller *caller = &decision->caller;
+    const bool has_key = caller->principal_count > 0;
+    if (decision->unsure &&
+        (others->generated || (!has_key && (auth == AUTH_REQUIRED || !keyring_complete(keyring)))))
+        return IDENTITY_UNSURE;
+    if ((!has_key && auth == AUTH_REQUIRED) || (others->generated && keyring_forgets_secrets(keyring)))
+        return IDENTITY_UNKNOWN;
+    if (auth == AUTH_UPSTREAM) {
+        for (size_t at = 0; at < others->count; at++)
+            principal_of_credential(&caller->principals[caller->principal_count++], decision->config,
+                                    others->digests[at]);
+        decision->unproven = !has_key && !proven_has(&decision->credentials);
+    } else if (!has_key) {
+        decision->unknown_credential = others->digests[0];
+    }
+    return IDENTITY_ACCEPTED;
+}
+
+static enum identity find_principals(struct decision *decision, enum auth_mode auth, struct weir_time now)
+{
+    decision->unproven = decision->unsure = false;
+    if (decision->credentials.count == 0)
+        return auth == AUTH_REQUIRED ? IDENTITY_MISSING : IDENTITY_ACCEPTED;
+
+    const struct keyring *keyring = decision->keyring;
+    const uint64_t read_ns = keyring_read_ns(keyring); /* first, so that the lookups are at least as new */
+    struct others others = {0};
+    const bool usable = find_keys(decision, &others, now);
+    choose_wait(decision, &others, auth == AUTH_REQUIRED && decision->caller.principal_count == 0);
+    if (UNLIKELY(read_ns < decision->keys_since_ns)) {
+        if (decision->keys_awaited_ns < decision->keys_since_ns &&
+            key_wait_is_useful(keyring, decision->key_need))
+            return IDENTITY_PENDING;
+        decision->unsure = others.count > 0;
+    }
+    if (!usable)
+        return IDENTITY_ENDED;
+    return others.count > 0 ? judge_others(decision, auth, &others) : IDENTITY_ACCEPTED;
+}
+
+static bool is_issued(const void *keyring, const struct digest *secret)
+{
+    struct issued_key key;
+    return keyring_find(keyring, secret, &key);
+}
+
+static enum identity find_caller(struct decision *decision, enum auth_mode auth, struct weir_time now)
+{
+    struct caller *caller = &decision->caller;
+    const struct credential_rules rules = {decision->not_callers, is_issued, decision->keyring,
+                                           auth == AUTH_UPSTREAM};
+    credentials_find(&decision->credentials, decision->config, decision->request, &rules, decision->scratch);
+    if (decision->credentials.no_memory)
+        return IDENTITY_NO_MEMORY;
+    if (decision->credentials.too_many)
+        return IDENTITY_AMBIGUOUS;
+    caller->principal_count = 0;
+    const enum identity identity = find_principals(decision, auth, now);
+    if (identity != IDENTITY_ACCEPTED || caller->principal_count == 0)
+        caller_make_anonymous(caller, decision->config);
+    return identity;
+}
+
+static enum decision_step fail_authentication(struct decision *decision, const char *detail)
+{
+    const struct policy *policy = decision->policy;
+    decision_reject(decision, 401, detail);
+    if (!policy->failed_auth)
+        return DECISION_REJECTED;
+    plan_clear(&decision->plan);
+    plan_add_address(&decision->plan, policy, policy->failed_auth, &decision->caller.address, 1, 0);
+    return DECISION_UNAUTHENTICATED;
+}
+
+static const char *where_to_send_a_key(const struct config *config)
+{
+    return config->key_from[0].place == KEY_IN_BEARER
+               ? "This request needs an API key. Send it as Authorization: Bearer KEY."
+               : "This request needs an API key. Send it where this API's documentation says.";
+}
+
+static enum decision_step step_for(struct decision *decision, enum identity identity)
+{
+    switch (identity) {
+    case IDENTITY_ACCEPTED:
+        break;
+    case IDENTITY_MISSING:
+        return fail_authentication(decision, where_to_send_a_key(decision->config));
+    case IDENTITY_UNKNOWN:
+        return fail_authentication(decision, "This API key is not known. Check that all of it was sent.");
+    case IDENTITY_ENDED:
+        return fail_authentication(decision,
+                                   "This API key has been revoked or has expired. Ask for a new one.");
+    case IDENTITY_AMBIGUOUS:
+        return decision_reject(decision, 400,
+                               "This request has more than two different credentials. Send one.");
+    case IDENTITY_UNSURE:
+        return decision_reject(decision, 503,
+                               "The gateway cannot read its keys at the moment. Try again shortly.");
+    case IDENTITY_NO_MEMORY:
+        return decision_reject(decision, 503, problem_detail(PROBLEM_OVERLOADED));
+    case IDENTITY_PENDING:
+        decision->keys_awaited_ns = decision->keys_since_ns;
+        return DECISION_NEEDS_KEYS;
+    }
+    return DECISION_READY;
+}
+
+enum decision_step decision_identify(struct decision *decision, struct weir_time now)
+{
+    if (!decision->settings.exempt && !decision->preflight)
+        return step_for(decision, find_caller(decision, decision->settings.auth, now));
+    if (!decision_is_idempotent(decision))
+        return DECISION_READY;
+    /* An exempt request stays anonymous, but its idempotency record belongs to its key, so that is read. */
+    const enum identity identity = find_caller(decision, AUTH_UPSTREAM, now);
+    decision->unproven = false;
+    caller_make_anonymous(&decision->caller, decision->config);
+    if (identity == IDENTITY_PENDING || identity == IDENTITY_NO_MEMORY)
+        return step_for(decision, identity);
+    return DECISION_READY;
+}
+
+/* A credential of the upstream's counts only once the upstream has accepted it, or anything would. */
+static enum identity find_holder(struct decision *decision, struct weir_time now)
+{
+    const enum identity identity =
+        find_caller(decision, decision->config->auth == AUTH_UPSTREAM ? AUTH_UPSTREAM : AUTH_REQUIRED, now);
+    if (identity != IDENTITY_ACCEPTED)
+        return identity;
+    if (decision->caller.principals->kind == PRINCIPAL_ADDRESS)
+        return IDENTITY_MISSING;
+    return decision->unproven ? IDENTITY_UNKNOWN : IDENTITY_ACCEPTED;
+}
+
+/* The page sends its key as a bearer token, wherever `key_from` has the API's clients send theirs. */
+static enum identity find_bearer(struct decision *decision, struct weir_time now)
+{
+    const struct config *config = decision->config;
+    struct config bearer_only = *config;
+    bearer_only.key_from[0] = (struct key_source){.place = KEY_IN_BEARER};
+    bearer_only.key_from_count = 1;
+    decision->config = &bearer_only;
+    const enum identity identity = find_holder(decision, now);
+    decision->config = config;
+    return identity;
+}
+
+enum decision_step decision_for_holder(struct decision *decision, struct weir_time now)
+{
+    const bool has_bearer = bearer_token(http_value(decision->request, FIELD_AUTHORIZATION)).len > 0;
+    enum identity identity = has_bearer ? find_bearer(decision, now) : IDENTITY_MISSING;
+    if (identity == IDENTITY_MISSING || identity == IDENTITY_UNKNOWN || identity == IDENTITY_UNSURE) {
+        const enum identity elsewhere = find_holder(decision, now);
+        if (elsewhere != IDENTITY_MISSING)
+            identity = elsewhere;
+    }
+    if (identity == IDENTITY_ACCEPTED)
+        decision_plan_reading(decision);
+    return step_for(decision, identity);
+}
