@@ -77,8 +77,7 @@ static bool may_hold(const struct finder *finder, struct span text)
     return bits == finder->all_bits;
 }
 
-/* Out of line, since most texts never get this far. */
-__attribute__((noinline)) static bool holds(const struct finder *finder, struct span text)
+static bool holds(const struct finder *finder, struct span text)
 {
     uint32_t folded[FINDER_TEXT_MOST];
     const size_t len = fold(finder, folded, span_take(text, FINDER_TEXT_MOST));

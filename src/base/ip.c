@@ -72,7 +72,7 @@ struct span ip_format(const struct ip *ip, char text[IP_TEXT_SIZE])
     if (!ip_is_v4(ip))
         return span_of(inet_ntop(AF_INET6, ip->bytes, text, IP_TEXT_SIZE));
 
-    /* inet_ntop would go through sprintf, and this runs for each forwarded request. */
+    /* inet_ntop would go through sprintf, and this runs twice for a refusal that is counted by address. */
     char *end = text;
     for (size_t i = V4_AT; i < sizeof ip->bytes; i++) {
         end = put_u64(end, ip->bytes[i]);

@@ -4,12 +4,6 @@
 
 #include "base/log.h"
 
-/* Reads first, so that the usual case leaves the cache line shared among the workers. */
-static bool first_time(atomic_bool *said)
-{
-    return !atomic_load(said) && !atomic_exchange(said, true);
-}
-
 static bool names_client(const struct http_field *field)
 {
     struct ip address;
@@ -35,7 +29,7 @@ void warn_about_proxy(const struct http_head *request, const struct peer *peer, 
         return;
     atomic_bool *said = readable ? &said_untrusted : trusted ? &said_unread : &said_both;
     const struct span name = atomic_load(said) ? (struct span){0} : address_field_name(request);
-    if (name.len == 0 || !first_time(said))
+    if (name.len == 0 || atomic_exchange(said, true))
         return;
     if (readable)
         log_warn(
@@ -57,7 +51,7 @@ void warn_about_unknown_credential(const struct digest *credential)
     const uint64_t bit = UINT64_C(1) << credential->bytes[0] % 64;
     if (atomic_load(&said) || (atomic_load(&seen) & bit))
         return;
-    if (__builtin_popcountll(atomic_fetch_or(&seen, bit) | bit) >= MANY && first_time(&said))
+    if (__builtin_popcountll(atomic_fetch_or(&seen, bit) | bit) >= MANY && !atomic_exchange(&said, true))
         log_warn("many credentials that Weir did not issue are being counted by address; if the API checks "
                  "its own "
                  "keys, set auth: upstream, or add them with weir key import");
@@ -66,7 +60,7 @@ void warn_about_unknown_credential(const struct digest *credential)
 void warn_about_missing_header(const char *header)
 {
     static atomic_bool said;
-    if (first_time(&said))
+    if (!atomic_exchange(&said, true))
         log_warn("/forward-auth was asked without %s, and answers 400 to such requests; have the proxy set "
                  "that header",
                  header);

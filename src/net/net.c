@@ -56,7 +56,7 @@ void net_free(struct net *net)
 /* libuv has a table by descriptor, which it doubles as needed. So see first that there is room for that. */
 int net_watch(struct net *net, uv_poll_t *poll, int fd)
 {
-    if (UNLIKELY(fd > net->highest_fd)) {
+    if (fd > net->highest_fd) {
         void *volatile room = malloc(2 * ((size_t)fd + 3) * sizeof(void *));
         if (!room)
             return UV_ENOMEM;

@@ -11,7 +11,7 @@ struct block {
 
 static void *enlist(struct h2_memory *memory, struct block *block)
 {
-    if (UNLIKELY(!block)) {
+    if (!block) {
         memory->failed = true;
         log_out_of_memory();
         return NULL;
