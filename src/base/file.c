@@ -29,10 +29,10 @@ bool file_read(const char *path, size_t most, struct buf *out, struct error *err
         out->len += fread(end, 1, wanted, file);
         fits = out->len - start <= most;
     }
-    const int cause = out->failed ? ENOMEM : ferror(file) ? errno : 0;
+    const int cause = ferror(file) ? errno : 0;
     fclose(file);
-    if (cause)
-        return error_set(error, "cannot read %s: %s", path, strerror(cause));
+    if (cause || out->failed)
+        return error_set(error, "cannot read %s: %s", path, strerror(out->failed ? ENOMEM : cause));
     return fits || error_set(error, "%s is larger than the limit of %zu bytes", path, most);
 }
 

@@ -94,7 +94,9 @@ static const uint8_t *nat64_places(const struct ip *ip)
     static const uint8_t PLACES[][4] = {{12, 13, 14, 15}, {9, 10, 11, 12}, {7, 9, 10, 11}, {6, 7, 9, 10}};
     if (ip->bytes[13] || ip->bytes[14] || ip->bytes[15])
         return PLACES[0];
-    return PLACES[ip->bytes[12] ? 1 : ip->bytes[11] ? 2 : 3];
+    if (ip->bytes[12])
+        return PLACES[1];
+    return ip->bytes[11] ? PLACES[2] : PLACES[3];
 }
 
 /* An ISATAP address is not among these: whoever has a /64 can write any IPv4 address into it. */

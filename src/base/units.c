@@ -248,8 +248,10 @@ void rate_format(struct buf *out, struct rate rate)
         buf_add(out, SPAN("month"));
     else if (rate.period_ns == DAY)
         buf_add(out, SPAN("day"));
-    else if (rate.period_ns == HOUR || rate.period_ns == MINUTE || rate.period_ns == NS_PER_S)
-        buf_add(out, span_of(rate.period_ns == HOUR ? "h" : rate.period_ns == MINUTE ? "min" : "s"));
+    else if (rate.period_ns == HOUR)
+        buf_add(out, SPAN("h"));
+    else if (rate.period_ns == MINUTE || rate.period_ns == NS_PER_S)
+        buf_add(out, rate.period_ns == MINUTE ? SPAN("min") : SPAN("s"));
     else
         duration_format(out, rate.period_ns);
 }

@@ -84,7 +84,7 @@ static bool find_overlapping(struct reader *r, const struct node *node, const st
     for (const struct route_entry *(entry) = (const void *)(r)->overlapping.ptr;                             \
          (entry) && (const char *)(entry) < (r)->overlapping.ptr + (r)->overlapping.len; (entry)++)
 
-/* After find_overlapping, as is has_room. */
+/* This and has_room use the result of find_overlapping. */
 static bool check_cost(struct reader *r, const struct pricing *pricing)
 {
     const struct config *config = r->config;
@@ -107,9 +107,9 @@ static size_t count_literals(const struct pattern *pattern)
     return count;
 }
 
-/* Among the patterns that one request matches, one has the most literals. So counting, for each pattern, the
- * limits of those that overlap it and have no more literals gives a bound, and one that a catch-all beside a
- * thousand separate routes does not inflate. */
+/* Whether a request that matches `pattern` meets at most `room` limits of routes. Only overlapping patterns
+ * with no more literals than this one are counted; the others get their own turn. Otherwise a catch-all would
+ * be charged with the limits of every route, though no request can match them all. */
 static bool has_room(const struct reader *r, const struct pattern *pattern, size_t room)
 {
     const struct limit *met[CONFIG_LIMITS_PER_REQUEST];

@@ -167,7 +167,8 @@ static void add_upstream(struct buf *out, const char *before, const struct upstr
 {
     for (size_t i = 0; group && i < group->count; i++) {
         const struct origin *origin = &group->origins[i];
-        const char *scheme = origin->tls ? "https://" : origin->http2 ? "h2c://" : "http://";
+        const char *plain = origin->http2 ? "h2c://" : "http://";
+        const char *scheme = origin->tls ? "https://" : plain;
         char address[ENDPOINT_TEXT_SIZE];
         buf_printf(out, "%s%s%s%s%s\n", before, origin->endpoint.is_unix ? "" : scheme,
                    endpoint_format(&origin->endpoint, address), origin->prefix,
@@ -184,27 +185,27 @@ static void add_listener(struct buf *out, const char *what, const struct listen_
 }
 
 /* What a route and the top level can both say. */
-static void add_terms(struct buf *out, const struct route *terms)
+static void add_settings(struct buf *out, const struct route *route)
 {
     static const char *const AUTH[] = {
         [AUTH_OPTIONAL] = "a key is optional; callers without one are counted by address",
         [AUTH_REQUIRED] = "an issued key is required",
         [AUTH_UPSTREAM] = "the upstream checks keys; each credential has its own budgets",
     };
-    if (terms->has_exempt)
-        buf_printf(out, "  %s\n", terms->exempt ? "exempt: no key, no limits" : "not exempt");
-    if (terms->auth)
-        buf_printf(out, "  %s\n", AUTH[terms->auth]);
-    if (terms->has_cost) {
+    if (route->has_exempt)
+        buf_printf(out, "  %s\n", route->exempt ? "exempt: no key, no limits" : "not exempt");
+    if (route->auth)
+        buf_printf(out, "  %s\n", AUTH[route->auth]);
+    if (route->has_cost) {
         buf_printf(out, "  a request costs ");
-        add_count(out, terms->cost);
+        add_count(out, route->cost);
         buf_add_char(out, '\n');
     }
-    if (terms->cost_header.len)
-        buf_printf(out, "  the cost is settled to the response's %.*s\n", SPAN_ARG(terms->cost_header));
-    if (terms->idempotency == IDEMPOTENCY_OFF || terms->idempotency == IDEMPOTENCY_REQUIRED)
+    if (route->cost_header.len)
+        buf_printf(out, "  the cost is settled to the response's %.*s\n", SPAN_ARG(route->cost_header));
+    if (route->idempotency == IDEMPOTENCY_OFF || route->idempotency == IDEMPOTENCY_REQUIRED)
         buf_printf(out, "  Idempotency-Key is %s\n",
-                   terms->idempotency == IDEMPOTENCY_OFF ? "ignored" : "required");
+                   route->idempotency == IDEMPOTENCY_OFF ? "ignored" : "required");
 }
 
 static void add_gateway(struct buf *out, const struct config *config)
@@ -231,7 +232,7 @@ static void add_route(struct buf *out, const struct config *config, const struct
                    pattern->method.len ? " " : "", SPAN_ARG(pattern->path));
     }
     buf_add_char(out, '\n');
-    add_terms(out, route);
+    add_settings(out, route);
     if (route->hidden)
         buf_printf(out, "  hidden from key holders\n");
     add_upstream(out, "  goes to ", route->upstream);
@@ -242,11 +243,11 @@ void config_describe(struct buf *out, const struct config *config)
 {
     add_gateway(out, config);
     buf_printf(out, "\nEvery request\n");
-    add_terms(out, &(struct route){.auth = config->auth,
-                                   .idempotency = config->idempotency,
-                                   .has_cost = config->cost != 1,
-                                   .cost = config->cost,
-                                   .cost_header = config->cost_header});
+    add_settings(out, &(struct route){.auth = config->auth,
+                                      .idempotency = config->idempotency,
+                                      .has_cost = config->cost != 1,
+                                      .cost = config->cost,
+                                      .cost_header = config->cost_header});
     add_limits(out, config, config->limits);
     for (const struct tier *tier = config->tiers; tier < config->tiers + config->tier_count; tier++) {
         buf_printf(out, "\nTier %s%s%s\n%s", tier->name.ptr, tier == config->default_tier ? " (default)" : "",

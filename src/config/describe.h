@@ -5,5 +5,5 @@
 /* Says in plain words where the gateway listens and what each limit allows. No secret is part of it. */
 void config_describe(struct buf *out, const struct config *config);
 
-/* The part of that about one limit, without its name: a line for each term. */
+/* The part of that about one limit, without its name: a line for each of its settings. */
 void limit_describe(struct buf *out, const struct config *config, const struct limit *limit);

@@ -233,25 +233,11 @@ static bool build_collection(struct builder *b, struct node *node, unsigned dept
     return ok;
 }
 
-static void read_properties(const yaml_event_t *event, const char **anchor, const char **tag)
-{
-    if (event->type == YAML_SCALAR_EVENT) {
-        *anchor = (const char *)event->data.scalar.anchor;
-        *tag = (const char *)event->data.scalar.tag;
-    } else if (event->type == YAML_SEQUENCE_START_EVENT) {
-        *anchor = (const char *)event->data.sequence_start.anchor;
-        *tag = (const char *)event->data.sequence_start.tag;
-    } else {
-        *anchor = (const char *)event->data.mapping_start.anchor;
-        *tag = (const char *)event->data.mapping_start.tag;
-    }
-}
-
 static bool build_value(struct builder *b, struct node *node, unsigned depth)
 {
-    const char *anchor;
-    const char *tag;
-    read_properties(&b->event, &anchor, &tag);
+    /* The events that start a scalar, a list and a map all begin with these two members (C11 6.5.2.3). */
+    const char *anchor = (const char *)b->event.data.scalar.anchor;
+    const char *tag = (const char *)b->event.data.scalar.tag;
     if (tag && strcmp(tag, YAML_STR_TAG) != 0)
         return fail_here(b, "tags are not read; write ${NAME} for a value from the environment, or quote "
                             "a value that starts with !");

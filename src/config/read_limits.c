@@ -66,7 +66,7 @@ static const struct declaration *find_declaration(const struct reader *r, struct
     return first;
 }
 
-/* An earlier route's limit with the same name and terms, or NULL. */
+/* An earlier route's limit with the same name and settings, or NULL. */
 static const struct limit *find_shared(const struct reader *r, const struct limit *limit)
 {
     for (const struct declaration *each = NULL; (each = namesake(r, limit->name, each));)
@@ -232,7 +232,7 @@ bool read_tier_choice(struct reader *r, const struct node *node, const struct se
 }
 
 /* A rate for a built-in limit by address, or off. */
-static bool read_built_in(struct reader *r, const struct node *node, struct limit terms,
+static bool read_built_in(struct reader *r, const struct node *node, struct limit built_in,
                           const struct limit **into)
 {
     if (node_is_word(r, node, OFF_WORDS))
@@ -242,7 +242,7 @@ static bool read_built_in(struct reader *r, const struct node *node, struct limi
     struct limit *limit = reader_alloc(r, node, 1, sizeof *limit);
     if (!limit)
         return false;
-    *limit = terms;
+    *limit = built_in;
     limit->per[0].kind = PER_IP;
     limit->per_count = 1;
     limit->counts_requests = true;

@@ -86,7 +86,7 @@ bool read_listen(struct reader *r, const struct node *node, const struct setting
     return true;
 }
 
-bool read_side_listener(struct reader *r, const struct node *node, const struct setting *setting)
+bool read_optional_listener(struct reader *r, const struct node *node, const struct setting *setting)
 {
     if (node_is_word(r, node, OFF_WORDS))
         return true;
@@ -140,15 +140,6 @@ static bool same_port(const struct endpoint *listener, const struct endpoint *ot
             ((everywhere || loopback) && word_index("localhost, 127.0.0.1, 0.0.0.0", span_of(other->host))));
 }
 
-static bool origin_same(const struct origin *a, const struct origin *b)
-{
-    return endpoint_equal(&a->endpoint, &b->endpoint) && strcmp(a->authority, b->authority) == 0 &&
-           strcmp(a->prefix, b->prefix) == 0 && a->tls == b->tls && a->http2 == b->http2 &&
-           a->keep_host == b->keep_host && a->verify == b->verify &&
-           span_equal(span_of(a->ca_file), span_of(b->ca_file)) &&
-           span_equal(span_of(a->server_name), span_of(b->server_name));
-}
-
 /* An earlier group of the same servers, so that routes share its connections; or NULL. */
 static const struct upstream_group *find_group(const struct reader *r, const struct upstream_group *wanted)
 {
@@ -156,7 +147,7 @@ static const struct upstream_group *find_group(const struct reader *r, const str
     for (size_t i = 0; i < wanted->index; i++) {
         size_t same = 0;
         while (groups[i]->count == wanted->count && same < wanted->count &&
-               origin_same(&groups[i]->origins[same], &wanted->origins[same]))
+               origin_equal(&groups[i]->origins[same], &wanted->origins[same]))
             same++;
         if (same == wanted->count)
             return groups[i];
@@ -193,27 +184,27 @@ bool list_all_upstreams(struct reader *r, const struct node *root)
 }
 
 /* A port that the gateway opens, and the setting that asks for it. */
-struct claim {
+struct wanted_port {
     const struct endpoint *endpoint;
     const struct node *node;
 };
 
-static bool check_claim(struct reader *r, const struct claim *claims, size_t index,
-                        const struct node *upstream)
+static bool check_port(struct reader *r, const struct wanted_port *ports, size_t index,
+                       const struct node *upstream)
 {
-    const struct claim *claim = &claims[index];
+    const struct wanted_port *port = &ports[index];
     char address[ENDPOINT_TEXT_SIZE];
-    endpoint_format(claim->endpoint, address);
-    for (const struct claim *other = claims; other < claim; other++)
-        if (same_port(other->endpoint, claim->endpoint))
-            return reader_fail(r, node_is_default(claim->node) ? other->node : claim->node,
+    endpoint_format(port->endpoint, address);
+    for (const struct wanted_port *other = ports; other < port; other++)
+        if (same_port(other->endpoint, port->endpoint))
+            return reader_fail(r, node_is_default(port->node) ? other->node : port->node,
                                "\"%.*s\" and \"%.*s\" both want %s; give each its own port",
-                               SPAN_ARG(other->node->name), SPAN_ARG(claim->node->name), address);
+                               SPAN_ARG(other->node->name), SPAN_ARG(port->node->name), address);
     for (size_t i = 0; r->config->upstream && i < r->config->upstream->count; i++)
-        if (same_port(claim->endpoint, &r->config->upstream->origins[i].endpoint))
+        if (same_port(port->endpoint, &r->config->upstream->origins[i].endpoint))
             return reader_fail(r, upstream,
                                "the gateway itself would listen on %s; set \"%.*s\" to another port", address,
-                               SPAN_ARG(claim->node->name));
+                               SPAN_ARG(port->node->name));
     return true;
 }
 
@@ -240,16 +231,16 @@ bool check_listeners(struct reader *r, const struct node *root)
         !check_token(r, root, "decisions_token", config->decisions_token))
         return false;
 
-    struct claim claims[CONFIG_LISTENERS_MAX + 2];
+    struct wanted_port ports[CONFIG_LISTENERS_MAX + 2];
     size_t count = 0;
     for (; count < config->listen_count; count++)
-        claims[count] = (struct claim){&config->listen[count].endpoint, node_get(root, SPAN("listen"))};
+        ports[count] = (struct wanted_port){&config->listen[count].endpoint, node_get(root, SPAN("listen"))};
     if (config->admin)
-        claims[count++] = (struct claim){&config->admin->endpoint, node_get(root, SPAN("admin"))};
+        ports[count++] = (struct wanted_port){&config->admin->endpoint, node_get(root, SPAN("admin"))};
     if (config->decisions)
-        claims[count++] = (struct claim){&config->decisions->endpoint, decisions};
+        ports[count++] = (struct wanted_port){&config->decisions->endpoint, decisions};
     for (size_t i = 0; i < count; i++)
-        if (!check_claim(r, claims, i, node_get(root, SPAN("upstream"))))
+        if (!check_port(r, ports, i, node_get(root, SPAN("upstream"))))
             return false;
     return true;
 }

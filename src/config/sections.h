@@ -30,8 +30,8 @@ bool index_routes(struct reader *r, const struct node *root);
 
 /* read_network.c */
 setting_fn read_listen;
-setting_fn read_side_listener; /* into a const struct listen_address * */
-setting_fn read_upstream;      /* into a const struct upstream_group * */
+setting_fn read_optional_listener; /* into a const struct listen_address * */
+setting_fn read_upstream;          /* into a const struct upstream_group * */
 bool list_all_upstreams(struct reader *r, const struct node *root);
 /* For a URL without TLS: `ca`, `verify` and `server_name` are mistakes, and `scheme` is the remedy. */
 bool check_no_tls_settings(struct reader *r, const struct node *map, const char *scheme);

@@ -12,7 +12,9 @@ bool change_prepare(struct change *change, struct server *server, struct snapsho
 {
     *change =
         (struct change){snapshot_hold(snapshot), calloc(server->worker_count, sizeof(struct generation *))};
-    bool ready = change->generations || error_set(error, "out of memory");
+    bool ready = change->generations != NULL;
+    if (!ready)
+        error_format(error, "out of memory");
     for (size_t i = 0; ready && i < server->worker_count; i++)
         ready = (change->generations[i] = generation_new(snapshot, server->workers[i]->proxy, error));
     if (ready && listeners_prepare(&server->listeners, snapshot->config, error))
@@ -51,6 +53,15 @@ static bool open_logs(struct server *server, const struct config *config, struct
     return false;
 }
 
+/* Takes over the generation. */
+static void adopt(struct worker *worker, void *generation)
+{
+    generation_inherit(generation, worker->generation);
+    generation_release(worker->generation);
+    worker->generation = generation;
+    proxy_set_limits(worker->proxy, &worker->generation->snapshot->limits);
+}
+
 bool change_commit(struct change *change, struct server *server, struct error *error)
 {
     const struct config *config = change->snapshot->config;
@@ -59,7 +70,7 @@ bool change_commit(struct change *change, struct server *server, struct error *e
         return false;
     }
     for (size_t i = 0; i < server->worker_count; i++)
-        worker_adopt(server->workers[i], change->generations[i]);
+        worker_run(server->workers[i], adopt, change->generations[i]);
     free(change->generations);
     weir_limiter_set_memory(server->services.store->budgets->limiter, config->memory_bytes);
     usage_log_to(server->services.usage, server->log, config->access_log_path ? server->access_log : NULL);

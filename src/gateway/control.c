@@ -141,8 +141,8 @@ static ssize_t ask(int folder, struct span request, time_t patience_s, char *ans
     return len;
 }
 
-static enum control_result order(const char *data_dir, struct span request, time_t patience_s,
-                                 struct error *error)
+static enum control_result send_command(const char *data_dir, struct span request, time_t patience_s,
+                                        struct error *error)
 {
     char answer[2048];
     const int folder = open_folder(data_dir);
@@ -170,21 +170,21 @@ static enum control_result order(const char *data_dir, struct span request, time
 
 enum control_result control_reload(const char *data_dir, struct error *error)
 {
-    return order(data_dir, SPAN("POST /reload HTTP/1.0\r\n\r\n"), 60, error);
+    return send_command(data_dir, SPAN("POST /reload HTTP/1.0\r\n\r\n"), 60, error);
 }
 
 enum control_result control_find_tier(const char *data_dir, const struct tier *tier, struct error *error)
 {
     char request[CONFIG_NAME_MAX + 32];
     snprintf(request, sizeof request, "POST " TIER_PATH "?%.*s HTTP/1.0\r\n\r\n", SPAN_ARG(tier->name));
-    return order(data_dir, span_of(request), 2, error);
+    return send_command(data_dir, span_of(request), 2, error);
 }
 
 enum control_result control_find_admin(const char *data_dir, struct endpoint *endpoint)
 {
     struct error answer, error;
     const enum control_result result =
-        order(data_dir, SPAN("POST " ADMIN_PATH " HTTP/1.0\r\n\r\n"), 2, &answer);
+        send_command(data_dir, SPAN("POST " ADMIN_PATH " HTTP/1.0\r\n\r\n"), 2, &answer);
     struct endpoint found;
     if (result != CONTROL_DONE)
         return result;
@@ -196,5 +196,5 @@ enum control_result control_find_admin(const char *data_dir, struct endpoint *en
 
 void control_refresh_keys(const char *data_dir)
 {
-    order(data_dir, SPAN("POST /keys HTTP/1.0\r\n\r\n"), 2, &(struct error){0});
+    send_command(data_dir, SPAN("POST /keys HTTP/1.0\r\n\r\n"), 2, &(struct error){0});
 }

@@ -41,6 +41,7 @@ static bool run_everywhere(struct server *server, void (*task)(struct worker *wo
 static void check(uv_timer_t *timer)
 {
     struct server *server = CONTAINER_OF(timer, struct server, drain_timer);
+    assert(server->stopping);
     if (server->listening && !run_everywhere(server, ask_draining)) {
         server->listening = false;
         run_everywhere(server, close_ports);

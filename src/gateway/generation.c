@@ -1,5 +1,6 @@
 #include "gateway/generation.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -101,6 +102,7 @@ void generation_inherit(struct generation *generation, const struct generation *
 
 void generation_release(struct generation *generation)
 {
+    assert(!generation || generation->holds > 0);
     if (!generation || --generation->holds > 0)
         return;
     for (size_t i = 0; i < generation->snapshot->config->all_upstream_count; i++)

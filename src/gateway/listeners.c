@@ -30,7 +30,7 @@ static bool has_port(const struct listen_address *other, const struct listen_add
 }
 
 /* [::] takes IPv4 too, unless another listener has its port. */
-static bool leaves_ipv4(const struct config *config, const struct listen_address *address)
+static bool needs_ipv6_only(const struct config *config, const struct listen_address *address)
 {
     bool shared = has_port(config->admin, address) || has_port(config->decisions, address);
     for (size_t i = 0; i < config->listen_count; i++)
@@ -56,8 +56,8 @@ static bool may_overlap(const struct endpoint *a, const struct endpoint *b)
     return a->is_unix || b->is_unix ? endpoint_equal(a, b) : a->port == b->port;
 }
 
-static bool fail_to_bind(struct listeners *listeners, const struct server_listener *failed,
-                         struct error *error)
+static bool explain_bind_failure(struct listeners *listeners, const struct server_listener *failed,
+                                 struct error *error)
 {
     char text[ENDPOINT_TEXT_SIZE], held[ENDPOINT_TEXT_SIZE];
     const bool in_use = errno == EADDRINUSE; /* for any other cause, a restart would fail too */
@@ -77,17 +77,19 @@ static struct server_listener *bind_new(struct listeners *listeners, enum listen
     struct server_listener *listener = listeners->at;
     while (listener->open || listener->wanted)
         listener++;
+    assert(listener < listeners->at + COUNT_OF(listeners->at));
     *listener = (struct server_listener){
         .kind = kind, .endpoint = *endpoint, .asked_port = endpoint->port, .tls = listener->tls};
     int *sockets = calloc(socket_count(listeners, listener), sizeof *sockets);
-    if (sockets ? listener_bind(&listener->endpoint, sockets, socket_count(listeners, listener), error) ||
-                      fail_to_bind(listeners, listener, error)
-                : error_set(error, "out of memory")) {
+    if (!sockets)
+        error_format(error, "out of memory");
+    else if (listener_bind(&listener->endpoint, sockets, socket_count(listeners, listener), error))
         listener->sockets = sockets;
-        return listener;
-    }
-    free(sockets);
-    return NULL;
+    else
+        explain_bind_failure(listeners, listener, error);
+    if (!listener->sockets)
+        free(sockets);
+    return listener->sockets ? listener : NULL;
 }
 
 /* Accepts NULL for `address`. */
@@ -97,7 +99,7 @@ static bool prepare(struct listeners *listeners, const struct config *config, en
     if (!address)
         return true;
     struct endpoint endpoint = address->endpoint;
-    endpoint.ipv6_alone = leaves_ipv4(config, address);
+    endpoint.ipv6_alone = needs_ipv6_only(config, address);
     struct server_listener *listener = find_open(listeners, kind, &endpoint);
     if (!listener && !(listener = bind_new(listeners, kind, &endpoint, error)))
         return false;
@@ -178,6 +180,7 @@ static void tell_loops(struct listeners *listeners, const struct server_listener
 void listeners_commit(struct listeners *listeners)
 {
     EACH_LISTENER (listener, listeners) {
+        assert((listener->sockets != NULL) == (listener->wanted && !listener->open));
         const bool secure = listener->certificates != NULL;
         const bool changes = listener->open != listener->wanted || listener->secure != secure;
         if (secure)
@@ -195,6 +198,7 @@ void listeners_commit(struct listeners *listeners)
 void listeners_fini(struct listeners *listeners)
 {
     EACH_LISTENER (listener, listeners) {
+        assert(!listener->wanted);
         if (listener->open)
             listener_unbind(&listener->endpoint);
         tls_context_free(listener->tls);

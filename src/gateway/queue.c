@@ -11,9 +11,9 @@ static void release(struct waiter *waiter)
 {
     list_remove(&waiter->link);
     if (waiter->entry.count) {
-        lock_take(&waiter->queue->waitlist->lock);
+        lock_take(&waiter->queue->watcher.waitlist->lock);
         waitlist_remove(&waiter->entry);
-        lock_release(&waiter->queue->waitlist->lock);
+        lock_release(&waiter->queue->watcher.waitlist->lock);
     }
     waiter->released(waiter);
 }
@@ -42,8 +42,8 @@ static void insert_before(struct queue *queue, struct list *next, struct waiter 
 
 static void move_up(uv_async_t *wake)
 {
-    struct queue *queue = CONTAINER_OF(wake, struct queue, wake);
-    lock_take(&queue->waitlist->lock);
+    struct queue *queue = CONTAINER_OF(wake, struct queue, watcher.wake);
+    lock_take(&queue->watcher.waitlist->lock);
     for (struct list *moved; (moved = list_shift(&queue->watcher.moved));) {
         struct waiter *waiter = CONTAINER_OF(moved, struct waiter, entry.moved);
         struct list *next = waiter->link.next;
@@ -52,29 +52,23 @@ static void move_up(uv_async_t *wake)
         list_remove(&waiter->link);
         insert_before(queue, next, waiter);
     }
-    lock_release(&queue->waitlist->lock);
+    lock_release(&queue->watcher.waitlist->lock);
     release_due(&queue->timer);
-}
-
-static void wake_queue(struct waitlist_watcher *watcher)
-{
-    uv_async_send(&CONTAINER_OF(watcher, struct queue, watcher)->wake);
 }
 
 void queue_init(struct queue *queue, uv_loop_t *loop, struct waitlist *waitlist)
 {
-    queue->waitlist = waitlist;
-    queue->watcher.wake = wake_queue;
+    queue->watcher.waitlist = waitlist;
     list_init(&queue->watcher.moved);
     list_init(&queue->waiters);
     uv_timer_init(loop, &queue->timer);
-    uv_async_init(loop, &queue->wake, move_up); /* cannot fail: a loop has its eventfd from the start */
+    uv_async_init(loop, &queue->watcher.wake, move_up); /* cannot fail: the loop has its eventfd */
 }
 
 void queue_close(struct queue *queue)
 {
     uv_close((uv_handle_t *)&queue->timer, NULL);
-    uv_close((uv_handle_t *)&queue->wake, NULL);
+    uv_close((uv_handle_t *)&queue->watcher.wake, NULL);
 }
 
 void queue_join(struct queue *queue, struct waiter *waiter, struct weir_charge *charges, size_t count,
@@ -84,9 +78,9 @@ void queue_join(struct queue *queue, struct waiter *waiter, struct weir_charge *
     waiter->entry = (struct waitlist_entry){.watcher = &queue->watcher};
     list_init(&waiter->entry.moved);
     if (waiter->due_ns > decided_ns) {
-        lock_take(&queue->waitlist->lock);
-        waitlist_add(&waiter->entry, queue->waitlist, charges, count, decided_ns, waiter->due_ns);
-        lock_release(&queue->waitlist->lock);
+        lock_take(&queue->watcher.waitlist->lock);
+        waitlist_add(&waiter->entry, charges, count, decided_ns, waiter->due_ns);
+        lock_release(&queue->watcher.waitlist->lock);
     }
 
     /* Search from whichever end is nearer in time: most join at the back, or are due at once. */
@@ -104,10 +98,10 @@ void queue_join(struct queue *queue, struct waiter *waiter, struct weir_charge *
 /* The refund is under the lock, since a bucket takes its places back only from the last one forwards. */
 void queue_give_up(struct waiter *waiter)
 {
-    struct waitlist *waitlist = waiter->queue->waitlist;
+    struct waitlist *waitlist = waiter->queue->watcher.waitlist;
     list_remove(&waiter->link);
     lock_take(&waitlist->lock);
-    waitlist_yield(&waiter->entry, waitlist, weir_now().steady_ns);
+    waitlist_yield(&waiter->entry, weir_now().steady_ns);
     waitlist_remove(&waiter->entry);
     waiter->gave_up(waiter);
     lock_release(&waitlist->lock);

@@ -20,9 +20,7 @@ struct waiter {
 struct queue {
     struct list waiters;
     uv_timer_t timer;
-    struct waitlist *waitlist;
     struct waitlist_watcher watcher;
-    uv_async_t wake;
 };
 
 /* All workers' queues share `waitlist`. */

@@ -39,11 +39,13 @@ static bool same_store(const struct store_settings *a, const struct store_settin
 /* The name of a setting that differs and that a running gateway cannot change, or NULL. */
 static const char *fixed_change(const struct config *was, const struct config *now)
 {
-    return !same_text(was->data_dir, now->data_dir)                   ? "data_dir"
-           : was->workers != now->workers                             ? "workers"
-           : !same_store(&was->store, &now->store)                    ? "store"
-           : was->store.deny_on_failure != now->store.deny_on_failure ? "on_store_failure"
-                                                                      : NULL;
+    if (!same_text(was->data_dir, now->data_dir))
+        return "data_dir";
+    if (was->workers != now->workers)
+        return "workers";
+    if (!same_store(&was->store, &now->store))
+        return "store";
+    return was->store.deny_on_failure != now->store.deny_on_failure ? "on_store_failure" : NULL;
 }
 
 static bool acceptable(struct server *server, const struct config *config, struct error *error)
@@ -109,6 +111,7 @@ static void report(struct reloader *reloader, const char *failure)
 static void begin(struct server *server)
 {
     struct reloader *reloader = &server->reloader;
+    assert(!reloader->reading && list_empty(&reloader->askers));
     list_move(&reloader->askers, &reloader->next_askers);
     reloader->asked_again = false;
     reloader->reading = !server->stopping && uv_thread_create(&reloader->thread, read_again, server) == 0;
@@ -162,5 +165,6 @@ void reload_init(struct server *server)
 void reload_close(struct server *server)
 {
     finish(&server->reloader.read);
+    assert(server->stopping && !server->reloader.reading && list_empty(&server->reloader.next_askers));
     uv_close((uv_handle_t *)&server->reloader.read, NULL);
 }

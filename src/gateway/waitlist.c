@@ -36,9 +36,9 @@ static struct waitlist_place *place_of(struct list *link)
     return CONTAINER_OF(link, struct waitlist_place, link);
 }
 
-static struct list *chain_of(struct waitlist *waitlist, const struct waitlist_place *place)
+static struct list *chain_of(const struct waitlist_place *place)
 {
-    return &waitlist->chains[place->subject % WAITLIST_CHAINS];
+    return &place->entry->watcher->waitlist->chains[place->subject % WAITLIST_CHAINS];
 }
 
 static bool same_bucket(const struct waitlist_place *a, const struct waitlist_place *b)
@@ -47,9 +47,9 @@ static bool same_bucket(const struct waitlist_place *a, const struct waitlist_pl
 }
 
 /* Workers may come here in another order than they were decided in. */
-static void take_place(struct waitlist *waitlist, struct waitlist_place *place)
+static void take_place(struct waitlist_place *place)
 {
-    struct list *const chain = chain_of(waitlist, place);
+    struct list *const chain = chain_of(place);
     struct list *next = chain;
     for (struct list *link = chain->prev; link != chain; link = link->prev) {
         if (!same_bucket(place_of(link), place))
@@ -67,9 +67,10 @@ static bool is_queued(const struct weir_charge *charge)
            !(charge->flags & WEIR_SHADOW);
 }
 
-void waitlist_add(struct waitlist_entry *entry, struct waitlist *waitlist, struct weir_charge *charges,
-                  size_t count, uint64_t decided_ns, uint64_t due_ns)
+void waitlist_add(struct waitlist_entry *entry, struct weir_charge *charges, size_t count,
+                  uint64_t decided_ns, uint64_t due_ns)
 {
+    LOCK_ASSERT_HELD(&entry->watcher->waitlist->lock);
     size_t queued = 0;
     for (size_t i = 0; i < count; i++)
         queued += is_queued(&charges[i]);
@@ -89,12 +90,13 @@ void waitlist_add(struct waitlist_entry *entry, struct waitlist *waitlist, struc
             .length_ns = length_ns,
             .turn = {queued == 1 ? due_ns : MIN(due_ns, decided_ns + wait_ns), charge->outcome.receipt},
         };
-        take_place(waitlist, place);
+        take_place(place);
     }
 }
 
 uint64_t waitlist_due(const struct waitlist_entry *entry)
 {
+    LOCK_ASSERT_HELD(&entry->watcher->waitlist->lock);
     uint64_t due_ns = 0;
     for (size_t i = 0; i < entry->count; i++)
         due_ns = MAX(due_ns, entry->places[i].turn.start_ns);
@@ -121,13 +123,14 @@ static void announce_move(struct waitlist_entry *entry)
 {
     struct waitlist_watcher *watcher = entry->watcher;
     if (list_empty(&watcher->moved))
-        watcher->wake(watcher);
+        uv_async_send(&watcher->wake);
     if (list_empty(&entry->moved))
         list_append(&watcher->moved, &entry->moved);
 }
 
-static void yield_place(struct waitlist_place *place, struct list *chain)
+static void yield_place(struct waitlist_place *place)
 {
+    struct list *const chain = chain_of(place);
     size_t moved = 0;
     for (struct list *link = place->link.next; link != chain && moved < WAITLIST_MOST_MOVED;
          link = link->next) {
@@ -141,16 +144,18 @@ static void yield_place(struct waitlist_place *place, struct list *chain)
     }
 }
 
-void waitlist_yield(struct waitlist_entry *entry, struct waitlist *waitlist, uint64_t now_ns)
+void waitlist_yield(struct waitlist_entry *entry, uint64_t now_ns)
 {
+    LOCK_ASSERT_HELD(&entry->watcher->waitlist->lock);
     /* A turn that has passed, while a slower bucket held the request, is of no use to another. */
     for (size_t i = 0; i < entry->count; i++)
         if (entry->places[i].turn.start_ns >= now_ns)
-            yield_place(&entry->places[i], chain_of(waitlist, &entry->places[i]));
+            yield_place(&entry->places[i]);
 }
 
 void waitlist_remove(struct waitlist_entry *entry)
 {
+    LOCK_ASSERT_HELD(&entry->watcher->waitlist->lock);
     for (size_t i = 0; i < entry->count; i++) {
         struct waitlist_place *place = &entry->places[i];
         place->charge->outcome.receipt = place->turn.receipt;

@@ -1,12 +1,13 @@
-/* Who stands where at each leaky bucket, across all workers.
+/* The order of the requests that wait at each leaky bucket, across all workers.
  *
- * A bucket knows only when its line ends, so it can take back the last place and no other. A request that
+ * A bucket knows only when its queue ends, so it can take back the last place and no other. A request that
  * gives up therefore trades places with each one behind it, and then gives back the last. A place that
  * another gateway holds is never touched, so the pace stays even.
  *
- * Every call but the first two needs the lock. */
+ * Every function but the first two needs the lock. */
 #pragma once
 
+#include <uv.h>
 #include <weir/limiter.h>
 
 #include "base/list.h"
@@ -24,8 +25,9 @@ struct waitlist {
 
 /* One worker's view. */
 struct waitlist_watcher {
-    struct list moved;                              /* of entries that have moved up since it last looked */
-    void (*wake)(struct waitlist_watcher *watcher); /* on any thread, when the first of them does */
+    struct waitlist *waitlist;
+    struct list moved; /* of entries that have moved up since it last looked */
+    uv_async_t wake;   /* sent when `moved` gets its first */
 };
 
 /* One request's places, one for each leaky bucket that it waits at. */
@@ -40,14 +42,14 @@ void waitlist_init(struct waitlist *waitlist);
 void waitlist_fini(struct waitlist *waitlist);
 
 /* Without memory the request gets no places, and just keeps its time. */
-void waitlist_add(struct waitlist_entry *entry, struct waitlist *waitlist, struct weir_charge *charges,
-                  size_t count, uint64_t decided_ns, uint64_t due_ns);
+void waitlist_add(struct waitlist_entry *entry, struct weir_charge *charges, size_t count,
+                  uint64_t decided_ns, uint64_t due_ns);
 
 /* When the last of its places comes up. */
 uint64_t waitlist_due(const struct waitlist_entry *entry);
 
 /* Lets those behind move up. Refund the charges after waitlist_remove, and before letting go of the lock. */
-void waitlist_yield(struct waitlist_entry *entry, struct waitlist *waitlist, uint64_t now_ns);
+void waitlist_yield(struct waitlist_entry *entry, uint64_t now_ns);
 
 /* Leaves each charge with the receipt of the place that it now has. */
 void waitlist_remove(struct waitlist_entry *entry);

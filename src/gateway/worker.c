@@ -21,27 +21,15 @@ static void on_wake(uv_async_t *wake)
 
 void worker_run(struct worker *worker, void (*task)(struct worker *worker, void *argument), void *argument)
 {
+    assert(worker->running && !atomic_load(&worker->task));
     worker->argument = argument;
     atomic_store(&worker->task, task);
     uv_async_send(&worker->wake);
     uv_sem_wait(&worker->done);
 }
 
-static void adopt(struct worker *worker, void *generation)
-{
-    generation_inherit(generation, worker->generation);
-    generation_release(worker->generation);
-    worker->generation = generation;
-    proxy_set_limits(worker->proxy, &worker->generation->snapshot->limits);
-}
-
-void worker_adopt(struct worker *worker, struct generation *generation)
-{
-    worker_run(worker, adopt, generation);
-}
-
 /* Closes all that is on the loop, in the order of who uses whom. */
-static void wind_up(struct worker *worker)
+static void close_all(struct worker *worker)
 {
     proxy_end(worker->proxy);
     generation_release(worker->generation);
@@ -63,7 +51,7 @@ static void run(void *argument)
     struct worker *worker = argument;
     pthread_setname_np(pthread_self(), "weir-worker");
     uv_run(&worker->loop, UV_RUN_DEFAULT);
-    wind_up(worker);
+    close_all(worker);
 }
 
 static bool open_loop(struct worker *worker, struct error *error)
@@ -116,7 +104,7 @@ void worker_free(struct worker *worker)
         worker_run(worker, stop, NULL);
         uv_thread_join(&worker->thread);
     } else {
-        wind_up(worker);
+        close_all(worker);
     }
     uv_loop_close(&worker->loop);
     uv_sem_destroy(&worker->done);

@@ -58,8 +58,5 @@ struct worker *worker_new(struct services *services, struct error *error);
 /* Runs `task` on the worker's loop, and waits for it. */
 void worker_run(struct worker *worker, void (*task)(struct worker *worker, void *argument), void *argument);
 
-/* Takes over the generation, and has it in force before returning. */
-void worker_adopt(struct worker *worker, struct generation *generation);
-
 /* Breaks off what is still under way, and ends the thread. */
 void worker_free(struct worker *worker);

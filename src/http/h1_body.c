@@ -8,9 +8,9 @@ static const struct h1_step need_more = {0}, malformed = {.bad = true};
 void h1_body_init(struct h1_body *body, enum http_body framing, uint64_t length)
 {
     body->left = framing == BODY_SIZED ? length : 0;
-    body->state = framing == BODY_CHUNKED       ? READ_SIZE_LINE
-                  : framing == BODY_UNTIL_CLOSE ? READ_ENDLESS
-                                                : READ_SIZED;
+    body->state = framing == BODY_UNTIL_CLOSE ? READ_ENDLESS : READ_SIZED;
+    if (framing == BODY_CHUNKED)
+        body->state = READ_SIZE_LINE;
 }
 
 static struct h1_step read_data(struct h1_body *body, struct span bytes)

@@ -170,7 +170,8 @@ static enum problem read_framing(struct http_head *head, const struct hop *hop, 
     if (hop->bad_length)
         return PROBLEM_BAD_LENGTH;
     if (!http_has(head, FIELD_TRANSFER_ENCODING)) {
-        head->body = head->length ? BODY_SIZED : hop->lengths ? BODY_NONE : unframed;
+        const enum http_body framed = head->length ? BODY_SIZED : BODY_NONE;
+        head->body = hop->lengths ? framed : unframed;
         return PROBLEM_NONE;
     }
     if (hop->lengths || head->version == 10 || !hop->ends_chunked || hop->chunked > 1)
@@ -194,7 +195,9 @@ static bool read_absolute_target(struct http_head *head)
         stop++;
     head->authority = take_to(&rest, stop);
     /* RFC 9112 3.2.4: with neither path nor query, OPTIONS asks about the whole server. */
-    http_set_target(head, rest.len ? rest : head->method == METHOD_OPTIONS ? SPAN("*") : slash);
+    if (!rest.len)
+        rest = head->method == METHOD_OPTIONS ? SPAN("*") : slash;
+    http_set_target(head, rest);
     if (!head->path.len)
         head->path = slash;
     return head->authority.len && http_is_authority(head->authority);

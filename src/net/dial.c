@@ -29,7 +29,7 @@ struct dialer {
     const char *cause;
 };
 
-/* One try at one address. It is apart from its dial because a handle's memory outlives its closing. */
+/* One try at one address. It is allocated apart, since libuv needs `poll` until its close callback. */
 struct attempt {
     uv_poll_t poll;
     struct dial *dial;
@@ -68,6 +68,7 @@ static void looked_up(uv_work_t *work, int status)
 {
     struct dialer *dialer = work->data;
     (void)status;
+    assert(dialer->resolving);
     if (dialer->freed) {
         free(dialer);
         return;
@@ -77,7 +78,8 @@ static void looked_up(uv_work_t *work, int status)
     /* When the name server fails, the last addresses are a better guess than none. */
     if (dialer->found.count) {
         for (size_t i = 0; i < dialer->known.count; i++)
-            dialer->epoch += !holds_address(&dialer->found, &dialer->known.at[i]);
+            if (!holds_address(&dialer->found, &dialer->known.at[i]))
+                dialer->epoch++;
         dialer->known = dialer->found;
     }
     for (struct list *next; (next = list_shift(&dialer->waiting));)
@@ -108,6 +110,7 @@ struct dialer *dialer_new(struct net *net, const struct endpoint *endpoint)
 
 void dialer_free(struct dialer *dialer)
 {
+    assert(!dialer || list_empty(&dialer->waiting));
     if (dialer && dialer->resolving) {
         dialer->freed = true;
         uv_cancel((uv_req_t *)&dialer->work);
@@ -164,6 +167,7 @@ static void on_writable(uv_poll_t *poll, int status, int events)
 {
     struct attempt *attempt = poll->data;
     struct dial *dial = attempt->dial;
+    assert(dial->attempt == attempt);
     const size_t index = attempt->index;
     const int fd = end_attempt(dial);
     (void)events;
@@ -175,7 +179,8 @@ static void on_writable(uv_poll_t *poll, int status, int events)
         return;
     }
     close(fd);
-    dial->error = dial->error ? dial->error : ECONNRESET;
+    if (!dial->error)
+        dial->error = ECONNRESET;
     try_next(dial);
 }
 
@@ -206,6 +211,7 @@ static int start_attempt(struct dial *dial, size_t index)
 
 static void try_next(struct dial *dial)
 {
+    assert(!dial->attempt);
     struct dialer *dialer = dial->dialer;
     const size_t count = dialer->known.count;
     const uint64_t now_ms = uv_now(dialer->net->loop);

@@ -47,9 +47,9 @@ static void remove_stale_socket(const struct endpoint *endpoint, const struct ad
     close(fd);
 }
 
-/* Sockets that share a port would also share it with another program's, unnoticed. So one that does not share
- * tries the port first. It also learns which port 0 stands for. */
-static bool claim_port(struct endpoint *endpoint, struct address *address)
+/* With SO_REUSEPORT, binding succeeds even if another program has the port in the same way. So a socket
+ * without it tries the port first. That also tells which port the system chooses for 0. */
+static bool probe_port(struct endpoint *endpoint, struct address *address)
 {
     const int probe = bind_socket(endpoint, address, false);
     if (probe < 0)
@@ -62,11 +62,12 @@ static bool claim_port(struct endpoint *endpoint, struct address *address)
 
 static const char *bind_cause(int error)
 {
-    return error == EADDRINUSE ? "the address is already in use; stop what listens there, or choose another"
-           : error == EACCES   ? "permission denied; a port below 1024 needs CAP_NET_BIND_SERVICE, and a "
-                                 "socket file a folder that you may write to"
-           : error == EADDRNOTAVAIL ? "this machine has no such address"
-                                    : strerror(error);
+    if (error == EADDRINUSE)
+        return "the address is already in use; stop what listens there, or choose another";
+    if (error == EACCES)
+        return "permission denied; a port below 1024 needs CAP_NET_BIND_SERVICE, and a socket file a folder "
+               "that you may write to";
+    return error == EADDRNOTAVAIL ? "this machine has no such address" : strerror(error);
 }
 
 static bool bind_failed(const struct endpoint *endpoint, int code, const char *cause, struct error *error)
@@ -86,7 +87,7 @@ bool listener_bind(struct endpoint *endpoint, int *fds, size_t count, struct err
         return bind_failed(endpoint, EADDRNOTAVAIL, cause, error);
     if (endpoint->is_unix)
         remove_stale_socket(endpoint, &address);
-    else if (!claim_port(endpoint, &address))
+    else if (!probe_port(endpoint, &address))
         return bind_failed(endpoint, errno, NULL, error);
 
     for (size_t i = 0; i < count; i++) {

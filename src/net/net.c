@@ -53,7 +53,8 @@ void net_free(struct net *net)
         uv_close((uv_handle_t *)&net->prepare, close_ticker);
 }
 
-/* libuv has a table by descriptor, which it doubles as needed. So see first that there is room for that. */
+/* libuv doubles its table of descriptors as needed, and aborts if it cannot. So try that much memory first.
+ */
 int net_watch(struct net *net, uv_poll_t *poll, int fd)
 {
     if (fd > net->highest_fd) {
@@ -141,6 +142,7 @@ void deadline_clear(struct deadline *deadline, struct net *net)
 {
     if (list_empty(&deadline->link))
         return;
+    assert(net->deadline_count > 0);
     list_remove(&deadline->link);
     if (--net->deadline_count == 0)
         uv_timer_stop(&net->ticker);

@@ -1,6 +1,7 @@
 /* What the streams of one libuv loop share: a read buffer, spare buffers, deadlines, and deferred work. */
 #pragma once
 
+#include <assert.h>
 #include <uv.h>
 
 #include "base/buf.h"
@@ -34,7 +35,7 @@ void net_free(struct net *net);
 /* As uv_poll_init_socket, but it also fails where libuv would abort for want of memory. */
 int net_watch(struct net *net, uv_poll_t *poll, int fd);
 
-/* Gives an empty `buf` memory if it has none, and takes it back. */
+/* net_borrow gives `buf` a spare buffer if it has no memory. net_return takes its memory, and empties it. */
 void net_borrow(struct net *net, struct buf *buf);
 void net_return(struct net *net, struct buf *buf);
 
@@ -56,7 +57,7 @@ static inline void task_queue(struct task *task, struct list *queue)
         list_append(queue, &task->link);
 }
 
-/* A coarse timer, up to 50 ms late, that costs one store to put off. */
+/* A coarse timer that fires up to 50 ms late. Postponing it only writes `due_ms`. */
 struct deadline {
     struct list link;
     uint64_t due_ms;

@@ -9,7 +9,12 @@
 
 #include "base/log.h"
 
-enum { DIRECT_WRITE_BYTES = 16 << 10, MOST_SEALED_BYTES = 1 << 20, LINGER_IDLE_MS = 2000, LINGER_MS = 30000 };
+enum {
+    DIRECT_WRITE_BYTES = 16 << 10,
+    MOST_CIPHERTEXT_BYTES = 1 << 20,
+    LINGER_IDLE_MS = 2000,
+    LINGER_MS = 30000
+};
 
 static void on_ready(uv_poll_t *poll, int status, int events);
 
@@ -39,14 +44,14 @@ static struct span decrypt(struct stream *stream, struct span received)
         return received;
     }
     char *plain = stream->net->plain_buffer;
-    const size_t len = tls_read(stream->tls, received, plain, &stream->sealed);
+    const size_t len = tls_read(stream->tls, received, plain, &stream->ciphertext);
     const enum tls_state state = tls_state(stream->tls);
     stream->ended |= state == TLS_PEER_CLOSED || state == TLS_FAILED;
     /* A peer that keeps asking for new keys and never reads the answers would have them pile up. */
-    if (state == TLS_FAILED || stream->sealed.len > MOST_SEALED_BYTES) {
+    if (state == TLS_FAILED || stream->ciphertext.len > MOST_CIPHERTEXT_BYTES) {
         stream->error = EPROTO;
         stream->ended = true;
-    } else if (stream->sealed.len || stream->handshaking) {
+    } else if (stream->ciphertext.len || stream->handshaking) {
         stream_output(stream);
     }
     return (struct span){plain, len};
@@ -55,6 +60,7 @@ static struct span decrypt(struct stream *stream, struct span received)
 /* Reads once into the loop's buffers. False if nothing is ready, or if `ended` is now set. */
 static bool receive(struct stream *stream, struct span *bytes)
 {
+    assert(stream->state != STREAM_CLOSED);
     char *buffer = stream->net->read_buffer;
     const ssize_t got = recv(stream->fd, buffer, NET_READ_BYTES, 0);
     *bytes = (struct span){buffer, (size_t)MAX(got, 0)};
@@ -83,6 +89,7 @@ static void keep_input(struct stream *stream, struct span bytes)
 /* Offers what waits, followed by `fresh`. */
 static void offer(struct stream *stream, struct span fresh)
 {
+    assert(stream->state == STREAM_OPEN);
     if (stream->in.len) {
         keep_input(stream, fresh);
         buf_consume(&stream->in, stream->events->input(stream, buf_span(&stream->in)));
@@ -105,6 +112,7 @@ static void run_offer(struct task *task)
 
 static void discard_input(struct stream *stream)
 {
+    assert(stream->state == STREAM_FLUSHING || stream->state == STREAM_LINGERING);
     net_return(stream->net, &stream->in);
     const bool got = receive(stream, &(struct span){0});
     if (stream->state == STREAM_LINGERING) {
@@ -134,7 +142,8 @@ static void read_input(struct stream *stream)
     }
     if (stream->state != STREAM_OPEN)
         return;
-    /* Messages are handled together after all of a turn's reads, while our code stays in the cache. */
+    /* A small message is put aside until all of this turn's reads are done. Handling them one after another,
+     * with no system call between, keeps our code in the cache. */
     if (fresh.len && fresh.len < NET_SPARE_BYTES) {
         keep_input(stream, fresh);
         stream_resume(stream);
@@ -151,7 +160,7 @@ static void fail(struct stream *stream)
         return;
     }
     net_return(stream->net, &stream->out);
-    net_return(stream->net, &stream->sealed);
+    net_return(stream->net, &stream->ciphertext);
     stream->blocked = false;
     for (struct span last; !stream->ended && receive(stream, &last);)
         keep_input(stream, last);
@@ -162,6 +171,7 @@ static void fail(struct stream *stream)
 /* Writes `out` followed by `more`, and returns how many bytes left. */
 static size_t write_socket(struct stream *stream, struct buf *out, struct span more)
 {
+    assert(stream->state != STREAM_CLOSED);
     struct iovec parts[] = {{out->ptr, out->len}, {(void *)more.ptr, more.len}};
     const ssize_t result =
         more.len ? sendmsg(stream->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL)
@@ -176,29 +186,29 @@ static size_t write_socket(struct stream *stream, struct buf *out, struct span m
     return written;
 }
 
-/* Seals a window at a time, and only when the last has left, so that waiting output shows in `out`. */
-static void transmit_sealed(struct stream *stream)
+/* Encrypts more only once the last has left, so that output waits in `out`, where stream_congested sees it.
+ */
+static void transmit_encrypted(struct stream *stream)
 {
-    struct buf *out = &stream->out, *sealed = &stream->sealed;
+    struct buf *out = &stream->out, *ciphertext = &stream->ciphertext;
     for (bool more = true; more && !stream->blocked && !stream->error;) {
-        size_t taken = 0;
-        if (!sealed->len) {
-            net_borrow(stream->net, sealed);
-            taken = tls_write(stream->tls, span_take(buf_span(out), 2 * (size_t)STREAM_WINDOW), sealed);
+        if (!ciphertext->len) {
+            net_borrow(stream->net, ciphertext);
+            const size_t taken =
+                tls_write(stream->tls, span_take(buf_span(out), 2 * (size_t)STREAM_WINDOW), ciphertext);
             buf_consume(out, taken);
             stream->sent += taken;
         }
         if (!out->len && (stream->shutting || stream->state == STREAM_FLUSHING))
-            tls_close(stream->tls, sealed);
-        more = sealed->len;
-        if (more)
-            write_socket(stream, sealed, (struct span){0});
-        more &= out->len > 0;
+            tls_close(stream->tls, ciphertext);
+        more = ciphertext->len && out->len;
+        if (ciphertext->len)
+            write_socket(stream, ciphertext, (struct span){0});
         if (tls_state(stream->tls) == TLS_FAILED)
             stream->error = EPROTO;
     }
-    if (!sealed->len)
-        net_return(stream->net, sealed);
+    if (!ciphertext->len)
+        net_return(stream->net, ciphertext);
 }
 
 /* Writes what is queued followed by `more`, and returns how much of `more` left. */
@@ -206,7 +216,7 @@ static size_t transmit(struct stream *stream, struct span more)
 {
     const size_t queued = stream->out.len;
     if (stream->tls)
-        transmit_sealed(stream);
+        transmit_encrypted(stream);
     if (stream->tls || (!queued && !more.len))
         return 0;
     const size_t written = write_socket(stream, &stream->out, more);
@@ -383,11 +393,13 @@ void stream_finish(struct stream *stream, uint32_t idle_ms, bool linger)
 static void on_closed(uv_handle_t *handle)
 {
     struct stream *stream = CONTAINER_OF(handle, struct stream, poll);
+    assert(list_empty(&stream->flush.link) && list_empty(&stream->offer.link));
+    assert(list_empty(&stream->deadline.link));
     if (stream->error == ENOMEM)
         log_out_of_memory();
     net_return(stream->net, &stream->in);
     net_return(stream->net, &stream->out);
-    net_return(stream->net, &stream->sealed);
+    net_return(stream->net, &stream->ciphertext);
     tls_free(stream->tls);
     stream->events->closed(stream);
 }
@@ -408,7 +420,7 @@ void stream_hang_up(struct stream *stream)
 {
     if (stream->tls && stream->state == STREAM_OPEN && !stream->handshaking && !stream_unsent(stream)) {
         stream->shutting = true;
-        transmit_sealed(stream);
+        transmit_encrypted(stream);
     }
     stream_close(stream);
 }
@@ -417,8 +429,8 @@ void stream_reset(struct stream *stream)
 {
     if (stream->state == STREAM_CLOSED)
         return;
-    if (stream->sealed.len) /* it may be an alert that says why */
-        write_socket(stream, &stream->sealed, (struct span){0});
+    if (stream->ciphertext.len) /* it may be an alert that says why */
+        write_socket(stream, &stream->ciphertext, (struct span){0});
     if (stream->out.len && !stream->out.failed)
         transmit(stream, (struct span){0});
     setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));

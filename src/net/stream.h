@@ -13,11 +13,10 @@ struct stream;
 struct stream_events {
     /* Returns how many bytes it took. The rest is offered again with the next input, or on stream_resume. */
     size_t (*input)(struct stream *stream, struct span bytes);
-    /* No more input will come: `error` is 0 after an orderly end, when writing still works. It follows
-     * every offer from then on, since some input may not have been taken yet. */
+    /* No more input will come. `error` is 0 after an orderly end, and then writing still works. Some input
+     * may not have been taken yet, so this is called again after each later `input`. */
     void (*ended)(struct stream *stream);
-    /* The stream was congested, and all of its output has now left. Only for those who ask stream_congested.
-     */
+    /* All output has left since stream_congested returned true, or since stream_await_drained. */
     void (*drained)(struct stream *stream);
     /* The timeout passed. */
     void (*expired)(struct stream *stream);
@@ -38,10 +37,9 @@ struct stream {
     int fd;
     int error; /* an errno */
     uint32_t idle_ms;
-    uint32_t
-        in_most;     /* reading stops while so much waits untaken; STREAM_WINDOW unless its owner raises it */
-    uint8_t state;   /* enum stream_state */
-    uint8_t polling; /* uv_poll_event */
+    uint32_t in_most; /* reading stops while `in` holds this much; at first STREAM_WINDOW */
+    uint8_t state;    /* enum stream_state */
+    uint8_t polling;  /* uv_poll_event */
     bool ended;
     bool blocked; /* the socket has no room for more */
     bool was_congested;
@@ -51,7 +49,7 @@ struct stream {
     struct buf in, out;
     struct task flush, offer;
     struct deadline deadline;
-    struct buf sealed; /* under TLS, what `out` has become */
+    struct buf ciphertext; /* under TLS, what `out` has become */
     uint64_t linger_until_ms;
     uv_poll_t poll;
 };
@@ -65,17 +63,12 @@ bool stream_open(struct stream *stream, struct net *net, int fd, const struct st
 bool stream_open_tls(struct stream *stream, struct net *net, int fd, const struct stream_events *events,
                      struct tls *tls);
 
-static inline bool stream_handshaking(const struct stream *stream)
-{
-    return stream->handshaking;
-}
-
-/* Why a stream that ended or expired was still handshaking, in words that last. */
+/* Why a stream that ended or expired was still handshaking, as constant text. */
 const char *stream_handshake_failure(const struct stream *stream);
 
 static inline bool stream_unsent(const struct stream *stream)
 {
-    return stream->out.len || stream->sealed.len;
+    return stream->out.len || stream->ciphertext.len;
 }
 
 /* The buffer to append output to. A failed append breaks the stream. */
@@ -102,7 +95,7 @@ static inline void stream_await_drained(struct stream *stream)
 /* Offers untaken input again, later in this turn of the loop. */
 void stream_resume(struct stream *stream);
 
-/* Whether the peer has closed, even if that hides behind input that there is no room to read. */
+/* Whether the peer has closed. If `in` is full, the end has not been read, so this asks the kernel. */
 bool stream_peer_closed(const struct stream *stream);
 
 /* One timeout at a time: from now, or from the latest byte that moved either way. */

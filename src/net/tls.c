@@ -1,5 +1,6 @@
 /* OpenSSL reads from a span and writes to a buffer, so it never waits to write, and however many records
  * there are, the stream makes one system call. */
+#include <assert.h>
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <stdlib.h>
@@ -142,6 +143,7 @@ bool tls_is_plain(const struct tls *tls, struct span received)
 /* After a call that did not succeed. */
 static void note_result(struct tls *tls, int result)
 {
+    assert(tls->state == TLS_HANDSHAKING || tls->state == TLS_OPEN);
     const int error = SSL_get_error(tls->ssl, result);
     if (error == SSL_ERROR_WANT_READ)
         return;
@@ -158,16 +160,17 @@ static void note_result(struct tls *tls, int result)
 
 static void shake_hands(struct tls *tls)
 {
+    assert(tls->state == TLS_HANDSHAKING);
     ERR_clear_error(); /* SSL_get_error would take anything left over for ours */
     const int result = SSL_do_handshake(tls->ssl);
     if (result != 1) {
         note_result(tls, result);
         return;
     }
-    ERR_clear_error(); /* and so for the reads that follow, which do not pay for that each time */
-    tls->state = tls->needs_http2 && !tls_protocol(tls).len ? TLS_FAILED : TLS_OPEN;
-    if (tls->state == TLS_FAILED)
+    ERR_clear_error(); /* once for all the reads that follow */
+    if (tls->needs_http2 && !tls_protocol(tls).len)
         tls->failure = "it does not offer HTTP/2";
+    tls->state = tls->failure ? TLS_FAILED : TLS_OPEN;
 }
 
 size_t tls_read(struct tls *tls, struct span received, char *plain, struct buf *ciphertext)

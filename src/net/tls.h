@@ -50,7 +50,7 @@ enum tls_state tls_state(const struct tls *tls);
 /* What ALPN chose, such as "h2"; empty if the client offered nothing. */
 struct span tls_protocol(const struct tls *tls);
 
-/* Why it failed, in words that last. */
+/* Why it failed, as constant text. */
 const char *tls_failure(const struct tls *tls);
 
 /* Whether a server's first bytes from its client are plainly not TLS. */

@@ -56,7 +56,8 @@ static bool use_certificate(SSL *ssl, SSL_CTX *holder)
                                 1) == 1;
 }
 
-/* Of those that match, the earliest for each type of key stays, so RSA and ECDSA can stand side by side. */
+/* Uses every certificate that matches the name, or else the first one configured. OpenSSL keeps one for each
+ * type of key, such as RSA and ECDSA, and the list runs backwards so that the earliest wins. */
 static int choose_certificate(SSL *ssl, void *argument)
 {
     struct tls_context *context = argument;
@@ -111,9 +112,9 @@ static SSL_CTX *server_settings(struct tls_context *context)
 static struct tls_context *context_new(bool is_server, struct error *error)
 {
     struct tls_context *context = malloc(sizeof *context);
-    SSL_CTX *ssl = !context    ? NULL
-                   : is_server ? server_settings(context)
-                               : common_settings(TLS_client_method());
+    SSL_CTX *ssl = NULL;
+    if (context)
+        ssl = is_server ? server_settings(context) : common_settings(TLS_client_method());
     if (!ssl) {
         error_format(error, "cannot set up TLS: %s", tls_take_error());
         free(context);
@@ -131,6 +132,7 @@ struct tls_context *tls_server_new(struct error *error)
 SSL *tls_server_session(struct tls_context *context, uint64_t now_ms)
 {
     lock_take(&context->lock);
+    assert(context->certificates);
     SSL_CTX *renewed = now_ms >= context->renew_at_ms ? server_settings(context) : NULL;
     if (renewed) {
         SSL_CTX_free(context->ssl); /* its sessions hold it for as long as they last */
@@ -172,15 +174,17 @@ struct tls_context *tls_client_new(const char *ca_file, bool verify, struct erro
     if (!context || !verify)
         return context;
     SSL_CTX_set_verify(context->ssl, SSL_VERIFY_PEER, NULL);
-    X509_STORE *system = ca_file ? NULL : system_authorities();
-    if (system ? SSL_CTX_set1_verify_cert_store(context->ssl, system) == 1
-               : ca_file && SSL_CTX_load_verify_file(context->ssl, ca_file) == 1)
-        return context;
-    if (ca_file)
+    if (ca_file) {
+        if (SSL_CTX_load_verify_file(context->ssl, ca_file) == 1)
+            return context;
         error_format(error, "cannot use the authorities in %s: %s; it must be a PEM file", ca_file,
                      tls_take_error());
-    else
+    } else {
+        X509_STORE *system = system_authorities();
+        if (system && SSL_CTX_set1_verify_cert_store(context->ssl, system) == 1)
+            return context;
         error_format(error, "cannot read the system's authorities: %s", tls_take_error());
+    }
     tls_context_free(context);
     return NULL;
 }

@@ -1,6 +1,5 @@
 /* An exchange's memory and life. One hold stands for "not yet over"; any function that calls a hook and then
  * goes on takes another. */
-#include <assert.h>
 #include <stdlib.h>
 
 #include "proxy/internal.h"
@@ -106,7 +105,7 @@ void exchange_release(struct exchange *exchange)
         exchange->holds--;
         return;
     }
-    assert(exchange->over);
+    assert(exchange->over && !exchange->downstream_side && !exchange->upstream_side);
     if (exchange->handler->finished)
         exchange->handler->finished(exchange);
     retire(exchange);

@@ -1,5 +1,4 @@
 /* HTTP/1 towards a client: one exchange at a time. Pipelined requests wait in the stream's input. */
-#include "proxy/h1_output.h"
 #include "proxy/internal.h"
 #include "proxy/protocol.h"
 
@@ -16,8 +15,8 @@ enum {
     MOST_SKIPPED_BYTES = 256 << 10,
     /* A client that closed its sending half has usually left, but a few are waiting for the answer. */
     HALF_CLOSED_MS = 1000,
-    /* At a drain, a request may already be on the wire. */
-    LAST_CALL_MS = 100,
+    /* How long an idle connection stays open at a drain, since a request may already be on its way. */
+    DRAIN_GRACE_MS = 100,
 };
 
 static const struct downstream_ops downstream_ops;
@@ -51,6 +50,7 @@ static bool asks_head(struct span request)
 
 void h1_downstream_reject(struct client *client, enum problem problem, struct span request)
 {
+    assert(!client->h1.exchange);
     struct buf body = {0}, *out = stream_output(&client->stream);
     problem_put_body(&body, problem_status(problem), problem_detail(problem));
     put_status_line(out, problem_status(problem), (struct span){0});
@@ -67,9 +67,10 @@ void h1_downstream_reject(struct client *client, enum problem problem, struct sp
 
 static void await_request(struct client *client)
 {
+    assert(!client->h1.exchange);
     client->h1.state = BETWEEN_REQUESTS;
     stream_expire_idle(&client->stream,
-                       client_is_draining(client) ? LAST_CALL_MS : client->proxy->limits.keep_alive_ms);
+                       client_is_draining(client) ? DRAIN_GRACE_MS : client->proxy->limits.keep_alive_ms);
 }
 
 static void begin_exchange(struct client *client, const struct http_head *head, struct span bytes)
@@ -93,6 +94,7 @@ static size_t read_head(struct client *client, struct span bytes)
 {
     struct h1_downstream *h1 = &client->h1;
     const struct proxy_limits *limits = &client->proxy->limits;
+    assert(!h1->exchange && h1->head_seen <= bytes.len);
     if (stream_congested(&client->stream))
         return 0;
     /* RFC 9112 2.2: some clients end a body with an empty line. It starts no head, and buys no more time. */
@@ -100,8 +102,7 @@ static size_t read_head(struct client *client, struct span bytes)
         stream_expire_in(&client->stream, client->stream.idle_ms);
         return bytes.len;
     }
-    /* Parsing again only when a line has ended keeps a head that trickles in from costing its length squared.
-     */
+    /* Parse again only once a line has ended, or a head that trickles in would take quadratic time. */
     if (h1->head_seen && bytes.len < limits->head_bytes &&
         !memchr(bytes.ptr + h1->head_seen, '\n', bytes.len - h1->head_seen)) {
         h1->head_seen = (uint32_t)bytes.len;
@@ -138,6 +139,7 @@ static void fail_body(struct client *client, enum problem problem)
 static size_t read_body(struct client *client, struct span bytes)
 {
     struct h1_downstream *h1 = &client->h1;
+    assert(h1->exchange);
     if (!exchange_wants_request(h1->exchange))
         return 0;
     const struct h1_step step = h1_body_next(&h1->body, bytes);
@@ -344,7 +346,7 @@ static void send_head(struct exchange *exchange, const struct http_head *head, u
         open_tunnel(client, out);
     else if (head->status >= 200)
         put_framing(client, exchange, head, out);
-    /* RFC 9110 15.5.22: it must say to what, and this is the one upgrade that could follow. */
+    /* RFC 9110 15.5.22: a 426 must name a protocol, and WebSocket is the only one that we can pass on. */
     if (head->status == 426 && http_list_has(http_value(head, FIELD_UPGRADE), SPAN("websocket")))
         buf_add(out, SPAN(H1_UPGRADE_FIELDS));
     buf_add(out, SPAN("\r\n"));
@@ -376,6 +378,7 @@ static void send_end(struct exchange *exchange, struct span trailers)
     struct client *client = exchange->downstream_side;
     struct h1_downstream *h1 = &client->h1;
     struct stream *stream = &client->stream;
+    assert(h1->exchange == exchange && (h1->state == IN_BODY || h1->state == AWAITING_RESPONSE));
     h1->exchange = NULL;
     end_chunks(client, trailers);
     if (h1->closes || (h1->state == IN_BODY && !can_skip_body(client, exchange))) {
@@ -393,7 +396,7 @@ static void send_end(struct exchange *exchange, struct span trailers)
         stream_resume(stream);
 }
 
-/* Where the framing shows that the response is cut short, the client may still have what came before. */
+/* If the framing will show the client that the response is cut short, what is queued may still be sent. */
 static void abort_exchange(struct exchange *exchange)
 {
     struct client *client = exchange->downstream_side;

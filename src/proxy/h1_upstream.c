@@ -1,9 +1,7 @@
-/* HTTP/1.1 towards an upstream: a connection carries one exchange at a time, and rests in its server's pool.
- */
+/* HTTP/1.1 towards an upstream: a connection carries one exchange at a time, and is pooled between them. */
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proxy/h1_output.h"
 #include "proxy/internal.h"
 #include "proxy/pool.h"
 #include "proxy/protocol.h"
@@ -33,6 +31,7 @@ static struct h1_upstream *conn_of(struct stream *stream)
 
 static void leave_pool(struct h1_upstream *conn)
 {
+    assert(!conn->exchange && conn->server->idle_count > 0);
     list_remove(&conn->link);
     conn->server->idle_count--;
 }
@@ -43,7 +42,7 @@ static void close_pooled(struct h1_upstream *conn)
     stream_hang_up(&conn->stream);
 }
 
-static void rest_or_close(struct h1_upstream *conn, bool more_input)
+static void pool_or_close(struct h1_upstream *conn, bool more_input)
 {
     struct stream *stream = &conn->stream;
     struct upstream_server *server = conn->server;
@@ -62,7 +61,7 @@ static void rest_or_close(struct h1_upstream *conn, bool more_input)
 static void end_response(struct h1_upstream *conn, struct span trailers, bool more_input)
 {
     struct exchange *exchange = conn->exchange;
-    rest_or_close(conn, more_input);
+    pool_or_close(conn, more_input);
     exchange_got_response_end(exchange, trailers);
 }
 
@@ -76,16 +75,16 @@ static bool hold_end(struct h1_upstream *conn)
     return conn->end_is_held;
 }
 
-/* A server that says when it will close is left a second earlier, so that no request meets its closing. */
+/* If Keep-Alive gives the server's timeout, we close a second earlier, so that no request races its close. */
 static uint32_t pooled_time_ms(const struct http_head *head, uint32_t most_ms)
 {
     uint64_t seconds;
     if (!head->keep_alive)
         return 0;
-    for (struct span hints = http_value(head, FIELD_KEEP_ALIVE); hints.len;) {
-        const struct span hint = span_trim(span_cut(&hints, ','));
-        if (span_istarts(hint, SPAN("timeout=")) &&
-            span_to_u64(span_skip(hint, strlen("timeout=")), &seconds) && seconds <= most_ms / 1000)
+    for (struct span parameters = http_value(head, FIELD_KEEP_ALIVE); parameters.len;) {
+        const struct span parameter = span_trim(span_cut(&parameters, ','));
+        if (span_istarts(parameter, SPAN("timeout=")) &&
+            span_to_u64(span_skip(parameter, strlen("timeout=")), &seconds) && seconds <= most_ms / 1000)
             return (uint32_t)(seconds > 1 ? (seconds - 1) * 1000 : seconds * 500);
     }
     return most_ms;
@@ -93,6 +92,7 @@ static uint32_t pooled_time_ms(const struct http_head *head, uint32_t most_ms)
 
 static void start_body(struct h1_upstream *conn, const struct http_head *head)
 {
+    assert(!conn->in_body);
     const struct proxy_limits *limits = &conn->server->proxy->limits;
     conn->in_body = true;
     conn->reads_on = exchange_upload_goes_on(conn->exchange, head);
@@ -140,7 +140,7 @@ static size_t on_input(struct stream *stream, struct span bytes)
         close_pooled(conn);
         return bytes.len;
     }
-    if (conn->end_is_held) { /* it has taken the body for another request */
+    if (conn->end_is_held) { /* the server has read the rest of the body as another request */
         end_response(conn, (struct span){0}, true);
         return bytes.len;
     }
@@ -198,7 +198,7 @@ static void on_ended(struct stream *stream)
     struct exchange *exchange = conn->exchange;
     if (!exchange) {
         close_pooled(conn);
-    } else if (stream_handshaking(stream)) {
+    } else if (stream->handshaking) {
         fail_handshake(conn, PROBLEM_UPSTREAM_UNREACHABLE);
     } else if (stream->in.len && !exchange_wants_response(exchange)) {
         return; /* told again once the client has room for the rest */
@@ -230,7 +230,7 @@ static void on_expired(struct stream *stream)
     struct h1_upstream *conn = conn_of(stream);
     if (!conn->exchange)
         close_pooled(conn);
-    else if (stream_handshaking(stream))
+    else if (stream->handshaking)
         fail_handshake(conn, PROBLEM_UPSTREAM_SLOW);
     else if (!exchange_wants_response(conn->exchange) ||
              (!stream_unsent(stream) && exchange_client_owes_body(conn->exchange)))
@@ -274,7 +274,7 @@ static void send_end(struct exchange *exchange)
 static bool congested(struct exchange *exchange)
 {
     struct stream *stream = &((struct h1_upstream *)exchange->upstream_side)->stream;
-    return stream_handshaking(stream) || stream_congested(stream);
+    return stream->handshaking || stream_congested(stream);
 }
 
 static void resume(struct exchange *exchange)
@@ -288,6 +288,7 @@ static void resume(struct exchange *exchange)
 static void cancel(struct exchange *exchange)
 {
     struct h1_upstream *conn = exchange->upstream_side;
+    assert(conn->exchange == exchange);
     conn->exchange = NULL;
     stream_close(&conn->stream);
 }
@@ -311,13 +312,14 @@ static void put_request_head(struct h1_upstream *conn, struct exchange *exchange
 static void start_exchange(struct h1_upstream *conn, struct exchange *exchange)
 {
     static const struct upstream_ops ops = {send_body, send_end, congested, resume, cancel};
+    assert(!conn->exchange && conn->stream.state == STREAM_OPEN);
     conn->exchange = exchange;
     conn->sent_before = conn->stream.sent;
     conn->sending = http_has(&exchange->request, FIELD_CONTENT_LENGTH) ? BODY_SIZED : exchange->request.body;
     conn->request_sent = conn->answered = conn->in_body = conn->end_is_held = false;
     conn->interims = 0;
     put_request_head(conn, exchange, stream_output(&conn->stream));
-    if (!stream_handshaking(&conn->stream))
+    if (!conn->stream.handshaking)
         stream_expire_idle(&conn->stream, conn->server->proxy->limits.response_ms);
     exchange_attach_upstream(exchange, &ops, conn);
 }

@@ -7,7 +7,6 @@
 
 #include <nghttp2/nghttp2.h>
 
-#include "proxy/h2_memory.h"
 #include "proxy/internal.h"
 #include "proxy/protocol.h"
 
@@ -28,11 +27,20 @@ struct h2_role {
     /* It closed with its exchange still there. The hook must let go of that. */
     void (*broken)(struct h2_stream *stream);
     void (*expired)(struct h2_stream *stream);
-    /* The session's streams went from none to one, or back. */
+    /* The session got its first stream, or lost its last. */
     void (*occupied)(struct h2_session *session);
     /* The peer answered a ping. May be NULL. */
     void (*echoed)(struct h2_session *session);
 };
+
+/* All that one nghttp2 session has allocated. See h2_memory.c. */
+struct h2_memory {
+    struct list blocks;
+    bool failed;
+};
+
+nghttp2_mem h2_memory_init(struct h2_memory *memory);
+void h2_memory_fini(struct h2_memory *memory);
 
 struct h2_session {
     nghttp2_session *nghttp2;
@@ -44,7 +52,7 @@ struct h2_session {
     struct list streams;
     uint32_t stream_count;
     bool broken;             /* nghttp2 has failed, and may only be freed */
-    uint64_t resets_paid_ms; /* when the peer will have worked off its resets */
+    uint64_t resets_paid_ms; /* each reset by the peer moves this RESET_COST_MS later */
 
     /* The block of headers that is arriving. */
     struct buf method, path, authority, cookies;
@@ -81,8 +89,7 @@ struct h2_stream {
     struct upstream_server *server;
     const char *unreachable; /* why its connection never came to be */
     uint8_t interims;
-    bool reads_on; /* the server may want the rest of the request, so its response ends when the stream closes
-                    */
+    bool reads_on; /* the server may still read the request, so the response ends only with the stream */
 };
 
 /* False without memory. `transport` must last until h2_session_fini. */
@@ -93,15 +100,15 @@ void h2_session_fini(struct h2_session *session);
 /* For the `input` event of its stream. */
 size_t h2_session_input(struct h2_session *session, struct span bytes);
 
-/* Sends whatever nghttp2 has queued: now, which its callbacks may not ask, or later in this turn of the loop.
- */
+/* Send what nghttp2 has queued. h2_session_send does it now, so it is not for nghttp2's callbacks.
+ * h2_session_wake does it later in this turn of the loop. */
 void h2_session_send(struct h2_session *session);
 void h2_session_wake(struct h2_session *session);
 
 /* Breaks off every stream, says GOAWAY with `code` and closes. */
 void h2_session_end(struct h2_session *session, uint32_t code);
 
-/* Sets the callbacks that store heads and trailers; completes a block; and drops what is kept for one. */
+/* The callbacks store a block of headers as it arrives. _end completes it, and _forget drops it. */
 void h2_head_callbacks(nghttp2_session_callbacks *callbacks);
 void h2_head_end(struct h2_session *session, struct h2_stream *stream);
 void h2_head_forget(struct h2_session *session);
@@ -134,6 +141,6 @@ static inline bool h2_stream_bodiless(const struct h2_stream *stream)
     return stream->in_ended && !stream->in.len && !stream->in_trailers.len;
 }
 
-/* Forgets the exchange; and does so and resets the stream. */
+/* Both forget the exchange. The second also resets the stream. */
 void h2_stream_let_go(struct h2_stream *stream);
 void h2_stream_reset(struct h2_stream *stream, uint32_t code);

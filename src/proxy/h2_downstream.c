@@ -6,16 +6,15 @@
 
 /* RFC 9113 6.8: requests may be on their way when a client is warned, so the last GOAWAY follows a round trip
  * later. A ping measures that, and this is the wait for a client that does not answer it. */
-enum { LAST_CALL_MS = 1000 };
+enum { GOAWAY_DELAY_MS = 1000 };
 
-/* curl stalls in an upload once it has a whole response. So the end of an early one waits for the upload's,
- * unless that pauses for this long: its client may be waiting in turn. */
+/* curl stops uploading once it has a whole response. So the end of an early response is held until the upload
+ * ends. If the upload pauses for this long, its client may be waiting for that end, and gets it. */
 enum { PAUSED_UPLOAD_MS = 1000 };
 
 struct h2_downstream {
     struct h2_session session;
-    struct client *client;
-    struct deadline last_call;
+    struct deadline final_goaway;
 };
 
 static struct h2_downstream *conn_of(struct stream *transport)
@@ -39,12 +38,13 @@ static void submit(struct h2_stream *stream, const struct buf *lines, enum head_
 {
     nghttp2_session *nghttp2 = stream->session->nghttp2;
     const struct h2_pairs pairs = h2_pairs_of(stream->proxy, lines, stream->never_indexed);
-    const int result = !pairs.count ? NGHTTP2_ERR_NOMEM
-                       : kind == INTERIM
-                           ? nghttp2_submit_headers(nghttp2, NGHTTP2_FLAG_NONE, stream->id, NULL, pairs.at,
-                                                    pairs.count, NULL)
-                           : nghttp2_submit_response(nghttp2, stream->id, pairs.at, pairs.count,
-                                                     kind == ALONE ? NULL : &h2_stream_provider);
+    const nghttp2_data_provider *body = kind == ALONE ? NULL : &h2_stream_provider;
+    int result = NGHTTP2_ERR_NOMEM;
+    if (pairs.count && kind == INTERIM)
+        result =
+            nghttp2_submit_headers(nghttp2, NGHTTP2_FLAG_NONE, stream->id, NULL, pairs.at, pairs.count, NULL);
+    else if (pairs.count)
+        result = nghttp2_submit_response(nghttp2, stream->id, pairs.at, pairs.count, body);
     stream->out_ended = kind == ALONE;
     if (result != 0) {
         stream->out.failed = true;
@@ -67,6 +67,7 @@ static void send_head(struct exchange *exchange, const struct http_head *head, u
                       struct span added)
 {
     struct h2_stream *stream = exchange->downstream_side;
+    assert(stream->exchange == exchange);
     if (!stream->session)
         return;
     stream->never_indexed |= exchange->never_indexed;
@@ -77,7 +78,7 @@ static void send_head(struct exchange *exchange, const struct http_head *head, u
     }
     struct buf *lines = start_lines(exchange->proxy, head->status);
     exchange_put_response_fields(exchange, head, drop, added, lines);
-    if (!stream->in_ended && exchange_upload_goes_on(exchange, head)) { /* a length would show its end */
+    if (!stream->in_ended && exchange_upload_goes_on(exchange, head)) { /* no length: see PAUSED_UPLOAD_MS */
         submit(stream, lines, BEFORE_BODY);
         return;
     }
@@ -85,7 +86,8 @@ static void send_head(struct exchange *exchange, const struct http_head *head, u
         h1_put_framing(lines, BODY_SIZED, head->length);
     const bool has_body =
         head->body != BODY_NONE && http_response_has_body(exchange->request.method, head->status);
-    submit(stream, lines, head->status < 200 ? INTERIM : has_body ? BEFORE_BODY : ALONE);
+    const enum head_kind final_kind = has_body ? BEFORE_BODY : ALONE;
+    submit(stream, lines, head->status < 200 ? INTERIM : final_kind);
 }
 
 static void send_body(struct exchange *exchange, struct span piece)
@@ -172,7 +174,8 @@ static size_t on_head(struct h2_stream *stream, struct span text)
 {
     static const struct downstream_ops ops = {send_head, send_body, send_end, abort_exchange,
                                               congested, resume,    seal};
-    const struct client *client = CONTAINER_OF(stream->session, struct h2_downstream, session)->client;
+    assert(stream->session && !stream->exchange);
+    const struct client *client = CONTAINER_OF(stream->session->transport, struct client, stream);
     struct http_head head;
     head.fields = stream->proxy->fields;
     stream->idle_ms = stream->proxy->limits.body_ms;
@@ -269,15 +272,15 @@ static void on_expired(struct stream *transport)
 static void on_closed(struct stream *transport)
 {
     struct h2_downstream *conn = conn_of(transport);
-    deadline_clear(&conn->last_call, transport->net);
+    deadline_clear(&conn->final_goaway, transport->net);
     h2_session_fini(&conn->session);
     free(conn);
     client_closed(transport);
 }
 
-static void on_last_call(struct deadline *deadline)
+static void on_final_goaway(struct deadline *deadline)
 {
-    struct h2_session *session = &CONTAINER_OF(deadline, struct h2_downstream, last_call)->session;
+    struct h2_session *session = &CONTAINER_OF(deadline, struct h2_downstream, final_goaway)->session;
     if (session->transport->state != STREAM_OPEN)
         return;
     nghttp2_submit_goaway(session->nghttp2, NGHTTP2_FLAG_NONE,
@@ -288,9 +291,9 @@ static void on_last_call(struct deadline *deadline)
 
 static void on_echoed(struct h2_session *session)
 {
-    struct deadline *last_call = &CONTAINER_OF(session, struct h2_downstream, session)->last_call;
-    if (!list_empty(&last_call->link))
-        deadline_set(last_call, session->transport->net, 0);
+    struct deadline *final_goaway = &CONTAINER_OF(session, struct h2_downstream, session)->final_goaway;
+    if (!list_empty(&final_goaway->link))
+        deadline_set(final_goaway, session->transport->net, 0);
 }
 
 static void drain(struct client *client)
@@ -300,7 +303,7 @@ static void drain(struct client *client)
     h2_session_send(session); /* a ping would overtake what is queued */
     nghttp2_submit_ping(session->nghttp2, NGHTTP2_FLAG_NONE, NULL);
     h2_session_wake(session);
-    deadline_set(&client->h2->last_call, client->stream.net, LAST_CALL_MS);
+    deadline_set(&client->h2->final_goaway, client->stream.net, GOAWAY_DELAY_MS);
 }
 
 static void abort_client(struct client *client)
@@ -337,8 +340,7 @@ size_t h2_downstream_start(struct client *client, struct span bytes)
         stream_close(&client->stream);
         return bytes.len;
     }
-    conn->client = client;
-    deadline_init(&conn->last_call, on_last_call);
+    deadline_init(&conn->final_goaway, on_final_goaway);
     client->protocol = &protocol;
     client->stream.events = &events;
     if (!h2_session_init(&conn->session, &role, client->proxy, &client->stream)) {

@@ -62,12 +62,12 @@ static void store_request_field(struct h2_session *session, struct h2_stream *st
                                 struct span value)
 {
     if (name.ptr[0] == ':') {
-        struct buf *part = name.ptr[1] == 'm'   ? &session->method
-                           : name.ptr[1] == 'p' ? &session->path
-                           : name.ptr[1] == 'a' ? &session->authority
-                                                : NULL;
-        if (part)
-            h2_stream_store(stream, part, value);
+        if (name.ptr[1] == 'm')
+            h2_stream_store(stream, &session->method, value);
+        else if (name.ptr[1] == 'p')
+            h2_stream_store(stream, &session->path, value);
+        else if (name.ptr[1] == 'a')
+            h2_stream_store(stream, &session->authority, value);
         return;
     }
     if (!session->head_started)
@@ -107,14 +107,18 @@ static int on_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const 
     session->head_bytes += name_len + value_len + 4;
     if (session->head_bytes > MOST_EXCESS * head_limit(session))
         return NGHTTP2_ERR_CALLBACK_FAILURE;
-    if (!stream || (stream->too_large |= MAX(session->head_bytes, stream->heads.len) > head_limit(session)))
+    if (stream && MAX(session->head_bytes, stream->heads.len) > head_limit(session))
+        stream->too_large = true;
+    if (!stream || stream->too_large)
         return 0;
     if (flags & NGHTTP2_NV_FLAG_NO_INDEX)
         stream->never_indexed |= name_bit(name);
     if (stream->has_head)
         http_put_field(&stream->in_trailers, name, value);
+    else if (session->role->is_server)
+        store_request_field(session, stream, name, value);
     else
-        (session->role->is_server ? store_request_field : store_response_field)(session, stream, name, value);
+        store_response_field(session, stream, name, value);
     return 0;
 }
 
@@ -153,10 +157,10 @@ void h2_head_callbacks(nghttp2_session_callbacks *callbacks)
 }
 
 /* Values that differ in each response would only push useful ones out of the compression table. */
-static bool is_fleeting(struct span name)
+static bool changes_each_time(struct span name)
 {
-    const uint64_t fleeting = FIELD_BIT(FIELD_X_RATELIMIT_REMAINING) | FIELD_BIT(FIELD_RATELIMIT);
-    return fleeting & FIELD_BIT(http_field_id(name));
+    const enum http_field_id id = http_field_id(name);
+    return id == FIELD_X_RATELIMIT_REMAINING || id == FIELD_RATELIMIT;
 }
 
 struct h2_pairs h2_pairs_of(struct proxy *proxy, const struct buf *lines, uint64_t never_indexed)
@@ -168,7 +172,7 @@ struct h2_pairs h2_pairs_of(struct proxy *proxy, const struct buf *lines, uint64
         rest = span_skip(rest, pseudo);
         http_next_line(&rest, &name, &value);
         name = (struct span){name.ptr - pseudo, name.len + pseudo};
-        const bool unindexed = (never_indexed && (never_indexed & name_bit(name))) || is_fleeting(name);
+        const bool unindexed = (never_indexed && (never_indexed & name_bit(name))) || changes_each_time(name);
         const nghttp2_nv pair = {(uint8_t *)name.ptr, (uint8_t *)value.ptr, name.len, value.len,
                                  unindexed ? NGHTTP2_NV_FLAG_NO_INDEX : NGHTTP2_NV_FLAG_NONE};
         buf_add(pairs, (struct span){(const char *)&pair, sizeof pair});

@@ -1,15 +1,16 @@
-#include "proxy/h2_memory.h"
-
+/* After a failed allocation a session may have lost a frame, and in nghttp2 1.52 deleting it can free one
+ * twice. So its blocks are listed here, to be freed without its help. */
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "proxy/h2.h"
 
 struct block {
     struct list link;
     max_align_t bytes[];
 };
 
-static void *enlist(struct h2_memory *memory, struct block *block)
+static void *track(struct h2_memory *memory, struct block *block)
 {
     if (!block) {
         memory->failed = true;
@@ -20,7 +21,7 @@ static void *enlist(struct h2_memory *memory, struct block *block)
     return block->bytes;
 }
 
-static struct block *delist(void *bytes)
+static struct block *untrack(void *bytes)
 {
     struct block *block = bytes ? CONTAINER_OF(bytes, struct block, bytes) : NULL;
     if (block)
@@ -30,37 +31,33 @@ static struct block *delist(void *bytes)
 
 static void *allocate(size_t size, void *memory)
 {
-    return enlist(memory, malloc(sizeof(struct block) + size));
+    return track(memory, malloc(sizeof(struct block) + size));
 }
 
 static void *allocate_zeroed(size_t count, size_t size, void *memory)
 {
     const bool too_large = __builtin_mul_overflow(count, size, &size) || size > SIZE_MAX / 2;
-    return enlist(memory, too_large ? NULL : calloc(1, sizeof(struct block) + size));
+    return track(memory, too_large ? NULL : calloc(1, sizeof(struct block) + size));
 }
 
 static void *reallocate(void *bytes, size_t size, void *memory)
 {
-    struct block *old = delist(bytes), *moved = realloc(old, sizeof(struct block) + size);
+    struct block *old = untrack(bytes), *moved = realloc(old, sizeof(struct block) + size);
     if (old && !moved)
-        enlist(memory, old);
-    return enlist(memory, moved);
+        track(memory, old);
+    return track(memory, moved);
 }
 
 static void release(void *bytes, void *memory)
 {
     (void)memory;
-    free(delist(bytes));
+    free(untrack(bytes));
 }
 
-void h2_memory_init(struct h2_memory *memory)
+nghttp2_mem h2_memory_init(struct h2_memory *memory)
 {
     list_init(&memory->blocks);
     memory->failed = false;
-}
-
-nghttp2_mem h2_memory_allocator(struct h2_memory *memory)
-{
     return (nghttp2_mem){memory, allocate, release, allocate_zeroed, reallocate};
 }
 

@@ -31,8 +31,7 @@ static int on_frame_received(nghttp2_session *nghttp2, const nghttp2_frame *fram
     return 0;
 }
 
-/* The connection's window is given back at once, so that a stream which is not being read holds up no other.
- */
+/* The connection's window is given back at once, so that an unread stream holds up no other. */
 static int on_data(nghttp2_session *nghttp2, uint8_t flags, int32_t id, const uint8_t *data, size_t len,
                    void *context)
 {
@@ -68,7 +67,7 @@ static int on_stream_closed(nghttp2_session *nghttp2, int32_t id, uint32_t error
     return 0;
 }
 
-/* Moves frames to the wire while it has room. False after a failure. */
+/* Moves frames to the transport while it has room. False after a failure. */
 static bool send_frames(struct h2_session *session)
 {
     while (!session->memory.failed && !stream_congested(session->transport)) {
@@ -139,7 +138,7 @@ static bool open_nghttp2(struct h2_session *session)
 {
     nghttp2_session_callbacks *callbacks = NULL;
     nghttp2_option *option = NULL;
-    nghttp2_mem allocator = h2_memory_allocator(&session->memory);
+    nghttp2_mem allocator = h2_memory_init(&session->memory);
     bool opened = nghttp2_session_callbacks_new(&callbacks) == 0 && nghttp2_option_new(&option) == 0;
     if (opened) {
         h2_head_callbacks(callbacks);
@@ -149,8 +148,8 @@ static bool open_nghttp2(struct h2_session *session)
         nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_closed);
         nghttp2_option_set_no_auto_window_update(option, 1);
         nghttp2_option_set_no_closed_streams(option, 1);
-        nghttp2_option_set_max_send_header_block_length(option,
-                                                        SIZE_MAX / 2); /* our own limits have applied */
+        /* Our own limits on heads have already been applied. */
+        nghttp2_option_set_max_send_header_block_length(option, SIZE_MAX / 2);
         opened = (session->role->is_server ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(
                      &session->nghttp2, callbacks, session, option, &allocator) == 0;
     }
@@ -166,16 +165,15 @@ bool h2_session_init(struct h2_session *session, const struct h2_role *role, str
         {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, H2_MOST_STREAMS},
         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, H2_STREAM_WINDOW},
         {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1},
-        {NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
+        {NGHTTP2_SETTINGS_ENABLE_PUSH, 0}, /* last, since a server leaves it out */
     };
     *session = (struct h2_session){.role = role, .proxy = proxy, .transport = transport};
     task_init(&session->send, run_send);
     list_init(&session->streams);
-    h2_memory_init(&session->memory);
     h2_session_wake(session);
     return open_nghttp2(session) &&
            nghttp2_submit_settings(session->nghttp2, NGHTTP2_FLAG_NONE, settings,
-                                   COUNT_OF(settings) - role->is_server) == 0 &&
+                                   role->is_server ? COUNT_OF(settings) - 1 : COUNT_OF(settings)) == 0 &&
            nghttp2_session_set_local_window_size(session->nghttp2, NGHTTP2_FLAG_NONE, 0,
                                                  H2_MOST_STREAMS * H2_STREAM_WINDOW) == 0;
 }
@@ -184,6 +182,7 @@ void h2_session_fini(struct h2_session *session)
 {
     h2_head_forget(session);
     cut_streams_off(session);
+    assert(session->stream_count == 0);
     list_remove(&session->send.link);
     if (!session->memory.failed)
         nghttp2_session_del(session->nghttp2);

@@ -47,6 +47,7 @@ static void hand_on_heads(struct h2_stream *stream)
     while (stream->heads_ready) {
         const size_t used =
             stream->role->head(stream, span_take(buf_span(&stream->heads), stream->heads_ready));
+        assert(used > 0 && used <= stream->heads_ready);
         stream->heads_ready -= used;
         buf_consume(&stream->heads, used);
     }
@@ -84,15 +85,16 @@ static void hand_on_body(struct h2_stream *stream)
 static void run_step(struct task *task)
 {
     struct h2_stream *stream = CONTAINER_OF(task, struct h2_stream, step);
-    const bool starved = stream->heads.failed || stream->in.failed || stream->in_trailers.failed ||
-                         stream->out.failed || stream->out_trailers.failed;
+    const bool out_of_memory = stream->heads.failed || stream->in.failed || stream->in_trailers.failed ||
+                               stream->out.failed || stream->out_trailers.failed;
     /* An upstream's whole response is still good after its stream has closed; a client's request is not. */
     const bool whole = stream->in_ended && !stream->role->is_server;
-    if (!starved && (stream->session || whole)) {
+    if (!out_of_memory && (stream->session || whole)) {
         hand_on_heads(stream);
         hand_on_body(stream);
     } else if (stream->exchange) {
         stream->role->broken(stream);
+        assert(!stream->exchange);
     } else if (stream->session && !stream->reset_here) {
         h2_stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
     }
@@ -110,11 +112,9 @@ static void on_expired(struct deadline *deadline)
     struct h2_session *session = stream->session;
     if (stream->exchange)
         stream->role->expired(stream);
-    else if (session && session->role->is_server &&
-             !stream->has_head) /* no other frame can come before its end */
+    else if (session && session->role->is_server && !stream->has_head) /* that blocks all other frames */
         h2_session_end(session, NGHTTP2_ENHANCE_YOUR_CALM);
-    else if (session && stream->reset_here &&
-             session->transport->blocked) /* the peer has not even taken the reset */
+    else if (session && stream->reset_here && session->transport->blocked) /* the reset is unread too */
         stream_reset(session->transport);
     else /* RFC 9113 8.1 lets a server end a request that it has answered */
         h2_stream_reset(stream, stream->end_sent ? NGHTTP2_NO_ERROR : NGHTTP2_CANCEL);
@@ -139,6 +139,7 @@ struct h2_stream *h2_stream_new(struct h2_session *session, uint32_t idle_ms)
 void h2_stream_closed(struct h2_stream *stream, uint32_t error)
 {
     struct h2_session *session = stream->session;
+    assert(session && session->stream_count > 0);
     stream->session = NULL;
     stream->error = error;
     list_remove(&stream->link);

@@ -43,6 +43,7 @@ static void resume(struct exchange *exchange)
 
 static void cancel(struct exchange *exchange)
 {
+    assert(((struct h2_stream *)exchange->upstream_side)->exchange == exchange);
     h2_stream_reset(exchange->upstream_side, NGHTTP2_CANCEL);
 }
 
@@ -81,7 +82,7 @@ static void on_end(struct h2_stream *stream, struct span trailers)
         upstream_malformed(exchange, stream->server, PROBLEM_HEAD_TOO_LARGE);
         return;
     }
-    cancel(exchange); /* whatever is left of the request is of no use */
+    cancel(exchange); /* resets the stream if the request has not ended */
     exchange->never_indexed |= stream->never_indexed;
     exchange_got_response_end(exchange, trailers);
 }
@@ -121,7 +122,7 @@ static void on_stream_expired(struct h2_stream *stream)
 
 static void on_occupied(struct h2_session *session)
 {
-    if (!stream_handshaking(session->transport))
+    if (!session->transport->handshaking)
         stream_expire_in(session->transport, session->proxy->limits.pooled_ms);
 }
 
@@ -134,7 +135,7 @@ static size_t on_input(struct stream *transport, struct span bytes)
 static void close_conn(struct h2_upstream *conn)
 {
     list_remove(&conn->link);
-    if (stream_handshaking(&conn->transport))
+    if (conn->transport.handshaking)
         LIST_EACH (link, &conn->session.streams)
             CONTAINER_OF(link, struct h2_stream, link)->unreachable =
                 stream_handshake_failure(&conn->transport);
@@ -155,7 +156,7 @@ static void on_drained(struct stream *transport)
 static void on_expired(struct stream *transport)
 {
     struct h2_upstream *conn = conn_of(transport);
-    if (conn->session.stream_count && !stream_handshaking(transport))
+    if (conn->session.stream_count && !transport->handshaking)
         on_occupied(&conn->session);
     else
         close_conn(conn);
@@ -195,6 +196,7 @@ static const struct buf *request_lines(struct upstream_server *server, const str
 
 static bool start_exchange(struct h2_upstream *conn, struct exchange *exchange)
 {
+    assert(conn->transport.state == STREAM_OPEN);
     static const struct upstream_ops ops = {send_body, send_end, congested, resume, cancel};
     struct h2_session *session = &conn->session;
     const struct h2_pairs pairs =

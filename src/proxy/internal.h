@@ -23,7 +23,7 @@ struct proxy {
     char date[HTTP_DATE_LEN + 1];
     atomic_uint *connections;
     uint64_t full_notice_ms;
-    size_t old_count; /* clients that were open at the drain */
+    size_t old_count; /* of clients that are `old` */
     struct list clients, listeners;
     struct list orphans;                        /* exchanges that outlived their client */
     struct http_field fields[MOST_HEAD_FIELDS]; /* of the head being parsed */
@@ -60,7 +60,7 @@ struct client {
     const struct client_protocol *protocol;
     struct list link;
     bool counted; /* against the cap */
-    bool old;
+    bool old;     /* it was open when its proxy or listener began to drain */
 };
 
 /* Whether it is to close after the requests under way. */
@@ -83,3 +83,15 @@ void h1_downstream_reject(struct client *client, enum problem problem, struct sp
 
 /* Appends a Date line for now. */
 void proxy_put_date(struct proxy *proxy, struct buf *lines);
+
+#define H1_UPGRADE_FIELDS "Connection: Upgrade\r\nUpgrade: websocket\r\n"
+
+/* For both HTTP/1 sides. */
+static inline void h1_write_body(struct stream *stream, enum http_body framing, struct span piece)
+{
+    if (framing == BODY_CHUNKED)
+        h1_put_chunk_size(stream_output(stream), piece.len);
+    stream_write(stream, piece);
+    if (framing == BODY_CHUNKED)
+        stream_write(stream, SPAN("\r\n"));
+}

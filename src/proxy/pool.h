@@ -12,8 +12,14 @@ enum { MOST_INTERIMS = 32 };
 /* All zeroes for a server that answers. */
 struct health {
     bool failing;
-    uint8_t trials; /* since it began to */
+    uint8_t trials; /* requests that have tried it since it began to fail */
     uint64_t skip_until_ms;
+};
+
+struct upstream {
+    size_t count;
+    size_t turn; /* the server to try first for the next request */
+    struct upstream_server *servers[];
 };
 
 /* One of an upstream's servers. */
@@ -26,8 +32,8 @@ struct upstream_server {
     uint32_t idle_count;
     struct health health;
     struct span prefix;
-    uint32_t holds;              /* one for each upstream that has it */
-    const struct upstream *heir; /* the latest of them */
+    uint32_t holds; /* one for each upstream that has it */
+    const struct upstream *latest_holder;
     struct origin origin;
 };
 
@@ -35,16 +41,28 @@ struct upstream_server {
 struct upstream_server *upstream_server_new(struct proxy *proxy, const struct origin *origin,
                                             struct error *error);
 
-/* Returns `server`, with another hold, to stand in for an unused one of the same origin, which it frees. */
+/* At a reload: keeps `server` in place of `fresh`, which has the same origin and is unused. Frees `fresh`,
+ * and returns `server` with another hold. */
 struct upstream_server *upstream_server_renew(struct upstream_server *server, struct upstream_server *fresh);
 
 void upstream_server_release(struct upstream_server *server);
+
+/* A set of an upstream's servers is a mask of these. */
+uint64_t balance_bit(const struct upstream *upstream, const struct upstream_server *server);
+
+/* The next server in turn that is not in `excluded`, which must leave one. If there is a choice, it avoids
+ * those that are being skipped, and `lost`. */
+struct upstream_server *balance_choose(struct upstream *upstream, uint64_t excluded,
+                                       const struct upstream_server *lost);
+
+/* Skips a server that has just failed, until upstream_answered. */
+void balance_skip(struct upstream_server *server);
 
 /* Finds the exchange a connection, or fails it. `lost` is the server whose connection has just died. */
 void upstream_send(struct exchange *exchange, const struct upstream_server *lost);
 
 struct loss {
-    bool left;   /* some of the request did, and the server has not disowned it */
+    bool left;   /* some of the request was sent, and the server has not said that it ignored it */
     bool reused; /* the connection had carried another */
 };
 
@@ -61,7 +79,7 @@ void upstream_unreachable(struct exchange *exchange, struct upstream_server *ser
 
 /* Fail the exchange, and log what the server did. `found` is PROBLEM_NONE for a 1xx that is out of place. */
 void upstream_fail(struct exchange *exchange, struct upstream_server *server, enum problem problem,
-                   const char *deed);
+                   const char *what);
 void upstream_malformed(struct exchange *exchange, struct upstream_server *server, enum problem found);
 
 /* As stream_open, with TLS and a deadline for its handshake if the server has that. */

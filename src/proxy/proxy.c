@@ -1,6 +1,5 @@
 #include "proxy/proxy.h"
 
-#include <assert.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -57,6 +56,7 @@ void proxy_put_date(struct proxy *proxy, struct buf *lines)
 {
     struct timespec now; /* time() can lag by a tick, and a client measures Reset from Date */
     clock_gettime(CLOCK_REALTIME, &now);
+    /* Formatting takes 2,200 instructions and the C library's lock on the time zone. */
     if (now.tv_sec != proxy->date_second)
         http_date_format(proxy->date_second = now.tv_sec, proxy->date);
     http_put_field(lines, SPAN("Date"), (struct span){proxy->date, HTTP_DATE_LEN});
@@ -69,7 +69,8 @@ static void describe_peer(struct peer *peer, const struct sockaddr_storage *from
     peer->text_len = (uint8_t)ip_format(&peer->address, peer->text).len;
 }
 
-/* In the whole process. Each holds a descriptor while it lingers, and those that are served need the rest. */
+/* Connections that got a 503 and still linger, in the whole process. Capped, since each holds a descriptor.
+ */
 static atomic_uint turned_away;
 
 static void turn_away(struct client *client)
@@ -99,9 +100,11 @@ static void accepted(struct listener *listener, int fd, const struct sockaddr_st
         return;
     }
     client->peer.tls = entry->options.tls != NULL;
-    if (!(entry->options.tls ? stream_open_tls(&client->stream, proxy->net, fd, &h1_downstream_events,
-                                               tls_accept(entry->options.tls, uv_now(proxy->net->loop)))
-                             : stream_open(&client->stream, proxy->net, fd, &h1_downstream_events))) {
+    const bool opened = client->peer.tls
+                            ? stream_open_tls(&client->stream, proxy->net, fd, &h1_downstream_events,
+                                              tls_accept(entry->options.tls, uv_now(proxy->net->loop)))
+                            : stream_open(&client->stream, proxy->net, fd, &h1_downstream_events);
+    if (!opened) {
         free(client);
         return;
     }
@@ -120,8 +123,10 @@ static void accepted(struct listener *listener, int fd, const struct sockaddr_st
 void client_closed(struct stream *stream)
 {
     struct client *client = CONTAINER_OF(stream, struct client, stream);
+    assert(!client->h1.exchange);
     atomic_fetch_sub(client->counted ? client->proxy->connections : &turned_away, 1);
-    client->proxy->old_count -= client->old;
+    if (client->old)
+        client->proxy->old_count--;
     list_remove(&client->link);
     free(client);
 }
@@ -150,7 +155,8 @@ bool proxy_listen(struct proxy *proxy, int fd, const struct listener_options *op
 
 static void drain_client(struct client *client)
 {
-    client->proxy->old_count += !client->old;
+    if (!client->old)
+        client->proxy->old_count++;
     client->old = true;
     if (client->stream.state == STREAM_OPEN)
         client->protocol->drain(client);
@@ -223,7 +229,7 @@ void proxy_free(struct proxy *proxy)
 {
     if (!proxy)
         return;
-    assert(!proxy_busy(proxy));
+    assert(!proxy_busy(proxy) && list_empty(&proxy->listeners) && proxy->old_count == 0);
     exchange_free_spares(proxy);
     buf_fini(&proxy->scratch);
     buf_fini(&proxy->trailers);

@@ -89,6 +89,7 @@ bool exchange_client_owes_body(struct exchange *exchange)
 
 void exchange_got_request_body(struct exchange *exchange, struct span piece)
 {
+    assert(!exchange->over);
     const bool gathers = exchange->reading == READING_GATHERS;
     exchange_hold(exchange);
     exchange->continued = true; /* the client is not waiting for it */
@@ -108,6 +109,7 @@ void exchange_got_request_body(struct exchange *exchange, struct span piece)
 
 void exchange_got_request_end(struct exchange *exchange)
 {
+    assert(!exchange->over && !exchange->request_ended);
     exchange_hold(exchange);
     exchange->request_ended = true;
     tell_body(exchange, (struct span){0}, true); /* first, so that the handler can still stop the request */
@@ -193,16 +195,20 @@ void exchange_cancel_forward(struct exchange *exchange)
 void exchange_put_request_fields(const struct exchange *exchange, struct buf *lines)
 {
     const struct http_head *request = &exchange->request;
-    const bool moot = http_awaits_continue(request) && (!request->expects_continue || exchange->continued);
-    http_put_fields(lines, request, exchange->drop | (moot ? FIELD_BIT(FIELD_EXPECT) : 0));
+    const bool drops_expect =
+        http_awaits_continue(request) && (!request->expects_continue || exchange->continued);
+    http_put_fields(lines, request, exchange->drop | (drops_expect ? FIELD_BIT(FIELD_EXPECT) : 0));
     buf_add(lines, buf_span(&exchange->added));
-    buf_add(lines, request->version == 11   ? SPAN("Via: 1.1 " VIA_NAME "\r\n")
-                   : request->version == 10 ? SPAN("Via: 1.0 " VIA_NAME "\r\n")
-                                            : SPAN("Via: 2 " VIA_NAME "\r\n"));
+    if (request->version == 11)
+        buf_add(lines, SPAN("Via: 1.1 " VIA_NAME "\r\n"));
+    else
+        buf_add(lines,
+                request->version == 10 ? SPAN("Via: 1.0 " VIA_NAME "\r\n") : SPAN("Via: 2 " VIA_NAME "\r\n"));
 }
 
 void exchange_attach_upstream(struct exchange *exchange, const struct upstream_ops *ops, void *upstream_side)
 {
+    assert(!exchange->over && !exchange->upstream_side);
     exchange->upstream_ops = ops;
     exchange->upstream_side = upstream_side;
     exchange->sent = true;
@@ -249,6 +255,7 @@ static void keep_hop_names(struct exchange *exchange, const struct http_head *he
 
 void exchange_got_response(struct exchange *exchange, const struct http_head *head)
 {
+    assert(!exchange->over);
     exchange_hold(exchange);
     keep_hop_names(exchange, head);
     if (head->status < 200 && head->status != 101)
@@ -263,8 +270,10 @@ void exchange_got_response(struct exchange *exchange, const struct http_head *he
 void exchange_got_response_body(struct exchange *exchange, struct span piece)
 {
     exchange_hold(exchange);
-    (exchange->handler->response_body ? exchange->handler->response_body : exchange_send_body)(exchange,
-                                                                                               piece);
+    if (exchange->handler->response_body)
+        exchange->handler->response_body(exchange, piece);
+    else
+        exchange_send_body(exchange, piece);
     exchange_release(exchange);
 }
 
@@ -290,18 +299,20 @@ static struct span end_to_end(struct exchange *exchange, struct span trailers)
 
 void exchange_got_response_end(struct exchange *exchange, struct span trailers)
 {
+    assert(!exchange->over);
+    exchange->upstream_side = NULL;
     if (trailers.len) {
         trailers = end_to_end(exchange, trailers);
         if (exchange->proxy->trailers.failed || exchange->hop_names.failed) {
-            exchange->upstream_side = NULL;
             exchange_fail(exchange, PROBLEM_OVERLOADED);
             return;
         }
     }
     exchange_hold(exchange);
-    exchange->upstream_side = NULL;
     exchange->reading = READING_HELD;
-    (exchange->handler->response_end ? exchange->handler->response_end : exchange_send_end)(exchange,
-                                                                                            trailers);
+    if (exchange->handler->response_end)
+        exchange->handler->response_end(exchange, trailers);
+    else
+        exchange_send_end(exchange, trailers);
     exchange_release(exchange);
 }

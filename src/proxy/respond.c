@@ -1,13 +1,12 @@
 /* The response's way to the client, and the other ways in which an exchange comes to be over. */
-#include <assert.h>
-
 #include "http/grpc.h"
 #include "proxy/internal.h"
 #include "proxy/protocol.h"
 
-/* The downstream side has been let go of. */
+/* Makes the exchange over. Its downstream side has already forgotten it. */
 static void conclude(struct exchange *exchange)
 {
+    assert(!exchange->over);
     exchange->downstream_side = NULL;
     exchange_cancel_forward(exchange);
     exchange->over = true;
@@ -26,6 +25,7 @@ void exchange_abort(struct exchange *exchange)
 
 void exchange_client_left(struct exchange *exchange)
 {
+    assert(exchange->downstream_side && !exchange->client_gone);
     exchange_hold(exchange);
     exchange->downstream_side = NULL;
     exchange->client_gone = true;
@@ -42,6 +42,7 @@ void exchange_client_left(struct exchange *exchange)
 
 void exchange_fail(struct exchange *exchange, enum problem problem)
 {
+    assert(!exchange->over);
     exchange_hold(exchange);
     exchange_cancel_forward(exchange);
     if (exchange->handler->failed)

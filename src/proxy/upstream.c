@@ -1,14 +1,13 @@
 #include "proxy/upstream.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "http/grpc.h"
 #include "http/idempotence.h"
-#include "proxy/balance.h"
 #include "proxy/internal.h"
+#include "proxy/pool.h"
 #include "proxy/protocol.h"
 
 /* The upstream side of an exchange that waits for a new connection. */
@@ -33,7 +32,7 @@ struct upstream *upstream_new(struct proxy *proxy, const struct origin *origins,
             upstream_free(upstream);
             return NULL;
         }
-        server->heir = upstream;
+        server->latest_holder = upstream;
         upstream->servers[upstream->count] = server;
     }
     return upstream;
@@ -45,8 +44,8 @@ void upstream_inherit(struct upstream *upstream, const struct upstream *old)
         struct upstream_server **slot = &upstream->servers[i];
         for (size_t j = 0; j < old->count && (*slot)->holds == 1; j++) {
             struct upstream_server *known = old->servers[j];
-            if (known->heir == old && origin_equal(&known->origin, &(*slot)->origin)) {
-                known->heir = upstream;
+            if (known->latest_holder == old && origin_equal(&known->origin, &(*slot)->origin)) {
+                known->latest_holder = upstream;
                 *slot = upstream_server_renew(known, *slot);
             }
         }
@@ -92,16 +91,16 @@ void upstream_unreachable(struct exchange *exchange, struct upstream_server *ser
         exchange_fail(exchange, problem);
 }
 
-static void log_deed(const struct upstream_server *server, const char *deed)
+static void warn_about_server(const struct upstream_server *server, const char *what)
 {
     char text[ENDPOINT_TEXT_SIZE];
-    log_warn("upstream %s %s", endpoint_format(&server->origin.endpoint, text), deed);
+    log_warn("upstream %s %s", endpoint_format(&server->origin.endpoint, text), what);
 }
 
 void upstream_fail(struct exchange *exchange, struct upstream_server *server, enum problem problem,
-                   const char *deed)
+                   const char *what)
 {
-    log_deed(server, deed);
+    warn_about_server(server, what);
     /* The kernel goes on accepting connections for a server that hangs. */
     if (problem == PROBLEM_UPSTREAM_SLOW && !exchange->status && exchange->upstream->count > 1)
         balance_skip(server);
@@ -110,18 +109,18 @@ void upstream_fail(struct exchange *exchange, struct upstream_server *server, en
 
 void upstream_malformed(struct exchange *exchange, struct upstream_server *server, enum problem found)
 {
-    struct error deed;
+    struct error what;
     if (found == PROBLEM_HEAD_TOO_LARGE)
-        error_format(&deed, "sent a response head that is too large");
+        error_format(&what, "sent a response head that is too large");
     else if (found == PROBLEM_BAD_START_LINE || found == PROBLEM_BAD_VERSION)
-        error_format(&deed, "sent no HTTP/1 status line; check the scheme and the port in its URL");
+        error_format(&what, "sent no HTTP/1 status line; check the scheme and the port in its URL");
     else if (found)
-        error_format(&deed, "sent a malformed response. %s", problem_detail(found));
+        error_format(&what, "sent a malformed response. %s", problem_detail(found));
     else
-        error_format(&deed, "sent a 101 that was not asked for, or over %d interim responses", MOST_INTERIMS);
+        error_format(&what, "sent a 101 that was not asked for, or over %d interim responses", MOST_INTERIMS);
     upstream_fail(exchange, server,
                   found == PROBLEM_HEAD_TOO_LARGE ? PROBLEM_UPSTREAM_TOO_LARGE : PROBLEM_UPSTREAM_MALFORMED,
-                  deed.text);
+                  what.text);
 }
 
 struct h1_bounds upstream_bounds(const struct proxy *proxy)
@@ -144,7 +143,7 @@ bool upstream_open_stream(struct upstream_server *server, struct stream *stream,
     return true;
 }
 
-/* gRPC has no other way, and a WebSocket needs HTTP/1.1, which an https server will have too. */
+/* gRPC needs HTTP/2. A WebSocket needs HTTP/1.1, which an https server also speaks. */
 static bool takes_http2(const struct upstream_server *server, const struct exchange *exchange)
 {
     if (!server->tls)
@@ -152,17 +151,24 @@ static bool takes_http2(const struct upstream_server *server, const struct excha
     return !exchange->request.websocket && (server->origin.http2 || grpc_is(&exchange->request));
 }
 
+static bool open_connection(struct upstream_server *server, struct exchange *exchange, int fd)
+{
+    if (takes_http2(server, exchange))
+        return h2_upstream_open(server, exchange, fd);
+    return h1_upstream_open(server, exchange, fd);
+}
+
 static void connected(void *context, int fd, int error, const char *cause)
 {
     const struct connecting was = *(struct connecting *)context;
+    assert(was.exchange->upstream_side == context);
     free(context);
     was.exchange->upstream_side = NULL;
     if (fd < 0 && error != EMFILE && error != ENFILE && error != ENOMEM)
         upstream_unreachable(was.exchange, was.server,
                              error == ETIMEDOUT ? PROBLEM_UPSTREAM_SLOW : PROBLEM_UPSTREAM_UNREACHABLE,
                              cause);
-    else if (fd < 0 || !(takes_http2(was.server, was.exchange) ? h2_upstream_open : h1_upstream_open)(
-                           was.server, was.exchange, fd))
+    else if (fd < 0 || !open_connection(was.server, was.exchange, fd))
         upstream_fail(was.exchange, was.server, PROBLEM_OVERLOADED,
                       "cannot be called for want of open files or memory");
 }
@@ -173,8 +179,7 @@ static bool always_congested(struct exchange *exchange)
     return true;
 }
 
-/* No body is read while it is congested. The end may come with the piece that led here, and is sent once a
- * connection attaches. */
+/* No body is read while connecting. If the request's end comes now, exchange_attach_upstream sends it. */
 static void do_nothing(struct exchange *exchange)
 {
     (void)exchange;
@@ -209,6 +214,7 @@ static bool start_connecting(struct upstream_server *server, struct exchange *ex
 
 void upstream_send(struct exchange *exchange, const struct upstream_server *lost)
 {
+    assert(!exchange->over && !exchange->upstream_side);
     struct upstream_server *server = balance_choose(exchange->upstream, exchange->unreachable, lost);
     if (server->prefix.len && http_path_climbs(exchange->request.path)) {
         exchange_fail(exchange, PROBLEM_PATH_CLIMBS);
@@ -234,7 +240,7 @@ static bool may_resend(const struct exchange *exchange, struct loss loss)
 
 void upstream_lost(struct exchange *exchange, struct upstream_server *server, struct loss loss)
 {
-    const char *deed = "closed the connection without answering";
+    const char *what = "closed the connection without answering";
     const size_t count = exchange->upstream->count;
     const bool again =
         exchange->replayable && exchange->attempts <= count && (!loss.left || may_resend(exchange, loss));
@@ -243,11 +249,11 @@ void upstream_lost(struct exchange *exchange, struct upstream_server *server, st
     exchange->sent = exchange->resent;
     if (!loss.reused && count > 1) { /* a port forwarder accepts connections for a server that is gone */
         if (again && !server->health.failing)
-            log_deed(server, deed);
+            warn_about_server(server, what);
         balance_skip(server);
     }
     if (again)
         upstream_send(exchange, server);
     else
-        upstream_fail(exchange, server, PROBLEM_UPSTREAM_CLOSED, deed);
+        upstream_fail(exchange, server, PROBLEM_UPSTREAM_CLOSED, what);
 }

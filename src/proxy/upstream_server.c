@@ -9,7 +9,7 @@ static bool own_text(const char **text)
     return !*text || (*text = strdup(*text));
 }
 
-static bool equip(struct upstream_server *server, struct error *error)
+static bool server_init(struct upstream_server *server, struct error *error)
 {
     struct origin *origin = &server->origin;
     const bool owns_ca = own_text(&origin->ca_file), owns_name = own_text(&origin->server_name);
@@ -35,7 +35,7 @@ struct upstream_server *upstream_server_new(struct proxy *proxy, const struct or
     server->prefix = span_of(server->origin.prefix);
     list_init(&server->idle);
     list_init(&server->shared);
-    if (equip(server, error))
+    if (server_init(server, error))
         return server;
     upstream_server_release(server);
     return NULL;
@@ -57,6 +57,7 @@ struct upstream_server *upstream_server_renew(struct upstream_server *server, st
 
 void upstream_server_release(struct upstream_server *server)
 {
+    assert(server->holds > 0);
     if (--server->holds)
         return;
     h1_upstream_close_idle(server);

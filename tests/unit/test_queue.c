@@ -9,7 +9,7 @@ static const struct waiter *last;
 static size_t released;
 static uv_loop_t loop;
 static struct queue queues[2];
-static struct lines lines;
+static struct waitlist waitlist;
 
 static void refund_nothing(struct waiter *waiter)
 {
@@ -121,10 +121,10 @@ static int set_up(void **state)
     limiter = weir_limiter_new(NULL);
     began = weir_now();
     request_count = 0;
-    lines_init(&lines);
+    waitlist_init(&waitlist);
     uv_loop_init(&loop);
     for (size_t i = 0; i < COUNT_OF(queues); i++)
-        queue_init(&queues[i], &loop, &lines);
+        queue_init(&queues[i], &loop, &waitlist);
     return 0;
 }
 
@@ -137,7 +137,7 @@ static int tear_down(void **state)
     for (size_t i = 0; i < COUNT_OF(queues); i++)
         queue_close(&queues[i]);
     uv_run(&loop, UV_RUN_DEFAULT);
-    lines_fini(&lines);
+    waitlist_fini(&waitlist);
     weir_limiter_free(limiter);
     return uv_loop_close(&loop);
 }

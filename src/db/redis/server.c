@@ -196,7 +196,7 @@ static size_t on_input(struct stream *stream, struct span bytes)
 static void on_ended(struct stream *stream)
 {
     struct redis_server *server = connection_of(stream)->server;
-    if (stream_handshaking(stream))
+    if (stream->handshaking)
         mark_down(server, stream_handshake_failure(stream));
     else if (server->ready)
         redis_server_reconnect(server, "it keeps closing the connection");
@@ -261,7 +261,7 @@ static void connect_now(struct redis_server *server)
 static void on_deadline(struct deadline *deadline)
 {
     struct redis_server *server = CONTAINER_OF(deadline, struct redis_server, deadline);
-    if (server->connection && stream_handshaking(&server->connection->stream))
+    if (server->connection && server->connection->stream.handshaking)
         mark_down(server, "the TLS handshake timed out; if it has no TLS, write redis://");
     else if (server->dial || server->connection)
         mark_down(server, NO_ANSWER);
