@@ -264,12 +264,19 @@ static void settle(struct access *access, struct weir_charge *charge, uint64_t c
     const struct weir_limit *limit = &rule->limit;
     struct budget *budget = more ? open_to_charge(access, place, rule, always_has_room(charge))
                                  : open_budget(access, place, rule);
-    outcome_settle(outcome, budget, limit, cost, budget_clock(limit, access->decision.now));
+    const uint64_t now_ns = budget_clock(limit, access->decision.now);
+    if (more) {
+        /* The extra is spent now, and the rest earlier. No one receipt covers both, so none can be refunded.
+         */
+        budget_charge(budget, limit, cost - outcome->charged, now_ns);
+        outcome->receipt = WEIR_NEVER;
+    } else {
+        budget_refund(budget, limit, outcome->charged - cost, outcome->receipt, now_ns);
+    }
     slot_close(place.slot, budget);
     if (limit->kind != WEIR_CONCURRENT)
         table_touch(access->table, place.entry, !more);
-    outcome_describe(outcome, budget, limit, cost, budget_clock(limit, access->decision.now),
-                     budget_clock(limit, access->decision.asked));
+    outcome_describe(outcome, budget, limit, cost, now_ns, budget_clock(limit, access->decision.asked));
 }
 
 void weir_settle(struct weir_limiter *limiter, struct weir_charge *charge, uint64_t cost,

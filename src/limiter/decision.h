@@ -8,6 +8,8 @@
  * gets a copy which calls its `decision_ops` directly. */
 #pragma once
 
+#include <string.h>
+
 #include "limiter/outcome.h"
 
 /* Start it with the first five fields set, and the rest 0. Masks have a bit for each of `charges`. */
@@ -46,6 +48,31 @@ struct decision_ops {
 };
 
 #define DECISION_INLINE __attribute__((always_inline)) static inline
+
+/* Changes a described outcome to that of a subject whose ban has `left_ns` to run. */
+static inline void outcome_ban(struct weir_outcome *outcome, uint64_t left_ns)
+{
+    outcome->refused = outcome->banned = true;
+    outcome->remaining = 0;
+    outcome->reset_ns = MAX(outcome->reset_ns, left_ns);
+    outcome->wait_ns = MAX(outcome->wait_ns, left_ns);
+}
+
+/* Each earlier ban that is still remembered doubles the length. `ban` has room for the label. */
+static inline void ban_begin(struct budget *ban, const struct weir_charge *charge, uint64_t now_ns)
+{
+    const struct weir_ban_terms *terms = &charge->rule->limit.ban;
+    uint64_t length_ns = terms->for_ns;
+    for (uint64_t strike = 0; strike < ban->units && length_ns < terms->max_ns; strike++)
+        length_ns *= 2;
+
+    ban->at_ns = now_ns + MIN(length_ns, terms->max_ns);
+    ban->units = MIN(ban->units + 1, BUDGET_MAX_UNITS);
+    ban->len = charge->label ? MIN(charge->label_len, WEIR_MAX_LABEL) : 0;
+    if (ban->len)
+        memcpy(ban->label, charge->label, ban->len);
+    ban->label[ban->len] = '\0';
+}
 
 /* When the ban on a charge's subject ends, or 0 if it is not banned. */
 DECISION_INLINE uint64_t decision_ban_end(struct decision *decision, const struct decision_ops *ops, size_t i)

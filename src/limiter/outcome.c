@@ -1,7 +1,5 @@
 #include "limiter/outcome.h"
 
-#include <string.h>
-
 static uint64_t time_until(uint64_t at_ns, uint64_t now_ns, uint64_t asked_ns)
 {
     if (at_ns <= now_ns)
@@ -23,29 +21,6 @@ void outcome_describe(struct weir_outcome *outcome, const struct budget *budget,
         const uint64_t wanted = outcome->refused && cost ? cost : 1;
         outcome->wait_ns = time_until(budget_fits_at(budget, limit, wanted, now_ns), now_ns, asked_ns);
     }
-}
-
-void outcome_ban(struct weir_outcome *outcome, uint64_t left_ns)
-{
-    outcome->refused = outcome->banned = true;
-    outcome->remaining = 0;
-    outcome->reset_ns = MAX(outcome->reset_ns, left_ns);
-    outcome->wait_ns = MAX(outcome->wait_ns, left_ns);
-}
-
-void ban_begin(struct budget *ban, const struct weir_charge *charge, uint64_t now_ns)
-{
-    const struct weir_ban_terms *terms = &charge->rule->limit.ban;
-    uint64_t length_ns = terms->for_ns;
-    for (uint64_t strike = 0; strike < ban->units && length_ns < terms->max_ns; strike++)
-        length_ns *= 2;
-
-    ban->at_ns = now_ns + MIN(length_ns, terms->max_ns);
-    ban->units = MIN(ban->units + 1, BUDGET_MAX_UNITS);
-    ban->len = charge->label ? MIN(charge->label_len, WEIR_MAX_LABEL) : 0;
-    if (ban->len)
-        memcpy(ban->label, charge->label, ban->len);
-    ban->label[ban->len] = '\0';
 }
 
 void ban_visit(uint64_t subject, const struct weir_rule *rule, const struct budget *budget, uint64_t now_ns,
@@ -122,17 +97,4 @@ bool charge_needs_settling(const struct weir_charge *charge, uint64_t *cost)
         return false;
     *cost = MIN(*cost, charge->rule->limit.kind == WEIR_CONCURRENT ? outcome->charged : WEIR_MAX_COUNT);
     return *cost != outcome->charged;
-}
-
-void outcome_settle(struct weir_outcome *outcome, struct budget *budget, const struct weir_limit *limit,
-                    uint64_t cost, uint64_t now_ns)
-{
-    if (cost < outcome->charged) {
-        budget_refund(budget, limit, outcome->charged - cost, outcome->receipt, now_ns);
-        return;
-    }
-    /* The extra is spent now, and the rest earlier. No one receipt covers both, so nothing can be refunded.
-     */
-    budget_charge(budget, limit, cost - outcome->charged, now_ns);
-    outcome->receipt = WEIR_NEVER;
 }

@@ -51,12 +51,6 @@ static inline int charge_duplicate_of(const struct weir_charge *charges, size_t 
 void outcome_describe(struct weir_outcome *outcome, const struct budget *budget,
                       const struct weir_limit *limit, uint64_t cost, uint64_t now_ns, uint64_t asked_ns);
 
-/* Changes a described outcome to that of a subject whose ban has `left_ns` to run. */
-void outcome_ban(struct weir_outcome *outcome, uint64_t left_ns);
-
-/* Begins a ban. `ban` has room for the label. */
-void ban_begin(struct budget *ban, const struct weir_charge *charge, uint64_t now_ns);
-
 /* Calls `visit` if `budget` is a ban that is in force. */
 void ban_visit(uint64_t subject, const struct weir_rule *rule, const struct budget *budget, uint64_t now_ns,
                void (*visit)(void *context, const struct weir_ban *ban), void *context);
@@ -72,7 +66,3 @@ void outcomes_copy_duplicates(struct weir_charge *charges, size_t count);
 
 /* Whether settling to `cost` changes anything. If so, `cost` becomes the units that the charge is to hold. */
 bool charge_needs_settling(const struct weir_charge *charge, uint64_t *cost);
-
-/* Charges or refunds the difference between `cost` and what the outcome holds, on an advanced budget. */
-void outcome_settle(struct weir_outcome *outcome, struct budget *budget, const struct weir_limit *limit,
-                    uint64_t cost, uint64_t now_ns);

@@ -3,7 +3,7 @@
  *         | 2 * rule id, state
  *
  * A part's records follow a header: a subject of 0, the part's number, and how many subjects it held. They
- * come in order of subject, so a loader that did not size the part first would crowd them all at its start.
+ * come in order of subject, so they would crowd the start of a part that was not sized first.
  */
 #include "limiter/snapshot.h"
 

@@ -1,6 +1,5 @@
-/* Resets and lifted bans from the command line. Only a gateway writes budgets, so these are queued in
- * data_dir/budgets.orders. A running gateway carries them out and empties the file; else the next to start.
- */
+/* Resets and lifted bans from the command line. Only a gateway writes budgets, so they are queued in
+ * data_dir/budgets.orders for the gateway that is running, or else the next to start. */
 #pragma once
 
 #include "budgets/journal/journal.h"
@@ -13,8 +12,7 @@ bool commands_lift(const struct folder *folder, uint64_t subject, struct error *
 struct weir_limiter *commands_preview(const struct folder *folder, enum journal_purpose purpose,
                                       struct error *error);
 
-/* For the gateway. Opens the file and holds a lock that says a gateway is running, until it is closed. Or -1.
- */
+/* For the gateway. Opens the file, with a lock that tells commands that a gateway is running. Or -1. */
 int commands_watch(const struct folder *folder);
 
 /* Carries out any commands. If it returns true, save and then call commands_done. */

@@ -203,8 +203,9 @@ static bool start_serving(struct embedded *store, size_t memory, struct error *e
     weir_limiter_set_memory(limiter, memory);
     write_through_init(&store->write_through, store->journal);
     tick(store);
-    return periodic_start(&store->saver, tick, store) ||
-           error_set(error, "cannot start saving budgets: out of threads");
+    if (!periodic_start(&store->saver, tick, store))
+        return error_set(error, "cannot start saving budgets: out of threads");
+    return true;
 }
 
 struct budgets *budgets_open_embedded(const char *data_dir, bool serving, size_t memory, struct error *error)

@@ -36,8 +36,7 @@ struct frame_reader {
     bool newer;   /* a later version wrote some of it */
 };
 
-/* `fd` stays the caller's. If it is -1 or cannot be read, this is false with errno set, and finds no frame.
- */
+/* `fd` stays the caller's. If it is -1 or unusable, this is false with errno set, and finds no frame. */
 bool frame_reader_init(struct frame_reader *reader, int fd);
 
 /* Finds the next whole frame with a sound header. One that the file's end cuts short is what a killed process

@@ -2,8 +2,7 @@
  *
  * Each run of the gateway, and each compaction, starts the next file. Changes go there at once, and between
  * them a copy of the whole table, a few parts at a time. When the copy is complete and flushed, the older
- * files are removed. So at any moment the files together hold everything, and nothing waits for a compaction.
- */
+ * files are removed. So the files together always hold everything, and nothing waits for a compaction. */
 #pragma once
 
 #include <weir/limiter.h>

@@ -61,7 +61,9 @@ bool journal_list(const struct folder *folder, struct buf *numbers, struct error
     closedir(dir);
     if (numbers->len)
         qsort(numbers->ptr, numbers->len / sizeof(uint64_t), sizeof(uint64_t), by_number);
-    return !numbers->failed || error_set(error, "out of memory");
+    if (numbers->failed)
+        return error_set(error, "out of memory");
+    return true;
 }
 
 struct load {
@@ -160,7 +162,9 @@ static bool load_files(struct load *load, struct error *error)
     for (size_t i = 0; listed && i < numbers.len / sizeof(uint64_t); i++)
         load_file(load, ((const uint64_t *)(void *)numbers.ptr)[i]);
     buf_fini(&numbers);
-    return listed && (make_limiter(load, 0) || error_set(error, "out of memory"));
+    if (listed && !make_limiter(load, 0))
+        return error_set(error, "out of memory");
+    return listed;
 }
 
 struct weir_limiter *journal_load(const struct folder *folder, enum journal_purpose purpose,

@@ -143,7 +143,8 @@ static bool begin_building(struct journal *journal, struct error *error)
     lock_take(&journal->lock);
     if (!journal_is_compacting(journal) && journal->size >= journal->compact_at && journal->output.len == 0)
         start_next_file(journal);
-    const bool ok = journal->building = write_output(journal, error);
+    const bool ok = write_output(journal, error);
+    journal->building = ok;
     buf_clear(&journal->overtakers);
     lock_release(&journal->lock);
     return ok;
@@ -210,7 +211,9 @@ static bool append(struct journal *journal, size_t copy_bytes, bool always, stru
 /* After an append, so the file is open and only this thread can close it. */
 static bool sync_file(struct journal *journal, struct error *error)
 {
-    const bool ok = (fdatasync(journal->fd) == 0 && fsync(journal->folder->fd) == 0) || fail(journal, error);
+    const bool ok = fdatasync(journal->fd) == 0 && fsync(journal->folder->fd) == 0;
+    if (!ok)
+        fail(journal, error);
     lock_take(&journal->lock);
     if (!ok) /* the kernel may have dropped what it could not write, and would not say so twice */
         start_next_file(journal);

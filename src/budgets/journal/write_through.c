@@ -23,11 +23,6 @@ void write_through_tick(struct write_through *policy, uint64_t steady_ns)
         policy->ration += RATION_PER_TICK;
 }
 
-static bool take_ration(struct write_through *policy)
-{
-    return policy->ration > 0 && policy->ration-- > 0;
-}
-
 /* A share is rounded down to a power of two, which spares every request a division. */
 static bool completes_a_share(const struct weir_outcome *outcome, uint64_t units)
 {
@@ -64,7 +59,9 @@ static enum save_time of_decision(const struct write_through *policy, const stru
 
 static bool is_due(struct write_through *policy, enum save_time save_time)
 {
-    return save_time == AT_ONCE || (save_time == RATIONED && take_ration(policy));
+    if (save_time != RATIONED)
+        return save_time == AT_ONCE;
+    return policy->ration > 0 && policy->ration-- > 0;
 }
 
 /* Whatever else the request changed goes in the same write, so it is saved whole. */

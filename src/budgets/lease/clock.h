@@ -2,8 +2,7 @@
  *
  * The fleet's steady time is the store's clock plus a skew that is kept in the store. A gateway follows it on
  * its own steady clock. When the store's clock steps, the first gateway to notice changes the skew to cancel
- * the step. Calendar windows follow a step only if it brings the store's clock nearer to the gateway's own.
- */
+ * the step. Calendar windows follow a step only if it brings the store's clock nearer to the gateway's. */
 #pragma once
 
 #include <weir/limiter.h>
@@ -19,8 +18,7 @@ struct fleet_clock {
     uint64_t sampled_ns;
 };
 
-/* The store said `store_ns` and `skew_ns` at some moment between two readings of this gateway's steady clock.
- */
+/* The store said `store_ns` and `skew_ns` between two readings of this gateway's steady clock. */
 struct clock_sample {
     uint64_t sent_ns, received_ns;
     uint64_t store_ns;

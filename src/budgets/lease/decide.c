@@ -189,9 +189,8 @@ static void adjust_reset(const struct step *step, struct weir_charge *charge)
     struct weir_outcome *outcome = &charge->outcome;
 
     if (limit->kind == WEIR_TOKEN_BUCKET) {
-        const unsigned __int128 unused_ns =
-            (unsigned __int128)leased(step, charge->rule) * limit->period_ns / limit->count;
-        outcome->reset_ns -= (uint64_t)MIN(outcome->reset_ns, unused_ns);
+        const uint64_t unused_ns = bucket_time_for(limit, leased(step, charge->rule));
+        outcome->reset_ns -= MIN(outcome->reset_ns, unused_ns);
     } else if (limit->kind == WEIR_SLIDING_WINDOW && outcome->remaining) {
         outcome->reset_ns = MIN(outcome->reset_ns, limit->period_ns);
     }

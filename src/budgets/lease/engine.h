@@ -102,8 +102,7 @@ void engine_refresh(struct engine *engine, uint64_t subject);
 
 /* "If the subject's value still has the token `expected`, replace it with `value`."
  * So that a slow gateway cannot lose for ever, a swap that `insists` and finds another token reserves the
- * value for SWAP_RESERVED_MS. Until it writes, only a swap with an earlier `since_ms` may write or reserve.
- */
+ * value for SWAP_RESERVED_MS. Until it writes, only a swap with an earlier `since_ms` may do either. */
 struct swap {
     uint64_t subject;
     uint64_t expected; /* 0 for no value */

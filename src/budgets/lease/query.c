@@ -137,8 +137,7 @@ static void refuse_without_memory(struct engine *engine, struct waiter *waiter)
     waiter->query->is_postponed = false;
 }
 
-/* Decides subjects until one needs the store, and returns that. NULL once the query is answered.
- */
+/* Decides subjects until one needs the store, and returns it. NULL once the query is answered. */
 static struct active_subject *advance(struct engine *engine, struct waiter *waiter)
 {
     while (undecided_charges(waiter)) {

@@ -1,6 +1,5 @@
 /* Finding what the store has lost. A gateway notices a loss when it next swaps that subject, but the caller
- * may go to another gateway first. So after any sign of a loss, it compares every subject that it remembers.
- */
+ * may go to another gateway first. So after any sign of a loss, it compares all of its subjects. */
 #include "budgets/lease/internal.h"
 
 /* A store that keeps losing values, as one that evicts does, is not resynced without end. */

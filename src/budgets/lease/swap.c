@@ -315,8 +315,7 @@ static void take_other_value(struct engine *engine, struct active_subject *activ
         fail(engine, active);
         return;
     }
-    /* By now the list of writers may have dropped the swap. Charging twice is safe; refunding twice is not.
-     */
+    /* The list of writers may have dropped the swap. Charging twice is safe; refunding twice is not. */
     const bool unknown = active->was_unanswered && !token &&
                          engine->now.steady_ns - active->drafted_ns > STATE_WRITERS_KEPT_NS - NS_PER_S;
     if (unknown || state_reset_token(subject_value(active->subject)) != reset_token)

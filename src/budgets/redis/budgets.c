@@ -61,7 +61,7 @@ static bool each_ban(struct budgets *budgets, budgets_ban_visitor *visit, void *
 
     for (size_t first = 0, count = SWAPS_AT_ONCE; ok && count == SWAPS_AT_ONCE && first < MOST_LISTED;
          first += count) {
-        redisReply *page = session_run(&session, call_to_list_bans(&session.caller, now_ns, first));
+        redisReply *page = session_run(&session, script_list_bans(&session.scripts, now_ns, first));
         count = redis_count(page);
         ok = page;
         for (size_t i = 0; ok && i < count; i++)
@@ -130,7 +130,7 @@ static struct budgets_stats stats(struct budgets *budgets)
         return (struct budgets_stats){0};
     lock_take(&driver->lock);
     struct budgets_stats result = engine_stats(driver->engine).budgets;
-    result.failing |= driver->link_is_failing || driver->file.failing;
+    result.failing |= driver->redis_is_failing || driver->file.failing;
     result.failures += driver->file.failures;
     lock_release(&driver->lock);
     return result;

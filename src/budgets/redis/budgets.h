@@ -2,8 +2,7 @@
  *
  *     PREFIX:b:SUBJECT  a subject's state (budgets/lease/state.h), which expires when it is idle
  *     PREFIX:bans       the subjects that have been banned, by when the ban ends; only for listing
- *     PREFIX:fleet      the seed that subjects are hashed with, the clock's skew, and the gateways that run
- */
+ *     PREFIX:fleet      the seed that subjects are hashed with, the clock's skew, and the gateways */
 #pragma once
 
 #include "budgets/budgets.h"

@@ -48,7 +48,7 @@ static bool copy_entry(struct copy *copy, struct entry *entry)
 
     banned_ns -= (uint64_t)session->fleet.skew_ns;
     redisReply *reply = session_run(
-        session, call_to_note_ban(&session->caller, entry->subject, banned_ns, session->fleet.store_ns));
+        session, script_note_ban(&session->scripts, entry->subject, banned_ns, session->fleet.store_ns));
     if (!reply)
         return false;
     freeReplyObject(reply);

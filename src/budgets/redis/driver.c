@@ -24,12 +24,12 @@ struct batch {
     struct swap *swaps[];
 };
 
-static void pump(uv_timer_t *timer);
+static void tick(uv_timer_t *timer);
 
-/* The link logs outages. This is for a store that answers, but with an error. */
+/* The connection logs outages. This is for a store that answers, but with an error. */
 static void note_failure(struct driver *driver, const struct redis_answer *answer)
 {
-    if (!answer->reply && !driver->is_closing && !redis_async_is_failing(driver->link) &&
+    if (!answer->reply && !driver->is_closing && !redis_async_is_failing(driver->redis) &&
         budgets_warning_is_due(&driver->refusals, driver->refusals.count + 1))
         log_warn("the shared store did not take budgets: %s", answer->failure);
 }
@@ -47,10 +47,10 @@ static void report(struct driver *driver, struct swap *const *swaps, size_t coun
 }
 
 /* Replies come in crowds, so the swaps that they lead to wait until the loop has read them all. */
-static void pump_soon(struct driver *driver)
+static void tick_soon(struct driver *driver)
 {
     if (!driver->is_closing)
-        uv_timer_start(&driver->timer, pump, 0, 0);
+        uv_timer_start(&driver->timer, tick, 0, 0);
 }
 
 static void send_swaps(struct driver *driver, struct swap *const *swaps, size_t count, uint64_t now_ms);
@@ -59,31 +59,31 @@ static void on_swapped(void *context, struct redis_answer *answer)
 {
     struct batch *batch = context;
     struct driver *driver = batch->driver;
-    if (!answer->reply && !driver->is_closing && batch->spans_slots && redis_async_has_slots(driver->link)) {
+    if (!answer->reply && !driver->is_closing && batch->spans_slots && redis_async_has_slots(driver->redis)) {
         /* The store has turned out to keep its keys in slots. */
         send_swaps(driver, batch->swaps, batch->count, batch->now_ms);
     } else {
         note_failure(driver, answer);
-        swap_note_memory(&driver->caller, answer->reply, batch->count, batch->now_ms);
+        swap_note_memory(&driver->scripts, answer->reply, batch->count, batch->now_ms);
         report(driver, batch->swaps, batch->count, answer->reply);
     }
     free(batch);
-    pump_soon(driver);
+    tick_soon(driver);
 }
 
-static bool send_call(struct driver *driver, const struct redis_eval *call, redis_done *done, void *context)
+static bool send_eval(struct driver *driver, const struct redis_eval *eval, redis_done *done, void *context)
 {
-    return call && !driver->is_closing && redis_async_send(driver->link, call, done, context);
+    return eval && !driver->is_closing && redis_async_send(driver->redis, eval, done, context);
 }
 
 static void send_batch(struct driver *driver, struct swap *const *swaps, size_t count, uint64_t now_ms)
 {
     struct batch *batch = malloc(sizeof *batch + count * sizeof(struct swap *));
     if (batch) {
-        *batch = (struct batch){driver, now_ms, count, !driver->caller.has_slots};
+        *batch = (struct batch){driver, now_ms, count, !driver->scripts.has_slots};
         memcpy((void *)batch->swaps, (const void *)swaps, count * sizeof(struct swap *));
     }
-    if (batch && send_call(driver, call_to_swap(&driver->caller, swaps, count, now_ms), on_swapped, batch))
+    if (batch && send_eval(driver, script_swap(&driver->scripts, swaps, count, now_ms), on_swapped, batch))
         return;
     free(batch);
     report(driver, swaps, count, NULL);
@@ -91,8 +91,8 @@ static void send_batch(struct driver *driver, struct swap *const *swaps, size_t 
 
 static void send_swaps(struct driver *driver, struct swap *const *swaps, size_t count, uint64_t now_ms)
 {
-    driver->caller.has_slots = redis_async_has_slots(driver->link);
-    const size_t each = driver->caller.has_slots ? 1 : count;
+    driver->scripts.has_slots = redis_async_has_slots(driver->redis);
+    const size_t each = driver->scripts.has_slots ? 1 : count;
     for (size_t first = 0; first < count; first += each)
         send_batch(driver, swaps + first, each, now_ms);
 }
@@ -121,7 +121,7 @@ static void on_noted(void *context, struct redis_answer *answer)
 static void note_ban(void *context, uint64_t subject, uint64_t until_wall_ns)
 {
     struct driver *driver = context;
-    send_call(driver, call_to_note_ban(&driver->caller, subject, until_wall_ns, clock_wall_ns()), on_noted,
+    send_eval(driver, script_note_ban(&driver->scripts, subject, until_wall_ns, clock_wall_ns()), on_noted,
               driver);
 }
 
@@ -133,7 +133,7 @@ static void sweep(struct driver *driver, const redisReply *ended)
     const struct weir_time now = weir_now();
     const uint64_t now_ms = fleet_clock_now(engine_clock(driver->engine), now).steady_ns / NS_PER_MS;
     lock_release(&driver->lock);
-    const bool is_sent = send_call(driver, call_to_sweep(&driver->caller, ended, now_ms), on_swept, driver);
+    const bool is_sent = send_eval(driver, script_sweep(&driver->scripts, ended, now_ms), on_swept, driver);
     driver->sweep_ns = is_sent ? WEIR_NEVER : now.steady_ns + SWEEP_EVERY_NS;
 }
 
@@ -158,12 +158,12 @@ static void take_fleet_state(struct driver *driver, struct fleet_state state, st
     const bool was_set = engine_clock(driver->engine)->is_set && !engine_clock(driver->engine)->is_guess;
     engine_heartbeat(driver->engine, sample, state.gateways);
     /* The store may have restarted, or been replaced. */
-    if (driver->missed_ns || !state.knew_caller)
+    if (driver->missed_ns || !state.knew_gateway)
         engine_resync(driver->engine);
     const struct fleet_clock clock = *engine_clock(driver->engine);
     driver_unlock(driver);
 
-    driver->missed_ns = driver->caller.former_gateway = 0;
+    driver->missed_ns = driver->scripts.former_gateway = 0;
     /* The first also waited for the connection, which makes it a poor reading of the clock. */
     if (!was_set || clock.wanted_skew_ns != clock.skew_ns)
         driver->heartbeat_ns = 0;
@@ -199,7 +199,7 @@ static void on_heartbeat(void *context, struct redis_answer *answer)
         driver->has_joined = true;
         uv_sem_post(&driver->joined);
     }
-    pump_soon(driver);
+    tick_soon(driver);
 }
 
 static void send_heartbeat(struct driver *driver, enum presence presence)
@@ -209,9 +209,9 @@ static void send_heartbeat(struct driver *driver, enum presence presence)
     /* A store that comes back empty should get its seed from a gateway that remembers subjects by it. */
     const bool defers =
         !clock->is_set && driver->has_joined && driver->heartbeat_ns - driver->missed_ns < SEED_DELAY_NS;
-    const struct redis_eval *call =
-        call_to_meet(&driver->caller, presence, defers ? 0 : driver->limiter->seed, clock);
-    driver->heartbeat_in_flight = send_call(driver, call, on_heartbeat, driver);
+    const struct redis_eval *eval =
+        script_heartbeat(&driver->scripts, presence, defers ? 0 : driver->limiter->seed, clock);
+    driver->heartbeat_in_flight = send_eval(driver, eval, on_heartbeat, driver);
 }
 
 /* Gateways often start together, and one that has not heard of the others would take too large a share. */
@@ -254,12 +254,12 @@ static bool wind_down(struct driver *driver, uint64_t now_ns)
 static void close_handles(struct driver *driver)
 {
     driver->is_closing = true;
-    redis_async_free(driver->link);
+    redis_async_free(driver->redis);
     uv_close((uv_handle_t *)&driver->wake, NULL);
     uv_close((uv_handle_t *)&driver->timer, NULL);
 }
 
-static void pump(uv_timer_t *timer)
+static void tick(uv_timer_t *timer)
 {
     struct driver *driver = CONTAINER_OF(timer, struct driver, timer);
     lock_take(&driver->lock);
@@ -274,7 +274,7 @@ static void pump(uv_timer_t *timer)
         warn(driver);
         send_heartbeat(driver, PRESENCE_SERVING);
     }
-    driver->link_is_failing = redis_async_is_failing(driver->link);
+    driver->redis_is_failing = redis_async_is_failing(driver->redis);
     const bool is_done = driver->stop_by_ns && wind_down(driver, now.steady_ns);
     const uint64_t rest_ns = engine_rest_ns(driver->engine, now);
     lock_release(&driver->lock);
@@ -282,19 +282,19 @@ static void pump(uv_timer_t *timer)
     if (is_done)
         close_handles(driver);
     else
-        uv_timer_start(&driver->timer, pump, MAX(rest_ns / NS_PER_MS, 1), 0);
+        uv_timer_start(&driver->timer, tick, MAX(rest_ns / NS_PER_MS, 1), 0);
 }
 
 static void on_wake(uv_async_t *wake)
 {
-    pump_soon(CONTAINER_OF(wake, struct driver, wake));
+    tick_soon(CONTAINER_OF(wake, struct driver, wake));
 }
 
 static void run(void *argument)
 {
     struct driver *driver = argument;
     pthread_setname_np(pthread_self(), "weir-budgets");
-    pump_soon(driver);
+    tick_soon(driver);
     uv_run(&driver->loop, UV_RUN_DEFAULT);
 }
 
@@ -303,7 +303,7 @@ static void release(struct driver *driver)
     budget_file_close(&driver->file);
     engine_free(driver->engine);
     weir_limiter_free(driver->limiter);
-    redis_args_fini(&driver->caller.args);
+    redis_args_fini(&driver->scripts.args);
     uv_sem_destroy(&driver->joined);
     lock_fini(&driver->lock);
     free(driver);
@@ -315,8 +315,8 @@ static bool start_thread(struct driver *driver, const struct config *config, str
         return false;
     if (uv_async_init(&driver->loop, &driver->wake, on_wake) == 0) {
         uv_timer_init(&driver->loop, &driver->timer);
-        if ((driver->link = redis_async_new(&driver->loop, &config->store, error))) {
-            redis_async_log_outages(driver->link);
+        if ((driver->redis = redis_async_new(&driver->loop, &config->store, error))) {
+            redis_async_log_outages(driver->redis);
             if (uv_thread_create(&driver->thread, run, driver) == 0)
                 return true;
         }
@@ -335,16 +335,16 @@ struct driver *driver_new(const struct config *config, const char *prefix, struc
         return NULL;
     lock_init(&driver->lock, LOCK_LEASES);
     uv_sem_init(&driver->joined, 0);
-    driver->caller.prefix = prefix;
+    driver->scripts.prefix = prefix;
     driver->limiter = weir_limiter_new(&(struct weir_options){.memory = config->memory_bytes});
-    if (driver->limiter && random_fill(&driver->caller.gateway, sizeof driver->caller.gateway))
+    if (driver->limiter && random_fill(&driver->scripts.gateway, sizeof driver->scripts.gateway))
         driver->engine = engine_new(
-            &(struct engine_settings){driver->limiter, driver->caller.gateway, config->store.timeout_ns,
+            &(struct engine_settings){driver->limiter, driver->scripts.gateway, config->store.timeout_ns,
                                       config->store.deny_on_failure, note_ban, driver});
     driver->file =
         (struct budget_file){.engine = driver->engine, .limiter = driver->limiter, .lock = &driver->lock};
     const bool is_loaded = driver->engine && budget_file_open(&driver->file, config->data_dir, error);
-    driver->caller.former_gateway = is_loaded ? engine_former_gateway(driver->engine) : 0;
+    driver->scripts.former_gateway = is_loaded ? engine_former_gateway(driver->engine) : 0;
     driver->started_ns = weir_now().steady_ns;
     if (!is_loaded || !start_thread(driver, config, error)) {
         release(driver);

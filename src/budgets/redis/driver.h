@@ -14,7 +14,7 @@ struct driver {
     struct lock lock; /* of the engine, the inboxes, and the next three */
     struct engine *engine;
     struct budget_file file;
-    bool link_is_failing;
+    bool redis_is_failing;
     uint64_t stop_by_ns; /* 0 until it is told to stop */
     struct weir_limiter *limiter;
     uv_async_t wake;
@@ -25,8 +25,8 @@ struct driver {
     uv_thread_t thread;
     uv_sem_t joined; /* posted once, when the store has answered a heartbeat or is waited for no longer */
     bool has_joined, has_left, is_closing;
-    struct redis_async *link;
-    struct budget_caller caller;
+    struct redis_async *redis;
+    struct budget_scripts scripts;
     bool heartbeat_in_flight;
     bool was_slow;
     uint64_t started_ns, heartbeat_ns;

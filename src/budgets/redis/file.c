@@ -173,8 +173,9 @@ bool budget_file_open(struct budget_file *file, const char *data_dir, struct err
     load(file, OLD_NAME);
     file->size = load(file, NAME);
     begin_copy(file);
-    return periodic_start(&file->saver, tick, file) ||
-           error_set(error, "cannot start saving budgets: out of threads");
+    if (!periodic_start(&file->saver, tick, file))
+        return error_set(error, "cannot start saving budgets: out of threads");
+    return true;
 }
 
 void budget_file_close(struct budget_file *file)

@@ -8,7 +8,7 @@
 struct budget_session {
     struct redis_client *client;
     struct weir_limiter *limiter; /* for its rules; it has the fleet's seed */
-    struct budget_caller caller;
+    struct budget_scripts scripts;
     struct fleet_state fleet; /* as of the start */
     struct shared_state state;
     struct buf value;
@@ -20,8 +20,8 @@ bool session_begin(struct budget_session *session, struct redis_client *client, 
                    uint64_t seed, struct error *error);
 void session_end(struct budget_session *session);
 
-/* The reply, for the caller to free, or NULL. `call` may be NULL. */
-redisReply *session_run(struct budget_session *session, const struct redis_eval *call);
+/* The reply, for the caller to free, or NULL. `eval` may be NULL. */
+redisReply *session_run(struct budget_session *session, const struct redis_eval *eval);
 
 /* Makes the session's state the value of `swap`. */
 bool session_draft(struct budget_session *session, struct swap *swap);
