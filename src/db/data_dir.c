@@ -68,8 +68,9 @@ bool data_dir_create_file(const char *path, const char *name, struct error *erro
 {
     const int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     const int fd = folder < 0 ? -1 : openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    const bool ok = fd >= 0 || errno == EEXIST ||
-                    error_set(error, "cannot create %s/%s: %s", path, name, strerror(errno));
+    const bool ok = fd >= 0 || errno == EEXIST;
+    if (!ok)
+        error_format(error, "cannot create %s/%s: %s", path, name, strerror(errno));
     struct stat owner;
     if (fd >= 0 && geteuid() == 0 && fstat(folder, &owner) == 0 &&
         fchown(fd, owner.st_uid, owner.st_gid) != 0)

@@ -120,7 +120,8 @@ const struct key_attrs *attrs_pool_get(struct attrs_pool *pool, const struct key
             break;
     if (!cell->pooled) {
         *cell = (struct attrs_cell){hash, copy_attrs(pool, key, until_s)};
-        pool->count += cell->pooled != NULL;
+        if (cell->pooled)
+            pool->count++;
     }
     pool->latest = cell->pooled;
     return cell->pooled ? &cell->pooled->attrs : NULL;

@@ -65,11 +65,15 @@ static bool parse_time(struct span text, uint64_t *unix_s, struct error *error)
     if (parse_unix_time(text, unix_s) || parse_date(copy, plain, unix_s))
         return true;
     uint64_t other_s;
-    if (parse_date(copy, day_first, unix_s))
-        return !parse_date(copy, month_first, &other_s) || other_s == *unix_s ||
-               error_set(error, "the expiry could have its day or its month first; write it as 2030-12-31");
-    return parse_date(copy, month_first, unix_s) ||
-           error_set(error, "the expiry is not understood; write a duration such as 90d, a date such as "
+    if (parse_date(copy, day_first, unix_s)) {
+        if (parse_date(copy, month_first, &other_s) && other_s != *unix_s)
+            return error_set(error,
+                             "the expiry could have its day or its month first; write it as 2030-12-31");
+        return true;
+    }
+    if (parse_date(copy, month_first, unix_s))
+        return true;
+    return error_set(error, "the expiry is not understood; write a duration such as 90d, a date such as "
                             "2030-12-31, a time such as 2030-12-31T18:00:00Z, or never");
 }
 

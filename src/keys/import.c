@@ -47,6 +47,8 @@ struct reader {
     uint64_t named;                /* a bit for each cell under a column's name */
 };
 
+#define FAIL(reader, ...) ((reader)->failed = true, error_format((reader)->error, __VA_ARGS__))
+
 static size_t row_count(const struct key_import *import)
 {
     return import->rows.len / sizeof(struct row);
@@ -255,7 +257,7 @@ static void on_cell(void *bytes, size_t len, void *context)
     if (reader->failed || (reader->cell_count == CELLS_MOST && !text.len))
         return;
     if (reader->cell_count == CELLS_MOST) {
-        reader->failed = !error_set(reader->error, "the row has more than %d columns", CELLS_MOST);
+        FAIL(reader, "the row has more than %d columns", CELLS_MOST);
         return;
     }
     buf_add(&reader->cells, text);
@@ -270,7 +272,7 @@ static void on_row(int terminator, void *context)
     if (reader->failed)
         return;
     if (reader->cells.failed)
-        reader->failed = !error_set(reader->error, "out of memory");
+        FAIL(reader, "out of memory");
     else if (reader->width && reader->cells.len)
         reader->failed = !read_row(reader, reader->error);
     else if (is_header(reader))
@@ -308,10 +310,10 @@ static void read_lines(struct reader *reader, struct span csv, char separator)
     }
     parsed = parsed && csv_fini(&parser, on_cell, on_row, reader) == 0;
     if (!parsed && !reader->failed && csv_error(&parser) != CSV_EPARSE)
-        reader->failed = !error_set(reader->error, "out of memory");
+        FAIL(reader, "out of memory");
     if (!parsed && !reader->failed)
-        reader->failed = !error_set(reader->error, "a quote is out of place or never closed; put quotes "
-                                                   "around the whole value, and double any within it");
+        FAIL(reader, "a quote is out of place or never closed; put quotes "
+                     "around the whole value, and double any within it");
     csv_free(&parser);
     buf_fini(&reader->cells);
 }

@@ -34,7 +34,7 @@ static bool describe(void *context, const struct key *key)
 }
 
 /* Keeps the promise that there is JSON on KEY_OK, and otherwise an error and no JSON. */
-static enum key_result conclude(enum key_result result, uint64_t id, json_t **json, struct error *error)
+static enum key_result finish(enum key_result result, uint64_t id, json_t **json, struct error *error)
 {
     char text[KEY_ID_LEN + 1];
     key_id_format(id, text);
@@ -53,7 +53,7 @@ static enum key_result conclude(enum key_result result, uint64_t id, json_t **js
 enum key_result key_show(struct key_store *store, uint64_t id, json_t **json, struct error *error)
 {
     *json = NULL;
-    return conclude(store->get(store, id, (struct key_visitor){describe, json}, error), id, json, error);
+    return finish(store->get(store, id, (struct key_visitor){describe, json}, error), id, json, error);
 }
 
 /* Changes */
@@ -91,8 +91,9 @@ static bool set_expiry(const char *text, struct key *key, struct error *error)
         return true;
     if (!key_parse_expiry(span_of(text), clock_latest_ns(), &key->expires_s, error))
         return false;
-    return key_status(key, now_s()) != KEY_EXPIRED ||
-           error_set(error, "the expiry is in the past; give a later one, or revoke the key");
+    if (key_status(key, now_s()) == KEY_EXPIRED)
+        return error_set(error, "the expiry is in the past; give a later one, or revoke the key");
+    return true;
 }
 
 /* Whether one of the limits from position `from` on is about `name`. */
@@ -196,9 +197,12 @@ static bool apply_rotation(struct change *change, struct key *key, struct error 
     if (key_status(key, now_s()) == KEY_EXPIRED)
         return error_set(error, "the key has expired, so a new secret would not work; first give it a later "
                                 "expiry");
-    /* The first may have been imported. The others can be told by their form: see keyring_forgets_secrets. */
-    if (key->former_count == KEY_FORMER_MOST)
-        memmove(key->former + 1, key->former + 2, (--key->former_count - 1) * sizeof *key->former);
+    /* When the list is full, forget the second oldest. The oldest may have been imported, while generated
+     * secrets can be recognised by their form: see keyring_forgets_secrets. */
+    if (key->former_count == KEY_FORMER_MOST) {
+        key->former_count--;
+        memmove(key->former + 1, key->former + 2, (key->former_count - 1) * sizeof *key->former);
+    }
     key->former[key->former_count++] = (struct former_secret){key->digest, UINT64_MAX};
     const uint64_t until_s = change->grace_ns ? divide_up(clock_latest_ns() + change->grace_ns, NS_PER_S) : 0;
     for (size_t i = 0; i < key->former_count; i++)
@@ -225,7 +229,7 @@ static enum key_result change_key(struct key_store *store, uint64_t id, struct c
     *change->json = NULL;
     const enum key_result result = store->update(store, id, (struct key_editor){edit, change}, error);
     buf_fini(&change->overrides);
-    return conclude(result, id, change->json, error);
+    return finish(result, id, change->json, error);
 }
 
 enum key_result key_update(struct key_store *store, const struct config *config, uint64_t id,
@@ -263,7 +267,7 @@ enum key_result key_preview(struct key_store *store, const struct config *config
     else
         preview_on(&preview, &(struct key){.tier = config->default_tier->name, .created_s = now_s()});
     buf_fini(&preview.change.overrides);
-    return conclude(found == KEY_OK ? preview.result : found, id, json, error);
+    return finish(found == KEY_OK ? preview.result : found, id, json, error);
 }
 
 enum key_result key_revoke(struct key_store *store, uint64_t id, json_t **json, struct error *error)
@@ -308,7 +312,7 @@ enum key_result key_create(struct key_store *store, const struct config *config,
         result = store->add(store, &(struct key_batch){1, fetch_one, &key, .generated = true}, &(size_t){0},
                             error);
     buf_fini(&change.overrides);
-    return conclude(result, key.id, json, error);
+    return finish(result, key.id, json, error);
 }
 
 /* Tiers */

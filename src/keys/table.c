@@ -168,8 +168,10 @@ static void finish_write(struct key_table *table)
     assert(table->writes_done < table->writes_begun);
     const struct added added =
         write_slot(LOAD(table->arrays), &table->held[table->writes_done++ % KEY_WRITES_HELD]);
-    table->secret_count += added.secret;
-    STORE(table->count, LOAD(table->count) + added.key);
+    if (added.secret)
+        table->secret_count++;
+    if (added.key)
+        STORE(table->count, LOAD(table->count) + 1);
 }
 
 void key_table_flush(struct key_table *table)

@@ -7,8 +7,8 @@
 struct clock_watcher;
 
 /* For the gateway that holds `data_dir`, before it loads anything. A missing or damaged file is no failure.
- * With a `shared` store steady time skips nothing after this call, or the fleet would take that for a step of
- * the store's clock. */
+ * With a `shared` store, steady time never jumps after this returns: the fleet would take a jump for a step
+ * of the store's clock. */
 struct clock_watcher *clock_watcher_new(const char *data_dir, bool shared, struct error *error);
 
 /* Starts watching the system clock. `store` outlives the watcher. */

@@ -63,8 +63,9 @@ enum key_result store_reset_key(struct store *store, uint64_t id, json_t **json,
         return found;
     json_decref(*json);
     *json = NULL;
-    return budgets_reset_key(store->budgets, id, error) ? key_count_reset(store->keys, id, json, error)
-                                                        : KEY_FAILED;
+    if (!budgets_reset_key(store->budgets, id, error))
+        return KEY_FAILED;
+    return key_count_reset(store->keys, id, json, error);
 }
 
 void store_close(struct store *store)

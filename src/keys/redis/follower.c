@@ -192,10 +192,10 @@ bool redis_keys_changes(struct key_store *store, uint64_t *revision, struct key_
             more = redis_count(redis_at(reply, PAIRS)) / 2 == KEY_CHANGES_AT_ONCE;
         } else if (!key_copy_count(&keys->copy)) {
             keys->agreed_ns = asked_ns;
-            /* Keys that are still on their way back would be taken for unknown credentials. */
+            /* A first read waits while lost keys are written back, or it would take those for unknown. */
             more = redis_u64(redis_at(reply, COUNT)) > 0;
             ok = (!more || redis_keys_await_restoring(keys->keyspace, error)) && take_all(&walk, reply);
-        } else {
+        } else { /* the store has lost our revision */
             ok = find_owner(keys, error) == OWNER_THIS_FLEET && restore_and_take_all(&walk);
         }
         freeReplyObject(reply);
@@ -203,7 +203,7 @@ bool redis_keys_changes(struct key_store *store, uint64_t *revision, struct key_
     keys->in_step = ok && !walk.stopped;
     if (keys->in_step)
         key_copy_save(&keys->copy, walk.revision);
-    if (walk.revision == *revision) /* nobody is waiting for a change */
+    if (walk.revision == *revision) /* nothing changed, so no request waits while it syncs */
         key_copy_sync(&keys->copy);
     lock_release(&keys->lock);
     *revision = walk.revision;

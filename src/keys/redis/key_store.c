@@ -67,7 +67,7 @@ static enum key_result update(struct key_store *store, uint64_t id, struct key_e
 {
     struct dated_edit edit = {.editor = editor};
     const enum key_result result = redis_keys_update(
-        keyspace_of(store), id, (struct key_editor){edit_and_date, &edit}, &(bool){false}, error);
+        keyspace_of(store), id, (struct key_editor){edit_and_date, &edit}, &(uint64_t){0}, error);
     return result == KEY_OK ? wait_for_gateways(store, id, edit.edited_us, error) : result;
 }
 
@@ -92,10 +92,12 @@ static bool scan_store(struct key_store *store, uint64_t *cursor, struct key_vis
             return false;
         const redisReply *rows = redis_at(reply, 1);
         *cursor = redis_u64(redis_at(reply, 0));
-        for (size_t i = redis_count(rows); wanted && i-- > 0; *cursor -= wanted) {
+        for (size_t i = redis_count(rows); wanted && i-- > 0;) {
             struct key key;
             ok = key_script_read_row(redis_span(redis_at(rows, i)), &key, error);
             wanted = ok && visitor.visit(visitor.context, &key);
+            if (wanted)
+                --*cursor;
         }
         freeReplyObject(reply);
     } while (*cursor && wanted);

@@ -52,7 +52,8 @@ static void keep_secret(struct key *key, struct former_secret secret)
     } else if (!digest_equal(&key->digest, &secret.digest) && key->former_count < KEY_FORMER_MOST) {
         const size_t place = MIN(key->former_count, 1); /* the first secret stays first */
         memmove(key->former + place + 1, key->former + place,
-                (key->former_count++ - place) * sizeof *key->former);
+                (key->former_count - place) * sizeof *key->former);
+        key->former_count++;
         key->former[place] = (struct former_secret){secret.digest, 0};
     }
 }
@@ -96,7 +97,7 @@ struct restoring {
     struct span rows[KEY_CHUNK];
     char comparisons[KEY_CHUNK];
     size_t count;
-    struct key key; /* of the row in hand */
+    struct key key; /* of the current row */
 };
 
 static bool compare(struct restoring *restoring)
@@ -130,9 +131,11 @@ static bool add_missing(struct restoring *restoring)
             key_transfer_add(&transfer, &restoring->key);
     const bool ok = key_transfer_end(&transfer);
     restoring->added += transfer.added;
-    return ok && compare(restoring) &&
-           (!any_missing(restoring) ||
-            error_set(restoring->error, "its index of keys is damaged; restore it from a backup"));
+    if (!ok || !compare(restoring))
+        return false;
+    if (any_missing(restoring))
+        return error_set(restoring->error, "its index of keys is damaged; restore it from a backup");
+    return true;
 }
 
 /* Revokes the stored key if its secret is one that the key at `context` had stopped for good. */
@@ -158,14 +161,13 @@ static bool stop_revived_secrets(struct restoring *restoring)
     for (size_t i = 0; i <= lost->former_count; i++) {
         const struct digest *digest = i < lost->former_count ? &lost->former[i].digest : &lost->digest;
         uint64_t id;
-        bool written = false;
         enum key_result result = redis_keys_identify(&restoring->keys->base, digest, &id, restoring->error);
         if (result == KEY_OK)
-            result = redis_keys_update(restoring->keys->keyspace, id,
-                                       (struct key_editor){revoke_revived, lost}, &written, restoring->error);
+            result =
+                redis_keys_update(restoring->keys->keyspace, id, (struct key_editor){revoke_revived, lost},
+                                  &restoring->changed, restoring->error);
         if (result == KEY_FAILED)
             return false;
-        restoring->changed += written;
     }
     return true;
 }
@@ -174,13 +176,11 @@ static bool reconcile(struct restoring *restoring, size_t index)
 {
     struct key *key = &restoring->key;
     enum key_result result = KEY_CONFLICT;
-    bool written = false;
     if (!key_script_read_row(restoring->rows[index], key, restoring->error))
         return false;
     if (restoring->comparisons[index] == KEY_DIFFERENT)
         result = redis_keys_update(restoring->keys->keyspace, key->id, (struct key_editor){merge, key},
-                                   &written, restoring->error);
-    restoring->changed += written;
+                                   &restoring->changed, restoring->error);
     if (result == KEY_NOT_FOUND)
         return error_set(restoring->error, "it lost them again");
     if (result != KEY_CONFLICT)
@@ -191,8 +191,9 @@ static bool reconcile(struct restoring *restoring, size_t index)
         return false;
     key->revoked_s = 1;
     /* A key's only secret goes on working, as the other key's. */
-    return key->former_count == 0 || restoring->refuse.visit(restoring->refuse.context, key) ||
-           error_set(restoring->error, "out of memory");
+    if (key->former_count && !restoring->refuse.visit(restoring->refuse.context, key))
+        return error_set(restoring->error, "out of memory");
+    return true;
 }
 
 static bool restore_chunk(struct restoring *restoring)
@@ -226,6 +227,7 @@ bool redis_keys_restore(struct redis_keys *keys, struct key_visitor refuse, uint
                   (unsigned long long)restoring.added, (unsigned long long)restoring.changed,
                   (unsigned long long)restoring.displaced);
     *revision = restoring.revision;
-    return ok ||
-           error_set(error, "the store may have lost keys, and they cannot be written back: %s", cause.text);
+    if (!ok)
+        error_format(error, "the store may have lost keys, and they cannot be written back: %s", cause.text);
+    return ok;
 }

@@ -193,7 +193,7 @@ static enum key_result edit(struct redis_keyspace *keyspace, struct span row, st
 }
 
 enum key_result redis_keys_update(struct redis_keyspace *keyspace, uint64_t id, struct key_editor editor,
-                                  bool *written, struct error *error)
+                                  uint64_t *writes, struct error *error)
 {
     for (unsigned tries = 0; tries < UPDATE_TRIES; tries++) {
         redisReply *row;
@@ -203,7 +203,8 @@ enum key_result redis_keys_update(struct redis_keyspace *keyspace, uint64_t id, 
         if (result == KEY_OK)
             result = edit(keyspace, redis_span(row), &key, editor, &outcome, error);
         freeReplyObject(row);
-        *written = outcome == KEY_REPLACED;
+        if (outcome == KEY_REPLACED)
+            ++*writes;
         if (outcome != KEY_REPLACE_STALE)
             return outcome == KEY_REPLACE_TAKEN ? KEY_CONFLICT : result;
     }

@@ -30,9 +30,10 @@ enum key_result redis_keys_get(struct key_store *store, uint64_t id, struct key_
 enum key_result redis_keys_identify(struct key_store *store, const struct digest *digest, uint64_t *id,
                                     struct error *error);
 
-/* As `update` in struct key_store. A key that the editor leaves as it was is not written. */
+/* As `update` in struct key_store. A key that the editor leaves as it was is not written; any other is
+ * counted in `*writes`. */
 enum key_result redis_keys_update(struct redis_keyspace *keyspace, uint64_t id, struct key_editor editor,
-                                  bool *written, struct error *error);
+                                  uint64_t *writes, struct error *error);
 
 /* As `changes` in struct key_store. */
 bool redis_keys_changes(struct key_store *store, uint64_t *revision, struct key_visitor visitor,

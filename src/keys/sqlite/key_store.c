@@ -28,7 +28,8 @@ static bool take_secret(struct sql *sql, const struct digest *digest, uint64_t i
 /* Commits on KEY_OK and rolls back otherwise. A failure of the file outranks `result`. */
 static enum key_result end_transaction(struct sql *sql, enum key_result result, struct error *error)
 {
-    return (result == KEY_OK ? sql_end(sql, error) : sql_cancel(sql, error)) ? result : KEY_FAILED;
+    const bool ended = result == KEY_OK ? sql_end(sql, error) : sql_cancel(sql, error);
+    return ended ? result : KEY_FAILED;
 }
 
 struct secret {

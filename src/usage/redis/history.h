@@ -1,4 +1,4 @@
-/* The usage facet of a shared store. */
+/* Usage in a shared store. */
 #pragma once
 
 #include "db/redis/keyspace.h"
