@@ -53,7 +53,7 @@ static inline size_t entry_slot_count(const struct entry *entry)
 
 /* Each slot that holds a budget. */
 #define EACH_SLOT(name, entry)                                                                               \
-    for (struct slot *name = entry_slots(entry), *end_ = (name) + entry_slot_count(entry); (name) < end_;    \
+    for (struct slot * (name) = entry_slots(entry), *end_ = (name) + entry_slot_count(entry); (name) < end_; \
          (name)++)                                                                                           \
         if ((name)->rule)
 
