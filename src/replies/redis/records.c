@@ -251,7 +251,8 @@ static struct record_client *open_client(struct record_store *store, uv_loop_t *
 void redis_records_init(struct redis_records *records, struct redis_keyspace *keyspace,
                         const struct store_settings *settings)
 {
-    *records = (struct redis_records){.base.open_client = open_client, .keyspace = keyspace, .settings = settings};
+    *records =
+        (struct redis_records){.base.open_client = open_client, .keyspace = keyspace, .settings = settings};
 }
 
 /* A store that fails is reported by whatever needs it. */
