@@ -10,6 +10,7 @@ import pytest
 from harness import wait_until
 from harness.budgets import hourly, one_tier
 from harness.clock import DAY, HOUR
+from harness.fleet import shared
 
 STEPS = pytest.mark.parametrize("step", [40 * DAY, -40 * DAY], ids=["ahead", "behind"])
 SPENT = {"/month": {"fixed_window": "5/month"}, "/hour": hourly(5), "/bucket": {"token_bucket": "5/day"},
@@ -215,3 +216,19 @@ def test_a_step_that_lasts_five_minutes_is_followed(gateway, make_upstream, make
     wait_until(lambda: int(behind.get("/month").headers["Retry-After"]) <= 31 * DAY, "the window to move")
     assert_spent(behind.restart())
     assert [ahead.get(path).status for path in SPENT] == [200, 429, 429, 429]
+
+
+@STEPS
+def test_a_gateway_that_missed_a_step_of_the_stores_clock_ignores_its_return(gateway, make_clock, make_redis, step):
+    clock = make_clock()
+    redis = make_redis(env=clock.env)
+    witness, absent = [gateway(one_tier(shared(redis), hour=hourly(5))) for _ in range(2)]
+    assert witness.statuses(6) == 5 * [200] + [429]
+    absent.stop()
+    clock.set(step)
+    wait_until(lambda: redis.call("HGET", "weir:fleet", "skew") != b"0", "the step to be cancelled")
+    witness.stop()
+    clock.set(0)
+    response = absent.start().get()
+    assert response.status == 429 and int(response.headers["Retry-After"]) <= HOUR
+    assert witness.start().get().status == 429

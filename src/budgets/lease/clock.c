@@ -24,6 +24,19 @@ static void set_calendar(struct fleet_clock *clock, struct clock_sample sample)
         clock->calendar_skew_ns = clock->wanted_skew_ns;
 }
 
+/* Whether a sample that is `gap_ns` away from this gateway's idea of the fleet's time comes from a step of
+ * the store's clock. If the skew has changed too, another gateway may have a better idea, or it may have
+ * cancelled a step that has since been taken back. This gateway's own clock tells which. */
+static bool is_step(const struct fleet_clock *clock, struct clock_sample sample, int64_t gap_ns)
+{
+    if (sample.skew_ns == clock->skew_ns)
+        return gap_ns > LEAST_STEP_NS;
+    const uint64_t sampled_ns = sample.store_ns + (uint64_t)sample.skew_ns;
+    const uint64_t expected_ns = sample.received_ns + (uint64_t)clock->least_ns;
+    return gap_ns > (int64_t)NS_PER_S &&
+           distance(sampled_ns, sample.wall_ns) > distance(expected_ns, sample.wall_ns);
+}
+
 void fleet_clock_sample(struct fleet_clock *clock, struct clock_sample sample)
 {
     if (clock->is_guess)
@@ -42,7 +55,7 @@ void fleet_clock_sample(struct fleet_clock *clock, struct clock_sample sample)
     if (clock->is_set && gap_ns <= 0) {
         clock->least_ns = MAX(clock->least_ns, least_ns);
         clock->most_ns = MIN(clock->most_ns, most_ns);
-    } else if (clock->is_set && gap_ns > LEAST_STEP_NS && sample.skew_ns == clock->skew_ns) {
+    } else if (clock->is_set && is_step(clock, sample, gap_ns)) {
         clock->wanted_skew_ns += clock->least_ns / 2 + clock->most_ns / 2 - least_ns / 2 - most_ns / 2;
     } else {
         clock->least_ns = least_ns;
