@@ -4,10 +4,9 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/rfc3339.h"
+#include "base/printable.h"
 #include "policy/field.h"
 #include "policy/policy.h"
-#include "usage/text.h"
 
 enum { NAME_SHOWN = 80 }; /* bytes of an unknown name that an error repeats */
 
@@ -219,12 +218,6 @@ json_t *api_body(struct api_request *request)
         return body;
     json_decref(body);
     return api_fail(request, 400, "the body must be a JSON object");
-}
-
-json_t *json_time(uint64_t wall_ns)
-{
-    char text[RFC3339_SIZE];
-    return json_string(rfc3339_format(wall_ns, text).ptr);
 }
 
 json_t *json_text(struct span bytes)

@@ -81,6 +81,5 @@ bool api_number(struct api_request *request, const char *name, uint64_t least, u
 /* The body as a JSON object, which an empty body also is. NULL after api_fail. */
 json_t *api_body(struct api_request *request);
 
-/* JSON strings: an RFC 3339 time, and any bytes made printable. */
-json_t *json_time(uint64_t wall_ns);
+/* A string of any bytes, made printable. */
 json_t *json_text(struct span bytes);

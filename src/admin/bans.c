@@ -2,9 +2,9 @@
 
 #include "admin/operations.h"
 #include "base/clock.h"
+#include "base/printable.h"
 #include "policy/field.h"
 #include "store/store.h"
-#include "usage/text.h"
 
 enum { BANS_MOST = 1000 };
 

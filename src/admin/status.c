@@ -3,6 +3,7 @@
 #include "budgets/budgets.h"
 #include "keys/keyring.h"
 #include "store/store.h"
+#include "usage/report.h"
 
 static json_t *listen_json(const struct config *config)
 {

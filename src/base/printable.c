@@ -36,30 +36,24 @@ bool text_is_utf8(struct span text)
     return true;
 }
 
-/* The length of the printable character that `bytes` starts with, or 0. */
-static size_t printable_length(struct span bytes)
-{
-    const uint8_t lead = (uint8_t)bytes.ptr[0];
-    if (lead < 0x80)
-        return lead >= ' ' && lead != 0x7f;
-    uint32_t point = 0;
-    const size_t len = decode_multibyte(bytes, &point);
-    return is_hidden(point) ? 0 : len;
-}
-
 char *put_printable(char *end, struct span bytes)
 {
     static const char HEX[] = "0123456789ABCDEF";
-    while (bytes.len) {
-        const size_t len = printable_length(bytes);
-        for (size_t i = 0; i < len; i++)
-            *end++ = bytes.ptr[i];
-        if (!len) {
-            *end++ = '%';
-            *end++ = HEX[(uint8_t)bytes.ptr[0] >> 4];
-            *end++ = HEX[bytes.ptr[0] & 15];
+    for (size_t at = 0; at < bytes.len;) {
+        const uint8_t byte = (uint8_t)bytes.ptr[at];
+        if (byte >= ' ' && byte <= '~') {
+            *end++ = bytes.ptr[at++];
+            continue;
         }
-        bytes = span_skip(bytes, MAX(len, 1));
+        uint32_t point = 0;
+        const size_t len = decode_multibyte(span_skip(bytes, at), &point);
+        if (len && !is_hidden(point)) {
+            end = mempcpy(end, bytes.ptr + at, len);
+            at += len;
+        } else {
+            end = mempcpy(end, (char[]){'%', HEX[byte >> 4], HEX[byte & 15]}, 3);
+            at++;
+        }
     }
     return end;
 }

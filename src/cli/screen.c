@@ -1,12 +1,11 @@
 #include "cli/screen.h"
 
+#include "base/printable.h"
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <wchar.h>
-
-#include "usage/text.h"
 
 enum { CELL_MOST = 2048 }; /* bytes */
 

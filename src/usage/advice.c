@@ -1,6 +1,7 @@
 /* Times here are milliseconds that wrap, so only their differences mean anything. */
 #include "usage/advice.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -30,7 +31,7 @@ static const struct advice_kind KINDS[] = {
 enum {
     MINUTE_MS = 60000,
     POLLS = 20,      /* of one URL, each within a minute of the last */
-    BATCH_BITS = 20, /* set of 64, which takes about 24 different paths */
+    BATCH_BITS = 20, /* of the 64 in `paths`; about 24 different paths set this many */
     BATCH_MS = 10000,
     SHARED_ADDRESSES = 3,   /* within a minute */
     EARLY = 5,              /* retries */
@@ -43,32 +44,32 @@ enum {
     HABIT_PAIRS = 1 << 15,
 };
 
-/* Of the things that a caller asks for, the one that it asks for most lately. */
+/* The URL or endpoint that a caller has asked for most of late, found by majority vote. */
 struct favourite {
     uint32_t hash, since_ms;
     uint16_t count; /* since then, saturating */
     uint8_t votes;
-    uint8_t polls; /* that no advice counts yet */
+    uint8_t polls; /* since advice was last given */
 };
 
 struct habit {
     _Alignas(64) uint32_t caller;
     uint32_t seen_ms, polled_ms, minute_ms;
-    uint64_t paths; /* a bit for each of those of `endpoint` */
+    uint64_t paths; /* a bit is set, by hash, for each path of `endpoint` that was asked for */
     struct favourite url, endpoint;
     uint16_t addresses[6]; /* this minute's; 0 for none */
     uint16_t admitted;     /* this minute, saturating */
-    uint16_t unreported;   /* requests this minute that no advice on sharing counts yet */
+    uint16_t unreported;   /* requests this minute, since advice on sharing was last given */
 };
 
 /* What a caller does about its refusals. */
 struct streak {
     _Alignas(64) uint32_t caller;
     uint32_t seen_ms;
-    uint32_t waiter, url; /* who was told to wait by which limit, and for what */
+    uint32_t waiter, url; /* hashes: of the limit and call site of the last 429, and of its URL */
     uint32_t told_ms, wait_s, repeats, early;
     uint32_t burst_ms, burst_refusals;
-    struct packed_event *sample; /* owned; there while the burst looks like one that needs spreading */
+    struct packed_event *sample; /* owned; NULL unless spreading the burst out would have helped */
 };
 
 /* Both tables have two places for each caller, and a newcomer takes the one that was used longer ago. */
@@ -111,7 +112,7 @@ static void advise(struct counters *counters, const struct hashed_event *sample,
                     (struct finding){KINDS[kind].name, kind == SHARED_KEY, requests, measure});
 }
 
-static size_t pair_of(const struct hashed_event *event, size_t pairs)
+static inline size_t pair_of(const struct hashed_event *event, size_t pairs)
 {
     return (size_t)(event->caller >> 40) % pairs;
 }
@@ -133,6 +134,15 @@ void advisor_prefetch(const struct advisor *advisor, const struct hashed_event *
     }
 }
 
+/* Which place of a pair a newcomer takes: an empty one, or else the one that has been idle for longer. */
+static size_t place_to_take(uint32_t first_caller, uint32_t first_idle_ms, uint32_t second_caller,
+                            uint32_t second_idle_ms)
+{
+    if (!second_caller)
+        return 1;
+    return first_caller && second_idle_ms > first_idle_ms ? 1 : 0;
+}
+
 static struct habit *habit_of(struct advisor *advisor, const struct hashed_event *event, uint32_t now_ms)
 {
     uint16_t *number = &advisor->pair_numbers[pair_of(event, HABIT_PAIRS)];
@@ -142,8 +152,8 @@ static struct habit *habit_of(struct advisor *advisor, const struct hashed_event
     const uint32_t caller = (uint32_t)event->caller;
     struct habit *habit = &pair[pair[1].caller == caller];
     if (habit->caller != caller) {
-        habit =
-            &pair[!pair[1].caller || (pair[0].caller && now_ms - pair[1].seen_ms > now_ms - pair[0].seen_ms)];
+        habit = &pair[place_to_take(pair[0].caller, now_ms - pair[0].seen_ms, pair[1].caller,
+                                    now_ms - pair[1].seen_ms)];
         *habit = (struct habit){.caller = caller, .minute_ms = now_ms};
     }
     habit->seen_ms = now_ms;
@@ -158,7 +168,7 @@ static bool passed(uint32_t now_ms, uint32_t since_ms, uint32_t span_ms)
 
 /* Admitted requests */
 
-/* Whether `hash` is the favourite, which it stays while it has a third of the requests. */
+/* Counts a vote for `hash`, and returns whether it is the favourite. A third of the votes keeps it so. */
 static bool vote(struct favourite *favourite, uint32_t hash)
 {
     if (favourite->hash != hash && favourite->votes > 0) {
@@ -233,6 +243,7 @@ static void forget_sample(struct advisor *advisor, struct streak *streak)
 {
     if (!streak->sample)
         return;
+    assert(advisor->samples > 0);
     free(streak->sample);
     streak->sample = NULL;
     advisor->samples--;
@@ -245,8 +256,8 @@ static struct streak *streak_of(struct advisor *advisor, const struct habit *hab
     struct streak *streak = &pair[pair[1].caller == habit->caller];
     if (streak->caller != habit->caller) {
         const uint32_t now_ms = habit->seen_ms;
-        streak =
-            &pair[!pair[1].caller || (pair[0].caller && now_ms - pair[1].seen_ms > now_ms - pair[0].seen_ms)];
+        streak = &pair[place_to_take(pair[0].caller, now_ms - pair[0].seen_ms, pair[1].caller,
+                                     now_ms - pair[1].seen_ms)];
         forget_sample(advisor, streak);
         *streak = (struct streak){.caller = habit->caller};
     }

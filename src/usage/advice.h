@@ -1,4 +1,4 @@
-/* Watches callers' habits, and notes on the counter table those that deserve advice. It has room for the
+/* Watches callers' habits, and notes in the counters those that deserve advice. It has room for the
  * 65,536 most recently active callers, and the 4,096 most recently refused. */
 #pragma once
 
@@ -12,7 +12,7 @@ void advisor_free(struct advisor *advisor);
 void advisor_prefetch(const struct advisor *advisor, const struct hashed_event *event);
 void advisor_watch(struct advisor *advisor, const struct hashed_event *event, struct counters *counters);
 
-/* A burst is known for one only once it has ended. Notes at most one, and returns whether it did. */
+/* Gives advice on one burst of refusals that has ended. False if there is none. */
 bool advisor_judge_burst(struct advisor *advisor, uint64_t now_ms, struct event_hasher *hasher,
                          struct counters *counters);
 

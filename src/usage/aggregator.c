@@ -6,9 +6,9 @@
 #include "usage/report.h"
 
 enum { PENDING_BYTES_MOST = 64 << 20, AT_ONCE = 32, CLOCK_STEP_S = 5, LATEST_EVENT_S = 60 };
-enum { COUNTERS_LEAST_S = 2, ROWS_PER_S = 1000 };
+enum { FLUSH_LEAST_S = 2, ROWS_PER_S = 1000 };
 
-/* A closed counter table. */
+/* The pages that were written from the counters when they were last cleared. */
 struct pending_save {
     struct list link;
     struct history_page address;
@@ -23,64 +23,65 @@ static void pending_free(struct pending_save *pending)
     free(pending);
 }
 
-static uint64_t counters_start(uint64_t second)
+static uint64_t page_start(uint64_t second)
 {
     return second - second % PAGE_SECONDS;
 }
 
-static struct history_page counters_address(const struct usage *usage)
+static struct history_page open_address(const struct usage *usage)
 {
-    return (struct history_page){.start_s = counters_start(usage->second), .writer = usage->writer};
+    return (struct history_page){.start_s = page_start(usage->second), .writer = usage->writer};
 }
 
 /* Counting, under the lock */
 
-static void close_counters(struct usage *usage)
+static void flush_counters(struct usage *usage)
 {
+    LOCK_ASSERT_HELD(&usage->lock);
     if (counters_is_empty(usage->counters))
         return;
     struct pending_save *pending =
         usage->pending_bytes < PENDING_BYTES_MOST ? calloc(1, sizeof *pending) : NULL;
     if (pending && counters_write_all(usage->counters, pending->pages)) {
-        pending->address = counters_address(usage);
+        pending->address = open_address(usage);
         pending->bytes = sizeof *pending;
         for (size_t shard = 0; shard < HISTORY_SHARDS; shard++)
             pending->bytes += pending->pages[shard].cap;
         usage->pending_bytes += pending->bytes;
         list_append(&usage->pending, &pending->link);
     } else {
-        usage->metrics.lost_requests += usage->counters_requests;
+        usage->metrics.lost_requests += usage->requests;
         pending_free(pending);
     }
     counters_clear(usage->counters);
-    usage->counters_requests = 0;
+    usage->requests = 0;
     usage->writer++;
 }
 
 static void make_room(struct usage *usage)
 {
     if (UNLIKELY(counters_is_full(usage->counters)))
-        close_counters(usage);
+        flush_counters(usage);
 }
 
-/* What is not saved is lost to kill -9, and saving takes time for each row. So a counter table stays open for
- * as long as keeps that under a thousandth of a processor, and never past its step. */
-static bool counters_is_due(const struct usage *usage, uint64_t second)
+/* kill -9 loses what is not saved, but saving takes time for each row. So the counters are flushed as often
+ * as costs a thousandth of a processor, and at least for each page of ten seconds. */
+static bool is_time_to_flush(const struct usage *usage, uint64_t second)
 {
-    if (counters_start(second) != counters_start(usage->second))
+    if (page_start(second) != page_start(usage->second))
         return true;
-    return list_empty(&usage->pending) && /* or it would only wait, in more memory */
-           second >=
-               usage->counters_began_s + MAX(COUNTERS_LEAST_S, counters_rows(usage->counters) / ROWS_PER_S);
+    if (!list_empty(&usage->pending)) /* the saver is behind, so more pages would only take memory */
+        return false;
+    return second >= usage->began_s + MAX(FLUSH_LEAST_S, counters_rows(usage->counters) / ROWS_PER_S);
 }
 
 static void move_to(struct usage *usage, uint64_t second)
 {
     request_log_end_second(&usage->request_log);
-    if (counters_is_due(usage, second))
-        close_counters(usage);
+    if (is_time_to_flush(usage, second))
+        flush_counters(usage);
     if (counters_is_empty(usage->counters))
-        usage->counters_began_s = second;
+        usage->began_s = second;
     usage->second = second;
     counters_set_second(usage->counters, second);
     do
@@ -95,12 +96,12 @@ static void count_one(struct usage *usage, const struct hashed_event *event)
     if (event->packed->outcome == USAGE_EXEMPT)
         return;
     make_room(usage);
-    usage->counters_requests++;
+    usage->requests++;
     counters_count(usage->counters, event);
     advisor_watch(usage->advisor, event, usage->counters);
 }
 
-/* One that is a little late counts in the second under way. One far behind means that the clock was set back.
+/* A late event counts in the second under way, unless it is so late that the clock must have been set back.
  */
 static bool is_under_way(const struct usage *usage, const struct packed_event *packed)
 {
@@ -146,6 +147,7 @@ static uint64_t count_second(struct usage *usage)
 
 static bool count_recorded(struct usage *usage)
 {
+    LOCK_ASSERT_HELD(&usage->lock);
     bool any = false;
     LIST_EACH (link, &usage->recorders) {
         struct usage_recorder *recorder = CONTAINER_OF(link, struct usage_recorder, link);
@@ -191,15 +193,17 @@ static bool save_pending(struct usage *usage, struct pending_save *pending, uint
     struct watermarks marks;
     if (!archive_watermarks(usage->history, now_s, &marks, error))
         return false;
-    if (pending->address.start_s <
-        marks.summed_s[1]) { /* its minute was summed without it: better late than lost */
+    /* If its minute has been summed without it, nobody would read it there. It is counted as of now instead.
+     */
+    if (pending->address.start_s < marks.summed_s[1]) {
         lock_take(&usage->lock);
-        pending->address.start_s = counters_start(now_s);
+        pending->address.start_s = page_start(now_s);
         lock_release(&usage->lock);
     }
     if (!archive_add(usage->history, pending->address, pending->pages, error))
         return false;
     lock_take(&usage->lock);
+    assert(usage->pending.next == &pending->link && usage->pending_bytes >= pending->bytes);
     list_remove(&pending->link);
     usage->pending_bytes -= pending->bytes;
     lock_release(&usage->lock);
@@ -219,20 +223,20 @@ bool aggregator_save(struct usage *usage, uint64_t now_s)
 {
     struct error error;
     const uint64_t minute = (now_s - ARCHIVE_GRACE_S) / 60;
-    const bool saved =
-        save_all_pending(usage, now_s, &error) &&
-        (minute == usage->rolled_up_minute || archive_roll_up(usage->history, now_s, usage->extra_s, &error));
+    bool saved = save_all_pending(usage, now_s, &error);
+    if (saved && minute != usage->rolled_up_minute)
+        saved = archive_roll_up(usage->history, now_s, usage->extra_s, &error);
     if (saved) {
         usage->rolled_up_minute = minute;
+        if (usage->failing)
+            log_info("usage is being saved again");
     } else {
         lock_take(&usage->lock);
         usage->metrics.failed_saves++;
         lock_release(&usage->lock);
+        if (!usage->failing)
+            log_warn("usage is not being saved, and waits in memory: %s", error.text);
     }
-    if (!saved && !usage->failing)
-        log_warn("usage is not being saved, and waits in memory: %s", error.text);
-    if (saved && usage->failing)
-        log_info("usage is being saved again");
     usage->failing = !saved;
     return saved;
 }
@@ -257,7 +261,7 @@ bool aggregator_gather(struct usage *usage, uint64_t caller, struct history_rang
     lock_take(&usage->lock);
     count_recorded(usage);
     counters_write_one(usage->counters, caller, &open);
-    add_unsaved(set, range, counters_address(usage), &open);
+    add_unsaved(set, range, open_address(usage), &open);
     LIST_EACH (link, &usage->pending) {
         const struct pending_save *pending = CONTAINER_OF(link, struct pending_save, link);
         add_unsaved(set, range, pending->address, &pending->pages[range.shard]);
@@ -316,9 +320,11 @@ struct usage *aggregator_new(struct history *history, const struct keyring *keyr
 
 void aggregator_free(struct usage *usage, uint64_t now_s)
 {
+    lock_take(&usage->lock);
     count_recorded(usage);
     request_log_end_second(&usage->request_log);
-    close_counters(usage);
+    flush_counters(usage);
+    lock_release(&usage->lock);
     struct error error;
     if (!save_all_pending(usage, now_s, &error))
         log_error("the latest usage is lost: %s", error.text);

@@ -23,9 +23,9 @@ struct usage {
     struct event_hasher hasher;
     uint64_t second; /* under way */
     struct counters *counters;
-    uint64_t counters_requests, counters_began_s;
-    uint64_t writer;     /* of the counter table's pages */
-    struct list pending; /* closed counter tables that wait to be saved, oldest first */
+    uint64_t requests, began_s; /* of what `counters` holds */
+    uint64_t writer;            /* in the address of the pages that `counters` will become */
+    struct list pending;        /* pages that wait to be saved, oldest first */
     size_t pending_bytes;
     struct advisor *advisor;
     struct request_log request_log;
@@ -41,11 +41,9 @@ void aggregator_free(struct usage *usage, uint64_t now_s);
 /* Counts all that has been recorded, and moves on to the present. Returns whether there was anything. */
 bool aggregator_count(struct usage *usage, uint64_t now_s);
 
-/* Saves closed counter tables, and rolls up the archive once a minute. Failures are logged. For one thread at
- * a time.
- */
+/* Saves pending pages, and rolls the archive up once a minute. It logs failures. For one thread at a time. */
 bool aggregator_save(struct usage *usage, uint64_t now_s);
 
-/* Gathers the pages that tell of `caller` in a range, up to the last request recorded. */
+/* Gathers the pages about `caller` in a range, up to the last request recorded. */
 bool aggregator_gather(struct usage *usage, uint64_t caller, struct history_range range, uint64_t now_s,
                        struct page_set *set, struct error *error);

@@ -187,10 +187,14 @@ static bool sum_shard(struct history *history, struct history_range finer, struc
 {
     struct page_set set = {0};
     const bool read = page_set_read(&set, history, finer, error);
-    if (read && page_set_count(&set))
-        (finer.shard ? sum_callers : sum_gateway)(&set, finer.to_s, page);
+    if (page_set_count(&set) && read && finer.shard == 0)
+        sum_gateway(&set, finer.to_s, page);
+    else if (page_set_count(&set) && read)
+        sum_callers(&set, finer.to_s, page);
     page_set_fini(&set);
-    return read && (!page->failed || error_set(error, "out of memory while summing usage"));
+    if (page->failed)
+        return error_set(error, "out of memory while summing usage");
+    return read;
 }
 
 static bool sum_step(struct history *history, unsigned level, uint64_t start_s, struct error *error)
@@ -230,7 +234,7 @@ bool archive_roll_up(struct history *history, uint64_t now_s, const uint64_t ext
     uint64_t store_s = now_s;
     if (history->now && !history->now(history, &store_s, error))
         return false;
-    /* The minute that is due here is not put off for a small difference. */
+    /* Allow for a store whose clock is a little behind, which would otherwise delay each minute's sum. */
     now_s = MIN(now_s, store_s + ARCHIVE_GRACE_S / 3);
 
     struct watermarks marks;

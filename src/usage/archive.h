@@ -28,8 +28,8 @@ bool archive_watermarks(struct history *history, uint64_t now_s, struct watermar
 bool archive_read(struct history *history, const struct watermarks *marks, struct history_range range,
                   struct page_set *set, struct error *error);
 
-/* Stores a page for each shard that has bytes, at the address of `like` in level 0. Where a clock that was
- * further ahead has summed their step already, they are also stored beside those sums. */
+/* Stores a page for each shard that has bytes, at the address of `like` in level 0. If their step has been
+ * summed already, by a clock that was ahead, they are also stored in each level that has such a sum. */
 bool archive_add(struct history *history, struct history_page like, const struct buf pages[HISTORY_SHARDS],
                  struct error *error);
 

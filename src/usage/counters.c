@@ -1,25 +1,26 @@
 /* Everything counted is a row, found through one hash index. The gateway has a row for each endpoint, call
- * site and caller, and each caller chains rows of its own. Most callers use one endpoint from one call site,
- * and such a caller needs no chain: its own row, which is one cache line, stands for all three. */
+ * site and caller. Each caller also has a chain of rows of its own. Most callers use one endpoint from one
+ * call site, and need no chain: the caller's row, which is one cache line, has the counts of all three. */
 #include "usage/counters.h"
 
 #include <stdlib.h>
 
 #include "usage/bucket_sort.h"
+#include <assert.h>
 
 enum {
     ROWS_MOST = 1 << 18,
     ROWS_SPARE = 32 + 2 * USAGE_CHARGES_MOST,
     NAME_BYTES_MOST = 8 << 20,
-    SLOTS_LEAST = 1 << 10
+    SLOTS_LEAST = 1 << 10,
+    SLOTS_MOST = 2 * ROWS_MOST,
 };
-enum { SLOTS_MOST = 2 * ROWS_MOST };
 enum { NONE = 0, SEVERAL = UINT32_MAX }; /* in place of a row's number */
 
 struct counter {
     uint64_t units;
-    uint32_t admitted, refused, rejected, peak;
-    uint32_t second, in_second;
+    uint32_t requests[USAGE_EXEMPT];  /* by outcome; exempt requests are not counted */
+    uint32_t peak, second, in_second; /* the latest second with a request, and how many it has had */
 };
 
 struct row {
@@ -40,7 +41,7 @@ struct counters {
     struct row *rows; /* from 1 */
     uint32_t *slots;  /* row numbers; at most half are in use */
     uint32_t row_end, slot_mask;
-    uint64_t seed; /* callers' hashes have none of their own */
+    uint64_t multiplier; /* random and odd, since callers' hashes have no seed of their own */
     struct buf names;
     uint32_t second;
     struct counter total;
@@ -56,7 +57,7 @@ struct counters *counters_new(uint64_t seed)
                                   .slots = calloc(SLOTS_MOST, sizeof *counters->slots),
                                   .row_end = 1,
                                   .slot_mask = SLOTS_LEAST - 1,
-                                  .seed = seed};
+                                  .multiplier = seed | 1};
     if (counters->rows && counters->slots)
         return counters;
     counters_free(counters);
@@ -101,13 +102,14 @@ void counters_set_second(struct counters *counters, uint64_t second)
 
 /* Finding rows */
 
+/* Multiply-shift hashing. The shift leaves as many bits as SLOTS_MOST needs. */
 static uint32_t home_of(const struct counters *counters, uint64_t key)
 {
-    return (uint32_t)(hash_pair(key, counters->seed) >> 32) & counters->slot_mask;
+    return (uint32_t)(key * counters->multiplier >> (64 - __builtin_ctz(SLOTS_MOST))) & counters->slot_mask;
 }
 
 /* The slot that has `key`, or the free one where it belongs. */
-static uint32_t *slot_of(const struct counters *counters, uint64_t key)
+static inline uint32_t *slot_of(const struct counters *counters, uint64_t key)
 {
     uint32_t at = home_of(counters, key);
     while (counters->slots[at] != NONE && counters->rows[counters->slots[at]].key != key)
@@ -123,12 +125,11 @@ static void grow_index(struct counters *counters)
         *slot_of(counters, counters->rows[number].key) = number;
 }
 
-/* Adds the row if it is new, without a name, and to the chain of `owner` if there is one. */
-static struct row *row_of(struct counters *counters, uint64_t key, enum top_kind kind, struct row *owner)
+/* Adds a row without a name. If it has an `owner`, it joins that caller's chain. */
+static struct row *add_row(struct counters *counters, uint32_t *slot, uint64_t key, enum top_kind kind,
+                           struct row *owner)
 {
-    uint32_t *slot = slot_of(counters, key);
-    if (*slot != NONE)
-        return &counters->rows[*slot];
+    assert(counters->row_end < ROWS_MOST); /* see counters_is_full */
     struct row *row = &counters->rows[counters->row_end];
     *row = (struct row){.key = key, .kind = kind, .chained = owner != NULL};
     *slot = counters->row_end++;
@@ -141,6 +142,13 @@ static struct row *row_of(struct counters *counters, uint64_t key, enum top_kind
     return row;
 }
 
+static inline struct row *row_of(struct counters *counters, uint64_t key, enum top_kind kind,
+                                 struct row *owner)
+{
+    uint32_t *slot = slot_of(counters, key);
+    return UNLIKELY(*slot == NONE) ? add_row(counters, slot, key, kind, owner) : &counters->rows[*slot];
+}
+
 /* Gives a row what was added to `names` from offset `start`. */
 static void end_name(struct counters *counters, struct row *row, size_t start)
 {
@@ -148,8 +156,8 @@ static void end_name(struct counters *counters, struct row *row, size_t start)
     row->name_len = (uint16_t)(counters->names.len - start);
 }
 
-static struct row *gateway_row(struct counters *counters, uint64_t key, enum top_kind kind, event_namer *name,
-                               const struct hashed_event *event)
+static inline struct row *gateway_row(struct counters *counters, uint64_t key, enum top_kind kind,
+                                      event_namer *name, const struct hashed_event *event)
 {
     struct row *row = row_of(counters, key, kind, NULL);
     if (!row->name_len) {
@@ -160,12 +168,12 @@ static struct row *gateway_row(struct counters *counters, uint64_t key, enum top
     return row;
 }
 
-static struct row *caller_row(struct counters *counters, const struct hashed_event *event)
+static inline struct row *caller_row(struct counters *counters, const struct hashed_event *event)
 {
     return gateway_row(counters, event->caller, TOP_CALLERS, event_add_caller, event);
 }
 
-/* A caller's own row for one of the gateway's. */
+/* The row that counts one caller's part of an endpoint or a call site. */
 static struct row *share_of(struct counters *counters, struct row *caller, const struct row *shared)
 {
     struct row *row = row_of(counters, hash_pair(caller->key, shared->key), shared->kind, caller);
@@ -186,11 +194,9 @@ void counters_prefetch_row(const struct counters *counters, const struct hashed_
 
 /* Counting */
 
-static void counter_add(struct counter *counter, uint32_t second, const struct packed_event *packed)
+static inline void counter_add(struct counter *counter, uint32_t second, const struct packed_event *packed)
 {
-    counter->admitted += packed->outcome == USAGE_ADMITTED;
-    counter->refused += packed->outcome == USAGE_REFUSED;
-    counter->rejected += packed->outcome == USAGE_REJECTED;
+    counter->requests[packed->outcome]++;
     counter->units += packed->cost;
     counter->in_second = counter->second == second ? counter->in_second + 1 : 1;
     counter->second = second;
@@ -198,8 +204,8 @@ static void counter_add(struct counter *counter, uint32_t second, const struct p
 }
 
 /* Counts an endpoint or a call site, before the caller's own counter has counted the request. */
-static void count_shared(struct counters *counters, struct row *caller, struct row *shared,
-                         const struct packed_event *packed)
+static inline void count_shared(struct counters *counters, struct row *caller, struct row *shared,
+                                const struct packed_event *packed)
 {
     counter_add(&shared->counter, counters->second, packed);
     const uint32_t number = (uint32_t)(shared - counters->rows);
@@ -208,7 +214,7 @@ static void count_shared(struct counters *counters, struct row *caller, struct r
         *sole = number;
         return;
     }
-    if (*sole != SEVERAL)
+    if (*sole != SEVERAL) /* until now, the caller's counts were also those of its only one */
         share_of(counters, caller, &counters->rows[*sole])->counter = caller->counter;
     *sole = SEVERAL;
     counter_add(&share_of(counters, caller, shared)->counter, counters->second, packed);
@@ -271,8 +277,7 @@ static void count_budget(struct counters *counters, struct row *caller, uint64_t
             add_field(&counters->names, event_add_network, event);
         end_name(counters, row, start);
     }
-    row->counter.refused += charge->refused;
-    row->counter.admitted += !charge->refused;
+    row->counter.requests[charge->refused ? USAGE_REFUSED : USAGE_ADMITTED]++;
     row->counter.peak = MAX(row->counter.peak, charge->spent_permille);
     row->counter.second = counters->second;
     row->measure = MAX(row->measure, charge->wall_us);
@@ -290,7 +295,7 @@ static void count_spending(struct counters *counters, struct row *caller, uint64
         add_field(&counters->names, event_add_call_site, event);
         end_name(counters, row, start);
     }
-    row->counter.admitted++;
+    row->counter.requests[USAGE_ADMITTED]++;
     row->counter.units += charge->spent;
     row->counter.second = counters->second;
     row->measure = charge->size;
@@ -312,6 +317,7 @@ static void count_charges(struct counters *counters, struct row *caller, const s
 void counters_count(struct counters *counters, const struct hashed_event *event)
 {
     const struct packed_event *packed = event->packed;
+    assert(packed->outcome < USAGE_EXEMPT);
     struct row *caller = caller_row(counters, event);
     count_shared(counters, caller,
                  gateway_row(counters, event->endpoint, TOP_ENDPOINTS, event_add_endpoint, event), packed);
@@ -345,7 +351,7 @@ void counters_advise(struct counters *counters, const struct hashed_event *sampl
         }
         end_name(counters, row, start);
     }
-    row->counter.admitted += finding.requests;
+    row->counter.requests[USAGE_ADMITTED] += finding.requests;
     row->counter.second = counters->second;
     row->measure = MAX(row->measure, finding.measure);
 }
@@ -354,8 +360,8 @@ void counters_advise(struct counters *counters, const struct hashed_event *sampl
 
 static struct counts counts_of(const struct counter *counter)
 {
-    return (struct counts){counter->admitted, counter->refused, counter->rejected, counter->units,
-                           counter->peak};
+    return (struct counts){counter->requests[USAGE_ADMITTED], counter->requests[USAGE_REFUSED],
+                           counter->requests[USAGE_REJECTED], counter->units, counter->peak};
 }
 
 static struct item item_of(const struct counters *counters, const struct row *row,
@@ -377,16 +383,17 @@ static void offer(const struct counters *counters, const struct row *row, const 
     summary_offer(summary, row->kind, &item);
 }
 
-/* TOP_LIMITS has no rows of its own. A budget's name begins with its limit's, so its items are sums of
- * those. */
+/* TOP_LIMITS has no rows. Its items are sums of the budgets' rows whose names start with the same two fields:
+ * the caller and the limit. */
 static struct item limit_item_of(const struct counters *counters, const struct row *budget)
 {
     struct span name = item_of(counters, budget, &budget->counter).name, rest = name;
     name.len = span_cut(&rest, NAME_SEPARATOR).len;
     if (rest.len)
         name.len += 1 + span_cut(&rest, NAME_SEPARATOR).len;
-    return (struct item){
-        .name = name, .counts.refused = budget->counter.refused, .time_s = budget->counter.second};
+    return (struct item){.name = name,
+                         .counts.refused = budget->counter.requests[USAGE_REFUSED],
+                         .time_s = budget->counter.second};
 }
 
 static void offer_limits(const struct counters *counters, const struct row *caller, struct summary *summary)
@@ -395,7 +402,7 @@ static void offer_limits(const struct counters *counters, const struct row *call
     size_t count = 0;
     for (uint32_t number = caller->next; number != NONE; number = counters->rows[number].next) {
         const struct row *row = &counters->rows[number];
-        if (row->kind != TOP_BUDGETS || !row->counter.refused)
+        if (row->kind != TOP_BUDGETS || !row->counter.requests[USAGE_REFUSED])
             continue;
         const struct item item = limit_item_of(counters, row);
         size_t at = 0;
@@ -429,9 +436,9 @@ static void summarise_gateway(const struct counters *counters, struct summary *s
     for (const struct row *row = counters->rows + 1; row < counters->rows + counters->row_end; row++) {
         if (!concerns_gateway(row))
             continue;
-        if (row->counter.second) /* a caller may be here for advice alone */
+        if (row->counter.second) /* a caller may have a row only because it got advice */
             offer(counters, row, &row->counter, summary);
-        if (row->kind == TOP_CALLERS && row->counter.refused)
+        if (row->kind == TOP_CALLERS && row->counter.requests[USAGE_REFUSED])
             offer_limits(counters, row, summary);
         if (row->kind == TOP_CALLERS && row->spent_until_s) {
             struct item item = item_of(counters, row, &(struct counter){0});
@@ -452,7 +459,7 @@ static void summarise_caller(const struct counters *counters, const struct row *
             offer(counters, &counters->rows[caller->sole[i]], &caller->counter, summary);
     for (uint32_t number = caller->next; number != NONE; number = counters->rows[number].next)
         offer(counters, &counters->rows[number], &counters->rows[number].counter, summary);
-    if (caller->counter.refused)
+    if (caller->counter.requests[USAGE_REFUSED])
         offer_limits(counters, caller, summary);
     summary_cut(summary);
 }

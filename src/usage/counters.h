@@ -1,5 +1,5 @@
-/* Exact counts of up to ten seconds, in tables of a fixed size. A counter table may be closed early and begun
- * again, which loses nothing, since pages add up. */
+/* Exact counts of up to ten seconds, in tables of a fixed size. They may be written out and cleared early,
+ * which loses nothing, since pages add up. */
 #pragma once
 
 #include "usage/hashed_event.h"
@@ -19,13 +19,15 @@ static inline bool counters_is_empty(const struct counters *counters)
     return counters_rows(counters) == 0;
 }
 
-/* It still has room for one request and all the advice that can follow it. */
+/* Check it before counting each event. While it is false, that event and any advice that it causes will fit.
+ */
 bool counters_is_full(const struct counters *counters);
 
 /* What is counted from now on happened in this second of Unix time. */
 void counters_set_second(struct counters *counters, uint64_t second);
 
-/* Start the two cache misses of counting an event: call the first for many, and then the second. */
+/* Counting an event misses the cache twice. To overlap the misses, call the first for a few events, and then
+ * the second. */
 void counters_prefetch_slot(const struct counters *counters, const struct hashed_event *event);
 void counters_prefetch_row(const struct counters *counters, const struct hashed_event *event);
 

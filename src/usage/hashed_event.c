@@ -43,13 +43,14 @@ static void redact_added(struct buf *out, size_t start, const struct hashed_even
         redact_text(event->redactor, out->ptr + start, out->len - start);
 }
 
-/* Redacted once it is folded, so that a million ids cost no search each. */
+/* Ids become {id} before secrets are sought, so that a million paths that differ only by id need one search.
+ */
 static bool add_path(struct buf *out, const struct hashed_event *event, size_t shortest_id)
 {
     const size_t start = out->len;
-    const bool folded = text_add_path(out, event->texts[EVENT_PATH], shortest_id);
+    const bool has_id = text_add_path(out, event->texts[EVENT_PATH], shortest_id);
     redact_added(out, start, event);
-    return folded;
+    return has_id;
 }
 
 static bool add_endpoint(struct buf *out, const struct hashed_event *event)
@@ -72,15 +73,15 @@ static void find_endpoint(struct hashed_event *event, struct event_hasher *hashe
     const struct span all = {texts[EVENT_METHOD].ptr,
                              (size_t)(texts[EVENT_CALL_SITE].ptr - texts[EVENT_METHOD].ptr)};
     event->path = hash_span(all, hasher->seed);
-    struct folded *folded = &hasher->recent[event->path % COUNT_OF(hasher->recent)];
-    if (folded->path != event->path) {
+    struct recent_path *recent = &hasher->recent[event->path % COUNT_OF(hasher->recent)];
+    if (recent->path != event->path) {
         buf_clear(&hasher->scratch);
-        folded->path = event->path;
-        folded->has_id = add_endpoint(&hasher->scratch, event);
-        folded->endpoint = hash_span(buf_span(&hasher->scratch), hasher->seed);
+        recent->path = event->path;
+        recent->has_id = add_endpoint(&hasher->scratch, event);
+        recent->endpoint = hash_span(buf_span(&hasher->scratch), hasher->seed);
     }
-    event->endpoint = folded->endpoint;
-    event->has_id = folded->has_id;
+    event->endpoint = recent->endpoint;
+    event->has_id = recent->has_id;
 }
 
 static uint64_t find_caller(const struct hashed_event *event, struct event_hasher *hasher)
@@ -89,7 +90,7 @@ static uint64_t find_caller(const struct hashed_event *event, struct event_hashe
         return hash_anonymous(event->packed->address);
     if (event->packed->caller_kind == USAGE_KEY)
         return caller_hash(event->texts[EVENT_CALLER], true);
-    buf_clear(&hasher->scratch); /* a report asks for it by the name that was shown */
+    buf_clear(&hasher->scratch); /* hash the printable name, since that is what a report asks for */
     event_add_caller(&hasher->scratch, event);
     return caller_hash(buf_span(&hasher->scratch), false);
 }
@@ -103,7 +104,7 @@ void hashed_event_init(struct hashed_event *event, struct packed_event *packed, 
     }
     event->packed = packed;
     event->redactor = &hasher->redactor;
-    if (packed->caller_kind == USAGE_SUBJECT) /* which may well be a random id, and is shown even so */
+    if (packed->caller_kind == USAGE_SUBJECT) /* keys alone: a subject that looks random is still shown */
         redact_keys(hasher->redactor.keyring, texts[EVENT_CALLER] + strlen(SUBJECT_PREFIX),
                     packed->lengths[EVENT_CALLER] - strlen(SUBJECT_PREFIX));
     event->caller = find_caller(event, hasher);

@@ -15,12 +15,11 @@ struct hashed_event {
     bool has_id; /* the endpoint stands for many paths */
 };
 
-/* Remembers recent paths' endpoints, to save folding them again. All zeroes but for a random seed and the
- * redactor is empty. */
+/* Caches the endpoints of recent paths. Start it with a random seed, a redactor, and zeroes. */
 struct event_hasher {
     uint64_t seed;
     struct buf scratch;
-    struct folded {
+    struct recent_path {
         uint64_t path, endpoint;
         bool has_id;
     } recent[128];

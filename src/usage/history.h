@@ -1,4 +1,4 @@
-/* The store's facet for usage: pages of bytes that only usage/ understands.
+/* Where usage is stored: pages of bytes that only usage/ understands.
  *
  * A page's address is (level, shard, start, writer). Every gateway adds pages under `writer` numbers of its
  * own, and a reader sums all that it finds, so any gateway shows the whole fleet. Nothing is read, changed
@@ -29,7 +29,8 @@ struct history_range {
 typedef void history_visitor(void *context, const struct history_page *page);
 
 struct history {
-    /* Stores pages, replacing any at the same address. Whoever sees the last can see them all. */
+    /* Stores pages, replacing any at the same address. A reader that finds the last of them finds them all.
+     */
     bool (*put)(struct history *history, const struct history_page *pages, size_t count, struct error *error);
 
     /* Visits pages in any order. */

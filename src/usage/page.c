@@ -58,7 +58,7 @@ static void put_item(struct page_writer *writer, const struct item *item, const 
     }
 }
 
-static bool is_pressed(const struct summary *summary)
+static bool is_near_or_refused(const struct summary *summary)
 {
     const struct top *budgets = &summary->tops[TOP_BUDGETS];
     for (size_t i = 0; i < top_count(budgets); i++)
@@ -72,7 +72,7 @@ static unsigned lists_allowed(const struct page_writer *writer, const struct sum
 {
     if (writer->list_bytes < PAGE_LIST_BYTES)
         return ~0U;
-    if (writer->list_bytes < PAGE_LIST_BYTES + PAGE_PRESSED_BYTES && is_pressed(summary))
+    if (writer->list_bytes < PAGE_LIST_BYTES + PAGE_REFUSAL_BYTES && is_near_or_refused(summary))
         return TOP_BIT(TOP_LIMITS) | TOP_BIT(TOP_BUDGETS);
     return 0;
 }

@@ -1,9 +1,10 @@
 /* Summaries as bytes. Shard 0 has the whole gateway's, and callers are spread over the other shards. Numbers
  * are LEB128 unless a size is given.
- *
  *     page     version (1 byte), N, N counts of requests in successive seconds, entry...
- *     entry   caller (8 bytes, little-endian; 0 for the gateway), length (4 bytes), counts, a bit for each
- * list that follows, list... counts   admitted, refused, rejected, units, peak list     error, N, item...
+ *     entry    caller (8 bytes, little-endian; 0 for the gateway), length (4 bytes), counts,
+ *              a bit for each list that follows, list...
+ *     counts   admitted, refused, rejected, units, peak
+ *     list     error, N, item...
  *     item     name, flags, [counts, unless the entry's], [error], [time, measure]
  *     name     length * 2 and the bytes; or, where the page already has them, length * 2 + 1 and their offset
  *
@@ -16,9 +17,9 @@
 #include "usage/summary.h"
 
 enum {
-    PAGE_SECONDS = 10,               /* in a page of level 0 */
-    PAGE_LIST_BYTES = 32 << 10,      /* after this many bytes of lists, callers get their counts alone */
-    PAGE_PRESSED_BYTES = 16 << 10,   /* but this many more tell which budgets refused them, or nearly did */
+    PAGE_SECONDS = 10,             /* in a page of level 0 */
+    PAGE_LIST_BYTES = 32 << 10,    /* after this many bytes of lists, callers get their counts alone */
+    PAGE_REFUSAL_BYTES = 16 << 10, /* but this many more list the budgets that refused them, or nearly did */
     PAGE_CALLERS_WITHOUT_KEY = 1024, /* after this many of those, only keys are added */
 };
 
@@ -53,8 +54,7 @@ struct page_entry {
 void page_open(struct page_reader *reader, struct span page);
 bool page_next(struct page_reader *reader, struct page_entry *entry);
 
-/* Appends a page that is as small as can be had cheaply, and says the same of one caller. If the caller is
- * not in the page, that is no bytes. */
+/* Appends a shorter page that has the same entry for `caller`, or nothing if the page has none. */
 void page_excerpt(struct buf *out, struct span page, uint64_t caller);
 
 struct counts page_entry_counts(const struct page_entry *entry);

@@ -25,19 +25,20 @@ void page_set_add(struct page_set *set, const struct history_page *page)
         set->pages.failed = true;
 }
 
-struct reading {
+struct merge {
     struct page_set *set;
-    size_t had;
+    size_t known; /* how many pages the set had before the store was read */
 };
 
-/* A page of level 0 may be saved between being copied from memory and the store being read. */
-static void add_unless_had(void *context, const struct history_page *page)
+/* The set may have a page of level 0 already: one that was copied from memory, and has been saved since. */
+static void add_if_new(void *context, const struct history_page *page)
 {
-    const struct reading *reading = context;
-    for (size_t i = 0; page->level == 0 && i < reading->had; i++)
-        if (page_set_pages(reading->set)[i].writer == page->writer)
+    const struct merge *merge = context;
+    for (size_t i = 0; page->level == 0 && i < merge->known;
+         /* how many pages the set had before the store was read */ i++)
+        if (page_set_pages(merge->set)[i].writer == page->writer)
             return;
-    page_set_add(reading->set, page);
+    page_set_add(merge->set, page);
 }
 
 static int compare_starts(const void *left, const void *right)
@@ -49,12 +50,14 @@ static int compare_starts(const void *left, const void *right)
 bool page_set_read(struct page_set *set, struct history *history, struct history_range range,
                    struct error *error)
 {
-    struct reading reading = {set, page_set_count(set)};
-    if (range.from_s < range.to_s && !history->read(history, range, add_unless_had, &reading, error))
+    struct merge merge = {set, page_set_count(set)};
+    if (range.from_s < range.to_s && !history->read(history, range, add_if_new, &merge, error))
         return false;
     if (page_set_count(set) > 1)
         qsort(set->pages.ptr, page_set_count(set), sizeof(struct history_page), compare_starts);
-    return !set->pages.failed || error_set(error, "out of memory while reading usage");
+    if (set->pages.failed)
+        return error_set(error, "out of memory while reading usage");
+    return true;
 }
 
 void page_set_sum(const struct page_set *set, uint64_t caller, struct summary *summary,

@@ -6,7 +6,7 @@
 /* All zeroes is an empty one. */
 struct page_set {
     struct buf pages; /* of struct history_page; `failed` if any did not fit in memory */
-    uint64_t caller;  /* unless 0, it keeps of each page only what tells of this caller */
+    uint64_t caller;  /* unless it is 0, each page is cut down to this caller's entry */
 };
 
 void page_set_fini(struct page_set *set);

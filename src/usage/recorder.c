@@ -38,6 +38,7 @@ void recorder_free(struct usage_recorder *recorder)
 
 void recorder_take(struct usage_recorder *recorder)
 {
+    assert(recorder->unread.len == 0);
     lock_take(&recorder->lock);
     char *batch = recorder->filling;
     recorder->unread = (struct span){batch, recorder->filled};
@@ -52,14 +53,11 @@ static char *put_text(struct packed_event *packed, char *end, enum event_text wh
     if (UNLIKELY(text.len > UINT8_MAX))
         text = text_take(text, UINT8_MAX);
     packed->lengths[which] = (uint8_t)text.len;
-    /* Told that the length fits a byte, GCC would inline a `rep movs`, which is slow to start. */
-    size_t len = packed->lengths[which];
-    __asm__("" : "+r"(len));
-    return put_span(end, (struct span){text.ptr, len});
+    return put_span(end, text);
 }
 
-/* For text that the caller chose. Only here is it still known what the request presented, and what was cut.
- */
+/* For text that the caller chose. The counting thread could not hide these secrets: it knows neither the
+ * request's credentials nor whether the text was cut. */
 static inline char *put_redacted(struct packed_event *packed, char *start, enum event_text which,
                                  struct span text, const struct usage_event *event)
 {
@@ -100,6 +98,7 @@ static void pack(struct packed_event *packed, const struct usage_event *event)
     end = put_redacted(packed, end, EVENT_CALL_SITE,
                        event->call_site.len ? event->call_site : event->user_agent, event);
     end = put_text(packed, end, EVENT_LIMIT, event->limit);
+    assert(event->charge_count <= USAGE_CHARGES_MOST);
     const size_t charges_at = roundup((size_t)(end - (char *)packed), _Alignof(struct packed_event));
     struct usage_charge *charges = (void *)((char *)packed + charges_at);
     for (size_t i = 0; i < event->charge_count; i++)

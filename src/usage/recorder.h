@@ -45,7 +45,7 @@ struct usage_recorder {
     void (*full)(struct usage *usage);
     struct usage *usage;
 
-    /* The rest is the taker's. */
+    /* The rest is under usage's lock. */
     struct list link;
     char *taken;
     struct span unread;
@@ -57,7 +57,7 @@ void recorder_free(struct usage_recorder *recorder);
 /* Makes what was recorded so far `unread`. The batch before must have been read. */
 void recorder_take(struct usage_recorder *recorder);
 
-/* The first unread event, which the taker may change, or NULL. */
+/* The first unread event, which may be changed, or NULL. */
 static inline struct packed_event *recorder_peek(const struct usage_recorder *recorder)
 {
     return recorder->unread.len ? (void *)recorder->unread.ptr : NULL;

@@ -6,6 +6,12 @@
 #include "base/rfc3339.h"
 #include "usage/advice.h"
 
+json_t *json_time(uint64_t wall_ns)
+{
+    char text[RFC3339_SIZE];
+    return json_string(rfc3339_format(wall_ns, text).ptr);
+}
+
 json_t *usage_with_counts(json_t *object, const struct counts *counts)
 {
     json_object_set_new(object, "admitted", json_integer((json_int_t)counts->admitted));
@@ -43,9 +49,8 @@ static json_t *item_json(const struct item *item)
 /* What refusals and advice have in common. Leaves in `rest` what follows the call site. */
 static json_t *note_json(const struct item *item, const char *second_field, struct span *rest)
 {
-    char time[RFC3339_SIZE];
-    rfc3339_format(item->time_s * NS_PER_S, time);
-    json_t *note = json_pack("{ss sI}", "time", time, "count", (json_int_t)counts_requests(&item->counts));
+    json_t *note = json_pack("{so sI}", "time", json_time(item->time_s * NS_PER_S), "count",
+                             (json_int_t)counts_requests(&item->counts));
     const char *const fields[] = {"caller", second_field, "endpoint", "call_site"};
     *rest = item->name;
     for (size_t i = 0; i < COUNT_OF(fields); i++)
@@ -64,13 +69,12 @@ static json_t *refusal_json(const struct item *item)
 
 json_t *usage_limit_count_json(const struct item *item)
 {
-    char time[RFC3339_SIZE];
-    rfc3339_format(item->time_s * NS_PER_S, time);
     struct span rest = item->name;
     json_t *caller = take_field(&rest);
     rest = span_cut(&rest, '@'); /* what follows tells budgets of one name apart */
-    return json_pack("{ss so so sI sI}", "time", time, "caller", caller, "limit", take_field(&rest), "count",
-                     (json_int_t)item->counts.refused, "error", (json_int_t)item->error);
+    return json_pack("{so so so sI sI}", "time", json_time(item->time_s * NS_PER_S), "caller", caller,
+                     "limit", take_field(&rest), "count", (json_int_t)item->counts.refused, "error",
+                     (json_int_t)item->error);
 }
 
 static json_t *advice_json(const struct item *item)

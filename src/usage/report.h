@@ -14,6 +14,9 @@ struct limits;
 /* A `Usage`. */
 json_t *usage_report(struct usage *usage, const struct usage_query *query, struct error *error);
 
+/* A string in RFC 3339. */
+json_t *json_time(uint64_t wall_ns);
+
 /* Adds the fields of `Counts` to `object`, and returns it. */
 json_t *usage_with_counts(json_t *object, const struct counts *counts);
 

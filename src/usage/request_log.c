@@ -69,23 +69,23 @@ static void log_access(struct request_log *log, const struct hashed_event *event
         request_log_write_out(log);
 }
 
-static void fold_refusal(struct request_log *log, const struct hashed_event *event)
+static void log_refusal(struct request_log *log, const struct hashed_event *event)
 {
     const bool refused = event->packed->outcome == USAGE_REFUSED;
     const uint64_t key = hash_pair(hash_pair(event->caller, event->limit + refused),
                                    hash_pair(event->endpoint, event->address));
     size_t at = (key >> 32) % COUNT_OF(log->slots);
-    while (log->slots[at] && log->folds[log->slots[at] - 1].key != key)
+    while (log->slots[at] && log->groups[log->slots[at] - 1].key != key)
         at = (at + 1) % COUNT_OF(log->slots);
     if (log->slots[at]) {
-        log->folds[log->slots[at] - 1].count++;
-    } else if (log->fold_count < REFUSAL_LINES_PER_S) {
+        log->groups[log->slots[at] - 1].count++;
+    } else if (log->group_count < REFUSAL_LINES_PER_S) {
         struct json_writer json =
             describe(log, &log->starts, refused ? OUTCOMES[USAGE_REFUSED] : SPAN("shadow"), event);
         if (refused)
             json_write_u64(&json, "retry_after", event->packed->retry_after_s);
-        log->folds[log->fold_count] = (struct fold){key, 1, (uint32_t)log->starts.len};
-        log->slots[at] = ++log->fold_count;
+        log->groups[log->group_count] = (struct refusal_group){key, 1, (uint32_t)log->starts.len};
+        log->slots[at] = ++log->group_count;
     } else {
         log->unlogged++;
         log->unlogged_ms = event->packed->wall_ms;
@@ -97,7 +97,7 @@ void request_log_add(struct request_log *log, const struct hashed_event *event)
     if (log->access)
         log_access(log, event);
     if (log->refusals && (event->packed->outcome == USAGE_REFUSED || event->limit))
-        fold_refusal(log, event);
+        log_refusal(log, event);
 }
 
 static void hand_over(struct buf *lines, struct log *log)
@@ -123,13 +123,13 @@ static void end_with_count(struct buf *out, uint64_t count)
 void request_log_end_second(struct request_log *log)
 {
     request_log_write_out(log);
-    if (!log->fold_count)
+    if (!log->group_count)
         return;
     struct buf *out = &log->lines;
-    for (size_t i = 0, start = 0; i < log->fold_count && !log->starts.failed; i++) {
-        buf_add(out, (struct span){log->starts.ptr + start, log->folds[i].end - start});
-        end_with_count(out, log->folds[i].count);
-        start = log->folds[i].end;
+    for (size_t i = 0, start = 0; i < log->group_count && !log->starts.failed; i++) {
+        buf_add(out, (struct span){log->starts.ptr + start, log->groups[i].end - start});
+        end_with_count(out, log->groups[i].count);
+        start = log->groups[i].end;
     }
     if (log->unlogged) {
         begin_line(out, log->unlogged_ms, SPAN("more_refusals"));
@@ -138,6 +138,6 @@ void request_log_end_second(struct request_log *log)
     hand_over(out, log->refusals);
     buf_clear(&log->starts);
     memset(log->slots, 0, sizeof log->slots);
-    log->fold_count = 0;
+    log->group_count = 0;
     log->unlogged = 0;
 }

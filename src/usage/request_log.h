@@ -10,22 +10,22 @@ struct request_log {
     struct log *refusals, *access;
     struct buf lines, scratch;
 
-    /* This second's refusals. Each distinct one has a line in `starts` that lacks only its count. */
+    /* This second's refusals. Those that are alike share a line in `starts`, which lacks only their count. */
     struct buf starts;
-    struct fold {
+    struct refusal_group {
         uint64_t key;
         uint32_t count, end;
-    } folds[REFUSAL_LINES_PER_S];
-    uint16_t slots[2048]; /* a hash table of places in `folds`, plus 1 */
-    uint16_t fold_count;
+    } groups[REFUSAL_LINES_PER_S];
+    uint16_t slots[2048]; /* a hash table of places in `groups`, plus 1 */
+    uint16_t group_count;
     uint64_t unlogged, unlogged_ms;
 };
 
-void request_log_fini(struct request_log *request_log);
-void request_log_add(struct request_log *request_log, const struct hashed_event *event);
+void request_log_fini(struct request_log *log);
+void request_log_add(struct request_log *log, const struct hashed_event *event);
 
 /* Hands the access log its lines. */
-void request_log_write_out(struct request_log *request_log);
+void request_log_write_out(struct request_log *log);
 
 /* Hands the refusal log its lines. */
-void request_log_end_second(struct request_log *request_log);
+void request_log_end_second(struct request_log *log);

@@ -217,12 +217,13 @@ static void sum_neighbours(struct top *top)
 
 static void sum_equal_names(struct top *top)
 {
-    sum_neighbours(top); /* which is all there is to do for a caller of one habit */
+    sum_neighbours(top); /* for a caller with one endpoint and call site, this leaves nothing to sort */
     if (top_count(top) > 1) {
         qsort(top_items(top), top_count(top), sizeof(struct item), compare_names);
         sum_neighbours(top);
     }
-    /* Two texts may be spelled alike, such as a tab and "%09", and then one list has the name twice. */
+    /* An item's error grows by the errors of the lists that lacked it. MIN is for a name that one list had
+     * twice, as when a tab and "%09" are printed alike. */
     for (size_t i = 0; i < top_count(top); i++)
         top_items(top)[i].error += top->error - MIN(top->error, top_items(top)[i].list_error);
 }

@@ -1,9 +1,10 @@
 /* What happened in a stretch of time, to one caller or to the whole gateway: exact counts, and short lists of
  * the names that mattered most.
  *
- * Summaries add up. Cutting a list short remembers the most that a dropped name had, and adding lists charges
- * that to every name that one of them lacks. So an item's counts are never too high, and are too low by at
- * most its `error` requests. A cut of N requests to K names adds at most N / (K + 1) to that error. */
+ * Summaries add up. A list that is cut short keeps, as its `error`, the most requests that a dropped name
+ * had. When lists are added, a name that is missing from one gets that list's error as its own. So an item's
+ * counts are never too high, and are too low by at most its `error` requests. A cut of N requests to K names
+ * adds at most N / (K + 1) to that error. */
 #pragma once
 
 #include "base/buf.h"

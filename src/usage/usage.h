@@ -42,19 +42,19 @@ enum {
     USAGE_NEAR_PERMILLE = 800, /* a budget with this much spent is near its limit */
 };
 
-/* A budget that a request spent or was refused by. It is known by numbers, since a value that a limit is
- * counted by may be a secret. */
+/* A budget that a request spent or was refused by. Its subject is a hash, since the header or field that a
+ * limit counts by may hold a secret. */
 struct usage_charge {
     const char *budget; /* its name in the limiter, which must outlive usage */
     uint64_t subject;
-    uint64_t cost, spent; /* the units that it was asked for, and those that it was left holding */
+    uint64_t cost, spent; /* the units that the request asked for, and those that it kept once settled */
     uint64_t size;        /* the whole budget */
     uint64_t wall_us;     /* of the decision */
     uint64_t stamp;       /* see budget_stamp */
     uint32_t lapse_s;     /* how long the budget may remember this request */
     uint16_t spent_permille;
     bool refused;
-    bool by_address;     /* it is the client's address's */
+    bool by_address;     /* its subject is the client's address */
     bool shared;         /* other callers may spend it too */
     bool by_all_traffic; /* it is spent by all of the caller's requests, and no others */
 };
@@ -87,7 +87,8 @@ struct usage_event {
     unsigned spent_permille;
     uint32_t spent_reset_s; /* seconds to its Reset */
 
-    /* The budgets that could not be told from the caller alone, and those that have no room for a repeat. */
+    /* The budgets that cannot be found later from the caller's name alone, and those with too little left for
+     * the same request again. */
     const struct usage_charge *charges;
     size_t charge_count; /* at most USAGE_CHARGES_MOST */
 
