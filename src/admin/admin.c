@@ -3,18 +3,15 @@
 
 #include <stdlib.h>
 
-#include "admin/auth.h"
 #include "admin/holder.h"
-#include "admin/metrics.h"
 #include "admin/operations.h"
 #include "admin/pages.h"
+#include "admin/state.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "policy/policy.h"
 
 enum { BODY_MOST = 64 << 10 };
-
-#define JSON_FIELDS "Content-Type: application/json\r\nCache-Control: no-store\r\n"
 
 static const struct api_route {
     const char *method;

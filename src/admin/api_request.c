@@ -10,8 +10,7 @@
 
 enum { NAME_SHOWN = 80 }; /* bytes of an unknown name that an error repeats */
 
-/* Jansson leaves out of an object or an array whatever it has no memory for, which would pass for an answer.
- */
+/* Jansson leaves out what it has no memory for, and the rest would look like a whole answer. */
 static _Thread_local bool short_of_memory;
 
 static void *allocate_json(size_t size)
@@ -47,7 +46,7 @@ static void *run(void *argument)
                 SPAN("The gateway is out of memory. A change may have been made all the same."));
     } else if (json) {
         buf_add_char(&request->answer, '\n');
-        buf_add(&request->fields, SPAN("Content-Type: application/json\r\nCache-Control: no-store\r\n"));
+        buf_add(&request->fields, SPAN(JSON_FIELDS));
     } else {
         request->status = request->status < 400 ? 503 : request->status;
         text_add_printable(&request->answer, span_of(request->error.text)); /* it may quote what was sent */
@@ -92,8 +91,8 @@ void api_request_start(struct api_request *request, struct exchange *exchange, s
     buf_add(&request->fields, fields);
     buf_add(&request->fields, SPAN("X-Content-Type-Options: nosniff\r\n"));
     exchange_hold(exchange);
-    uv_async_init(exchange_loop(exchange), &request->ran,
-                  on_ran); /* cannot fail: a loop has its eventfd from the start */
+    /* This cannot fail: a loop has its eventfd from the start. */
+    uv_async_init(exchange_loop(exchange), &request->ran, on_ran);
     request->ran.data = request;
     if (pthread_create(&request->thread, NULL, run, request) != 0) {
         request->status = 503;
@@ -111,8 +110,9 @@ json_t *api_key_result(struct api_request *request, enum key_result result, json
 
 bool api_key_id(struct api_request *request, uint64_t *id)
 {
-    return key_id_parse(request->argument, id) ||
-           api_fail(request, 404, "no key has this id; an id starts with k_, and /v1/keys lists them");
+    if (key_id_parse(request->argument, id))
+        return true;
+    return api_fail(request, 404, "no key has this id; an id starts with k_, and /v1/keys lists them");
 }
 
 const char *api_parameter(struct api_request *request, const char *name)
@@ -159,8 +159,9 @@ static bool check_parameter(struct api_request *request, struct span query, stru
                         names ? names : "");
     if (field_in_form(query, name, &scratch[1]).count > 1)
         return api_fail(request, 400, "the parameter \"%.*s\" is repeated; give it once", SPAN_ARG(name));
-    return value.len ||
-           api_fail(request, 400, "the parameter \"%.*s\" is empty; give it a value, or leave it out",
+    if (value.len)
+        return true;
+    return api_fail(request, 400, "the parameter \"%.*s\" is empty; give it a value, or leave it out",
                     SPAN_ARG(name));
 }
 
@@ -199,8 +200,9 @@ void api_refuse(const struct api_request *request, struct exchange *exchange)
 bool api_number(struct api_request *request, const char *name, uint64_t least, uint64_t most, uint64_t *value)
 {
     const char *text = api_parameter(request, name);
-    return !text || (span_to_u64(span_of(text), value) && *value >= least && *value <= most) ||
-           api_fail(request, 400, "%s must be a whole number from %" PRIu64 " to %" PRIu64, name, least,
+    if (!text || (span_to_u64(span_of(text), value) && *value >= least && *value <= most))
+        return true;
+    return api_fail(request, 400, "%s must be a whole number from %" PRIu64 " to %" PRIu64, name, least,
                     most);
 }
 
@@ -228,4 +230,20 @@ json_t *json_text(struct span bytes)
     short_of_memory |= text.failed;
     buf_fini(&text);
     return json;
+}
+
+json_t *json_with(json_t *object, const char *name, json_t *value)
+{
+    if (json_object_set_new(object, name, value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+json_t *json_with_element(json_t *array, json_t *value)
+{
+    if (json_array_append_new(array, value) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
 }

@@ -1,5 +1,5 @@
 /* One request to the API. Its operation may wait long for the store, so it runs in a thread of its own while
- * the exchange is held. In libuv's small pool it would hold up other calls, and the lookup of upstreams'
+ * the exchange is held. In libuv's small pool it would hold up other requests, and the lookup of upstreams'
  * names.
  */
 #pragma once
@@ -10,13 +10,15 @@
 #include "admin/admin.h"
 #include "keys/key_store.h"
 
+#define JSON_FIELDS "Content-Type: application/json\r\nCache-Control: no-store\r\n"
+
 struct api_request;
 
 /* Returns the answer; or NULL, having called api_fail unless the store failed with `error`. */
 typedef json_t *operation(struct api_request *request);
 
-/* What an operation reads. Anything else is refused: to ignore a misspelt filter would list every key, to a
- * script that may go on to revoke them. */
+/* What an operation reads. Anything else is refused. If a misspelt filter were ignored, a script that revokes
+ * the keys it finds would find them all. */
 struct api_inputs {
     const char *parameters; /* their names, with commas between; NULL for none */
     bool body;
@@ -27,7 +29,7 @@ struct api_request {
     const struct policy *policy;
     const struct principal *holder; /* on the gateway's port, who is asking */
     struct admin_host_stats stats;
-    uint64_t started_ns, now_ns; /* Unix times: of the gateway, and of this call */
+    uint64_t started_ns, now_ns; /* Unix times: of the gateway, and of this request */
     struct span argument;        /* the path's variable segment, still percent-encoded */
     struct span query, body;
     struct api_inputs inputs;
@@ -37,7 +39,7 @@ struct api_request {
     unsigned status;
     struct error error;
 
-    /* The rest belongs to request.c. */
+    /* The rest belongs to api_request.c. */
     pthread_t thread;
     uv_async_t ran;
     struct exchange *exchange;
@@ -83,3 +85,7 @@ json_t *api_body(struct api_request *request);
 
 /* A string of any bytes, made printable. */
 json_t *json_text(struct span bytes);
+
+/* Each takes `value` and returns the container. If either is NULL, it releases the other and returns NULL. */
+json_t *json_with(json_t *object, const char *name, json_t *value);
+json_t *json_with_element(json_t *array, json_t *value);

@@ -1,6 +1,6 @@
-#include "admin/auth.h"
-
+/* Decides who may use the admin API. */
 #include "admin/guesses.h"
+#include "admin/state.h"
 #include "admin/token.h"
 #include "policy/credentials.h"
 
@@ -9,8 +9,9 @@ bool auth_token_digest(struct admin *admin, const struct config *config, struct 
 {
     if (!config->admin_token && !admin->has_file_token) {
         struct buf text = {0};
-        admin->has_file_token = admin_token_load(config, true, &text, error) &&
-                                (!text.failed || error_set(error, "out of memory"));
+        admin->has_file_token = admin_token_load(config, true, &text, error);
+        if (admin->has_file_token && text.failed)
+            admin->has_file_token = error_set(error, "out of memory");
         admin->file_token = digest_of(buf_span(&text));
         buf_fini(&text);
     }

@@ -1,6 +1,6 @@
-/* How long a subject's limits would go on refusing it if its bans were lifted. A ban tells neither the cost
- * of the requests behind it nor, unless it is a key's, their tier. So the answer spans those that are
- * possible. */
+/* How long a subject's limits would go on refusing it if its bans were lifted. A ban does not say what its
+ * requests cost, nor their tier unless it is a key's. So the answer is a range, from the least wait that is
+ * possible to the longest. */
 #include "admin/operations.h"
 #include "admin/verdict.h"
 #include "base/clock.h"
@@ -135,7 +135,7 @@ static json_t *look_up(struct lookup *lookup)
         lookup->label.failed)
         return NULL;
     if (!lookup->bans.len)
-        return api_fail(request, 404, "this subject is not banned; /v1/bans lists those that are");
+        return api_fail(request, 404, NOT_BANNED);
     const struct found_ban *bans = (const void *)lookup->bans.ptr;
     for (size_t i = 0; i < lookup->bans.len / sizeof *bans; i++)
         if (!read_wait(lookup, &bans[i]))

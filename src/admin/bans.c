@@ -79,6 +79,6 @@ json_t *api_lift_bans(struct api_request *request)
                                 percent_unescape(request->argument, false, &name), &lifted, &request->error);
     buf_fini(&name);
     if (done && !lifted)
-        return api_fail(request, 404, "this subject is not banned; /v1/bans lists those that are");
+        return api_fail(request, 404, NOT_BANNED);
     return done ? json_pack("{sI}", "lifted", (json_int_t)lifted) : NULL;
 }

@@ -1,7 +1,6 @@
 #include "admin/caller_status.h"
 
 #include "admin/limits.h"
-#include "admin/spenders.h"
 #include "base/clock.h"
 #include "config/limit.h"
 #include "keys/ops.h"
@@ -63,13 +62,11 @@ bool caller_quick_verdict(struct api_request *request, struct span caller, const
 
 double verdict_spent(const struct verdict *verdict, double unknown)
 {
-    size_t count;
-    const struct reading **ranked = verdict_ranked(verdict, &count);
-    double most = count ? 0 : unknown;
-    for (size_t i = 0; i < count; i++) {
-        const struct limit *limit = ranked[i]->ref.rule->limit;
+    double most = verdict->ranked_count ? 0 : unknown;
+    for (size_t i = 0; i < verdict->ranked_count; i++) {
+        const struct limit *limit = verdict->ranked[i]->ref.rule->limit;
         if (limit->per_count > 1 || limit->per[0].kind != PER_GLOBAL)
-            most = MAX(most, reading_spent(ranked[i]));
+            most = MAX(most, reading_spent(verdict->ranked[i]));
     }
     return most;
 }
@@ -105,14 +102,6 @@ static bool read_status(struct caller_status *status, const struct gateway_lists
 
 /* JSON */
 
-json_t *json_with(json_t *object, const char *name, json_t *value)
-{
-    if (json_object_set_new(object, name, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
 static json_t *wait_json(uint64_t wait_ns)
 {
     return json_integer(wait_ns ? (json_int_t)answer_retry_after_s(wait_ns) : 0);
@@ -135,10 +124,9 @@ static json_t *budget_json(const struct reading *reading, uint64_t now_ns)
 
 static json_t *budgets_json(const struct caller_status *status)
 {
-    size_t count;
-    const struct reading *readings = verdict_readings(&status->verdict, &count);
+    const struct reading *readings = status->verdict.readings;
     json_t *list = json_array();
-    for (size_t i = 0; i < count && readings[i].ref.derived; i++)
+    for (size_t i = 0; i < status->verdict.count && readings[i].ref.derived; i++)
         if (!status->request->holder || !readings[i].ref.hidden)
             json_array_append_new(list, budget_json(&readings[i], status->request->now_ns));
     return list;
@@ -151,7 +139,7 @@ static bool allows_more(const struct allowance *a, const struct allowance *b)
 }
 
 /* The tier's own limit that shares budgets with `limit`, or NULL. */
-static const struct limit *namesake(const struct tier *tier, const struct limit *limit)
+static const struct limit *same_limit_in(const struct tier *tier, const struct limit *limit)
 {
     for (size_t i = 0; i < tier->limits.count; i++)
         if (tier->limits.at[i]->model == limit->model)
@@ -164,9 +152,9 @@ static bool has_better_tier(const struct config *config, const struct rule *rule
 {
     bool of_tiers = false;
     for (size_t i = 0; i < config->tier_count; i++)
-        of_tiers |= namesake(&config->tiers[i], rule->limit) != NULL;
+        of_tiers |= same_limit_in(&config->tiers[i], rule->limit) != NULL;
     for (const struct tier *tier = config->tiers; tier < config->tiers + config->tier_count; tier++) {
-        const struct limit *limit = of_tiers ? namesake(tier, rule->limit) : rule->limit;
+        const struct limit *limit = of_tiers ? same_limit_in(tier, rule->limit) : rule->limit;
         if (!limit || allows_more(limit_allowance(limit, tier), &rule->allowance))
             return true;
     }
@@ -200,13 +188,13 @@ static json_t *remedies_json(const struct config *config, const struct reading *
 }
 
 /* A `Gauge`, without its spenders. */
-static json_t *ref_json(const struct caller_status *status, const struct reading *reading)
+static json_t *gauge_json(const struct caller_status *status, const struct reading *reading)
 {
     struct span address = reading->address;
     span_cut(&address, ':');
-    json_t *ref = budget_json(reading, status->request->now_ns);
+    json_t *gauge = budget_json(reading, status->request->now_ns);
     /* clang-format off */
-    json_object_update_new(ref, json_pack("{ss sf sI so so sb sb so so sn}",
+    json_object_update_new(gauge, json_pack("{ss sf sI so so sb sb so so sn}",
         "state", STATES[reading->state],
         "spent", reading_spent(reading),
         "cost", (json_int_t)reading->cost,
@@ -218,23 +206,20 @@ static json_t *ref_json(const struct caller_status *status, const struct reading
         "remedies", remedies_json(status->request->policy->config, reading, status->verdict.is_key),
         "spenders"));
     /* clang-format on */
-    return ref;
+    return gauge;
 }
 
-static json_t *refs_json(const struct caller_status *status, bool with_spenders)
+static json_t *gauges_json(const struct caller_status *status, bool with_spenders)
 {
     const struct usage_query query = caller_query(status->request, status->caller, 0);
-    size_t count;
-    const struct reading **ranked = verdict_ranked(&status->verdict, &count);
     json_t *list = json_array();
-    for (size_t i = 0; i < count; i++) {
-        json_t *ref = ref_json(status, ranked[i]);
-        if (with_spenders && i < WITH_SPENDERS_MOST && (i == 0 || ranked[i]->state != STATE_OK))
-            ref = json_with(ref, "spenders", spenders_json(status->request, &query, status->week, ranked[i]));
-        if (json_array_append_new(list, ref) != 0) {
-            json_decref(list);
-            return NULL;
-        }
+    for (size_t i = 0; list && i < status->verdict.ranked_count; i++) {
+        const struct reading *reading = status->verdict.ranked[i];
+        json_t *gauge = gauge_json(status, reading);
+        if (with_spenders && i < WITH_SPENDERS_MOST && (i == 0 || reading->state != STATE_OK))
+            gauge =
+                json_with(gauge, "spenders", spenders_json(status->request, &query, status->week, reading));
+        list = json_with_element(list, gauge);
     }
     return list;
 }
@@ -266,13 +251,13 @@ static json_t *verdict_json(const struct caller_status *status, const struct gat
     return json_pack("{ss so so so}",
         "state", STATES[lead ? lead->state : STATE_OK],
         "retry_after", wait_json(lead ? lead->wait_ns : 0),
-        "limits", refs_json(status, !lists),
+        "limits", gauges_json(status, !lists),
         "refusals", refusals_json(status, lists));
     /* clang-format on */
 }
 
-static json_t *describe(struct api_request *request, struct span caller, const struct usage_sum *week,
-                        const struct gateway_lists *lists)
+static json_t *status_json(struct api_request *request, struct span caller, const struct usage_sum *week,
+                           const struct gateway_lists *lists)
 {
     struct caller_status status = {.request = request, .caller = caller, .week = week};
     json_t *json = NULL;
@@ -294,13 +279,13 @@ static json_t *describe(struct api_request *request, struct span caller, const s
 
 json_t *caller_status_json(struct api_request *request, struct span caller, const struct usage_sum *week)
 {
-    return describe(request, caller, week, NULL);
+    return status_json(request, caller, week, NULL);
 }
 
 json_t *caller_status_brief_json(struct api_request *request, struct span caller,
                                  const struct gateway_lists *lists)
 {
-    return describe(request, caller, NULL, lists);
+    return status_json(request, caller, NULL, lists);
 }
 
 json_t *json_with_caller(struct api_request *request, struct span caller, json_t *status)

@@ -37,5 +37,7 @@ json_t *caller_status_brief_json(struct api_request *request, struct span caller
 /* Adds `caller`, and `key`, which is null for a caller that is not one. As json_with. */
 json_t *json_with_caller(struct api_request *request, struct span caller, json_t *status);
 
-/* Takes `value`. NULL, with `object` released, if either is. */
-json_t *json_with(json_t *object, const char *name, json_t *value);
+/* A `Spenders`: who spent a budget over its limit's own period. `week` is the caller's, with all lists. A
+ * holder is told of its own requests alone. */
+json_t *spenders_json(struct api_request *request, const struct usage_query *query,
+                      const struct usage_sum *week, const struct reading *reading);

@@ -19,7 +19,7 @@ static const struct weir_limit LIMITS[LIMIT_COUNT] = {
     [AT_ONCE] = {"under way", WEIR_CONCURRENT, .count = 8},
 };
 
-enum { REQUESTS_MOST = 256, TURNS = 2, BUDGET_BYTES = 16 << 20 };
+enum { REQUESTS_MOST = 256, RUNNING_MOST = 2, BUDGET_BYTES = 16 << 20 };
 
 struct holders {
     struct weir_limiter *limiter;
@@ -33,7 +33,7 @@ struct holders *holders_new(void)
     struct holders *holders = calloc(1, sizeof *holders);
     if (!holders)
         return NULL;
-    sem_init(&holders->turns, 0, TURNS);
+    sem_init(&holders->turns, 0, RUNNING_MOST);
     holders->limiter = weir_limiter_new(&(struct weir_options){.memory = BUDGET_BYTES});
     for (size_t i = 0; i < LIMIT_COUNT; i++) {
         if (!holders->limiter || !(holders->rules[i] = weir_rule(holders->limiter, &LIMITS[i]))) {
@@ -67,8 +67,8 @@ bool holder_serve_page(struct exchange *exchange)
     return true;
 }
 
-static void put_off(struct exchange *exchange, unsigned status, struct span fields, uint64_t wait_s,
-                    const char *detail)
+static void refuse(struct exchange *exchange, unsigned status, struct span fields, uint64_t wait_s,
+                   const char *detail)
 {
     struct buf all = {0};
     buf_add(&all, fields);
@@ -125,7 +125,7 @@ void holder_serve_usage(struct admin *admin, struct exchange *exchange, const st
         atomic_fetch_add(&holders->requests, 1) < REQUESTS_MOST ? malloc(sizeof *holder) : NULL;
     if (!holder) {
         forget_request(holders, NULL);
-        put_off(exchange, 503, fields, 1, "Too many usage reports are under way. Try again shortly.");
+        refuse(exchange, 503, fields, 1, "Too many usage reports are under way. Try again shortly.");
         return;
     }
     *holder = (struct holder_request){.request = {.host = &admin->host,
@@ -141,6 +141,6 @@ void holder_serve_usage(struct admin *admin, struct exchange *exchange, const st
         return;
     }
     forget_request(holders, holder);
-    put_off(exchange, 429, fields, MAX(divide_up(verdict.retry_ns, NS_PER_S), 1),
-            "Usage can be read 600 times a minute, and 8 times at once. Ask less often.");
+    refuse(exchange, 429, fields, MAX(divide_up(verdict.retry_ns, NS_PER_S), 1),
+           "Usage can be read 600 times a minute, and 8 times at once. Ask less often.");
 }

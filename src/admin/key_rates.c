@@ -1,6 +1,6 @@
-#include "admin/key_rates.h"
-
+/* The rates that a key can have to itself, beside those of its tier. */
 #include "admin/api_request.h"
+#include "admin/limits.h"
 #include "config/limit.h"
 
 struct lister {

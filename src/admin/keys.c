@@ -1,4 +1,4 @@
-#include "admin/key_rates.h"
+#include "admin/limits.h"
 #include "admin/operations.h"
 #include "keys/keyring.h"
 #include "keys/ops.h"
@@ -120,7 +120,9 @@ static bool read_field(struct api_request *request, const char *name, json_t *va
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         if (strcmp(name, texts[i].name) == 0) {
             *texts[i].text = json_is_null(value) ? texts[i].if_null : json_string_value(value);
-            return *texts[i].text || api_fail(request, 400, "%s must be a string", name);
+            if (!*texts[i].text)
+                return api_fail(request, 400, "%s must be a string", name);
+            return true;
         }
     }
     if (strcmp(name, "limits") == 0)

@@ -5,6 +5,7 @@
 
 #include <jansson.h>
 
+#include "keys/key.h"
 #include "policy/budget_refs.h"
 
 /* What `Limit` and `Budget` have in common. */
@@ -15,3 +16,6 @@ json_t *limits_json(const struct policy *policy, struct limits limits, const str
 
 /* An array of `Route`, without those that say nothing of limits or cost. */
 json_t *routes_json(const struct policy *policy, const struct principal *principal);
+
+/* An array of `KeyRate`. */
+json_t *key_rates_json(const struct config *config, const struct key *key);

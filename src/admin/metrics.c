@@ -1,10 +1,10 @@
-#include "admin/metrics.h"
-
+/* /metrics: usage's counters, and the state of the rest of the gateway. */
+#include "usage/metrics.h"
+#include "admin/state.h"
 #include "base/clock.h"
 #include "budgets/budgets.h"
 #include "keys/keyring.h"
 #include "store/store.h"
-#include "usage/metrics.h"
 #include "usage/report.h"
 
 static void write_state(const struct admin *admin, struct buf *out)

@@ -8,6 +8,7 @@ operation api_list_keys, api_create_key, api_show_key, api_update_key, api_rotat
     api_reset_key, api_search_keys, api_preview_key;
 
 /* bans.c */
+#define NOT_BANNED "this subject is not banned; /v1/bans lists those that are"
 operation api_list_bans, api_lift_bans;
 
 /* ban_waits.c */

@@ -78,10 +78,12 @@ static bool weigh(struct ranking *ranking, struct candidate *candidate)
 }
 
 /* Among the refused, issued keys come before the rest: a flood of addresses must not hide a customer. */
-static unsigned urgency(const struct candidate *candidate)
+static unsigned priority(const struct candidate *candidate)
 {
-    const unsigned refused = candidate->was_refused ? 1 + candidate->is_key : 0;
-    return 2 * refused + candidate->is_refused;
+    unsigned group = 0;
+    if (candidate->was_refused)
+        group = candidate->is_key ? 4 : 2;
+    return candidate->is_refused ? group + 1 : group;
 }
 
 static int compare_candidates(const void *left, const void *right)
@@ -89,8 +91,8 @@ static int compare_candidates(const void *left, const void *right)
     const struct candidate *a = left, *b = right;
     if (a->has_ended != b->has_ended)
         return a->has_ended ? 1 : -1;
-    if (urgency(a) != urgency(b))
-        return urgency(a) > urgency(b) ? -1 : 1;
+    if (priority(a) != priority(b))
+        return priority(a) > priority(b) ? -1 : 1;
     if (a->refusals != b->refusals)
         return a->refusals > b->refusals ? -1 : 1;
     if (a->spent != b->spent)
@@ -113,12 +115,8 @@ static json_t *ranked_json(struct ranking *ranking, size_t most)
             return NULL;
     qsort(ranking->candidates, ranking->count, sizeof *ranking->candidates, compare_candidates);
     json_t *list = json_array();
-    for (size_t i = 0; i < MIN(ranking->count, most); i++) {
-        if (json_array_append_new(list, candidate_json(ranking, &ranking->candidates[i])) != 0) {
-            json_decref(list);
-            return NULL;
-        }
-    }
+    for (size_t i = 0; list && i < MIN(ranking->count, most); i++)
+        list = json_with_element(list, candidate_json(ranking, &ranking->candidates[i]));
     return json_pack("{so}", "callers", list);
 }
 

@@ -1,4 +1,5 @@
-#include "admin/spenders.h"
+/* Who spent a budget, over its limit's own period. */
+#include "admin/caller_status.h"
 
 #include "base/clock.h"
 #include "config/limit.h"
@@ -17,18 +18,18 @@ struct tally {
  * that a bucket takes to fill. Past USAGE_KEPT_S it is only known to be longer than that. */
 static uint64_t period_s(const struct rule *rule, uint64_t now_s)
 {
-    const struct weir_limit *terms = weir_rule_limit(rule->handle);
-    if (terms->kind == WEIR_CONCURRENT)
+    const struct weir_limit *limit = weir_rule_limit(rule->handle);
+    if (limit->kind == WEIR_CONCURRENT)
         return 60;
-    if (terms->kind != WEIR_FIXED_WINDOW) {
-        const double periods = MAX((double)weir_limit_size(terms) / (double)terms->count, 1);
-        return MAX((uint64_t)(periods * (double)terms->period_ns / NS_PER_S), 1);
+    if (limit->kind != WEIR_FIXED_WINDOW) {
+        const double periods = MAX((double)weir_limit_size(limit) / (double)limit->count, 1);
+        return MAX((uint64_t)(periods * (double)limit->period_ns / NS_PER_S), 1);
     }
-    const uint64_t now_ns = now_s * NS_PER_S, end_ns = budget_window_end(terms, now_ns);
-    const uint64_t kept_end_ns = budget_window_end(terms, now_ns - USAGE_KEPT_S * NS_PER_S);
+    const uint64_t now_ns = now_s * NS_PER_S, end_ns = budget_window_end(limit, now_ns);
+    const uint64_t kept_end_ns = budget_window_end(limit, now_ns - USAGE_KEPT_S * NS_PER_S);
     if (kept_end_ns == end_ns)
         return USAGE_KEPT_S + 1;
-    return (now_ns - (terms->months ? kept_end_ns : end_ns - terms->period_ns)) / NS_PER_S;
+    return (now_ns - (limit->months ? kept_end_ns : end_ns - limit->period_ns)) / NS_PER_S;
 }
 
 static void add_units(json_t *names, struct span name, uint64_t units)
@@ -112,12 +113,12 @@ static json_t *largest_json(json_t *names)
 {
     json_t *list = json_array();
     while (json_array_size(list) < SPENDERS_SHOWN && json_object_size(names)) {
-        const char *name, *largest = NULL;
-        json_t *units;
-        json_object_foreach(names, name,
-                            units) if (!largest || json_integer_value(units) >
-                                                       json_integer_value(json_object_get(names, largest)))
-            largest = name;
+        void *best = json_object_iter(names);
+        for (void *at = best; at; at = json_object_iter_next(names, at))
+            if (json_integer_value(json_object_iter_value(at)) >
+                json_integer_value(json_object_iter_value(best)))
+                best = at;
+        const char *largest = json_object_iter_key(best);
         json_array_append_new(
             list, json_pack("{ss sO}", "name", largest, "units", json_object_get(names, largest)));
         if (json_object_del(names, largest) != 0)

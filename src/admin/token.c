@@ -56,6 +56,8 @@ bool admin_token_load(const struct config *config, bool create, struct buf *toke
     buf_add(token, line);
     const bool is_weak = token_is_weak(line);
     buf_fini(&file);
-    return read && (!is_weak || error_set(error, "%s is %s; delete it, and the gateway makes a new one", path,
-                                          line.len ? "easy to guess" : "empty"));
+    if (read && is_weak)
+        return error_set(error, "%s is %s; delete it, and the gateway makes a new one", path,
+                         line.len ? "easy to guess" : "empty");
+    return read;
 }

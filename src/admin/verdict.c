@@ -6,6 +6,7 @@
 #include "budgets/budgets.h"
 #include "config/limit.h"
 #include "keys/keyring.h"
+#include <assert.h>
 
 enum {
     NEAR_S = 15 * 60,   /* a budget that runs out this soon is near its limit */
@@ -14,7 +15,7 @@ enum {
 
 /* The latest request of one cost that met a budget. */
 struct request {
-    size_t reading;
+    struct reading *reading;
     uint64_t cost, wall_us;
 };
 
@@ -24,11 +25,16 @@ struct reader {
     struct error *error;
     struct principal principal;
     struct budget_refs refs;
-    /* For the budgets of a tier that only requests tell: a subject's, or a second credential's. */
+    /* A guest is a decision's subject, or a second credential in the caller's requests. Its tier cannot be
+     * looked up, so it is taken from the latest request. */
     struct principal guest;
-    uint64_t guest_us; /* of the latest request that told it */
+    uint64_t guest_us; /* the time of that request */
     struct budget_refs guest_refs;
-    struct buf requests;
+
+    size_t room; /* in each array here and in the verdict */
+    struct request *requests;
+    size_t request_count;
+    struct weir_charge *charges;
 };
 
 typedef void met_visitor(struct reader *reader, const struct item *item, const struct budget_fields *fields);
@@ -95,34 +101,38 @@ static void note_guest_tier(struct reader *reader, const struct item *item,
     }
 }
 
-static void add_reading(struct verdict *verdict, struct budget_ref ref)
+static struct reading *add_reading(struct reader *reader, struct budget_ref ref)
 {
-    const struct reading reading = {.ref = ref, .cost = 1, .exhausted_in_s = -1};
-    buf_add(&verdict->readings, (struct span){(const char *)&reading, sizeof reading});
+    struct verdict *verdict = reader->verdict;
+    assert(verdict->count < reader->room);
+    verdict->readings[verdict->count] = (struct reading){.ref = ref, .cost = 1, .exhausted_in_s = -1};
+    return &verdict->readings[verdict->count++];
 }
 
-static void add_derived(struct verdict *verdict, const struct budget_refs *refs, bool meets_routes)
+static void add_derived(struct reader *reader, const struct budget_refs *refs, bool meets_routes)
 {
     for (size_t i = 0; i < refs->count; i++)
         if (refs->at[i].derived && (meets_routes || !refs->at[i].on_routes))
-            add_reading(verdict, refs->at[i]);
+            add_reading(reader, refs->at[i]);
 }
 
-static size_t find_reading(const struct verdict *verdict, const struct budget_ref *ref)
+static struct reading *reading_of(struct reader *reader, struct budget_ref ref)
 {
-    size_t count, at = 0;
-    const struct reading *readings = verdict_readings(verdict, &count);
-    while (at < count && (readings[at].ref.subject != ref->subject || readings[at].ref.rule != ref->rule))
-        at++;
-    return at;
+    struct reading *readings = reader->verdict->readings;
+    for (size_t i = 0; i < reader->verdict->count; i++)
+        if (readings[i].ref.subject == ref.subject && readings[i].ref.rule == ref.rule)
+            return &readings[i];
+    return add_reading(reader, ref);
 }
 
 static void add_met(struct reader *reader, const struct item *item, const struct budget_fields *fields)
 {
     const struct tier *tier = budget_stamp_tier(reader->input->policy->config, fields->stamp);
     const struct budget_ref *found = NULL;
-    if (tier ? tier == reader->guest.tier : fields->stamp <= UINT32_MAX)
-        found = budget_refs_find(tier ? &reader->guest_refs : &reader->refs, fields->budget, fields->stamp);
+    if (tier && tier == reader->guest.tier)
+        found = budget_refs_find(&reader->guest_refs, fields->budget, fields->stamp);
+    else if (!tier && fields->stamp <= UINT32_MAX)
+        found = budget_refs_find(&reader->refs, fields->budget, fields->stamp);
     if (!found)
         return;
     struct budget_ref ref = *found;
@@ -131,20 +141,27 @@ static void add_met(struct reader *reader, const struct item *item, const struct
     ref.hidden |= ref.of_guest;
     ref.subject = fields->subject;
 
-    size_t count;
-    const size_t at = find_reading(reader->verdict, &ref);
-    if (at == reader->verdict->readings.len / sizeof(struct reading))
-        add_reading(reader->verdict, ref);
-    struct reading *readings = verdict_readings(reader->verdict, &count);
-    if (at == count)
-        return; /* without memory */
-    readings[at].met = true;
-    readings[at].has_refused |= item->counts.refused > 0;
-    readings[at].address = fields->address;
-    const struct request request = {at, MAX(MIN(fields->cost, WEIR_MAX_COUNT), 1), item->measure};
-    buf_add(&reader->requests, (struct span){(const char *)&request, sizeof request});
+    struct reading *reading = reading_of(reader, ref);
+    reading->met = true;
+    reading->has_refused |= item->counts.refused > 0;
+    reading->address = fields->address;
+    reader->requests[reader->request_count++] =
+        (struct request){reading, MAX(MIN(fields->cost, WEIR_MAX_COUNT), 1), item->measure};
 }
 
+static bool allocate(struct reader *reader)
+{
+    const struct top *const *met = reader->input->met;
+    reader->room = 1 + reader->refs.count + reader->guest_refs.count + top_count(met[0]) +
+                   (met[1] ? top_count(met[1]) : 0);
+    reader->requests = malloc(reader->room * sizeof *reader->requests);
+    reader->charges = malloc(reader->room * sizeof *reader->charges);
+    reader->verdict->readings = malloc(reader->room * sizeof(struct reading));
+    reader->verdict->ranked = (const struct reading **)malloc(reader->room * sizeof(struct reading *));
+    return reader->requests && reader->charges && reader->verdict->readings && reader->verdict->ranked;
+}
+
+/* False without memory. */
 static bool find_budgets(struct reader *reader)
 {
     const struct policy *policy = reader->input->policy;
@@ -155,18 +172,21 @@ static bool find_budgets(struct reader *reader)
     if ((is_known && !budget_refs_init(&reader->refs, policy, &reader->principal)) ||
         (reader->guest.tier && !budget_refs_init(&reader->guest_refs, policy, &reader->guest)))
         return false;
-    add_derived(reader->verdict, is_known ? &reader->refs : &reader->guest_refs, is_known);
+    if (!allocate(reader))
+        return false;
+    add_derived(reader, is_known ? &reader->refs : &reader->guest_refs, is_known);
     each_met(reader, add_met);
-    return !reader->verdict->readings.failed && !reader->requests.failed;
+    return true;
 }
 
 /* Reading them */
 
-static bool read_outcomes(struct reader *reader, struct weir_charge *charges)
+static bool read_outcomes(struct reader *reader)
 {
+    struct weir_charge *charges = reader->charges;
     struct budgets *budgets = reader->input->budgets;
-    size_t count;
-    struct reading *readings = verdict_readings(reader->verdict, &count);
+    struct reading *readings = reader->verdict->readings;
+    const size_t count = reader->verdict->count;
     for (size_t i = 0; i < count; i++)
         charges[i] = (struct weir_charge){readings[i].ref.rule->handle, readings[i].ref.subject,
                                           .flags = readings[i].ref.rule->shadow ? WEIR_SHADOW : 0};
@@ -191,20 +211,21 @@ static uint64_t least_cost(const struct config *config)
     return MAX(least, 1);
 }
 
-/* Each budget is judged by the caller's latest request that it has no room for, or else by the cheapest. */
+/* The cost to judge each budget by: that of the caller's latest request that would not fit in it now, or else
+ * the cheapest. */
 static void choose_costs(struct reader *reader)
 {
-    size_t count;
-    struct reading *readings = verdict_readings(reader->verdict, &count);
+    struct reading *readings = reader->verdict->readings;
+    const size_t count = reader->verdict->count;
     const bool by_routes = !span_starts(reader->input->caller, SPAN(SUBJECT_PREFIX));
     const uint64_t least = by_routes ? least_cost(reader->input->policy->config) : 1;
     for (size_t i = 0; i < count; i++)
         if (!readings[i].ref.rule->counts_requests && !readings[i].met)
             readings[i].cost = least;
 
-    const struct request *requests = (const void *)reader->requests.ptr;
-    for (size_t i = 0; i < reader->requests.len / sizeof *requests; i++) {
-        struct reading *reading = &readings[requests[i].reading];
+    const struct request *requests = reader->requests;
+    for (size_t i = 0; i < reader->request_count; i++) {
+        struct reading *reading = requests[i].reading;
         if (requests[i].cost > reading->outcome.remaining && requests[i].wall_us >= reading->met_us) {
             reading->cost = requests[i].cost;
             reading->met_us = requests[i].wall_us;
@@ -212,18 +233,20 @@ static void choose_costs(struct reader *reader)
     }
 }
 
-/* The first reading has told the wait for a cost of 1, but not apart from a ban's. */
+/* read_outcomes gave the wait for a cost of 1, with any ban included. Other waits need a second read. */
 static bool needs_peek(const struct reading *reading)
 {
     return reading->outcome.banned || (reading->cost > 1 && reading->cost > reading->outcome.remaining);
 }
 
 /* A peek is made in shadow, so that it neither sees a ban nor counts towards one. */
-static bool read_waits(struct reader *reader, struct weir_charge *charges)
+static bool read_waits(struct reader *reader)
 {
+    struct weir_charge *charges = reader->charges;
     struct budgets *budgets = reader->input->budgets;
-    size_t count, peeks = 0;
-    struct reading *readings = verdict_readings(reader->verdict, &count);
+    size_t peeks = 0;
+    struct reading *readings = reader->verdict->readings;
+    const size_t count = reader->verdict->count;
     for (size_t i = 0; i < count; i++)
         if (needs_peek(&readings[i]))
             charges[peeks++] = (struct weir_charge){readings[i].ref.rule->handle, readings[i].ref.subject,
@@ -238,19 +261,6 @@ static bool read_waits(struct reader *reader, struct weir_charge *charges)
         readings[i].wait_ns = MAX(readings[i].wait_ns, readings[i].unbanned_wait_ns);
     }
     return true;
-}
-
-static bool read_budgets(struct reader *reader)
-{
-    struct weir_charge *charges =
-        calloc(reader->verdict->readings.len / sizeof(struct reading) + 1, sizeof *charges);
-    bool done = charges ? read_outcomes(reader, charges) : error_set(reader->error, "out of memory");
-    if (done) {
-        choose_costs(reader);
-        done = read_waits(reader, charges);
-    }
-    free(charges);
-    return done;
 }
 
 /* Judging them */
@@ -310,8 +320,8 @@ static void judge(struct reading *reading, struct pace pace)
 
 #define GREATER_FIRST(a, b) ((a) > (b) ? -1 : 1)
 
-/* Of those that refuse, the first is the one that Retry-After would name for a repeat of the latest request.
- */
+/* Among budgets that refuse, the first is the one that would set Retry-After if the latest request came
+ * again. */
 static int compare_readings(const void *left, const void *right)
 {
     const struct reading *a = *(const struct reading *const *)left,
@@ -334,8 +344,8 @@ static int compare_readings(const void *left, const void *right)
     return GREATER_FIRST(b, a);
 }
 
-/* A budget on every request can fill up with no request to show for it, as when its rate is lowered. It would
- * meet a repeat of the latest one. */
+/* A budget can be empty though usage lists no request to it, as after its rate is lowered. If it applies to
+ * all requests, it ranks as if the caller's latest had gone to it. */
 static void date_unmet(struct reading *readings, size_t count)
 {
     uint64_t latest_us = 0;
@@ -354,61 +364,69 @@ static bool is_shown(const struct reading *reading, bool for_holder)
 
 static bool keep_worst_of_each_limit(struct verdict *verdict, const struct config *config)
 {
-    size_t count, kept = 0;
-    const struct reading **ranked = verdict_ranked(verdict, &count);
+    size_t kept = 0;
+    const struct reading **ranked = verdict->ranked;
     bool *listed = calloc(config->all_limits.count + 1, sizeof *listed);
     if (!listed)
         return false;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < verdict->ranked_count; i++) {
         const size_t limit = ranked[i]->ref.rule->limit->index;
         if (!listed[limit])
             ranked[kept++] = ranked[i];
         listed[limit] = true;
     }
-    verdict->ranked.len = kept * sizeof(struct reading *);
+    verdict->ranked_count = kept;
     free(listed);
     return true;
 }
 
 static bool rank(struct verdict *verdict, const struct verdict_input *input)
 {
-    size_t count;
-    struct reading *readings = verdict_readings(verdict, &count);
-    date_unmet(readings, count);
-    for (size_t i = 0; i < count; i++) {
-        struct reading *reading = &readings[i];
+    date_unmet(verdict->readings, verdict->count);
+    for (size_t i = 0; i < verdict->count; i++) {
+        struct reading *reading = &verdict->readings[i];
         judge(reading, input->pace);
         reading->binds &= !verdict->has_ended;
         if (is_shown(reading, input->for_holder))
-            buf_add(&verdict->ranked, (struct span){(const char *)&reading, sizeof(struct reading *)});
+            verdict->ranked[verdict->ranked_count++] = reading;
     }
-    const struct reading **ranked = verdict_ranked(verdict, &count);
-    if (count > 1)
-        qsort((void *)ranked, count, sizeof(struct reading *), compare_readings);
-    return !verdict->ranked.failed && keep_worst_of_each_limit(verdict, input->policy->config);
+    qsort((void *)verdict->ranked, verdict->ranked_count, sizeof(struct reading *), compare_readings);
+    return keep_worst_of_each_limit(verdict, input->policy->config);
+}
+
+static bool read_verdict(struct reader *reader)
+{
+    if (!find_budgets(reader))
+        return error_set(reader->error, "out of memory");
+    if (!read_outcomes(reader))
+        return false;
+    choose_costs(reader);
+    if (!read_waits(reader))
+        return false;
+    if (!rank(reader->verdict, reader->input))
+        return error_set(reader->error, "out of memory");
+    return true;
 }
 
 bool verdict_init(struct verdict *verdict, const struct verdict_input *input, struct error *error)
 {
     *verdict = (struct verdict){0};
     struct reader reader = {.verdict = verdict, .input = input, .error = error};
-    const bool done = (find_budgets(&reader) || error_set(error, "out of memory")) && read_budgets(&reader) &&
-                      (rank(verdict, input) || error_set(error, "out of memory"));
+    const bool done = read_verdict(&reader);
     budget_refs_fini(&reader.refs);
     budget_refs_fini(&reader.guest_refs);
-    buf_fini(&reader.requests);
+    free(reader.requests);
+    free(reader.charges);
     return done;
 }
 
 void verdict_fini(struct verdict *verdict)
 {
-    buf_fini(&verdict->readings);
-    buf_fini(&verdict->ranked);
+    free(verdict->readings);
+    free((void *)verdict->ranked);
 }
 
 const struct reading *verdict_lead(const struct verdict *verdict)
 {
-    size_t count;
-    const struct reading **ranked = verdict_ranked(verdict, &count);
-    return count && ranked[0]->binds ? ranked[0] : NULL;
+    return verdict->ranked_count && verdict->ranked[0]->binds ? verdict->ranked[0] : NULL;
 }

@@ -26,11 +26,11 @@ enum budget_state { BUDGET_STATES(X) };
 struct reading {
     struct budget_ref ref;
     struct span address; /* ip:ADDRESS, if it is that address's */
-    bool met;            /* by a request of the caller's that it may still remember */
-    bool has_refused;    /* such a request */
+    bool met;            /* usage lists a recent request of the caller's that went to this budget */
+    bool has_refused;    /* it refused such a request */
     bool binds;          /* it is enforced on requests that the caller makes */
     uint64_t cost;       /* what `state` and the waits are for */
-    uint64_t met_us;     /* when the caller last asked for that */
+    uint64_t met_us;     /* the time of the caller's latest request of that cost */
 
     struct weir_outcome outcome;
     enum budget_state state;
@@ -56,9 +56,9 @@ struct verdict_input {
 
 /* All zeroes is an empty one. It borrows from its input's policy and lists. */
 struct verdict {
-    struct buf
-        readings;      /* those that follow from the caller alone come first, in the configuration's order */
-    struct buf ranked; /* of pointers: the worst budget of each limit, and the limit to blame first */
+    struct reading *readings;      /* the `derived` ones come first, in the configuration's order */
+    const struct reading **ranked; /* the worst budget of each limit, and the limit to blame first */
+    size_t count, ranked_count;
     bool is_key;
     bool has_ended; /* the key is revoked or expired: it gets 401, so no budget binds it */
 };
@@ -71,19 +71,7 @@ bool verdict_find_key(const struct config *config, const struct keyring *keyring
 bool verdict_init(struct verdict *verdict, const struct verdict_input *input, struct error *error);
 void verdict_fini(struct verdict *verdict);
 
-static inline struct reading *verdict_readings(const struct verdict *verdict, size_t *count)
-{
-    *count = verdict->readings.len / sizeof(struct reading);
-    return (void *)verdict->readings.ptr;
-}
-
-static inline const struct reading **verdict_ranked(const struct verdict *verdict, size_t *count)
-{
-    *count = verdict->ranked.len / sizeof(struct reading *);
-    return (void *)verdict->ranked.ptr;
-}
-
-/* The budget that speaks for the caller, or NULL if none binds it. */
+/* The first of `ranked`, which decides the caller's state. NULL if no budget binds the caller. */
 const struct reading *verdict_lead(const struct verdict *verdict);
 
 /* From 0 to 1. */

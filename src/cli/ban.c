@@ -10,16 +10,11 @@
 #include "cli/settings.h"
 #include "store/store.h"
 
-static const char *text_of(const json_t *ban, const char *field)
-{
-    return json_string_value(json_object_get(ban, field));
-}
-
 static void print_table(const json_t *bans)
 {
     int limit_width = (int)strlen("LIMIT");
     for (size_t i = 0; i < json_array_size(bans); i++)
-        limit_width = MAX(limit_width, (int)strlen(text_of(json_array_get(bans, i), "limit")));
+        limit_width = MAX(limit_width, (int)strlen(text_at(json_array_get(bans, i), "limit")));
 
     struct buf left = {0};
     printf("%-*s  %-10s  %-7s  %s\n", limit_width, "LIMIT", "ENDS IN", "STRIKES", "SUBJECT");
@@ -27,8 +22,8 @@ static void print_table(const json_t *bans)
         const json_t *ban = json_array_get(bans, i);
         buf_clear(&left);
         duration_format(&left, (uint64_t)json_integer_value(json_object_get(ban, "seconds_left")) * NS_PER_S);
-        printf("%-*s  %-10s  %-7lld  %s\n", limit_width, text_of(ban, "limit"), buf_text(&left),
-               json_integer_value(json_object_get(ban, "strikes")), text_of(ban, "subject"));
+        printf("%-*s  %-10s  %-7lld  %s\n", limit_width, text_at(ban, "limit"), buf_text(&left),
+               json_integer_value(json_object_get(ban, "strikes")), text_at(ban, "subject"));
     }
     buf_fini(&left);
 }

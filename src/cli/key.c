@@ -31,15 +31,12 @@ struct run {
     struct error error;
 };
 
-static const char *field(const struct run *run, const char *name)
-{
-    return json_string_value(json_object_get(run->key, name));
-}
-
 static enum key_result print_key(const struct run *run, enum key_result result)
 {
-    if (result == KEY_OK)
-        (run->json ? print_json : key_print_details)(run->key);
+    if (result == KEY_OK && run->json)
+        print_json(run->key);
+    else if (result == KEY_OK)
+        key_print_details(run->key);
     return result;
 }
 
@@ -47,9 +44,9 @@ static enum key_result print_secret(const struct run *run, enum key_result resul
 {
     if (result != KEY_OK || run->json)
         return print_key(run, result);
-    fprintf(stderr, "Key %s, in tier %s. Its secret is shown only this once.\n", field(run, "id"),
-            field(run, "tier"));
-    puts(field(run, "key"));
+    fprintf(stderr, "Key %s, in tier %s. Its secret is shown only this once.\n", text_at(run->key, "id"),
+            text_at(run->key, "tier"));
+    puts(text_at(run->key, "key"));
     return KEY_OK;
 }
 
@@ -98,8 +95,8 @@ static enum key_result update(struct run *run)
 static enum key_result rotate(struct run *run)
 {
     const enum key_result result = key_rotate(run->store->keys, run->id, run->grace, &run->key, &run->error);
-    if (result == KEY_OK && !run->json && field(run, "grace_until"))
-        fprintf(stderr, "The old secret works until %s.\n", field(run, "grace_until"));
+    if (result == KEY_OK && !run->json && *text_at(run->key, "grace_until"))
+        fprintf(stderr, "The old secret works until %s.\n", text_at(run->key, "grace_until"));
     else if (result == KEY_OK && !run->json)
         fputs("The old secret no longer works.\n", stderr);
     return print_secret(run, result);
@@ -113,7 +110,7 @@ static enum key_result reset(struct run *run)
     if (run->json)
         print_json(run->key);
     else
-        printf("Refilled the budgets of %s, and lifted its bans.\n", field(run, "id"));
+        printf("Refilled the budgets of %s, and lifted its bans.\n", text_at(run->key, "id"));
     return KEY_OK;
 }
 
@@ -271,20 +268,6 @@ static void parse(struct run *run, const struct action *action, int argc, char *
     run->operand = count ? operands.at[0] : NULL;
 }
 
-/* The secret serves as well as the id: it is all that the finder of a leaked key has. */
-static enum key_result find_id(struct run *run)
-{
-    const struct span text = span_trim(span_of(run->operand));
-    if (key_id_parse(text, &run->id))
-        return KEY_OK;
-    const struct digest digest = digest_of(text);
-    const enum key_result result =
-        run->store->keys->identify(run->store->keys, &digest, &run->id, &run->error);
-    if (result == KEY_NOT_FOUND)
-        error_format(&run->error, "there is no key with that id or secret");
-    return result;
-}
-
 /* Run in the wrong folder, a command would succeed on keys that no gateway reads. */
 static void warn_of_new_folder(const struct run *run)
 {
@@ -301,7 +284,7 @@ static int perform(struct run *run, const struct action *action)
     run->store = store_open(run->config, STORE_COMMAND, &run->error);
     enum key_result result = run->store ? KEY_OK : KEY_FAILED;
     if (result == KEY_OK && action->operand == KEY_OPERAND)
-        result = find_id(run);
+        result = key_find_id(run->store->keys, span_of(run->operand), &run->id, &run->error);
     if (result == KEY_OK)
         result = action->perform(run);
     if (result == KEY_OK && action->perform != list && action->perform != show)

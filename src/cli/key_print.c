@@ -6,15 +6,10 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/printable.h"
+#include "cli/print.h"
 #include "keys/json.h"
 
 enum { PRINTED_MOST = 3 * KEY_TEXT_MOST }; /* bytes of a name, once it is printable */
-
-static const char *text_of(const json_t *key, const char *field)
-{
-    const char *text = json_string_value(json_object_get(key, field));
-    return text ? text : "";
-}
 
 void key_print_details(const json_t *key)
 {
@@ -34,7 +29,7 @@ void key_print_details(const json_t *key)
     for (size_t i = 0; i < COUNT_OF(lines); i++) {
         char text[PRINTED_MOST];
         const char *end =
-            put_printable(text, span_take(span_of(text_of(key, lines[i].field)), KEY_TEXT_MOST));
+            put_printable(text, span_take(span_of(text_at(key, lines[i].field)), KEY_TEXT_MOST));
         if (end > text)
             printf("%-11s %.*s\n", lines[i].label, (int)(end - text), text);
     }

@@ -1,9 +1,12 @@
-/* JSON on standard output. */
+/* Printing JSON, and the text in it. */
 #pragma once
 
 #include <jansson.h>
 
 #include "base/json_writer.h"
+
+/* The string that is the member `name`, or "". */
+const char *text_at(const json_t *object, const char *name);
 
 /* Indented, and with a newline. */
 void print_json(const json_t *json);

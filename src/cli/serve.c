@@ -1,8 +1,8 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
-#include "cli/readiness.h"
 #include "cli/settings.h"
+#include "gateway/readiness.h"
 #include "gateway/server.h"
 
 static void print_url(const char *label, const char *scheme, const struct endpoint *endpoint,
@@ -30,11 +30,8 @@ static void announce(const struct server *server)
     print_listeners(server, LISTENER_GATEWAY, "gateway");
     for (size_t i = 0; config->upstream && i < config->upstream->count; i++) {
         const struct origin *origin = &config->upstream->origins[i];
-        print_url("upstream",
-                  origin->tls     ? "https"
-                  : origin->http2 ? "h2c"
-                                  : "http",
-                  &origin->endpoint, origin->prefix);
+        const char *cleartext = origin->http2 ? "h2c" : "http";
+        print_url("upstream", origin->tls ? "https" : cleartext, &origin->endpoint, origin->prefix);
     }
     print_listeners(server, LISTENER_DECISIONS, "decisions");
     print_listeners(server, LISTENER_ADMIN, "dashboard");

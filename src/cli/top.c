@@ -6,8 +6,9 @@
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "cli/admin_client.h"
+#include "cli/admin_flags.h"
 #include "cli/commands.h"
+#include "cli/print.h"
 #include "cli/terminal.h"
 #include "cli/top_view.h"
 #include "keys/ops.h"
@@ -66,8 +67,8 @@ static void refresh(struct top *top)
 
 static const char *ranked_caller(const struct top *top, int index)
 {
-    const json_t *standing = json_array_get(json_object_get(top->report, "callers"), (size_t)index);
-    return json_string_value(json_object_get(standing, "caller"));
+    const json_t *entry = json_array_get(json_object_get(top->report, "callers"), (size_t)index);
+    return json_string_value(json_object_get(entry, "caller"));
 }
 
 static int chosen_index(const struct top *top)
@@ -96,7 +97,7 @@ static const char *next_range(const char *range)
 }
 
 /* Returns whether another report is needed. */
-static bool obey(struct top *top, int press)
+static bool handle_press(struct top *top, int press)
 {
     switch (press) {
     case PRESS_UP:
@@ -155,7 +156,7 @@ static void watch(struct top *top)
         const int press = terminal_wait(REFRESH_MS - (int)waited_ms);
         if (press == 'q' || press == PRESS_QUIT)
             break;
-        if (obey(top, press) || press == PRESS_NONE) {
+        if (handle_press(top, press) || press == PRESS_NONE) {
             refresh(top);
             refreshed_ns = clock_monotonic_ns();
         }
@@ -212,8 +213,8 @@ static int choose_key_named(struct top *top, const char *name)
         return cli_fail(EXIT_FAILURE, "%s", top->error.text);
     size_t i, found = 0;
     json_array_foreach (json_object_get(page, "keys"), i, key) {
-        if (span_equal(span_of(json_string_value(json_object_get(key, "name"))), span_of(name)) && !found++)
-            buf_add(&top->caller, span_of(json_string_value(json_object_get(key, "id"))));
+        if (span_equal(span_of(text_at(key, "name")), span_of(name)) && !found++)
+            buf_add(&top->caller, span_of(text_at(key, "id")));
     }
     const bool more = json_is_string(json_object_get(page, "next"));
     json_decref(page);
@@ -240,11 +241,12 @@ int top_command(int argc, char **argv)
 {
     struct top top = {.range = RANGES[0], .error = {"out of memory"}};
     bool once = false, json = false;
+    struct admin_flags where = {0};
     const struct flag flags[] = {
         {"range", 'r', "DURATION", "how far back to look, up to 7d (15m)", .text = &top.range},
         {"once", 0, NULL, "print once and exit, as it does outside a terminal", .on = &once},
         {"json", 0, NULL, "print once, as JSON", .on = &json},
-        ADMIN_CLIENT_FLAGS(&top.client),
+        ADMIN_FLAGS(&where),
         {"cacert", 0, "FILE", "trust this authority for the admin address", .text = &top.client.ca_path},
         {0},
     };
@@ -259,7 +261,7 @@ int top_command(int argc, char **argv)
     const struct operands operands = args_parse(&syntax, argc, argv);
     int status = check_range(top.range);
     if (status == 0)
-        status = admin_client_open(&top.client);
+        status = admin_flags_open(&where, &top.client);
     if (status == 0 && operands.count)
         status = choose_caller(&top, operands.at[0]);
     if (status == 0)

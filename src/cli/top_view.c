@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "cli/print.h"
 
 enum {
     BAR_WIDTH = 10,
@@ -11,12 +12,6 @@ enum {
     LIST_MOST = 10,
     FIXED_ROWS = 13, /* the summary, and a gap and a heading for each of five lists */
 };
-
-static const char *text_at(const json_t *object, const char *name)
-{
-    const char *text = json_string_value(json_object_get(object, name));
-    return text ? text : "";
-}
 
 static long long count_at(const json_t *object, const char *name)
 {
@@ -37,10 +32,10 @@ static int percent(long long part, long long whole)
 static const char *caller_name(const json_t *report, const char *caller)
 {
     size_t i;
-    const json_t *standing;
-    json_array_foreach (json_object_get(report, "callers"), i, standing) {
-        const char *name = text_at(json_object_get(standing, "key"), "name");
-        if (*name && strcmp(text_at(standing, "caller"), caller) == 0)
+    const json_t *entry;
+    json_array_foreach (json_object_get(report, "callers"), i, entry) {
+        const char *name = text_at(json_object_get(entry, "key"), "name");
+        if (*name && strcmp(text_at(entry, "caller"), caller) == 0)
             return name;
     }
     return caller;
@@ -131,7 +126,9 @@ static bool never_fits(const json_t *gauge)
 /* To two figures or so, and never short. */
 static void add_rough_duration(struct buf *text, long long seconds)
 {
-    const uint64_t unit = seconds < 120 ? 1 : seconds < 7200 ? 60 : 3600;
+    uint64_t unit = 1;
+    if (seconds >= 120)
+        unit = seconds < 7200 ? 60 : 3600;
     duration_format(text, divide_up((uint64_t)MAX(seconds, 1), unit) * unit * NS_PER_S);
 }
 
@@ -181,15 +178,15 @@ static void put_gauge(struct screen *screen, const json_t *gauge)
     put_outlook(screen, style, gauge);
 }
 
-static const json_t *gauges_of(const json_t *standing)
+static const json_t *gauges_of(const json_t *entry)
 {
-    return json_object_get(json_object_get(standing, "verdict"), "limits");
+    return json_object_get(json_object_get(entry, "verdict"), "limits");
 }
 
 /* "revoked" or "expired" for a key that gets 401; otherwise NULL. */
-static const char *ending_of(const json_t *standing)
+static const char *ending_of(const json_t *entry)
 {
-    const char *status = text_at(json_object_get(standing, "key"), "status");
+    const char *status = text_at(json_object_get(entry, "key"), "status");
     return *status && strcmp(status, "active") != 0 ? status : NULL;
 }
 
@@ -202,16 +199,16 @@ static void draw_ranking(struct screen *screen, const json_t *report, int most, 
     screen_end_line(screen);
     const int first = MAX(0, chosen - most + 1);
     for (int i = first; i < MIN(first + most, (int)json_array_size(callers)); i++) {
-        const json_t *standing = json_array_get(callers, (size_t)i);
-        const long long refused = count_at(json_object_get(standing, "last_minute"), "refused");
+        const json_t *entry = json_array_get(callers, (size_t)i);
+        const long long refused = count_at(json_object_get(entry, "last_minute"), "refused");
         screen_put(screen, i == chosen ? STYLE_CHOSEN : STYLE_PLAIN, width, "%s%s", i == chosen ? "> " : "",
-                   caller_name(report, text_at(standing, "caller")));
-        if (ending_of(standing))
-            screen_put(screen, STYLE_DIM, GAUGE_WIDTH, " %s", ending_of(standing));
+                   caller_name(report, text_at(entry, "caller")));
+        if (ending_of(entry))
+            screen_put(screen, STYLE_DIM, GAUGE_WIDTH, " %s", ending_of(entry));
         else
-            put_gauge(screen, json_array_get(gauges_of(standing), 0));
+            put_gauge(screen, json_array_get(gauges_of(entry), 0));
         screen_put(screen, STYLE_PLAIN, -COUNT_WIDTH, "%.1f",
-                   json_number_value(json_object_get(standing, "pace")));
+                   json_number_value(json_object_get(entry, "pace")));
         screen_put(screen, refused ? STYLE_BAD : STYLE_DIM, -COUNT_WIDTH, "%lld", refused);
         screen_end_line(screen);
     }

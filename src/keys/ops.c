@@ -355,3 +355,15 @@ enum key_result key_check_tiers(struct key_store *store, const struct config *co
                      error->text);
     return KEY_INVALID;
 }
+
+enum key_result key_find_id(struct key_store *store, struct span text, uint64_t *id, struct error *error)
+{
+    text = span_trim(text);
+    if (key_id_parse(text, id))
+        return KEY_OK;
+    const struct digest digest = digest_of(text);
+    const enum key_result result = store->identify(store, &digest, id, error);
+    if (result == KEY_NOT_FOUND)
+        error_format(error, "there is no key with that id or secret");
+    return result;
+}

@@ -73,3 +73,6 @@ enum key_result key_list(struct key_store *store, const struct key_query *query,
 /* KEY_INVALID if keys that still work are in a tier that `config` lacks. KEY_FAILED if the store cannot be
  * read, which is no reason to refuse the configuration. */
 enum key_result key_check_tiers(struct key_store *store, const struct config *config, struct error *error);
+
+/* `text` is a key's id or its secret, which is all that the finder of a leaked key has. */
+enum key_result key_find_id(struct key_store *store, struct span text, uint64_t *id, struct error *error);

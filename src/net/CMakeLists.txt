@@ -1,1 +1,1 @@
-weir_module(net USES http PACKAGES libuv libssl)
+weir_module(net USES http config PACKAGES libuv libssl)

@@ -1,6 +1,6 @@
 /* The protocol of sd_notify(3) is one datagram. Linking libsystemd for it would slow every command's start.
  */
-#include "cli/readiness.h"
+#include "gateway/readiness.h"
 
 #include <errno.h>
 #include <stddef.h>
