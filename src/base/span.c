@@ -25,6 +25,11 @@ bool span_istarts(struct span s, struct span prefix)
     return span_iequal(span_take(s, prefix.len), prefix);
 }
 
+bool span_contains(struct span s, const char *part)
+{
+    return s.len && memmem(s.ptr, s.len, part, strlen(part));
+}
+
 bool span_icontains(struct span s, struct span part)
 {
     for (; s.len >= part.len; s = span_skip(s, 1))

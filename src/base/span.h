@@ -81,7 +81,8 @@ static inline char percent_next(struct span *rest)
 bool span_iequal(struct span a, struct span b);
 bool span_istarts(struct span s, struct span prefix);
 
-/* Whether `part`, which is not empty, is anywhere in `s`, likewise. */
+/* Whether `part`, which is not empty, is anywhere in `s`. The second disregards ASCII letter case. */
+bool span_contains(struct span s, const char *part);
 bool span_icontains(struct span s, struct span part);
 
 /* Drops spaces and tabs from both ends. */

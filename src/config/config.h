@@ -82,8 +82,8 @@ static inline bool limit_refunds(const struct limit *limit, unsigned status)
     return status < CONFIG_STATUS_END && (limit->refund_statuses[status / 64] >> (status % 64) & 1);
 }
 
-/* The limit in the limiter's terms. The name is the configuration's. */
-struct weir_limit limit_terms(const struct limit *limit, const struct allowance *allowance);
+/* The limit as the limiter takes it. The name is the configuration's. */
+struct weir_limit limit_for_limiter(const struct limit *limit, const struct allowance *allowance);
 
 /* The name of the budgets that the limit keeps at this allowance: its own, and where limits of one name must
  * not share their state, "@" and what tells them apart. */

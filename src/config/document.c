@@ -43,18 +43,13 @@ static struct span line_at(struct span text, size_t index)
     return line;
 }
 
-static bool contains(struct span line, const char *part)
-{
-    return line.len && memmem(line.ptr, line.len, part, strlen(part));
-}
-
 /* libyaml says what its grammar expected. This guesses what the writer meant. */
 static const char *syntax_remedy(const struct builder *b)
 {
     const char *context = b->parser.context ? b->parser.context : "";
     struct span line = line_at(b->text, b->parser.problem_mark.line);
     struct span indent = span_take(line, b->parser.problem_mark.column + 1);
-    if (contains(indent, "\t"))
+    if (span_contains(indent, "\t"))
         return "indent with spaces, not tabs";
     if (span_starts(line, SPAN("```")))
         return "remove this line, which belongs to Markdown";
@@ -114,7 +109,7 @@ static bool build_alias(struct builder *b, struct node *node)
 /* Text from a web page or a word processor has characters that only look like YAML's own. */
 static const char *pasted_fault(struct span unquoted)
 {
-    if (contains(unquoted, "\u00a0"))
+    if (span_contains(unquoted, "\u00a0"))
         return "this holds a no-break space; type a plain space in its place";
     if (span_starts(unquoted, SPAN("\u201c")) || span_starts(unquoted, SPAN("\u2018")))
         return "this starts with a curly quote; type straight quotes";

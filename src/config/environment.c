@@ -1,10 +1,8 @@
-#include "config/environment.h"
-
 #include <stdlib.h>
 
-#include "config/config.h"
 #include "config/document.h"
 #include "config/names.h"
+#include "config/reader.h"
 
 /* `inside` is what stands between the braces. */
 static bool add_variable(struct buf *out, struct span inside, struct error *error)

@@ -13,7 +13,7 @@ const char *limit_kind_name(enum weir_kind kind)
     return NAMES[kind];
 }
 
-struct weir_limit limit_terms(const struct limit *limit, const struct allowance *allowance)
+struct weir_limit limit_for_limiter(const struct limit *limit, const struct allowance *allowance)
 {
     return (struct weir_limit){
         .name = limit->name.ptr,
@@ -59,14 +59,14 @@ struct allowance limit_at_rate(const struct limit *limit, struct allowance befor
 {
     if (limit->burst_given || limit->kind == WEIR_LEAKY_BUCKET)
         return (struct allowance){rate, before.size};
-    struct weir_limit terms = limit_terms(limit, &(struct allowance){rate, 0});
-    return (struct allowance){rate, weir_limit_size(&terms)};
+    struct weir_limit converted = limit_for_limiter(limit, &(struct allowance){rate, 0});
+    return (struct allowance){rate, weir_limit_size(&converted)};
 }
 
 const char *limit_fault(const struct limit *limit, const struct allowance *allowance)
 {
-    struct weir_limit terms = limit_terms(limit, allowance);
-    return weir_limit_check(&terms);
+    struct weir_limit converted = limit_for_limiter(limit, allowance);
+    return weir_limit_check(&converted);
 }
 
 const char *limit_size_name(const struct limit *limit)

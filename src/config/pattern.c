@@ -40,11 +40,6 @@ static bool parse_param(struct span text, const struct pattern *pattern, struct 
     return true;
 }
 
-static bool has_text(struct span text, const char *part)
-{
-    return memmem(text.ptr, text.len, part, strlen(part)) != NULL;
-}
-
 /* OData and FHIR really have segments that start with a dollar. */
 static bool is_dollar_word(struct span text)
 {
@@ -85,9 +80,9 @@ static const char *foreign_syntax(struct span text)
     if (has_group(text))
         return "regular expressions and optional groups are not read; write a list, or %28 and %29 for "
                "parentheses that are part of the path";
-    if (text.ptr[0] == ':' || has_any(text, "<>") || has_text(text, "-:") || has_text(text, ".:"))
+    if (text.ptr[0] == ':' || has_any(text, "<>") || span_contains(text, "-:") || span_contains(text, ".:"))
         return IN_BRACES;
-    if (has_any(text, "[]|^\\") || has_text(text, ".+"))
+    if (has_any(text, "[]|^\\") || span_contains(text, ".+"))
         return NOT_A_REGEX;
     if (text.ptr[text.len - 1] == '$')
         return "regular expressions are not read, and the whole path must match anyway; remove the $";
@@ -97,9 +92,9 @@ static const char *foreign_syntax(struct span text)
         return IN_BRACES ", or %25 for a % that is part of the path";
     if (span_equal(text, SPAN("+")) || span_equal(text, SPAN("...")))
         return "this is another router's wildcard; write {name} for one segment, or a final * for the rest";
-    if (has_any(text, "\"`") || has_text(text, "\u2019") || has_text(text, "\u201d"))
+    if (has_any(text, "\"`") || span_contains(text, "\u2019") || span_contains(text, "\u201d"))
         return "a quote is left in the path; remove it";
-    if (has_text(text, "\u00a0") || has_text(text, "\u200b") || has_text(text, "\ufeff"))
+    if (span_contains(text, "\u00a0") || span_contains(text, "\u200b") || span_contains(text, "\ufeff"))
         return "the path holds an invisible character; type it again";
     return NULL;
 }
@@ -124,7 +119,8 @@ static bool parse_path(struct span path, struct segment *segments, char *decoded
     if (has_any(path, " "))
         return error_set(error, "a match is one path with no blanks; write several as a list, and a blank "
                                 "as %%20");
-    if (has_text(path, ".*") || has_text(path, "(?") || has_text(path, ")?") || path.ptr[path.len - 1] == '?')
+    if (span_contains(path, ".*") || span_contains(path, "(?") || span_contains(path, ")?") ||
+        path.ptr[path.len - 1] == '?')
         return error_set(error, NOT_A_REGEX);
     if (has_any(path, "?#;"))
         return error_set(error, "only the path is matched; remove the ?, # or ; and what follows it");
@@ -166,7 +162,7 @@ bool pattern_parse(char *text, struct segment segments[CONFIG_SEGMENTS_MAX], cha
     }
     if (pattern->method.len && !check_method(pattern->method, error))
         return false;
-    if (has_text(pattern->path, "://"))
+    if (span_contains(pattern->path, "://"))
         return error_set(error, "only the path is matched; remove the scheme and the host");
     if (!pattern->method.len && http_method_of(pattern->path) != METHOD_OTHER)
         return error_set(error,

@@ -7,7 +7,6 @@
 
 #include "config/arena.h"
 #include "config/document.h"
-#include "config/environment.h"
 #include "config/names.h"
 
 void reader_format(struct reader *r, const struct node *node, const char *format, ...)

@@ -124,3 +124,7 @@ bool read_header_name(struct reader *r, const struct node *node, struct span nam
 /* Splits a value like header:X-Tenant, and finds it among `kinds` such as "ip, header:NAME", from 1. */
 bool read_kind_and_name(struct reader *r, const struct node *node, const char *kinds, unsigned *kind,
                         struct span *name);
+
+/* Adds `text` to `out` with each ${NAME} or ${NAME:-default} replaced. $${ stands for ${ itself. What the
+ * environment gives is never expanded again, read as YAML, or put in `error`. */
+bool environment_expand(struct buf *out, struct span text, struct error *error);

@@ -60,30 +60,13 @@ unsigned grpc_http_status(struct span grpc_status)
 
 static enum code code_for(unsigned status)
 {
-    switch (status) {
-    case 400:
-        return INTERNAL;
-    case 401:
-        return UNAUTHENTICATED;
-    case 403:
-        return PERMISSION_DENIED;
-    case 404:
-        return UNIMPLEMENTED;
-    case 408:
-        return DEADLINE_EXCEEDED;
-    case 409:
-        return ABORTED;
-    case 413:
-    case 429:
-    case 431:
-        return RESOURCE_EXHAUSTED;
-    case 502:
-    case 503:
-    case 504:
-        return UNAVAILABLE;
-    default:
-        return UNKNOWN;
-    }
+    static const enum code BY_STATUS[] = {
+        [400] = INTERNAL,           [401] = UNAUTHENTICATED,    [403] = PERMISSION_DENIED,
+        [404] = UNIMPLEMENTED,      [408] = DEADLINE_EXCEEDED,  [409] = ABORTED,
+        [413] = RESOURCE_EXHAUSTED, [429] = RESOURCE_EXHAUSTED, [431] = RESOURCE_EXHAUSTED,
+        [502] = UNAVAILABLE,        [503] = UNAVAILABLE,        [504] = UNAVAILABLE,
+    };
+    return status < COUNT_OF(BY_STATUS) && BY_STATUS[status] ? BY_STATUS[status] : UNKNOWN;
 }
 
 /* Copies the lines but for Content-Type. With `for_scripts`, it adds the status to what a browser shows. */

@@ -1,3 +1,5 @@
+#include <stdio.h>
+
 #include "http/h1.h"
 #include "http/syntax.h"
 
@@ -88,12 +90,8 @@ struct h1_step h1_body_next(struct h1_body *body, struct span bytes)
 
 void h1_put_chunk_size(struct buf *out, size_t len)
 {
-    char digits[2 * sizeof len], *first = digits + sizeof digits;
-    do
-        *--first = "0123456789abcdef"[len & 15];
-    while (len >>= 4);
-    buf_add(out, (struct span){first, (size_t)(digits + sizeof digits - first)});
-    buf_add(out, SPAN("\r\n"));
+    char line[2 * sizeof len + sizeof "\r\n"];
+    buf_add(out, (struct span){line, (size_t)snprintf(line, sizeof line, "%zx\r\n", len)});
 }
 
 void h1_put_last_chunk(struct buf *out, struct span trailers)

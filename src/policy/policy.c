@@ -30,7 +30,7 @@ static struct rule *rule_new(struct weir_limiter *limiter, const struct limit *l
 {
     char budget_name[WEIR_MAX_NAME + 1];
     limit_budget_name(limit, allowance, budget_name);
-    struct weir_limit terms = limit_terms(limit, allowance);
+    struct weir_limit terms = limit_for_limiter(limit, allowance);
     terms.name = budget_name;
     const struct weir_rule *handle = weir_rule(limiter, &terms);
     struct rule *rule = handle ? malloc(sizeof *rule) : NULL;

@@ -95,7 +95,7 @@ struct exchange {
     bool tunnel;
     bool sealed;    /* the response is whole, and only the upload goes on */
     bool last_told; /* the handler has seen the body's end */
-    bool resent;    /* it left on a connection that died, so this is its last chance */
+    bool resent;    /* it was sent on a connection that died, so this is its last attempt */
     uint8_t attempts;
     uint32_t holds;
     const struct exchange_handler *handler;
@@ -104,9 +104,10 @@ struct exchange {
     const struct upstream_ops *upstream_ops;
     void *upstream_side;
     struct upstream *upstream;
-    uint64_t unreachable;   /* the set of its servers that this request found so */
-    uint64_t never_indexed; /* as in h2_stream, from one HTTP/2 side to the other */
-    struct buf storage;     /* behind `request` */
+    struct upstream_server *server; /* the one of its servers that was tried last */
+    uint64_t unreachable;           /* the set of those that could not be reached */
+    uint64_t never_indexed;         /* as in h2_stream, from one HTTP/2 side to the other */
+    struct buf storage;             /* behind `request` */
     struct buf body;
     struct buf hop_names; /* the list in the response's Connection */
     size_t gather_most;

@@ -123,7 +123,7 @@ static size_t read_head(struct h1_upstream *conn, struct span bytes)
     const size_t len = h1_parse_response(bytes, bounds, conn->exchange->request.method, &head, &problem);
     conn->stream.in_most = bounds.bytes;
     if (problem || (len && !is_expected(conn, &head))) {
-        upstream_malformed(conn->exchange, conn->server, problem);
+        upstream_malformed(conn->exchange, problem);
     } else if (len) {
         upstream_answered(conn->server);
         if (head.status >= 200 || head.status == 101)
@@ -158,7 +158,7 @@ static size_t on_input(struct stream *stream, struct span bytes)
         if (step.data.len)
             exchange_got_response_body(conn->exchange, step.data);
         if (step.bad)
-            upstream_malformed(conn->exchange, conn->server, PROBLEM_BAD_CHUNK);
+            upstream_malformed(conn->exchange, PROBLEM_BAD_CHUNK);
         if (step.done && conn->exchange) {
             if (rest.len > used || step.trailers.len || !hold_end(conn))
                 end_response(conn, step.trailers, rest.len > used);
@@ -171,7 +171,7 @@ static size_t on_input(struct stream *stream, struct span bytes)
 static void fail_handshake(struct h1_upstream *conn, enum problem problem)
 {
     stream_close(&conn->stream);
-    upstream_unreachable(conn->exchange, conn->server, problem, stream_handshake_failure(&conn->stream));
+    upstream_unreachable(conn->exchange, problem, stream_handshake_failure(&conn->stream));
 }
 
 /* RFC 9112 9.8: anyone on the path can close a TCP connection, so under TLS only the closing alert ends a
@@ -185,7 +185,7 @@ static void end_at_close(struct h1_upstream *conn)
 {
     if (lacks_closing_alert(conn))
         upstream_fail(
-            conn->exchange, conn->server, PROBLEM_UPSTREAM_CLOSED,
+            conn->exchange, PROBLEM_UPSTREAM_CLOSED,
             "closed without TLS's close_notify, so its response may be cut short; have it send that, "
             "or a Content-Length, or chunks");
     else
@@ -207,11 +207,10 @@ static void on_ended(struct stream *stream)
     } else if (conn->in_body && conn->until_close && !stream->error) {
         end_at_close(conn);
     } else if (conn->answered) {
-        upstream_fail(exchange, conn->server, PROBLEM_UPSTREAM_CLOSED,
-                      "closed the connection in the middle of a response");
+        upstream_fail(exchange, PROBLEM_UPSTREAM_CLOSED, "closed the connection in the middle of a response");
     } else {
         stream_close(stream);
-        upstream_lost(exchange, conn->server,
+        upstream_lost(exchange,
                       (struct loss){.left = stream->sent > conn->sent_before, .reused = conn->reused});
     }
 }
@@ -238,7 +237,7 @@ static void on_expired(struct stream *stream)
     else if (conn->end_is_held)
         end_response(conn, (struct span){0}, false);
     else
-        upstream_fail(conn->exchange, conn->server, PROBLEM_UPSTREAM_SLOW, "was silent for too long");
+        upstream_fail(conn->exchange, PROBLEM_UPSTREAM_SLOW, "was silent for too long");
 }
 
 static void on_secured(struct stream *stream)

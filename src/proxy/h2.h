@@ -86,7 +86,6 @@ struct h2_stream {
     bool head_sent, end_sent, reset_here;
     bool cut_off; /* its connection died */
     /* The upstream side's. */
-    struct upstream_server *server;
     const char *unreachable; /* why its connection never came to be */
     uint8_t interims;
     bool reads_on; /* the server may still read the request, so the response ends only with the stream */

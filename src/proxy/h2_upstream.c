@@ -59,10 +59,10 @@ static size_t on_head(struct h2_stream *stream, struct span text)
                                          : h1_parse_response(text, upstream_bounds(stream->proxy),
                                                              exchange->request.method, &head, &problem);
     if (!len || head.status == 101 || (head.status < 200 && stream->interims++ == MOST_INTERIMS)) {
-        upstream_malformed(exchange, stream->server, problem);
+        upstream_malformed(exchange, problem);
         return text.len;
     }
-    upstream_answered(stream->server);
+    upstream_answered(exchange->server);
     head.version = 20;
     head.keep_alive = !grpc_is(&exchange->request); /* a call is over when its status arrives */
     stream->reads_on = exchange_upload_goes_on(exchange, &head);
@@ -79,7 +79,7 @@ static void on_end(struct h2_stream *stream, struct span trailers)
 {
     struct exchange *exchange = stream->exchange;
     if (stream->too_large) {
-        upstream_malformed(exchange, stream->server, PROBLEM_HEAD_TOO_LARGE);
+        upstream_malformed(exchange, PROBLEM_HEAD_TOO_LARGE);
         return;
     }
     cancel(exchange); /* resets the stream if the request has not ended */
@@ -93,14 +93,14 @@ static void on_broken(struct h2_stream *stream)
     /* RFC 9113 8.7: a refused stream, or one past a GOAWAY, was not processed. */
     const bool left = stream->head_sent && stream->error != NGHTTP2_REFUSED_STREAM;
     if (stream->has_head || (left && !stream->cut_off)) {
-        upstream_fail(exchange, stream->server, PROBLEM_UPSTREAM_CLOSED, "broke off a stream");
+        upstream_fail(exchange, PROBLEM_UPSTREAM_CLOSED, "broke off a stream");
         return;
     }
     cancel(exchange);
     if (stream->unreachable)
-        upstream_unreachable(exchange, stream->server, PROBLEM_UPSTREAM_UNREACHABLE, stream->unreachable);
+        upstream_unreachable(exchange, PROBLEM_UPSTREAM_UNREACHABLE, stream->unreachable);
     else
-        upstream_lost(exchange, stream->server, (struct loss){.left = left, .reused = stream->id > 1});
+        upstream_lost(exchange, (struct loss){.left = left, .reused = stream->id > 1});
 }
 
 static void on_stream_expired(struct h2_stream *stream)
@@ -117,7 +117,7 @@ static void on_stream_expired(struct h2_stream *stream)
     }
     if (stream->session) /* a peer that vanished leaves its connection open for many minutes */
         conn_of(stream->session->transport)->suspect = true;
-    upstream_fail(stream->exchange, stream->server, PROBLEM_UPSTREAM_SLOW, "was silent for too long");
+    upstream_fail(stream->exchange, PROBLEM_UPSTREAM_SLOW, "was silent for too long");
 }
 
 static void on_occupied(struct h2_session *session)
@@ -213,7 +213,6 @@ static bool start_exchange(struct h2_upstream *conn, struct exchange *exchange)
         return false;
     }
     stream->exchange = exchange;
-    stream->server = conn->server;
     h2_session_wake(session);
     exchange_attach_upstream(exchange, &ops, stream);
     return true;

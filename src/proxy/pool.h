@@ -68,19 +68,17 @@ struct loss {
 
 /* The exchange's connection ended before any reply, and its upstream side has forgotten it. It is sent again
  * if that is safe, and fails otherwise. */
-void upstream_lost(struct exchange *exchange, struct upstream_server *server, struct loss loss);
+void upstream_lost(struct exchange *exchange, struct loss loss);
 
 /* A response's head came from the server. */
 void upstream_answered(struct upstream_server *server);
 
 /* A connection could not be made, and the upstream side has forgotten the exchange. */
-void upstream_unreachable(struct exchange *exchange, struct upstream_server *server, enum problem problem,
-                          const char *cause);
+void upstream_unreachable(struct exchange *exchange, enum problem problem, const char *cause);
 
 /* Fail the exchange, and log what the server did. `found` is PROBLEM_NONE for a 1xx that is out of place. */
-void upstream_fail(struct exchange *exchange, struct upstream_server *server, enum problem problem,
-                   const char *what);
-void upstream_malformed(struct exchange *exchange, struct upstream_server *server, enum problem found);
+void upstream_fail(struct exchange *exchange, enum problem problem, const char *what);
+void upstream_malformed(struct exchange *exchange, enum problem found);
 
 /* As stream_open, with TLS and a deadline for its handshake if the server has that. */
 bool upstream_open_stream(struct upstream_server *server, struct stream *stream, int fd,

@@ -1,6 +1,6 @@
-/* The seam between an exchange and the protocols on its two sides: the downstream side faces the client, and
- * the upstream side an upstream. A side may be let go of during any call into the exchange, so it checks its
- * pointer after each. An operation of a side never calls back into the exchange. */
+/* The interface between an exchange and the protocols on its two sides: downstream faces the client, and
+ * upstream a server. Any call into the exchange may detach a side, so a side checks its pointer after each.
+ * A side's operations never call back into the exchange. */
 #pragma once
 
 #include "proxy/exchange.h"
@@ -21,8 +21,7 @@ struct downstream_ops {
     bool (*congested)(struct exchange *exchange);
     /* More of the request is wanted. False if the client turns out to have left. */
     bool (*resume)(struct exchange *exchange);
-    /* The response is whole, which the client may now be shown. Its request goes on, and `send_end` follows.
-     */
+    /* The response is whole, and the client may be shown that. The upload goes on; `send_end` follows it. */
     void (*seal)(struct exchange *exchange);
 };
 
@@ -65,8 +64,7 @@ void exchange_attach_upstream(struct exchange *exchange, const struct upstream_o
 bool exchange_wants_response(struct exchange *exchange);
 void exchange_got_response(struct exchange *exchange, const struct http_head *head);
 void exchange_got_response_body(struct exchange *exchange, struct span piece);
-/* The response is whole and has no trailers, but its end is told only once the upload has gone on to its own.
- */
+/* The response is whole and has no trailers, but the upload goes on. _got_response_end follows that. */
 void exchange_got_early_end(struct exchange *exchange);
 /* The upstream side has forgotten the exchange. */
 void exchange_got_response_end(struct exchange *exchange, struct span trailers);

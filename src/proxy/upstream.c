@@ -10,13 +10,6 @@
 #include "proxy/pool.h"
 #include "proxy/protocol.h"
 
-/* The upstream side of an exchange that waits for a new connection. */
-struct connecting {
-    struct exchange *exchange;
-    struct upstream_server *server;
-    struct dial *dial;
-};
-
 struct upstream *upstream_new(struct proxy *proxy, const struct origin *origins, size_t count,
                               struct error *error)
 {
@@ -74,9 +67,9 @@ void upstream_answered(struct upstream_server *server)
     server->health = (struct health){0};
 }
 
-void upstream_unreachable(struct exchange *exchange, struct upstream_server *server, enum problem problem,
-                          const char *cause)
+void upstream_unreachable(struct exchange *exchange, enum problem problem, const char *cause)
 {
+    struct upstream_server *server = exchange->server;
     char text[ENDPOINT_TEXT_SIZE];
     if (!server->health.failing)
         log_warn("cannot connect to upstream %s: %s", endpoint_format(&server->origin.endpoint, text), cause);
@@ -97,17 +90,16 @@ static void warn_about_server(const struct upstream_server *server, const char *
     log_warn("upstream %s %s", endpoint_format(&server->origin.endpoint, text), what);
 }
 
-void upstream_fail(struct exchange *exchange, struct upstream_server *server, enum problem problem,
-                   const char *what)
+void upstream_fail(struct exchange *exchange, enum problem problem, const char *what)
 {
-    warn_about_server(server, what);
+    warn_about_server(exchange->server, what);
     /* The kernel goes on accepting connections for a server that hangs. */
     if (problem == PROBLEM_UPSTREAM_SLOW && !exchange->status && exchange->upstream->count > 1)
-        balance_skip(server);
+        balance_skip(exchange->server);
     exchange_fail(exchange, problem);
 }
 
-void upstream_malformed(struct exchange *exchange, struct upstream_server *server, enum problem found)
+void upstream_malformed(struct exchange *exchange, enum problem found)
 {
     struct error what;
     if (found == PROBLEM_HEAD_TOO_LARGE)
@@ -118,7 +110,7 @@ void upstream_malformed(struct exchange *exchange, struct upstream_server *serve
         error_format(&what, "sent a malformed response. %s", problem_detail(found));
     else
         error_format(&what, "sent a 101 that was not asked for, or over %d interim responses", MOST_INTERIMS);
-    upstream_fail(exchange, server,
+    upstream_fail(exchange,
                   found == PROBLEM_HEAD_TOO_LARGE ? PROBLEM_UPSTREAM_TOO_LARGE : PROBLEM_UPSTREAM_MALFORMED,
                   what.text);
 }
@@ -160,17 +152,14 @@ static bool open_connection(struct upstream_server *server, struct exchange *exc
 
 static void connected(void *context, int fd, int error, const char *cause)
 {
-    const struct connecting was = *(struct connecting *)context;
-    assert(was.exchange->upstream_side == context);
-    free(context);
-    was.exchange->upstream_side = NULL;
+    struct exchange *exchange = context;
+    assert(exchange->upstream_side && !exchange->over);
+    exchange->upstream_side = NULL;
     if (fd < 0 && error != EMFILE && error != ENFILE && error != ENOMEM)
-        upstream_unreachable(was.exchange, was.server,
-                             error == ETIMEDOUT ? PROBLEM_UPSTREAM_SLOW : PROBLEM_UPSTREAM_UNREACHABLE,
-                             cause);
-    else if (fd < 0 || !open_connection(was.server, was.exchange, fd))
-        upstream_fail(was.exchange, was.server, PROBLEM_OVERLOADED,
-                      "cannot be called for want of open files or memory");
+        upstream_unreachable(
+            exchange, error == ETIMEDOUT ? PROBLEM_UPSTREAM_SLOW : PROBLEM_UPSTREAM_UNREACHABLE, cause);
+    else if (fd < 0 || !open_connection(exchange->server, exchange, fd))
+        upstream_fail(exchange, PROBLEM_OVERLOADED, "cannot be called for want of open files or memory");
 }
 
 static bool always_congested(struct exchange *exchange)
@@ -187,29 +176,20 @@ static void do_nothing(struct exchange *exchange)
 
 static void cancel_connecting(struct exchange *exchange)
 {
-    struct connecting *connecting = exchange->upstream_side;
-    dial_cancel(connecting->dial);
-    free(connecting);
+    dial_cancel(exchange->upstream_side);
 }
 
+/* Until it has a connection, the exchange's upstream side is the dial. */
 static bool start_connecting(struct upstream_server *server, struct exchange *exchange)
 {
     static const struct upstream_ops ops = {.send_end = do_nothing,
                                             .congested = always_congested,
                                             .resume = do_nothing,
                                             .cancel = cancel_connecting};
-    struct connecting *connecting = malloc(sizeof *connecting);
-    struct dial *dial =
-        connecting ? dial_start(server->dialer, server->proxy->limits.connect_ms, connected, connecting)
-                   : NULL;
-    if (!dial) {
-        free(connecting);
-        return false;
-    }
-    *connecting = (struct connecting){exchange, server, dial};
     exchange->upstream_ops = &ops;
-    exchange->upstream_side = connecting;
-    return true;
+    exchange->upstream_side =
+        dial_start(server->dialer, server->proxy->limits.connect_ms, connected, exchange);
+    return exchange->upstream_side != NULL;
 }
 
 void upstream_send(struct exchange *exchange, const struct upstream_server *lost)
@@ -220,9 +200,9 @@ void upstream_send(struct exchange *exchange, const struct upstream_server *lost
         exchange_fail(exchange, PROBLEM_PATH_CLIMBS);
         return;
     }
+    exchange->server = server;
     exchange->attempts++;
-    /* Where one pooled HTTP/1 connection was dead, the others may be too; and a last chance is not spent on
-     * one. */
+    /* If one pooled HTTP/1 connection was dead, others may be. A last attempt also gets a new one. */
     const bool trusts_pool = server != lost && !server->health.failing && !exchange->resent;
     const bool reused = takes_http2(server, exchange) ? h2_upstream_reuse(server, exchange)
                                                       : trusts_pool && h1_upstream_reuse(server, exchange);
@@ -238,8 +218,9 @@ static bool may_resend(const struct exchange *exchange, struct loss loss)
            (loss.reused || exchange->upstream->count > 1);
 }
 
-void upstream_lost(struct exchange *exchange, struct upstream_server *server, struct loss loss)
+void upstream_lost(struct exchange *exchange, struct loss loss)
 {
+    struct upstream_server *server = exchange->server;
     const char *what = "closed the connection without answering";
     const size_t count = exchange->upstream->count;
     const bool again =
@@ -255,5 +236,5 @@ void upstream_lost(struct exchange *exchange, struct upstream_server *server, st
     if (again)
         upstream_send(exchange, server);
     else
-        upstream_fail(exchange, server, PROBLEM_UPSTREAM_CLOSED, what);
+        upstream_fail(exchange, PROBLEM_UPSTREAM_CLOSED, what);
 }
