@@ -42,7 +42,8 @@ void exchange_client_left(struct exchange *exchange)
 
 void exchange_fail(struct exchange *exchange, enum problem problem)
 {
-    assert(!exchange->over);
+    if (exchange->over)
+        return;
     exchange_hold(exchange);
     exchange_cancel_forward(exchange);
     if (exchange->handler->failed)
