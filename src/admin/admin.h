@@ -57,7 +57,7 @@ struct admin_host {
 
 struct admin;
 
-/* For the admin address, with the struct admin as its site's context. */
+/* For the admin address, with the struct admin as the exchange's context. */
 extern const struct exchange_handler admin_handler;
 
 /* Copies `host`. Call it even with `admin: off`, for the key holder's pages. */

@@ -7,6 +7,7 @@
 #include "policy/answer.h"
 #include "store/store.h"
 #include "usage/report.h"
+#include <assert.h>
 
 enum { LAST_MINUTE_S = 55, WITH_SPENDERS_MOST = 3 };
 
@@ -256,9 +257,10 @@ static json_t *verdict_json(const struct caller_status *status, const struct gat
     /* clang-format on */
 }
 
-static json_t *status_json(struct api_request *request, struct span caller, const struct usage_sum *week,
+json_t *caller_status_json(struct api_request *request, struct span caller, const struct usage_sum *week,
                            const struct gateway_lists *lists)
 {
+    assert((week == NULL) != (lists == NULL));
     struct caller_status status = {.request = request, .caller = caller, .week = week};
     json_t *json = NULL;
     if (read_status(&status, lists)) {
@@ -275,17 +277,6 @@ static json_t *status_json(struct api_request *request, struct span caller, cons
     usage_sum_fini(&status.minute);
     usage_sum_fini(&status.recent);
     return json;
-}
-
-json_t *caller_status_json(struct api_request *request, struct span caller, const struct usage_sum *week)
-{
-    return status_json(request, caller, week, NULL);
-}
-
-json_t *caller_status_brief_json(struct api_request *request, struct span caller,
-                                 const struct gateway_lists *lists)
-{
-    return status_json(request, caller, NULL, lists);
 }
 
 json_t *json_with_caller(struct api_request *request, struct span caller, json_t *status)

@@ -26,13 +26,10 @@ struct gateway_lists {
     double spent; /* when the caller was last seen */
 };
 
-/* `spent`, `pace`, `last_minute`, `budgets` and `verdict`, from the caller's last USAGE_KEPT_S with all
- * lists. */
-json_t *caller_status_json(struct api_request *request, struct span caller, const struct usage_sum *week);
-
-/* The same without the spenders. */
-json_t *caller_status_brief_json(struct api_request *request, struct span caller,
-                                 const struct gateway_lists *lists);
+/* `spent`, `pace`, `last_minute`, `budgets` and `verdict`. Give either the caller's `week`, with all lists,
+ * or the gateway's `lists`, which name no spenders. */
+json_t *caller_status_json(struct api_request *request, struct span caller, const struct usage_sum *week,
+                           const struct gateway_lists *lists);
 
 /* Adds `caller`, and `key`, which is null for a caller that is not one. As json_with. */
 json_t *json_with_caller(struct api_request *request, struct span caller, json_t *status);

@@ -105,7 +105,7 @@ static json_t *candidate_json(struct ranking *ranking, const struct candidate *c
     const struct gateway_lists lists = {&ranking->week.summary.tops[TOP_BUDGETS],
                                         &ranking->recent.summary.tops[TOP_LIMITS], candidate->spent};
     return json_with_caller(ranking->request, candidate->caller,
-                            caller_status_brief_json(ranking->request, candidate->caller, &lists));
+                            caller_status_json(ranking->request, candidate->caller, NULL, &lists));
 }
 
 static json_t *ranked_json(struct ranking *ranking, size_t most)

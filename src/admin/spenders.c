@@ -10,7 +10,7 @@ enum { SPENDERS_SHOWN = 3 };
 
 /* Each is an object of names and their units. */
 struct tally {
-    json_t *endpoints, *sites, *callers;
+    json_t *endpoints, *call_sites, *callers;
     uint64_t units, own_units;
 };
 
@@ -45,19 +45,13 @@ static uint64_t weight(const struct rule *rule, const struct counts *counts)
     return rule->counts_requests ? counts->admitted : counts->units;
 }
 
-/* For a budget that all of a caller's requests spend, and no others. */
-static void tally_traffic(struct tally *tally, const struct rule *rule, const struct summary *summary)
+static void add_all(json_t *names, const struct rule *rule, const struct top *top)
 {
-    const struct top *endpoints = &summary->tops[TOP_ENDPOINTS], *sites = &summary->tops[TOP_CALL_SITES];
-    for (size_t i = 0; i < top_count(endpoints); i++)
-        add_units(tally->endpoints, top_items(endpoints)[i].name,
-                  weight(rule, &top_items(endpoints)[i].counts));
-    for (size_t i = 0; i < top_count(sites); i++)
-        add_units(tally->sites, top_items(sites)[i].name, weight(rule, &top_items(sites)[i].counts));
-    tally->units = tally->own_units = weight(rule, &summary->counts);
+    for (size_t i = 0; i < top_count(top); i++)
+        add_units(names, top_items(top)[i].name, weight(rule, &top_items(top)[i].counts));
 }
 
-/* From the caller's own list, its own spending; from the gateway's, everybody else's. */
+/* Takes the caller's spending from a summary about the caller, or everybody else's from the gateway's. */
 static void tally_spending(struct tally *tally, const struct budget_ref *ref, const struct summary *summary,
                            struct span caller)
 {
@@ -70,7 +64,7 @@ static void tally_spending(struct tally *tally, const struct budget_ref *ref, co
             is_own == summary->whole_gateway)
             continue;
         add_units(tally->endpoints, fields.endpoint, units);
-        add_units(tally->sites, fields.call_site, units);
+        add_units(tally->call_sites, fields.call_site, units);
         add_units(tally->callers, fields.caller, units);
         tally->units += units;
         tally->own_units += is_own ? units : 0;
@@ -95,7 +89,10 @@ static bool tally_budget(struct tally *tally, struct api_request *request, const
 {
     const struct budget_ref *ref = &reading->ref;
     if (ref->derived && ref->rule->per_key_alone && !ref->on_routes) {
-        tally_traffic(tally, ref->rule, summary);
+        /* All of the caller's requests spend this budget, and no others do. */
+        add_all(tally->endpoints, ref->rule, &summary->tops[TOP_ENDPOINTS]);
+        add_all(tally->call_sites, ref->rule, &summary->tops[TOP_CALL_SITES]);
+        tally->units = tally->own_units = weight(ref->rule, &summary->counts);
         return true;
     }
     tally_spending(tally, ref, summary, query->caller);
@@ -151,7 +148,7 @@ json_t *spenders_json(struct api_request *request, const struct usage_query *que
         "units", (json_int_t)tally.units,
         "own_units", (json_int_t)tally.own_units,
         "endpoints", largest_json(tally.endpoints),
-        "call_sites", largest_json(tally.sites),
+        "call_sites", largest_json(tally.call_sites),
         "callers", largest_json(tally.callers));
     /* clang-format on */
     if (done)

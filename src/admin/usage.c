@@ -35,7 +35,7 @@ static json_t *caller_json(struct api_request *request, struct span caller)
     struct usage_sum week;
     if (!usage_sum_init(&week, request->host->usage, &query, ~0U, &request->error))
         return NULL;
-    json_t *json = caller_status_json(request, caller, &week);
+    json_t *json = caller_status_json(request, caller, &week, NULL);
     if (json)
         json = json_with(json, "usage", report(request, caller, &week));
     usage_sum_fini(&week);

@@ -59,7 +59,7 @@ static struct span format_notice(char line[NOTICE_SIZE], const char *level, cons
     json_write_plain(&json, "level", span_of(level));
     json_write_string(&json, "message", printable);
     json_write_end_line(&json);
-    return buf_span(&out);
+    return (struct span){line, out.len};
 }
 
 static void count_dropped(struct log *log, struct span lines)

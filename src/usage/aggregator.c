@@ -38,7 +38,7 @@ static struct history_page open_address(const struct usage *usage)
 static void flush_counters(struct usage *usage)
 {
     LOCK_ASSERT_HELD(&usage->lock);
-    if (counters_is_empty(usage->counters))
+    if (counters_rows(usage->counters) == 0)
         return;
     struct pending_save *pending =
         usage->pending_bytes < PENDING_BYTES_MOST ? calloc(1, sizeof *pending) : NULL;
@@ -80,7 +80,7 @@ static void move_to(struct usage *usage, uint64_t second)
     request_log_end_second(&usage->request_log);
     if (is_time_to_flush(usage, second))
         flush_counters(usage);
-    if (counters_is_empty(usage->counters))
+    if (counters_rows(usage->counters) == 0)
         usage->began_s = second;
     usage->second = second;
     counters_set_second(usage->counters, second);

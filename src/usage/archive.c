@@ -175,7 +175,7 @@ static void sum_callers(const struct page_set *set, uint64_t now_s, struct buf *
         summary_merge(&summary, now_s);
         page_add(&writer, link_at(&chains, head)->entry.caller, &summary);
     }
-    page->failed |= !chained || !bucket_sort_ready(&order);
+    page->failed |= !chained || order.failed;
     summary_fini(&summary);
     bucket_sort_fini(&order);
     buf_fini(&chains.links);

@@ -8,16 +8,9 @@ void bucket_sort_fini(struct bucket_sort *order)
 
 void bucket_sort_add(struct bucket_sort *order, uint32_t number, uint64_t weight)
 {
-    buf_add(&order->classes[__builtin_clz((uint32_t)MIN(weight, UINT32_MAX) | 1)],
-            (struct span){(const char *)&number, sizeof number});
-}
-
-bool bucket_sort_ready(const struct bucket_sort *order)
-{
-    for (size_t i = 0; i < COUNT_OF(order->classes); i++)
-        if (order->classes[i].failed)
-            return false;
-    return true;
+    struct buf *numbers = &order->classes[__builtin_clz((uint32_t)MIN(weight, UINT32_MAX) | 1)];
+    buf_add(numbers, (struct span){(const char *)&number, sizeof number});
+    order->failed |= numbers->failed;
 }
 
 bool bucket_sort_next(struct bucket_sort *order, uint32_t *number)

@@ -7,12 +7,10 @@
 struct bucket_sort {
     struct buf classes[32];   /* of numbers, by the leading zeroes of their weights */
     size_t current, position; /* of the next to yield */
+    bool failed;              /* memory ran out while adding */
 };
 
 void bucket_sort_fini(struct bucket_sort *order);
 void bucket_sort_add(struct bucket_sort *order, uint32_t number, uint64_t weight);
-
-/* False if memory ran out while adding. */
-bool bucket_sort_ready(const struct bucket_sort *order);
 
 bool bucket_sort_next(struct bucket_sort *order, uint32_t *number);

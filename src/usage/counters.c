@@ -487,7 +487,7 @@ bool counters_write_all(const struct counters *counters, struct buf pages[HISTOR
         if (counters->rows[number].kind == TOP_CALLERS)
             bucket_sort_add(&order, number, counts_requests(&counts));
     }
-    bool written = writers && bucket_sort_ready(&order);
+    bool written = writers && !order.failed;
     struct summary summary = {0};
     for (uint32_t number; written && bucket_sort_next(&order, &number);) {
         const struct row *caller = &counters->rows[number];

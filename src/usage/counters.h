@@ -14,11 +14,6 @@ void counters_clear(struct counters *counters);
 /* One for each caller, endpoint, call site and so on. */
 size_t counters_rows(const struct counters *counters);
 
-static inline bool counters_is_empty(const struct counters *counters)
-{
-    return counters_rows(counters) == 0;
-}
-
 /* Check it before counting each event. While it is false, that event and any advice that it causes will fit.
  */
 bool counters_is_full(const struct counters *counters);

@@ -17,7 +17,8 @@ void page_set_add(struct page_set *set, const struct history_page *page)
         page_excerpt(&excerpt, page->bytes, set->caller);
         copy.bytes = buf_span(&excerpt);
     }
-    copy.bytes.ptr = !excerpt.failed && buf_reserve(&set->pages, sizeof copy) ? span_dup(copy.bytes) : NULL;
+    const bool has_room = !excerpt.failed && buf_reserve(&set->pages, sizeof copy);
+    copy.bytes.ptr = has_room ? span_dup(copy.bytes) : NULL;
     buf_fini(&excerpt);
     if (copy.bytes.ptr)
         buf_add(&set->pages, (struct span){(const char *)&copy, sizeof copy});

@@ -51,15 +51,15 @@ static uint64_t by_key_and_requests(const struct item *item)
 }
 
 /* Budgets that refused, then the most spent, then the latest met. */
-static uint64_t by_pressure(const struct item *item)
+static uint64_t by_nearness(const struct item *item)
 {
     enum { TIME_BITS = 52 };
     return (item->counts.peak + (item->counts.refused > 0)) << TIME_BITS | item->measure;
 }
 
-static uint64_t by_key_and_pressure(const struct item *item)
+static uint64_t by_key_and_nearness(const struct item *item)
 {
-    return keys_first(item, by_pressure(item));
+    return keys_first(item, by_nearness(item));
 }
 
 /* The thousandths of a budget that were spent. */
@@ -68,12 +68,12 @@ static uint64_t by_share(const struct item *item)
     return item->counts.units * 1000 / MAX(item->measure, 1);
 }
 
-/* A cut keeps the best by the first order, the best of the rest by the second, and so on. Keeping the highest
- * peaks is what lets a short spike be traced in an hour of other traffic. */
-static const struct order {
+/* A cut keeps the best by the first criterion, the best of the rest by the second, and so on. Keeping the
+ * highest peaks is what lets a short spike be traced in an hour of other traffic. */
+static const struct criterion {
     scorer *score;
     size_t keep[2]; /* for a caller, and for the whole gateway */
-} ORDERS[TOP_KINDS][TOP_ORDERS] = {
+} CRITERIA[TOP_KINDS][TOP_CRITERIA] = {
     [TOP_ENDPOINTS] = {{by_requests, {16, 50}}, {by_peak, {2, 10}}, {by_units, {2, 10}}},
     [TOP_CALL_SITES] = {{by_requests, {16, 50}}, {by_peak, {2, 10}}, {by_units, {2, 10}}},
     [TOP_CALLERS] = {{by_requests, {1, 50}}, {by_peak, {1, 10}}, {by_units, {1, 10}}},
@@ -82,7 +82,7 @@ static const struct order {
     [TOP_SHADOW] = {{by_requests, {10, 50}}},
     [TOP_ADVICE] = {{by_requests, {8, 30}}, {by_time, {2, 10}}},
     [TOP_LIMITS] = {{by_key_and_requests, {32, 40}}, {by_requests, {0, 20}}, {by_key_and_time, {0, 10}}},
-    [TOP_BUDGETS] = {{by_key_and_pressure, {12, 50}}, {by_pressure, {0, 20}}, {by_measure, {12, 0}}},
+    [TOP_BUDGETS] = {{by_key_and_nearness, {12, 50}}, {by_nearness, {0, 20}}, {by_measure, {12, 0}}},
     [TOP_SPENDING] = {{by_share, {20, 50}}, {by_units, {4, 10}}},
 };
 
@@ -122,19 +122,19 @@ static int compare_names(const void *left, const void *right)
 }
 
 /* Ties go by name, so that every gateway computes the same sums. */
-static int compare_scores(const void *left, const void *right, void *order)
+static int compare_scores(const void *left, const void *right, void *criterion)
 {
-    scorer *score = ((const struct order *)order)->score;
+    scorer *score = ((const struct criterion *)criterion)->score;
     const uint64_t a = score(left), b = score(right);
     if (a != b)
         return a > b ? -1 : 1;
     return compare_names(left, right);
 }
 
-static void sort_best_first(struct item *items, size_t count, struct order order)
+static void sort_best_first(struct item *items, size_t count, struct criterion criterion)
 {
     if (count > 1)
-        qsort_r(items, count, sizeof *items, compare_scores, &order);
+        qsort_r(items, count, sizeof *items, compare_scores, &criterion);
 }
 
 static void drop(struct top *top, const struct item *item)
@@ -148,18 +148,18 @@ static void cut(struct summary *summary, enum top_kind kind)
     struct item *items = top_items(top);
     const size_t count = top_count(top);
     size_t kept = 0;
-    for (size_t i = 0; i < TOP_ORDERS && ORDERS[kind][i].score; i++) {
-        const struct order order = ORDERS[kind][i];
-        const size_t keep = order.keep[summary->whole_gateway];
+    for (size_t i = 0; i < TOP_CRITERIA && CRITERIA[kind][i].score; i++) {
+        const struct criterion criterion = CRITERIA[kind][i];
+        const size_t keep = criterion.keep[summary->whole_gateway];
         if (count - kept <= keep)
             return;
         if (keep == 0) {
             top->bars[i] = UINT64_MAX;
             continue;
         }
-        sort_best_first(items + kept, count - kept, order);
+        sort_best_first(items + kept, count - kept, criterion);
         kept += keep;
-        top->bars[i] = order.score(&items[kept - 1]) + 1;
+        top->bars[i] = criterion.score(&items[kept - 1]) + 1;
     }
     for (size_t i = kept; i < count; i++)
         drop(top, &items[i]);
@@ -181,8 +181,8 @@ void top_append(struct top *top, const struct item *item)
 void summary_offer(struct summary *summary, enum top_kind kind, const struct item *item)
 {
     struct top *top = &summary->tops[kind];
-    for (size_t i = 0; i < TOP_ORDERS && ORDERS[kind][i].score; i++) {
-        if (ORDERS[kind][i].score(item) >= top->bars[i]) {
+    for (size_t i = 0; i < TOP_CRITERIA && CRITERIA[kind][i].score; i++) {
+        if (CRITERIA[kind][i].score(item) >= top->bars[i]) {
             top_append(top, item);
             if (top_count(top) >= OFFERS_BETWEEN_CUTS)
                 cut(summary, kind);
@@ -251,5 +251,5 @@ void summary_merge(struct summary *summary, uint64_t now_s)
 void summary_sort(struct summary *summary)
 {
     for (size_t kind = 0; kind < TOP_KINDS; kind++)
-        sort_best_first(top_items(&summary->tops[kind]), top_count(&summary->tops[kind]), ORDERS[kind][0]);
+        sort_best_first(top_items(&summary->tops[kind]), top_count(&summary->tops[kind]), CRITERIA[kind][0]);
 }

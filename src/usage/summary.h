@@ -27,16 +27,16 @@ enum top_kind {
     TOP_CALL_SITES,
     TOP_CALLERS,
     TOP_NEAREST,  /* callers: `measure` is the share spent in thousandths, and `time_s` is when that lapses */
-    TOP_REFUSALS, /* caller, limit, endpoint, site, address */
+    TOP_REFUSALS, /* caller, limit, endpoint, call site, address */
     TOP_SHADOW,   /* likewise */
-    TOP_ADVICE,   /* caller, kind, endpoint, site */
+    TOP_ADVICE,   /* caller, kind, endpoint, call site */
     /* caller, budget: the refusals by each limit */
     TOP_LIMITS,
     /* caller, budget, subject, stamp, cost, address: the budgets that requests met. `peak` is the highest
      * share spent in thousandths, `measure` the latest request's time in microseconds, and `time_s` when it
      * lapses. */
     TOP_BUDGETS,
-    /* caller, budget, subject, endpoint, site: what spent them. `measure` is the budget's size. */
+    /* caller, budget, subject, endpoint, call site: what spent them. `measure` is the budget's size. */
     TOP_SPENDING,
     TOP_KINDS
 };
@@ -53,12 +53,13 @@ struct item {
     uint64_t time_s, measure; /* the largest of each is kept */
 };
 
-enum { TOP_ORDERS = 3 };
+enum { TOP_CRITERIA = 3 };
 
 struct top {
     struct buf items;
-    uint64_t error;            /* the most requests that an unlisted name can have */
-    uint64_t bars[TOP_ORDERS]; /* one more than the weakest score that the last cut kept, in each order */
+    uint64_t error; /* the most requests that an unlisted name can have */
+    uint64_t
+        bars[TOP_CRITERIA]; /* one more than the weakest score that the last cut kept, by each criterion */
 };
 
 /* All zeroes is an empty one about a caller. */

@@ -18,7 +18,7 @@ static void expect_nested(bool spaced, const char *expected)
     json_write_name(&json, SPAN("\""));
     json_write_bool(&json, NULL, false);
     json_write_end_line(&json);
-    assert_span_equal(buf_span(&out), expected);
+    assert_string_equal(buf_text(&out), expected);
     buf_fini(&out);
 }
 
@@ -32,7 +32,7 @@ TEST(quotes_backslashes_and_control_characters_are_escaped)
 {
     struct buf out = {0};
     json_quote(&out, SPAN("\"é\\\n\0\x1f/\t"));
-    assert_span_equal(buf_span(&out), "\"\\\"é\\\\\\n\\u0000\\u001F/\\t\"");
+    assert_string_equal(buf_text(&out), "\"\\\"é\\\\\\n\\u0000\\u001F/\\t\"");
     buf_fini(&out);
 }
 
@@ -40,7 +40,8 @@ TEST(a_detail_that_is_not_utf8_is_left_out_of_a_problem)
 {
     struct buf out = {0};
     problem_put_body(&out, 404, "half a pair: \xed\xa0\x80");
-    assert_span_equal(buf_span(&out), "{\"type\":\"about:blank\",\"title\":\"Not Found\",\"status\":404}\n");
+    assert_string_equal(buf_text(&out),
+                        "{\"type\":\"about:blank\",\"title\":\"Not Found\",\"status\":404}\n");
     buf_fini(&out);
 }
 

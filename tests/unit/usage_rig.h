@@ -1,4 +1,4 @@
-/* A ledger on a real SQLite file, with a clock that the test moves. */
+/* An aggregator on a real SQLite file, with a clock that the test moves. */
 #pragma once
 
 #include "base/clock.h"
