@@ -1,6 +1,7 @@
 #include "base/json_reader.h"
 #include "gateway/decisions.h"
 #include "gateway/worker.h"
+#include "policy/answer.h"
 
 static void reply_problem(struct transaction *txn, unsigned status, const char *detail)
 {
@@ -42,7 +43,8 @@ static bool take_verdict(struct decisions_transaction *asking)
     }
     if (asking->answered++ > 0)
         buf_add_char(&asking->answers, ',');
-    question_put_verdict(&asking->answers, &txn->decision.plan, verdict, query->decided_at);
+    txn->shown = answer_shown(&txn->decision.plan);
+    question_put_verdict(&asking->answers, &txn->decision.plan, txn->shown, verdict, query->decided_at);
     txn->outcome = verdict->allowed ? USAGE_ADMITTED : USAGE_REFUSED;
     if (txn->decision.cost > 0)
         transaction_report(txn, verdict->allowed ? 200 : 429);

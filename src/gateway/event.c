@@ -13,12 +13,13 @@ static void describe_caller(struct usage_event *event, const struct decision *de
 {
     const struct principal *principal = decision->caller.principals;
     event->address = decision->caller.address;
-    if (principal->kind == PRINCIPAL_ADDRESS)
-        return;
-    event->caller_kind = principal->kind == PRINCIPAL_KEY          ? USAGE_KEY
-                         : principal->kind == PRINCIPAL_CREDENTIAL ? USAGE_CREDENTIAL
-                                                                   : USAGE_SUBJECT;
-    event->caller = principal->kind == PRINCIPAL_KEY ? principal_name(principal) : principal->subject;
+    if (principal->kind == PRINCIPAL_KEY) {
+        event->caller_kind = USAGE_KEY;
+        event->caller = principal_name(principal);
+    } else if (principal->kind != PRINCIPAL_ADDRESS) {
+        event->caller_kind = principal->kind == PRINCIPAL_CREDENTIAL ? USAGE_CREDENTIAL : USAGE_SUBJECT;
+        event->caller = principal->subject;
+    }
 }
 
 static unsigned spent_permille(const struct weir_outcome *outcome)
@@ -50,9 +51,9 @@ static bool is_by_all_traffic(const struct decision *decision, size_t at)
            at < decision->policy->tiers[decision->caller.principals->tier->index].count;
 }
 
-/* Whether a verdict would need to be told of the charge. Of most it does not: it finds the budget from the
- * caller, and its spenders in the caller's traffic. */
-static bool is_telling(const struct decision *decision, size_t at)
+/* Whether usage must be told of the charge. Most budgets can be found from the caller, and their spenders in
+ * the caller's traffic, so their charges are left out. */
+static bool is_reported(const struct decision *decision, size_t at)
 {
     const struct weir_charge *charge = &decision->plan.charges[at];
     if (charge->flags & WEIR_SHADOW)
@@ -63,7 +64,7 @@ static bool is_telling(const struct decision *decision, size_t at)
         return false;
     if (charge->outcome.remaining < charge->cost || !is_by_all_traffic(decision, at))
         return true;
-    /* Only a decision knows the tier of its subject. */
+    /* The tier of a subject of /v1/decide cannot be looked up later. */
     const struct principal *principal = decision->caller.principals;
     return principal->kind == PRINCIPAL_SUBJECT &&
            ((at == 0 && principal->tier != decision->config->default_tier) ||
@@ -75,12 +76,14 @@ static uint64_t stamp_of(const struct decision *decision, size_t at)
     const struct rule *rule = decision->plan.rules[at];
     const struct principal *principal = decision->caller.principals;
     const uint8_t marks = decision->plan.marks[at];
-    const bool of_second = rule->per_key_alone
-                               ? !(marks & CHARGE_OWN)
-                               : marks & CHARGE_OF_CREDENTIAL && principal->kind == PRINCIPAL_KEY;
-    principal += of_second && decision->caller.principal_count > 1;
-    return budget_stamp(rule->limit, principal,
-                        principal != decision->caller.principals || principal->kind == PRINCIPAL_SUBJECT);
+    bool of_second = principal->kind == PRINCIPAL_KEY && (marks & CHARGE_OF_CREDENTIAL);
+    if (rule->per_key_alone)
+        of_second = !(marks & CHARGE_OWN);
+    if (of_second && decision->caller.principal_count > 1)
+        return budget_stamp(rule->limit, &principal[1], true);
+    if (principal->kind == PRINCIPAL_SUBJECT)
+        return budget_stamp(rule->limit, principal, true);
+    return rule->per_key_alone ? STAMP_PER_KEY : budget_stamp(rule->limit, principal, false);
 }
 
 static uint32_t lapse_s(const struct rule *rule, const struct weir_outcome *outcome)
@@ -122,19 +125,9 @@ static struct usage_charge charge_of(const struct decision *decision, size_t at)
     };
 }
 
-static size_t list_charges(const struct decision *decision, struct usage_charge *charges)
-{
-    size_t count = 0;
-    for (size_t at = 0; at < decision->plan.count; at++)
-        if (is_telling(decision, at))
-            charges[count++] = charge_of(decision, at);
-    return count;
-}
-
-static void describe_refusal(struct usage_event *event, const struct decision *decision)
+static void describe_refusal(struct usage_event *event, const struct decision *decision, int shown)
 {
     const uint64_t minute_s = 60;
-    const size_t shown = answer_shown(&decision->plan);
     const struct rule *rule = decision->plan.rules[shown];
     const struct weir_charge *charge = &decision->plan.charges[shown];
     event->limit = rule_name(rule);
@@ -172,12 +165,13 @@ void transaction_report(struct transaction *txn, unsigned status)
     if (decision_has_budgets(decision)) {
         describe_spending(&event, &decision->plan);
         event.charges = charges;
-        event.charge_count = decision->query.verdict.allowed || txn->outcome == USAGE_REFUSED
-                                 ? list_charges(decision, charges)
-                                 : 0;
+        const bool took_effect = decision->query.verdict.allowed || txn->outcome == USAGE_REFUSED;
+        for (size_t at = 0; took_effect && at < decision->plan.count; at++)
+            if (is_reported(decision, at))
+                charges[event.charge_count++] = charge_of(decision, at);
     }
     if (txn->outcome == USAGE_REFUSED)
-        describe_refusal(&event, decision);
+        describe_refusal(&event, decision, txn->shown);
     else if (txn->outcome == USAGE_REJECTED)
         event.limit = (struct span){0};
     usage_record(txn->worker->recorder, &event);

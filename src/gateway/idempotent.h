@@ -22,7 +22,7 @@ struct idempotent {
 
     struct attempt attempt; /* good while there is a transaction */
     char key[IDEMPOTENCY_KEY_MOST];
-    struct digest alias_head; /* the print's head under `query.alias` */
+    struct digest alias_head; /* the fingerprint's head under `query.alias` */
     bool by_address;
 
     struct body_digester body;

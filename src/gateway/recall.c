@@ -36,7 +36,7 @@ void recall_note_body(struct idempotent *idempotent)
 {
     if (!idempotent->claimed || !idempotent->body.ended)
         return;
-    idempotent->query.mine.body = body_digester_print(&idempotent->body);
+    idempotent->query.mine.body = body_digester_result(&idempotent->body);
     idempotent->records->note_body(idempotent->records, &idempotent->query);
 }
 
@@ -58,7 +58,7 @@ static void duplicate_gathered(struct exchange *exchange, struct span body, bool
     (void)body;
     struct idempotent *idempotent = transaction_of(exchange)->idempotent;
     transaction_read_clock(idempotent->txn);
-    idempotent->query.mine.body = body_digester_print(&idempotent->body);
+    idempotent->query.mine.body = body_digester_result(&idempotent->body);
     if (whole && idempotent->body.ended)
         ask_store(idempotent);
     else
@@ -98,7 +98,7 @@ static void ask_store(struct idempotent *idempotent)
     record_submit(idempotent->records, &idempotent->query, RECORD_RECALL);
 }
 
-/* The cap goes with the budget, so inventing credentials buys no more room than it buys requests. */
+/* Records count against the cap of the subject that is charged, so invented credentials gain no room. */
 static uint64_t capped_caller(const struct decision *decision)
 {
     char text[SUBJECT_TEXT_SIZE];
@@ -147,19 +147,19 @@ static struct attempt attempt_of(const struct decision *decision, struct span ke
 static void describe(struct idempotent *idempotent)
 {
     struct record_query *query = &idempotent->query;
-    const struct fingerprint print = fingerprint_of(&idempotent->attempt);
-    query->id = print.id;
-    query->signature = print.signature;
-    query->mine.fingerprint.head = print.head;
-    query->mine.request = exact_print_of(&idempotent->attempt).request;
-    idempotent->by_address = print.by_address;
+    const struct fingerprint digests = fingerprint_of(&idempotent->attempt);
+    query->id = digests.id;
+    query->signature = digests.signature;
+    query->mine.fingerprint.head = digests.head;
+    query->mine.request = exact_digests_of(&idempotent->attempt).request;
+    idempotent->by_address = digests.by_address;
 
     struct attempt before = idempotent->attempt;
     before.has_issued_key = false;
-    const struct exact_print exact = exact_print_of(&before);
-    query->alias.id = exact.has_owner ? exact.id : print.id;
+    const struct exact_digests exact = exact_digests_of(&before);
+    query->alias.id = exact.has_owner ? exact.id : digests.id;
     query->alias.request = exact.request;
-    idempotent->alias_head = idempotent->attempt.has_issued_key ? fingerprint_of(&before).head : print.head;
+    idempotent->alias_head = idempotent->attempt.has_issued_key ? fingerprint_of(&before).head : digests.head;
 }
 
 static void look_up(struct transaction *txn, struct span key)

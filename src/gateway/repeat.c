@@ -29,7 +29,7 @@ void repeat_answer(struct idempotent *idempotent)
     struct transaction *txn = idempotent->txn;
     const struct record *found = &idempotent->query.found;
     idempotent->comparing = false;
-    const struct body_fingerprint body = body_digester_print(&idempotent->body);
+    const struct body_fingerprint body = body_digester_result(&idempotent->body);
     if (body_differs(&found->body, &body))
         recall_reject(txn, 422,
                       "This Idempotency-Key was used with another body. A new request needs a new key.");
@@ -47,8 +47,8 @@ void repeat_answer(struct idempotent *idempotent)
                       "will not be run again: check whether it took effect before you use a new key.");
 }
 
-/* A record of version 1 has no print. */
-static bool has_print(const struct record *record)
+/* A record of version 1 has no fingerprint. */
+static bool has_fingerprint(const struct record *record)
 {
     return !digest_equal(&record->fingerprint.head, &(struct digest){0});
 }
@@ -56,7 +56,7 @@ static bool has_print(const struct record *record)
 static bool head_matches(const struct idempotent *idempotent)
 {
     const struct record_query *query = &idempotent->query;
-    if (!has_print(&query->found))
+    if (!has_fingerprint(&query->found))
         return digest_equal(&query->found.request, &query->mine.request) ||
                digest_equal(&query->found.request, &query->alias.request);
     return digest_equal(&query->found.fingerprint.head, &query->mine.fingerprint.head) ||
@@ -76,7 +76,7 @@ static bool variant_is(const struct idempotent *idempotent, bool decodable)
 static const char *variant_conflict(const struct idempotent *idempotent)
 {
     const struct record *found = &idempotent->query.found;
-    if (found->state != RECORD_SAVED || !has_print(found) || variant_is(idempotent, false))
+    if (found->state != RECORD_SAVED || !has_fingerprint(found) || variant_is(idempotent, false))
         return NULL;
     if (!variant_is(idempotent, true))
         return "The request with this Idempotency-Key has already run, with another value of a header that "
@@ -118,7 +118,7 @@ void repeat_admit(struct idempotent *idempotent)
 {
     const struct record *found = &idempotent->query.found;
     struct body_digester *body = &idempotent->body;
-    body->verbatim = !has_print(found);
+    body->verbatim = !has_fingerprint(found);
     if (!found->body.whole)
         body->most = MAX(found->body.len, body->len);
     decision_set_cost(&idempotent->txn->decision, 1);

@@ -5,9 +5,11 @@ struct buf *transaction_budget_fields(struct transaction *txn)
 {
     const struct decision *decision = &txn->decision;
     struct buf *fields = exchange_scratch(transaction_exchange(txn));
-    if (decision_has_budgets(decision))
-        answer_put_budgets(fields, decision->config, &decision->plan, decision->query.decided_at,
-                           decision_elapsed_ns(decision, txn->now));
+    if (!decision_has_budgets(decision))
+        return fields;
+    txn->shown = answer_shown(&decision->plan);
+    answer_put_budgets(fields, decision->config, &decision->plan, txn->shown, decision->query.decided_at,
+                       decision_elapsed_ns(decision, txn->now));
     return fields;
 }
 
@@ -56,7 +58,7 @@ void transaction_refuse(struct transaction *txn)
     answer_put_cors(out, txn->decision.config, txn->decision.request);
     answer_put_refusal_fields(out, retry_after_s);
     const size_t fields_len = out->len;
-    answer_put_refusal_body(out, txn->decision.config, &txn->decision.plan, retry_after_s);
+    answer_put_refusal_body(out, txn->decision.config, &txn->decision.plan, txn->shown, retry_after_s);
     if (out->failed)
         exchange_abort(transaction_exchange(txn));
     else

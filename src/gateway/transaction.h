@@ -35,6 +35,7 @@ struct transaction {
     transaction_stage *admitted;   /* the stage after admit */
     transaction_stage *resume;     /* the stage after the wait */
     struct idempotent *idempotent; /* NULL for most */
+    int shown;                     /* the charge that the answer describes, from answer_shown */
     uint8_t waiting;               /* enum transaction_wait */
     uint8_t outcome;               /* enum usage_outcome */
     uint8_t filters;               /* a bit for each filter_id that applies */
@@ -93,7 +94,8 @@ void transaction_withdraw(struct transaction *txn);
 
 /* reply.c */
 
-/* The exchange's scratch buffer, holding the transaction's budget fields, for more to be added. */
+/* The exchange's scratch buffer, holding the transaction's budget fields, for more to be added. Sets
+ * `shown`. */
 struct buf *transaction_budget_fields(struct transaction *txn);
 
 /* Answers with a problem, the budget fields and CORS; 409 and 503 also get `Retry-After: 1`. Before admit, it

@@ -12,7 +12,7 @@
 enum { FIXED_ROOM = 160 + 4 * U64_DIGITS, LIMIT_ROOM = 2 * RULE_TEXT_SIZE + 2 * U64_DIGITS };
 
 /* A budget that is hidden, or only checked like that of failed authentication, shows only when it refuses. */
-static bool is_listed(const struct plan *plan, size_t index)
+static bool is_visible(const struct plan *plan, size_t index)
 {
     const struct weir_charge *charge = &plan->charges[index];
     if (charge->flags & WEIR_SHADOW)
@@ -34,24 +34,31 @@ int answer_shown(const struct plan *plan)
     int shown = -1;
     for (size_t at = 0; at < plan->count; at++) {
         const struct weir_charge *charge = &plan->charges[at];
-        if (is_listed(plan, at) && (charge->outcome.refused || plan->rules[at]->kind != WEIR_CONCURRENT) &&
+        if (is_visible(plan, at) && (charge->outcome.refused || plan->rules[at]->kind != WEIR_CONCURRENT) &&
             (shown < 0 || is_tighter(&charge->outcome, &plan->charges[shown].outcome)))
             shown = (int)at;
     }
     return shown;
 }
 
-/* Of two budgets under one name, the tighter speaks for both. */
-static bool speaks(const struct plan *plan, size_t index)
+/* Of two budgets under one name, only the tighter is listed; if they are alike, the first. */
+static bool has_tighter_twin(const struct plan *plan, size_t index)
 {
     const struct weir_outcome *outcome = &plan->charges[index].outcome;
-    for (size_t at = 0; plan->has_twins && at < plan->count; at++) {
+    for (size_t at = 0; at < plan->count; at++) {
         const struct weir_outcome *twin = &plan->charges[at].outcome;
-        if (at != index && span_equal(rule_name(plan->rules[at]), rule_name(plan->rules[index])) &&
-            is_listed(plan, at) && (at < index ? !is_tighter(outcome, twin) : is_tighter(twin, outcome)))
-            return false;
+        if (at == index || !is_visible(plan, at) ||
+            !span_equal(rule_name(plan->rules[at]), rule_name(plan->rules[index])))
+            continue;
+        if (is_tighter(twin, outcome) || (at < index && !is_tighter(outcome, twin)))
+            return true;
     }
-    return is_listed(plan, index);
+    return false;
+}
+
+static inline bool is_listed(const struct plan *plan, size_t index)
+{
+    return is_visible(plan, index) && !(plan->has_twins && has_tighter_twin(plan, index));
 }
 
 uint64_t answer_reset_s(const struct weir_outcome *outcome, struct weir_time decided_at)
@@ -66,9 +73,8 @@ uint64_t answer_retry_after_s(uint64_t retry_ns)
     return retry_ns == WEIR_NEVER ? day_s : MAX(divide_up(retry_ns, NS_PER_S), 1);
 }
 
-static char *put_x_ratelimit(char *out, const struct plan *plan, struct weir_time decided_at)
+static char *put_x_ratelimit(char *out, const struct plan *plan, int shown, struct weir_time decided_at)
 {
-    const int shown = answer_shown(plan);
     if (shown < 0)
         return out;
     const struct weir_outcome *outcome = &plan->charges[shown].outcome;
@@ -92,7 +98,7 @@ static char *put_ietf(char *out, const struct plan *plan, uint64_t elapsed_ns)
     uint8_t listed[WEIR_MAX_CHARGES];
     size_t count = 0;
     for (size_t at = 0; at < plan->count; at++)
-        if (speaks(plan, at))
+        if (is_listed(plan, at))
             listed[count++] = (uint8_t)at;
     if (count == 0)
         return out;
@@ -113,14 +119,14 @@ static char *put_ietf(char *out, const struct plan *plan, uint64_t elapsed_ns)
     return put_span(out - 2, SPAN("\r\n"));
 }
 
-void answer_put_budgets(struct buf *out, const struct config *config, const struct plan *plan,
+void answer_put_budgets(struct buf *out, const struct config *config, const struct plan *plan, int shown,
                         struct weir_time decided_at, uint64_t elapsed_ns)
 {
     char *end = buf_reserve(out, FIXED_ROOM + plan->count * LIMIT_ROOM);
     if (!end)
         return;
     if (config->headers & HEADERS_X_RATELIMIT)
-        end = put_x_ratelimit(end, plan, decided_at);
+        end = put_x_ratelimit(end, plan, shown, decided_at);
     if (config->headers & HEADERS_IETF)
         end = put_ietf(end, plan, elapsed_ns);
     out->len = (size_t)(end - out->ptr);
@@ -166,10 +172,9 @@ void answer_put_refusal_fields(struct buf *out, uint64_t retry_after_s)
     buf_add(out, SPAN("\r\n"));
 }
 
-static void put_detail(struct buf *out, const struct config *config, const struct plan *plan,
+static void put_detail(struct buf *out, const struct config *config, const struct plan *plan, int shown,
                        uint64_t retry_after_s)
 {
-    const int shown = answer_shown(plan);
     const struct weir_outcome *outcome = &plan->charges[shown].outcome;
     if (outcome->banned)
         buf_add(out, SPAN("Banned for repeatedly exceeding the limit '"));
@@ -187,7 +192,7 @@ static void put_detail(struct buf *out, const struct config *config, const struc
     }
 }
 
-void answer_put_refusal_body(struct buf *out, const struct config *config, const struct plan *plan,
+void answer_put_refusal_body(struct buf *out, const struct config *config, const struct plan *plan, int shown,
                              uint64_t retry_after_s)
 {
     struct json_writer json = {.out = out};
@@ -196,11 +201,11 @@ void answer_put_refusal_body(struct buf *out, const struct config *config, const
     json_write_plain(&json, "title", SPAN("Too Many Requests"));
     json_write_raw(&json, "status", SPAN("429"));
     json_write_open(&json, "detail", '"');
-    put_detail(out, config, plan, retry_after_s);
+    put_detail(out, config, plan, shown, retry_after_s);
     json_write_close(&json, '"');
     json_write_open(&json, "violated-policies", '[');
     for (size_t at = 0; at < plan->count; at++)
-        if (plan->charges[at].outcome.refused && speaks(plan, at))
+        if (plan->charges[at].outcome.refused && is_listed(plan, at))
             json_write_plain(&json, NULL, rule_name(plan->rules[at]));
     json_write_close(&json, ']');
     json_write_end_line(&json);

@@ -4,7 +4,7 @@
 #include "policy/plan.h"
 
 /* Of a decided plan, the charge to describe: the refusal with the longest wait, or else the budget with the
- * least left. -1 if there is none to show. */
+ * least left. -1 if there is none to show. The functions below take this as `shown`. */
 int answer_shown(const struct plan *plan);
 
 /* The Unix time of a budget's Reset, and a wait in whole seconds. Both round up. */
@@ -12,7 +12,7 @@ uint64_t answer_reset_s(const struct weir_outcome *outcome, struct weir_time dec
 uint64_t answer_retry_after_s(uint64_t retry_ns);
 
 /* The X-RateLimit and IETF fields, as `headers` chooses. `elapsed_ns` is the time since the decision. */
-void answer_put_budgets(struct buf *out, const struct config *config, const struct plan *plan,
+void answer_put_budgets(struct buf *out, const struct config *config, const struct plan *plan, int shown,
                         struct weir_time decided_at, uint64_t elapsed_ns);
 
 /* What lets a browser script read a response of the gateway's own. */
@@ -24,5 +24,5 @@ uint64_t answer_put_exposed(struct buf *out, const struct http_head *response);
 
 /* Retry-After with the fields of a problem, and the body of a 429 for a plan that was refused. */
 void answer_put_refusal_fields(struct buf *out, uint64_t retry_after_s);
-void answer_put_refusal_body(struct buf *out, const struct config *config, const struct plan *plan,
+void answer_put_refusal_body(struct buf *out, const struct config *config, const struct plan *plan, int shown,
                              uint64_t retry_after_s);

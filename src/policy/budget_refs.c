@@ -25,7 +25,8 @@ uint64_t budget_stamp(const struct limit *limit, const struct principal *princip
         if (text.len)
             hash = hash_span(text, hash);
     }
-    return (uint64_t)(is_guest ? tier_stamp(principal->tier) : 0) << 32 | (uint32_t)hash;
+    const uint64_t tier = is_guest ? tier_stamp(principal->tier) : 0;
+    return tier << 32 | (uint32_t)hash;
 }
 
 const struct tier *budget_stamp_tier(const struct config *config, uint64_t stamp)

@@ -34,6 +34,9 @@ static inline struct span budget_ref_name(const struct budget_ref *ref)
  * budget_ref. A guest is a principal that cannot be looked up later, so its stamp also tells its tier. */
 uint64_t budget_stamp(const struct limit *limit, const struct principal *principal, bool is_guest);
 
+/* What that gives for the usual `per: key`, unless for a guest. */
+enum { STAMP_PER_KEY = PER_KEY + 1 };
+
 /* The tier in a guest's stamp, or NULL. */
 const struct tier *budget_stamp_tier(const struct config *config, uint64_t stamp);
 

@@ -7,21 +7,16 @@ static void principal_init(struct principal *principal, enum principal_kind kind
     principal->tier = tier;
 }
 
-void principal_of_address(struct principal *principal, const struct config *config)
-{
-    principal_init(principal, PRINCIPAL_ADDRESS, config->anonymous_tier);
-}
-
 void caller_make_anonymous(struct caller *caller, const struct config *config)
 {
     caller->principal_count = 1;
-    principal_of_address(caller->principals, config);
+    principal_init(caller->principals, PRINCIPAL_ADDRESS, config->anonymous_tier);
 }
 
 void principal_of_credential(struct principal *principal, const struct config *config,
                              const struct digest *credential)
 {
-    enum { SHOWN = 12 }; /* bytes: too many to find a second credential for */
+    enum { SHOWN = 12 }; /* bytes of the digest: enough that nobody can find a collision */
     principal_init(principal, PRINCIPAL_CREDENTIAL, config->default_tier);
     char *digits = put_span(principal->text, SPAN("credential:"));
     hex_format(digits, credential->bytes, SHOWN);

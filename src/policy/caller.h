@@ -36,7 +36,6 @@ struct caller {
 /* Leaves the address as it is. */
 void caller_make_anonymous(struct caller *caller, const struct config *config);
 
-void principal_of_address(struct principal *principal, const struct config *config);
 void principal_of_credential(struct principal *principal, const struct config *config,
                              const struct digest *credential);
 

@@ -93,7 +93,9 @@ static bool add_subject(struct planner *planner, const struct rule *rule)
     }
     if (subject.holds_key)
         subject.text = subject_label(rule->limit, &planner->source, planner->scratch);
-    const uint64_t cost = input->reading ? 0 : rule->counts_requests ? 1 : input->cost;
+    uint64_t cost = rule->counts_requests ? 1 : input->cost;
+    if (input->reading)
+        cost = 0;
     append(planner->plan, rule, number, subject.text, cost, subject.issued ? WEIR_RESERVED : 0);
     planner->plan->marks[planner->plan->count - 1] =
         (rule->per_key_alone && planner->first == 0 ? CHARGE_OWN : 0) |

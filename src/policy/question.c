@@ -24,19 +24,20 @@ static const char *read_name(struct parser *parser, struct span *name)
         *name = json_read_string(&parser->reader);
     else if (kind == JSON_KIND_NUMBER)
         *name = json_read_number(&parser->reader);
-    return name->len == 0 || name->len > QUESTION_NAME_MAX
-               ? "a subject or an account must be a number, or a string of 1 to 255 bytes"
-               : NULL;
+    if (name->len == 0 || name->len > QUESTION_NAME_MAX)
+        return "a subject or an account must be a number, or a string of 1 to 255 bytes";
+    return NULL;
 }
 
 static const char *read_tier(struct parser *parser, const struct tier **tier)
 {
-    *tier =
-        json_read_peek(&parser->reader) == JSON_KIND_STRING
-            ? config_tier(parser->config, json_unescape(json_read_string(&parser->reader), parser->scratch))
-            : NULL;
-    return *tier ? NULL
-                 : "there is no such tier; name one in the configuration, or leave it out for the default";
+    *tier = NULL;
+    if (json_read_peek(&parser->reader) == JSON_KIND_STRING)
+        *tier =
+            config_tier(parser->config, json_unescape(json_read_string(&parser->reader), parser->scratch));
+    if (!*tier)
+        return "there is no such tier; name one in the configuration, or leave it out for the default";
+    return NULL;
 }
 
 static const char *read_cost(struct parser *parser, uint64_t *cost)
@@ -53,11 +54,12 @@ static const char *read_cost(struct parser *parser, uint64_t *cost)
 
 static enum member member_named(struct span name)
 {
-    return span_equal(name, SPAN("subject"))   ? MEMBER_SUBJECT
-           : span_equal(name, SPAN("tier"))    ? MEMBER_TIER
-           : span_equal(name, SPAN("cost"))    ? MEMBER_COST
-           : span_equal(name, SPAN("account")) ? MEMBER_ACCOUNT
-                                               : MEMBER_UNKNOWN;
+    static const struct span NAMES[MEMBER_UNKNOWN] = {SPAN_INIT("subject"), SPAN_INIT("tier"),
+                                                      SPAN_INIT("cost"), SPAN_INIT("account")};
+    enum member member = MEMBER_SUBJECT;
+    while (member < MEMBER_UNKNOWN && !span_equal(name, NAMES[member]))
+        member++;
+    return member;
 }
 
 static const char *read_member(struct parser *parser, enum member member, struct question *question)
@@ -82,8 +84,9 @@ static const char *read_question(struct parser *parser, struct buf *questions)
         return "it must be an object, such as " EXAMPLE;
     for (json_read_enter(&parser->reader); json_read_member(&parser->reader, &name);) {
         const enum member member = member_named(json_unescape(name, parser->scratch));
-        const char *mistake =
-            seen & 1U << member ? "a member is repeated" : read_member(parser, member, &question);
+        if (seen & 1U << member)
+            return "a member is repeated";
+        const char *mistake = read_member(parser, member, &question);
         if (mistake)
             return mistake;
         seen |= 1U << member;
@@ -136,10 +139,9 @@ static inline void write_budget(struct json_writer *json, const struct plan *pla
     json_write_u64(json, "window", plan->rules[shown]->window_s);
 }
 
-void question_put_verdict(struct buf *out, const struct plan *plan, const struct weir_verdict *verdict,
-                          struct weir_time decided_at)
+void question_put_verdict(struct buf *out, const struct plan *plan, int shown,
+                          const struct weir_verdict *verdict, struct weir_time decided_at)
 {
-    const int shown = answer_shown(plan);
     struct json_writer json = {.out = out};
     json_write_open(&json, NULL, '{');
     json_write_bool(&json, "allowed", verdict->allowed);

@@ -57,8 +57,8 @@ static uint64_t quota_rank(const struct plan *plan, size_t index)
     return (uint64_t)!rule->shadow << 63 | (uint64_t)!rule->counts_requests << 62 | (rule->window_s + 1);
 }
 
-/* Usage has one cost for a request, though each limit has its own `refund`. It follows the quota: a 500 that
- * the month gives back cost nothing, even if it still counts against the second. */
+/* Each limit has its own `refund`, but usage has one cost for a request. That follows the limit of highest
+ * rank: a 500 that the monthly limit refunds cost nothing, even if the limit per second keeps its charge. */
 static bool quota_was_refunded(const struct plan *plan)
 {
     uint64_t kept = 0, returned = 0;
@@ -140,8 +140,8 @@ static bool is_forgiven(const struct decision *decision, size_t index, bool has_
     return rule->kind != WEIR_CONCURRENT && !may_count_guesses(decision, rule->limit);
 }
 
-/* With no credential, a request pays as any anonymous one does. But in a limit by account the address stands
- * in for its neighbours' accounts too, and that is spared for as long as `failed-auth` pays instead. */
+/* A request with no credential pays for its 401 as any anonymous one does. But a limit by account counts it
+ * by address, which would hurt others at that address. So that is refunded while `failed-auth` has room. */
 void decision_settle_failure(struct decision *decision, struct weir_time now)
 {
     if (decision->credentials.count > 0 || decision->failure.unavailable ||
@@ -175,8 +175,8 @@ static bool count_failure(struct decision *decision, struct weir_time now)
     return false;
 }
 
-/* The budget of failures was only looked at, and is what will stop this caller. A shared store answers
- * count_failure too late for the response, so the figures are those of the decision, less this failure. */
+/* Lists `failed-auth` in the budget fields, since it is what will stop this caller. A shared store counts the
+ * failure too late for the response, so the figures are those that the decision peeked at, less one. */
 static void show_failure(struct plan *plan, size_t index)
 {
     struct weir_outcome *outcome = &plan->charges[index].outcome;

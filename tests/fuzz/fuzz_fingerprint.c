@@ -16,7 +16,7 @@ static struct body_fingerprint print_in_pieces(struct span content_type, struct 
     for (; body.len; body = span_skip(body, MIN(piece, body.len)))
         body_digester_add(&digester, span_take(body, piece), false);
     body_digester_add(&digester, body, true);
-    return body_digester_print(&digester);
+    return body_digester_result(&digester);
 }
 
 static void print_head(const struct http_head *request, struct span lines)
@@ -32,8 +32,8 @@ static void print_head(const struct http_head *request, struct span lines)
                               .scratch = &scratch};
     attempt.key_is_random = idempotency_key_is_random(attempt.key);
     attempt.credentials = exact_credentials(&attempt);
-    const struct fingerprint print = fingerprint_of(&attempt);
-    assert(!attempt.key_is_random || !print.by_address);
+    const struct fingerprint digests = fingerprint_of(&attempt);
+    assert(!attempt.key_is_random || !digests.by_address);
     fingerprint_variant(&attempt, lines, fingerprint_can_decode(request, lines));
     buf_fini(&scratch);
 }

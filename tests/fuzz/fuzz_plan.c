@@ -76,9 +76,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     credentials_find(&credentials, policy->config, &request,
                      &(struct credential_rules){.is_issued = is_issued, .others_have_budgets = size % 2},
                      scratch);
-    struct caller caller = {.principal_count = MAX(credentials.count, 1)};
+    struct caller caller = {0};
     caller.address = address_behind(policy->config, &caller.address, &request);
-    principal_of_address(caller.principals, policy->config);
+    caller_make_anonymous(&caller, policy->config);
+    caller.principal_count = MAX(credentials.count, 1);
     for (size_t at = 0; at < credentials.count; at++)
         principal_of_credential(&caller.principals[at], policy->config, &credentials.digests[at]);
     check_plan(policy, &(struct plan_input){&caller, &settings, &request, rest, .cost = settings.cost},

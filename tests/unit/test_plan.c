@@ -42,7 +42,7 @@ static bool ask(struct scene *scene, uint64_t at_ms)
     assert_int_equal(plan_add_request(&scene->plan, scene->policy, &input, scene->scratch), PLAN_SOUND);
     scene->verdict = weir_decide(scene->policy->limiter, scene->plan.charges, scene->plan.count, now);
     buf_clear(&scene->told);
-    answer_put_budgets(&scene->told, scene->policy->config, &scene->plan, now, 0);
+    answer_put_budgets(&scene->told, scene->policy->config, &scene->plan, answer_shown(&scene->plan), now, 0);
     return scene->verdict.allowed;
 }
 

@@ -9,7 +9,7 @@ static uint64_t merge_with_upstreams(struct transaction *txn, struct buf *fields
                                      const struct http_head *head)
 {
     const struct decision *decision = &txn->decision;
-    const int shown = answer_shown(&decision->plan);
+    const int shown = txn->shown;
     const struct merge_input input = {
         .response = head,
         .is_replay = !transaction_exchange(txn)->sent,

@@ -85,7 +85,7 @@ static void conclude(struct idempotent *idempotent)
     struct record *record = &idempotent->query.mine;
     assert(idempotent->claimed);
     idempotent->claimed = false;
-    record->body = body_digester_print(&idempotent->body);
+    record->body = body_digester_result(&idempotent->body);
     /* The signature of a guessable key rests on a name that only the upstream can verify. A forger must not
      * be able to leave it behind. */
     if (!idempotent->attempt.key_is_random && (!record->body.whole || record->status / 100 == 4))

@@ -99,7 +99,7 @@ void body_digester_add(struct body_digester *body, struct span piece, bool last)
     }
 }
 
-struct body_fingerprint body_digester_print(const struct body_digester *body)
+struct body_fingerprint body_digester_result(const struct body_digester *body)
 {
     struct digester copy = body->digester;
     return (struct body_fingerprint){digester_end(&copy), body->len, body->ended};

@@ -23,4 +23,4 @@ void body_digester_init(struct body_digester *body, struct span content_type);
 void body_digester_add(struct body_digester *body, struct span piece, bool last);
 
 /* Of what has been added so far. */
-struct body_fingerprint body_digester_print(const struct body_digester *body);
+struct body_fingerprint body_digester_result(const struct body_digester *body);

@@ -110,7 +110,7 @@ static struct digest request_digest(const struct attempt *attempt)
 }
 
 /* An issued key is known by its id, so that its records survive a rotation. */
-struct exact_print exact_print_of(const struct attempt *attempt)
+struct exact_digests exact_digests_of(const struct attempt *attempt)
 {
     const struct credentials *credentials = &attempt->credentials;
     const struct span authorization = http_value(attempt->request, FIELD_AUTHORIZATION);
@@ -124,6 +124,6 @@ struct exact_print exact_print_of(const struct attempt *attempt)
         add_digest(&digester, credentials->count ? credentials->digests[0] : digest_of(authorization));
     }
     add_part(&digester, attempt->key);
-    return (struct exact_print){attempt->has_issued_key || credentials->count || authorization.len,
-                                digester_end(&digester), request_digest(attempt)};
+    return (struct exact_digests){attempt->has_issued_key || credentials->count || authorization.len,
+                                  digester_end(&digester), request_digest(attempt)};
 }

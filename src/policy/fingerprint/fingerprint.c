@@ -39,8 +39,9 @@ static void survey_cookies(struct survey *survey, const struct attempt *attempt,
             continue;
         const bool is_flag = http_list_has(SPAN("0,1,true,false,yes,no"), value); /* as in logged_in=no */
         struct value_set *set = role == ROLE_ACTOR ? &survey->actors : &survey->other_cookies;
-        value_set_add(role == ROLE_SECRET && value.len && !is_flag ? &survey->sessions : set, "cookie",
-                      SPAN(""), cookie);
+        if (role == ROLE_SECRET && value.len && !is_flag)
+            set = &survey->sessions;
+        value_set_add(set, "cookie", SPAN(""), cookie);
     }
 }
 
@@ -89,7 +90,7 @@ static struct survey survey_of(const struct attempt *attempt)
     return survey;
 }
 
-/* The print */
+/* The head */
 
 /* The gateway cannot verify a signature, so a reply is given for another one only where something else in the
  * request is a secret. */
@@ -204,31 +205,33 @@ static struct digest id_under(const char *kind, struct digest owner, struct span
 
 /* The owner is the best proof of who is calling. Failing any, whoever knows a random key is its owner, from
  * any address. */
-static void find_owner(struct fingerprint *print, const struct attempt *attempt, const struct survey *survey)
+static void find_owner(struct fingerprint *digests, const struct attempt *attempt,
+                       const struct survey *survey)
 {
-    const struct exact_print exact = exact_print_of(attempt);
+    const struct exact_digests exact = exact_digests_of(attempt);
     const struct value_set *proof = survey->secrets.count ? &survey->secrets : &survey->sessions;
     if (!proof->count)
         proof = &survey->query_secrets;
     struct digest signer;
     if (!attempt->has_issued_key && !attempt->credentials.count && may_ignore_signatures(attempt, survey) &&
         authorization_signer(http_value(attempt->request, FIELD_AUTHORIZATION), &signer)) {
-        print->id = id_under("signer", signer, digest_span(&survey->sessions.sum), attempt->key);
+        digests->id = id_under("signer", signer, digest_span(&survey->sessions.sum), attempt->key);
     } else if (exact.has_owner) {
-        print->id = exact.id;
+        digests->id = exact.id;
     } else if (proof->count) {
-        print->id = id_under("secret", proof->sum, SPAN(""), attempt->key);
+        digests->id = id_under("secret", proof->sum, SPAN(""), attempt->key);
     } else {
         char text[SUBJECT_TEXT_SIZE];
-        const struct value_set *hint = survey->actors.count ? &survey->actors : &survey->other_cookies;
-        print->by_address = !attempt->key_is_random;
-        print->id =
-            id_under("anonymous", hint->sum,
-                     print->by_address ? address_subject(attempt->address, text) : SPAN(""), attempt->key);
+        const struct value_set *names = survey->actors.count ? &survey->actors : &survey->other_cookies;
+        digests->by_address = !attempt->key_is_random;
+        digests->id =
+            id_under("anonymous", names->sum,
+                     digests->by_address ? address_subject(attempt->address, text) : SPAN(""), attempt->key);
     }
 }
 
-/* A key that anybody might choose is the same key only where the same signer or subject is named. */
+/* Two callers may both choose a key that is not random. So such a key has a signature only if the request
+ * names a signer or a token's subject. */
 static struct digest signature_of(const struct attempt *attempt)
 {
     const struct http_head *request = attempt->request;
@@ -250,7 +253,7 @@ static struct digest signature_of(const struct attempt *attempt)
 struct fingerprint fingerprint_of(const struct attempt *attempt)
 {
     const struct survey survey = survey_of(attempt);
-    struct fingerprint print = {.signature = signature_of(attempt), .head = head_digest(attempt, &survey)};
-    find_owner(&print, attempt, &survey);
-    return print;
+    struct fingerprint digests = {.signature = signature_of(attempt), .head = head_digest(attempt, &survey)};
+    find_owner(&digests, attempt, &survey);
+    return digests;
 }

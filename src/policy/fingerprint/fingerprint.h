@@ -2,7 +2,7 @@
  * keep, so a change to any of them makes stored records unrecognisable: see exact.c.
  *
  *   id          the owner and the key. Each owner has a set of keys of its own.
- *   print       what a repeat must share with the first request to be given its reply
+ *   head        what a repeat must share with the first request to be given its reply
  *   signature   finds the same request under another owner (replies/records.h) */
 #pragma once
 
@@ -26,13 +26,13 @@ struct attempt {
 
 struct fingerprint {
     struct digest id, signature;
-    struct digest head; /* of the print */
-    bool by_address;    /* only the address tells whose key it is */
+    struct digest head;
+    bool by_address; /* only the address tells whose key it is */
 };
 
 struct fingerprint fingerprint_of(const struct attempt *attempt);
 
-/* The `variant` of a print, for the reply whose fields are these lines. `decodable` is part of it. */
+/* The headers that the reply with these field lines depends on, and whether it is `decodable`. */
 struct digest fingerprint_variant(const struct attempt *attempt, struct span reply_fields, bool decodable);
 
 /* Whether the request accepts every Content-Encoding of that reply. */
@@ -51,9 +51,9 @@ bool attempt_reads_key_from(const struct attempt *attempt, enum key_place place,
 /* Those in the places that `key_from` names, without needles. */
 struct credentials exact_credentials(const struct attempt *attempt);
 
-struct exact_print {
+struct exact_digests {
     bool has_owner; /* an issued key or a credential; without one, `id` is nobody's */
     struct digest id, request;
 };
 
-struct exact_print exact_print_of(const struct attempt *attempt);
+struct exact_digests exact_digests_of(const struct attempt *attempt);

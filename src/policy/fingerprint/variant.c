@@ -22,7 +22,7 @@ static bool varies_by(struct span reply_fields, struct span header)
     return false;
 }
 
-/* Credentials are in the print's head, which knows of rotation and of `cookies`. */
+/* Credentials are in the fingerprint's head, which knows of rotation and of `cookies`. */
 static bool is_compared_elsewhere(const struct attempt *attempt, const struct http_field *field)
 {
     return field->hop || field->id == FIELD_AUTHORIZATION || field->id == FIELD_COOKIE ||
