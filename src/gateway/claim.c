@@ -1,4 +1,6 @@
 /* Makes the record of an idempotent request that has been admitted, and then forwards it. */
+#include <assert.h>
+
 #include "base/log.h"
 #include "gateway/idempotent.h"
 
@@ -49,6 +51,7 @@ static void claimed(struct record_query *query)
 void transaction_claim(struct transaction *txn)
 {
     struct idempotent *idempotent = txn->idempotent;
+    assert(txn->outcome != USAGE_REJECTED && !idempotent->claimed);
     idempotent->query.answered = claimed;
     exchange_hold(transaction_exchange(txn));
     record_submit(idempotent->records, &idempotent->query, RECORD_CLAIM);

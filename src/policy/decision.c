@@ -4,7 +4,6 @@
 
 #include "http/problem.h"
 #include "policy/field.h"
-#include "policy/redact.h"
 
 #define AMBIGUOUS_PATH                                                                                       \
     "This path can be read in too many ways. Send it without dot segments or encoded slashes."
@@ -39,14 +38,6 @@ void decision_fini(struct decision *decision)
         method_scan_fini(&decision->method_scan);
 }
 
-/* Finds issued keys, and the credentials that the request presents. */
-static bool finds_key(const void *context, struct span value)
-{
-    const struct decision *decision = context;
-    const struct credentials *presented = &decision->credentials;
-    return redact_would_hide(decision->keyring, presented->needles, presented->count, value);
-}
-
 static enum plan_fault make_plan(struct decision *decision, bool reading)
 {
     const struct policy *policy = decision->policy;
@@ -66,7 +57,7 @@ static enum plan_fault make_plan(struct decision *decision, bool reading)
         .body = decision->body,
         .cost = decision->cost,
         .reading = reading,
-        .key_test = {finds_key, decision},
+        .key_test = {decision->keyring, &decision->credentials},
     };
     const enum plan_fault fault = plan_add_request(plan, policy, &input, decision->scratch);
     if (decision->unproven && !reading)
@@ -85,8 +76,10 @@ bool decision_for_subject(struct decision *decision, const struct tier *tier, st
     principal_of_subject(decision->caller.principals, tier, subject);
     decision->caller.principals->account = account;
     decision->cost = cost;
-    const struct plan_input input = {
-        .caller = &decision->caller, .cost = cost, .reading = cost == 0, .key_test = {finds_key, decision}};
+    const struct plan_input input = {.caller = &decision->caller,
+                                     .cost = cost,
+                                     .reading = cost == 0,
+                                     .key_test = {decision->keyring, &decision->credentials}};
     plan_clear(&decision->plan);
     return plan_add_request(&decision->plan, decision->policy, &input, decision->scratch) == PLAN_SOUND;
 }

@@ -74,7 +74,7 @@ static bool add_subject(struct planner *planner, const struct rule *rule)
     const enum principal_kind kind = planner->source.principal->kind;
     struct subject subject = {planner->own_text, .of_principal = true, .issued = kind == PRINCIPAL_KEY};
     uint64_t number = planner->own;
-    planner->source.key_test = rule->bans && input->key_test.finds ? &input->key_test : NULL;
+    planner->source.key_test = rule->bans && input->key_test.keyring ? &input->key_test : NULL;
     if (!rule->per_key_alone || (rule->bans && kind == PRINCIPAL_SUBJECT)) {
         subject = subject_of(rule->limit, &planner->source, planner->scratch);
         if (planner->scratch[0].failed || planner->scratch[1].failed)

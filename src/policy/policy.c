@@ -7,21 +7,21 @@
 #include "config/limit.h"
 
 /* A window's period, or the time that a bucket takes to fill. */
-static uint64_t span_s(const struct weir_limit *terms)
+static uint64_t span_s(const struct weir_limit *spec)
 {
-    const unsigned __int128 whole = (unsigned __int128)terms->period_ns * weir_limit_size(terms);
-    return divide_up((uint64_t)((whole + terms->count - 1) / terms->count), NS_PER_S);
+    const unsigned __int128 whole = (unsigned __int128)spec->period_ns * weir_limit_size(spec);
+    return divide_up((uint64_t)((whole + spec->count - 1) / spec->count), NS_PER_S);
 }
 
-static void describe(struct rule *rule, const struct weir_limit *terms)
+static void describe(struct rule *rule, const struct weir_limit *spec)
 {
     char *end = put_span(rule->text, SPAN("\""));
     end = put_span(put_span(end, rule->limit->name), SPAN("\";q="));
-    end = put_u64(end, weir_limit_size(terms));
-    if (terms->kind == WEIR_CONCURRENT)
+    end = put_u64(end, weir_limit_size(spec));
+    if (spec->kind == WEIR_CONCURRENT)
         end = put_span(end, SPAN(CONCURRENT_UNIT));
     else
-        end = put_u64(put_span(end, SPAN(";w=")), span_s(terms));
+        end = put_u64(put_span(end, SPAN(";w=")), span_s(spec));
     rule->text_len = (uint32_t)(end - rule->text);
 }
 
@@ -30,16 +30,16 @@ static struct rule *rule_new(struct weir_limiter *limiter, const struct limit *l
 {
     char budget_name[WEIR_MAX_NAME + 1];
     limit_budget_name(limit, allowance, budget_name);
-    struct weir_limit terms = limit_for_limiter(limit, allowance);
-    terms.name = budget_name;
-    const struct weir_rule *handle = weir_rule(limiter, &terms);
+    struct weir_limit spec = limit_for_limiter(limit, allowance);
+    spec.name = budget_name;
+    const struct weir_rule *handle = weir_rule(limiter, &spec);
     struct rule *rule = handle ? malloc(sizeof *rule) : NULL;
     if (!rule)
         return NULL;
     *rule = (struct rule){
         .handle = handle,
         .limit = limit,
-        .window_s = MAX(divide_up(terms.period_ns, NS_PER_S), 1),
+        .window_s = MAX(divide_up(spec.period_ns, NS_PER_S), 1),
         .kind = (uint8_t)limit->kind,
         .shadow = limit->shadow,
         .hidden = limit->hidden,
@@ -51,7 +51,7 @@ static struct rule *rule_new(struct weir_limiter *limiter, const struct limit *l
         .name_len = (uint32_t)limit->name.len,
         .allowance = *allowance,
     };
-    describe(rule, &terms);
+    describe(rule, &spec);
     return rule;
 }
 

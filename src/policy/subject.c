@@ -3,6 +3,7 @@
 #include <endian.h>
 
 #include "policy/field.h"
+#include "policy/redact.h"
 
 void subject_put_value(struct buf *text, struct span value)
 {
@@ -55,7 +56,8 @@ struct subject_writer {
 static bool should_hide(struct subject_writer *writer, struct span value)
 {
     const struct key_test *test = writer->source->key_test;
-    const bool found = test && test->finds(test->context, value);
+    const bool found =
+        test && redact_would_hide(test->keyring, test->presented->needles, test->presented->count, value);
     writer->subject.holds_key |= found;
     return found && writer->hides_keys;
 }

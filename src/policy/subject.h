@@ -2,13 +2,14 @@
  * between. A ban keeps this text, so a value that may be a secret is spelled as its digest. */
 #pragma once
 
-#include "policy/caller.h"
+#include "policy/credentials.h"
 #include "policy/routes.h"
 
-/* Recognises keys in values that callers choose. */
+/* The keys to recognise in values that callers choose: the issued ones, and those that the request presents.
+ */
 struct key_test {
-    bool (*finds)(const void *context, struct span value);
-    const void *context;
+    const struct keyring *keyring;
+    const struct credentials *presented;
 };
 
 struct subject_source {
