@@ -1,5 +1,4 @@
-/* An intrusive ring. A head and a member have the same type, and a member outside any list points to itself.
- */
+/* An intrusive ring. Heads and members have one type, and a member that is in no list points to itself. */
 #pragma once
 
 #include <stdbool.h>

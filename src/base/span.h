@@ -1,5 +1,4 @@
-/* A view of bytes that someone else owns. Nothing here needs a terminating NUL, and only span_dup allocates.
- */
+/* A view of bytes that someone else owns. None needs a terminating NUL, and only span_dup allocates. */
 #pragma once
 
 #include <stdbool.h>

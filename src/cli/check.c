@@ -4,7 +4,7 @@
 #include "cli/settings.h"
 #include "config/describe.h"
 #include "keys/ops.h"
-#include "net/tls_check.h"
+#include "net/tls.h"
 #include "store/store.h"
 
 /* False if stored keys use a tier that `config` drops. A store out of reach is no mistake in the file. */

@@ -16,8 +16,7 @@ struct dialer *dialer_new(struct net *net, const struct endpoint *endpoint);
 /* Its dials must be done or cancelled. */
 void dialer_free(struct dialer *dialer);
 
-/* Changes when the name loses an address, so that pooled connections can be retired. Asking keeps the name
- * fresh. */
+/* Changes when the name loses an address, to retire pooled connections. Calling it refreshes the name. */
 uint32_t dialer_epoch(struct dialer *dialer);
 
 /* Changes the epoch for a reason of the caller's. */

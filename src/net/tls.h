@@ -30,6 +30,12 @@ void tls_client_resume(struct tls_context *context);
 
 void tls_context_free(struct tls_context *context);
 
+struct config;
+
+/* Whether every certificate and authority that `config` names can be loaded. If not, it adds a line to
+ * `faults`. */
+bool tls_check_files(const struct config *config, struct buf *faults);
+
 struct tls;
 
 /* A key that seals session tickets would open past sessions if it leaked, so it is replaced this often. */

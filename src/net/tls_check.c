@@ -1,5 +1,4 @@
-#include "net/tls_check.h"
-
+#include "config/config.h"
 #include "net/tls.h"
 
 /* Accepts NULL. */
