@@ -152,11 +152,15 @@ enum http_field_id http_field_id(struct span name)
         if (name.len == alias->name.len && starts_like(name, alias->name))
             return alias->id;
     }
-    if (is_reserved(name))
+    const char initial = ascii_lower(name.ptr[0]);
+    if (initial == 'x' && is_reserved(name))
         return FIELD_RESERVED;
-    if (respells_idempotency_key(name))
+    if (name.len <= strlen("ratelimit-")) /* too short for either of the rest */
+        return FIELD_OTHER;
+    if ((initial == 'x' || initial == 'i') && respells_idempotency_key(name))
         return FIELD_IDEMPOTENCY_KEY_RESPELLED;
-    return http_budget_suffix(name).len ? FIELD_BUDGET : FIELD_OTHER;
+    const bool may_tell_budget = initial == 'x' || initial == 'r' || initial == 'a';
+    return may_tell_budget && http_budget_suffix(name).len ? FIELD_BUDGET : FIELD_OTHER;
 }
 
 bool http_is_hop(enum http_field_id id)
