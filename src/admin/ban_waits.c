@@ -117,8 +117,7 @@ static bool read_wait(struct lookup *lookup, const struct found_ban *ban)
     uint64_t least_ns = count ? UINT64_MAX : 0;
     /* One at a time, since they may be of one budget. */
     for (size_t i = 0; i < count; i++) {
-        if (!budgets->ops->read(budgets, &peeks[i], 1, &lookup->request->error))
-            return false;
+        budgets->ops->read(budgets, &peeks[i], 1);
         const uint64_t wait_ns = peeks[i].outcome.refused ? peeks[i].outcome.wait_ns : 0;
         least_ns = MIN(least_ns, wait_ns);
         lookup->most_ns = MAX(lookup->most_ns, wait_ns);

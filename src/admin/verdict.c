@@ -22,7 +22,6 @@ struct request {
 struct reader {
     struct verdict *verdict;
     const struct verdict_input *input;
-    struct error *error;
     struct principal principal;
     struct budget_refs refs;
     /* A guest is a decision's subject, or a second credential in the caller's requests. Its tier cannot be
@@ -181,7 +180,7 @@ static bool find_budgets(struct reader *reader)
 
 /* Reading them */
 
-static bool read_outcomes(struct reader *reader)
+static void read_outcomes(struct reader *reader)
 {
     struct weir_charge *charges = reader->charges;
     struct budgets *budgets = reader->input->budgets;
@@ -190,13 +189,11 @@ static bool read_outcomes(struct reader *reader)
     for (size_t i = 0; i < count; i++)
         charges[i] = (struct weir_charge){readings[i].ref.rule->handle, readings[i].ref.subject,
                                           .flags = readings[i].ref.rule->shadow ? WEIR_SHADOW : 0};
-    if (!budgets->ops->read(budgets, charges, count, reader->error))
-        return false;
+    budgets->ops->read(budgets, charges, count);
     for (size_t i = 0; i < count; i++) {
         readings[i].outcome = charges[i].outcome;
         readings[i].wait_ns = readings[i].unbanned_wait_ns = charges[i].outcome.wait_ns;
     }
-    return true;
 }
 
 /* The least that a request which spends anything can cost. */
@@ -240,7 +237,7 @@ static bool needs_peek(const struct reading *reading)
 }
 
 /* A peek is made in shadow, so that it neither sees a ban nor counts towards one. */
-static bool read_waits(struct reader *reader)
+static void read_waits(struct reader *reader)
 {
     struct weir_charge *charges = reader->charges;
     struct budgets *budgets = reader->input->budgets;
@@ -251,8 +248,7 @@ static bool read_waits(struct reader *reader)
         if (needs_peek(&readings[i]))
             charges[peeks++] = (struct weir_charge){readings[i].ref.rule->handle, readings[i].ref.subject,
                                                     readings[i].cost, .flags = WEIR_PEEK | WEIR_SHADOW};
-    if (!budgets->ops->read(budgets, charges, peeks, reader->error))
-        return false;
+    budgets->ops->read(budgets, charges, peeks);
     for (size_t i = 0; i < count; i++) {
         if (!needs_peek(&readings[i]))
             continue;
@@ -260,7 +256,6 @@ static bool read_waits(struct reader *reader)
         readings[i].unbanned_wait_ns = peek->refused ? peek->wait_ns : 0;
         readings[i].wait_ns = MAX(readings[i].wait_ns, readings[i].unbanned_wait_ns);
     }
-    return true;
 }
 
 /* Judging them */
@@ -394,30 +389,27 @@ static bool rank(struct verdict *verdict, const struct verdict_input *input)
     return keep_worst_of_each_limit(verdict, input->policy->config);
 }
 
+/* False without memory. */
 static bool read_verdict(struct reader *reader)
 {
     if (!find_budgets(reader))
-        return error_set(reader->error, "out of memory");
-    if (!read_outcomes(reader))
         return false;
+    read_outcomes(reader);
     choose_costs(reader);
-    if (!read_waits(reader))
-        return false;
-    if (!rank(reader->verdict, reader->input))
-        return error_set(reader->error, "out of memory");
-    return true;
+    read_waits(reader);
+    return rank(reader->verdict, reader->input);
 }
 
 bool verdict_init(struct verdict *verdict, const struct verdict_input *input, struct error *error)
 {
     *verdict = (struct verdict){0};
-    struct reader reader = {.verdict = verdict, .input = input, .error = error};
+    struct reader reader = {.verdict = verdict, .input = input};
     const bool done = read_verdict(&reader);
     budget_refs_fini(&reader.refs);
     budget_refs_fini(&reader.guest_refs);
     free(reader.requests);
     free(reader.charges);
-    return done;
+    return done || error_set(error, "out of memory");
 }
 
 void verdict_fini(struct verdict *verdict)

@@ -37,7 +37,8 @@ struct budget_client {
      * store always does; otherwise `answered` follows within 250 ms. */
     bool (*decide)(struct budget_client *client, struct budget_query *query, struct weir_time now);
 
-    /* Withdraws a query that has not been answered. It is charged nothing, and `answered` is not called. */
+    /* Withdraws a query that has not been answered. It is charged nothing, and `answered` is not called.
+     * NULL in a client whose `decide` always answers. */
     void (*cancel)(struct budget_client *client, struct budget_query *query);
 
     /* As weir_settle: a refund, a final cost, or a freed slot. It never waits. */
@@ -61,14 +62,14 @@ struct budgets;
 
 typedef void budgets_ban_visitor(void *context, const struct weir_ban *ban);
 
-/* Any thread may call these. Those that take an error may block, so keep them off the workers' loops. They
- * work whether or not a gateway runs, and reach a running one within a second. */
+/* Any thread may call these. `read` and those that take an error may block, so keep them off the workers'
+ * loops. They work whether or not a gateway runs, and reach a running one within a second. */
 struct budgets_ops {
     /* Only in a store opened for serving. NULL without memory. */
     struct budget_client *(*open_client)(struct budgets *budgets, struct uv_loop_s *loop);
 
     /* Fills in the outcomes of any number of charges of cost 0. Only in a store opened for serving. */
-    bool (*read)(struct budgets *budgets, struct weir_charge *charges, size_t count, struct error *error);
+    void (*read)(struct budgets *budgets, struct weir_charge *charges, size_t count);
 
     /* `visit` must not use the store. */
     bool (*each_ban)(struct budgets *budgets, budgets_ban_visitor *visit, void *context, struct error *error);
@@ -79,6 +80,7 @@ struct budgets_ops {
     /* As weir_reset, for the subject with this text. */
     bool (*reset)(struct budgets *budgets, struct span subject, struct error *error);
 
+    /* Only in a store opened for serving. */
     struct budgets_stats (*stats)(struct budgets *budgets);
 
     /* Saves what has changed, and frees everything. Every client must be closed. */

@@ -47,13 +47,6 @@ static bool client_decide(struct budget_client *client, struct budget_query *que
     return true;
 }
 
-/* Every query has been answered already. */
-static void client_cancel(struct budget_client *client, struct budget_query *query)
-{
-    (void)client;
-    (void)query;
-}
-
 static void client_settle(struct budget_client *client, struct weir_charge *charge, uint64_t cost,
                           struct weir_time now)
 {
@@ -124,14 +117,11 @@ static struct budget_client *open_client(struct budgets *budgets, struct uv_loop
     return &embedded_of(budgets)->client;
 }
 
-static bool read_budgets(struct budgets *budgets, struct weir_charge *charges, size_t count,
-                         struct error *error)
+static void read_budgets(struct budgets *budgets, struct weir_charge *charges, size_t count)
 {
-    (void)error;
     const struct weir_time now = weir_now();
     for (size_t i = 0; i < count; i++)
         weir_decide(budgets->limiter, &charges[i], 1, now);
-    return true;
 }
 
 static bool each_ban(struct budgets *budgets, budgets_ban_visitor *visit, void *context, struct error *error)
@@ -168,11 +158,7 @@ static bool reset(struct budgets *budgets, struct span subject, struct error *er
 static struct budgets_stats stats(struct budgets *budgets)
 {
     const struct embedded *store = embedded_of(budgets);
-    return (struct budgets_stats){
-        .table = budgets->limiter ? weir_limiter_stats(budgets->limiter) : (struct weir_stats){0},
-        .failures = store->failures,
-        .failing = store->failing,
-    };
+    return (struct budgets_stats){weir_limiter_stats(budgets->limiter), store->failures, store->failing};
 }
 
 static void close_budgets(struct budgets *budgets)
@@ -218,10 +204,12 @@ struct budgets *budgets_open_embedded(const char *data_dir, bool serving, size_t
         error_format(error, "out of memory");
         return NULL;
     }
-    *store = (struct embedded){
-        .budgets.ops = &ops,
-        .client = {client_decide, client_cancel, client_settle, client_close, client_is_ready},
-        .commands_fd = -1};
+    *store = (struct embedded){.budgets.ops = &ops,
+                               .client = {.decide = client_decide,
+                                          .settle = client_settle,
+                                          .close = client_close,
+                                          .is_ready = client_is_ready},
+                               .commands_fd = -1};
 
     if (folder_open(&store->folder, data_dir, error) && (!serving || start_serving(store, memory, error)))
         return &store->budgets;

@@ -32,12 +32,9 @@ static struct budget_client *open_client(struct budgets *budgets, struct uv_loop
     return driver_open_client(shared_of(budgets)->driver, loop);
 }
 
-static bool read_budgets(struct budgets *budgets, struct weir_charge *charges, size_t count,
-                         struct error *error)
+static void read_budgets(struct budgets *budgets, struct weir_charge *charges, size_t count)
 {
-    (void)error;
     driver_read(shared_of(budgets)->driver, charges, count);
-    return true;
 }
 
 /* The index only says where to look: the ban may have been lifted since. */
@@ -126,8 +123,6 @@ static bool reset(struct budgets *budgets, struct span subject, struct error *er
 static struct budgets_stats stats(struct budgets *budgets)
 {
     struct driver *driver = shared_of(budgets)->driver;
-    if (!driver)
-        return (struct budgets_stats){0};
     lock_take(&driver->lock);
     struct budgets_stats result = engine_stats(driver->engine).budgets;
     result.failing |= driver->redis_is_failing || driver->file.failing;
