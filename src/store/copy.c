@@ -23,14 +23,11 @@ static bool restore_record(void *context, const struct record_query *record, str
 static bool copy_all(const struct config *config, struct store *from, struct redis_keyspace *to,
                      struct store_copied *copied, struct error *error)
 {
-    size_t subjects = 0;
-    const bool ok = redis_keys_copy(to, from->keys, &copied->keys, error) &&
-                    redis_budgets_copy(config, to->client, config->data_dir, &subjects, error) &&
-                    sqlite_records_each(config->data_dir, restore_record,
-                                        &(struct restoring){to, &copied->records}, error) &&
-                    redis_history_copy(to, from->history, &copied->pages, error);
-    copied->subjects = subjects;
-    return ok;
+    return redis_keys_copy(to, from->keys, &copied->keys, error) &&
+           redis_budgets_copy(to, config->data_dir, &copied->subjects, error) &&
+           sqlite_records_each(config->data_dir, restore_record, &(struct restoring){to, &copied->records},
+                               error) &&
+           redis_history_copy(to, from->history, &copied->pages, error);
 }
 
 bool store_copy(const struct config *config, struct store_copied *copied, struct error *error)

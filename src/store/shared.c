@@ -60,7 +60,7 @@ static bool open_backends(struct redis_store *self, const struct config *config,
     store->history = &self->history.base;
     if (serving && !key_copy_open(&self->keys.copy, config, error))
         return false;
-    store->budgets = redis_budgets_open(config, self->keyspace.client, serving, error);
+    store->budgets = redis_budgets_open(config, &self->keyspace, serving, error);
     return store->budgets && (!serving || redis_records_start(&self->records, error));
 }
 

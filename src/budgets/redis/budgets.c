@@ -5,26 +5,19 @@
 #include "base/clock.h"
 #include "budgets/redis/driver.h"
 #include "budgets/redis/session.h"
-#include "config/config.h"
 #include "limiter/outcome.h"
 
 enum { MOST_ATTEMPTS = 100, MOST_LISTED = 100000 };
 
 struct shared {
     struct budgets budgets;
-    char *prefix;
-    struct redis_client *client;
+    const struct redis_keyspace *keyspace;
     struct driver *driver; /* NULL unless serving */
 };
 
 static struct shared *shared_of(struct budgets *budgets)
 {
     return CONTAINER_OF(budgets, struct shared, budgets);
-}
-
-static bool begin(struct budget_session *session, struct budgets *budgets, struct error *error)
-{
-    return session_begin(session, shared_of(budgets)->client, shared_of(budgets)->prefix, 0, error);
 }
 
 static struct budget_client *open_client(struct budgets *budgets, struct uv_loop_s *loop)
@@ -52,7 +45,7 @@ static bool visit_subject(struct budget_session *session, uint64_t subject, budg
 static bool each_ban(struct budgets *budgets, budgets_ban_visitor *visit, void *context, struct error *error)
 {
     struct budget_session session;
-    bool ok = begin(&session, budgets, error);
+    bool ok = session_begin(&session, shared_of(budgets)->keyspace, 0, error);
     /* Either clock may have stepped ahead. */
     const uint64_t now_ns = MIN(session.fleet.store_ns, clock_wall_ns());
 
@@ -63,8 +56,7 @@ static bool each_ban(struct budgets *budgets, budgets_ban_visitor *visit, void *
         ok = page;
         for (size_t i = 0; ok && i < count; i++)
             ok = visit_subject(&session, redis_u64(redis_at(page, i)), visit, context);
-        if (page)
-            freeReplyObject(page);
+        freeReplyObject(page);
     }
     session_end(&session);
     return ok;
@@ -101,7 +93,8 @@ static void refresh(struct budgets *budgets, uint64_t subject)
 static bool lift(struct budgets *budgets, uint64_t subject, struct error *error)
 {
     struct budget_session session;
-    const bool ok = begin(&session, budgets, error) && forgive(&session, subject, false);
+    const bool ok =
+        session_begin(&session, shared_of(budgets)->keyspace, 0, error) && forgive(&session, subject, false);
     refresh(budgets, subject);
     session_end(&session);
     return ok;
@@ -110,7 +103,7 @@ static bool lift(struct budgets *budgets, uint64_t subject, struct error *error)
 static bool reset(struct budgets *budgets, struct span subject, struct error *error)
 {
     struct budget_session session;
-    bool ok = begin(&session, budgets, error);
+    bool ok = session_begin(&session, shared_of(budgets)->keyspace, 0, error);
     if (ok) {
         const uint64_t number = weir_subject(session.limiter, subject.ptr, subject.len);
         ok = forgive(&session, number, true);
@@ -135,25 +128,23 @@ static void close_budgets(struct budgets *budgets)
 {
     struct shared *shared = shared_of(budgets);
     driver_free(shared->driver);
-    free(shared->prefix);
     free(shared);
 }
 
-struct budgets *redis_budgets_open(const struct config *config, struct redis_client *client, bool serving,
-                                   struct error *error)
+struct budgets *redis_budgets_open(const struct config *config, const struct redis_keyspace *keyspace,
+                                   bool serving, struct error *error)
 {
     static const struct budgets_ops ops = {open_client, read_budgets, each_ban,     lift,
                                            reset,       stats,        close_budgets};
 
     struct shared *shared = calloc(1, sizeof *shared);
-    if (!shared || !(shared->prefix = strdup(config->store.prefix))) {
-        free(shared);
+    if (!shared) {
         error_format(error, "out of memory");
         return NULL;
     }
     shared->budgets.ops = &ops;
-    shared->client = client;
-    if (serving && !(shared->driver = driver_new(config, shared->prefix, error))) {
+    shared->keyspace = keyspace;
+    if (serving && !(shared->driver = driver_new(config, keyspace->prefix, error))) {
         close_budgets(&shared->budgets);
         return NULL;
     }

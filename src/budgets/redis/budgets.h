@@ -8,16 +8,16 @@
 #include "budgets/budgets.h"
 
 struct config;
-struct redis_client;
+struct redis_keyspace;
 
-/* With `serving` it starts the thread that talks to the store. It succeeds while the store is down. `client`
- * is for bans and resets, and outlives the result. */
-struct budgets *redis_budgets_open(const struct config *config, struct redis_client *client, bool serving,
-                                   struct error *error);
+/* With `serving` it starts the thread that talks to the store. It succeeds while the store is down.
+ * `keyspace` outlives the result, and its client is for bans and resets. */
+struct budgets *redis_budgets_open(const struct config *config, const struct redis_keyspace *keyspace,
+                                   bool serving, struct error *error);
 
-/* Copies the budgets and bans that a single gateway saved in `data_dir`, and sets `count` to how many
- * subjects that was. A subject that the store knows is left as it is, so copying again is harmless. Subjects
+/* Copies the budgets and bans that a single gateway saved in `data_dir`, and counts their subjects
+ * in `*count`. A subject that the store knows is left as it is, so copying again is harmless. Subjects
  * are hashed with a seed, and the first gateway to use a store gives it one: after that nothing can be
  * copied, and a warning is logged. */
-bool redis_budgets_copy(const struct config *config, struct redis_client *client, const char *data_dir,
-                        size_t *count, struct error *error);
+bool redis_budgets_copy(const struct redis_keyspace *keyspace, const char *data_dir, uint64_t *count,
+                        struct error *error);

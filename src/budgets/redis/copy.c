@@ -3,7 +3,6 @@
 #include "budgets/journal/commands.h"
 #include "budgets/redis/budgets.h"
 #include "budgets/redis/session.h"
-#include "config/config.h"
 #include "limiter/snapshot.h"
 #include "limiter/table.h"
 
@@ -11,7 +10,7 @@ struct copy {
     struct budget_session session;
     struct weir_limiter *saved;
     uint64_t steady_ns; /* this process's, at the time that the session read the fleet's */
-    size_t count;
+    uint64_t *count;
 };
 
 static void add_budget(struct copy *copy, const struct slot *slot)
@@ -42,17 +41,16 @@ static bool copy_entry(struct copy *copy, struct entry *entry)
     const enum swap_result result =
         session_draft(session, &swap) ? session_swap(session, &swap) : SWAP_FAILED;
     if (result == SWAP_DONE)
-        copy->count++;
+        ++*copy->count;
     if (result == SWAP_FAILED || banned_ns == 0)
         return result != SWAP_FAILED;
 
     banned_ns -= (uint64_t)session->fleet.skew_ns;
     redisReply *reply = session_run(
         session, script_note_ban(&session->scripts, entry->subject, banned_ns, session->fleet.store_ns));
-    if (!reply)
-        return false;
+    const bool noted = reply != NULL;
     freeReplyObject(reply);
-    return true;
+    return noted;
 }
 
 static bool copy_all(struct copy *copy)
@@ -72,21 +70,18 @@ static bool copy_all(struct copy *copy)
     return true;
 }
 
-bool redis_budgets_copy(const struct config *config, struct redis_client *client, const char *data_dir,
-                        size_t *count, struct error *error)
+bool redis_budgets_copy(const struct redis_keyspace *keyspace, const char *data_dir, uint64_t *count,
+                        struct error *error)
 {
     struct folder folder;
-    struct copy copy = {0};
+    struct copy copy = {.count = count};
     if (folder_open(&folder, data_dir, error))
         copy.saved = commands_preview(&folder, JOURNAL_TO_READ, error);
     folder_close(&folder);
 
     bool ok = copy.saved;
     if (ok && weir_limiter_stats(copy.saved).subjects)
-        ok = session_begin(&copy.session, client, config->store.prefix, weir_limiter_seed(copy.saved),
-                           error) &&
-             copy_all(&copy);
-    *count = copy.count;
+        ok = session_begin(&copy.session, keyspace, weir_limiter_seed(copy.saved), error) && copy_all(&copy);
     session_end(&copy.session);
     weir_limiter_free(copy.saved);
     return ok;

@@ -11,10 +11,11 @@ redisReply *session_run(struct budget_session *session, const struct redis_eval 
     return eval ? redis_client_run(session->client, eval, session->error) : NULL;
 }
 
-bool session_begin(struct budget_session *session, struct redis_client *client, const char *prefix,
-                   uint64_t seed, struct error *error)
+bool session_begin(struct budget_session *session, const struct redis_keyspace *keyspace, uint64_t seed,
+                   struct error *error)
 {
-    *session = (struct budget_session){.client = client, .scripts.prefix = prefix, .error = error};
+    *session = (struct budget_session){
+        .client = keyspace->client, .scripts.prefix = keyspace->prefix, .error = error};
     if (!random_fill(&session->scripts.gateway, sizeof session->scripts.gateway))
         return error_set(error, "the system has no randomness to give");
     redisReply *reply = session_run(session, script_heartbeat(&session->scripts, PRESENCE_NONE, seed, NULL));
@@ -65,7 +66,6 @@ enum swap_result session_swap(struct budget_session *session, struct swap *swap)
                      "the shared store has budgets that this version cannot read; use a newer Weir");
         result = SWAP_FAILED;
     }
-    if (reply)
-        freeReplyObject(reply);
+    freeReplyObject(reply);
     return result;
 }

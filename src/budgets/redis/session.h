@@ -3,7 +3,7 @@
 
 #include "budgets/lease/state.h"
 #include "budgets/redis/scripts.h"
-#include "db/redis/client.h"
+#include "db/redis/keyspace.h"
 
 struct budget_session {
     struct redis_client *client;
@@ -16,8 +16,8 @@ struct budget_session {
 };
 
 /* Reads the fleet's state, and offers it `seed` unless that is 0. End the session even if this fails. */
-bool session_begin(struct budget_session *session, struct redis_client *client, const char *prefix,
-                   uint64_t seed, struct error *error);
+bool session_begin(struct budget_session *session, const struct redis_keyspace *keyspace, uint64_t seed,
+                   struct error *error);
 void session_end(struct budget_session *session);
 
 /* The reply, for the caller to free, or NULL. `eval` may be NULL. */
