@@ -37,7 +37,7 @@ void recall_note_body(struct idempotent *idempotent)
     if (!idempotent->claimed || !idempotent->body.ended)
         return;
     idempotent->query.mine.body = body_digester_result(&idempotent->body);
-    idempotent->records->note_body(idempotent->records, &idempotent->query);
+    idempotent->records->note_body(&idempotent->query);
 }
 
 void recall_request_body(struct idempotent *idempotent, struct span piece, bool last)

@@ -145,7 +145,7 @@ typedef bool record_visitor(void *context, const struct record_query *record, st
 /* One worker's client of the records, for use on that worker's loop alone. */
 struct record_client {
     /* Makes `mine.body` known to repeats while the request runs. It is no step, and has no answer. */
-    void (*note_body)(struct record_client *client, struct record_query *query);
+    void (*note_body)(struct record_query *query);
 
     void (*submit)(struct record_query *query); /* does `step`, and later calls record_answer */
     struct uv_handle_s *handle; /* closing it, with `closed` as the callback, frees the client */

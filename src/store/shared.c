@@ -53,7 +53,6 @@ static bool open_backends(struct redis_store *self, const struct config *config,
 {
     struct store *store = &self->store;
     redis_keys_init(&self->keys, &self->keyspace);
-    redis_records_init(&self->records, &self->keyspace, &self->settings);
     redis_history_init(&self->history, &self->keyspace);
     store->keys = &self->keys.base;
     store->records = serving ? &self->records.base : NULL;
@@ -61,7 +60,8 @@ static bool open_backends(struct redis_store *self, const struct config *config,
     if (serving && !key_copy_open(&self->keys.copy, config, error))
         return false;
     store->budgets = redis_budgets_open(config, &self->keyspace, serving, error);
-    return store->budgets && (!serving || redis_records_start(&self->records, error));
+    return store->budgets &&
+           (!serving || redis_records_init(&self->records, &self->keyspace, &self->settings, error));
 }
 
 struct store *store_open_shared(const struct config *config, enum store_role role, struct error *error)

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <uv.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "replies/redis/scripts.h"
 
@@ -18,8 +17,6 @@ enum {
     RETRIES_AT_ONCE = 256,
     SWEEP_EVERY_MS = 500,
 };
-
-#define STEP_DOUBTED_NS (86400 * NS_PER_S) /* as long as records are kept by default */
 
 struct client {
     struct record_client base;
@@ -219,9 +216,8 @@ static void submit(struct record_query *query)
         list_append(&client->refused, &query->queued);
 }
 
-static void note_body(struct record_client *base, struct record_query *query)
+static void note_body(struct record_query *query)
 {
-    (void)base;
     query->noted = query->mine.body;
     send_script(RECORD_RENEW, query, ignore_answer);
 }
@@ -248,39 +244,18 @@ static struct record_client *open_client(struct record_store *store, uv_loop_t *
     return &client->base;
 }
 
-void redis_records_init(struct redis_records *records, struct redis_keyspace *keyspace,
-                        const struct store_settings *settings)
-{
-    *records =
-        (struct redis_records){.base.open_client = open_client, .keyspace = keyspace, .settings = settings};
-}
-
-/* A store that fails is reported by whatever needs it. */
 static unsigned sweep(void *context)
 {
     struct redis_keyspace *keyspace = context;
-    const uint64_t now_ms = clock_expiry_ns(STEP_DOUBTED_NS) / NS_PER_MS;
-    struct redis_args args = {0};
-    struct error error;
-    if (!keyspace->checked)
-        return SWEEP_EVERY_MS;
-
-    const char *script = record_script_find_expired(keyspace->prefix, now_ms, &args);
-    redisReply *found = redis_keyspace_run(keyspace, script, &args, &error);
-    size_t swept = redis_u64(redis_at(found, 0));
-    if (redis_count(found) > 1) {
-        script = record_script_delete_expired(keyspace->prefix, now_ms, found, &args);
-        swept = MAX(swept, redis_count(found) - 1);
-        if (!redis_keyspace_run_u64(keyspace, script, &args, &(uint64_t){0}, &error))
-            swept = 0;
-    }
-    freeReplyObject(found);
-    return swept == RECORD_SWEEP_MOST ? 0 : SWEEP_EVERY_MS;
+    return keyspace->checked && record_script_sweep(keyspace) ? 0 : SWEEP_EVERY_MS;
 }
 
-bool redis_records_start(struct redis_records *records, struct error *error)
+bool redis_records_init(struct redis_records *records, struct redis_keyspace *keyspace,
+                        const struct store_settings *settings, struct error *error)
 {
-    return periodic_start(&records->sweeper, sweep, records->keyspace) ||
+    *records =
+        (struct redis_records){.base.open_client = open_client, .keyspace = keyspace, .settings = settings};
+    return periodic_start(&records->sweeper, sweep, keyspace) ||
            error_set(error, "cannot start deleting expired idempotency records: out of threads");
 }
 

@@ -12,12 +12,12 @@ struct redis_records {
     struct periodic sweeper;
 };
 
-/* `keyspace` and `settings` must outlast the clients. */
-void redis_records_init(struct redis_records *records, struct redis_keyspace *keyspace,
-                        const struct store_settings *settings);
+/* For a gateway. It also deletes expired records, until redis_records_fini. `keyspace` and `settings` must
+ * outlast the clients. */
+bool redis_records_init(struct redis_records *records, struct redis_keyspace *keyspace,
+                        const struct store_settings *settings, struct error *error);
 
-/* For a gateway: deletes expired records from now on, until redis_records_fini. */
-bool redis_records_start(struct redis_records *records, struct error *error);
+/* Accepts all zeroes. */
 void redis_records_fini(struct redis_records *records);
 
 /* Stores `mine`, a record that has ended, for `caps.keep_ns` and whatever the other caps. Counts it in

@@ -13,6 +13,10 @@ _Static_assert(RECORD_LOST == 1 && RECORD_SAVED == 2 && RECORD_TOO_LARGE == 3 &&
 extern const char replies_claim_lua[], replies_conclude_lua[], replies_delete_expired_lua[],
     replies_find_expired_lua[], replies_recall_lua[], replies_renew_lua[], replies_retract_lua[];
 
+#define STEP_DOUBTED_NS (86400 * NS_PER_S) /* as long as records are kept by default */
+
+enum { SWEEP_MOST = 256 };
+
 /* In the reply to a recall or a claim. A granted claim has at most the result and REPLY_ROOM. */
 enum { RESULT, STATE, REQUEST, BODY, STATUS, FIELDS, REPLY, TRAILERS, FINGERPRINT, REPLY_ROOM = 1 };
 
@@ -109,24 +113,34 @@ const char *record_script_prepare(enum record_step step, const char *prefix, con
     }
 }
 
-const char *record_script_find_expired(const char *prefix, uint64_t now_ms, struct redis_args *args)
+static bool delete_expired(struct redis_keyspace *keyspace, const redisReply *found, uint64_t now_ms)
 {
-    add_common(args, prefix, &(struct record_query){0}, now_ms);
-    redis_args_add_u64(args, RECORD_SWEEP_MOST);
-    return replies_find_expired_lua;
-}
-
-const char *record_script_delete_expired(const char *prefix, uint64_t now_ms, const redisReply *found,
-                                         struct redis_args *args)
-{
-    redis_args_add_key(args, prefix, "{records}:due");
+    struct redis_args args = {0};
+    redis_args_add_key(&args, keyspace->prefix, "{records}:due");
     for (size_t i = 1; i < redis_count(found); i++) {
         char name[sizeof "{records}:" + 2 * sizeof(struct digest)];
         snprintf(name, sizeof name, "{records}:%.*s", SPAN_ARG(redis_span(redis_at(found, i))));
-        redis_args_add_key(args, prefix, name);
+        redis_args_add_key(&args, keyspace->prefix, name);
     }
-    redis_args_add_u64(args, now_ms);
-    return replies_delete_expired_lua;
+    redis_args_add_u64(&args, now_ms);
+    return redis_keyspace_run_u64(keyspace, replies_delete_expired_lua, &args, &(uint64_t){0},
+                                  &(struct error){""});
+}
+
+bool record_script_sweep(struct redis_keyspace *keyspace)
+{
+    const uint64_t now_ms = clock_expiry_ns(STEP_DOUBTED_NS) / NS_PER_MS;
+    struct redis_args args = {0};
+    add_common(&args, keyspace->prefix, &(struct record_query){0}, now_ms);
+    redis_args_add_u64(&args, SWEEP_MOST);
+
+    /* How many entries it refunded, and then the records to delete. */
+    redisReply *found = redis_keyspace_run(keyspace, replies_find_expired_lua, &args, &(struct error){""});
+    size_t swept = redis_u64(redis_at(found, 0));
+    if (redis_count(found) > 1)
+        swept = delete_expired(keyspace, found, now_ms) ? MAX(swept, redis_count(found) - 1) : 0;
+    freeReplyObject(found);
+    return swept == SWEEP_MOST;
 }
 
 static bool read_record(const redisReply *reply, struct record *found)

@@ -15,20 +15,16 @@
  * would expire keys by its own alone, so they have no time to live: gateways delete them. */
 #pragma once
 
-#include "db/redis/args.h"
+#include "db/redis/keyspace.h"
 #include "replies/records.h"
 
 /* Fills in the empty `args`, and returns the script to call with them. */
 const char *record_script_prepare(enum record_step step, const char *prefix, const struct record_query *query,
                                   struct redis_args *args);
 
-enum { RECORD_SWEEP_MOST = 256 };
-
-/* The two steps of a sweep, as record_script_prepare. `found` is the reply to the first: how many entries it
- * refunded, and then the records for the second to delete. */
-const char *record_script_find_expired(const char *prefix, uint64_t now_ms, struct redis_args *args);
-const char *record_script_delete_expired(const char *prefix, uint64_t now_ms, const redisReply *found,
-                                         struct redis_args *args);
+/* Deletes some of the expired records. True if more may remain. It blocks, and leaves a store that fails to
+ * be reported by whatever needs it. */
+bool record_script_sweep(struct redis_keyspace *keyspace);
 
 /* Reads the reply to a recall or a claim, and sets `found`. */
 enum record_result record_script_result(const redisReply *reply, struct record_query *query);

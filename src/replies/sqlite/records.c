@@ -181,9 +181,9 @@ static void submit(struct record_query *query)
     uv_cond_signal(&records->wake);
 }
 
-static void note_body(struct record_client *base, struct record_query *query)
+static void note_body(struct record_query *query)
 {
-    struct records *records = client_of(base)->records;
+    struct records *records = client_of(query->client)->records;
     lock_take(&records->lock);
     query->noted = query->mine.body;
     lock_release(&records->lock);
