@@ -43,10 +43,8 @@ bool store_copy(const struct config *config, struct store_copied *copied, struct
     struct store *from = store_open_embedded(config, STORE_COMMAND, error);
     struct store *to = from ? store_open_shared(config, STORE_COMMAND, error) : NULL;
     const bool ok = to && copy_all(config, from, to->keyspace, copied, error);
-    if (to)
-        to->close(to);
-    if (from)
-        from->close(from);
+    store_close(to);
+    store_close(from);
     close(lock);
     return ok;
 }

@@ -44,10 +44,7 @@ struct store *store_open(const struct config *config, enum store_role role, stru
     if (role == STORE_GATEWAY)
         return open_for_gateway(config, error);
     clock_watcher_consult(config->data_dir);
-    struct store *store = open_backend(config, role, error);
-    if (store)
-        store->lock = -1;
-    return store;
+    return open_backend(config, role, error);
 }
 
 bool store_exists(const struct config *config)
@@ -72,7 +69,7 @@ void store_close(struct store *store)
 {
     if (!store)
         return;
-    const int lock = store->lock;
+    const int lock = store->clock ? store->lock : -1;
     clock_watcher_free(store->clock);
     store->close(store);
     if (lock >= 0)

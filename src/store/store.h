@@ -20,11 +20,11 @@ struct store {
     struct record_store *records; /* replies/records.h; NULL in a command */
     struct history *history;      /* usage/history.h */
     void (*close)(struct store *store);
-
-    /* store_open's. */
-    int lock;                        /* the descriptor that holds data_dir, or -1 */
     struct redis_keyspace *keyspace; /* NULL in an embedded store */
-    struct clock_watcher *clock;     /* NULL in a command */
+
+    /* A gateway's. */
+    struct clock_watcher *clock; /* NULL in a command */
+    int lock;                    /* the descriptor that holds data_dir */
 };
 
 /* Opens the backend that `config` names, creating data_dir if need be. Keeps no pointer into `config`.
