@@ -35,7 +35,6 @@ static void put_slot(struct snapshot *snapshot, const struct slot *slot)
 
 static void put_entry(struct snapshot *snapshot, struct entry *entry)
 {
-
     codec_put_fixed(snapshot->out, entry->subject);
     EACH_SLOT (slot, entry)
         put_slot(snapshot, slot);

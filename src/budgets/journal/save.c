@@ -13,7 +13,6 @@
 
 enum {
     COPY_STEP = 2 << 20, /* bytes of the table that one save copies */
-
     KEPT_BUFFER = 1 << 20,
 };
 

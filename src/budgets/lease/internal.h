@@ -6,7 +6,6 @@
 #include "budgets/lease/state.h"
 #include "db/stall_timeout.h"
 #include "limiter/decision.h"
-
 #include "limiter/table.h"
 
 /* The longest lease, and the longest that a refusal is remembered. */
@@ -252,7 +251,8 @@ bool leases_need_swap(const struct engine *engine, const struct active_subject *
 bool leases_are_held(const struct active_subject *active);
 bool leases_serve(const struct engine *engine, const struct active_subject *active);
 
-/* The steps of a swap: before its waiters are decided, after them, and once it has been written. */
+/* The steps of a swap: before its waiters are decided, after them, and once it has been written. The
+ * second is true if the state must be written. */
 void leases_begin_draft(struct engine *engine, struct active_subject *active);
 bool leases_end_draft(struct engine *engine, struct active_subject *active, struct shared_state *state);
 void leases_commit(struct engine *engine, struct active_subject *active);

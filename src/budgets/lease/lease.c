@@ -227,7 +227,6 @@ static void draft_holding(const struct engine *engine, const struct local_budget
                                 state->time.steady_ns + HOLDING_LIFE_NS};
 }
 
-/* True if the state must be written. */
 bool leases_end_draft(struct engine *engine, struct active_subject *active, struct shared_state *state)
 {
     bool changed = state_end_loans(state, loan_borrower(engine->settings.gateway));

@@ -6,9 +6,9 @@
 
 static bool has_write(const struct shared_state *state, const struct writer *write)
 {
-    EACH_ITEM (const struct writer, writer, state->writers)
-        if (writer->gateway == write->gateway)
-            return writer->token >= write->token;
+    const struct writer *writer = state_writer(state, write->gateway);
+    if (writer)
+        return writer->token >= write->token;
     return state->time.steady_ns - write->at_ns > STATE_WRITERS_KEPT_NS;
 }
 

@@ -341,12 +341,17 @@ uint64_t state_ban_end(const struct shared_state *state)
     return end_ns > state->time.steady_ns ? end_ns : 0;
 }
 
-void state_sign(struct shared_state *state, uint64_t gateway, uint64_t token)
+struct writer *state_writer(const struct shared_state *state, uint64_t gateway)
 {
-    struct writer *own = NULL;
     EACH_ITEM (struct writer, writer, state->writers)
         if (writer->gateway == gateway)
-            own = writer;
+            return writer;
+    return NULL;
+}
+
+void state_sign(struct shared_state *state, uint64_t gateway, uint64_t token)
+{
+    struct writer *own = state_writer(state, gateway);
     own = own ? own : items_add(&state->writers, sizeof *own);
     if (own)
         *own = (struct writer){gateway, token, state->time.steady_ns};

@@ -113,6 +113,9 @@ uint64_t state_stranded(const struct shared_state *state, const struct weir_rule
 /* When the last of the bans in force ends, or 0. */
 uint64_t state_ban_end(const struct shared_state *state);
 
+/* The last write of `gateway`, or NULL. */
+struct writer *state_writer(const struct shared_state *state, uint64_t gateway);
+
 /* Makes `token` the state's, and the last that `gateway` wrote. */
 void state_sign(struct shared_state *state, uint64_t gateway, uint64_t token);
 

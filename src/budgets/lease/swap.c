@@ -281,15 +281,6 @@ static void fail(struct engine *engine, struct active_subject *active)
     active_cut_off(engine, active);
 }
 
-/* The token of the signer's last write, or 0 if the state does not say. */
-static uint64_t last_written(const struct active_subject *active, const struct shared_state *state)
-{
-    EACH_ITEM (const struct writer, writer, state->writers)
-        if (writer->gateway == active->signer)
-            return writer->token;
-    return 0;
-}
-
 static void redraft(struct engine *engine, struct active_subject *active)
 {
     drop_draft(active);
@@ -308,7 +299,8 @@ static void take_other_value(struct engine *engine, struct active_subject *activ
         fail(engine, active);
         return;
     }
-    const uint64_t token = last_written(active, state);
+    const struct writer *signer = state_writer(state, active->signer);
+    const uint64_t token = signer ? signer->token : 0;
     const bool written = token && token == state_token(active->swap.value);
     const uint64_t idle_ns = engine->now.steady_ns + state_life_ns(state) + STATE_KEPT_IDLE_NS;
     if (!(written ? active_set_value(active, value) : active_set_or_restore(engine, active, state, value))) {

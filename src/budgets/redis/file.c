@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
-
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -20,7 +19,6 @@ enum {
     COPY_EVERY_MS = 10,
     RETRY_EVERY_MS = 1000,
     COPY_STEP = 128 << 10, /* bytes that are copied while decisions wait */
-
 };
 
 /* ThreadSanitizer does not see openat or F_DUPFD, and takes a descriptor from either for its last user's. */
