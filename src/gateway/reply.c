@@ -34,7 +34,7 @@ void transaction_reject(struct transaction *txn, unsigned status, const char *de
     decision_reject(&txn->decision, status, detail);
     if (!txn->decision.has_verdict) {
         transaction_read_clock(txn);
-        decision_plan_reading(&txn->decision);
+        decision_plan_read_only(&txn->decision);
         if (!transaction_charge(txn, send_rejection))
             return;
     }

@@ -8,7 +8,7 @@
  *   filters/   settle the charges, save the reply and add the budget headers, as the response passes
  *   event      tells usage, when all is over
  *
- * A transaction is its exchange's state, and starts out uncleared. */
+ * A transaction lives in its exchange's memory, which is reused and not zeroed: see transaction_begin. */
 #pragma once
 
 #include "gateway/key_wait.h"
@@ -39,9 +39,9 @@ struct transaction {
     uint8_t waiting;               /* enum transaction_wait */
     uint8_t outcome;               /* enum usage_outcome */
     uint8_t filters;               /* a bit for each filter_id that applies */
-    bool counted;                  /* in usage, as the gateway's own pages are not */
+    bool counted;                  /* usage gets an event; false for the gateway's own pages */
 
-    /* From here on, nothing is cleared. */
+    /* transaction_begin zeroes only what is above. */
     struct waiter waiter;
     struct key_waiter key_waiter;
     struct decision decision;
@@ -65,7 +65,7 @@ static inline struct weir_time transaction_read_clock(struct transaction *txn)
 
 /* transaction.c */
 
-/* Sets up the transaction of a new exchange. The handler's last hooks are the next two. */
+/* Sets up the transaction of a new exchange. The other two are both handlers' `abandoned` and `finished`. */
 struct transaction *transaction_begin(struct exchange *exchange, bool forwards);
 void transaction_abandoned(struct exchange *exchange);
 void transaction_finished(struct exchange *exchange);
@@ -83,7 +83,7 @@ void transaction_admit(struct transaction *txn);
 /* Answers a step that is a rejection. For DECISION_NEEDS_KEYS it waits, and then runs `again`. */
 void transaction_turn_away(struct transaction *txn, enum decision_step step, transaction_stage *again);
 
-/* Has the plan decided. True if that is done; otherwise `later` runs when it is, unless the client leaves. */
+/* Charges the plan. True if the verdict is in; otherwise `later` runs then, unless the client leaves. */
 bool transaction_charge(struct transaction *txn, transaction_stage *later);
 
 /* Shows the decision a piece of the request's body. False if that has ended the request. */

@@ -1,6 +1,6 @@
-/* Decisions on the table in this process: lock the subjects' shards in order, and run limiter/decision.h on
+/* Decisions on the table in this process: lock the subjects' shards in order, and run limiter/charging.h on
  * their slots. */
-#include "limiter/decision.h"
+#include "limiter/charging.h"
 #include "limiter/table.h"
 
 struct place {
@@ -8,9 +8,9 @@ struct place {
     struct slot *slot; /* NULL for a budget that has no state */
 };
 
-/* A decision, and the part of the table that it has locked. */
+/* One run of limiter/charging.h, and the part of the table that it has locked. */
 struct access {
-    struct decision decision;
+    struct charging charging;
     struct weir_limiter *table;
     size_t locked;
     uint16_t shards[WEIR_MAX_CHARGES];
@@ -18,9 +18,9 @@ struct access {
     struct budget scratch;
 };
 
-static struct access *access_of(struct decision *decision)
+static struct access *access_of(struct charging *charging)
 {
-    return CONTAINER_OF(decision, struct access, decision);
+    return CONTAINER_OF(charging, struct access, charging);
 }
 
 static bool always_has_room(const struct weir_charge *charge)
@@ -44,25 +44,25 @@ static void lock(struct access *access)
 {
     bool uses_calendar = false;
     access->locked = 0;
-    for (size_t i = 0; i < access->decision.count; i++) {
-        add_shard(access, (uint16_t)shard_index(charge_subject(&access->decision.charges[i])));
-        uses_calendar |= access->decision.charges[i].rule->limit.kind == WEIR_FIXED_WINDOW;
+    for (size_t i = 0; i < access->charging.count; i++) {
+        add_shard(access, (uint16_t)shard_index(charge_subject(&access->charging.charges[i])));
+        uses_calendar |= access->charging.charges[i].rule->limit.kind == WEIR_FIXED_WINDOW;
     }
 
     for (size_t i = 0; i < access->locked; i++) {
         struct shard *shard = &access->table->shards[access->shards[i]];
         lock_take(&shard->lock);
-        access->decision.now.steady_ns = MAX(access->decision.now.steady_ns, shard->steady_ns);
+        access->charging.now.steady_ns = MAX(access->charging.now.steady_ns, shard->steady_ns);
     }
     if (uses_calendar)
-        access->decision.now.wall_ns = table_wall(access->table, access->decision.now.wall_ns);
+        access->charging.now.wall_ns = table_wall(access->table, access->charging.now.wall_ns);
 }
 
 static void unlock(struct access *access)
 {
     for (size_t i = 0; i < access->locked; i++) {
         struct shard *shard = &access->table->shards[access->shards[i]];
-        shard->steady_ns = access->decision.now.steady_ns;
+        shard->steady_ns = access->charging.now.steady_ns;
         lock_release(&shard->lock);
     }
 }
@@ -75,11 +75,11 @@ static struct place place_in(struct access *access, struct entry *entry, const s
 static void find_places(struct access *access)
 {
     struct entry *entry = NULL;
-    for (size_t i = 0; i < access->decision.count; i++) {
-        const uint64_t subject = charge_subject(&access->decision.charges[i]);
+    for (size_t i = 0; i < access->charging.count; i++) {
+        const uint64_t subject = charge_subject(&access->charging.charges[i]);
         if (!entry || entry->subject != subject)
             entry = table_find(access->table, subject);
-        access->places[i] = place_in(access, entry, access->decision.charges[i].rule);
+        access->places[i] = place_in(access, entry, access->charging.charges[i].rule);
     }
 }
 
@@ -91,12 +91,12 @@ static struct budget *open_budget(struct access *access, struct place place, con
 
     if (UNLIKELY(slot && slot->rule != rule->id)) {
         budget_convert(budget, &access->table->rules.by_id[slot->rule]->limit, &rule->limit,
-                       access->decision.now);
+                       access->charging.now);
         slot->rule = rule->id;
         slot_close(slot, budget);
         table_touch(access->table, place.entry, true);
     }
-    budget_advance(budget, &rule->limit, budget_clock(&rule->limit, access->decision.now));
+    budget_advance(budget, &rule->limit, budget_clock(&rule->limit, access->charging.now));
     return budget;
 }
 
@@ -106,7 +106,7 @@ static struct budget *open_to_charge(struct access *access, struct place place, 
 {
     struct budget *budget = open_budget(access, place, rule);
     if (budget->len < budget->room ||
-        !budget_wants_mark(budget, &rule->limit, access->decision.now.steady_ns))
+        !budget_wants_mark(budget, &rule->limit, access->charging.now.steady_ns))
         return budget;
     slot_close(place.slot, budget);
     slot_widen(place.slot, budget->room * 2 + 1, &access->table->memory, forced);
@@ -132,20 +132,20 @@ static struct weir_charge *make_places(struct access *access)
     bool missing = false;
 
     /* Sweeping comes first, as it would free a slot that was made and not yet charged. */
-    EACH_BIT (i, access->decision.spending) {
-        struct weir_charge *charge = &access->decision.charges[i];
+    EACH_BIT (i, access->charging.spending) {
+        struct weir_charge *charge = &access->charging.charges[i];
         if (access->places[i].slot)
             continue;
         missing = true;
         struct shard *shard = &table->shards[shard_index(charge_subject(charge))];
         if (!access->places[i].entry &&
-            !table_make_room(table, shard, access->decision.now, always_has_room(charge)))
+            !table_make_room(table, shard, access->charging.now, always_has_room(charge)))
             return charge;
     }
     if (!missing)
         return NULL;
-    EACH_BIT (i, access->decision.spending) {
-        struct weir_charge *charge = &access->decision.charges[i];
+    EACH_BIT (i, access->charging.spending) {
+        struct weir_charge *charge = &access->charging.charges[i];
         if (!make_place(access, charge, charge->rule).slot)
             return charge;
     }
@@ -153,38 +153,38 @@ static struct weir_charge *make_places(struct access *access)
     return NULL;
 }
 
-static struct budget *open_own(struct decision *decision, size_t i, bool to_charge)
+static struct budget *open_own(struct charging *charging, size_t i, bool to_charge)
 {
-    struct access *access = access_of(decision);
-    const struct weir_charge *charge = &decision->charges[i];
+    struct access *access = access_of(charging);
+    const struct weir_charge *charge = &charging->charges[i];
     if (to_charge)
         return open_to_charge(access, access->places[i], charge->rule, always_has_room(charge));
     return open_budget(access, access->places[i], charge->rule);
 }
 
-static void charge_own(struct decision *decision, size_t i, struct budget *budget)
+static void charge_own(struct charging *charging, size_t i, struct budget *budget)
 {
-    struct access *access = access_of(decision);
-    struct weir_outcome *outcome = &decision->charges[i].outcome;
-    const struct weir_limit *limit = &decision->charges[i].rule->limit;
-    outcome->receipt = budget_charge(budget, limit, outcome->charged, budget_clock(limit, decision->now));
+    struct access *access = access_of(charging);
+    struct weir_outcome *outcome = &charging->charges[i].outcome;
+    const struct weir_limit *limit = &charging->charges[i].rule->limit;
+    outcome->receipt = budget_charge(budget, limit, outcome->charged, budget_clock(limit, charging->now));
     slot_close(access->places[i].slot, budget);
     if (limit->kind != WEIR_CONCURRENT)
         table_touch(access->table, access->places[i].entry, false);
 }
 
-static uint64_t latest_ban(struct decision *decision, size_t i)
+static uint64_t latest_ban(struct charging *charging, size_t i)
 {
-    struct access *access = access_of(decision);
-    const struct slot *slot = place_in(access, access->places[i].entry, decision->charges[i].rule->ban).slot;
+    struct access *access = access_of(charging);
+    const struct slot *slot = place_in(access, access->places[i].entry, charging->charges[i].rule->ban).slot;
     return slot ? slot_open(slot, &access->scratch)->at_ns : 0;
 }
 
 /* The charge's own budget is done with by now, so the companion takes over its place. */
-static struct budget *open_companion(struct decision *decision, size_t i, const struct weir_rule *rule)
+static struct budget *open_companion(struct charging *charging, size_t i, const struct weir_rule *rule)
 {
-    struct access *access = access_of(decision);
-    const struct weir_charge *charge = &decision->charges[i];
+    struct access *access = access_of(charging);
+    const struct weir_charge *charge = &charging->charges[i];
     const struct place place = access->places[i] = make_place(access, charge, rule);
     const uint32_t marks =
         rule->limit.kind == BUDGET_BAN ? slot_label_marks(MIN(charge->label_len, WEIR_MAX_LABEL)) : 0;
@@ -193,17 +193,17 @@ static struct budget *open_companion(struct decision *decision, size_t i, const 
     return open_to_charge(access, place, rule, always_has_room(charge));
 }
 
-static void close_companion(struct decision *decision, size_t i, const struct weir_rule *rule,
+static void close_companion(struct charging *charging, size_t i, const struct weir_rule *rule,
                             const struct budget *budget)
 {
-    struct access *access = access_of(decision);
+    struct access *access = access_of(charging);
     slot_close(access->places[i].slot, budget);
     table_touch(access->table, access->places[i].entry, budget_unspent(budget));
     if (rule->limit.kind == BUDGET_BAN)
         atomic_fetch_add_explicit(&access->table->bans, 1, memory_order_relaxed);
 }
 
-static const struct decision_ops in_table = {.open = open_own,
+static const struct charging_ops in_table = {.open = open_own,
                                              .charge = charge_own,
                                              .latest_ban = latest_ban,
                                              .open_companion = open_companion,
@@ -214,8 +214,8 @@ static void begin(struct access *access, struct weir_limiter *table, struct weir
 {
     /* The rest is large, and is written before it is read. */
     access->table = table;
-    access->decision =
-        (struct decision){.charges = charges, .count = count, .asked = now, .now = now, .allowed = true};
+    access->charging =
+        (struct charging){.charges = charges, .count = count, .asked = now, .now = now, .allowed = true};
     lock(access);
     find_places(access);
 }
@@ -231,17 +231,17 @@ weir_decide(struct weir_limiter *limiter, struct weir_charge *charges, size_t co
     for (;;) {
         struct access access;
         begin(&access, limiter, charges, count, now);
-        decision_check(&access.decision, &in_table, all_charges(count));
+        charging_check(&access.charging, &in_table, all_charges(count));
         struct weir_charge *homeless = make_places(&access);
         if (!homeless)
-            decision_conclude(&access.decision, &in_table);
+            charging_conclude(&access.charging, &in_table);
         unlock(&access);
 
         if (!homeless) {
-            if (UNLIKELY(access.decision.checked != all_charges(count)))
+            if (UNLIKELY(access.charging.checked != all_charges(count)))
                 outcomes_copy_duplicates(charges, count);
             struct weir_verdict verdict = outcomes_verdict(charges, count);
-            verdict.delay_ns = access.decision.delay_ns;
+            verdict.delay_ns = access.charging.delay_ns;
             return verdict;
         }
         if (homeless->outcome.overflow) /* the system itself has no memory */
@@ -264,7 +264,7 @@ static void settle(struct access *access, struct weir_charge *charge, uint64_t c
     const struct weir_limit *limit = &rule->limit;
     struct budget *budget = more ? open_to_charge(access, place, rule, always_has_room(charge))
                                  : open_budget(access, place, rule);
-    const uint64_t now_ns = budget_clock(limit, access->decision.now);
+    const uint64_t now_ns = budget_clock(limit, access->charging.now);
     if (more) {
         /* The extra is spent now, and the rest earlier. No one receipt covers both, so none can be refunded.
          */
@@ -276,7 +276,7 @@ static void settle(struct access *access, struct weir_charge *charge, uint64_t c
     slot_close(place.slot, budget);
     if (limit->kind != WEIR_CONCURRENT)
         table_touch(access->table, place.entry, !more);
-    outcome_describe(outcome, budget, limit, cost, now_ns, budget_clock(limit, access->decision.asked));
+    outcome_describe(outcome, budget, limit, cost, now_ns, budget_clock(limit, access->charging.asked));
 }
 
 void weir_settle(struct weir_limiter *limiter, struct weir_charge *charge, uint64_t cost,

@@ -1,4 +1,4 @@
-/* From budgets to outcomes, and from outcomes to a verdict: the pure parts of limiter/decision.h. */
+/* From budgets to outcomes, and from outcomes to a verdict: the pure parts of limiter/charging.h. */
 #pragma once
 
 #include "base/macros.h"

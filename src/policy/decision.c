@@ -38,7 +38,7 @@ void decision_fini(struct decision *decision)
         method_scan_fini(&decision->method_scan);
 }
 
-static enum plan_fault make_plan(struct decision *decision, bool reading)
+static enum plan_fault make_plan(struct decision *decision, bool read_only)
 {
     const struct policy *policy = decision->policy;
     const struct ip *address = &decision->caller.address;
@@ -47,7 +47,7 @@ static enum plan_fault make_plan(struct decision *decision, bool reading)
     if (decision->settings.exempt)
         return PLAN_SOUND;
     if (decision->preflight) {
-        plan_add_address(plan, policy, policy->preflight, address, reading ? 0 : 1, 0);
+        plan_add_address(plan, policy, policy->preflight, address, read_only ? 0 : 1, 0);
         return PLAN_SOUND;
     }
     const struct plan_input input = {
@@ -56,16 +56,16 @@ static enum plan_fault make_plan(struct decision *decision, bool reading)
         .request = decision->request,
         .body = decision->body,
         .cost = decision->cost,
-        .reading = reading,
+        .read_only = read_only,
         .key_test = {decision->keyring, &decision->credentials},
     };
     const enum plan_fault fault = plan_add_request(plan, policy, &input, decision->scratch);
-    if (decision->unproven && !reading)
+    if (decision->unproven && !read_only)
         plan_add_address(plan, policy, policy->failed_auth, address, 1, WEIR_PEEK);
     return fault;
 }
 
-void decision_plan_reading(struct decision *decision)
+void decision_plan_read_only(struct decision *decision)
 {
     make_plan(decision, true);
 }
@@ -78,7 +78,7 @@ bool decision_for_subject(struct decision *decision, const struct tier *tier, st
     decision->cost = cost;
     const struct plan_input input = {.caller = &decision->caller,
                                      .cost = cost,
-                                     .reading = cost == 0,
+                                     .read_only = cost == 0,
                                      .key_test = {decision->keyring, &decision->credentials}};
     plan_clear(&decision->plan);
     return plan_add_request(&decision->plan, decision->policy, &input, decision->scratch) == PLAN_SOUND;

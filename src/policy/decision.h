@@ -33,8 +33,13 @@ enum decision_phase {
     PHASE_HAS_BODY,
 };
 
-/* Whether the body is searched for a _method: its start is yet to be asked for, is awaited, or has passed. */
-enum decision_scanning { SCAN_NOTHING, SCAN_AHEAD, SCAN_PEEKING, SCAN_ALONG };
+/* How far the search of the body for a _method has come. */
+enum decision_scanning {
+    SCAN_NOTHING, /* there is no search */
+    SCAN_AHEAD,   /* the body's start is yet to be asked for */
+    SCAN_PEEKING, /* the request waits for it */
+    SCAN_ALONG,   /* the rest is searched as it is forwarded */
+};
 
 /* A gRPC response's head is always a 200, and its real status may be in its trailers. */
 enum decision_settling { STATUS_UNKNOWN, STATUS_MAY_TRAIL, STATUS_SETTLED };
@@ -53,7 +58,7 @@ struct decision_input {
     struct keyring *keyring;
     struct budget_client *budgets;
     const struct decision_hooks *hooks; /* NULL if the budgets always answer at once */
-    struct buf *scratch;                /* two of them */
+    struct buf *scratch;                /* an array of two */
     const struct http_head *request;
     const struct ip *peer;
     bool forwards; /* the request is to be proxied, so it needs an upstream, and may need a record */
@@ -78,7 +83,7 @@ struct decision {
     bool preflight;        /* charged to the preflight budget alone */
     bool unproven;         /* has a credential of the upstream's that is not known to work */
     bool unsure;           /* has a credential that may be a key which could not be read */
-    bool has_verdict;      /* `plan` has been decided */
+    bool has_verdict;      /* the budgets have answered `query` */
     bool cost_in_trailer;  /* the response has promised that */
     uint16_t body_methods; /* the overrides in the body that `settings` allow for */
     uint16_t body_status;  /* 413 or 415, if the body cannot be read */
@@ -111,7 +116,7 @@ void decision_fini(struct decision *decision);
 /* Goes as far as it can. */
 enum decision_step decision_advance(struct decision *decision, struct weir_time now);
 
-/* In place of decision_advance, for a key's holder who asks for their usage: it plans a reading. */
+/* In place of decision_advance, for a key's holder who asks for their usage: the plan is read-only. */
 enum decision_step decision_for_holder(struct decision *decision, struct weir_time now);
 
 /* In place of decision_advance, for a subject that an application names. The texts are as for
@@ -120,7 +125,7 @@ bool decision_for_subject(struct decision *decision, const struct tier *tier, st
                           struct span account, uint64_t cost);
 
 /* Makes `plan` the request's charges at no cost, so that a rejection can tell how the budgets stand. */
-void decision_plan_reading(struct decision *decision);
+void decision_plan_read_only(struct decision *decision);
 
 /* Replaces the route's cost. The next decision_advance plans anew. */
 void decision_set_cost(struct decision *decision, uint64_t cost);
@@ -135,7 +140,7 @@ bool decision_scan_body(struct decision *decision, struct span piece, bool last,
 /* Whether DECISION_NEEDS_BODY_START has been met early, as no method can come later in the body. */
 bool decision_has_body_start(const struct decision *decision);
 
-/* Has `plan` decided, into `query`. False if the verdict comes later. */
+/* Asks the budgets to charge `plan`, and leaves the verdict in `query`. False if the verdict comes later. */
 bool decision_charge(struct decision *decision, struct weir_time now);
 
 /* Whether the outcomes in `plan` are there to be read. */

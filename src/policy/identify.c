@@ -237,6 +237,6 @@ enum decision_step decision_for_holder(struct decision *decision, struct weir_ti
             identity = elsewhere;
     }
     if (identity == IDENTITY_ACCEPTED)
-        decision_plan_reading(decision);
+        decision_plan_read_only(decision);
     return step_for(decision, identity);
 }

@@ -94,7 +94,7 @@ static bool add_subject(struct planner *planner, const struct rule *rule)
     if (subject.holds_key)
         subject.text = subject_label(rule->limit, &planner->source, planner->scratch);
     uint64_t cost = rule->counts_requests ? 1 : input->cost;
-    if (input->reading)
+    if (input->read_only)
         cost = 0;
     append(planner->plan, rule, number, subject.text, cost, subject.issued ? WEIR_RESERVED : 0);
     planner->plan->marks[planner->plan->count - 1] =

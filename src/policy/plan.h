@@ -33,7 +33,7 @@ struct plan_input {
     const struct http_head *request;
     struct span body; /* if plan_needs_body */
     uint64_t cost;
-    bool reading;             /* every charge is 0, even where a limit counts requests */
+    bool read_only;           /* every charge is 0, even where a limit counts requests */
     struct key_test key_test; /* keeps keys out of the labels of bans; may be all zeroes */
 };
 

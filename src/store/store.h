@@ -49,6 +49,6 @@ struct store_copied {
  * already is left as it is, so a copy can be repeated, or resumed after a failure. */
 bool store_copy(const struct config *config, struct store_copied *copied, struct error *error);
 
-/* The backends, for store/ alone. A gateway opens a shared store while it is down, and a command does not. */
+/* The backends, for store/ alone. A shared store that is down opens for a gateway, and not for a command. */
 struct store *store_open_embedded(const struct config *config, enum store_role role, struct error *error);
 struct store *store_open_shared(const struct config *config, enum store_role role, struct error *error);

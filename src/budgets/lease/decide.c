@@ -1,11 +1,11 @@
-/* One step of a query: limiter/decision.h, run on its charges for one subject. See `enum source`.
+/* One step of a query: limiter/charging.h, run on its charges for one subject. See `enum source`.
  *
  * A gateway that is cut off keeps to its share by charging its own copy once for every gateway. That divides
  * both what was left and what refills, whatever the kind of limit. */
 #include "budgets/lease/internal.h"
 
 struct step {
-    struct decision decision;
+    struct charging charging;
     struct engine *engine;
     struct active_subject *active;
     struct waiter *waiter;
@@ -15,9 +15,9 @@ struct step {
     struct budget slots; /* stands in for a concurrency limit's budget, which a state does not store */
 };
 
-static struct step *step_of(struct decision *decision)
+static struct step *step_of(struct charging *charging)
 {
-    return CONTAINER_OF(decision, struct step, decision);
+    return CONTAINER_OF(charging, struct step, charging);
 }
 
 /* ---- Reading and charging budgets ---- */
@@ -29,12 +29,12 @@ static uint64_t scale_of(const struct step *step, const struct weir_limit *limit
 }
 
 /* A limit too small to divide lets each gateway have one request when none of it is spent. */
-static uint64_t room_needed(struct decision *decision, size_t i)
+static uint64_t room_needed(struct charging *charging, size_t i)
 {
-    const struct weir_limit *limit = &decision->charges[i].rule->limit;
-    const uint64_t cost = charge_units(&decision->charges[i]);
+    const struct weir_limit *limit = &charging->charges[i].rule->limit;
+    const uint64_t cost = charge_units(&charging->charges[i]);
     const uint64_t capacity = budget_capacity(limit);
-    return cost > capacity ? cost : MIN(cost * scale_of(step_of(decision), limit), capacity);
+    return cost > capacity ? cost : MIN(cost * scale_of(step_of(charging), limit), capacity);
 }
 
 static struct budget *open_slots(struct step *step, const struct weir_rule *rule)
@@ -52,10 +52,10 @@ static struct budget *open_slots(struct step *step, const struct weir_rule *rule
     return &step->slots;
 }
 
-static struct budget *open_budget(struct decision *decision, size_t i, bool to_charge)
+static struct budget *open_budget(struct charging *charging, size_t i, bool to_charge)
 {
-    struct step *step = step_of(decision);
-    const struct weir_rule *rule = decision->charges[i].rule;
+    struct step *step = step_of(charging);
+    const struct weir_rule *rule = charging->charges[i].rule;
     step->changed |= to_charge;
     if (rule->limit.kind == WEIR_CONCURRENT)
         return open_slots(step, rule);
@@ -73,9 +73,9 @@ static uint64_t leased(const struct step *step, const struct weir_rule *rule)
     return lease_units(step->engine, local_budget_find(step->active, rule), rule);
 }
 
-static bool is_prepaid(struct decision *decision, size_t i)
+static bool is_prepaid(struct charging *charging, size_t i)
 {
-    return leased(step_of(decision), decision->charges[i].rule) >= charge_units(&decision->charges[i]);
+    return leased(step_of(charging), charging->charges[i].rule) >= charge_units(&charging->charges[i]);
 }
 
 static void take_slot(struct step *step, struct weir_charge *charge)
@@ -107,16 +107,16 @@ static void lend_if_unsettled(struct step *step, const struct weir_charge *charg
 }
 
 /* `budget` is the state's own or the step's `slots`, and so shows the charge without being touched here. */
-static void charge_budget(struct decision *decision, size_t i, struct budget *budget)
+static void charge_budget(struct charging *charging, size_t i, struct budget *budget)
 {
-    struct step *step = step_of(decision);
-    struct weir_charge *charge = &decision->charges[i];
+    struct step *step = step_of(charging);
+    struct weir_charge *charge = &charging->charges[i];
     const struct weir_rule *rule = charge->rule;
 
     if (budget == &step->slots) {
         take_slot(step, charge);
         open_slots(step, rule);
-    } else if (is_prepaid(decision, i)) {
+    } else if (is_prepaid(charging, i)) {
         struct local_budget *local = local_budget_find(step->active, rule);
         charge->outcome.receipt = local->lease.receipt;
         lease_take(step->engine, step->active, local, charge->cost);
@@ -132,24 +132,24 @@ static void charge_budget(struct decision *decision, size_t i, struct budget *bu
     }
 }
 
-static uint64_t latest_ban(struct decision *decision, size_t i)
+static uint64_t latest_ban(struct charging *charging, size_t i)
 {
-    const struct stored_budget *stored = state_find(step_of(decision)->state, decision->charges[i].rule->ban);
+    const struct stored_budget *stored = state_find(step_of(charging)->state, charging->charges[i].rule->ban);
     return stored ? stored->budget.at_ns : 0;
 }
 
-static struct budget *open_companion(struct decision *decision, size_t i, const struct weir_rule *rule)
+static struct budget *open_companion(struct charging *charging, size_t i, const struct weir_rule *rule)
 {
     (void)i;
-    return state_budget(step_of(decision)->state, rule);
+    return state_budget(step_of(charging)->state, rule);
 }
 
-static void close_companion(struct decision *decision, size_t i, const struct weir_rule *rule,
+static void close_companion(struct charging *charging, size_t i, const struct weir_rule *rule,
                             const struct budget *budget)
 {
-    struct step *step = step_of(decision);
+    struct step *step = step_of(charging);
     step->changed = true;
-    if (rule == decision->charges[i].rule->ban && step->source == FROM_SHARE) {
+    if (rule == charging->charges[i].rule->ban && step->source == FROM_SHARE) {
         *state_budget(&step->active->owed, rule) = *budget;
         subject_changed(step->engine, step->active->subject, true);
     }
@@ -211,7 +211,7 @@ static bool may_understate(const struct step *step, const struct weir_charge *ch
 static bool describe_if_all_spent(struct step *step, struct weir_charge *charge)
 {
     const struct weir_limit *limit = &charge->rule->limit;
-    const uint64_t now_ns = budget_clock(limit, step->decision.now);
+    const uint64_t now_ns = budget_clock(limit, step->charging.now);
     const uint64_t cost = charge->outcome.refused ? MAX(charge_units(charge), 1) : 1;
     struct budget whole;
 
@@ -219,14 +219,14 @@ static bool describe_if_all_spent(struct step *step, struct weir_charge *charge)
     if (budget_fits_at(&whole, limit, cost, now_ns) <= now_ns)
         return false;
     outcome_describe(&charge->outcome, &whole, limit, cost, now_ns,
-                     budget_clock(limit, step->decision.asked));
+                     budget_clock(limit, step->charging.asked));
     return true;
 }
 
-static void adjust(struct decision *decision, size_t i, const struct budget *budget)
+static void adjust(struct charging *charging, size_t i, const struct budget *budget)
 {
-    struct step *step = step_of(decision);
-    struct weir_charge *charge = &decision->charges[i];
+    struct step *step = step_of(charging);
+    struct weir_charge *charge = &charging->charges[i];
     adjust_remaining(step, charge);
     adjust_reset(step, charge);
     if (!may_understate(step, charge, budget))
@@ -235,10 +235,10 @@ static void adjust(struct decision *decision, size_t i, const struct budget *bud
         return;
     charge->outcome.wait_ns = charge->outcome.reset_ns = WEIR_SECOND;
     if (charge->outcome.refused && !charge->outcome.banned)
-        decision->unsure |= UINT32_C(1) << i;
+        charging->unsure |= UINT32_C(1) << i;
 }
 
-static const struct decision_ops in_state = {open_budget,     charge_budget, latest_ban,  open_companion,
+static const struct charging_ops in_state = {open_budget,     charge_budget, latest_ban,  open_companion,
                                              close_companion, is_prepaid,    room_needed, adjust};
 
 /* ---- Between checking and concluding ---- */
@@ -246,11 +246,11 @@ static const struct decision_ops in_state = {open_budget,     charge_budget, lat
 /* Until when refunds may undo every refusal of the query. 0 if it has none, or one that is final. */
 static uint64_t refunds_expected_until(const struct step *step)
 {
-    if (step->decision.allowed)
+    if (step->charging.allowed)
         return 0;
     uint64_t until_ns = WEIR_NEVER;
-    EACH_BIT (i, step->waiter->decided | step->decision.checked) {
-        const struct weir_charge *charge = &step->decision.charges[i];
+    EACH_BIT (i, step->waiter->decided | step->charging.checked) {
+        const struct weir_charge *charge = &step->charging.charges[i];
         if (!charge_refuses(charge))
             continue;
         if (charge->outcome.banned || step->waiter->decided >> i & 1)
@@ -264,14 +264,14 @@ static uint64_t refunds_expected_until(const struct step *step)
 /* Whether leases cover what is to be spent, and the view is good enough for the rest. */
 static bool needs_no_swap(struct step *step)
 {
-    struct decision *decision = &step->decision;
+    struct charging *charging = &step->charging;
     const struct active_subject *active = step->active;
 
-    EACH_BIT (i, decision->spending)
-        if (!is_prepaid(decision, i))
+    EACH_BIT (i, charging->spending)
+        if (!is_prepaid(charging, i))
             return false;
-    EACH_BIT (i, decision->checked & ~decision->spending) {
-        const struct weir_charge *charge = &decision->charges[i];
+    EACH_BIT (i, charging->checked & ~charging->spending) {
+        const struct weir_charge *charge = &charging->charges[i];
         if (step->engine->now.steady_ns - active->seen_ns >= TERM_NS)
             return false;
         /* The room that is missing may be this gateway's own, or have come back since the view was seen. */
@@ -281,17 +281,17 @@ static bool needs_no_swap(struct step *step)
              state_stranded(step->state, charge->rule, step->engine->settings.gateway)))
             return false;
     }
-    return decision_offenders(decision) == 0 && !active_owes(active) && refunds_expected_until(step) == 0;
+    return charging_offenders(charging) == 0 && !active_owes(active) && refunds_expected_until(step) == 0;
 }
 
 /* Sizes the next lease. Leases help only a request that they can serve whole, so others do not count. */
 static void note_demand(struct step *step)
 {
-    const struct weir_charge *charges = step->decision.charges;
-    EACH_BIT (i, step->decision.spending)
+    const struct weir_charge *charges = step->charging.charges;
+    EACH_BIT (i, step->charging.spending)
         if (lease_term_ns(&charges[i].rule->limit) == 0)
             return;
-    EACH_BIT (i, step->decision.spending) {
+    EACH_BIT (i, step->charging.spending) {
         struct local_budget *local = local_budget_open(step->engine, step->active, charges[i].rule);
         if (local)
             local->demand += charges[i].cost;
@@ -308,8 +308,8 @@ static bool await_refunds(const struct step *step)
     if (until_ns == 0 || step->state->time.steady_ns >= waiter->await_until_ns)
         return false;
 
-    EACH_BIT (i, step->decision.checked) {
-        const struct weir_charge *charge = &step->decision.charges[i];
+    EACH_BIT (i, step->charging.checked) {
+        const struct weir_charge *charge = &step->charging.charges[i];
         struct local_budget *local =
             charge->outcome.refused ? local_budget_open(step->engine, step->active, charge->rule) : NULL;
         if (local)
@@ -333,11 +333,11 @@ static void begin(struct step *step, struct engine *engine, struct active_subjec
     const struct weir_time now = step->state->time;
     const struct weir_time asked = {MIN(waiter->asked.steady_ns, now.steady_ns),
                                     MIN(waiter->asked.wall_ns, now.wall_ns)};
-    step->decision = (struct decision){charges, waiter->query->count, asked,
+    step->charging = (struct charging){charges, waiter->query->count, asked,
                                        now,     .allowed = true,      .only_prepaid = source == FROM_NOWHERE};
     EACH_BIT (i, waiter->decided)
         if (charge_refuses(&charges[i]))
-            step->decision.allowed = false;
+            step->charging.allowed = false;
     EACH_BIT (i, waiter->deciding)
         charges[i].outcome = (struct weir_outcome){.overflow = charges[i].outcome.overflow};
     waiter->drafted_delay_ns = 0;
@@ -352,15 +352,15 @@ bool waiter_decide(struct engine *engine, struct active_subject *active, struct 
     struct step step;
     begin(&step, engine, active, waiter, source);
 
-    decision_check(&step.decision, &in_state, waiter->deciding);
+    charging_check(&step.charging, &in_state, waiter->deciding);
     if (source == FROM_LEASES && !needs_no_swap(&step)) {
         note_demand(&step);
         return false;
     }
     waiter->awaits_refunds = source == FROM_DRAFT && await_refunds(&step);
     if (!waiter->awaits_refunds)
-        decision_conclude(&step.decision, &in_state);
-    waiter->drafted_delay_ns = step.decision.delay_ns;
-    waiter->unsure |= step.decision.unsure;
+        charging_conclude(&step.charging, &in_state);
+    waiter->drafted_delay_ns = step.charging.delay_ns;
+    waiter->unsure |= step.charging.unsure;
     return source != FROM_DRAFT || step.changed;
 }

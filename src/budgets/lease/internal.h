@@ -5,7 +5,7 @@
 #include "budgets/lease/engine.h"
 #include "budgets/lease/state.h"
 #include "db/stall_timeout.h"
-#include "limiter/decision.h"
+#include "limiter/charging.h"
 #include "limiter/table.h"
 
 /* The longest lease, and the longest that a refusal is remembered. */

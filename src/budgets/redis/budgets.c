@@ -34,7 +34,7 @@ static void read_budgets(struct budgets *budgets, struct weir_charge *charges, s
 static bool visit_subject(struct budget_session *session, uint64_t subject, budgets_ban_visitor *visit,
                           void *context)
 {
-    const enum swap_result result = session_swap(session, &(struct swap){.subject = subject});
+    const enum swap_result result = budget_session_swap(session, &(struct swap){.subject = subject});
     const uint64_t now_ns = fleet_state_time(session->fleet).steady_ns;
     EACH_ITEM (const struct stored_budget, stored, session->state.budgets)
         if (result == SWAP_DIFFERS)
@@ -45,20 +45,20 @@ static bool visit_subject(struct budget_session *session, uint64_t subject, budg
 static bool each_ban(struct budgets *budgets, budgets_ban_visitor *visit, void *context, struct error *error)
 {
     struct budget_session session;
-    bool ok = session_begin(&session, shared_of(budgets)->keyspace, 0, error);
+    bool ok = budget_session_begin(&session, shared_of(budgets)->keyspace, 0, error);
     /* Either clock may have stepped ahead. */
     const uint64_t now_ns = MIN(session.fleet.store_ns, clock_wall_ns());
 
     for (size_t first = 0, count = SWAPS_AT_ONCE; ok && count == SWAPS_AT_ONCE && first < MOST_LISTED;
          first += count) {
-        redisReply *page = session_run(&session, script_list_bans(&session.scripts, now_ns, first));
+        redisReply *page = budget_session_run(&session, script_list_bans(&session.scripts, now_ns, first));
         count = redis_count(page);
         ok = page;
         for (size_t i = 0; ok && i < count; i++)
             ok = visit_subject(&session, redis_u64(redis_at(page, i)), visit, context);
         freeReplyObject(page);
     }
-    session_end(&session);
+    budget_session_end(&session);
     return ok;
 }
 
@@ -67,13 +67,13 @@ static bool forgive(struct budget_session *session, uint64_t subject, bool spend
 {
     struct swap swap = {.subject = subject, .insists = true};
     for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
-        const enum swap_result result = session_swap(session, &swap);
+        const enum swap_result result = budget_session_swap(session, &swap);
         if (result == SWAP_DONE || result == SWAP_FAILED)
             return result == SWAP_DONE;
         if (result == SWAP_RESERVED)
             continue;
         state_forgive(&session->state, spending_too);
-        if (!session_draft(session, &swap))
+        if (!budget_session_draft(session, &swap))
             return false;
     }
     return error_set(session->error, "the subject's budgets kept changing; try again");
@@ -93,23 +93,23 @@ static void refresh(struct budgets *budgets, uint64_t subject)
 static bool lift(struct budgets *budgets, uint64_t subject, struct error *error)
 {
     struct budget_session session;
-    const bool ok =
-        session_begin(&session, shared_of(budgets)->keyspace, 0, error) && forgive(&session, subject, false);
+    const bool ok = budget_session_begin(&session, shared_of(budgets)->keyspace, 0, error) &&
+                    forgive(&session, subject, false);
     refresh(budgets, subject);
-    session_end(&session);
+    budget_session_end(&session);
     return ok;
 }
 
 static bool reset(struct budgets *budgets, struct span subject, struct error *error)
 {
     struct budget_session session;
-    bool ok = session_begin(&session, shared_of(budgets)->keyspace, 0, error);
+    bool ok = budget_session_begin(&session, shared_of(budgets)->keyspace, 0, error);
     if (ok) {
         const uint64_t number = weir_subject(session.limiter, subject.ptr, subject.len);
         ok = forgive(&session, number, true);
         refresh(budgets, number);
     }
-    session_end(&session);
+    budget_session_end(&session);
     return ok;
 }
 

@@ -39,14 +39,14 @@ static bool copy_entry(struct copy *copy, struct entry *entry)
     uint64_t banned_ns = state_ban_end(&session->state);
     struct swap swap = {.subject = entry->subject};
     const enum swap_result result =
-        session_draft(session, &swap) ? session_swap(session, &swap) : SWAP_FAILED;
+        budget_session_draft(session, &swap) ? budget_session_swap(session, &swap) : SWAP_FAILED;
     if (result == SWAP_DONE)
         ++*copy->count;
     if (result == SWAP_FAILED || banned_ns == 0)
         return result != SWAP_FAILED;
 
     banned_ns -= (uint64_t)session->fleet.skew_ns;
-    redisReply *reply = session_run(
+    redisReply *reply = budget_session_run(
         session, script_note_ban(&session->scripts, entry->subject, banned_ns, session->fleet.store_ns));
     const bool noted = reply != NULL;
     freeReplyObject(reply);
@@ -81,8 +81,9 @@ bool redis_budgets_copy(const struct redis_keyspace *keyspace, const char *data_
 
     bool ok = copy.saved;
     if (ok && weir_limiter_stats(copy.saved).subjects)
-        ok = session_begin(&copy.session, keyspace, weir_limiter_seed(copy.saved), error) && copy_all(&copy);
-    session_end(&copy.session);
+        ok = budget_session_begin(&copy.session, keyspace, weir_limiter_seed(copy.saved), error) &&
+             copy_all(&copy);
+    budget_session_end(&copy.session);
     weir_limiter_free(copy.saved);
     return ok;
 }

@@ -4,21 +4,22 @@
 #include "base/digest.h"
 #include "limiter/table.h"
 
-redisReply *session_run(struct budget_session *session, const struct redis_eval *eval)
+redisReply *budget_session_run(struct budget_session *session, const struct redis_eval *eval)
 {
     if (!eval)
         error_format(session->error, "out of memory");
     return eval ? redis_client_run(session->client, eval, session->error) : NULL;
 }
 
-bool session_begin(struct budget_session *session, const struct redis_keyspace *keyspace, uint64_t seed,
-                   struct error *error)
+bool budget_session_begin(struct budget_session *session, const struct redis_keyspace *keyspace,
+                          uint64_t seed, struct error *error)
 {
     *session = (struct budget_session){
         .client = keyspace->client, .scripts.prefix = keyspace->prefix, .error = error};
     if (!random_fill(&session->scripts.gateway, sizeof session->scripts.gateway))
         return error_set(error, "the system has no randomness to give");
-    redisReply *reply = session_run(session, script_heartbeat(&session->scripts, PRESENCE_NONE, seed, NULL));
+    redisReply *reply =
+        budget_session_run(session, script_heartbeat(&session->scripts, PRESENCE_NONE, seed, NULL));
     if (!reply)
         return false;
     session->fleet = fleet_state_of(reply);
@@ -29,7 +30,7 @@ bool session_begin(struct budget_session *session, const struct redis_keyspace *
     return true;
 }
 
-void session_end(struct budget_session *session)
+void budget_session_end(struct budget_session *session)
 {
     state_fini(&session->state);
     buf_fini(&session->value);
@@ -37,7 +38,7 @@ void session_end(struct budget_session *session)
     weir_limiter_free(session->limiter);
 }
 
-bool session_draft(struct budget_session *session, struct swap *swap)
+bool budget_session_draft(struct budget_session *session, struct swap *swap)
 {
     swap->expected = session->state.token;
     session->state.token = session->scripts.gateway | 1;
@@ -50,13 +51,13 @@ bool session_draft(struct budget_session *session, struct swap *swap)
     return true;
 }
 
-enum swap_result session_swap(struct budget_session *session, struct swap *swap)
+enum swap_result budget_session_swap(struct budget_session *session, struct swap *swap)
 {
     const uint64_t now_ms = fleet_state_time(session->fleet).steady_ns / NS_PER_MS;
-    redisReply *reply = session_run(session, script_swap(&session->scripts, &swap, 1, now_ms));
+    redisReply *reply = budget_session_run(session, script_swap(&session->scripts, &swap, 1, now_ms));
     if (!reply && !session->scripts.has_slots && strstr(session->error->text, "CROSSSLOT")) {
         session->scripts.has_slots = true;
-        reply = session_run(session, script_swap(&session->scripts, &swap, 1, now_ms));
+        reply = budget_session_run(session, script_swap(&session->scripts, &swap, 1, now_ms));
     }
     struct span value;
     enum swap_result result = swap_result_at(reply, 0, &value);

@@ -16,15 +16,15 @@ struct budget_session {
 };
 
 /* Reads the fleet's state, and offers it `seed` unless that is 0. End the session even if this fails. */
-bool session_begin(struct budget_session *session, const struct redis_keyspace *keyspace, uint64_t seed,
-                   struct error *error);
-void session_end(struct budget_session *session);
+bool budget_session_begin(struct budget_session *session, const struct redis_keyspace *keyspace,
+                          uint64_t seed, struct error *error);
+void budget_session_end(struct budget_session *session);
 
 /* The reply, for the caller to free, or NULL. `eval` may be NULL. */
-redisReply *session_run(struct budget_session *session, const struct redis_eval *eval);
+redisReply *budget_session_run(struct budget_session *session, const struct redis_eval *eval);
 
 /* Makes the session's state the value of `swap`. */
-bool session_draft(struct budget_session *session, struct swap *swap);
+bool budget_session_draft(struct budget_session *session, struct swap *swap);
 
 /* Sends one swap. When another value is there, the session's state becomes that. */
-enum swap_result session_swap(struct budget_session *session, struct swap *swap);
+enum swap_result budget_session_swap(struct budget_session *session, struct swap *swap);
