@@ -7,7 +7,7 @@
 #include "base/macros.h"
 #include "base/printable.h"
 #include "cli/print.h"
-#include "keys/json.h"
+#include "keys/ops.h"
 
 enum { PRINTED_MOST = 3 * KEY_TEXT_MOST }; /* bytes of a name, once it is printable */
 

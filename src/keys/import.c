@@ -421,9 +421,8 @@ enum key_result key_import_store(struct key_import *import, struct key_store *st
     while (memcmp(&first->digest, &row->digest, sizeof row->digest) != 0)
         first++;
     if (first == row)
-        error_format(error, "%s:%zu: the key is already stored; delete the row", import->name, row->line);
-    else
-        error_format(error, "%s:%zu: the key is also on line %zu; keep one", import->name, row->line,
-                     first->line);
-    return KEY_CONFLICT;
+        return key_error(KEY_CONFLICT, error, "%s:%zu: the key is already stored; delete the row",
+                         import->name, row->line);
+    return key_error(KEY_CONFLICT, error, "%s:%zu: the key is also on line %zu; keep one", import->name,
+                     row->line, first->line);
 }

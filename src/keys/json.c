@@ -1,6 +1,7 @@
-#include "keys/json.h"
+/* A key as the JSON that keys/ops.h describes. */
 #include "base/json_writer.h"
 #include "base/rfc3339.h"
+#include "keys/ops.h"
 
 static void write_time(struct json_writer *json, const char *name, uint64_t unix_s)
 {

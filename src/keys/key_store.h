@@ -15,6 +15,9 @@ enum key_result {
     KEY_FAILED,   /* the store could not do it */
 };
 
+/* As error_set, but it is `result`. */
+#define key_error(result, error, ...) (error_format(error, __VA_ARGS__), result)
+
 struct key_visitor {
     bool (*visit)(void *context, const struct key *key); /* false stops the walk, which is no failure */
     void *context;

@@ -88,10 +88,8 @@ enum key_result key_each(struct key_store *store, const struct key_query *query,
                             .now_s = clock_wall_ns() / NS_PER_S,
                             .search = span_trim(span_of(query->id ? NULL : query->search)),
                             .visitor = visitor};
-    if (query->status && filter.status < 0) {
-        error_format(error, "the status must be active, expired or revoked");
-        return KEY_INVALID;
-    }
+    if (query->status && filter.status < 0)
+        return key_error(KEY_INVALID, error, "the status must be active, expired or revoked");
     if (filter.search.len > FINDER_TEXT_MOST) {
         *cursor = 0;
         return KEY_OK;
@@ -134,14 +132,10 @@ enum key_result key_list(struct key_store *store, const struct key_query *query,
 {
     uint64_t cursor = 0;
     *json = NULL;
-    if (query->limit < 1 || query->limit > KEY_PAGE_MOST) {
-        error_format(error, "a page holds 1 to %d keys", KEY_PAGE_MOST);
-        return KEY_INVALID;
-    }
-    if (query->cursor && !span_to_u64(span_of(query->cursor), &cursor)) {
-        error_format(error, "the cursor must be the \"next\" of an earlier page");
-        return KEY_INVALID;
-    }
+    if (query->limit < 1 || query->limit > KEY_PAGE_MOST)
+        return key_error(KEY_INVALID, error, "a page holds 1 to %d keys", KEY_PAGE_MOST);
+    if (query->cursor && !span_to_u64(span_of(query->cursor), &cursor))
+        return key_error(KEY_INVALID, error, "the cursor must be the \"next\" of an earlier page");
     struct page page = {.keys = json_array(), .limit = query->limit};
     enum key_result result = key_each(store, query, &cursor, (struct key_visitor){collect, &page}, error);
     uint64_t uncounted = cursor;
@@ -155,6 +149,6 @@ enum key_result key_list(struct key_store *store, const struct key_query *query,
     json_decref(page.keys);
     if (result != KEY_OK || *json)
         return result;
-    error_format(error, "cannot list the keys: the text of one is damaged, or memory ran out");
-    return KEY_FAILED;
+    return key_error(KEY_FAILED, error,
+                     "cannot list the keys: the text of one is damaged, or memory ran out");
 }

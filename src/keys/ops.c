@@ -1,13 +1,9 @@
 #include "keys/ops.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "base/clock.h"
 #include "keys/fields.h"
-#include "keys/json.h"
-
-#define refuse(result, error, ...) (error_format(error, __VA_ARGS__), result)
 
 static uint64_t now_s(void)
 {
@@ -41,8 +37,8 @@ static enum key_result finish(enum key_result result, uint64_t id, json_t **json
     if (result == KEY_NOT_FOUND)
         error_format(error, "there is no key %s", text);
     if (result == KEY_OK && !*json)
-        result =
-            refuse(KEY_FAILED, error, "cannot describe key %s: its text is damaged, or memory ran out", text);
+        result = key_error(KEY_FAILED, error,
+                           "cannot describe key %s: its text is damaged, or memory ran out", text);
     if (result != KEY_OK) {
         json_decref(*json);
         *json = NULL;
@@ -214,12 +210,12 @@ static enum key_result edit(void *context, struct key *key, struct error *error)
 {
     struct change *change = context;
     if (key->revoked_s && change->apply != apply_revocation && change->apply != apply_reset)
-        return refuse(KEY_CONFLICT, error, "the key is revoked, which is for good; create another");
+        return key_error(KEY_CONFLICT, error, "the key is revoked, which is for good; create another");
     if (!change->apply(change, key, error))
         return KEY_INVALID;
     describe(change->json, key);
     if (*change->secret && json_object_set_new(*change->json, "key", json_string(change->secret)) != 0)
-        return refuse(KEY_FAILED, error, "out of memory");
+        return key_error(KEY_FAILED, error, "out of memory");
     return KEY_OK;
 }
 
@@ -282,9 +278,9 @@ enum key_result key_rotate(struct key_store *store, uint64_t id, const char *gra
     *json = NULL;
     if (grace && !span_equal(span_of(grace), SPAN("0")) &&
         !duration_parse(span_of(grace), &change.grace_ns, error))
-        return refuse(KEY_INVALID, error, "the grace \"%.80s\": %s", grace, error->text);
+        return key_error(KEY_INVALID, error, "the grace \"%.80s\": %s", grace, error->text);
     if (change.grace_ns > KEY_GRACE_DAYS_MOST * NS_PER_S * 86400)
-        return refuse(KEY_INVALID, error, "the grace may be %d days at most", KEY_GRACE_DAYS_MOST);
+        return key_error(KEY_INVALID, error, "the grace may be %d days at most", KEY_GRACE_DAYS_MOST);
     return change_key(store, id, &change, error);
 }
 

@@ -35,6 +35,9 @@ enum key_result key_preview(struct key_store *store, const struct config *config
                             const struct key_fields *fields, struct key_visitor visitor, json_t **json,
                             struct error *error);
 
+/* On one line. For a long list, text is ten times as fast as building objects. */
+void key_json_put(struct buf *out, const struct key *key, uint64_t now_s);
+
 /* NULL if its text is damaged, or without memory. */
 json_t *key_to_json(const struct key *key);
 

@@ -9,11 +9,6 @@ static bool any_of(struct span list, bool (*fits)(struct span text, struct span 
     return false;
 }
 
-static bool contains(struct span text, struct span part)
-{
-    return text.len >= part.len && memmem(text.ptr, text.len, part.ptr, part.len);
-}
-
 static bool consists_of(struct span text, const char *characters)
 {
     for (size_t i = 0; i < text.len; i++)
@@ -77,8 +72,7 @@ bool is_placeholder(struct span text)
     const struct span exact_words = SPAN("NA|na|NaN|nan|NAN|NaT|<NA>|00000000-0000-0000-0000-000000000000|");
     return consists_of(text, "-_.?/\\()[]<>{}'\"") || is_listed(text, words) || is_spreadsheet_error(text) ||
            (may_be_word(text) && any_of(exact_words, span_equal, text)) ||
-           (contains(text, SPAN("1.#")) &&
-            any_of(SPAN("1.#IND|-1.#IND|1.#QNAN|-1.#QNAN|"), span_equal, text));
+           (span_contains(text, "1.#") && any_of(SPAN("1.#IND|-1.#IND|1.#QNAN|-1.#QNAN|"), span_equal, text));
 }
 
 static size_t run_length(struct span text, size_t at)
@@ -134,14 +128,6 @@ static struct span last_part(struct span text)
     return underscore ? span_skip(text, (size_t)(underscore + 1 - text.ptr)) : text;
 }
 
-static bool has_word(struct span text, struct span word)
-{
-    for (; text.len; text = span_skip(text, 1))
-        if (span_istarts(text, word))
-            return true;
-    return false;
-}
-
 /* A variable that was not filled in, or a program's way to print bytes. */
 static bool is_template(struct span text)
 {
@@ -151,7 +137,7 @@ static bool is_template(struct span text)
            (last == ']' && any_of(SPAN("[blob|system.|"), span_istarts, text)) ||
            (span_starts(text, SPAN("[B@")) && consists_of(span_skip(text, 3), "0123456789abcdef")) ||
            (any_of(SPAN("your_|your-|$api|%api|"), span_istarts, text) &&
-            any_of(SPAN("key|token|secret|"), has_word, text));
+            any_of(SPAN("key|token|secret|"), span_icontains, text));
 }
 
 bool is_secret_placeholder(struct span text)
@@ -188,7 +174,7 @@ bool is_masked_secret(struct span text, bool symbols_expected)
     const struct span last = last_part(text);
     const bool lone_mark = last.len <= 6 && text.len < 16 && any_of(SPAN("*|..|"), span_starts, last);
     return is_crossed_out(text) || (!symbols_expected && (has_gap(text) || lone_mark)) ||
-           any_of(hashes, span_istarts, text) || contains(text, SPAN("REDACTED")) ||
+           any_of(hashes, span_istarts, text) || span_contains(text, "REDACTED") ||
            is_listed(last, SPAN(WORDS_FOR_MASKS));
 }
 

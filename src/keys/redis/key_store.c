@@ -31,9 +31,9 @@ static enum key_result wait_for_gateways(struct key_store *store, uint64_t id, u
         redis_keys_get(store, id, (struct key_visitor){read_date, &stored_us}, error);
     if (result == KEY_OK && stored_us >= edited_us)
         return KEY_OK;
-    error_format(error, "the store took the change, but may not have kept it; make it again: %s",
-                 result == KEY_FAILED ? error->text : "it has gone back to an earlier state");
-    return KEY_FAILED;
+    return key_error(KEY_FAILED, error,
+                     "the store took the change, but may not have kept it; make it again: %s",
+                     result == KEY_FAILED ? error->text : "it has gone back to an earlier state");
 }
 
 static enum key_result add(struct key_store *store, const struct key_batch *batch, size_t *taken,
@@ -142,17 +142,13 @@ void redis_keys_fini(struct redis_keys *keys)
     lock_fini(&keys->lock);
 }
 
-static bool transfer_key(void *transfer, const struct key *key)
-{
-    return key_transfer_add(transfer, key);
-}
-
 bool redis_keys_copy(struct redis_keyspace *keyspace, struct key_store *from, uint64_t *added,
                      struct error *error)
 {
     struct key_transfer transfer = {.keyspace = keyspace, .error = error};
     uint64_t revision = 0;
-    const bool read = from->changes(from, &revision, (struct key_visitor){transfer_key, &transfer}, error);
+    const bool read =
+        from->changes(from, &revision, (struct key_visitor){key_transfer_add, &transfer}, error);
     transfer.failed |= !read;
     const bool ok = key_transfer_end(&transfer);
     *added = transfer.added;

@@ -54,10 +54,8 @@ static void abandon(const struct addition *addition)
 static enum key_result send_chunks(struct addition *addition, struct error *error)
 {
     const uint64_t give_up_ns = clock_monotonic_ns() + WAIT_FOR_ADDER_NS;
-    if (!random_fill(&addition->token, sizeof addition->token)) {
-        error_format(error, "the system has no randomness to give");
-        return KEY_FAILED;
-    }
+    if (!random_fill(&addition->token, sizeof addition->token))
+        return key_error(KEY_FAILED, error, "the system has no randomness to give");
     for (size_t first = 0; first < addition->batch->count;) {
         const uint64_t outcome = send_chunk(addition, first, error);
         if (outcome == KEY_ADD_DONE) {
@@ -103,8 +101,9 @@ static bool send_gathered(struct key_transfer *transfer)
     return !transfer->failed;
 }
 
-bool key_transfer_add(struct key_transfer *transfer, const struct key *key)
+bool key_transfer_add(void *context, const struct key *key)
 {
+    struct key_transfer *transfer = context;
     const size_t names = 2 + key->former_count;
     if (transfer->count == KEY_CHUNK || transfer->names + names > KEY_CHUNK_NAMES)
         send_gathered(transfer);
@@ -141,8 +140,8 @@ static enum key_result find(struct redis_keyspace *keyspace, uint64_t id, const 
         return KEY_FAILED;
     if (digest || key->id == id)
         return KEY_OK;
-    error_format(error, "the store's index of keys is damaged; restore the store from a backup");
-    return KEY_FAILED;
+    return key_error(KEY_FAILED, error,
+                     "the store's index of keys is damaged; restore the store from a backup");
 }
 
 enum key_result redis_keys_get(struct key_store *store, uint64_t id, struct key_visitor visitor,
@@ -208,6 +207,5 @@ enum key_result redis_keys_update(struct redis_keyspace *keyspace, uint64_t id, 
         if (outcome != KEY_REPLACE_STALE)
             return outcome == KEY_REPLACE_TAKEN ? KEY_CONFLICT : result;
     }
-    error_format(error, "others keep changing this key; try again");
-    return KEY_FAILED;
+    return key_error(KEY_FAILED, error, "others keep changing this key; try again");
 }

@@ -20,8 +20,8 @@ struct key_transfer {
     size_t count, names;
 };
 
-/* Both are false once it has failed. */
-bool key_transfer_add(struct key_transfer *transfer, const struct key *key);
+/* Both are false once it has failed. The first serves as a visitor, with the transfer for its context. */
+bool key_transfer_add(void *context, const struct key *key);
 bool key_transfer_end(struct key_transfer *transfer);
 
 /* As `get` and `identify` in struct key_store. */

@@ -28,21 +28,15 @@ const struct sql_schema key_blocks_schema = {"keys.db", migrations, .durable = t
 
 /* Reading */
 
-sqlite3_stmt *key_blocks_down_from(struct sql *sql, uint64_t position)
+/* Backwards from the block that holds `position`. */
+static sqlite3_stmt *blocks_down_from(struct sql *sql, uint64_t position)
 {
     return sql_query(sql, "SELECT first, rows FROM blocks WHERE first <= ? ORDER BY first DESC",
                      SQL_INT(MIN(position, INT64_MAX)));
 }
 
-sqlite3_stmt *key_blocks_since(struct sql *sql, uint64_t revision)
-{
-    return sql_query(sql,
-                     "SELECT first, rows FROM blocks "
-                     "WHERE first IN (SELECT first FROM blocks WHERE revision > ?) ORDER BY first",
-                     SQL_INT(revision));
-}
-
-bool key_block_next(struct sql *sql, sqlite3_stmt *blocks, struct key_block *block)
+/* The rows of a block that cannot be taken apart are all empty. */
+static bool next_block(struct sql *sql, sqlite3_stmt *blocks, struct key_block *block)
 {
     if (!sql_next(sql, blocks))
         return false;
@@ -55,7 +49,7 @@ bool key_block_next(struct sql *sql, sqlite3_stmt *blocks, struct key_block *blo
     return true;
 }
 
-bool key_block_read(struct sql *sql, const struct key_block *block, size_t index, struct key *key)
+static bool read_key(struct sql *sql, const struct key_block *block, size_t index, struct key *key)
 {
     return key_row_get(block->rows[index], key) || sql_damaged(sql);
 }
@@ -69,7 +63,7 @@ uint64_t key_blocks_revision(struct sql *sql)
 /* An empty one if there is none. */
 static void read_last(struct sql *sql, struct key_block *block)
 {
-    if (!key_block_next(sql, key_blocks_down_from(sql, UINT64_MAX), block))
+    if (!next_block(sql, blocks_down_from(sql, UINT64_MAX), block))
         block->first = block->count = 0;
 }
 
@@ -88,11 +82,42 @@ bool key_blocks_find(struct sql *sql, uint64_t id, struct key_location *location
         return false;
     /* If the run ends before the id, this is another key's position, or nobody's. */
     const uint64_t position = sql_u64(run, 1) + (id - sql_u64(run, 0));
-    if (!key_block_next(sql, key_blocks_down_from(sql, position), &location->block) ||
+    if (!next_block(sql, blocks_down_from(sql, position), &location->block) ||
         position - location->block.first >= location->block.count)
         return false;
     location->index = position - location->block.first;
-    return key_block_read(sql, &location->block, location->index, key) && key->id == id;
+    return read_key(sql, &location->block, location->index, key) && key->id == id;
+}
+
+uint64_t key_blocks_visit_back(struct sql *sql, uint64_t left, struct key_visitor visitor)
+{
+    sqlite3_stmt *blocks = blocks_down_from(sql, left - 1);
+    struct key key;
+    for (struct key_block block; next_block(sql, blocks, &block);)
+        for (size_t count = MIN(block.count, left - block.first); count; count--)
+            if (!read_key(sql, &block, count - 1, &key) || !visitor.visit(visitor.context, &key))
+                return block.first + count;
+    return 0;
+}
+
+bool key_blocks_visit_since(struct sql *sql, uint64_t revision, struct key_visitor visitor)
+{
+    sqlite3_stmt *blocks =
+        sql_query(sql,
+                  "SELECT first, rows FROM blocks "
+                  "WHERE first IN (SELECT first FROM blocks WHERE revision > ?) ORDER BY first",
+                  SQL_INT(revision));
+    bool sound = true;
+    for (struct key_block block; next_block(sql, blocks, &block);) {
+        for (size_t i = 0; i < block.count; i++) {
+            struct key key;
+            if (!key_row_get(block.rows[i], &key))
+                sound = false;
+            else if (!visitor.visit(visitor.context, &key))
+                return false;
+        }
+    }
+    return sound || sql_damaged(sql);
 }
 
 /* Writing */
@@ -125,7 +150,7 @@ static void write_key(struct writer *writer, const struct key *key)
 
 static void copy_keys(struct writer *writer, const struct key_block *block, size_t from, size_t to)
 {
-    for (struct key key; from < to && key_block_read(writer->sql, block, from, &key); from++)
+    for (struct key key; from < to && read_key(writer->sql, block, from, &key); from++)
         write_key(writer, &key);
 }
 

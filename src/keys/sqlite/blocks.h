@@ -19,15 +19,11 @@ struct key_block {
     struct span rows[KEY_BLOCK_KEYS];
 };
 
-/* Queries for key_block_next: backwards from the block that holds a position, and forwards through those
- * written since a revision. */
-sqlite3_stmt *key_blocks_down_from(struct sql *sql, uint64_t position);
-sqlite3_stmt *key_blocks_since(struct sql *sql, uint64_t revision);
+/* Visits the first `left` keys, backwards. Returns how many of them were not accepted. */
+uint64_t key_blocks_visit_back(struct sql *sql, uint64_t left, struct key_visitor visitor);
 
-/* The rows of a block that cannot be taken apart are all empty. */
-bool key_block_next(struct sql *sql, sqlite3_stmt *blocks, struct key_block *block);
-
-bool key_block_read(struct sql *sql, const struct key_block *block, size_t index, struct key *key);
+/* Goes on past a damaged key, which must not shut out all that were added after it. */
+bool key_blocks_visit_since(struct sql *sql, uint64_t revision, struct key_visitor visitor);
 
 /* Every write raises it. 0 while there are no keys. */
 uint64_t key_blocks_revision(struct sql *sql);

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "keys/row.h"
 #include "keys/sqlite/blocks.h"
 
 /* A command tells the gateway of its change, and waits this long for it to be read: see gateway/control.h. */
@@ -136,42 +135,13 @@ static enum key_result identify(struct key_store *store, const struct digest *di
     return end_transaction(sql, KEY_OK, error);
 }
 
-/* Visits the first `left` keys, backwards. Returns how many of them were not accepted. */
-static uint64_t visit_backwards(struct sql *sql, uint64_t left, struct key_visitor visitor)
-{
-    sqlite3_stmt *blocks = key_blocks_down_from(sql, left - 1);
-    struct key key;
-    for (struct key_block block; key_block_next(sql, blocks, &block);)
-        for (size_t count = MIN(block.count, left - block.first); count; count--)
-            if (!key_block_read(sql, &block, count - 1, &key) || !visitor.visit(visitor.context, &key))
-                return block.first + count;
-    return 0;
-}
-
 static bool scan(struct key_store *store, uint64_t *cursor, struct key_visitor visitor, struct error *error)
 {
     struct sql *sql = keys_of(store)->sql;
     if (!sql_begin(sql, SQL_READ, error))
         return false;
-    *cursor = visit_backwards(sql, *cursor ? *cursor : UINT64_MAX, visitor);
+    *cursor = key_blocks_visit_back(sql, *cursor ? *cursor : UINT64_MAX, visitor);
     return sql_end(sql, error);
-}
-
-/* Goes on past a damaged key, which must not shut out all that were added after it. */
-static bool visit_since(struct sql *sql, uint64_t revision, struct key_visitor visitor)
-{
-    sqlite3_stmt *blocks = key_blocks_since(sql, revision);
-    bool sound = true;
-    for (struct key_block block; key_block_next(sql, blocks, &block);) {
-        for (size_t i = 0; i < block.count; i++) {
-            struct key key;
-            if (!key_row_get(block.rows[i], &key))
-                sound = false;
-            else if (!visitor.visit(visitor.context, &key))
-                return false;
-        }
-    }
-    return sound || sql_damaged(sql);
 }
 
 static bool changes(struct key_store *store, uint64_t *revision, struct key_visitor visitor,
@@ -182,7 +152,7 @@ static bool changes(struct key_store *store, uint64_t *revision, struct key_visi
         return sql_is_blank(sql);
     const uint64_t last = key_blocks_revision(sql);
     const uint64_t since = *revision <= last ? *revision : 0; /* an older file has been put back */
-    const bool whole = visit_since(sql, since, visitor);
+    const bool whole = key_blocks_visit_since(sql, since, visitor);
     if (!sql_end(sql, error))
         return false;
     if (whole)
