@@ -4,7 +4,6 @@
 #include <assert.h>
 
 #include "base/file.h"
-#include "config/document.h"
 #include "config/sections.h"
 
 #define KIB UINT64_C(1024)
@@ -75,23 +74,22 @@ static bool read_timeouts(struct reader *r, const struct node *node, const struc
     return read_settings(r, node, table);
 }
 
+static bool read_cookie_name(struct reader *r, const struct node *node, void *item)
+{
+    struct span *name = item;
+    if (!read_text(r, node, name))
+        return false;
+    return !strpbrk(name->ptr, " =;,*") ||
+           reader_fail(r, node, "this is not a cookie's name; write a list like [session, csrf]");
+}
+
 static bool read_session_cookies(struct reader *r, const struct node *node, const struct setting *setting)
 {
     struct config *config = setting->into;
-    struct node list;
-    struct span *next =
-        read_items(r, node, node->kind == NODE_EMPTY, MAX_SESSION_COOKIES, sizeof *next, &list);
-    if (!next)
-        return false;
-    config->session_cookies = next;
-    config->session_cookie_count = list.count;
-    NODE_EACH (item, &list) {
-        if (!read_text(r, item, next))
-            return false;
-        if (strpbrk(next++->ptr, " =;,*"))
-            return reader_fail(r, item, "this is not a cookie's name; write a list like [session, csrf]");
-    }
-    return true;
+    config->session_cookies =
+        read_array(r, node, node->kind == NODE_EMPTY, MAX_SESSION_COOKIES, read_cookie_name,
+                   sizeof *config->session_cookies, &config->session_cookie_count);
+    return config->session_cookies != NULL;
 }
 
 static bool read_idempotency(struct reader *r, const struct node *node, const struct setting *setting)

@@ -1,6 +1,5 @@
 #include <stdlib.h>
 
-#include "config/document.h"
 #include "config/names.h"
 #include "config/reader.h"
 

@@ -4,16 +4,6 @@
 
 enum { MAX_TRUSTED_PROXIES = 1024, MAX_CORS_ORIGINS = 256, MAX_URL_BYTES = 512 };
 
-static bool read_key_source(struct reader *r, const struct node *node, struct key_source *source)
-{
-    unsigned word;
-    if (!read_kind_and_name(r, node, "bearer, header:NAME, cookie:NAME, query:NAME, basic", &word,
-                            &source->name))
-        return false;
-    source->place = (enum key_place)(word - 1);
-    return source->place != KEY_IN_HEADER || read_header_name(r, node, source->name, &source->name);
-}
-
 bool read_key_from(struct reader *r, const struct node *node, const struct setting *setting)
 {
     struct config *config = setting->into;
@@ -22,7 +12,8 @@ bool read_key_from(struct reader *r, const struct node *node, const struct setti
         return false;
     NODE_EACH (item, &list) {
         struct key_source *source = &config->key_from[config->key_from_count++];
-        if (!read_key_source(r, item, source))
+        if (!read_kind_and_name(r, item, "bearer, header:NAME, cookie:NAME, query:NAME, basic",
+                                &source->place, &source->name))
             return false;
         for (const struct key_source *earlier = config->key_from; earlier < source; earlier++)
             if (earlier->place == source->place && span_equal(earlier->name, source->name))
@@ -35,8 +26,9 @@ bool read_trusted_proxies(struct reader *r, const struct node *node, const struc
 {
     struct config *config = setting->into;
     struct node list;
-    struct cidr *networks =
-        read_items(r, node, 0, MAX_TRUSTED_PROXIES, PRIVATE_NETWORK_COUNT * sizeof *networks, &list);
+    if (!read_list(r, node, 0, MAX_TRUSTED_PROXIES, &list))
+        return false;
+    struct cidr *networks = reader_alloc(r, node, list.count, sizeof PRIVATE_NETWORKS);
     if (!networks)
         return false;
     config->trusted_proxies = networks;
@@ -74,7 +66,7 @@ bool read_header_families(struct reader *r, const struct node *node, const struc
 }
 
 /* Browsers send scheme://host[:port] in lower case, without the scheme's own port. */
-static bool read_cors_origin(struct reader *r, const struct node *node, struct span *origin)
+static bool read_cors_origin(struct reader *r, const struct node *node, void *origin)
 {
     struct span rest;
     if (!read_text(r, node, &rest))
@@ -97,7 +89,7 @@ static bool read_cors_origin(struct reader *r, const struct node *node, struct s
                            "path or *");
     const char *colon = memrchr(authority.ptr, ':', authority.len);
     bool needless_port = colon && endpoint.port == usual_port && authority.ptr[authority.len - 1] != ']';
-    *origin =
+    *(struct span *)origin =
         (struct span){lowered, (size_t)((needless_port ? colon : authority.ptr + authority.len) - lowered)};
     return true;
 }
@@ -105,16 +97,9 @@ static bool read_cors_origin(struct reader *r, const struct node *node, struct s
 bool read_cors_origins(struct reader *r, const struct node *node, const struct setting *setting)
 {
     struct config *config = setting->into;
-    struct node list;
-    struct span *next = read_items(r, node, 0, MAX_CORS_ORIGINS, sizeof *next, &list);
-    if (!next)
-        return false;
-    config->cors_origins = next;
-    config->cors_origin_count = list.count;
-    NODE_EACH (item, &list)
-        if (!read_cors_origin(r, item, next++))
-            return false;
-    return true;
+    config->cors_origins = read_array(r, node, 0, MAX_CORS_ORIGINS, read_cors_origin,
+                                      sizeof *config->cors_origins, &config->cors_origin_count);
+    return config->cors_origins != NULL;
 }
 
 bool read_support_url(struct reader *r, const struct node *node, const struct setting *setting)

@@ -5,7 +5,7 @@
 #define MINUTE (60 * NS_PER_S)
 #define EXAMPLE "{token_bucket: 10/s} or {sliding_window: 1000/h}"
 
-enum { KIND_COUNT = WEIR_CONCURRENT + 1, DEFAULT_QUEUE_SECONDS = 10 };
+enum { DEFAULT_QUEUE_SECONDS = 10 };
 
 static bool check_allowance(struct reader *r, const struct node *node, const struct limit *limit,
                             const struct allowance *allowance)
@@ -64,10 +64,9 @@ static bool read_tier_allowance(struct reader *r, const struct node *node, const
 {
     if (node->kind != NODE_MAP)
         return read_allowance(r, node, limit, allowance);
-    const struct node *rate = NULL;
-    const struct node *size;
+    const struct node *rate = node_get(node, SPAN("rate"));
     const struct setting table[] = {
-        NODE_SETTING("rate", &rate), NODE_SETTING("burst", &size), NODE_SETTING("queue", &size), {0}};
+        DEFERRED_SETTING("rate"), DEFERRED_SETTING("burst"), DEFERRED_SETTING("queue"), {0}};
     return read_settings(r, node, table) && (!rate || read_allowance(r, rate, limit, allowance)) &&
            read_bucket_size(r, node, limit, allowance);
 }
@@ -90,16 +89,6 @@ static bool read_tier_rates(struct reader *r, const struct node *map, struct lim
     return true;
 }
 
-static bool read_per_part(struct reader *r, const struct node *node, struct per *per)
-{
-    unsigned word;
-    if (!read_kind_and_name(r, node, "key, account, ip, global, header:NAME, param:NAME, body:FIELD", &word,
-                            &per->name))
-        return false;
-    per->kind = (enum per_kind)(word - 1);
-    return per->kind != PER_HEADER || read_header_name(r, node, per->name, &per->name);
-}
-
 static bool read_per(struct reader *r, const struct node *node, const struct setting *setting)
 {
     struct limit *limit = setting->into;
@@ -109,7 +98,8 @@ static bool read_per(struct reader *r, const struct node *node, const struct set
     limit->per_count = 0;
     NODE_EACH (item, &list) {
         struct per *per = &limit->per[limit->per_count++];
-        if (!read_per_part(r, item, per))
+        if (!read_kind_and_name(r, item, "key, account, ip, global, header:NAME, param:NAME, body:FIELD",
+                                &per->kind, &per->name))
             return false;
         if (per->kind == PER_GLOBAL && list.count > 1)
             return reader_fail(r, item,
@@ -175,19 +165,19 @@ static bool read_ban(struct reader *r, const struct node *node, const struct set
 }
 
 /* The one setting that names the kind. */
-static const struct node *choose_kind(struct reader *r, const struct node *node,
-                                      const struct node *kinds[KIND_COUNT], struct limit *limit)
+static const struct node *choose_kind(struct reader *r, const struct node *node, struct limit *limit)
 {
     const struct node *chosen = NULL;
-    for (enum weir_kind kind = 0; kind < (enum weir_kind)KIND_COUNT; kind++) {
-        if (kinds[kind] && chosen) {
-            place_format(r->error, MAX(chosen, kinds[kind])->name_place,
+    for (enum weir_kind kind = 0; kind <= WEIR_CONCURRENT; kind++) {
+        const struct node *given = node_get(node, span_of(limit_kind_name(kind)));
+        if (given && chosen) {
+            place_format(r->error, MAX(chosen, given)->name_place,
                          "a limit has one kind; give %s and %s a name each", limit_kind_name(limit->kind),
                          limit_kind_name(kind));
             return NULL;
         }
-        if (kinds[kind]) {
-            chosen = kinds[kind];
+        if (given) {
+            chosen = given;
             limit->kind = kind;
         }
     }
@@ -229,24 +219,19 @@ static bool strangers_can_name(const struct config *config, const struct limit *
     return true;
 }
 
-#define KIND_SETTING(kind) NODE_SETTING(limit_kind_name(kind), &kinds[kind])
-
 bool read_limit(struct reader *r, const struct node *node, struct limit *limit)
 {
-    const struct node *kinds[KIND_COUNT] = {0};
-    const struct node *size;
-    const struct node *tiers = NULL;
     unsigned counts = 0;
     const struct setting table[] = {
-        KIND_SETTING(WEIR_TOKEN_BUCKET),
-        KIND_SETTING(WEIR_SLIDING_WINDOW),
-        KIND_SETTING(WEIR_FIXED_WINDOW),
-        KIND_SETTING(WEIR_LEAKY_BUCKET),
-        KIND_SETTING(WEIR_CONCURRENT),
-        NODE_SETTING("burst", &size),
-        NODE_SETTING("queue", &size),
+        DEFERRED_SETTING(limit_kind_name(WEIR_TOKEN_BUCKET)),
+        DEFERRED_SETTING(limit_kind_name(WEIR_SLIDING_WINDOW)),
+        DEFERRED_SETTING(limit_kind_name(WEIR_FIXED_WINDOW)),
+        DEFERRED_SETTING(limit_kind_name(WEIR_LEAKY_BUCKET)),
+        DEFERRED_SETTING(limit_kind_name(WEIR_CONCURRENT)),
+        DEFERRED_SETTING("burst"),
+        DEFERRED_SETTING("queue"),
         SETTING("per", read_per, limit),
-        NODE_SETTING("tiers", &tiers),
+        DEFERRED_SETTING("tiers"),
         CHOICE_SETTING("counts", &counts, "requests, cost"),
         SETTING("refund", read_refund, limit),
         SWITCH_SETTING("shadow", &limit->shadow),
@@ -262,10 +247,11 @@ bool read_limit(struct reader *r, const struct node *node, struct limit *limit)
     if (!node_get(node, SPAN("hidden")))
         limit->hidden = strangers_can_name(r->config, limit);
 
-    const struct node *rate = choose_kind(r, node, kinds, limit);
+    const struct node *rate = choose_kind(r, node, limit);
     if (!rate || !read_own_allowance(r, node, rate, limit))
         return false;
     if (limit->kind == WEIR_CONCURRENT && limit->refunds)
         return reader_fail(r, node_get(node, SPAN("refund")), "a slot is always given back; remove this");
+    const struct node *tiers = node_get(node, SPAN("tiers"));
     return !tiers || read_tier_rates(r, tiers, limit);
 }

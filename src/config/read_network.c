@@ -40,31 +40,29 @@ static bool read_endpoint(struct reader *r, const struct node *node, const struc
                                                         : fail_address(r, node, &why, "127.0.0.1:8080");
 }
 
+static bool read_certificate(struct reader *r, const struct node *node, void *item)
+{
+    struct certificate *certificate = item;
+    *certificate = (struct certificate){.line = node->place.line, .column = node->place.column};
+    const struct setting table[] = {
+        FILE_SETTING("cert", &certificate->cert_path), FILE_SETTING("key", &certificate->key_path), {0}};
+    if (!read_settings(r, node, table))
+        return false;
+    return (certificate->cert_path && certificate->key_path) ||
+           reader_fail(r, node, "this needs two files; write {cert: FILE, key: FILE}");
+}
+
 static bool read_certificates(struct reader *r, const struct node *node, const struct setting *setting)
 {
     struct listen_address *address = setting->into;
-    struct node list;
-    struct certificate *next = read_items(r, node, 1, MAX_CERTIFICATES, sizeof *next, &list);
-    if (!next)
-        return false;
-    address->certificates = next;
-    address->certificate_count = list.count;
-    NODE_EACH (item, &list) {
-        const struct setting table[] = {
-            FILE_SETTING("cert", &next->cert_path), FILE_SETTING("key", &next->key_path), {0}};
-        if (!read_settings(r, item, table))
-            return false;
-        if (!next->cert_path || !next->key_path)
-            return reader_fail(r, item, "this needs two files; write {cert: FILE, key: FILE}");
-        next->line = item->place.line;
-        next->column = item->place.column;
-        next++;
-    }
-    return true;
+    address->certificates = read_array(r, node, 1, MAX_CERTIFICATES, read_certificate,
+                                       sizeof *address->certificates, &address->certificate_count);
+    return address->certificates != NULL;
 }
 
-static bool read_listener(struct reader *r, const struct node *node, struct listen_address *address)
+static bool read_listener(struct reader *r, const struct node *node, void *item)
 {
+    struct listen_address *address = item;
     const struct setting table[] = {SETTING("address", read_endpoint, &address->endpoint),
                                     SETTING("tls", read_certificates, address),
                                     {0}};
@@ -74,16 +72,11 @@ static bool read_listener(struct reader *r, const struct node *node, struct list
 bool read_listen(struct reader *r, const struct node *node, const struct setting *setting)
 {
     struct config *config = setting->into;
-    struct node list;
-    struct listen_address *next = read_items(r, node, 1, CONFIG_LISTENERS_MAX, sizeof *next, &list);
-    if (!next)
-        return false;
-    config->listen = next;
-    config->listen_count = node_is_default(node) && !r->upstreams.len ? 0 : list.count;
-    NODE_EACH (item, &list)
-        if (!read_listener(r, item, next++))
-            return false;
-    return true;
+    config->listen = read_array(r, node, 1, CONFIG_LISTENERS_MAX, read_listener, sizeof *config->listen,
+                                &config->listen_count);
+    if (node_is_default(node) && !r->upstreams.len)
+        config->listen_count = 0;
+    return config->listen != NULL;
 }
 
 bool read_optional_listener(struct reader *r, const struct node *node, const struct setting *setting)
@@ -114,8 +107,9 @@ bool check_no_tls_settings(struct reader *r, const struct node *map, const char 
     return true;
 }
 
-static bool read_server(struct reader *r, const struct node *node, struct origin *origin)
+static bool read_server(struct reader *r, const struct node *node, void *item)
 {
+    struct origin *origin = item;
     const struct setting table[] = {
         SETTING("url", read_origin, origin), /* first, since it sets the others' defaults */
         FILE_SETTING("ca", &origin->ca_file),
@@ -157,15 +151,13 @@ static const struct upstream_group *find_group(const struct reader *r, const str
 
 bool read_upstream(struct reader *r, const struct node *node, const struct setting *setting)
 {
-    struct node list;
-    struct origin *next = read_items(r, node, 1, MOST_ORIGINS, sizeof *next, &list);
-    struct upstream_group *group = next ? reader_alloc(r, node, 1, sizeof *group) : NULL;
+    struct upstream_group *group = reader_alloc(r, node, 1, sizeof *group);
     if (!group)
         return false;
-    *group = (struct upstream_group){r->upstreams.len / sizeof(void *), next, list.count};
-    NODE_EACH (item, &list)
-        if (!read_server(r, item, next++))
-            return false;
+    group->index = r->upstreams.len / sizeof(void *);
+    group->origins = read_array(r, node, 1, MOST_ORIGINS, read_server, sizeof *group->origins, &group->count);
+    if (!group->origins)
+        return false;
 
     const struct upstream_group *earlier = find_group(r, group);
     *(const struct upstream_group **)setting->into = earlier ? earlier : group;

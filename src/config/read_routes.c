@@ -106,7 +106,8 @@ bool read_routes(struct reader *r, const struct node *node, const struct setting
     if (node->kind != NODE_LIST && node->kind != NODE_EMPTY)
         return reader_fail(r, node, "this is not a list; start each route with a dash: - match: /v1/login");
     struct node list;
-    struct route *routes = read_items(r, node, 0, MAX_PATTERNS, sizeof *routes, &list);
+    struct route *routes =
+        read_list(r, node, 0, MAX_PATTERNS, &list) ? reader_alloc(r, node, list.count, sizeof *routes) : NULL;
     if (!routes)
         return false;
     size_t patterns = 0;

@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "config/arena.h"
-#include "config/document.h"
 #include "config/names.h"
 
 void reader_format(struct reader *r, const struct node *node, const char *format, ...)
@@ -91,7 +89,7 @@ bool read_settings(struct reader *r, const struct node *map, const struct settin
     }
     for (; table->name; table++) {
         const struct node *node = node_get(map, span_of(table->name));
-        if (node && !table->read(r, node, table))
+        if (node && table->read && !table->read(r, node, table))
             return false;
     }
     return true;
@@ -145,13 +143,6 @@ bool read_text(struct reader *r, const struct node *node, struct span *text)
                   : reader_fail(r, node, "%s", why.text);
     buf_fini(&value);
     return ok;
-}
-
-bool read_node(struct reader *r, const struct node *node, const struct setting *setting)
-{
-    (void)r;
-    *(const struct node **)setting->into = node;
-    return true;
 }
 
 bool read_string(struct reader *r, const struct node *node, const struct setting *setting)
@@ -247,35 +238,31 @@ bool read_kind_and_name(struct reader *r, const struct node *node, const char *k
     if (name->len && strpbrk(name->ptr, ", "))
         return reader_fail(r, node, "this names more than one thing; put commas between them");
     struct span rest = span_of(kinds);
-    for (*kind = 1; rest.len; ++*kind) {
+    for (*kind = 0; rest.len; ++*kind) {
         struct span form = span_trim(span_cut(&rest, ','));
         if (span_iequal(span_cut(&form, ':'), word) && !form.len == !name->len)
-            return true;
+            return !span_iequal(word, SPAN("header")) || read_header_name(r, node, *name, name);
     }
     return fail_choice(r, node, kinds);
 }
 
-struct quantity {
-    bool (*parse)(struct span text, uint64_t *value, struct error *error);
-    void (*format)(struct buf *out, uint64_t value);
-};
-
-static bool read_quantity(struct reader *r, const struct node *node, struct quantity quantity,
-                          const struct setting *setting)
+static bool read_quantity(struct reader *r, const struct node *node, const struct setting *setting,
+                          bool (*parse)(struct span text, uint64_t *value, struct error *error),
+                          void (*format)(struct buf *out, uint64_t value))
 {
     struct span text;
     struct error why;
     uint64_t *value = setting->into;
     if (!read_text(r, node, &text))
         return false;
-    if (!quantity.parse(text, value, &why))
+    if (!parse(text, value, &why))
         return reader_fail(r, node, "%s", why.text);
     if (*value >= setting->least && *value <= setting->most)
         return true;
 
     bool low = *value < setting->least;
     struct buf bound = {0};
-    quantity.format(&bound, low ? setting->least : setting->most);
+    format(&bound, low ? setting->least : setting->most);
     reader_format(r, node, "%.*s is too %s; use %s or %s", SPAN_ARG(node_shown_text(node)),
                   low ? "little" : "much", buf_text(&bound), low ? "more" : "less");
     buf_fini(&bound);
@@ -284,8 +271,8 @@ static bool read_quantity(struct reader *r, const struct node *node, struct quan
 
 bool read_number(struct reader *r, const struct node *node, uint64_t least, uint64_t most, uint64_t *number)
 {
-    return read_quantity(r, node, (struct quantity){count_parse, buf_add_u64},
-                         &(struct setting){.into = number, .least = least, .most = most});
+    return read_quantity(r, node, &(struct setting){.into = number, .least = least, .most = most},
+                         count_parse, buf_add_u64);
 }
 
 bool read_count(struct reader *r, const struct node *node, const struct setting *setting)
@@ -299,12 +286,12 @@ bool read_count(struct reader *r, const struct node *node, const struct setting 
 
 bool read_duration(struct reader *r, const struct node *node, const struct setting *setting)
 {
-    return read_quantity(r, node, (struct quantity){duration_parse, duration_format}, setting);
+    return read_quantity(r, node, setting, duration_parse, duration_format);
 }
 
 bool read_size(struct reader *r, const struct node *node, const struct setting *setting)
 {
-    return read_quantity(r, node, (struct quantity){size_parse, size_format}, setting);
+    return read_quantity(r, node, setting, size_parse, size_format);
 }
 
 /* Appends the item to `items`, or else each of its pieces. */
@@ -356,10 +343,18 @@ bool read_list_cut_by(struct reader *r, const struct node *node, list_cut_fn *cu
            reader_fail(r, &list->items[most], "there are over %zu of these; use fewer", most);
 }
 
-void *read_items(struct reader *r, const struct node *node, size_t least, size_t most, size_t size,
-                 struct node *list)
+void *read_array(struct reader *r, const struct node *node, size_t least, size_t most, item_fn *read,
+                 size_t size, size_t *count)
 {
-    return read_list(r, node, least, most, list) ? reader_alloc(r, node, list->count, size) : NULL;
+    struct node list;
+    if (!read_list(r, node, least, most, &list))
+        return NULL;
+    char *items = reader_alloc(r, node, list.count, size);
+    for (size_t i = 0; items && i < list.count; i++)
+        if (!read(r, &list.items[i], items + i * size))
+            return NULL;
+    *count = list.count;
+    return items;
 }
 
 bool read_own_name(struct reader *r, const struct node *entry, struct span *name)

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "config/config.h"
-#include "config/node.h"
+#include "config/document.h"
 
 struct reader {
     struct config *config;
@@ -62,15 +62,16 @@ bool read_settings(struct reader *r, const struct node *map, const struct settin
 /* As read_settings, but the table's first setting is required, and its value alone stands for the map. */
 bool read_short_or_long(struct reader *r, const struct node *node, const struct setting *table);
 
-setting_fn read_node, read_string, read_path, read_readable_path, read_switch, read_choice, read_count,
-    read_duration, read_size;
+setting_fn read_string, read_path, read_readable_path, read_switch, read_choice, read_count, read_duration,
+    read_size;
 
 /* Rows of a table. The compound literals make the compiler check each pointer's type. */
 /* clang-format off */
 #define SETTING(key, function, to) {.name = (key), .read = (function), .into = (to)}
 #define RANGED(key, function, to, low, high) \
     {.name = (key), .read = (function), .into = (to), .least = (low), .most = (high)}
-#define NODE_SETTING(key, to) SETTING(key, read_node, (const struct node **){to})
+/* One that read_settings accepts, and leaves for its caller to read. */
+#define DEFERRED_SETTING(key) {.name = (key)}
 #define STRING_SETTING(key, to) SETTING(key, read_string, (const char **){to})
 #define PATH_SETTING(key, to) SETTING(key, read_path, (const char **){to})
 /* A file that a gateway must be able to read. */
@@ -108,9 +109,10 @@ typedef struct span list_cut_fn(struct span *rest);
 bool read_list_cut_by(struct reader *r, const struct node *node, list_cut_fn *cut, size_t least, size_t most,
                       struct node *list);
 
-/* As read_list, and returns zeroed room of `size` bytes for each item. */
-void *read_items(struct reader *r, const struct node *node, size_t least, size_t most, size_t size,
-                 struct node *list);
+/* As read_list, and returns an array of `*count` items of `size` bytes, each zeroed and passed to `read`. */
+typedef bool item_fn(struct reader *r, const struct node *node, void *item);
+void *read_array(struct reader *r, const struct node *node, size_t least, size_t most, item_fn *read,
+                 size_t size, size_t *count);
 
 /* Checks that the node is a map, or empty. `example` shows one. */
 bool expect_map(struct reader *r, const struct node *node, const char *example);
@@ -121,7 +123,8 @@ bool read_own_name(struct reader *r, const struct node *entry, struct span *name
 /* Checks that `name`, a part of the node's value, can name a header, and copies it in lower case. */
 bool read_header_name(struct reader *r, const struct node *node, struct span name, struct span *lowered);
 
-/* Splits a value like header:X-Tenant, and finds it among `kinds` such as "ip, header:NAME", from 1. */
+/* Splits a value like header:X-Tenant, and finds it among `kinds` such as "ip, header:NAME", from 0.
+ * A header's name is checked, and put in lower case. */
 bool read_kind_and_name(struct reader *r, const struct node *node, const char *kinds, unsigned *kind,
                         struct span *name);
 
