@@ -30,6 +30,14 @@ bool span_contains(struct span s, const char *part)
     return s.len && memmem(s.ptr, s.len, part, strlen(part));
 }
 
+bool span_has_any(struct span s, const char *characters)
+{
+    for (size_t i = 0; i < s.len; i++)
+        if (strchr(characters, s.ptr[i]))
+            return true;
+    return false;
+}
+
 bool span_icontains(struct span s, struct span part)
 {
     for (; s.len >= part.len; s = span_skip(s, 1))

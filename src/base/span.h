@@ -84,6 +84,9 @@ bool span_istarts(struct span s, struct span prefix);
 bool span_contains(struct span s, const char *part);
 bool span_icontains(struct span s, struct span part);
 
+/* Whether `s` has one of `characters`, or a NUL. */
+bool span_has_any(struct span s, const char *characters);
+
 /* Drops spaces and tabs from both ends. */
 static inline struct span span_trim(struct span s)
 {

@@ -5,14 +5,6 @@
 #include "config/names.h"
 #include "http/message.h"
 
-static bool has_any(struct span text, const char *marks)
-{
-    for (size_t i = 0; i < text.len; i++)
-        if (strchr(marks, text.ptr[i]))
-            return true;
-    return false;
-}
-
 /* Any method may be matched, but one that is a letter away from a usual one would quietly match nothing. */
 static bool check_method(struct span method, struct error *error)
 {
@@ -30,7 +22,8 @@ static bool parse_param(struct span text, const struct pattern *pattern, struct 
                         struct error *error)
 {
     struct span name = text.len > 2 ? span_skip(span_take(text, text.len - 1), 1) : SPAN("");
-    if (text.ptr[0] != '{' || text.ptr[text.len - 1] != '}' || !name_is_valid(name) || has_any(name, "."))
+    if (text.ptr[0] != '{' || text.ptr[text.len - 1] != '}' || !name_is_valid(name) ||
+        span_has_any(name, "."))
         return error_set(error, "a placeholder is a whole segment with a plain name; write /items/{id}, or "
                                 "/items/* for the rest of the path");
     for (size_t i = 0; i < pattern->segment_count; i++)
@@ -54,11 +47,11 @@ static bool is_dollar_word(struct span text)
 /* Products(7) can be meant as it stands. (json), user(s), login(.:format) and half a pair cannot. */
 static bool has_group(struct span text)
 {
-    if (!has_any(text, "()"))
+    if (!span_has_any(text, "()"))
         return false;
     const struct span name = span_cut(&text, '(');
-    return !name.len || has_any(name, ")") || !has_any(text, ")") || has_any(span_take(text, 1), ".:") ||
-           span_starts(text, SPAN("s)"));
+    return !name.len || span_has_any(name, ")") || !span_has_any(text, ")") ||
+           span_has_any(span_take(text, 1), ".:") || span_starts(text, SPAN("s)"));
 }
 
 static bool has_broken_escape(struct span text)
@@ -80,19 +73,20 @@ static const char *foreign_syntax(struct span text)
     if (has_group(text))
         return "regular expressions and optional groups are not read; write a list, or %28 and %29 for "
                "parentheses that are part of the path";
-    if (text.ptr[0] == ':' || has_any(text, "<>") || span_contains(text, "-:") || span_contains(text, ".:"))
+    if (text.ptr[0] == ':' || span_has_any(text, "<>") || span_contains(text, "-:") ||
+        span_contains(text, ".:"))
         return IN_BRACES;
-    if (has_any(text, "[]|^\\") || span_contains(text, ".+"))
+    if (span_has_any(text, "[]|^\\") || span_contains(text, ".+"))
         return NOT_A_REGEX;
     if (text.ptr[text.len - 1] == '$')
         return "regular expressions are not read, and the whole path must match anyway; remove the $";
-    if (has_any(text, "$") && !is_dollar_word(text))
+    if (span_has_any(text, "$") && !is_dollar_word(text))
         return IN_BRACES ", or %24 for a $ that is part of the path";
     if (has_broken_escape(text))
         return IN_BRACES ", or %25 for a % that is part of the path";
     if (span_equal(text, SPAN("+")) || span_equal(text, SPAN("...")))
         return "this is another router's wildcard; write {name} for one segment, or a final * for the rest";
-    if (has_any(text, "\"`") || span_contains(text, "\u2019") || span_contains(text, "\u201d"))
+    if (span_has_any(text, "\"`") || span_contains(text, "\u2019") || span_contains(text, "\u201d"))
         return "a quote is left in the path; remove it";
     if (span_contains(text, "\u00a0") || span_contains(text, "\u200b") || span_contains(text, "\ufeff"))
         return "the path holds an invisible character; type it again";
@@ -116,13 +110,13 @@ static bool parse_literal(struct span text, char *decoded, struct segment *segme
 static bool parse_path(struct span path, struct segment *segments, char *decoded, struct pattern *pattern,
                        struct error *error)
 {
-    if (has_any(path, " "))
+    if (span_has_any(path, " "))
         return error_set(error, "a match is one path with no blanks; write several as a list, and a blank "
                                 "as %%20");
     if (span_contains(path, ".*") || span_contains(path, "(?") || span_contains(path, ")?") ||
         path.ptr[path.len - 1] == '?')
         return error_set(error, NOT_A_REGEX);
-    if (has_any(path, "?#;"))
+    if (span_has_any(path, "?#;"))
         return error_set(error, "only the path is matched; remove the ?, # or ; and what follows it");
     for (struct span rest = span_skip(path, path.ptr[0] == '/'); rest.len; pattern->segment_count++) {
         if (pattern->segment_count == CONFIG_SEGMENTS_MAX)
@@ -130,10 +124,10 @@ static bool parse_path(struct span path, struct segment *segments, char *decoded
                              CONFIG_SEGMENTS_MAX);
         struct segment *segment = &segments[pattern->segment_count];
         struct span text = span_cut(&rest, '/');
-        if (has_any(text, "{}")) {
+        if (span_has_any(text, "{}")) {
             if (!parse_param(text, pattern, segment, error))
                 return false;
-        } else if (has_any(text, "*")) {
+        } else if (span_has_any(text, "*")) {
             if (text.len > 1 || rest.len)
                 return error_set(error, "* stands alone, as the last segment; write /static/*, or {name} for "
                                         "one segment");

@@ -149,22 +149,14 @@ bool is_secret_placeholder(struct span text)
            is_template(text) || (may_be_word(text) && is_listed(last_part(text), SPAN("null|undefined|")));
 }
 
-static bool has_any(struct span text, const char *characters)
-{
-    for (size_t i = 0; i < text.len; i++)
-        if (strchr(characters, text.ptr[i]))
-            return true;
-    return false;
-}
-
 bool is_like_password(struct span text)
 {
-    return text.len >= 12 && has_any(text, "!@$%^&~;");
+    return text.len >= 12 && span_has_any(text, "!@$%^&~;");
 }
 
 bool has_mask_symbol(struct span text)
 {
-    return has_any(text, "*.#?");
+    return span_has_any(text, "*.#?");
 }
 
 bool is_masked_secret(struct span text, bool symbols_expected)
