@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "cli/admin_flags.h"
+#include "cli/admin_client.h"
 #include "cli/commands.h"
 
 static int print_link(struct admin_client *client)
@@ -20,8 +20,7 @@ static int print_link(struct admin_client *client)
 int dashboard_command(int argc, char **argv)
 {
     struct admin_client client = {0};
-    struct admin_flags where = {0};
-    const struct flag flags[] = {ADMIN_FLAGS(&where), {0}};
+    const struct flag flags[] = {ADMIN_FLAGS(&client), {0}};
     const struct syntax syntax = {
         .usage = "dashboard [OPTIONS]",
         .about =
@@ -29,7 +28,7 @@ int dashboard_command(int argc, char **argv)
         .flags = flags,
     };
     args_parse(&syntax, argc, argv);
-    int status = admin_flags_open(&where, &client);
+    int status = admin_client_open(&client);
     if (status == 0)
         status = print_link(&client);
     admin_client_fini(&client);

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "cli/admin_flags.h"
+#include "cli/admin_client.h"
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/terminal.h"
@@ -241,12 +241,11 @@ int top_command(int argc, char **argv)
 {
     struct top top = {.range = RANGES[0], .error = {"out of memory"}};
     bool once = false, json = false;
-    struct admin_flags where = {0};
     const struct flag flags[] = {
         {"range", 'r', "DURATION", "how far back to look, up to 7d (15m)", .text = &top.range},
         {"once", 0, NULL, "print once and exit, as it does outside a terminal", .on = &once},
         {"json", 0, NULL, "print once, as JSON", .on = &json},
-        ADMIN_FLAGS(&where),
+        ADMIN_FLAGS(&top.client),
         {"cacert", 0, "FILE", "trust this authority for the admin address", .text = &top.client.ca_path},
         {0},
     };
@@ -261,7 +260,7 @@ int top_command(int argc, char **argv)
     const struct operands operands = args_parse(&syntax, argc, argv);
     int status = check_range(top.range);
     if (status == 0)
-        status = admin_flags_open(&where, &top.client);
+        status = admin_client_open(&top.client);
     if (status == 0 && operands.count)
         status = choose_caller(&top, operands.at[0]);
     if (status == 0)

@@ -1,11 +1,15 @@
-#include "admin/client.h"
+#include "cli/admin_client.h"
 
+#include <stdlib.h>
+
+#include "admin/token.h"
 #include "client/libcurl.h"
-#include "config/config.h"
+#include "gateway/control.h"
 
 enum { TIMEOUT_MS = 5000, ANSWER_MOST = 16 << 20 };
 
-void admin_client_set_address(struct admin_client *client, const struct listen_address *address)
+/* Sets `socket_path`, and `base` but for its slash. */
+static void set_address(struct admin_client *client, const struct listen_address *address)
 {
     struct endpoint endpoint = address->endpoint;
     const char *scheme = address->certificate_count ? "https" : "http";
@@ -21,6 +25,54 @@ void admin_client_set_address(struct admin_client *client, const struct listen_a
         endpoint = (struct endpoint){.host = "::1", .port = endpoint.port};
     char text[ENDPOINT_TEXT_SIZE];
     buf_printf(&client->base, "%s://%s", scheme, endpoint_format(&endpoint, text));
+}
+
+/* Asks the running gateway first: the default address in `config` may be another program's. False if it is
+ * off. */
+static bool find_address(const struct admin_client *client, const struct config *config,
+                         struct listen_address *address)
+{
+    if (config->admin)
+        *address = *config->admin;
+    const bool told = client->source.admin || address->endpoint.is_unix;
+    const enum control_result asked =
+        told ? CONTROL_UNREACHABLE : control_find_admin(config->data_dir, &address->endpoint);
+    return asked == CONTROL_UNREACHABLE ? config->admin != NULL : asked == CONTROL_DONE;
+}
+
+static bool locate(struct admin_client *client, const struct config *config, struct error *error)
+{
+    const struct span url = span_of(client->url);
+    if (client->url && !span_istarts(url, SPAN("http://")) && !span_istarts(url, SPAN("https://")))
+        return error_set(error, "--url starts with http:// or https://, as in https://weir.example.com");
+    struct listen_address address = {0};
+    if (!client->url && !find_address(client, config, &address))
+        return error_set(error, "`admin` is off; give it an address, such as 127.0.0.1:8081, and reload");
+    if (client->url)
+        buf_add(&client->base, url);
+    else
+        set_address(client, &address);
+    if (!client->url || url.ptr[url.len - 1] != '/')
+        buf_add_char(&client->base, '/');
+    return true;
+}
+
+int admin_client_open(struct admin_client *client)
+{
+    struct error error;
+    if (!libcurl_load(&error))
+        return cli_fail(EXIT_FAILURE, "%s", error.text);
+    struct config *config = settings_load(&client->source);
+    if (!config)
+        return EXIT_MISTAKE;
+    buf_add(&client->token, span_of(getenv("WEIR_ADMIN_TOKEN")));
+    int status = 0;
+    if (!locate(client, config, &error))
+        status = cli_fail(EXIT_MISTAKE, "%s", error.text);
+    else if (!client->token.len && !admin_token_load(config, false, &client->token, &error))
+        status = cli_fail(EXIT_FAILURE, "%s", error.text);
+    config_free(config);
+    return status;
 }
 
 void admin_client_fini(struct admin_client *client)
