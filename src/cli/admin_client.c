@@ -63,8 +63,6 @@ int admin_client_open(struct admin_client *client)
     if (!libcurl_load(&error))
         return cli_fail(EXIT_FAILURE, "%s", error.text);
     struct config *config = settings_load(&client->source);
-    if (!config)
-        return EXIT_MISTAKE;
     buf_add(&client->token, span_of(getenv("WEIR_ADMIN_TOKEN")));
     int status = 0;
     if (!locate(client, config, &error))

@@ -97,8 +97,7 @@ int ban_command(int argc, char **argv)
         return cli_fail(EXIT_MISTAKE, "write \"weir ban list\" or \"weir ban lift SUBJECT\"");
 
     struct config *config = settings_load(&source);
-    const int status =
-        config ? perform(config, operands.count == 2 ? operands.at[1] : NULL, json) : EXIT_MISTAKE;
+    const int status = perform(config, operands.count == 2 ? operands.at[1] : NULL, json);
     config_free(config);
     return status;
 }

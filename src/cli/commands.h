@@ -1,4 +1,4 @@
-/* The commands. Each is `int NAME_command(argc, argv)` in a file of its own; argv[0] is its name. */
+/* The commands. Each is `int NAME_command(argc, argv)`; argv[0] is its name. */
 #pragma once
 
 /* clang-format off */

@@ -321,7 +321,7 @@ int key_command(int argc, char **argv)
     struct run run = {0};
     parse(&run, action, argc - 1, argv + 1);
     run.config = settings_load(&run.source);
-    const int status = run.config ? perform(&run, action) : EXIT_MISTAKE;
+    const int status = perform(&run, action);
     json_decref(run.key);
     store_close(run.store);
     config_free(run.config);

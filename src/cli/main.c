@@ -14,6 +14,13 @@ static const struct command {
 #undef X
 };
 
+int version_command(int argc, char **argv)
+{
+    args_parse(&(struct syntax){.usage = "version", .about = "Prints the version."}, argc, argv);
+    puts("weir " WEIR_VERSION);
+    return 0;
+}
+
 static void list_commands(FILE *out)
 {
     fputs("Weir: API rate limiting for both ends of the wire.\n\nUsage: weir COMMAND [OPTIONS]\n\n", out);

@@ -17,9 +17,6 @@ int reload_command(int argc, char **argv)
     };
     args_parse(&syntax, argc, argv);
     struct config *config = settings_load(&source);
-    if (!config)
-        return EXIT_MISTAKE;
-
     struct error error;
     const enum control_result result = control_reload(config->data_dir, &error);
     config_free(config);

@@ -56,9 +56,6 @@ int serve_command(int argc, char **argv)
     };
     args_parse(&syntax, argc, argv);
     struct config *config = settings_load(&source);
-    if (!config)
-        return EXIT_MISTAKE;
-
     struct error error;
     bool mistake;
     struct server *server = server_new(&source, config, &mistake, &error);

@@ -27,6 +27,5 @@
     {"shadow", 0, NULL, "limits count and report, but refuse nobody", .on = &(source)->shadow}
 /* clang-format on */
 
-/* The configuration, which the caller frees. After a mistake it prints it and returns NULL; the command
- * then exits with EXIT_MISTAKE. */
+/* The configuration, which the caller frees. Exits with EXIT_MISTAKE after naming one. */
 struct config *settings_load(const struct config_source *source);

@@ -55,7 +55,7 @@ int store_command(int argc, char **argv)
         return cli_fail(EXIT_MISTAKE, "write \"weir store copy\"");
 
     struct config *config = settings_load(&source);
-    const int status = config ? copy(config, json) : EXIT_MISTAKE;
+    const int status = copy(config, json);
     config_free(config);
     return status;
 }

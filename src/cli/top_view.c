@@ -135,12 +135,17 @@ static void add_rough_duration(struct buf *text, long long seconds)
 enum { NAME_WIDTH = 10, PERCENT_WIDTH = 5, OUTLOOK_WIDTH = 10, WAIT_WIDTH = 7 };
 enum { GAUGE_WIDTH = NAME_WIDTH + 2 + BAR_WIDTH + PERCENT_WIDTH + OUTLOOK_WIDTH + WAIT_WIDTH };
 
-static void put_gauge_heading(struct screen *screen)
+/* Begins a list whose rows have a name, a gauge and two counts. Returns the width of the name. */
+static int begin_gauges(struct screen *screen, const char *title, const char *first, const char *second)
 {
+    const int width = begin_list(screen, title, GAUGE_WIDTH + 2 * COUNT_WIDTH);
     screen_put(screen, STYLE_DIM, NAME_WIDTH + 1, " LIMIT");
     screen_put(screen, STYLE_DIM, 1 + BAR_WIDTH + PERCENT_WIDTH, " SPENT");
     screen_put(screen, STYLE_DIM, -OUTLOOK_WIDTH, "RUNS OUT");
     screen_put(screen, STYLE_DIM, -WAIT_WIDTH, "WAIT");
+    screen_put(screen, STYLE_DIM, 0, "%*s%*s", COUNT_WIDTH, first, COUNT_WIDTH, second);
+    screen_end_line(screen);
+    return width;
 }
 
 static void put_outlook(struct screen *screen, enum style style, const json_t *gauge)
@@ -193,10 +198,7 @@ static const char *ending_of(const json_t *entry)
 static void draw_ranking(struct screen *screen, const json_t *report, int most, int chosen)
 {
     const json_t *callers = json_object_get(report, "callers");
-    const int width = begin_list(screen, "NEAREST TO A LIMIT", GAUGE_WIDTH + 2 * COUNT_WIDTH);
-    put_gauge_heading(screen);
-    screen_put(screen, STYLE_DIM, 0, "%*s%*s", COUNT_WIDTH, "UNITS/S", COUNT_WIDTH, "429/MIN");
-    screen_end_line(screen);
+    const int width = begin_gauges(screen, "NEAREST TO A LIMIT", "UNITS/S", "429/MIN");
     const int first = MAX(0, chosen - most + 1);
     for (int i = first; i < MIN(first + most, (int)json_array_size(callers)); i++) {
         const json_t *entry = json_array_get(callers, (size_t)i);
@@ -275,10 +277,7 @@ static void draw_verdict(struct screen *screen, const json_t *verdict)
 
 static void draw_budgets(struct screen *screen, const json_t *budgets)
 {
-    const int width = begin_list(screen, "RATE", GAUGE_WIDTH + 2 * COUNT_WIDTH);
-    put_gauge_heading(screen);
-    screen_put(screen, STYLE_DIM, 0, "%*s%*s", COUNT_WIDTH, "LEFT", COUNT_WIDTH, "OF");
-    screen_end_line(screen);
+    const int width = begin_gauges(screen, "RATE", "LEFT", "OF");
     size_t i;
     const json_t *budget;
     json_array_foreach (budgets, i, budget) {
