@@ -96,7 +96,7 @@ static void add_principals(struct lookup *lookup, const struct found_ban *ban)
     for (struct span rest = lookup->shown; rest.len;) {
         struct span value = span_cut(&rest, ' ');
         if (span_equal(span_cut(&value, ':'), SPAN("key")) &&
-            verdict_find_key(config, lookup->request->host->keyring, value, &principal)) {
+            verdict_find_key(lookup->request, value, &principal)) {
             add_principal(lookup, ban, &principal);
             return;
         }

@@ -1,5 +1,7 @@
 #include "admin/caller_status.h"
 
+#include <assert.h>
+
 #include "admin/limits.h"
 #include "base/clock.h"
 #include "config/limit.h"
@@ -7,13 +9,11 @@
 #include "policy/answer.h"
 #include "store/store.h"
 #include "usage/report.h"
-#include <assert.h>
 
 enum { LAST_MINUTE_S = 55, WITH_SPENDERS_MOST = 3 };
 
-#define X(constant, name) [constant] = (name),
-static const char *const STATES[] = {BUDGET_STATES(X)};
-#undef X
+static const char *const STATES[] = {
+    [STATE_OK] = "ok", [STATE_NEAR] = "near", [STATE_REFUSED] = "refused", [STATE_BANNED] = "banned"};
 
 struct caller_status {
     struct api_request *request;
@@ -41,24 +41,6 @@ bool caller_sum_refusals(struct api_request *request, struct span caller, struct
     struct usage_query query = caller_query(request, caller, RECENT_S);
     query.least_step_s = 60;
     return usage_sum_init(sum, request->host->usage, &query, TOP_BIT(TOP_LIMITS), &request->error);
-}
-
-static struct verdict_input input_about(const struct api_request *request, struct span caller,
-                                        const struct top *met)
-{
-    return (struct verdict_input){.policy = request->policy,
-                                  .budgets = request->host->store->budgets,
-                                  .keyring = request->host->keyring,
-                                  .caller = caller,
-                                  .for_holder = request->holder != NULL,
-                                  .met = {met}};
-}
-
-bool caller_quick_verdict(struct api_request *request, struct span caller, const struct top *met,
-                          struct verdict *verdict)
-{
-    const struct verdict_input input = input_about(request, caller, met);
-    return verdict_init(verdict, &input, &request->error);
 }
 
 double verdict_spent(const struct verdict *verdict, double unknown)
@@ -94,11 +76,13 @@ static bool read_status(struct caller_status *status, const struct gateway_lists
         return false;
     if (!lists && !caller_sum_refusals(request, status->caller, &status->recent))
         return false;
-    struct verdict_input input =
-        input_about(request, status->caller, &status->minute.summary.tops[TOP_BUDGETS]);
-    input.met[1] = lists ? lists->budgets : &status->week->summary.tops[TOP_BUDGETS];
-    input.pace = status->pace = pace_of(&status->minute, minute.now_s);
-    return verdict_init(&status->verdict, &input, &request->error);
+    status->pace = pace_of(&status->minute, minute.now_s);
+    const struct verdict_input input = {
+        .caller = status->caller,
+        .met = {&status->minute.summary.tops[TOP_BUDGETS],
+                lists ? lists->budgets : &status->week->summary.tops[TOP_BUDGETS]},
+        .pace = status->pace};
+    return verdict_init(&status->verdict, request, &input);
 }
 
 /* JSON */

@@ -2,7 +2,6 @@
  * the request's error. */
 #pragma once
 
-#include "admin/api_request.h"
 #include "admin/verdict.h"
 
 enum { RECENT_S = 15 * 60 }; /* a verdict counts the refusals of this long */
@@ -12,10 +11,6 @@ struct usage_query caller_query(const struct api_request *request, struct span c
 
 /* Sums the TOP_LIMITS of the last RECENT_S. */
 bool caller_sum_refusals(struct api_request *request, struct span caller, struct usage_sum *sum);
-
-/* A verdict that knows no pace, from a list of TOP_BUDGETS. */
-bool caller_quick_verdict(struct api_request *request, struct span caller, const struct top *met,
-                          struct verdict *verdict);
 
 /* The largest share spent of a budget that is the caller's own or its account's; `unknown` if it has none. */
 double verdict_spent(const struct verdict *verdict, double unknown);

@@ -1,12 +1,13 @@
 #include "admin/verdict.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "budgets/budgets.h"
 #include "config/limit.h"
 #include "keys/keyring.h"
-#include <assert.h>
+#include "store/store.h"
 
 enum {
     NEAR_S = 15 * 60,   /* a budget that runs out this soon is near its limit */
@@ -22,6 +23,7 @@ struct request {
 struct reader {
     struct verdict *verdict;
     const struct verdict_input *input;
+    const struct api_request *api;
     struct principal principal;
     struct budget_refs refs;
     /* A guest is a decision's subject, or a second credential in the caller's requests. Its tier cannot be
@@ -55,14 +57,13 @@ static void each_met(struct reader *reader, met_visitor *visit)
 
 /* Finding the budgets */
 
-bool verdict_find_key(const struct config *config, const struct keyring *keyring, struct span caller,
-                      struct principal *principal)
+bool verdict_find_key(const struct api_request *request, struct span caller, struct principal *principal)
 {
     struct issued_key key;
     uint64_t id;
-    if (!key_id_parse(caller, &id) || !keyring_find_id(keyring, id, &key))
+    if (!key_id_parse(caller, &id) || !keyring_find_id(request->host->keyring, id, &key))
         return false;
-    principal_of_key(principal, config, caller, key.attrs->tier);
+    principal_of_key(principal, request->policy->config, caller, key.attrs->tier);
     principal->account = key.attrs->account;
     principal->resets = key.attrs->resets;
     principal->overrides = key.attrs->overrides;
@@ -70,30 +71,29 @@ bool verdict_find_key(const struct config *config, const struct keyring *keyring
     return true;
 }
 
-static bool has_ended(const struct verdict_input *input)
+static bool has_ended(const struct api_request *request, struct span caller)
 {
     struct issued_key key;
     uint64_t id;
-    return key_id_parse(input->caller, &id) && keyring_find_id(input->keyring, id, &key) &&
+    return key_id_parse(caller, &id) && keyring_find_id(request->host->keyring, id, &key) &&
            !issued_key_usable(&key, clock_wall_ns() / NS_PER_S);
 }
 
 /* False for a caller whose tier is not known from its name, as with a subject that an application named. */
-static bool find_principal(const struct verdict_input *input, struct principal *principal)
+static bool find_principal(const struct api_request *request, struct span caller, struct principal *principal)
 {
-    const struct config *config = input->policy->config;
-    if (verdict_find_key(config, input->keyring, input->caller, principal))
+    const struct config *config = request->policy->config;
+    if (verdict_find_key(request, caller, principal))
         return true;
-    const bool is_address = span_starts(input->caller, SPAN("ip:"));
-    principal_of_subject(principal, is_address ? config->anonymous_tier : config->default_tier,
-                         input->caller);
-    return is_address || span_starts(input->caller, SPAN("credential:"));
+    const bool is_address = span_starts(caller, SPAN("ip:"));
+    principal_of_subject(principal, is_address ? config->anonymous_tier : config->default_tier, caller);
+    return is_address || span_starts(caller, SPAN("credential:"));
 }
 
 static void note_guest_tier(struct reader *reader, const struct item *item,
                             const struct budget_fields *fields)
 {
-    const struct tier *tier = budget_stamp_tier(reader->input->policy->config, fields->stamp);
+    const struct tier *tier = budget_stamp_tier(reader->api->policy->config, fields->stamp);
     if (tier && item->measure >= reader->guest_us) {
         principal_of_subject(&reader->guest, tier, reader->input->caller);
         reader->guest_us = item->measure;
@@ -126,7 +126,7 @@ static struct reading *reading_of(struct reader *reader, struct budget_ref ref)
 
 static void add_met(struct reader *reader, const struct item *item, const struct budget_fields *fields)
 {
-    const struct tier *tier = budget_stamp_tier(reader->input->policy->config, fields->stamp);
+    const struct tier *tier = budget_stamp_tier(reader->api->policy->config, fields->stamp);
     const struct budget_ref *found = NULL;
     if (tier && tier == reader->guest.tier)
         found = budget_refs_find(&reader->guest_refs, fields->budget, fields->stamp);
@@ -163,10 +163,10 @@ static bool allocate(struct reader *reader)
 /* False without memory. */
 static bool find_budgets(struct reader *reader)
 {
-    const struct policy *policy = reader->input->policy;
-    const bool is_known = find_principal(reader->input, &reader->principal);
+    const struct policy *policy = reader->api->policy;
+    const bool is_known = find_principal(reader->api, reader->input->caller, &reader->principal);
     reader->verdict->is_key = reader->principal.kind == PRINCIPAL_KEY;
-    reader->verdict->has_ended = has_ended(reader->input);
+    reader->verdict->has_ended = has_ended(reader->api, reader->input->caller);
     each_met(reader, note_guest_tier);
     if ((is_known && !budget_refs_init(&reader->refs, policy, &reader->principal)) ||
         (reader->guest.tier && !budget_refs_init(&reader->guest_refs, policy, &reader->guest)))
@@ -183,7 +183,7 @@ static bool find_budgets(struct reader *reader)
 static void read_outcomes(struct reader *reader)
 {
     struct weir_charge *charges = reader->charges;
-    struct budgets *budgets = reader->input->budgets;
+    struct budgets *budgets = reader->api->host->store->budgets;
     struct reading *readings = reader->verdict->readings;
     const size_t count = reader->verdict->count;
     for (size_t i = 0; i < count; i++)
@@ -215,7 +215,7 @@ static void choose_costs(struct reader *reader)
     struct reading *readings = reader->verdict->readings;
     const size_t count = reader->verdict->count;
     const bool by_routes = !span_starts(reader->input->caller, SPAN(SUBJECT_PREFIX));
-    const uint64_t least = by_routes ? least_cost(reader->input->policy->config) : 1;
+    const uint64_t least = by_routes ? least_cost(reader->api->policy->config) : 1;
     for (size_t i = 0; i < count; i++)
         if (!readings[i].ref.rule->counts_requests && !readings[i].met)
             readings[i].cost = least;
@@ -240,7 +240,7 @@ static bool needs_peek(const struct reading *reading)
 static void read_waits(struct reader *reader)
 {
     struct weir_charge *charges = reader->charges;
-    struct budgets *budgets = reader->input->budgets;
+    struct budgets *budgets = reader->api->host->store->budgets;
     size_t peeks = 0;
     struct reading *readings = reader->verdict->readings;
     const size_t count = reader->verdict->count;
@@ -375,18 +375,18 @@ static bool keep_worst_of_each_limit(struct verdict *verdict, const struct confi
     return true;
 }
 
-static bool rank(struct verdict *verdict, const struct verdict_input *input)
+static bool rank(struct verdict *verdict, const struct api_request *request, struct pace pace)
 {
     date_unmet(verdict->readings, verdict->count);
     for (size_t i = 0; i < verdict->count; i++) {
         struct reading *reading = &verdict->readings[i];
-        judge(reading, input->pace);
+        judge(reading, pace);
         reading->binds &= !verdict->has_ended;
-        if (is_shown(reading, input->for_holder))
+        if (is_shown(reading, request->holder != NULL))
             verdict->ranked[verdict->ranked_count++] = reading;
     }
     qsort((void *)verdict->ranked, verdict->ranked_count, sizeof(struct reading *), compare_readings);
-    return keep_worst_of_each_limit(verdict, input->policy->config);
+    return keep_worst_of_each_limit(verdict, request->policy->config);
 }
 
 /* False without memory. */
@@ -397,19 +397,19 @@ static bool read_verdict(struct reader *reader)
     read_outcomes(reader);
     choose_costs(reader);
     read_waits(reader);
-    return rank(reader->verdict, reader->input);
+    return rank(reader->verdict, reader->api, reader->input->pace);
 }
 
-bool verdict_init(struct verdict *verdict, const struct verdict_input *input, struct error *error)
+bool verdict_init(struct verdict *verdict, struct api_request *request, const struct verdict_input *input)
 {
     *verdict = (struct verdict){0};
-    struct reader reader = {.verdict = verdict, .input = input};
+    struct reader reader = {.verdict = verdict, .input = input, .api = request};
     const bool done = read_verdict(&reader);
     budget_refs_fini(&reader.refs);
     budget_refs_fini(&reader.guest_refs);
     free(reader.requests);
     free(reader.charges);
-    return done || error_set(error, "out of memory");
+    return done || error_set(&request->error, "out of memory");
 }
 
 void verdict_fini(struct verdict *verdict)

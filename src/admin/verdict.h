@@ -5,22 +5,12 @@
  * ban shows at once. */
 #pragma once
 
+#include "admin/api_request.h"
 #include "policy/budget_refs.h"
 #include "usage/query.h"
 
-struct budgets;
-struct keyring;
-
-/* X(constant, name in JSON), from the best to the worst */
-#define BUDGET_STATES(X)                                                                                     \
-    X(STATE_OK, "ok")                                                                                        \
-    X(STATE_NEAR, "near")                                                                                    \
-    X(STATE_REFUSED, "refused")                                                                              \
-    X(STATE_BANNED, "banned")
-
-#define X(constant, name) constant,
-enum budget_state { BUDGET_STATES(X) };
-#undef X
+/* From the best to the worst. */
+enum budget_state { STATE_OK, STATE_NEAR, STATE_REFUSED, STATE_BANNED };
 
 /* How one budget stands. */
 struct reading {
@@ -45,16 +35,12 @@ struct pace {
 };
 
 struct verdict_input {
-    const struct policy *policy;
-    struct budgets *budgets;
-    const struct keyring *keyring;
     struct span caller;
-    bool for_holder;
     const struct top *met[2]; /* lists of TOP_BUDGETS, which may name other callers; the second may be NULL */
     struct pace pace;
 };
 
-/* All zeroes is an empty one. It borrows from its input's policy and lists. */
+/* All zeroes is an empty one. It borrows from the request's policy and the input's lists. */
 struct verdict {
     struct reading *readings;      /* the `derived` ones come first, in the configuration's order */
     const struct reading **ranked; /* the worst budget of each limit, and the limit to blame first */
@@ -64,11 +50,10 @@ struct verdict {
 };
 
 /* False unless `caller` is the id of an issued key. */
-bool verdict_find_key(const struct config *config, const struct keyring *keyring, struct span caller,
-                      struct principal *principal);
+bool verdict_find_key(const struct api_request *request, struct span caller, struct principal *principal);
 
 /* Blocks. The verdict is for verdict_fini either way. */
-bool verdict_init(struct verdict *verdict, const struct verdict_input *input, struct error *error);
+bool verdict_init(struct verdict *verdict, struct api_request *request, const struct verdict_input *input);
 void verdict_fini(struct verdict *verdict);
 
 /* The first of `ranked`, which decides the caller's state. NULL if no budget binds the caller. */
