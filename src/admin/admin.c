@@ -5,10 +5,8 @@
 
 #include "admin/holder.h"
 #include "admin/operations.h"
-#include "admin/pages.h"
 #include "admin/state.h"
 #include "base/clock.h"
-#include "base/log.h"
 #include "policy/policy.h"
 
 enum { BODY_MOST = 64 << 10 };
@@ -26,13 +24,13 @@ static const struct api_route {
     {"POST", "/v1/keys", api_create_key, {.body = true}},
     {"POST", "/v1/key-search", api_search_keys, {.body = true}},
     {"POST", "/v1/key-preview", api_preview_key, {.parameters = "id", .body = true}},
-    {"GET", "/v1/keys/*", api_show_key, {0}},
-    {"PATCH", "/v1/keys/*", api_update_key, {.body = true}},
-    {"DELETE", "/v1/keys/*", api_revoke_key, {0}},
-    {"POST", "/v1/keys/*/rotate", api_rotate_key, {.body = true}},
-    {"POST", "/v1/keys/*/revoke", api_revoke_key, {0}},
-    {"POST", "/v1/keys/*/reset", api_reset_key, {0}},
-    {"GET", "/v1/keys/*/usage", api_key_usage, {.parameters = RANGE_PARAMETERS}},
+    {"GET", "/v1/keys/*", api_show_key, {.key = true}},
+    {"PATCH", "/v1/keys/*", api_update_key, {.key = true, .body = true}},
+    {"DELETE", "/v1/keys/*", api_revoke_key, {.key = true}},
+    {"POST", "/v1/keys/*/rotate", api_rotate_key, {.key = true, .body = true}},
+    {"POST", "/v1/keys/*/revoke", api_revoke_key, {.key = true}},
+    {"POST", "/v1/keys/*/reset", api_reset_key, {.key = true}},
+    {"GET", "/v1/keys/*/usage", api_key_usage, {.key = true, .parameters = RANGE_PARAMETERS}},
     {"GET", "/v1/callers/*/usage", api_caller_usage, {.parameters = RANGE_PARAMETERS}},
     {"GET", "/v1/bans", api_list_bans, {0}},
     {"GET", "/v1/bans/*", api_show_ban, {0}},
@@ -56,15 +54,6 @@ struct admin *admin_new(const struct admin_host *host, struct error *error)
     admin->host = *host;
     admin->started_ns = clock_wall_ns();
     return admin;
-}
-
-void admin_read_token(struct admin *admin, const struct config *config)
-{
-    struct digest token;
-    struct error error;
-    admin->has_file_token = false;
-    if (config->admin && !auth_token_digest(admin, config, &token, &error))
-        log_error("the admin API is closed until it has a token: %s", error.text);
 }
 
 void admin_free(struct admin *admin)

@@ -36,7 +36,9 @@ static void *run(void *argument)
     struct api_request *request = argument;
     request->now_ns = clock_wall_ns();
     request->texts = json_object();
-    json_t *json = api_check_inputs(request, request->query) ? request->operation(request) : NULL;
+    const bool sound =
+        api_check_inputs(request, request->query) && (!request->inputs.key || api_key_id(request));
+    json_t *json = sound ? request->operation(request) : NULL;
     if (json)
         json_dump_callback(json, add_dumped, &request->answer, JSON_COMPACT | JSON_REAL_PRECISION(6));
     if (short_of_memory) {
@@ -108,9 +110,9 @@ json_t *api_key_result(struct api_request *request, enum key_result result, json
     return result == KEY_OK ? json : api_failed(request, STATUSES[result]);
 }
 
-bool api_key_id(struct api_request *request, uint64_t *id)
+bool api_key_id(struct api_request *request)
 {
-    if (key_id_parse(request->argument, id))
+    if (key_id_parse(request->argument, &request->key_id))
         return true;
     return api_fail(request, 404, "no key has this id; an id starts with k_, and /v1/keys lists them");
 }

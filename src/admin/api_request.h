@@ -22,6 +22,7 @@ typedef json_t *operation(struct api_request *request);
 struct api_inputs {
     const char *parameters; /* their names, with commas between; NULL for none */
     bool body;
+    bool key; /* the path's argument is a key's id */
 };
 
 struct api_request {
@@ -31,6 +32,7 @@ struct api_request {
     struct admin_host_stats stats;
     uint64_t started_ns, now_ns; /* Unix times: of the gateway, and of this request */
     struct span argument;        /* the path's variable segment, still percent-encoded */
+    uint64_t key_id;             /* that it names, or 0 */
     struct span query, body;
     struct api_inputs inputs;
     operation *operation;
@@ -63,8 +65,8 @@ static inline json_t *api_failed(struct api_request *request, unsigned status)
 /* `json` if `result` is KEY_OK, and otherwise a failure with the status that suits it. */
 json_t *api_key_result(struct api_request *request, enum key_result result, json_t *json);
 
-/* Reads the path's argument as a key's id. False after api_fail. */
-bool api_key_id(struct api_request *request, uint64_t *id);
+/* Reads the path's argument into `key_id`. False after api_fail. */
+bool api_key_id(struct api_request *request);
 
 /* Whether `query` and the body hold only `inputs`, each once and with a value. False after api_fail.
  * api_request_start checks this itself. */

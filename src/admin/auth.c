@@ -2,10 +2,12 @@
 #include "admin/guesses.h"
 #include "admin/state.h"
 #include "admin/token.h"
+#include "base/log.h"
 #include "policy/credentials.h"
 
-bool auth_token_digest(struct admin *admin, const struct config *config, struct digest *token,
-                       struct error *error)
+/* The digest of the token under `config`, for which it reads or makes the file once. */
+static bool token_digest(struct admin *admin, const struct config *config, struct digest *token,
+                         struct error *error)
 {
     if (!config->admin_token && !admin->has_file_token) {
         struct buf text = {0};
@@ -17,6 +19,15 @@ bool auth_token_digest(struct admin *admin, const struct config *config, struct 
     }
     *token = config->admin_token ? digest_of(span_of(config->admin_token)) : admin->file_token;
     return config->admin_token || admin->has_file_token;
+}
+
+void admin_read_token(struct admin *admin, const struct config *config)
+{
+    struct digest token;
+    struct error error;
+    admin->has_file_token = false;
+    if (config->admin && !token_digest(admin, config, &token, &error))
+        log_error("the admin API is closed until it has a token: %s", error.text);
 }
 
 /* Sec-Fetch-Site comes first, since a proxy in front may have changed Host. Browsers send it only to secure
@@ -45,7 +56,7 @@ void auth_require_token(struct admin *admin, const struct config *config, struct
     }
     struct digest token;
     struct error error;
-    if (!auth_token_digest(admin, config, &token, &error)) {
+    if (!token_digest(admin, config, &token, &error)) {
         exchange_reply_problem(
             exchange, 503, (struct span){0},
             "The gateway has no admin token. Its log says why; setting admin_token also helps.");

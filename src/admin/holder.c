@@ -6,7 +6,6 @@
 
 #include "admin/assets.h"
 #include "admin/operations.h"
-#include "admin/pages.h"
 #include "admin/state.h"
 #include "base/clock.h"
 #include "weir/limiter.h"

@@ -143,9 +143,10 @@ static bool read_form(struct api_request *request, struct form *form)
     return form->body;
 }
 
-/* Creates a key if `id` is 0. */
-static json_t *write_key(struct api_request *request, uint64_t id)
+/* Creates a key if the request names none. */
+static json_t *write_key(struct api_request *request)
 {
+    const uint64_t id = request->key_id;
     const struct config *config = request->policy->config;
     struct form form;
     json_t *key = NULL;
@@ -162,13 +163,12 @@ static json_t *write_key(struct api_request *request, uint64_t id)
 json_t *api_create_key(struct api_request *request)
 {
     request->status = 201;
-    return write_key(request, 0);
+    return write_key(request);
 }
 
 json_t *api_update_key(struct api_request *request)
 {
-    uint64_t id;
-    return api_key_id(request, &id) ? write_key(request, id) : NULL;
+    return write_key(request);
 }
 
 struct preview {
@@ -185,16 +185,15 @@ static bool add_rates(void *context, const struct key *key)
 
 json_t *api_preview_key(struct api_request *request)
 {
-    uint64_t id = 0;
     request->argument = span_of(api_parameter(request, "id"));
-    if (request->argument.len && !api_key_id(request, &id))
+    if (request->argument.len && !api_key_id(request))
         return NULL;
     struct preview preview = {.config = request->policy->config};
     struct form form;
     json_t *key = NULL, *json = NULL;
     if (read_form(request, &form)) {
         const enum key_result result =
-            key_preview(keys_of(request), preview.config, id, &form.fields,
+            key_preview(keys_of(request), preview.config, request->key_id, &form.fields,
                         (struct key_visitor){add_rates, &preview}, &key, &request->error);
         key = api_key_result(request, result, key);
     }
@@ -209,23 +208,20 @@ json_t *api_preview_key(struct api_request *request)
 
 json_t *api_show_key(struct api_request *request)
 {
-    uint64_t id;
     json_t *key = NULL;
-    if (!api_key_id(request, &id))
-        return NULL;
-    const enum key_result result = key_show(keys_of(request), id, &key, &request->error);
+    const enum key_result result = key_show(keys_of(request), request->key_id, &key, &request->error);
     return api_key_result(request, result, key);
 }
 
 json_t *api_rotate_key(struct api_request *request)
 {
-    uint64_t id;
-    json_t *body = api_key_id(request, &id) ? api_body(request) : NULL, *key = NULL;
+    json_t *body = api_body(request), *key = NULL;
     const char *grace = NULL;
     if (!body)
         return NULL;
     if (json_unpack(body, "{s?s!}", "grace", &grace) == 0) {
-        const enum key_result result = key_rotate(keys_of(request), id, grace, &key, &request->error);
+        const enum key_result result =
+            key_rotate(keys_of(request), request->key_id, grace, &key, &request->error);
         key = changed(request, result, key);
     } else {
         key = api_fail(request, 400, "the body may only give a grace period, as in {\"grace\": \"1h\"}");
@@ -236,20 +232,15 @@ json_t *api_rotate_key(struct api_request *request)
 
 json_t *api_revoke_key(struct api_request *request)
 {
-    uint64_t id;
     json_t *key = NULL;
-    if (!api_key_id(request, &id))
-        return NULL;
-    const enum key_result result = key_revoke(keys_of(request), id, &key, &request->error);
+    const enum key_result result = key_revoke(keys_of(request), request->key_id, &key, &request->error);
     return changed(request, result, key);
 }
 
 json_t *api_reset_key(struct api_request *request)
 {
-    uint64_t id;
     json_t *key = NULL;
-    if (!api_key_id(request, &id))
-        return NULL;
-    const enum key_result result = store_reset_key(request->host->store, id, &key, &request->error);
+    const enum key_result result =
+        store_reset_key(request->host->store, request->key_id, &key, &request->error);
     return changed(request, result, key);
 }

@@ -1,6 +1,6 @@
-#include "admin/pages.h"
-
+/* Serves the files built into the program. */
 #include "admin/assets.h"
+#include "admin/state.h"
 
 /* A page may use its own origin's files and API, and nothing else. */
 #define PAGE_FIELDS                                                                                          \

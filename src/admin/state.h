@@ -1,4 +1,4 @@
-/* The inside of `struct admin`, and the parts of the admin address that admin.c calls. */
+/* The inside of `struct admin`, and the parts of the admin address that admin.c and holder.c call. */
 #pragma once
 
 #include "admin/admin.h"
@@ -14,13 +14,15 @@ struct admin {
     struct digest file_token;
 };
 
-/* The digest of the token under `config`, for which it reads or makes the file once. */
-bool auth_token_digest(struct admin *admin, const struct config *config, struct digest *token,
-                       struct error *error);
-
 /* Calls `passed`, now or later, or turns the request away. */
 void auth_require_token(struct admin *admin, const struct config *config, struct exchange *exchange,
                         void (*passed)(struct exchange *exchange));
 
 /* Answers /metrics. */
 void metrics_serve(struct admin *admin, const struct config *config, struct exchange *exchange);
+
+/* Answers 405 unless the request is a GET or a HEAD, and returns whether it is. */
+bool pages_allow_reading(struct exchange *exchange);
+
+/* Answers with the file at `path`, or with 404. */
+void pages_serve(struct exchange *exchange, struct span path);
