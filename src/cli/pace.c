@@ -3,7 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/pacing.h"
-#include "pace/server.h"
+#include "pace/relay.h"
 
 static void print_notice(void *context, const char *text)
 {

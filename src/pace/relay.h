@@ -26,6 +26,9 @@ struct relay {
     size_t kept_bytes; /* of request bodies */
 };
 
+/* Runs until SIGINT or SIGTERM. The caller sets the first fields of `relay`, and zeroes the rest. */
+bool pace_serve(struct relay *relay, struct error *error);
+
 extern const struct exchange_handler relay_handler;
 
 /* Whatever it returns, the owner closes `timer` and that of `copies`, and calls relay_fini. */

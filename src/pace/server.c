@@ -1,10 +1,9 @@
 /* The event loop of `weir pace`: it listens, and on a signal lets the requests in flight finish. */
-#include "pace/server.h"
-
 #include <signal.h>
 
 #include "base/file.h"
 #include "net/listener.h"
+#include "pace/relay.h"
 #include "proxy/proxy.h"
 
 enum { IDLE_MS = 600000, DRAIN_MS = 10000, DRAIN_CHECK_MS = 10 };
