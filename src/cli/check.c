@@ -51,7 +51,7 @@ int check_command(int argc, char **argv)
     struct config *config = settings_load(&source);
     struct buf faults = {0};
     int status = EXIT_MISTAKE;
-    if (config && tls_check_files(config, &faults) && check_stored_keys(config))
+    if (tls_check_files(config, &faults) && check_stored_keys(config))
         status = print_description(config);
     fputs(buf_text(&faults), stderr);
     buf_fini(&faults);

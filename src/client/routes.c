@@ -12,7 +12,7 @@ static bool is_parent(struct span segment)
 /* Paths that differ only in a segment such as 42 are one route. */
 static uint64_t hash_segment(struct span segment, uint64_t seed)
 {
-    const bool id = segment.len && segment.ptr[0] >= '0' && segment.ptr[0] <= '9';
+    const bool id = segment.len && ascii_digit(segment.ptr[0]);
     return hash_span(id ? SPAN("0") : segment, seed);
 }
 

@@ -5,8 +5,6 @@
 #include "client/reuse.h"
 #include "client/scheduler.h"
 
-enum { MOST_REDIRECTS = 20 };
-
 struct job;
 
 /* Where the final attempt's response goes. These run inside session_step, and must not call the session. */

@@ -20,11 +20,8 @@ static void put_url(struct buf *out, struct span text, const struct url *base, c
         struct span origin = url_origin(base);
         if (span_starts(text, SPAN("//")))
             buf_printf(out, "%.*s:", (int)span_cut(&origin, ':').len, base->text.ptr);
-        buf_add(out, text);
-        url_fini(&url);
-        return;
-    }
-    if (is_below(url_target(&url), rewrite->prefix)) {
+        buf_add(out, reference);
+    } else if (is_below(url_target(&url), rewrite->prefix)) {
         const struct span target = span_skip(url_target(&url), rewrite->prefix.len);
         buf_printf(out, "http://%.*s%s", SPAN_ARG(rewrite->authority),
                    span_starts(target, SPAN("/")) ? "" : "/");

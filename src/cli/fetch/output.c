@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_PARTIAL_FILES = 1000 };
+enum { MOST_PARTIAL_FILES = 1000, SPOOL_MEMORY_BYTES = 1 << 20 };
 
 /* EINTR is a failure: only a request to stop causes it. */
 static bool write_all(int fd, struct span bytes)

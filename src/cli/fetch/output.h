@@ -42,8 +42,6 @@ struct spool {
     uint64_t size;
 };
 
-enum { SPOOL_MEMORY_BYTES = 1 << 20 };
-
 bool spool_write(struct spool *spool, struct span bytes);
 bool spool_rewind(struct spool *spool, uint64_t size);
 bool spool_drain(struct spool *spool, struct output *output);
