@@ -3,6 +3,7 @@
 CHAOS_SEED chooses the faults and the calls, and CHAOS_SECONDS how long the slow run lasts.
 """
 
+import faulthandler
 import os
 import random
 import threading
@@ -90,6 +91,7 @@ def test_a_fleet_keeps_its_promises_through_one_round_of_faults(request, upstrea
 
 @pytest.mark.slow
 def test_a_fleet_keeps_its_promises_through_many(request, upstream):
+    faulthandler.cancel_dump_traceback_later()  # it is long by design
     judge(run(request, upstream, int(os.environ.get("CHAOS_SECONDS", 120)), timeout_s=0.25, pace_s=[0.3, 1, 3]))
 
 

@@ -29,6 +29,7 @@ EXCUSED = {
     "ctest ": "`make test` does this",
     "WEIR=build-sanitized/weir ": "`make test` does this",
     "SOAK_SECONDS=": "takes twenty minutes; `make test-slow` runs a shorter one",
+    "CHAOS_SEED=": "likewise",
     "REDIS_SERVER=": "runs the tests again, and needs Valkey, which is not in packages.txt",
 }
 
