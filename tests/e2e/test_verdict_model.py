@@ -3,6 +3,7 @@
 import random
 import time
 from collections import Counter
+from urllib.parse import quote
 
 import pytest
 
@@ -65,7 +66,8 @@ class Model:
             described(self.gw.admin, f"/v1/keys/{key.id}/reset", "POST")
             return
         for ban in self.gw.admin.get("/v1/bans").json()["bans"][:1]:
-            self.gw.cli("ban", "lift", ban["subject"])
+            # Through the gateway: a command's change takes up to 200 ms to reach it in a fleet.
+            described(self.gw.admin, f"/v1/bans/{quote(ban['subject'], safe='')}", "DELETE")
             wait_until(lambda: ban["subject"] not in self.gw.admin.get("/v1/bans").text, "the ban to be lifted")
 
     def bans(self):
