@@ -15,7 +15,7 @@ void buf_fini(struct buf *buf)
 bool buf_grow(struct buf *buf, size_t extra)
 {
     const size_t cap = MAX(MAX(buf->cap * 2, buf->len + extra + 1), SMALLEST);
-    char *grown = extra < SIZE_MAX / 4 ? realloc(buf->ptr, cap) : NULL;
+    char *grown = !buf->fixed && extra < SIZE_MAX / 4 ? realloc(buf->ptr, cap) : NULL;
     if (!grown) {
         buf->failed = true;
         return false;

@@ -10,6 +10,7 @@ struct buf {
     size_t len;
     size_t cap;
     bool failed;
+    bool fixed; /* `ptr` is its maker's storage, so it cannot grow and is not for buf_fini */
 };
 
 void buf_fini(struct buf *buf);

@@ -52,7 +52,7 @@ static struct span format_notice(char line[NOTICE_SIZE], const char *level, cons
 {
     char time[RFC3339_SIZE], room[3 * MESSAGE_SIZE];
     const struct span printable = {room, (size_t)(put_printable(room, span_of(message)) - room)};
-    struct buf out = {.ptr = line, .cap = NOTICE_SIZE}; /* which is large enough never to grow */
+    struct buf out = {.ptr = line, .cap = NOTICE_SIZE, .fixed = true};
     struct json_writer json = {.out = &out};
     json_write_open(&json, NULL, '{');
     json_write_plain(&json, "time", rfc3339_format(clock_system_ns(), time));
