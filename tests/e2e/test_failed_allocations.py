@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import json
 
 from harness import Client, Reply, free_port, in_parallel, wait_until
 from harness.budgets import hourly, one_tier
@@ -16,13 +17,14 @@ def test_decisions_recover_from_one(gateway, connect):
     heap = probe_heap(gw)
     client = connect(gw.start())
 
-    def ask(subject):
-        return client.send(gw.encode("POST", "/v1/decide", json={"subject": subject})).read_response().status
+    def ask(**fields):
+        body = json.dumps({"subject": "ann"} | fields).ljust(4000)
+        return client.send(gw.encode("POST", "/v1/decide", body=body)).read_response().status
 
-    assert ask("ann") == 200
+    assert ask() == 200
     heap.fail_one_in = 1
     with contextlib.suppress(EOFError):
-        assert ask("zoë") == 503  # its escape needs a buffer
+        assert ask(tier="ë" * 600) == 503  # its escapes need a larger buffer
     heap.fail_one_in = 0
     assert gw.post("/v1/decide", json={"subject": "ann"}).status == 200
 

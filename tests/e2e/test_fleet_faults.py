@@ -116,6 +116,9 @@ def test_losing_the_primary_that_sentinels_watch(fleet, redis_sentinel, fault):
         getattr(redis_sentinel, fault)()
         for gw in nodes:
             gw.wait_for_log(f"primary is now {redis_sentinel.primary.address}")
+        # Each of a gateway's connections moves by itself, and a write to the old primary meanwhile is lost.
+        old = redis_sentinel.replica
+        wait_until(lambda: not old.is_running() or b"cmd=eval" not in old.call("CLIENT", "LIST"), "all to have moved")
     survive(nodes, key, fail)
 
 
