@@ -9,9 +9,14 @@
 /* For each byte of a token, its lower case; 0 for any other. */
 extern const char http_token_lower[256];
 
-/* The first byte that a token cannot hold, or `end`. */
+/* The first byte that a token cannot hold, or `end`. It checks for the end once in eight bytes. */
 static inline const char *skip_token(const char *at, const char *end)
 {
+    for (; end - at >= 8; at += 8)
+#pragma GCC unroll 8
+        for (int i = 0; i < 8; i++)
+            if (!http_token_lower[(uint8_t)at[i]])
+                return at + i;
     while (at < end && http_token_lower[(uint8_t)*at])
         at++;
     return at;

@@ -1,10 +1,12 @@
 /* libuv only tells when the socket is ready. Calling recv and send ourselves skips the kernel's file layer,
- * and means that no buffer is ever on loan to libuv. */
+ * and means that no buffer is ever on loan to libuv. They go through syscall(), since the C library's own are
+ * cancellation points, which costs two atomic operations each. */
 #include "net/stream.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -62,7 +64,7 @@ static bool receive(struct stream *stream, struct span *bytes)
 {
     assert(stream->state != STREAM_CLOSED);
     char *buffer = stream->net->read_buffer;
-    const ssize_t got = recv(stream->fd, buffer, NET_READ_BYTES, 0);
+    const ssize_t got = syscall(SYS_recvfrom, stream->fd, buffer, NET_READ_BYTES, 0, NULL, NULL);
     *bytes = (struct span){buffer, (size_t)MAX(got, 0)};
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return false;
@@ -175,7 +177,7 @@ static size_t write_socket(struct stream *stream, struct buf *out, struct span m
     struct iovec parts[] = {{out->ptr, out->len}, {(void *)more.ptr, more.len}};
     const ssize_t result =
         more.len ? sendmsg(stream->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL)
-                 : send(stream->fd, out->ptr, out->len, MSG_NOSIGNAL);
+                 : syscall(SYS_sendto, stream->fd, out->ptr, out->len, MSG_NOSIGNAL, NULL, 0);
     if (result < 0 && errno != EAGAIN && errno != EINTR)
         stream->error = errno;
     const size_t written = (size_t)MAX(result, 0);
