@@ -58,9 +58,14 @@ static bool has_word(struct span name, const char *list)
     for (size_t at = 0; at < MIN(name.len, NAME_MOST); at++)
         folded[len++] = name_fold(name.ptr[at]);
     folded[len++] = '-';
+    bool occurs[UINT8_MAX + 1] = {false};
+    for (size_t at = 0; at < len; at++)
+        occurs[(uint8_t)folded[at]] = true;
     for (struct span words = span_of(list); words.len;) {
         const struct span word = span_cut(&words, ' ');
-        if (memmem(folded, len, word.ptr, word.len))
+        /* Every word has three characters or more, and most have one that the name lacks. */
+        const bool may_occur = occurs[(uint8_t)word.ptr[1]] && occurs[(uint8_t)word.ptr[2]];
+        if (may_occur && memmem(folded, len, word.ptr, word.len))
             return true;
     }
     return false;
