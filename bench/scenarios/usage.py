@@ -38,9 +38,10 @@ def ask(port: int, target: str, body: dict[str, object] | None = None) -> tuple[
 def queries(load: Load, port: int) -> dict[str, float]:
     load.flat_out()
     key_id = json.loads(ask(port, "/v1/ranking")[0])["callers"][0]["caller"]
-    targets = ["/v1/ranking?limit=50", "/v1/usage?range=15m", "/v1/usage?range=7d", "/v1/keys/{id}/usage?range=7d",
-               "/v1/keys/{id}/usage?range=15m", "/v1/callers/ip:127.0.0.1/usage?range=15m",
-               "/v1/keys?limit=50", "/v1/keys?search=nobody", "/v1/bans", "/metrics"]
+    targets = ["/v1/ranking", "/v1/ranking?limit=50", "/v1/usage?range=15m", "/v1/usage?range=7d",
+               "/v1/keys/{id}/usage?range=7d", "/v1/keys/{id}/usage?range=15m",
+               "/v1/callers/ip:127.0.0.1/usage?range=15m", "/v1/keys?limit=50", "/v1/keys?search=nobody",
+               "/v1/bans", "/metrics"]
     return {f"{target}, ms": ask(port, target.format(id=key_id))[1] for target in targets}
 
 
