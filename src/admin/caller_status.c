@@ -49,7 +49,7 @@ double verdict_spent(const struct verdict *verdict, double unknown)
     for (size_t i = 0; i < verdict->ranked_count; i++) {
         const struct limit *limit = verdict->ranked[i]->ref.rule->limit;
         if (limit->per_count > 1 || limit->per[0].kind != PER_GLOBAL)
-            most = MAX(most, reading_spent(verdict->ranked[i]));
+            most = MAX(most, view_spent(verdict->ranked[i]));
     }
     return most;
 }
@@ -93,27 +93,27 @@ static json_t *wait_json(uint64_t wait_ns)
 }
 
 /* A `Budget`. */
-static json_t *budget_json(const struct reading *reading, uint64_t now_ns)
+static json_t *budget_json(const struct budget_view *view, uint64_t now_ns)
 {
-    const struct weir_outcome *outcome = &reading->outcome;
-    json_t *budget = limit_json(reading->ref.rule->limit, &reading->ref.rule->allowance);
+    const struct weir_outcome *outcome = &view->outcome;
+    json_t *budget = limit_json(view->ref.rule->limit, &view->ref.rule->allowance);
     /* clang-format off */
     json_object_update_new(budget, json_pack("{sI sI sb so}",
         "remaining", (json_int_t)outcome->remaining,
         "reset", (json_int_t)divide_up(now_ns + outcome->reset_ns, NS_PER_S),
         "banned", outcome->banned,
-        "exhausted_in", reading->exhausted_in_s < 0 ? json_null() : json_integer(reading->exhausted_in_s)));
+        "exhausted_in", view->exhausted_in_s < 0 ? json_null() : json_integer(view->exhausted_in_s)));
     /* clang-format on */
     return budget;
 }
 
 static json_t *budgets_json(const struct caller_status *status)
 {
-    const struct reading *readings = status->verdict.readings;
+    const struct budget_view *views = status->verdict.views;
     json_t *list = json_array();
-    for (size_t i = 0; i < status->verdict.count && readings[i].ref.derived; i++)
-        if (!status->request->holder || !readings[i].ref.hidden)
-            json_array_append_new(list, budget_json(&readings[i], status->request->now_ns));
+    for (size_t i = 0; i < status->verdict.count && views[i].ref.derived; i++)
+        if (!status->request->holder || !views[i].ref.hidden)
+            json_array_append_new(list, budget_json(&views[i], status->request->now_ns));
     return list;
 }
 
@@ -147,11 +147,11 @@ static bool has_better_tier(const struct config *config, const struct rule *rule
 }
 
 /* What would let the caller's requests through, or give them more room. A ban outlasts a higher rate. */
-static json_t *remedies_json(const struct config *config, const struct reading *reading, bool is_key)
+static json_t *remedies_json(const struct config *config, const struct budget_view *view, bool is_key)
 {
-    const struct limit *limit = reading->ref.rule->limit;
-    const bool is_own = is_key && limit_is_per(limit, PER_KEY) && !reading->ref.of_guest;
-    const bool banned = reading->state == STATE_BANNED, can_fit = reading->wait_ns != WEIR_NEVER;
+    const struct limit *limit = view->ref.rule->limit;
+    const bool is_own = is_key && limit_is_per(limit, PER_KEY) && !view->ref.of_guest;
+    const bool banned = view->state == STATE_BANNED, can_fit = view->wait_ns != WEIR_NEVER;
     const bool adjustable = is_own && !limit->outranked;
     const struct {
         const char *name;
@@ -160,10 +160,10 @@ static json_t *remedies_json(const struct config *config, const struct reading *
         {"lift", banned},
         {"raise", !banned && adjustable},
         {"reset", is_own && can_fit && (banned || limit->kind != WEIR_CONCURRENT)},
-        {"tier", !banned && !adjustable && is_key && !reading->ref.of_guest &&
-                     has_better_tier(config, reading->ref.rule)},
+        {"tier",
+         !banned && !adjustable && is_key && !view->ref.of_guest && has_better_tier(config, view->ref.rule)},
         {"configure", !banned && !adjustable},
-        {"wait", reading->state >= STATE_REFUSED && can_fit},
+        {"wait", view->state >= STATE_REFUSED && can_fit},
     };
     json_t *list = json_array();
     for (size_t i = 0; i < COUNT_OF(remedies); i++)
@@ -173,22 +173,22 @@ static json_t *remedies_json(const struct config *config, const struct reading *
 }
 
 /* A `Gauge`, without its spenders. */
-static json_t *gauge_json(const struct caller_status *status, const struct reading *reading)
+static json_t *gauge_json(const struct caller_status *status, const struct budget_view *view)
 {
-    struct span address = reading->address;
+    struct span address = view->address;
     span_cut(&address, ':');
-    json_t *gauge = budget_json(reading, status->request->now_ns);
+    json_t *gauge = budget_json(view, status->request->now_ns);
     /* clang-format off */
     json_object_update_new(gauge, json_pack("{ss sf sI so so sb sb so so sn}",
-        "state", STATES[reading->state],
-        "spent", reading_spent(reading),
-        "cost", (json_int_t)reading->cost,
-        "retry_after", wait_json(reading->wait_ns),
-        "retry_after_lift", wait_json(reading->unbanned_wait_ns),
-        "binds", reading->binds,
-        "on_routes", reading->ref.on_routes,
+        "state", STATES[view->state],
+        "spent", view_spent(view),
+        "cost", (json_int_t)view->cost,
+        "retry_after", wait_json(view->wait_ns),
+        "retry_after_lift", wait_json(view->unbanned_wait_ns),
+        "binds", view->binds,
+        "on_routes", view->ref.on_routes,
         "address", address.len ? json_text(address) : json_null(),
-        "remedies", remedies_json(status->request->policy->config, reading, status->verdict.is_key),
+        "remedies", remedies_json(status->request->policy->config, view, status->verdict.is_key),
         "spenders"));
     /* clang-format on */
     return gauge;
@@ -199,11 +199,10 @@ static json_t *gauges_json(const struct caller_status *status, bool with_spender
     const struct usage_query query = caller_query(status->request, status->caller, 0);
     json_t *list = json_array();
     for (size_t i = 0; list && i < status->verdict.ranked_count; i++) {
-        const struct reading *reading = status->verdict.ranked[i];
-        json_t *gauge = gauge_json(status, reading);
-        if (with_spenders && i < WITH_SPENDERS_MOST && (i == 0 || reading->state != STATE_OK))
-            gauge =
-                json_with(gauge, "spenders", spenders_json(status->request, &query, status->week, reading));
+        const struct budget_view *view = status->verdict.ranked[i];
+        json_t *gauge = gauge_json(status, view);
+        if (with_spenders && i < WITH_SPENDERS_MOST && (i == 0 || view->state != STATE_OK))
+            gauge = json_with(gauge, "spenders", spenders_json(status->request, &query, status->week, view));
         list = json_with_element(list, gauge);
     }
     return list;
@@ -231,7 +230,7 @@ static json_t *refusals_json(const struct caller_status *status, const struct ga
 
 static json_t *verdict_json(const struct caller_status *status, const struct gateway_lists *lists)
 {
-    const struct reading *lead = verdict_lead(&status->verdict);
+    const struct budget_view *lead = verdict_lead(&status->verdict);
     /* clang-format off */
     return json_pack("{ss so so so}",
         "state", STATES[lead ? lead->state : STATE_OK],

@@ -32,4 +32,4 @@ json_t *json_with_caller(struct api_request *request, struct span caller, json_t
 /* A `Spenders`: who spent a budget over its limit's own period. `week` is the caller's, with all lists. A
  * holder is told of its own requests alone. */
 json_t *spenders_json(struct api_request *request, const struct usage_query *query,
-                      const struct usage_sum *week, const struct reading *reading);
+                      const struct usage_sum *week, const struct budget_view *view);

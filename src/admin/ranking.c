@@ -68,7 +68,7 @@ static bool weigh(struct ranking *ranking, struct candidate *candidate)
     struct verdict verdict;
     const struct verdict_input input = {candidate->caller, .met = {&ranking->week.summary.tops[TOP_BUDGETS]}};
     const bool read = verdict_init(&verdict, ranking->request, &input);
-    const struct reading *lead = verdict_lead(&verdict);
+    const struct budget_view *lead = verdict_lead(&verdict);
     candidate->is_refused = lead && lead->state >= STATE_REFUSED;
     candidate->was_refused = candidate->refusals > 0 || (candidate->is_refused && lead->has_refused);
     candidate->has_ended = verdict.has_ended;

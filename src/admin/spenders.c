@@ -85,9 +85,9 @@ static bool tally_others(struct tally *tally, struct api_request *request, struc
 }
 
 static bool tally_budget(struct tally *tally, struct api_request *request, const struct usage_query *query,
-                         const struct summary *summary, const struct reading *reading)
+                         const struct summary *summary, const struct budget_view *view)
 {
-    const struct budget_ref *ref = &reading->ref;
+    const struct budget_ref *ref = &view->ref;
     if (ref->derived && ref->rule->per_key_alone && !ref->on_routes) {
         /* All of the caller's requests spend this budget, and no others do. */
         add_all(tally->endpoints, ref->rule, &summary->tops[TOP_ENDPOINTS]);
@@ -100,8 +100,8 @@ static bool tally_budget(struct tally *tally, struct api_request *request, const
         !tally_others(tally, request, *query, ref))
         return false;
     /* What is spent and not listed was spent by others. A ban hides how much that is. */
-    if (!reading->outcome.banned)
-        tally->units = MAX(tally->units, reading->outcome.limit - reading->outcome.remaining);
+    if (!view->outcome.banned)
+        tally->units = MAX(tally->units, view->outcome.limit - view->outcome.remaining);
     return true;
 }
 
@@ -126,9 +126,9 @@ static json_t *largest_json(json_t *names)
 }
 
 json_t *spenders_json(struct api_request *request, const struct usage_query *query,
-                      const struct usage_sum *week, const struct reading *reading)
+                      const struct usage_sum *week, const struct budget_view *view)
 {
-    const uint64_t whole_s = period_s(reading->ref.rule, query->now_s), kept_s = MIN(whole_s, USAGE_KEPT_S);
+    const uint64_t whole_s = period_s(view->ref.rule, query->now_s), kept_s = MIN(whole_s, USAGE_KEPT_S);
     struct usage_query period = *query;
     period.from_s = query->now_s - kept_s;
     period.to_s = query->now_s + 1;
@@ -139,7 +139,7 @@ json_t *spenders_json(struct api_request *request, const struct usage_query *que
     const bool done =
         (is_week ||
          usage_sum_init(&shorter, request->host->usage, &period, SPENDERS_LISTS, &request->error)) &&
-        tally_budget(&tally, request, &period, is_week ? &week->summary : &shorter.summary, reading);
+        tally_budget(&tally, request, &period, is_week ? &week->summary : &shorter.summary, view);
     usage_sum_fini(&shorter);
     /* clang-format off */
     json_t *json = json_pack("{sI sb sI sI so so so}",

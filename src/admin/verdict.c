@@ -16,7 +16,7 @@ enum {
 
 /* The latest request of one cost that met a budget. */
 struct request {
-    struct reading *reading;
+    struct budget_view *view;
     uint64_t cost, wall_us;
 };
 
@@ -100,28 +100,28 @@ static void note_guest_tier(struct reader *reader, const struct item *item,
     }
 }
 
-static struct reading *add_reading(struct reader *reader, struct budget_ref ref)
+static struct budget_view *add_view(struct reader *reader, struct budget_ref ref)
 {
     struct verdict *verdict = reader->verdict;
     assert(verdict->count < reader->room);
-    verdict->readings[verdict->count] = (struct reading){.ref = ref, .cost = 1, .exhausted_in_s = -1};
-    return &verdict->readings[verdict->count++];
+    verdict->views[verdict->count] = (struct budget_view){.ref = ref, .cost = 1, .exhausted_in_s = -1};
+    return &verdict->views[verdict->count++];
 }
 
 static void add_derived(struct reader *reader, const struct budget_refs *refs, bool meets_routes)
 {
     for (size_t i = 0; i < refs->count; i++)
         if (refs->at[i].derived && (meets_routes || !refs->at[i].on_routes))
-            add_reading(reader, refs->at[i]);
+            add_view(reader, refs->at[i]);
 }
 
-static struct reading *reading_of(struct reader *reader, struct budget_ref ref)
+static struct budget_view *view_of(struct reader *reader, struct budget_ref ref)
 {
-    struct reading *readings = reader->verdict->readings;
+    struct budget_view *views = reader->verdict->views;
     for (size_t i = 0; i < reader->verdict->count; i++)
-        if (readings[i].ref.subject == ref.subject && readings[i].ref.rule == ref.rule)
-            return &readings[i];
-    return add_reading(reader, ref);
+        if (views[i].ref.subject == ref.subject && views[i].ref.rule == ref.rule)
+            return &views[i];
+    return add_view(reader, ref);
 }
 
 static void add_met(struct reader *reader, const struct item *item, const struct budget_fields *fields)
@@ -140,12 +140,12 @@ static void add_met(struct reader *reader, const struct item *item, const struct
     ref.hidden |= ref.of_guest;
     ref.subject = fields->subject;
 
-    struct reading *reading = reading_of(reader, ref);
-    reading->met = true;
-    reading->has_refused |= item->counts.refused > 0;
-    reading->address = fields->address;
+    struct budget_view *view = view_of(reader, ref);
+    view->met = true;
+    view->has_refused |= item->counts.refused > 0;
+    view->address = fields->address;
     reader->requests[reader->request_count++] =
-        (struct request){reading, MAX(MIN(fields->cost, WEIR_MAX_COUNT), 1), item->measure};
+        (struct request){view, MAX(MIN(fields->cost, WEIR_MAX_COUNT), 1), item->measure};
 }
 
 static bool allocate(struct reader *reader)
@@ -155,9 +155,10 @@ static bool allocate(struct reader *reader)
                    (met[1] ? top_count(met[1]) : 0);
     reader->requests = malloc(reader->room * sizeof *reader->requests);
     reader->charges = malloc(reader->room * sizeof *reader->charges);
-    reader->verdict->readings = malloc(reader->room * sizeof(struct reading));
-    reader->verdict->ranked = (const struct reading **)malloc(reader->room * sizeof(struct reading *));
-    return reader->requests && reader->charges && reader->verdict->readings && reader->verdict->ranked;
+    reader->verdict->views = malloc(reader->room * sizeof(struct budget_view));
+    reader->verdict->ranked =
+        (const struct budget_view **)malloc(reader->room * sizeof(struct budget_view *));
+    return reader->requests && reader->charges && reader->verdict->views && reader->verdict->ranked;
 }
 
 /* False without memory. */
@@ -184,15 +185,15 @@ static void read_outcomes(struct reader *reader)
 {
     struct weir_charge *charges = reader->charges;
     struct budgets *budgets = reader->api->host->store->budgets;
-    struct reading *readings = reader->verdict->readings;
+    struct budget_view *views = reader->verdict->views;
     const size_t count = reader->verdict->count;
     for (size_t i = 0; i < count; i++)
-        charges[i] = (struct weir_charge){readings[i].ref.rule->handle, readings[i].ref.subject,
-                                          .flags = readings[i].ref.rule->shadow ? WEIR_SHADOW : 0};
+        charges[i] = (struct weir_charge){views[i].ref.rule->handle, views[i].ref.subject,
+                                          .flags = views[i].ref.rule->shadow ? WEIR_SHADOW : 0};
     budgets->ops->read(budgets, charges, count);
     for (size_t i = 0; i < count; i++) {
-        readings[i].outcome = charges[i].outcome;
-        readings[i].wait_ns = readings[i].unbanned_wait_ns = charges[i].outcome.wait_ns;
+        views[i].outcome = charges[i].outcome;
+        views[i].wait_ns = views[i].unbanned_wait_ns = charges[i].outcome.wait_ns;
     }
 }
 
@@ -212,28 +213,28 @@ static uint64_t least_cost(const struct config *config)
  * the cheapest. */
 static void choose_costs(struct reader *reader)
 {
-    struct reading *readings = reader->verdict->readings;
+    struct budget_view *views = reader->verdict->views;
     const size_t count = reader->verdict->count;
     const bool by_routes = !span_starts(reader->input->caller, SPAN(SUBJECT_PREFIX));
     const uint64_t least = by_routes ? least_cost(reader->api->policy->config) : 1;
     for (size_t i = 0; i < count; i++)
-        if (!readings[i].ref.rule->counts_requests && !readings[i].met)
-            readings[i].cost = least;
+        if (!views[i].ref.rule->counts_requests && !views[i].met)
+            views[i].cost = least;
 
     const struct request *requests = reader->requests;
     for (size_t i = 0; i < reader->request_count; i++) {
-        struct reading *reading = requests[i].reading;
-        if (requests[i].cost > reading->outcome.remaining && requests[i].wall_us >= reading->met_us) {
-            reading->cost = requests[i].cost;
-            reading->met_us = requests[i].wall_us;
+        struct budget_view *view = requests[i].view;
+        if (requests[i].cost > view->outcome.remaining && requests[i].wall_us >= view->met_us) {
+            view->cost = requests[i].cost;
+            view->met_us = requests[i].wall_us;
         }
     }
 }
 
 /* read_outcomes gave the wait for a cost of 1, with any ban included. Other waits need a second read. */
-static bool needs_peek(const struct reading *reading)
+static bool needs_peek(const struct budget_view *view)
 {
-    return reading->outcome.banned || (reading->cost > 1 && reading->cost > reading->outcome.remaining);
+    return view->outcome.banned || (view->cost > 1 && view->cost > view->outcome.remaining);
 }
 
 /* A peek is made in shadow, so that it neither sees a ban nor counts towards one. */
@@ -242,41 +243,40 @@ static void read_waits(struct reader *reader)
     struct weir_charge *charges = reader->charges;
     struct budgets *budgets = reader->api->host->store->budgets;
     size_t peeks = 0;
-    struct reading *readings = reader->verdict->readings;
+    struct budget_view *views = reader->verdict->views;
     const size_t count = reader->verdict->count;
     for (size_t i = 0; i < count; i++)
-        if (needs_peek(&readings[i]))
-            charges[peeks++] = (struct weir_charge){readings[i].ref.rule->handle, readings[i].ref.subject,
-                                                    readings[i].cost, .flags = WEIR_PEEK | WEIR_SHADOW};
+        if (needs_peek(&views[i]))
+            charges[peeks++] = (struct weir_charge){views[i].ref.rule->handle, views[i].ref.subject,
+                                                    views[i].cost, .flags = WEIR_PEEK | WEIR_SHADOW};
     budgets->ops->read(budgets, charges, peeks);
     for (size_t i = 0; i < count; i++) {
-        if (!needs_peek(&readings[i]))
+        if (!needs_peek(&views[i]))
             continue;
         const struct weir_outcome *peek = &charges++->outcome;
-        readings[i].unbanned_wait_ns = peek->refused ? peek->wait_ns : 0;
-        readings[i].wait_ns = MAX(readings[i].wait_ns, readings[i].unbanned_wait_ns);
+        views[i].unbanned_wait_ns = peek->refused ? peek->wait_ns : 0;
+        views[i].wait_ns = MAX(views[i].wait_ns, views[i].unbanned_wait_ns);
     }
 }
 
 /* Judging them */
 
-double reading_spent(const struct reading *reading)
+double view_spent(const struct budget_view *view)
 {
-    const uint64_t whole = MAX(reading->outcome.limit, 1);
-    return (double)(whole - MIN(reading->outcome.remaining, whole)) / (double)whole;
+    const uint64_t whole = MAX(view->outcome.limit, 1);
+    return (double)(whole - MIN(view->outcome.remaining, whole)) / (double)whole;
 }
 
 /* Seconds until nothing is left, or -1 if the budget recovers faster than it is spent. A budget that meets
  * only some of the caller's requests is not spent at the caller's pace, nor is one that a reset left full. */
-static int64_t exhausted_in_s(const struct reading *reading, struct pace pace)
+static int64_t exhausted_in_s(const struct budget_view *view, struct pace pace)
 {
-    const struct weir_outcome *outcome = &reading->outcome;
-    const struct rule *rule = reading->ref.rule;
+    const struct weir_outcome *outcome = &view->outcome;
+    const struct rule *rule = view->ref.rule;
     if (!outcome->remaining)
         return 0;
-    if (reading->ref.on_routes || !reading->ref.derived || rule->kind == WEIR_CONCURRENT ||
-        outcome->remaining >= outcome->limit ||
-        (pace.admitted < PACE_REQUESTS && reading_spent(reading) < 0.5))
+    if (view->ref.on_routes || !view->ref.derived || rule->kind == WEIR_CONCURRENT ||
+        outcome->remaining >= outcome->limit || (pace.admitted < PACE_REQUESTS && view_spent(view) < 0.5))
         return -1;
     const double spending = rule->counts_requests ? pace.requests : pace.units;
     const double period_s = (double)rule->allowance.rate.period_ns / NS_PER_S;
@@ -292,23 +292,23 @@ static int64_t exhausted_in_s(const struct reading *reading, struct pace pace)
     return runs_out ? (int64_t)MIN(left_s + 1, INT32_MAX) : -1;
 }
 
-static enum budget_state state_of(const struct reading *reading)
+static enum budget_state state_of(const struct budget_view *view)
 {
-    if (reading->outcome.banned)
+    if (view->outcome.banned)
         return STATE_BANNED;
-    if (reading->wait_ns > 0)
+    if (view->wait_ns > 0)
         return STATE_REFUSED;
-    const bool runs_out = reading->exhausted_in_s >= 0 && reading->exhausted_in_s <= NEAR_S;
-    return runs_out || reading_spent(reading) >= USAGE_NEAR_PERMILLE / 1000.0 ? STATE_NEAR : STATE_OK;
+    const bool runs_out = view->exhausted_in_s >= 0 && view->exhausted_in_s <= NEAR_S;
+    return runs_out || view_spent(view) >= USAGE_NEAR_PERMILLE / 1000.0 ? STATE_NEAR : STATE_OK;
 }
 
-static void judge(struct reading *reading, struct pace pace)
+static void judge(struct budget_view *view, struct pace pace)
 {
-    const struct budget_ref *ref = &reading->ref;
-    reading->exhausted_in_s = exhausted_in_s(reading, pace);
-    reading->state = state_of(reading);
-    reading->binds =
-        !ref->rule->shadow && (!ref->on_routes || reading->met || limit_is_per(ref->rule->limit, PER_KEY));
+    const struct budget_ref *ref = &view->ref;
+    view->exhausted_in_s = exhausted_in_s(view, pace);
+    view->state = state_of(view);
+    view->binds =
+        !ref->rule->shadow && (!ref->on_routes || view->met || limit_is_per(ref->rule->limit, PER_KEY));
 }
 
 /* Ranking them */
@@ -317,10 +317,10 @@ static void judge(struct reading *reading, struct pace pace)
 
 /* Among budgets that refuse, the first is the one that would set Retry-After if the latest request came
  * again. */
-static int compare_readings(const void *left, const void *right)
+static int compare_views(const void *left, const void *right)
 {
-    const struct reading *a = *(const struct reading *const *)left,
-                         *b = *(const struct reading *const *)right;
+    const struct budget_view *a = *(const struct budget_view *const *)left,
+                             *b = *(const struct budget_view *const *)right;
     const bool refuses = a->state >= STATE_REFUSED && b->state >= STATE_REFUSED;
     if (a->binds != b->binds)
         return GREATER_FIRST(a->binds, b->binds);
@@ -332,8 +332,8 @@ static int compare_readings(const void *left, const void *right)
         return GREATER_FIRST(a->state, b->state);
     if (a->state == STATE_NEAR && a->exhausted_in_s != b->exhausted_in_s)
         return GREATER_FIRST((uint64_t)b->exhausted_in_s, (uint64_t)a->exhausted_in_s); /* -1 comes last */
-    if (reading_spent(a) != reading_spent(b))
-        return GREATER_FIRST(reading_spent(a), reading_spent(b));
+    if (view_spent(a) != view_spent(b))
+        return GREATER_FIRST(view_spent(a), view_spent(b));
     if (a->ref.rule->window_s != b->ref.rule->window_s)
         return GREATER_FIRST(a->ref.rule->window_s, b->ref.rule->window_s);
     return GREATER_FIRST(b, a);
@@ -341,26 +341,26 @@ static int compare_readings(const void *left, const void *right)
 
 /* A budget can be empty though usage lists no request to it, as after its rate is lowered. If it applies to
  * all requests, it ranks as if the caller's latest had gone to it. */
-static void date_unmet(struct reading *readings, size_t count)
+static void date_unmet(struct budget_view *views, size_t count)
 {
     uint64_t latest_us = 0;
     for (size_t i = 0; i < count; i++)
-        latest_us = MAX(latest_us, readings[i].met_us);
+        latest_us = MAX(latest_us, views[i].met_us);
     for (size_t i = 0; i < count; i++)
-        if (!readings[i].met_us && !readings[i].ref.on_routes)
-            readings[i].met_us = latest_us;
+        if (!views[i].met_us && !views[i].ref.on_routes)
+            views[i].met_us = latest_us;
 }
 
 /* A hidden budget is shown to a holder only while it goes on refusing them. */
-static bool is_shown(const struct reading *reading, bool for_holder)
+static bool is_shown(const struct budget_view *view, bool for_holder)
 {
-    return !for_holder || !reading->ref.hidden || (reading->has_refused && reading->state >= STATE_REFUSED);
+    return !for_holder || !view->ref.hidden || (view->has_refused && view->state >= STATE_REFUSED);
 }
 
 static bool keep_worst_of_each_limit(struct verdict *verdict, const struct config *config)
 {
     size_t kept = 0;
-    const struct reading **ranked = verdict->ranked;
+    const struct budget_view **ranked = verdict->ranked;
     bool *listed = calloc(config->all_limits.count + 1, sizeof *listed);
     if (!listed)
         return false;
@@ -377,15 +377,15 @@ static bool keep_worst_of_each_limit(struct verdict *verdict, const struct confi
 
 static bool rank(struct verdict *verdict, const struct api_request *request, struct pace pace)
 {
-    date_unmet(verdict->readings, verdict->count);
+    date_unmet(verdict->views, verdict->count);
     for (size_t i = 0; i < verdict->count; i++) {
-        struct reading *reading = &verdict->readings[i];
-        judge(reading, pace);
-        reading->binds &= !verdict->has_ended;
-        if (is_shown(reading, request->holder != NULL))
-            verdict->ranked[verdict->ranked_count++] = reading;
+        struct budget_view *view = &verdict->views[i];
+        judge(view, pace);
+        view->binds &= !verdict->has_ended;
+        if (is_shown(view, request->holder != NULL))
+            verdict->ranked[verdict->ranked_count++] = view;
     }
-    qsort((void *)verdict->ranked, verdict->ranked_count, sizeof(struct reading *), compare_readings);
+    qsort((void *)verdict->ranked, verdict->ranked_count, sizeof(struct budget_view *), compare_views);
     return keep_worst_of_each_limit(verdict, request->policy->config);
 }
 
@@ -414,11 +414,11 @@ bool verdict_init(struct verdict *verdict, struct api_request *request, const st
 
 void verdict_fini(struct verdict *verdict)
 {
-    free(verdict->readings);
+    free(verdict->views);
     free((void *)verdict->ranked);
 }
 
-const struct reading *verdict_lead(const struct verdict *verdict)
+const struct budget_view *verdict_lead(const struct verdict *verdict)
 {
     return verdict->ranked_count && verdict->ranked[0]->binds ? verdict->ranked[0] : NULL;
 }

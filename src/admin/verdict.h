@@ -13,7 +13,7 @@
 enum budget_state { STATE_OK, STATE_NEAR, STATE_REFUSED, STATE_BANNED };
 
 /* How one budget stands. */
-struct reading {
+struct budget_view {
     struct budget_ref ref;
     struct span address; /* ip:ADDRESS, if it is that address's */
     bool met;            /* usage lists a recent request of the caller's that went to this budget */
@@ -42,8 +42,8 @@ struct verdict_input {
 
 /* All zeroes is an empty one. It borrows from the request's policy and the input's lists. */
 struct verdict {
-    struct reading *readings;      /* the `derived` ones come first, in the configuration's order */
-    const struct reading **ranked; /* the worst budget of each limit, and the limit to blame first */
+    struct budget_view *views;         /* the `derived` ones come first, in the configuration's order */
+    const struct budget_view **ranked; /* the worst budget of each limit, and the limit to blame first */
     size_t count, ranked_count;
     bool is_key;
     bool has_ended; /* the key is revoked or expired: it gets 401, so no budget binds it */
@@ -57,7 +57,7 @@ bool verdict_init(struct verdict *verdict, struct api_request *request, const st
 void verdict_fini(struct verdict *verdict);
 
 /* The first of `ranked`, which decides the caller's state. NULL if no budget binds the caller. */
-const struct reading *verdict_lead(const struct verdict *verdict);
+const struct budget_view *verdict_lead(const struct verdict *verdict);
 
 /* From 0 to 1. */
-double reading_spent(const struct reading *reading);
+double view_spent(const struct budget_view *view);

@@ -6,6 +6,9 @@
 
 #include "base/span.h"
 
+/* Random, and the same throughout the process. */
+extern uint64_t hash_seed;
+
 static inline uint64_t hash_span(struct span bytes, uint64_t seed)
 {
     return XXH3_64bits_withSeed(bytes.ptr, bytes.len, seed);

@@ -24,7 +24,7 @@ static void print_listeners(const struct server *server, enum listener_kind kind
 
 static void announce(const struct server *server)
 {
-    const struct config *config = server->snapshot->config;
+    const struct config *config = server->loaded->config;
     printf("Weir " WEIR_VERSION " is running with %zu worker%s%s.\n", server->worker_count,
            server->worker_count == 1 ? "" : "s", config->shadow ? ", and every limit in shadow" : "");
     print_listeners(server, LISTENER_GATEWAY, "gateway");

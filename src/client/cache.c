@@ -14,7 +14,7 @@
 
 #define FORMAT "weir cache 1\n"
 #define EXTENSION ".weir"
-#define DRAFT_SUFFIX ".XXXXXX"
+#define PARTIAL_SUFFIX ".XXXXXX"
 
 enum { KEY_DIGITS = 2 * DIGEST_SIZE, BLOCK_BYTES = 512, LEAST_FILE_BYTES = 4096 };
 
@@ -54,7 +54,7 @@ void cache_fini(struct cache *cache)
 struct candidate {
     uint64_t used_ns;
     uint64_t bytes;
-    char name[KEY_DIGITS + sizeof EXTENSION DRAFT_SUFFIX];
+    char name[KEY_DIGITS + sizeof EXTENSION PARTIAL_SUFFIX];
 };
 
 static int latest_first(const void *left, const void *right)
@@ -215,64 +215,65 @@ void cache_entry_fini(struct cache_entry *entry)
     *entry = (struct cache_entry){0};
 }
 
-void cache_draft_begin(const struct cache *cache, const struct digest *key,
-                       const struct header_block *headers, uint64_t asked_ns, struct cache_draft *draft)
+void cache_writer_begin(const struct cache *cache, const struct digest *key,
+                        const struct header_block *headers, uint64_t asked_ns, struct cache_writer *writer)
 {
     char path[PATH_MAX];
     struct buf head = {0};
-    *draft = (struct cache_draft){.key = *key, .asked_ns = asked_ns};
+    *writer = (struct cache_writer){.key = *key, .asked_ns = asked_ns};
     freshness_put_head(&head, headers, NULL);
-    buf_printf(&draft->path, "%s" DRAFT_SUFFIX, path_of(cache, key, path));
-    const int fd = *buf_text(&draft->path) && !head.failed ? mkostemp(draft->path.ptr, O_CLOEXEC) : -1;
-    if (fd >= 0 && (draft->file = fdopen(fd, "wb"))) {
-        draft->head_len = head.len;
-        fwrite(&(struct preamble){0}, sizeof(struct preamble), 1, draft->file);
-        fwrite(head.ptr, 1, head.len, draft->file);
+    buf_printf(&writer->path, "%s" PARTIAL_SUFFIX, path_of(cache, key, path));
+    const int fd = *buf_text(&writer->path) && !head.failed ? mkostemp(writer->path.ptr, O_CLOEXEC) : -1;
+    if (fd >= 0 && (writer->file = fdopen(fd, "wb"))) {
+        writer->head_len = head.len;
+        fwrite(&(struct preamble){0}, sizeof(struct preamble), 1, writer->file);
+        fwrite(head.ptr, 1, head.len, writer->file);
     } else {
-        draft->failure = errno;
+        writer->failure = errno;
         if (fd >= 0) {
             close(fd);
-            unlink(draft->path.ptr);
+            unlink(writer->path.ptr);
         }
     }
     buf_fini(&head);
 }
 
-void cache_draft_add(struct cache_draft *draft, struct span bytes)
+void cache_writer_add(struct cache_writer *writer, struct span bytes)
 {
-    draft->body_len += bytes.len;
-    if (draft->body_len > CACHE_ENTRY_MOST_BYTES) {
-        cache_draft_discard(draft);
-    } else if (draft->file && bytes.len && fwrite(bytes.ptr, 1, bytes.len, draft->file) != bytes.len) {
+    writer->body_len += bytes.len;
+    if (writer->body_len > CACHE_ENTRY_MOST_BYTES) {
+        cache_writer_discard(writer);
+    } else if (writer->file && bytes.len && fwrite(bytes.ptr, 1, bytes.len, writer->file) != bytes.len) {
         const int failure = errno;
-        cache_draft_discard(draft);
-        draft->failure = failure;
+        cache_writer_discard(writer);
+        writer->failure = failure;
     }
 }
 
-void cache_draft_commit(struct cache *cache, struct cache_draft *draft)
+void cache_writer_commit(struct cache *cache, struct cache_writer *writer)
 {
-    const struct preamble preamble = {FORMAT, draft->asked_ns, draft->head_len, draft->body_len, draft->key};
-    if (draft->file && fflush(draft->file) == 0 && !ferror(draft->file) &&
-        pwrite(fileno(draft->file), &preamble, sizeof preamble, 0) == sizeof preamble) {
+    const struct preamble preamble = {FORMAT, writer->asked_ns, writer->head_len, writer->body_len,
+                                      writer->key};
+    if (writer->file && fflush(writer->file) == 0 && !ferror(writer->file) &&
+        pwrite(fileno(writer->file), &preamble, sizeof preamble, 0) == sizeof preamble) {
         char path[PATH_MAX];
         /* Dated by its request, it is pruned before the mark of any later write. */
-        date_file(fileno(draft->file), draft->asked_ns);
-        rename(draft->path.ptr, path_of(cache, &draft->key, path));
-        note_growth(cache, draft->head_len + draft->body_len);
+        date_file(fileno(writer->file), writer->asked_ns);
+        rename(writer->path.ptr, path_of(cache, &writer->key, path));
+        note_growth(cache, writer->head_len + writer->body_len);
         cache->failing = false;
-    } else if (draft->file || draft->failure) {
-        report_failure(cache, draft->file ? errno : draft->failure);
+    } else if (writer->file || writer->failure) {
+        report_failure(cache, writer->file ? errno : writer->failure);
     }
-    cache_draft_discard(draft);
+    cache_writer_discard(writer);
 }
 
-void cache_draft_discard(struct cache_draft *draft)
+void cache_writer_discard(struct cache_writer *writer)
 {
-    if (draft->file) {
-        fclose(draft->file);
-        unlink(draft->path.ptr);
+    if (writer->file) {
+        fclose(writer->file);
+        unlink(writer->path.ptr);
     }
-    buf_fini(&draft->path);
-    *draft = (struct cache_draft){0};
+    buf_fini(&writer->path);
+    *writer = (struct cache_writer){0};
 }

@@ -47,7 +47,7 @@ bool cache_find(const struct cache *cache, const struct digest *key, struct span
 void cache_entry_fini(struct cache_entry *entry);
 
 /* An entry being written. All zeroes is none, on which these do nothing. */
-struct cache_draft {
+struct cache_writer {
     FILE *file;
     struct buf path;
     struct digest key;
@@ -55,8 +55,8 @@ struct cache_draft {
     int failure; /* the errno for which it was given up */
 };
 
-void cache_draft_begin(const struct cache *cache, const struct digest *key,
-                       const struct header_block *headers, uint64_t asked_ns, struct cache_draft *draft);
-void cache_draft_add(struct cache_draft *draft, struct span bytes);
-void cache_draft_commit(struct cache *cache, struct cache_draft *draft);
-void cache_draft_discard(struct cache_draft *draft);
+void cache_writer_begin(const struct cache *cache, const struct digest *key,
+                        const struct header_block *headers, uint64_t asked_ns, struct cache_writer *writer);
+void cache_writer_add(struct cache_writer *writer, struct span bytes);
+void cache_writer_commit(struct cache *cache, struct cache_writer *writer);
+void cache_writer_discard(struct cache_writer *writer);

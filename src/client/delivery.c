@@ -21,7 +21,7 @@ static bool write_to_all(struct job *job, struct span piece)
             member->code = CURLE_WRITE_ERROR;
         wanted |= !member->code;
     }
-    cache_draft_add(&job->reuse.draft, piece);
+    cache_writer_add(&job->reuse.writer, piece);
     return wanted;
 }
 
@@ -31,7 +31,7 @@ bool delivery_release(struct job *job)
         return true;
     job->released = true;
     if (reuse_accept(&job->reuse, &job->response.head))
-        reuse_begin_draft(&job->reuse, &job->response);
+        reuse_begin_storing(&job->reuse, &job->response);
     for (struct job *member = job; member; member = next_member(job, member)) {
         if (member != job && !header_block_assign(&member->response, buf_span(&job->response.text)))
             member->code = CURLE_OUT_OF_MEMORY;
@@ -52,7 +52,7 @@ bool delivery_write(struct job *job, struct span piece)
 
 bool delivery_rewind(struct job *job)
 {
-    cache_draft_discard(&job->reuse.draft);
+    cache_writer_discard(&job->reuse.writer);
     if (!job->released)
         return true;
     bool clean = true;
@@ -110,7 +110,7 @@ static CURLcode conclude(struct job *job)
 {
     const unsigned status = job->response.head.status;
     if (delivery_release(job))
-        cache_draft_commit(&job->session->reuse.cache, &job->reuse.draft);
+        cache_writer_commit(&job->session->reuse.cache, &job->reuse.writer);
     if (status < 400) {
         find_next_page(job);
         return CURLE_OK;

@@ -285,9 +285,10 @@ struct findings {
 };
 
 static struct findings update_estimates(struct pacer *pacer, const struct ticket *ticket,
-                                        const struct outcome *outcome, uint64_t pause_ns, uint64_t now_ns)
+                                        const struct attempt_result *result, uint64_t pause_ns,
+                                        uint64_t now_ns)
 {
-    const struct quota_headers *quotas = &outcome->quotas;
+    const struct quota_headers *quotas = &result->quotas;
     const uint64_t lag_ns = date_lag_ns(pacer, quotas->date_ns, now_ns);
     struct estimate fresh = {.resource = quotas->resource.len > 0, .everywhere = !quotas->bucket.len};
     const bool presumed = is_presumed(&fresh, &ticket->route), first = !pacer->estimate_count;
@@ -315,7 +316,7 @@ static struct findings update_estimates(struct pacer *pacer, const struct ticket
         estimate_update(&pacer->estimates[index], &report, now_ns);
         note_policy(&pacer->estimates[index], pacer, &report, now_ns);
         findings.estimates |= BIT(index);
-        if (outcome->refused && estimate_refuse(&pacer->estimates[index], &report, now_ns + pause_ns)) {
+        if (result->refused && estimate_refuse(&pacer->estimates[index], &report, now_ns + pause_ns)) {
             findings.explained = true;
             pacer->estimates[index].shared_until_ns = now_ns + pause_ns + FORGET_NS;
         }
@@ -332,11 +333,11 @@ static void learn_route(struct pacer *pacer, const struct route_key *route, uint
 }
 
 /* An absurd wait fails its own request, and must not lock everyone else out for years. */
-static uint64_t pause_of(const struct pacer *pacer, const struct outcome *outcome, bool new_round,
+static uint64_t pause_of(const struct pacer *pacer, const struct attempt_result *result, bool new_round,
                          uint64_t now_ns)
 {
-    if (outcome->wait_ns && outcome->wait_ns <= LONGEST_WAIT_NS)
-        return outcome->wait_ns;
+    if (result->wait_ns && result->wait_ns <= LONGEST_WAIT_NS)
+        return result->wait_ns;
     if (!new_round && pacer->paused_until_ns > now_ns)
         return pacer->paused_until_ns - now_ns;
     const uint64_t brief_ns = throttle_pause_ns(&pacer->throttle);
@@ -355,22 +356,22 @@ static void end_inflight(struct pacer *pacer, const struct ticket *ticket)
             inflight_end(&pacer->estimates[i].inflight, ticket->sent_ns);
 }
 
-void pacer_observe(struct pacer *pacer, const struct ticket *ticket, const struct outcome *outcome,
+void pacer_observe(struct pacer *pacer, const struct ticket *ticket, const struct attempt_result *result,
                    uint64_t now_ns)
 {
     end_inflight(pacer, ticket);
-    if (!outcome->status)
+    if (!result->status)
         return;
     timing_answer(&pacer->timing, ticket->serial, pacer->serial, ticket->sent_ns, now_ns);
     const bool new_round = ticket->serial > pacer->refused_at_serial;
-    const uint64_t pause_ns = pause_of(pacer, outcome, new_round, now_ns);
-    const struct findings findings = update_estimates(pacer, ticket, outcome, pause_ns, now_ns);
-    if (findings.estimates || (outcome->status < 400 && !outcome->quotas.stale))
+    const uint64_t pause_ns = pause_of(pacer, result, new_round, now_ns);
+    const struct findings findings = update_estimates(pacer, ticket, result, pause_ns, now_ns);
+    if (findings.estimates || (result->status < 400 && !result->quotas.stale))
         learn_route(pacer, &ticket->route, findings.estimates);
     pacer->answers++;
     pacer->active_ns = now_ns;
 
-    if (!outcome->refused) {
+    if (!result->refused) {
         throttle_succeed(&pacer->throttle, ticket->throttled);
         if (new_round)
             pacer->refused_rounds = 0;

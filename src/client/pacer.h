@@ -57,5 +57,5 @@ struct delay {
 struct delay pacer_acquire(struct pacer *pacer, struct ticket *ticket, struct rate rate, uint64_t now_ns);
 
 /* Ends a ticket. */
-void pacer_observe(struct pacer *pacer, const struct ticket *ticket, const struct outcome *outcome,
+void pacer_observe(struct pacer *pacer, const struct ticket *ticket, const struct attempt_result *result,
                    uint64_t now_ns);

@@ -197,9 +197,9 @@ struct delay pacer_table_acquire(struct pacer_table *table, const struct digest 
 }
 
 void pacer_table_observe(struct pacer_table *table, const struct digest *identity,
-                         const struct ticket *ticket, const struct outcome *outcome)
+                         const struct ticket *ticket, const struct attempt_result *result)
 {
     check_out(table, identity);
-    pacer_observe(&table->pacer, ticket, outcome, table->entry.used_ns);
+    pacer_observe(&table->pacer, ticket, result, table->entry.used_ns);
     check_in(table);
 }

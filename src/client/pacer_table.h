@@ -18,4 +18,4 @@ void pacer_table_close(struct pacer_table *table);
 struct delay pacer_table_acquire(struct pacer_table *table, const struct digest *identity,
                                  struct ticket *ticket, struct rate rate);
 void pacer_table_observe(struct pacer_table *table, const struct digest *identity,
-                         const struct ticket *ticket, const struct outcome *outcome);
+                         const struct ticket *ticket, const struct attempt_result *result);

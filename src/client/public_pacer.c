@@ -51,9 +51,9 @@ struct weir_allowance weir_pacer_observe(struct weir_pacer *pacer, const struct 
     for (size_t i = 0; i < MIN(header_count, MOST_HEADERS); i++)
         http_add_field(&head, span_of(headers[i].name), span_trim(span_of(headers[i].value)));
     struct ticket inner;
-    struct outcome outcome;
+    struct attempt_result result;
     memcpy(&inner, ticket, sizeof inner);
-    outcome_read(&outcome, &head, (struct span){0}, unix_ns);
-    pacer_observe(&pacer->pacer, &inner, &outcome, now_ns);
-    return quota_headers_allowance(&outcome.quotas);
+    attempt_read(&result, &head, (struct span){0}, unix_ns);
+    pacer_observe(&pacer->pacer, &inner, &result, now_ns);
+    return quota_headers_allowance(&result.quotas);
 }

@@ -6,7 +6,7 @@
 
 enum { MOST_DOUBLINGS = 4 };
 
-const struct outcome no_response = {0};
+const struct attempt_result no_response = {0};
 
 static bool mentions(struct span body, struct span words)
 {
@@ -18,7 +18,7 @@ static bool is_github_graphql(const struct http_head *head)
     return span_equal(http_value_named(head, SPAN("x-ratelimit-resource")), SPAN("graphql"));
 }
 
-bool outcome_needs_body(const struct http_head *head)
+bool attempt_needs_body(const struct http_head *head)
 {
     switch (head->status) {
     case 200:
@@ -101,41 +101,42 @@ static bool is_refusal(const struct http_head *head, struct weir_allowance allow
     }
 }
 
-void outcome_read(struct outcome *outcome, const struct http_head *head, struct span body, uint64_t unix_ns)
+void attempt_read(struct attempt_result *result, const struct http_head *head, struct span body,
+                  uint64_t unix_ns)
 {
-    quota_headers_read(&outcome->quotas, head, unix_ns);
-    const struct weir_allowance allowance = quota_headers_allowance(&outcome->quotas);
-    outcome->status = head->status;
+    quota_headers_read(&result->quotas, head, unix_ns);
+    const struct weir_allowance allowance = quota_headers_allowance(&result->quotas);
+    result->status = head->status;
     const bool secondary = is_secondary_limit(head, body);
-    outcome->refused = secondary || is_refusal(head, allowance, body);
-    outcome->not_run = secondary || was_turned_away(head, allowance, body);
-    outcome->advice = advice_of(head);
-    outcome->wait_grows = false;
+    result->refused = secondary || is_refusal(head, allowance, body);
+    result->not_run = secondary || was_turned_away(head, allowance, body);
+    result->advice = advice_of(head);
+    result->wait_grows = false;
     if (allowance.retry_after_ns > 0) {
-        outcome->wait_ns = (uint64_t)allowance.retry_after_ns;
+        result->wait_ns = (uint64_t)allowance.retry_after_ns;
     } else if (allowance.remaining == 0 && allowance.reset_ns != UNKNOWN) {
-        outcome->wait_ns = outcome->refused ? (uint64_t)allowance.reset_ns : 0;
+        result->wait_ns = result->refused ? (uint64_t)allowance.reset_ns : 0;
     } else {
-        outcome->wait_grows =
-            (secondary || (outcome->refused && head->status == 403)) && allowance.retry_after_ns == UNKNOWN;
-        outcome->wait_ns = outcome->wait_grows ? SECONDARY_LIMIT_NS : 0;
+        result->wait_grows =
+            (secondary || (result->refused && head->status == 403)) && allowance.retry_after_ns == UNKNOWN;
+        result->wait_ns = result->wait_grows ? SECONDARY_LIMIT_NS : 0;
     }
 }
 
-bool retry_wanted(const struct attempt *attempt, const struct outcome *outcome)
+bool retry_wanted(const struct attempt *attempt, const struct attempt_result *result)
 {
-    if (outcome->advice != RETRY_UNSAID)
-        return outcome->advice == RETRY_ADVISED;
-    if (outcome->not_run)
+    if (result->advice != RETRY_UNSAID)
+        return result->advice == RETRY_ADVISED;
+    if (result->not_run)
         return true;
     const bool repeatable = attempt->idempotent || attempt->keyed;
-    switch (outcome->status) {
+    switch (result->status) {
     case 0:
         return repeatable || !attempt->sent;
     case 403:
-        return repeatable && outcome->refused;
+        return repeatable && result->refused;
     case 409: /* an earlier attempt under the same key is still running */
-        return attempt->keyed && (attempt->number > 1 || outcome->wait_ns);
+        return attempt->keyed && (attempt->number > 1 || result->wait_ns);
     case 408:
     case 500:
     case 502:
@@ -144,7 +145,7 @@ bool retry_wanted(const struct attempt *attempt, const struct outcome *outcome)
     case 529: /* Anthropic's "overloaded" */
         return repeatable;
     default: /* Cloudflare's ways of not reaching a server */
-        return repeatable && outcome->status >= 520 && outcome->status <= 524;
+        return repeatable && result->status >= 520 && result->status <= 524;
     }
 }
 
@@ -153,11 +154,11 @@ uint64_t retry_backoff_ns(unsigned failures)
     return MIN(NS_PER_S << MIN(failures - 1, 5), LONGEST_BACKOFF_NS);
 }
 
-uint64_t retry_wait_ns(const struct attempt *attempt, const struct outcome *outcome, uint64_t most_ns,
+uint64_t retry_wait_ns(const struct attempt *attempt, const struct attempt_result *result, uint64_t most_ns,
                        uint64_t random)
 {
-    uint64_t wait_ns = outcome->wait_ns ? outcome->wait_ns : retry_backoff_ns(attempt->number);
-    if (outcome->wait_grows)
+    uint64_t wait_ns = result->wait_ns ? result->wait_ns : retry_backoff_ns(attempt->number);
+    if (result->wait_grows)
         wait_ns <<= MIN(attempt->number - 1, MOST_DOUBLINGS);
     if (wait_ns >= most_ns)
         return wait_ns;

@@ -1,4 +1,4 @@
-/* What an attempt's outcome means, and whether and when to try again. */
+/* What an attempt's result means, and whether and when to try again. */
 #pragma once
 
 #include "client/quota_headers.h"
@@ -11,7 +11,7 @@ enum { DEFAULT_ATTEMPTS = 5, REFUSAL_SNIFF_BYTES = 4096 };
 /* From X-Should-Retry or Stripe-Should-Retry. */
 enum retry_advice { RETRY_UNSAID, RETRY_ADVISED, RETRY_FORBIDDEN };
 
-struct outcome {
+struct attempt_result {
     unsigned status; /* 0 if the connection failed */
     struct quota_headers quotas;
     bool refused;     /* by a rate limit */
@@ -21,12 +21,13 @@ struct outcome {
     enum retry_advice advice;
 };
 
-extern const struct outcome no_response;
+extern const struct attempt_result no_response;
 
 /* Whether the response cannot be judged without the first REFUSAL_SNIFF_BYTES of its body. */
-bool outcome_needs_body(const struct http_head *head);
+bool attempt_needs_body(const struct http_head *head);
 
-void outcome_read(struct outcome *outcome, const struct http_head *head, struct span body, uint64_t unix_ns);
+void attempt_read(struct attempt_result *result, const struct http_head *head, struct span body,
+                  uint64_t unix_ns);
 
 struct attempt {
     unsigned number; /* from 1 */
@@ -36,11 +37,11 @@ struct attempt {
 };
 
 /* Whether another attempt is both safe and promising. */
-bool retry_wanted(const struct attempt *attempt, const struct outcome *outcome);
+bool retry_wanted(const struct attempt *attempt, const struct attempt_result *result);
 
 /* 1, 2, 4 ... up to 30 s, for `failures` from 1. */
 uint64_t retry_backoff_ns(unsigned failures);
 
 /* The wait before the next attempt. Jitter, taken from `random`, does not carry it past `most_ns`. */
-uint64_t retry_wait_ns(const struct attempt *attempt, const struct outcome *outcome, uint64_t most_ns,
+uint64_t retry_wait_ns(const struct attempt *attempt, const struct attempt_result *result, uint64_t most_ns,
                        uint64_t random);

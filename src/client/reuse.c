@@ -24,7 +24,7 @@ void reuse_end(struct reuse *reuse)
     list_remove(&reuse->link);
     list_remove(&reuse->followers);
     cache_entry_fini(&reuse->stored);
-    cache_draft_discard(&reuse->draft);
+    cache_writer_discard(&reuse->writer);
 }
 
 struct digest reuse_key(struct span url, struct span variant, struct span removed,
@@ -184,7 +184,7 @@ bool reuse_accept(struct reuse *reuse, const struct http_head *response)
     return reuse->pool->cache.folder && reuse->shareable && freshness_storable(response);
 }
 
-void reuse_begin_draft(struct reuse *reuse, const struct header_block *response)
+void reuse_begin_storing(struct reuse *reuse, const struct header_block *response)
 {
-    cache_draft_begin(&reuse->pool->cache, &reuse->key, response, reuse->asked_ns, &reuse->draft);
+    cache_writer_begin(&reuse->pool->cache, &reuse->key, response, reuse->asked_ns, &reuse->writer);
 }

@@ -7,7 +7,7 @@
  *   reuse_look_up       true: deliver reuse_stored_head and the body in `stored`
  *   reuse_lead          and send the request, with freshness_put_conditions for `stored`
  *   reuse_invalidate    true: deliver reuse_stored_head and the body in `stored`
- *   reuse_accept        true: store the response too, from reuse_begin_draft */
+ *   reuse_accept        true: store the response too, from reuse_begin_storing */
 #pragma once
 
 #include "base/list.h"
@@ -40,7 +40,7 @@ struct reuse {
     uint64_t asked_ns; /* in Unix time; its owner sets this as each attempt leaves */
     enum response_source source;
     struct cache_entry stored;
-    struct cache_draft draft;
+    struct cache_writer writer;
 };
 
 /* Takes `cache_dir` and `on_notice` from the options. Afterwards the owner calls cache_fini. */
@@ -48,7 +48,7 @@ bool reuse_pool_init(struct reuse_pool *pool, const struct weir_client_options *
 
 void reuse_init(struct reuse *reuse, struct reuse_pool *pool);
 
-/* Stops leading or following, closes `stored` and discards `draft`. It may be repeated, and reuse_begin may
+/* Stops leading or following, closes `stored` and discards `writer`. It may be repeated, and reuse_begin may
  * follow. */
 void reuse_end(struct reuse *reuse);
 
@@ -80,8 +80,8 @@ bool reuse_stored_head(struct reuse *reuse, const struct http_head *not_modified
  * whether to store the response. */
 bool reuse_accept(struct reuse *reuse, const struct http_head *response);
 
-/* The owner adds the body to `draft`, and commits it. */
-void reuse_begin_draft(struct reuse *reuse, const struct header_block *response);
+/* The owner adds the body to `writer`, and commits it. */
+void reuse_begin_storing(struct reuse *reuse, const struct header_block *response);
 
 void reuse_dismiss_followers(struct reuse *reuse);
 

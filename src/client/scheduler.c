@@ -144,26 +144,27 @@ static void warn_if_low(struct scheduler *scheduler)
     notify(scheduler, &line);
 }
 
-void scheduler_report(struct scheduler *scheduler, struct paced_request *paced, const struct outcome *outcome)
+void scheduler_report(struct scheduler *scheduler, struct paced_request *paced,
+                      const struct attempt_result *result)
 {
     if (!paced->in_flight)
         return;
     paced->in_flight = false;
-    pacer_table_observe(scheduler->table, &paced->identity, &paced->ticket, outcome);
-    if (outcome->quotas.count) {
-        scheduler->allowance = quota_headers_allowance(&outcome->quotas);
+    pacer_table_observe(scheduler->table, &paced->identity, &paced->ticket, result);
+    if (result->quotas.count) {
+        scheduler->allowance = quota_headers_allowance(&result->quotas);
         warn_if_low(scheduler);
     }
 }
 
 bool scheduler_retries(struct scheduler *scheduler, struct paced_request *paced,
-                       const struct outcome *outcome, const char *cause, struct error *why_not)
+                       const struct attempt_result *result, const char *cause, struct error *why_not)
 {
     assert(paced->attempt.number > 0 && !paced->in_flight);
-    if (!retry_wanted(&paced->attempt, outcome)) {
-        if (outcome->advice == RETRY_FORBIDDEN && outcome->status >= 400)
+    if (!retry_wanted(&paced->attempt, result)) {
+        if (result->advice == RETRY_FORBIDDEN && result->status >= 400)
             error_format(why_not, "the server says not to retry");
-        else if (retry_wanted(&(struct attempt){.idempotent = true}, outcome) && !outcome->refused)
+        else if (retry_wanted(&(struct attempt){.idempotent = true}, result) && !result->refused)
             error_format(why_not, MAY_HAVE_RUN);
         return false;
     }
@@ -171,15 +172,15 @@ bool scheduler_retries(struct scheduler *scheduler, struct paced_request *paced,
         return false;
     const uint64_t now_ns = clock_monotonic_ns(), left_ns = time_left_ns(paced, now_ns);
     scheduler->random = hash_span(SPAN("jitter"), scheduler->random);
-    const uint64_t wait_ns = retry_wait_ns(&paced->attempt, outcome, left_ns, scheduler->random);
+    const uint64_t wait_ns = retry_wait_ns(&paced->attempt, result, left_ns, scheduler->random);
     if (wait_ns >= left_ns)
         return error_set(why_not, "a retry would have to wait %.0f s, but only %.0f s are allowed",
                          in_seconds(wait_ns), in_seconds(left_ns));
     paced->not_before_ns = now_ns + wait_ns;
     scheduler->retries++;
     struct error status, line;
-    error_format(&status, "HTTP %u", outcome->status);
-    error_format(&line, "%s; attempt %u of %u follows in %.1f s", outcome->status ? status.text : cause,
+    error_format(&status, "HTTP %u", result->status);
+    error_format(&line, "%s; attempt %u of %u follows in %.1f s", result->status ? status.text : cause,
                  paced->attempt.number + 1, scheduler->most_attempts, in_seconds(wait_ns));
     notify(scheduler, &line);
     return true;

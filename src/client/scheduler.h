@@ -52,13 +52,13 @@ uint64_t scheduler_run(struct scheduler *scheduler);
 
 /* Tells everyone who shares the budget how an attempt ended. */
 void scheduler_report(struct scheduler *scheduler, struct paced_request *paced,
-                      const struct outcome *outcome);
+                      const struct attempt_result *result);
 
-/* Whether to enqueue the request again after this outcome; if so, sets its `not_before_ns`. `cause` names a
+/* Whether to enqueue the request again after this result; if so, sets its `not_before_ns`. `cause` names a
  * failed connection. When the deadline, the server or the risk of a second effect forbids it, `why_not` says
  * so. */
 bool scheduler_retries(struct scheduler *scheduler, struct paced_request *paced,
-                       const struct outcome *outcome, const char *cause, struct error *why_not);
+                       const struct attempt_result *result, const char *cause, struct error *why_not);
 
 /* For a request that ends, in whatever state. */
 void scheduler_withdraw(struct scheduler *scheduler, struct paced_request *paced);

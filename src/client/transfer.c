@@ -24,13 +24,13 @@ static void decide(struct job *job)
 {
     struct session *session = job->session;
     const struct http_head *head = &job->response.head;
-    struct outcome outcome;
-    outcome_read(&outcome, head, buf_span(&job->held), clock_wall_ns());
-    scheduler_report(&session->scheduler, &job->paced, &outcome);
+    struct attempt_result result;
+    attempt_read(&result, head, buf_span(&job->held), clock_wall_ns());
+    scheduler_report(&session->scheduler, &job->paced, &result);
     const bool not_modified =
         reuse_invalidate(&job->reuse, &job->request.headers.head, buf_span(&job->request.url.text), head);
-    job->allowance = quota_headers_allowance(&outcome.quotas);
-    if (scheduler_retries(&session->scheduler, &job->paced, &outcome, NULL, &job->error))
+    job->allowance = quota_headers_allowance(&result.quotas);
+    if (scheduler_retries(&session->scheduler, &job->paced, &result, NULL, &job->error))
         job->action = ACTION_RETRY;
     else if (not_modified)
         job->action = ACTION_NOT_MODIFIED;
@@ -50,7 +50,7 @@ static bool end_head(struct job *job)
         return true;
     }
     job->head_at_ns = clock_monotonic_ns();
-    if (!outcome_needs_body(head))
+    if (!attempt_needs_body(head))
         decide(job);
     const bool events = span_istarts(http_value(head, FIELD_CONTENT_TYPE), SPAN("text/event-stream"));
     if (job->action == ACTION_DELIVER && events)

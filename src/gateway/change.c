@@ -7,17 +7,17 @@
 #include "store/store.h"
 #include "usage/usage.h"
 
-bool change_prepare(struct change *change, struct server *server, struct snapshot *snapshot,
+bool change_prepare(struct change *change, struct server *server, struct loaded_config *loaded,
                     struct error *error)
 {
-    *change =
-        (struct change){snapshot_hold(snapshot), calloc(server->worker_count, sizeof(struct generation *))};
+    *change = (struct change){loaded_config_hold(loaded),
+                              calloc(server->worker_count, sizeof(struct generation *))};
     bool ready = change->generations != NULL;
     if (!ready)
         error_format(error, "out of memory");
     for (size_t i = 0; ready && i < server->worker_count; i++)
-        ready = (change->generations[i] = generation_new(snapshot, server->workers[i]->proxy, error));
-    if (ready && listeners_prepare(&server->listeners, snapshot->config, error))
+        ready = (change->generations[i] = generation_new(loaded, server->workers[i]->proxy, error));
+    if (ready && listeners_prepare(&server->listeners, loaded->config, error))
         return true;
     change_abandon(change, server);
     return false;
@@ -29,14 +29,14 @@ void change_abandon(struct change *change, struct server *server)
     for (size_t i = 0; change->generations && i < server->worker_count; i++)
         generation_release(change->generations[i]);
     free(change->generations);
-    snapshot_release(change->snapshot);
+    loaded_config_release(change->loaded);
 }
 
 static bool open_access_log(struct server *server, const char *path, struct error *error)
 {
     /* Only at start-up may a pipe be waited for, as log_new does. */
     if (path && !server->access_log &&
-        !(server->access_log = log_new(server->snapshot ? "/dev/null" : path, error)))
+        !(server->access_log = log_new(server->loaded ? "/dev/null" : path, error)))
         return false;
     return !server->access_log || log_reopen(server->access_log, path ? path : "/dev/null", error);
 }
@@ -48,8 +48,8 @@ static bool open_logs(struct server *server, const struct config *config, struct
         return false;
     if (log_reopen(server->log, config->log_path, error))
         return true;
-    if (server->snapshot)
-        open_access_log(server, server->snapshot->config->access_log_path, &(struct error){0});
+    if (server->loaded)
+        open_access_log(server, server->loaded->config->access_log_path, &(struct error){0});
     return false;
 }
 
@@ -59,12 +59,12 @@ static void adopt(struct worker *worker, void *generation)
     generation_inherit(generation, worker->generation);
     generation_release(worker->generation);
     worker->generation = generation;
-    proxy_set_limits(worker->proxy, &worker->generation->snapshot->limits);
+    proxy_set_limits(worker->proxy, &worker->generation->loaded->limits);
 }
 
 bool change_commit(struct change *change, struct server *server, struct error *error)
 {
-    const struct config *config = change->snapshot->config;
+    const struct config *config = change->loaded->config;
     if (!open_logs(server, config, error)) {
         change_abandon(change, server);
         return false;
@@ -74,10 +74,10 @@ bool change_commit(struct change *change, struct server *server, struct error *e
     free(change->generations);
     weir_limiter_set_memory(server->services.store->budgets->limiter, config->memory_bytes);
     usage_log_to(server->services.usage, server->log, config->access_log_path ? server->access_log : NULL);
-    if (server->snapshot)
+    if (server->loaded)
         admin_read_token(server->services.admin, config);
     listeners_commit(&server->listeners);
-    snapshot_release(server->snapshot);
-    server->snapshot = change->snapshot;
+    loaded_config_release(server->loaded);
+    server->loaded = change->loaded;
     return true;
 }

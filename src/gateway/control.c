@@ -90,7 +90,7 @@ static void on_request(struct exchange *exchange)
         exchange_hold(exchange);
         uv_queue_work(&server->loop, work, refresh_keys, keys_refreshed);
     } else if (span_equal(exchange->request.path, SPAN(TIER_PATH))) {
-        tell_of_tier(server->snapshot->config, exchange);
+        tell_of_tier(server->loaded->config, exchange);
     } else if (span_equal(exchange->request.path, SPAN(ADMIN_PATH))) {
         tell_of_admin(&server->listeners, exchange);
     } else {

@@ -62,7 +62,7 @@ void server_drain(struct server *server)
         return;
     }
     server->stopping = true;
-    server->drain_until_ms = uv_now(&server->loop) + server->snapshot->config->timeouts.drain_ns / NS_PER_MS;
+    server->drain_until_ms = uv_now(&server->loop) + server->loaded->config->timeouts.drain_ns / NS_PER_MS;
     log_info("stopping once the requests under way are done; a second signal stops at once");
     run_everywhere(server, begin_draining);
     uv_timer_start(&server->drain_timer, check, 0, CHECK_EVERY_MS);

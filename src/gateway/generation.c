@@ -40,48 +40,49 @@ static struct proxy_limits limits_of(const struct config *config)
     };
 }
 
-struct snapshot *snapshot_new(struct config *config, struct weir_limiter *limiter, struct error *error)
+struct loaded_config *loaded_config_new(struct config *config, struct weir_limiter *limiter,
+                                        struct error *error)
 {
-    struct snapshot *snapshot = malloc(sizeof *snapshot);
-    struct policy *policy = snapshot ? policy_new(config, limiter, error) : NULL;
+    struct loaded_config *loaded = malloc(sizeof *loaded);
+    struct policy *policy = loaded ? policy_new(config, limiter, error) : NULL;
     if (!policy) {
-        if (!snapshot)
+        if (!loaded)
             error_format(error, "out of memory");
-        free(snapshot);
+        free(loaded);
         config_free(config);
         return NULL;
     }
-    *snapshot = (struct snapshot){config, policy, limits_of(config), 1};
-    return snapshot;
+    *loaded = (struct loaded_config){config, policy, limits_of(config), 1};
+    return loaded;
 }
 
-struct snapshot *snapshot_hold(struct snapshot *snapshot)
+struct loaded_config *loaded_config_hold(struct loaded_config *loaded)
 {
-    atomic_fetch_add(&snapshot->holds, 1);
-    return snapshot;
+    atomic_fetch_add(&loaded->holds, 1);
+    return loaded;
 }
 
-void snapshot_release(struct snapshot *snapshot)
+void loaded_config_release(struct loaded_config *loaded)
 {
-    if (!snapshot || atomic_fetch_sub(&snapshot->holds, 1) > 1)
+    if (!loaded || atomic_fetch_sub(&loaded->holds, 1) > 1)
         return;
-    policy_free(snapshot->policy);
-    config_free(snapshot->config);
-    free(snapshot);
+    policy_free(loaded->policy);
+    config_free(loaded->config);
+    free(loaded);
 }
 
-struct generation *generation_new(struct snapshot *snapshot, struct proxy *proxy, struct error *error)
+struct generation *generation_new(struct loaded_config *loaded, struct proxy *proxy, struct error *error)
 {
-    const struct config *config = snapshot->config;
+    const struct config *config = loaded->config;
     struct generation *generation =
         calloc(1, sizeof *generation + config->all_upstream_count * sizeof(struct upstream *));
     if (!generation) {
         error_format(error, "out of memory");
         return NULL;
     }
-    generation->policy = snapshot->policy;
+    generation->policy = loaded->policy;
     generation->holds = 1;
-    generation->snapshot = snapshot_hold(snapshot);
+    generation->loaded = loaded_config_hold(loaded);
     for (size_t i = 0; i < config->all_upstream_count; i++) {
         const struct upstream_group *group = config->all_upstreams[i];
         generation->upstreams[i] = upstream_new(proxy, group->origins, group->count, error);
@@ -95,8 +96,8 @@ struct generation *generation_new(struct snapshot *snapshot, struct proxy *proxy
 
 void generation_inherit(struct generation *generation, const struct generation *old)
 {
-    for (size_t i = 0; old && i < generation->snapshot->config->all_upstream_count; i++)
-        for (size_t j = 0; j < old->snapshot->config->all_upstream_count; j++)
+    for (size_t i = 0; old && i < generation->loaded->config->all_upstream_count; i++)
+        for (size_t j = 0; j < old->loaded->config->all_upstream_count; j++)
             upstream_inherit(generation->upstreams[i], old->upstreams[j]);
 }
 
@@ -105,8 +106,8 @@ void generation_release(struct generation *generation)
     assert(!generation || generation->holds > 0);
     if (!generation || --generation->holds > 0)
         return;
-    for (size_t i = 0; i < generation->snapshot->config->all_upstream_count; i++)
+    for (size_t i = 0; i < generation->loaded->config->all_upstream_count; i++)
         upstream_free(generation->upstreams[i]);
-    snapshot_release(generation->snapshot);
+    loaded_config_release(generation->loaded);
     free(generation);
 }

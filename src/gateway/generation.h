@@ -5,7 +5,7 @@
 #include "proxy/proxy.h"
 
 /* What all threads share. */
-struct snapshot {
+struct loaded_config {
     struct config *config;
     struct policy *policy;
     struct proxy_limits limits;
@@ -13,20 +13,22 @@ struct snapshot {
 };
 
 /* Takes over `config`, even on failure. The result has one hold. */
-struct snapshot *snapshot_new(struct config *config, struct weir_limiter *limiter, struct error *error);
-struct snapshot *snapshot_hold(struct snapshot *snapshot);
-void snapshot_release(struct snapshot *snapshot);
+struct loaded_config *loaded_config_new(struct config *config, struct weir_limiter *limiter,
+                                        struct error *error);
+struct loaded_config *loaded_config_hold(struct loaded_config *loaded);
+void loaded_config_release(struct loaded_config *loaded);
 
-/* One worker's share of a snapshot. Any thread may make one, and it is then that worker's alone. */
+/* One worker's share of a loaded configuration. Any thread may make one, and it is then that worker's alone.
+ */
 struct generation {
     const struct policy *policy;
     size_t holds;
-    struct snapshot *snapshot;
+    struct loaded_config *loaded;
     struct upstream *upstreams[]; /* by upstream_group.index */
 };
 
 /* The result has one hold. */
-struct generation *generation_new(struct snapshot *snapshot, struct proxy *proxy, struct error *error);
+struct generation *generation_new(struct loaded_config *loaded, struct proxy *proxy, struct error *error);
 void generation_release(struct generation *generation);
 
 /* On the worker, before first use: keeps what `old` knows of the servers that stay. Accepts NULL for it. */

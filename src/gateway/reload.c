@@ -50,7 +50,7 @@ static const char *fixed_change(const struct config *was, const struct config *n
 
 static bool acceptable(struct server *server, const struct config *config, struct error *error)
 {
-    const char *fixed = fixed_change(server->snapshot->config, config);
+    const char *fixed = fixed_change(server->loaded->config, config);
     if (fixed)
         return error_set(
             error, "\"%s\" cannot change while the gateway runs; restart it, or put the setting back", fixed);
@@ -73,9 +73,9 @@ static bool prepare(struct server *server, struct error *error)
         config_free(config);
         return false;
     }
-    struct snapshot *snapshot = snapshot_new(config, server->services.store->budgets->limiter, error);
-    const bool prepared = snapshot && change_prepare(&server->reloader.change, server, snapshot, error);
-    snapshot_release(snapshot);
+    struct loaded_config *loaded = loaded_config_new(config, server->services.store->budgets->limiter, error);
+    const bool prepared = loaded && change_prepare(&server->reloader.change, server, loaded, error);
+    loaded_config_release(loaded);
     return prepared;
 }
 

@@ -17,14 +17,14 @@ enum { ADMIN_CONNECTIONS = 1024 };
 
 static struct admin_view acquire_view(void *context)
 {
-    struct snapshot *snapshot = snapshot_hold(((struct server *)context)->snapshot);
-    return (struct admin_view){snapshot->config, snapshot->policy, snapshot};
+    struct loaded_config *loaded = loaded_config_hold(((struct server *)context)->loaded);
+    return (struct admin_view){loaded->config, loaded->policy, loaded};
 }
 
 static void release_view(void *context, struct admin_view view)
 {
     (void)context;
-    snapshot_release(view.generation);
+    loaded_config_release(view.generation);
 }
 
 static void reload(void *context, struct exchange *exchange, reload_answer *answer)
@@ -116,7 +116,7 @@ static bool start(struct server *server, struct config *config, bool *mistake, s
         config_free(config);
         return false;
     }
-    server->first = snapshot_new(config, store->budgets->limiter, error);
+    server->first = loaded_config_new(config, store->budgets->limiter, error);
     if (!server->first || !open_services(server, error) || !start_workers(server, error))
         return false;
     server->listeners = (struct listeners){server->workers, server->worker_count, server->proxy,
@@ -188,8 +188,8 @@ void server_free(struct server *server)
     usage_free(services->usage);
     waitlist_fini(&services->waitlist);
     keyring_free(services->keyring);
-    snapshot_release(server->snapshot);
-    snapshot_release(server->first);
+    loaded_config_release(server->loaded);
+    loaded_config_release(server->first);
     store_close(services->store);
     close_loop(server);
     log_notices_to(NULL);

@@ -6,7 +6,7 @@
 
 /* A configuration that is ready to be put in force. */
 struct change {
-    struct snapshot *snapshot;
+    struct loaded_config *loaded;
     struct generation **generations; /* by worker */
 };
 
@@ -25,8 +25,8 @@ struct reloader {
 
 struct server {
     struct config_source source;
-    struct snapshot *snapshot; /* in force */
-    struct snapshot *first;    /* what the store was opened with */
+    struct loaded_config *loaded; /* in force */
+    struct loaded_config *first;  /* what the store was opened with */
     struct services services;
     struct log *log, *access_log;
     struct worker **workers;
@@ -58,9 +58,9 @@ void server_free(struct server *server);
 
 /* change.c */
 
-/* On any thread, for one change at a time; it takes a hold on `snapshot`. After a success, one of the next
+/* On any thread, for one change at a time; it takes a hold on `loaded`. After a success, one of the next
  * two must follow on the main thread. If anything fails, nothing has changed. */
-bool change_prepare(struct change *change, struct server *server, struct snapshot *snapshot,
+bool change_prepare(struct change *change, struct server *server, struct loaded_config *loaded,
                     struct error *error);
 bool change_commit(struct change *change, struct server *server, struct error *error);
 void change_abandon(struct change *change, struct server *server);

@@ -130,9 +130,9 @@ void copy_end(struct copy *copy)
     if (!copy->headers.head.status)
         return;
     if (copy->to_store) {
-        reuse_begin_draft(&copy->reuse, &copy->headers);
-        cache_draft_add(&copy->reuse.draft, buf_span(&copy->body));
-        cache_draft_commit(&copy->pool->reuse.cache, &copy->reuse.draft);
+        reuse_begin_storing(&copy->reuse, &copy->headers);
+        cache_writer_add(&copy->reuse.writer, buf_span(&copy->body));
+        cache_writer_commit(&copy->pool->reuse.cache, &copy->reuse.writer);
     }
     list_remove(&copy->link);
     for (struct list *link; (link = list_shift(&copy->reuse.followers));) {

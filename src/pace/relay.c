@@ -181,18 +181,19 @@ static void on_request(struct exchange *exchange)
 
 /* ---- The response ---- */
 
-/* Reports an attempt's outcome, and queues the request again if it should be. */
-static bool report_and_retry(struct exchange *exchange, const struct outcome *outcome, const char *cause)
+/* Reports an attempt's result, and queues the request again if it should be. */
+static bool report_and_retry(struct exchange *exchange, const struct attempt_result *result,
+                             const char *cause)
 {
     struct relayed *relayed = exchange_state(exchange);
     struct scheduler *scheduler = &relayed->relay->scheduler;
     struct error ignored;
     relayed->paced.attempt.sent = exchange->sent;
-    scheduler_report(scheduler, &relayed->paced, outcome);
-    if (exchange->sent && !outcome->not_run && outcome->status != 403)
+    scheduler_report(scheduler, &relayed->paced, result);
+    if (exchange->sent && !result->not_run && result->status != 403)
         relayed->may_have_run = true;
     const bool again =
-        relayed->repeatable && scheduler_retries(scheduler, &relayed->paced, outcome, cause, &ignored);
+        relayed->repeatable && scheduler_retries(scheduler, &relayed->paced, result, cause, &ignored);
     if (again) {
         exchange_cancel_forward(exchange);
         enqueue(exchange);
@@ -237,18 +238,18 @@ static void pass_body(struct exchange *exchange, struct span piece)
 static void decide(struct exchange *exchange, const struct http_head *head, struct span body)
 {
     struct relayed *relayed = exchange_state(exchange);
-    struct outcome outcome;
-    outcome_read(&outcome, head, body, clock_wall_ns());
-    if (report_and_retry(exchange, &outcome, NULL))
+    struct attempt_result result;
+    attempt_read(&result, head, body, clock_wall_ns());
+    if (report_and_retry(exchange, &result, NULL))
         return;
-    if (outcome.not_run && reply_if_in_doubt(exchange, 502))
+    if (result.not_run && reply_if_in_doubt(exchange, 502))
         return;
     if (copy_head(&relayed->copy, head))
         return;
     struct buf added = {0};
     /* On a 503, Retry-After would say that the request did not run. */
-    if (outcome.refused && (outcome.not_run || head->status != 503) && !http_has(head, FIELD_RETRY_AFTER))
-        put_retry_after(&added, outcome.wait_ns);
+    if (result.refused && (result.not_run || head->status != 503) && !http_has(head, FIELD_RETRY_AFTER))
+        put_retry_after(&added, result.wait_ns);
     send_head(exchange, head, added);
     pass_body(exchange, body);
 }
@@ -262,7 +263,7 @@ static void drop_pending(struct relayed *relayed)
 static void on_response(struct exchange *exchange, const struct http_head *head)
 {
     struct relayed *relayed = exchange_state(exchange);
-    if (!outcome_needs_body(head)) {
+    if (!attempt_needs_body(head)) {
         decide(exchange, head, (struct span){0});
         return;
     }

@@ -1,5 +1,7 @@
 #include "policy/caller.h"
 
+#include "base/hash.h"
+
 static void principal_init(struct principal *principal, enum principal_kind kind, const struct tier *tier)
 {
     memset(principal, 0, offsetof(struct principal, text));
@@ -53,6 +55,21 @@ struct span address_subject(const struct ip *address, char text[SUBJECT_TEXT_SIZ
     if (!ip_is_v4(&network))
         end = put_span(end, SPAN("/64"));
     return (struct span){text, (size_t)(end - text)};
+}
+
+struct tenant caller_tenant(const struct caller *caller)
+{
+    const struct principal *principal = caller->principals;
+    uint64_t id;
+    if (principal->account.len) {
+        id = hash_span(principal->account, hash_seed + 1);
+    } else if (principal->subject.len) {
+        id = hash_span(principal->subject, hash_seed + 2);
+    } else {
+        const struct ip network = ip_subscriber(&caller->address);
+        id = hash_span((struct span){(const char *)&network, sizeof network}, hash_seed);
+    }
+    return (struct tenant){.id = MAX(id, 1), .verified = principal_is_verified(principal)};
 }
 
 bool address_trusted(const struct config *config, const struct ip *address)

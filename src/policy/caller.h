@@ -33,6 +33,20 @@ struct caller {
     struct principal principals[CALLER_MAX_PRINCIPALS];
 };
 
+/* Whether Weir itself has checked who this is, so that nobody can invent another. */
+static inline bool principal_is_verified(const struct principal *principal)
+{
+    return principal->kind == PRINCIPAL_KEY;
+}
+
+/* Whoever has one share of whatever can run out: an account, or else a caller. */
+struct tenant {
+    uint64_t id; /* never 0; the same on every worker, but not in another process */
+    bool verified;
+};
+
+struct tenant caller_tenant(const struct caller *caller);
+
 /* Leaves the address as it is. */
 void caller_make_anonymous(struct caller *caller, const struct config *config);
 

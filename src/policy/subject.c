@@ -164,14 +164,14 @@ static bool put_part(struct subject_writer *writer, const struct per *per)
     switch (per->kind) {
     case PER_KEY:
         subject->of_principal = true;
-        subject->issued &= principal->kind == PRINCIPAL_KEY;
+        subject->issued &= principal_is_verified(principal);
         if (!put_hidden(writer, SPAN(SUBJECT_PREFIX), principal_name(principal)))
             buf_add(writer->text, principal->subject);
         return principal->kind != PRINCIPAL_ADDRESS;
     case PER_ACCOUNT:
         if (principal->account.len == 0)
             return false;
-        subject->issued &= principal->kind == PRINCIPAL_KEY;
+        subject->issued &= principal_is_verified(principal);
         if (!put_hidden(writer, SPAN("account:"), principal->account)) {
             buf_add(writer->text, SPAN("account:"));
             subject_put_value(writer->text, principal->account);

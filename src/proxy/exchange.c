@@ -65,7 +65,7 @@ struct exchange *exchange_new(const struct client *client, const struct http_hea
     exchange->continued = exchange->tunnel = false;
     exchange->last_told = exchange->sealed = false;
     exchange->response_bytes = exchange->drop = exchange->never_indexed = 0;
-    exchange->reading = READING_HELD;
+    exchange->body_use = BODY_USE_HOLD;
     exchange->replayable = true;
     exchange->holds = 1;
     exchange->handler = options->handler;

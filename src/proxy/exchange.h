@@ -89,9 +89,9 @@ struct exchange {
     struct buf added;     /* lines that do */
 
     /* The rest belongs to proxy/. */
-    uint8_t reading; /* enum reading */
-    bool replayable; /* `body` holds all that has been read */
-    bool continued;  /* 100 Continue has been sent */
+    uint8_t body_use; /* enum body_use */
+    bool replayable;  /* `body` holds all that has been read */
+    bool continued;   /* 100 Continue has been sent */
     bool tunnel;
     bool sealed;    /* the response is whole, and only the upload goes on */
     bool last_told; /* the handler has seen the body's end */

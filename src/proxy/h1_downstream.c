@@ -232,7 +232,7 @@ static bool has_left(const struct client *client)
         return true;
     return exchange && !exchange->tunnel &&
            (awaits_body(client) || exchange->impatient ||
-            (exchange->reading == READING_HELD && client->stream.in.len < client->h1.body.left));
+            (exchange->body_use == BODY_USE_HOLD && client->stream.in.len < client->h1.body.left));
 }
 
 static void on_ended(struct stream *stream)

@@ -8,7 +8,7 @@
 struct client;
 
 /* Where the request's body goes. */
-enum reading { READING_HELD, READING_GATHERS, READING_SKIMS, READING_FORWARDS };
+enum body_use { BODY_USE_HOLD, BODY_USE_GATHER, BODY_USE_SKIM, BODY_USE_FORWARD };
 
 struct downstream_ops {
     /* Also for interim responses. */

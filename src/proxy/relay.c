@@ -19,15 +19,15 @@ static void tell_body(struct exchange *exchange, struct span piece, bool last)
 }
 
 /* The downstream side is asked for a body that it may have been holding back. */
-static void start_reading(struct exchange *exchange, enum reading reading)
+static void start_reading(struct exchange *exchange, enum body_use use)
 {
-    exchange->reading = reading;
+    exchange->body_use = use;
     if (exchange->request_ended) {
         tell_body(exchange, (struct span){0}, true);
     } else if (!exchange->downstream_ops->resume(exchange)) {
         exchange->downstream_ops->abort(exchange);
         exchange_client_left(exchange);
-    } else if (reading != READING_FORWARDS && exchange->request.expects_continue && !exchange->continued) {
+    } else if (use != BODY_USE_FORWARD && exchange->request.expects_continue && !exchange->continued) {
         exchange->continued = true;
         exchange->downstream_ops->send_head(exchange, &(struct http_head){.status = 100}, 0,
                                             (struct span){0});
@@ -36,7 +36,7 @@ static void start_reading(struct exchange *exchange, enum reading reading)
 
 static void end_gathering(struct exchange *exchange, bool whole)
 {
-    exchange->reading = READING_HELD;
+    exchange->body_use = BODY_USE_HOLD;
     exchange->gathered(exchange, buf_span(&exchange->body), whole);
 }
 
@@ -49,7 +49,7 @@ static void gather(struct exchange *exchange, uint64_t length, size_t most, exch
     exchange->gather_most = most;
     const bool fits = exchange->replayable && MAX(length, exchange->body.len) <= most;
     if (fits)
-        start_reading(exchange, READING_GATHERS);
+        start_reading(exchange, BODY_USE_GATHER);
     if (!exchange->over && (!fits || exchange->request_ended))
         end_gathering(exchange, fits);
     exchange_release(exchange);
@@ -70,14 +70,14 @@ void exchange_skim(struct exchange *exchange)
     if (exchange->over)
         return;
     exchange_hold(exchange);
-    start_reading(exchange, READING_SKIMS);
+    start_reading(exchange, BODY_USE_SKIM);
     exchange_release(exchange);
 }
 
 bool exchange_wants_request(struct exchange *exchange)
 {
-    if (exchange->reading != READING_FORWARDS)
-        return exchange->reading != READING_HELD;
+    if (exchange->body_use != BODY_USE_FORWARD)
+        return exchange->body_use != BODY_USE_HOLD;
     return exchange->upstream_side && !exchange->upstream_ops->congested(exchange);
 }
 
@@ -90,7 +90,7 @@ bool exchange_client_owes_body(struct exchange *exchange)
 void exchange_got_request_body(struct exchange *exchange, struct span piece)
 {
     assert(!exchange->over);
-    const bool gathers = exchange->reading == READING_GATHERS;
+    const bool gathers = exchange->body_use == BODY_USE_GATHER;
     exchange_hold(exchange);
     exchange->continued = true; /* the client is not waiting for it */
     if (!gathers && (exchange->status || exchange->body.len + piece.len > REPLAY_BYTES))
@@ -115,7 +115,7 @@ void exchange_got_request_end(struct exchange *exchange)
     tell_body(exchange, (struct span){0}, true); /* first, so that the handler can still stop the request */
     if (exchange->upstream_side)
         exchange->upstream_ops->send_end(exchange);
-    if (exchange->reading == READING_GATHERS && !exchange->over)
+    if (exchange->body_use == BODY_USE_GATHER && !exchange->over)
         end_gathering(exchange, true);
     exchange_release(exchange);
 }
@@ -158,7 +158,7 @@ static void answer_as_last_hop(struct exchange *exchange)
         return;
     }
     exchange_got_response(exchange, &(struct http_head){.version = 11, .status = 200});
-    if (exchange->reading == READING_FORWARDS)
+    if (exchange->body_use == BODY_USE_FORWARD)
         exchange_got_response_end(exchange, (struct span){0});
 }
 
@@ -170,8 +170,8 @@ void exchange_forward(struct exchange *exchange, struct upstream *upstream)
     exchange->upstream = upstream;
     exchange->unreachable = exchange->attempts = 0;
     exchange->resent = false;
-    start_reading(exchange, READING_FORWARDS);
-    if (exchange->reading == READING_FORWARDS) {
+    start_reading(exchange, BODY_USE_FORWARD);
+    if (exchange->body_use == BODY_USE_FORWARD) {
         if (!count_hop(exchange))
             answer_as_last_hop(exchange);
         else if (is_looping(&exchange->request))
@@ -189,7 +189,7 @@ void exchange_cancel_forward(struct exchange *exchange)
     if (exchange->upstream_side)
         exchange->upstream_ops->cancel(exchange);
     exchange->upstream_side = NULL;
-    exchange->reading = READING_HELD;
+    exchange->body_use = BODY_USE_HOLD;
 }
 
 void exchange_put_request_fields(const struct exchange *exchange, struct buf *lines)
@@ -309,7 +309,7 @@ void exchange_got_response_end(struct exchange *exchange, struct span trailers)
         }
     }
     exchange_hold(exchange);
-    exchange->reading = READING_HELD;
+    exchange->body_use = BODY_USE_HOLD;
     if (exchange->handler->response_end)
         exchange->handler->response_end(exchange, trailers);
     else

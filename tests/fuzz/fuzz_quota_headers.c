@@ -17,13 +17,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             assert(delay.ns <= LONGEST_WAIT_NS + NS_PER_S);
             now_ns += delay.ns;
         }
-        struct outcome outcome;
-        outcome_read(&outcome, &headers.head, rest, 1800000437 * NS_PER_S);
-        const struct weir_allowance allowance = quota_headers_allowance(&outcome.quotas);
+        struct attempt_result result;
+        attempt_read(&result, &headers.head, rest, 1800000437 * NS_PER_S);
+        const struct weir_allowance allowance = quota_headers_allowance(&result.quotas);
         assert(allowance.limit >= UNKNOWN && allowance.remaining >= UNKNOWN);
         assert(allowance.reset_ns >= UNKNOWN && allowance.reset_ns <= LONGEST_DELAY_NS);
-        assert(outcome.wait_ns <= (uint64_t)LONGEST_DELAY_NS);
-        pacer_observe(&pacer, &ticket, &outcome, now_ns += NS_PER_MS);
+        assert(result.wait_ns <= (uint64_t)LONGEST_DELAY_NS);
+        pacer_observe(&pacer, &ticket, &result, now_ns += NS_PER_MS);
     }
     header_block_fini(&headers);
     return 0;

@@ -86,11 +86,11 @@ TEST(only_credentials_tell_callers_apart)
 
 static void store(struct cache *cache, const struct digest *key, uint64_t asked_ns)
 {
-    struct cache_draft draft;
+    struct cache_writer draft;
     struct header_block headers = {0};
     assert_true(header_block_assign(&headers, SPAN("HTTP/2 200\r\netag: 1\r\n")));
-    cache_draft_begin(cache, key, &headers, asked_ns, &draft);
-    cache_draft_commit(cache, &draft);
+    cache_writer_begin(cache, key, &headers, asked_ns, &draft);
+    cache_writer_commit(cache, &draft);
     header_block_fini(&headers);
 }
 

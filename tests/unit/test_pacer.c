@@ -154,12 +154,12 @@ TEST(an_absurd_wait_does_not_lock_the_others_out)
 static int64_t retry_s(struct attempt attempt, const char *head, const char *body)
 {
     struct header_block headers = {0};
-    struct outcome outcome;
+    struct attempt_result result;
     assert_true(header_block_assign(&headers, span_of(head)));
-    outcome_read(&outcome, &headers.head, span_of(body), UNIX_NS);
+    attempt_read(&result, &headers.head, span_of(body), UNIX_NS);
     header_block_fini(&headers);
-    return retry_wanted(&attempt, &outcome)
-               ? (int64_t)(retry_wait_ns(&attempt, &outcome, UINT64_MAX, 0) / NS_PER_S)
+    return retry_wanted(&attempt, &result)
+               ? (int64_t)(retry_wait_ns(&attempt, &result, UINT64_MAX, 0) / NS_PER_S)
                : -1;
 }
 

@@ -109,9 +109,9 @@ static void step(struct world *world, struct caller *caller)
         caller->next_ns += travel_ns + work_ns * 3 / 4 + test_random(&world->seed) % (work_ns / 2 + 1);
         caller->state = RECEIVING;
     } else {
-        struct outcome outcome;
-        outcome_read(&outcome, &caller->response.head, (struct span){0}, now_ns + world->skew_ns);
-        pacer_observe(&world->pacer, &caller->ticket, &outcome, now_ns);
+        struct attempt_result result;
+        attempt_read(&result, &caller->response.head, (struct span){0}, now_ns + world->skew_ns);
+        pacer_observe(&world->pacer, &caller->ticket, &result, now_ns);
         caller->state = ASKING;
     }
 }

@@ -23,7 +23,7 @@ struct engine *engine_new(const struct engine_settings *settings)
         buckets *= 2;
 
     struct engine *engine = calloc(1, sizeof *engine);
-    if (!engine || !(engine->buckets = calloc(buckets, sizeof(struct subject *)))) {
+    if (!engine || !(engine->buckets = calloc(buckets, sizeof(struct known_subject *)))) {
         free(engine);
         return NULL;
     }
@@ -47,7 +47,7 @@ void engine_free(struct engine *engine)
     if (!engine)
         return;
     LIST_EACH (link, &engine->by_use)
-        subject_free(engine, CONTAINER_OF(link, struct subject, by_use));
+        subject_free(engine, CONTAINER_OF(link, struct known_subject, by_use));
     assert(engine->memory == 0 && engine->subjects_cut_off == 0);
     state_fini(&engine->scratch);
     state_fini(&engine->spare);
@@ -88,7 +88,7 @@ void engine_forget(struct engine *engine)
 {
     engine->clock.is_guess = true;
     LIST_EACH (link, &engine->by_use) {
-        struct subject *subject = CONTAINER_OF(link, struct subject, by_use);
+        struct known_subject *subject = CONTAINER_OF(link, struct known_subject, by_use);
         if (!subject->active)
             subject_free(engine, subject);
     }
@@ -168,7 +168,7 @@ uint64_t engine_rest_ns(const struct engine *engine, struct weir_time now)
 
 void engine_refresh(struct engine *engine, uint64_t subject)
 {
-    const struct subject *known = subject_find(engine, subject);
+    const struct known_subject *known = subject_find(engine, subject);
     if (!known || !known->active)
         return;
     known->active->seen_ns = 0;

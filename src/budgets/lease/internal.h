@@ -23,8 +23,8 @@ enum { FLEET_MOST_GATEWAYS = 1 << 16 };
 #define RECEIPT_OWED (UINT64_C(1) << 63)
 
 /* What a gateway remembers of any subject that it has seen. */
-struct subject {
-    struct subject *next;
+struct known_subject {
+    struct known_subject *next;
     struct list by_use;
     struct list unsaved; /* in the engine's, or in none */
     uint64_t id;
@@ -73,7 +73,7 @@ enum swap_stage { SWAP_NONE, SWAP_SENT, SWAP_TO_RESEND };
 
 /* What a subject has only while something is going on. */
 struct active_subject {
-    struct subject *subject;
+    struct known_subject *subject;
     struct list queue; /* in one of the engine's `due`, `paused` and `cut_off`, or in none */
     struct list watch; /* in the engine's `watched` */
     uint64_t watch_ns;
@@ -140,7 +140,7 @@ struct engine {
     uint64_t last_token;
     bool wants_wake, is_winding_down;
 
-    struct subject **buckets;
+    struct known_subject **buckets;
     size_t bucket_mask;
     struct list by_use;                 /* subjects, least lately used first */
     struct list due;                    /* active subjects that have a swap to send */
@@ -187,26 +187,26 @@ static inline bool limit_is_slow(const struct weir_limit *limit)
 
 /* ---- subject.c: the table ---- */
 
-struct subject *subject_find(const struct engine *engine, uint64_t id);
+struct known_subject *subject_find(const struct engine *engine, uint64_t id);
 
 /* Makes a subject active, adding it if need be. NULL at the memory cap unless `forced`, or without memory. */
 struct active_subject *active_open(struct engine *engine, uint64_t id, bool forced);
 void active_close(struct engine *engine, struct active_subject *active);
-void subject_free(struct engine *engine, struct subject *subject);
+void subject_free(struct engine *engine, struct known_subject *subject);
 
 /* Brings the memory that a subject is counted for up to date. */
-void subject_weigh(struct engine *engine, struct subject *subject);
+void subject_weigh(struct engine *engine, struct known_subject *subject);
 
 /* Has a subject saved: soon, or `at_once`, before any answer that depends on it is given. */
-void subject_changed(struct engine *engine, struct subject *subject, bool at_once);
+void subject_changed(struct engine *engine, struct known_subject *subject, bool at_once);
 
 /* Forgets a few of the subjects whose states have gone idle. */
 void subjects_expire(struct engine *engine);
 
-void subject_count_ask(const struct engine *engine, struct subject *subject);
-bool subject_is_busy(const struct engine *engine, const struct subject *subject);
+void subject_count_ask(const struct engine *engine, struct known_subject *subject);
+bool subject_is_busy(const struct engine *engine, const struct known_subject *subject);
 
-static inline struct span subject_value(const struct subject *subject)
+static inline struct span subject_value(const struct known_subject *subject)
 {
     return (struct span){subject->value, subject->value_len};
 }

@@ -21,9 +21,9 @@ static uint64_t next_subject(const struct engine *engine, const struct waiter *w
 
     EACH_BIT (i, undecided_charges(waiter)) {
         const uint64_t id = charge_subject(&charges[i]);
-        const struct subject *subject = id == first ? NULL : subject_find(engine, id);
+        const struct known_subject *subject = id == first ? NULL : subject_find(engine, id);
         if (subject && subject->refusing) {
-            const struct subject *rival = subject_find(engine, first);
+            const struct known_subject *rival = subject_find(engine, first);
             return rival && rival->refusing ? first : id;
         }
     }

@@ -18,7 +18,7 @@ void engine_resync_some(struct engine *engine)
     for (size_t i = 0; i < BUCKETS_AT_A_TIME && engine->resync_left && busy < SWAPS_AT_A_TIME; i++) {
         engine->resync_left--;
         engine->resync_cursor = (engine->resync_cursor + 1) & engine->bucket_mask;
-        for (struct subject *subject = engine->buckets[engine->resync_cursor]; subject;
+        for (struct known_subject *subject = engine->buckets[engine->resync_cursor]; subject;
              subject = subject->next) {
             const bool in_use = subject->idle_ns > engine->now.steady_ns + STATE_KEPT_IDLE_NS;
             struct active_subject *active =

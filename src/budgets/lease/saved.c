@@ -38,7 +38,7 @@ static void put_state(struct buf *out, const struct shared_state *state)
     buf_fini(&value);
 }
 
-static void put_subject(struct buf *out, struct subject *subject)
+static void put_subject(struct buf *out, struct known_subject *subject)
 {
     struct active_subject *active = subject->active;
     list_remove(&subject->unsaved);
@@ -73,7 +73,7 @@ void engine_save_changes(struct engine *engine, uint64_t boot_ns, struct buf *ou
         codec_put_fixed(out, (uint64_t)fields[i]);
 
     while (!list_empty(&engine->unsaved))
-        put_subject(out, CONTAINER_OF(engine->unsaved.next, struct subject, unsaved));
+        put_subject(out, CONTAINER_OF(engine->unsaved.next, struct known_subject, unsaved));
     engine->must_save = false;
 }
 
@@ -81,7 +81,7 @@ bool engine_save_more(struct engine *engine, size_t *cursor, size_t bytes, struc
 {
     const size_t end = out->len + bytes;
     for (size_t i = 0; i < BUCKETS_AT_A_TIME && out->len < end && *cursor <= engine->bucket_mask; i++)
-        for (struct subject *subject = engine->buckets[(*cursor)++]; subject; subject = subject->next)
+        for (struct known_subject *subject = engine->buckets[(*cursor)++]; subject; subject = subject->next)
             put_subject(out, subject);
     return *cursor <= engine->bucket_mask;
 }
@@ -127,7 +127,7 @@ static bool load_debts(struct engine *engine, struct active_subject *active, con
 
 static bool load_subject(struct engine *engine, const struct record *record)
 {
-    struct subject *older = subject_find(engine, record->id);
+    struct known_subject *older = subject_find(engine, record->id);
     if (older)
         subject_free(engine, older);
     struct shared_state *state = &engine->spare;
@@ -140,7 +140,7 @@ static bool load_subject(struct engine *engine, const struct record *record)
     struct active_subject *active = life_ns || owes ? active_open(engine, record->id, owes) : NULL;
     if (!active)
         return !owes;
-    struct subject *subject = active->subject;
+    struct known_subject *subject = active->subject;
     subject->idle_ns = engine->now.steady_ns + life_ns + STATE_KEPT_IDLE_NS;
     if (!active_set_value(active, record->value) || (owes && !load_debts(engine, active, record))) {
         subject_free(engine, subject);

@@ -11,14 +11,14 @@ enum {
     EXPIRY_TRIES = 64,
 };
 
-static struct subject **bucket_of(const struct engine *engine, uint64_t id)
+static struct known_subject **bucket_of(const struct engine *engine, uint64_t id)
 {
     return &engine->buckets[id & engine->bucket_mask];
 }
 
-struct subject *subject_find(const struct engine *engine, uint64_t id)
+struct known_subject *subject_find(const struct engine *engine, uint64_t id)
 {
-    struct subject *subject = *bucket_of(engine, id);
+    struct known_subject *subject = *bucket_of(engine, id);
     while (subject && subject->id != id)
         subject = subject->next;
     return subject;
@@ -29,7 +29,7 @@ static size_t state_weight(const struct shared_state *state)
     return state->budgets.cap + state->holdings.cap + state->loans.cap + state->writers.cap;
 }
 
-void subject_weigh(struct engine *engine, struct subject *subject)
+void subject_weigh(struct engine *engine, struct known_subject *subject)
 {
     const struct active_subject *active = subject->active;
     size_t weight = sizeof *subject + subject->value_len + OVERHEAD;
@@ -41,7 +41,7 @@ void subject_weigh(struct engine *engine, struct subject *subject)
     subject->weight = weight;
 }
 
-void subject_changed(struct engine *engine, struct subject *subject, bool at_once)
+void subject_changed(struct engine *engine, struct known_subject *subject, bool at_once)
 {
     if (list_empty(&subject->unsaved))
         list_append(&engine->unsaved, &subject->unsaved);
@@ -50,7 +50,7 @@ void subject_changed(struct engine *engine, struct subject *subject, bool at_onc
 
 void active_close(struct engine *engine, struct active_subject *active)
 {
-    struct subject *subject = active->subject;
+    struct known_subject *subject = active->subject;
     if (active->is_cut_off)
         engine->subjects_cut_off--;
     list_remove(&active->queue);
@@ -68,11 +68,11 @@ void active_close(struct engine *engine, struct active_subject *active)
     subject_weigh(engine, subject);
 }
 
-void subject_free(struct engine *engine, struct subject *subject)
+void subject_free(struct engine *engine, struct known_subject *subject)
 {
     if (subject->active)
         active_close(engine, subject->active);
-    struct subject **link = bucket_of(engine, subject->id);
+    struct known_subject **link = bucket_of(engine, subject->id);
     while (*link != subject)
         link = &(*link)->next;
     *link = subject->next;
@@ -90,7 +90,7 @@ static void evict(struct engine *engine, uint64_t idle_ns)
     struct list *oldest = list_shift(&engine->by_use);
     if (!oldest)
         return;
-    struct subject *subject = CONTAINER_OF(oldest, struct subject, by_use);
+    struct known_subject *subject = CONTAINER_OF(oldest, struct known_subject, by_use);
     if (!subject->active && subject->idle_ns <= idle_ns)
         subject_free(engine, subject);
     else
@@ -109,18 +109,18 @@ static bool is_full(const struct engine *engine)
     return cap && engine->memory >= cap;
 }
 
-static struct subject *subject_new(struct engine *engine, uint64_t id, bool forced)
+static struct known_subject *subject_new(struct engine *engine, uint64_t id, bool forced)
 {
     /* In an outage, what a subject has spent is known only here. */
     for (int i = 0; i < EVICTION_TRIES && is_full(engine); i++)
         evict(engine, engine->subjects_cut_off ? engine->now.steady_ns : WEIR_NEVER);
     /* While the store answers, only active subjects are over the cap, and not for long. */
     const bool refused = is_full(engine) && engine->subjects_cut_off && !forced;
-    struct subject *subject = refused ? NULL : malloc(sizeof *subject);
+    struct known_subject *subject = refused ? NULL : malloc(sizeof *subject);
     if (!subject)
         return NULL;
 
-    *subject = (struct subject){.next = *bucket_of(engine, id), .id = id};
+    *subject = (struct known_subject){.next = *bucket_of(engine, id), .id = id};
     *bucket_of(engine, id) = subject;
     list_init(&subject->by_use);
     list_init(&subject->unsaved);
@@ -148,7 +148,7 @@ void active_review(struct engine *engine, struct active_subject *active, bool wa
 
 struct active_subject *active_open(struct engine *engine, uint64_t id, bool forced)
 {
-    struct subject *subject = subject_find(engine, id);
+    struct known_subject *subject = subject_find(engine, id);
     if (subject && subject->active)
         return subject->active;
     if (!subject && !(subject = subject_new(engine, id, forced)))
@@ -169,7 +169,7 @@ struct active_subject *active_open(struct engine *engine, uint64_t id, bool forc
     return active;
 }
 
-void subject_count_ask(const struct engine *engine, struct subject *subject)
+void subject_count_ask(const struct engine *engine, struct known_subject *subject)
 {
     const uint64_t elapsed_ns = engine->now.steady_ns - subject->counted_ns;
     if (elapsed_ns >= TERM_NS) {
@@ -180,7 +180,7 @@ void subject_count_ask(const struct engine *engine, struct subject *subject)
     subject->asks++;
 }
 
-bool subject_is_busy(const struct engine *engine, const struct subject *subject)
+bool subject_is_busy(const struct engine *engine, const struct known_subject *subject)
 {
     return engine->now.steady_ns - subject->counted_ns < 2 * TERM_NS &&
            MAX(subject->asks, subject->asks_before) >= BUSY_ASKS;

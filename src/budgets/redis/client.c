@@ -117,32 +117,32 @@ struct budget_client *driver_open_client(struct driver *driver, uv_loop_t *loop)
     return &client->client;
 }
 
-struct reading {
+struct blocking_query {
     struct inbox inbox;
     uv_sem_t answered;
 };
 
 static void wake_reader(struct inbox *inbox)
 {
-    uv_sem_post(&CONTAINER_OF(inbox, struct reading, inbox)->answered);
+    uv_sem_post(&CONTAINER_OF(inbox, struct blocking_query, inbox)->answered);
 }
 
 void driver_read(struct driver *driver, struct weir_charge *charges, size_t count)
 {
-    struct reading reading = {.inbox.wake = wake_reader};
-    list_init(&reading.inbox.answers);
-    uv_sem_init(&reading.answered, 0);
+    struct blocking_query blocking = {.inbox.wake = wake_reader};
+    list_init(&blocking.inbox.answers);
+    uv_sem_init(&blocking.answered, 0);
 
     for (size_t done = 0; done < count; done += WEIR_MAX_CHARGES) {
         struct budget_query query = {.charges = charges + done, .count = MIN(count - done, WEIR_MAX_CHARGES)};
         lock_take(&driver->lock);
-        const bool answered = engine_decide(driver->engine, &query, &reading.inbox, weir_now());
+        const bool answered = engine_decide(driver->engine, &query, &blocking.inbox, weir_now());
         lock_release(&driver->lock);
         if (answered)
             continue;
         uv_async_send(&driver->wake);
-        uv_sem_wait(&reading.answered);
-        collect(driver, &reading.inbox);
+        uv_sem_wait(&blocking.answered);
+        collect(driver, &blocking.inbox);
     }
-    uv_sem_destroy(&reading.answered);
+    uv_sem_destroy(&blocking.answered);
 }

@@ -137,14 +137,14 @@ static void open_output(struct batch *batch, size_t index)
 static void close_output(struct batch *batch)
 {
     struct output *output = &batch->output;
-    const bool drafted = output->target;
+    const bool has_temp = output->target;
     output_close(output, batch->whole);
     check_output(batch);
-    if (*output->draft || (drafted && !batch->whole && !output->failure)) {
+    if (*output->temp_path || (has_temp && !batch->whole && !output->failure)) {
         struct buf text = {0};
         buf_add(&text, SPAN("not written, because it would be incomplete"));
-        if (*output->draft)
-            buf_printf(&text, "; what was fetched is in %s", output->draft);
+        if (*output->temp_path)
+            buf_printf(&text, "; what was fetched is in %s", output->temp_path);
         progress_error(&batch->progress, output->path, buf_text(&text));
         buf_fini(&text);
     }

@@ -47,8 +47,8 @@ static int open_temporary(char path[PATH_MAX])
 
 /* ---- The output ---- */
 
-/* `existing` is what the draft will replace, or NULL. */
-static int open_draft(struct output *output, const struct stat *existing)
+/* `existing` is what the temporary file will replace, or NULL. */
+static int open_temp(struct output *output, const struct stat *existing)
 {
     if (existing && access(output->path, W_OK) != 0)
         return -1;
@@ -56,11 +56,11 @@ static int open_draft(struct output *output, const struct stat *existing)
     if (!output->target)
         return -1;
     const char *slash = strrchr(output->target, '/');
-    snprintf(output->draft, sizeof output->draft, "%.*s.weir-XXXXXX",
+    snprintf(output->temp_path, sizeof output->temp_path, "%.*s.weir-XXXXXX",
              slash ? (int)(slash - output->target + 1) : 0, output->target);
-    const int fd = mkostemp(output->draft, O_CLOEXEC);
+    const int fd = mkostemp(output->temp_path, O_CLOEXEC);
     if (fd < 0) {
-        *output->draft = '\0';
+        *output->temp_path = '\0';
         return -1;
     }
     const mode_t mask = umask(0);
@@ -78,7 +78,7 @@ void output_open(struct output *output, const char *path)
     output->path = path;
     const bool exists = stat(path, &status) == 0;
     if (!exists || S_ISREG(status.st_mode))
-        output->fd = open_draft(output, exists ? &status : NULL);
+        output->fd = open_temp(output, exists ? &status : NULL);
     else
         output->fd = open(path, O_WRONLY | O_CLOEXEC);
     if (output->fd < 0)
@@ -98,7 +98,7 @@ static bool write_rescue(struct output *output, struct span bytes)
 bool output_write(struct output *output, struct span bytes)
 {
     if (!output->failure &&
-        !(*output->draft ? append(output->fd, output->size, bytes) : write_all(output->fd, bytes)))
+        !(*output->temp_path ? append(output->fd, output->size, bytes) : write_all(output->fd, bytes)))
         output->failure = errno;
     if (output->failure && bytes.len && !write_rescue(output, bytes))
         return false;
@@ -113,12 +113,12 @@ void output_rewind(struct output *output, uint64_t size)
         return;
     output->rescued -= from_rescue;
     output->size -= from_rescue;
-    if (size != output->size && *output->draft && cut_file(output->fd, size))
+    if (size != output->size && *output->temp_path && cut_file(output->fd, size))
         output->size = size;
 }
 
-/* Names the draft FILE.partial, or FILE.partial.2 and so on: an earlier run's may hold more. Failing that,
- * it keeps the name it has. */
+/* Names the temporary file FILE.partial, or FILE.partial.2 and so on: an earlier run's may hold more. Failing
+ * that, it keeps the name it has. */
 static void keep_partial(struct output *output)
 {
     char name[PATH_MAX];
@@ -126,8 +126,8 @@ static void keep_partial(struct output *output)
         if (snprintf(name, sizeof name, number > 1 ? "%s.partial.%u" : "%s.partial", output->target,
                      number) >= (int)sizeof name)
             return;
-        if (renameat2(AT_FDCWD, output->draft, AT_FDCWD, name, RENAME_NOREPLACE) == 0) {
-            memcpy(output->draft, name, sizeof name);
+        if (renameat2(AT_FDCWD, output->temp_path, AT_FDCWD, name, RENAME_NOREPLACE) == 0) {
+            memcpy(output->temp_path, name, sizeof name);
             return;
         }
         if (errno != EEXIST)
@@ -135,11 +135,11 @@ static void keep_partial(struct output *output)
     }
 }
 
-static void close_draft(struct output *output, bool complete)
+static void close_temp(struct output *output, bool complete)
 {
     if (complete && !output->failure) {
-        if (rename(output->draft, output->target) == 0) {
-            *output->draft = '\0';
+        if (rename(output->temp_path, output->target) == 0) {
+            *output->temp_path = '\0';
             return;
         }
         output->failure = errno;
@@ -148,16 +148,16 @@ static void close_draft(struct output *output, bool complete)
         keep_partial(output);
         return;
     }
-    unlink(output->draft);
-    *output->draft = '\0';
+    unlink(output->temp_path);
+    *output->temp_path = '\0';
 }
 
 void output_close(struct output *output, bool complete)
 {
     if (output->path && output->fd >= 0 && close(output->fd) != 0 && !output->failure)
         output->failure = errno;
-    if (*output->draft)
-        close_draft(output, complete);
+    if (*output->temp_path)
+        close_temp(output, complete);
     if (output->rescue_fd >= 0) {
         close(output->rescue_fd);
         if (!output->rescued)

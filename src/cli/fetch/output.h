@@ -13,10 +13,10 @@ struct output {
     int failure;      /* the errno with which the destination failed; or 0 */
 
     /* Once it is closed: the files that hold an incomplete output and what followed a failure; or "". */
-    char draft[PATH_MAX];
+    char temp_path[PATH_MAX];
     char rescue[PATH_MAX];
 
-    char *target; /* the name that the draft will take; NULL when writing in place, as to a pipe */
+    char *target; /* the name that the temporary file will take; NULL when writing in place, as to a pipe */
     int fd, rescue_fd;
     uint64_t rescued; /* the last bytes of `size` */
 };
