@@ -17,7 +17,7 @@ export UBSAN_OPTIONS ?= print_stacktrace=1
 export TSAN_OPTIONS ?= halt_on_error=1 second_deadlock_stack=1
 
 .PHONY: all run test test-unit test-e2e test-threads test-fuzz test-slow test-root sanitized threaded fuzz \
-        lint bench install package clean help
+        npm-packages lint bench install package clean help
 .NOTPARALLEL:
 .SILENT:
 
@@ -41,14 +41,14 @@ test-unit: sanitized
 test-fuzz: sanitized
 	scripts/fuzz build-sanitized '-seed=1 -runs=10000'
 
-test-e2e: sanitized
+test-e2e: sanitized npm-packages
 	WEIR=build-sanitized/weir $(PYTEST) tests/e2e
 
-test-threads: threaded
+test-threads: threaded npm-packages
 	ctest --test-dir build-threads --output-on-failure --no-tests=error -R '_threads$$'
 	WEIR=build-threads/weir $(PYTEST) -m 'threads and not slow' tests/e2e
 
-test-slow: all ## run the long tests, against the optimised build
+test-slow: all npm-packages ## run the long tests, against the optimised build
 	$(NEED) test package slow
 	$(PYTEST) -m 'slow and not root' tests/e2e
 
@@ -70,11 +70,15 @@ threaded:
 	$(call configure,build-threads,$(CLANG) -DWEIR_SANITIZE=thread)
 	$(call compile,build-threads,weir $(basename $(notdir $(wildcard tests/unit/test_*_threads.c))))
 
-lint: all ## run the formatter's check and every linter
+npm-packages:
+	$(NEED) npm
+	[ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --silent --ignore-scripts
+
+lint: all npm-packages ## run the formatter's check and every linter
 	$(NEED) lint
 	.ci/lint
 
-bench: all ## measure Weir beside its peers: every scenario, or those in SCENARIOS=
+bench: all npm-packages ## measure Weir beside its peers: every scenario, or those in SCENARIOS=
 	$(NEED) bench
 	$(call compile,build,bench_tools)
 	bench/run $(SCENARIOS)
