@@ -5,8 +5,8 @@
 
 #include "base/clock.h"
 #include "base/printable.h"
-#include "policy/field.h"
 #include "policy/policy.h"
+#include "routes/field.h"
 
 enum { NAME_SHOWN = 80 }; /* bytes of an unknown name that an error repeats */
 

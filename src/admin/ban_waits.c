@@ -7,7 +7,7 @@
 #include "base/printable.h"
 #include "budgets/budgets.h"
 #include "config/limit.h"
-#include "policy/field.h"
+#include "routes/field.h"
 #include "store/store.h"
 
 struct found_ban {

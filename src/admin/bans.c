@@ -3,7 +3,7 @@
 #include "admin/operations.h"
 #include "base/clock.h"
 #include "base/printable.h"
-#include "policy/field.h"
+#include "routes/field.h"
 #include "store/store.h"
 
 enum { BANS_MOST = 1000 };

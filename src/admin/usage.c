@@ -4,7 +4,7 @@
 #include "admin/operations.h"
 #include "base/clock.h"
 #include "keys/keyring.h"
-#include "policy/field.h"
+#include "routes/field.h"
 #include "usage/report.h"
 
 /* A `Usage` over the range that the request names. `week`, which may be NULL, saves reading that range twice.

@@ -4,7 +4,7 @@
 #include "gateway/idempotent.h"
 #include "gateway/warnings.h"
 #include "gateway/worker.h"
-#include "policy/field.h"
+#include "routes/field.h"
 
 static void begin_wait(struct transaction *txn, enum transaction_wait wait, transaction_stage *resume)
 {

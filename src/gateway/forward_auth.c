@@ -2,7 +2,7 @@
 #include "gateway/idempotent.h"
 #include "gateway/warnings.h"
 #include "gateway/worker.h"
-#include "policy/field.h"
+#include "routes/field.h"
 
 static void allow(struct transaction *txn)
 {
@@ -50,7 +50,7 @@ static const char *check_method(const struct decision *decision, const struct ht
     if (http_has(described, FIELD_X_FORWARDED_METHOD) || described->method != METHOD_GET)
         return NULL;
     struct route_settings settings;
-    routes_match(decision->policy, described, 0, &settings, decision->scratch);
+    routes_match(decision->config, described, 0, &settings, decision->scratch);
     if (!settings.by_method)
         return NULL;
     warn_about_missing_header("X-Forwarded-Method");

@@ -1,1 +1,1 @@
-weir_module(policy USES base budgets client config http keys limiter replies PACKAGES zlib)
+weir_module(policy USES base budgets client config http keys limiter replies routes)

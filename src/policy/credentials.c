@@ -1,8 +1,8 @@
 #include "policy/credentials.h"
 
 #include "base/secret.h"
-#include "policy/field.h"
 #include "policy/wrapping.h"
+#include "routes/field.h"
 
 /* Each lookup is a guess at a key, so one request gets only so many. */
 enum { MOST_LOOKUPS = 48 };

@@ -3,7 +3,7 @@
 #include <assert.h>
 
 #include "http/problem.h"
-#include "policy/field.h"
+#include "routes/field.h"
 
 #define AMBIGUOUS_PATH                                                                                       \
     "This path can be read in too many ways. Send it without dot segments or encoded slashes."

@@ -12,8 +12,8 @@
 #include "policy/credentials.h"
 #include "policy/fingerprint/key.h"
 #include "policy/key_need.h"
-#include "policy/method.h"
 #include "policy/plan.h"
+#include "routes/method.h"
 
 enum decision_step {
     DECISION_READY,           /* `plan` is ready for decision_charge */

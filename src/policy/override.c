@@ -2,11 +2,11 @@
  * of the body is read before the request is charged. The rest is read on its way to the upstream, and a
  * _method there can only end the request. */
 #include "policy/decision.h"
-#include "policy/field.h"
+#include "routes/field.h"
 
 static bool match(struct decision *decision, struct route_settings *settings)
 {
-    return routes_match(decision->policy, decision->request, decision->body_methods, settings,
+    return routes_match(decision->config, decision->request, decision->body_methods, settings,
                         decision->scratch);
 }
 

@@ -1,7 +1,6 @@
 /* A configuration made ready for requests. Nothing in this folder does I/O or reads a clock.
  *
- *   decision.h      a request and a time -> its charges and their verdict; it uses the next three
- *   routes.h        method and path      -> the routes' settings
+ *   decision.h      a request and a time -> its charges and their verdict; it uses routes/ and the next two
  *   credentials.h   request              -> the secrets that it presents
  *   plan.h          settings and caller  -> the charges to decide
  *   settle.h        a response           -> refunds and the final cost

@@ -2,8 +2,8 @@
 
 #include <endian.h>
 
-#include "policy/field.h"
 #include "policy/redact.h"
+#include "routes/field.h"
 
 void subject_put_value(struct buf *text, struct span value)
 {

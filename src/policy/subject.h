@@ -3,7 +3,8 @@
 #pragma once
 
 #include "policy/credentials.h"
-#include "policy/routes.h"
+#include "policy/policy.h"
+#include "routes/routes.h"
 
 /* The keys to recognise in values that callers choose: the issued ones, and those that the request presents.
  */

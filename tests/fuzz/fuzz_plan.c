@@ -6,8 +6,8 @@
 #include <assert.h>
 
 #include "policy/credentials.h"
-#include "policy/method.h"
 #include "policy/plan.h"
+#include "routes/method.h"
 
 #define BAN "ban: {after: 1, within: 1s, for: 1s}"
 
@@ -68,7 +68,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     struct route_settings settings;
     struct buf scratch[2] = {0};
-    routes_match(policy, &request, scan_both_ways(&request, rest), &settings, scratch);
+    routes_match(policy->config, &request, scan_both_ways(&request, rest), &settings, scratch);
     assert(!settings.exempt || span_equal(request.path, SPAN("/free")));
     assert(settings.cost == 1 || span_starts(request.path, SPAN("/s/")));
 

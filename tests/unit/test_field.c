@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "policy/field.h"
+#include "routes/field.h"
 
 #define JSON "application/json"
 #define FORM "application/x-www-form-urlencoded"

@@ -1,8 +1,8 @@
 #include "policy_fixture.h"
 #include "unit.h"
 
-#include "policy/path.h"
-#include "policy/routes.h"
+#include "routes/path.h"
+#include "routes/routes.h"
 
 static const char ROUTES[] =
     "auth: required\n"
@@ -19,7 +19,7 @@ static struct route_settings settings_of(const struct policy *policy, const char
     struct buf scratch = {0};
     struct http_head request = {.method_text = span_of(method), .method = http_method_of(span_of(method))};
     http_set_target(&request, span_of(path));
-    assert_true(routes_match(policy, &request, 0, &settings, &scratch));
+    assert_true(routes_match(policy->config, &request, 0, &settings, &scratch));
     buf_fini(&scratch);
     return settings;
 }

@@ -1,10 +1,10 @@
 /* The id and the `request` of a record as version 1 defines them. Every record has them, and for one of
  * version 1 they are all there is. So nothing here may change, and it finds the credentials by its own, fixed
  * rules. */
-#include "policy/field.h"
 #include "policy/fingerprint/authorization.h"
 #include "policy/fingerprint/fingerprint.h"
 #include "policy/fingerprint/parts.h"
+#include "routes/field.h"
 
 bool credentials_have(const struct credentials *credentials, struct span secret)
 {

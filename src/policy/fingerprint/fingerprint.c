@@ -1,8 +1,8 @@
 #include "policy/fingerprint/fingerprint.h"
 
-#include "policy/field.h"
 #include "policy/fingerprint/authorization.h"
 #include "policy/fingerprint/parts.h"
+#include "routes/field.h"
 
 /* What a request says of who is calling and of what to do, besides its credentials. */
 struct survey {

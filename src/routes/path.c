@@ -1,4 +1,4 @@
-#include "policy/path.h"
+#include "routes/path.h"
 
 #include "base/macros.h"
 

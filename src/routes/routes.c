@@ -1,9 +1,9 @@
-#include "policy/routes.h"
+#include "routes/routes.h"
 
 #include "config/route_tree.h"
-#include "policy/method.h"
-#include "policy/path.h"
-#include "policy/path_decode.h"
+#include "routes/method.h"
+#include "routes/path.h"
+#include "routes/path_decode.h"
 
 _Static_assert((int)CONFIG_SEGMENTS_MAX <= (int)PATH_MAX_SEGMENTS,
                "a reading keeps all that a pattern can match");
@@ -388,10 +388,9 @@ static bool other_method_is_stricter(const struct search *search)
                settings->auth;
 }
 
-bool routes_match(const struct policy *policy, const struct http_head *request, unsigned body_methods,
+bool routes_match(const struct config *config, const struct http_head *request, unsigned body_methods,
                   struct route_settings *settings, struct buf *scratch)
 {
-    const struct config *config = policy->config;
     bool judged = true;
     memset(settings, 0, offsetof(struct route_settings, limits));
     settings->exempt = true;

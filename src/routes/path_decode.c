@@ -1,4 +1,4 @@
-#include "policy/path_decode.h"
+#include "routes/path_decode.h"
 
 #include "base/macros.h"
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "http/message.h"
-#include "policy/inflater.h"
+#include "routes/inflater.h"
 
 #define METHOD_BIT(method) (1U << (method))
 

@@ -1,4 +1,4 @@
-#include "policy/field.h"
+#include "routes/field.h"
 
 #include <wchar.h>
 #include <wctype.h>

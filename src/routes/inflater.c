@@ -1,4 +1,4 @@
-#include "policy/inflater.h"
+#include "routes/inflater.h"
 
 #include <stdlib.h>
 #include <zlib.h>

@@ -10,8 +10,8 @@
  * that the others missed, so /robots.txt stays exempt although /robots is not. */
 #pragma once
 
+#include "config/config.h"
 #include "http/message.h"
-#include "policy/policy.h"
 
 /* A path's length times the number of its readings. */
 enum { ROUTES_MAX_WORK = 128 * 1024 };
@@ -51,7 +51,7 @@ struct route_settings {
 /* `body_methods` are the overrides found in the body. False if the request is too ambiguous to judge: it
  * exceeds ROUTES_MAX_WORK, or its readings together meet more limits than fit. `settings` is filled in
  * regardless, and is then not exempt. */
-bool routes_match(const struct policy *policy, const struct http_head *request, unsigned body_methods,
+bool routes_match(const struct config *config, const struct http_head *request, unsigned body_methods,
                   struct route_settings *settings, struct buf *scratch);
 
 /* Sets `value` to what stands for {name} in the match that brought `limit`, decoded into `scratch`. False if

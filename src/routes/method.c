@@ -1,4 +1,4 @@
-#include "policy/method.h"
+#include "routes/method.h"
 
 #include "base/macros.h"
 #include "http/parameter.h"

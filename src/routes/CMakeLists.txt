@@ -1,0 +1,1 @@
+weir_module(routes USES base config http PACKAGES zlib)
