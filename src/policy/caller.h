@@ -12,6 +12,7 @@ enum principal_kind {
     PRINCIPAL_KEY,        /* an issued key */
     PRINCIPAL_CREDENTIAL, /* the upstream's own, under `auth: upstream` */
     PRINCIPAL_SUBJECT,    /* named by an application that asks for a decision */
+    PRINCIPAL_USER,       /* the subject of a verified JWT */
 };
 
 /* Whoever `per: key` stands for. It may point into itself, so it is not copied. */
@@ -23,6 +24,8 @@ struct principal {
     struct span
         subject; /* KIND:VALUE, with no secret unless an application chose it; empty for PRINCIPAL_ADDRESS */
     struct span account; /* may be empty */
+    struct span scopes;  /* with a space between each two */
+    struct span claims;  /* of a user's JWT, for claim_next; empty for any other */
     const struct limit_override *overrides;
     char text[SUBJECT_TEXT_SIZE];
 };
@@ -36,8 +39,15 @@ struct caller {
 /* Whether Weir itself has checked who this is, so that nobody can invent another. */
 static inline bool principal_is_verified(const struct principal *principal)
 {
-    return principal->kind == PRINCIPAL_KEY;
+    return principal->kind == PRINCIPAL_KEY || principal->kind == PRINCIPAL_USER;
 }
+
+bool principal_has_scope(const struct principal *principal, struct span scope);
+
+/* Takes the next value of the claim `name` from `claims`, which starts as a copy of a principal's. A list has
+ * a value for each item, and a number or a boolean is its JSON text. Names are exact, with a dot for each
+ * level of nesting: "realm_access.roles", "https://example.com/plan". */
+bool claim_next(struct span *claims, struct span name, struct span *value);
 
 /* Whoever has one share of whatever can run out: an account, or else a caller. */
 struct tenant {
@@ -62,6 +72,9 @@ void principal_of_key(struct principal *principal, const struct config *config, 
 /* `subject` is SUBJECT_PREFIX and a name, and must outlive the principal. */
 #define SUBJECT_PREFIX "subject:"
 void principal_of_subject(struct principal *principal, const struct tier *tier, struct span subject);
+
+/* A user's subject is this and SUBJECT@ISSUER. */
+#define USER_PREFIX "user:"
 
 /* The VALUE of its subject: a key's id, for one. */
 struct span principal_name(const struct principal *principal);
