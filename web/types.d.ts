@@ -8,6 +8,7 @@ interface Key {
   account: string;
   tier: string;
   limits: Record<string, string>;
+  scopes: string[];
   status: "active" | "expired" | "revoked";
   created_at: string;
   expires_at: string | null;

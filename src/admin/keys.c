@@ -108,6 +108,26 @@ static bool read_limits(struct api_request *request, json_t *limits, struct form
     return true;
 }
 
+/* Joins ["a", "b"] into "a b", which takes the array's place in the body. */
+static bool read_scopes(struct api_request *request, const json_t *scopes, struct form *form)
+{
+    struct buf text = {0};
+    bool is_sound = json_is_array(scopes);
+    for (size_t i = 0; is_sound && i < json_array_size(scopes); i++) {
+        const char *scope = json_string_value(json_array_get(scopes, i));
+        is_sound = scope != NULL;
+        buf_printf(&text, "%.*s ", SPAN_ARG(span_of(scope)));
+    }
+    json_t *joined = is_sound && !text.failed ? json_string(buf_text(&text)) : NULL;
+    buf_fini(&text);
+    if (!is_sound)
+        return api_fail(request, 400, "scopes must be an array of strings, such as [\"admin\"]");
+    if (json_object_set_new(form->body, "scopes", joined) != 0)
+        return api_fail(request, 503, "out of memory");
+    form->fields.scopes = json_string_value(joined);
+    return true;
+}
+
 static bool read_field(struct api_request *request, const char *name, json_t *value, struct form *form)
 {
     const struct {
@@ -127,8 +147,11 @@ static bool read_field(struct api_request *request, const char *name, json_t *va
     }
     if (strcmp(name, "limits") == 0)
         return read_limits(request, value, form);
+    if (strcmp(name, "scopes") == 0)
+        return read_scopes(request, value, form);
     return api_fail(request, 400,
-                    "\"%s\" is not a field of a key; use tier, account, name, expires or limits", name);
+                    "\"%s\" is not a field of a key; use tier, account, name, expires, scopes or limits",
+                    name);
 }
 
 /* The caller releases the body either way. */

@@ -21,6 +21,7 @@ struct run {
     bool json, skip_unknown;
     struct key_fields fields;
     const char *limits[2 * KEY_OVERRIDES_MOST];
+    struct buf scopes;
     struct key_query query;
     const char *grace, *operand;
 
@@ -83,8 +84,10 @@ static enum key_result revoke_key(struct run *run)
 static enum key_result update(struct run *run)
 {
     const struct key_fields *fields = &run->fields;
-    if (!fields->tier && !fields->account && !fields->name && !fields->expires && !fields->limit_count) {
-        error_format(&run->error, "nothing to change; give --tier, --limit, --account, --name or --expires");
+    if (!fields->tier && !fields->account && !fields->name && !fields->expires && !fields->limit_count &&
+        !fields->scopes) {
+        error_format(&run->error,
+                     "nothing to change; give --tier, --limit, --scope, --account, --name or --expires");
         return KEY_INVALID;
     }
     if (gateway_lacks(run, tier_asked(run, NULL)))
@@ -206,7 +209,7 @@ static const struct action {
      FIELD_OPTIONS, "Example:\n  KEY=$(weir key create --tier production --account acme --expires 90d)"},
     {"import", "key import [OPTIONS] FILE", "Adds existing keys from a CSV file, all or none.", import,
      FILE_OPERAND, IMPORT_OPTION,
-     "The header row names the columns: key, and any of tier, account, name and expires.\n"
+     "The header row names the columns: key, and any of tier, account, name, expires and scopes.\n"
      "A FILE of - is standard input."},
     {"list", "key list [OPTIONS]", "Lists keys, newest first.", list, NO_OPERAND, QUERY_OPTIONS, NULL},
     {"show", "key show [OPTIONS] ID", "Describes a key.", show, KEY_OPERAND, NO_OPTIONS, NULL},
@@ -230,6 +233,15 @@ static void add_limit(void *context, const char *value)
     run->limits[run->fields.limit_count++] = value;
 }
 
+static void add_scope(void *context, const char *value)
+{
+    struct run *run = context;
+    buf_printf(&run->scopes, "%s ", value);
+    run->fields.scopes = buf_text(&run->scopes);
+    if (run->scopes.failed)
+        exit(cli_fail(EXIT_FAILURE, "out of memory"));
+}
+
 static void parse(struct run *run, const struct action *action, int argc, char **argv)
 {
     /* clang-format off */
@@ -242,6 +254,7 @@ static void parse(struct run *run, const struct action *action, int argc, char *
             {"name", 0, "NAME", "a label for people", .text = &run->fields.name},
             {"expires", 0, "WHEN", "90d, 2030-12-31, an RFC 3339 time, or never", .text = &run->fields.expires},
             {"limit", 0, "NAME=RATE", "its own rate for a limit, or default; may repeat", .each = add_limit},
+            {"scope", 0, "SCOPE", "may repeat; these replace its scopes, and '' leaves none", .each = add_scope},
             COMMON},
         [QUERY_OPTIONS] = (const struct flag[]){
             {"search", 0, "TEXT", "with this in the id, name or account", .text = &run->query.search},
@@ -323,6 +336,7 @@ int key_command(int argc, char **argv)
     run.config = settings_load(&run.source);
     const int status = perform(&run, action);
     json_decref(run.key);
+    buf_fini(&run.scopes);
     store_close(run.store);
     config_free(run.config);
     return status;

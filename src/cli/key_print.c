@@ -33,6 +33,9 @@ void key_print_details(const json_t *key)
         if (end > text)
             printf("%-11s %.*s\n", lines[i].label, (int)(end - text), text);
     }
+    const json_t *scopes = json_object_get(key, "scopes");
+    for (size_t i = 0; i < json_array_size(scopes); i++)
+        printf("%-11s %s\n", "Scope", json_string_value(json_array_get(scopes, i)));
     const char *name;
     json_t *limits = json_object_get(key, "limits"), *rate;
     json_object_foreach(limits, name, rate)

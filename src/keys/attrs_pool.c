@@ -7,7 +7,8 @@
 
 enum { FIRST_CAPACITY = 64, SLAB_BYTES = 1 << 20 };
 
-/* The overrides follow, and then the tier, the account and the overrides as text. */
+/* The overrides follow, and then the tier, the scopes or the time zone, the account and the overrides as
+ * text. */
 struct pooled_attrs {
     struct key_attrs attrs;
     size_t overrides_len;
@@ -69,23 +70,33 @@ static struct span keep(char **end, struct span text)
     return copy;
 }
 
+/* These two share their place in the attrs. */
+static struct span scopes_or_zone(const struct key *key)
+{
+    return id_is_account(key->id) ? key->time_zone : key->scopes;
+}
+
 static struct pooled_attrs *copy_attrs(struct attrs_pool *pool, const struct key *key, uint64_t until_s)
 {
     uint32_t count = 0;
     struct limit_override override;
-    for (struct span rest = key->overrides; key_override_next(&rest, &override);)
+    for (struct span rest = key->overrides;
+         count < KEY_OVERRIDES_MOST && key_override_next(&rest, &override);)
         count++;
-    struct pooled_attrs *pooled = take_room(pool, sizeof *pooled + count * sizeof override + key->tier.len +
-                                                      key->account.len + key->overrides.len);
+    const size_t text_len = key->tier.len + scopes_or_zone(key).len + key->account.len + key->overrides.len;
+    struct pooled_attrs *pooled = take_room(pool, sizeof *pooled + count * sizeof override + text_len);
     if (!pooled)
         return NULL;
     char *text = (char *)(pooled->overrides + count);
     pooled->attrs = (struct key_attrs){.until_s = until_s,
                                        .revoked = key->revoked_s != 0,
+                                       .suspended = key->suspended,
+                                       .billing_day = key->billing_day,
                                        .resets = key->resets,
-                                       .override_count = count,
+                                       .override_count = (uint8_t)count,
                                        .overrides = pooled->overrides};
     pooled->attrs.tier = keep(&text, key->tier);
+    pooled->attrs.scopes = keep(&text, scopes_or_zone(key));
     pooled->attrs.account = keep(&text, key->account);
     pooled->overrides_len = key->overrides.len;
     struct span rest = keep(&text, key->overrides);
@@ -99,7 +110,8 @@ static bool describes(const struct pooled_attrs *pooled, const struct key *key, 
     const struct span account = pooled->attrs.account;
     return pooled->attrs.until_s == until_s && pooled->attrs.revoked == (key->revoked_s != 0) &&
            pooled->attrs.resets == key->resets && span_equal(pooled->attrs.tier, key->tier) &&
-           span_equal(account, key->account) &&
+           pooled->attrs.suspended == key->suspended && pooled->attrs.billing_day == key->billing_day &&
+           span_equal(pooled->attrs.scopes, scopes_or_zone(key)) && span_equal(account, key->account) &&
            span_equal((struct span){account.ptr + account.len, pooled->overrides_len}, key->overrides);
 }
 
@@ -110,7 +122,11 @@ const struct key_attrs *attrs_pool_get(struct attrs_pool *pool, const struct key
     const uint64_t until_s = key->revoked_s ? 0 : MIN(key_until_s, secret_until_s);
     if (pool->latest && describes(pool->latest, key, until_s))
         return &pool->latest->attrs;
-    const uint64_t hash = hash_span(key->tier, hash_span(key->account, hash_span(key->overrides, until_s)));
+    uint64_t hash = until_s + key->billing_day;
+    const struct span texts[] = {key->overrides, key->account, key->tier, scopes_or_zone(key)};
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        if (texts[i].len)
+            hash = hash_span(texts[i], hash);
     if (pool->count == pool->capacity / 4 * 3 && !grow(pool))
         return NULL;
 

@@ -26,6 +26,53 @@ bool key_check_text(const char *what, struct span text, struct error *error)
     return true;
 }
 
+static struct span cut_scope(struct span *rest)
+{
+    size_t len = 0;
+    while (len < rest->len && rest->ptr[len] != ' ' && rest->ptr[len] != ',')
+        len++;
+    const struct span scope = span_take(*rest, len);
+    *rest = span_skip(*rest, MIN(len + 1, rest->len));
+    return scope;
+}
+
+static bool has_scope(struct span scopes, struct span scope)
+{
+    while (scopes.len)
+        if (span_equal(span_cut(&scopes, ' '), scope))
+            return true;
+    return false;
+}
+
+/* RFC 6749, section 3.3. A bracket at the start is what an export makes of an array. */
+static bool is_scope(struct span text)
+{
+    for (size_t i = 0; i < text.len; i++)
+        if ((unsigned char)text.ptr[i] <= ' ' || (unsigned char)text.ptr[i] > '~')
+            return false;
+    return !span_has_any(text, "\"\\") && !span_has_any(span_take(text, 1), "[{");
+}
+
+bool key_parse_scopes(struct span text, struct buf *out, struct error *error)
+{
+    const size_t start = out->len;
+    while (text.len) {
+        const struct span scope = cut_scope(&text);
+        if (!is_scope(scope))
+            return error_set(error,
+                             "a scope starts with a bracket, or has a quote, a backslash or a character "
+                             "outside visible ASCII; write scopes as in: admin orders:read");
+        if (!scope.len || has_scope(span_skip(buf_span(out), start), scope))
+            continue;
+        if (out->len > start)
+            buf_add_char(out, ' ');
+        buf_add(out, scope);
+        if (out->len - start > KEY_SCOPES_MOST)
+            return error_set(error, "a key's scopes may be %d bytes long in all", KEY_SCOPES_MOST);
+    }
+    return !out->failed || error_set(error, "out of memory");
+}
+
 /* A date in one of the `dates` formats, perhaps with "T12:00:00.5" or " 9:30 PM", and then "+02:00" or "
  * UTC". */
 static bool parse_date(const char *text, const char *const *dates, uint64_t *unix_s)

@@ -6,6 +6,10 @@
 /* An account or a name, which `what` calls it. The error does not quote it. */
 bool key_check_text(const char *what, struct span text, struct error *error);
 
+/* Appends the scopes in `text`, which spaces or commas separate, as a key holds them. The error does not
+ * quote them. */
+bool key_parse_scopes(struct span text, struct buf *out, struct error *error);
+
 /* A duration from `now_ns`, a date or a time (in UTC, unless it has a zone), a Unix time, or "never", which
  * gives 0. The error does not quote it. */
 bool key_parse_expiry(struct span text, uint64_t now_ns, uint64_t *expires_s, struct error *error);

@@ -7,9 +7,9 @@
 #include "keys/fields.h"
 #include "keys/placeholder.h"
 
-enum column { KEY, TIER, ACCOUNT, NAME, EXPIRES, COLUMN_COUNT };
-static const char *const column_names[COLUMN_COUNT] = {"key", "tier", "account", "name", "expires"};
-#define COLUMN_ADVICE "key, and any of tier, account, name and expires"
+enum column { KEY, TIER, ACCOUNT, NAME, EXPIRES, SCOPES, COLUMN_COUNT };
+static const char *const column_names[COLUMN_COUNT] = {"key", "tier", "account", "name", "expires", "scopes"};
+#define COLUMN_ADVICE "key, and any of tier, account, name, expires and scopes"
 
 enum { CELLS_MOST = 64, LINES_ABOVE_HEADER_MOST = 20 };
 
@@ -17,9 +17,9 @@ struct row {
     struct digest digest;
     const struct tier *tier;
     uint64_t expires_s;
-    size_t text_at; /* of its account and then its name, in the import's text */
+    size_t text_at; /* of its account, name and scopes, in the import's text */
     size_t line;
-    uint16_t secret_len, account_len, name_len;
+    uint16_t secret_len, account_len, name_len, scopes_len;
 };
 
 struct key_import {
@@ -246,6 +246,10 @@ static bool read_row(const struct reader *reader, struct error *error)
         return error_set(error, "a file may hold %d keys at most; split it", KEY_IMPORT_ROWS_MOST);
     buf_add(&import->text, account);
     buf_add(&import->text, name);
+    const size_t scopes_at = import->text.len;
+    if (!key_parse_scopes(given(reader, SCOPES), &import->text, error))
+        return false;
+    row.scopes_len = (uint16_t)(import->text.len - scopes_at);
     buf_add(&import->rows, (struct span){(const char *)&row, sizeof row});
     return true;
 }
@@ -399,6 +403,7 @@ static void fetch(void *context, size_t position, struct key *key)
         .tier = row->tier->name,
         .account = span_take(text, row->account_len),
         .name = span_take(span_skip(text, row->account_len), row->name_len),
+        .scopes = span_take(span_skip(text, row->account_len + row->name_len), row->scopes_len),
         .created_s = import->now_ns / NS_PER_S,
         .expires_s = row->expires_s,
         .imported_len = row->secret_len,

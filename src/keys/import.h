@@ -1,5 +1,6 @@
 /* Keys that were issued elsewhere, read from CSV: a header row that names the column `key` and any of `tier`,
- * `account`, `name` and `expires`, then a row a key. Commas, semicolons or tabs separate the columns.
+ * `account`, `name`, `expires` and `scopes`, then a row a key. Commas, semicolons or tabs separate the
+ * columns.
  *
  * An error gives NAME:LINE and never quotes a value, since any column might hold the keys by mistake. */
 #pragma once

@@ -47,6 +47,10 @@ void key_json_put(struct buf *out, const struct key *key, uint64_t now_s)
     json_write_string(&json, "account", key->account);
     json_write_string(&json, "tier", key->tier);
     write_limits(&json, key->overrides);
+    json_write_open(&json, "scopes", '[');
+    for (struct span rest = key->scopes; rest.len;)
+        json_write_string(&json, NULL, span_cut(&rest, ' '));
+    json_write_close(&json, ']');
     json_write_plain(&json, "status", span_of(key_status_name(key_status(key, now_s))));
     write_time(&json, "created_at", key->created_s);
     write_time(&json, "expires_at", key->expires_s);

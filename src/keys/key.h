@@ -1,4 +1,7 @@
-/* An issued key as it is stored. Its secret is known only by its SHA-256 digest. */
+/* An issued key as it is stored. Its secret is known only by its SHA-256 digest.
+ *
+ * An account's record is stored among the keys and in the same shape, so that all which keeps, follows and
+ * copies keys does the same for it: see keys/account.h. */
 #pragma once
 
 #include "base/digest.h"
@@ -9,6 +12,7 @@ enum {
     KEY_TEXT_MOST = 200,     /* bytes in a tier, an account or a name */
     KEY_OVERRIDES_MOST = 16, /* limits that one key may override */
     KEY_FORMER_MOST = 8,     /* secrets remembered from before rotations */
+    KEY_SCOPES_MOST = 1000,  /* bytes in all of a key's scopes */
     KEY_GRACE_DAYS_MOST = 366,
     KEY_ID_LEN = sizeof "k_0123456789abcdef" - 1,
 };
@@ -27,11 +31,22 @@ struct key {
     size_t former_count;
     struct span tier, account, name;          /* UTF-8 with no control characters; the tier is never empty */
     struct span overrides;                    /* "hour=50000/h;streams=5": see key_override_next */
+    struct span scopes;                       /* with one space between */
     uint64_t created_s, expires_s, revoked_s; /* Unix times; 0 for never */
     uint32_t resets;                          /* how often its budgets have been refilled by hand */
     uint64_t edited_us;    /* in a shared store, a Unix time that rises with each change; else 0 */
     uint16_t imported_len; /* of the secret that it was imported with, for finding that in text; else 0 */
+
+    /* Only in an account's record. */
+    bool suspended;
+    uint8_t billing_day;   /* 1 to 31, or 0 for none */
+    struct span time_zone; /* may be empty */
 };
+
+static inline bool id_is_account(uint64_t id)
+{
+    return id > INT64_MAX;
+}
 
 enum key_status { KEY_ACTIVE, KEY_EXPIRED, KEY_REVOKED };
 

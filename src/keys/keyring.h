@@ -17,12 +17,16 @@ struct key_attrs {
      * and ignore an override of an unknown limit. */
     struct span tier;
     struct span account; /* may be empty; fit for a header's value */
+    union {
+        struct span scopes;    /* a key's */
+        struct span time_zone; /* an account's */
+    };
     /* The Unix time from which the secret is refused: the key's expiry or the end of a rotation's grace.
      * 0 if it is revoked, and UINT64_MAX for never. */
     uint64_t until_s;
-    bool revoked;
+    bool revoked, suspended;
+    uint8_t billing_day, override_count;
     uint32_t resets;
-    uint32_t override_count;
     const struct limit_override *overrides;
 };
 

@@ -60,9 +60,15 @@ struct change {
     const struct key_fields *fields;
     uint64_t grace_ns;
     char secret[SECRET_SIZE]; /* empty unless a new one was made */
-    struct buf overrides;
+    struct buf overrides, scopes;
     json_t **json;
 };
+
+static void change_fini(struct change *change)
+{
+    buf_fini(&change->overrides);
+    buf_fini(&change->scopes);
+}
 
 static bool new_secret(struct change *change, struct key *key, struct error *error)
 {
@@ -90,6 +96,16 @@ static bool set_expiry(const char *text, struct key *key, struct error *error)
     if (key_status(key, now_s()) == KEY_EXPIRED)
         return error_set(error, "the expiry is in the past; give a later one, or revoke the key");
     return true;
+}
+
+static bool set_scopes(struct change *change, struct key *key, struct error *error)
+{
+    if (!change->fields->scopes)
+        return true;
+    buf_clear(&change->scopes);
+    const bool ok = key_parse_scopes(span_of(change->fields->scopes), &change->scopes, error);
+    key->scopes = buf_span(&change->scopes);
+    return ok;
 }
 
 /* Whether one of the limits from position `from` on is about `name`. */
@@ -168,7 +184,7 @@ static bool apply_fields(struct change *change, struct key *key, struct error *e
     }
     return set_text("account", fields->account, &key->account, error) &&
            set_text("name", fields->name, &key->name, error) && set_expiry(fields->expires, key, error) &&
-           set_overrides(change, tier, key, error);
+           set_scopes(change, key, error) && set_overrides(change, tier, key, error);
 }
 
 static bool apply_revocation(struct change *change, struct key *key, struct error *error)
@@ -224,7 +240,7 @@ static enum key_result change_key(struct key_store *store, uint64_t id, struct c
 {
     *change->json = NULL;
     const enum key_result result = store->update(store, id, (struct key_editor){edit, change}, error);
-    buf_fini(&change->overrides);
+    change_fini(change);
     return finish(result, id, change->json, error);
 }
 
@@ -262,7 +278,7 @@ enum key_result key_preview(struct key_store *store, const struct config *config
         found = store->get(store, id, (struct key_visitor){preview_on, &preview}, error);
     else
         preview_on(&preview, &(struct key){.tier = config->default_tier->name, .created_s = now_s()});
-    buf_fini(&preview.change.overrides);
+    change_fini(&preview.change);
     return finish(found == KEY_OK ? preview.result : found, id, json, error);
 }
 
@@ -307,7 +323,7 @@ enum key_result key_create(struct key_store *store, const struct config *config,
     if (result == KEY_OK)
         result = store->add(store, &(struct key_batch){1, fetch_one, &key, .generated = true}, &(size_t){0},
                             error);
-    buf_fini(&change.overrides);
+    change_fini(&change);
     return finish(result, key.id, json, error);
 }
 

@@ -4,8 +4,8 @@
  * `error` says why, and never quotes a secret. A key's JSON is
  *
  *     {"id": "k_...", "name": "", "account": "", "tier": "starter", "limits": {"hour": "50000/h"},
- *      "status": "active" | "expired" | "revoked", "created_at": TIME, "expires_at": TIME | null,
- *      "revoked_at": TIME | null, "grace_until": TIME | null}
+ *      "scopes": ["admin"], "status": "active" | "expired" | "revoked", "created_at": TIME,
+ *      "expires_at": TIME | null, "revoked_at": TIME | null, "grace_until": TIME | null}
  *
  * with times in RFC 3339. Creating and rotating add the new secret, once, as "key". */
 #pragma once
@@ -18,6 +18,7 @@
 struct key_fields {
     const char *tier, *account, *name;
     const char *expires; /* a duration from now, a date, an RFC 3339 time, or "never" */
+    const char *scopes;  /* all of them, as key_parse_scopes reads them */
     /* Each as override_parse reads it, or NAME=default to drop the override. */
     const char *const *limits;
     size_t limit_count;

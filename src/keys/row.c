@@ -7,6 +7,29 @@
 
 enum { LENGTH_SIZE = 2 };
 
+/* The fields that later formats added. Those at the end are left out while they are empty. */
+static void put_optional(struct buf *out, const struct key *key)
+{
+    const struct {
+        uint64_t number;
+        const char *text; /* of which `number` is the length */
+    } fields[] = {{key->resets, NULL},
+                  {key->edited_us, NULL},
+                  {key->imported_len, NULL},
+                  {key->scopes.len, key->scopes.ptr},
+                  {key->suspended, NULL},
+                  {key->billing_day, NULL},
+                  {key->time_zone.len, key->time_zone.ptr}};
+    size_t count = COUNT_OF(fields);
+    while (count > 0 && fields[count - 1].number == 0)
+        count--;
+    for (size_t i = 0; i < count; i++) {
+        codec_put(out, fields[i].number);
+        if (fields[i].text)
+            buf_add(out, (struct span){fields[i].text, fields[i].number});
+    }
+}
+
 void key_row_put(struct buf *out, const struct key *key)
 {
     codec_put(out, 1 + key->former_count);
@@ -23,17 +46,17 @@ void key_row_put(struct buf *out, const struct key *key)
     codec_put_text(out, key->account);
     codec_put_text(out, key->name);
     codec_put_text(out, key->overrides);
-    const uint64_t optional[] = {key->resets, key->edited_us, key->imported_len};
-    size_t count = COUNT_OF(optional);
-    while (count > 0 && optional[count - 1] == 0)
-        count--;
-    for (size_t i = 0; i < count; i++)
-        codec_put(out, optional[i]);
+    put_optional(out, key);
 }
 
 static struct span get_text(struct reader *reader, size_t most)
 {
     return codec_get_span(reader, codec_get(reader, most));
+}
+
+static uint64_t get_optional(struct reader *reader, uint64_t most)
+{
+    return reader->rest.len ? codec_get(reader, most) : 0;
 }
 
 static void get_digest(struct reader *reader, struct digest *digest)
@@ -64,10 +87,15 @@ __attribute__((flatten)) bool key_row_get(struct span row, struct key *key)
     key->account = get_text(&reader, KEY_TEXT_MOST);
     key->name = get_text(&reader, KEY_TEXT_MOST);
     key->overrides = get_text(&reader, row.len);
-    key->resets = reader.rest.len ? (uint32_t)codec_get(&reader, UINT32_MAX) : 0;
-    key->edited_us = reader.rest.len ? codec_get(&reader, INT64_MAX) : 0;
-    key->imported_len = reader.rest.len ? (uint16_t)codec_get(&reader, UINT16_MAX) : 0;
-    return !reader.failed && !reader.rest.len && key->id && key->id <= INT64_MAX && key->tier.len;
+    key->resets = (uint32_t)get_optional(&reader, UINT32_MAX);
+    key->edited_us = get_optional(&reader, INT64_MAX);
+    key->imported_len = (uint16_t)get_optional(&reader, UINT16_MAX);
+    key->scopes = codec_get_span(&reader, get_optional(&reader, KEY_SCOPES_MOST));
+    key->suspended = get_optional(&reader, 1);
+    key->billing_day = (uint8_t)get_optional(&reader, 31);
+    key->time_zone = codec_get_span(&reader, get_optional(&reader, KEY_TEXT_MOST));
+    const bool is_complete = id_is_account(key->id) ? key->name.len : key->id && key->tier.len;
+    return !reader.failed && !reader.rest.len && is_complete;
 }
 
 void key_rows_add(struct buf *rows, const struct key *key)

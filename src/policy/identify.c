@@ -27,6 +27,7 @@ static void add_key(struct decision *decision, const struct issued_key *key)
     struct principal *principal = &caller->principals[caller->principal_count++];
     principal_of_key(principal, decision->config, (struct span){id, KEY_ID_LEN}, key->attrs->tier);
     principal->account = key->attrs->account;
+    principal->scopes = key->attrs->scopes;
     principal->resets = key->attrs->resets;
     principal->overrides = key->attrs->overrides;
     principal->override_count = key->attrs->override_count;

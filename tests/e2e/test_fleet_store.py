@@ -101,7 +101,7 @@ def test_keys_in_the_first_format_work_and_can_be_changed(gateway, redis):
     assert gw.start().get(key="sk_old").status == 200
     assert gw.cli_json("key", "revoke", "sk_old")["name"] == "old"
     wait_for_key([gw], "sk_old", known=False)
-    assert redis.call("GET", "weir:format") == b"weir 3" and not gw.records(level="error")
+    assert redis.call("GET", "weir:format") == b"weir 4" and not gw.records(level="error")
 
 
 def test_settings_that_could_lose_keys_are_named_at_start(gateway, make_redis):

@@ -58,7 +58,8 @@ def test_show_takes_the_id_or_the_secret(gw):
     assert shown == gw.cli_json("key", "show", key)
     assert shown | {"created_at": None} == {
         "id": key.id, "name": "Zoë's <b>", "account": "acme", "tier": "production", "limits": {}, "status": "active",
-        "created_at": None, "expires_at": "2400-01-02T00:00:00Z", "revoked_at": None, "grace_until": None}
+        "created_at": None, "expires_at": "2400-01-02T00:00:00Z", "revoked_at": None, "grace_until": None,
+        "scopes": []}
     odd = gw.cli_json("key", "update", gw.create_key().id, "--name", '"a\\b"', "--limit", "hour=5/h")
     assert odd["name"] == '"a\\b"' and gw.cli_json("key", "list") == [odd, shown]
     assert "Zoë's <b>" in gw.cli("key", "show", key.id).stdout

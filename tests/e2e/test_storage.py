@@ -220,7 +220,7 @@ def test_keys_of_format_1_are_carried_over(gw):
     assert gw.cli_json("key", "show", "sk-former") == {
         "id": "k_0000000000000005", "name": "job 5", "account": "acme", "tier": "only", "limits": {"hour": "7/h"},
         "status": "active", "created_at": "2023-11-14T22:13:20Z", "expires_at": "2100-01-01T00:00:00Z",
-        "revoked_at": None, "grace_until": "2099-01-01T00:00:00Z"}
+        "scopes": [], "revoked_at": None, "grace_until": "2099-01-01T00:00:00Z"}
     for id in (4, 6, 400, 9300, 2 ** 63 - 1, 2 ** 64 - 1):
         assert "there is no key" in gw.cli("key", "show", f"k_{id:016x}", status=1).stderr
     gw.cli("key", "revoke", f"k_{9256:016x}")

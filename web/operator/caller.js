@@ -23,6 +23,7 @@ function facts(key) {
   return h(
     "span.facts",
     [statusBadge(key), badge(key.tier), ownBadges(key), code(key.id)],
+    key.scopes.map((scope) => badge(`scope ${scope}`)),
     key.account && h("span.clip.account", { title: key.account }, "Account ", h("bdi", key.account)),
     notes.filter(Boolean).join(" · "),
   );

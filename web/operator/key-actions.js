@@ -39,6 +39,11 @@ const nameFields = (key) => [
     input({ name: "account", value: key?.account, dir: "auto" }),
     "Keys in one account share its per-account limits.",
   ),
+  field(
+    "Scopes",
+    input({ name: "scopes", value: key?.scopes.join(" "), placeholder: "none" }),
+    "What routes may ask for, with spaces between: admin orders:read",
+  ),
 ];
 
 /** @param {string | null} time RFC 3339 */
@@ -62,6 +67,9 @@ function expiryField({ facts, doubt }, placeholder) {
 
 /** An empty expiry changes nothing. @param {Edits} edits */
 const expiresOf = ({ expires }) => ({ expires: expires || undefined });
+
+/** The edits as the API takes them. @param {Edits} edits */
+const fieldsOf = (edits) => ({ ...edits, ...expiresOf(edits), scopes: edits.scopes?.split(/\s+/) });
 
 /** @param {Status} status @param {Key & {key: string}} key @returns {import("../ui/dialog.js").Form} */
 function secretForm(status, key) {
@@ -100,10 +108,7 @@ export function createKey(status) {
     look: (edits) => preview(null, expiresOf(edits)),
     body: (view) => [nameFields(), tierField(status, status.default_tier), expiryField(view, "never")],
     submit: async (edits) =>
-      secretForm(
-        status,
-        await send("POST", "v1/keys", { tier: status.default_tier, ...edits, ...expiresOf(edits) }),
-      ),
+      secretForm(status, await send("POST", "v1/keys", { tier: status.default_tier, ...fieldsOf(edits) })),
   });
 }
 
@@ -116,7 +121,7 @@ export function editKey(key) {
     body: (view) => [nameFields(key), expiryField(view, "unchanged")],
     submit: async (edits) => {
       /** @type {Key} */
-      const saved = await send("PATCH", keyPath(key.id), { ...edits, ...expiresOf(edits) });
+      const saved = await send("PATCH", keyPath(key.id), fieldsOf(edits));
       toast(edits.expires ? `Saved. ${expiry(saved.expires_at)}` : "Saved.");
     },
   });

@@ -3,7 +3,7 @@ local format = redis.pcall('GET', KEYS[1])
 if not format then
   format = ARGV[1]
   redis.call('SET', KEYS[1], format)
-elseif format == 'weir 1' or format == 'weir 2' then
+elseif format == 'weir 1' or format == 'weir 2' or format == 'weir 3' then
   -- These only lack optional fields. A store that takes no writes keeps the old name for now.
   format = ARGV[1]
   redis.pcall('SET', KEYS[1], format)

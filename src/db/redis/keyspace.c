@@ -3,7 +3,7 @@
 #include "base/log.h"
 
 #define FORMAT_NAME "weir "
-#define FORMAT_VERSION "3"
+#define FORMAT_VERSION "4"
 
 extern const char db_check_format_lua[];
 enum { FORMAT, MAXMEMORY, POLICY, AOF_ENABLED };

@@ -17,6 +17,7 @@ static const char *const migrations[] = {
     "CREATE TABLE origin (store BLOB NOT NULL, revision INTEGER NOT NULL, count INTEGER NOT NULL,"
     "  written_ns INTEGER NOT NULL, stopped INTEGER NOT NULL);"
     "CREATE TABLE blocks (first INTEGER PRIMARY KEY, rows BLOB NOT NULL);",
+    "", /* a row may have scopes, or be an account's record */
     NULL,
 };
 

@@ -20,6 +20,7 @@ static const char *const migrations[] = {
     "CREATE TABLE ids (id INTEGER PRIMARY KEY, position INTEGER NOT NULL);",
 
     "", /* a key's row may have one more field */
+    "", /* and scopes, and a row may be an account's record */
     NULL,
 };
 
