@@ -23,6 +23,7 @@ static const char DEFAULTS[] = "listen: 127.0.0.1:8080\n"
                                "drain_timeout: 25s\n"
                                "auth: optional\n"
                                "key_from: [bearer, 'header:X-API-Key']\n"
+                               "address_from: x-forwarded-for\n"
                                "failed_auth: 60/min\n"
                                "preflight: 100/s\n"
                                "cost: 1\n"
@@ -166,6 +167,7 @@ static bool read_root(struct reader *r, const struct node *root)
         PATH_SETTING("data_dir", &c->data_dir),
         SETTING("store", read_store, &c->store),
         SETTING("trusted_proxies", read_trusted_proxies, c),
+        SETTING("address_from", read_address_from, c),
         SETTING("failed_auth", read_failed_auth, &c->failed_auth),
         SETTING("preflight", read_preflight, &c->preflight),
         COST_SETTING(&c->cost),

@@ -159,11 +159,27 @@ struct route {
 
 /* Callers */
 
-enum key_place { KEY_IN_BEARER, KEY_IN_HEADER, KEY_IN_COOKIE, KEY_IN_QUERY, KEY_IN_BASIC_USER };
+enum address_source {
+    ADDRESS_FROM_X_FORWARDED_FOR,
+    ADDRESS_FROM_FORWARDED,
+    ADDRESS_FROM_PROXY_PROTOCOL,
+    ADDRESS_FROM_HEADER,
+};
+
+enum key_place {
+    KEY_IN_BEARER,
+    KEY_IN_HEADER,
+    KEY_IN_COOKIE,
+    KEY_IN_QUERY,
+    KEY_IN_BASIC_USER,
+    KEY_IN_BASIC_PASSWORD,
+    KEY_IN_SCHEME,
+    KEY_IN_SUBPROTOCOL,
+};
 
 struct key_source {
     enum key_place place;
-    struct span name; /* of the header (in lower case), cookie or query parameter */
+    struct span name; /* of the header (in lower case), cookie, query parameter, scheme or subprotocol */
 };
 
 enum { KEY_SOURCES_MAX = 8 };
@@ -237,6 +253,9 @@ struct config {
     size_t key_from_count;
     const struct cidr *trusted_proxies;
     size_t trusted_proxy_count;
+    enum address_source address_from;
+    struct span
+        address_header; /* the header that is read, which under the PROXY protocol only /forward-auth does */
 
     const struct tier *tiers;
     size_t tier_count;                 /* at least 1 */

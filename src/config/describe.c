@@ -208,6 +208,23 @@ static void add_settings(struct buf *out, const struct route *route)
                    route->idempotency == IDEMPOTENCY_OFF ? "ignored" : "required");
 }
 
+static void add_address_source(struct buf *out, const struct config *config)
+{
+    const struct span source = config->address_from == ADDRESS_FROM_PROXY_PROTOCOL
+                                   ? SPAN("the PROXY protocol")
+                                   : config->address_header;
+    if (config->trusted_proxy_count)
+        buf_printf(out, "  a trusted proxy names its client in %.*s\n", SPAN_ARG(source));
+    else if (config_believes_no_proxy(config))
+        buf_printf(out, "  " NO_TRUSTED_PROXIES "\n");
+}
+
+bool config_believes_no_proxy(const struct config *config)
+{
+    return config->address_from != ADDRESS_FROM_X_FORWARDED_FOR && !config->trusted_proxy_count &&
+           config->listen_count;
+}
+
 static void add_gateway(struct buf *out, const struct config *config)
 {
     static const char *const STORES[] = {
@@ -215,6 +232,7 @@ static void add_gateway(struct buf *out, const struct config *config)
     buf_printf(out, "Gateway\n");
     for (size_t i = 0; i < config->listen_count; i++)
         add_listener(out, "listens", &config->listen[i]);
+    add_address_source(out, config);
     add_upstream(out, "  forwards to ", config->upstream);
     add_listener(out, "dashboard and admin API", config->admin);
     add_listener(out, "decisions", config->decisions);

@@ -12,7 +12,9 @@ bool read_key_from(struct reader *r, const struct node *node, const struct setti
         return false;
     NODE_EACH (item, &list) {
         struct key_source *source = &config->key_from[config->key_from_count++];
-        if (!read_kind_and_name(r, item, "bearer, header:NAME, cookie:NAME, query:NAME, basic",
+        if (!read_kind_and_name(r, item,
+                                "bearer, header:NAME, cookie:NAME, query:NAME, basic, basic-password, "
+                                "scheme:NAME, subprotocol:NAME",
                                 &source->place, &source->name))
             return false;
         for (const struct key_source *earlier = config->key_from; earlier < source; earlier++)
@@ -44,6 +46,24 @@ bool read_trusted_proxies(struct reader *r, const struct node *node, const struc
         else if (!cidr_parse(text, next, &why))
             return reader_fail(r, item, "%s", why.text);
         config->trusted_proxy_count += private ? PRIVATE_NETWORK_COUNT : 1;
+    }
+    return true;
+}
+
+bool read_address_from(struct reader *r, const struct node *node, const struct setting *setting)
+{
+    struct config *config = setting->into;
+    if (!read_kind_and_name(r, node, "x-forwarded-for, forwarded, proxy-protocol, header:NAME",
+                            &config->address_from, &config->address_header))
+        return false;
+    if (span_equal(config->address_header, SPAN("x-forwarded-for")))
+        config->address_from = ADDRESS_FROM_X_FORWARDED_FOR;
+    if (config->address_from == ADDRESS_FROM_FORWARDED ||
+        span_equal(config->address_header, SPAN("forwarded"))) {
+        config->address_from = ADDRESS_FROM_FORWARDED;
+        config->address_header = SPAN("Forwarded");
+    } else if (config->address_from != ADDRESS_FROM_HEADER) {
+        config->address_header = SPAN("X-Forwarded-For");
     }
     return true;
 }

@@ -38,7 +38,7 @@ bool check_no_tls_settings(struct reader *r, const struct node *map, const char 
 bool check_listeners(struct reader *r, const struct node *root);
 
 /* read_callers.c */
-setting_fn read_key_from, read_trusted_proxies, read_cors_origins;
+setting_fn read_key_from, read_trusted_proxies, read_address_from, read_cors_origins;
 setting_fn read_header_families; /* into an unsigned */
 setting_fn read_support_url;     /* into a const char * */
 

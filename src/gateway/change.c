@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "budgets/budgets.h"
+#include "config/describe.h"
 #include "gateway/server.h"
 #include "store/store.h"
 #include "usage/usage.h"
@@ -76,6 +77,8 @@ bool change_commit(struct change *change, struct server *server, struct error *e
     usage_log_to(server->services.usage, server->log, config->access_log_path ? server->access_log : NULL);
     if (server->loaded)
         admin_read_token(server->services.admin, config);
+    if (config_believes_no_proxy(config))
+        log_warn(NO_TRUSTED_PROXIES);
     listeners_commit(&server->listeners);
     loaded_config_release(server->loaded);
     server->loaded = change->loaded;

@@ -1,5 +1,7 @@
 #include "gateway/transaction.h"
 #include "gateway/worker.h"
+#include "policy/address.h"
+#include "routes/field.h"
 
 void transaction_put_key_fields(struct buf *out, const struct transaction *txn)
 {
@@ -24,19 +26,50 @@ static struct span believed(const struct decision *decision, enum http_field_id 
                                                                      : seen;
 }
 
-static void put_forwarded_fields(struct buf *out, const struct decision *decision, const struct peer *peer)
+/* Under another `address_from`, a trusted proxy may have left the client's own X-Forwarded-For as it was. */
+static void put_hops_before_peer(struct buf *out, const struct decision *decision, const struct peer *peer)
 {
-    buf_add(out, SPAN("X-Forwarded-For: "));
-    if (decision->peer_trusted) {
+    if (decision->config->address_from == ADDRESS_FROM_X_FORWARDED_FOR) {
         HTTP_EACH_FIELD (field, decision->request)
             if (field->id == FIELD_X_FORWARDED_FOR && field->value.len) {
                 buf_add(out, field->value);
                 buf_add(out, SPAN(", "));
             }
+    } else if (memcmp(&decision->caller.address, &peer->address, sizeof peer->address) != 0) {
+        char text[IP_TEXT_SIZE];
+        buf_add(out, ip_format(&decision->caller.address, text));
+        buf_add(out, SPAN(", "));
     }
+}
+
+static struct span scheme_of(const struct decision *decision, const struct peer *peer)
+{
+    if (decision->peer_trusted && decision->config->address_from == ADDRESS_FROM_FORWARDED) {
+        const struct hop client = address_behind(decision->config, &peer->address, decision->request);
+        if (client.scheme.len)
+            return client.scheme;
+    }
+    return believed(decision, FIELD_X_FORWARDED_PROTO,
+                    peer->tls || peer->tls_at_balancer ? SPAN("https") : SPAN("http"));
+}
+
+/* The API may read the header of `address_from` too, in any spelling. */
+static void drop_forged_address(struct http_head *request, const struct decision *decision)
+{
+    const struct span name = decision->config->address_header;
+    for (struct http_field *field = request->fields; field < request->fields + request->field_count; field++)
+        if (field_is_header(field->name, name) && !(decision->peer_trusted && span_iequal(field->name, name)))
+            field->hop = true;
+}
+
+static void put_forwarded_fields(struct buf *out, const struct decision *decision, const struct peer *peer)
+{
+    buf_add(out, SPAN("X-Forwarded-For: "));
+    if (decision->peer_trusted)
+        put_hops_before_peer(out, decision, peer);
     buf_add(out, (struct span){peer->text, peer->text_len});
     buf_add(out, SPAN("\r\nX-Forwarded-Proto: "));
-    buf_add(out, believed(decision, FIELD_X_FORWARDED_PROTO, peer->tls ? SPAN("https") : SPAN("http")));
+    buf_add(out, scheme_of(decision, peer));
     const struct span host = believed(decision, FIELD_X_FORWARDED_HOST, decision->request->authority);
     if (host.len) {
         buf_add(out, SPAN("\r\nX-Forwarded-Host: "));
@@ -53,6 +86,10 @@ void transaction_forward(struct transaction *txn)
                                   FIELD_BIT(FIELD_X_FORWARDED_METHOD) | FIELD_BIT(FIELD_X_FORWARDED_URI);
     struct exchange *exchange = transaction_exchange(txn);
     exchange->drop |= txn->decision.peer_trusted ? ours : ours | proxies_only;
+    if (txn->decision.config->address_from == ADDRESS_FROM_HEADER)
+        drop_forged_address(&exchange->request, &txn->decision);
+    if (http_has(&exchange->request, FIELD_SEC_WEBSOCKET_PROTOCOL))
+        transaction_forward_subprotocols(txn);
     put_forwarded_fields(&exchange->added, &txn->decision, &exchange->peer);
     transaction_put_key_fields(&exchange->added, txn);
     if (exchange->added.failed)

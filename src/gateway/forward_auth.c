@@ -2,6 +2,7 @@
 #include "gateway/idempotent.h"
 #include "gateway/warnings.h"
 #include "gateway/worker.h"
+#include "policy/address.h"
 #include "routes/field.h"
 
 static void allow(struct transaction *txn)
@@ -72,8 +73,8 @@ void forward_auth_serve(struct decisions_transaction *asking)
     /* Whoever may ask is a proxy of ours, listed or not. */
     if (!decision->peer_trusted)
         decision->caller.address =
-            address_behind(decision->config, &decision->caller.address, decision->request);
-    warn_about_proxy(decision->request, &transaction_exchange(txn)->peer, true);
+            address_behind(decision->config, &decision->caller.address, decision->request).address;
+    warn_about_proxy(decision->config, decision->request, &transaction_exchange(txn)->peer, true);
     txn->admitted = allow;
     transaction_admit(txn);
 }

@@ -29,6 +29,9 @@ static struct proxy_limits limits_of(const struct config *config)
     return (struct proxy_limits){
         .head_bytes = config->max_head_bytes,
         .head_fields = config->max_head_fields,
+        .proxy_protocol = config->address_from == ADDRESS_FROM_PROXY_PROTOCOL,
+        .balancers = config->trusted_proxies,
+        .balancer_count = config->trusted_proxy_count,
         .head_ms = to_ms(timeouts->request_head_ns),
         .connect_ms = to_ms(timeouts->connect_ns),
         .body_ms = to_ms(timeouts->request_body_ns),

@@ -78,10 +78,20 @@ static void on_request(struct exchange *exchange)
 {
     struct transaction *txn = transaction_begin(exchange, true);
     if (txn->decision.peer_trusted || (exchange->request.present & ADDRESS_FIELDS))
-        warn_about_proxy(&exchange->request, &exchange->peer, txn->decision.peer_trusted);
+        warn_about_proxy(txn->decision.config, &exchange->request, &exchange->peer,
+                         txn->decision.peer_trusted);
     txn->admitted = transaction_forward;
-    if (!transaction_answer_probe(txn) && !transaction_answer_holder(txn))
+    if (transaction_answer_probe(txn))
+        return;
+    /* Served, it would count all of its clients as one, and any of them could write the header itself. */
+    if (UNLIKELY(exchange->peer.lacks_header)) {
+        warn_about_missing_proxy_header(&exchange->peer);
+        exchange_reply_problem(
+            exchange, 400, SPAN(ANY_ORIGIN_FIELD),
+            "This connection comes from a trusted proxy, and must begin with a PROXY header.");
+    } else if (!transaction_answer_holder(txn)) {
         transaction_admit(txn);
+    }
 }
 
 static void on_request_body(struct exchange *exchange, struct span piece, bool last)

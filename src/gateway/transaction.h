@@ -121,3 +121,12 @@ bool transaction_answer_holder(struct transaction *txn);
 /* event.c */
 
 void transaction_report(struct transaction *txn, unsigned status);
+
+/* subprotocols.c */
+
+/* Has the upstream offered the request's subprotocols, without a key that Weir made. */
+void transaction_forward_subprotocols(struct transaction *txn);
+
+/* For a 101 that names no subprotocol, which a browser refuses if it offered any. If a key was among them,
+ * this names one. */
+void transaction_choose_subprotocol(struct buf *fields, const struct transaction *txn);

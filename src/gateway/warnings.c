@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "base/log.h"
+#include "policy/address.h"
 
 static bool names_client(const struct http_field *field)
 {
@@ -21,10 +22,13 @@ static struct span address_field_name(const struct http_head *request)
     return (struct span){0};
 }
 
-void warn_about_proxy(const struct http_head *request, const struct peer *peer, bool trusted)
+void warn_about_proxy(const struct config *config, const struct http_head *request, const struct peer *peer,
+                      bool trusted)
 {
     static atomic_bool said_untrusted, said_unread, said_both;
-    const bool readable = http_has(request, FIELD_X_FORWARDED_FOR);
+    const bool readable = address_is_given(config, request);
+    if (!trusted && config->address_from == ADDRESS_FROM_PROXY_PROTOCOL)
+        return;
     if (trusted ? readable : !ip_is_private(&peer->address))
         return;
     atomic_bool *said = readable ? &said_untrusted : trusted ? &said_unread : &said_both;
@@ -33,14 +37,25 @@ void warn_about_proxy(const struct http_head *request, const struct peer *peer, 
         return;
     if (readable)
         log_warn(
-            "%s sends X-Forwarded-For but is not trusted, so all of its clients count as one address; if it "
-            "is your proxy, add it to trusted_proxies",
-            peer->text);
+            "%s sends %.*s but is not trusted, so all of its clients count as one address; if it is your "
+            "proxy, add it to trusted_proxies",
+            peer->text, SPAN_ARG(config->address_header));
     else
-        log_warn("%s sends %.*s but no X-Forwarded-For, so all of its clients count as one address; %s",
-                 peer->text, SPAN_ARG(name),
-                 trusted ? "have it set X-Forwarded-For"
-                         : "if it is your proxy, have it set X-Forwarded-For, and add it to trusted_proxies");
+        log_warn(
+            "%s sends %.*s but no %.*s, so all of its clients count as one address; %sname its header in "
+            "address_from",
+            peer->text, SPAN_ARG(name), SPAN_ARG(config->address_header),
+            trusted ? "" : "if it is your proxy, add it to trusted_proxies, and ");
+}
+
+void warn_about_missing_proxy_header(const struct peer *peer)
+{
+    static atomic_bool said;
+    if (!atomic_exchange(&said, true))
+        log_warn(
+            "%s is in trusted_proxies but sends no PROXY header, so its requests get 400; turn the PROXY "
+            "protocol on there, or change address_from",
+            peer->text);
 }
 
 void warn_about_unknown_credential(const struct digest *credential)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/digest.h"
+#include "config/config.h"
 #include "proxy/exchange.h"
 
 /* The fields in which proxies pass on a client's address. */
@@ -10,8 +11,11 @@
      FIELD_BIT(FIELD_CLIENT_ADDRESS))
 
 /* For a request with one of those, or from a trusted peer: the peer is private but not trusted, or it names
- * the client only in a field other than X-Forwarded-For. */
-void warn_about_proxy(const struct http_head *request, const struct peer *peer, bool trusted);
+ * the client only in a field other than that of `address_from`. */
+void warn_about_proxy(const struct config *config, const struct http_head *request, const struct peer *peer,
+                      bool trusted);
+
+void warn_about_missing_proxy_header(const struct peer *peer);
 
 /* A credential that is no issued key was counted by address. It takes about ten different ones to be logged.
  */

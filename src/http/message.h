@@ -15,6 +15,7 @@
     X(PROXY_AUTHORIZATION, "proxy-authorization")                                                            \
     X(KEEP_ALIVE, "keep-alive")                                                                              \
     X(UPGRADE, "upgrade")                                                                                    \
+    X(SEC_WEBSOCKET_PROTOCOL, "sec-websocket-protocol")                                                      \
     X(TE, "te")                                                                                              \
     X(EXPECT, "expect")                                                                                      \
     X(MAX_FORWARDS, "max-forwards")                                                                          \

@@ -71,7 +71,9 @@ static bool receive(struct stream *stream, struct span *bytes)
     if (got < 0 && !stream->error)
         stream->error = errno;
     stream->ended |= got <= 0;
-    if (got > 0 && stream->tls && stream->state == STREAM_OPEN)
+    if (UNLIKELY(stream->preamble) && got > 0 && stream->state == STREAM_OPEN)
+        *bytes = stream->preamble(stream, *bytes);
+    if (bytes->len && stream->tls && stream->state == STREAM_OPEN)
         *bytes = decrypt(stream, *bytes);
     return got > 0;
 }

@@ -33,6 +33,9 @@ struct stream {
     struct net *net;
     const struct stream_events *events; /* its owner may swap them */
     struct tls *tls;
+    /* While its owner has this set, it gets the bytes from the socket first, and returns those that are for
+     * TLS or `input`. To give up, it sets `error` and `ended`. */
+    struct span (*preamble)(struct stream *stream, struct span bytes);
     uint64_t sent; /* bytes of output that may have left */
     int fd;
     int error; /* an errno */

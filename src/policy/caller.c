@@ -92,41 +92,6 @@ struct tenant caller_tenant(const struct caller *caller)
     return (struct tenant){.id = MAX(id, 1), .verified = principal_is_verified(principal)};
 }
 
-bool address_trusted(const struct config *config, const struct ip *address)
-{
-    return config->trusted_proxy_count &&
-           cidr_contains(config->trusted_proxies, config->trusted_proxy_count, address);
-}
-
-static struct span cut_last_entry(struct span *list)
-{
-    const char *comma = memrchr(list->ptr, ',', list->len);
-    const struct span entry = span_skip(*list, comma ? (size_t)(comma - list->ptr) + 1 : 0);
-    list->len -= entry.len + (comma != NULL);
-    return span_trim(entry);
-}
-
-struct ip address_behind(const struct config *config, const struct ip *peer, const struct http_head *request)
-{
-    struct ip hop = *peer;
-    for (size_t at = request->field_count; at-- > 0;) {
-        if (request->fields[at].id != FIELD_X_FORWARDED_FOR)
-            continue;
-        for (struct span list = request->fields[at].value; list.len;) {
-            const struct span entry = cut_last_entry(&list);
-            struct ip before;
-            if (entry.len == 0)
-                continue;
-            if (!ip_parse(entry, &before))
-                return hop;
-            hop = before;
-            if (!address_trusted(config, &hop))
-                return hop;
-        }
-    }
-    return hop;
-}
-
 bool request_is_preflight(const struct http_head *request)
 {
     return request->method == METHOD_OPTIONS && request->body == BODY_NONE &&

@@ -82,11 +82,5 @@ struct span principal_name(const struct principal *principal);
 /* "ip:192.0.2.1" or "ip:2001:db8::/64", written to `text`. */
 struct span address_subject(const struct ip *address, char text[SUBJECT_TEXT_SIZE]);
 
-bool address_trusted(const struct config *config, const struct ip *address);
-
-/* For a request from a trusted `peer`: the rightmost entry of X-Forwarded-For that is not itself trusted.
- * Where the entries run out, or one is not an address, it is the last hop that was. */
-struct ip address_behind(const struct config *config, const struct ip *peer, const struct http_head *request);
-
 /* A browser's question before a cross-origin request, which never has credentials or a body. */
 bool request_is_preflight(const struct http_head *request);

@@ -105,29 +105,95 @@ struct span bearer_token(struct span authorization)
     return rest.ptr[0] == ' ' || rest.ptr[0] == '\t' ? span_trim(rest) : (struct span){0};
 }
 
-static bool reads_basic_user(const struct config *config)
+static bool names_scheme(const struct key_source *source, const struct wrapping *wrapping)
 {
-    for (size_t at = 0; at < config->key_from_count; at++)
-        if (config->key_from[at].place == KEY_IN_BASIC_USER)
-            return true;
-    return false;
+    if (source->place == KEY_IN_BASIC_USER || source->place == KEY_IN_BASIC_PASSWORD)
+        return wrapping->pair.len > 0;
+    const struct span value = wrapping->whole;
+    return source->place == KEY_IN_SCHEME && value.len > source->name.len &&
+           span_istarts(value, source->name) && ascii_blank(value.ptr[source->name.len]);
 }
 
-/* Basic belongs to `basic` if that is listed. Every other scheme, or none, belongs to `bearer`. */
-static void add_authorization(struct finder *finder, struct span value, bool for_basic)
+/* A scheme belongs to the places that name it. Every other scheme, or none, belongs to `bearer`. */
+static bool owns_scheme(const struct config *config, const struct key_source *source,
+                        const struct wrapping *wrapping)
 {
-    const struct span token = for_basic ? (struct span){0} : bearer_token(value);
+    if (source->place != KEY_IN_BEARER)
+        return names_scheme(source, wrapping);
+    for (size_t at = 0; at < config->key_from_count; at++)
+        if (names_scheme(&config->key_from[at], wrapping))
+            return false;
+    return true;
+}
+
+static void add_authorization(struct finder *finder, const struct key_source *source, struct span value)
+{
+    const struct span token = source->place == KEY_IN_BEARER ? bearer_token(value) : (struct span){0};
     if (token.len && wrapping_is_absent(token)) {
         keep(finder, token, digest_of(token));
         return;
     }
     struct wrapping wrapping = unwrap(finder, value, true);
-    if (for_basic != (wrapping.pair.len && reads_basic_user(finder->config)) || add_issued(finder, &wrapping))
+    const bool is_owned = owns_scheme(finder->config, source, &wrapping);
+    if (!is_owned && source->place == KEY_IN_SCHEME)
+        add_issued(finder, &wrapping);
+    if (!is_owned || add_issued(finder, &wrapping))
         return;
-    if (for_basic)
+    if (source->place == KEY_IN_BASIC_USER) {
         add(finder, span_cut(&wrapping.pair, ':'));
-    else
+    } else if (source->place == KEY_IN_BASIC_PASSWORD) {
+        span_cut(&wrapping.pair, ':');
+        add(finder, wrapping.pair);
+    } else {
+        if (source->place == KEY_IN_SCHEME)
+            wrapping.scheme = (struct span){0}; /* whatever its name suggests, it carries a key */
         wrapping_each_credential(&wrapping, finder->rules->others_have_budgets, add, finder);
+    }
+}
+
+/* A subprotocol may be a key, or end in a dot and a key. Moves on to the next such part. */
+static bool skip_to_next_dot(struct span *entry)
+{
+    enum { SHORTEST_AFTER_DOT = 16 }; /* so that names such as v12.stomp cost one lookup */
+    span_cut(entry, '.');
+    return entry->len >= SHORTEST_AFTER_DOT;
+}
+
+static void add_issued_subprotocols(struct finder *finder, struct span list)
+{
+    while (list.len) {
+        struct span entry = span_trim(span_cut(&list, ','));
+        do
+            add_if_issued(finder, entry);
+        while (skip_to_next_dot(&entry));
+    }
+}
+
+/* As in "NAME.KEY" and "NAME, KEY". */
+static void add_named_subprotocol(struct finder *finder, struct span list, struct span name)
+{
+    while (list.len) {
+        const struct span entry = span_trim(span_cut(&list, ','));
+        if (span_equal(entry, name))
+            add(finder, span_cut(&list, ','));
+        else if (entry.len > name.len && span_starts(entry, name) && entry.ptr[name.len] == '.')
+            add(finder, span_skip(entry, name.len + 1));
+    }
+}
+
+int credentials_in_subprotocol(const struct credentials *credentials, struct span entry)
+{
+    do {
+        for (size_t at = 0; at < credentials->count; at++) {
+            if (entry.len != credentials->needles[at].len)
+                continue;
+            const struct digest digest = digest_of(entry);
+            if (digest_equal(&digest, &credentials->digests[at]))
+                return (int)at;
+        }
+        span_cut(&entry, '.');
+    } while (entry.len);
+    return -1;
 }
 
 bool cookie_next(struct span *cookies, struct span name, struct span *value)
@@ -181,14 +247,22 @@ static void add_from_query(struct finder *finder, struct span query, struct span
     }
 }
 
+static bool is_in_authorization(enum key_place place)
+{
+    return place == KEY_IN_BEARER || place == KEY_IN_BASIC_USER || place == KEY_IN_BASIC_PASSWORD ||
+           place == KEY_IN_SCHEME;
+}
+
 static void add_from_field(struct finder *finder, const struct key_source *source,
                            const struct http_field *field)
 {
     const enum key_place place = source->place;
     if (place == KEY_IN_HEADER && field_is_header(field->name, source->name))
         add_value(finder, field->value, finder->rules->others_have_budgets);
-    else if ((place == KEY_IN_BEARER || place == KEY_IN_BASIC_USER) && field->id == FIELD_AUTHORIZATION)
-        add_authorization(finder, field->value, place == KEY_IN_BASIC_USER);
+    else if (field->id == FIELD_AUTHORIZATION && is_in_authorization(place))
+        add_authorization(finder, source, field->value);
+    else if (place == KEY_IN_SUBPROTOCOL && field->id == FIELD_SEC_WEBSOCKET_PROTOCOL)
+        add_named_subprotocol(finder, field->value, source->name);
     else if (place == KEY_IN_COOKIE && field->id == FIELD_COOKIE)
         add_cookies(finder, field->value, source->name);
 }
@@ -208,4 +282,9 @@ void credentials_find(struct credentials *found, const struct config *config, co
         HTTP_EACH_FIELD (field, request)
             add_from_field(&finder, source, field);
     }
+    if (!http_has(request, FIELD_SEC_WEBSOCKET_PROTOCOL))
+        return;
+    HTTP_EACH_FIELD (field, request)
+        if (field->id == FIELD_SEC_WEBSOCKET_PROTOCOL)
+            add_issued_subprotocols(&finder, field->value);
 }

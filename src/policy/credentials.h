@@ -4,7 +4,8 @@
 #include "policy/caller.h"
 #include "policy/needle.h"
 
-/* The different credentials in the places that `key_from` names, in that order. */
+/* The different credentials in the places that `key_from` names, in that order, and then the issued keys
+ * among a WebSocket's subprotocols. */
 struct credentials {
     size_t count;
     bool too_many;                         /* there were more than are kept */
@@ -24,6 +25,9 @@ struct credential_rules {
 
 void credentials_find(struct credentials *found, const struct config *config, const struct http_head *request,
                       const struct credential_rules *rules, struct buf scratch[2]);
+
+/* The position of the credential that one subprotocol carries, or -1. */
+int credentials_in_subprotocol(const struct credentials *credentials, struct span entry);
 
 /* What follows "Bearer" in the value of an Authorization field, or nothing. */
 struct span bearer_token(struct span authorization);

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "http/problem.h"
+#include "policy/address.h"
 #include "routes/field.h"
 
 #define AMBIGUOUS_PATH                                                                                       \
@@ -27,9 +28,11 @@ void decision_init(struct decision *decision, const struct decision_input *input
 
     caller_make_anonymous(&decision->caller, config);
     decision->caller.address = *input->peer;
-    decision->peer_trusted = address_trusted(config, input->peer);
-    if (decision->peer_trusted && http_has(input->request, FIELD_X_FORWARDED_FOR))
-        decision->caller.address = address_behind(config, input->peer, input->request);
+    /* A balancer that speaks the PROXY protocol passes headers on as the client wrote them. */
+    decision->peer_trusted =
+        address_trusted(config, input->peer) && config->address_from != ADDRESS_FROM_PROXY_PROTOCOL;
+    if (decision->peer_trusted && address_is_given(config, input->request))
+        decision->caller.address = address_behind(config, input->peer, input->request).address;
 }
 
 void decision_fini(struct decision *decision)

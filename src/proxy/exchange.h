@@ -22,10 +22,13 @@ struct exchange;
 struct proxy;
 struct upstream;
 
-/* The far end of a client's connection. A Unix socket's counts as 127.0.0.1. */
+/* The far end of a client's connection. A Unix socket's counts as 127.0.0.1. A PROXY header replaces it with
+ * the client that it names. */
 struct peer {
     struct ip address;
     bool tls;
+    bool tls_at_balancer; /* as its PROXY header said */
+    bool lacks_header;    /* a balancer that should have sent a PROXY header, and did not */
     uint8_t text_len;
     char text[IP_TEXT_SIZE];
 };

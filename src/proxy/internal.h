@@ -23,6 +23,7 @@ struct proxy {
     char date[HTTP_DATE_LEN + 1];
     atomic_uint *connections;
     uint64_t full_notice_ms;
+    uint64_t header_notice_ms;
     size_t old_count; /* of clients that are `old` */
     struct list clients, listeners;
     struct list orphans;                        /* exchanges that outlived their client */
@@ -57,6 +58,7 @@ struct client {
     struct proxy *proxy;
     struct listener_options options;
     struct peer peer;
+    struct buf header_so_far; /* of the PROXY protocol, if it comes in pieces */
     const struct client_protocol *protocol;
     struct list link;
     bool counted; /* against the cap */
@@ -71,6 +73,9 @@ static inline bool client_is_draining(const struct client *client)
 
 /* The stream's `closed` event, in every protocol. */
 void client_closed(struct stream *stream);
+
+/* proxy_protocol.c: for a connection that has just been opened. */
+void client_await_proxy_header(struct client *client);
 
 extern const struct stream_events h1_downstream_events;
 void h1_downstream_start(struct client *client);

@@ -113,6 +113,8 @@ static void accepted(struct listener *listener, int fd, const struct sockaddr_st
     describe_peer(&client->peer, from);
     list_append(&proxy->clients, &client->link);
     h1_downstream_start(client);
+    if (proxy->limits.proxy_protocol)
+        client_await_proxy_header(client);
     client->counted = atomic_fetch_add(proxy->connections, 1) < proxy->limits.connections;
     if (!client->counted) {
         atomic_fetch_sub(proxy->connections, 1);
@@ -128,6 +130,7 @@ void client_closed(struct stream *stream)
     if (client->old)
         client->proxy->old_count--;
     list_remove(&client->link);
+    buf_fini(&client->header_so_far);
     free(client);
 }
 

@@ -20,6 +20,12 @@ struct proxy_limits {
     uint32_t pooled_ms;     /* between requests to an upstream */
     uint32_t keep_alive_ms; /* between a client's requests */
     uint32_t connections;   /* of clients, over all proxies that share the counter */
+
+    /* Connections may open with a PROXY header, if they come from these. The array lasts while it is in
+     * force. */
+    bool proxy_protocol;
+    const struct cidr *balancers;
+    size_t balancer_count;
 };
 
 extern const struct proxy_limits proxy_default_limits;

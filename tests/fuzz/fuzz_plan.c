@@ -12,7 +12,8 @@
 #define BAN "ban: {after: 1, within: 1s, for: 1s}"
 
 static const char CONFIG[] =
-    "key_from: [bearer, basic, 'cookie:k', 'query:k', 'header:X-K']\n"
+    "key_from: [bearer, basic, 'cookie:k', 'query:k', 'header:X-K', basic-password, 'scheme:K', "
+    "'subprotocol:k']\n"
     "trusted_proxies: private\n"
     "limits: {top: {concurrent: 1, per: [key, ip, 'header:X-T', 'body:u.e'], " BAN "}}\n"
     "routes:\n"

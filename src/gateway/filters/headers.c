@@ -33,6 +33,8 @@ static void on_head(struct transaction *txn, const struct http_head *head)
     if (fields->len || notice.len)
         replaced |= answer_put_exposed(fields, head);
     buf_add(fields, notice);
+    if (head->status == 101 && !http_has(head, FIELD_SEC_WEBSOCKET_PROTOCOL))
+        transaction_choose_subprotocol(fields, txn);
     if (fields->failed)
         exchange_abort(transaction_exchange(txn));
     else
