@@ -1,5 +1,7 @@
 #include "base/json_reader.h"
 
+#include <stdlib.h>
+
 static void fail(struct json_reader *reader)
 {
     reader->failed = true;
@@ -133,14 +135,15 @@ struct span json_read_string(struct json_reader *reader)
 {
     expect(reader, '"');
     const struct span text = reader->rest;
-    size_t at = 0;
-    for (uint8_t c; (c = (uint8_t)byte_at(text, at)) != '"';) {
-        const size_t len = c >= ' ' && c < 0x80 && c != '\\' ? 1 : special_length(span_skip(text, at));
+    size_t at = json_plain_length(text);
+    while (byte_at(text, at) != '"') {
+        const size_t len = special_length(span_skip(text, at));
         if (len == 0) {
             fail(reader);
             return (struct span){0};
         }
         at += len;
+        at += json_plain_length(span_skip(text, at));
     }
     take(reader, at + 1);
     return span_take(text, at);
@@ -168,6 +171,21 @@ struct span json_read_number(struct json_reader *reader)
         at = past_digits(reader, at + (sign == '+' || sign == '-'));
     }
     return take(reader, at);
+}
+
+bool json_number_up(struct span text, uint64_t most, uint64_t *count)
+{
+    char digits[64];
+    struct json_reader reader = {.rest = text};
+    if (!ascii_digit(byte_at(text, 0)) || text.len >= sizeof digits ||
+        json_read_number(&reader).len != text.len)
+        return false;
+    *put_span(digits, text) = '\0';
+    const double number = MIN(strtod(digits, NULL), (double)most);
+    *count = (uint64_t)number;
+    if ((double)*count < number)
+        ++*count;
+    return true;
 }
 
 static void skip_word(struct json_reader *reader)

@@ -154,6 +154,27 @@ bool count_parse(struct span text, uint64_t *count, struct error *error)
     return !text.len || error_set(error, "this is not a whole number; write one like 100 or 10_000");
 }
 
+static bool take_money(struct span *text, uint64_t *millionths, struct error *error)
+{
+    struct number number;
+    take_char(text, '$');
+    if (!take_number(text, &number, false) || span_starts(*text, SPAN(",")))
+        return error_set(error, "this is not an amount of money; write one like 20, 0.15 or 10_000");
+    const struct unit *multiple = take_unit(text, MULTIPLES);
+    const uint64_t worth = MONEY_SCALE * (multiple ? multiple->worth : 1);
+    *millionths = number_times(number, worth);
+    return number.scale <= worth ||
+           error_set(error, "money is counted in millionths; use at most six decimals");
+}
+
+bool money_parse(struct span text, uint64_t *millionths, struct error *error)
+{
+    text = span_trim(text);
+    if (!take_money(&text, millionths, error))
+        return false;
+    return !text.len || error_set(error, "this is not an amount of money; write a number alone, like 2.50");
+}
+
 /* Reads one or more amounts, each in a smaller unit than the last. `months` is set for whole months alone. */
 static bool parse_time(struct span text, uint64_t *ns, uint32_t *months, struct error *error)
 {
@@ -201,18 +222,30 @@ static bool parse_period(struct span text, struct rate *rate, struct error *erro
     return true;
 }
 
-bool rate_parse(struct span text, struct rate *rate, struct error *error)
+/* What follows a rate's count. */
+static bool finish_rate(struct span text, struct rate *rate, struct error *error)
 {
-    text = span_trim(text);
-    if (!count_digits(text))
-        return error_set(error, "a rate starts with a count; write one like 10/s, 5/15min or 10_000/h");
-    if (!take_count(&text, &rate->count, error) || !parse_period(text, rate, error))
+    if (!parse_period(text, rate, error))
         return false;
     if (!rate->count)
         return error_set(error, "the count is 0, so no request could pass; use 1 or more");
     if (rate->months)
         rate->period_ns = rate->months * MONTH;
     return rate->period_ns >= NS_PER_MS || error_set(error, "the period is too short; use 1ms or more");
+}
+
+bool rate_parse(struct span text, struct rate *rate, struct error *error)
+{
+    text = span_trim(text);
+    if (!count_digits(text))
+        return error_set(error, "a rate starts with a count; write one like 10/s, 5/15min or 10_000/h");
+    return take_count(&text, &rate->count, error) && finish_rate(text, rate, error);
+}
+
+bool money_rate_parse(struct span text, struct rate *rate, struct error *error)
+{
+    text = span_trim(text);
+    return take_money(&text, &rate->count, error) && finish_rate(text, rate, error);
 }
 
 bool size_parse(struct span text, uint64_t *bytes, struct error *error)
@@ -238,9 +271,8 @@ void duration_format(struct buf *out, uint64_t ns)
     buf_add(out, span_cut(&spellings, ' '));
 }
 
-void rate_format(struct buf *out, struct rate rate)
+static void period_format(struct buf *out, struct rate rate)
 {
-    buf_add_u64(out, rate.count);
     buf_add_char(out, '/');
     if (rate.months > 1)
         buf_printf(out, "%umonths", rate.months);
@@ -254,6 +286,29 @@ void rate_format(struct buf *out, struct rate rate)
         buf_add(out, rate.period_ns == MINUTE ? SPAN("min") : SPAN("s"));
     else
         duration_format(out, rate.period_ns);
+}
+
+void rate_format(struct buf *out, struct rate rate)
+{
+    buf_add_u64(out, rate.count);
+    period_format(out, rate);
+}
+
+void money_format(struct buf *out, uint64_t millionths)
+{
+    unsigned fraction = millionths % MONEY_SCALE;
+    int decimals = 6;
+    for (; decimals > 2 && fraction % 10 == 0; decimals--)
+        fraction /= 10;
+    buf_add_u64(out, millionths / MONEY_SCALE);
+    if (fraction)
+        buf_printf(out, ".%0*u", decimals, fraction);
+}
+
+void money_rate_format(struct buf *out, struct rate rate)
+{
+    money_format(out, rate.count);
+    period_format(out, rate);
 }
 
 void size_format(struct buf *out, uint64_t bytes)

@@ -17,6 +17,13 @@ bool rate_parse(struct span text, struct rate *rate, struct error *error);
 /* 40, 10_000, 10,000, 1.5k, 2M. */
 bool count_parse(struct span text, uint64_t *count, struct error *error);
 
+/* Money is counted in millionths. */
+enum { MONEY_SCALE = 1000000 };
+
+/* 20, 0.15, $2.50, 10k; and such an amount in each period, as in 0.50/day. */
+bool money_parse(struct span text, uint64_t *millionths, struct error *error);
+bool money_rate_parse(struct span text, struct rate *rate, struct error *error);
+
 /* 250ms, 10s, 1.5 hours, 1h30m, 7d, 0. Here a month is 30 days and a year 365. */
 bool duration_parse(struct span text, uint64_t *ns, struct error *error);
 
@@ -25,5 +32,7 @@ bool size_parse(struct span text, uint64_t *bytes, struct error *error);
 
 /* The shortest spellings that the parsers read back: 5/15min, 90s. */
 void rate_format(struct buf *out, struct rate rate);
+void money_format(struct buf *out, uint64_t millionths);
+void money_rate_format(struct buf *out, struct rate rate);
 void duration_format(struct buf *out, uint64_t ns);
 void size_format(struct buf *out, uint64_t bytes);

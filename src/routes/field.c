@@ -140,8 +140,7 @@ static bool may_hide(struct span unread, struct span name)
 /* The value is still escaped. */
 static struct field field_in_json(struct span body, struct span name, struct buf *scratch)
 {
-    const struct span byte_order_mark = SPAN("\xef\xbb\xbf");
-    struct json_reader reader = {.rest = span_skip(body, span_starts(body, byte_order_mark) ? 3 : 0)};
+    struct json_reader reader = {.rest = json_without_bom(body)};
     struct field found = {0};
     if (json_read_peek(&reader) == JSON_KIND_OBJECT)
         search_object(&reader, name, &found, scratch);

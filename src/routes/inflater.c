@@ -5,20 +5,24 @@
 
 #include "base/buf.h"
 
-enum { FREE_OUTPUT = 1 << 20, MAX_RATIO = 100 };
+enum { FREE_OUTPUT = 1 << 20 };
 
 struct inflater {
     z_stream stream;
     bool started, failed;
+    unsigned max_ratio;
     uint64_t total_in, total_out; /* zlib's own totals start again with each gzip member */
     struct buf input;
     size_t input_read;
     char output[4096];
 };
 
-struct inflater *inflater_new(void)
+struct inflater *inflater_new(unsigned max_ratio)
 {
-    return calloc(1, sizeof(struct inflater));
+    struct inflater *inflater = calloc(1, sizeof *inflater);
+    if (inflater)
+        inflater->max_ratio = max_ratio;
+    return inflater;
 }
 
 void inflater_free(struct inflater *inflater)
@@ -71,6 +75,7 @@ enum inflater_status inflater_read(struct inflater *inflater, uint64_t max_total
     inflater->total_out += output->len;
     if (result == Z_STREAM_END) /* another gzip member may follow */
         result = inflateReset(stream);
-    inflater->failed = result != Z_OK || inflater->total_out > FREE_OUTPUT + MAX_RATIO * inflater->total_in;
+    inflater->failed =
+        result != Z_OK || inflater->total_out > FREE_OUTPUT + inflater->max_ratio * inflater->total_in;
     return INFLATER_OUTPUT;
 }

@@ -5,8 +5,11 @@
 
 struct inflater;
 
-/* NULL if memory has run out. */
-struct inflater *inflater_new(void);
+/* Deflate cannot compress further. */
+enum { INFLATER_ANY_RATIO = 1032 };
+
+/* The data may grow to 1 MiB plus `max_ratio` times its size. NULL if memory has run out. */
+struct inflater *inflater_new(unsigned max_ratio);
 void inflater_free(struct inflater *inflater);
 
 /* Keeps a copy of `piece` until it has been read. */
@@ -16,7 +19,7 @@ enum inflater_status {
     INFLATER_OUTPUT,
     INFLATER_DRAINED, /* all that was added has been read */
     INFLATER_PAUSED,  /* it has given `max_total` bytes */
-    INFLATER_FAILED,  /* the data is corrupt, or grows past 1 MiB plus 100 times its size; or no memory */
+    INFLATER_FAILED,  /* the data is corrupt, or grows too much; or no memory */
 };
 
 /* For INFLATER_OUTPUT, sets `output` to the next bytes, which are good until the next call. */

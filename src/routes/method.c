@@ -3,6 +3,8 @@
 #include "base/macros.h"
 #include "http/parameter.h"
 
+enum { MAX_INFLATION = 100 };
+
 /* Rack drops brackets from a name, and PHP drops leading blanks and whatever follows a NUL. */
 static void token_add(struct scan_token *token, char c)
 {
@@ -252,7 +254,7 @@ static void note_coding(struct method_scan *scan, struct span coding)
     const bool known = span_iequal(coding, SPAN("gzip")) || span_iequal(coding, SPAN("x-gzip")) ||
                        span_iequal(coding, SPAN("deflate"));
     if (known && !scan->inflater) {
-        scan->inflater = inflater_new();
+        scan->inflater = inflater_new(MAX_INFLATION);
         scan->unreadable |= !scan->inflater;
     } else {
         scan->unreadable = true;
