@@ -33,7 +33,8 @@ struct admin_view {
 enum idempotent_outcome { IDEMPOTENT_OUTCOMES(OUTCOME_NAME) IDEMPOTENT_OUTCOME_COUNT };
 
 struct admin_host_stats {
-    uint64_t connections; /* from clients, open now */
+    uint64_t connections;         /* from clients, open now */
+    uint64_t deferred, deferrals; /* refusals of floods that wait now, and that ever did */
     uint64_t reloads, failed_reloads;
     uint64_t log_lines_dropped;
     const _Atomic uint64_t *idempotent; /* by enum idempotent_outcome */

@@ -18,6 +18,8 @@ static void write_state(const struct admin *admin, struct buf *out)
     } all[] = {
         {"start_time_seconds", "When the gateway started, in Unix time.", admin->started_ns / NS_PER_S},
         {"connections", "Open connections from clients.", server.connections},
+        {"deferred_refusals", "Refusals of floods that wait for other callers' work.", server.deferred},
+        {"deferrals_total", "Refusals of floods that have had to wait.", server.deferrals},
         {"keys", "Issued keys, revoked ones included.", keyring_count(host->keyring)},
         {"budget_subjects", "Subjects that have a budget in memory.", budgets.table.subjects},
         {"budget_memory_bytes", "Memory that budgets use.", budgets.table.memory},

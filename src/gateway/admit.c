@@ -6,7 +6,7 @@
 #include "gateway/worker.h"
 #include "routes/field.h"
 
-static void begin_wait(struct transaction *txn, enum transaction_wait wait, transaction_stage *resume)
+void transaction_begin_wait(struct transaction *txn, enum transaction_wait wait, transaction_stage *resume)
 {
     assert(txn->waiting == WAITING_FOR_NOTHING);
     txn->waiting = (uint8_t)wait;
@@ -14,7 +14,7 @@ static void begin_wait(struct transaction *txn, enum transaction_wait wait, tran
 }
 
 /* This runs outside the exchange's own hooks, so it needs a hold. */
-static void end_wait(struct transaction *txn, enum transaction_wait wait)
+void transaction_end_wait(struct transaction *txn, enum transaction_wait wait)
 {
     struct exchange *exchange = transaction_exchange(txn);
     assert(txn->waiting == wait);
@@ -32,6 +32,8 @@ void transaction_withdraw(struct transaction *txn)
         key_wait_cancel(&txn->key_waiter);
     } else if (txn->waiting == WAITING_IN_QUEUE) {
         queue_give_up(&txn->waiter);
+    } else if (txn->waiting == WAITING_DEFERRED) {
+        transaction_cancel_deferral(txn);
     }
     txn->waiting = WAITING_FOR_NOTHING;
 }
@@ -42,7 +44,7 @@ static void verdict_came(struct decision *decision)
 {
     struct transaction *txn = CONTAINER_OF(decision, struct transaction, decision);
     transaction_read_clock(txn);
-    end_wait(txn, WAITING_FOR_STORE);
+    transaction_end_wait(txn, WAITING_FOR_STORE);
 }
 
 /* The settle filter has held the exchange for this. */
@@ -59,7 +61,7 @@ bool transaction_charge(struct transaction *txn, transaction_stage *later)
 {
     if (decision_charge(&txn->decision, txn->now))
         return true;
-    begin_wait(txn, WAITING_FOR_STORE, later);
+    transaction_begin_wait(txn, WAITING_FOR_STORE, later);
     return false;
 }
 
@@ -69,13 +71,18 @@ static void keys_awaited(struct key_waiter *waiter)
 {
     struct transaction *txn = CONTAINER_OF(waiter, struct transaction, key_waiter);
     transaction_read_clock(txn);
-    end_wait(txn, WAITING_FOR_KEYS);
+    transaction_end_wait(txn, WAITING_FOR_KEYS);
+}
+
+static void reject(struct transaction *txn)
+{
+    transaction_reject(txn, txn->decision.rejection.status, txn->decision.rejection.detail);
 }
 
 static void answer_unauthenticated(struct transaction *txn)
 {
     if (txn->decision.query.verdict.allowed)
-        transaction_reject(txn, txn->decision.rejection.status, txn->decision.rejection.detail);
+        reject(txn);
     else
         transaction_refuse(txn);
 }
@@ -88,14 +95,17 @@ void transaction_turn_away(struct transaction *txn, enum decision_step step, tra
                                               .since_ns = decision->keys_since_ns,
                                               .timeout_ns = decision->config->store.timeout_ns,
                                               .done = keys_awaited};
-        begin_wait(txn, WAITING_FOR_KEYS, again);
+        transaction_begin_wait(txn, WAITING_FOR_KEYS, again);
         key_wait_begin(&txn->worker->key_waits, &txn->key_waiter);
+    } else if (transaction_defer(txn, decision->phase == PHASE_NEW || step != DECISION_REJECTED ? again
+                                                                                                : reject)) {
+        return; /* past its first phase, a decision would not repeat the check that failed */
     } else if (step == DECISION_UNAUTHENTICATED) {
         if (transaction_charge(txn, answer_unauthenticated))
             answer_unauthenticated(txn);
     } else {
         assert(step == DECISION_REJECTED);
-        transaction_reject(txn, decision->rejection.status, decision->rejection.detail);
+        reject(txn);
     }
 }
 
@@ -139,7 +149,7 @@ static void turn_came(struct waiter *waiter)
 {
     struct transaction *txn = CONTAINER_OF(waiter, struct transaction, waiter);
     transaction_exchange(txn)->impatient = false;
-    end_wait(txn, WAITING_IN_QUEUE);
+    transaction_end_wait(txn, WAITING_IN_QUEUE);
 }
 
 static void turn_given_up(struct waiter *waiter)
@@ -148,19 +158,32 @@ static void turn_given_up(struct waiter *waiter)
     decision_refund(&txn->decision, transaction_read_clock(txn));
 }
 
+static void act_on_verdict(struct transaction *txn);
+
+static void charge_again(struct transaction *txn)
+{
+    plan_retry(&txn->decision.plan);
+    if (transaction_charge(txn, act_on_verdict))
+        act_on_verdict(txn);
+}
+
 static void act_on_verdict(struct transaction *txn)
 {
     const struct budget_query *query = &txn->decision.query;
     if (!query->verdict.allowed) {
-        transaction_refuse(txn);
-    } else if (!txn->decision.plan.may_queue) {
+        if (!transaction_defer(txn, charge_again))
+            transaction_refuse(txn);
+        return;
+    }
+    transaction_note_admitted(txn);
+    if (!txn->decision.plan.may_queue) {
         pass(txn);
     } else {
         transaction_exchange(txn)->impatient = true;
         txn->waiter = (struct waiter){.due_ns = query->decided_at.steady_ns + query->verdict.delay_ns,
                                       .released = turn_came,
                                       .gave_up = turn_given_up};
-        begin_wait(txn, WAITING_IN_QUEUE, pass);
+        transaction_begin_wait(txn, WAITING_IN_QUEUE, pass);
         queue_join(&txn->worker->queue, &txn->waiter, query->charges, query->count,
                    query->decided_at.steady_ns);
     }

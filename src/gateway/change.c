@@ -57,6 +57,7 @@ static bool open_logs(struct server *server, const struct config *config, struct
 /* Takes over the generation. */
 static void adopt(struct worker *worker, void *generation)
 {
+    flood_release_all(&worker->flood); /* while the limits that refused them are still in force */
     generation_inherit(generation, worker->generation);
     generation_release(worker->generation);
     worker->generation = generation;

@@ -30,12 +30,33 @@ static bool plan_question(struct decisions_transaction *asking, const struct que
     return decision_for_subject(&asking->txn.decision, question->tier, subject, account, question->cost);
 }
 
-/* False if the store could not decide, which ends the request. */
+static void ask_the_rest(struct decisions_transaction *asking);
+
+static void ask_again(struct transaction *txn)
+{
+    ask_the_rest(decisions_transaction_of(txn));
+}
+
+/* A batch that is also about others is never kept waiting. */
+static bool is_about_one_subject(const struct decisions_transaction *asking)
+{
+    const struct question *questions = (const void *)asking->questions.ptr;
+    for (size_t at = 1; at < asking->questions.len / sizeof *questions; at++)
+        if (!span_equal(questions[at].subject, questions->subject))
+            return false;
+    return true;
+}
+
+/* False if the answer is deferred, or if the store could not decide, which ends the request. */
 static bool take_verdict(struct decisions_transaction *asking)
 {
     struct transaction *txn = &asking->txn;
     const struct budget_query *query = &txn->decision.query;
     const struct weir_verdict *verdict = &query->verdict;
+    if (verdict->allowed)
+        transaction_note_admitted(txn);
+    else if (asking->answered == 0 && is_about_one_subject(asking) && transaction_defer(txn, ask_again))
+        return false;
     /* Failing a batch for one subject would lose the verdicts that have been charged already. */
     if (query->unavailable && !query->is_postponed) {
         reply_problem(txn, 503, STORE_UNAVAILABLE);
@@ -61,6 +82,8 @@ static void ask_the_rest(struct decisions_transaction *asking)
     bool has_memory = !asking->questions.failed;
     while (has_memory && asking->answered < asking->questions.len / sizeof *questions) {
         has_memory = plan_question(asking, &questions[asking->answered]);
+        if (txn->was_deferred && asking->answered == 0)
+            plan_retry(&txn->decision.plan);
         if (has_memory && (!transaction_charge(txn, verdict_came) || !take_verdict(asking)))
             return;
     }

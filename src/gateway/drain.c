@@ -11,6 +11,7 @@ static void begin_draining(struct worker *worker, void *unused)
     (void)unused;
     worker->draining = true;
     proxy_drain(worker->proxy);
+    flood_release_all(&worker->flood);
 }
 
 static void close_ports(struct worker *worker, void *unused)

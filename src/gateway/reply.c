@@ -29,9 +29,8 @@ static void send_rejection(struct transaction *txn)
                                txn->decision.rejection.detail);
 }
 
-void transaction_reject(struct transaction *txn, unsigned status, const char *detail)
+static void read_budgets_and_reject(struct transaction *txn)
 {
-    decision_reject(&txn->decision, status, detail);
     if (!txn->decision.has_verdict) {
         transaction_read_clock(txn);
         decision_plan_read_only(&txn->decision);
@@ -39,6 +38,13 @@ void transaction_reject(struct transaction *txn, unsigned status, const char *de
             return;
     }
     send_rejection(txn);
+}
+
+void transaction_reject(struct transaction *txn, unsigned status, const char *detail)
+{
+    decision_reject(&txn->decision, status, detail);
+    if (status != 503 || !transaction_defer(txn, read_budgets_and_reject))
+        read_budgets_and_reject(txn);
 }
 
 void transaction_fail(struct transaction *txn, enum problem problem)

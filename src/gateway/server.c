@@ -37,6 +37,8 @@ static struct admin_host_stats read_stats(void *context)
     struct server *server = context;
     return (struct admin_host_stats){
         .connections = atomic_load(&server->services.connections),
+        .deferred = atomic_load(&server->services.floods.deferred),
+        .deferrals = atomic_load(&server->services.floods.deferrals),
         .reloads = server->reloader.successes,
         .idempotent = server->services.idempotent,
         .failed_reloads = server->reloader.failures,

@@ -2,6 +2,7 @@
  * wait for what the decision needs, and answer. Each ends by answering the client or by starting the next.
  *
  *   admit      advances the decision; may wait for the keys, the body, the store or a place in a queue
+ *   defer      keeps a flood's refusal waiting while the worker has other callers
  *   recall     on the way, finds the record of an idempotent request (idempotent.h)
  *   claim      after admit, makes that record
  *   forward    sends the request to the upstream
@@ -11,6 +12,7 @@
  * A transaction lives in its exchange's memory, which is reused and not zeroed: see transaction_begin. */
 #pragma once
 
+#include "gateway/flood/flood.h"
 #include "gateway/key_wait.h"
 #include "gateway/queue.h"
 #include "policy/settle.h"
@@ -23,7 +25,13 @@ extern const struct exchange_handler decisions_handler;
 
 #define STORE_UNAVAILABLE "The store that holds the budgets is not answering. Try again shortly."
 
-enum transaction_wait { WAITING_FOR_NOTHING, WAITING_FOR_KEYS, WAITING_FOR_STORE, WAITING_IN_QUEUE };
+enum transaction_wait {
+    WAITING_FOR_NOTHING,
+    WAITING_FOR_KEYS,
+    WAITING_FOR_STORE,
+    WAITING_IN_QUEUE,
+    WAITING_DEFERRED
+};
 
 struct transaction;
 typedef void transaction_stage(struct transaction *txn);
@@ -40,10 +48,13 @@ struct transaction {
     uint8_t outcome;               /* enum usage_outcome */
     uint8_t filters;               /* a bit for each filter_id that applies */
     bool counted;                  /* usage gets an event; false for the gateway's own pages */
+    bool has_knocked;              /* its refusal has been counted towards a flood */
+    bool was_deferred;
 
     /* transaction_begin zeroes only what is above. */
     struct waiter waiter;
     struct key_waiter key_waiter;
+    struct deferral deferral;
     struct decision decision;
 };
 
@@ -89,8 +100,22 @@ bool transaction_charge(struct transaction *txn, transaction_stage *later);
 /* Shows the decision a piece of the request's body. False if that has ended the request. */
 bool transaction_scan_body(struct transaction *txn, struct span piece, bool last);
 
+/* `resume` runs when the wait is ended, which needs no hold on the exchange. */
+void transaction_begin_wait(struct transaction *txn, enum transaction_wait wait, transaction_stage *resume);
+void transaction_end_wait(struct transaction *txn, enum transaction_wait wait);
+
 /* Ends whatever admit is waiting for, and gives back what it charged. */
 void transaction_withdraw(struct transaction *txn);
+
+/* defer.c */
+
+/* Counts a refusal, once for a transaction. True if its caller is a flood and must wait: `later` runs then,
+ * unless the client leaves. It should decide afresh, so that the answer is true when it is sent. */
+bool transaction_defer(struct transaction *txn, transaction_stage *later);
+void transaction_cancel_deferral(struct transaction *txn);
+
+/* Counts an allowed verdict, as work that floods must give way to. */
+void transaction_note_admitted(struct transaction *txn);
 
 /* reply.c */
 

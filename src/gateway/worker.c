@@ -37,6 +37,7 @@ static void close_all(struct worker *worker)
         worker->budgets->close(worker->budgets);
     if (worker->records)
         record_client_close(worker->records);
+    flood_close(&worker->flood);
     queue_close(&worker->queue);
     key_waits_close(&worker->key_waits);
     uv_close((uv_handle_t *)&worker->wake, NULL);
@@ -72,6 +73,7 @@ struct worker *worker_new(struct services *services, struct error *error)
     }
     const struct store *store = services->store;
     uv_sem_init(&worker->done, 0);
+    flood_init(&worker->flood, &worker->loop, &services->floods);
     queue_init(&worker->queue, &worker->loop, &services->waitlist);
     key_waits_init(&worker->key_waits, &worker->loop, services->keyring);
     worker->keyring = services->keyring;

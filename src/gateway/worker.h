@@ -2,6 +2,7 @@
 #pragma once
 
 #include "admin/admin.h"
+#include "gateway/flood/flood.h"
 #include "gateway/generation.h"
 #include "gateway/key_wait.h"
 #include "gateway/queue.h"
@@ -13,6 +14,7 @@ struct services {
     struct usage *usage;
     struct admin *admin;
     struct waitlist waitlist;
+    struct flood_stats floods;
     atomic_uint connections;
     _Atomic uint64_t idempotent[IDEMPOTENT_OUTCOME_COUNT];
 };
@@ -44,6 +46,8 @@ struct worker {
     void *argument;
     uv_async_t wake;
     uv_sem_t done;
+
+    struct flood flood; /* last, as it is large */
 };
 
 static inline struct generation *worker_hold_generation(struct worker *worker)

@@ -65,7 +65,7 @@ uint32_t outcomes_offenders(const struct weir_charge *charges, size_t count)
     uint32_t offenders = 0;
     for (size_t i = 0; i < count; i++) {
         const struct weir_charge *charge = &charges[i];
-        if (charge->outcome.banned)
+        if (charge->outcome.banned || charge->flags & CHARGE_RETRIED)
             return 0;
         /* The overflow budget is everybody's, so its refusals are nobody's fault. */
         if (charge->rule->ban && charge_refuses(charge) && !charge->outcome.overflow &&

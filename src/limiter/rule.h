@@ -12,6 +12,9 @@ enum { RULE_BAN_PREFIX = 1, RULE_OFFENCES_PREFIX = 2 };
  * repeat from ever new addresses. */
 enum { CHARGE_UNAUTHENTICATED = 1 << 16 };
 
+/* A charge for a request that was refused before. Another refusal does not count towards a ban. */
+enum { CHARGE_RETRIED = 1 << 15 };
+
 struct weir_rule {
     uint16_t id;      /* from 1 */
     uint16_t name_id; /* the id of the first rule with this name */

@@ -1,6 +1,7 @@
 /* The charges that one request makes: a limit, a subject and a cost each, ready to be decided together. */
 #pragma once
 
+#include "limiter/rule.h"
 #include "policy/caller.h"
 #include "policy/policy.h"
 #include "policy/subject.h"
@@ -45,6 +46,15 @@ enum plan_fault {
 };
 
 void plan_clear(struct plan *plan);
+
+/* Readies a plan to be decided again. Its request has counted towards bans already, and will not twice. */
+static inline void plan_retry(struct plan *plan)
+{
+    for (size_t at = 0; at < plan->count; at++) {
+        plan->charges[at].flags |= CHARGE_RETRIED;
+        plan->marks[at] &= (uint8_t)~CHARGE_RETURNED;
+    }
+}
 
 /* Adds the charges of the tier, the top level and the routes. After a fault the plan is whole, with the
  * address in place of the value, and fit to be read. */

@@ -83,6 +83,8 @@ static void begin_exchange(struct client *client, const struct http_head *head, 
     }
     h1->exchange = exchange;
     h1->served = true;
+    h1->deferral.is_late = h1->deferral.overdue > 0;
+    h1->deferral.overdue -= (uint32_t)MIN(h1->deferral.overdue, bytes.len + head->length);
     h1->state = head->body == BODY_NONE ? AWAITING_RESPONSE : IN_BODY;
     h1->closes = !head->keep_alive;
     h1_body_init(&h1->body, head->body, head->length);
@@ -207,6 +209,8 @@ static size_t on_input(struct stream *stream, struct span bytes)
             used = read_head(client, rest);
         }
     }
+    if (client->h1.exchange && client->h1.deferral.hurry)
+        h1_deferral_check(client, span_skip(bytes, taken));
     return taken;
 }
 
@@ -246,6 +250,8 @@ static void on_ended(struct stream *stream)
             finish(client, false);
     } else if (!exchange->tunnel) {
         stream_expire_idle(stream, exchange->sealed ? client->proxy->limits.body_ms : HALF_CLOSED_MS);
+        if (client->h1.deferral.hurry)
+            client->h1.deferral.hurry(exchange);
     } else if (client->h1.state == IN_BODY && !stream->in.len) {
         client->h1.state = AWAITING_RESPONSE;
         exchange_got_request_end(exchange);

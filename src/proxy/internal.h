@@ -39,6 +39,14 @@ struct client_protocol {
     void (*abort)(struct client *client);
 };
 
+/* What defer.c knows of an HTTP/1 connection. */
+struct h1_deferral {
+    void (*hurry)(struct exchange *exchange); /* set while the exchange's answer is deferred */
+    struct span mark;                         /* text that its caller's requests have */
+    uint32_t overdue;                         /* bytes of pipelined requests that have waited behind it */
+    bool is_late;                             /* the exchange is one of those, so it must not wait again */
+};
+
 /* The HTTP/1 side of a client's connection. */
 struct h1_downstream {
     struct exchange *exchange;
@@ -49,6 +57,7 @@ struct h1_downstream {
     bool served;     /* it has had a request */
     bool closes;     /* after this response */
     bool lingers;    /* when it closes */
+    struct h1_deferral deferral;
 };
 
 struct client {
@@ -61,8 +70,9 @@ struct client {
     struct buf header_so_far; /* of the PROXY protocol, if it comes in pieces */
     const struct client_protocol *protocol;
     struct list link;
-    bool counted; /* against the cap */
-    bool old;     /* it was open when its proxy or listener began to drain */
+    bool counted;                        /* against the cap */
+    bool old;                            /* it was open when its proxy or listener began to drain */
+    bool has_deferred, has_more_streams; /* see exchange_make_room */
 };
 
 /* Whether it is to close after the requests under way. */
@@ -79,6 +89,9 @@ void client_await_proxy_header(struct client *client);
 
 extern const struct stream_events h1_downstream_events;
 void h1_downstream_start(struct client *client);
+
+/* While an answer is deferred, takes all of the input that is `waiting`. */
+void h1_deferral_check(struct client *client, struct span waiting);
 
 /* Takes over a connection whose first `bytes` are those of HTTP/2, and returns how many it took. */
 size_t h2_downstream_start(struct client *client, struct span bytes);

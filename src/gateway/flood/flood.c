@@ -1,0 +1,126 @@
+#include "gateway/flood/flood.h"
+
+#include <assert.h>
+#include <weir/limiter.h>
+
+#include "base/clock.h"
+
+enum { WATCH_MS = 2000 };
+
+_Static_assert(FLOOD_DEFER_MS + FLOOD_SPREAD_MS < FLOOD_WHEEL_MS, "no deferral goes round the wheel");
+
+void flood_init(struct flood *flood, uv_loop_t *loop, struct flood_stats *stats)
+{
+    flood->stats = stats;
+    uv_timer_init(loop, &flood->ticker);
+    list_init(&flood->hurried);
+    for (size_t i = 0; i < FLOOD_WHEEL_MS; i++)
+        list_init(&flood->wheel[i]);
+}
+
+void flood_close(struct flood *flood)
+{
+    assert(flood->count == 0 && flood->bytes == 0);
+    uv_close((uv_handle_t *)&flood->ticker, NULL);
+}
+
+/* Who knocks, and who else is there */
+
+struct knocker *flood_knock(struct flood *flood, uint64_t id, uint64_t now_ms)
+{
+    struct knocker *knocker = knocks_add(&flood->knocks, id, now_ms);
+    if (knocker_exceeds(knocker, KNOCKS_ALLOWED / 2, now_ms))
+        flood->watch_until_ms = now_ms + WATCH_MS;
+    return knocker_exceeds(knocker, KNOCKS_ALLOWED, now_ms) ? knocker : NULL;
+}
+
+void flood_note_other(struct flood *flood, uint64_t kind, struct front *front, uint64_t now_ms)
+{
+    if (kind != flood->other_kind)
+        flood->other_before_ms = flood->other_ms;
+    flood->other_kind = kind;
+    flood->other_ms = now_ms;
+    front_note_other(front, now_ms);
+}
+
+bool flood_has_others(const struct flood *flood, uint64_t kind, uint64_t now_ms)
+{
+    return now_ms < (kind == flood->other_kind ? flood->other_before_ms : flood->other_ms) + FLOOD_QUIET_MS;
+}
+
+/* One request at a time is due as soon as its budget has room, so that the caller still gets all of that. */
+uint64_t flood_choose_due(struct flood *flood, struct knocker *knocker, uint64_t began_ms, uint64_t retry_ms,
+                          uint64_t now_ms)
+{
+    const uint64_t stride_ms = 97; /* has no factor in common with FLOOD_SPREAD_MS */
+    flood->spread += stride_ms;
+    const uint64_t due_ms = began_ms + FLOOD_DEFER_MS + flood->spread % FLOOD_SPREAD_MS;
+    if (retry_ms >= due_ms || knocker->retry_ms > now_ms)
+        return due_ms;
+    knocker->retry_ms = retry_ms;
+    return retry_ms;
+}
+
+/* The wait */
+
+static void release(struct flood *flood, struct list *list, uint64_t now_ms)
+{
+    struct list due;
+    list_move(&due, list);
+    while (!list_empty(&due)) {
+        struct deferral *deferral = CONTAINER_OF(due.next, struct deferral, link);
+        flood_remove(flood, deferral, now_ms);
+        deferral->due(deferral);
+    }
+}
+
+void flood_release_all(struct flood *flood)
+{
+    const uint64_t now_ms = weir_now().steady_ns / NS_PER_MS;
+    release(flood, &flood->hurried, now_ms);
+    for (size_t i = 0; flood->count && i < FLOOD_WHEEL_MS; i++)
+        release(flood, &flood->wheel[i], now_ms);
+}
+
+static void tick(uv_timer_t *ticker)
+{
+    struct flood *flood = CONTAINER_OF(ticker, struct flood, ticker);
+    const uint64_t now_ms = weir_now().steady_ns / NS_PER_MS;
+    release(flood, &flood->hurried, now_ms);
+    while (flood->count && flood->tick_ms < now_ms)
+        release(flood, &flood->wheel[++flood->tick_ms % FLOOD_WHEEL_MS], now_ms);
+    if (now_ms >= flood->other_ms + FLOOD_QUIET_MS)
+        flood_release_all(flood);
+}
+
+void flood_add(struct flood *flood, struct deferral *deferral, uint64_t due_ms, uint64_t now_ms)
+{
+    assert(flood_has_room(flood, deferral->bytes));
+    if (flood->count++ == 0) {
+        flood->tick_ms = now_ms;
+        uv_timer_start(&flood->ticker, tick, 1, 1);
+    }
+    flood->bytes += deferral->bytes;
+    front_note_deferred(deferral->front);
+    list_append(&flood->wheel[MAX(due_ms, flood->tick_ms + 1) % FLOOD_WHEEL_MS], &deferral->link);
+    atomic_fetch_add_explicit(&flood->stats->deferred, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&flood->stats->deferrals, 1, memory_order_relaxed);
+}
+
+void flood_remove(struct flood *flood, struct deferral *deferral, uint64_t now_ms)
+{
+    assert(flood->count > 0 && flood->bytes >= deferral->bytes);
+    if (--flood->count == 0)
+        uv_timer_stop(&flood->ticker);
+    flood->bytes -= deferral->bytes;
+    front_note_answered(deferral->front, now_ms);
+    list_remove(&deferral->link);
+    atomic_fetch_sub_explicit(&flood->stats->deferred, 1, memory_order_relaxed);
+}
+
+void flood_hurry(struct flood *flood, struct deferral *deferral)
+{
+    list_remove(&deferral->link);
+    list_append(&flood->hurried, &deferral->link);
+    uv_timer_start(&flood->ticker, tick, 0, 1);
+}
