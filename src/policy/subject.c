@@ -2,6 +2,7 @@
 
 #include <endian.h>
 
+#include "base/unicode.h"
 #include "policy/redact.h"
 #include "routes/field.h"
 
@@ -136,8 +137,8 @@ static bool put_named_value(struct subject_writer *writer, const struct per *per
     bool secret = may_be_secret(per->name) || carries_key(writer->source->config, per->name) ||
                   should_hide(writer, value);
     if (per->kind != PER_HEADER) {
-        value = field_fold(value,
-                           writer->scratch); /* a key may be in the value only before this, or only after */
+        value = unicode_fold_text(
+            value, writer->scratch); /* a key may be in the value only before this, or only after */
         secret = secret || should_hide(writer, value);
     }
     if (value.len == 0)

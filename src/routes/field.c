@@ -1,9 +1,5 @@
 #include "routes/field.h"
 
-#include <wchar.h>
-#include <wctype.h>
-
-#include "base/json_reader.h"
 #include "base/unicode.h"
 #include "http/parameter.h"
 
@@ -58,14 +54,33 @@ static bool names_field(struct span written, struct span name)
     return span_equal(index, SPAN("]"));
 }
 
-bool form_next(struct span *form, struct span name, struct span *value, struct buf *scratch)
+static bool next_in_form(struct span *form, struct span name, struct field_value *value, struct buf *scratch)
 {
     while (form->len) {
-        *value = span_cut(form, '&');
-        if (names_field(span_trim(percent_unescape(span_cut(value, '='), true, scratch)), name))
+        struct span text = span_cut(form, '&');
+        const struct span written = span_cut(&text, '=');
+        const struct span decoded = percent_unescape(written, true, scratch);
+        if (names_field(span_trim(decoded), name)) {
+            *value = (struct field_value){SYNTAX_FORM, text, .respelled = !span_equal(decoded, name)};
             return true;
+        }
     }
     return false;
+}
+
+bool form_next(struct span *form, struct span name, struct span *value, struct buf *scratch)
+{
+    struct field_value found;
+    if (!next_in_form(form, name, &found, scratch))
+        return false;
+    *value = found.text;
+    return true;
+}
+
+void field_search_form(struct field_search *search, struct span form)
+{
+    for (struct field_value value; next_in_form(&form, search->name, &value, search->scratch);)
+        search->found(search, value);
 }
 
 struct field field_in_headers(const struct http_head *request, struct span lower_name)
@@ -88,41 +103,82 @@ struct field field_in_form(struct span form, struct span name, struct buf *scrat
 
 /* A list is a repeated field, and many servers take a list of one for its element.
  * NOLINTNEXTLINE(misc-no-recursion): no deeper than JSON_MAX_DEPTH */
-static void take_json_value(struct json_reader *reader, struct field *found)
+static void take_json_value(struct field_search *search, struct json_reader *reader, bool respelled)
 {
     const enum json_kind kind = json_read_peek(reader);
+    struct field_value value = {SYNTAX_JSON_OTHER, .respelled = respelled};
     if (kind == JSON_KIND_ARRAY) {
-        const unsigned before = found->count;
-        for (json_read_enter(reader); json_read_element(reader);)
-            take_json_value(reader, found);
-        found->count += found->count == before;
-        return;
-    }
-    found->count++;
-    if (kind == JSON_KIND_STRING)
-        found->value = json_read_string(reader);
-    else if (kind == JSON_KIND_NUMBER)
-        found->value = json_read_number(reader);
-    else
+        bool is_empty = true;
+        for (json_read_enter(reader); json_read_element(reader); is_empty = false)
+            take_json_value(search, reader, true);
+        if (!is_empty)
+            return;
+        value.text = SPAN("[]");
+    } else if (kind == JSON_KIND_STRING) {
+        value = (struct field_value){SYNTAX_JSON_STRING, json_read_string(reader), respelled};
+    } else if (kind == JSON_KIND_NUMBER) {
+        value = (struct field_value){SYNTAX_JSON_NUMBER, json_read_number(reader), respelled};
+    } else {
+        const struct span start = reader->rest;
         json_read_skip(reader);
+        value.text = kind == JSON_KIND_OBJECT ? SPAN("{}") : span_take(start, start.len - reader->rest.len);
+    }
+    search->found(search, value);
+}
+
+static bool is_ascii(struct span text)
+{
+    for (size_t at = 0; at < text.len; at++)
+        if ((uint8_t)text.ptr[at] >= 0x80)
+            return false;
+    return true;
+}
+
+/* Go matches a member's name in any letter case, even with the Kelvin sign for a k. */
+static struct span read_member_name(struct span written, struct span wanted, struct buf *scratch)
+{
+    const struct span member = json_unescape(written, scratch);
+    if (is_ascii(member) || !is_ascii(wanted))
+        return member;
+    return unicode_fold_text(member, scratch);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than JSON_MAX_DEPTH */
-static void search_object(struct json_reader *reader, struct span name, struct field *found,
-                          struct buf *scratch)
+static void search_object(struct field_search *search, struct json_reader *reader, struct span name,
+                          bool respelled)
 {
-    struct span member;
-    for (json_read_enter(reader); json_read_member(reader, &member);) {
-        member = json_unescape(member, scratch);
+    struct span written;
+    for (json_read_enter(reader); json_read_member(reader, &written);) {
+        const struct span member = read_member_name(written, name, search->scratch);
         const bool is_parent =
             name.len > member.len && name.ptr[member.len] == '.' && span_istarts(name, member);
         if (span_iequal(member, name))
-            take_json_value(reader, found);
+            take_json_value(search, reader, respelled || !span_equal(written, name));
         else if (is_parent && json_read_peek(reader) == JSON_KIND_OBJECT)
-            search_object(reader, span_skip(name, member.len + 1), found, scratch);
+            search_object(search, reader, span_skip(name, member.len + 1),
+                          respelled || !span_equal(written, span_take(name, member.len)));
         else
             json_read_skip(reader);
     }
+}
+
+void field_search_json(struct field_search *search, struct json_reader *reader)
+{
+    search_object(search, reader, search->name, false);
+}
+
+/* A search that counts the values, and keeps the last that is text. */
+struct tally {
+    struct field_search search;
+    struct field found;
+};
+
+static void count_value(struct field_search *search, struct field_value value)
+{
+    struct field *found = &CONTAINER_OF(search, struct tally, search)->found;
+    found->count++;
+    if (value.syntax != SYNTAX_JSON_OTHER)
+        found->value = value.text;
 }
 
 /* Whether text that could not be read has the member's name, or an escape that might be part of it. */
@@ -141,13 +197,13 @@ static bool may_hide(struct span unread, struct span name)
 static struct field field_in_json(struct span body, struct span name, struct buf *scratch)
 {
     struct json_reader reader = {.rest = json_without_bom(body)};
-    struct field found = {0};
+    struct tally tally = {.search = {name, scratch, count_value}};
     if (json_read_peek(&reader) == JSON_KIND_OBJECT)
-        search_object(&reader, name, &found, scratch);
+        field_search_json(&tally.search, &reader);
     /* A server that takes NaN, or deeper nesting, reads on from here. */
     if (reader.failed && may_hide(span_skip(body, (size_t)(reader.rest.ptr - body.ptr)), name))
-        found.count += 2;
-    return found;
+        tally.found.count += 2;
+    return tally.found;
 }
 
 /* As span_cut, at a separator of several bytes. */
@@ -162,25 +218,44 @@ static struct span cut_at(struct span *rest, struct span separator)
 
 /* RFC 7578. A part lies between two delimiters, each of which is "--" and the boundary at the start of a
  * line. */
+void field_search_parts(struct field_search *search, struct span body, struct span boundary)
+{
+    struct buf *delimiter = search->scratch;
+    while (body.len) {
+        buf_clear(delimiter);
+        buf_add(delimiter, SPAN("\r\n--"));
+        buf_add(delimiter, boundary);
+        if (delimiter->failed)
+            return;
+        struct span part = cut_at(&body, buf_span(delimiter));
+        const struct span head = cut_at(&part, SPAN("\r\n\r\n"));
+        for (struct span lines = head; lines.len;) {
+            const struct span line = cut_at(&lines, SPAN("\r\n"));
+            if (!field_is_part(line, search->name))
+                continue;
+            const bool is_coded = span_icontains(head, SPAN("quoted-printable")) ||
+                                  span_icontains(head, SPAN("base64")) ||
+                                  span_icontains(head, SPAN("utf-16"));
+            const bool respelled = !span_equal(http_parameter(line, SPAN("name")), search->name) ||
+                                   span_icontains(line, SPAN("filename"));
+            search->found(search,
+                          (struct field_value){is_coded ? SYNTAX_CODED_PART : SYNTAX_PART, part, respelled});
+        }
+    }
+}
+
+bool field_is_part(struct span line, struct span name)
+{
+    return span_istarts(line, SPAN("content-disposition:")) &&
+           names_field(http_parameter(line, SPAN("name")), name);
+}
+
 static struct field field_in_parts(struct span body, struct span boundary, struct span name,
                                    struct buf *scratch)
 {
-    struct field found = {0};
-    buf_clear(scratch);
-    buf_add(scratch, SPAN("\r\n--"));
-    buf_add(scratch, boundary);
-    if (scratch->failed)
-        return found;
-    while (body.len) {
-        struct span part = cut_at(&body, buf_span(scratch));
-        for (struct span head = cut_at(&part, SPAN("\r\n\r\n")); head.len;) {
-            const struct span line = cut_at(&head, SPAN("\r\n"));
-            if (span_istarts(line, SPAN("content-disposition:")) &&
-                names_field(http_parameter(line, SPAN("name")), name))
-                found = (struct field){found.count + 1, part};
-        }
-    }
-    return found;
+    struct tally tally = {.search = {name, scratch, count_value}};
+    field_search_parts(&tally.search, body, boundary);
+    return tally.found;
 }
 
 struct field field_in_body(struct span content_type, struct span body, struct span name, struct buf *scratch)
@@ -202,54 +277,4 @@ bool field_is_wide_json(struct span body)
     for (; body.len && strchr(" \t\r\n\xfe\xff", body.ptr[0]); body = span_skip(body, 1))
         wide |= body.ptr[0] == '\0';
     return span_starts(body, SPAN("{")) && (wide || (body.len > 1 && body.ptr[1] == '\0'));
-}
-
-/* Takes a character from `value` and writes it in lower case, by the thread's locale. A byte that is no
- * character stays as it is. Returns the end of what it wrote. */
-static char *lower_next(char *out, struct span *value, bool *blank)
-{
-    const uint8_t lead = (uint8_t)value->ptr[0];
-    wchar_t c = 0;
-    const size_t len = lead < 0x80 ? SIZE_MAX : mbrtowc(&c, value->ptr, value->len, &(mbstate_t){0});
-    if (len > value->len) {
-        *blank = lead <= ' ';
-        *value = span_skip(*value, 1);
-        *out = ascii_lower((char)lead);
-        return out + 1;
-    }
-    /* The C library leaves out the spaces that do not break a line, which Python and JavaScript trim. */
-    *blank = iswspace((wint_t)c) || wcschr(L"\x85\xa0\x2007\x202f\xfeff", c);
-    *value = span_skip(*value, len);
-    return out + wcrtomb(out, (wchar_t)unicode_fold((uint32_t)c), &(mbstate_t){0});
-}
-
-static struct span fold_into(char *out, struct span value)
-{
-    char *next = out, *end = out;
-    while (value.len) {
-        bool blank;
-        char *after = lower_next(next, &value, &blank);
-        if (!blank)
-            end = after;
-        if (end != out)
-            next = after;
-    }
-    return (struct span){out, (size_t)(end - out)};
-}
-
-struct span field_fold(struct span value, struct buf *scratch)
-{
-    /* A value that lies in the buffer fits it, so reserving does not move it. */
-    scratch->len = 0;
-    if (value.len == 0 || !buf_reserve(scratch, value.len))
-        return (struct span){0};
-    memmove(scratch->ptr, value.ptr, value.len);
-    scratch->len = value.len;
-    char *out = buf_reserve(scratch, 2 * value.len); /* a lower-case letter can be half as long again */
-    if (!out)
-        return (struct span){0};
-    const locale_t before = uselocale(unicode_locale());
-    const struct span folded = fold_into(out, buf_span(scratch));
-    uselocale(before);
-    return folded;
 }

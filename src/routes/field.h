@@ -1,7 +1,8 @@
-/* Finds the value that a limit is keyed on, in the headers, a query or a body. Names match without regard to
+/* Finds a named value, in the headers, a query or a body. Names match without regard to
  * letter case, and in a form a[b] is a.b and a[] is a, since some servers read them so. */
 #pragma once
 
+#include "base/json_reader.h"
 #include "http/message.h"
 
 enum { FIELD_MAX_BODY = 64 * 1024 };
@@ -41,6 +42,34 @@ struct field field_in_body(struct span content_type, struct span body, struct sp
 /* Whether a body is a JSON object in UTF-16 or UTF-32, which some servers read and field_in_body does not. */
 bool field_is_wide_json(struct span body);
 
-/* Trims white space and control characters from UTF-8, and lowers its letters. `value` may lie in `scratch`.
- */
-struct span field_fold(struct span value, struct buf *scratch);
+/* Every value of a field, one by one */
+
+enum field_syntax {
+    SYNTAX_FORM,
+    SYNTAX_PART,
+    SYNTAX_CODED_PART, /* in a transfer encoding, which some servers undo */
+    SYNTAX_JSON_STRING,
+    SYNTAX_JSON_NUMBER,
+    SYNTAX_JSON_OTHER, /* true, false or null; or [] for an empty list, and {} for any object */
+};
+
+struct field_value {
+    enum field_syntax syntax;
+    struct span text; /* as written, with its escapes */
+    bool respelled;   /* only some servers would take it for this field */
+};
+
+struct field_search {
+    struct span name;
+    struct buf *scratch; /* `found` may use it too */
+    void (*found)(struct field_search *search, struct field_value value);
+};
+
+void field_search_form(struct field_search *search, struct span form);
+void field_search_parts(struct field_search *search, struct span body, struct span boundary);
+
+/* Reads the object that `reader` is at. */
+void field_search_json(struct field_search *search, struct json_reader *reader);
+
+/* Whether a line of a part's head gives the part that name. */
+bool field_is_part(struct span line, struct span name);

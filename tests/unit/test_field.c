@@ -1,5 +1,6 @@
 #include "unit.h"
 
+#include "base/unicode.h"
 #include "routes/field.h"
 
 #define JSON "application/json"
@@ -48,7 +49,7 @@ TEST(a_field_is_found_however_it_is_spelled)
     for (size_t at = 0; at < COUNT_OF(cases); at++) {
         const struct field found = field_in_body(span_of(cases[at].type), span_of(cases[at].body),
                                                  span_of(cases[at].name), &scratch);
-        assert_span_equal(field_fold(found.value, &scratch), cases[at].value);
+        assert_span_equal(unicode_fold_text(found.value, &scratch), cases[at].value);
         assert_int_equal(found.count, cases[at].count);
     }
     buf_fini(&scratch);
