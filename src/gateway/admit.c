@@ -134,7 +134,7 @@ static void body_came(struct exchange *exchange, struct span body, bool whole)
     transaction_admit(txn);
 }
 
-/* The verdict, and the queue */
+/* The verdict */
 
 static void pass(struct transaction *txn)
 {
@@ -145,48 +145,37 @@ static void pass(struct transaction *txn)
         txn->admitted(txn);
 }
 
-static void turn_came(struct waiter *waiter)
-{
-    struct transaction *txn = CONTAINER_OF(waiter, struct transaction, waiter);
-    transaction_exchange(txn)->impatient = false;
-    transaction_end_wait(txn, WAITING_IN_QUEUE);
-}
-
-static void turn_given_up(struct waiter *waiter)
-{
-    struct transaction *txn = CONTAINER_OF(waiter, struct transaction, waiter);
-    decision_refund(&txn->decision, transaction_read_clock(txn));
-}
-
 static void act_on_verdict(struct transaction *txn);
 
-static void charge_again(struct transaction *txn)
+static void charge(struct transaction *txn)
 {
-    plan_retry(&txn->decision.plan);
+    if (txn->decision.plan.may_queue)
+        transaction_leave_places(txn);
     if (transaction_charge(txn, act_on_verdict))
         act_on_verdict(txn);
+}
+
+void transaction_retry(struct transaction *txn)
+{
+    plan_retry(&txn->decision.plan);
+    charge(txn);
 }
 
 static void act_on_verdict(struct transaction *txn)
 {
     const struct budget_query *query = &txn->decision.query;
     if (!query->verdict.allowed) {
-        if (!transaction_defer(txn, charge_again))
+        if (txn->decision.plan.may_queue && transaction_claim_place(txn))
+            transaction_retry(txn);
+        else if (!transaction_defer(txn, transaction_retry))
             transaction_refuse(txn);
         return;
     }
     transaction_note_admitted(txn);
-    if (!txn->decision.plan.may_queue) {
+    if (txn->decision.plan.may_queue)
+        transaction_await_turn(txn, pass);
+    else
         pass(txn);
-    } else {
-        transaction_exchange(txn)->impatient = true;
-        txn->waiter = (struct waiter){.due_ns = query->decided_at.steady_ns + query->verdict.delay_ns,
-                                      .released = turn_came,
-                                      .gave_up = turn_given_up};
-        transaction_begin_wait(txn, WAITING_IN_QUEUE, pass);
-        queue_join(&txn->worker->queue, &txn->waiter, query->charges, query->count,
-                   query->decided_at.steady_ns);
-    }
 }
 
 void transaction_admit(struct transaction *txn)
@@ -196,8 +185,7 @@ void transaction_admit(struct transaction *txn)
     if (txn->decision.unknown_credential)
         warn_about_unknown_credential(txn->decision.unknown_credential);
     if (step == DECISION_READY) {
-        if (transaction_charge(txn, act_on_verdict))
-            act_on_verdict(txn);
+        charge(txn);
     } else if (step == DECISION_NEEDS_RECORD) {
         transaction_recall(txn);
     } else if (step == DECISION_NEEDS_BODY_START) {

@@ -7,15 +7,29 @@ static struct waiter *waiter_of(struct list *link)
     return CONTAINER_OF(link, struct waiter, link);
 }
 
-static void release(struct waiter *waiter)
+/* False if its time has changed meanwhile, as follow_moves will find. */
+static bool release(struct waiter *waiter)
 {
-    list_remove(&waiter->link);
-    if (waiter->entry.count) {
-        lock_take(&waiter->queue->watcher.waitlist->lock);
-        waitlist_remove(&waiter->entry);
-        lock_release(&waiter->queue->watcher.waitlist->lock);
+    struct waitlist_entry *entry = &waiter->entry;
+    if (entry->count) {
+        lock_take(&entry->watcher->waitlist->lock);
+        const bool has_moved = !list_empty(&entry->moved), is_displaced = entry->displaced;
+        if (!has_moved && !is_displaced) {
+            waitlist_serve(entry);
+            waitlist_remove(entry);
+        }
+        lock_release(&entry->watcher->waitlist->lock);
+        if (is_displaced) {
+            queue_give_up(waiter);
+            waiter->displaced(waiter);
+            return true;
+        }
+        if (has_moved)
+            return false;
     }
+    list_remove(&waiter->link);
     waiter->released(waiter);
+    return true;
 }
 
 static void release_due(uv_timer_t *timer)
@@ -28,29 +42,31 @@ static void release_due(uv_timer_t *timer)
             uv_timer_start(timer, release_due, divide_up(first->due_ns - now_ns, NS_PER_MS), 0);
             return;
         }
-        release(first);
+        if (!release(first))
+            return;
     }
 }
 
-/* Behind the last that is due no later, searching backwards from `next`. */
-static void insert_before(struct queue *queue, struct list *next, struct waiter *waiter)
+/* Behind the last that is due no later, searching either way from `next`. */
+static void insert_near(struct queue *queue, struct list *next, struct waiter *waiter)
 {
+    while (next != &queue->waiters && waiter_of(next)->due_ns <= waiter->due_ns)
+        next = next->next;
     while (next->prev != &queue->waiters && waiter_of(next->prev)->due_ns > waiter->due_ns)
         next = next->prev;
     list_append(next, &waiter->link);
 }
 
-static void move_up(uv_async_t *wake)
+static void follow_moves(uv_async_t *wake)
 {
     struct queue *queue = CONTAINER_OF(wake, struct queue, watcher.wake);
     lock_take(&queue->watcher.waitlist->lock);
     for (struct list *moved; (moved = list_shift(&queue->watcher.moved));) {
         struct waiter *waiter = CONTAINER_OF(moved, struct waiter, entry.moved);
         struct list *next = waiter->link.next;
-        const uint64_t due_ns = waitlist_due(&waiter->entry);
-        waiter->due_ns = MIN(waiter->due_ns, due_ns);
+        waiter->due_ns = waiter->entry.displaced ? 0 : waitlist_due(&waiter->entry);
         list_remove(&waiter->link);
-        insert_before(queue, next, waiter);
+        insert_near(queue, next, waiter);
     }
     lock_release(&queue->watcher.waitlist->lock);
     release_due(&queue->timer);
@@ -62,7 +78,7 @@ void queue_init(struct queue *queue, uv_loop_t *loop, struct waitlist *waitlist)
     list_init(&queue->watcher.moved);
     list_init(&queue->waiters);
     uv_timer_init(loop, &queue->timer);
-    uv_async_init(loop, &queue->watcher.wake, move_up); /* cannot fail: the loop has its eventfd */
+    uv_async_init(loop, &queue->watcher.wake, follow_moves); /* cannot fail: the loop has its eventfd */
 }
 
 void queue_close(struct queue *queue)
@@ -75,11 +91,13 @@ void queue_join(struct queue *queue, struct waiter *waiter, struct weir_charge *
                 uint64_t decided_ns)
 {
     waiter->queue = queue;
-    waiter->entry = (struct waitlist_entry){.watcher = &queue->watcher};
+    waiter->entry = (struct waitlist_entry){.watcher = &queue->watcher, .tenant = waiter->tenant};
     list_init(&waiter->entry.moved);
     if (waiter->due_ns > decided_ns) {
         lock_take(&queue->watcher.waitlist->lock);
         waitlist_add(&waiter->entry, charges, count, decided_ns, waiter->due_ns);
+        if (waiter->entry.count)
+            waiter->due_ns = waitlist_due(&waiter->entry);
         lock_release(&queue->watcher.waitlist->lock);
     }
 
@@ -87,11 +105,9 @@ void queue_join(struct queue *queue, struct waiter *waiter, struct weir_charge *
     struct list *const head = &queue->waiters;
     struct list *next = head;
     if (!list_empty(head) &&
-        waiter->due_ns < waiter_of(head->next)->due_ns / 2 + waiter_of(head->prev)->due_ns / 2) {
-        for (next = head->next; waiter_of(next)->due_ns <= waiter->due_ns;)
-            next = next->next;
-    }
-    insert_before(queue, next, waiter);
+        waiter->due_ns < waiter_of(head->next)->due_ns / 2 + waiter_of(head->prev)->due_ns / 2)
+        next = head->next;
+    insert_near(queue, next, waiter);
     release_due(&queue->timer);
 }
 

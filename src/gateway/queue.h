@@ -1,5 +1,5 @@
 /* Where a worker's requests wait for their turn at a leaky bucket. They leave in the order of their times,
- * and when one gives up, those behind it move up, whichever workers hold them. */
+ * which waitlist.h changes as others come and give up, whichever workers hold them. */
 #pragma once
 
 #include <uv.h>
@@ -8,8 +8,10 @@
 
 struct waiter {
     uint64_t due_ns; /* in the limiter's steady time */
+    uint64_t tenant;
     void (*released)(struct waiter *waiter);
-    void (*gave_up)(struct waiter *waiter); /* refunds its charges, and does not use the queue */
+    void (*gave_up)(struct waiter *waiter);   /* refunds its charges, and does not use the queue */
+    void (*displaced)(struct waiter *waiter); /* after `gave_up`, if another tenant took its place */
 
     /* The queue's. */
     struct queue *queue;

@@ -50,6 +50,7 @@ struct transaction {
     bool counted;                  /* usage gets an event; false for the gateway's own pages */
     bool has_knocked;              /* its refusal has been counted towards a flood */
     bool was_deferred;
+    uint8_t claims; /* times that it has made room in a full queue */
 
     /* transaction_begin zeroes only what is above. */
     struct waiter waiter;
@@ -91,6 +92,9 @@ extern const struct decision_hooks transaction_hooks;
 /* Advances the decision and charges it. Then it goes on to `admitted`, or answers. */
 void transaction_admit(struct transaction *txn);
 
+/* Charges the same plan again, after a refusal or a refund, and goes on as transaction_admit does. */
+void transaction_retry(struct transaction *txn);
+
 /* Answers a step that is a rejection. For DECISION_NEEDS_KEYS it waits, and then runs `again`. */
 void transaction_turn_away(struct transaction *txn, enum decision_step step, transaction_stage *again);
 
@@ -106,6 +110,19 @@ void transaction_end_wait(struct transaction *txn, enum transaction_wait wait);
 
 /* Ends whatever admit is waiting for, and gives back what it charged. */
 void transaction_withdraw(struct transaction *txn);
+
+/* turn.c: for a plan that `may_queue` */
+
+/* For an allowed verdict. `later` runs when its turn comes; if another tenant takes its place, it is retried.
+ */
+void transaction_await_turn(struct transaction *txn, transaction_stage *later);
+
+/* For a refusal. True if tenants with more places have made room, so that it is worth retrying. */
+bool transaction_claim_place(struct transaction *txn);
+
+/* Before a charge. Another gateway cannot displace this one's requests, so in a fleet a tenant that keeps a
+ * queue full must leave as many places free as it holds here. */
+void transaction_leave_places(struct transaction *txn);
 
 /* defer.c */
 

@@ -15,6 +15,21 @@ enum { CHARGE_UNAUTHENTICATED = 1 << 16 };
 /* A charge for a request that was refused before. Another refusal does not count towards a ban. */
 enum { CHARGE_RETRIED = 1 << 15 };
 
+/* For a shared store: units that must stay free after the charge. They are kept in the top bits of its flags.
+ */
+enum { CHARGE_SPARE_SHIFT = 20, CHARGE_MOST_SPARE = UINT32_MAX >> CHARGE_SPARE_SHIFT };
+
+static inline uint64_t charge_spare(const struct weir_charge *charge)
+{
+    return charge->flags >> CHARGE_SPARE_SHIFT;
+}
+
+static inline void charge_set_spare(struct weir_charge *charge, uint64_t units)
+{
+    const uint32_t spare = units < CHARGE_MOST_SPARE ? (uint32_t)units : CHARGE_MOST_SPARE;
+    charge->flags = charge->flags % (1U << CHARGE_SPARE_SHIFT) | spare << CHARGE_SPARE_SHIFT;
+}
+
 struct weir_rule {
     uint16_t id;      /* from 1 */
     uint16_t name_id; /* the id of the first rule with this name */

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import re
 import signal
-import threading
 import time
 
 import pytest
@@ -13,6 +12,7 @@ from h2.settings import SettingCodes
 from harness import Client, Connection, Process, free_port, wait_until
 from harness.budgets import hourly, problem, remaining
 from harness.http2 import Http2Client
+from harness.loops import looping
 
 ALLOWED = 32  # refusals before a caller is a flood
 TIERS = {"tiny": {"hour": hourly(1)}, "ample": {"hour": hourly(10_000_000)}}
@@ -24,31 +24,6 @@ def metric(weir, name):
 
 def deferrals(weir):
     return metric(weir, "deferrals_total")
-
-
-@contextlib.contextmanager
-def looping(port, request, loops=1, source=None, pause_s=0):
-    """Sends `request()` over and over on connections that stay open. Yields the list of the responses."""
-    responses, failures, stop = [], [], threading.Event()
-
-    def loop():
-        try:
-            with Connection.to(port, source=source) as connection:
-                while not stop.wait(pause_s):
-                    connection.send(request())
-                    responses.append(connection.read_response())
-        except Exception as failure:
-            failures.append(failure)
-    threads = [threading.Thread(target=loop) for _ in range(loops)]
-    for thread in threads:
-        thread.start()
-    try:
-        yield responses
-    finally:
-        stop.set()
-        for thread in threads:
-            thread.join()
-    assert failures == []
 
 
 @pytest.fixture

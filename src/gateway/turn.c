@@ -1,0 +1,126 @@
+/* A transaction at leaky buckets: its wait for its turn, and its tenant's share of their queues. */
+#include "config/limit.h"
+#include "gateway/transaction.h"
+#include "gateway/worker.h"
+#include "limiter/outcome.h"
+
+/* Another request may take the room before the one that it was made for. */
+enum { MOST_CLAIMS = 3 };
+
+/* Credentials that anyone could have invented are one tenant with their address. */
+static uint64_t tenant_of(const struct decision *decision)
+{
+    if (decision->unproven)
+        return caller_tenant(&(struct caller){.address = decision->caller.address}).id;
+    return caller_tenant(&decision->caller).id;
+}
+
+/* Whether other tenants may wait at this charge's bucket. */
+static bool is_shared_queue(const struct decision *decision, size_t at)
+{
+    const struct rule *rule = decision->plan.rules[at];
+    if (rule->kind != WEIR_LEAKY_BUCKET || rule->shadow || limit_is_per(rule->limit, PER_KEY) ||
+        limit_is_per(rule->limit, PER_ACCOUNT))
+        return false;
+    return decision->caller.principals->kind != PRINCIPAL_ADDRESS || !limit_is_per(rule->limit, PER_IP);
+}
+
+/* The wait */
+
+static void turn_came(struct waiter *waiter)
+{
+    struct transaction *txn = CONTAINER_OF(waiter, struct transaction, waiter);
+    transaction_exchange(txn)->impatient = false;
+    transaction_end_wait(txn, WAITING_IN_QUEUE);
+}
+
+static void turn_given_up(struct waiter *waiter)
+{
+    struct transaction *txn = CONTAINER_OF(waiter, struct transaction, waiter);
+    const uint64_t cost = txn->decision.cost;
+    decision_refund(&txn->decision, transaction_read_clock(txn));
+    if (waiter->entry.displaced)
+        txn->decision.cost = cost;
+}
+
+/* Deciding it again gives it a true refusal, or another place if there is room by now. */
+static void turn_lost(struct waiter *waiter)
+{
+    CONTAINER_OF(waiter, struct transaction, waiter)->resume = transaction_retry;
+    turn_came(waiter);
+}
+
+void transaction_await_turn(struct transaction *txn, transaction_stage *later)
+{
+    const struct budget_query *query = &txn->decision.query;
+    transaction_exchange(txn)->impatient = true;
+    txn->waiter = (struct waiter){.due_ns = query->decided_at.steady_ns + query->verdict.delay_ns,
+                                  .tenant = tenant_of(&txn->decision),
+                                  .released = turn_came,
+                                  .gave_up = turn_given_up,
+                                  .displaced = turn_lost};
+    transaction_begin_wait(txn, WAITING_IN_QUEUE, later);
+    queue_join(&txn->worker->queue, &txn->waiter, query->charges, query->count, query->decided_at.steady_ns);
+}
+
+/* A full queue */
+
+struct claim {
+    struct waitlist_claim claim;
+    struct transaction *txn;
+};
+
+static void refund_displaced(struct waitlist_claim *claim, struct weir_charge *displaced)
+{
+    struct transaction *txn = CONTAINER_OF(claim, struct claim, claim)->txn;
+    txn->worker->budgets->settle(txn->worker->budgets, displaced, 0, txn->now);
+}
+
+static bool lacks_only_places(const struct decision *decision)
+{
+    for (size_t at = 0; at < decision->plan.count; at++) {
+        const struct weir_charge *charge = &decision->plan.charges[at];
+        if (charge_refuses(charge) && (!is_shared_queue(decision, at) || charge->outcome.banned ||
+                                       charge->outcome.wait_ns == WEIR_NEVER))
+            return false;
+    }
+    return true;
+}
+
+bool transaction_claim_place(struct transaction *txn)
+{
+    const struct decision *decision = &txn->decision;
+    if (!decision_has_budgets(decision) || txn->claims == MOST_CLAIMS || !lacks_only_places(decision))
+        return false;
+    struct waitlist *waitlist = txn->worker->queue.watcher.waitlist;
+    struct claim claim = {{.tenant = tenant_of(decision),
+                           .decided_ns = decision->query.decided_at.steady_ns,
+                           .refund = refund_displaced},
+                          txn};
+    bool made_room = true;
+    lock_take(&waitlist->lock);
+    for (size_t at = 0; made_room && at < decision->plan.count; at++) {
+        claim.claim.charge = &decision->plan.charges[at];
+        if (charge_refuses(claim.claim.charge))
+            made_room = waitlist_make_room(waitlist, &claim.claim);
+    }
+    lock_release(&waitlist->lock);
+    txn->claims += made_room;
+    return made_room;
+}
+
+void transaction_leave_places(struct transaction *txn)
+{
+    struct decision *decision = &txn->decision;
+    if (decision->config->store.kind == STORE_EMBEDDED)
+        return;
+    struct waitlist *waitlist = txn->worker->queue.watcher.waitlist;
+    for (size_t at = 0; at < decision->plan.count; at++) {
+        if (!is_shared_queue(decision, at))
+            continue;
+        struct weir_charge *charge = &decision->plan.charges[at];
+        lock_take(&waitlist->lock);
+        charge_set_spare(charge, waitlist_crowding(waitlist, tenant_of(decision), charge));
+        lock_release(&waitlist->lock);
+    }
+}

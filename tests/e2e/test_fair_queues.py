@@ -1,0 +1,85 @@
+"""Tenants that share a leaky bucket share its queue's places, and take turns."""
+
+import contextlib
+
+import pytest
+
+from harness import wait_until
+from harness.budgets import hourly, one_tier, problem, remaining
+from harness.loops import looping
+
+pytestmark = pytest.mark.both_stores(always=True)
+
+
+def shared_bucket(rate, queue, **settings):
+    limits = {"pace": {"leaky_bucket": rate, "queue": queue, "per": "global"}}
+    return one_tier({"limits": limits, **settings}, hour=hourly(1_000_000))
+
+
+def served(upstream):
+    return [request.target for request in upstream.requests]
+
+
+@contextlib.contextmanager
+def hogging(weir, key, loops=14, target="/hog"):
+    with looping(weir.port, lambda: weir.encode(target=target, key=key), loops, pause_s=0.005) as responses:
+        yield responses
+
+
+def fill(weir, connect, key, count):
+    """Sends so many requests, each on its own connection."""
+    connections = [connect(weir) for _ in range(count)]
+    for connection in connections:
+        connection.send(weir.encode(key=key))
+    return connections
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("queue", [10, 13])
+def test_a_polite_tenant_is_served_beside_fourteen_loops(gateway, upstream, queue):
+    weir = gateway(shared_bucket("25/s", queue))
+    hog, polite = weir.issue_key(), weir.issue_key()
+    with hogging(weir, hog):
+        upstream.wait_for_requests(3)
+        assert weir.statuses(10, "/polite", key=polite) == [200] * 10
+
+
+def test_a_tenant_takes_the_last_place_of_one_with_more_and_goes_ahead_of_the_rest(gateway, upstream, connect):
+    weir = gateway(shared_bucket("2/s", 10))
+    hog, polite = weir.issue_key(), weir.issue_key()
+    fill(weir, connect, hog, 14)
+    upstream.wait_for_requests(1)
+    assert weir.get("/polite", key=polite).status == 200
+    assert served(upstream).index("/polite") < 8
+
+
+def test_a_displaced_request_is_refused_and_spends_nothing(gateway, upstream, connect):
+    weir = gateway(shared_bucket("1/h", 4))
+    hog, other, third = weir.issue_key(), weir.issue_key(), weir.issue_key()
+
+    def spent(key):
+        return 1_000_000 - remaining(weir.get("/_weir/usage", key=key))["hour"]
+    assert weir.get(key=hog).status == 200
+    waiting = fill(weir, connect, hog, 4)
+    wait_until(lambda: spent(hog) == 5)
+    assert weir.get(key=hog).status == 429
+    for count in (1, 2):
+        fill(weir, connect, other, 1)
+        wait_until(lambda: (spent(hog), spent(other)) == (5 - count, count))
+    assert weir.get(key=other).status == weir.get(key=hog).status == 429
+    refusals = [connection.read_response() for connection in waiting if not connection.is_silent()]
+    assert [problem(response, 429)["violated-policies"] for response in refusals] == [["pace"]] * 2
+    fill(weir, connect, third, 1)
+    wait_until(lambda: (spent(third), spent(hog) + spent(other)) == (1, 4))
+    assert len(upstream.requests) == 1
+
+
+@pytest.mark.parametrize("queue, few", [(10, 4), (1, 1)])
+def test_tenants_get_equal_turns_however_many_loops_they_run(gateway, upstream, queue, few):
+    weir = gateway(shared_bucket("25/s", queue))
+    large, small = weir.issue_key(), weir.issue_key()
+    with hogging(weir, large, 20, "/large"), hogging(weir, small, few, "/small"):
+        wait_until(lambda: served(upstream).count("/small") >= 15)
+    turns = served(upstream)
+    turns = turns[turns.index("/small"):len(turns) - turns[::-1].index("/small")]
+    assert 0.3 < turns.count("/small") / len(turns) < 0.7
