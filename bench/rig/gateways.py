@@ -33,10 +33,11 @@ def _tls_values(bench: Bench, folder: Path) -> dict[str, str]:
 
 def write_config(bench: Bench, name: str, job: Job, port: int, origin: Server) -> Path:
     """Fills in a contender's template, in a folder of its own."""
-    per_second, per_hour = (1, 1) if job.refuse else (500_000, 1_000_000_000)
+    per_second, per_hour = (1, 1) if job.refuse else (job.per_second, 1_000_000_000)
     values = {
         "port": port, "admin_port": job.admin_port or free_port(), "origin_port": origin.port, "workers": job.workers,
-        "clients": job.connections + 100, "sockets": round(job.sockets_each * job.connections) + 200,
+        "clients": job.connections + job.spare_connections,
+        "sockets": round(job.sockets_each * job.connections) + 2 * job.spare_connections,
         "settings": job.settings,
         "per_second": per_second, "burst": 10 * per_second, "per_hour": per_hour,
         "nginx_rate": "1r/m" if job.refuse else f"{per_second}r/s",

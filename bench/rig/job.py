@@ -29,6 +29,9 @@ class Job:
     sockets_each: float = 2.2  # that nginx sets aside for a connection: its own, the upstream's, and a margin
     workers: int = 1
     refuse: bool = False  # every key has one request an hour, instead of more than it can use
+    per_second: int = 500_000  # each key's limit, unless `refuse`
+    floods: bool = False  # the load goes past its limits, so any answer is right
+    spare_connections: int = 100  # that a gateway takes besides the load's
     rate: int = 0  # if set, latency is also measured, at so many requests a second
     tls: bool = False  # clients come over TLS, and may choose HTTP/2
     admin_port: int = 0  # Weir's; 0 for any

@@ -57,6 +57,8 @@ class Load:
     def _round(self, seconds: float, rate: int) -> Tally:
         self.begin(seconds, rate)
         tally = self.end()
+        if self.job.floods:
+            return tally
         if tally.failed or tally.closed or (tally.passed > self.job.keys if self.job.refuse else tally.refused):
             raise BenchError(f"{self.name} answered wrongly: {tally}")
         return tally
