@@ -5,7 +5,8 @@
  * At rate 0 a connection sends again as soon as it is answered. At a fixed rate, latency counts from the time
  * a request was due, so a stall also shows in the requests that it held back.
  *
- * In the request, each KEY_MARK becomes one number below KEYS and SERIAL_MARK one that never repeats. A
+ * In the request, each KEY_MARK becomes one number below KEYS and SERIAL_MARK one that never repeats.
+ * ADDRESS_MARK becomes an IPv4 address whose numbers are each from 100 to 199. A
  * request with "Connection: close" gets a new connection each time. Any other connection that the server ends
  * is counted as closed and made again, and a request that it leaves unanswered has failed.
  */
@@ -21,6 +22,7 @@
 #include "tool.h"
 
 #define KEY_MARK "########"
+#define ADDRESS_MARK "1??.1??.1??.1??"
 #define SERIAL_MARK "@@@@@@@@@@@@"
 
 enum { MOST_CONNECTIONS = 25000, MOST_KEYS = 100000000, MOST_ROUND_MS = 600000, MOST_RATE = 1000000 };
@@ -41,7 +43,7 @@ struct round {
 };
 
 static struct {
-    char *bytes, *serial, *keys[MOST_KEY_MARKS];
+    char *bytes, *serial, *address, *keys[MOST_KEY_MARKS];
     size_t len, key_count;
     bool closes;
 } request;
@@ -70,6 +72,7 @@ static void load_request(const char *path)
         request.keys[request.key_count++] = at;
     }
     request.serial = memmem(request.bytes, request.len, SERIAL_MARK, strlen(SERIAL_MARK));
+    request.address = memmem(request.bytes, request.len, ADDRESS_MARK, strlen(ADDRESS_MARK));
     request.closes = memmem(request.bytes, request.len, "Connection: close", strlen("Connection: close"));
     close(fd);
 }
@@ -85,6 +88,9 @@ static void continue_request(struct caller *caller)
 {
     for (size_t i = 0; i < request.key_count; i++)
         write_digits(request.keys[i], strlen(KEY_MARK), caller->serial % keys * KEY_STRIDE % keys);
+    for (uint64_t at = 1, number = caller->serial * KEY_STRIDE; request.address && at < 16;
+         at += 4, number /= 100)
+        write_digits(request.address + at, 2, number);
     write_digits(request.serial, strlen(SERIAL_MARK), caller->serial);
     stream_send(&caller->stream, request.bytes, request.len); /* a failure shows in the next read too */
 }
