@@ -4,6 +4,8 @@
 #include "base/clock.h"
 #include "budgets/budgets.h"
 #include "keys/keyring.h"
+#include "limiter/table.h"
+#include "replies/records.h"
 #include "store/store.h"
 #include "usage/report.h"
 
@@ -25,6 +27,12 @@ static void write_state(const struct admin *admin, struct buf *out)
         {"budget_memory_bytes", "Memory that budgets use.", budgets.table.memory},
         {"budget_overflows_total", "Charges to an overflow budget, for want of memory.",
          budgets.table.overflows},
+        {"budget_unverified_bytes", "What callers with no key or token have of the room for budgets.",
+         host->store->budgets->limiter->occupancy.unverified},
+        {"idempotency_bytes", "What idempotency records count for against max_total.",
+         host->store->records->stored_bytes},
+        {"idempotency_unverified_bytes", "What callers with no key or token have of that.",
+         host->store->records->unverified_bytes},
         {"bans_total", "Bans begun.", budgets.table.bans},
         {"store_failing", "1 while the disk or the shared store is not taking budgets.", budgets.failing},
         {"store_failures_total", "Saves of budgets, or round trips to the store, that failed.",

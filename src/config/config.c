@@ -48,8 +48,8 @@ static const struct config NESTED_DEFAULTS = {
     .idempotency = IDEMPOTENCY_OPTIONAL,
     .idempotency_caps = {.keep_ns = NS_PER_S * 3600 * 24,
                          .max_reply_bytes = MIB,
-                         .max_caller_bytes = 64 * MIB,
-                         .max_total_bytes = 1024 * MIB},
+                         .max_caller_bytes = TIB,
+                         .max_total_bytes = 4096 * MIB},
     .store = {.trust.verify = true, .prefix = "weir", .timeout_ns = 250 * NS_PER_MS},
 };
 

@@ -202,8 +202,8 @@ struct timeouts {
 struct idempotency_caps {
     uint64_t keep_ns;          /* 24 h */
     uint64_t max_reply_bytes;  /* 1 MiB */
-    uint64_t max_caller_bytes; /* 64 MiB */
-    uint64_t max_total_bytes;  /* 1 GiB */
+    uint64_t max_caller_bytes; /* 1 TiB, so that only its share holds a caller back */
+    uint64_t max_total_bytes;  /* 4 GiB */
 };
 
 enum store_kind { STORE_EMBEDDED, STORE_REDIS, STORE_SENTINEL, STORE_CLUSTER };

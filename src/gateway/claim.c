@@ -1,8 +1,11 @@
 /* Makes the record of an idempotent request that has been admitted, and then forwards it. */
 #include <assert.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "gateway/idempotent.h"
+
+enum { SWEEP_LAG_MS = 1500 }; /* an expired record counts until it has been deleted */
 
 static void refuse_claim(struct idempotent *idempotent)
 {
@@ -10,13 +13,16 @@ static void refuse_claim(struct idempotent *idempotent)
     const enum record_result result = idempotent->query.result;
     decision_refund(&txn->decision, transaction_read_clock(txn));
     if (result == RECORD_STORE_FULL)
-        log_warn("idempotency records have reached their overall cap, so new idempotent requests get 503; "
-                 "raise idempotency.max_total");
+        log_warn("idempotency records have reached their overall cap, or the half of it that callers with no "
+                 "key may use, so new idempotent requests get 503; raise idempotency.max_total");
     if (result == RECORD_NO_MEMORY)
         log_warn("the store is too full for more idempotency records, so new idempotent requests get 503; "
                  "raise its maxmemory");
     if (idempotent_interrupted(idempotent))
         return;
+    if (result == RECORD_CALLER_FULL || result == RECORD_STORE_FULL || result == RECORD_NO_MEMORY)
+        txn->decision.rejection.retry_after_s =
+            (uint32_t)divide_up(idempotent->query.wait_ms + SWEEP_LAG_MS, 1000);
     if (result == RECORD_TAKEN)
         repeat_admit(idempotent);
     else if (result == RECORD_DUPLICATE)

@@ -108,7 +108,7 @@ static struct usage_charge charge_of(const struct decision *decision, size_t at)
     const struct weir_outcome *outcome = &charge->outcome;
     return (struct usage_charge){
         .budget = weir_rule_limit(charge->rule)->name,
-        .subject = outcome->overflow ? OVERFLOW_SUBJECT : charge->subject,
+        .subject = charge_subject(charge),
         .stamp = stamp_of(decision, at),
         .cost = charge->cost,
         .spent = rule->kind == WEIR_CONCURRENT ? !outcome->refused : outcome->charged,

@@ -98,7 +98,7 @@ static void ask_store(struct idempotent *idempotent)
     record_submit(idempotent->records, &idempotent->query, RECORD_RECALL);
 }
 
-/* Records count against the cap of the subject that is charged, so invented credentials gain no room. */
+/* Records count against the cap of the subject that is charged. */
 static uint64_t capped_caller(const struct decision *decision)
 {
     char text[SUBJECT_TEXT_SIZE];
@@ -107,6 +107,15 @@ static uint64_t capped_caller(const struct decision *decision)
                                     ? address_subject(&decision->caller.address, text)
                                     : principal->subject;
     return hash_span(subject, 0) % INT64_MAX + 1;
+}
+
+static uint32_t occupant_of(const struct decision *decision, const struct attempt *attempt)
+{
+    if (!attempt->has_issued_key || !decision->settings.exempt)
+        return caller_occupant(&decision->caller);
+    char subject[sizeof BUDGETS_KEY_PREFIX + KEY_ID_LEN];
+    key_id_format(attempt->key_id, put_span(subject, SPAN(BUDGETS_KEY_PREFIX)));
+    return occupant_of_name(span_of(subject));
 }
 
 /* An exempt request has no caller as far as budgets go, but its records belong to its key all the same. */
@@ -183,6 +192,7 @@ static void look_up(struct transaction *txn, struct span key)
     idempotent->attempt = attempt;
     idempotent->attempt.key.ptr = memcpy(idempotent->key, key.ptr, key.len);
     idempotent->query.caller = capped_caller(&txn->decision);
+    idempotent->query.occupant = occupant_of(&txn->decision, &attempt);
     idempotent->query.caps = txn->decision.config->idempotency_caps;
     body_digester_init(&idempotent->body, http_value(txn->decision.request, FIELD_CONTENT_TYPE));
     describe(idempotent);

@@ -20,8 +20,11 @@ static void send_rejection(struct transaction *txn)
     answer_put_cors(fields, txn->decision.config, txn->decision.request);
     if (status == 401)
         buf_add(fields, SPAN("WWW-Authenticate: Bearer\r\n"));
-    else if (status == 409 || status == 503)
-        buf_add(fields, SPAN("Retry-After: 1\r\n"));
+    if (status == 409 || status == 503) {
+        buf_add(fields, SPAN("Retry-After: "));
+        buf_add_u64(fields, MAX(txn->decision.rejection.retry_after_s, 1));
+        buf_add(fields, SPAN("\r\n"));
+    }
     if (fields->failed)
         exchange_abort(transaction_exchange(txn));
     else

@@ -12,6 +12,7 @@ struct place {
 struct access {
     struct charging charging;
     struct weir_limiter *table;
+    uint32_t occupant;
     size_t locked;
     uint16_t shards[WEIR_MAX_CHARGES];
     struct place places[WEIR_MAX_CHARGES];
@@ -23,9 +24,10 @@ static struct access *access_of(struct charging *charging)
     return CONTAINER_OF(charging, struct access, charging);
 }
 
-static bool always_has_room(const struct weir_charge *charge)
+/* Whose share pays for a charge's new subject. */
+static uint32_t occupant_of(const struct access *access, const struct weir_charge *charge)
 {
-    return charge->flags & WEIR_RESERVED || charge->outcome.overflow;
+    return charge_is_forced(charge) ? 0 : access->occupant;
 }
 
 static void add_shard(struct access *access, uint16_t index)
@@ -100,6 +102,14 @@ static struct budget *open_budget(struct access *access, struct place place, con
     return budget;
 }
 
+static bool widen(struct access *access, struct place place, uint32_t marks, bool forced)
+{
+    const size_t from_bytes = entry_bytes(place.entry);
+    const bool is_wide = slot_widen(place.slot, marks, &access->table->memory, forced);
+    table_reweigh(access->table, place.entry, from_bytes);
+    return is_wide;
+}
+
 /* As open_budget, at a place that has a slot, with room for a charge's mark if that can be had. */
 static struct budget *open_to_charge(struct access *access, struct place place, const struct weir_rule *rule,
                                      bool forced)
@@ -109,7 +119,8 @@ static struct budget *open_to_charge(struct access *access, struct place place, 
         !budget_wants_mark(budget, &rule->limit, access->charging.now.steady_ns))
         return budget;
     slot_close(place.slot, budget);
-    slot_widen(place.slot, budget->room * 2 + 1, &access->table->memory, forced);
+    if (forced || table_room(access->table, table_occupant(access->table, place.entry), false) == ROOM_FREE)
+        widen(access, place, budget->room * 2 + 1, forced);
     return slot_open(place.slot, &access->scratch);
 }
 
@@ -118,17 +129,40 @@ static struct place make_place(struct access *access, const struct weir_charge *
                                const struct weir_rule *rule)
 {
     struct weir_limiter *table = access->table;
-    const bool forced = always_has_room(charge);
-    struct place place = place_in(access, table_insert(table, charge_subject(charge), forced), rule);
-    if (place.entry && !place.slot)
-        place.slot = entry_add(place.entry, &table->rules, rule, &table->memory, forced);
+    const bool forced = charge_is_forced(charge);
+    struct entry *entry = table_insert(table, charge_subject(charge), occupant_of(access, charge), forced);
+    struct place place = place_in(access, entry, rule);
+    if (entry && !place.slot) {
+        const size_t from_bytes = entry_bytes(entry);
+        place.slot = entry_add(entry, &table->rules, rule, &table->memory, forced);
+        table_reweigh(table, entry, from_bytes);
+    }
     return place;
+}
+
+static enum room room_for(const struct access *access, const struct weir_charge *charge)
+{
+    return table_room(access->table, occupant_of(access, charge), charge->flags & CHARGE_FAVOURED);
+}
+
+/* For a budget that has no slot. It may sweep the shard, so the places must be found again. */
+static bool prepare_place(struct access *access, const struct weir_charge *charge)
+{
+    struct weir_limiter *table = access->table;
+    struct shard *shard = &table->shards[shard_index(charge_subject(charge))];
+    const struct entry *entry = table_find(table, charge_subject(charge));
+    if (entry && entry_has_free_slot(entry))
+        return true;
+    if (room_for(access, charge) != ROOM_FREE) {
+        table_sweep_if_due(table, shard, access->charging.now); /* its share may be full of idle budgets */
+        return false;
+    }
+    return entry || table_make_room(table, shard, access->charging.now, charge_is_forced(charge));
 }
 
 /* Gives each budget that is to be charged a slot. Returns a charge for which there is no room, or NULL. */
 static struct weir_charge *make_places(struct access *access)
 {
-    struct weir_limiter *table = access->table;
     bool missing = false;
 
     /* Sweeping comes first, as it would free a slot that was made and not yet charged. */
@@ -137,9 +171,7 @@ static struct weir_charge *make_places(struct access *access)
         if (access->places[i].slot)
             continue;
         missing = true;
-        struct shard *shard = &table->shards[shard_index(charge_subject(charge))];
-        if (!access->places[i].entry &&
-            !table_make_room(table, shard, access->charging.now, always_has_room(charge)))
+        if (!prepare_place(access, charge))
             return charge;
     }
     if (!missing)
@@ -158,7 +190,7 @@ static struct budget *open_own(struct charging *charging, size_t i, bool to_char
     struct access *access = access_of(charging);
     const struct weir_charge *charge = &charging->charges[i];
     if (to_charge)
-        return open_to_charge(access, access->places[i], charge->rule, always_has_room(charge));
+        return open_to_charge(access, access->places[i], charge->rule, charge_is_forced(charge));
     return open_budget(access, access->places[i], charge->rule);
 }
 
@@ -185,12 +217,16 @@ static struct budget *open_companion(struct charging *charging, size_t i, const 
 {
     struct access *access = access_of(charging);
     const struct weir_charge *charge = &charging->charges[i];
+    /* Favoured, so that filling a share is no way to escape a ban. */
+    if (table_room(access->table, occupant_of(access, charge), true) != ROOM_FREE &&
+        !place_in(access, table_find(access->table, charge_subject(charge)), rule).slot)
+        return NULL;
     const struct place place = access->places[i] = make_place(access, charge, rule);
     const uint32_t marks =
         rule->limit.kind == BUDGET_BAN ? slot_label_marks(MIN(charge->label_len, WEIR_MAX_LABEL)) : 0;
-    if (!place.slot || !slot_widen(place.slot, marks, &access->table->memory, always_has_room(charge)))
+    if (!place.slot || !widen(access, place, marks, charge_is_forced(charge)))
         return NULL;
-    return open_to_charge(access, place, rule, always_has_room(charge));
+    return open_to_charge(access, place, rule, charge_is_forced(charge));
 }
 
 static void close_companion(struct charging *charging, size_t i, const struct weir_rule *rule,
@@ -210,18 +246,20 @@ static const struct charging_ops in_table = {.open = open_own,
                                              .close_companion = close_companion};
 
 static void begin(struct access *access, struct weir_limiter *table, struct weir_charge *charges,
-                  size_t count, struct weir_time now)
+                  size_t count, struct weir_time now, uint32_t occupant)
 {
     /* The rest is large, and is written before it is read. */
     access->table = table;
+    access->occupant = occupant;
     access->charging =
         (struct charging){.charges = charges, .count = count, .asked = now, .now = now, .allowed = true};
     lock(access);
     find_places(access);
 }
 
-__attribute__((flatten)) struct weir_verdict
-weir_decide(struct weir_limiter *limiter, struct weir_charge *charges, size_t count, struct weir_time now)
+__attribute__((flatten)) struct weir_verdict table_decide(struct weir_limiter *table,
+                                                          struct weir_charge *charges, size_t count,
+                                                          struct weir_time now, uint32_t occupant)
 {
     if (count > WEIR_MAX_CHARGES)
         return (struct weir_verdict){.shown = -1, .retry_ns = WEIR_NEVER};
@@ -230,7 +268,7 @@ weir_decide(struct weir_limiter *limiter, struct weir_charge *charges, size_t co
 
     for (;;) {
         struct access access;
-        begin(&access, limiter, charges, count, now);
+        begin(&access, table, charges, count, now, occupant);
         charging_check(&access.charging, &in_table, all_charges(count));
         struct weir_charge *homeless = make_places(&access);
         if (!homeless)
@@ -246,9 +284,15 @@ weir_decide(struct weir_limiter *limiter, struct weir_charge *charges, size_t co
         }
         if (homeless->outcome.overflow) /* the system itself has no memory */
             return (struct weir_verdict){.shown = -1, .retry_ns = WEIR_SECOND};
-        homeless->outcome.overflow = true;
-        atomic_fetch_add_explicit(&limiter->overflows, 1, memory_order_relaxed);
+        charge_overflow(homeless, occupant && room_for(&access, homeless) != ROOM_OVER_SHARE);
+        atomic_fetch_add_explicit(&table->overflows, 1, memory_order_relaxed);
     }
+}
+
+struct weir_verdict weir_decide(struct weir_limiter *limiter, struct weir_charge *charges, size_t count,
+                                struct weir_time now)
+{
+    return table_decide(limiter, charges, count, now, 0);
 }
 
 /* The rate may have changed since the charge was made; the budget stays under the newer rule. */
@@ -262,7 +306,7 @@ static void settle(struct access *access, struct weir_charge *charge, uint64_t c
         return;
 
     const struct weir_limit *limit = &rule->limit;
-    struct budget *budget = more ? open_to_charge(access, place, rule, always_has_room(charge))
+    struct budget *budget = more ? open_to_charge(access, place, rule, charge_is_forced(charge))
                                  : open_budget(access, place, rule);
     const uint64_t now_ns = budget_clock(limit, access->charging.now);
     if (more) {
@@ -285,7 +329,7 @@ void weir_settle(struct weir_limiter *limiter, struct weir_charge *charge, uint6
     if (!charge_needs_settling(charge, &cost))
         return;
     struct access access;
-    begin(&access, limiter, charge, 1, now);
+    begin(&access, limiter, charge, 1, now, 0);
     settle(&access, charge, cost);
     unlock(&access);
     charge->outcome.charged = cost;

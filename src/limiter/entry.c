@@ -8,7 +8,7 @@
 
 _Static_assert(sizeof(struct entry) == 40, "a caller's memory is reckoned from this");
 
-enum { MALLOC_OVERHEAD = 16, FIRST_SPILL = 4 };
+enum { MALLOC_OVERHEAD = 16, FIRST_SPILL = 4, BYTES_IN_TABLE = 64 };
 
 bool memory_take(struct memory_cap *memory, size_t bytes, bool forced)
 {
@@ -41,6 +41,24 @@ static void release(void *block, size_t size, struct memory_cap *memory)
 static size_t log_size(uint32_t room)
 {
     return offsetof(struct budget, marks) + room * sizeof(struct budget_mark);
+}
+
+size_t entry_bytes(struct entry *entry)
+{
+    size_t bytes = BYTES_IN_TABLE;
+    if (entry->slots[0].spilled)
+        bytes += entry->slots[1].units * sizeof(struct slot) + MALLOC_OVERHEAD;
+    EACH_SLOT (slot, entry)
+        if (slot->has_log)
+            bytes += log_size(slot->log->room) + MALLOC_OVERHEAD;
+    return bytes;
+}
+
+bool entry_has_free_slot(const struct entry *entry)
+{
+    if (entry->slots[0].spilled)
+        return entry->slots[0].units < entry->slots[1].units;
+    return !entry->slots[0].rule || !entry->slots[1].rule;
 }
 
 bool slot_widen(struct slot *slot, uint32_t marks, struct memory_cap *memory, bool forced)

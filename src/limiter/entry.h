@@ -68,6 +68,12 @@ static inline struct slot *entry_find(struct entry *entry, const struct rules *r
     return entry->slots[1].rule == rule->id ? &entry->slots[1] : entry_search(entry, rules, rule);
 }
 
+/* What it takes of the table and of the heap. */
+size_t entry_bytes(struct entry *entry);
+
+/* Whether entry_add would need no memory. */
+bool entry_has_free_slot(const struct entry *entry);
+
 /* Adds an unspent budget, which may move the entry's other slots. NULL without room. */
 struct slot *entry_add(struct entry *entry, const struct rules *rules, const struct weir_rule *rule,
                        struct memory_cap *memory, bool forced);

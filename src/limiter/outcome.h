@@ -7,6 +7,12 @@
 /* The subject that stands in for all those that the memory cap left no room for. */
 #define OVERFLOW_SUBJECT UINT64_C(1)
 
+/* Beside enum weir_flag. */
+enum {
+    CHARGE_FAVOURED = 1 << 24, /* its subject is no new invention, so it gets room that others would not */
+    CHARGE_SPREAD = 1 << 25,   /* set by charge_overflow */
+};
+
 #define EACH_BIT(index, mask)                                                                                \
     for (size_t bits_ = (uint32_t)(mask), index; bits_ && ((index) = (size_t)__builtin_ctzl(bits_), true);   \
          bits_ &= bits_ - 1)
@@ -17,10 +23,26 @@ static inline uint32_t all_charges(size_t count)
     return (uint32_t)((UINT64_C(1) << count) - 1);
 }
 
-/* The subject whose budget a charge goes to. */
+/* Sends a charge to an overflow budget. With `spread` that is one of 256, so that a crowd does not have to
+ * fit in one. The subject chooses which, or a caller could get each of them for the same subject. */
+static inline void charge_overflow(struct weir_charge *charge, bool spread)
+{
+    charge->outcome.overflow = true;
+    charge->flags = (charge->flags & ~(uint32_t)CHARGE_SPREAD) | (spread ? CHARGE_SPREAD : 0);
+}
+
+/* The subject whose budget a charge goes to. The 256 lie evenly in the table's first shard. */
 static inline uint64_t charge_subject(const struct weir_charge *charge)
 {
-    return charge->outcome.overflow ? OVERFLOW_SUBJECT : charge->subject;
+    if (!charge->outcome.overflow)
+        return charge->subject;
+    return charge->flags & CHARGE_SPREAD ? (charge->subject >> 56 << 47) + 2 : OVERFLOW_SUBJECT;
+}
+
+/* Whether it gets room even at the memory cap. */
+static inline bool charge_is_forced(const struct weir_charge *charge)
+{
+    return charge->flags & WEIR_RESERVED || charge->outcome.overflow;
 }
 
 /* The units that a charge asks for. A request takes one concurrency slot, whatever it costs. */
@@ -41,7 +63,7 @@ static inline int charge_duplicate_of(const struct weir_charge *charges, size_t 
     for (size_t i = 0; i < index; i++)
         if (charges[i].rule->name_id == charges[index].rule->name_id &&
             (charges[i].subject == charges[index].subject ||
-             (charges[i].outcome.overflow && charges[index].outcome.overflow)))
+             charge_subject(&charges[i]) == charge_subject(&charges[index])))
             return (int)i;
     return -1;
 }

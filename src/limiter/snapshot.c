@@ -139,7 +139,7 @@ static void bring_to_present(const struct snapshot_loader *loader, struct budget
 static bool keep(struct weir_limiter *table, uint64_t subject, const struct weir_rule *rule,
                  const struct budget *budget)
 {
-    struct entry *entry = table_insert(table, subject, true);
+    struct entry *entry = table_insert(table, subject, 0, true);
     if (!entry || entry_find(entry, &table->rules, rule))
         return false;
     struct slot *slot = entry_add(entry, &table->rules, rule, &table->memory, true);

@@ -9,10 +9,11 @@
 
 enum {
     FULLEST_PERCENT = 85,
-    GROWN_PERCENT = 71,
+    GROWN_PERCENT = 75,
     EMPTIEST_PERCENT = 25,
     FEWEST_HOMES = 4,
     PAGE = 4096,
+    PLACE_BYTES = sizeof(struct entry) + sizeof(uint32_t), /* with its occupant */
 };
 
 uint64_t table_wall(struct weir_limiter *table, uint64_t wall_ns)
@@ -64,19 +65,19 @@ void table_move_windows(struct weir_limiter *table, uint64_t from_ns, uint64_t t
 /* Large arrays are mapped, since malloc would keep the ones that were outgrown. */
 static bool is_mapped(size_t capacity)
 {
-    return capacity * sizeof(struct entry) > PAGE / 2;
+    return capacity * PLACE_BYTES > 2 * (size_t)PAGE;
 }
 
 static size_t array_size(size_t capacity)
 {
-    const size_t size = capacity * sizeof(struct entry);
+    const size_t size = capacity * PLACE_BYTES;
     return is_mapped(capacity) ? divide_up(size, PAGE) * PAGE : size;
 }
 
 static struct entry *array_new(size_t capacity)
 {
     if (!is_mapped(capacity))
-        return calloc(capacity, sizeof(struct entry));
+        return calloc(capacity, PLACE_BYTES);
     void *array = mmap(NULL, array_size(capacity), PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     return array == MAP_FAILED ? NULL : array;
@@ -90,8 +91,33 @@ static void array_free(struct entry *array, size_t capacity)
         free(array);
 }
 
+static uint32_t *array_occupants(struct entry *array, size_t capacity)
+{
+    return (uint32_t *)(array + capacity);
+}
+
+static uint32_t *occupant_at(const struct shard *shard, const struct entry *entry)
+{
+    return array_occupants(shard_entries(shard), shard->capacity) + (entry - shard_entries(shard));
+}
+
+uint32_t table_occupant(const struct weir_limiter *table, const struct entry *entry)
+{
+    return *occupant_at(&table->shards[shard_index(entry->subject)], entry);
+}
+
+void table_reweigh(struct weir_limiter *table, struct entry *entry, size_t from_bytes)
+{
+    occupancy_change(&table->occupancy, table_occupant(table, entry), from_bytes, entry_bytes(entry));
+}
+
+enum room table_room(const struct weir_limiter *table, uint32_t occupant, bool favoured)
+{
+    return occupancy_room(&table->occupancy, occupant, favoured, table->memory.used, table->memory.most);
+}
+
 /* Copies a shard's entries to `to`, unless that is NULL. Returns the position after the last. */
-static size_t lay_out(const struct shard *shard, struct entry *to, uint32_t homes)
+static size_t lay_out(const struct shard *shard, struct entry *to, size_t capacity, uint32_t homes)
 {
     const struct entry *from = shard_entries(shard);
     size_t next = 0;
@@ -99,8 +125,10 @@ static size_t lay_out(const struct shard *shard, struct entry *to, uint32_t home
         if (!from[i].subject)
             continue;
         next = MAX(next, shard_position(from[i].subject, homes));
-        if (to)
+        if (to) {
             to[next] = from[i];
+            array_occupants(to, capacity)[next] = *occupant_at(shard, &from[i]);
+        }
         next++;
     }
     return next;
@@ -110,10 +138,10 @@ static size_t lay_out(const struct shard *shard, struct entry *to, uint32_t home
 static bool resize(struct weir_limiter *table, struct shard *shard, size_t count, bool forced)
 {
     const uint32_t homes = (uint32_t)MAX(FEWEST_HOMES, (count + 2) * 100 / GROWN_PERCENT);
-    const size_t end = lay_out(shard, NULL, homes);
+    const size_t end = lay_out(shard, NULL, 0, homes);
     const size_t size = array_size(MAX(end, homes) + MIN(homes / 2, 24));
     const size_t old_size = array_size(shard->capacity);
-    const size_t capacity = size / sizeof(struct entry);
+    const size_t capacity = size / PLACE_BYTES;
     const size_t extra = size > old_size ? size - old_size : 0;
     assert(capacity > end && end >= shard->count);
 
@@ -124,7 +152,7 @@ static bool resize(struct weir_limiter *table, struct shard *shard, size_t count
     if (!entries)
         return false;
 
-    lay_out(shard, entries, homes);
+    lay_out(shard, entries, capacity, homes);
     array_free(shard_entries(shard), shard->capacity);
     atomic_store_explicit(&shard->entries, entries, memory_order_relaxed);
     atomic_store_explicit(&shard->homes, homes, memory_order_relaxed);
@@ -150,6 +178,16 @@ void table_free_shard(struct weir_limiter *table, struct shard *shard)
     shard->capacity = shard->count = 0;
 }
 
+/* Frees an entry's idle budgets. True if the entry itself can go. */
+static bool prune(struct weir_limiter *table, struct entry *entry, uint32_t occupant, struct weir_time now)
+{
+    const size_t from_bytes = occupant ? entry_bytes(entry) : 0;
+    const bool is_idle = entry_prune(entry, &table->rules, &table->memory, &now) && !entry->slots[0].undone;
+    if (occupant)
+        occupancy_change(&table->occupancy, occupant, from_bytes, is_idle ? 0 : entry_bytes(entry));
+    return is_idle;
+}
+
 void table_sweep(struct weir_limiter *table, struct shard *shard, struct weir_time now)
 {
     LOCK_ASSERT_HELD(&shard->lock);
@@ -160,7 +198,7 @@ void table_sweep(struct weir_limiter *table, struct shard *shard, struct weir_ti
         struct entry *entry = &entries[i];
         if (!entry->subject)
             continue;
-        if (entry_prune(entry, &table->rules, &table->memory, &now) && !entry->slots[0].undone) {
+        if (prune(table, entry, *occupant_at(shard, entry), now)) {
             assert(shard->count > 0);
             shard->count--;
         } else {
@@ -171,6 +209,7 @@ void table_sweep(struct weir_limiter *table, struct shard *shard, struct weir_ti
             if (to == i)
                 continue;
             entries[to] = *entry;
+            *occupant_at(shard, &entries[to]) = *occupant_at(shard, entry);
         }
         *entry = (struct entry){0};
     }
@@ -181,18 +220,22 @@ void table_sweep(struct weir_limiter *table, struct shard *shard, struct weir_ti
         resize(table, shard, shard->count, false);
 }
 
+bool table_sweep_if_due(struct weir_limiter *table, struct shard *shard, struct weir_time now)
+{
+    if (now.steady_ns - shard->swept_ns < NS_PER_S)
+        return false;
+    now.wall_ns = table_wall(table, now.wall_ns);
+    table_sweep(table, shard, now);
+    return true;
+}
+
 bool table_make_room(struct weir_limiter *table, struct shard *shard, struct weir_time now, bool forced)
 {
     if (!is_fuller_than(shard, FULLEST_PERCENT))
         return true;
     /* At the cap every new subject comes this way, and must not pay for a sweep or for planning a move. */
-    const bool swept_lately = now.steady_ns - shard->swept_ns < NS_PER_S;
-    if (swept_lately && shard->at_cap && !forced)
+    if (!table_sweep_if_due(table, shard, now) && shard->at_cap && !forced)
         return false;
-    if (!swept_lately) {
-        now.wall_ns = table_wall(table, now.wall_ns);
-        table_sweep(table, shard, now);
-    }
     if (!is_fuller_than(shard, (FULLEST_PERCENT + GROWN_PERCENT) / 2))
         return true;
     shard->at_cap = !resize(table, shard, shard->count, forced);
@@ -204,7 +247,7 @@ bool table_reserve(struct weir_limiter *table, struct shard *shard, size_t count
     return count * 100 <= (size_t)shard->homes * FULLEST_PERCENT || resize(table, shard, count, true);
 }
 
-struct entry *table_insert(struct weir_limiter *table, uint64_t subject, bool forced)
+struct entry *table_insert(struct weir_limiter *table, uint64_t subject, uint32_t occupant, bool forced)
 {
     struct entry *found = table_find(table, subject);
     if (found || subject == 0)
@@ -222,6 +265,10 @@ struct entry *table_insert(struct weir_limiter *table, uint64_t subject, bool fo
         if (gap + 1 < shard_entries(shard) + shard->capacity) {
             memmove(entry + 1, entry, (size_t)(gap - entry) * sizeof *entry);
             *entry = (struct entry){.subject = subject};
+            uint32_t *its_occupant = occupant_at(shard, entry);
+            memmove(its_occupant + 1, its_occupant, (size_t)(gap - entry) * sizeof occupant);
+            *its_occupant = occupant;
+            occupancy_change(&table->occupancy, occupant, 0, entry_bytes(entry));
             shard->count++;
             return entry;
         }

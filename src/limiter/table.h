@@ -2,12 +2,16 @@
  *
  * A subject's top bits choose one of WEIR_PARTS shards, each with its own lock and its own array. An array is
  * open-addressed and kept in order of subject, so a search ends at the first larger one even when the array
- * is 85% full, and growing it is one pass in order. Shards are many and grow by a fifth, which keeps both the
- * longest pause and the unused room small. */
+ * is 85% full, and growing it is one pass in order. Shards are many and grow by a seventh, which keeps both the
+ * longest pause and the unused room small.
+ *
+ * After an array's entries come their occupants, in the same order: whose request made each. Only a change in
+ * an entry's size looks at them. They are not saved, so what is loaded at a start is nobody's. */
 #pragma once
 
 #include "base/lock.h"
 #include "limiter/entry.h"
+#include "limiter/occupancy.h"
 #include "limiter/outcome.h"
 
 enum { SHARD_BITS = 9, RANGE_BITS = 10, SHARD_RANGES = 1 << RANGE_BITS };
@@ -37,7 +41,12 @@ struct weir_limiter {
     _Alignas(64) _Atomic uint64_t wall_ns; /* the latest seen, in whole milliseconds */
     struct shard shards[WEIR_PARTS];
     struct rules rules;
+    struct occupancy occupancy;
 };
+
+/* As weir_decide, but the subjects that it adds count against the share of `occupant`. */
+struct weir_verdict table_decide(struct weir_limiter *table, struct weir_charge *charges, size_t count,
+                                 struct weir_time now, uint32_t occupant);
 
 static inline size_t shard_index(uint64_t subject)
 {
@@ -87,6 +96,17 @@ static inline struct entry *table_find(struct weir_limiter *table, uint64_t subj
     return entry && entry->subject == subject && subject ? entry : NULL;
 }
 
+uint32_t table_occupant(const struct weir_limiter *table, const struct entry *entry);
+
+/* Tells the occupant's count that an entry, which had entry_bytes of `from_bytes`, may have changed in size.
+ */
+void table_reweigh(struct weir_limiter *table, struct entry *entry, size_t from_bytes);
+
+enum room table_room(const struct weir_limiter *table, uint32_t occupant, bool favoured);
+
+/* As table_sweep, unless that was done in the last second. True if it swept. */
+bool table_sweep_if_due(struct weir_limiter *table, struct shard *shard, struct weir_time now);
+
 /* Makes sure that one more subject fits in a shard, by freeing idle budgets or else by growing. */
 bool table_make_room(struct weir_limiter *table, struct shard *shard, struct weir_time now, bool forced);
 
@@ -94,7 +114,7 @@ bool table_make_room(struct weir_limiter *table, struct shard *shard, struct wei
 bool table_reserve(struct weir_limiter *table, struct shard *shard, size_t count);
 
 /* Finds or adds a subject, which may move others but frees none. NULL without room. */
-struct entry *table_insert(struct weir_limiter *table, uint64_t subject, bool forced);
+struct entry *table_insert(struct weir_limiter *table, uint64_t subject, uint32_t occupant, bool forced);
 
 /* Frees a shard's idle budgets, and shrinks it if that leaves it mostly empty. */
 void table_sweep(struct weir_limiter *table, struct shard *shard, struct weir_time now);

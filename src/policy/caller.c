@@ -1,6 +1,7 @@
 #include "policy/caller.h"
 
 #include "base/hash.h"
+#include "limiter/occupancy.h"
 
 static void principal_init(struct principal *principal, enum principal_kind kind, const struct tier *tier)
 {
@@ -90,6 +91,15 @@ struct tenant caller_tenant(const struct caller *caller)
         id = hash_span((struct span){(const char *)&network, sizeof network}, hash_seed);
     }
     return (struct tenant){.id = MAX(id, 1), .verified = principal_is_verified(principal)};
+}
+
+uint32_t caller_occupant(const struct caller *caller)
+{
+    const struct principal *principal = caller->principals;
+    if (principal_is_verified(principal) || principal->kind == PRINCIPAL_SUBJECT)
+        return occupant_of_name(principal->account.len ? principal->account : principal->subject);
+    const struct ip subscriber = ip_subscriber(&caller->address);
+    return occupant_of_address(&subscriber);
 }
 
 bool request_is_preflight(const struct http_head *request)

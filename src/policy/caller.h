@@ -57,6 +57,10 @@ struct tenant {
 
 struct tenant caller_tenant(const struct caller *caller);
 
+/* Whose share of stored things it uses: see limiter/occupancy.h. Anybody can invent a credential of the
+ * upstream's, so that counts by address. */
+uint32_t caller_occupant(const struct caller *caller);
+
 /* Leaves the address as it is. */
 void caller_make_anonymous(struct caller *caller, const struct config *config);
 

@@ -60,6 +60,7 @@ static enum plan_fault make_plan(struct decision *decision, bool read_only)
         .body = decision->body,
         .cost = decision->cost,
         .read_only = read_only,
+        .unproven = decision->unproven,
         .key_test = {decision->keyring, &decision->credentials},
     };
     const enum plan_fault fault = plan_add_request(plan, policy, &input, decision->scratch);
@@ -208,6 +209,7 @@ bool decision_charge(struct decision *decision, struct weir_time now)
     decision->query = (struct budget_query){
         .charges = decision->plan.charges,
         .count = decision->plan.count,
+        .occupant = decision->plan.may_occupy ? caller_occupant(&decision->caller) : 0,
         .answered = store_answered,
         .verdict = {.allowed = true},
         .decided_at = now,

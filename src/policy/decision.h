@@ -95,6 +95,7 @@ struct decision {
     const struct digest *unknown_credential; /* one that is no issued key, and was counted by address */
     struct {
         unsigned status;
+        uint32_t retry_after_s; /* of a 503, if it is over 1 */
         const char *detail;
     } rejection;
 

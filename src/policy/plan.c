@@ -1,6 +1,7 @@
 #include "policy/plan.h"
 
-#include "limiter/rule.h"
+#include "config/limit.h"
+#include "limiter/outcome.h"
 
 /* Each principal has its charges, and one more guards the address. */
 _Static_assert(CALLER_MAX_PRINCIPALS *CONFIG_LIMITS_PER_REQUEST + 1 <= WEIR_MAX_CHARGES,
@@ -45,6 +46,7 @@ static void append(struct plan *plan, const struct rule *rule, uint64_t subject,
     put_span(plan->labels + plan->label_len, label);
     plan->label_len += label.len;
     plan->has_twins |= rule->reuses_name;
+    plan->may_occupy |= !(flags & WEIR_RESERVED);
     plan->holds_slots |= rule->kind == WEIR_CONCURRENT;
     plan->may_queue |= rule->kind == WEIR_LEAKY_BUCKET;
     plan->may_refund |= rule->refunds;
@@ -65,6 +67,20 @@ static bool planned_before(const struct planner *planner, const struct rule *rul
         plan->has_twins = true;
     }
     return false;
+}
+
+/* How good a claim a subject has to room in the table. */
+static uint32_t room_flags(const struct planner *planner, const struct rule *rule,
+                           const struct subject *subject)
+{
+    const enum principal_kind kind = planner->source.principal->kind;
+    /* An issuer can have more users than any table has room for. */
+    if (subject->issued &&
+        (kind != PRINCIPAL_USER || (rule->limit->per_count == 1 && limit_is_per(rule->limit, PER_GLOBAL))))
+        return WEIR_RESERVED;
+    if (rule->per_key_alone)
+        return kind == PRINCIPAL_CREDENTIAL && planner->input->unproven ? 0 : CHARGE_FAVOURED;
+    return rule->limit->per_count == 1 && limit_is_per(rule->limit, PER_IP) ? CHARGE_FAVOURED : 0;
 }
 
 /* Returns whether the query names a subject for the limit as well as the body. */
@@ -96,7 +112,7 @@ static bool add_subject(struct planner *planner, const struct rule *rule)
     uint64_t cost = rule->counts_requests ? 1 : input->cost;
     if (input->read_only)
         cost = 0;
-    append(planner->plan, rule, number, subject.text, cost, subject.issued ? WEIR_RESERVED : 0);
+    append(planner->plan, rule, number, subject.text, cost, room_flags(planner, rule, &subject));
     planner->plan->marks[planner->plan->count - 1] =
         (rule->per_key_alone && planner->first == 0 ? CHARGE_OWN : 0) |
         (subject.of_principal && kind == PRINCIPAL_CREDENTIAL ? CHARGE_OF_CREDENTIAL : 0);
@@ -179,7 +195,7 @@ void plan_add_address(struct plan *plan, const struct policy *policy, const stru
     const struct span subject = address_subject(address, text);
     if (rule == policy->failed_auth)
         flags |= CHARGE_UNAUTHENTICATED;
-    append(plan, rule, number_of(policy, subject), subject, cost, flags);
+    append(plan, rule, number_of(policy, subject), subject, cost, flags | CHARGE_FAVOURED);
 }
 
 static enum body_need need_of(const struct limit *limit, enum body_need so_far)

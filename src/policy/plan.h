@@ -18,7 +18,8 @@ enum { PLAN_LABEL_ROOM = 768 };
 struct plan {
     size_t count;
     size_t label_len;
-    bool has_twins; /* two of the charges may be to limits of one name */
+    bool has_twins;  /* two of the charges may be to limits of one name */
+    bool may_occupy; /* a charge is not WEIR_RESERVED, so a new subject would count against a share */
     bool holds_slots, may_queue, may_refund;
     uint8_t marks[WEIR_MAX_CHARGES]; /* CHARGE_... */
     const struct rule *rules[WEIR_MAX_CHARGES];
@@ -35,6 +36,7 @@ struct plan_input {
     struct span body; /* if plan_needs_body */
     uint64_t cost;
     bool read_only;           /* every charge is 0, even where a limit counts requests */
+    bool unproven;            /* as in struct decision */
     struct key_test key_test; /* keeps keys out of the labels of bans; may be all zeroes */
 };
 

@@ -167,8 +167,10 @@ static bool count_failure(struct decision *decision, struct weir_time now)
     /* It is kept just past the plan's end, as it is no part of what the client is told. */
     plan_add_address(plan, decision->policy, decision->policy->failed_auth, &decision->caller.address, 1, 0);
     plan->count--;
-    decision->failure = (struct budget_query){
-        .charges = &plan->charges[plan->count], .count = 1, .answered = failure_counted};
+    decision->failure = (struct budget_query){.charges = &plan->charges[plan->count],
+                                              .count = 1,
+                                              .occupant = caller_occupant(&decision->caller),
+                                              .answered = failure_counted};
     if (!decision->budgets->decide(decision->budgets, &decision->failure, now))
         return true;
     decision_settle_failure(decision, now);
@@ -189,13 +191,33 @@ static void show_failure(struct plan *plan, size_t index)
     outcome->wait_ns = outcome->reset_ns;
 }
 
+static bool had_spent_nothing(const struct plan *plan)
+{
+    for (size_t at = 0; at < plan->count; at++) {
+        const struct weir_outcome *outcome = &plan->charges[at].outcome;
+        if (plan->marks[at] & CHARGE_OF_CREDENTIAL && outcome->remaining + outcome->charged < outcome->limit)
+            return false;
+    }
+    return true;
+}
+
+/* A path that does not exist answers 404 to any credential, so invented ones would pass there without limit.
+ * But a real customer's first request may get a 4xx too, so it takes many to count as one failure. */
+static bool counts_as_failure(const struct decision *decision, unsigned status)
+{
+    enum { DOUBTS_PER_FAILURE = 32 };
+    static _Thread_local unsigned doubts;
+    return status / 100 == 4 && decision->unproven && had_spent_nothing(&decision->plan) &&
+           ++doubts % DOUBTS_PER_FAILURE == 0;
+}
+
 /* Under `auth: upstream`, its answer is what tells a real credential from an invented one. */
 static bool learn_from(struct decision *decision, unsigned status, struct weir_time now)
 {
     if (status < 400 && decision->unproven)
         proven_add(&decision->credentials);
     if (status != 401)
-        return false;
+        return counts_as_failure(decision, status) && count_failure(decision, now);
     const bool has_worked = proven_remove(&decision->credentials);
     const bool waits = count_failure(decision, now);
     /* `failed-auth` never stops an issued key, so that pays for its 401s itself. */

@@ -1,1 +1,1 @@
-weir_module(replies USES base config db)
+weir_module(replies USES base config db limiter)

@@ -15,6 +15,7 @@
 #include "base/digest.h"
 #include "base/list.h"
 #include "config/config.h"
+#include "limiter/occupancy.h"
 
 struct uv_handle_s;
 struct uv_loop_s;
@@ -76,7 +77,7 @@ static inline bool record_ending_is_sound(uint64_t state, uint64_t status)
 enum record_result {
     RECORD_OK,          /* recalled, claimed or concluded */
     RECORD_TAKEN,       /* not claimed, as there is a record after all */
-    RECORD_CALLER_FULL, /* not claimed, for a cap */
+    RECORD_CALLER_FULL, /* not claimed, for its cap or its share */
     RECORD_STORE_FULL,
     RECORD_FAILED,    /* the store has logged why */
     RECORD_DUPLICATE, /* of another caller's record; `found` is absent */
@@ -88,8 +89,8 @@ enum record_step {
     /* Stores `mine.request`, `mine.fingerprint` and `signature`, durably before the answer. Of all who try at
        once, one gets RECORD_OK. */
     RECORD_CLAIM,
-    /* Stores `mine`, in any state but RECORD_RUNNING, durably before the answer. A reply that comes when a
-     * cap has been reached is kept as RECORD_TOO_LARGE. The claim is over whatever the result. */
+    /* Stores `mine`, in any state but RECORD_RUNNING, durably before the answer. A reply that finds no room
+       is kept as RECORD_TOO_LARGE. The claim is over whatever the result. */
     RECORD_CONCLUDE,
     /* The Redis backend takes these two by itself. */
     RECORD_RENEW,   /* a claim, and store `noted` */
@@ -99,8 +100,9 @@ enum record_step {
 /* One request's steps, one at a time. The gateway owns it, zeroes it first, and leaves it
  * alone while a step is under way. Once claimed, it must last until its conclusion is answered. */
 struct record_query {
-    struct digest id; /* of the owner and the Idempotency-Key */
-    uint64_t caller;  /* whose cap it counts against; from 1 to 2^63 - 1 */
+    struct digest id;  /* of the owner and the Idempotency-Key */
+    uint64_t caller;   /* whose cap it counts against; from 1 to 2^63 - 1 */
+    uint32_t occupant; /* and whose share */
 
     /* Where else to look, if there is no record of `id`. A record there counts only if it has this `request`.
      */
@@ -114,6 +116,7 @@ struct record_query {
     void (*answered)(struct record_query *query); /* on the client's loop, and never from within a step */
 
     enum record_result result;
+    uint64_t wait_ms;    /* after a claim that found no room: until there is some, if nobody else takes it */
     struct record found; /* after a recall, and on RECORD_TAKEN; the gateway drops its reply */
 
     /* The client's. */
@@ -138,8 +141,8 @@ static inline struct span request_fingerprint_span(const struct request_fingerpr
 /* Fills a digest or a fingerprint from its stored bytes, which may be fewer. */
 #define RECORD_READ_FIELD(field, stored) put_span((char *)(field), span_take(stored, sizeof *(field)))
 
-/* Is given a stored record as `id`, `caller`, `signature` and `mine`, with the time it has left as
- * `caps.keep_ns`. */
+/* Is given a stored record as `id`, `caller`, `occupant`, `signature` and `mine`, with the time it has left
+ * as `caps.keep_ns`. */
 typedef bool record_visitor(void *context, const struct record_query *record, struct error *error);
 
 /* One worker's client of the records, for use on that worker's loop alone. */
@@ -158,6 +161,7 @@ struct record_store {
     /* NULL without memory. */
     struct record_client *(*open_client)(struct record_store *store, struct uv_loop_s *loop);
     atomic_bool failing;
+    _Atomic uint64_t stored_bytes, unverified_bytes; /* as of the last sweep for expired records */
 };
 
 /* Every step is answered, and none can be cancelled. */

@@ -246,7 +246,7 @@ def test_both_bodies_stream_and_the_last_byte_waits_for_the_record(gateway, scri
 @pytest.mark.both_stores(always=True)
 def test_at_a_cap_new_requests_are_refused_for_free_until_records_expire(gateway, upstream):
     upstream.answer(Reply(body="x" * 5000))
-    caps = {"max_per_caller": "4KiB", "max_total": "8KiB"}
+    caps = {"max_per_caller": "4KiB", "max_total": "1MiB"}
     gw = gateway(CONFIG | {"auth": "upstream", "idempotency": caps})
     assert post(gw, "a").status == 200
     refused = post(gw, "b")
@@ -256,7 +256,7 @@ def test_at_a_cap_new_requests_are_refused_for_free_until_records_expire(gateway
 
     gw.reload(CONFIG | {"auth": "upstream", "idempotency": caps | {"keep": "1s"}})
     assert post(gw, "c", key="sk-2").status == 200
-    wait_until(lambda: post(gw, "d", key="sk-3").status == 200, "a record to expire")
+    wait_until(lambda: post(gw, "d", key="sk-2").status == 200, "a record to expire")
 
 
 def test_a_client_that_leaves_at_any_moment_gets_the_one_reply_on_retry(gw, upstream, connect):

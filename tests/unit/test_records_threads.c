@@ -42,8 +42,11 @@ static void await(size_t count)
 
 static struct record_query query_for(const char *name, uint64_t caller, struct idempotency_caps caps)
 {
-    return (struct record_query){
-        .id = digest_of(span_of(name)), .caller = caller, .caps = caps, .answered = count_answer};
+    return (struct record_query){.id = digest_of(span_of(name)),
+                                 .caller = caller,
+                                 .occupant = OCCUPANT_VERIFIED | (uint32_t)caller,
+                                 .caps = caps,
+                                 .answered = count_answer};
 }
 
 static void conclude(struct record_query *query, enum record_state state, const char *reply)

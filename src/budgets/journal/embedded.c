@@ -40,7 +40,7 @@ static struct embedded *embedded_of(struct budgets *budgets)
 static bool client_decide(struct budget_client *client, struct budget_query *query, struct weir_time now)
 {
     struct embedded *store = CONTAINER_OF(client, struct embedded, client);
-    query->verdict = weir_decide(store->budgets.limiter, query->charges, query->count, now);
+    query->verdict = table_decide(store->budgets.limiter, query->charges, query->count, now, query->occupant);
     query->decided_at = now;
     query->unavailable = false;
     write_through_decided(&store->write_through, query->charges, query->count);

@@ -338,10 +338,17 @@ static void begin(struct step *step, struct engine *engine, struct active_subjec
     EACH_BIT (i, waiter->decided)
         if (charge_refuses(&charges[i]))
             step->charging.allowed = false;
+    waiter_clear_outcomes(waiter);
+}
+
+void waiter_clear_outcomes(struct waiter *waiter)
+{
+    struct weir_charge *charges = waiter->query->charges;
     EACH_BIT (i, waiter->deciding)
         charges[i].outcome = (struct weir_outcome){.overflow = charges[i].outcome.overflow};
     waiter->drafted_delay_ns = 0;
     waiter->unsure &= ~waiter->deciding;
+    waiter->awaits_refunds = false;
 }
 
 bool waiter_decide(struct engine *engine, struct active_subject *active, struct waiter *waiter,

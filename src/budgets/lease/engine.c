@@ -79,6 +79,11 @@ void engine_heartbeat(struct engine *engine, struct clock_sample sample, uint64_
     engine->gateways = gateways;
 }
 
+void engine_set_store_memory(struct engine *engine, uint64_t maxmemory)
+{
+    engine->store_memory = maxmemory;
+}
+
 void engine_miss_heartbeat(struct engine *engine)
 {
     engine->trusts_store = engine->has_left = false;

@@ -43,6 +43,7 @@ void engine_free(struct engine *engine);
 
 /* Until the first of these, every subject is cut off, and has no share unless a checkpoint was loaded. */
 void engine_heartbeat(struct engine *engine, struct clock_sample sample, uint64_t gateways);
+void engine_set_store_memory(struct engine *engine, uint64_t maxmemory);
 const struct fleet_clock *engine_clock(const struct engine *engine);
 
 /* The store did not answer, so values missing from it may be lost, and not deleted on purpose. */

@@ -36,6 +36,8 @@ struct known_subject {
     bool refusing;                 /* it refused its last query */
     bool is_inherited;             /* its value is from a checkpoint, and has not been compared since */
     size_t weight;                 /* bytes counted against the cap */
+    uint32_t occupant;             /* whose request first named it */
+    uint32_t occupied;             /* bytes counted against that one's share */
     struct active_subject *active; /* or NULL */
 };
 
@@ -115,6 +117,7 @@ struct waiter {
     struct list by_age;            /* in the engine's `waiters` */
     struct active_subject *active; /* that it waits on, or NULL */
     bool is_drafted;
+    enum room room;          /* if the draft found no value to charge: whether one may be made */
     bool was_denied;         /* it met an outage in which this gateway has no share */
     bool awaits_refunds;     /* the draft had no room for it, and it will try the next */
     uint64_t await_until_ns; /* the fleet's; 0 until it has awaited refunds at the present subject */
@@ -130,6 +133,7 @@ struct engine {
     struct engine_settings settings;
     struct fleet_clock clock;
     uint64_t gateways;
+    uint64_t store_memory;   /* its maxmemory, or 0 */
     uint64_t fewer_since_ns; /* since when heartbeats have found fewer, or 0 */
     uint64_t former_gateway;
     bool has_joined;   /* the store has answered a heartbeat */
@@ -196,6 +200,9 @@ void subject_free(struct engine *engine, struct known_subject *subject);
 
 /* Brings the memory that a subject is counted for up to date. */
 void subject_weigh(struct engine *engine, struct known_subject *subject);
+
+/* Whether the store may get a new value for the charges that a waiter is deciding. */
+enum room subject_room(struct engine *engine, const struct waiter *waiter);
 
 /* Has a subject saved: soon, or `at_once`, before any answer that depends on it is given. */
 void subject_changed(struct engine *engine, struct known_subject *subject, bool at_once);
@@ -286,6 +293,9 @@ enum source {
  * `awaits_refunds` has no outcomes yet. */
 bool waiter_decide(struct engine *engine, struct active_subject *active, struct waiter *waiter,
                    enum source source);
+
+/* Undoes what an earlier draft decided of the present subject. */
+void waiter_clear_outcomes(struct waiter *waiter);
 
 /* ---- refusal.c: whether a budget that has no room is really spent ---- */
 

@@ -30,28 +30,38 @@ static uint64_t next_subject(const struct engine *engine, const struct waiter *w
     return first;
 }
 
+static void overflow_subject(struct engine *engine, struct waiter *waiter, enum room room)
+{
+    EACH_BIT (i, waiter->deciding) {
+        charge_overflow(&waiter->query->charges[i], waiter->query->occupant && room != ROOM_OVER_SHARE);
+        engine->stats.budgets.table.overflows++;
+    }
+}
+
 /* Picks the next subject and makes it active. NULL only without memory. */
 static struct active_subject *begin_subject(struct engine *engine, struct waiter *waiter)
 {
     struct weir_charge *charges = waiter->query->charges;
     for (;;) {
         const uint64_t id = next_subject(engine, waiter);
-        bool forced = id == OVERFLOW_SUBJECT;
+        bool forced = false;
         waiter->deciding = 0;
         waiter->await_until_ns = 0;
         EACH_BIT (i, undecided_charges(waiter)) {
             if (charge_subject(&charges[i]) == id) {
                 waiter->deciding |= UINT32_C(1) << i;
-                forced |= charges[i].flags & WEIR_RESERVED;
+                forced |= charge_is_forced(&charges[i]);
             }
         }
-        struct active_subject *active = active_open(engine, id, forced);
+        /* In an outage, the store cannot say whether a subject is new. */
+        const enum room room =
+            engine->subjects_cut_off && !subject_find(engine, id) ? subject_room(engine, waiter) : ROOM_FREE;
+        struct active_subject *active = room == ROOM_FREE ? active_open(engine, id, forced) : NULL;
+        if (active && !forced && !active->subject->occupied)
+            active->subject->occupant = waiter->query->occupant;
         if (active || forced)
             return active;
-        EACH_BIT (i, waiter->deciding) {
-            charges[i].outcome.overflow = true;
-            engine->stats.budgets.table.overflows++;
-        }
+        overflow_subject(engine, waiter, room);
     }
 }
 
@@ -201,7 +211,11 @@ void waiter_resume(struct engine *engine, struct waiter *waiter)
 {
     assert(waiter->active);
     list_remove(&waiter->link);
-    end_subject(engine, waiter->active, waiter);
+    if (waiter->room == ROOM_FREE)
+        end_subject(engine, waiter->active, waiter);
+    else
+        overflow_subject(engine, waiter, waiter->room);
+    waiter->room = ROOM_FREE;
     waiter->active = NULL;
 
     struct active_subject *active = advance(engine, waiter);
@@ -231,6 +245,7 @@ static void leave_swap(struct waiter *waiter)
 void waiter_give_up(struct engine *engine, struct waiter *waiter)
 {
     leave_swap(waiter);
+    waiter->room = ROOM_FREE;
     /* If the store is answering, other gateways are spending, and a share on top could pass a ceiling. */
     if (waiter->active->is_cut_off)
         decide_cut_off(engine, waiter->active, waiter);

@@ -29,16 +29,28 @@ static size_t state_weight(const struct shared_state *state)
     return state->budgets.cap + state->holdings.cap + state->loans.cap + state->writers.cap;
 }
 
+static void occupy(struct engine *engine, struct known_subject *subject, size_t bytes)
+{
+    occupancy_change(&engine->settings.limiter->occupancy, subject->occupant, subject->occupied, bytes);
+    subject->occupied = subject->occupant ? (uint32_t)bytes : 0;
+}
+
 void subject_weigh(struct engine *engine, struct known_subject *subject)
 {
     const struct active_subject *active = subject->active;
-    size_t weight = sizeof *subject + subject->value_len + OVERHEAD;
+    const size_t idle_weight = sizeof *subject + subject->value_len + OVERHEAD;
+    size_t weight = idle_weight;
     if (active)
         weight += sizeof *active + state_weight(&active->view) + state_weight(&active->owed) +
                   state_weight(&active->owed_drafted) + active->local_budgets.cap + active->refunds.cap +
                   active->draft.cap + active->lost.cap;
     engine->memory += weight - subject->weight;
     subject->weight = weight;
+    /* A share pays for what lasts: a value in the store, and in an outage what is owed. */
+    if (active && active->is_cut_off && active_owes(active))
+        occupy(engine, subject, weight);
+    else
+        occupy(engine, subject, subject->value_len ? idle_weight : 0);
 }
 
 void subject_changed(struct engine *engine, struct known_subject *subject, bool at_once)
@@ -66,6 +78,11 @@ void active_close(struct engine *engine, struct active_subject *active)
     free(active);
     subject->active = NULL;
     subject_weigh(engine, subject);
+    /* It is the first to go, or subjects that were given no room would push out the ones that are counted. */
+    if (subject->value_len == 0) {
+        list_remove(&subject->by_use);
+        list_append(engine->by_use.next, &subject->by_use);
+    }
 }
 
 void subject_free(struct engine *engine, struct known_subject *subject)
@@ -78,6 +95,7 @@ void subject_free(struct engine *engine, struct known_subject *subject)
     *link = subject->next;
     list_remove(&subject->by_use);
     list_remove(&subject->unsaved);
+    occupy(engine, subject, 0);
     engine->memory -= subject->weight;
     engine->stats.budgets.table.subjects--;
     free(subject->value);
@@ -101,6 +119,39 @@ void subjects_expire(struct engine *engine)
 {
     for (size_t i = 0; i < MIN(EXPIRY_TRIES, engine->stats.budgets.table.subjects); i++)
         evict(engine, engine->now.steady_ns);
+}
+
+/* A subject takes up to twice its weight in the store, and half of that is for keys, records and usage. */
+static uint64_t room_in_store(const struct engine *engine)
+{
+    const uint64_t cap = engine->settings.limiter->memory.most;
+    if (!engine->store_memory || engine->subjects_cut_off)
+        return cap;
+    return MIN(cap, engine->store_memory / 4 / engine->gateways);
+}
+
+enum room subject_room(struct engine *engine, const struct waiter *waiter)
+{
+    bool spends = false, favoured = false;
+    EACH_BIT (i, waiter->deciding) {
+        const struct weir_charge *charge = &waiter->query->charges[i];
+        if (charge_is_forced(charge))
+            return ROOM_FREE;
+        spends |= charge->cost && !(charge->flags & WEIR_PEEK);
+        favoured |= charge->flags & CHARGE_FAVOURED;
+    }
+    if (!spends)
+        return ROOM_FREE;
+    /* Verified callers that have little are never short of room, as the gateway can forget their values. So
+     * what they have is not held against the others either. */
+    const struct occupancy *occupancy = &engine->settings.limiter->occupancy;
+    const bool verified = waiter->query->occupant & OCCUPANT_VERIFIED;
+    const enum room room = occupancy_room(occupancy, waiter->query->occupant, favoured,
+                                          verified ? occupancy->verified : 0, room_in_store(engine));
+    if (room == ROOM_FREE || (room == ROOM_FULL && verified))
+        return ROOM_FREE;
+    subjects_expire(engine); /* its share may be full of idle subjects */
+    return room;
 }
 
 static bool is_full(const struct engine *engine)

@@ -111,7 +111,9 @@ static void put_back(struct active_subject *active)
     for (struct list *link; (link = list_shift(&active->waiting));)
         list_append(&active->drafted, link);
     for (struct list *link; (link = list_shift(&active->drafted));) {
-        CONTAINER_OF(link, struct waiter, link)->is_drafted = false;
+        struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
+        waiter->is_drafted = false;
+        waiter->room = ROOM_FREE;
         list_append(&active->waiting, link);
     }
 }
@@ -177,7 +179,12 @@ static bool draft_waiters(struct engine *engine, struct active_subject *active)
         struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
         list_append(&active->drafted, link);
         waiter->is_drafted = true;
-        changed |= waiter_decide(engine, active, waiter, FROM_DRAFT);
+        /* Without room it still waits for the swap: another gateway may have made the value. */
+        waiter->room = active->subject->value_len ? ROOM_FREE : subject_room(engine, waiter);
+        if (waiter->room == ROOM_FREE)
+            changed |= waiter_decide(engine, active, waiter, FROM_DRAFT);
+        else
+            waiter_clear_outcomes(waiter);
     }
     return changed;
 }

@@ -157,6 +157,7 @@ static void take_fleet_state(struct driver *driver, struct fleet_state state, st
     }
     const bool was_set = engine_clock(driver->engine)->is_set && !engine_clock(driver->engine)->is_guess;
     engine_heartbeat(driver->engine, sample, state.gateways);
+    engine_set_store_memory(driver->engine, state.maxmemory);
     /* The store may have restarted, or been replaced. */
     if (driver->missed_ns || !state.knew_gateway)
         engine_resync(driver->engine);

@@ -36,4 +36,5 @@ for name, seen_s in pairs(fleet) do
     end
   end
 end
-return {fleet.seed or '0', running, time[1], time[2], fleet.skew or '0', known}
+local _, most = require('db.redis.lib.memory').room(1)
+return {fleet.seed or '0', running, time[1], time[2], fleet.skew or '0', known, most == math.huge and 0 or most}

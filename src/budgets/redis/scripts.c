@@ -119,6 +119,7 @@ struct fleet_state fleet_state_of(const redisReply *reply)
         .store_ns = redis_u64(redis_at(reply, 2)) * NS_PER_S + redis_u64(redis_at(reply, 3)) * NS_PER_US,
         .skew_ns = (int64_t)redis_u64(redis_at(reply, 4)),
         .knew_gateway = redis_u64(redis_at(reply, 5)) != 0,
+        .maxmemory = redis_u64(redis_at(reply, 6)),
     };
 }
 

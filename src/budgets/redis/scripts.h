@@ -46,7 +46,8 @@ struct fleet_state {
     uint64_t gateways;
     uint64_t store_ns;
     int64_t skew_ns;
-    bool knew_gateway; /* as running, before this heartbeat */
+    bool knew_gateway;  /* as running, before this heartbeat */
+    uint64_t maxmemory; /* 0 for none */
 };
 
 struct fleet_state fleet_state_of(const redisReply *reply);

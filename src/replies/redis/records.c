@@ -246,8 +246,10 @@ static struct record_client *open_client(struct record_store *store, uv_loop_t *
 
 static unsigned sweep(void *context)
 {
-    struct redis_keyspace *keyspace = context;
-    return keyspace->checked && record_script_sweep(keyspace) ? 0 : SWEEP_EVERY_MS;
+    struct redis_records *records = context;
+    return records->keyspace->checked && record_script_sweep(records->keyspace, &records->base)
+               ? 0
+               : SWEEP_EVERY_MS;
 }
 
 bool redis_records_init(struct redis_records *records, struct redis_keyspace *keyspace,
@@ -255,7 +257,7 @@ bool redis_records_init(struct redis_records *records, struct redis_keyspace *ke
 {
     *records =
         (struct redis_records){.base.open_client = open_client, .keyspace = keyspace, .settings = settings};
-    return periodic_start(&records->sweeper, sweep, keyspace) ||
+    return periodic_start(&records->sweeper, sweep, records) ||
            error_set(error, "cannot start deleting expired idempotency records: out of threads");
 }
 
@@ -280,7 +282,8 @@ bool redis_records_restore(struct redis_keyspace *keyspace, const struct record_
     const enum record_result result = record_script_result(reply, &query);
     record_drop_reply(&query.found);
     freeReplyObject(reply);
-    if (result == RECORD_NO_MEMORY || record_reply_bytes(&query.mine) > query.caps.max_reply_bytes)
+    if (result == RECORD_NO_MEMORY || result == RECORD_CALLER_FULL || result == RECORD_STORE_FULL ||
+        record_reply_bytes(&query.mine) > query.caps.max_reply_bytes)
         return error_set(error, "the store has no room for the idempotency records; raise its maxmemory");
     if (result != RECORD_OK)
         return true;

@@ -2,8 +2,10 @@
 local record, sizes = require('replies.redis.lib.record'), require('replies.redis.lib.sizes')
 if record.is_mine then
   sizes.refund(record.entry)
+  require('replies.redis.lib.occupancy').refund(record.lot)
   redis.call('ZREM', record.due, record.id)
-  redis.call('HDEL', record.key, 'state', 'token', 'alive', 'renewed', 'entry', 'request', 'print')
+  redis.call('HDEL', record.key, 'state', 'token', 'alive', 'renewed', 'entry', 'lot', 'extra',
+             'request', 'print')
 elseif record.state then
   return 0
 end

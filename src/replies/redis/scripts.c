@@ -17,8 +17,24 @@ extern const char replies_claim_lua[], replies_conclude_lua[], replies_delete_ex
 
 enum { SWEEP_MOST = 256 };
 
-/* In the reply to a recall or a claim. A granted claim has at most the result and REPLY_ROOM. */
-enum { RESULT, STATE, REQUEST, BODY, STATUS, FIELDS, REPLY, TRAILERS, FINGERPRINT, REPLY_ROOM = 1 };
+/* In the reply to find_expired.lua. */
+enum { REFUNDED, STORED_BYTES, UNVERIFIED_BYTES, FIRST_EXPIRED };
+
+/* In the reply to a recall or a claim. A granted claim has at most the result and REPLY_ROOM, and one
+ * that found no room has WAIT_MS. */
+enum {
+    RESULT,
+    STATE,
+    REQUEST,
+    BODY,
+    STATUS,
+    FIELDS,
+    REPLY,
+    TRAILERS,
+    FINGERPRINT,
+    REPLY_ROOM = 1,
+    WAIT_MS = 1
+};
 
 static void add_record_key(struct redis_args *args, const char *prefix, const struct digest *id)
 {
@@ -46,6 +62,7 @@ static void add_common(struct redis_args *args, const char *prefix, const struct
     redis_args_add_key(args, prefix, "{records}:signatures");
     add_record_key(args, prefix, &query->alias.id);
     redis_args_add_key(args, prefix, "{records}:due");
+    redis_args_add_key(args, prefix, "{records}:lots");
     redis_args_add_u64(args, now_ms);
     redis_args_add_u64(args, query->token);
     add_start(args, &query->signature, record_has_signature(query) ? SIGNATURE_BYTES : 0);
@@ -54,6 +71,7 @@ static void add_common(struct redis_args *args, const char *prefix, const struct
 
 static void add_caps(struct redis_args *args, const struct record_query *query)
 {
+    redis_args_add_u64(args, query->occupant);
     redis_args_add_u64(args, query->caller);
     redis_args_add_u64(args, query->caps.max_caller_bytes);
     redis_args_add_u64(args, query->caps.max_total_bytes);
@@ -117,7 +135,7 @@ static bool delete_expired(struct redis_keyspace *keyspace, const redisReply *fo
 {
     struct redis_args args = {0};
     redis_args_add_key(&args, keyspace->prefix, "{records}:due");
-    for (size_t i = 1; i < redis_count(found); i++) {
+    for (size_t i = FIRST_EXPIRED; i < redis_count(found); i++) {
         char name[sizeof "{records}:" + 2 * sizeof(struct digest)];
         snprintf(name, sizeof name, "{records}:%.*s", SPAN_ARG(redis_span(redis_at(found, i))));
         redis_args_add_key(&args, keyspace->prefix, name);
@@ -127,18 +145,21 @@ static bool delete_expired(struct redis_keyspace *keyspace, const redisReply *fo
                                   &(struct error){""});
 }
 
-bool record_script_sweep(struct redis_keyspace *keyspace)
+bool record_script_sweep(struct redis_keyspace *keyspace, struct record_store *store)
 {
     const uint64_t now_ms = clock_expiry_ns(STEP_DOUBTED_NS) / NS_PER_MS;
     struct redis_args args = {0};
     add_common(&args, keyspace->prefix, &(struct record_query){0}, now_ms);
     redis_args_add_u64(&args, SWEEP_MOST);
 
-    /* How many entries it refunded, and then the records to delete. */
     redisReply *found = redis_keyspace_run(keyspace, replies_find_expired_lua, &args, &(struct error){""});
-    size_t swept = redis_u64(redis_at(found, 0));
-    if (redis_count(found) > 1)
-        swept = delete_expired(keyspace, found, now_ms) ? MAX(swept, redis_count(found) - 1) : 0;
+    size_t swept = redis_u64(redis_at(found, REFUNDED));
+    if (found) {
+        store->stored_bytes = redis_u64(redis_at(found, STORED_BYTES));
+        store->unverified_bytes = redis_u64(redis_at(found, UNVERIFIED_BYTES));
+    }
+    if (redis_count(found) > FIRST_EXPIRED)
+        swept = delete_expired(keyspace, found, now_ms) ? MAX(swept, redis_count(found) - FIRST_EXPIRED) : 0;
     freeReplyObject(found);
     return swept == SWEEP_MOST;
 }
@@ -169,7 +190,9 @@ enum record_result record_script_result(const redisReply *reply, struct record_q
     if (!redis_count(reply) || result > RECORD_NO_MEMORY ||
         (redis_count(reply) > REQUEST && !read_record(reply, &query->found)))
         return RECORD_FAILED;
-    if (redis_count(reply) == REPLY_ROOM + 1)
+    if (result != RECORD_OK && redis_count(reply) == WAIT_MS + 1)
+        query->wait_ms = redis_u64(redis_at(reply, WAIT_MS));
+    else if (redis_count(reply) == REPLY_ROOM + 1)
         query->caps.max_reply_bytes =
             MIN(query->caps.max_reply_bytes, redis_u64(redis_at(reply, REPLY_ROOM)));
     return (enum record_result)result;

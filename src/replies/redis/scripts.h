@@ -4,6 +4,7 @@
  *   PREFIX:{records}:due         a sorted set of their IDs by expiry
  *   PREFIX:{records}:sizes       a hash of the bytes stored for each caller, and for `all`
  *   PREFIX:{records}:ledger      the charges to `sizes`: a sorted set of entries, by when to refund them
+ *   PREFIX:{records}:lots        the same for the shares in `sizes`: see lib/occupancy.lua
  *   PREFIX:{records}:signatures  a sorted set of "SIGNATURE:ENTRY", in the order of the alphabet
  *
  * An entry is "CALLER:BYTES:TOKEN", and for a record with a signature also ":SIGNATURE:BODY".
@@ -24,7 +25,7 @@ const char *record_script_prepare(enum record_step step, const char *prefix, con
 
 /* Deletes some of the expired records. True if more may remain. It blocks, and leaves a store that fails to
  * be reported by whatever needs it. */
-bool record_script_sweep(struct redis_keyspace *keyspace);
+bool record_script_sweep(struct redis_keyspace *keyspace, struct record_store *store);
 
 /* Reads the reply to a recall or a claim, and sets `found`. */
 enum record_result record_script_result(const redisReply *reply, struct record_query *query);

@@ -134,6 +134,7 @@ static void sweep(struct records *records)
     bool more = false, ok = sql_begin(records->sql, SQL_WRITE, &error);
     if (ok) {
         more = record_rows_sweep(records->sql, clock_steady_ns() / NS_PER_MS);
+        record_rows_measure(records->sql, &records->base);
         ok = sql_end(records->sql, &error);
     }
     record_store_report(&records->base, ok ? NULL : error.text, false);

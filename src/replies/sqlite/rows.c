@@ -1,8 +1,18 @@
 #include "replies/sqlite/rows.h"
 
 #include "base/clock.h"
+#include "replies/room.h"
 
 enum { EVERYONE = 0, SWEEP_ROWS = 256 };
+
+/* Rows of `shares`, besides the occupants, who have their own numbers. A network's is -2 less its number. */
+enum { UNVERIFIED = -1, FIRST_NETWORK = -2 };
+
+/* For the triggers: adds to the rows of `shares` that count a record. */
+#define ADD_TO_SHARES(row, bytes)                                                                            \
+    "  INSERT INTO shares VALUES (" row ".occupant, " bytes "), (-2 - (" row ".occupant >> 16), " bytes ")," \
+    "    (-1, iif(" row ".occupant >> 30, 0, " bytes                                                         \
+    ")) ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes;"
 
 /* `sizes` has the bytes stored for each caller, and under 0 for all. Triggers keep it true. */
 static const char *const migrations[] = {
@@ -28,6 +38,22 @@ static const char *const migrations[] = {
     "ALTER TABLE records ADD COLUMN print BLOB;"
     "ALTER TABLE records ADD COLUMN signature BLOB;"
     "CREATE INDEX records_signature ON records (signature) WHERE signature IS NOT NULL;",
+    "ALTER TABLE records ADD COLUMN occupant INTEGER NOT NULL DEFAULT 0;"
+    "DROP INDEX records_expiry;"
+    "CREATE INDEX records_expiry ON records (expires_ms, caller, occupant, bytes);"
+    "CREATE TABLE shares (id INTEGER PRIMARY KEY, bytes INTEGER NOT NULL);"
+    "CREATE TRIGGER share_added AFTER INSERT ON records WHEN new.occupant BEGIN" ADD_TO_SHARES(
+        "new", "new.bytes") "END;"
+                            "CREATE TRIGGER share_grown AFTER UPDATE OF bytes ON records WHEN new.occupant "
+                            "BEGIN" ADD_TO_SHARES(
+                                "new",
+                                "new.bytes - old.bytes") "END;"
+                                                         "CREATE TRIGGER share_deleted AFTER DELETE ON "
+                                                         "records WHEN old.occupant BEGIN" ADD_TO_SHARES(
+                                                             "old",
+                                                             "-old.bytes") "  DELETE FROM shares WHERE id = "
+                                                                           "old.occupant AND bytes = 0;"
+                                                                           "END;",
     NULL,
 };
 
@@ -102,11 +128,39 @@ static uint64_t bytes_of(struct sql *sql, uint64_t caller)
     return sql_next(sql, row) ? sql_u64(row, 0) : 0;
 }
 
-static enum record_result check_room(struct sql *sql, const struct record_query *query, uint64_t bytes)
+static uint64_t share_of(struct sql *sql, int64_t id)
 {
-    if (bytes_of(sql, query->caller) + bytes > query->caps.max_caller_bytes)
-        return RECORD_CALLER_FULL;
-    return bytes_of(sql, EVERYONE) + bytes > query->caps.max_total_bytes ? RECORD_STORE_FULL : RECORD_OK;
+    sqlite3_stmt *row = sql_query(sql, "SELECT bytes FROM shares WHERE id = ?", SQL_INT(id));
+    return sql_next(sql, row) ? sql_u64(row, 0) : 0;
+}
+
+static struct record_standing standing_of(struct sql *sql, const struct record_query *query)
+{
+    const int64_t network = query->occupant >> OCCUPANT_NETWORK_SHIFT;
+    return (struct record_standing){
+        .caller = bytes_of(sql, query->caller),
+        .shares = {.own = share_of(sql, query->occupant),
+                   .network = share_of(sql, FIRST_NETWORK - network),
+                   .unverified = share_of(sql, UNVERIFIED),
+                   .used = bytes_of(sql, EVERYONE),
+                   .most = query->caps.max_total_bytes},
+    };
+}
+
+/* When enough records will have expired for the query's claim. */
+static uint64_t room_at_ms(struct sql *sql, const struct record_query *query, struct record_standing standing)
+{
+    sqlite3_stmt *row =
+        sql_query(sql, "SELECT expires_ms, caller, occupant, bytes FROM records ORDER BY expires_ms LIMIT ?",
+                  SQL_INT(RECORD_RELEASES_SEEN));
+    while (sql_next(sql, row)) {
+        record_standing_release(&standing, query, sql_u64(row, 1), (uint32_t)sql_u64(row, 2),
+                                sql_u64(row, 3));
+        if (record_room_for_claim(&standing, query) == RECORD_OK)
+            return sql_u64(row, 0);
+    }
+    row = sql_query(sql, "SELECT max(expires_ms) FROM records");
+    return sql_next(sql, row) ? sql_u64(row, 0) : 0;
 }
 
 static void delete_row(struct sql *sql, const struct digest *id)
@@ -119,11 +173,12 @@ static bool insert_row(struct sql *sql, const struct record_query *query)
     const uint64_t life_ns = query->caps.keep_ns + clock_uncounted_ns();
     return sql_run(sql,
                    "INSERT OR IGNORE INTO records (id, caller, bytes, expires_ms, request, state, print, "
-                   "signature) VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0))",
+                   "signature, occupant) VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?)",
                    SQL_DIGEST(&query->id), SQL_INT(query->caller), SQL_INT(RECORD_OVERHEAD_BYTES),
                    SQL_INT(divide_up(clock_steady_ns() + life_ns, NS_PER_MS)),
                    SQL_DIGEST(&query->mine.request), SQL_INT(RECORD_LOST),
-                   SQL_BLOB(request_fingerprint_span(&query->mine.fingerprint)), signature_of(query)) == 1;
+                   SQL_BLOB(request_fingerprint_span(&query->mine.fingerprint)), signature_of(query),
+                   SQL_INT(query->occupant)) == 1;
 }
 
 enum record_result record_rows_claim(struct sql *sql, struct record_query *query, uint64_t now_ms)
@@ -133,7 +188,12 @@ enum record_result record_rows_claim(struct sql *sql, struct record_query *query
         return read;
     if (query->found.state != RECORD_ABSENT)
         return RECORD_TAKEN;
-    const enum record_result room = check_room(sql, query, RECORD_OVERHEAD_BYTES);
+    const struct record_standing standing = standing_of(sql, query);
+    const enum record_result room = record_room_for_claim(&standing, query);
+    if (room != RECORD_OK) {
+        const uint64_t at_ms = room_at_ms(sql, query, standing);
+        query->wait_ms = at_ms - MIN(at_ms, now_ms);
+    }
     if (room != RECORD_OK || insert_row(sql, query))
         return room;
     delete_row(sql, &query->id); /* expired, and not yet swept */
@@ -147,9 +207,8 @@ void record_rows_conclude(struct sql *sql, const struct record_query *query)
         delete_row(sql, &query->id);
         return;
     }
-    /* The reply that crosses a cap is still kept, so a caller whose requests come one at a time loses none.
-     */
-    if (record.state == RECORD_SAVED && check_room(sql, query, 0) != RECORD_OK)
+    const struct record_standing standing = standing_of(sql, query);
+    if (record.state == RECORD_SAVED && !record_room_for_reply(&standing, query))
         record.state = RECORD_TOO_LARGE;
     if (record.state != RECORD_SAVED)
         record.fields = record.reply = record.trailers = (struct buf){0};
@@ -167,10 +226,12 @@ bool record_rows_each(struct sql *sql, uint64_t now_ms, record_visitor *visit, v
                       struct error *error)
 {
     bool ok = true;
-    sqlite3_stmt *row = sql_query(
-        sql, "SELECT id, caller, expires_ms, signature FROM records WHERE expires_ms > ?", SQL_INT(now_ms));
+    sqlite3_stmt *row =
+        sql_query(sql, "SELECT id, caller, expires_ms, signature, occupant FROM records WHERE expires_ms > ?",
+                  SQL_INT(now_ms));
     while (ok && sql_next(sql, row)) {
         struct record_query query = {.caller = sql_u64(row, 1),
+                                     .occupant = (uint32_t)sql_u64(row, 4),
                                      .caps.keep_ns = (sql_u64(row, 2) - now_ms) * NS_PER_MS};
         RECORD_READ_FIELD(&query.id, sql_span(row, 0));
         RECORD_READ_FIELD(&query.signature, sql_span(row, 3));
@@ -181,6 +242,12 @@ bool record_rows_each(struct sql *sql, uint64_t now_ms, record_visitor *visit, v
         record_drop_reply(&query.mine);
     }
     return ok;
+}
+
+void record_rows_measure(struct sql *sql, struct record_store *store)
+{
+    store->stored_bytes = bytes_of(sql, EVERYONE);
+    store->unverified_bytes = share_of(sql, UNVERIFIED);
 }
 
 bool record_rows_sweep(struct sql *sql, uint64_t now_ms)

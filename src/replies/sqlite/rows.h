@@ -16,5 +16,8 @@ void record_rows_conclude(struct sql *sql, const struct record_query *query);
 bool record_rows_each(struct sql *sql, uint64_t now_ms, record_visitor *visit, void *context,
                       struct error *error);
 
+/* Sets the store's `stored_bytes` and `unverified_bytes`. */
+void record_rows_measure(struct sql *sql, struct record_store *store);
+
 /* Deletes some of the expired rows. True if more may remain. */
 bool record_rows_sweep(struct sql *sql, uint64_t now_ms);

@@ -27,11 +27,4 @@ function sizes.refund(entry)
   return expiry_ms
 end
 
--- Returns the result for the cap that `bytes` more would pass, or nil.
-function sizes.over_cap(bytes, caller, caller_cap, total_cap)
-  local own, all = unpack(redis.call('HMGET', record.sizes, caller, 'all'))
-  if (own or 0) + bytes > tonumber(caller_cap) then return record.CALLER_FULL end
-  if (all or 0) + bytes > tonumber(total_cap) then return record.STORE_FULL end
-end
-
 return sizes
