@@ -33,6 +33,7 @@ struct admin_view {
 enum idempotent_outcome { IDEMPOTENT_OUTCOMES(OUTCOME_NAME) IDEMPOTENT_OUTCOME_COUNT };
 
 struct admin_host_stats {
+    struct shares_stats shares;
     uint64_t connections;         /* from clients, open now */
     uint64_t deferred, deferrals; /* refusals of floods that wait now, and that ever did */
     uint64_t reloads, failed_reloads;

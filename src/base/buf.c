@@ -6,6 +6,8 @@
 
 enum { SMALLEST = 256 };
 
+_Thread_local size_t buf_growth;
+
 void buf_fini(struct buf *buf)
 {
     free(buf->ptr);
@@ -20,6 +22,7 @@ bool buf_grow(struct buf *buf, size_t extra)
         buf->failed = true;
         return false;
     }
+    buf_growth += cap - buf->cap;
     buf->ptr = grown;
     buf->cap = cap;
     return true;

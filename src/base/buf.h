@@ -13,6 +13,9 @@ struct buf {
     bool fixed; /* `ptr` is its maker's storage, so it cannot grow and is not for buf_fini */
 };
 
+/* How much this thread's buffers have grown. Whoever watches it also clears it. */
+extern _Thread_local size_t buf_growth;
+
 void buf_fini(struct buf *buf);
 bool buf_grow(struct buf *buf, size_t extra);
 

@@ -23,6 +23,7 @@ enum lock_rank {
     LOCK_TLS,          /* one TLS context, or the making of one */
     LOCK_TLS_DEFAULTS, /* what all TLS contexts share */
     LOCK_CLIENT,       /* one libweir-client's requests */
+    LOCK_SHARES,       /* the census of connections and buffers */
     LOCK_LOG,          /* one log's waiting lines */
 };
 

@@ -134,6 +134,16 @@ static void body_came(struct exchange *exchange, struct span body, bool whole)
     transaction_admit(txn);
 }
 
+static void peek_at_body(struct transaction *txn)
+{
+    exchange_peek(transaction_exchange(txn), FIELD_MAX_BODY, body_came);
+}
+
+static void gather_body(struct transaction *txn)
+{
+    exchange_gather(transaction_exchange(txn), FIELD_MAX_BODY, body_came);
+}
+
 /* The verdict */
 
 static void pass(struct transaction *txn)
@@ -182,6 +192,8 @@ void transaction_admit(struct transaction *txn)
 {
     const enum decision_step step = decision_advance(&txn->decision, txn->now);
     txn->counted = true;
+    if (txn->decision.forwards)
+        transaction_name_tenant(txn);
     if (txn->decision.unknown_credential)
         warn_about_unknown_credential(txn->decision.unknown_credential);
     if (step == DECISION_READY) {
@@ -189,9 +201,9 @@ void transaction_admit(struct transaction *txn)
     } else if (step == DECISION_NEEDS_RECORD) {
         transaction_recall(txn);
     } else if (step == DECISION_NEEDS_BODY_START) {
-        exchange_peek(transaction_exchange(txn), FIELD_MAX_BODY, body_came);
+        transaction_screen(txn, peek_at_body);
     } else if (step == DECISION_NEEDS_BODY) {
-        exchange_gather(transaction_exchange(txn), FIELD_MAX_BODY, body_came);
+        transaction_screen(txn, gather_body);
     } else {
         transaction_turn_away(txn, step, transaction_admit);
     }

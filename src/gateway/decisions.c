@@ -15,6 +15,8 @@ static void serve(struct exchange *exchange)
     struct transaction *txn = transaction_of(exchange);
     struct decisions_transaction *asking = decisions_transaction_of(txn);
     const struct span path = exchange->request.path;
+    /* Whoever may ask is a server of ours, and its connections carry every caller's questions. */
+    exchange_set_tenant(exchange, tenant_of_address(&exchange->peer.address) + 1, true, true);
     if (span_equal(path, SPAN("/forward-auth")))
         forward_auth_serve(asking);
     else if (!span_equal(path, SPAN("/v1/decide")))
@@ -78,6 +80,7 @@ static void on_finished(struct exchange *exchange)
 const struct exchange_handler decisions_handler = {
     .state_size = sizeof(struct decisions_transaction),
     .keeps_status = true,
+    .has_tenants = true,
     .request = on_request,
     .abandoned = transaction_abandoned,
     .finished = on_finished,

@@ -51,7 +51,8 @@ static void check(uv_timer_t *timer)
     if (busy && uv_now(&server->loop) < server->drain_until_ms)
         return;
     if (busy)
-        log_warn("stopping with %u connections still open", atomic_load(&server->services.connections));
+        log_warn("stopping with %u connections still open",
+                 (unsigned)shares_stats(server->services.shares).used[RESOURCE_CONNECTIONS]);
     uv_timer_stop(timer);
     uv_stop(&server->loop);
 }

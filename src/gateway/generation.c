@@ -7,20 +7,33 @@
 #include "base/clock.h"
 #include "proxy/upstream.h"
 
-enum { RESERVED_FILES = 128 };
+/* The store, the logs and the listeners need descriptors too. */
+enum { OWN_FILES = 96, FILES_PER_WORKER = 8, MOST_ADMIN_SOCKETS = 1024 };
 
 static uint32_t to_ms(uint64_t ns)
 {
     return (uint32_t)MIN(divide_up(ns, NS_PER_MS), UINT32_MAX);
 }
 
-/* Each client may need a second descriptor for its upstream, and the store needs some of its own. */
-static uint32_t affordable_connections(uint32_t wanted)
+static uint32_t open_file_limit(void)
 {
     struct rlimit files = {RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_NOFILE, &files);
-    return (uint32_t)MIN(wanted,
-                         files.rlim_cur - MIN(files.rlim_cur / 2, MAX(RESERVED_FILES, files.rlim_cur / 4)));
+    return (uint32_t)MIN(files.rlim_cur, INT32_MAX);
+}
+
+uint32_t admin_sockets(void)
+{
+    return MIN(open_file_limit() / 16, MOST_ADMIN_SOCKETS);
+}
+
+/* What is left for clients and upstreams. Each cap on sockets may be passed by an eighth for a moment. */
+static uint32_t affordable_sockets(const struct config *config)
+{
+    const uint32_t files = open_file_limit();
+    const uint32_t workers = config->workers ? config->workers : uv_available_parallelism();
+    const uint32_t reserved = OWN_FILES + workers * FILES_PER_WORKER + admin_sockets() / 8 * 9;
+    return (files - MIN(files / 2, reserved)) / 9 * 8;
 }
 
 static struct proxy_limits limits_of(const struct config *config)
@@ -39,7 +52,9 @@ static struct proxy_limits limits_of(const struct config *config)
         .tunnel_ms = to_ms(timeouts->tunnel_ns),
         .pooled_ms = to_ms(timeouts->upstream_idle_ns),
         .keep_alive_ms = to_ms(timeouts->keep_alive_ns),
-        .connections = affordable_connections(config->max_connections),
+        .connections = config->max_connections,
+        .sockets = affordable_sockets(config),
+        .buffered_bytes = 128 << 20,
     };
 }
 

@@ -18,6 +18,9 @@ struct loaded_config *loaded_config_new(struct config *config, struct weir_limit
 struct loaded_config *loaded_config_hold(struct loaded_config *loaded);
 void loaded_config_release(struct loaded_config *loaded);
 
+/* How many sockets are set aside for the admin address. */
+uint32_t admin_sockets(void);
+
 /* One worker's share of a loaded configuration. Any thread may make one, and it is then that worker's alone.
  */
 struct generation {

@@ -1,5 +1,6 @@
 #include "gateway/server.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -13,7 +14,8 @@
 #include "store/store.h"
 #include "usage/usage.h"
 
-enum { ADMIN_CONNECTIONS = 1024 };
+/* Left to itself, the C library raises both of these to keep tens of megabytes that were once in use. */
+enum { MAPPED_BYTES = 1 << 20, KEPT_FREE_BYTES = 4 << 20 };
 
 static struct admin_view acquire_view(void *context)
 {
@@ -36,7 +38,8 @@ static struct admin_host_stats read_stats(void *context)
 {
     struct server *server = context;
     return (struct admin_host_stats){
-        .connections = atomic_load(&server->services.connections),
+        .connections = shares_stats(server->services.shares).used[RESOURCE_CONNECTIONS],
+        .shares = shares_stats(server->services.shares),
         .deferred = atomic_load(&server->services.floods.deferred),
         .deferrals = atomic_load(&server->services.floods.deferrals),
         .reloads = server->reloader.successes,
@@ -93,11 +96,13 @@ static bool start_workers(struct server *server, struct error *error)
     const size_t count = wanted ? wanted : uv_available_parallelism();
     server->workers = calloc(count, sizeof(struct worker *));
     server->net = net_new(&server->loop);
-    server->proxy = server->net ? proxy_new(server->net, &server->admin_connections) : NULL;
+    server->services.shares = shares_new();
+    server->admin_shares = shares_new();
+    server->proxy = server->net ? proxy_new(server->net, server->admin_shares) : NULL;
     if (!server->workers || !server->proxy)
         return error_set(error, "out of memory");
     struct proxy_limits admin_limits = proxy_default_limits;
-    admin_limits.connections = ADMIN_CONNECTIONS;
+    admin_limits.sockets = admin_sockets();
     proxy_set_limits(server->proxy, &admin_limits);
     for (; server->worker_count < count; server->worker_count++)
         if (!(server->workers[server->worker_count] = worker_new(&server->services, error)))
@@ -136,6 +141,8 @@ struct server *server_new(const struct config_source *source, struct config *con
                           struct error *error)
 {
     file_raise_limit();
+    mallopt(M_MMAP_THRESHOLD, MAPPED_BYTES);
+    mallopt(M_TRIM_THRESHOLD, KEPT_FREE_BYTES);
     *mistake = false;
     struct server *server = calloc(1, sizeof *server);
     const int status = server ? uv_loop_init(&server->loop) : UV_ENOMEM;
@@ -194,6 +201,8 @@ void server_free(struct server *server)
     loaded_config_release(server->first);
     store_close(services->store);
     close_loop(server);
+    shares_free(services->shares);
+    shares_free(server->admin_shares);
     log_notices_to(NULL);
     log_free(server->access_log);
     log_free(server->log);

@@ -37,7 +37,7 @@ struct server {
     uv_loop_t loop;
     struct net *net;
     struct proxy *proxy;
-    atomic_uint admin_connections;
+    struct shares *admin_shares;
     uv_signal_t signals[3];
     uv_timer_t drain_timer;
     uint64_t drain_until_ms;

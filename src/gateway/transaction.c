@@ -130,6 +130,8 @@ static void on_failed(struct exchange *exchange, enum problem problem)
 
 const struct exchange_handler gateway_handler = {
     .state_size = sizeof(struct transaction),
+    .has_tenants = true,
+    .buffered = transaction_buffered,
     .request = on_request,
     .request_body = on_request_body,
     .response = on_response,

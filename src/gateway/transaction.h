@@ -55,6 +55,7 @@ struct transaction {
     /* transaction_begin zeroes only what is above. */
     struct waiter waiter;
     struct key_waiter key_waiter;
+    transaction_stage *screened; /* the stage after transaction_screen */
     struct deferral deferral;
     struct decision decision;
 };
@@ -133,6 +134,17 @@ void transaction_cancel_deferral(struct transaction *txn);
 
 /* Counts an allowed verdict, as work that floods must give way to. */
 void transaction_note_admitted(struct transaction *txn);
+
+/* shares.c */
+
+/* Tells the exchange whose it is, once the decision has found the caller. */
+void transaction_name_tenant(struct transaction *txn);
+
+/* The handler's `buffered`. */
+size_t transaction_buffered(struct exchange *exchange);
+
+/* Refuses a banned or spent caller before its body is kept. Otherwise it goes on to `next`. */
+void transaction_screen(struct transaction *txn, transaction_stage *next);
 
 /* reply.c */
 

@@ -80,7 +80,7 @@ struct worker *worker_new(struct services *services, struct error *error)
     worker->admin = services->admin;
     worker->idempotent = services->idempotent;
     worker->net = net_new(&worker->loop);
-    worker->proxy = worker->net ? proxy_new(worker->net, &services->connections) : NULL;
+    worker->proxy = worker->net ? proxy_new(worker->net, services->shares) : NULL;
     worker->budgets = store->budgets->ops->open_client(store->budgets, &worker->loop);
     worker->records = store->records->open_client(store->records, &worker->loop);
     worker->recorder = usage_recorder_new(services->usage);

@@ -15,7 +15,7 @@ struct services {
     struct admin *admin;
     struct waitlist waitlist;
     struct flood_stats floods;
-    atomic_uint connections;
+    struct shares *shares;
     _Atomic uint64_t idempotent[IDEMPOTENT_OUTCOME_COUNT];
 };
 

@@ -112,7 +112,7 @@ void listener_unbind(const struct endpoint *endpoint)
 /* Returns the errno that stopped it, or 0 after `most`. */
 static int accept_some(struct listener *listener, int most)
 {
-    while (most--) {
+    while (most-- && !listener->stopped) {
         struct sockaddr_storage peer = {0};
         const int fd = accept4(listener->fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer},
                                SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -141,9 +141,21 @@ static void on_readable(uv_poll_t *poll, int status, int events)
     deadline_set(&listener->pause, listener->net, PAUSE_MS);
 }
 
+void listener_stop(struct listener *listener)
+{
+    listener->stopped = true;
+    uv_poll_stop(&listener->poll);
+}
+
+void listener_start(struct listener *listener)
+{
+    listener->stopped = false;
+    uv_poll_start(&listener->poll, UV_READABLE, on_readable);
+}
+
 static void resume(struct deadline *pause)
 {
-    uv_poll_start(&CONTAINER_OF(pause, struct listener, pause)->poll, UV_READABLE, on_readable);
+    listener_start(CONTAINER_OF(pause, struct listener, pause));
 }
 
 bool listener_open(struct listener *listener, struct net *net, int fd, struct error *error)

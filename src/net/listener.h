@@ -19,6 +19,7 @@ struct listener {
     struct net *net;
     int fd;
     bool starved; /* of descriptors or memory */
+    bool stopped;
     struct deadline pause;
     /* Its owner sets these two. `accepted` owns the socket; after `closed` the memory may be freed. */
     void (*accepted)(struct listener *listener, int fd, const struct sockaddr_storage *peer);
@@ -27,6 +28,10 @@ struct listener {
 
 /* Takes over `fd`. On failure it closes it, and no callback follows. */
 bool listener_open(struct listener *listener, struct net *net, int fd, struct error *error);
+
+/* Connections wait in the kernel from one to the other. `accepted` may stop its listener. */
+void listener_stop(struct listener *listener);
+void listener_start(struct listener *listener);
 
 /* Accepts those that are already waiting, and closes. */
 void listener_close(struct listener *listener);

@@ -13,6 +13,8 @@ static void run_queues(uv_prepare_t *prepare)
         struct task *task = CONTAINER_OF(next, struct task, link);
         task->run(task);
     }
+    if (UNLIKELY(buf_growth >= NET_GROWTH_BYTES) && net->grew)
+        net->grew(net->grew_context);
 }
 
 struct net *net_new(uv_loop_t *loop)

@@ -10,6 +10,8 @@
 
 enum { NET_READ_BYTES = 128 << 10, NET_SPARE_BYTES = 2048, NET_SPARE_BUFFERS = 1024, NET_WHEEL_SLOTS = 128 };
 
+enum { NET_GROWTH_BYTES = 256 << 10 };
+
 struct net {
     uv_loop_t *loop;
     struct list tasks;  /* run before the loop next waits */
@@ -18,6 +20,9 @@ struct net {
     size_t deadline_count;
     int highest_fd; /* that has been watched */
     uint64_t tick;  /* the last one that the wheel has passed */
+    /* If set, it is called after a turn in which buf_growth has reached NET_GROWTH_BYTES. */
+    void (*grew)(void *context);
+    void *grew_context;
     uv_prepare_t prepare;
     uv_timer_t ticker;
     struct list wheel[NET_WHEEL_SLOTS];

@@ -17,7 +17,6 @@ struct pace {
     uv_timer_t drain;
     uint64_t stop_by_ms; /* 0 while it runs */
     struct proxy *proxy;
-    atomic_uint connections;
 };
 
 static void check_drain(uv_timer_t *timer)
@@ -83,9 +82,12 @@ bool pace_serve(struct relay *relay, struct error *error)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     struct net *net = uv_loop_init(&pace.loop) == 0 ? net_new(&pace.loop) : NULL;
-    pace.proxy = net ? proxy_new(net, &pace.connections) : NULL;
-    if (!pace.proxy)
+    struct shares *shares = shares_new();
+    pace.proxy = net ? proxy_new(net, shares) : NULL;
+    if (!pace.proxy) {
+        shares_free(shares);
         return error_set(error, "out of memory or file descriptors");
+    }
     bool served = false;
     relay->upstream = upstream_new(pace.proxy, &relay->origin, 1, error);
     if (relay->upstream) {
@@ -93,8 +95,10 @@ bool pace_serve(struct relay *relay, struct error *error)
         uv_close((uv_handle_t *)&relay->timer, NULL);
         uv_close((uv_handle_t *)&relay->copies.timer, NULL);
         upstream_free(relay->upstream);
+        uv_run(&pace.loop, UV_RUN_NOWAIT); /* its connections close */
     }
     proxy_free(pace.proxy);
+    shares_free(shares);
     net_free(net);
     uv_run(&pace.loop, UV_RUN_DEFAULT);
     uv_loop_close(&pace.loop);

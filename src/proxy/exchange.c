@@ -50,6 +50,7 @@ struct exchange *exchange_new(const struct client *client, const struct http_hea
             return NULL;
         exchange->state_size = state_size;
         list_init(&exchange->link);
+        list_init(&exchange->holding.link);
     }
     if (!h1_copy_request(&exchange->request, head, bytes, &exchange->storage)) {
         exchange_free(exchange);
@@ -63,10 +64,12 @@ struct exchange *exchange_new(const struct client *client, const struct http_hea
     exchange->over = exchange->complete = exchange->client_gone = exchange->sent = false;
     exchange->outlives_client = exchange->at_most_once = exchange->impatient = false;
     exchange->continued = exchange->tunnel = false;
-    exchange->last_told = exchange->sealed = false;
+    exchange->last_told = exchange->sealed = exchange->over_cap = false;
     exchange->response_bytes = exchange->drop = exchange->never_indexed = 0;
     exchange->body_use = BODY_USE_HOLD;
     exchange->replayable = true;
+    exchange->holding.tenant = 0;
+    exchange->holding.verified = !options->handler->has_tenants;
     exchange->holds = 1;
     exchange->handler = options->handler;
     exchange->downstream_ops = ops;
@@ -85,7 +88,10 @@ static void recycle(struct buf *buf)
 static void retire(struct exchange *exchange)
 {
     struct proxy *proxy = exchange->proxy;
+    assert(!exchange->go_on && !exchange->feeding);
     proxy->exchange_count--;
+    if (exchange->reserved_bytes)
+        exchange_unreserve(exchange, 0);
     if (proxy->spare_count == MOST_SPARES) {
         exchange_free(exchange);
         return;

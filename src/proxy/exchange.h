@@ -17,6 +17,7 @@
 #include "base/list.h"
 #include "http/message.h"
 #include "http/problem.h"
+#include "net/shares.h"
 
 struct exchange;
 struct proxy;
@@ -41,6 +42,14 @@ struct exchange_handler {
     /* An error is never sent as the 200 that gRPC's clients expect. For a handler whose client is a proxy,
      * which passes on its own caller's Content-Type and takes 200 for a yes. */
     bool keeps_status;
+
+    /* Its clients are strangers, until exchange_set_tenant says otherwise. They must send a gathered body
+     * without dawdling, and one over 64 KiB is freed as soon as it has been forwarded. */
+    bool has_tenants;
+
+    /* The bytes of bodies that the handler keeps for this exchange, besides its reservation. Default: none.
+     */
+    size_t (*buffered)(struct exchange *exchange);
 
     /* The head is complete. The body waits until the handler forwards, gathers or skims. */
     void (*request)(struct exchange *exchange);
@@ -68,6 +77,7 @@ struct exchange_handler {
     void (*finished)(struct exchange *exchange);
 };
 
+typedef void exchange_stage(struct exchange *exchange);
 typedef void exchange_gathered(struct exchange *exchange, struct span body, bool whole);
 
 struct exchange {
@@ -82,6 +92,7 @@ struct exchange {
     bool client_gone;        /* it left early */
     bool sent;               /* some of the request may have reached an upstream */
     bool request_ended;      /* all of the request's body has been read */
+    bool body_arrived;       /* it came with the head, so gathering it needs no wait */
     uint64_t response_bytes; /* of body, sent to the client */
 
     /* For the handler to set, before it forwards. */
@@ -96,9 +107,12 @@ struct exchange {
     bool replayable;  /* `body` holds all that has been read */
     bool continued;   /* 100 Continue has been sent */
     bool tunnel;
-    bool sealed;    /* the response is whole, and only the upload goes on */
-    bool last_told; /* the handler has seen the body's end */
-    bool resent;    /* it was sent on a connection that died, so this is its last attempt */
+    bool sealed;        /* the response is whole, and only the upload goes on */
+    bool last_told;     /* the handler has seen the body's end */
+    bool resent;        /* it was sent on a connection that died, so this is its last attempt */
+    bool over_cap;      /* its connection may be one too many, so it is not forwarded until that is known */
+    bool body_reserved; /* for the gathering under way */
+    bool feeding;       /* `body` goes upstream in pieces, and `body_fed` bytes have gone */
     uint8_t attempts;
     uint32_t holds;
     const struct exchange_handler *handler;
@@ -115,7 +129,12 @@ struct exchange {
     struct buf hop_names; /* the list in the response's Connection */
     size_t gather_most;
     exchange_gathered *gathered;
-    struct list link; /* among the spare, or those that outlived their client */
+    uint64_t gather_began_ms;
+    size_t body_fed;
+    size_t reserved_bytes, wanted_bytes;
+    exchange_stage *go_on;  /* while it waits for room */
+    struct holding holding; /* has its tenant */
+    struct list link;       /* among the spare, or those that outlived their client */
     size_t state_size;
     max_align_t state[];
 };
@@ -142,9 +161,23 @@ static inline void exchange_hold(struct exchange *exchange)
 
 void exchange_release(struct exchange *exchange);
 
+/* Whose a connection is until a request says otherwise. */
+uint64_t tenant_of_address(const struct ip *address);
+
+/* Says whose the exchange and its connection are, for when something runs out. A connection `through_proxy`
+ * may carry other tenants' requests at the same time. */
+void exchange_set_tenant(struct exchange *exchange, uint64_t tenant, bool verified, bool through_proxy);
+
+/* Raises the exchange's reservation of buffers to `bytes`, and calls `done` once there is room, perhaps at
+ * once. A wait that is too long fails the exchange. The reservation lasts until `finished`, unless it is
+ * lowered. */
+void exchange_reserve(struct exchange *exchange, size_t bytes, exchange_stage *done);
+void exchange_unreserve(struct exchange *exchange, size_t kept);
+
 /* Reads the request's body into memory and calls `done`, perhaps at once: with all of it, or with `whole`
  * false once it is known to exceed `most`. Either way nothing is lost, and it can still be forwarded or
- * skimmed. A whole `body` is good until `finished`. */
+ * skimmed. A large one first waits for room. A whole `body` is good until `finished`: but see `has_tenants`.
+ */
 void exchange_gather(struct exchange *exchange, size_t most, exchange_gathered *done);
 
 /* As exchange_gather, but it reads `most` bytes even of a body that is declared to be longer. */

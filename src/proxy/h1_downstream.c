@@ -73,7 +73,8 @@ static void await_request(struct client *client)
                        client_is_draining(client) ? DRAIN_GRACE_MS : client->proxy->limits.keep_alive_ms);
 }
 
-static void begin_exchange(struct client *client, const struct http_head *head, struct span bytes)
+static void begin_exchange(struct client *client, const struct http_head *head, struct span bytes,
+                           size_t bytes_after)
 {
     struct h1_downstream *h1 = &client->h1;
     struct exchange *exchange = exchange_new(client, head, bytes, &downstream_ops, client);
@@ -82,6 +83,8 @@ static void begin_exchange(struct client *client, const struct http_head *head, 
         return;
     }
     h1->exchange = exchange;
+    exchange->over_cap = !client->within_cap;
+    exchange->body_arrived = head->body != BODY_CHUNKED && bytes_after >= head->length;
     h1->served = true;
     h1->deferral.is_late = h1->deferral.overdue > 0;
     h1->deferral.overdue -= (uint32_t)MIN(h1->deferral.overdue, bytes.len + head->length);
@@ -118,7 +121,7 @@ static size_t read_head(struct client *client, struct span bytes)
     h1->head_seen = len ? 0 : (uint32_t)bytes.len;
     if (len) {
         h1->lingers = bytes.len > len + head.length;
-        begin_exchange(client, &head, span_take(bytes, len));
+        begin_exchange(client, &head, span_take(bytes, len), bytes.len - len);
     } else if (problem) {
         h1_downstream_reject(client, problem, bytes);
     } else {
@@ -288,6 +291,8 @@ static void on_expired(struct stream *stream)
         stream_expire_idle(stream, idle_ms); /* the handler and the upstream have their own timeouts */
         if (client->h1.state == IN_BODY && exchange_client_owes_body(client->h1.exchange))
             fail_body(client, PROBLEM_CLIENT_SLOW);
+        else if (exchange->wanted_bytes)
+            exchange_fail(client->h1.exchange, PROBLEM_OVERLOADED);
     }
 }
 
@@ -386,6 +391,7 @@ static void send_end(struct exchange *exchange, struct span trailers)
     struct stream *stream = &client->stream;
     assert(h1->exchange == exchange && (h1->state == IN_BODY || h1->state == AWAITING_RESPONSE));
     h1->exchange = NULL;
+    client->within_cap = !exchange->over_cap;
     end_chunks(client, trailers);
     if (h1->closes || (h1->state == IN_BODY && !can_skip_body(client, exchange))) {
         /* Only a client that asked to close, and has sent nothing more, is known to be silent. */
@@ -429,8 +435,15 @@ static bool resume(struct exchange *exchange)
     return exchange->sent || stream->ended || !stream_peer_closed(stream);
 }
 
+/* Even a proxy's connection carries one request at a time. */
+static void set_tenant(struct exchange *exchange, bool through_proxy)
+{
+    (void)through_proxy;
+    holding_take_tenant(&((struct client *)exchange->downstream_side)->holding, exchange);
+}
+
 static const struct downstream_ops downstream_ops = {send_head, send_body, send_end, abort_exchange,
-                                                     congested, resume,    seal};
+                                                     congested, resume,    seal,     set_tenant};
 
 static void drain(struct client *client)
 {
@@ -445,9 +458,25 @@ static void abort_client(struct client *client)
     stream_reset(&client->stream);
 }
 
+/* A new connection's first request may be on its way, and is told that it has not run. */
+static void give_way(struct client *client)
+{
+    struct exchange *exchange = client->h1.exchange;
+    if (client->stream.blocked || (exchange && (exchange->sent || exchange->status))) {
+        abort_client(client);
+    } else if (exchange) {
+        client->h1.closes = true;
+        exchange_give_way(exchange);
+    } else if (client->h1.state == IN_HEAD) {
+        h1_downstream_reject(client, PROBLEM_OVERLOADED, buf_span(&client->stream.in));
+    } else {
+        stream_hang_up(&client->stream);
+    }
+}
+
 void h1_downstream_start(struct client *client)
 {
-    static const struct client_protocol protocol = {drain, abort_client};
+    static const struct client_protocol protocol = {drain, abort_client, give_way};
     client->protocol = &protocol;
     client->h1.state = IN_HEAD;
     stream_expire_in(&client->stream, client->proxy->limits.head_ms);

@@ -13,6 +13,8 @@ struct h1_upstream {
     struct upstream_server *server;
     struct exchange *exchange; /* NULL while pooled */
     struct list link;
+    struct proxy *proxy; /* it may close after its server has gone */
+    struct holding holding;
     struct h1_body body;
     uint64_t sent_before; /* the stream's count when this exchange began */
     uint32_t epoch;       /* the dialer's, when it connected */
@@ -249,7 +251,9 @@ static void on_secured(struct stream *stream)
 
 static void on_closed(struct stream *stream)
 {
-    free(conn_of(stream));
+    struct h1_upstream *conn = conn_of(stream);
+    upstream_count_closed(conn->proxy, &conn->holding);
+    free(conn);
 }
 
 static void send_body(struct exchange *exchange, struct span piece)
@@ -292,6 +296,27 @@ static void cancel(struct exchange *exchange)
     stream_close(&conn->stream);
 }
 
+static void measure(struct exchange *exchange, struct census_entry *entry)
+{
+    stream_measure(&((struct h1_upstream *)exchange->upstream_side)->stream, entry);
+}
+
+/* While it has an exchange, that one's holding answers for it. */
+static void measure_pooled(struct holding *holding, struct census_entry *entry)
+{
+    struct h1_upstream *conn = CONTAINER_OF(holding, struct h1_upstream, holding);
+    if (conn->exchange || conn->stream.state != STREAM_OPEN)
+        return;
+    stream_measure(&conn->stream, entry);
+    entry->state = HOLDING_SPARE;
+}
+
+static void pooled_gives_way(struct holding *holding, enum resource short_of)
+{
+    (void)short_of;
+    close_pooled(CONTAINER_OF(holding, struct h1_upstream, holding));
+}
+
 static void put_request_head(struct h1_upstream *conn, struct exchange *exchange, struct buf *out)
 {
     const struct http_head *request = &exchange->request;
@@ -310,7 +335,7 @@ static void put_request_head(struct h1_upstream *conn, struct exchange *exchange
 
 static void start_exchange(struct h1_upstream *conn, struct exchange *exchange)
 {
-    static const struct upstream_ops ops = {send_body, send_end, congested, resume, cancel};
+    static const struct upstream_ops ops = {send_body, send_end, congested, resume, cancel, measure};
     assert(!conn->exchange && conn->stream.state == STREAM_OPEN);
     conn->exchange = exchange;
     conn->sent_before = conn->stream.sent;
@@ -342,6 +367,7 @@ bool h1_upstream_open(struct upstream_server *server, struct exchange *exchange,
 {
     static const struct stream_events events = {on_input,   on_ended,  on_drained,
                                                 on_expired, on_closed, on_secured};
+    static const struct holding_ops holding_ops = {measure_pooled, pooled_gives_way, NULL};
     struct h1_upstream *conn = calloc(1, sizeof *conn);
     if (!conn) {
         close(fd);
@@ -352,6 +378,8 @@ bool h1_upstream_open(struct upstream_server *server, struct exchange *exchange,
         return false;
     }
     conn->server = server;
+    conn->proxy = server->proxy;
+    upstream_count_open(conn->proxy, &conn->holding, &holding_ops);
     conn->epoch = dialer_epoch(server->dialer);
     start_exchange(conn, exchange);
     return true;

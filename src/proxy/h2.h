@@ -84,7 +84,8 @@ struct h2_stream {
     bool waiting; /* nghttp2 waits to hear of more output */
     bool was_congested;
     bool head_sent, end_sent, reset_here;
-    bool cut_off; /* its connection died */
+    bool cut_off;           /* its connection died */
+    struct holding holding; /* the downstream side's */
     /* The upstream side's. */
     const char *unreachable; /* why its connection never came to be */
     uint8_t interims;
@@ -127,6 +128,8 @@ void h2_stream_wake(struct h2_stream *stream);
 void h2_stream_progress(struct h2_stream *stream);
 void h2_stream_frame_sent(struct h2_stream *stream, bool last);
 void h2_stream_store(struct h2_stream *stream, struct buf *buf, struct span bytes);
+
+void h2_stream_measure(const struct h2_stream *stream, struct census_entry *entry);
 
 /* What nghttp2 reads its output through. */
 extern const nghttp2_data_provider h2_stream_provider;

@@ -140,6 +140,58 @@ static bool resume(struct exchange *exchange)
     return stream->session;
 }
 
+static struct client *client_of(const struct h2_stream *stream)
+{
+    return CONTAINER_OF(stream->session->transport, struct client, stream);
+}
+
+/* A proxy's connection is a tenant of its own, so that it never closes for the sake of one that it carries.
+ */
+static void set_tenant(struct exchange *exchange, bool through_proxy)
+{
+    struct h2_stream *stream = exchange->downstream_side;
+    holding_take_tenant(&stream->holding, exchange);
+    if (!stream->session)
+        return;
+    struct holding *connection = &client_of(stream)->holding;
+    holding_take_tenant(connection, exchange);
+    if (through_proxy) {
+        connection->tenant = (uintptr_t)connection;
+        connection->verified = true;
+    }
+}
+
+static void measure_stream(struct holding *holding, struct census_entry *entry)
+{
+    struct h2_stream *stream = CONTAINER_OF(holding, struct h2_stream, holding);
+    if (!stream->session)
+        return;
+    client_name_tenant(client_of(stream), entry);
+    h2_stream_measure(stream, entry);
+    if (stream->exchange)
+        exchange_measure(stream->exchange, entry);
+}
+
+/* Its output is dropped at once, since a client that reads nothing would never take the reset. */
+static void stream_gives_way(struct holding *holding, enum resource short_of)
+{
+    struct h2_stream *stream = CONTAINER_OF(holding, struct h2_stream, holding);
+    const bool is_answered = !stream->exchange || stream->exchange->status;
+    (void)short_of;
+    if (stream->exchange)
+        exchange_give_way(stream->exchange);
+    if (is_answered) {
+        h2_stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
+        net_return(stream->proxy->net, &stream->out);
+        stream->out.failed = true;
+    }
+}
+
+static void stream_goes_on(struct holding *holding)
+{
+    exchange_go_on(CONTAINER_OF(holding, struct h2_stream, holding)->exchange);
+}
+
 static void reject(struct h2_stream *stream, enum problem problem)
 {
     struct buf *lines = start_lines(stream->proxy, problem_status(problem));
@@ -173,9 +225,12 @@ static enum problem read_request(struct h2_stream *stream, struct span text, str
 static size_t on_head(struct h2_stream *stream, struct span text)
 {
     static const struct downstream_ops ops = {send_head, send_body, send_end, abort_exchange,
-                                              congested, resume,    seal};
+                                              congested, resume,    seal,     set_tenant};
+    static const struct holding_ops holding_ops = {measure_stream, stream_gives_way, stream_goes_on};
     assert(stream->session && !stream->exchange);
-    const struct client *client = CONTAINER_OF(stream->session->transport, struct client, stream);
+    const struct client *client = client_of(stream);
+    stream->holding.verified = !client->options.handler->has_tenants;
+    shares_add_holding(stream->proxy->shares, &stream->holding, &holding_ops);
     struct http_head head;
     head.fields = stream->proxy->fields;
     stream->idle_ms = stream->proxy->limits.body_ms;
@@ -188,6 +243,7 @@ static size_t on_head(struct h2_stream *stream, struct span text)
     } else {
         stream->end_told = head.body == BODY_NONE;
         stream->exchange->never_indexed = stream->never_indexed;
+        stream->exchange->body_arrived = stream->in_ended;
         exchange_begin(stream->exchange);
     }
     return text.len;
@@ -230,6 +286,8 @@ static void on_stream_expired(struct h2_stream *stream)
         on_broken(stream);
     } else if (paused) {
         exchange_fail(stream->exchange, PROBLEM_CLIENT_SLOW);
+    } else if (stream->exchange->wanted_bytes) {
+        exchange_fail(stream->exchange, PROBLEM_OVERLOADED);
     }
 }
 
@@ -237,6 +295,7 @@ static void on_stream_expired(struct h2_stream *stream)
 static void on_occupied(struct h2_session *session)
 {
     const struct proxy_limits *limits = &session->proxy->limits;
+    CONTAINER_OF(session->transport, struct client, stream)->has_streams = session->stream_count > 0;
     if (session->stream_count)
         stream_expire_idle(session->transport, limits->body_ms);
     else
@@ -317,6 +376,14 @@ static void abort_client(struct client *client)
     h2_session_end(&client->h2->session, NGHTTP2_CANCEL);
 }
 
+static void give_way(struct client *client)
+{
+    if (client->has_streams || client->stream.blocked)
+        abort_client(client);
+    else
+        h2_session_end(&client->h2->session, NGHTTP2_NO_ERROR);
+}
+
 size_t h2_downstream_start(struct client *client, struct span bytes)
 {
     static const struct h2_role role = {.is_server = true,
@@ -334,7 +401,7 @@ size_t h2_downstream_start(struct client *client, struct span bytes)
                                                 .drained = on_drained,
                                                 .expired = on_expired,
                                                 .closed = on_closed};
-    static const struct client_protocol protocol = {drain, abort_client};
+    static const struct client_protocol protocol = {drain, abort_client, give_way};
     struct h2_downstream *conn = client->h2 = malloc(sizeof *conn);
     if (!conn) {
         stream_close(&client->stream);

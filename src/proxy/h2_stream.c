@@ -15,6 +15,7 @@ static void stream_free(struct h2_stream *stream)
             net_return(net, bufs[i]);
     deadline_clear(&stream->deadline, net);
     list_remove(&stream->step.link);
+    list_remove(&stream->holding.link);
     free(stream);
 }
 
@@ -40,6 +41,12 @@ void h2_stream_store(struct h2_stream *stream, struct buf *buf, struct span byte
 {
     net_borrow(stream->proxy->net, buf);
     buf_add(buf, bytes);
+}
+
+void h2_stream_measure(const struct h2_stream *stream, struct census_entry *entry)
+{
+    entry->held[RESOURCE_BUFFERS] +=
+        buf_held(&stream->in) + buf_held(&stream->in_trailers) + buf_held(&stream->out);
 }
 
 static void hand_on_heads(struct h2_stream *stream)
@@ -127,6 +134,7 @@ struct h2_stream *h2_stream_new(struct h2_session *session, uint32_t idle_ms)
         return NULL;
     *stream = (struct h2_stream){
         .role = session->role, .proxy = session->proxy, .session = session, .idle_ms = idle_ms};
+    list_init(&stream->holding.link);
     task_init(&stream->step, run_step);
     deadline_init(&stream->deadline, on_expired);
     h2_stream_progress(stream);

@@ -11,8 +11,9 @@ struct h2_upstream {
     struct h2_session session;
     struct upstream_server *server;
     struct list link; /* among its server's */
-    uint32_t epoch;   /* the dialer's, when it connected */
-    bool suspect;     /* a stream timed out, and nothing has arrived since */
+    struct holding holding;
+    uint32_t epoch; /* the dialer's, when it connected */
+    bool suspect;   /* a stream timed out, and nothing has arrived since */
 };
 
 static struct h2_upstream *conn_of(struct stream *transport)
@@ -45,6 +46,11 @@ static void cancel(struct exchange *exchange)
 {
     assert(((struct h2_stream *)exchange->upstream_side)->exchange == exchange);
     h2_stream_reset(exchange->upstream_side, NGHTTP2_CANCEL);
+}
+
+static void measure(struct exchange *exchange, struct census_entry *entry)
+{
+    h2_stream_measure(exchange->upstream_side, entry);
 }
 
 static size_t on_head(struct h2_stream *stream, struct span text)
@@ -166,6 +172,7 @@ static void on_closed(struct stream *transport)
 {
     struct h2_upstream *conn = conn_of(transport);
     list_remove(&conn->link);
+    upstream_count_closed(conn->session.proxy, &conn->holding);
     h2_session_fini(&conn->session);
     free(conn);
 }
@@ -173,6 +180,19 @@ static void on_closed(struct stream *transport)
 static void on_secured(struct stream *transport)
 {
     on_occupied(&conn_of(transport)->session);
+}
+
+static void measure_conn(struct holding *holding, struct census_entry *entry)
+{
+    const struct h2_upstream *conn = CONTAINER_OF(holding, struct h2_upstream, holding);
+    stream_measure(&conn->transport, entry);
+    entry->state = conn->session.stream_count ? HOLDING_BUSY : HOLDING_SPARE;
+}
+
+static void conn_gives_way(struct holding *holding, enum resource short_of)
+{
+    (void)short_of;
+    close_conn(CONTAINER_OF(holding, struct h2_upstream, holding));
 }
 
 static const struct buf *request_lines(struct upstream_server *server, const struct exchange *exchange)
@@ -197,7 +217,7 @@ static const struct buf *request_lines(struct upstream_server *server, const str
 static bool start_exchange(struct h2_upstream *conn, struct exchange *exchange)
 {
     assert(conn->transport.state == STREAM_OPEN);
-    static const struct upstream_ops ops = {send_body, send_end, congested, resume, cancel};
+    static const struct upstream_ops ops = {send_body, send_end, congested, resume, cancel, measure};
     struct h2_session *session = &conn->session;
     const struct h2_pairs pairs =
         h2_pairs_of(session->proxy, request_lines(conn->server, exchange), exchange->never_indexed);
@@ -252,6 +272,7 @@ bool h2_upstream_open(struct upstream_server *server, struct exchange *exchange,
                                         .occupied = on_occupied};
     static const struct stream_events events = {on_input,   on_ended,  on_drained,
                                                 on_expired, on_closed, on_secured};
+    static const struct holding_ops holding_ops = {measure_conn, conn_gives_way, NULL};
     /* Requests that came together have each dialled, and the first connection serves them all. */
     const bool reused = h2_upstream_reuse(server, exchange);
     struct h2_upstream *conn = reused ? NULL : calloc(1, sizeof *conn);
@@ -264,6 +285,7 @@ bool h2_upstream_open(struct upstream_server *server, struct exchange *exchange,
         return false;
     }
     conn->server = server;
+    upstream_count_open(server->proxy, &conn->holding, &holding_ops);
     conn->epoch = dialer_epoch(server->dialer);
     list_append(&server->shared, &conn->link);
     if (h2_session_init(&conn->session, &role, server->proxy, &conn->transport) &&

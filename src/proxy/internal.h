@@ -21,8 +21,7 @@ struct proxy {
     struct buf lines, pairs; /* of the HTTP/2 head being written */
     int64_t date_second;
     char date[HTTP_DATE_LEN + 1];
-    atomic_uint *connections;
-    uint64_t full_notice_ms;
+    struct shares_member *shares;
     uint64_t header_notice_ms;
     size_t old_count; /* of clients that are `old` */
     struct list clients, listeners;
@@ -37,6 +36,8 @@ struct client_protocol {
     void (*drain)(struct client *client);
     /* Close now, and abort the exchanges. */
     void (*abort)(struct client *client);
+    /* Close now, with whatever answer is true and needs no wait. */
+    void (*give_way)(struct client *client);
 };
 
 /* What defer.c knows of an HTTP/1 connection. */
@@ -70,8 +71,10 @@ struct client {
     struct buf header_so_far; /* of the PROXY protocol, if it comes in pieces */
     const struct client_protocol *protocol;
     struct list link;
-    bool counted;                        /* against the cap */
-    bool old;                            /* it was open when its proxy or listener began to drain */
+    struct holding holding;
+    bool within_cap;  /* there was room for it when it came, or when it last forwarded a request */
+    bool has_streams; /* of HTTP/2 */
+    bool old;         /* it was open when its proxy or listener began to drain */
     bool has_deferred, has_more_streams; /* see exchange_make_room */
 };
 

@@ -84,6 +84,10 @@ void upstream_malformed(struct exchange *exchange, enum problem found);
 bool upstream_open_stream(struct upstream_server *server, struct stream *stream, int fd,
                           const struct stream_events *events, bool http2);
 
+/* Count a connection's socket, and make it a holding. */
+void upstream_count_open(struct proxy *proxy, struct holding *holding, const struct holding_ops *ops);
+void upstream_count_closed(struct proxy *proxy, struct holding *holding);
+
 /* The Host to send. */
 struct span upstream_authority(const struct upstream_server *server, const struct exchange *exchange);
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "proxy/exchange.h"
+#include "proxy/holdings.h"
 
 struct client;
 
@@ -23,6 +24,8 @@ struct downstream_ops {
     bool (*resume)(struct exchange *exchange);
     /* The response is whole, and the client may be shown that. The upload goes on; `send_end` follows it. */
     void (*seal)(struct exchange *exchange);
+    /* Its holdings become the exchange's tenant's. */
+    void (*set_tenant)(struct exchange *exchange, bool through_proxy);
 };
 
 struct upstream_ops {
@@ -33,6 +36,8 @@ struct upstream_ops {
     void (*resume)(struct exchange *exchange);
     /* The upstream side forgets the exchange. */
     void (*cancel)(struct exchange *exchange);
+    /* Adds what it holds for this exchange alone. */
+    void (*measure)(struct exchange *exchange, struct census_entry *entry);
 };
 
 /* From the downstream side. A new exchange has its own copy of the head and of the `bytes` that it views;
@@ -57,6 +62,13 @@ static inline bool exchange_upload_goes_on(const struct exchange *exchange, cons
 {
     return response->status / 100 == 2 && response->keep_alive &&
            (exchange->continued || !exchange->request.expects_continue);
+}
+
+static inline void holding_take_tenant(struct holding *holding, const struct exchange *exchange)
+{
+    holding->tenant = exchange->holding.tenant;
+    holding->verified = exchange->holding.verified;
+    holding->since_ms = exchange->holding.since_ms;
 }
 
 /* From the upstream side. It attaches after sending the request's head, and is then given the body. */

@@ -20,9 +20,9 @@ const struct proxy_limits proxy_default_limits = {
     .pooled_ms = 30000,
     .keep_alive_ms = 75000,
     .connections = 50000,
+    .sockets = UINT32_MAX,
+    .buffered_bytes = UINT64_C(1) << 50,
 };
-
-enum { FULL_NOTICE_EVERY_MS = 10000, TURNED_AWAY_LEAST = 16, TURNED_AWAY_SHARE = 8 };
 
 struct proxy_listener {
     struct listener listener;
@@ -31,14 +31,27 @@ struct proxy_listener {
     struct list link;
 };
 
-struct proxy *proxy_new(struct net *net, atomic_uint *connections)
+static void census_settled(void *context, bool calm)
 {
-    struct proxy *proxy = calloc(1, sizeof *proxy);
-    if (!proxy)
+    struct proxy *proxy = context;
+    if (calm)
+        exchange_free_spares(proxy);
+    LIST_EACH (link, &proxy->listeners) {
+        struct listener *listener = &CONTAINER_OF(link, struct proxy_listener, link)->listener;
+        if (listener->stopped && shares_may_accept(proxy->shares))
+            listener_start(listener);
+    }
+}
+
+struct proxy *proxy_new(struct net *net, struct shares *shares)
+{
+    struct proxy *proxy = shares ? calloc(1, sizeof *proxy) : NULL;
+    if (!proxy || !(proxy->shares = shares_join(shares, net, census_settled, proxy))) {
+        free(proxy);
         return NULL;
+    }
     proxy->net = net;
-    proxy->limits = proxy_default_limits;
-    proxy->connections = connections;
+    proxy_set_limits(proxy, &proxy_default_limits);
     list_init(&proxy->spares);
     list_init(&proxy->clients);
     list_init(&proxy->listeners);
@@ -50,6 +63,10 @@ void proxy_set_limits(struct proxy *proxy, const struct proxy_limits *limits)
 {
     proxy->limits = *limits;
     proxy->limits.head_fields = MIN(limits->head_fields, MOST_HEAD_FIELDS);
+    const uint64_t caps[RESOURCE_COUNT] = {[RESOURCE_SOCKETS] = limits->sockets,
+                                           [RESOURCE_CONNECTIONS] = limits->connections,
+                                           [RESOURCE_BUFFERS] = limits->buffered_bytes};
+    shares_set_caps(proxy->shares, caps);
 }
 
 void proxy_put_date(struct proxy *proxy, struct buf *lines)
@@ -67,26 +84,6 @@ static void describe_peer(struct peer *peer, const struct sockaddr_storage *from
     if (!ip_from_socket((const struct sockaddr *)from, &peer->address))
         ip_parse(SPAN("127.0.0.1"), &peer->address);
     peer->text_len = (uint8_t)ip_format(&peer->address, peer->text).len;
-}
-
-/* Connections that got a 503 and still linger, in the whole process. Capped, since each holds a descriptor.
- */
-static atomic_uint turned_away;
-
-static void turn_away(struct client *client)
-{
-    struct proxy *proxy = client->proxy;
-    const uint64_t now_ms = uv_now(proxy->net->loop);
-    if (now_ms >= proxy->full_notice_ms) {
-        proxy->full_notice_ms = now_ms + FULL_NOTICE_EVERY_MS;
-        log_warn(
-            "%u connections are open, so new ones get 503; raise max_connections or the limit on open files",
-            proxy->limits.connections);
-    }
-    h1_downstream_reject(client, PROBLEM_OVERLOADED, (struct span){0});
-    if (atomic_fetch_add(&turned_away, 1) >=
-        MAX(proxy->limits.connections / TURNED_AWAY_SHARE, TURNED_AWAY_LEAST))
-        stream_reset(&client->stream);
 }
 
 static void accepted(struct listener *listener, int fd, const struct sockaddr_storage *from)
@@ -115,18 +112,15 @@ static void accepted(struct listener *listener, int fd, const struct sockaddr_st
     h1_downstream_start(client);
     if (proxy->limits.proxy_protocol)
         client_await_proxy_header(client);
-    client->counted = atomic_fetch_add(proxy->connections, 1) < proxy->limits.connections;
-    if (!client->counted) {
-        atomic_fetch_sub(proxy->connections, 1);
-        turn_away(client);
-    }
+    if (!client_count_accepted(client))
+        listener_stop(listener);
 }
 
 void client_closed(struct stream *stream)
 {
     struct client *client = CONTAINER_OF(stream, struct client, stream);
     assert(!client->h1.exchange);
-    atomic_fetch_sub(client->counted ? client->proxy->connections : &turned_away, 1);
+    client_count_closed(client);
     if (client->old)
         client->proxy->old_count--;
     list_remove(&client->link);
@@ -233,6 +227,7 @@ void proxy_free(struct proxy *proxy)
     if (!proxy)
         return;
     assert(!proxy_busy(proxy) && list_empty(&proxy->listeners) && proxy->old_count == 0);
+    shares_leave(proxy->shares);
     exchange_free_spares(proxy);
     buf_fini(&proxy->scratch);
     buf_fini(&proxy->trailers);

@@ -1,8 +1,6 @@
 /* Serves HTTP on one libuv loop: accepts clients, and hands each request to its listener's handler. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "base/error.h"
 #include "proxy/exchange.h"
 
@@ -19,7 +17,11 @@ struct proxy_limits {
     uint32_t tunnel_ms;     /* of silence on a WebSocket */
     uint32_t pooled_ms;     /* between requests to an upstream */
     uint32_t keep_alive_ms; /* between a client's requests */
-    uint32_t connections;   /* of clients, over all proxies that share the counter */
+
+    /* Over all proxies that have the same shares. An eighth more sockets may be open for a moment. */
+    uint32_t connections; /* of clients */
+    uint32_t sockets;
+    uint64_t buffered_bytes;
 
     /* Connections may open with a PROXY header, if they come from these. The array lasts while it is in
      * force. */
@@ -38,8 +40,9 @@ struct listener_options {
     const void *owner;       /* tells it apart, for proxy_reassign */
 };
 
-/* `connections` counts open client connections, and may be shared between threads. NULL without memory. */
-struct proxy *proxy_new(struct net *net, atomic_uint *connections);
+/* `shares` may be those of other threads' proxies too, and must outlive it. NULL without memory, or if
+ * `shares` is NULL. */
+struct proxy *proxy_new(struct net *net, struct shares *shares);
 
 /* Applies from now on, also to connections that are open. */
 void proxy_set_limits(struct proxy *proxy, const struct proxy_limits *limits);
@@ -65,5 +68,6 @@ bool proxy_busy(const struct proxy *proxy);
  * been released; so not for a callback of that loop. Accepts NULL. */
 void proxy_end(struct proxy *proxy);
 
-/* Once it is not busy, and its upstreams are freed. */
+/* Once it is not busy, and its upstreams are freed and their connections closed. Some of its memory goes when
+ * the loop next runs. */
 void proxy_free(struct proxy *proxy);

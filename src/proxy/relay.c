@@ -7,6 +7,10 @@
 /* So much of a forwarded body is kept, in case its connection turns out to be dead. */
 enum { REPLAY_BYTES = 64 << 10 };
 
+/* A gathered body may be this large without a reservation. It has `body_ms` to arrive, and a millisecond more
+ * for each byte that has come. */
+enum { UNRESERVED_BYTES = 64 << 10 };
+
 #define VIA_NAME "weir"
 enum { MOST_PASSES = 8 };
 
@@ -37,7 +41,25 @@ static void start_reading(struct exchange *exchange, enum body_use use)
 static void end_gathering(struct exchange *exchange, bool whole)
 {
     exchange->body_use = BODY_USE_HOLD;
+    if (exchange->body_reserved)
+        exchange_unreserve(exchange, exchange->body.len);
     exchange->gathered(exchange, buf_span(&exchange->body), whole);
+}
+
+static void go_on_gathering(struct exchange *exchange)
+{
+    exchange->gather_began_ms = uv_now(exchange_loop(exchange));
+    start_reading(exchange, BODY_USE_GATHER);
+    if (!exchange->over && exchange->request_ended)
+        end_gathering(exchange, true);
+}
+
+/* All that the body may need is reserved in one step, so half-read bodies never wait for one another. */
+static void reserve_for_body(struct exchange *exchange, size_t most)
+{
+    exchange->body_use = BODY_USE_HOLD;
+    exchange->body_reserved = true;
+    exchange_reserve(exchange, most, go_on_gathering);
 }
 
 static void gather(struct exchange *exchange, uint64_t length, size_t most, exchange_gathered *done)
@@ -47,12 +69,30 @@ static void gather(struct exchange *exchange, uint64_t length, size_t most, exch
     exchange_hold(exchange);
     exchange->gathered = done;
     exchange->gather_most = most;
-    const bool fits = exchange->replayable && MAX(length, exchange->body.len) <= most;
-    if (fits)
-        start_reading(exchange, BODY_USE_GATHER);
-    if (!exchange->over && (!fits || exchange->request_ended))
-        end_gathering(exchange, fits);
+    exchange->body_reserved = false;
+    if (!exchange->replayable || MAX(length, exchange->body.len) > most) {
+        end_gathering(exchange, false);
+    } else if (length > UNRESERVED_BYTES && !exchange->request_ended) {
+        reserve_for_body(exchange, length);
+    } else {
+        if (!exchange->body_arrived)
+            buf_growth += sizeof *exchange + exchange->state_size; /* see exchange_measure */
+        go_on_gathering(exchange);
+    }
     exchange_release(exchange);
+}
+
+/* After a piece that leaves the body unfinished, as far as is known. */
+static void check_gathering(struct exchange *exchange)
+{
+    const size_t len = exchange->body.len;
+    const uint64_t due_ms = exchange->gather_began_ms + exchange->proxy->limits.body_ms + len;
+    if (len > exchange->gather_most)
+        end_gathering(exchange, false);
+    else if (exchange->handler->has_tenants && uv_now(exchange_loop(exchange)) > due_ms)
+        exchange_fail(exchange, PROBLEM_CLIENT_SLOW);
+    else if (len > UNRESERVED_BYTES && !exchange->body_reserved)
+        reserve_for_body(exchange, exchange->gather_most);
 }
 
 void exchange_gather(struct exchange *exchange, size_t most, exchange_gathered *done)
@@ -78,7 +118,7 @@ bool exchange_wants_request(struct exchange *exchange)
 {
     if (exchange->body_use != BODY_USE_FORWARD)
         return exchange->body_use != BODY_USE_HOLD;
-    return exchange->upstream_side && !exchange->upstream_ops->congested(exchange);
+    return exchange->upstream_side && !exchange->feeding && !exchange->upstream_ops->congested(exchange);
 }
 
 bool exchange_client_owes_body(struct exchange *exchange)
@@ -95,15 +135,15 @@ void exchange_got_request_body(struct exchange *exchange, struct span piece)
     exchange->continued = true; /* the client is not waiting for it */
     if (!gathers && (exchange->status || exchange->body.len + piece.len > REPLAY_BYTES))
         exchange->replayable = false;
-    if (exchange->replayable)
+    if (exchange->replayable || exchange->feeding)
         buf_add(&exchange->body, piece);
     tell_body(exchange, piece, false);
     if (exchange->body.failed && !exchange->over)
         exchange_fail(exchange, PROBLEM_OVERLOADED);
-    else if (exchange->upstream_side)
+    else if (exchange->upstream_side && !exchange->feeding)
         exchange->upstream_ops->send_body(exchange, piece);
-    else if (gathers && !exchange->over && exchange->body.len > exchange->gather_most)
-        end_gathering(exchange, false);
+    else if (exchange->body_use == BODY_USE_GATHER)
+        check_gathering(exchange);
     exchange_release(exchange);
 }
 
@@ -113,7 +153,7 @@ void exchange_got_request_end(struct exchange *exchange)
     exchange_hold(exchange);
     exchange->request_ended = true;
     tell_body(exchange, (struct span){0}, true); /* first, so that the handler can still stop the request */
-    if (exchange->upstream_side)
+    if (exchange->upstream_side && !exchange->feeding)
         exchange->upstream_ops->send_end(exchange);
     if (exchange->body_use == BODY_USE_GATHER && !exchange->over)
         end_gathering(exchange, true);
@@ -162,6 +202,12 @@ static void answer_as_last_hop(struct exchange *exchange)
         exchange_got_response_end(exchange, (struct span){0});
 }
 
+static void send_upstream(struct exchange *exchange)
+{
+    exchange->over_cap = false;
+    upstream_send(exchange, NULL);
+}
+
 void exchange_forward(struct exchange *exchange, struct upstream *upstream)
 {
     if (exchange->over)
@@ -178,6 +224,8 @@ void exchange_forward(struct exchange *exchange, struct upstream *upstream)
             exchange_fail(exchange, PROBLEM_LOOP);
         else if (exchange->added.failed)
             exchange_fail(exchange, PROBLEM_OVERLOADED);
+        else if (exchange->over_cap)
+            exchange_await_room(exchange, RESOURCE_CONNECTIONS, 0, send_upstream);
         else
             upstream_send(exchange, NULL);
     }
@@ -190,6 +238,9 @@ void exchange_cancel_forward(struct exchange *exchange)
         exchange->upstream_ops->cancel(exchange);
     exchange->upstream_side = NULL;
     exchange->body_use = BODY_USE_HOLD;
+    exchange->feeding = false;
+    exchange->go_on = NULL;
+    exchange->wanted_bytes = 0;
 }
 
 void exchange_put_request_fields(const struct exchange *exchange, struct buf *lines)
@@ -206,15 +257,39 @@ void exchange_put_request_fields(const struct exchange *exchange, struct buf *li
                 request->version == 10 ? SPAN("Via: 1.0 " VIA_NAME "\r\n") : SPAN("Via: 2 " VIA_NAME "\r\n"));
 }
 
+/* A large body is not copied whole into the upstream's output. */
+static void feed_body(struct exchange *exchange)
+{
+    const struct upstream_ops *ops = exchange->upstream_ops;
+    while (exchange->body_fed < exchange->body.len) {
+        if (ops->congested(exchange))
+            return;
+        const struct span piece =
+            span_take(span_skip(buf_span(&exchange->body), exchange->body_fed), STREAM_WINDOW);
+        exchange->body_fed += piece.len;
+        ops->send_body(exchange, piece);
+    }
+    exchange->feeding = false;
+    if (exchange->handler->has_tenants) {
+        exchange->replayable = false;
+        buf_fini(&exchange->body);
+        exchange_unreserve(exchange, 0);
+    }
+    if (exchange->request_ended)
+        ops->send_end(exchange);
+}
+
 void exchange_attach_upstream(struct exchange *exchange, const struct upstream_ops *ops, void *upstream_side)
 {
     assert(!exchange->over && !exchange->upstream_side);
     exchange->upstream_ops = ops;
     exchange->upstream_side = upstream_side;
     exchange->sent = true;
-    if (exchange->body.len)
+    exchange->feeding = exchange->body.len > REPLAY_BYTES;
+    exchange->body_fed = 0;
+    if (exchange->body.len && !exchange->feeding)
         ops->send_body(exchange, buf_span(&exchange->body));
-    if (exchange->request_ended)
+    if (exchange->request_ended && !exchange->feeding)
         ops->send_end(exchange);
     else
         exchange_upstream_drained(exchange);
@@ -222,6 +297,8 @@ void exchange_attach_upstream(struct exchange *exchange, const struct upstream_o
 
 void exchange_upstream_drained(struct exchange *exchange)
 {
+    if (exchange->feeding)
+        feed_body(exchange);
     if (exchange->downstream_side && !exchange->request_ended)
         exchange->downstream_ops->resume(exchange);
 }

@@ -11,6 +11,7 @@ static void conclude(struct exchange *exchange)
     exchange_cancel_forward(exchange);
     exchange->over = true;
     list_remove(&exchange->link);
+    list_remove(&exchange->holding.link);
     exchange_release(exchange);
 }
 
@@ -31,6 +32,7 @@ void exchange_client_left(struct exchange *exchange)
     exchange->client_gone = true;
     if ((exchange->outlives_client || exchange->sealed) && exchange->request_ended && !exchange->tunnel) {
         list_append(&exchange->proxy->orphans, &exchange->link);
+        exchange_add_holding(exchange);
         exchange_downstream_drained(exchange);
     } else {
         conclude(exchange);

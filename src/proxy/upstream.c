@@ -121,6 +121,20 @@ struct h1_bounds upstream_bounds(const struct proxy *proxy)
                               MAX(proxy->limits.head_fields, RESPONSE_HEAD_FIELDS)};
 }
 
+void upstream_count_open(struct proxy *proxy, struct holding *holding, const struct holding_ops *ops)
+{
+    holding->tenant = (uintptr_t)holding; /* nobody's, or many tenants' at once */
+    holding->verified = true;
+    shares_add_holding(proxy->shares, holding, ops);
+    shares_take(proxy->shares, RESOURCE_SOCKETS, 1);
+}
+
+void upstream_count_closed(struct proxy *proxy, struct holding *holding)
+{
+    list_remove(&holding->link);
+    shares_give_back(proxy->shares, RESOURCE_SOCKETS, 1);
+}
+
 bool upstream_open_stream(struct upstream_server *server, struct stream *stream, int fd,
                           const struct stream_events *events, bool http2)
 {
@@ -154,6 +168,7 @@ static void connected(void *context, int fd, int error, const char *cause)
 {
     struct exchange *exchange = context;
     assert(exchange->upstream_side && !exchange->over);
+    shares_give_back(exchange->proxy->shares, RESOURCE_SOCKETS, 1); /* the connection takes it again */
     exchange->upstream_side = NULL;
     if (fd < 0 && error != EMFILE && error != ENFILE && error != ENOMEM)
         upstream_unreachable(
@@ -177,19 +192,31 @@ static void do_nothing(struct exchange *exchange)
 static void cancel_connecting(struct exchange *exchange)
 {
     dial_cancel(exchange->upstream_side);
+    shares_give_back(exchange->proxy->shares, RESOURCE_SOCKETS, 1);
+}
+
+static void measure_connecting(struct exchange *exchange, struct census_entry *entry)
+{
+    (void)exchange;
+    entry->held[RESOURCE_SOCKETS]++;
 }
 
 /* Until it has a connection, the exchange's upstream side is the dial. */
-static bool start_connecting(struct upstream_server *server, struct exchange *exchange)
+static void start_connecting(struct exchange *exchange)
 {
     static const struct upstream_ops ops = {.send_end = do_nothing,
                                             .congested = always_congested,
                                             .resume = do_nothing,
-                                            .cancel = cancel_connecting};
+                                            .cancel = cancel_connecting,
+                                            .measure = measure_connecting};
+    struct upstream_server *server = exchange->server;
     exchange->upstream_ops = &ops;
     exchange->upstream_side =
         dial_start(server->dialer, server->proxy->limits.connect_ms, connected, exchange);
-    return exchange->upstream_side != NULL;
+    if (exchange->upstream_side)
+        shares_take(server->proxy->shares, RESOURCE_SOCKETS, 1);
+    else
+        exchange_fail(exchange, PROBLEM_OVERLOADED);
 }
 
 void upstream_send(struct exchange *exchange, const struct upstream_server *lost)
@@ -206,8 +233,8 @@ void upstream_send(struct exchange *exchange, const struct upstream_server *lost
     const bool trusts_pool = server != lost && !server->health.failing && !exchange->resent;
     const bool reused = takes_http2(server, exchange) ? h2_upstream_reuse(server, exchange)
                                                       : trusts_pool && h1_upstream_reuse(server, exchange);
-    if (!reused && !start_connecting(server, exchange))
-        exchange_fail(exchange, PROBLEM_OVERLOADED);
+    if (!reused)
+        exchange_await_room(exchange, RESOURCE_SOCKETS, 1, start_connecting);
 }
 
 /* RFC 9110 9.2.2: only an idempotent request, and only once, or one that crashes a server would crash them

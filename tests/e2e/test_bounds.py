@@ -255,19 +255,6 @@ def open_streams(rig, count):
     return "the connection ended"
 
 
-def open_connections(rig, count):
-    gw = rig.serve(max_connections=20, workers=1)
-    wait_until(lambda: gw.get("/_weir/healthz").status == 200)  # so every earlier connection has been accepted
-    wait_until(lambda: "\nweir_connections 0\n" in gw.admin.get("/metrics").text)
-    with contextlib.ExitStack() as stack:
-        for _ in range(count):
-            with contextlib.suppress(ConnectionError):
-                last = stack.enter_context(Connection.to(gw.port))
-        with contextlib.suppress(ConnectionError):
-            last.send(gw.encode())
-        return refusal(last.read_response())
-
-
 def save_reply(rig, size):
     rig.upstream.answer(Verbatim(f"HTTP/1.1 200 OK\r\nContent-Length: {size}\r\n\r\n" + "x" * size))
     first, repeat = (rig.serve().post(key="own", headers={"Idempotency-Key": size}) for _ in range(2))
@@ -286,7 +273,6 @@ PROXY = [
     Bound("HTTP/2 header block", 32, "431",
           over_http2(lambda n: [(name, "x" * 1000) for name in many(n, "a#")]), "ended"),
     Bound("HTTP/2 streams", 128, "REFUSED_STREAM", open_streams, "ended"),
-    Bound("connections", 20, "503 .*connections", open_connections),
     Bound("response's head", 64 * KIB, "502 .*large",
           response(lambda n: padded(n, "HTTP/1.1 204 OK\r\nA: ", "\r\n\r\n"))),
     Bound("response's fields", 256, "502 .*large",

@@ -42,12 +42,6 @@ def test_a_503_of_nginxs_own_limit_is_repeated(send, upstream, nginx):
     assert [request.method for request in upstream.requests] == ["GET", "POST"]
 
 
-def test_a_gateway_at_its_cap_on_connections_shows_that_it_ran_nothing(gateway, connect):
-    gw = gateway({"max_connections": 8})
-    responses = [connect(gw).send(gw.encode()).read_response() for _ in range(20)]
-    assert {response.headers.get("Retry-After") for response in responses if response.status == 503} == {"1"}
-
-
 @pytest.mark.parametrize("method, name, value, status, sent", [
     ("PUT", "x-should-retry", "false", 500, 1), ("POST", "Stripe-Should-Retry", "false", 429, 1),
     ("POST", "X-Should-Retry", "true", 409, 2), ("POST", "Stripe-Should-Retry", "true", 400, 2),

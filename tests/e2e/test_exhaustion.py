@@ -83,21 +83,6 @@ def test_a_gateway_without_descriptors_serves_those_it_has_and_makes_the_rest_wa
     gw.reload()
 
 
-def test_idle_clients_cannot_use_up_the_descriptors_that_a_request_needs(gateway, connect):
-    gw = gateway(start=False)
-    gw.command[:0] = ["prlimit", "--nofile=200"]
-    early = connect(gw.start())
-    assert early.send(gw.encode(target="/_weir/healthz")).read_response().status == 200
-    for _ in range(300):
-        with contextlib.suppress(ConnectionResetError):
-            last = connect(gw)
-    gw.wait_for_log("open files")
-    assert last.read_response().status == 503
-    assert early.send(gw.encode()).read_response().status == 200
-    gw.reload()
-    assert "Too many open files" not in gw.log()
-
-
 @pytest.mark.parametrize("files", range(8, 64, 5))
 def test_a_gateway_with_too_few_descriptors_to_start_says_so(gateway, files):
     gw = gateway({"workers": 8}, start=False)

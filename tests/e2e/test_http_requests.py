@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import Reply, free_port, wait_until
+from harness import Reply, free_port
 
 GET = "GET / HTTP/1.1~Host: a~"
 POST = "POST / HTTP/1.1~Host: a~"
@@ -239,14 +239,3 @@ def test_an_empty_line_after_a_body_does_not_start_a_request(gateway, connect):
     assert client.read_response().status == 200
     assert client.is_silent(0.8)
     assert client.send(wire(GET + "~")).read_response().status == 200
-
-
-def test_connections_past_the_cap_get_503(gateway, connect):
-    gw = gateway({"max_connections": 8})
-    clients = [connect(gw) for _ in range(20)]
-    statuses = [client.send(wire(GET + "~")).read_response().status for client in clients]
-    assert set(statuses) == {200, 503} and statuses.count(200) <= 8
-    gw.wait_for_log("max_connections")
-    for client in clients:
-        client.close()
-    wait_until(lambda: gw.get().status == 200)

@@ -125,7 +125,6 @@ static void play(struct proxy *proxy, int listener, struct span moves)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const struct exchange_handler handler = {.request = on_request, .finished = on_finished};
-    static atomic_uint connections;
     struct error error;
     if (!size)
         return 0;
@@ -133,7 +132,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         set_up();
     way = data[0];
     back.http2 = way & HTTP2;
-    struct proxy *proxy = proxy_new(net, &connections);
+    struct shares *shares = shares_new();
+    struct proxy *proxy = proxy_new(net, shares);
     upstream = upstream_new(proxy, &back, 1, &error);
     proxy_listen(proxy, listen_on(&front), &(struct listener_options){.handler = &handler}, &error);
     const int listener = listen_on(&back.endpoint);
@@ -144,6 +144,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     upstream_free(upstream);
     run_turns();
     proxy_free(proxy);
-    assert(unfinished == 0 && connections == 0 && net->deadline_count == 0 && !uv_loop_alive(&loop));
+    shares_free(shares);
+    run_turns();
+    assert(unfinished == 0 && net->deadline_count == 0 && !uv_loop_alive(&loop));
     return 0;
 }

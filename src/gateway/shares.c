@@ -1,0 +1,56 @@
+/* What a transaction holds of the gateway's shares (net/shares.h), and what it may not take. */
+#include "gateway/idempotent.h"
+#include "policy/screen.h"
+
+/* Credentials that anyone could have invented count as their address. */
+void transaction_name_tenant(struct transaction *txn)
+{
+    const struct decision *decision = &txn->decision;
+    struct tenant tenant = {0};
+    if (decision->unproven || decision->caller.principals->kind == PRINCIPAL_ADDRESS)
+        tenant.id = tenant_of_address(&decision->caller.address);
+    else
+        tenant = caller_tenant(&decision->caller);
+    exchange_set_tenant(transaction_exchange(txn), tenant.id, tenant.verified, decision->peer_trusted);
+}
+
+size_t transaction_buffered(struct exchange *exchange)
+{
+    const struct idempotent *idempotent = transaction_of(exchange)->idempotent;
+    /* During a step, the record is the store's to read and write. */
+    if (!idempotent || idempotent->query.in_step)
+        return 0;
+    return record_reply_bytes(&idempotent->query.mine);
+}
+
+static void screen_again(struct transaction *txn);
+
+static void act_on_screening(struct transaction *txn)
+{
+    if (txn->decision.query.verdict.allowed) {
+        decision_end_screening(&txn->decision);
+        txn->screened(txn);
+    } else if (!transaction_defer(txn, screen_again)) {
+        transaction_refuse(txn);
+    }
+}
+
+static void screen_again(struct transaction *txn)
+{
+    plan_retry(&txn->decision.plan);
+    if (transaction_charge(txn, act_on_screening))
+        act_on_screening(txn);
+}
+
+void transaction_screen(struct transaction *txn, transaction_stage *next)
+{
+    const struct exchange *exchange = transaction_exchange(txn);
+    if (exchange->body_arrived || exchange->request_ended) {
+        next(txn);
+        return;
+    }
+    txn->screened = next;
+    decision_plan_screening(&txn->decision);
+    if (transaction_charge(txn, act_on_screening))
+        act_on_screening(txn);
+}
