@@ -13,24 +13,14 @@
 
 enum { TOKEN_BYTES = 32, FILE_MOST = 4096 };
 
-/* Written under another name first, so that a crash leaves no partial token. */
 static bool create_file(const char *path, struct error *error)
 {
     uint8_t secret[TOKEN_BYTES];
-    char text[2 * TOKEN_BYTES + 1], draft[PATH_MAX + sizeof ".XXXXXX"];
+    char text[2 * TOKEN_BYTES + 1];
     if (!random_fill(secret, sizeof secret))
         return error_set(error, "cannot make an admin token: the system has no randomness to give");
     hex_format(text, secret, sizeof secret);
-    snprintf(draft, sizeof draft, "%s.XXXXXX", path);
-    const int fd = mkstemp(draft);
-    const bool made = fd >= 0 && dprintf(fd, "%s\n", text) > 0 && fsync(fd) == 0 && rename(draft, path) == 0;
-    if (!made)
-        error_format(error, "cannot write %s: %s", path, strerror(errno));
-    if (fd >= 0) {
-        close(fd);
-        unlink(draft);
-    }
-    return made;
+    return file_replace(path, span_of(text), error);
 }
 
 bool admin_token_load(const struct config *config, bool create, struct buf *token, struct error *error)

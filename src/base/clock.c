@@ -14,6 +14,11 @@ uint64_t clock_monotonic_ns(void)
     return read_ns(CLOCK_BOOTTIME);
 }
 
+uint64_t clock_thread_ns(void)
+{
+    return read_ns(CLOCK_THREAD_CPUTIME_ID);
+}
+
 struct timespec clock_deadline(uint64_t after_ns)
 {
     const uint64_t ns = read_ns(CLOCK_MONOTONIC) + after_ns;

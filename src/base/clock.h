@@ -11,6 +11,9 @@
 /* Never steps, and runs on while the machine sleeps. The same for every process until the next boot. */
 uint64_t clock_monotonic_ns(void);
 
+/* The processor time that this thread has had. It takes a system call. */
+uint64_t clock_thread_ns(void);
+
 /* For a wait on CLOCK_MONOTONIC. */
 struct timespec clock_deadline(uint64_t after_ns);
 

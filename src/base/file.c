@@ -1,9 +1,13 @@
 #include "base/file.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { STEP = 1 << 16 };
 
@@ -34,6 +38,22 @@ bool file_read(const char *path, size_t most, struct buf *out, struct error *err
     if (cause || out->failed)
         return error_set(error, "cannot read %s: %s", path, strerror(out->failed ? ENOMEM : cause));
     return fits || error_set(error, "%s is larger than the limit of %zu bytes", path, most);
+}
+
+bool file_replace(const char *path, struct span contents, struct error *error)
+{
+    char draft[PATH_MAX + sizeof ".XXXXXX"];
+    snprintf(draft, sizeof draft, "%s.XXXXXX", path);
+    const int fd = mkostemp(draft, O_CLOEXEC);
+    const bool made = fd >= 0 && dprintf(fd, "%.*s\n", SPAN_ARG(contents)) > 0 && fsync(fd) == 0 &&
+                      rename(draft, path) == 0;
+    if (!made)
+        error_format(error, "cannot write %s: %s", path, strerror(errno));
+    if (fd >= 0) {
+        close(fd);
+        unlink(draft);
+    }
+    return made;
 }
 
 uint64_t file_raise_limit(void)

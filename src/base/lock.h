@@ -24,6 +24,8 @@ enum lock_rank {
     LOCK_TLS_DEFAULTS, /* what all TLS contexts share */
     LOCK_CLIENT,       /* one libweir-client's requests */
     LOCK_SHARES,       /* the census of connections and buffers */
+    LOCK_JWKS,         /* one issuer's keys, and when they are fetched */
+    LOCK_JWTS,         /* one shard of the verified tokens */
     LOCK_LOG,          /* one log's waiting lines */
 };
 

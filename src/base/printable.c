@@ -72,3 +72,19 @@ struct span text_take(struct span text, size_t most)
         len--;
     return span_take(text, len);
 }
+
+void text_add_escaped(struct buf *out, struct span bytes)
+{
+    static const char DIGITS[] = "0123456789abcdef";
+    char *end = buf_reserve(out, 3 * bytes.len);
+    if (!end)
+        return;
+    for (size_t at = 0; at < bytes.len; at++) {
+        const uint8_t c = (uint8_t)bytes.ptr[at];
+        if (c > ' ' && c < 0x7f && c != '%')
+            *end++ = (char)c;
+        else
+            end = put_span(end, (struct span){(char[]){'%', DIGITS[c >> 4], DIGITS[c & 15]}, 3});
+    }
+    out->len = (size_t)(end - out->ptr);
+}
