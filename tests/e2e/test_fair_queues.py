@@ -83,3 +83,14 @@ def test_tenants_get_equal_turns_however_many_loops_they_run(gateway, upstream, 
     turns = served(upstream)
     turns = turns[turns.index("/small"):len(turns) - turns[::-1].index("/small")]
     assert 0.3 < turns.count("/small") / len(turns) < 0.7
+
+
+@pytest.mark.embedded_only
+def test_a_tenant_at_another_gateway_finds_a_place(gateway, upstream, redis):
+    config = shared_bucket("25/s", 10, store={"url": redis.url, "timeout": "10s"})
+    first, second = gateway(config), gateway(config)
+    hog, polite = first.issue_key(), second.issue_key()
+    with hogging(first, hog) as responses:
+        upstream.wait_for_requests(12)
+        assert second.statuses(5, "/polite", key=polite) == [200] * 5
+    assert {response.status for response in responses} == {200, 429}

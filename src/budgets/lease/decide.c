@@ -34,7 +34,8 @@ static uint64_t room_needed(struct charging *charging, size_t i)
     const struct weir_limit *limit = &charging->charges[i].rule->limit;
     const uint64_t cost = charge_units(&charging->charges[i]);
     const uint64_t capacity = budget_capacity(limit);
-    return cost > capacity ? cost : MIN(cost * scale_of(step_of(charging), limit), capacity);
+    const uint64_t room = cost * scale_of(step_of(charging), limit) + charge_spare(&charging->charges[i]);
+    return cost > capacity ? cost : MIN(room, capacity);
 }
 
 static struct budget *open_slots(struct step *step, const struct weir_rule *rule)
@@ -174,6 +175,7 @@ static void adjust_remaining(const struct step *step, struct weir_charge *charge
         const uint64_t own = leased(step, charge->rule);
         outcome->remaining = MIN(outcome->remaining - MIN(outcome->remaining, unseen) + own, outcome->limit);
     }
+    outcome->remaining -= MIN(outcome->remaining, charge_spare(charge));
     if (outcome->refused && step->source == FROM_NOWHERE)
         outcome->remaining = 0;
     if (outcome->remaining && !outcome->refused)
