@@ -25,6 +25,8 @@ SHARED_PROXY = """
 global
     nbthread 1
     maxconn 2000
+    tune.pool-low-fd-ratio 100
+    tune.pool-high-fd-ratio 100
 defaults
     mode http
     timeout connect 5s

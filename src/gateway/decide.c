@@ -82,7 +82,7 @@ static void ask_the_rest(struct decisions_transaction *asking)
     bool has_memory = !asking->questions.failed;
     while (has_memory && asking->answered < asking->questions.len / sizeof *questions) {
         has_memory = plan_question(asking, &questions[asking->answered]);
-        if (txn->was_deferred && asking->answered == 0)
+        if (txn->has_knocked && asking->answered == 0)
             plan_retry(&txn->decision.plan);
         if (has_memory && (!transaction_charge(txn, verdict_came) || !take_verdict(asking)))
             return;

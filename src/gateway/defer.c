@@ -60,10 +60,22 @@ void transaction_note_admitted(struct transaction *txn)
     bool is_flood = knocks_forgive(&flood->knocks, caller, now_ms);
     for (size_t at = 0; at < plan->count; at++)
         is_flood |= knocks_forgive(&flood->knocks, id_at_budget(caller, &plan->charges[at]), now_ms);
-    if (is_flood || txn->was_deferred)
+    txn->is_flood |= is_flood;
+    if (txn->is_flood)
         return;
-    flood_note_other(flood, kind_of(caller, plan), front_of(txn), now_ms);
+    flood_note_other(flood, kind_of(caller, plan), now_ms);
+    front_note_other(front_of(txn), now_ms);
     exchange_make_room(transaction_exchange(txn));
+}
+
+void transaction_note_transfer(struct transaction *txn)
+{
+    struct flood *flood = &txn->worker->flood;
+    if (now_ms_of(txn) >= flood->watch_until_ms || txn->is_flood || txn->outcome == USAGE_REJECTED)
+        return;
+    transaction_read_clock(txn);
+    if (now_ms_of(txn) > flood->other_ms) /* once a millisecond is enough */
+        flood_note_other(flood, kind_of(caller_id(&txn->decision), &txn->decision.plan), now_ms_of(txn));
 }
 
 static const struct weir_charge *refusing_charge(const struct decision *decision)
@@ -142,7 +154,7 @@ bool transaction_defer(struct transaction *txn, transaction_stage *later)
     if (!knocker || !flood_has_others(flood, kind_of(caller, &decision->plan), now_ms) ||
         !begin_deferral(txn, knocker))
         return false;
-    txn->was_deferred = true;
+    txn->is_flood = true;
     decision_free_slots(decision, txn->now);
     transaction_begin_wait(txn, WAITING_DEFERRED, later);
     return true;

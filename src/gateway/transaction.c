@@ -97,6 +97,8 @@ static void on_request(struct exchange *exchange)
 static void on_request_body(struct exchange *exchange, struct span piece, bool last)
 {
     struct transaction *txn = transaction_of(exchange);
+    if (piece.len)
+        transaction_note_transfer(txn);
     if (transaction_scan_body(txn, piece, last) && txn->idempotent)
         recall_request_body(txn->idempotent, piece, last);
 }
@@ -111,6 +113,8 @@ static void on_response(struct exchange *exchange, const struct http_head *head)
 static void on_response_body(struct exchange *exchange, struct span piece)
 {
     struct transaction *txn = transaction_of(exchange);
+    if (exchange->response_bytes) /* the first piece is most replies' last */
+        transaction_note_transfer(txn);
     filter_from(txn, 0)->body(txn, piece);
 }
 

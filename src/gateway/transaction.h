@@ -49,8 +49,8 @@ struct transaction {
     uint8_t filters;               /* a bit for each filter_id that applies */
     bool counted;                  /* usage gets an event; false for the gateway's own pages */
     bool has_knocked;              /* its refusal has been counted towards a flood */
-    bool was_deferred;
-    uint8_t claims; /* times that it has made room in a full queue */
+    bool is_flood;                 /* so its work keeps no other flood waiting */
+    uint8_t claims;                /* times that it has made room in a full queue */
 
     /* transaction_begin zeroes only what is above. */
     struct waiter waiter;
@@ -132,8 +132,9 @@ void transaction_leave_places(struct transaction *txn);
 bool transaction_defer(struct transaction *txn, transaction_stage *later);
 void transaction_cancel_deferral(struct transaction *txn);
 
-/* Counts an allowed verdict, as work that floods must give way to. */
+/* These count an allowed verdict, and a piece of either body, as work that floods must give way to. */
 void transaction_note_admitted(struct transaction *txn);
+void transaction_note_transfer(struct transaction *txn);
 
 /* shares.c */
 

@@ -84,6 +84,16 @@ def test_a_flood_waits_for_others_and_is_told_the_truth(start, upstream):
     assert metric(weir, "deferred_refusals") == 0
 
 
+def test_a_flood_waits_for_a_transfer_that_began_before_it(start, connect):
+    weir = start()
+    upload = connect(weir)
+    upload.send(weir.encode("PUT", key=weir.ample, headers={"Transfer-Encoding": "chunked"}))
+    with looping(weir.port, lambda: weir.encode(key=weir.spent)):
+        wait_until(lambda: upload.send(b"1\r\nx\r\n") or deferrals(weir))
+    upload.send(b"0\r\n\r\n")
+    assert upload.read_response().status == 200
+
+
 def test_a_caller_refused_now_and_then_never_waits_even_at_the_floods_address(start):
     weir = start()
     neighbour = weir.issue_key()

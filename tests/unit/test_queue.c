@@ -60,6 +60,7 @@ static struct request {
     bool waits;
 } requests[64];
 static size_t request_count;
+static uint64_t tenant; /* of the next to arrive */
 
 #define HOUR_NS (3600 * NS_PER_S)
 
@@ -88,7 +89,10 @@ static struct weir_charge at_bucket(const char *subject, uint64_t an_hour, uint6
 static struct request *arrive_at(const struct weir_charge *charges, size_t count)
 {
     struct request *request = &requests[request_count];
-    *request = (struct request){{.released = passed, .gave_up = refund}, .count = count, .waits = true};
+    *request =
+        (struct request){{.tenant = tenant, .released = passed, .gave_up = refund, .displaced = passed},
+                         .count = count,
+                         .waits = true};
     memcpy(request->charges, charges, count * sizeof *charges);
     const struct weir_verdict verdict = weir_decide(limiter, request->charges, count, began);
     if (!verdict.allowed)
@@ -120,7 +124,7 @@ static int set_up(void **state)
     (void)state;
     limiter = weir_limiter_new(NULL);
     began = weir_now();
-    request_count = 0;
+    request_count = tenant = 0;
     waitlist_init(&waitlist);
     uv_loop_init(&loop);
     for (size_t i = 0; i < COUNT_OF(queues); i++)
@@ -191,6 +195,75 @@ TEST(a_request_at_two_buckets_moves_up_as_far_as_the_slower_allows)
     assert_waits(arrive(own), 2 * HOUR_NS);
 }
 
+TEST(tenants_take_turns_and_each_keeps_its_own_order)
+{
+    const struct weir_charge charge = at_bucket("a", 1, 20, 1);
+    for (int i = 0; i < 6; i++)
+        arrive(charge);
+    tenant = 1;
+    for (int i = 0; i < 3; i++)
+        arrive(charge);
+    uv_run(&loop, UV_RUN_NOWAIT);
+    const uint64_t hours[] = {1, 3, 5, 7, 8, 2, 4, 6};
+    for (size_t i = 0; i < COUNT_OF(hours); i++)
+        assert_waits(&requests[1 + i], hours[i] * HOUR_NS);
+}
+
+static void refund_displaced(struct waitlist_claim *claim, struct weir_charge *displaced)
+{
+    (void)claim;
+    weir_settle(limiter, displaced, 0, began);
+}
+
+static struct request *arrive_and_claim(struct weir_charge charge)
+{
+    struct request *request = arrive(charge);
+    if (request)
+        return request;
+    weir_decide(limiter, &charge, 1, began);
+    lock_take(&waitlist.lock);
+    waitlist_make_room(&waitlist,
+                       &(struct waitlist_claim){tenant, &charge, began.steady_ns, refund_displaced});
+    lock_release(&waitlist.lock);
+    return arrive(charge);
+}
+
+/* The units that wait, after checking that their turns follow one another with no gap and no overlap. */
+static uint64_t assert_even_pace(void)
+{
+    uint64_t units = 0, turns = 0;
+    for (const struct request *request = requests; request < requests + request_count; request++) {
+        if (!request->waits)
+            continue;
+        const uint64_t start = (request->waiter.due_ns - began.steady_ns + HOUR_NS / 2) / HOUR_NS;
+        const uint64_t own = ((UINT64_C(1) << request->charges[0].cost) - 1) << (start - 1);
+        assert_int_equal(turns & own, 0);
+        turns |= own;
+        units += request->charges[0].cost;
+    }
+    assert_int_equal(turns, (UINT64_C(1) << units) - 1);
+    return units;
+}
+
+TEST(the_pace_stays_even_as_tenants_come_leave_and_displace_each_other)
+{
+    uint64_t seed = 11;
+    arrive(at_bucket("a", 1, 12, 1));
+    size_t displaced = 0;
+    while (request_count < COUNT_OF(requests)) {
+        struct request *leaver = &requests[test_random(&seed) % request_count];
+        if (leaver->waits)
+            give_up(leaver);
+        tenant = test_random(&seed) % 4;
+        arrive_and_claim(at_bucket("a", 1, 12, 1 + test_random(&seed) % 3));
+        uv_run(&loop, UV_RUN_NOWAIT);
+        assert_in_range(assert_even_pace(), 0, 12);
+    }
+    for (size_t i = 0; i < request_count; i++)
+        displaced += requests[i].waiter.entry.displaced;
+    assert_true(displaced > 3);
+}
+
 #define WITH_QUEUES(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -200,6 +273,8 @@ int main(void)
         WITH_QUEUES(those_behind_move_up_whatever_they_cost_and_the_room_is_given_out_again),
         WITH_QUEUES(a_place_that_another_gateway_holds_is_left_alone),
         WITH_QUEUES(a_request_at_two_buckets_moves_up_as_far_as_the_slower_allows),
+        WITH_QUEUES(tenants_take_turns_and_each_keeps_its_own_order),
+        WITH_QUEUES(the_pace_stays_even_as_tenants_come_leave_and_displace_each_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,7 +5,12 @@
 
 #include "base/clock.h"
 
-enum { WATCH_MS = 2000 };
+enum {
+    WATCH_MS = 2000,
+    /* Most refusals are due at a multiple of this, and the ticker runs at least as often. A wait for a timer
+     * that is only a millisecond off costs every turn of the loop more. */
+    STEP_MS = 32,
+};
 
 _Static_assert(FLOOD_DEFER_MS + FLOOD_SPREAD_MS < FLOOD_WHEEL_MS, "no deferral goes round the wheel");
 
@@ -34,13 +39,12 @@ struct knocker *flood_knock(struct flood *flood, uint64_t id, uint64_t now_ms)
     return knocker_exceeds(knocker, KNOCKS_ALLOWED, now_ms) ? knocker : NULL;
 }
 
-void flood_note_other(struct flood *flood, uint64_t kind, struct front *front, uint64_t now_ms)
+void flood_note_other(struct flood *flood, uint64_t kind, uint64_t now_ms)
 {
     if (kind != flood->other_kind)
         flood->other_before_ms = flood->other_ms;
     flood->other_kind = kind;
     flood->other_ms = now_ms;
-    front_note_other(front, now_ms);
 }
 
 bool flood_has_others(const struct flood *flood, uint64_t kind, uint64_t now_ms)
@@ -52,9 +56,10 @@ bool flood_has_others(const struct flood *flood, uint64_t kind, uint64_t now_ms)
 uint64_t flood_choose_due(struct flood *flood, struct knocker *knocker, uint64_t began_ms, uint64_t retry_ms,
                           uint64_t now_ms)
 {
-    const uint64_t stride_ms = 97; /* has no factor in common with FLOOD_SPREAD_MS */
+    const uint64_t stride_ms = 97; /* a prime, so that it reaches every value */
     flood->spread += stride_ms;
-    const uint64_t due_ms = began_ms + FLOOD_DEFER_MS + flood->spread % FLOOD_SPREAD_MS;
+    const uint64_t due_ms =
+        divide_up(began_ms + FLOOD_DEFER_MS + flood->spread % (FLOOD_SPREAD_MS - STEP_MS), STEP_MS) * STEP_MS;
     if (retry_ms >= due_ms || knocker->retry_ms > now_ms)
         return due_ms;
     knocker->retry_ms = retry_ms;
@@ -82,6 +87,16 @@ void flood_release_all(struct flood *flood)
         release(flood, &flood->wheel[i], now_ms);
 }
 
+static void tick(uv_timer_t *ticker);
+
+static void tick_by(struct flood *flood, uint64_t at_ms, uint64_t now_ms)
+{
+    if (uv_is_active((uv_handle_t *)&flood->ticker) && flood->next_tick_ms <= at_ms)
+        return;
+    flood->next_tick_ms = at_ms;
+    uv_timer_start(&flood->ticker, tick, at_ms - MIN(at_ms, now_ms), 0);
+}
+
 static void tick(uv_timer_t *ticker)
 {
     struct flood *flood = CONTAINER_OF(ticker, struct flood, ticker);
@@ -91,18 +106,25 @@ static void tick(uv_timer_t *ticker)
         release(flood, &flood->wheel[++flood->tick_ms % FLOOD_WHEEL_MS], now_ms);
     if (now_ms >= flood->other_ms + FLOOD_QUIET_MS)
         flood_release_all(flood);
+    if (flood->count == 0)
+        return;
+    const uint64_t last_ms = MIN(now_ms + STEP_MS, flood->other_ms + FLOOD_QUIET_MS);
+    uint64_t next_ms = now_ms + 1;
+    while (next_ms < last_ms && list_empty(&flood->wheel[next_ms % FLOOD_WHEEL_MS]))
+        next_ms++;
+    tick_by(flood, next_ms, now_ms);
 }
 
 void flood_add(struct flood *flood, struct deferral *deferral, uint64_t due_ms, uint64_t now_ms)
 {
     assert(flood_has_room(flood, deferral->bytes));
-    if (flood->count++ == 0) {
+    if (flood->count++ == 0)
         flood->tick_ms = now_ms;
-        uv_timer_start(&flood->ticker, tick, 1, 1);
-    }
+    due_ms = MAX(due_ms, flood->tick_ms + 1);
+    tick_by(flood, MIN(due_ms, now_ms + STEP_MS), now_ms);
     flood->bytes += deferral->bytes;
     front_note_deferred(deferral->front);
-    list_append(&flood->wheel[MAX(due_ms, flood->tick_ms + 1) % FLOOD_WHEEL_MS], &deferral->link);
+    list_append(&flood->wheel[due_ms % FLOOD_WHEEL_MS], &deferral->link);
     atomic_fetch_add_explicit(&flood->stats->deferred, 1, memory_order_relaxed);
     atomic_fetch_add_explicit(&flood->stats->deferrals, 1, memory_order_relaxed);
 }
@@ -122,5 +144,5 @@ void flood_hurry(struct flood *flood, struct deferral *deferral)
 {
     list_remove(&deferral->link);
     list_append(&flood->hurried, &deferral->link);
-    uv_timer_start(&flood->ticker, tick, 0, 1);
+    tick_by(flood, 0, 0);
 }

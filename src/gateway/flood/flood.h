@@ -46,6 +46,7 @@ struct flood {
     size_t count, bytes;
     uint64_t spread;
     uint64_t tick_ms; /* the last that the wheel has passed */
+    uint64_t next_tick_ms;
     uv_timer_t ticker;
     struct list hurried; /* due at the ticker's next run */
     struct list wheel[FLOOD_WHEEL_MS];
@@ -60,9 +61,9 @@ void flood_close(struct flood *flood);
 /* Counts a refusal. Returns its caller if that is a flood, and otherwise NULL. */
 struct knocker *flood_knock(struct flood *flood, uint64_t id, uint64_t now_ms);
 
-/* Notes an admitted request that is no flood's. Requests of one caller under the same limits are of one
+/* Notes work for a request that is no flood's. Requests of one caller under the same limits are of one
  * `kind`, and none waits for its own kind. */
-void flood_note_other(struct flood *flood, uint64_t kind, struct front *front, uint64_t now_ms);
+void flood_note_other(struct flood *flood, uint64_t kind, uint64_t now_ms);
 bool flood_has_others(const struct flood *flood, uint64_t kind, uint64_t now_ms);
 
 /* When a refusal of a request that came at `began_ms` is due. `retry_ms` is when it might pass instead. */
