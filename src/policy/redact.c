@@ -122,8 +122,22 @@ static void search_reading(struct search *search, struct span written, bool deco
     search->reading = (struct span){0};
 }
 
+/* A JWT's header and payload each start with {" and a letter, in base 64. */
+static void redact_jwts(char *text, size_t len)
+{
+    const char *end = text + len;
+    for (char *start = text; (start = memmem(start, (size_t)(end - start), "eyJ", 3));) {
+        const size_t n = next_word((struct span){start, (size_t)(end - start)}, &(size_t){0}, is_in_segment);
+        if (n >= REDACT_SHORTEST_TOKEN)
+            memset(start, '*', n);
+        start += n;
+    }
+}
+
 void redact_keys(const struct keyring *keyring, char *text, size_t len)
 {
+    if (len >= REDACT_SHORTEST_TOKEN)
+        redact_jwts(text, len);
     if (len == 0 || !keyring || !keyring_count(keyring))
         return;
     const struct span written = span_take((struct span){text, len}, LONGEST_SEARCHED);

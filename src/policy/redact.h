@@ -14,8 +14,8 @@ struct redactor {
     uint64_t clean[1024]; /* hashes of recent texts that held no secret */
 };
 
-/* Hides each issued key, also percent-encoded; one under 6 bytes only as a whole word. Accepts NULL for no
- * keys. */
+/* Hides each JWT and each issued key, also percent-encoded; one under 6 bytes only as a whole word. Accepts
+ * NULL for no keys. */
 void redact_keys(const struct keyring *keyring, char *text, size_t len);
 
 /* The same, and also hides whatever looks like a random token. Returns a hash of the result. */
