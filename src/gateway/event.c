@@ -16,6 +16,9 @@ static void describe_caller(struct usage_event *event, const struct decision *de
     if (principal->kind == PRINCIPAL_KEY) {
         event->caller_kind = USAGE_KEY;
         event->caller = principal_name(principal);
+    } else if (principal->kind == PRINCIPAL_USER) {
+        event->caller_kind = USAGE_USER;
+        event->caller = principal->subject;
     } else if (principal->kind != PRINCIPAL_ADDRESS) {
         event->caller_kind = principal->kind == PRINCIPAL_CREDENTIAL ? USAGE_CREDENTIAL : USAGE_SUBJECT;
         event->caller = principal->subject;
@@ -64,8 +67,10 @@ static bool is_reported(const struct decision *decision, size_t at)
         return false;
     if (charge->outcome.remaining < charge->cost || !is_by_all_traffic(decision, at))
         return true;
-    /* The tier of a subject of /v1/decide cannot be looked up later. */
+    /* The tier of a user, or of a subject of /v1/decide, cannot be looked up later. */
     const struct principal *principal = decision->caller.principals;
+    if (principal->kind == PRINCIPAL_USER)
+        return at == 0 || spent_permille(&charge->outcome) >= USAGE_NEAR_PERMILLE;
     return principal->kind == PRINCIPAL_SUBJECT &&
            ((at == 0 && principal->tier != decision->config->default_tier) ||
             spent_permille(&charge->outcome) >= USAGE_NEAR_PERMILLE);
@@ -81,7 +86,7 @@ static uint64_t stamp_of(const struct decision *decision, size_t at)
         of_second = !(marks & CHARGE_OWN);
     if (of_second && decision->caller.principal_count > 1)
         return budget_stamp(rule->limit, &principal[1], true);
-    if (principal->kind == PRINCIPAL_SUBJECT)
+    if (principal->kind == PRINCIPAL_SUBJECT || principal->kind == PRINCIPAL_USER)
         return budget_stamp(rule->limit, principal, true);
     return rule->per_key_alone ? STAMP_PER_KEY : budget_stamp(rule->limit, principal, false);
 }

@@ -34,6 +34,7 @@ enum usage_caller_kind {
     USAGE_KEY,     /* an issued key: `caller` is its id */
     /* For these, `caller` is the subject's text, KIND:VALUE, which holds no secret. */
     USAGE_CREDENTIAL, /* the upstream's own */
+    USAGE_USER,       /* of a verified token */
     USAGE_SUBJECT,    /* named in a request for a decision, whose address is the application's */
 };
 
@@ -98,7 +99,7 @@ struct usage_event {
     uint32_t limit_per_minute;
 };
 
-/* Whether reports could name a caller so: a key's id, or ip:, credential: or subject: and a value. */
+/* Whether reports could name a caller so: a key's id, or ip:, credential:, user: or subject: and a value. */
 bool usage_is_caller(struct span name);
 
 /* Starts counting. `history`, and `keyring`, whose keys are kept out of usage and logs, must outlive the
