@@ -1,0 +1,1 @@
+weir_module(capacity USES base)

@@ -1,0 +1,234 @@
+#include "capacity/auto_limit.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+
+#define TOLERATED_NS (5 * NS_PER_MS) /* a delay that is taken for noise */
+#define SHORTEST_ROUND_NS (100 * NS_PER_MS)
+#define LONG_ROUND_NS (30 * NS_PER_S) /* doubts lengthen a round up to this */
+#define UNNEEDED_NS (30 * NS_PER_S)   /* a limit that has held nothing back for so long is lifted */
+#define HEADROOM 1.25
+#define TRIAL_CUT 0.72 /* a trial is judged once the load is down to this much */
+
+enum { ROUND_SAMPLES = 16, MOST_DOUBTS = 5, CALM_ROUNDS = 4, ROUNDS_PER_DIP = 24, MOST_LIMIT = 1000000 };
+
+static void begin_round(struct auto_limit *self, uint64_t now_ns)
+{
+    self->round = (struct auto_round){.began_ns = now_ns, .least_load = UINT32_MAX};
+    for (size_t i = 0; i < AUTO_ENDPOINTS; i++)
+        self->endpoints[i] = (struct auto_endpoint){.base_ns = self->endpoints[i].base_ns};
+}
+
+void auto_limit_init(struct auto_limit *self, uint64_t now_ns)
+{
+    memset(self, 0, sizeof *self);
+    begin_round(self, now_ns);
+}
+
+void auto_limit_observe(struct auto_limit *self, uint64_t elapsed_ns, uint32_t own_running,
+                        uint32_t all_running, bool held_back)
+{
+    self->round.own_busy_ns += (double)elapsed_ns * own_running;
+    self->round.all_busy_ns += (double)elapsed_ns * all_running;
+    self->round.held_back |= held_back && elapsed_ns > 0;
+}
+
+/* Measuring */
+
+static uint64_t delay_of(const struct auto_endpoint *endpoint)
+{
+    return endpoint->least_ns - MIN(endpoint->least_ns, endpoint->base_ns + TOLERATED_NS);
+}
+
+/* The delay that every endpoint has met. */
+static uint64_t common_delay(const struct auto_limit *self)
+{
+    uint64_t least_ns = UINT64_MAX;
+    for (size_t i = 0; i < AUTO_ENDPOINTS; i++)
+        if (self->endpoints[i].fresh)
+            least_ns = MIN(least_ns, delay_of(&self->endpoints[i]));
+    return least_ns;
+}
+
+/* An endpoint with many samples speaks for itself, so that one that skips the queue, such as a health check,
+ * does not hide it. */
+static struct auto_finding measure(const struct auto_limit *self, uint64_t now_ns)
+{
+    const struct auto_round *round = &self->round;
+    double delayed_ns = 0, answered = 0;
+    for (size_t i = 0; i < AUTO_ENDPOINTS; i++) {
+        const struct auto_endpoint *endpoint = &self->endpoints[i];
+        const bool has_many = endpoint->fresh >= ((uint32_t)ROUND_SAMPLES << self->doubts) / 2;
+        delayed_ns += endpoint->answered * (double)(has_many ? delay_of(endpoint) : self->common_delay_ns);
+        answered += endpoint->answered;
+    }
+    double load = round->all_busy_ns / (double)(now_ns - round->began_ns);
+    if (self->limit)
+        load = MIN(load, self->limit);
+    /* The two sums differ by the requests that straddle the round's ends. The larger is the careful one. */
+    const double queued = load * delayed_ns / MAX(round->own_busy_ns, round->latency_ns);
+    return (struct auto_finding){.load = load,
+                                 .least_load = round->least_load,
+                                 .queued = MIN(queued, round->least_load - 1.0),
+                                 .delay_ns = delayed_ns / answered};
+}
+
+/* Deciding */
+
+static void measure_bases_again(struct auto_limit *self)
+{
+    for (size_t i = 0; i < AUTO_ENDPOINTS; i++)
+        self->endpoints[i].base_ns = self->endpoints[i].least_ns;
+    self->common_delay_ns = 0;
+}
+
+/* A real queue's delay falls at least as fast as the load, and does not vanish while much of it is left. */
+static bool trial_holds(struct auto_limit *self, const struct auto_finding *now)
+{
+    const struct auto_finding *before = &self->before_trial;
+    const double kept = now->least_load / before->least_load;
+    const double left = before->queued - (before->least_load - now->least_load);
+    if (now->delay_ns == 0)
+        return left < now->least_load / 2;
+    if (now->delay_ns <= before->delay_ns * (1 + kept) / 2)
+        return true;
+    /* A delay that has grown shows only that something else changed meanwhile. */
+    if (now->delay_ns < before->delay_ns * 1.25)
+        measure_bases_again(self);
+    return false;
+}
+
+static void set_limit(struct auto_limit *self, double wanted, const struct auto_finding *finding)
+{
+    const uint32_t limit = (uint32_t)MIN(wanted + 0.5, MOST_LIMIT);
+    if (self->limit && limit > self->limit) {
+        self->before_trial.load = 0;
+    } else if (limit != self->limit && self->before_trial.load == 0) {
+        self->before_trial = *finding;
+        self->limit_before_trial = self->limit;
+    }
+    self->limit = MAX(limit, 1);
+}
+
+static double limit_that_fits(const struct auto_finding *finding)
+{
+    return HEADROOM * (finding->load - finding->queued) + 1;
+}
+
+/* Ends a trial that can be judged, and returns whether that has set the limit. Once the queue has proved
+ * real, the next cut may be bolder. */
+static bool judge_trial(struct auto_limit *self, const struct auto_finding *finding)
+{
+    if (self->before_trial.load == 0 || finding->least_load > TRIAL_CUT * self->before_trial.least_load)
+        return false;
+    const bool holds = trial_holds(self, finding);
+    const double fitting = MAX(limit_that_fits(&self->before_trial), self->limit / 4.0);
+    self->before_trial.load = 0;
+    if (!holds) {
+        self->doubts += self->doubts < MOST_DOUBTS;
+        self->limit = self->limit_before_trial;
+        return true;
+    }
+    self->doubts -= self->doubts > 0;
+    if (finding->delay_ns == 0 || fitting > TRIAL_CUT * self->limit)
+        return false;
+    set_limit(self, fitting, finding);
+    return true;
+}
+
+/* Now and then the limit dips, and dips further while answers get faster. That keeps the bases true. */
+static double next_limit(struct auto_limit *self, const struct auto_finding *finding)
+{
+    const bool dips_further = self->rounds_since_dip == 0 && self->round.base_fell;
+    self->calm_rounds = finding->delay_ns == 0 ? self->calm_rounds + 1 : 0;
+    if (!dips_further && self->calm_rounds > CALM_ROUNDS)
+        return 2.0 * self->limit;
+    double fitting = limit_that_fits(finding);
+    if (dips_further || ++self->rounds_since_dip >= ROUNDS_PER_DIP) {
+        self->rounds_since_dip = self->calm_rounds = 0;
+        fitting = MIN(fitting, self->limit * 2.0 / 3);
+    }
+    return MAX(fitting, self->limit / 2.0);
+}
+
+static void decide(struct auto_limit *self, const struct auto_finding *finding, uint64_t now_ns)
+{
+    if (judge_trial(self, finding))
+        return;
+    /* A long queue that has only just appeared may be a passing one, or have been measured half grown. */
+    const bool is_long = finding->queued > finding->load / 3;
+    if (is_long && finding->delay_ns > 1.5 * self->last_delay_ns)
+        return;
+    if (self->limit && self->round.held_back) {
+        self->needed_ns = now_ns;
+        set_limit(self, next_limit(self, finding), finding);
+    } else if (is_long) {
+        self->needed_ns = now_ns;
+        self->before_trial.load = 0;
+        set_limit(self, MAX(limit_that_fits(finding), finding->least_load / 2), finding);
+    } else if (now_ns - self->needed_ns > UNNEEDED_NS) {
+        self->before_trial.load = 0;
+        self->limit = 0;
+    }
+}
+
+/* Sampling */
+
+static void record(struct auto_limit *self, struct auto_sample sample, uint64_t latency_ns)
+{
+    struct auto_endpoint *endpoint = &self->endpoints[sample.endpoint % AUTO_ENDPOINTS];
+    endpoint->answered++;
+    endpoint->latency_ns += latency_ns;
+    if (endpoint->latency_ns > self->endpoints[self->round.busiest].latency_ns)
+        self->round.busiest = sample.endpoint % AUTO_ENDPOINTS;
+    self->round.latency_ns += (double)latency_ns;
+    if (!endpoint->base_ns) {
+        /* A new endpoint has met the same queue as the others. */
+        endpoint->base_ns = latency_ns - MIN(self->common_delay_ns, latency_ns - 1);
+        return;
+    }
+    self->round.base_fell |= latency_ns + TOLERATED_NS < endpoint->base_ns;
+    endpoint->base_ns = MIN(endpoint->base_ns, latency_ns);
+    if (sample.started_ns < self->round.began_ns)
+        return;
+    if (!endpoint->fresh++ || latency_ns < endpoint->least_ns)
+        endpoint->least_ns = latency_ns;
+    self->round.fresh++;
+    self->round.least_load = MIN(self->round.least_load, sample.load);
+}
+
+/* Fast endpoints must not end it before the busiest has been heard. */
+static bool round_is_over(const struct auto_limit *self, uint64_t now_ns)
+{
+    const uint64_t length_ns = now_ns - self->round.began_ns;
+    const uint32_t doubts = length_ns < LONG_ROUND_NS ? self->doubts : 0;
+    const uint32_t needed = (uint32_t)ROUND_SAMPLES << doubts;
+    const struct auto_endpoint *busiest = &self->endpoints[self->round.busiest];
+    return length_ns >= SHORTEST_ROUND_NS && self->round.fresh >= needed &&
+           (busiest->fresh >= needed / 2 || busiest->answered < needed / 2 || length_ns >= LONG_ROUND_NS);
+}
+
+bool auto_limit_sample(struct auto_limit *self, struct auto_sample sample, bool leads, uint64_t now_ns)
+{
+    record(self, sample, MAX(now_ns - sample.started_ns, 1));
+    if (!round_is_over(self, now_ns))
+        return false;
+    const uint32_t old_limit = self->limit;
+    self->common_delay_ns = common_delay(self);
+    const struct auto_finding finding = measure(self, now_ns);
+    if (leads)
+        decide(self, &finding, now_ns);
+    self->last_delay_ns = finding.delay_ns;
+    begin_round(self, now_ns);
+    return self->limit != old_limit;
+}
+
+void auto_limit_follow(struct auto_limit *self, uint32_t limit, uint64_t now_ns)
+{
+    self->limit = MIN(limit, MOST_LIMIT);
+    self->needed_ns = now_ns;
+    self->before_trial.load = 0;
+    begin_round(self, now_ns);
+}

@@ -1,0 +1,154 @@
+/* `capacity: auto`, on one gateway and in a fleet. */
+#include "capacity_sim.h"
+
+static struct sim *in_front_of(uint64_t seed, size_t gateways, uint32_t upstream_seats)
+{
+    struct sim *sim = sim_new(seed, gateways, (struct seating_settings){.is_auto = true});
+    sim->upstream_seats = upstream_seats;
+    return sim;
+}
+
+/* The upstream is kept busy, and its own queue short. */
+static void assert_fits(struct sim *sim, uint64_t for_ns, double most_load)
+{
+    sim_measure(sim, for_ns);
+    assert_between(sim_in_service(sim), 0.95 * sim->upstream_seats, sim->upstream_seats);
+    assert_between(sim_in_flight(sim), 0, most_load * sim->upstream_seats + 2);
+}
+
+TEST(it_finds_the_figure_under_a_load_that_was_too_much_from_the_start)
+{
+    for (size_t gateways = 1; gateways <= 3; gateways += 2) {
+        struct sim *sim = in_front_of(gateways, gateways, 8);
+        for (size_t i = 0; i < gateways; i++)
+            sim_add(sim, (struct crowd){1, 200 / (uint32_t)gateways, .gateway = i, .service_ns = 20 * MS});
+        sim_run(sim, 2500 * MS);
+        for (uint64_t tenant = 2; tenant < 12; tenant++)
+            sim_add(sim, (struct crowd){tenant, 1, .service_ns = 20 * MS, .pause_ns = 200 * MS});
+        assert_fits(sim, 20 * SECOND, 2);
+        for (uint64_t tenant = 2; tenant < 12; tenant++)
+            assert_between(sim->tenants[tenant].worst_ns, 0, 100 * MS);
+        sim_free(sim);
+    }
+}
+
+TEST(it_follows_an_upstream_that_grows_and_shrinks)
+{
+    static const uint32_t SEATS[] = {32, 4, 64, 8, 2, 16};
+    for (size_t gateways = 1; gateways <= 3; gateways += 2) {
+        struct sim *sim = in_front_of(gateways, gateways, 8);
+        for (size_t i = 0; i < gateways; i++)
+            sim_add(sim, (struct crowd){1, 180 / (uint32_t)gateways, .gateway = i, .service_ns = 20 * MS});
+        sim_run(sim, 3 * SECOND);
+        for (size_t i = 0; i < COUNT_OF(SEATS); i++) {
+            sim->upstream_seats = SEATS[i];
+            sim_run(sim, 4 * SECOND);
+            assert_fits(sim, 2 * SECOND, 2.2);
+        }
+        sim_free(sim);
+    }
+}
+
+TEST(it_follows_an_upstream_whose_requests_get_slower_or_faster)
+{
+    static const double SLOWNESS[] = {4, 1, 1.5, 10, 2};
+    struct sim *sim = in_front_of(1, 1, 8);
+    sim_add(sim, (struct crowd){1, 100, .service_ns = 20 * MS});
+    sim_run(sim, 3 * SECOND);
+    for (size_t i = 0; i < COUNT_OF(SLOWNESS); i++) {
+        sim->slowness = SLOWNESS[i];
+        sim_run(sim, 10 * SECOND);
+        assert_fits(sim, 10 * SECOND, 3);
+    }
+    sim_free(sim);
+}
+
+TEST(it_finds_the_queue_behind_uneven_and_mixed_requests)
+{
+    EACH_SEED(seed)
+    {
+        struct sim *sim = in_front_of(seed, 1, 8);
+        sim_add(sim, (struct crowd){1, 100, .service_ns = 20 * MS, .is_uneven = true});
+        sim_add(sim, (struct crowd){2, 50, .service_ns = 100 * MS, .endpoint = 2});
+        sim_add(sim, (struct crowd){3, 1, .service_ns = MS, .pause_ns = 50 * MS, .endpoint = 3,
+                                    .skips_queue = true});
+        sim_run(sim, 10 * SECOND);
+        assert_fits(sim, 20 * SECOND, 4);
+        sim_free(sim);
+    }
+}
+
+static void assert_never_held_back(struct sim *sim, uint64_t for_ns)
+{
+    sim_run(sim, for_ns);
+    assert_int_equal(sim->gateways->seating.counts.delayed, 0);
+}
+
+TEST(slow_routes_alone_never_bring_a_limit)
+{
+    for (uint64_t slow_endpoint = 1; slow_endpoint <= 2; slow_endpoint++) {
+        struct sim *sim = in_front_of(slow_endpoint, 1, 0);
+        sim_add(sim, (struct crowd){1, 10, .service_ns = 3 * MS});
+        assert_never_held_back(sim, 2 * SECOND);
+        sim_add(sim, (struct crowd){2, 100, .service_ns = 500 * MS, .endpoint = slow_endpoint});
+        assert_never_held_back(sim, 5 * SECOND);
+        sim_add(sim, (struct crowd){3, 100, .service_ns = 2 * SECOND, .endpoint = 3, .is_uneven = true});
+        assert_never_held_back(sim, 10 * SECOND);
+        if (slow_endpoint == 2)
+            sim_stop(sim, 1);
+        assert_never_held_back(sim, 20 * SECOND);
+        sim_free(sim);
+    }
+}
+
+TEST(an_upstream_that_only_became_slower_is_soon_let_go)
+{
+    struct sim *sim = in_front_of(1, 1, 0);
+    sim_add(sim, (struct crowd){1, 100, .service_ns = 20 * MS, .pause_ns = 5 * MS});
+    sim_run(sim, 2 * SECOND);
+    sim->slowness = 10;
+    sim_measure(sim, 5 * SECOND);
+    assert_between(sim_in_service(sim), 90, 100);
+    assert_int_equal(seating_limit(&sim->gateways->seating), 0);
+    sim_free(sim);
+}
+
+TEST(a_route_that_is_fast_now_and_then_is_hardly_held_back)
+{
+    for (unsigned fast_share = 1; fast_share <= 25; fast_share *= 5) {
+        struct sim *sim = in_front_of(fast_share, 1, 0);
+        sim_add(sim, (struct crowd){1, 100, .service_ns = 300 * MS, .fast_share = fast_share});
+        sim_measure(sim, 30 * SECOND);
+        assert_between(sim_in_service(sim), 93, 100);
+        sim_free(sim);
+    }
+}
+
+TEST(a_limit_that_is_not_needed_is_lifted)
+{
+    struct sim *sim = in_front_of(1, 1, 8);
+    sim_add(sim, (struct crowd){1, 100, .service_ns = 20 * MS});
+    sim_add(sim, (struct crowd){2, 2, .service_ns = 20 * MS});
+    sim_run(sim, 3 * SECOND);
+    sim_stop(sim, 1);
+    sim_run(sim, 20 * SECOND);
+    assert_between(seating_limit(&sim->gateways->seating), 8, 32);
+    sim_run(sim, 20 * SECOND);
+    assert_int_equal(seating_limit(&sim->gateways->seating), 0);
+    sim_free(sim);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(it_finds_the_figure_under_a_load_that_was_too_much_from_the_start),
+        cmocka_unit_test(it_follows_an_upstream_that_grows_and_shrinks),
+        cmocka_unit_test(it_follows_an_upstream_whose_requests_get_slower_or_faster),
+        cmocka_unit_test(it_finds_the_queue_behind_uneven_and_mixed_requests),
+        cmocka_unit_test(slow_routes_alone_never_bring_a_limit),
+        cmocka_unit_test(an_upstream_that_only_became_slower_is_soon_let_go),
+        cmocka_unit_test(a_route_that_is_fast_now_and_then_is_hardly_held_back),
+        cmocka_unit_test(a_limit_that_is_not_needed_is_lifted),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
