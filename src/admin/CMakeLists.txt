@@ -21,4 +21,4 @@ add_custom_command(
   COMMENT "Embedding the dashboard"
   VERBATIM)
 
-weir_module(admin USES base limiter config http policy proxy store usage SOURCES ${assets})
+weir_module(admin USES base limiter capacity config http policy proxy store usage SOURCES ${assets})

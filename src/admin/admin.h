@@ -6,11 +6,13 @@
 #include "base/error.h"
 #include "proxy/exchange.h"
 
+struct capacity_state;
 struct config;
 struct keyring;
 struct policy;
 struct store;
 struct usage;
+struct waiting_tally;
 
 /* A configuration and its policy, kept alive for as long as one answer takes. */
 struct admin_view {
@@ -55,6 +57,9 @@ struct admin_host {
     void (*release)(void *context, struct admin_view view);
     void (*reload)(void *context, struct exchange *exchange, reload_answer *answer);
     struct admin_host_stats (*stats)(void *context);
+    /* See waiting.h. `upstream` is the index of a group that has a capacity. */
+    struct capacity_state (*read_capacity)(const struct admin_view *view, size_t upstream);
+    void (*count_waiting)(void *context, struct waiting_tally *tally);
 };
 
 struct admin;

@@ -1,6 +1,7 @@
 /* /metrics: usage's counters, and the state of the rest of the gateway. */
 #include "usage/metrics.h"
 #include "admin/state.h"
+#include "admin/waiting.h"
 #include "base/clock.h"
 #include "budgets/budgets.h"
 #include "keys/keyring.h"
@@ -55,6 +56,7 @@ void metrics_serve(struct admin *admin, const struct config *config, struct exch
     struct buf *out = exchange_scratch(exchange);
     usage_metrics(admin->host.usage, &config->all_limits, out);
     write_state(admin, out);
+    waiting_write_metrics(&admin->host, out);
     if (out->failed)
         exchange_abort(exchange);
     else

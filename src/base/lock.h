@@ -12,6 +12,7 @@ enum lock_rank {
     LOCK_KEY_COPY,     /* a gateway's copy of a shared store's keys */
     LOCK_USAGE,        /* the counts that have not been saved */
     LOCK_EVENTS,       /* one worker's events that have not been counted */
+    LOCK_GATES,        /* the queues of upstreams that have a capacity */
     LOCK_QUEUES,       /* the order of the requests in leaky buckets' queues */
     LOCK_LEASES,       /* the lease engine */
     LOCK_JOURNAL,      /* appending to the budgets' journal */

@@ -57,6 +57,7 @@ struct budgets_stats {
     struct weir_stats table;
     uint64_t failures; /* saves or round trips that failed, ever */
     bool failing;      /* the disk or the shared store is not taking writes now */
+    uint32_t gateways; /* in the fleet, as last heard; 0 outside one */
 };
 
 struct budgets;

@@ -158,6 +158,7 @@ static bool read_root(struct reader *r, const struct node *root)
         SETTING("key_from", read_key_from, c),
         SETTING("tiers", read_tiers, c),
         SETTING("limits", read_common_limits, &c->limits),
+        SETTING("capacity", read_capacity, &c->upstream),
         SETTING("routes", read_routes, c),
         SETTING("listen", read_listen, c),
         SETTING("admin", read_optional_listener, &c->admin),

@@ -7,6 +7,7 @@
 
 #include "base/ip.h"
 #include "base/units.h"
+#include "config/capacity.h"
 #include "http/origin.h"
 
 enum {
@@ -120,6 +121,7 @@ struct upstream_group {
     size_t index; /* in config.all_upstreams */
     const struct origin *origins;
     size_t count;
+    const struct capacity *capacity; /* or NULL */
 };
 
 /* Routes */

@@ -163,7 +163,8 @@ static void add_limits(struct buf *out, const struct config *config, struct limi
         add_limit(out, config, limits.at[i]);
 }
 
-static void add_upstream(struct buf *out, const char *before, const struct upstream_group *group)
+static void add_upstream(struct buf *out, const struct config *config, const char *before,
+                         const struct upstream_group *group)
 {
     for (size_t i = 0; group && i < group->count; i++) {
         const struct origin *origin = &group->origins[i];
@@ -174,6 +175,8 @@ static void add_upstream(struct buf *out, const char *before, const struct upstr
                    endpoint_format(&origin->endpoint, address), origin->prefix,
                    origin->verify ? "" : " (its certificate is not checked)");
     }
+    if (group)
+        capacity_describe(out, config, group->capacity);
 }
 
 static void add_listener(struct buf *out, const char *what, const struct listen_address *listener)
@@ -233,7 +236,7 @@ static void add_gateway(struct buf *out, const struct config *config)
     for (size_t i = 0; i < config->listen_count; i++)
         add_listener(out, "listens", &config->listen[i]);
     add_address_source(out, config);
-    add_upstream(out, "  forwards to ", config->upstream);
+    add_upstream(out, config, "  forwards to ", config->upstream);
     add_listener(out, "dashboard and admin API", config->admin);
     add_listener(out, "decisions", config->decisions);
     buf_printf(out, "  data in %s\n", config->data_dir);
@@ -253,7 +256,7 @@ static void add_route(struct buf *out, const struct config *config, const struct
     add_settings(out, route);
     if (route->hidden)
         buf_printf(out, "  hidden from key holders\n");
-    add_upstream(out, "  goes to ", route->upstream);
+    add_upstream(out, config, "  goes to ", route->upstream);
     add_limits(out, config, route->limits);
 }
 

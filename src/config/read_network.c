@@ -161,8 +161,12 @@ bool read_upstream(struct reader *r, const struct node *node, const struct setti
 
     const struct upstream_group *earlier = find_group(r, group);
     *(const struct upstream_group **)setting->into = earlier ? earlier : group;
-    if (earlier)
-        return true;
+    return earlier || add_upstream_group(r, node, group);
+}
+
+bool add_upstream_group(struct reader *r, const struct node *node, struct upstream_group *group)
+{
+    group->index = r->upstreams.len / sizeof(void *);
     if (group->index == MAX_UPSTREAM_GROUPS)
         return reader_fail(r, node, "there are over %d different upstreams; use fewer", MAX_UPSTREAM_GROUPS);
     return reader_append(r, node, &r->upstreams, (const void *)&group, sizeof(void *));

@@ -87,6 +87,7 @@ static bool read_route(struct reader *r, const struct node *node, struct route *
         SWITCH_SETTING("hidden", &route->hidden),
         IDEMPOTENCY_SETTING("idempotency", &route->idempotency),
         SETTING("upstream", read_upstream, &route->upstream),
+        SETTING("capacity", read_capacity, &route->upstream),
         {0},
     };
     if (!read_settings(r, node, table))

@@ -32,10 +32,15 @@ bool index_routes(struct reader *r, const struct node *root);
 setting_fn read_listen;
 setting_fn read_optional_listener; /* into a const struct listen_address * */
 setting_fn read_upstream;          /* into a const struct upstream_group * */
+/* Gives the group its index. */
+bool add_upstream_group(struct reader *r, const struct node *node, struct upstream_group *group);
 bool list_all_upstreams(struct reader *r, const struct node *root);
 /* For a URL without TLS: `ca`, `verify` and `server_name` are mistakes, and `scheme` is the remedy. */
 bool check_no_tls_settings(struct reader *r, const struct node *map, const char *scheme);
 bool check_listeners(struct reader *r, const struct node *root);
+
+/* capacity.c: into the const struct upstream_group * beside it, after the tiers. */
+setting_fn read_capacity;
 
 /* read_callers.c */
 setting_fn read_key_from, read_trusted_proxies, read_address_from, read_cors_origins;

@@ -1,1 +1,1 @@
-weir_module(gateway USES admin usage store proxy policy config)
+weir_module(gateway USES admin capacity usage store proxy policy config)

@@ -32,6 +32,8 @@ void transaction_withdraw(struct transaction *txn)
         key_wait_cancel(&txn->key_waiter);
     } else if (txn->waiting == WAITING_IN_QUEUE) {
         queue_give_up(&txn->waiter);
+    } else if (txn->waiting == WAITING_FOR_SEAT) {
+        transaction_give_up_seat(txn);
     } else if (txn->waiting == WAITING_DEFERRED) {
         transaction_cancel_deferral(txn);
     }

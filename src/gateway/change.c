@@ -67,10 +67,13 @@ static void adopt(struct worker *worker, void *generation)
 bool change_commit(struct change *change, struct server *server, struct error *error)
 {
     const struct config *config = change->loaded->config;
-    if (!open_logs(server, config, error)) {
+    struct gates *gates = &server->services.gates;
+    if (!gates_hold(gates, config, server->services.store, &change->loaded->gates, error) ||
+        !open_logs(server, config, error)) {
         change_abandon(change, server);
         return false;
     }
+    gates_configure(gates, config, change->loaded->gates);
     for (size_t i = 0; i < server->worker_count; i++)
         worker_run(server->workers[i], adopt, change->generations[i]);
     free(change->generations);

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "base/clock.h"
+#include "gateway/capacity/gates.h"
 #include "proxy/upstream.h"
 
 /* The store, the logs and the listeners need descriptors too. */
@@ -70,7 +71,7 @@ struct loaded_config *loaded_config_new(struct config *config, struct weir_limit
         config_free(config);
         return NULL;
     }
-    *loaded = (struct loaded_config){config, policy, limits_of(config), 1};
+    *loaded = (struct loaded_config){config, policy, limits_of(config), 1, NULL};
     return loaded;
 }
 
@@ -84,6 +85,7 @@ void loaded_config_release(struct loaded_config *loaded)
 {
     if (!loaded || atomic_fetch_sub(&loaded->holds, 1) > 1)
         return;
+    gates_release(loaded->config, loaded->gates);
     policy_free(loaded->policy);
     config_free(loaded->config);
     free(loaded);

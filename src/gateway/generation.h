@@ -10,6 +10,7 @@ struct loaded_config {
     struct policy *policy;
     struct proxy_limits limits;
     atomic_uint holds;
+    struct gate **gates; /* from gates_hold, once it is in force */
 };
 
 /* Takes over `config`, even on failure. The result has one hold. */

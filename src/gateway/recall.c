@@ -76,7 +76,6 @@ static void act_on_record(struct idempotent *idempotent)
     } else if (query->result == RECORD_DUPLICATE || query->found.state != RECORD_ABSENT) {
         repeat_admit(idempotent);
     } else {
-        txn->admitted = transaction_claim;
         transaction_admit(txn);
     }
 }

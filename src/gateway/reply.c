@@ -13,6 +13,20 @@ struct buf *transaction_budget_fields(struct transaction *txn)
     return fields;
 }
 
+static void send_over_capacity(struct transaction *txn, struct buf *out)
+{
+    buf_add(out, SPAN(PROBLEM_FIELDS));
+    const size_t fields_len = out->len;
+    problem_put_typed_body(out,
+                           SPAN("https://iana.org/assignments/http-problem-types#temporary-reduced-capacity"),
+                           503, txn->decision.rejection.detail);
+    if (out->failed)
+        exchange_abort(transaction_exchange(txn));
+    else
+        exchange_reply(transaction_exchange(txn), 503, span_take(buf_span(out), fields_len),
+                       span_skip(buf_span(out), fields_len));
+}
+
 static void send_rejection(struct transaction *txn)
 {
     const unsigned status = txn->decision.rejection.status;
@@ -27,6 +41,8 @@ static void send_rejection(struct transaction *txn)
     }
     if (fields->failed)
         exchange_abort(transaction_exchange(txn));
+    else if (txn->decision.rejection.is_over_capacity)
+        send_over_capacity(txn, fields);
     else
         exchange_reply_problem(transaction_exchange(txn), status, buf_span(fields),
                                txn->decision.rejection.detail);

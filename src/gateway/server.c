@@ -5,10 +5,12 @@
 #include <stdlib.h>
 
 #include "admin/admin.h"
+#include "admin/waiting.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "budgets/budgets.h"
 #include "gateway/control.h"
+#include "gateway/waiting.h"
 #include "keys/keyring.h"
 #include "net/net.h"
 #include "store/store.h"
@@ -50,6 +52,18 @@ static struct admin_host_stats read_stats(void *context)
     };
 }
 
+static struct capacity_state read_capacity(const struct admin_view *view, size_t upstream)
+{
+    return gate_read(((struct loaded_config *)view->generation)->gates[upstream]);
+}
+
+static void count_waiting(void *context, struct waiting_tally *tally)
+{
+    struct server *server = context;
+    for (size_t i = 0; i < server->worker_count; i++)
+        worker_run(server->workers[i], worker_count_waiting, tally);
+}
+
 static void on_signal(uv_signal_t *handle, int number)
 {
     if (number == SIGHUP)
@@ -85,6 +99,8 @@ static bool open_services(struct server *server, struct error *error)
         .release = release_view,
         .reload = reload,
         .stats = read_stats,
+        .read_capacity = read_capacity,
+        .count_waiting = count_waiting,
     };
     services->admin = admin_new(&host, error);
     return services->admin;
@@ -156,6 +172,7 @@ struct server *server_new(const struct config_source *source, struct config *con
     server->control_folder = -1;
     uv_timer_init(&server->loop, &server->drain_timer);
     waitlist_init(&server->services.waitlist);
+    gates_init(&server->services.gates);
     reload_init(server);
     watch_signals(server);
     if (start(server, config, mistake, error))
@@ -199,6 +216,7 @@ void server_free(struct server *server)
     keyring_free(services->keyring);
     loaded_config_release(server->loaded);
     loaded_config_release(server->first);
+    gates_fini(&services->gates);
     store_close(services->store);
     close_loop(server);
     shares_free(services->shares);

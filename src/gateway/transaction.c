@@ -36,6 +36,8 @@ void transaction_finished(struct exchange *exchange)
 {
     struct transaction *txn = transaction_of(exchange);
     transaction_withdraw(txn);
+    if (txn->has_seat)
+        transaction_leave_seat(txn);
     if (txn->outcome != USAGE_REFUSED)
         transaction_read_clock(txn);
     decision_free_slots(&txn->decision, txn->now);
@@ -80,7 +82,7 @@ static void on_request(struct exchange *exchange)
     if (txn->decision.peer_trusted || (exchange->request.present & ADDRESS_FIELDS))
         warn_about_proxy(txn->decision.config, &exchange->request, &exchange->peer,
                          txn->decision.peer_trusted);
-    txn->admitted = transaction_forward;
+    txn->admitted = transaction_send;
     if (transaction_answer_probe(txn))
         return;
     /* Served, it would count all of its clients as one, and any of them could write the header itself. */

@@ -4,7 +4,8 @@
  *   admit      advances the decision; may wait for the keys, the body, the store or a place in a queue
  *   defer      keeps a flood's refusal waiting while the worker has other callers
  *   recall     on the way, finds the record of an idempotent request (idempotent.h)
- *   claim      after admit, makes that record
+ *   send       after admit, waits for a seat if the upstream has a capacity
+ *   claim      then makes that record
  *   forward    sends the request to the upstream
  *   filters/   settle the charges, save the reply and add the budget headers, as the response passes
  *   event      tells usage, when all is over
@@ -12,6 +13,7 @@
  * A transaction lives in its exchange's memory, which is reused and not zeroed: see transaction_begin. */
 #pragma once
 
+#include "gateway/capacity/gates.h"
 #include "gateway/flood/flood.h"
 #include "gateway/key_wait.h"
 #include "gateway/queue.h"
@@ -30,6 +32,7 @@ enum transaction_wait {
     WAITING_FOR_KEYS,
     WAITING_FOR_STORE,
     WAITING_IN_QUEUE,
+    WAITING_FOR_SEAT,
     WAITING_DEFERRED
 };
 
@@ -48,6 +51,7 @@ struct transaction {
     uint8_t outcome;               /* enum usage_outcome */
     uint8_t filters;               /* a bit for each filter_id that applies */
     bool counted;                  /* usage gets an event; false for the gateway's own pages */
+    bool has_seat;                 /* or waits for one */
     bool has_knocked;              /* its refusal has been counted towards a flood */
     bool is_flood;                 /* so its work keeps no other flood waiting */
     uint8_t claims;                /* times that it has made room in a full queue */
@@ -58,6 +62,7 @@ struct transaction {
     transaction_stage *screened; /* the stage after transaction_screen */
     struct deferral deferral;
     struct decision decision;
+    struct seat seat; /* last, as few requests touch it */
 };
 
 static inline struct transaction *transaction_of(struct exchange *exchange)
@@ -160,6 +165,15 @@ void transaction_fail(struct transaction *txn, enum problem problem);
 
 /* Answers a verdict that was not `allowed`. */
 void transaction_refuse(struct transaction *txn);
+
+/* send.c */
+
+/* Follows admit, and goes on to claim or forward. */
+void transaction_send(struct transaction *txn);
+
+/* Both need `has_seat`. The second is for a request that will not be sent, and gives back what it charged. */
+void transaction_leave_seat(struct transaction *txn);
+void transaction_give_up_seat(struct transaction *txn);
 
 /* forward.c */
 

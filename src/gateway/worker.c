@@ -39,6 +39,7 @@ static void close_all(struct worker *worker)
         record_client_close(worker->records);
     flood_close(&worker->flood);
     queue_close(&worker->queue);
+    mailbox_close(&worker->mailbox);
     key_waits_close(&worker->key_waits);
     uv_close((uv_handle_t *)&worker->wake, NULL);
     uv_run(&worker->loop, UV_RUN_DEFAULT);
@@ -75,6 +76,7 @@ struct worker *worker_new(struct services *services, struct error *error)
     uv_sem_init(&worker->done, 0);
     flood_init(&worker->flood, &worker->loop, &services->floods);
     queue_init(&worker->queue, &worker->loop, &services->waitlist);
+    mailbox_init(&worker->mailbox, &worker->loop, &services->gates);
     key_waits_init(&worker->key_waits, &worker->loop, services->keyring);
     worker->keyring = services->keyring;
     worker->admin = services->admin;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "admin/admin.h"
+#include "gateway/capacity/gates.h"
 #include "gateway/flood/flood.h"
 #include "gateway/generation.h"
 #include "gateway/key_wait.h"
@@ -14,6 +15,7 @@ struct services {
     struct usage *usage;
     struct admin *admin;
     struct waitlist waitlist;
+    struct gates gates;
     struct flood_stats floods;
     struct shares *shares;
     _Atomic uint64_t idempotent[IDEMPOTENT_OUTCOME_COUNT];
@@ -32,6 +34,7 @@ struct worker {
     struct buf spare[2]; /* lent to one request at a time, which may keep them while it waits */
     struct queue queue;
     struct key_waits key_waits;
+    struct mailbox mailbox;
 
     _Atomic uint64_t *idempotent; /* the services' counters */
 

@@ -50,3 +50,4 @@ const char *problem_detail(enum problem problem);
 
 /* Appends a body with `type`, `title`, `status` and `detail`, which is any UTF-8 text. */
 void problem_put_body(struct buf *out, unsigned status, const char *detail);
+void problem_put_typed_body(struct buf *out, struct span type, unsigned status, const char *detail);

@@ -78,6 +78,13 @@ struct span address_subject(const struct ip *address, char text[SUBJECT_TEXT_SIZ
     return (struct span){text, (size_t)(end - text)};
 }
 
+struct span caller_subject(const struct caller *caller, char text[SUBJECT_TEXT_SIZE])
+{
+    const struct principal *principal = caller->principals;
+    return principal->kind == PRINCIPAL_ADDRESS ? address_subject(&caller->address, text)
+                                                : principal->subject;
+}
+
 struct tenant caller_tenant(const struct caller *caller)
 {
     const struct principal *principal = caller->principals;

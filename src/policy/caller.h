@@ -86,5 +86,8 @@ struct span principal_name(const struct principal *principal);
 /* "ip:192.0.2.1" or "ip:2001:db8::/64", written to `text`. */
 struct span address_subject(const struct ip *address, char text[SUBJECT_TEXT_SIZE]);
 
+/* The subject of its first principal, or else of its address, which is written to `text`. */
+struct span caller_subject(const struct caller *caller, char text[SUBJECT_TEXT_SIZE]);
+
 /* A browser's question before a cross-origin request, which never has credentials or a body. */
 bool request_is_preflight(const struct http_head *request);

@@ -96,6 +96,7 @@ struct decision {
     struct {
         unsigned status;
         uint32_t retry_after_s; /* of a 503, if it is over 1 */
+        bool is_over_capacity;  /* of a 503, which then has that problem type */
         const char *detail;
     } rejection;
 

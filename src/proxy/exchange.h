@@ -189,6 +189,10 @@ static inline void exchange_end_peek(struct exchange *exchange)
     exchange->gather_most = 0;
 }
 
+/* Sets `impatient`, also for a client that has stopped sending already. No hook is called before it returns.
+ */
+void exchange_grow_impatient(struct exchange *exchange);
+
 /* Stops forwarding, and lets the handler's `failed` answer. */
 void exchange_fail(struct exchange *exchange, enum problem problem);
 

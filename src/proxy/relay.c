@@ -114,6 +114,13 @@ void exchange_skim(struct exchange *exchange)
     exchange_release(exchange);
 }
 
+void exchange_grow_impatient(struct exchange *exchange)
+{
+    exchange->impatient = true;
+    if (exchange->downstream_side)
+        exchange->downstream_ops->resume(exchange); /* which tells of an end again */
+}
+
 bool exchange_wants_request(struct exchange *exchange)
 {
     if (exchange->body_use != BODY_USE_FORWARD)

@@ -158,7 +158,9 @@ static bool reset(struct budgets *budgets, struct span subject, struct error *er
 static struct budgets_stats stats(struct budgets *budgets)
 {
     const struct embedded *store = embedded_of(budgets);
-    return (struct budgets_stats){weir_limiter_stats(budgets->limiter), store->failures, store->failing};
+    return (struct budgets_stats){.table = weir_limiter_stats(budgets->limiter),
+                                  .failures = store->failures,
+                                  .failing = store->failing};
 }
 
 static void close_budgets(struct budgets *budgets)

@@ -198,6 +198,7 @@ struct engine_stats engine_stats(const struct engine *engine)
 {
     struct engine_stats stats = engine->stats;
     stats.budgets.table.memory = engine->memory;
+    stats.budgets.gateways = (uint32_t)engine->gateways;
     stats.is_slow = engine->now.steady_ns < engine->slow_until_ns;
     stats.budgets.failing = engine->subjects_cut_off > 0 || stats.is_slow || !engine->has_joined;
     return stats;

@@ -8,6 +8,7 @@
 
 /* In order, from the upstream to the client. */
 #define FILTERS(X)                                                                                           \
+    X(FILTER_SEAT, seat_filter)                                                                              \
     X(FILTER_SETTLE, settle_filter)                                                                          \
     X(FILTER_SAVE_REPLY, save_reply_filter)                                                                  \
     X(FILTER_HEADERS, headers_filter)
