@@ -1,1 +1,1 @@
-weir_module(policy USES base budgets client config http keys limiter replies routes)
+weir_module(policy USES bans base budgets client config http keys limiter replies routes)

@@ -1,0 +1,1 @@
+weir_module(bans USES base config db keys)
