@@ -9,7 +9,7 @@ local record = {
   ABSENT = '0', LOST = '1', SAVED = '2', TOO_LARGE = '3', RUNNING = '4', -- enum record_state
   OK = 0, TAKEN = 1, CALLER_FULL = 2, STORE_FULL = 3, FAILED = 4, DUPLICATE = 5, NO_MEMORY = 6,
   CLAIM_MS = 5000, -- how long a claim lasts unless it is renewed
-  EXTRA = 768, -- what the server needs for a record, besides what the caps count
+  EXTRA = 2048, -- what the server needs for a record, besides what the caps count
   SMALL_REPLY = 4096, -- up to this size a reply is stored and read without a look at the server's memory
 }
 
