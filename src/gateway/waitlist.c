@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "limiter/budget.h"
+#include "limiter/outcome.h"
 
 /* The part of a place that changes hands. */
 struct turn {
@@ -63,7 +64,7 @@ static bool same_bucket(const struct waitlist_place *a, const struct waitlist_pl
 
 static uint64_t subject_of(const struct weir_charge *charge)
 {
-    return charge->outcome.overflow ? 0 : charge->subject;
+    return charge_subject(charge);
 }
 
 /* Shares */
