@@ -92,7 +92,8 @@ def compare(bench: Bench, case: str, job: Job, start_flood: Callable[[Bench, str
         for name in contenders(part, job):
             server = way_in(part, start_gateway(part, name, job, start_origin(part)))
             drives[name] = partial(share_kept, Load(part, name, server, job), start_flood(part, name, server))
-        return part.interleave(case, drives)
+        rows = part.interleave(case, drives)
+    return rows
 
 
 def decisions(bench: Bench, case: str, text: str, job: Job) -> list[Row]:

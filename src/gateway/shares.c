@@ -27,7 +27,7 @@ static void screen_again(struct transaction *txn);
 
 static void act_on_screening(struct transaction *txn)
 {
-    if (txn->decision.query.verdict.allowed) {
+    if (txn->decision.query.verdict.allowed || transaction_lacks_only_places(txn)) {
         decision_end_screening(&txn->decision);
         txn->screened(txn);
     } else if (!transaction_defer(txn, screen_again)) {

@@ -123,6 +123,9 @@ void transaction_withdraw(struct transaction *txn);
  */
 void transaction_await_turn(struct transaction *txn, transaction_stage *later);
 
+/* Whether a refusal is only by full queues, in which another tenant might have to give way. */
+bool transaction_lacks_only_places(const struct transaction *txn);
+
 /* For a refusal. True if tenants with more places have made room, so that it is worth retrying. */
 bool transaction_claim_place(struct transaction *txn);
 

@@ -76,8 +76,11 @@ static void refund_displaced(struct waitlist_claim *claim, struct weir_charge *d
     txn->worker->budgets->settle(txn->worker->budgets, displaced, 0, txn->now);
 }
 
-static bool lacks_only_places(const struct decision *decision)
+bool transaction_lacks_only_places(const struct transaction *txn)
 {
+    const struct decision *decision = &txn->decision;
+    if (!decision_has_budgets(decision))
+        return false;
     for (size_t at = 0; at < decision->plan.count; at++) {
         const struct weir_charge *charge = &decision->plan.charges[at];
         if (charge_refuses(charge) && (!is_shared_queue(decision, at) || charge->outcome.banned ||
@@ -90,7 +93,7 @@ static bool lacks_only_places(const struct decision *decision)
 bool transaction_claim_place(struct transaction *txn)
 {
     const struct decision *decision = &txn->decision;
-    if (!decision_has_budgets(decision) || txn->claims == MOST_CLAIMS || !lacks_only_places(decision))
+    if (txn->claims == MOST_CLAIMS || !transaction_lacks_only_places(txn))
         return false;
     struct waitlist *waitlist = txn->worker->queue.watcher.waitlist;
     struct claim claim = {{.tenant = tenant_of(decision),

@@ -74,6 +74,21 @@ def test_a_displaced_request_is_refused_and_spends_nothing(gateway, upstream, co
     assert len(upstream.requests) == 1
 
 
+def test_a_request_whose_body_comes_late_can_still_take_a_place(gateway, upstream, connect):
+    routes = [{"match": "/login", "limits": {"login": hourly(9, per="body:user")}}]
+    weir = gateway(shared_bucket("1/h", 2, routes=routes))
+    hog, polite = weir.issue_key(), weir.issue_key()
+    waiting = fill(weir, connect, hog, 4)
+    wait_until(lambda: sum(not connection.is_silent(0.01) for connection in waiting) == 2)
+    login = connect(weir)
+    request = weir.encode("POST", "/login", key=polite, headers={"Expect": "100-continue"}, json={"user": "a"})
+    head, body = request.split(b"\r\n\r\n")
+    login.send(head + b"\r\n\r\n")
+    assert login.read_response().status == 100
+    login.send(body)
+    wait_until(lambda: sum(not connection.is_silent(0.01) for connection in waiting) == 3)
+
+
 @pytest.mark.parametrize("queue, few", [(10, 4), (1, 1)])
 def test_tenants_get_equal_turns_however_many_loops_they_run(gateway, upstream, queue, few):
     weir = gateway(shared_bucket("25/s", queue))
