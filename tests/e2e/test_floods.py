@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import random
 import re
 import signal
 import time
@@ -9,7 +10,7 @@ import time
 import pytest
 from h2.settings import SettingCodes
 
-from harness import Client, Connection, Process, free_port, wait_until
+from harness import Client, Connection, Process, free_port, in_parallel, wait_until
 from harness.budgets import hourly, problem, remaining
 from harness.http2 import Http2Client
 from harness.loops import looping
@@ -240,6 +241,41 @@ def test_the_bodies_of_deferred_requests_are_bounded(start, connect):
     assert waiting == 0 and most <= (16 << 20) // (128 << 10)
     for client in clients:
         assert client.pump_until(lambda: len(client.responses) == 100)
+
+
+@pytest.mark.slow
+@pytest.mark.threads
+@pytest.mark.both_stores
+def test_floods_of_every_shape_that_leave_at_any_moment_leave_nothing_behind(start):
+    queues = {"all": {"leaky_bucket": "200/s", "queue": 8, "per": "global"},
+              "own": {"leaky_bucket": "150/s", "queue": 6}, "slots": {"concurrent": 20, "per": "global"}}
+    weir = start(workers=2, tiers=TIERS | {"tiny": {"hour": hourly(3)}}, routes=[
+        {"match": "/queue", "limits": queues}, {"match": "/dear", "cost": 3, "limits": queues},
+        {"match": "/login", "limits": {"login": {"token_bucket": "20/s", "per": "body:user"}}}])
+    keys = [weir.spent, "invented", *(weir.issue_key(tier="ample") for _ in range(3))]
+
+    def knock(number):
+        dice = random.Random(number)
+        key, target = dice.choice(keys), dice.choice(["/queue", "/dear", "/login"])
+        fields = {"Idempotency-Key": str(dice.randrange(500))} if dice.random() < 0.3 else {}
+        count = dice.choice([1, 1, 5])
+        with Connection.to(weir.port) as connection:
+            if number % 4 == 0:
+                client = Http2Client(connection)
+                for _ in range(count * 4):
+                    client.start(target, headers={"x-api-key": key}, end=dice.random() < 0.8)
+                client.flush()
+            else:
+                connection.send(weir.encode("POST", target, key=key, headers=fields, json={"user": "a"}) * count)
+            connection.is_silent(dice.choice([0.001, 0.02, 0.1]))
+            dice.choice([connection.reset, connection.close, connection.finish_sending])()
+        if number % 1000 == 999:
+            weir.signal(signal.SIGHUP)
+    with others(weir):
+        in_parallel(4000, knock)
+    assert deferrals(weir) > 0
+    wait_until(lambda: metric(weir, "deferred_refusals") == 0)
+    wait_until(lambda: weir.statuses(25, "/queue", key=keys[-1]) == [200] * 25, "every place and slot to be free")
 
 
 HAPROXY = """
