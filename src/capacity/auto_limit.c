@@ -9,6 +9,7 @@
 #define SHORTEST_ROUND_NS (100 * NS_PER_MS)
 #define LONG_ROUND_NS (30 * NS_PER_S) /* doubts lengthen a round up to this */
 #define UNNEEDED_NS (30 * NS_PER_S)   /* a limit that has held nothing back for so long is lifted */
+#define FILLING_NS (2 * NS_PER_MS)    /* requests that start as a limit rises have not yet met its queue */
 #define HEADROOM 1.25
 #define TRIAL_CUT 0.72 /* a trial is judged once the load is down to this much */
 
@@ -191,7 +192,7 @@ static void record(struct auto_limit *self, struct auto_sample sample, uint64_t 
     }
     self->round.base_fell |= latency_ns + TOLERATED_NS < endpoint->base_ns;
     endpoint->base_ns = MIN(endpoint->base_ns, latency_ns);
-    if (sample.started_ns < self->round.began_ns)
+    if (sample.started_ns < self->round.began_ns + FILLING_NS)
         return;
     if (!endpoint->fresh++ || latency_ns < endpoint->least_ns)
         endpoint->least_ns = latency_ns;

@@ -100,7 +100,7 @@ static void rerank(struct fair_queue *queue, struct queue_tenant *tenant)
 }
 
 /* Time only raises ranks, so the top is the true first once it has been charged up to now. */
-static struct queue_tenant *first_tenant(struct fair_queue *queue)
+struct queue_tenant *fair_queue_first(struct fair_queue *queue)
 {
     while (queue->heap[0]->running && queue->heap[0]->charged_ns != queue->clock_ns) {
         charge(queue, queue->heap[0]);
@@ -235,7 +235,7 @@ void fair_queue_remove(struct fair_queue *queue, struct queue_entry *entry)
 struct queue_entry *fair_queue_start(struct fair_queue *queue, uint64_t cost_ns)
 {
     assert(queue->waiting > 0);
-    struct queue_tenant *tenant = first_tenant(queue);
+    struct queue_tenant *tenant = fair_queue_first(queue);
     struct queue_entry *entry = CONTAINER_OF(tenant->entries.next, struct queue_entry, in_tenant);
     queue->start_cost_ns = (double)cost_ns;
     raise_floor(queue, tenant);

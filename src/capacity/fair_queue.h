@@ -77,6 +77,9 @@ bool fair_queue_add(struct fair_queue *queue, struct queue_entry *entry, uint64_
 /* Takes out an entry that waits. */
 void fair_queue_remove(struct fair_queue *queue, struct queue_entry *entry);
 
+/* The tenant whose turn it is. Some entry must wait. */
+struct queue_tenant *fair_queue_first(struct fair_queue *queue);
+
 /* Makes the entry whose turn it is run, and charges its tenant `cost_ns` at once. Some entry must wait. */
 struct queue_entry *fair_queue_start(struct fair_queue *queue, uint64_t cost_ns);
 

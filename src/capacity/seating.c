@@ -6,6 +6,7 @@
 #include "base/clock.h"
 
 #define NEVER UINT64_MAX
+#define STALL_NS NS_PER_S
 #define LEAST_FLEET_WAIT_NS (50 * NS_PER_MS) /* even a free seat may take a few syncs to get */
 
 struct orphan {
@@ -274,6 +275,23 @@ void seating_leave(struct seating *seating, struct ticket *ticket, bool abandone
         fair_queue_finish(&seating->queue, ticket->entry.tenant, is_timed ? now_ns - ticket->since_ns : 0);
     }
     ticket->state = TICKET_DONE;
+}
+
+bool seating_must_give_way(struct seating *seating, const struct ticket *ticket, bool is_verified,
+                           uint64_t stalled_ns, uint64_t now_ns)
+{
+    assert(ticket->state == TICKET_RUNNING);
+    advance(seating, now_ns);
+    struct fair_queue *queue = &seating->queue;
+    const struct queue_tenant *holder = ticket->entry.tenant;
+    const uint64_t patience_ns =
+        holder->running > 1 ? STALL_NS : MAX(STALL_NS, seating->settings.wait_ns / 2);
+    if (has_free_seat(seating) || stalled_ns < patience_ns)
+        return false;
+    const uint32_t margin = is_verified ? 2 : 1;
+    if (seating->share.others_waiting && queue->running > seating->share.seats)
+        return holder->running >= margin;
+    return queue->waiting && fair_queue_first(queue)->running + margin <= holder->running;
 }
 
 /* The fleet */

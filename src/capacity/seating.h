@@ -82,6 +82,11 @@ void seating_answered(struct seating *seating, struct ticket *ticket, uint64_t e
  * answer. Few servers stop work then, so the seat stays taken for as long as an answer usually takes. */
 void seating_leave(struct seating *seating, struct ticket *ticket, bool abandoned, uint64_t now_ns);
 
+/* Whether a running ticket whose client has kept the upstream waiting for `stalled_ns` must give up its seat.
+ * It must if a tenant with fewer seats waits. An issued key's or verified token's last seat is safe. */
+bool seating_must_give_way(struct seating *seating, const struct ticket *ticket, bool is_verified,
+                           uint64_t stalled_ns, uint64_t now_ns);
+
 /* In a fleet: as the functions of fleet_share.h. */
 uint64_t seating_sync_due(const struct seating *seating);
 struct sync_request seating_begin_sync(struct seating *seating, uint64_t now_ns);

@@ -55,6 +55,20 @@ static void wait_ended(struct seat *seat)
     transaction_end_wait(txn, WAITING_FOR_SEAT);
 }
 
+static bool waits_for_client(struct seat *seat, uint64_t *bytes)
+{
+    struct exchange *exchange = transaction_exchange(CONTAINER_OF(seat, struct transaction, seat));
+    *bytes = exchange->request_bytes + exchange->response_bytes;
+    return exchange_waits_for_client(exchange);
+}
+
+static void give_way(struct seat *seat)
+{
+    exchange_fail(transaction_exchange(CONTAINER_OF(seat, struct transaction, seat)), PROBLEM_CLIENT_SLOW);
+}
+
+static const struct seat_hooks SEAT_HOOKS = {wait_ended, waits_for_client, give_way};
+
 /* The id is the same on every gateway of a fleet, which caller_tenant's is not. */
 static void ask_for_seat(struct transaction *txn, struct gate *gate, const struct capacity *capacity)
 {
@@ -65,7 +79,8 @@ static void ask_for_seat(struct transaction *txn, struct gate *gate, const struc
     txn->has_seat = true;
     txn->seat.gate = gate;
     txn->seat.mailbox = &txn->worker->mailbox;
-    txn->seat.called = wait_ended;
+    txn->seat.hooks = &SEAT_HOOKS;
+    txn->seat.is_verified = principal_is_verified(caller->principals);
     if (seat_ask(&txn->seat, MAX(tenant, 1), capacity->weights[caller->principals->tier->index])) {
         act_on_ticket(txn);
     } else {

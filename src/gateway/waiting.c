@@ -51,8 +51,8 @@ void worker_count_waiting(struct worker *worker, void *tally)
 {
     const uint64_t now_ns = weir_now().steady_ns;
     const size_t deferral = offsetof(struct transaction, deferral.link);
-    count_list(tally, WAITS_FOR_CAPACITY, &worker->mailbox.waiting,
-               offsetof(struct transaction, seat.waiting), now_ns);
+    count_list(tally, WAITS_FOR_CAPACITY, &worker->mailbox.waiting, offsetof(struct transaction, seat.link),
+               now_ns);
     count_list(tally, WAITS_AT_BUCKET, &worker->queue.waiters, offsetof(struct transaction, waiter.link),
                now_ns);
     count_list(tally, WAITS_AS_FLOOD, &worker->flood.hurried, deferral, now_ns);

@@ -65,7 +65,7 @@ struct exchange *exchange_new(const struct client *client, const struct http_hea
     exchange->outlives_client = exchange->at_most_once = exchange->impatient = false;
     exchange->continued = exchange->tunnel = false;
     exchange->last_told = exchange->sealed = exchange->over_cap = false;
-    exchange->response_bytes = exchange->drop = exchange->never_indexed = 0;
+    exchange->request_bytes = exchange->response_bytes = exchange->drop = exchange->never_indexed = 0;
     exchange->body_use = BODY_USE_HOLD;
     exchange->replayable = true;
     exchange->holding.tenant = 0;

@@ -93,6 +93,7 @@ struct exchange {
     bool sent;               /* some of the request may have reached an upstream */
     bool request_ended;      /* all of the request's body has been read */
     bool body_arrived;       /* it came with the head, so gathering it needs no wait */
+    uint64_t request_bytes;  /* of body, read from the client */
     uint64_t response_bytes; /* of body, sent to the client */
 
     /* For the handler to set, before it forwards. */
@@ -192,6 +193,9 @@ static inline void exchange_end_peek(struct exchange *exchange)
 /* Sets `impatient`, also for a client that has stopped sending already. No hook is called before it returns.
  */
 void exchange_grow_impatient(struct exchange *exchange);
+
+/* Whether the upstream is waiting for the client, to send more of its request or to read the response. */
+bool exchange_waits_for_client(struct exchange *exchange);
 
 /* Stops forwarding, and lets the handler's `failed` answer. */
 void exchange_fail(struct exchange *exchange, enum problem problem);

@@ -139,6 +139,7 @@ void exchange_got_request_body(struct exchange *exchange, struct span piece)
     assert(!exchange->over);
     const bool gathers = exchange->body_use == BODY_USE_GATHER;
     exchange_hold(exchange);
+    exchange->request_bytes += piece.len;
     exchange->continued = true; /* the client is not waiting for it */
     if (!gathers && (exchange->status || exchange->body.len + piece.len > REPLAY_BYTES))
         exchange->replayable = false;
@@ -319,6 +320,12 @@ void exchange_downstream_drained(struct exchange *exchange)
 bool exchange_wants_response(struct exchange *exchange)
 {
     return !exchange->downstream_side || !exchange->downstream_ops->congested(exchange);
+}
+
+bool exchange_waits_for_client(struct exchange *exchange)
+{
+    return exchange->upstream_side &&
+           (exchange_client_owes_body(exchange) || !exchange_wants_response(exchange));
 }
 
 static void relay_interim(struct exchange *exchange, const struct http_head *head)

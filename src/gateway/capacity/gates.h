@@ -44,18 +44,31 @@ struct gate {
 
 /* Where a worker hears that its requests have stopped waiting. */
 struct mailbox {
-    struct list arrived; /* under the lock */
-    struct list waiting; /* the worker's own */
+    struct list arrived;          /* under the lock */
+    struct list waiting, running; /* the worker's own */
     uv_async_t wake;
+    uv_timer_t patrol; /* looks for stalled requests while any run */
+};
+
+struct seat;
+
+/* Called on the worker. */
+struct seat_hooks {
+    void (*wait_ended)(struct seat *seat);
+    /* Whether the upstream waits for the client now. Sets the bytes of body that have passed either way. */
+    bool (*waits_for_client)(struct seat *seat, uint64_t *bytes);
+    void (*give_way)(struct seat *seat);
 };
 
 /* One request's part in a gate. */
 struct seat {
     struct gate *gate;
     struct mailbox *mailbox;
-    void (*called)(struct seat *seat); /* on the worker, when a wait has ended */
+    const struct seat_hooks *hooks;
+    bool is_verified; /* its tenant */
     struct ticket ticket;
-    struct list arrived, waiting;
+    struct list arrived, link;
+    uint64_t moved_ns, moved_bytes; /* when its client was last seen to keep up; 0 until it is looked at */
 };
 
 /* gates.c, for the main thread */
@@ -83,7 +96,7 @@ struct capacity_state gate_read(struct gate *gate);
 void mailbox_init(struct mailbox *mailbox, uv_loop_t *loop, struct gates *gates);
 void mailbox_close(struct mailbox *mailbox);
 
-/* The seat has its `gate`, `mailbox` and `called`. True if its ticket runs or is refused already. */
+/* The seat has all that comes before its `ticket`. True if its ticket runs or is refused already. */
 bool seat_ask(struct seat *seat, uint64_t tenant, uint32_t weight);
 
 /* As seating_answered and seating_leave. */

@@ -2,6 +2,8 @@
 #include "base/clock.h"
 #include "gateway/capacity/gates.h"
 
+enum { PATROL_MS = 250, STALLED_UNDER_BYTES = 16 << 10 };
+
 static struct seat *seat_of(struct ticket *ticket)
 {
     return CONTAINER_OF(ticket, struct seat, ticket);
@@ -16,12 +18,57 @@ static struct seat *take_arrived(struct mailbox *mailbox)
     return link ? CONTAINER_OF(link, struct seat, arrived) : NULL;
 }
 
+/* A client that sends or reads slowly enough could keep a seat for ever, at no cost to itself. */
+static bool must_give_way(struct seat *seat, uint64_t now_ns)
+{
+    uint64_t bytes;
+    if (!seat->hooks->waits_for_client(seat, &bytes) || !seat->moved_ns ||
+        bytes - seat->moved_bytes >= STALLED_UNDER_BYTES) {
+        seat->moved_ns = now_ns;
+        seat->moved_bytes = bytes;
+        return false;
+    }
+    struct gate *gate = seat->gate;
+    lock_take(&gate->gates->lock);
+    const bool must = seating_must_give_way(&gate->seating, &seat->ticket, seat->is_verified,
+                                            now_ns - seat->moved_ns, now_ns);
+    lock_release(&gate->gates->lock);
+    return must;
+}
+
+/* One gives way at a time, as that may be enough. */
+static void patrol(uv_timer_t *timer)
+{
+    struct mailbox *mailbox = CONTAINER_OF(timer, struct mailbox, patrol);
+    const uint64_t now_ns = clock_monotonic_ns();
+    struct seat *stalled = NULL;
+    if (list_empty(&mailbox->running))
+        uv_timer_stop(timer);
+    LIST_EACH (link, &mailbox->running)
+        if (must_give_way(CONTAINER_OF(link, struct seat, link), now_ns))
+            stalled = CONTAINER_OF(link, struct seat, link);
+    if (stalled)
+        stalled->hooks->give_way(stalled);
+}
+
+static void note_end_of_wait(struct seat *seat)
+{
+    struct mailbox *mailbox = seat->mailbox;
+    list_remove(&seat->link);
+    if (seat->ticket.state != TICKET_RUNNING)
+        return;
+    seat->moved_ns = 0;
+    list_append(&mailbox->running, &seat->link);
+    if (!uv_is_active((uv_handle_t *)&mailbox->patrol))
+        uv_timer_start(&mailbox->patrol, patrol, PATROL_MS, PATROL_MS);
+}
+
 static void on_wake(uv_async_t *wake)
 {
     struct mailbox *mailbox = CONTAINER_OF(wake, struct mailbox, wake);
     for (struct seat *seat; (seat = take_arrived(mailbox));) {
-        list_remove(&seat->waiting);
-        seat->called(seat);
+        note_end_of_wait(seat);
+        seat->hooks->wait_ended(seat);
     }
 }
 
@@ -29,13 +76,16 @@ void mailbox_init(struct mailbox *mailbox, uv_loop_t *loop, struct gates *gates)
 {
     list_init(&mailbox->arrived);
     list_init(&mailbox->waiting);
+    list_init(&mailbox->running);
+    uv_timer_init(loop, &mailbox->patrol);
     uv_async_init(loop, &mailbox->wake, on_wake); /* cannot fail: the loop has its eventfd */
     mailbox->wake.data = gates;
 }
 
 void mailbox_close(struct mailbox *mailbox)
 {
-    assert(list_empty(&mailbox->waiting));
+    assert(list_empty(&mailbox->waiting) && list_empty(&mailbox->running));
+    uv_close((uv_handle_t *)&mailbox->patrol, NULL);
     uv_close((uv_handle_t *)&mailbox->wake, NULL);
 }
 
@@ -72,14 +122,16 @@ bool seat_ask(struct seat *seat, uint64_t tenant, uint32_t weight)
 {
     struct gate *gate = seat->gate;
     list_init(&seat->arrived);
-    list_init(&seat->waiting);
+    list_init(&seat->link);
     lock_take(&gate->gates->lock);
     const uint64_t now_ns = clock_monotonic_ns();
     seating_enter(&gate->seating, &seat->ticket, tenant, weight, now_ns);
     const bool is_settled = seat->ticket.state == TICKET_REFUSED || dispatch(gate, seat, now_ns);
     lock_release(&gate->gates->lock);
-    if (!is_settled)
-        list_append(&seat->mailbox->waiting, &seat->waiting);
+    if (is_settled)
+        note_end_of_wait(seat);
+    else
+        list_append(&seat->mailbox->waiting, &seat->link);
     return is_settled;
 }
 
@@ -96,7 +148,7 @@ void seat_answered(struct seat *seat, uint64_t endpoint)
 void seat_leave(struct seat *seat, bool abandoned)
 {
     struct gate *gate = seat->gate;
-    list_remove(&seat->waiting);
+    list_remove(&seat->link);
     lock_take(&gate->gates->lock);
     const uint64_t now_ns = clock_monotonic_ns();
     list_remove(&seat->arrived);
