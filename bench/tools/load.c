@@ -9,6 +9,8 @@
  * ADDRESS_MARK becomes an IPv4 address whose numbers are each from 100 to 199. A
  * request with "Connection: close" gets a new connection each time. Any other connection that the server ends
  * is counted as closed and made again, and a request that it leaves unanswered has failed.
+ *
+ * The file may instead hold KEYS requests of one length and with no marks, with a NUL between each two.
  */
 #include <fcntl.h>
 #include <stdio.h>
@@ -45,6 +47,7 @@ struct round {
 static struct {
     char *bytes, *serial, *address, *keys[MOST_KEY_MARKS];
     size_t len, key_count;
+    size_t stride; /* from one of the file's requests to the next; 0 if it has one */
     bool closes;
 } request;
 
@@ -65,6 +68,10 @@ static void load_request(const char *path)
     request.bytes = mmap(NULL, request.len, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd, 0);
     if (request.bytes == MAP_FAILED)
         err(1, "%s", path);
+    request.len = strnlen(request.bytes, request.len);
+    request.stride = request.len < (size_t)file.st_size ? request.len + 1 : 0;
+    if (request.stride && keys * request.stride != (size_t)file.st_size + 1)
+        errx(2, "%s does not have %zu requests of one length", path, keys);
     for (char *at = request.bytes; request.key_count < MOST_KEY_MARKS; at += strlen(KEY_MARK)) {
         at = memmem(at, request.bytes + request.len - at, KEY_MARK, strlen(KEY_MARK));
         if (!at)
@@ -86,13 +93,15 @@ static void write_digits(char *at, size_t width, uint64_t number)
 /* All callers share the one request, so it is filled in before every write. */
 static void continue_request(struct caller *caller)
 {
+    const uint64_t key = caller->serial % keys * KEY_STRIDE % keys;
     for (size_t i = 0; i < request.key_count; i++)
-        write_digits(request.keys[i], strlen(KEY_MARK), caller->serial % keys * KEY_STRIDE % keys);
+        write_digits(request.keys[i], strlen(KEY_MARK), key);
     for (uint64_t at = 1, number = caller->serial * KEY_STRIDE; request.address && at < 16;
          at += 4, number /= 100)
         write_digits(request.address + at, 2, number);
     write_digits(request.serial, strlen(SERIAL_MARK), caller->serial);
-    stream_send(&caller->stream, request.bytes, request.len); /* a failure shows in the next read too */
+    /* A failure shows in the next read too. */
+    stream_send(&caller->stream, request.bytes + key * request.stride, request.len);
 }
 
 static void start_request(struct caller *caller, uint64_t due_ns)
@@ -216,9 +225,9 @@ int main(int argc, char **argv)
     if (argc != 5)
         errx(2, "usage: bench_load PORT REQUEST_FILE CONNECTIONS KEYS");
     address = loopback_address(argv[1]);
-    load_request(argv[2]);
     connections = number_argument(argv[3], 1, MOST_CONNECTIONS);
     keys = number_argument(argv[4], 1, MOST_KEYS);
+    load_request(argv[2]);
     poller = must(epoll_create1(0), "epoll_create1");
     timer = must(timerfd_create(CLOCK_MONOTONIC, 0), "timerfd_create");
     must(epoll_ctl(poller, EPOLL_CTL_ADD, timer, &(struct epoll_event){.events = EPOLLIN | EPOLLET}),
