@@ -36,7 +36,6 @@ enum idempotent_outcome { IDEMPOTENT_OUTCOMES(OUTCOME_NAME) IDEMPOTENT_OUTCOME_C
 
 struct admin_host_stats {
     struct shares_stats shares;
-    uint64_t connections;         /* from clients, open now */
     uint64_t deferred, deferrals; /* refusals of floods that wait now, and that ever did */
     uint64_t reloads, failed_reloads;
     uint64_t log_lines_dropped;

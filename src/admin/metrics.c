@@ -10,6 +10,31 @@
 #include "store/store.h"
 #include "usage/report.h"
 
+static void write_shares(const struct shares_stats *shares, struct buf *out)
+{
+#define RESOURCE_LABEL(name, label, setting) label,
+    static const char *const labels[] = {RESOURCES(RESOURCE_LABEL)};
+    const struct {
+        const char *name, *help, *type;
+        const uint64_t *values;
+    } all[] = {
+        {"resource_used", "Sockets, client connections and bytes of buffers in use.", "gauge", shares->used},
+        {"resource_cap", "The most of each that may be used.", "gauge", shares->cap},
+        {"idle_gave_way_total", "Idle connections closed to make room.", "counter", shares->idle_gave_way},
+        {"busy_gave_way_total", "Requests refused or broken off to make room.", "counter",
+         shares->busy_gave_way},
+    };
+    for (size_t i = 0; i < COUNT_OF(all); i++) {
+        buf_printf(out, "# HELP weir_%s %s\n# TYPE weir_%s %s\n", all[i].name, all[i].help, all[i].name,
+                   all[i].type);
+        for (size_t resource = 0; resource < RESOURCE_COUNT; resource++)
+            buf_printf(out, "weir_%s{resource=\"%s\"} %llu\n", all[i].name, labels[resource],
+                       (unsigned long long)all[i].values[resource]);
+    }
+    metrics_write_one(out, "waiting_bodies", "Requests that wait for room in the buffers.",
+                      shares->waiting_bodies);
+}
+
 static void write_state(const struct admin *admin, struct buf *out)
 {
     const struct admin_host *host = &admin->host;
@@ -20,7 +45,7 @@ static void write_state(const struct admin *admin, struct buf *out)
         uint64_t value;
     } all[] = {
         {"start_time_seconds", "When the gateway started, in Unix time.", admin->started_ns / NS_PER_S},
-        {"connections", "Open connections from clients.", server.connections},
+        {"connections", "Open connections from clients.", server.shares.used[RESOURCE_CONNECTIONS]},
         {"deferred_refusals", "Refusals of floods that wait for other callers' work.", server.deferred},
         {"deferrals_total", "Refusals of floods that have had to wait.", server.deferrals},
         {"keys", "Issued keys, revoked ones included.", keyring_count(host->keyring)},
@@ -46,6 +71,7 @@ static void write_state(const struct admin *admin, struct buf *out)
         metrics_write_one(out, all[i].name, all[i].help, all[i].value);
 #define WRITE_OUTCOME(name, metric, help) metrics_write_one(out, metric, help, server.idempotent[name]);
     IDEMPOTENT_OUTCOMES(WRITE_OUTCOME)
+    write_shares(&server.shares, out);
     buf_add(out, SPAN("# HELP weir_build_info Always 1; the label has the version.\n"
                       "# TYPE weir_build_info gauge\n"
                       "weir_build_info{version=\"" WEIR_VERSION "\"} 1\n"));

@@ -53,7 +53,7 @@ json_t *api_status(struct api_request *request)
         "listen", listen_json(config),
         "shadow", config->shadow,
         "keys", (json_int_t)keyring_count(request->host->keyring),
-        "connections", (json_int_t)request->stats.connections,
+        "connections", (json_int_t)request->stats.shares.used[RESOURCE_CONNECTIONS],
         "store_failing", budgets->ops->stats(budgets).failing,
         "default_tier", config->default_tier->name.ptr,
         "anonymous_tier", config->anonymous_tier->name.ptr,

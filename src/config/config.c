@@ -20,6 +20,7 @@ static const char DEFAULTS[] = "listen: 127.0.0.1:8080\n"
                                "max_head_size: 32KiB\n"
                                "max_head_fields: 100\n"
                                "max_connections: 65536\n"
+                               "max_buffered: 128MiB\n"
                                "drain_timeout: 25s\n"
                                "auth: optional\n"
                                "key_from: [bearer, 'header:X-API-Key']\n"
@@ -186,6 +187,7 @@ static bool read_root(struct reader *r, const struct node *root)
         SIZE_SETTING("max_head_size", &max_head_bytes, KIB, MIB),
         COUNT_SETTING("max_head_fields", &c->max_head_fields, 8, 4096),
         COUNT_SETTING("max_connections", &c->max_connections, 1, 10000000),
+        SIZE_SETTING("max_buffered", &c->max_buffered_bytes, 8 * MIB, TIB),
         STRING_SETTING("admin_token", &c->admin_token),
         SETTING("decisions", read_optional_listener, &c->decisions),
         STRING_SETTING("decisions_token", &c->decisions_token),

@@ -248,7 +248,8 @@ struct config {
     uint64_t memory_bytes;
     struct timeouts timeouts;
     uint32_t max_head_bytes, max_head_fields;
-    uint32_t max_connections; /* over all workers */
+    uint32_t max_connections; /* over all workers, as is the next */
+    uint64_t max_buffered_bytes;
 
     enum auth_mode auth;
     struct key_source key_from[KEY_SOURCES_MAX]; /* in order; by default Bearer, then X-API-Key */

@@ -55,7 +55,7 @@ static struct proxy_limits limits_of(const struct config *config)
         .keep_alive_ms = to_ms(timeouts->keep_alive_ns),
         .connections = config->max_connections,
         .sockets = affordable_sockets(config),
-        .buffered_bytes = 128 << 20,
+        .buffered_bytes = config->max_buffered_bytes,
     };
 }
 

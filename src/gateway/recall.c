@@ -85,16 +85,26 @@ static void recalled(struct record_query *query)
     struct idempotent *idempotent = idempotent_of(query);
     struct transaction *txn = idempotent->txn;
     transaction_read_clock(txn);
+    exchange_unreserve(transaction_exchange(txn),
+                       record_reply_bytes(&query->found) + transaction_exchange(txn)->body.len);
     if (!idempotent_interrupted(idempotent))
         act_on_record(idempotent);
     exchange_release(transaction_exchange(txn));
 }
 
+static void submit_recall(struct exchange *exchange)
+{
+    struct idempotent *idempotent = transaction_of(exchange)->idempotent;
+    idempotent->query.answered = recalled;
+    exchange_hold(exchange);
+    record_submit(idempotent->records, &idempotent->query, RECORD_RECALL);
+}
+
+/* The store may answer with a whole saved reply, so there must be room for one. */
 static void ask_store(struct idempotent *idempotent)
 {
-    idempotent->query.answered = recalled;
-    exchange_hold(transaction_exchange(idempotent->txn));
-    record_submit(idempotent->records, &idempotent->query, RECORD_RECALL);
+    exchange_reserve(transaction_exchange(idempotent->txn), idempotent->query.caps.max_reply_bytes,
+                     submit_recall);
 }
 
 /* Records count against the cap of the subject that is charged. */

@@ -40,7 +40,6 @@ static struct admin_host_stats read_stats(void *context)
 {
     struct server *server = context;
     return (struct admin_host_stats){
-        .connections = shares_stats(server->services.shares).used[RESOURCE_CONNECTIONS],
         .shares = shares_stats(server->services.shares),
         .deferred = atomic_load(&server->services.floods.deferred),
         .deferrals = atomic_load(&server->services.floods.deferrals),

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { TICK_MS = 50 };
+enum { TICK_MS = 50, THRIFTY_READ_BYTES = 16 << 10, THRIFTY_WINDOW = 4 << 10 };
 
 /* Writing after all of a turn's input has been handled puts a head and its body in one packet, keeps our
  * code and data in the cache between system calls, and wakes a peer once for many messages. */
@@ -23,6 +23,7 @@ struct net *net_new(uv_loop_t *loop)
     if (!net)
         return NULL;
     net->loop = loop;
+    net_set_thrifty(net, false);
     list_init(&net->tasks);
     list_init(&net->writes);
     for (size_t i = 0; i < NET_WHEEL_SLOTS; i++)
@@ -33,6 +34,13 @@ struct net *net_new(uv_loop_t *loop)
     uv_prepare_start(&net->prepare, run_queues);
     uv_unref((uv_handle_t *)&net->prepare);
     return net;
+}
+
+void net_set_thrifty(struct net *net, bool thrifty)
+{
+    net->thrifty = thrifty;
+    net->read_bytes = thrifty ? THRIFTY_READ_BYTES : NET_READ_BYTES;
+    net->window = thrifty ? THRIFTY_WINDOW : STREAM_WINDOW;
 }
 
 static void free_memory(uv_handle_t *ticker)

@@ -10,12 +10,15 @@
 
 enum { NET_READ_BYTES = 128 << 10, NET_SPARE_BYTES = 2048, NET_SPARE_BUFFERS = 1024, NET_WHEEL_SLOTS = 128 };
 
-enum { NET_GROWTH_BYTES = 256 << 10 };
+enum { NET_GROWTH_BYTES = 256 << 10, STREAM_WINDOW = 64 << 10 };
 
 struct net {
     uv_loop_t *loop;
     struct list tasks;  /* run before the loop next waits */
     struct list writes; /* run after those */
+    bool thrifty;
+    uint32_t read_bytes; /* the most that one read takes */
+    uint32_t window;     /* so much unsent output is congestion */
     size_t spare_count;
     size_t deadline_count;
     int highest_fd; /* that has been watched */
@@ -36,6 +39,9 @@ struct net *net_new(uv_loop_t *loop);
 
 /* Its streams must be closed. The memory goes when the loop next runs. */
 void net_free(struct net *net);
+
+/* A `thrifty` loop moves bodies in small pieces. That takes more time, and a slow peer far less memory. */
+void net_set_thrifty(struct net *net, bool thrifty);
 
 /* As uv_poll_init_socket, but it also fails where libuv would abort for want of memory. */
 int net_watch(struct net *net, uv_poll_t *poll, int fd);

@@ -14,6 +14,7 @@ enum {
     WATCHFUL_MS = 1000, /* and while much is held */
     NOTICE_EVERY_MS = 10000,
     MUCH_BYTES = 4 << 20,
+    THRIFTY_PART = 8, /* of the cap: with more than this in unreserved buffers, the loops turn thrifty */
 };
 
 /* Every loop takes each step before any takes the next, so room is free before it is used. */
@@ -37,7 +38,7 @@ struct shares {
     uint64_t work_ns, rested_ms;
     uint64_t loose_before, loose_measured; /* `loose_bytes` as this census began, and as the last one found */
     uint64_t peak_bytes;                   /* since memory was last given back */
-    bool calm;
+    bool calm, thrifty;
     uint64_t notice_ms[RESOURCE_COUNT];
     struct shares_stats stats;
 };
@@ -153,7 +154,7 @@ static void set_limits(struct shares *shares)
     const struct allotment *buffers = &shares->allotments[RESOURCE_BUFFERS];
     const uint64_t room = MIN(buffers->cap - MIN(buffers->cap, buffers->held),
                               buffers->cap / 2 - MIN(buffers->cap / 2, buffers->held_unverified));
-    shares->alarm_bytes = buffers->held + MAX(room, buffers->cap / 32);
+    shares->alarm_bytes = buffers->held + MAX(MIN(room, buffers->cap / THRIFTY_PART), buffers->cap / 32);
     shares->bodies_wait = buffers->blocks_verified || buffers->blocks_unverified;
 }
 
@@ -184,6 +185,7 @@ static void note_buffers(struct shares *shares, uint64_t measured)
         shares->peak_bytes = measured;
     shares->loose_bytes += loose - shares->loose_before; /* wraps, and keeps what has grown meanwhile */
     shares->loose_measured = loose;
+    shares->thrifty = loose > shares->allotments[RESOURCE_BUFFERS].cap / THRIFTY_PART;
     shares->stats.used[RESOURCE_BUFFERS] = measured;
 }
 
@@ -323,6 +325,7 @@ static void on_wake(uv_async_t *wake)
         const enum step step = member->step;
         lock_release(&shares->lock);
         obey_all(member, step == STEP_GIVE_WAY ? CENSUS_GIVES_WAY : CENSUS_GOES_ON);
+        net_set_thrifty(member->net, shares->thrifty);
         if (step == STEP_GO_ON)
             member->settled(member->context, shares->calm);
         lock_take(&shares->lock);

@@ -64,7 +64,7 @@ static bool receive(struct stream *stream, struct span *bytes)
 {
     assert(stream->state != STREAM_CLOSED);
     char *buffer = stream->net->read_buffer;
-    const ssize_t got = syscall(SYS_recvfrom, stream->fd, buffer, NET_READ_BYTES, 0, NULL, NULL);
+    const ssize_t got = syscall(SYS_recvfrom, stream->fd, buffer, stream->net->read_bytes, 0, NULL, NULL);
     *bytes = (struct span){buffer, (size_t)MAX(got, 0)};
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return false;

@@ -6,8 +6,6 @@
 
 #include "net/net.h"
 
-enum { STREAM_WINDOW = 64 << 10 };
-
 struct stream;
 
 struct stream_events {
@@ -83,7 +81,7 @@ void stream_write(struct stream *stream, struct span bytes);
 /* Whether its writer should wait for `drained`. */
 static inline bool stream_congested(struct stream *stream)
 {
-    const bool congested = stream->out.len >= STREAM_WINDOW;
+    const bool congested = stream->out.len >= stream->net->window;
     stream->was_congested |= congested;
     return congested;
 }

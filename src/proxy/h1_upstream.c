@@ -149,6 +149,7 @@ static size_t on_input(struct stream *stream, struct span bytes)
     conn->answered = true;
     if (!exchange_wants_response(conn->exchange))
         return 0;
+    stream->in_most = MAX(stream->in_most, STREAM_WINDOW);
     struct span rest = bytes;
     for (size_t used = 1; used && conn->exchange; rest = span_skip(rest, used)) {
         if (!conn->in_body) {
@@ -167,6 +168,8 @@ static size_t on_input(struct stream *stream, struct span bytes)
             return bytes.len;
         }
     }
+    if (stream->net->thrifty && conn->exchange && !exchange_wants_response(conn->exchange))
+        stream->in_most = 0; /* until `resume`, the kernel keeps the rest */
     return bytes.len - rest.len;
 }
 
@@ -283,6 +286,7 @@ static bool congested(struct exchange *exchange)
 static void resume(struct exchange *exchange)
 {
     struct stream *stream = &((struct h1_upstream *)exchange->upstream_side)->stream;
+    stream->in_most = MAX(stream->in_most, STREAM_WINDOW);
     if (stream->idle_ms)
         stream_expire_idle(stream, stream->idle_ms);
     stream_resume(stream);

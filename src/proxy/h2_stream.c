@@ -219,7 +219,7 @@ void h2_stream_send_end(struct h2_stream *stream, struct span trailers)
 
 bool h2_stream_congested(struct h2_stream *stream)
 {
-    const bool congested = stream->out.len >= STREAM_WINDOW;
+    const bool congested = stream->out.len >= stream->proxy->net->window;
     stream->was_congested |= congested;
     return congested;
 }
