@@ -8,6 +8,7 @@
 #include "base/ip.h"
 #include "base/units.h"
 #include "config/capacity.h"
+#include "config/issuer.h"
 #include "http/origin.h"
 
 enum {
@@ -21,12 +22,12 @@ enum {
 
 /* Limits */
 
-enum per_kind { PER_KEY, PER_ACCOUNT, PER_IP, PER_GLOBAL, PER_HEADER, PER_PARAM, PER_BODY };
+enum per_kind { PER_KEY, PER_ACCOUNT, PER_IP, PER_GLOBAL, PER_HEADER, PER_PARAM, PER_BODY, PER_CLAIM };
 
 /* `param:NAME` is the {NAME} segment of the route's pattern if it has one, and else a query parameter. */
 struct per {
     enum per_kind kind;
-    struct span name; /* of the header (in lower case), parameter or field */
+    struct span name; /* of the header (in lower case), parameter, field or claim */
 };
 
 /* How much a limit allows. */
@@ -254,6 +255,8 @@ struct config {
     enum auth_mode auth;
     struct key_source key_from[KEY_SOURCES_MAX]; /* in order; by default Bearer, then X-API-Key */
     size_t key_from_count;
+    const struct issuer *issuers; /* of `jwt` */
+    size_t issuer_count;
     const struct cidr *trusted_proxies;
     size_t trusted_proxy_count;
     enum address_source address_from;
