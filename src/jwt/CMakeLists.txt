@@ -1,0 +1,1 @@
+weir_module(jwt USES base client config PACKAGES cjose jansson)
