@@ -7,9 +7,11 @@
 #include "admin/operations.h"
 #include "admin/state.h"
 #include "base/clock.h"
+#include "http/idempotence.h"
+#include "policy/fingerprint/key.h"
 #include "policy/policy.h"
 
-enum { BODY_MOST = 64 << 10 };
+enum { BODY_MOST = 64 << 10, IMPORT_BODY_MOST = 64 << 20 };
 
 static const struct api_route {
     const char *method;
@@ -22,6 +24,7 @@ static const struct api_route {
     {"GET", "/v1/ranking", api_ranking, {.parameters = "limit"}},
     {"GET", "/v1/keys", api_list_keys, {.parameters = "search, tier, account, status, limit, cursor"}},
     {"POST", "/v1/keys", api_create_key, {.body = true}},
+    {"POST", "/v1/keys/import", api_import_keys, {.parameters = "skip_unknown_columns", .body = true}},
     {"POST", "/v1/key-search", api_search_keys, {.body = true}},
     {"POST", "/v1/key-preview", api_preview_key, {.parameters = "id", .body = true}},
     {"GET", "/v1/keys/*", api_show_key, {.key = true}},
@@ -31,6 +34,13 @@ static const struct api_route {
     {"POST", "/v1/keys/*/revoke", api_revoke_key, {.key = true}},
     {"POST", "/v1/keys/*/reset", api_reset_key, {.key = true}},
     {"GET", "/v1/keys/*/usage", api_key_usage, {.key = true, .parameters = RANGE_PARAMETERS}},
+    {"GET", "/v1/accounts", api_list_accounts, {.parameters = "search, tier, status, limit, cursor"}},
+    {"GET", "/v1/accounts/*", api_show_account, {.account = true}},
+    {"PATCH", "/v1/accounts/*", api_update_account, {.account = true, .body = true}},
+    {"POST", "/v1/accounts/*/suspend", api_suspend_account, {.account = true}},
+    {"POST", "/v1/accounts/*/resume", api_resume_account, {.account = true}},
+    {"POST", "/v1/accounts/*/reset", api_reset_account, {.account = true}},
+    {"GET", "/v1/accounts/*/usage", api_account_usage, {.account = true, .parameters = RANGE_PARAMETERS}},
     {"GET", "/v1/callers/*/usage", api_caller_usage, {.parameters = RANGE_PARAMETERS}},
     {"GET", "/v1/bans", api_list_bans, {0}},
     {"GET", "/v1/bans/*", api_show_ban, {0}},
@@ -40,7 +50,10 @@ static const struct api_route {
 
 struct handler_state {
     struct admin_view view;
-    struct api_request request;
+    union {
+        struct api_request request;
+        struct idempotent_request once; /* which starts with it */
+    };
 };
 
 struct admin *admin_new(const struct admin_host *host, struct error *error)
@@ -107,13 +120,24 @@ static void reloaded(struct exchange *exchange, const char *failure)
         exchange_reply_problem(exchange, 422, (struct span){0}, failure);
 }
 
+static bool must_run_once(const struct exchange *exchange, const struct api_request *request)
+{
+    return idempotency_key_present(&exchange->request) && !http_request_safe(&exchange->request) &&
+           request->operation && request->operation != api_search_keys &&
+           request->operation != api_preview_key;
+}
+
 static void on_body(struct exchange *exchange, struct span body, bool whole)
 {
-    struct api_request *request = &((struct handler_state *)exchange_state(exchange))->request;
+    struct admin *admin = exchange->context;
+    struct handler_state *state = exchange_state(exchange);
+    struct api_request *request = &state->request;
     request->body = body;
     if (!whole)
         exchange_reply_problem(exchange, 413, (struct span){0},
-                               "The admin API takes bodies of 64 KiB at most.");
+                               "The admin API takes bodies of 64 KiB at most, or 64 MiB in an import.");
+    else if (must_run_once(exchange, request))
+        idempotent_request_start(&state->once, &admin->secrets, exchange);
     else if (request->operation)
         api_request_start(request, exchange, (struct span){0});
     else if (api_check_inputs(request, exchange->request.query))
@@ -138,7 +162,7 @@ static void serve_api(struct exchange *exchange)
                                           .argument = argument,
                                           .inputs = route->inputs,
                                           .operation = route->operation};
-    exchange_gather(exchange, BODY_MOST, on_body);
+    exchange_gather(exchange, route->operation == api_import_keys ? IMPORT_BODY_MOST : BODY_MOST, on_body);
 }
 
 static void serve_metrics(struct admin *admin, struct exchange *exchange, struct handler_state *state)

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/printable.h"
+#include "keys/account.h"
 #include "policy/policy.h"
 #include "routes/field.h"
 
@@ -31,23 +32,42 @@ static int add_dumped(const char *bytes, size_t len, void *out)
     return 0;
 }
 
+void api_dump(struct buf *out, const json_t *json)
+{
+    json_dump_callback(json, add_dumped, out, JSON_COMPACT | JSON_REAL_PRECISION(6));
+    buf_add_char(out, '\n');
+}
+
+static bool read_account(struct api_request *request)
+{
+    struct buf scratch = {0};
+    const struct span name = percent_unescape(request->argument, false, &scratch);
+    const bool is_sound = account_check_name(name, &request->error);
+    if (is_sound)
+        json_object_set_new(request->texts, "{name}", json_stringn(name.ptr, name.len));
+    request->account = span_of(json_string_value(json_object_get(request->texts, "{name}")));
+    short_of_memory |= scratch.failed;
+    buf_fini(&scratch);
+    return request->account.len || api_failed(request, 400);
+}
+
 static void *run(void *argument)
 {
     struct api_request *request = argument;
     request->now_ns = clock_wall_ns();
     request->texts = json_object();
-    const bool sound =
-        api_check_inputs(request, request->query) && (!request->inputs.key || api_key_id(request));
+    const bool sound = api_check_inputs(request, request->query) &&
+                       (!request->inputs.key || api_key_id(request)) &&
+                       (!request->inputs.account || read_account(request));
     json_t *json = sound ? request->operation(request) : NULL;
     if (json)
-        json_dump_callback(json, add_dumped, &request->answer, JSON_COMPACT | JSON_REAL_PRECISION(6));
+        api_dump(&request->answer, json);
     if (short_of_memory) {
         request->status = 503;
         buf_clear(&request->answer);
         buf_add(&request->answer,
                 SPAN("The gateway is out of memory. A change may have been made all the same."));
     } else if (json) {
-        buf_add_char(&request->answer, '\n');
         buf_add(&request->fields, SPAN(JSON_FIELDS));
     } else {
         request->status = request->status < 400 ? 503 : request->status;
@@ -59,9 +79,8 @@ static void *run(void *argument)
     return NULL;
 }
 
-static void answer(uv_handle_t *ran)
+void api_request_answer(struct api_request *request)
 {
-    struct api_request *request = ran->data;
     struct exchange *exchange = request->exchange;
     if (request->fields.failed || request->answer.failed)
         exchange_abort(exchange);
@@ -75,6 +94,15 @@ static void answer(uv_handle_t *ran)
     if (request->done)
         request->done(request);
     exchange_release(exchange);
+}
+
+static void answer(uv_handle_t *ran)
+{
+    struct api_request *request = ran->data;
+    if (request->before_answer)
+        request->before_answer(request);
+    else
+        api_request_answer(request);
 }
 
 static void on_ran(uv_async_t *ran)

@@ -22,7 +22,8 @@ typedef json_t *operation(struct api_request *request);
 struct api_inputs {
     const char *parameters; /* their names, with commas between; NULL for none */
     bool body;
-    bool key; /* the path's argument is a key's id */
+    bool key;     /* the path's argument is a key's id */
+    bool account; /* or an account's name */
 };
 
 struct api_request {
@@ -33,25 +34,33 @@ struct api_request {
     uint64_t started_ns, now_ns; /* Unix times: of the gateway, and of this request */
     struct span argument;        /* the path's variable segment, still percent-encoded */
     uint64_t key_id;             /* that it names, or 0 */
+    struct span account;         /* that it names, with a NUL after it */
     struct span query, body;
     struct api_inputs inputs;
     operation *operation;
+    void (*before_answer)(
+        struct api_request *request);          /* on the loop, to call api_request_answer; may be NULL */
     void (*done)(struct api_request *request); /* on the loop, once it has been answered; may be NULL */
 
     unsigned status;
     struct error error;
+    struct buf answer; /* once it has run */
 
     /* The rest belongs to api_request.c. */
     pthread_t thread;
     uv_async_t ran;
     struct exchange *exchange;
-    struct buf fields, answer;
+    struct buf fields;
     json_t *texts; /* keeps the parameters that were asked for */
 };
 
 /* Runs the operation and answers with `fields` added. The request lasts until `done` is called or, without
  * one, until the exchange is finished. */
 void api_request_start(struct api_request *request, struct exchange *exchange, struct span fields);
+void api_request_answer(struct api_request *request);
+
+/* Appends `json` and a newline. */
+void api_dump(struct buf *out, const json_t *json);
 
 /* Is NULL, so that a failing operation can end with `return api_fail(...)`. */
 #define api_fail(request, code, ...) (error_format(&(request)->error, __VA_ARGS__), api_failed(request, code))

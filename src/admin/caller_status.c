@@ -262,6 +262,15 @@ json_t *caller_status_json(struct api_request *request, struct span caller, cons
     return json;
 }
 
+json_t *account_gauges_json(struct api_request *request, const struct principal *member)
+{
+    struct caller_status status = {.request = request};
+    const bool is_read = verdict_init(&status.verdict, request, &(struct verdict_input){.member = member});
+    json_t *json = is_read ? gauges_json(&status, false) : NULL;
+    verdict_fini(&status.verdict);
+    return json;
+}
+
 json_t *json_with_caller(struct api_request *request, struct span caller, json_t *status)
 {
     uint64_t id;

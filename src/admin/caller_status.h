@@ -26,6 +26,9 @@ struct gateway_lists {
 json_t *caller_status_json(struct api_request *request, struct span caller, const struct usage_sum *week,
                            const struct gateway_lists *lists);
 
+/* An array of `Gauge`, for the budgets that are counted by `member`'s account alone. */
+json_t *account_gauges_json(struct api_request *request, const struct principal *member);
+
 /* Adds `caller`, and `key`, which is null for a caller that is not one. As json_with. */
 json_t *json_with_caller(struct api_request *request, struct span caller, json_t *status);
 

@@ -1,5 +1,6 @@
 #include "admin/limits.h"
 #include "admin/operations.h"
+#include "keys/import.h"
 #include "keys/keyring.h"
 #include "keys/ops.h"
 #include "policy/policy.h"
@@ -10,8 +11,7 @@ static struct key_store *keys_of(const struct api_request *request)
     return request->host->store->keys;
 }
 
-/* A change is in force by the time that it is answered. */
-static json_t *changed(struct api_request *request, enum key_result result, json_t *key)
+json_t *api_changed(struct api_request *request, enum key_result result, json_t *key)
 {
     if (result == KEY_OK)
         keyring_refresh(request->host->keyring);
@@ -22,22 +22,36 @@ static json_t *list_keys(struct api_request *request, const struct key_query *qu
 {
     json_t *page = NULL;
     const enum key_result result = key_list(keys_of(request), query, &page, &request->error);
+    const json_t *keys = json_object_get(page, "keys");
+    for (size_t i = 0; i < json_array_size(keys); i++) {
+        json_t *key = json_array_get(keys, i);
+        const struct span name = span_of(json_string_value(json_object_get(key, "account")));
+        const struct key_attrs *account = keyring_find_account(request->host->keyring, name);
+        if (account)
+            key_json_add_account(key, account->tier, account->suspended);
+    }
     return api_key_result(request, result, page);
+}
+
+bool api_read_query(struct api_request *request, struct key_query *query)
+{
+    uint64_t limit = 100;
+    if (!api_number(request, "limit", 1, KEY_PAGE_MOST, &limit))
+        return false;
+    *query = (struct key_query){.search = api_parameter(request, "search"),
+                                .tier = api_parameter(request, "tier"),
+                                .account = api_parameter(request, "account"),
+                                .status = api_parameter(request, "status"),
+                                .cursor = api_parameter(request, "cursor"),
+                                .limit = limit};
+    keyring_refresh(request->host->keyring); /* another gateway may have made a key a moment ago */
+    return true;
 }
 
 json_t *api_list_keys(struct api_request *request)
 {
-    uint64_t limit = 100;
-    if (!api_number(request, "limit", 1, KEY_PAGE_MOST, &limit))
-        return NULL;
-    const struct key_query query = {.search = api_parameter(request, "search"),
-                                    .tier = api_parameter(request, "tier"),
-                                    .account = api_parameter(request, "account"),
-                                    .status = api_parameter(request, "status"),
-                                    .cursor = api_parameter(request, "cursor"),
-                                    .limit = limit};
-    keyring_refresh(request->host->keyring); /* another gateway may have made a key a moment ago */
-    return list_keys(request, &query);
+    struct key_query query;
+    return api_read_query(request, &query) ? list_keys(request, &query) : NULL;
 }
 
 /* The id of the key that has or had this secret, or 0. */
@@ -83,8 +97,8 @@ struct form {
     const char *limits[KEY_OVERRIDES_MOST];
 };
 
-/* Turns {"hour": "50000/h"} into "hour=50000/h", which takes the value's place in the body. */
-static bool read_limits(struct api_request *request, json_t *limits, struct form *form)
+bool api_read_limits(struct api_request *request, json_t *limits, const char *texts[KEY_OVERRIDES_MOST],
+                     size_t *count)
 {
     if (!json_is_object(limits) || json_object_size(limits) > KEY_OVERRIDES_MOST)
         return api_fail(request, 400,
@@ -102,9 +116,8 @@ static bool read_limits(struct api_request *request, json_t *limits, struct form
             return api_fail(request, 400, "the limit \"%s\" must be a rate such as \"50000/h\", or null",
                             name);
         json_object_iter_set_new(limits, at, text);
-        form->limits[form->fields.limit_count++] = json_string_value(text);
+        texts[(*count)++] = json_string_value(text);
     }
-    form->fields.limits = form->limits;
     return true;
 }
 
@@ -146,7 +159,7 @@ static bool read_field(struct api_request *request, const char *name, json_t *va
         }
     }
     if (strcmp(name, "limits") == 0)
-        return read_limits(request, value, form);
+        return api_read_limits(request, value, form->limits, &form->fields.limit_count);
     if (strcmp(name, "scopes") == 0)
         return read_scopes(request, value, form);
     return api_fail(request, 400,
@@ -157,7 +170,7 @@ static bool read_field(struct api_request *request, const char *name, json_t *va
 /* The caller releases the body either way. */
 static bool read_form(struct api_request *request, struct form *form)
 {
-    *form = (struct form){.body = api_body(request)};
+    *form = (struct form){.body = api_body(request), .fields.limits = form->limits};
     if (json_object_get(form->body, "expires") && json_object_get(form->body, "expires_at"))
         return api_fail(request, 400, "expires and expires_at are the same field; give one");
     for (void *at = json_object_iter(form->body); at; at = json_object_iter_next(form->body, at))
@@ -177,7 +190,7 @@ static json_t *write_key(struct api_request *request)
         const enum key_result result =
             id ? key_update(keys_of(request), config, id, &form.fields, &key, &request->error)
                : key_create(keys_of(request), config, &form.fields, &key, &request->error);
-        key = changed(request, result, key);
+        key = api_changed(request, result, key);
     }
     json_decref(form.body);
     return key;
@@ -196,13 +209,18 @@ json_t *api_update_key(struct api_request *request)
 
 struct preview {
     const struct config *config;
+    const struct keyring *keyring;
     json_t *rates;
 };
 
 static bool add_rates(void *context, const struct key *key)
 {
     struct preview *preview = context;
-    preview->rates = key_rates_json(preview->config, key);
+    const struct key_attrs *account = keyring_find_account(preview->keyring, key->account);
+    struct key in_force = *key;
+    if (account && account->tier.len)
+        in_force.tier = account->tier;
+    preview->rates = key_rates_json(preview->config, &in_force);
     return true;
 }
 
@@ -211,7 +229,7 @@ json_t *api_preview_key(struct api_request *request)
     request->argument = span_of(api_parameter(request, "id"));
     if (request->argument.len && !api_key_id(request))
         return NULL;
-    struct preview preview = {.config = request->policy->config};
+    struct preview preview = {request->policy->config, request->host->keyring, NULL};
     struct form form;
     json_t *key = NULL, *json = NULL;
     if (read_form(request, &form)) {
@@ -245,7 +263,7 @@ json_t *api_rotate_key(struct api_request *request)
     if (json_unpack(body, "{s?s!}", "grace", &grace) == 0) {
         const enum key_result result =
             key_rotate(keys_of(request), request->key_id, grace, &key, &request->error);
-        key = changed(request, result, key);
+        key = api_changed(request, result, key);
     } else {
         key = api_fail(request, 400, "the body may only give a grace period, as in {\"grace\": \"1h\"}");
     }
@@ -257,7 +275,7 @@ json_t *api_revoke_key(struct api_request *request)
 {
     json_t *key = NULL;
     const enum key_result result = key_revoke(keys_of(request), request->key_id, &key, &request->error);
-    return changed(request, result, key);
+    return api_changed(request, result, key);
 }
 
 json_t *api_reset_key(struct api_request *request)
@@ -265,5 +283,34 @@ json_t *api_reset_key(struct api_request *request)
     json_t *key = NULL;
     const enum key_result result =
         store_reset_key(request->host->store, request->key_id, &key, &request->error);
-    return changed(request, result, key);
+    return api_changed(request, result, key);
+}
+
+static json_t *imported_json(struct key_batch batch)
+{
+    json_t *ids = json_array();
+    for (size_t i = 0; i < batch.count; i++) {
+        struct key key;
+        char id[KEY_ID_LEN + 1];
+        batch.fetch(batch.context, i, &key);
+        key_id_format(key.id, id);
+        ids = json_with_element(ids, json_string_nocheck(id));
+    }
+    return json_pack("{sI so}", "imported", (json_int_t)batch.count, "ids", ids);
+}
+
+json_t *api_import_keys(struct api_request *request)
+{
+    const char *skip = api_parameter(request, "skip_unknown_columns");
+    const bool skips = skip && strcmp(skip, "true") == 0;
+    if (skip && !skips && strcmp(skip, "false") != 0)
+        return api_fail(request, 400, "skip_unknown_columns must be true or false");
+    struct key_import *import =
+        key_import_read("body", request->body, request->policy->config, skips, &request->error);
+    const enum key_result result =
+        import ? key_import_store(import, keys_of(request), &request->error) : KEY_INVALID;
+    json_t *json = result == KEY_OK ? imported_json(key_import_batch(import)) : NULL;
+    key_import_free(import);
+    request->status = 201;
+    return api_changed(request, result, json);
 }

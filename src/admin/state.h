@@ -2,6 +2,7 @@
 #pragma once
 
 #include "admin/admin.h"
+#include "admin/idempotent.h"
 #include "base/digest.h"
 
 struct admin {
@@ -12,6 +13,7 @@ struct admin {
     /* For the admin's loop alone. */
     bool has_file_token;
     struct digest file_token;
+    struct recent_secrets secrets;
 };
 
 /* Calls `passed`, now or later, or turns the request away. */

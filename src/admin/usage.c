@@ -7,21 +7,26 @@
 #include "routes/field.h"
 #include "usage/report.h"
 
-/* A `Usage` over the range that the request names. `week`, which may be NULL, saves reading that range twice.
- */
-static json_t *report(struct api_request *request, struct span caller, const struct usage_sum *week)
+bool api_read_range(struct api_request *request, struct usage_query *query)
 {
-    struct usage_query query = caller_query(request, caller, 0);
     const char *range = api_parameter(request, "range");
     uint64_t range_ns;
     if (range && api_parameter(request, "from"))
         return api_fail(request, 400, "range and from both say where to begin; give one");
     if (!duration_parse(span_of(range ? range : "1h"), &range_ns, &request->error))
         return api_fail(request, 400, "the range \"%s\": %s", range, request->error.text);
-    if (!api_number(request, "to", 1, UINT32_MAX, &query.to_s))
-        return NULL;
-    query.from_s = query.to_s - MIN(query.to_s, MAX(range_ns / NS_PER_S, 1));
-    if (!api_number(request, "from", 0, query.to_s - 1, &query.from_s))
+    if (!api_number(request, "to", 1, UINT32_MAX, &query->to_s))
+        return false;
+    query->from_s = query->to_s - MIN(query->to_s, MAX(range_ns / NS_PER_S, 1));
+    return api_number(request, "from", 0, query->to_s - 1, &query->from_s);
+}
+
+/* A `Usage` over the range that the request names. `week`, which may be NULL, saves reading that range twice.
+ */
+static json_t *report(struct api_request *request, struct span caller, const struct usage_sum *week)
+{
+    struct usage_query query = caller_query(request, caller, 0);
+    if (!api_read_range(request, &query))
         return NULL;
     if (week && usage_sum_answers(week, &query))
         return usage_sum_report(week, &request->error);
@@ -89,16 +94,16 @@ json_t *api_caller_usage(struct api_request *request)
 }
 
 /* Leaves out what is the operator's business. Takes `key`. */
-static json_t *own_key_json(json_t *key)
+static json_t *own_key_json(json_t *key, const struct tier *tier)
 {
     if (!json_is_object(key))
         return key;
-    static const char *const SHOWN[] = {"id", "name", "tier", "expires_at"};
+    static const char *const SHOWN[] = {"id", "name", "expires_at"};
     json_t *own = json_object();
     for (size_t i = 0; i < COUNT_OF(SHOWN); i++)
         json_object_set(own, SHOWN[i], json_object_get(key, SHOWN[i]));
     json_decref(key);
-    return own;
+    return json_with(own, "tier", json_string(tier->name.ptr)); /* which may be its account's */
 }
 
 static bool is_shown(const struct budget_refs *refs, struct span limit)
@@ -131,7 +136,7 @@ json_t *api_own_usage(struct api_request *request)
     json_t *json = json_with_caller(request, caller, caller_json(request, caller));
     json_object_del(json, "caller");
     drop_hidden_shadows(request, json_object_get(json_object_get(json, "usage"), "shadow"));
-    json = json_with(json, "key", own_key_json(json_incref(json_object_get(json, "key"))));
+    json = json_with(json, "key", own_key_json(json_incref(json_object_get(json, "key")), principal->tier));
     json = json_with(json, "limits", limits_json(request->policy, config->limits, principal));
     json = json_with(json, "cost", json_integer(config->cost));
     json = json_with(json, "routes", routes_json(request->policy, principal));

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "budgets/budgets.h"
 #include "config/limit.h"
-#include "keys/keyring.h"
+#include "policy/account.h"
 #include "store/store.h"
 
 enum {
@@ -68,6 +68,7 @@ bool verdict_find_key(const struct api_request *request, struct span caller, str
     principal->resets = key.attrs->resets;
     principal->overrides = key.attrs->overrides;
     principal->override_count = key.attrs->override_count;
+    principal_join_account(principal, request->policy->config, request->host->keyring);
     return true;
 }
 
@@ -151,7 +152,7 @@ static void add_met(struct reader *reader, const struct item *item, const struct
 static bool allocate(struct reader *reader)
 {
     const struct top *const *met = reader->input->met;
-    reader->room = 1 + reader->refs.count + reader->guest_refs.count + top_count(met[0]) +
+    reader->room = 1 + reader->refs.count + reader->guest_refs.count + (met[0] ? top_count(met[0]) : 0) +
                    (met[1] ? top_count(met[1]) : 0);
     reader->requests = malloc(reader->room * sizeof *reader->requests);
     reader->charges = malloc(reader->room * sizeof *reader->charges);
@@ -161,9 +162,23 @@ static bool allocate(struct reader *reader)
     return reader->requests && reader->charges && reader->verdict->views && reader->verdict->ranked;
 }
 
+static bool find_account_budgets(struct reader *reader)
+{
+    if (!budget_refs_init(&reader->refs, reader->api->policy, reader->input->member) || !allocate(reader))
+        return false;
+    for (size_t i = 0; i < reader->refs.count; i++) {
+        const struct limit *limit = reader->refs.at[i].rule->limit;
+        if (limit->per_count == 1 && limit->per[0].kind == PER_ACCOUNT)
+            add_view(reader, reader->refs.at[i]);
+    }
+    return true;
+}
+
 /* False without memory. */
 static bool find_budgets(struct reader *reader)
 {
+    if (reader->input->member)
+        return find_account_budgets(reader);
     const struct policy *policy = reader->api->policy;
     const bool is_known = find_principal(reader->api, reader->input->caller, &reader->principal);
     reader->verdict->is_key = reader->principal.kind == PRINCIPAL_KEY;

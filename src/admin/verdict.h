@@ -36,8 +36,9 @@ struct pace {
 
 struct verdict_input {
     struct span caller;
-    const struct top *met[2]; /* lists of TOP_BUDGETS, which may name other callers; the second may be NULL */
+    const struct top *met[2]; /* lists of TOP_BUDGETS, which may name other callers; each may be NULL */
     struct pace pace;
+    const struct principal *member; /* if not NULL, the verdict is on the budgets of its account instead */
 };
 
 /* All zeroes is an empty one. It borrows from the request's policy and the input's lists. */

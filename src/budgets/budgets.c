@@ -57,12 +57,17 @@ static bool has_part(struct span label, struct span part)
     return false;
 }
 
+bool budgets_reset_subject(struct budgets *budgets, struct span subject, struct error *error)
+{
+    return budgets->ops->reset(budgets, subject, error) &&
+           lift_matching(budgets, has_part, subject, &(size_t){0}, error);
+}
+
 bool budgets_reset_key(struct budgets *budgets, uint64_t id, struct error *error)
 {
     char text[sizeof BUDGETS_KEY_PREFIX + KEY_ID_LEN];
     key_id_format(id, put_span(text, SPAN(BUDGETS_KEY_PREFIX)));
-    return budgets->ops->reset(budgets, span_of(text), error) &&
-           lift_matching(budgets, has_part, span_of(text), &(size_t){0}, error);
+    return budgets_reset_subject(budgets, span_of(text), error);
 }
 
 bool budgets_warning_is_due(struct budgets_warning *warning, uint64_t count)

@@ -100,8 +100,8 @@ struct budgets {
  * to how many bans that was. */
 bool budgets_lift_named(struct budgets *budgets, struct span name, size_t *lifted, struct error *error);
 
-/* The budgets' part of store_reset_key: refills the key's own, and lifts the bans on it and on its
- * combinations. */
+/* Each refills the subject's own budgets, and lifts the bans on it and on its combinations. */
+bool budgets_reset_subject(struct budgets *budgets, struct span subject, struct error *error);
 bool budgets_reset_key(struct budgets *budgets, uint64_t id, struct error *error);
 
 /* For the backends: a warning about a count that rises, given once a minute at most. Starts as zeroes. */

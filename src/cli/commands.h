@@ -6,6 +6,7 @@
     X(serve, "run the gateway in front of an API") \
     X(reload, "have the running gateway read its file again") \
     X(key, "create, import, list, change and revoke API keys") \
+    X(account, "list, change, suspend and resume accounts") \
     X(check, "validate a configuration, and explain its limits") \
     X(ban, "list and lift bans") \
     X(store, "copy a single gateway's data into a shared store") \

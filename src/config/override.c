@@ -53,12 +53,21 @@ void override_format(struct buf *out, const struct limit_override *override)
     }
 }
 
+static const char *advice_for_other_owner(const struct limit *limit, enum per_kind owner)
+{
+    if (owner == PER_ACCOUNT)
+        return limit_is_per(limit, PER_KEY) ? "it is not counted per account; set it with weir key update"
+                                            : "it is not counted per account; change it in the configuration";
+    return limit_is_per(limit, PER_ACCOUNT) ? "it is not counted per key; set it with weir account update"
+                                            : "it is not counted per key; change it in the configuration";
+}
+
 /* NULL once `*allowance` is replaced; otherwise why the override does not suit the limit of its name. */
 static const char *lay_over(const struct limit_override *override, const struct limit *limit,
                             struct allowance *allowance)
 {
-    if (!limit_is_per(limit, PER_KEY))
-        return "it is not counted per key; change it in the configuration";
+    if (!limit_is_per(limit, override->owner))
+        return advice_for_other_owner(limit, override->owner);
     if (limit->kind == WEIR_CONCURRENT && override->rate.period_ns)
         return "it counts requests in flight; give a number, without a period";
     if (limit->kind != WEIR_CONCURRENT && !override->rate.period_ns)
@@ -83,14 +92,15 @@ bool override_apply(const struct limit_override *override, const struct limit *l
 }
 
 /* The limit of the name that was typed, or NULL. */
-static const struct limit *find_among(struct limits limits, struct suggestion *suggestion)
+static const struct limit *find_among(struct limits limits, enum per_kind owner,
+                                      struct suggestion *suggestion)
 {
     for (size_t i = 0; i < limits.count; i++) {
         if (limits.at[i]->outranked)
             continue;
         if (span_equal(limits.at[i]->name, suggestion->typed))
             return limits.at[i];
-        if (limit_is_per(limits.at[i], PER_KEY))
+        if (limit_is_per(limits.at[i], owner))
             suggestion_consider(suggestion, limits.at[i]->name);
     }
     return NULL;
@@ -100,11 +110,11 @@ bool override_check(const struct limit_override *override, const struct config *
                     const struct tier *tier, struct error *error)
 {
     struct suggestion suggestion = {.typed = override->name};
-    const struct limit *limit = find_among(tier->limits, &suggestion);
+    const struct limit *limit = find_among(tier->limits, override->owner, &suggestion);
     if (!limit)
-        limit = find_among(config->limits, &suggestion);
+        limit = find_among(config->limits, override->owner, &suggestion);
     for (size_t i = 0; !limit && i < config->route_count; i++)
-        limit = find_among(config->routes[i].limits, &suggestion);
+        limit = find_among(config->routes[i].limits, override->owner, &suggestion);
     if (!limit)
         return error_set(error, "the tier %s has no limit \"%.*s\"; %s", tier->name.ptr,
                          SPAN_ARG(override->name),

@@ -1,6 +1,7 @@
 #include "base/json_reader.h"
 #include "gateway/decisions.h"
 #include "gateway/worker.h"
+#include "policy/account.h"
 #include "policy/answer.h"
 
 static void reply_problem(struct transaction *txn, unsigned status, const char *detail)
@@ -73,26 +74,44 @@ static bool take_verdict(struct decisions_transaction *asking)
     return true;
 }
 
+static void answer_suspended(struct decisions_transaction *asking)
+{
+    struct transaction *txn = &asking->txn;
+    if (asking->answered++ > 0)
+        buf_add_char(&asking->answers, ',');
+    buf_add(&asking->answers, SPAN(VERDICT_SUSPENDED));
+    plan_clear(&txn->decision.plan);
+    txn->decision.has_verdict = false;
+    txn->shown = -1;
+    txn->outcome = USAGE_REJECTED;
+    if (txn->decision.cost > 0)
+        transaction_report(txn, 403);
+}
+
 static void verdict_came(struct transaction *txn);
 
 static void ask_the_rest(struct decisions_transaction *asking)
 {
     struct transaction *txn = &asking->txn;
     const struct question *questions = (const void *)asking->questions.ptr;
+    const struct principal *principal = txn->decision.caller.principals;
     bool has_memory = !asking->questions.failed;
     while (has_memory && asking->answered < asking->questions.len / sizeof *questions) {
         has_memory = plan_question(asking, &questions[asking->answered]);
         if (txn->has_knocked && asking->answered == 0)
             plan_retry(&txn->decision.plan);
-        if (has_memory && (!transaction_charge(txn, verdict_came) || !take_verdict(asking)))
+        if (principal_is_suspended(principal) && has_memory)
+            answer_suspended(asking);
+        else if (has_memory && (!transaction_charge(txn, verdict_came) || !take_verdict(asking)))
             return;
     }
     buf_add(&asking->answers, asking->is_batch ? SPAN("]\n") : SPAN("\n"));
     if (!has_memory || asking->answers.failed)
         reply_problem(txn, problem_status(PROBLEM_OVERLOADED), problem_detail(PROBLEM_OVERLOADED));
     else
-        exchange_reply(transaction_exchange(txn), 200, SPAN("Content-Type: application/json\r\n"),
-                       buf_span(&asking->answers));
+        exchange_reply(transaction_exchange(txn),
+                       !asking->is_batch && principal_is_suspended(principal) ? 403 : 200,
+                       SPAN("Content-Type: application/json\r\n"), buf_span(&asking->answers));
 }
 
 static void verdict_came(struct transaction *txn)

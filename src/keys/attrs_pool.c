@@ -11,7 +11,8 @@ enum { FIRST_CAPACITY = 64, SLAB_BYTES = 1 << 20 };
  * text. */
 struct pooled_attrs {
     struct key_attrs attrs;
-    size_t overrides_len;
+    uint32_t overrides_len;
+    bool of_account;
     struct limit_override overrides[];
 };
 
@@ -98,19 +99,23 @@ static struct pooled_attrs *copy_attrs(struct attrs_pool *pool, const struct key
     pooled->attrs.tier = keep(&text, key->tier);
     pooled->attrs.scopes = keep(&text, scopes_or_zone(key));
     pooled->attrs.account = keep(&text, key->account);
-    pooled->overrides_len = key->overrides.len;
+    pooled->overrides_len = (uint32_t)key->overrides.len;
+    pooled->of_account = id_is_account(key->id);
     struct span rest = keep(&text, key->overrides);
-    for (uint32_t i = 0; i < count; i++)
+    for (uint32_t i = 0; i < count; i++) {
         key_override_next(&rest, &pooled->overrides[i]);
+        pooled->overrides[i].owner = pooled->of_account ? PER_ACCOUNT : PER_KEY;
+    }
     return pooled;
 }
 
 static bool describes(const struct pooled_attrs *pooled, const struct key *key, uint64_t until_s)
 {
     const struct span account = pooled->attrs.account;
-    return pooled->attrs.until_s == until_s && pooled->attrs.revoked == (key->revoked_s != 0) &&
-           pooled->attrs.resets == key->resets && span_equal(pooled->attrs.tier, key->tier) &&
-           pooled->attrs.suspended == key->suspended && pooled->attrs.billing_day == key->billing_day &&
+    return pooled->of_account == id_is_account(key->id) && pooled->attrs.until_s == until_s &&
+           pooled->attrs.revoked == (key->revoked_s != 0) && pooled->attrs.resets == key->resets &&
+           span_equal(pooled->attrs.tier, key->tier) && pooled->attrs.suspended == key->suspended &&
+           pooled->attrs.billing_day == key->billing_day &&
            span_equal(pooled->attrs.scopes, scopes_or_zone(key)) && span_equal(account, key->account) &&
            span_equal((struct span){account.ptr + account.len, pooled->overrides_len}, key->overrides);
 }

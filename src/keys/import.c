@@ -117,7 +117,7 @@ static bool read_header(struct reader *reader, struct error *error)
         if (column == COLUMN_COUNT && cell(reader, i).len && !reader->import->skip_unknown)
             return error_set(error,
                              "column %zu has a name that is not known; keep only " COLUMN_ADVICE
-                             ", or give --skip-unknown-columns",
+                             ", or give --skip-unknown-columns (in the admin API, skip_unknown_columns=true)",
                              i + 1);
         reader->named |= (uint64_t)(cell(reader, i).len > 0) << i;
         if (column == COLUMN_COUNT)

@@ -1,4 +1,5 @@
-/* What a backend implements for keys. It keeps keys and knows none of their rules.
+/* What a backend implements for keys. It keeps keys, and accounts' records as if they were keys, and
+ * knows none of their rules.
  * Commands and the admin API use keys/ops.h, and workers keys/keyring.h.
  *
  * Every call blocks, and is safe from any thread. A key passed to a callback lasts until it returns, and a
@@ -31,6 +32,12 @@ struct key_batch {
     void *context;
     bool generated; /* Weir made their secrets, so a gateway that lacks one asks the store */
 };
+
+/* A `fetch` whose context is an array of keys. */
+static inline void key_fetch_from_array(void *keys, size_t position, struct key *key)
+{
+    *key = ((const struct key *)keys)[position];
+}
 
 /* Changes a key in place, with spans that last until `update` returns. Anything but KEY_OK abandons the
  * change. It runs again, on a fresh copy, if the backend lost a race. */

@@ -7,6 +7,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/periodic.h"
+#include "keys/new_accounts.h"
 #include "keys/ops.h"
 #include "keys/table.h"
 
@@ -23,6 +24,7 @@ struct keyring {
     _Atomic uint8_t next_length[KEYRING_LONGEST_NOTED + 1]; /* what keyring_next_length returns */
 
     struct key_store *store;
+    struct new_accounts *new_accounts;
     struct periodic follower;
     _Atomic uint64_t asked_ns; /* the latest time that was passed to keyring_ask */
     atomic_bool woken;
@@ -142,8 +144,9 @@ struct keyring *keyring_new(struct key_store *store, struct error *error)
     if (store->count(store, &count, error))
         key_table_reserve(&keyring->table, MIN(count, KEYRING_MOST));
     keyring_refresh(keyring);
-    if (!periodic_start(&keyring->follower, follow, keyring)) {
-        error_format(error, "cannot start following the keys: out of threads");
+    keyring->new_accounts = new_accounts_new(store, keyring);
+    if (!keyring->new_accounts || !periodic_start(&keyring->follower, follow, keyring)) {
+        error_format(error, "cannot start following the keys: out of threads or memory");
         keyring_free(keyring);
         return NULL;
     }
@@ -155,6 +158,7 @@ void keyring_free(struct keyring *keyring)
 {
     if (!keyring)
         return;
+    new_accounts_free(keyring->new_accounts);
     periodic_stop(&keyring->follower);
     lock_fini(&keyring->lock);
     key_table_fini(&keyring->table);
@@ -164,6 +168,22 @@ void keyring_free(struct keyring *keyring)
 bool keyring_find(const struct keyring *keyring, const struct digest *digest, struct issued_key *key)
 {
     return key_table_find(&keyring->table, digest, key);
+}
+
+const struct key_attrs *keyring_find_account(const struct keyring *keyring, struct span name)
+{
+    return key_table_find_account(&keyring->table, name);
+}
+
+void keyring_note_account(struct keyring *keyring, struct span name)
+{
+    if (keyring->table.account_count < NEW_ACCOUNTS_MOST)
+        new_accounts_note(keyring->new_accounts, name);
+}
+
+const struct key_table *keyring_table(const struct keyring *keyring)
+{
+    return &keyring->table;
 }
 
 bool keyring_complete(const struct keyring *keyring)
@@ -218,7 +238,7 @@ size_t keyring_next_length(const struct keyring *keyring, size_t len)
 
 bool keyring_find_id(const struct keyring *keyring, uint64_t id, struct issued_key *key)
 {
-    return key_table_find_id(&keyring->table, id, key);
+    return !id_is_account(id) && key_table_find_id(&keyring->table, id, key);
 }
 
 bool keyring_fits(const struct keyring *keyring, const struct config *config, struct error *error)
@@ -227,6 +247,7 @@ bool keyring_fits(const struct keyring *keyring, const struct config *config, st
         return true;
     const enum key_result result = key_check_tiers(keyring->store, config, error);
     if (result == KEY_FAILED)
-        error_format(error, "keys use a tier that this drops, as far as is known: %s", error->text);
+        error_format(error, "keys or accounts use a tier that this drops, as far as is known: %s",
+                     error->text);
     return result == KEY_OK;
 }

@@ -1,5 +1,5 @@
-/* Every issued key, in memory, for the workers to read on each request. A thread of its own follows the
- * store ten times a second, and sooner when asked.
+/* Every issued key and account's record, in memory, for the workers to read on each request. A thread of its
+ * own follows the store ten times a second, and sooner when asked.
  *
  * Reading is safe from any thread, takes no lock and writes nothing. What a lookup points to never changes
  * and lasts as long as the keyring, so a request may keep it for as long as it runs. */
@@ -8,10 +8,11 @@
 #include "base/clock.h"
 #include "keys/key_store.h"
 
-enum { KEYRING_MOST = 1 << 26 }; /* keys */
+enum { KEYRING_MOST = 1 << 26 }; /* keys and records */
 enum { KEYRING_LONGEST_NOTED = 255 };
 
-/* What a secret entitles its holder to. Keys with the same attrs share one copy, which so stays in cache. */
+/* What a secret entitles its holder to, or what an account's record says. Keys with the same attrs share one
+ * copy, which so stays in cache. */
 struct key_attrs {
     /* A command may have read a newer file than the gateway has: treat an unknown tier as the default one,
      * and ignore an override of an unknown limit. */
@@ -50,6 +51,15 @@ void keyring_free(struct keyring *keyring);
 
 /* Looks up the digest_of a secret, current or former. */
 bool keyring_find(const struct keyring *keyring, const struct digest *digest, struct issued_key *key);
+
+/* NULL if it has no record. Next to free while no account has one. */
+const struct key_attrs *keyring_find_account(const struct keyring *keyring, struct span name);
+
+/* For an account that a token names and that has no record: see keys/new_accounts.h. It does not block. */
+void keyring_note_account(struct keyring *keyring, struct span name);
+
+/* For keys/account_list.h. */
+const struct key_table *keyring_table(const struct keyring *keyring);
 
 /* False until it has once had every key, from the store or from a saved copy. Till then any secret that is
  * not found may be a key's, even a revoked one's. */
@@ -92,8 +102,8 @@ size_t keyring_next_length(const struct keyring *keyring, size_t len);
 /* A key with the attrs of its current secret. Its name is in the store: see key_show. */
 bool keyring_find_id(const struct keyring *keyring, uint64_t id, struct issued_key *key);
 
-/* False, and why, if keys that still work are in a tier that `config` lacks. Only to confirm that does it
- * read the store, and block. */
+/* False, and why, if accounts or keys that still work are in a tier that `config` lacks. Only to confirm that
+ * does it read the store, and block. */
 bool keyring_fits(const struct keyring *keyring, const struct config *config, struct error *error);
 
 /* Catches up with the store now, and blocks meanwhile. For whoever has just changed a key in this process.

@@ -53,7 +53,7 @@ static bool id_holds(uint64_t id, const struct id_part *part)
 
 static bool matches(const struct filter *filter, const struct key *key)
 {
-    if ((filter->tier.ptr && !span_equal(key->tier, filter->tier)) ||
+    if (id_is_account(key->id) || (filter->tier.ptr && !span_equal(key->tier, filter->tier)) ||
         (filter->account.ptr && !span_equal(key->account, filter->account)) ||
         (filter->status >= 0 && (int)key_status(key, filter->now_s) != filter->status))
         return false;

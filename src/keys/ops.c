@@ -3,7 +3,9 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "keys/account.h"
 #include "keys/fields.h"
+#include "keys/overrides.h"
 
 static uint64_t now_s(void)
 {
@@ -11,15 +13,6 @@ static uint64_t now_s(void)
 }
 
 /* JSON */
-
-json_t *key_to_json(const struct key *key)
-{
-    struct buf text = {0};
-    key_json_put(&text, key, now_s());
-    json_t *json = text.failed ? NULL : json_loadb(text.ptr, text.len, 0, NULL);
-    buf_fini(&text);
-    return json;
-}
 
 static bool describe(void *context, const struct key *key)
 {
@@ -29,8 +22,35 @@ static bool describe(void *context, const struct key *key)
     return true;
 }
 
+/* An account's record is no key, though it is stored as one. */
+static enum key_result get_key(struct key_store *store, uint64_t id, struct key_visitor visitor,
+                               struct error *error)
+{
+    return id_is_account(id) ? KEY_NOT_FOUND : store->get(store, id, visitor, error);
+}
+
+static bool put_account(void *json, const struct key *record)
+{
+    key_json_add_account(json, record->tier, record->suspended);
+    return true;
+}
+
+/* Adds what the account's record says, if it has one that can be read. */
+static void add_account(struct key_store *store, const char *account, json_t *json)
+{
+    struct error ignored;
+    if (account && *account)
+        account_get(store, span_trim(span_of(account)), (struct key_visitor){put_account, json}, &ignored);
+}
+
+static const char *member(const json_t *json, const char *name)
+{
+    return json_string_value(json_object_get(json, name));
+}
+
 /* Keeps the promise that there is JSON on KEY_OK, and otherwise an error and no JSON. */
-static enum key_result finish(enum key_result result, uint64_t id, json_t **json, struct error *error)
+static enum key_result finish(struct key_store *store, enum key_result result, uint64_t id, json_t **json,
+                              struct error *error)
 {
     char text[KEY_ID_LEN + 1];
     key_id_format(id, text);
@@ -43,13 +63,14 @@ static enum key_result finish(enum key_result result, uint64_t id, json_t **json
         json_decref(*json);
         *json = NULL;
     }
+    add_account(store, member(*json, "account"), *json);
     return result;
 }
 
 enum key_result key_show(struct key_store *store, uint64_t id, json_t **json, struct error *error)
 {
     *json = NULL;
-    return finish(store->get(store, id, (struct key_visitor){describe, json}, error), id, json, error);
+    return finish(store, get_key(store, id, (struct key_visitor){describe, json}, error), id, json, error);
 }
 
 /* Changes */
@@ -58,6 +79,7 @@ struct change {
     bool (*apply)(struct change *change, struct key *key, struct error *error);
     const struct config *config;
     const struct key_fields *fields;
+    const struct tier *account_tier; /* if it is needed, and there is one */
     uint64_t grace_ns;
     char secret[SECRET_SIZE]; /* empty unless a new one was made */
     struct buf overrides, scopes;
@@ -108,70 +130,6 @@ static bool set_scopes(struct change *change, struct key *key, struct error *err
     return ok;
 }
 
-/* Whether one of the limits from position `from` on is about `name`. */
-static bool mentioned(const struct key_fields *fields, size_t from, struct span name)
-{
-    for (size_t i = from; i < fields->limit_count; i++) {
-        struct span text = span_of(fields->limits[i]);
-        if (span_equal(span_trim(span_cut(&text, '=')), name))
-            return true;
-    }
-    return false;
-}
-
-static bool overridden(struct span overrides, struct span name)
-{
-    for (struct limit_override override; key_override_next(&overrides, &override);)
-        if (span_equal(override.name, name))
-            return true;
-    return false;
-}
-
-static bool limit_exists(const struct config *config, struct span name)
-{
-    for (size_t i = 0; i < config->all_limits.count; i++)
-        if (span_equal(config->all_limits.at[i]->name, name))
-            return true;
-    return false;
-}
-
-static bool set_overrides(struct change *change, const struct tier *tier, struct key *key,
-                          struct error *error)
-{
-    const struct key_fields *fields = change->fields;
-    struct limit_override override;
-    size_t count = 0;
-    buf_clear(&change->overrides);
-    for (struct span rest = key->overrides; key_override_next(&rest, &override);) {
-        if (!mentioned(fields, 0, override.name)) {
-            key_override_add(&change->overrides, &override);
-            count++;
-        }
-    }
-    for (size_t i = 0; i < fields->limit_count; i++) {
-        struct span value = span_of(fields->limits[i]);
-        const struct span name = span_trim(span_cut(&value, '='));
-        if (mentioned(fields, i + 1, name))
-            return error_set(error, "the limit \"%.*s\" is given twice; keep one", SPAN_ARG(name));
-        if (span_iequal(span_trim(value), SPAN("default"))) {
-            if (overridden(key->overrides, name) || limit_exists(change->config, name))
-                continue;
-            return error_set(error, "there is no limit \"%.*s\"; weir check lists them", SPAN_ARG(name));
-        }
-        if (!override_parse(span_of(fields->limits[i]), &override, error))
-            return error_set(error, "the limit \"%.80s\": %s", fields->limits[i], error->text);
-        if (!override_check(&override, change->config, tier, error))
-            return false;
-        key_override_add(&change->overrides, &override);
-        count++;
-    }
-    key->overrides = buf_span(&change->overrides);
-    if (count > KEY_OVERRIDES_MOST)
-        return error_set(error, "a key may override %d limits at most; give it a tier of its own",
-                         KEY_OVERRIDES_MOST);
-    return !change->overrides.failed || error_set(error, "out of memory");
-}
-
 static bool apply_fields(struct change *change, struct key *key, struct error *error)
 {
     const struct key_fields *fields = change->fields;
@@ -182,9 +140,30 @@ static bool apply_fields(struct change *change, struct key *key, struct error *e
         error_format(error, "there is no tier \"%.*s\"", SPAN_ARG(key->tier));
         return key_name_tiers(change->config, error);
     }
+    const struct override_edit limits = {change->config, change->account_tier ? change->account_tier : tier,
+                                         PER_KEY, fields->limits, fields->limit_count};
     return set_text("account", fields->account, &key->account, error) &&
            set_text("name", fields->name, &key->name, error) && set_expiry(fields->expires, key, error) &&
-           set_scopes(change, key, error) && set_overrides(change, tier, key, error);
+           set_scopes(change, key, error) &&
+           overrides_edit(&limits, &key->overrides, &change->overrides, error);
+}
+
+/* A key's own limits must suit the tier that is in force, which may be its account's. */
+static struct change fields_change(struct key_store *store, const struct config *config, uint64_t id,
+                                   const struct key_fields *fields, json_t **json)
+{
+    struct change change = {.apply = apply_fields, .config = config, .fields = fields, .json = json};
+    json_t *known = NULL;
+    struct error ignored;
+    if (fields->limit_count && fields->account) {
+        known = json_object();
+        add_account(store, fields->account, known);
+    } else if (fields->limit_count && id) {
+        key_show(store, id, &known, &ignored);
+    }
+    change.account_tier = config_tier(config, span_of(member(known, "account_tier")));
+    json_decref(known);
+    return change;
 }
 
 static bool apply_revocation(struct change *change, struct key *key, struct error *error)
@@ -239,15 +218,17 @@ static enum key_result change_key(struct key_store *store, uint64_t id, struct c
                                   struct error *error)
 {
     *change->json = NULL;
-    const enum key_result result = store->update(store, id, (struct key_editor){edit, change}, error);
+    const enum key_result result = id_is_account(id)
+                                       ? KEY_NOT_FOUND
+                                       : store->update(store, id, (struct key_editor){edit, change}, error);
     change_fini(change);
-    return finish(result, id, change->json, error);
+    return finish(store, result, id, change->json, error);
 }
 
 enum key_result key_update(struct key_store *store, const struct config *config, uint64_t id,
                            const struct key_fields *fields, json_t **json, struct error *error)
 {
-    struct change change = {.apply = apply_fields, .config = config, .fields = fields, .json = json};
+    struct change change = fields_change(store, config, id, fields, json);
     return change_key(store, id, &change, error);
 }
 
@@ -270,16 +251,15 @@ enum key_result key_preview(struct key_store *store, const struct config *config
                             const struct key_fields *fields, struct key_visitor visitor, json_t **json,
                             struct error *error)
 {
-    struct preview preview = {
-        {.apply = apply_fields, .config = config, .fields = fields, .json = json}, visitor, .error = error};
+    struct preview preview = {fields_change(store, config, id, fields, json), visitor, .error = error};
     enum key_result found = KEY_OK;
     *json = NULL;
     if (id)
-        found = store->get(store, id, (struct key_visitor){preview_on, &preview}, error);
+        found = get_key(store, id, (struct key_visitor){preview_on, &preview}, error);
     else
         preview_on(&preview, &(struct key){.tier = config->default_tier->name, .created_s = now_s()});
     change_fini(&preview.change);
-    return finish(found == KEY_OK ? preview.result : found, id, json, error);
+    return finish(store, found == KEY_OK ? preview.result : found, id, json, error);
 }
 
 enum key_result key_revoke(struct key_store *store, uint64_t id, json_t **json, struct error *error)
@@ -305,34 +285,28 @@ enum key_result key_count_reset(struct key_store *store, uint64_t id, json_t **j
     return change_key(store, id, &(struct change){.apply = apply_reset, .json = json}, error);
 }
 
-static void fetch_one(void *context, size_t position, struct key *key)
-{
-    (void)position;
-    *key = *(struct key *)context;
-}
-
 enum key_result key_create(struct key_store *store, const struct config *config,
                            const struct key_fields *fields, json_t **json, struct error *error)
 {
-    struct change change = {.apply = apply_fields, .config = config, .fields = fields, .json = json};
+    struct change change = fields_change(store, config, 0, fields, json);
     struct key key = {.tier = config->default_tier->name, .created_s = now_s()};
     *json = NULL;
     if (!key_new_ids(1, &key.id, error) || !new_secret(&change, &key, error))
         return KEY_FAILED;
     enum key_result result = edit(&change, &key, error);
     if (result == KEY_OK)
-        result = store->add(store, &(struct key_batch){1, fetch_one, &key, .generated = true}, &(size_t){0},
-                            error);
+        result = store->add(store, &(struct key_batch){1, key_fetch_from_array, &key, .generated = true},
+                            &(size_t){0}, error);
     change_fini(&change);
-    return finish(result, key.id, json, error);
+    return finish(store, result, key.id, json, error);
 }
 
 /* Tiers */
 
-/* Counts the working keys in the first tier that it finds missing. */
+/* Counts the working keys and the accounts in the first tier that it finds missing. */
 struct tier_check {
     const struct config *config;
-    uint64_t now_s, keys;
+    uint64_t now_s, keys, accounts;
     char name[KEY_TEXT_MOST];
     struct span tier;
 };
@@ -340,13 +314,15 @@ struct tier_check {
 static bool check_tier(void *context, const struct key *key)
 {
     struct tier_check *check = context;
-    if (key_status(key, check->now_s) != KEY_ACTIVE || config_tier(check->config, key->tier))
+    if (key_status(key, check->now_s) != KEY_ACTIVE || !key->tier.len ||
+        config_tier(check->config, key->tier))
         return true;
-    if (!check->keys) {
+    if (!check->tier.len) {
         put_span(check->name, key->tier);
         check->tier = (struct span){check->name, key->tier.len};
     }
-    check->keys += span_equal(check->tier, key->tier);
+    if (span_equal(check->tier, key->tier))
+        ++*(id_is_account(key->id) ? &check->accounts : &check->keys);
     return true;
 }
 
@@ -355,13 +331,15 @@ enum key_result key_check_tiers(struct key_store *store, const struct config *co
     struct tier_check check = {.config = config, .now_s = now_s()};
     if (!store->scan(store, &(uint64_t){0}, (struct key_visitor){check_tier, &check}, error))
         return KEY_FAILED;
-    if (!check.keys)
+    if (!check.tier.len)
         return KEY_OK;
+    const char *kind = check.keys ? "key" : "account";
+    const uint64_t count = check.keys ? check.keys : check.accounts;
     error_format(error,
-                 "tier \"%.*s\" is not in the configuration, but %" PRIu64 " stored %s it; keep the tier "
-                 "until you have moved or revoked what weir key list --tier %.*s shows",
-                 SPAN_ARG(check.tier), check.keys, check.keys == 1 ? "key still uses" : "keys still use",
-                 SPAN_ARG(check.tier));
+                 "tier \"%.*s\" is not in the configuration, but %" PRIu64 " stored %s%s it; keep the tier "
+                 "until you have moved%s what weir %s list --tier %.*s shows",
+                 SPAN_ARG(check.tier), count, kind, count == 1 ? " still uses" : "s still use",
+                 check.keys ? " or revoked" : "", kind, SPAN_ARG(check.tier));
     if (config->path)
         error_format(error, "%s:%u:%u: %s", config->path, config->tiers_line, config->tiers_column,
                      error->text);

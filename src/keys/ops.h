@@ -7,7 +7,8 @@
  *      "scopes": ["admin"], "status": "active" | "expired" | "revoked", "created_at": TIME,
  *      "expires_at": TIME | null, "revoked_at": TIME | null, "grace_until": TIME | null}
  *
- * with times in RFC 3339. Creating and rotating add the new secret, once, as "key". */
+ * with times in RFC 3339. Creating and rotating add the new secret, once, as "key". A call about
+ * one key also does key_json_add_account. */
 #pragma once
 
 #include <jansson.h>
@@ -42,6 +43,9 @@ void key_json_put(struct buf *out, const struct key *key, uint64_t now_s);
 /* NULL if its text is damaged, or without memory. */
 json_t *key_to_json(const struct key *key);
 
+/* Adds "account_tier", which is the tier in force, and "account_suspended", where its account has those. */
+void key_json_add_account(json_t *key, struct span tier, bool suspended);
+
 /* For good. Revoking twice changes nothing. */
 enum key_result key_revoke(struct key_store *store, uint64_t id, json_t **json, struct error *error);
 
@@ -74,8 +78,8 @@ enum key_result key_each(struct key_store *store, const struct key_query *query,
 enum key_result key_list(struct key_store *store, const struct key_query *query, json_t **json,
                          struct error *error);
 
-/* KEY_INVALID if keys that still work are in a tier that `config` lacks. KEY_FAILED if the store cannot be
- * read, which is no reason to refuse the configuration. */
+/* KEY_INVALID if accounts, or keys that still work, are in a tier that `config` lacks. KEY_FAILED if the
+ * store cannot be read, which is no reason to refuse the configuration. */
 enum key_result key_check_tiers(struct key_store *store, const struct config *config, struct error *error);
 
 /* `text` is a key's id or its secret, which is all that the finder of a leaked key has. */

@@ -12,6 +12,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "keys/account.h"
+
 #define LOAD(atomic) atomic_load_explicit(&(atomic), memory_order_acquire)
 #define STORE(atomic, value) atomic_store_explicit(&(atomic), value, memory_order_release)
 
@@ -121,6 +123,20 @@ bool key_table_find_id(const struct key_table *table, uint64_t id, struct issued
     return number != 0;
 }
 
+const struct key_attrs *key_table_find_account(const struct key_table *table, struct span name)
+{
+    if (!LOAD(table->account_count))
+        return NULL;
+    const struct digest digest = account_digest(name);
+    struct issued_key record;
+    return key_table_find(table, &digest, &record) ? record.attrs : NULL;
+}
+
+static size_t count_ids(const struct key_table *table)
+{
+    return (size_t)LOAD(table->count) + LOAD(table->account_count);
+}
+
 bool key_table_fits(const struct key_table *table, const struct config *config, uint64_t now_s)
 {
     bool fits = true;
@@ -131,7 +147,8 @@ bool key_table_fits(const struct key_table *table, const struct config *config, 
             /* Neither empty nor just checked, in one test: whether a slot is empty cannot be predicted. */
             if (!MIN((uintptr_t)key.attrs, (uintptr_t)key.attrs ^ checked))
                 continue;
-            fits = !issued_key_usable(&key, now_s) || config_tier(config, key.attrs->tier);
+            fits = !issued_key_usable(&key, now_s) || !key.attrs->tier.len ||
+                   config_tier(config, key.attrs->tier);
             checked = (uintptr_t)key.attrs;
         }
     }
@@ -166,12 +183,13 @@ static struct added write_slot(struct key_arrays *arrays, const struct key_write
 static void finish_write(struct key_table *table)
 {
     assert(table->writes_done < table->writes_begun);
-    const struct added added =
-        write_slot(LOAD(table->arrays), &table->held[table->writes_done++ % KEY_WRITES_HELD]);
+    const struct key_write *write = &table->held[table->writes_done++ % KEY_WRITES_HELD];
+    const struct added added = write_slot(LOAD(table->arrays), write);
+    _Atomic uint32_t *count = id_is_account(write->key.id) ? &table->account_count : &table->count;
     if (added.secret)
         table->secret_count++;
     if (added.key)
-        STORE(table->count, LOAD(table->count) + 1);
+        STORE(*count, LOAD(*count) + 1);
 }
 
 void key_table_flush(struct key_table *table)
@@ -222,7 +240,7 @@ static struct key_arrays *arrays_new(size_t capacity)
 bool key_table_reserve(struct key_table *table, size_t extra)
 {
     struct key_arrays *old = LOAD(table->arrays);
-    const size_t keys = LOAD(table->count);
+    const size_t keys = count_ids(table);
     const size_t cells = MAX(table->secret_count, keys) + (table->writes_begun - table->writes_done) + extra;
     if (old && cells <= old->capacity / 8 * 5)
         return true;
@@ -275,8 +293,8 @@ static bool was_rotated(struct key_table *table, const struct key *key)
 
 bool key_table_put(struct key_table *table, const struct key *key)
 {
-    if (LOAD(table->count) >= KEYRING_MOST - KEY_WRITES_HELD && !knows_id(table, key->id) &&
-        LOAD(table->count) == KEYRING_MOST)
+    if (count_ids(table) >= KEYRING_MOST - KEY_WRITES_HELD && !knows_id(table, key->id) &&
+        count_ids(table) == KEYRING_MOST)
         return false;
     if (key->former_count == KEY_FORMER_MOST && was_rotated(table, key) && !retire_forgotten(table, key))
         return false;

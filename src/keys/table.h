@@ -1,4 +1,5 @@
-/* The keyring's tables: keys by secret and by id. One thread writes while any number read. */
+/* The keyring's tables: keys by secret and by id, and accounts' records among them.  One thread writes while
+ * any number read. */
 #pragma once
 
 #include <stdatomic.h>
@@ -28,7 +29,7 @@ struct key_table {
     size_t writes_begun, writes_done;
 
     _Atomic(struct key_arrays *) arrays;
-    _Atomic uint32_t count;
+    _Atomic uint32_t count, account_count; /* of keys, and of records */
 };
 
 void key_table_fini(struct key_table *table);
@@ -44,5 +45,8 @@ void key_table_flush(struct key_table *table);
 bool key_table_find(const struct key_table *table, const struct digest *digest, struct issued_key *key);
 bool key_table_find_id(const struct key_table *table, uint64_t id, struct issued_key *key);
 
-/* Whether every secret that works at `now_s` is in one of the configuration's tiers. */
+/* NULL if it has no record. Next to free while no account has one. */
+const struct key_attrs *key_table_find_account(const struct key_table *table, struct span name);
+
+/* Whether every account, and every secret that works at `now_s` is in one of the configuration's tiers. */
 bool key_table_fits(const struct key_table *table, const struct config *config, uint64_t now_s);

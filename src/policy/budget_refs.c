@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "config/limit.h"
+#include "policy/account.h"
 #include "policy/plan.h"
 #include "policy/subject.h"
 
@@ -14,13 +15,17 @@ static uint32_t tier_stamp(const struct tier *tier)
 
 uint64_t budget_stamp(const struct limit *limit, const struct principal *principal, bool is_guest)
 {
-    if (is_guest && principal->override_count)
+    if (is_guest && principal_has_overrides(principal) &&
+        (principal->override_count || limit_is_per(limit, PER_ACCOUNT)))
         return 0; /* its tier would not tell its rates */
     uint64_t hash = 0;
     for (const struct per *per = limit->per; per < limit->per + limit->per_count; per++) {
         hash = hash * 31 + per->kind + 1;
-        if (per->kind == PER_KEY && limit->per_count > 1 && limit->kind != WEIR_CONCURRENT && !is_guest)
+        const bool follows_resets = limit->per_count > 1 && limit->kind != WEIR_CONCURRENT && !is_guest;
+        if (follows_resets && per->kind == PER_KEY)
             hash += (uint64_t)principal->resets << 8; /* as in subject_number */
+        if (follows_resets && per->kind == PER_ACCOUNT)
+            hash += (uint64_t)principal_account_resets(principal) << 8;
         const struct span text = per->kind == PER_ACCOUNT && !is_guest ? principal->account : per->name;
         if (text.len)
             hash = hash_span(text, hash);

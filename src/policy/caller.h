@@ -27,6 +27,7 @@ struct principal {
     struct span scopes;  /* with a space between each two */
     struct span claims;  /* of a user's JWT, for claim_next; empty for any other */
     const struct limit_override *overrides;
+    const struct key_attrs *account_record; /* NULL if there is none: see policy/account.h */
     char text[SUBJECT_TEXT_SIZE];
 };
 

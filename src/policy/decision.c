@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "http/problem.h"
+#include "policy/account.h"
 #include "policy/address.h"
 #include "routes/field.h"
 
@@ -79,6 +80,7 @@ bool decision_for_subject(struct decision *decision, const struct tier *tier, st
 {
     principal_of_subject(decision->caller.principals, tier, subject);
     decision->caller.principals->account = account;
+    principal_join_account(decision->caller.principals, decision->config, decision->keyring);
     decision->cost = cost;
     const struct plan_input input = {.caller = &decision->caller,
                                      .cost = cost,

@@ -1,6 +1,7 @@
 /* Finds who is calling, among the credentials that a request presents and the issued keys. */
 #include "base/clock.h"
 #include "http/problem.h"
+#include "policy/account.h"
 #include "policy/decision.h"
 #include "policy/proven.h"
 
@@ -9,6 +10,7 @@ enum identity {
     IDENTITY_MISSING,   /* under `auth: required`, as is the next */
     IDENTITY_UNKNOWN,   /* a credential that is no issued key */
     IDENTITY_ENDED,     /* a revoked or expired key */
+    IDENTITY_SUSPENDED, /* its account is */
     IDENTITY_AMBIGUOUS, /* more credentials than a caller may have */
     IDENTITY_UNSURE,    /* the keys could not be read */
     IDENTITY_NO_MEMORY, /* the credentials could not be decoded */
@@ -120,6 +122,24 @@ static enum identity find_principals(struct decision *decision, enum auth_mode a
     return others.count > 0 ? judge_others(decision, auth, &others) : IDENTITY_ACCEPTED;
 }
 
+static enum identity join_accounts(struct decision *decision)
+{
+    struct caller *caller = &decision->caller;
+    bool suspended = false;
+    for (struct principal *at = caller->principals; at < caller->principals + caller->principal_count; at++) {
+        if (!at->account.len)
+            continue;
+        principal_join_account(at, decision->config, decision->keyring);
+        suspended |= principal_is_suspended(at);
+        if (at->account_record || at->kind != PRINCIPAL_USER)
+            continue;
+        if (!keyring_complete(decision->keyring))
+            return IDENTITY_UNSURE;
+        keyring_note_account(decision->keyring, at->account);
+    }
+    return suspended ? IDENTITY_SUSPENDED : IDENTITY_ACCEPTED;
+}
+
 static bool is_issued(const void *keyring, const struct digest *secret)
 {
     struct issued_key key;
@@ -140,7 +160,7 @@ static enum identity find_caller(struct decision *decision, enum auth_mode auth,
     const enum identity identity = find_principals(decision, auth, now);
     if (identity != IDENTITY_ACCEPTED || caller->principal_count == 0)
         caller_make_anonymous(caller, decision->config);
-    return identity;
+    return identity == IDENTITY_ACCEPTED ? join_accounts(decision) : identity;
 }
 
 static enum decision_step fail_authentication(struct decision *decision, const char *detail)
@@ -173,6 +193,8 @@ static enum decision_step step_for(struct decision *decision, enum identity iden
     case IDENTITY_ENDED:
         return fail_authentication(decision,
                                    "This API key has been revoked or has expired. Ask for a new one.");
+    case IDENTITY_SUSPENDED:
+        return decision_reject(decision, 403, ACCOUNT_SUSPENDED);
     case IDENTITY_AMBIGUOUS:
         return decision_reject(decision, 400,
                                "This request has more than two different credentials. Send one.");

@@ -2,6 +2,7 @@
 
 #include "config/limit.h"
 #include "limiter/outcome.h"
+#include "policy/account.h"
 
 /* Each principal has its charges, and one more guards the address. */
 _Static_assert(CALLER_MAX_PRINCIPALS *CONFIG_LIMITS_PER_REQUEST + 1 <= WEIR_MAX_CHARGES,
@@ -128,18 +129,28 @@ static void add_charge(struct planner *planner, const struct rule *rule)
     planner->source.query_for_body = false;
 }
 
+/* NULL if none of the overrides applies. */
+static const struct rule *own_rule(const struct policy *policy, const struct limit *limit,
+                                   const struct allowance *usual, const struct limit_override *overrides,
+                                   size_t count)
+{
+    for (size_t at = 0; at < count; at++) {
+        struct allowance own = *usual;
+        if (override_apply(&overrides[at], limit, &own))
+            return policy_rule(policy, limit, &own);
+    }
+    return NULL;
+}
+
 const struct rule *plan_rule(const struct policy *policy, const struct limit *limit,
                              const struct principal *principal)
 {
     const struct allowance *usual = limit_allowance(limit, principal->tier);
-    for (size_t at = 0; at < principal->override_count; at++) {
-        struct allowance own = *usual;
-        const struct rule *rule =
-            override_apply(&principal->overrides[at], limit, &own) ? policy_rule(policy, limit, &own) : NULL;
-        if (rule)
-            return rule;
-    }
-    return policy_rule(policy, limit, usual);
+    const struct key_attrs *account = principal->account_record;
+    const struct rule *rule = own_rule(policy, limit, usual, principal->overrides, principal->override_count);
+    if (!rule && account)
+        rule = own_rule(policy, limit, usual, account->overrides, account->override_count);
+    return rule ? rule : policy_rule(policy, limit, usual);
 }
 
 static void add_principal(struct planner *planner, const struct principal *principal)
@@ -147,6 +158,7 @@ static void add_principal(struct planner *planner, const struct principal *princ
     const struct policy *policy = planner->policy;
     const struct route_settings *settings = planner->input->settings;
     const struct tier_rules *common = &policy->tiers[principal->tier->index];
+    const bool has_overrides = principal_has_overrides(principal);
     planner->source.principal = principal;
     planner->source.route = NULL;
     planner->first = planner->plan->count;
@@ -156,8 +168,8 @@ static void add_principal(struct planner *planner, const struct principal *princ
     planner->own = number_of(policy, planner->own_text);
     weir_prefetch(policy->limiter, planner->own);
     for (size_t at = 0; at < common->count; at++)
-        add_charge(planner, principal->override_count ? plan_rule(policy, common->at[at]->limit, principal)
-                                                      : common->at[at]);
+        add_charge(planner,
+                   has_overrides ? plan_rule(policy, common->at[at]->limit, principal) : common->at[at]);
     for (size_t at = 0; settings && at < settings->limit_count; at++) {
         planner->source.route = &settings->limits[at];
         add_charge(planner, plan_rule(policy, settings->limits[at].limit, principal));

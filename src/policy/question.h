@@ -21,6 +21,11 @@ struct question {
 bool questions_parse(struct buf *questions, bool *is_batch, struct span body, const struct config *config,
                      struct buf *scratch, struct error *error);
 
+/* The verdict for a subject in a suspended account. */
+#define VERDICT_SUSPENDED                                                                                    \
+    "{\"allowed\":false,\"limit\":null,\"remaining\":null,\"reset\":null,\"window\":null,\"retry_after\":"   \
+    "null,\"suspended\":true}"
+
 /* Appends the JSON object that answers a question. `shown` is from answer_shown. */
 void question_put_verdict(struct buf *out, const struct plan *plan, int shown,
                           const struct weir_verdict *verdict, struct weir_time decided_at);

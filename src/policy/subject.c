@@ -3,6 +3,7 @@
 #include <endian.h>
 
 #include "base/unicode.h"
+#include "policy/account.h"
 #include "policy/redact.h"
 #include "routes/field.h"
 
@@ -22,6 +23,12 @@ void subject_put_value(struct buf *text, struct span value)
         }
     }
     text->len = (size_t)(out - text->ptr);
+}
+
+void account_subject(struct buf *text, struct span account)
+{
+    buf_add(text, SPAN("account:"));
+    subject_put_value(text, account);
 }
 
 /* Goes by the name of the header, parameter or field, such as X-Session-Id. */
@@ -173,10 +180,8 @@ static bool put_part(struct subject_writer *writer, const struct per *per)
         if (principal->account.len == 0)
             return false;
         subject->issued &= principal_is_verified(principal);
-        if (!put_hidden(writer, SPAN("account:"), principal->account)) {
-            buf_add(writer->text, SPAN("account:"));
-            subject_put_value(writer->text, principal->account);
-        }
+        if (!put_hidden(writer, SPAN("account:"), principal->account))
+            account_subject(writer->text, principal->account);
         return true;
     case PER_GLOBAL:
         buf_add(writer->text, SPAN("global:all"));
@@ -222,14 +227,18 @@ struct span subject_label(const struct limit *limit, const struct subject_source
 }
 
 /* Subjects such as [key, ip] cannot be listed for a key, so a reset of the key gives them all new numbers,
- * and leaves the old budgets to expire. Requests in flight must keep their slots. */
+ * and leaves the old budgets to expire. So does an account's. Requests in flight must keep their slots. */
 uint64_t subject_number(const struct weir_limiter *limiter, const struct limit *limit,
                         const struct principal *principal, struct subject subject)
 {
     const uint64_t number = weir_subject(limiter, subject.text.ptr, subject.text.len);
-    if (!principal->resets || !subject.of_principal || limit->per_count == 1 ||
-        limit->kind == WEIR_CONCURRENT)
+    if (limit->per_count == 1 || limit->kind == WEIR_CONCURRENT)
         return number;
-    const uint64_t parts[] = {htole64(number), htole64(principal->resets)};
+    uint64_t resets = subject.of_principal ? principal->resets : 0;
+    if (principal_account_resets(principal) && limit_is_per(limit, PER_ACCOUNT))
+        resets |= (uint64_t)principal_account_resets(principal) << 32;
+    if (!resets)
+        return number;
+    const uint64_t parts[] = {htole64(number), htole64(resets)};
     return weir_subject(limiter, parts, sizeof parts);
 }

@@ -45,5 +45,8 @@ struct span subject_label(const struct limit *limit, const struct subject_source
 uint64_t subject_number(const struct weir_limiter *limiter, const struct limit *limit,
                         const struct principal *principal, struct subject subject);
 
+/* Appends the text for `per: account`. */
+void account_subject(struct buf *text, struct span account);
+
 /* Appends `value`, percent-encoding all but visible ASCII. */
 void subject_put_value(struct buf *text, struct span value);

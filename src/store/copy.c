@@ -23,7 +23,8 @@ static bool restore_record(void *context, const struct record_query *record, str
 static bool copy_all(const struct config *config, struct store *from, struct redis_keyspace *to,
                      struct store_copied *copied, struct error *error)
 {
-    return redis_keys_copy(to, from->keys, &copied->keys, error) &&
+    return redis_keys_copy(to, from->keys, false, &copied->keys, error) &&
+           redis_keys_copy(to, from->keys, true, &copied->accounts, error) &&
            redis_budgets_copy(to, config->data_dir, &copied->subjects, error) &&
            sqlite_records_each(config->data_dir, restore_record, &(struct restoring){to, &copied->records},
                                error) &&

@@ -6,6 +6,8 @@
 #include "budgets/budgets.h"
 #include "config/config.h"
 #include "db/data_dir.h"
+#include "keys/account.h"
+#include "policy/subject.h"
 #include "store/clock_watcher.h"
 
 static struct store *open_backend(const struct config *config, enum store_role role, struct error *error)
@@ -63,6 +65,19 @@ enum key_result store_reset_key(struct store *store, uint64_t id, json_t **json,
     if (!budgets_reset_key(store->budgets, id, error))
         return KEY_FAILED;
     return key_count_reset(store->keys, id, json, error);
+}
+
+enum key_result store_reset_account(struct store *store, struct span name, json_t **json, struct error *error)
+{
+    *json = NULL;
+    if (!account_check_name(name, error))
+        return KEY_INVALID;
+    struct buf subject = {0};
+    account_subject(&subject, name);
+    const bool refilled = subject.failed ? error_set(error, "out of memory")
+                                         : budgets_reset_subject(store->budgets, buf_span(&subject), error);
+    buf_fini(&subject);
+    return refilled ? account_count_reset(store->keys, name, json, error) : KEY_FAILED;
 }
 
 void store_close(struct store *store)

@@ -37,12 +37,16 @@ bool store_exists(const struct config *config);
 /* Refills a key's budgets and lifts its bans. The results are as in keys/ops.h. */
 enum key_result store_reset_key(struct store *store, uint64_t id, json_t **json, struct error *error);
 
+/* The same for the budgets and bans that are counted by an account. */
+enum key_result store_reset_account(struct store *store, struct span name, json_t **json,
+                                    struct error *error);
+
 /* Saves and frees all four. Their clients and the keyring must be gone by then. Accepts NULL. */
 void store_close(struct store *store);
 
 /* How many of each were added. */
 struct store_copied {
-    uint64_t keys, subjects, records, pages;
+    uint64_t keys, accounts, subjects, records, pages;
 };
 
 /* Copies data_dir, which no gateway may be using, into the shared store that `config` names. What that holds

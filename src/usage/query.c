@@ -43,23 +43,40 @@ void usage_sum_fini(struct usage_sum *sum)
     *sum = (struct usage_sum){0};
 }
 
+void usage_sum_begin(struct usage_sum *sum, const struct usage_query *query, unsigned lists)
+{
+    *sum = (struct usage_sum){.range = range_of(query), .summary.unwanted = ~lists};
+    sum->step_s = LEVELS[sum->range.level].step_s;
+}
+
+bool usage_sum_add(struct usage_sum *sum, struct usage *usage, const struct usage_query *query,
+                   struct error *error)
+{
+    struct page_set set = {.caller = query->caller.len ? caller_hash(query->caller, query->is_key) : 0};
+    sum->summary.whole_gateway = !set.caller;
+    sum->range.shard = page_shard(set.caller);
+    bool ok = aggregator_gather(usage, set.caller, sum->range, query->now_s, &set, error);
+    if (ok && !buf_reserve(&sum->set.pages, set.pages.len))
+        ok = error_set(error, "out of memory while reading usage");
+    if (ok) {
+        page_set_sum(&set, set.caller, &sum->summary, add_to_point, sum);
+        summary_merge(&sum->summary, query->now_s);
+        summary_sort(&sum->summary);
+        buf_add(&sum->set.pages, buf_span(&set.pages)); /* the summary borrows from them */
+        set.pages.len = 0;
+    }
+    page_set_fini(&set);
+    return ok;
+}
+
 bool usage_sum_init(struct usage_sum *sum, struct usage *usage, const struct usage_query *query,
                     unsigned lists, struct error *error)
 {
-    const uint64_t caller = query->caller.len ? caller_hash(query->caller, query->is_key) : 0;
-    *sum = (struct usage_sum){.range = range_of(query),
-                              .set.caller = caller,
-                              .summary = {.whole_gateway = !caller, .unwanted = ~lists}};
-    sum->range.shard = page_shard(caller);
-    sum->step_s = LEVELS[sum->range.level].step_s;
-    if (!aggregator_gather(usage, caller, sum->range, query->now_s, &sum->set, error)) {
-        usage_sum_fini(sum);
-        return false;
-    }
-    page_set_sum(&sum->set, caller, &sum->summary, add_to_point, sum);
-    summary_merge(&sum->summary, query->now_s);
-    summary_sort(&sum->summary);
-    return true;
+    usage_sum_begin(sum, query, lists);
+    if (usage_sum_add(sum, usage, query, error))
+        return true;
+    usage_sum_fini(sum);
+    return false;
 }
 
 bool usage_sum_answers(const struct usage_sum *sum, const struct usage_query *query)

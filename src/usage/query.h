@@ -27,6 +27,12 @@ struct usage_sum {
 bool usage_sum_init(struct usage_sum *sum, struct usage *usage, const struct usage_query *query,
                     unsigned lists, struct error *error);
 
+/* In place of that, for several callers together: begin, and add a query that differs only in its caller for
+ * each. The peaks are then those of the busiest one. */
+void usage_sum_begin(struct usage_sum *sum, const struct usage_query *query, unsigned lists);
+bool usage_sum_add(struct usage_sum *sum, struct usage *usage, const struct usage_query *query,
+                   struct error *error);
+
 /* Whether a query about the same caller would cover the same steps. */
 bool usage_sum_answers(const struct usage_sum *sum, const struct usage_query *query);
 

@@ -147,8 +147,7 @@ json_t *usage_sum_report(const struct usage_sum *sum, struct error *error)
 json_t *usage_report(struct usage *usage, const struct usage_query *query, struct error *error)
 {
     struct usage_sum sum;
-    const unsigned unshown = TOP_BIT(TOP_NEAREST) | TOP_BIT(TOP_BUDGETS) | TOP_BIT(TOP_SPENDING);
-    if (!usage_sum_init(&sum, usage, query, ~unshown, error))
+    if (!usage_sum_init(&sum, usage, query, USAGE_REPORT_LISTS, error))
         return NULL;
     json_t *json = usage_sum_report(&sum, error);
     usage_sum_fini(&sum);

@@ -11,6 +11,9 @@
 
 struct limits;
 
+/* Those that a `Usage` shows. */
+#define USAGE_REPORT_LISTS (~(TOP_BIT(TOP_NEAREST) | TOP_BIT(TOP_BUDGETS) | TOP_BIT(TOP_SPENDING)))
+
 /* A `Usage`. */
 json_t *usage_report(struct usage *usage, const struct usage_query *query, struct error *error);
 

@@ -23,7 +23,7 @@ def test_every_operation_refuses_strangers_customers_and_other_sites(gateway):
     key, stranger = issue(gw), Client(gw.admin_port)
     for path, operations in DESCRIPTION["paths"].items():
         for method in map(str.upper, operations if path.startswith("/v1/") else ()):
-            target = path.format(id=key.id, subject="x")
+            target = path.format(id=key.id, subject="x", name="x")
             described(stranger, target, method, 401)
             described(stranger, target, method, 401, key=key)
             described(gw.admin, target, method, 403, headers={"Origin": "http://elsewhere.example"})

@@ -97,12 +97,13 @@ static bool take_all(struct walk *walk, const redisReply *reply)
     return ok;
 }
 
-static bool has_key(const struct key_copy *copy, uint64_t id)
+/* An account's id is the same in every fleet, so its record's date must agree too. */
+static bool has_key(const struct key_copy *copy, const struct key *wanted)
 {
     struct key key;
     for (size_t i = 0; i < key_copy_count(copy); i++)
-        if (key_row_get(key_copy_rows(copy)[i], &key) && key.id == id)
-            return true;
+        if (key_row_get(key_copy_rows(copy)[i], &key) && key.id == wanted->id)
+            return key.created_s == wanted->created_s;
     return false;
 }
 
@@ -122,7 +123,7 @@ static enum owner find_owner(const struct redis_keys *keys, struct error *error)
     if (redis_u64(redis_at(origin, 1)) <= apart_us + apart_us / CLOCKS_DRIFT_ONE_IN)
         owner = OWNER_THIS_FLEET;
     else if (key_script_read_row(redis_span(redis_at(origin, 0)), &first, error))
-        owner = has_key(&keys->copy, first.id) ? OWNER_THIS_FLEET : OWNER_ANOTHER_FLEET;
+        owner = has_key(&keys->copy, &first) ? OWNER_THIS_FLEET : OWNER_ANOTHER_FLEET;
     if (owner == OWNER_ANOTHER_FLEET)
         error_format(error,
                      "the store's address now leads to the keys of another fleet; mend the address, or "

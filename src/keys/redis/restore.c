@@ -79,6 +79,7 @@ static enum key_result merge(void *context, struct key *stored, struct error *er
     const struct key *later = known_is_later ? known : &found, *earlier = known_is_later ? &found : known;
     *stored = *later;
     stored->revoked_s = later->revoked_s ? later->revoked_s : earlier->revoked_s;
+    stored->created_s = MIN(later->created_s, earlier->created_s); /* an account may have been added twice */
     stored->resets = MAX(later->resets, earlier->resets);
     if (replaced_secret_of(earlier, later) && !replaced_secret_of(later, earlier))
         merge_secrets(stored, earlier, later);
