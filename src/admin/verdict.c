@@ -26,8 +26,8 @@ struct reader {
     const struct api_request *api;
     struct principal principal;
     struct budget_refs refs;
-    /* A guest is a decision's subject, or a second credential in the caller's requests. Its tier cannot be
-     * looked up, so it is taken from the latest request. */
+    /* A guest is a user, a decision's subject, or a second credential in the caller's requests. Its tier
+     * cannot be looked up, so it is taken from the latest request. */
     struct principal guest;
     uint64_t guest_us; /* the time of that request */
     struct budget_refs guest_refs;
@@ -86,6 +86,10 @@ static bool find_principal(const struct api_request *request, struct span caller
     const struct config *config = request->policy->config;
     if (verdict_find_key(request, caller, principal))
         return true;
+    if (request->holder && request->holder->kind == PRINCIPAL_USER) {
+        *principal = *request->holder; /* a user's does not point into itself */
+        return true;
+    }
     const bool is_address = span_starts(caller, SPAN("ip:"));
     principal_of_subject(principal, is_address ? config->anonymous_tier : config->default_tier, caller);
     return is_address || span_starts(caller, SPAN("credential:"));
@@ -184,6 +188,8 @@ static bool find_budgets(struct reader *reader)
     reader->verdict->is_key = reader->principal.kind == PRINCIPAL_KEY;
     reader->verdict->has_ended = has_ended(reader->api, reader->input->caller);
     each_met(reader, note_guest_tier);
+    if (reader->principal.kind == PRINCIPAL_USER && reader->guest.tier != reader->principal.tier)
+        reader->guest.tier = NULL; /* that of an earlier token */
     if ((is_known && !budget_refs_init(&reader->refs, policy, &reader->principal)) ||
         (reader->guest.tier && !budget_refs_init(&reader->guest_refs, policy, &reader->guest)))
         return false;
