@@ -112,7 +112,7 @@ static struct weir_verdict charge(struct holder_request *holder, const struct pr
     for (size_t i = 0; i < LIMIT_COUNT; i++)
         holder->charges[i] =
             (struct weir_charge){holder->holders->rules[i], subject, .cost = 1,
-                                 .flags = principal->kind == PRINCIPAL_KEY ? WEIR_RESERVED : 0};
+                                 .flags = principal_is_verified(principal) ? WEIR_RESERVED : 0};
     return weir_decide(limiter, holder->charges, LIMIT_COUNT, weir_now());
 }
 

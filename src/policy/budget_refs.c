@@ -89,7 +89,7 @@ static void add_limits(struct lister *lister, struct limits limits, bool on_rout
 
 bool route_shown_to(const struct route *route, const struct principal *holder)
 {
-    if (route->hidden || (route->auth == AUTH_REQUIRED && holder->kind != PRINCIPAL_KEY))
+    if (route->hidden || (route->auth == AUTH_REQUIRED && !principal_is_verified(holder)))
         return false;
     for (size_t at = 0; at < route->limits.count; at++)
         if (!route->limits.at[at]->hidden && !route->limits.at[at]->shadow)
