@@ -7,12 +7,6 @@
 /* The subject that stands in for all those that the memory cap left no room for. */
 #define OVERFLOW_SUBJECT UINT64_C(1)
 
-/* Beside enum weir_flag. */
-enum {
-    CHARGE_FAVOURED = 1 << 24, /* its subject is no new invention, so it gets room that others would not */
-    CHARGE_SPREAD = 1 << 25,   /* set by charge_overflow */
-};
-
 #define EACH_BIT(index, mask)                                                                                \
     for (size_t bits_ = (uint32_t)(mask), index; bits_ && ((index) = (size_t)__builtin_ctzl(bits_), true);   \
          bits_ &= bits_ - 1)

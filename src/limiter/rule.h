@@ -15,6 +15,11 @@ enum { CHARGE_UNAUTHENTICATED = 1 << 16 };
 /* A charge for a request that was refused before. Another refusal does not count towards a ban. */
 enum { CHARGE_RETRIED = 1 << 15 };
 
+enum {
+    CHARGE_FAVOURED = 1 << 17, /* its subject is no new invention, so it gets room that others would not */
+    CHARGE_SPREAD = 1 << 18,   /* set by charge_overflow */
+};
+
 /* For a shared store: units that must stay free after the charge. They are kept in the top bits of its flags.
  */
 enum { CHARGE_SPARE_SHIFT = 20, CHARGE_MOST_SPARE = UINT32_MAX >> CHARGE_SPARE_SHIFT };
