@@ -41,23 +41,20 @@ void principal_of_subject(struct principal *principal, const struct tier *tier, 
     principal->subject = subject;
 }
 
+void principal_of_user(struct principal *principal, const struct config *config, const struct jwt *jwt)
+{
+    principal_init(principal, PRINCIPAL_USER, jwt->tier ? jwt->tier : config->default_tier);
+    principal->subject = jwt->subject;
+    principal->account = jwt->account;
+    principal->scopes = jwt->scopes;
+    principal->claims = jwt->claims;
+}
+
 bool principal_has_scope(const struct principal *principal, struct span scope)
 {
     for (struct span rest = principal->scopes; rest.len;)
         if (span_equal(span_cut(&rest, ' '), scope))
             return true;
-    return false;
-}
-
-/* Claims are names and values in turn, each followed by a NUL. */
-bool claim_next(struct span *claims, struct span name, struct span *value)
-{
-    while (claims->len) {
-        const struct span next = span_cut(claims, '\0');
-        *value = span_cut(claims, '\0');
-        if (span_equal(next, name))
-            return true;
-    }
     return false;
 }
 

@@ -4,6 +4,7 @@
 #include "base/digest.h"
 #include "config/override.h"
 #include "http/message.h"
+#include "jwt/jwt.h"
 
 enum { CALLER_MAX_PRINCIPALS = 2, SUBJECT_TEXT_SIZE = sizeof "ip:/64" + IP_TEXT_SIZE };
 
@@ -45,11 +46,6 @@ static inline bool principal_is_verified(const struct principal *principal)
 
 bool principal_has_scope(const struct principal *principal, struct span scope);
 
-/* Takes the next value of the claim `name` from `claims`, which starts as a copy of a principal's. A list has
- * a value for each item, and a number or a boolean is its JSON text. Names are exact, with a dot for each
- * level of nesting: "realm_access.roles", "https://example.com/plan". */
-bool claim_next(struct span *claims, struct span name, struct span *value);
-
 /* Whoever has one share of whatever can run out: an account, or else a caller. */
 struct tenant {
     uint64_t id; /* never 0; the same on every worker, but not in another process */
@@ -78,8 +74,8 @@ void principal_of_key(struct principal *principal, const struct config *config, 
 #define SUBJECT_PREFIX "subject:"
 void principal_of_subject(struct principal *principal, const struct tier *tier, struct span subject);
 
-/* A user's subject is this and SUBJECT@ISSUER. */
-#define USER_PREFIX "user:"
+/* `jwt` is good, and must outlive the principal. */
+void principal_of_user(struct principal *principal, const struct config *config, const struct jwt *jwt);
 
 /* The VALUE of its subject: a key's id, for one. */
 struct span principal_name(const struct principal *principal);
