@@ -42,7 +42,8 @@ static const struct api_route {
     {"POST", "/v1/accounts/*/reset", api_reset_account, {.account = true}},
     {"GET", "/v1/accounts/*/usage", api_account_usage, {.account = true, .parameters = RANGE_PARAMETERS}},
     {"GET", "/v1/callers/*/usage", api_caller_usage, {.parameters = RANGE_PARAMETERS}},
-    {"GET", "/v1/bans", api_list_bans, {0}},
+    {"GET", "/v1/bans", api_list_bans, {.parameters = "search"}},
+    {"POST", "/v1/bans", api_add_bans, {.body = true}},
     {"GET", "/v1/bans/*", api_show_ban, {0}},
     {"DELETE", "/v1/bans/*", api_lift_bans, {0}},
     {"POST", "/v1/reload", NULL, {0}},
@@ -134,8 +135,9 @@ static void on_body(struct exchange *exchange, struct span body, bool whole)
     struct api_request *request = &state->request;
     request->body = body;
     if (!whole)
-        exchange_reply_problem(exchange, 413, (struct span){0},
-                               "The admin API takes bodies of 64 KiB at most, or 64 MiB in an import.");
+        exchange_reply_problem(
+            exchange, 413, (struct span){0},
+            "The admin API takes bodies of 64 KiB at most, or 64 MiB of keys to import or of bans.");
     else if (must_run_once(exchange, request))
         idempotent_request_start(&state->once, &admin->secrets, exchange);
     else if (request->operation)
@@ -162,7 +164,8 @@ static void serve_api(struct exchange *exchange)
                                           .argument = argument,
                                           .inputs = route->inputs,
                                           .operation = route->operation};
-    exchange_gather(exchange, route->operation == api_import_keys ? IMPORT_BODY_MOST : BODY_MOST, on_body);
+    const bool is_bulk = route->operation == api_import_keys || route->operation == api_add_bans;
+    exchange_gather(exchange, is_bulk ? IMPORT_BODY_MOST : BODY_MOST, on_body);
 }
 
 static void serve_metrics(struct admin *admin, struct exchange *exchange, struct handler_state *state)

@@ -7,6 +7,7 @@
 #include "proxy/exchange.h"
 
 struct capacity_state;
+struct ban_follower;
 struct config;
 struct keyring;
 struct policy;
@@ -49,6 +50,7 @@ typedef void reload_answer(struct exchange *exchange, const char *failure);
 struct admin_host {
     struct store *store;
     struct keyring *keyring;
+    struct ban_follower *bans;
     struct usage *usage;
 
     void *context;

@@ -1,8 +1,10 @@
 /* How long a subject's limits would go on refusing it if its bans were lifted. A ban does not say what its
  * requests cost, nor their tier unless it is a key's. So the answer is a range, from the least wait that is
  * possible to the longest. */
+#include "admin/bans.h"
 #include "admin/operations.h"
 #include "admin/verdict.h"
+#include "bans/follower.h"
 #include "base/clock.h"
 #include "base/printable.h"
 #include "budgets/budgets.h"
@@ -126,6 +128,17 @@ static bool read_wait(struct lookup *lookup, const struct found_ban *ban)
     return !lookup->peeks.failed;
 }
 
+static bool is_banned_by_hand(const struct lookup *lookup)
+{
+    struct ban_set *set = ban_follower_hold(lookup->request->host->bans);
+    bool found = false;
+    for (size_t i = 0; set && i < set->count && !found; i++)
+        found = span_equal(set->bans[i].subject, lookup->shown) &&
+                set->bans[i].until_ms > lookup->request->now_ns / NS_PER_MS;
+    ban_set_release(set);
+    return found;
+}
+
 static json_t *look_up(struct lookup *lookup)
 {
     struct api_request *request = lookup->request;
@@ -133,7 +146,7 @@ static json_t *look_up(struct lookup *lookup)
     if (!budgets->ops->each_ban(budgets, collect, lookup, &request->error) || lookup->bans.failed ||
         lookup->label.failed)
         return NULL;
-    if (!lookup->bans.len)
+    if (!lookup->bans.len && !is_banned_by_hand(lookup))
         return api_fail(request, 404, NOT_BANNED);
     const struct found_ban *bans = (const void *)lookup->bans.ptr;
     for (size_t i = 0; i < lookup->bans.len / sizeof *bans; i++)

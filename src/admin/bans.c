@@ -1,22 +1,48 @@
 #include "admin/bans.h"
 
 #include "admin/operations.h"
+#include "bans/follower.h"
 #include "base/clock.h"
 #include "base/printable.h"
+#include "policy/bans.h"
 #include "routes/field.h"
-#include "store/store.h"
 
 enum { BANS_MOST = 1000 };
 
 struct ban_list {
     json_t *bans;
     size_t most, total;
+    struct span search;
+    const struct ip *address; /* if the search is one */
 };
+
+static bool is_wanted(const struct ban_list *list, struct span subject)
+{
+    struct cidr network;
+    if (list->address && ban_subject_network(subject, &network))
+        return cidr_contains(&network, 1, list->address);
+    return list->search.len == 0 || span_icontains(subject, list->search);
+}
+
+json_t *manual_ban_json(const struct ban *ban, uint64_t now_ns)
+{
+    const uint64_t left_ms = ban->until_ms - MIN(ban->until_ms, now_ns / NS_PER_MS);
+    return json_pack("{so ss sI si}", "subject", json_text(ban->subject), "limit", BAN_RULE_NAME,
+                     "seconds_left", (json_int_t)divide_up(left_ms, 1000), "strikes", 0);
+}
+
+static void add_manual_bans(struct ban_list *list, const struct ban_set *manual)
+{
+    const uint64_t now_ns = clock_wall_ns();
+    for (const struct ban *ban = manual->bans; ban < manual->bans + manual->count; ban++)
+        if (ban->until_ms > now_ns / NS_PER_MS && is_wanted(list, ban->subject) && list->total++ < list->most)
+            json_array_append_new(list->bans, manual_ban_json(ban, now_ns));
+}
 
 static void add_ban(void *context, const struct weir_ban *ban)
 {
     struct ban_list *list = context;
-    if (list->total++ < list->most)
+    if (is_wanted(list, span_of(ban->label)) && list->total++ < list->most)
         json_array_append_new(list->bans,
                               json_pack("{so ss% sI sI}", "subject", json_text(span_of(ban->label)), "limit",
                                         ban->limit, limit_name_in(ban->limit).len, "seconds_left",
@@ -24,12 +50,16 @@ static void add_ban(void *context, const struct weir_ban *ban)
                                         (json_int_t)ban->strikes));
 }
 
-json_t *bans_list(struct budgets *budgets, size_t most, struct error *error)
+json_t *bans_list(struct budgets *budgets, const struct ban_set *manual, struct span search, size_t most,
+                  struct error *error)
 {
-    struct ban_list list = {json_array(), most, 0};
+    struct ip address;
+    struct ban_list list = {json_array(), most, 0, search, ip_parse(search, &address) ? &address : NULL};
     json_t *json = NULL;
-    if (budgets->ops->each_ban(budgets, add_ban, &list, error) &&
-        !(json = json_pack("{sO sI}", "bans", list.bans, "total", (json_int_t)list.total)))
+    const bool read = budgets->ops->each_ban(budgets, add_ban, &list, error);
+    if (manual)
+        add_manual_bans(&list, manual);
+    if (read && !(json = json_pack("{sO sI}", "bans", list.bans, "total", (json_int_t)list.total)))
         error_format(error, "out of memory");
     json_decref(list.bans);
     return json;
@@ -55,7 +85,7 @@ static void match_shown(void *context, const struct weir_ban *ban)
     }
 }
 
-bool bans_lift(struct budgets *budgets, struct span shown, size_t *lifted, struct error *error)
+static bool lift_from_limits(struct budgets *budgets, struct span shown, size_t *lifted, struct error *error)
 {
     struct ban_search search = {.shown = shown};
     const bool done =
@@ -66,19 +96,60 @@ bool bans_lift(struct budgets *budgets, struct span shown, size_t *lifted, struc
     return done;
 }
 
+/* An address may be banned as part of a network, which lifting the address does not end. */
+static enum key_result explain_no_ban(struct ban_store *store, struct span subject, struct error *error)
+{
+    struct cidr named, network;
+    struct buf text = {0};
+    struct span lines = {0};
+    if (ban_subject_network(subject, &named))
+        bans_read(store, &text, &lines, error);
+    error_format(error, NOT_BANNED);
+    for (struct ban ban; ban_next(&lines, &ban);)
+        if (ban.until_ms > clock_wall_ns() / NS_PER_MS && ban_subject_network(ban.subject, &network) &&
+            cidr_contains(&network, 1, &named.first))
+            error_format(error, "that is not banned by itself, but the network %.*s is; lift that",
+                         SPAN_ARG(ban.subject));
+    buf_fini(&text);
+    return KEY_NOT_FOUND;
+}
+
+enum key_result bans_lift(struct store *store, struct span shown, size_t *lifted, struct error *error)
+{
+    struct ban_subjects names = {0};
+    size_t by_hand = 0;
+    ban_subjects_add(&names, shown, error); /* in the list's spelling, if it has one */
+    ban_subjects_add_as_written(&names, shown);
+    enum key_result result = KEY_FAILED;
+    if (lift_from_limits(store->budgets, shown, lifted, error) &&
+        bans_remove(store->bans, &names, &by_hand, error)) {
+        struct span spellings = buf_span(&names.text);
+        *lifted += by_hand;
+        result = *lifted ? KEY_OK : explain_no_ban(store->bans, span_cut(&spellings, '\n'), error);
+    }
+    ban_subjects_fini(&names);
+    return result;
+}
+
 json_t *api_list_bans(struct api_request *request)
 {
-    return bans_list(request->host->store->budgets, BANS_MOST, &request->error);
+    ban_follower_refresh(request->host->bans);
+    struct ban_set *manual = ban_follower_hold(request->host->bans);
+    json_t *list = bans_list(request->host->store->budgets, manual, span_of(api_parameter(request, "search")),
+                             BANS_MOST, &request->error);
+    ban_set_release(manual);
+    return list;
 }
 
 json_t *api_lift_bans(struct api_request *request)
 {
     struct buf name = {0};
     size_t lifted = 0;
-    const bool done = bans_lift(request->host->store->budgets,
-                                percent_unescape(request->argument, false, &name), &lifted, &request->error);
+    const enum key_result result = bans_lift(
+        request->host->store, percent_unescape(request->argument, false, &name), &lifted, &request->error);
     buf_fini(&name);
-    if (done && !lifted)
-        return api_fail(request, 404, NOT_BANNED);
-    return done ? json_pack("{sI}", "lifted", (json_int_t)lifted) : NULL;
+    if (result != KEY_OK)
+        return api_key_result(request, result, NULL);
+    ban_follower_refresh(request->host->bans);
+    return json_pack("{sI}", "lifted", (json_int_t)lifted);
 }

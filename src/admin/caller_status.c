@@ -231,10 +231,18 @@ static json_t *refusals_json(const struct caller_status *status, const struct ga
 static json_t *verdict_json(const struct caller_status *status, const struct gateway_lists *lists)
 {
     const struct budget_view *lead = verdict_lead(&status->verdict);
+    json_t *ban = status->verdict.ban;
+    enum budget_state state = lead ? lead->state : STATE_OK;
+    uint64_t wait_ns = lead ? lead->wait_ns : 0;
+    if (ban) {
+        state = STATE_BANNED;
+        wait_ns = (uint64_t)json_integer_value(json_object_get(ban, "seconds_left")) * NS_PER_S;
+    }
     /* clang-format off */
-    return json_pack("{ss so so so}",
-        "state", STATES[lead ? lead->state : STATE_OK],
-        "retry_after", wait_json(lead ? lead->wait_ns : 0),
+    return json_pack("{ss so sO* so so}",
+        "state", STATES[state],
+        "retry_after", wait_json(wait_ns),
+        "ban", ban,
         "limits", gauges_json(status, !lists),
         "refusals", refusals_json(status, lists));
     /* clang-format on */

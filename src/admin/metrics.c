@@ -2,6 +2,7 @@
 #include "usage/metrics.h"
 #include "admin/state.h"
 #include "admin/waiting.h"
+#include "bans/follower.h"
 #include "base/clock.h"
 #include "budgets/budgets.h"
 #include "keys/keyring.h"
@@ -35,6 +36,17 @@ static void write_shares(const struct shares_stats *shares, struct buf *out)
                       shares->waiting_bodies);
 }
 
+static uint64_t count_manual_bans(struct ban_follower *follower)
+{
+    struct ban_set *set = ban_follower_hold(follower);
+    const uint64_t now_ms = clock_wall_ns() / NS_PER_MS;
+    uint64_t count = 0;
+    for (size_t i = 0; set && i < set->count; i++)
+        count += set->bans[i].until_ms > now_ms;
+    ban_set_release(set);
+    return count;
+}
+
 static void write_state(const struct admin *admin, struct buf *out)
 {
     const struct admin_host *host = &admin->host;
@@ -59,7 +71,8 @@ static void write_state(const struct admin *admin, struct buf *out)
          host->store->records->stored_bytes},
         {"idempotency_unverified_bytes", "What callers with no key or token have of that.",
          host->store->records->unverified_bytes},
-        {"bans_total", "Bans begun.", budgets.table.bans},
+        {"bans_total", "Bans that limits have begun.", budgets.table.bans},
+        {"manual_bans", "Bans made by hand that are in force.", count_manual_bans(host->bans)},
         {"store_failing", "1 while the disk or the shared store is not taking budgets.", budgets.failing},
         {"store_failures_total", "Saves of budgets, or round trips to the store, that failed.",
          budgets.failures},

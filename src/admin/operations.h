@@ -25,8 +25,10 @@ operation api_list_accounts, api_show_account, api_update_account, api_suspend_a
     api_reset_account, api_account_usage;
 
 /* bans.c */
-#define NOT_BANNED "this subject is not banned; /v1/bans lists those that are"
 operation api_list_bans, api_lift_bans;
+
+/* ban_add.c */
+operation api_add_bans;
 
 /* ban_waits.c */
 operation api_show_ban;

@@ -3,10 +3,13 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "admin/bans.h"
+#include "bans/follower.h"
 #include "base/clock.h"
 #include "budgets/budgets.h"
 #include "config/limit.h"
 #include "policy/account.h"
+#include "policy/bans.h"
 #include "store/store.h"
 
 enum {
@@ -410,11 +413,26 @@ static bool rank(struct verdict *verdict, const struct api_request *request, str
     return keep_worst_of_each_limit(verdict, request->policy->config);
 }
 
+static void find_manual_ban(struct reader *reader)
+{
+    struct ban_set *set = ban_follower_hold(reader->api->host->bans);
+    const struct ban *ban = NULL;
+    struct cidr network;
+    if (set && ban_subject_network(reader->input->caller, &network))
+        ban = ban_set_find_address(set, &network.first);
+    else if (set)
+        ban = principal_find_ban(set, &reader->principal);
+    if (ban && ban->until_ms > reader->api->now_ns / NS_PER_MS && !reader->verdict->has_ended)
+        reader->verdict->ban = manual_ban_json(ban, reader->api->now_ns);
+    ban_set_release(set);
+}
+
 /* False without memory. */
 static bool read_verdict(struct reader *reader)
 {
     if (!find_budgets(reader))
         return false;
+    find_manual_ban(reader);
     read_outcomes(reader);
     choose_costs(reader);
     read_waits(reader);
@@ -435,6 +453,7 @@ bool verdict_init(struct verdict *verdict, struct api_request *request, const st
 
 void verdict_fini(struct verdict *verdict)
 {
+    json_decref(verdict->ban);
     free(verdict->views);
     free((void *)verdict->ranked);
 }

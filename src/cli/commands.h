@@ -8,7 +8,7 @@
     X(key, "create, import, list, change and revoke API keys") \
     X(account, "list, change, suspend and resume accounts") \
     X(check, "validate a configuration, and explain its limits") \
-    X(ban, "list and lift bans") \
+    X(ban, "add, list and lift bans") \
     X(store, "copy a single gateway's data into a shared store") \
     X(dashboard, "print a link that signs in to the usage dashboard") \
     X(top, "watch usage in the terminal") \

@@ -143,7 +143,8 @@ static enum key_result reset(struct run *run)
         result = store_reset_key(run->store, id, &run->result, &run->error);
     if (result != KEY_OK || run->json)
         return print_key(run, result);
-    printf("Refilled the budgets of %s, and lifted its bans.\n", text_at(run->result, "id"));
+    printf("Refilled the budgets of %s, and lifted the bans that its limits set.\n",
+           text_at(run->result, "id"));
     return KEY_OK;
 }
 
@@ -297,8 +298,8 @@ static const struct action ACTIONS[] = {
     {"rotate", "key rotate [OPTIONS] ID", "Gives a key a new secret, on the same budgets.", rotate,
      .has_operand = true, .flags = GRACE_FLAG},
     {"revoke", "key revoke [OPTIONS] ID", "Stops a key for good.", revoke_key, .has_operand = true},
-    {"reset", "key reset [OPTIONS] ID", "Refills a key's budgets and lifts its bans.", reset,
-     .has_operand = true},
+    {"reset", "key reset [OPTIONS] ID", "Refills a key's budgets and lifts the bans that its limits set.",
+     reset, .has_operand = true},
 };
 
 static void add_scope(void *context, const char *value)

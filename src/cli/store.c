@@ -23,6 +23,7 @@ static int copy(const struct config *config, bool json)
         struct json_writer line = print_json_begin(&text);
         json_write_u64(&line, "keys", copied.keys);
         json_write_u64(&line, "accounts", copied.accounts);
+        json_write_u64(&line, "manual_bans", copied.bans);
         json_write_u64(&line, "subjects", copied.subjects);
         json_write_u64(&line, "records", copied.records);
         json_write_u64(&line, "usage_pages", copied.pages);
@@ -30,9 +31,9 @@ static int copy(const struct config *config, bool json)
         return EXIT_SUCCESS;
     }
     printf("Added to the shared store:\n  keys                  %" PRIu64 "\n  accounts' records     %" PRIu64
-           "\n  subjects with budgets %" PRIu64 "\n  idempotency records   %" PRIu64
-           "\n  pages of usage        %" PRIu64 "\n",
-           copied.keys, copied.accounts, copied.subjects, copied.records, copied.pages);
+           "\n  bans made by hand     %" PRIu64 "\n  subjects with budgets %" PRIu64
+           "\n  idempotency records   %" PRIu64 "\n  pages of usage        %" PRIu64 "\n",
+           copied.keys, copied.accounts, copied.bans, copied.subjects, copied.records, copied.pages);
     return EXIT_SUCCESS;
 }
 

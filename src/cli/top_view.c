@@ -207,6 +207,8 @@ static void draw_ranking(struct screen *screen, const json_t *report, int most, 
                    caller_name(report, text_at(entry, "caller")));
         if (ending_of(entry))
             screen_put(screen, STYLE_DIM, GAUGE_WIDTH, " %s", ending_of(entry));
+        else if (json_object_get(json_object_get(entry, "verdict"), "ban"))
+            screen_put(screen, STYLE_BAD, GAUGE_WIDTH, " banned by hand");
         else
             put_gauge(screen, json_array_get(gauges_of(entry), 0));
         screen_put(screen, STYLE_PLAIN, -COUNT_WIDTH, "%.1f",
@@ -219,7 +221,10 @@ static void draw_ranking(struct screen *screen, const json_t *report, int most, 
 static void draw_finding(struct screen *screen, const json_t *verdict, const json_t *lead)
 {
     const enum style style = style_of(verdict);
-    if (is_state(verdict, "ok"))
+    if (json_object_get(verdict, "ban"))
+        screen_put(screen, style, 0, "Banned by hand, as %s: retry in %lld s",
+                   text_at(json_object_get(verdict, "ban"), "subject"), count_at(verdict, "retry_after"));
+    else if (is_state(verdict, "ok"))
         screen_put(screen, style, 0, "%s",
                    json_array_size(json_object_get(verdict, "refusals")) ? "Passes now"
                                                                          : "Within its limits");

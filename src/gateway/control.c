@@ -51,12 +51,25 @@ static void refresh_keys(uv_work_t *work)
     keyring_refresh(work->data);
 }
 
-static void keys_refreshed(uv_work_t *work, int status)
+static void refresh_bans(uv_work_t *work)
+{
+    ban_follower_refresh(work->data);
+}
+
+static void refreshed(uv_work_t *work, int status)
 {
     (void)status;
     struct exchange *exchange = exchange_of_state(work);
     tell(exchange, NULL);
     exchange_release(exchange);
+}
+
+static void refresh(struct exchange *exchange, uv_work_cb catch_up, void *follower)
+{
+    uv_work_t *work = exchange_state(exchange);
+    work->data = follower;
+    exchange_hold(exchange);
+    uv_queue_work(exchange_loop(exchange), work, catch_up, refreshed);
 }
 
 static void tell_of_tier(const struct config *config, struct exchange *exchange)
@@ -85,10 +98,9 @@ static void on_request(struct exchange *exchange)
 {
     struct server *server = exchange->context;
     if (span_equal(exchange->request.path, SPAN("/keys"))) {
-        uv_work_t *work = exchange_state(exchange);
-        work->data = server->services.keyring;
-        exchange_hold(exchange);
-        uv_queue_work(&server->loop, work, refresh_keys, keys_refreshed);
+        refresh(exchange, refresh_keys, server->services.keyring);
+    } else if (span_equal(exchange->request.path, SPAN("/bans"))) {
+        refresh(exchange, refresh_bans, server->services.bans);
     } else if (span_equal(exchange->request.path, SPAN(TIER_PATH))) {
         tell_of_tier(server->loaded->config, exchange);
     } else if (span_equal(exchange->request.path, SPAN(ADMIN_PATH))) {
@@ -197,4 +209,9 @@ enum control_result control_find_admin(const char *data_dir, struct endpoint *en
 void control_refresh_keys(const char *data_dir)
 {
     send_command(data_dir, SPAN("POST /keys HTTP/1.0\r\n\r\n"), 2, &(struct error){0});
+}
+
+void control_refresh_bans(const char *data_dir)
+{
+    send_command(data_dir, SPAN("POST /bans HTTP/1.0\r\n\r\n"), 5, &(struct error){0});
 }

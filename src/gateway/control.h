@@ -26,3 +26,6 @@ enum control_result control_find_admin(const char *data_dir, struct endpoint *en
 /* Waits up to 2 s for a gateway, if one runs, to catch up with the stored keys. One that takes longer makes
  * its requests wait instead: see `lag_ms` in keys/key_store.h. */
 void control_refresh_keys(const char *data_dir);
+
+/* Waits up to 5 s for a gateway, if one runs, to put the stored bans in force. */
+void control_refresh_bans(const char *data_dir);

@@ -28,7 +28,8 @@ static bool plan_question(struct decisions_transaction *asking, const struct que
     if (!add_name(&subject, asking->subject, question->subject, scratch) ||
         !add_name(&account, asking->account, question->account, scratch))
         return false;
-    return decision_for_subject(&asking->txn.decision, question->tier, subject, account, question->cost);
+    return decision_for_subject(&asking->txn.decision, question->tier, subject, account, question->cost,
+                                asking->txn.now);
 }
 
 static void ask_the_rest(struct decisions_transaction *asking);

@@ -89,9 +89,14 @@ static bool open_services(struct server *server, struct error *error)
     struct services *services = &server->services;
     if (!(services->usage = usage_new(services->store->history, services->keyring, error)))
         return false;
+    services->bans =
+        ban_follower_new(services->store->bans, services->store->ban_copy, services->keyring, error);
+    if (!services->bans)
+        return false;
     const struct admin_host host = {
         .store = services->store,
         .keyring = services->keyring,
+        .bans = services->bans,
         .usage = services->usage,
         .context = server,
         .acquire = acquire_view,
@@ -212,6 +217,7 @@ void server_free(struct server *server)
     admin_free(services->admin);
     usage_free(services->usage);
     waitlist_fini(&services->waitlist);
+    ban_follower_free(services->bans);
     keyring_free(services->keyring);
     loaded_config_release(server->loaded);
     loaded_config_release(server->first);

@@ -16,6 +16,7 @@ struct transaction *transaction_begin(struct exchange *exchange, bool forwards)
     const struct decision_input input = {
         .policy = txn->generation->policy,
         .keyring = worker->keyring,
+        .bans = &worker->bans,
         .budgets = worker->budgets,
         .hooks = &transaction_hooks,
         .scratch = worker->scratch,

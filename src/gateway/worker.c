@@ -33,6 +33,7 @@ static void close_all(struct worker *worker)
 {
     proxy_end(worker->proxy);
     generation_release(worker->generation);
+    ban_set_release(worker->bans.set);
     if (worker->budgets)
         worker->budgets->close(worker->budgets);
     if (worker->records)
@@ -79,6 +80,7 @@ struct worker *worker_new(struct services *services, struct error *error)
     mailbox_init(&worker->mailbox, &worker->loop, &services->gates);
     key_waits_init(&worker->key_waits, &worker->loop, services->keyring);
     worker->keyring = services->keyring;
+    worker->bans.follower = services->bans;
     worker->admin = services->admin;
     worker->idempotent = services->idempotent;
     worker->net = net_new(&worker->loop);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "admin/admin.h"
+#include "bans/follower.h"
 #include "gateway/capacity/gates.h"
 #include "gateway/flood/flood.h"
 #include "gateway/generation.h"
@@ -12,6 +13,7 @@
 struct services {
     struct store *store;
     struct keyring *keyring;
+    struct ban_follower *bans;
     struct usage *usage;
     struct admin *admin;
     struct waitlist waitlist;
@@ -25,6 +27,7 @@ struct worker {
     /* For the stages. */
     struct generation *generation;
     struct keyring *keyring;
+    struct ban_reader bans;
     struct budget_client *budgets;
     struct usage_recorder *recorder;
     struct record_client *records;

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/json_writer.h"
 #include "http/problem.h"
+#include "policy/bans.h"
 
 #define EXPOSE_FIELD                                                                                         \
     "Access-Control-Expose-Headers: X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset, "           \
@@ -172,10 +173,22 @@ void answer_put_refusal_fields(struct buf *out, uint64_t retry_after_s)
     buf_add(out, SPAN("\r\n"));
 }
 
+static void put_ban_detail(struct buf *out, const struct config *config, uint64_t retry_after_s)
+{
+    buf_printf(out, "Banned by the operator of this API. Retry in %llu s.",
+               (unsigned long long)retry_after_s);
+    if (config->support_url)
+        buf_printf(out, " To ask about it, see %s", config->support_url);
+}
+
 static void put_detail(struct buf *out, const struct config *config, const struct plan *plan, int shown,
                        uint64_t retry_after_s)
 {
     const struct weir_outcome *outcome = &plan->charges[shown].outcome;
+    if (plan->rules[shown] == &BAN_RULE) {
+        put_ban_detail(out, config, retry_after_s);
+        return;
+    }
     if (outcome->banned)
         buf_add(out, SPAN("Banned for repeatedly exceeding the limit '"));
     else if (outcome->wait_ns == WEIR_NEVER)

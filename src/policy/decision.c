@@ -17,6 +17,7 @@ void decision_init(struct decision *decision, const struct decision_input *input
     decision->policy = input->policy;
     decision->config = config;
     decision->keyring = input->keyring;
+    decision->bans = input->bans;
     decision->budgets = input->budgets;
     decision->hooks = input->hooks;
     decision->scratch = input->scratch;
@@ -42,6 +43,12 @@ void decision_fini(struct decision *decision)
         method_scan_fini(&decision->method_scan);
 }
 
+static const struct ban_set *bans_with_names(const struct decision *decision)
+{
+    const struct ban_set *bans = decision_bans(decision);
+    return bans && bans->has_names ? bans : NULL;
+}
+
 static enum plan_fault make_plan(struct decision *decision, bool read_only)
 {
     const struct policy *policy = decision->policy;
@@ -61,6 +68,7 @@ static enum plan_fault make_plan(struct decision *decision, bool read_only)
         .body = decision->body,
         .cost = decision->cost,
         .read_only = read_only,
+        .bans = bans_with_names(decision),
         .unproven = decision->unproven,
         .key_test = {decision->keyring, &decision->credentials},
     };
@@ -76,12 +84,15 @@ void decision_plan_read_only(struct decision *decision)
 }
 
 bool decision_for_subject(struct decision *decision, const struct tier *tier, struct span subject,
-                          struct span account, uint64_t cost)
+                          struct span account, uint64_t cost, struct weir_time now)
 {
     principal_of_subject(decision->caller.principals, tier, subject);
     decision->caller.principals->account = account;
     principal_join_account(decision->caller.principals, decision->config, decision->keyring);
     decision->cost = cost;
+    const struct ban_set *bans = decision_bans(decision);
+    if (decision_meets_ban(decision, bans ? decision_find_ban(decision, bans) : NULL, now))
+        return true;
     const struct plan_input input = {.caller = &decision->caller,
                                      .cost = cost,
                                      .read_only = cost == 0,
@@ -130,7 +141,7 @@ static enum body_need body_need(const struct decision *decision)
     return plan_needs_body(decision->policy, &decision->caller, &decision->settings);
 }
 
-static enum decision_step plan_charges(struct decision *decision)
+static enum decision_step plan_charges(struct decision *decision, struct weir_time now)
 {
     /* A body that a limit cannot read might still name a victim to the upstream. */
     if (decision->body_status && body_need(decision) == BODY_NEEDED) {
@@ -140,6 +151,8 @@ static enum decision_step plan_charges(struct decision *decision)
             decision, 415, "This endpoint cannot read the body. Send it in UTF-8, without Content-Encoding.");
     }
     const enum plan_fault fault = make_plan(decision, false);
+    if (UNLIKELY(decision->plan.ban) && decision_meets_ban(decision, decision->plan.ban, now))
+        return DECISION_READY;
     if (fault == PLAN_SOUND)
         return DECISION_READY;
     if (fault == PLAN_TOO_MANY_LIMITS)
@@ -174,7 +187,7 @@ enum decision_step decision_advance(struct decision *decision, struct weir_time 
             decision->phase = PHASE_HAS_BODY;
         }
     }
-    return plan_charges(decision);
+    return plan_charges(decision, now);
 }
 
 void decision_set_cost(struct decision *decision, uint64_t cost)
@@ -208,6 +221,10 @@ static void store_answered(struct budget_query *query)
 bool decision_charge(struct decision *decision, struct weir_time now)
 {
     struct budget_client *budgets = decision->budgets;
+    if (UNLIKELY(decision->banned_until_ms)) {
+        decision_refuse_banned(decision, now);
+        return true;
+    }
     decision->query = (struct budget_query){
         .charges = decision->plan.charges,
         .count = decision->plan.count,

@@ -7,6 +7,7 @@
  *   decision_settle    refunds and the final cost, from the response (settle.h) */
 #pragma once
 
+#include "bans/follower.h"
 #include "budgets/budgets.h"
 #include "http/idempotence.h"
 #include "policy/credentials.h"
@@ -18,7 +19,7 @@
 enum decision_step {
     DECISION_READY,           /* `plan` is ready for decision_charge */
     DECISION_REJECTED,        /* see `rejection` */
-    DECISION_UNAUTHENTICATED, /* the same, but `plan` counts the failure: if that is refused, answer 429 */
+    DECISION_UNAUTHENTICATED, /* the same, but charge first: a ban or too many failures make it 429 */
     /* After each of these, call decision_advance again. */
     DECISION_NEEDS_KEYS,       /* wait until the keyring has tried to catch up with `keys_since_ns` */
     DECISION_NEEDS_RECORD,     /* look up the Idempotency-Key; for a repeat, call decision_set_cost */
@@ -56,6 +57,7 @@ struct decision_hooks {
 struct decision_input {
     const struct policy *policy;
     struct keyring *keyring;
+    struct ban_reader *bans; /* may be NULL */
     struct budget_client *budgets;
     const struct decision_hooks *hooks; /* NULL if the budgets always answer at once */
     struct buf *scratch;                /* an array of two */
@@ -69,6 +71,7 @@ struct decision {
     const struct policy *policy;
     const struct config *config;
     struct keyring *keyring;
+    struct ban_reader *bans;
     struct budget_client *budgets;
     const struct decision_hooks *hooks;
     struct buf *scratch;
@@ -89,6 +92,7 @@ struct decision {
     uint16_t body_status;  /* 413 or 415, if the body cannot be read */
     enum key_need key_need;
     uint64_t keys_since_ns, keys_awaited_ns; /* how fresh the keyring must be, and what it last waited for */
+    uint64_t banned_until_ms;                /* by hand; or 0 */
     uint64_t cost;                           /* what is charged; later, what was settled */
     struct span body;                        /* if a limit needed it */
     const struct digest *not_callers;        /* a credential in the request that is the asking proxy's own */
@@ -124,7 +128,7 @@ enum decision_step decision_for_holder(struct decision *decision, struct weir_ti
 /* In place of decision_advance, for a subject that an application names. The texts are as for
  * principal_of_subject. False without memory. */
 bool decision_for_subject(struct decision *decision, const struct tier *tier, struct span subject,
-                          struct span account, uint64_t cost);
+                          struct span account, uint64_t cost, struct weir_time now);
 
 /* Makes `plan` the request's charges at no cost, so that a rejection can tell how the budgets stand. */
 void decision_plan_read_only(struct decision *decision);
@@ -183,3 +187,18 @@ bool decision_match_routes(struct decision *decision);
 
 /* override.c: brings `body_methods` up to date, and returns whether it has grown. */
 bool decision_found_new_methods(struct decision *decision);
+
+/* The bans made by hand, until the decision next waits; NULL if there are none. */
+static inline const struct ban_set *decision_bans(const struct decision *decision)
+{
+    return decision->bans ? ban_reader_set(decision->bans) : NULL;
+}
+
+/* bans.c: the longest ban on the caller's principals and credentials, or NULL. */
+const struct ban *decision_find_ban(const struct decision *decision, const struct ban_set *bans);
+
+/* bans.c: sets `banned_until_ms`, and returns whether the ban, which may be NULL, is in force. */
+bool decision_meets_ban(struct decision *decision, const struct ban *ban, struct weir_time now);
+
+/* bans.c: gives the verdict in place of the budgets. */
+void decision_refuse_banned(struct decision *decision, struct weir_time now);

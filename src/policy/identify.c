@@ -11,6 +11,7 @@ enum identity {
     IDENTITY_UNKNOWN,   /* a credential that is no issued key */
     IDENTITY_ENDED,     /* a revoked or expired key */
     IDENTITY_SUSPENDED, /* its account is */
+    IDENTITY_BANNED,    /* by hand */
     IDENTITY_AMBIGUOUS, /* more credentials than a caller may have */
     IDENTITY_UNSURE,    /* the keys could not be read */
     IDENTITY_NO_MEMORY, /* the credentials could not be decoded */
@@ -146,8 +147,17 @@ static bool is_issued(const void *keyring, const struct digest *secret)
     return keyring_find(keyring, secret, &key);
 }
 
+static bool address_is_banned(struct decision *decision, const struct ban_set *bans, struct weir_time now)
+{
+    decision->banned_until_ms = 0;
+    return bans && decision_meets_ban(decision, ban_set_find_address(bans, &decision->caller.address), now);
+}
+
 static enum identity find_caller(struct decision *decision, enum auth_mode auth, struct weir_time now)
 {
+    const struct ban_set *bans = decision_bans(decision);
+    if (address_is_banned(decision, bans, now))
+        return IDENTITY_BANNED;
     struct caller *caller = &decision->caller;
     const struct credential_rules rules = {decision->not_callers, is_issued, decision->keyring,
                                            auth == AUTH_UPSTREAM};
@@ -160,6 +170,8 @@ static enum identity find_caller(struct decision *decision, enum auth_mode auth,
     const enum identity identity = find_principals(decision, auth, now);
     if (identity != IDENTITY_ACCEPTED || caller->principal_count == 0)
         caller_make_anonymous(caller, decision->config);
+    if (bans && bans->has_names && decision_meets_ban(decision, decision_find_ban(decision, bans), now))
+        return IDENTITY_BANNED;
     return identity == IDENTITY_ACCEPTED ? join_accounts(decision) : identity;
 }
 
@@ -195,6 +207,8 @@ static enum decision_step step_for(struct decision *decision, enum identity iden
                                    "This API key has been revoked or has expired. Ask for a new one.");
     case IDENTITY_SUSPENDED:
         return decision_reject(decision, 403, ACCOUNT_SUSPENDED);
+    case IDENTITY_BANNED:
+        return DECISION_UNAUTHENTICATED;
     case IDENTITY_AMBIGUOUS:
         return decision_reject(decision, 400,
                                "This request has more than two different credentials. Send one.");
@@ -214,10 +228,13 @@ enum decision_step decision_identify(struct decision *decision, struct weir_time
 {
     if (!decision->settings.exempt && !decision->preflight)
         return step_for(decision, find_caller(decision, decision->settings.auth, now));
-    if (!decision_is_idempotent(decision))
-        return DECISION_READY;
-    /* An exempt request stays anonymous, but its idempotency record belongs to its key, so that is read. */
+    const struct ban_set *bans = decision_bans(decision);
+    if (!decision_is_idempotent(decision) && !(bans && bans->has_names))
+        return address_is_banned(decision, bans, now) ? DECISION_UNAUTHENTICATED : DECISION_READY;
+    /* An exempt request stays anonymous, but its key may be banned or have an idempotency record. */
     const enum identity identity = find_caller(decision, AUTH_UPSTREAM, now);
+    if (identity == IDENTITY_BANNED)
+        return step_for(decision, identity);
     decision->unproven = false;
     caller_make_anonymous(&decision->caller, decision->config);
     if (identity == IDENTITY_PENDING || identity == IDENTITY_NO_MEMORY)

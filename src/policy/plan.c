@@ -110,6 +110,8 @@ static bool add_subject(struct planner *planner, const struct rule *rule)
     }
     if (subject.holds_key)
         subject.text = subject_label(rule->limit, &planner->source, planner->scratch);
+    if (input->bans)
+        planner->plan->ban = ban_longer(planner->plan->ban, ban_set_find_subject(input->bans, subject.text));
     uint64_t cost = rule->counts_requests ? 1 : input->cost;
     if (input->read_only)
         cost = 0;

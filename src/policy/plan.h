@@ -1,6 +1,7 @@
 /* The charges that one request makes: a limit, a subject and a cost each, ready to be decided together. */
 #pragma once
 
+#include "bans/set.h"
 #include "limiter/rule.h"
 #include "policy/caller.h"
 #include "policy/policy.h"
@@ -18,8 +19,9 @@ enum { PLAN_LABEL_ROOM = 768 };
 struct plan {
     size_t count;
     size_t label_len;
-    bool has_twins;  /* two of the charges may be to limits of one name */
-    bool may_occupy; /* a charge is not WEIR_RESERVED, so a new subject would count against a share */
+    const struct ban *ban; /* the longest in the input's `bans` on a subject of these charges; or NULL */
+    bool has_twins;        /* two of the charges may be to limits of one name */
+    bool may_occupy;       /* a charge is not WEIR_RESERVED, so a new subject would count against a share */
     bool holds_slots, may_queue, may_refund;
     uint8_t marks[WEIR_MAX_CHARGES]; /* CHARGE_... */
     const struct rule *rules[WEIR_MAX_CHARGES];
@@ -35,9 +37,10 @@ struct plan_input {
     const struct http_head *request;
     struct span body; /* if plan_needs_body */
     uint64_t cost;
-    bool read_only;           /* every charge is 0, even where a limit counts requests */
-    bool unproven;            /* as in struct decision */
-    struct key_test key_test; /* keeps keys out of the labels of bans; may be all zeroes */
+    bool read_only;             /* every charge is 0, even where a limit counts requests */
+    bool unproven;              /* as in struct decision */
+    const struct ban_set *bans; /* may be NULL */
+    struct key_test key_test;   /* keeps keys out of the labels of bans; may be all zeroes */
 };
 
 enum plan_fault {

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "config/limit.h"
+#include "policy/bans.h"
 
 /* A window's period, or the time that a bucket takes to fill. */
 static uint64_t span_s(const struct weir_limit *spec)
@@ -107,7 +108,8 @@ static bool prepare_rules(struct policy *policy, struct error *error)
     }
     policy->failed_auth = tier_rule(policy, config->failed_auth, config->anonymous_tier);
     policy->preflight = tier_rule(policy, config->preflight, config->anonymous_tier);
-    return true;
+    policy->ban_handle = ban_rule_register(policy->limiter);
+    return policy->ban_handle || error_set(error, "out of memory while preparing the limits");
 }
 
 struct policy *policy_new(const struct config *config, struct weir_limiter *limiter, struct error *error)

@@ -49,6 +49,7 @@ struct policy {
     struct weir_limiter *limiter;
     struct tier_rules *tiers;                   /* by tier.index */
     const struct rule *failed_auth, *preflight; /* NULL when off */
+    const struct weir_rule *ban_handle;         /* see policy/bans.h */
     /* Every rule. Those for overrides join as they are first met; none changes or leaves. */
     _Atomic(const struct rule *) *rules;
 };

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "bans/store.h"
 #include "budgets/redis/budgets.h"
 #include "db/data_dir.h"
 #include "keys/redis/key_store.h"
@@ -18,6 +19,17 @@ static bool restore_record(void *context, const struct record_query *record, str
 {
     const struct restoring *restoring = context;
     return redis_records_restore(restoring->keyspace, record, restoring->added, error);
+}
+
+static bool copy_bans(struct ban_store *from, struct ban_store *to, uint64_t *added, struct error *error)
+{
+    struct buf text = {0};
+    struct span lines;
+    size_t merged = 0;
+    const bool ok = bans_read(from, &text, &lines, error) && bans_merge(to, lines, &merged, error);
+    *added = merged;
+    buf_fini(&text);
+    return ok;
 }
 
 static bool copy_all(const struct config *config, struct store *from, struct redis_keyspace *to,
@@ -43,7 +55,8 @@ bool store_copy(const struct config *config, struct store_copied *copied, struct
     clock_watcher_consult(config->data_dir);
     struct store *from = store_open_embedded(config, STORE_COMMAND, error);
     struct store *to = from ? store_open_shared(config, STORE_COMMAND, error) : NULL;
-    const bool ok = to && copy_all(config, from, to->keyspace, copied, error);
+    const bool ok = to && copy_bans(from->bans, to->bans, &copied->bans, error) &&
+                    copy_all(config, from, to->keyspace, copied, error);
     store_close(to);
     store_close(from);
     close(lock);

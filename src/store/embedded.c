@@ -1,6 +1,7 @@
 /* The embedded backend: a file or two for each kind of data, in data_dir. */
 #include <stdlib.h>
 
+#include "bans/sqlite/store.h"
 #include "budgets/budgets.h"
 #include "keys/sqlite/key_store.h"
 #include "replies/sqlite/records.h"
@@ -14,6 +15,7 @@ static void close_store(struct store *store)
     if (store->history)
         sqlite_history_free(store->history);
     sqlite_records_free(store->records);
+    sqlite_bans_free(store->bans);
     sqlite_keys_free(store->keys);
     free(store);
 }
@@ -23,6 +25,9 @@ static bool open_backends(struct store *store, const struct config *config, bool
     const char *folder = config->data_dir;
     store->keys = sqlite_keys_new(folder, serving, error);
     if (!store->keys)
+        return false;
+    store->bans = sqlite_bans_new(folder, serving, error);
+    if (!store->bans)
         return false;
     store->history = sqlite_history_new(folder, serving, error);
     if (!store->history)

@@ -1,6 +1,8 @@
 /* The shared backend: Redis or Valkey. */
 #include <stdlib.h>
 
+#include "bans/redis/store.h"
+#include "bans/sqlite/store.h"
 #include "base/log.h"
 #include "budgets/redis/budgets.h"
 #include "config/arena.h"
@@ -15,6 +17,7 @@ struct redis_store {
     struct store_settings settings;
     struct redis_keyspace keyspace;
     struct redis_keys keys;
+    struct redis_bans bans;
     struct redis_records records;
     struct redis_history history;
 };
@@ -25,6 +28,7 @@ static void close_store(struct store *store)
     if (store->budgets)
         store->budgets->ops->close(store->budgets);
     redis_records_fini(&self->records);
+    sqlite_bans_free(store->ban_copy);
     redis_keys_fini(&self->keys);
     redis_client_free(self->keyspace.client);
     arena_free(self->arena);
@@ -53,11 +57,15 @@ static bool open_backends(struct redis_store *self, const struct config *config,
 {
     struct store *store = &self->store;
     redis_keys_init(&self->keys, &self->keyspace);
+    redis_bans_init(&self->bans, &self->keyspace);
     redis_history_init(&self->history, &self->keyspace);
     store->keys = &self->keys.base;
+    store->bans = &self->bans.base;
     store->records = serving ? &self->records.base : NULL;
     store->history = &self->history.base;
     if (serving && !key_copy_open(&self->keys.copy, config, error))
+        return false;
+    if (serving && !(store->ban_copy = sqlite_ban_copy_new(config->data_dir, self->keys.copy.store, error)))
         return false;
     store->budgets = redis_budgets_open(config, &self->keyspace, serving, error);
     return store->budgets &&

@@ -1,4 +1,4 @@
-/* Everything that outlives the process: four kinds of data, opened together on one backend, embedded or
+/* Everything that outlives the process: five kinds of data, opened together on one backend, embedded or
  * shared. Each kind is a small table of functions, and nothing above store/ knows which backend fills it. */
 #pragma once
 
@@ -16,6 +16,7 @@ enum store_role {
 
 struct store {
     struct key_store *keys;       /* keys/key_store.h */
+    struct ban_store *bans;       /* bans/store.h */
     struct budgets *budgets;      /* budgets/budgets.h */
     struct record_store *records; /* replies/records.h; NULL in a command */
     struct history *history;      /* usage/history.h */
@@ -24,6 +25,7 @@ struct store {
 
     /* A gateway's. */
     struct clock_watcher *clock; /* NULL in a command */
+    struct ban_store *ban_copy;  /* in a fleet; else NULL */
     int lock;                    /* the descriptor that holds data_dir */
 };
 
@@ -34,19 +36,19 @@ struct store *store_open(const struct config *config, enum store_role role, stru
 /* Whether there may be anything stored. Lets a command that only reads avoid creating data_dir. */
 bool store_exists(const struct config *config);
 
-/* Refills a key's budgets and lifts its bans. The results are as in keys/ops.h. */
+/* Refills a key's budgets and lifts the bans that its limits set. The results are as in keys/ops.h. */
 enum key_result store_reset_key(struct store *store, uint64_t id, json_t **json, struct error *error);
 
 /* The same for the budgets and bans that are counted by an account. */
 enum key_result store_reset_account(struct store *store, struct span name, json_t **json,
                                     struct error *error);
 
-/* Saves and frees all four. Their clients and the keyring must be gone by then. Accepts NULL. */
+/* Saves and frees all five. Their clients and the keyring must be gone by then. Accepts NULL. */
 void store_close(struct store *store);
 
 /* How many of each were added. */
 struct store_copied {
-    uint64_t keys, accounts, subjects, records, pages;
+    uint64_t keys, accounts, bans, subjects, records, pages;
 };
 
 /* Copies data_dir, which no gateway may be using, into the shared store that `config` names. What that holds
