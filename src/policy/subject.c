@@ -2,33 +2,18 @@
 
 #include <endian.h>
 
+#include "base/printable.h"
 #include "base/unicode.h"
 #include "policy/account.h"
 #include "policy/redact.h"
 #include "routes/field.h"
 
-void subject_put_value(struct buf *text, struct span value)
-{
-    char *out = buf_reserve(text, 3 * value.len);
-    if (!out)
-        return;
-    for (size_t at = 0; at < value.len; at++) {
-        const uint8_t c = (uint8_t)value.ptr[at];
-        if (c > ' ' && c < 0x7f && c != '%') {
-            *out++ = (char)c;
-        } else {
-            *out = '%';
-            hex_format(out + 1, &c, 1);
-            out += 3;
-        }
-    }
-    text->len = (size_t)(out - text->ptr);
-}
+enum { LONGEST_SHOWN = 128 }; /* bytes of a value */
 
 void account_subject(struct buf *text, struct span account)
 {
     buf_add(text, SPAN("account:"));
-    subject_put_value(text, account);
+    text_add_escaped(text, account);
 }
 
 /* Goes by the name of the header, parameter or field, such as X-Session-Id. */
@@ -129,7 +114,6 @@ static struct field find_value(const struct per *per, const struct subject_sourc
 
 static bool put_named_value(struct subject_writer *writer, const struct per *per)
 {
-    enum { LONGEST_SHOWN = 128 };
     const struct subject_source *source = writer->source;
     struct field found = {0};
     if (per->kind == PER_BODY && source->request)
@@ -154,13 +138,39 @@ static bool put_named_value(struct subject_writer *writer, const struct per *per
                                            [PER_PARAM] = SPAN_INIT("param:"),
                                            [PER_BODY] = SPAN_INIT("body:")};
     buf_add(writer->text, PREFIXES[per->kind]);
-    subject_put_value(writer->text, per->name);
+    text_add_escaped(writer->text, per->name);
     if (secret || value.len > LONGEST_SHOWN) {
         put_digest(writer->text, value);
     } else {
         buf_add_char(writer->text, '=');
-        subject_put_value(writer->text, value);
+        text_add_escaped(writer->text, value);
     }
+    return true;
+}
+
+/* A list counts as one value. Two issuers may use one value for different things, so theirs differ. */
+static bool put_claim(struct subject_writer *writer, struct span name)
+{
+    const struct principal *principal = writer->source->principal;
+    struct buf *values = writer->scratch;
+    buf_clear(values);
+    for (struct span claims = principal->claims, value; claim_next(&claims, name, &value);) {
+        if (values->len)
+            buf_add_char(values, ',');
+        text_add_escaped(values, value);
+    }
+    if (values->len == 0)
+        return false;
+    buf_add(writer->text, SPAN("claim:"));
+    text_add_escaped(writer->text, name);
+    if (may_be_secret(name) || values->len > LONGEST_SHOWN) {
+        put_digest(writer->text, buf_span(values));
+    } else {
+        buf_add_char(writer->text, '=');
+        buf_add(writer->text, buf_span(values));
+    }
+    buf_add_char(writer->text, '@');
+    buf_add(writer->text, user_issuer(principal->subject));
     return true;
 }
 
@@ -183,6 +193,8 @@ static bool put_part(struct subject_writer *writer, const struct per *per)
         if (!put_hidden(writer, SPAN("account:"), principal->account))
             account_subject(writer->text, principal->account);
         return true;
+    case PER_CLAIM:
+        return put_claim(writer, per->name);
     case PER_GLOBAL:
         buf_add(writer->text, SPAN("global:all"));
         return true;

@@ -47,6 +47,3 @@ uint64_t subject_number(const struct weir_limiter *limiter, const struct limit *
 
 /* Appends the text for `per: account`. */
 void account_subject(struct buf *text, struct span account);
-
-/* Appends `value`, percent-encoding all but visible ASCII. */
-void subject_put_value(struct buf *text, struct span value);
