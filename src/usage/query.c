@@ -9,7 +9,8 @@ bool usage_is_caller(struct span name)
 {
     uint64_t id;
     return key_id_parse(name, &id) || span_starts(name, SPAN("ip:")) ||
-           span_starts(name, SPAN("credential:")) || span_starts(name, SPAN(SUBJECT_PREFIX));
+           span_starts(name, SPAN(USER_PREFIX)) || span_starts(name, SPAN("credential:")) ||
+           span_starts(name, SPAN(SUBJECT_PREFIX));
 }
 
 /* At the finest level that still has the start of the range. */
