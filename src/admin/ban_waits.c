@@ -57,10 +57,11 @@ static void add_peek(struct lookup *lookup, const struct rule *rule, uint64_t su
 static void add_costs(struct lookup *lookup, const struct budget_ref *ref, uint64_t subject)
 {
     const struct config *config = lookup->request->policy->config;
+    const bool by_cost = ref->rule->unit == UNIT_COST;
     uint64_t least = UINT64_MAX, most = 0;
-    if (ref->rule->counts_requests || !ref->on_routes)
-        least = most = ref->rule->counts_requests ? 1 : MAX(config->cost, 1);
-    for (size_t i = 0; !ref->rule->counts_requests && i < config->route_count; i++) {
+    if (!by_cost || !ref->on_routes)
+        least = most = by_cost ? MAX(config->cost, 1) : 1;
+    for (size_t i = 0; by_cost && i < config->route_count; i++) {
         const struct route *route = &config->routes[i];
         const uint64_t cost = route->has_cost ? route->cost : config->cost;
         if (cost > 0 && (!ref->on_routes || lists(route, ref->rule->limit))) {

@@ -42,7 +42,7 @@ static void add_units(json_t *names, struct span name, uint64_t units)
 
 static uint64_t weight(const struct rule *rule, const struct counts *counts)
 {
-    return rule->counts_requests ? counts->admitted : counts->units;
+    return rule->unit == UNIT_COST ? counts->units : counts->admitted;
 }
 
 static void add_all(json_t *names, const struct rule *rule, const struct top *top)

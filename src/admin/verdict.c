@@ -242,7 +242,7 @@ static void choose_costs(struct reader *reader)
     const bool by_routes = !span_starts(reader->input->caller, SPAN(SUBJECT_PREFIX));
     const uint64_t least = by_routes ? least_cost(reader->api->policy->config) : 1;
     for (size_t i = 0; i < count; i++)
-        if (!views[i].ref.rule->counts_requests && !views[i].met)
+        if (views[i].ref.rule->unit == UNIT_COST && !views[i].met)
             views[i].cost = least;
 
     const struct request *requests = reader->requests;
@@ -300,9 +300,10 @@ static int64_t exhausted_in_s(const struct budget_view *view, struct pace pace)
     if (!outcome->remaining)
         return 0;
     if (view->ref.on_routes || !view->ref.derived || rule->kind == WEIR_CONCURRENT ||
-        outcome->remaining >= outcome->limit || (pace.admitted < PACE_REQUESTS && view_spent(view) < 0.5))
+        unit_is_metered(rule->unit) || outcome->remaining >= outcome->limit ||
+        (pace.admitted < PACE_REQUESTS && view_spent(view) < 0.5))
         return -1;
-    const double spending = rule->counts_requests ? pace.requests : pace.units;
+    const double spending = rule->unit == UNIT_REQUESTS ? pace.requests : pace.units;
     const double period_s = (double)rule->allowance.rate.period_ns / NS_PER_S;
     const double refill = (double)rule->allowance.rate.count / period_s;
     const bool is_bucket = rule->kind == WEIR_TOKEN_BUCKET || rule->kind == WEIR_LEAKY_BUCKET;

@@ -147,7 +147,8 @@ static bool choose_tiers(struct reader *r, const struct node *root)
     return true;
 }
 
-/* The order matters: shadow, key_from and tiers come before any limit, and every upstream before listen. */
+/* The order matters: shadow, key_from and tiers come before any limit, llm before routes, and every upstream
+ * before listen. */
 static bool read_root(struct reader *r, const struct node *root)
 {
     struct config *c = r->config;
@@ -160,6 +161,7 @@ static bool read_root(struct reader *r, const struct node *root)
         SETTING("tiers", read_tiers, c),
         SETTING("limits", read_common_limits, &c->limits),
         SETTING("capacity", read_capacity, &c->upstream),
+        SETTING("llm", read_llm, &c->llm),
         SETTING("routes", read_routes, c),
         SETTING("listen", read_listen, c),
         SETTING("admin", read_optional_listener, &c->admin),
@@ -174,6 +176,9 @@ static bool read_root(struct reader *r, const struct node *root)
         SETTING("preflight", read_preflight, &c->preflight),
         COST_SETTING(&c->cost),
         SETTING("cost_header", read_cost_header, &c->cost_header),
+        SETTING("cost_from", read_cost_from, &c->cost_from),
+        SETTING("prices", read_prices, c),
+        MAX_BODY_READ_SETTING(&c->max_body_read),
         SETTING("idempotency", read_idempotency, c),
         SETTING("headers", read_header_families, &c->headers),
         SETTING("cors_origins", read_cors_origins, c),
@@ -196,6 +201,7 @@ static bool read_root(struct reader *r, const struct node *root)
     };
     if (!read_settings(r, root, table))
         return false;
+    c->auth_given = !node_is_default(node_get(root, SPAN("auth")));
     c->max_head_bytes = (uint32_t)max_head_bytes;
     c->store.deny_on_failure = on_store_failure == 1;
     return choose_tiers(r, root) && list_all_limits(r, root) && list_all_upstreams(r, root) &&

@@ -30,6 +30,15 @@ struct per {
     struct span name; /* of the header (in lower case), parameter, field or claim */
 };
 
+/* What a limit counts. Money is in millionths. */
+enum limit_unit { UNIT_COST, UNIT_REQUESTS, UNIT_TOKENS, UNIT_INPUT_TOKENS, UNIT_OUTPUT_TOKENS, UNIT_MONEY };
+
+/* Whether it is read from what a language model is asked and answers. */
+static inline bool unit_is_metered(enum limit_unit unit)
+{
+    return unit >= UNIT_TOKENS;
+}
+
 /* How much a limit allows. */
 struct allowance {
     struct rate rate; /* for `concurrent`, the count alone */
@@ -50,12 +59,12 @@ struct limit {
     uint32_t origin;           /* 0 unless it reuses a name; then it stands for where it is declared */
     bool outranked;            /* a route's, with the name of a tier's or top-level limit */
     enum weir_kind kind;
+    enum limit_unit unit;
     struct allowance allowance;
     const struct allowance *by_tier; /* indexed by tier.index, every one filled in; or NULL */
     bool burst_given;                /* so it stays when the rate is replaced */
-    bool counts_requests;
-    bool shadow; /* set on every limit when config.shadow is */
-    bool hidden; /* from callers, until it refuses them */
+    bool shadow;                     /* set on every limit when config.shadow is */
+    bool hidden;                     /* from callers, until it refuses them */
     bool refunds;
     size_t per_count; /* at least 1 */
     struct per per[CONFIG_PER_MAX];
@@ -98,6 +107,9 @@ struct span limit_name_in(const char *budget_name);
 /* The setting that declares a kind: "token_bucket". */
 const char *limit_kind_name(enum weir_kind kind);
 
+/* The value of `counts`: "input_tokens". */
+const char *limit_unit_name(enum limit_unit unit);
+
 /* Listeners and upstreams */
 
 struct certificate {
@@ -122,8 +134,34 @@ struct upstream_group {
     size_t index; /* in config.all_upstreams */
     const struct origin *origins;
     size_t count;
+    bool sets_headers;          /* any of the origins does */
+    const struct span *secrets; /* the credentials among those headers */
+    size_t secret_count;
     const struct capacity *capacity; /* or NULL */
 };
+
+/* Bodies */
+
+enum llm_api { LLM_OPENAI = 1, LLM_ANTHROPIC, LLM_OFF };
+
+struct llm {
+    enum llm_api api;
+    uint32_t max_output; /* tokens to reserve for a request that names no maximum */
+};
+
+/* In millionths, for a million tokens. */
+struct price {
+    struct span model; /* in lower case; may have wildcards */
+    uint64_t input, cached_input, cache_write, output;
+};
+
+struct cost_from {
+    struct span field; /* as written: usage.credits */
+    const struct json_watch *path;
+};
+
+/* The defaults of `max_body_read`. */
+enum { BODY_READ_BYTES = 64 << 10, PROMPT_READ_BYTES = 32 << 20 };
 
 /* Routes */
 
@@ -157,6 +195,9 @@ struct route {
     bool hidden; /* from key holders */
     uint32_t cost;
     struct span cost_header; /* in lower case, or empty */
+    const struct cost_from *cost_from;
+    const struct llm *llm;
+    uint64_t max_body_read; /* 0 if unset */
     const struct upstream_group *upstream;
 };
 
@@ -253,6 +294,7 @@ struct config {
     uint64_t max_buffered_bytes;
 
     enum auth_mode auth;
+    bool auth_given;                             /* the file or a flag says it */
     struct key_source key_from[KEY_SOURCES_MAX]; /* in order; by default Bearer, then X-API-Key */
     size_t key_from_count;
     const struct issuer *issuers; /* of `jwt` */
@@ -276,8 +318,13 @@ struct config {
     const struct route *routes;
     size_t route_count;
     const struct route_tree *route_tree;
-    uint32_t cost;           /* where no route gives one: 1 */
-    struct span cost_header; /* likewise: empty */
+    uint32_t cost;                     /* where no route gives one: 1 */
+    struct span cost_header;           /* likewise: empty */
+    const struct cost_from *cost_from; /* NULL */
+    const struct llm *llm;             /* NULL */
+    uint64_t max_body_read;            /* 0, for its default */
+    const struct price *prices;
+    size_t price_count;
     enum idempotency_mode idempotency;
     struct idempotency_caps idempotency_caps;
     const struct span *session_cookies; /* those that a repeat must send unchanged; NULL for all */

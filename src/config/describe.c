@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "config/limit.h"
+#include "http/message.h"
 
 /* 10,000 */
 static void add_count(struct buf *out, uint64_t count)
@@ -40,29 +41,44 @@ static void add_time(struct buf *out, uint64_t ns, const char *one)
 }
 
 /* COUNT, `between`, PERIOD. */
-static void add_rate(struct buf *out, struct rate rate, const char *between)
+/* "30,000 input tokens" */
+static void add_units(struct buf *out, const struct limit *limit, uint64_t count)
 {
-    add_count(out, rate.count);
+    static const char *const WORDS[] = {[UNIT_TOKENS] = " tokens",
+                                        [UNIT_INPUT_TOKENS] = " input tokens",
+                                        [UNIT_OUTPUT_TOKENS] = " output tokens",
+                                        [UNIT_MONEY] = " in money"};
+    if (limit->unit == UNIT_MONEY)
+        money_format(out, count);
+    else
+        add_count(out, count);
+    buf_add(out, span_of(WORDS[limit->unit]));
+}
+
+static void add_rate(struct buf *out, const struct limit *limit, struct rate rate, const char *between)
+{
+    add_units(out, limit, rate.count);
     buf_printf(out, " %s ", between);
     add_time(out, rate.period_ns, "");
 }
 
-static void add_allowance(struct buf *out, enum weir_kind kind, const struct allowance *allowance)
+static void add_allowance(struct buf *out, const struct limit *limit, const struct allowance *allowance)
 {
+    const enum weir_kind kind = limit->kind;
     const struct rate rate = allowance->rate;
     if (kind != WEIR_TOKEN_BUCKET && kind != WEIR_LEAKY_BUCKET)
         buf_printf(out, "at most ");
     switch (kind) {
     case WEIR_TOKEN_BUCKET:
-        add_rate(out, rate, "every");
+        add_rate(out, limit, rate, "every");
         buf_printf(out, ", in bursts of up to ");
-        add_count(out, allowance->size);
+        add_units(out, limit, allowance->size);
         break;
     case WEIR_SLIDING_WINDOW:
-        add_rate(out, rate, "in any");
+        add_rate(out, limit, rate, "in any");
         break;
     case WEIR_FIXED_WINDOW:
-        add_count(out, rate.count);
+        add_units(out, limit, rate.count);
         buf_printf(out, " in each ");
         if (rate.months)
             add_amount(out, rate.months, "", "month");
@@ -71,9 +87,9 @@ static void add_allowance(struct buf *out, enum weir_kind kind, const struct all
         buf_printf(out, " of the UTC calendar");
         break;
     case WEIR_LEAKY_BUCKET:
-        add_rate(out, rate, "every");
+        add_rate(out, limit, rate, "every");
         buf_printf(out, ", evenly spaced, with up to ");
-        add_count(out, allowance->size);
+        add_units(out, limit, allowance->size);
         buf_printf(out, " waiting");
         break;
     case WEIR_CONCURRENT:
@@ -130,15 +146,15 @@ static void add_ban(struct buf *out, const struct ban_rule *ban)
 
 void limit_describe(struct buf *out, const struct config *config, const struct limit *limit)
 {
-    add_allowance(out, limit->kind, &limit->allowance);
+    add_allowance(out, limit, &limit->allowance);
     add_subject(out, limit);
-    buf_printf(out, "%s%s\n", limit->counts_requests ? ", each request counting 1" : "",
+    buf_printf(out, "%s%s\n", limit->unit == UNIT_REQUESTS ? ", each request counting 1" : "",
                limit->shadow ? " (shadow: refuses nobody)" : "");
     for (const struct tier *tier = config->tiers; tier < config->tiers + config->tier_count; tier++) {
         if (allowance_same(limit_allowance(limit, tier), &limit->allowance))
             continue;
         buf_printf(out, "    for the tier %s: ", tier->name.ptr);
-        add_allowance(out, limit->kind, limit_allowance(limit, tier));
+        add_allowance(out, limit, limit_allowance(limit, tier));
         buf_add_char(out, '\n');
     }
     if (limit->origin)
@@ -174,7 +190,13 @@ static void add_upstream(struct buf *out, const struct config *config, const cha
         buf_printf(out, "%s%s%s%s%s\n", before, origin->endpoint.is_unix ? "" : scheme,
                    endpoint_format(&origin->endpoint, address), origin->prefix,
                    origin->verify ? "" : " (its certificate is not checked)");
+        for (struct span lines = origin->set_fields, name, value; http_next_line(&lines, &name, &value);)
+            buf_printf(out, "    sets the header %.*s\n", SPAN_ARG(name));
     }
+    if (group && group->sets_headers)
+        buf_printf(
+            out,
+            "    is not sent callers' credentials, and needs a key unless `auth: optional` is written\n");
     if (group)
         capacity_describe(out, config, group->capacity);
 }
@@ -185,6 +207,41 @@ static void add_listener(struct buf *out, const char *what, const struct listen_
     if (listener)
         buf_printf(out, "  %s on %s%s\n", what, endpoint_format(&listener->endpoint, address),
                    listener->certificate_count ? ", with TLS" : "");
+}
+
+static void add_body_settings(struct buf *out, const struct route *route)
+{
+    if (route->cost_from)
+        buf_printf(out, "  the cost is settled to %.*s in a JSON answer\n",
+                   SPAN_ARG(route->cost_from->field));
+    if (route->llm && route->llm->api == LLM_OFF) {
+        buf_printf(out, "  tokens are not metered\n");
+    } else if (route->llm) {
+        buf_printf(out, "  tokens are metered as in %s's API; with no maximum, a request reserves ",
+                   route->llm->api == LLM_OPENAI ? "OpenAI" : "Anthropic");
+        add_count(out, route->llm->max_output);
+        buf_printf(out, " for its output\n");
+    }
+    if (route->max_body_read) {
+        buf_printf(out, "  a body that must be read can be up to ");
+        size_format(out, route->max_body_read);
+        buf_add_char(out, '\n');
+    }
+}
+
+static void add_prices(struct buf *out, const struct config *config)
+{
+    for (size_t i = 0; i < config->price_count; i++) {
+        const struct price *price = &config->prices[i];
+        const uint64_t amounts[] = {price->input, price->cached_input, price->cache_write, price->output};
+        static const char *const WORDS[] = {": input ", ", cached input ", ", cache write ", ", output "};
+        buf_printf(out, "%s  %.*s", i ? "" : "\nPrices for a million tokens\n", SPAN_ARG(price->model));
+        for (size_t at = 0; at < COUNT_OF(amounts); at++) {
+            buf_add(out, span_of(WORDS[at]));
+            money_format(out, amounts[at]);
+        }
+        buf_add_char(out, '\n');
+    }
 }
 
 /* What a route and the top level can both say. */
@@ -206,6 +263,7 @@ static void add_settings(struct buf *out, const struct route *route)
     }
     if (route->cost_header.len)
         buf_printf(out, "  the cost is settled to the response's %.*s\n", SPAN_ARG(route->cost_header));
+    add_body_settings(out, route);
     if (route->idempotency == IDEMPOTENCY_OFF || route->idempotency == IDEMPOTENCY_REQUIRED)
         buf_printf(out, "  Idempotency-Key is %s\n",
                    route->idempotency == IDEMPOTENCY_OFF ? "ignored" : "required");
@@ -268,7 +326,10 @@ void config_describe(struct buf *out, const struct config *config)
                                       .idempotency = config->idempotency,
                                       .has_cost = config->cost != 1,
                                       .cost = config->cost,
-                                      .cost_header = config->cost_header});
+                                      .cost_header = config->cost_header,
+                                      .cost_from = config->cost_from,
+                                      .llm = config->llm,
+                                      .max_body_read = config->max_body_read});
     add_limits(out, config, config->limits);
     for (const struct tier *tier = config->tiers; tier < config->tiers + config->tier_count; tier++) {
         buf_printf(out, "\nTier %s%s%s\n%s", tier->name.ptr, tier == config->default_tier ? " (default)" : "",
@@ -278,6 +339,7 @@ void config_describe(struct buf *out, const struct config *config)
     }
     for (size_t i = 0; i < config->route_count; i++)
         add_route(out, config, &config->routes[i]);
+    add_prices(out, config);
     if (config->failed_auth || config->preflight)
         buf_printf(out, "\nFailed authentication and CORS preflights\n");
     if (config->failed_auth)

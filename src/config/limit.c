@@ -13,6 +13,19 @@ const char *limit_kind_name(enum weir_kind kind)
     return NAMES[kind];
 }
 
+const char *limit_unit_name(enum limit_unit unit)
+{
+    static const char *const NAMES[] = {
+        [UNIT_COST] = "cost",
+        [UNIT_REQUESTS] = "requests",
+        [UNIT_TOKENS] = "tokens",
+        [UNIT_INPUT_TOKENS] = "input_tokens",
+        [UNIT_OUTPUT_TOKENS] = "output_tokens",
+        [UNIT_MONEY] = "money",
+    };
+    return NAMES[unit];
+}
+
 struct weir_limit limit_for_limiter(const struct limit *limit, const struct allowance *allowance)
 {
     return (struct weir_limit){
@@ -41,13 +54,15 @@ void limit_budget_name(const struct limit *limit, const struct allowance *allowa
                        char name[WEIR_MAX_NAME + 1])
 {
     const size_t size = WEIR_MAX_NAME + 1;
+    /* What was spent in tokens must not be taken for millionths when a limit comes to count money. */
+    const char *unit = limit->unit == UNIT_MONEY ? "@money" : "";
     if (needs_own_state(limit, allowance))
-        snprintf(name, size, "%s@%" PRIx32 "/%s/%" PRIu64, limit->name.ptr, limit->origin,
-                 limit_kind_name(limit->kind), allowance->rate.period_ns);
+        snprintf(name, size, "%s@%" PRIx32 "/%s/%" PRIu64 "%s", limit->name.ptr, limit->origin,
+                 limit_kind_name(limit->kind), allowance->rate.period_ns, unit);
     else if (limit->origin)
-        snprintf(name, size, "%s@%" PRIx32, limit->name.ptr, limit->origin);
+        snprintf(name, size, "%s@%" PRIx32 "%s", limit->name.ptr, limit->origin, unit);
     else
-        snprintf(name, size, "%s", limit->name.ptr);
+        snprintf(name, size, "%s%s", limit->name.ptr, unit);
 }
 
 struct span limit_name_in(const char *budget_name)
@@ -78,7 +93,7 @@ const char *limit_size_name(const struct limit *limit)
 
 uint64_t limit_highest_cost(const struct limit *limit, const struct allowance *allowance)
 {
-    if (limit->counts_requests || limit->kind == WEIR_CONCURRENT)
+    if (limit->unit != UNIT_COST || limit->kind == WEIR_CONCURRENT)
         return UINT64_MAX;
     /* Beside those that wait, one unit leaves at once. */
     return allowance->size + (limit->kind == WEIR_LEAKY_BUCKET);
@@ -106,7 +121,7 @@ bool limit_same(const struct limit *a, const struct limit *b, size_t tier_count)
     for (size_t i = 0; i < a->per_count; i++)
         if (a->per[i].kind != b->per[i].kind || !span_equal(a->per[i].name, b->per[i].name))
             return false;
-    return a->kind == b->kind && a->per_count == b->per_count && a->counts_requests == b->counts_requests &&
+    return a->kind == b->kind && a->per_count == b->per_count && a->unit == b->unit &&
            a->shadow == b->shadow && a->hidden == b->hidden && a->ban.after == b->ban.after &&
            a->ban.within_ns == b->ban.within_ns && a->ban.for_ns == b->ban.for_ns &&
            a->ban.max_ns == b->ban.max_ns &&

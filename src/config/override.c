@@ -5,10 +5,25 @@
 
 #define FORM "write NAME=RATE, as in hour=50000/h or second=50/s,burst=200"
 
-static bool parse_amount(struct span text, struct rate *rate, struct error *error)
+static bool parse_counts(struct span amount, struct span size, struct limit_override *override,
+                         struct error *error)
 {
-    *rate = (struct rate){0};
-    return (count_parse(text, &rate->count, error) && rate->count) || rate_parse(text, rate, error);
+    struct rate *rate = &override->rate;
+    if (!(count_parse(amount, &rate->count, error) && rate->count) && !rate_parse(amount, rate, error))
+        return false;
+    return !size.ptr || count_parse(size, &override->size, error);
+}
+
+/* `size.ptr` is NULL if there is none. */
+static bool parse_amounts(struct span amount, struct span size, struct limit_override *override,
+                          struct error *error)
+{
+    struct error unused;
+    if (parse_counts(amount, size, override, error))
+        return true;
+    override->in_millionths = true;
+    return money_rate_parse(amount, &override->rate, &unused) && override->rate.count <= WEIR_MAX_COUNT &&
+           (!size.ptr || money_parse(size, &override->size, &unused));
 }
 
 bool override_parse(struct span text, struct limit_override *override, struct error *error)
@@ -21,16 +36,14 @@ bool override_parse(struct span text, struct limit_override *override, struct er
     const char *equals = memchr(text.ptr, '=', text.len);
     const char *comma = equals ? memrchr(text.ptr, ',', (size_t)(equals - text.ptr)) : NULL;
     struct span amount = comma ? span_take(text, (size_t)(comma - text.ptr)) : text;
-    if (!parse_amount(amount, &override->rate, error))
-        return false;
     if (!comma)
-        return true;
+        return parse_amounts(amount, (struct span){0}, override, error);
     struct span size = span_skip(text, amount.len + 1);
     struct span option = span_trim(span_cut(&size, '='));
     override->size_is_queue = span_iequal(option, SPAN("queue"));
     if (!override->size_is_queue && !span_iequal(option, SPAN("burst")))
         return error_set(error, "only burst or queue may follow the rate; " FORM);
-    return count_parse(size, &override->size, error) &&
+    return parse_amounts(amount, size, override, error) &&
            (override->size || error_set(error, "a burst or queue cannot be 0 here; use 1 or more"));
 }
 
@@ -43,13 +56,15 @@ void override_format(struct buf *out, const struct limit_override *override)
 {
     buf_add(out, override->name);
     buf_add_char(out, '=');
-    if (override->rate.period_ns)
+    if (override->in_millionths)
+        money_rate_format(out, override->rate);
+    else if (override->rate.period_ns)
         rate_format(out, override->rate);
     else
         buf_add_u64(out, override->rate.count);
     if (override->size) {
         buf_printf(out, ",%s=", size_name(override));
-        buf_add_u64(out, override->size);
+        (override->in_millionths ? money_format : buf_add_u64)(out, override->size);
     }
 }
 
@@ -74,10 +89,15 @@ static const char *lay_over(const struct limit_override *override, const struct 
         return "it needs a period; give a rate like 50000/h";
     if (override->size && !span_equal(span_of(size_name(override)), span_of(limit_size_name(limit))))
         return "only a token_bucket has a burst, and only a leaky_bucket a queue; give the rate alone";
+    if (override->in_millionths && limit->unit != UNIT_MONEY)
+        return "it does not count money, so a count must be whole; write 1/2s for 0.5/s";
 
-    struct allowance own = limit_at_rate(limit, *allowance, override->rate);
+    const uint64_t scale = limit->unit == UNIT_MONEY && !override->in_millionths ? MONEY_SCALE : 1;
+    struct rate rate = override->rate;
+    rate.count = MIN(rate.count, WEIR_MAX_COUNT + 1) * scale;
+    struct allowance own = limit_at_rate(limit, *allowance, rate);
     if (override->size)
-        own.size = override->size;
+        own.size = MIN(override->size, WEIR_MAX_COUNT + 1) * scale;
     const char *fault = limit_fault(limit, &own);
     if (!fault)
         *allowance = own;

@@ -12,6 +12,7 @@ struct limit_override {
     struct rate rate; /* a bare count, for a `concurrent` limit, has no period */
     uint64_t size;    /* the burst or queue; 0 when not given */
     bool size_is_queue;
+    bool in_millionths;  /* it was written as money, as in spend=0.50/day; a whole amount may be money too */
     enum per_kind owner; /* PER_KEY, as it is parsed, or PER_ACCOUNT */
 };
 

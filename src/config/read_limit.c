@@ -24,7 +24,10 @@ static bool read_rate(struct reader *r, const struct node *node, const struct li
     struct error why;
     if (!read_text(r, node, &text))
         return false;
-    return rate_parse(text, rate, &why) || reader_fail(r, node, "%s", why.text);
+    const bool is_money = limit->unit == UNIT_MONEY;
+    if (!(is_money ? money_rate_parse(text, rate, &why) : rate_parse(text, rate, &why)))
+        return reader_fail(r, node, "%s", why.text);
+    return !is_money || rate->count <= WEIR_MAX_COUNT || reader_fail(r, node, TOO_MUCH_MONEY);
 }
 
 bool read_allowance(struct reader *r, const struct node *node, const struct limit *limit,
@@ -35,6 +38,14 @@ bool read_allowance(struct reader *r, const struct node *node, const struct limi
         return false;
     *allowance = limit_at_rate(limit, limit->allowance, rate);
     return check_allowance(r, node, limit, allowance);
+}
+
+static bool read_amount(struct reader *r, const struct node *node, const struct limit *limit,
+                        uint64_t *amount)
+{
+    if (limit->unit == UNIT_MONEY)
+        return read_money(r, node, &(struct setting){.into = amount});
+    return read_number(r, node, 0, WEIR_MAX_COUNT, amount);
 }
 
 /* `burst` or `queue`, where `map` has one. */
@@ -48,7 +59,7 @@ static bool read_bucket_size(struct reader *r, const struct node *map, const str
         if (!span_equal(node->name, span_of(limit_size_name(limit))))
             return reader_fail(r, node, "only a %s has one; remove it, or change the kind",
                                limit_kind_name(burst ? WEIR_TOKEN_BUCKET : WEIR_LEAKY_BUCKET));
-        if (!read_number(r, node, 0, WEIR_MAX_COUNT, &allowance->size))
+        if (!read_amount(r, node, limit, &allowance->size))
             return false;
         if (burst && !allowance->size)
             return reader_fail(r, node, "it is 0, so no request could pass; use 1 or more");
@@ -221,7 +232,7 @@ static bool strangers_can_name(const struct config *config, const struct limit *
 
 bool read_limit(struct reader *r, const struct node *node, struct limit *limit)
 {
-    unsigned counts = 0;
+    unsigned counts = 1;
     const struct setting table[] = {
         DEFERRED_SETTING(limit_kind_name(WEIR_TOKEN_BUCKET)),
         DEFERRED_SETTING(limit_kind_name(WEIR_SLIDING_WINDOW)),
@@ -232,7 +243,7 @@ bool read_limit(struct reader *r, const struct node *node, struct limit *limit)
         DEFERRED_SETTING("queue"),
         SETTING("per", read_per, limit),
         DEFERRED_SETTING("tiers"),
-        CHOICE_SETTING("counts", &counts, "requests, cost"),
+        CHOICE_SETTING("counts", &counts, "cost, requests, tokens, input_tokens, output_tokens, money"),
         SETTING("refund", read_refund, limit),
         SWITCH_SETTING("shadow", &limit->shadow),
         SETTING("ban", read_ban, &limit->ban),
@@ -242,7 +253,7 @@ bool read_limit(struct reader *r, const struct node *node, struct limit *limit)
     limit->per_count = 1;
     if (!expect_map(r, node, EXAMPLE) || !read_settings(r, node, table))
         return false;
-    limit->counts_requests = counts == 1;
+    limit->unit = counts - 1;
     limit->shadow |= r->config->shadow;
     if (!node_get(node, SPAN("hidden")))
         limit->hidden = strangers_can_name(r->config, limit);
@@ -250,6 +261,9 @@ bool read_limit(struct reader *r, const struct node *node, struct limit *limit)
     const struct node *rate = choose_kind(r, node, limit);
     if (!rate || !read_own_allowance(r, node, rate, limit))
         return false;
+    if (limit->kind == WEIR_CONCURRENT && unit_is_metered(limit->unit))
+        return reader_fail(r, node_get(node, SPAN("counts")),
+                           "a concurrent limit counts requests; remove this");
     if (limit->kind == WEIR_CONCURRENT && limit->refunds)
         return reader_fail(r, node_get(node, SPAN("refund")), "a slot is always given back; remove this");
     const struct node *tiers = node_get(node, SPAN("tiers"));

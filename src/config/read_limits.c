@@ -245,7 +245,7 @@ static bool read_built_in(struct reader *r, const struct node *node, struct limi
     *limit = built_in;
     limit->per[0].kind = PER_IP;
     limit->per_count = 1;
-    limit->counts_requests = true;
+    limit->unit = UNIT_REQUESTS;
     limit->shadow = r->config->shadow;
     *into = limit;
     return read_allowance(r, node, limit, &limit->allowance) && declare(r, node, IN_COMMON, limit);
@@ -263,13 +263,30 @@ bool read_preflight(struct reader *r, const struct node *node, const struct sett
                          setting->into);
 }
 
+/* Such a limit would never be charged. */
+static bool check_unit(struct reader *r, const struct declaration *declared)
+{
+    const struct node *counts = node_get(declared->node, SPAN("counts"));
+    if (unit_is_metered(declared->limit->unit) && !r->has_llm)
+        return reader_fail(r, counts,
+                           "this is read from a language model's answers; add llm: openai or "
+                           "llm: anthropic, or for another API use cost_from and remove this");
+    if (declared->limit->unit == UNIT_MONEY && !r->config->price_count)
+        return reader_fail(r, counts,
+                           "no model has a price; add prices: {my-model: {input: 2.50, output: 10}}");
+    return true;
+}
+
 bool list_all_limits(struct reader *r, const struct node *root)
 {
     size_t count;
     const struct declaration *all = declarations(r, &count);
     const struct limit **at = reader_alloc(r, root, count, sizeof(const struct limit *));
-    for (size_t i = 0; at && i < count; i++)
+    for (size_t i = 0; at && i < count; i++) {
+        if (!check_unit(r, &all[i]))
+            return false;
         at[i] = all[i].limit;
+    }
     r->config->all_limits = (struct limits){at, count};
     return at != NULL;
 }

@@ -117,6 +117,7 @@ static bool read_server(struct reader *r, const struct node *node, void *item)
         STRING_SETTING("server_name", &origin->server_name),
         SWITCH_SETTING("http2", &origin->http2),
         SWITCH_SETTING("keep_host", &origin->keep_host),
+        SETTING("set_headers", read_set_headers, &origin->set_fields),
         {0},
     };
     return read_short_or_long(r, node, table) && (origin->tls || check_no_tls_settings(r, node, "https"));
@@ -156,7 +157,7 @@ bool read_upstream(struct reader *r, const struct node *node, const struct setti
         return false;
     group->index = r->upstreams.len / sizeof(void *);
     group->origins = read_array(r, node, 1, MOST_ORIGINS, read_server, sizeof *group->origins, &group->count);
-    if (!group->origins)
+    if (!group->origins || !list_secrets(r, node, group))
         return false;
 
     const struct upstream_group *earlier = find_group(r, group);

@@ -70,6 +70,8 @@ static const char *undone_by_exemption(const struct route *route)
         return "cost";
     if (route->cost_header.len)
         return "cost_header";
+    if (route->cost_from)
+        return "cost_from";
     if (route->idempotency == IDEMPOTENCY_REQUIRED)
         return "idempotency";
     return route->auth == AUTH_REQUIRED ? "auth" : NULL;
@@ -83,6 +85,9 @@ static bool read_route(struct reader *r, const struct node *node, struct route *
         SETTING("limits", read_route_limits, route),
         COST_SETTING(&route->cost),
         SETTING("cost_header", read_cost_header, &route->cost_header),
+        SETTING("cost_from", read_cost_from, &route->cost_from),
+        SETTING("llm", read_llm, &route->llm),
+        MAX_BODY_READ_SETTING(&route->max_body_read),
         SWITCH_SETTING("exempt", &route->exempt),
         SWITCH_SETTING("hidden", &route->hidden),
         IDEMPOTENCY_SETTING("idempotency", &route->idempotency),

@@ -28,6 +28,19 @@ bool index_routes(struct reader *r, const struct node *root);
 #define AUTH_SETTING(to) CHOICE_SETTING("auth", to, "optional, required, upstream")
 #define IDEMPOTENCY_SETTING(key, to) CHOICE_SETTING(key, to, "off, optional, required")
 
+/* read_llm.c */
+setting_fn read_llm; /* into a const struct llm * */
+setting_fn read_prices;
+setting_fn read_money;     /* into a uint64_t */
+setting_fn read_cost_from; /* into a const struct cost_from * */
+
+#define MAX_BODY_READ_SETTING(to) SIZE_SETTING("max_body_read", to, 1, 1 << 30)
+#define TOO_MUCH_MONEY "an amount of money can be at most 1,000,000; count in a larger unit"
+
+/* read_set_headers.c */
+setting_fn read_set_headers; /* into a struct span */
+bool list_secrets(struct reader *r, const struct node *node, struct upstream_group *group);
+
 /* read_network.c */
 setting_fn read_listen;
 setting_fn read_optional_listener; /* into a const struct listen_address * */

@@ -119,6 +119,12 @@ struct http_head {
     struct span reason;
 };
 
+/* Replaces some bytes of a body. All zeroes changes nothing. */
+struct body_edit {
+    size_t at, removed;
+    struct span inserted;
+};
+
 #define HTTP_EACH_FIELD(field, head)                                                                         \
     for (const struct http_field *(field) = (head)->fields;                                                  \
          (field) && (field) < (head)->fields + (head)->field_count; (field)++)

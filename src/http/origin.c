@@ -157,5 +157,6 @@ bool origin_equal(const struct origin *a, const struct origin *b)
            strcmp(a->prefix, b->prefix) == 0 && a->tls == b->tls && a->http2 == b->http2 &&
            a->keep_host == b->keep_host && a->verify == b->verify &&
            span_equal(span_of(a->ca_file), span_of(b->ca_file)) &&
-           span_equal(span_of(a->server_name), span_of(b->server_name));
+           span_equal(span_of(a->server_name), span_of(b->server_name)) &&
+           span_equal(a->set_fields, b->set_fields);
 }

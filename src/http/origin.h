@@ -40,6 +40,7 @@ struct origin {
     /* Whoever sets these owns them. NULL means the system's authorities, and the endpoint's host. */
     const char *ca_file;
     const char *server_name;
+    struct span set_fields; /* lines that replace the request's fields of those names */
 };
 
 /* http://, https:// or h2c:// with HOST[:PORT][/PREFIX], or unix:PATH. */

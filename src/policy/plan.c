@@ -112,7 +112,7 @@ static bool add_subject(struct planner *planner, const struct rule *rule)
         subject.text = subject_label(rule->limit, &planner->source, planner->scratch);
     if (input->bans)
         planner->plan->ban = ban_longer(planner->plan->ban, ban_set_find_subject(input->bans, subject.text));
-    uint64_t cost = rule->counts_requests ? 1 : input->cost;
+    uint64_t cost = rule->unit == UNIT_REQUESTS ? 1 : input->cost;
     if (input->read_only)
         cost = 0;
     append(planner->plan, rule, number, subject.text, cost, room_flags(planner, rule, &subject));

@@ -23,6 +23,8 @@ static void describe(struct rule *rule, const struct weir_limit *spec)
         end = put_span(end, SPAN(CONCURRENT_UNIT));
     else
         end = put_u64(put_span(end, SPAN(";w=")), span_s(spec));
+    if (unit_is_metered(rule->unit))
+        end = put_span(end, rule->unit == UNIT_MONEY ? SPAN(";qu=\"millionths\"") : SPAN(";qu=\"tokens\""));
     rule->text_len = (uint32_t)(end - rule->text);
 }
 
@@ -44,7 +46,7 @@ static struct rule *rule_new(struct weir_limiter *limiter, const struct limit *l
         .kind = (uint8_t)limit->kind,
         .shadow = limit->shadow,
         .hidden = limit->hidden,
-        .counts_requests = limit->counts_requests || limit->kind == WEIR_CONCURRENT,
+        .unit = (uint8_t)(limit->kind == WEIR_CONCURRENT ? UNIT_REQUESTS : limit->unit),
         .reuses_name = limit->origin != 0,
         .refunds = limit->refunds,
         .bans = limit->ban.after != 0,

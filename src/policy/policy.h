@@ -17,7 +17,7 @@
 #define CONCURRENT_UNIT ";qu=\"concurrent-requests\""
 
 enum {
-    RULE_TEXT_SIZE = sizeof "\"\";q=" CONCURRENT_UNIT + CONFIG_NAME_MAX + U64_DIGITS,
+    RULE_TEXT_SIZE = sizeof "\"\";q=" CONCURRENT_UNIT + CONFIG_NAME_MAX + 2 * U64_DIGITS,
     POLICY_BUCKETS = 4096,
 };
 
@@ -28,9 +28,9 @@ struct rule {
     const struct limit *limit;
     uint64_t window_s; /* X-RateLimit-Window */
     uint8_t kind;      /* enum weir_kind */
+    uint8_t unit;      /* enum limit_unit; requests, for a `concurrent` limit */
     bool shadow, hidden, refunds, bans, reuses_name;
-    bool counts_requests; /* as a `concurrent` limit always does */
-    bool per_key_alone;   /* the usual `per` */
+    bool per_key_alone; /* the usual `per` */
     /* Wide on purpose: GCC copies text that it knows to be short with a slow string instruction. */
     uint32_t name_len, text_len;
     char text[RULE_TEXT_SIZE]; /* its item in RateLimit-Policy: "second";q=100;w=10 */

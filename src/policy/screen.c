@@ -20,7 +20,7 @@ void decision_plan_screening(struct decision *decision)
         plan->rules[kept] = rule;
         plan->marks[kept] = plan->marks[at];
         plan->charges[kept] = plan->charges[at];
-        plan->charges[kept].cost = rule->counts_requests ? 1 : decision->cost;
+        plan->charges[kept].cost = rule->unit == UNIT_COST ? decision->cost : 1;
         plan->charges[kept++].flags |= WEIR_PEEK;
     }
     plan->count = kept;

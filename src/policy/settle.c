@@ -54,7 +54,8 @@ static uint64_t quota_rank(const struct plan *plan, size_t index)
     const struct rule *rule = plan->rules[index];
     if (rule->kind == WEIR_CONCURRENT || (plan->charges[index].flags & WEIR_PEEK))
         return 0;
-    return (uint64_t)!rule->shadow << 63 | (uint64_t)!rule->counts_requests << 62 | (rule->window_s + 1);
+    return (uint64_t)!rule->shadow << 63 | (uint64_t)(rule->unit != UNIT_REQUESTS) << 62 |
+           (rule->window_s + 1);
 }
 
 /* Each limit has its own `refund`, but usage has one cost for a request. That follows the limit of highest
@@ -104,7 +105,7 @@ static void settle_cost(struct decision *decision, struct span figure, struct we
         return; /* weir_settle never lowers a cost that it has raised */
     decision->cost = quota_was_refunded(&decision->plan) ? 0 : cost;
     for (size_t at = 0; at < decision->plan.count; at++)
-        if (!decision->plan.rules[at]->counts_requests)
+        if (decision->plan.rules[at]->unit == UNIT_COST)
             settle_charge(decision, at, cost, now);
 }
 

@@ -84,7 +84,7 @@ TEST(a_limit_keeps_every_option)
     assert_span_equal(a->per[2].name, "Email");
     assert_true(limit_refunds(a, 304) && limit_refunds(a, 500) && limit_refunds(a, 599));
     assert_false(limit_refunds(a, 499) || limit_refunds(a, 600));
-    assert_true(a->counts_requests);
+    assert_int_equal(a->unit, UNIT_REQUESTS);
     assert_int_equal(a->ban.max_ns, a->ban.for_ns);
     assert_int_equal(limit_allowance(a, config->default_tier)->size, 50);
     assert_int_equal(limit_allowance(a, production)->size, 200);
