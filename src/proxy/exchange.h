@@ -70,6 +70,10 @@ struct exchange_handler {
      * whether the upstream may have seen the request. Default: exchange_reply_problem. */
     void (*failed)(struct exchange *exchange, enum problem problem);
 
+    /* May put other `fields` and another `body` in place of those of an error that exchange_reply is about to
+     * send. False without memory. Default: they stand. */
+    bool (*restate_error)(struct exchange *exchange, unsigned status, struct span *fields, struct span *body);
+
     /* The client left before it had its whole response. Default: nothing. */
     void (*abandoned)(struct exchange *exchange);
 
@@ -100,6 +104,7 @@ struct exchange {
     bool outlives_client; /* once the request has been read whole, go on without the client */
     bool at_most_once;    /* never sent a second time, whatever its method */
     bool impatient;       /* a client that stops sending has left, even if it might still be reading */
+    bool anonymous;       /* the origin's `set_fields` are left out */
     uint64_t drop;        /* the request's fields that do not go upstream */
     struct buf added;     /* lines that do */
 
@@ -202,6 +207,12 @@ void exchange_fail(struct exchange *exchange, enum problem problem);
 
 /* Reads the rest of the request's body for `request_body` alone. */
 void exchange_skim(struct exchange *exchange);
+
+/* Changes a body that has been gathered whole, and its declared length. It may move. */
+void exchange_edit_body(struct exchange *exchange, struct body_edit edit);
+
+/* Replaces the request's query with one that is no longer. */
+void exchange_shorten_query(struct exchange *exchange, struct span query);
 
 /* Sends the request, without `drop` and with `added`, and streams its body. The upstream must outlive the
  * exchange. Hooks may be called before this returns. */

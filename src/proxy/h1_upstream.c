@@ -330,7 +330,7 @@ static void put_request_head(struct h1_upstream *conn, struct exchange *exchange
     buf_add(out, SPAN(" HTTP/1.1\r\nHost: "));
     buf_add(out, upstream_authority(conn->server, exchange));
     buf_add(out, SPAN("\r\n"));
-    exchange_put_request_fields(exchange, out);
+    exchange_put_request_fields(exchange, &conn->server->origin, out);
     h1_put_framing(out, conn->sending, request->length);
     if (request->websocket)
         buf_add(out, SPAN(H1_UPGRADE_FIELDS));

@@ -206,7 +206,7 @@ static const struct buf *request_lines(struct upstream_server *server, const str
     buf_add(lines, SPAN(":path: "));
     http_put_target(lines, server->prefix, request);
     buf_add(lines, SPAN("\r\n"));
-    exchange_put_request_fields(exchange, lines);
+    exchange_put_request_fields(exchange, &server->origin, lines);
     if (http_has(request, FIELD_CONTENT_LENGTH))
         h1_put_framing(lines, BODY_SIZED, request->length);
     if (http_list_has(http_value(request, FIELD_TE), SPAN("trailers")))

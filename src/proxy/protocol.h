@@ -7,6 +7,9 @@
 #include "proxy/holdings.h"
 
 struct client;
+struct origin;
+
+#define VIA_NAME "weir"
 
 /* Where the request's body goes. */
 enum body_use { BODY_USE_HOLD, BODY_USE_GATHER, BODY_USE_SKIM, BODY_USE_FORWARD };
@@ -83,7 +86,8 @@ void exchange_got_response_end(struct exchange *exchange, struct span trailers);
 void exchange_upstream_drained(struct exchange *exchange);
 
 /* The field lines of a forwarded request or of a response, but for those of the connection and framing. */
-void exchange_put_request_fields(const struct exchange *exchange, struct buf *lines);
+void exchange_put_request_fields(const struct exchange *exchange, const struct origin *origin,
+                                 struct buf *lines);
 void exchange_put_response_fields(struct exchange *exchange, const struct http_head *head, uint64_t drop,
                                   struct span added, struct buf *lines);
 

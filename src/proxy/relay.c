@@ -11,7 +11,6 @@ enum { REPLAY_BYTES = 64 << 10 };
  * for each byte that has come. */
 enum { UNRESERVED_BYTES = 64 << 10 };
 
-#define VIA_NAME "weir"
 enum { MOST_PASSES = 8 };
 
 static void tell_body(struct exchange *exchange, struct span piece, bool last)
@@ -249,20 +248,6 @@ void exchange_cancel_forward(struct exchange *exchange)
     exchange->feeding = false;
     exchange->go_on = NULL;
     exchange->wanted_bytes = 0;
-}
-
-void exchange_put_request_fields(const struct exchange *exchange, struct buf *lines)
-{
-    const struct http_head *request = &exchange->request;
-    const bool drops_expect =
-        http_awaits_continue(request) && (!request->expects_continue || exchange->continued);
-    http_put_fields(lines, request, exchange->drop | (drops_expect ? FIELD_BIT(FIELD_EXPECT) : 0));
-    buf_add(lines, buf_span(&exchange->added));
-    if (request->version == 11)
-        buf_add(lines, SPAN("Via: 1.1 " VIA_NAME "\r\n"));
-    else
-        buf_add(lines,
-                request->version == 10 ? SPAN("Via: 1.0 " VIA_NAME "\r\n") : SPAN("Via: 2 " VIA_NAME "\r\n"));
 }
 
 /* A large body is not copied whole into the upstream's output. */

@@ -144,6 +144,9 @@ void exchange_reply(struct exchange *exchange, unsigned status, struct span fiel
         if (exchange->status)
             exchange->status = (uint16_t)status; /* what the 200 stands for */
         exchange_release(exchange);
+    } else if (status >= 400 && exchange->handler->restate_error &&
+               !exchange->handler->restate_error(exchange, status, &fields, &body)) {
+        exchange_abort(exchange);
     } else {
         send_whole(exchange, status, fields, body);
     }
