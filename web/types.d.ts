@@ -9,10 +9,30 @@ interface Key {
   tier: string;
   limits: Record<string, string>;
   scopes: string[];
+  account_tier?: string;
+  account_suspended?: boolean;
   status: "active" | "expired" | "revoked";
   created_at: string;
   expires_at: string | null;
   grace_until: string | null;
+}
+
+interface Account {
+  name: string;
+  tier: string | null;
+  limits: Record<string, string>;
+  billing_day: number | null;
+  time_zone: string | null;
+  status: "active" | "suspended";
+  active_keys?: number;
+}
+
+interface AccountUsage {
+  account: Account;
+  tier: string;
+  partial: boolean;
+  budgets: Gauge[];
+  usage: Usage;
 }
 
 interface KeyMatches {

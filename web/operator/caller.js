@@ -4,14 +4,14 @@ import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { date, moment } from "../lib/format.js";
 import { gauges } from "../ui/gauges.js";
-import { badge, button, code, heading } from "../ui/parts.js";
+import { badge, button, code, heading, notice } from "../ui/parts.js";
 import { callerReport } from "../ui/report.js";
 import { loadRange, rangePicker } from "../ui/traffic.js";
 import { verdict } from "../ui/verdict.js";
 import { editKey, resetKey, revokeKey, rotateKey } from "./key-actions.js";
 import { changeLimits } from "./key-limits.js";
-import { ownBadges, statusBadge } from "./keys.js";
-import { keyName, keyPath, learnNames, lookUpNames, showCaller } from "./names.js";
+import { ownBadges, statusBadge, tierBadge } from "./keys.js";
+import { keyName, keyPath, learnNames, lookUpNames, showAccount, showCaller } from "./names.js";
 
 /** @param {Key} key */
 function facts(key) {
@@ -22,9 +22,9 @@ function facts(key) {
   ];
   return h(
     "span.facts",
-    [statusBadge(key), badge(key.tier), ownBadges(key), code(key.id)],
+    [statusBadge(key), tierBadge(key), ownBadges(key), code(key.id)],
     key.scopes.map((scope) => badge(`scope ${scope}`)),
-    key.account && h("span.clip.account", { title: key.account }, "Account ", h("bdi", key.account)),
+    key.account && h("span.clip.account", { title: key.account }, "Account ", h("bdi", showAccount(key.account))),
     notes.filter(Boolean).join(" · "),
   );
 }
@@ -61,7 +61,12 @@ export async function keyPage(status, id) {
   return [
     heading(keyName(key), facts(key), rangePicker()),
     key.status !== "revoked" && actions(status, standing),
-    key.status === "active" && [verdict(standing, showCaller), gauges(standing.verdict.limits, raise)],
+    key.status === "active" && [
+      key.account_suspended
+        ? notice("bad", "This key gets 403: its account, ", showAccount(key.account), ", is suspended.")
+        : verdict(standing, showCaller),
+      gauges(standing.verdict.limits, raise),
+    ],
     callerReport(usage, part.usage),
   ];
 }

@@ -22,13 +22,17 @@ const GRACES = [
  * @returns {Promise<KeyPreview>} */
 export const preview = (key, fields) => send("POST", withQuery("v1/key-preview", { id: key?.id }), fields);
 
-/** @param {Status} status @param {string} value @param {boolean} [autofocus] */
-export function tierField(status, value, autofocus) {
-  const options = status.tiers.map(({ name, limits }) => [
+/** @param {Status} status */
+export const tierOptions = (status) =>
+  status.tiers.map(({ name, limits }) => [
     name,
     limits.length > 0 ? `${name} (${limits.map(rate).join(" and ")})` : name,
   ]);
-  return h("div", { key: "tier" }, field("Tier", select({ name: "tier", value, autofocus }, options)));
+
+/** @param {Status} status @param {string} value @param {boolean} [autofocus] */
+export function tierField(status, value, autofocus) {
+  const control = select({ name: "tier", value, autofocus }, tierOptions(status));
+  return h("div", { key: "tier" }, field("Tier", control));
 }
 
 /** @param {Key} [key] */

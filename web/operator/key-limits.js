@@ -9,10 +9,10 @@ import { keyPath, named } from "./names.js";
 import { refusalNotice, refusing, report } from "./remedies.js";
 
 /** Starts the name of a rate's field, which must not be mistaken for the tier's. */
-const RATE = "limit:";
+export const RATE = "limit:";
 
 /** @param {import("../ui/dialog.js").Edits} edits */
-function changes({ tier, ...rates }) {
+export function limitChanges({ tier, ...rates }) {
   const limits = Object.entries(rates).map(([name, rate]) => [name.slice(RATE.length), rate || null]);
   return { tier, limits: Object.fromEntries(limits) };
 }
@@ -34,7 +34,7 @@ function rateField(key, rate, { edits, revise }, autofocus) {
   /** @param {string} factor */
   const multiply = (factor) =>
     revise(async ({ tier, [name]: typed }) => {
-      const { rates } = await preview(key, changes({ tier, ...(typed !== undefined && { [name]: typed }) }));
+      const { rates } = await preview(key, limitChanges({ tier, ...(typed !== undefined && { [name]: typed }) }));
       return { [name]: rates.find((other) => other.name === rate.name)?.times[factor] ?? "" };
     });
   return h(
@@ -60,7 +60,7 @@ export function changeLimits(status, key, focus) {
   openDialog({
     title: ["Limits of ", named(key)],
     action: "Apply",
-    look: async (edits) => ({ ...(await preview(key, changes(edits))), gauges: await refusals }),
+    look: async (edits) => ({ ...(await preview(key, limitChanges(edits))), gauges: await refusals }),
     body: (view) => {
       const { edits, facts, doubt } = view;
       if (!facts) return doubt ? notice("bad", doubt) : muted("Loading…");
@@ -69,6 +69,8 @@ export function changeLimits(status, key, focus) {
           .filter(({ remedies }) => !remedies.includes("raise"))
           .map(refusalNotice),
         tierField(status, edits.tier ?? facts.tier, !facts.rates.some(({ name }) => name === focus)),
+        key.account_tier &&
+          h("small.warning", { key: "account" }, `The tier in force is its account's, ${key.account_tier}.`),
         facts.rates.map((rate) => rateField(key, rate, view, rate.name === focus)),
         h(
           "small",
@@ -80,7 +82,7 @@ export function changeLimits(status, key, focus) {
     },
     submit: async (edits) => {
       if (Object.keys(edits).length === 0) return;
-      await send("PATCH", keyPath(key.id), changes(edits));
+      await send("PATCH", keyPath(key.id), limitChanges(edits));
       return report(key, ["The new limits of ", named(key), " are in force."]);
     },
   });

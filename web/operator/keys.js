@@ -1,79 +1,32 @@
 import { send } from "../lib/api.js";
-import { find, h } from "../lib/dom.js";
+import { h } from "../lib/dom.js";
 import { date, moment, number, plural } from "../lib/format.js";
-import { adjust, linkTo, place } from "../lib/place.js";
-import { badge, button, code, empty, heading, input, muted, select, table } from "../ui/parts.js";
+import { place } from "../lib/place.js";
+import { badge, button, code, empty, heading, muted, notice, table } from "../ui/parts.js";
 import { createKey } from "./key-actions.js";
 import { changeLimits } from "./key-limits.js";
-import { learnNames, showCaller } from "./names.js";
+import { clearAll, filters, PAGE_SIZE, pageLinks, searched } from "./list.js";
+import { learnNames, showAccount, showCaller } from "./names.js";
 
-const PAGE_SIZE = 50;
-const TYPING_MS = 200;
-let typingTimer = 0;
-
-/** Any text may be an imported secret, so unlike the filters it stays out of the address bar and the history. */
-let search = "";
-
-export function forgetSearch() {
-  search = "";
-}
-
-/** A link may bring a search along. */
-function takeSearch() {
-  const { path, query } = place();
-  if (query.search === undefined) return;
-  search = query.search;
-  history.replaceState(null, "", linkTo(path, { ...query, search: null }));
-}
-
-/** @param {Key} key */
+/** @param {Key | Account} key */
 export const statusBadge = (key) =>
-  badge(key.status, { active: "good", expired: "warn", revoked: "bad" }[key.status]);
+  badge(key.status, { active: "good", expired: "warn", revoked: "bad", suspended: "bad" }[key.status]);
 
-/** The rates that it has in place of its tier's. @param {Key} key */
+/** The tier in force. @param {Key} key */
+export const tierBadge = (key) => badge(key.account_tier ? `${key.account_tier}, by its account` : key.tier);
+
+/** The rates that it has in place of its tier's. @param {Key | Account} key */
 export const ownBadges = (key) =>
   Object.entries(key.limits).map(([name, rate]) => badge(`own ${name} ${rate}`, "own"));
 
-/** @typedef {{target: HTMLInputElement}} Input */
-
-/** @param {Status} status @param {Record<string, string>} query */
-function filters(status, query) {
-  const onsearch = (/** @type {Input} */ { target }) => {
-    search = target.value;
-    clearTimeout(typingTimer);
-    typingTimer = setTimeout(() => target.isConnected && adjust({ cursor: null }), TYPING_MS);
-  };
-  /** @param {string} name @param {string} label */
-  const filter = (name, label) => ({
-    "aria-label": label,
-    value: query[name] ?? "",
-    onchange: (/** @type {Input} */ { target }) => adjust({ [name]: target.value, cursor: null }),
-  });
-  return h(
-    "div.filters",
-    { role: "search" },
-    input({
-      type: "search",
-      "aria-label": "Search keys",
-      placeholder: "Search by name, account, id or secret",
-      value: search,
-      oninput: onsearch,
-    }),
-    select(filter("tier", "Tier"), [["", "Any tier"], ...status.tiers.map(({ name }) => [name])]),
-    select(filter("status", "Status"), [["", "Any status"], ["active"], ["expired"], ["revoked"]]),
-  );
-}
-
 /** @param {Status} status @param {Key[]} keys */
-function keyTable(status, keys) {
+export function keyTable(status, keys, withAccounts = true) {
   return table(keys, (key) => key.id, [
     ["Key", (key) => [showCaller(key.id), key.name && h("small.muted", code(key.id))], "name"],
-    [
-      "Account",
-      (key) => (key.account ? h("p.brief", { title: key.account }, key.account) : muted("none")),
-      "account",
-    ],
-    ["Tier", (key) => h("span.facts", badge(key.tier), ownBadges(key))],
+    withAccounts
+      ? ["Account", (key) => (key.account ? h("p.brief", showAccount(key.account)) : muted("none")), "account"]
+      : undefined,
+    ["Tier", (key) => h("span.facts", tierBadge(key), ownBadges(key))],
     ["Status", statusBadge, "tight"],
     ["Created", (key) => muted(date(key.created_at)), "tight spare"],
     ["Expires", (key) => muted(key.expires_at ? moment(key.expires_at) : "never"), "tight spare"],
@@ -84,11 +37,6 @@ function keyTable(status, keys) {
       "tight figure",
     ],
   ]);
-}
-
-function clearAll() {
-  forgetSearch();
-  adjust({ tier: null, status: null, cursor: null });
 }
 
 /** @param {Wanted} wanted */
@@ -113,13 +61,7 @@ function noKeys(wanted) {
       );
 }
 
-/** The link that turned the page may be gone from the next one, and would take the focus with it. */
-function toTop() {
-  scrollTo(0, 0);
-  find("h1").focus();
-}
-
-/** @typedef {{search?: string, tier?: string, status?: string}} Wanted */
+/** @typedef {{search?: string, tier?: string, status?: string, account?: string}} Wanted */
 
 /** @param {Wanted} wanted @param {number} limit @param {string} [cursor] @returns {Promise<KeyMatches>} */
 const findKeys = (wanted, limit, cursor) => send("POST", "v1/key-search", { ...wanted, limit, cursor });
@@ -133,10 +75,14 @@ function matchCount(status, { matches, more_match: more, by_secret: bySecret }) 
 
 /** @param {Status} status */
 export async function keysPage(status) {
-  takeSearch();
+  const search = searched();
   const { query } = place();
-  const kept = { tier: query.tier || undefined, status: query.status || undefined };
-  const wanted = { ...kept, search: search.trim() || undefined };
+  const kept = {
+    tier: query.tier || undefined,
+    status: query.status || undefined,
+    account: query.account || undefined,
+  };
+  const wanted = { ...kept, search };
   const isFiltered = Object.values(wanted).some(Boolean);
   const page = findKeys(wanted, PAGE_SIZE, query.cursor);
   const [{ keys, next }, first] = await Promise.all([
@@ -145,21 +91,20 @@ export async function keysPage(status) {
   ]);
   learnNames(keys);
 
-  /** @param {string} label @param {string | null} cursor */
-  const pageLink = (label, cursor) =>
-    h("a.button", { href: linkTo("/keys", { ...kept, cursor }), onclick: toTop }, label);
   return [
     heading(
       "Keys",
       h("span", { role: "status" }, isFiltered ? matchCount(status, first) : plural(status.keys, "key")),
       button("Create key", () => createKey(status), { class: "primary" }),
     ),
+    kept.account &&
+      notice("", "Only the keys of ", showAccount(kept.account), ". ", button("Show all", clearAll, { class: "small" })),
     h(
       "section.card",
       { "aria-label": "Keys" },
-      filters(status, query),
+      filters(status, "Search keys", "Search by name, account, id or secret", ["active", "expired", "revoked"]),
       keys.length > 0 ? keyTable(status, keys) : noKeys(wanted),
     ),
-    h("div.tools", query.cursor && pageLink("Newest", null), next && pageLink("Older", next)),
+    pageLinks(kept, next),
   ];
 }

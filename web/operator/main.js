@@ -5,9 +5,11 @@ import { h } from "../lib/dom.js";
 import { linkTo, place } from "../lib/place.js";
 import { code, empty, notice } from "../ui/parts.js";
 import { start } from "../ui/shell.js";
+import { accountPage, accountsPage } from "./accounts.js";
 import { callerPage, keyPage } from "./caller.js";
-import { forgetSearch, keysPage } from "./keys.js";
+import { keysPage } from "./keys.js";
 import { limitsPage } from "./limits.js";
+import { forgetSearch } from "./list.js";
 import { overviewPage } from "./overview.js";
 import { refusalsPage } from "./refusals.js";
 
@@ -17,15 +19,20 @@ const TOKEN_ITEM = "weir-token";
 const SECTIONS = {
   "/": { label: "Overview", page: overviewPage },
   "/keys": { label: "Keys", page: keysPage },
+  "/accounts": { label: "Accounts", page: accountsPage },
   "/refusals": { label: "Refusals", page: refusalsPage },
   "/limits": { label: "Limits", page: limitsPage },
 };
+
+let shownKind = "";
 
 /** @param {Status} status */
 function page(status) {
   const { path } = place();
   const [, kind, id] = path.split("/");
-  if (kind !== "keys") forgetSearch();
+  if (kind !== shownKind) forgetSearch();
+  shownKind = kind;
+  if (kind === "accounts" && id) return accountPage(status, decodeURIComponent(id));
   if (kind === "keys" && id) return keyPage(status, decodeURIComponent(id));
   if (kind === "callers" && id) return callerPage(decodeURIComponent(id));
   if (Object.hasOwn(SECTIONS, path)) return SECTIONS[path].page(status);

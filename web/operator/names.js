@@ -22,6 +22,13 @@ export const named = (key) => h("bdi", keyName(key));
 /** @param {string} id */
 export const keyPath = (id) => `v1/keys/${encodeURIComponent(id)}`;
 
+/** @param {string} name */
+export const accountPath = (name) => `v1/accounts/${encodeURIComponent(name)}`;
+
+/** @param {string} name */
+export const showAccount = (name) =>
+  h("a.caller", { href: linkTo(`/accounts/${encodeURIComponent(name)}`), title: name }, name);
+
 /** @param {(Key | null)[]} keys */
 export function learnNames(keys) {
   if (names.size > NAMES_KEPT) names.clear();

@@ -24,7 +24,7 @@ function whenToRetry(gauge) {
 }
 
 /** What the operator can do about a budget. @param {Gauge} gauge */
-export function remedy({ remedies, retry_after_lift: afterLift }) {
+export function remedy({ remedies, per, address, retry_after_lift: afterLift }) {
   if (remedies.includes("lift")) {
     const still = afterLift > 0 ? `, though the limit then still refuses for ${wait(afterLift)}` : "";
     const reset = remedies.includes("reset") ? " Resetting the key ends both." : "";
@@ -34,6 +34,10 @@ export function remedy({ remedies, retry_after_lift: afterLift }) {
   if (remedies.includes("raise")) return `Raising the key's limit${reset ? ", or a reset," : ""} would help.`;
   const tier = remedies.includes("tier");
   if (reset) return `A reset would help, ${tier ? "another tier, " : ""}or a higher limit in the configuration.`;
+  if (per.split(/, ?/).includes("account") && !address) {
+    const other = tier ? " A tier with a higher rate would too." : "";
+    return `Raising or resetting a key does not help. Raising or resetting its account would.${other}`;
+  }
   if (tier)
     return "Raising or resetting a key does not help. A tier with a higher rate would, or a higher limit in the configuration.";
   const waiting = remedies.includes("wait") ? "waiting, or " : "";
