@@ -277,6 +277,7 @@ struct config *config_parse(const struct config_source *source, struct span text
     arena_free(scratch);
     buf_fini(&r.declared);
     buf_fini(&r.upstreams);
+    buf_fini(&r.variables);
     buf_fini(&r.overlapping);
     if (ok)
         return r.config;

@@ -174,6 +174,7 @@ enum segment_kind { SEGMENT_LITERAL, SEGMENT_PARAM, SEGMENT_REST };
 struct segment {
     enum segment_kind kind;
     struct span text; /* a literal, percent-decoded and in its written case; or the name within {} */
+    struct span prefix, suffix; /* what stands before and after the {}, in the same form as a literal */
 };
 
 struct pattern {
@@ -187,11 +188,16 @@ struct pattern {
 struct route {
     const struct pattern *patterns;
     size_t pattern_count;
+    const struct route_conditions *conditions; /* NULL without `when` or `unless` */
+    const struct span *scopes;                 /* the caller needs any one of them */
+    size_t scope_count;
+    const char *scope_refusal; /* what a caller with none of them is told */
     struct limits limits;
     enum auth_mode auth;
     enum idempotency_mode idempotency;
     bool has_cost, has_exempt;
-    bool exempt;
+    bool has_deny;
+    bool exempt, deny;
     bool hidden; /* from key holders */
     uint32_t cost;
     struct span cost_header; /* in lower case, or empty */

@@ -14,6 +14,14 @@ struct pricing {
     size_t route; /* its position; route_count for the top level */
 };
 
+/* Some limits, and the requests that meet them. */
+struct reach {
+    struct limits limits;
+    const struct pattern *pattern;
+    const struct route *route; /* NULL unless they are a route's */
+    const struct tier *tier;   /* NULL for any */
+};
+
 static const struct segment REST = {.kind = SEGMENT_REST};
 static const struct pattern EVERYTHING = {.segments = &REST, .segment_count = 1};
 
@@ -25,44 +33,64 @@ static bool route_covers(const struct route *route, const struct pattern *a, con
     return false;
 }
 
-/* Whether any request that matches `where` is asked this cost, rather than an earlier route's or none. */
-static bool is_asked(const struct config *config, const struct pricing *pricing, const struct pattern *where)
+static const struct route *route_of(const struct config *config, const struct pricing *pricing)
 {
-    if (!pattern_overlaps(pricing->pattern, where))
+    static const struct route TOP_LEVEL;
+    return pricing->route < config->route_count ? &config->routes[pricing->route] : &TOP_LEVEL;
+}
+
+/* Whether any request of the tier's within the reach is asked this cost, rather than an earlier route's or
+ * none. */
+static bool is_asked(const struct config *config, const struct pricing *pricing, const struct reach *reach,
+                     const struct tier *tier)
+{
+    if (!pattern_overlaps(pricing->pattern, reach->pattern))
         return false;
     for (size_t i = 0; i < pricing->route; i++) {
         const struct route *earlier = &config->routes[i];
-        if ((earlier->has_cost || earlier->exempt) && route_covers(earlier, pricing->pattern, where))
+        if ((earlier->has_cost || earlier->exempt || earlier->deny) &&
+            route_covers(earlier, pricing->pattern, reach->pattern) &&
+            (route_implies(route_of(config, pricing), tier, earlier) ||
+             route_implies(reach->route, tier, earlier)))
             return false;
     }
     return true;
 }
 
-/* A tier that is there for anonymous callers need not afford what only a key may ask for. */
-static bool can_ask(const struct config *config, const struct pricing *pricing, const struct tier *tier)
+/* A tier that is there for anonymous callers need not afford what only a key may ask for. Nothing says which
+ * tier the accounts that a route names are in. */
+static bool can_ask(const struct config *config, const struct route *route, const struct reach *reach,
+                    const struct limit *limit, const struct tier *tier)
 {
-    const enum auth_mode own =
-        pricing->route < config->route_count ? config->routes[pricing->route].auth : AUTH_UNSET;
-    return tier != config->anonymous_tier || tier == config->default_tier ||
-           (own ? own : config->auth) != AUTH_REQUIRED;
+    if (!route_takes_tier(route, tier) || (reach->route && !route_takes_tier(reach->route, tier)))
+        return false;
+    if (route->conditions && route->conditions->names_callers && (reach->tier || limit->by_tier))
+        return false;
+    const bool needs_key = route->scope_count || (route->auth ? route->auth : config->auth) == AUTH_REQUIRED;
+    return tier != config->anonymous_tier || tier == config->default_tier || !needs_key;
 }
 
-/* `limits` apply to requests that match `where`, from callers of `only`, or of any tier if that is NULL. */
-static bool check_fit(struct reader *r, const struct pricing *pricing, struct limits limits,
-                      const struct pattern *where, const struct tier *only)
+/* The first tier that is asked more than the limit could ever give it, or NULL. */
+static const struct tier *find_misfit(const struct config *config, const struct pricing *pricing,
+                                      const struct reach *reach, const struct limit *limit)
 {
-    for (size_t i = 0; i < limits.count; i++) {
-        const struct limit *limit = limits.at[i];
-        const struct tier *tier = only ? only : r->config->tiers;
-        const struct tier *end = tier + (only ? 1 : r->config->tier_count);
-        while (tier < end && (pricing->cost <= limit_highest_cost(limit, limit_allowance(limit, tier)) ||
-                              !can_ask(r->config, pricing, tier)))
-            tier++;
-        if (tier == end)
+    const struct tier *tier = reach->tier ? reach->tier : config->tiers;
+    for (const struct tier *end = tier + (reach->tier ? 1 : config->tier_count); tier < end; tier++)
+        if (pricing->cost > limit_highest_cost(limit, limit_allowance(limit, tier)) &&
+            can_ask(config, route_of(config, pricing), reach, limit, tier) &&
+            is_asked(config, pricing, reach, tier))
+            return tier;
+    return NULL;
+}
+
+static bool check_fit(struct reader *r, const struct pricing *pricing, struct reach reach)
+{
+    for (size_t i = 0; i < reach.limits.count; i++) {
+        const struct limit *limit = reach.limits.at[i];
+        const struct tier *tier = find_misfit(r->config, pricing, &reach, limit);
+        if (!tier)
             continue;
-        if (!is_asked(r->config, pricing, where))
-            return true;
-        bool named = only || limit->by_tier;
+        bool named = reach.tier || limit->by_tier;
         return reader_fail(r, pricing->node,
                            "%" PRIu32 " could never fit the limit \"%s\"%s%s, which takes at most %" PRIu64
                            "; lower the cost, raise that limit's %s, or give it `counts: requests`",
@@ -72,6 +100,14 @@ static bool check_fit(struct reader *r, const struct pricing *pricing, struct li
                            limit_size_name(limit) ? limit_size_name(limit) : "count");
     }
     return true;
+}
+
+/* Whether requests that meet the conditions of one are bound to meet the other's, but for the tier. Routes
+ * that look at different things, such as a host and a header, may well be meant for different requests. */
+static bool are_met_together(const struct route *a, const struct route *b)
+{
+    return route_implies(a, NULL, b) || route_implies(b, NULL, a) || a->conditions->by_tier_alone ||
+           b->conditions->by_tier_alone;
 }
 
 static bool find_overlapping(struct reader *r, const struct node *node, const struct pattern *pattern)
@@ -91,42 +127,61 @@ static bool check_cost(struct reader *r, const struct pricing *pricing)
     if (pricing->cost <= 1)
         return true;
     EACH_OVERLAPPING (entry, r)
-        if (!check_fit(r, pricing, entry->route->limits, entry->pattern, NULL))
+        if (entry->route->limits.count && are_met_together(route_of(config, pricing), entry->route) &&
+            !check_fit(r, pricing, (struct reach){entry->route->limits, entry->pattern, entry->route, NULL}))
             return false;
-    for (size_t i = 0; i < config->tier_count; i++)
-        if (!check_fit(r, pricing, config->tiers[i].limits, &EVERYTHING, &config->tiers[i]))
+    for (const struct tier *tier = config->tiers; tier < config->tiers + config->tier_count; tier++)
+        if (!check_fit(r, pricing, (struct reach){tier->limits, &EVERYTHING, NULL, tier}))
             return false;
-    return check_fit(r, pricing, config->limits, &EVERYTHING, NULL);
+    return check_fit(r, pricing, (struct reach){config->limits, &EVERYTHING, NULL, NULL});
 }
 
 static size_t count_literals(const struct pattern *pattern)
 {
     size_t count = pattern->method.len > 0;
     for (size_t i = 0; i < pattern->segment_count; i++)
-        count += pattern->segments[i].kind == SEGMENT_LITERAL;
+        count += segment_has_fixed_part(&pattern->segments[i]);
     return count;
 }
 
-/* Whether a request that matches `pattern` meets at most `room` limits of routes. Only overlapping patterns
- * with no more literals than this one are counted; the others get their own turn. Otherwise a catch-all would
- * be charged with the limits of every route, though no request can match them all. */
-static bool has_room(const struct reader *r, const struct pattern *pattern, size_t room)
+struct met_limits {
+    const struct limit *at[CONFIG_LIMITS_PER_REQUEST];
+    size_t count, room;
+};
+
+static bool add_met(struct met_limits *met, struct limits limits)
 {
-    const struct limit *met[CONFIG_LIMITS_PER_REQUEST];
-    size_t count = 0;
+    for (size_t i = 0; i < limits.count; i++) {
+        size_t at = 0;
+        while (at < met->count && met->at[at] != limits.at[i])
+            at++;
+        if (at == met->room)
+            return false;
+        met->at[at] = limits.at[i];
+        met->count += at == met->count;
+    }
+    return true;
+}
+
+/* Whether a request that matches the route by `pattern` meets at most `room` limits of routes. Only
+ * overlapping patterns with no more literals than this one are counted; the others get their own turn.
+ * Otherwise a catch-all would be charged with the limits of every route, though no request can match them
+ * all. Likewise, routes with other conditions are added only one at a time. */
+static bool has_room(const struct reader *r, const struct route *route, const struct pattern *pattern,
+                     size_t room)
+{
+    struct met_limits met = {.room = room};
+    const size_t literals = count_literals(pattern);
+    EACH_OVERLAPPING (entry, r)
+        if (count_literals(entry->pattern) <= literals && route_implies(route, NULL, entry->route) &&
+            !add_met(&met, entry->route->limits))
+            return false;
     EACH_OVERLAPPING (entry, r) {
-        const struct route *route = entry->route;
-        size_t limit_count =
-            count_literals(entry->pattern) <= count_literals(pattern) ? route->limits.count : 0;
-        for (size_t i = 0; i < limit_count; i++) {
-            size_t at = 0;
-            while (at < count && met[at] != route->limits.at[i])
-                at++;
-            if (at == room)
-                return false;
-            met[at] = route->limits.at[i];
-            count += at == count;
-        }
+        if (met.count + entry->route->limits.count <= room || count_literals(entry->pattern) > literals)
+            continue;
+        struct met_limits with = met;
+        if (!add_met(&with, entry->route->limits) && !routes_exclude(route, entry->route))
+            return false;
     }
     return true;
 }
@@ -152,7 +207,7 @@ bool check_coverage(struct reader *r, const struct node *root)
                 break;
             if (!find_overlapping(r, node, pattern))
                 return false;
-            if (route->limits.count && !has_room(r, pattern, CONFIG_LIMITS_PER_REQUEST - always))
+            if (route->limits.count && !has_room(r, route, pattern, CONFIG_LIMITS_PER_REQUEST - always))
                 return reader_fail(r, node_get(node, SPAN("limits")), TOO_MANY, CONFIG_LIMITS_PER_REQUEST);
             if (!check_cost(r, &(struct pricing){node_get(node, SPAN("cost")), route->cost, pattern, i}))
                 return false;

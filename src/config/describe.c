@@ -1,6 +1,7 @@
 #include "config/describe.h"
 
 #include "base/clock.h"
+#include "config/condition.h"
 #include "config/limit.h"
 #include "http/message.h"
 
@@ -303,6 +304,19 @@ static void add_gateway(struct buf *out, const struct config *config)
                    config->store.nodes[i].host, config->store.nodes[i].port);
 }
 
+static void add_access(struct buf *out, const struct config *config, const struct route *route)
+{
+    if (route->conditions && route->conditions->by_body && config->decisions)
+        buf_printf(out,
+                   "  /forward-auth sees no body, so it takes any request that may have one as ambiguous\n");
+    if (route->has_deny)
+        buf_printf(out, "  %s\n", route->deny ? "denied, with 403" : "not denied by any later route");
+    for (size_t i = 0; i < route->scope_count; i++)
+        buf_printf(out, "%s%.*s", i ? " or " : "  the caller needs the scope ", SPAN_ARG(route->scopes[i]));
+    if (route->scope_count)
+        buf_add_char(out, '\n');
+}
+
 static void add_route(struct buf *out, const struct config *config, const struct route *route)
 {
     for (size_t i = 0; i < route->pattern_count; i++) {
@@ -310,7 +324,12 @@ static void add_route(struct buf *out, const struct config *config, const struct
         buf_printf(out, "%s%.*s%s%.*s", i ? ", " : "\nRoute ", SPAN_ARG(pattern->method),
                    pattern->method.len ? " " : "", SPAN_ARG(pattern->path));
     }
+    if (route->conditions) {
+        buf_printf(out, ", ");
+        route_describe_conditions(out, route, false);
+    }
     buf_add_char(out, '\n');
+    add_access(out, config, route);
     add_settings(out, route);
     if (route->hidden)
         buf_printf(out, "  hidden from key holders\n");

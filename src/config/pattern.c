@@ -18,21 +18,6 @@ static bool check_method(struct span method, struct error *error)
            error_set(error, "the method looks mistyped; %s", suggestion_text(&suggestion));
 }
 
-static bool parse_param(struct span text, const struct pattern *pattern, struct segment *segment,
-                        struct error *error)
-{
-    struct span name = text.len > 2 ? span_skip(span_take(text, text.len - 1), 1) : SPAN("");
-    if (text.ptr[0] != '{' || text.ptr[text.len - 1] != '}' || !name_is_valid(name) ||
-        span_has_any(name, "."))
-        return error_set(error, "a placeholder is a whole segment with a plain name; write /items/{id}, or "
-                                "/items/* for the rest of the path");
-    for (size_t i = 0; i < pattern->segment_count; i++)
-        if (pattern->segments[i].kind == SEGMENT_PARAM && span_equal(pattern->segments[i].text, name))
-            return error_set(error, "a placeholder's name is repeated; give each its own");
-    *segment = (struct segment){SEGMENT_PARAM, name};
-    return true;
-}
-
 /* OData and FHIR really have segments that start with a dollar. */
 static bool is_dollar_word(struct span text)
 {
@@ -93,16 +78,43 @@ static const char *foreign_syntax(struct span text)
     return NULL;
 }
 
+/* `decoded` is as long as `text`. */
+static struct span decode_into(char *decoded, struct span text)
+{
+    size_t len = 0;
+    while (text.len)
+        decoded[len++] = percent_next(&text);
+    return (struct span){decoded, len};
+}
+
+static bool parse_param(struct span text, char *decoded, const struct pattern *pattern,
+                        struct segment *segment, struct error *error)
+{
+    struct span suffix = text;
+    const struct span prefix = span_cut(&suffix, '{');
+    const bool is_closed = span_has_any(suffix, "}");
+    const struct span name = span_cut(&suffix, '}');
+    if (!is_closed || !name_is_valid(name) || span_has_any(name, ".") || span_has_any(prefix, "}*") ||
+        span_has_any(suffix, "{}*") || span_equal(suffix, SPAN("+")) || span_equal(suffix, SPAN("...")))
+        return error_set(error, "a segment takes one placeholder, with a plain name; write /items/{id} or "
+                                "/items/{id}.csv, or /items/* for the rest of the path");
+    const char *foreign = foreign_syntax(text);
+    if (foreign)
+        return error_set(error, "%s", foreign);
+    if (pattern_placeholder(pattern, name))
+        return error_set(error, "a placeholder's name is repeated; give each its own");
+    *segment = (struct segment){SEGMENT_PARAM, name, decode_into(decoded, prefix),
+                                decode_into(decoded + prefix.len, suffix)};
+    return true;
+}
+
 static bool parse_literal(struct span text, char *decoded, struct segment *segment, struct error *error)
 {
     const char *foreign = text.len ? foreign_syntax(text) : NULL;
     if (foreign)
         return error_set(error, "%s", foreign);
-    size_t len = 0;
-    while (text.len)
-        decoded[len++] = percent_next(&text);
-    *segment = (struct segment){SEGMENT_LITERAL, {decoded, len}};
-    if (!len || span_equal(segment->text, SPAN(".")) || span_equal(segment->text, SPAN("..")))
+    *segment = (struct segment){SEGMENT_LITERAL, .text = decode_into(decoded, text)};
+    if (!text.len || span_equal(segment->text, SPAN(".")) || span_equal(segment->text, SPAN("..")))
         return error_set(error, "write the path without //, /./ or /../; those spellings are matched anyway");
     return true;
 }
@@ -125,7 +137,7 @@ static bool parse_path(struct span path, struct segment *segments, char *decoded
         struct segment *segment = &segments[pattern->segment_count];
         struct span text = span_cut(&rest, '/');
         if (span_has_any(text, "{}")) {
-            if (!parse_param(text, pattern, segment, error))
+            if (!parse_param(text, decoded + (text.ptr - path.ptr), pattern, segment, error))
                 return false;
         } else if (span_has_any(text, "*")) {
             if (text.len > 1 || rest.len)
@@ -188,14 +200,51 @@ struct span pattern_literal(const struct pattern *pattern, size_t index)
     return literal ? pattern->segments[index].text : SPAN("");
 }
 
+const struct segment *pattern_placeholder(const struct pattern *pattern, struct span name)
+{
+    for (size_t i = 0; i < pattern->segment_count; i++)
+        if (pattern->segments[i].kind == SEGMENT_PARAM && span_equal(pattern->segments[i].text, name))
+            return &pattern->segments[i];
+    return NULL;
+}
+
+/* Past a pattern's end, it is a bare placeholder. */
+static const struct segment *segment_at(const struct pattern *pattern, size_t index)
+{
+    static const struct segment ANY = {.kind = SEGMENT_PARAM};
+    return index < pattern_length(pattern) ? &pattern->segments[index] : &ANY;
+}
+
+static bool span_iends(struct span text, struct span end)
+{
+    return text.len >= end.len && span_iequal(span_skip(text, text.len - end.len), end);
+}
+
+static bool segment_covers(const struct segment *wide, const struct segment *narrow)
+{
+    if (wide->kind == SEGMENT_LITERAL)
+        return narrow->kind == SEGMENT_LITERAL && span_iequal(wide->text, narrow->text);
+    if (narrow->kind == SEGMENT_LITERAL)
+        return span_istarts(narrow->text, wide->prefix) &&
+               span_iends(span_skip(narrow->text, wide->prefix.len), wide->suffix);
+    return span_istarts(narrow->prefix, wide->prefix) && span_iends(narrow->suffix, wide->suffix);
+}
+
+static bool segments_overlap(const struct segment *a, const struct segment *b)
+{
+    if (a->kind == SEGMENT_LITERAL || b->kind == SEGMENT_LITERAL)
+        return segment_covers(a, b) || segment_covers(b, a);
+    return (span_istarts(a->prefix, b->prefix) || span_istarts(b->prefix, a->prefix)) &&
+           (span_iends(a->suffix, b->suffix) || span_iends(b->suffix, a->suffix));
+}
+
 bool pattern_overlaps(const struct pattern *a, const struct pattern *b)
 {
     if ((pattern_length(a) < pattern_length(b) && !pattern_is_open(a)) ||
         (pattern_length(b) < pattern_length(a) && !pattern_is_open(b)))
         return false;
     for (size_t i = 0; i < a->segment_count; i++)
-        if (pattern_literal(a, i).len && pattern_literal(b, i).len &&
-            !span_iequal(pattern_literal(a, i), pattern_literal(b, i)))
+        if (!segments_overlap(segment_at(a, i), segment_at(b, i)))
             return false;
     return method_covers(a->method, b->method) || method_covers(b->method, a->method);
 }
@@ -206,11 +255,9 @@ bool pattern_covers(const struct pattern *wide, const struct pattern *a, const s
     if (pattern_is_open(wide) ? pattern_length(wide) > length
                               : pattern_length(wide) != length || (pattern_is_open(a) && pattern_is_open(b)))
         return false;
-    for (size_t i = 0; i < wide->segment_count; i++) {
-        struct span literal = pattern_literal(wide, i);
-        if (literal.len && !span_iequal(literal, pattern_literal(a, i)) &&
-            !span_iequal(literal, pattern_literal(b, i)))
+    for (size_t i = 0; i < wide->segment_count; i++)
+        if (!segment_covers(segment_at(wide, i), segment_at(a, i)) &&
+            !segment_covers(segment_at(wide, i), segment_at(b, i)))
             return false;
-    }
     return method_covers(wide->method, a->method) || method_covers(wide->method, b->method);
 }

@@ -1,4 +1,4 @@
-/* A route's `match`: reading one, and comparing two. Matching requests is policy's. */
+/* A route's `match`: reading one, and comparing two. Matching requests is in routes/. */
 #pragma once
 
 #include "config/config.h"
@@ -14,6 +14,15 @@ size_t pattern_length(const struct pattern *pattern);
 
 /* What the segment at `index` must be, or an empty span for anything. */
 struct span pattern_literal(const struct pattern *pattern, size_t index);
+
+/* Its segment with {name}, or NULL. */
+const struct segment *pattern_placeholder(const struct pattern *pattern, struct span name);
+
+/* Whether it is a literal, or has one beside its placeholder. */
+static inline bool segment_has_fixed_part(const struct segment *segment)
+{
+    return segment->kind == SEGMENT_LITERAL || segment->prefix.len || segment->suffix.len;
+}
 
 /* Whether some request matches both. */
 bool pattern_overlaps(const struct pattern *a, const struct pattern *b);

@@ -1,5 +1,6 @@
 /* Tiers and the other sets of limits, and which of those with one name share a budget. */
 #include "base/hash.h"
+#include "config/condition.h"
 #include "config/limit.h"
 #include "config/names.h"
 #include "config/sections.h"
@@ -81,7 +82,8 @@ static uint32_t origin_of(const struct route *route)
 {
     if (!route || !route->pattern_count)
         return 1;
-    return (uint32_t)hash_span(route->patterns->path, hash_span(route->patterns->method, 0)) | 2;
+    const uint64_t seed = route->conditions ? route->conditions->fingerprint : 0;
+    return (uint32_t)hash_span(route->patterns->path, hash_span(route->patterns->method, seed)) | 2;
 }
 
 static bool check_origin(struct reader *r, const struct node *entry, const struct limit *limit)

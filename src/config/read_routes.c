@@ -2,7 +2,7 @@
 #include "config/route_tree.h"
 #include "config/sections.h"
 
-enum { MAX_PATTERNS = 4096 }; /* over all routes */
+enum { MAX_PATTERNS = CONFIG_ROUTES_MAX /* over all routes */, MAX_SCOPES = 64 };
 
 static bool read_pattern(struct reader *r, const struct node *node, struct pattern *pattern)
 {
@@ -61,6 +61,33 @@ bool read_cost_header(struct reader *r, const struct node *node, const struct se
     return read_text(r, node, &name) && read_header_name(r, node, name, setting->into);
 }
 
+static bool read_scope(struct reader *r, const struct node *node, void *into)
+{
+    struct span *scope = into;
+    if (!read_text(r, node, scope))
+        return false;
+    return !span_has_any(*scope, " \"\\") ||
+           reader_fail(r, node,
+                       "a scope is one word, like orders:read; write several as a list, for any of them");
+}
+
+static bool read_scopes(struct reader *r, const struct node *node, const struct setting *setting)
+{
+    struct route *route = setting->into;
+    route->scopes =
+        read_array(r, node, 1, MAX_SCOPES, read_scope, sizeof *route->scopes, &route->scope_count);
+    if (!route->scopes)
+        return false;
+    struct buf text = {0};
+    for (size_t at = 0; at < route->scope_count; at++)
+        buf_printf(&text, "%s%.*s", at ? " or " : "This request needs a key or token with the scope ",
+                   SPAN_ARG(route->scopes[at]));
+    buf_add_char(&text, '.');
+    route->scope_refusal = text.failed ? NULL : reader_copy(r, node, buf_span(&text));
+    buf_fini(&text);
+    return route->scope_refusal || reader_fail(r, node, TOO_LARGE);
+}
+
 /* The setting that an exemption would quietly undo, or NULL. */
 static const char *undone_by_exemption(const struct route *route)
 {
@@ -81,8 +108,12 @@ static bool read_route(struct reader *r, const struct node *node, struct route *
 {
     const struct setting table[] = {
         SETTING("match", read_match, route),
+        DEFERRED_SETTING("when"),
+        DEFERRED_SETTING("unless"),
+        SWITCH_SETTING("deny", &route->deny),
+        SETTING("scope", read_scopes, route),
         AUTH_SETTING(&route->auth),
-        SETTING("limits", read_route_limits, route),
+        DEFERRED_SETTING("limits"),
         COST_SETTING(&route->cost),
         SETTING("cost_header", read_cost_header, &route->cost_header),
         SETTING("cost_from", read_cost_from, &route->cost_from),
@@ -99,6 +130,15 @@ static bool read_route(struct reader *r, const struct node *node, struct route *
         return false;
     if (!route->pattern_count)
         return reader_fail(r, node, "this route has no \"match\"; add one like match: POST /v1/login");
+    /* The conditions come first, since they tell apart limits that share a name and a match. */
+    const struct node *limits = node_get(node, SPAN("limits"));
+    if (!read_conditions(r, node, route) ||
+        (limits && !read_route_limits(r, limits, &(struct setting){.into = route})))
+        return false;
+    route->has_deny = node_get(node, SPAN("deny")) != NULL;
+    if (route->deny && route->exempt)
+        return reader_fail(r, node_get(node, SPAN("deny")),
+                           "a route cannot both deny and exempt; remove one");
     route->has_cost = node_get(node, SPAN("cost")) != NULL;
     route->has_exempt = node_get(node, SPAN("exempt")) != NULL;
     const char *undone = route->exempt ? undone_by_exemption(route) : NULL;

@@ -14,6 +14,7 @@ struct reader {
     struct span folder;             /* the file's, with its slash; or empty */
     struct buf declared;            /* of struct declaration: the limits so far */
     struct buf upstreams;           /* of pointers to the upstream groups so far */
+    struct buf variables;           /* of pointers to the variables of conditions so far */
     struct buf overlapping;         /* of struct route_entry: with the pattern being checked */
     uint16_t latest_declared[1024]; /* by a hash of the name: a position in `declared`, from 1 */
 };

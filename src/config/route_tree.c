@@ -49,6 +49,40 @@ static bool same_literal(struct span literal, struct span text, bool encoded)
     return literal.len == 0 && text.len == 0;
 }
 
+static size_t count_characters(struct span text, bool encoded)
+{
+    size_t count = 0;
+    for (; text.len; count++)
+        next_folded(&text, encoded);
+    return count;
+}
+
+/* Takes that many characters from a request's segment, which has them. */
+static struct span take_characters(struct span *rest, size_t count)
+{
+    const struct span all = *rest;
+    while (count--)
+        next_folded(rest, true);
+    return span_take(all, all.len - rest->len);
+}
+
+bool segment_fits(const struct segment *placeholder, struct span *segment)
+{
+    if (!segment_has_fixed_part(placeholder))
+        return true;
+    const size_t before = count_characters(placeholder->prefix, false);
+    const size_t fixed = before + count_characters(placeholder->suffix, false);
+    const size_t all = count_characters(*segment, true);
+    struct span rest = *segment;
+    if (all < fixed || (before && !same_literal(placeholder->prefix, take_characters(&rest, before), true)))
+        return false;
+    const struct span value = take_characters(&rest, all - fixed);
+    if (rest.len && !same_literal(placeholder->suffix, rest, true))
+        return false;
+    *segment = value;
+    return true;
+}
+
 /* The slot that holds that child, or would. Only the configuration fills the table, so FNV-1a will do. */
 static struct route_node **branch_slot(const struct route_tree *tree, const struct route_node *parent,
                                        struct span text, bool encoded)
@@ -85,6 +119,66 @@ static struct route_node *grow(struct route_tree *tree, struct arena *arena, str
     return *child;
 }
 
+static bool is_plain(const struct route_entry *entry)
+{
+    const struct route *route = entry->route;
+    for (size_t at = 0; at < entry->pattern->segment_count; at++)
+        if (entry->pattern->segments[at].prefix.len || entry->pattern->segments[at].suffix.len)
+            return false;
+    return !route->conditions && !route->deny && !route->scope_count;
+}
+
+static struct route_group **group_slot(struct route_list *list, const struct variable *variable)
+{
+    struct route_group **slot = &list->groups;
+    while (*slot && (*slot)->variable != variable)
+        slot = &(*slot)->next;
+    return slot;
+}
+
+/* How many others a request that finds the entry by this condition would have to be judged by as well.
+ * Finding the caller or the body counts for several. */
+static size_t cost_of_key(struct route_list *list, const struct condition *condition)
+{
+    enum { LATE_VARIABLE = 4, MOST_COUNTED = 64 };
+    const struct route_group *group = *group_slot(list, condition->variable);
+    size_t load = 0;
+    for (size_t at = 0; group && at < condition->pattern_count; at++)
+        load = MAX(load, value_index_load(&group->index, &condition->patterns[at], MOST_COUNTED));
+    return load + (condition->variable->kind >= VARIABLE_TIER ? LATE_VARIABLE : 0);
+}
+
+/* The condition to index a route by, or NULL. */
+static const struct condition *choose_key(struct route_list *list, const struct route *route)
+{
+    const struct condition *best = NULL;
+    if (!route->conditions)
+        return NULL;
+    EACH_CONDITION (condition, route->conditions->when)
+        if (!condition->in_path && (!best || cost_of_key(list, condition) < cost_of_key(list, best)))
+            best = condition;
+    return best;
+}
+
+static bool add_to_group(struct route_list *list, struct arena *arena, struct route_entry *entry)
+{
+    const struct condition *key = choose_key(list, entry->route);
+    const struct variable *variable = key ? key->variable : NULL;
+    struct route_group **slot = group_slot(list, variable);
+    if (!*slot && !(*slot = arena_alloc(arena, 1, sizeof **slot)))
+        return false;
+    struct route_group *group = *slot;
+    entry->next = group->entries;
+    group->variable = variable;
+    group->entries = entry;
+    group->count++;
+    group->effects |= route_effects(entry->route);
+    for (size_t at = 0; key && at < key->pattern_count; at++)
+        if (!value_index_add(&group->index, arena, &key->patterns[at], entry))
+            return false;
+    return true;
+}
+
 static bool add_entry(struct route_tree *tree, struct arena *arena, struct route_entry terms)
 {
     struct route_entry *entry = arena_alloc(arena, 1, sizeof *entry);
@@ -93,10 +187,14 @@ static bool add_entry(struct route_tree *tree, struct arena *arena, struct route
         node = grow(tree, arena, node, &terms.pattern->segments[at]);
     if (!node)
         return false;
-    const struct route_entry **list = pattern_is_open(terms.pattern) ? &node->open : &node->ending;
+    struct route_list *list = pattern_is_open(terms.pattern) ? &node->open : &node->ending;
     *entry = terms;
-    entry->next = *list;
-    *list = entry;
+    if (!is_plain(entry)) {
+        tree->has_groups = true;
+        return add_to_group(list, arena, entry);
+    }
+    entry->next = list->plain;
+    list->plain = entry;
     return true;
 }
 
@@ -124,11 +222,18 @@ const struct route_tree *route_tree_new(const struct config *config)
     return tree;
 }
 
-static void add_overlapping(const struct route_entry *list, const struct pattern *pattern, struct buf *found)
+static void add_entries(const struct route_entry *list, const struct pattern *pattern, struct buf *found)
 {
     for (; list; list = list->next)
         if (pattern_overlaps(list->pattern, pattern))
             buf_add(found, (struct span){(const char *)list, sizeof *list});
+}
+
+static void add_overlapping(struct route_list list, const struct pattern *pattern, struct buf *found)
+{
+    add_entries(list.plain, pattern, found);
+    for (const struct route_group *group = list.groups; group; group = group->next)
+        add_entries(group->entries, pattern, found);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): bounded by CONFIG_SEGMENTS_MAX */

@@ -2,8 +2,7 @@
  * what a request matches, or another pattern overlaps, is found without looking at the rest. */
 #pragma once
 
-#include "base/buf.h"
-#include "config/config.h"
+#include "config/condition.h"
 
 struct route_entry {
     const struct route *route;
@@ -12,13 +11,29 @@ struct route_entry {
     const struct route_entry *next;
 };
 
+/* Entries that the path's place in the tree does not settle, or that may turn a request away: those with
+ * conditions, a fixed part beside a placeholder, `deny` or `scope`. */
+struct route_group {
+    const struct variable *variable; /* the `when` of each entry has a condition on it; or NULL */
+    struct value_index index;        /* the entries, by that condition's patterns */
+    const struct route_entry *entries;
+    size_t count;
+    unsigned effects; /* of all the routes */
+    struct route_group *next;
+};
+
+struct route_list {
+    const struct route_entry *plain;
+    struct route_group *groups;
+};
+
 struct route_node {
     const struct route_node *parent;
     struct span literal;               /* what leads here from the parent; empty for a {name} */
     struct route_node *any;            /* the child for a {name} */
     const struct route_node *literals; /* the other children, linked by `sibling` */
-    const struct route_entry *ending;  /* the patterns that end here */
-    const struct route_entry *open;    /* those that go on with a star */
+    struct route_list ending;          /* the patterns that end here */
+    struct route_list open;            /* those that go on with a star */
     const struct route_node *sibling;
 };
 
@@ -26,6 +41,7 @@ struct route_tree {
     struct route_node root;
     struct route_node **branches; /* by parent and literal; open addressing, at most half full */
     size_t mask;
+    bool has_groups;
 };
 
 /* Of the configuration's routes, and in its arena. NULL without memory. */
@@ -34,6 +50,9 @@ const struct route_tree *route_tree_new(const struct config *config);
 /* The child that a request's segment leads to once it is decoded, in any letter case; or NULL. */
 const struct route_node *route_tree_child(const struct route_tree *tree, const struct route_node *parent,
                                           struct span segment);
+
+/* Whether a request's segment has the placeholder's fixed parts, in the same way. If so, cuts them off. */
+bool segment_fits(const struct segment *placeholder, struct span *segment);
 
 /* Fills `found` with a struct route_entry for each pattern that some request matches along with `pattern`, in
  * the order of the file. */

@@ -24,6 +24,9 @@ setting_fn read_routes;
 setting_fn read_cost_header; /* into a struct span */
 bool index_routes(struct reader *r, const struct node *root);
 
+/* read_conditions.c: the `when` and `unless` of the route at `node`, after its match. */
+bool read_conditions(struct reader *r, const struct node *node, struct route *route);
+
 #define COST_SETTING(to) COUNT_SETTING("cost", to, 0, 1000000000)
 #define AUTH_SETTING(to) CHOICE_SETTING("auth", to, "optional, required, upstream")
 #define IDEMPOTENCY_SETTING(key, to) CHOICE_SETTING(key, to, "off, optional, required")

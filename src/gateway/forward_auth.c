@@ -46,16 +46,35 @@ static const char *describe(struct http_head *described, const struct http_head 
 }
 
 /* Proxies that do not pass the client's method on ask with GET, so a GET says nothing of it. */
-static const char *check_method(const struct decision *decision, const struct http_head *described)
+static const char *check_method(const struct decision *decision)
 {
+    const struct http_head *described = decision->request;
     if (http_has(described, FIELD_X_FORWARDED_METHOD) || described->method != METHOD_GET)
         return NULL;
     struct route_settings settings;
-    routes_match(decision->config, described, 0, &settings, decision->scratch);
+    decision_match(decision, &settings);
     if (!settings.by_method)
         return NULL;
     warn_about_missing_header("X-Forwarded-Method");
     return "X-Forwarded-Method is missing, and a route for this path names a method. Have the proxy set it.";
+}
+
+static bool may_have_body(const struct http_head *described)
+{
+    if (described->method == METHOD_GET)
+        return !http_has(described, FIELD_X_FORWARDED_METHOD);
+    return described->method != METHOD_HEAD && described->method != METHOD_OPTIONS;
+}
+
+static void adopt_description(struct decision *decision, const struct http_head *described)
+{
+    decision->request = described;
+    /* Whoever may ask is a proxy of ours, listed or not. */
+    if (!decision->peer_trusted)
+        decision->caller.address =
+            address_behind(decision->config, &decision->caller.address, decision->request).address;
+    if (may_have_body(described))
+        decision->body_state = BODY_STATE_UNKNOWABLE;
 }
 
 void forward_auth_serve(struct decisions_transaction *asking)
@@ -63,17 +82,14 @@ void forward_auth_serve(struct decisions_transaction *asking)
     struct transaction *txn = &asking->txn;
     struct decision *decision = &txn->decision;
     const char *mistake = describe(&asking->described, decision->request);
-    if (!mistake)
-        mistake = check_method(decision, &asking->described);
+    if (!mistake) {
+        adopt_description(decision, &asking->described);
+        mistake = check_method(decision);
+    }
     if (mistake) {
         exchange_reply_problem(transaction_exchange(txn), 400, SPAN(ANY_ORIGIN_FIELD), mistake);
         return;
     }
-    decision->request = &asking->described;
-    /* Whoever may ask is a proxy of ours, listed or not. */
-    if (!decision->peer_trusted)
-        decision->caller.address =
-            address_behind(decision->config, &decision->caller.address, decision->request).address;
     warn_about_proxy(decision->config, decision->request, &transaction_exchange(txn)->peer, true);
     txn->admitted = allow;
     transaction_admit(txn);

@@ -204,6 +204,9 @@ static void look_up(struct transaction *txn, struct span key)
     idempotent->query.occupant = occupant_of(&txn->decision, &attempt);
     idempotent->query.caps = txn->decision.config->idempotency_caps;
     body_digester_init(&idempotent->body, http_value(txn->decision.request, FIELD_CONTENT_TYPE));
+    /* What was read for a route's condition came before there was anything to digest it. */
+    if (txn->decision.body_state != BODY_STATE_UNREAD)
+        body_digester_add(&idempotent->body, txn->decision.body_start, txn->decision.body_status != 413);
     describe(idempotent);
     ask_store(idempotent);
 }

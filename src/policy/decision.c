@@ -7,9 +7,6 @@
 #include "policy/address.h"
 #include "routes/field.h"
 
-#define AMBIGUOUS_PATH                                                                                       \
-    "This path can be read in too many ways. Send it without dot segments or encoded slashes."
-
 void decision_init(struct decision *decision, const struct decision_input *input, struct weir_time now)
 {
     const struct config *config = input->policy->config;
@@ -120,15 +117,12 @@ static enum decision_step check_forwarding(struct decision *decision)
 static enum decision_step find_routes_and_caller(struct decision *decision, struct weir_time now)
 {
     const bool cost_was_set = decision->cost != decision->settings.cost;
-    const bool path_is_clear = decision_match_routes(decision);
+    decision->preflight = request_is_preflight(decision->request);
+    const enum decision_step step = decision_route(decision, now);
     if (!cost_was_set)
         decision->cost = decision->settings.cost;
-    decision->preflight = request_is_preflight(decision->request);
-    const enum decision_step step = decision_identify(decision, now);
     if (step != DECISION_READY)
         return step;
-    if (!path_is_clear)
-        return decision_reject(decision, 400, AMBIGUOUS_PATH);
     const bool is_first_look = decision->phase == PHASE_NEW;
     decision->phase = PHASE_IDENTIFIED;
     return is_first_look && decision->forwards ? check_forwarding(decision) : DECISION_READY;
@@ -156,7 +150,7 @@ static enum decision_step plan_charges(struct decision *decision, struct weir_ti
     if (fault == PLAN_SOUND)
         return DECISION_READY;
     if (fault == PLAN_TOO_MANY_LIMITS)
-        return decision_reject(decision, 400, AMBIGUOUS_PATH);
+        return decision_reject(decision, 400, DECISION_AMBIGUOUS);
     if (fault == PLAN_NO_MEMORY)
         return decision_reject(decision, 503, problem_detail(PROBLEM_OVERLOADED));
     return decision_reject(
@@ -199,15 +193,19 @@ void decision_set_cost(struct decision *decision, uint64_t cost)
 
 void decision_set_body(struct decision *decision, struct span body, bool whole)
 {
-    assert(decision->phase == PHASE_IDENTIFIED);
+    assert(decision->phase != PHASE_HAS_BODY);
     const struct span coding = http_value(decision->request, FIELD_CONTENT_ENCODING);
-    decision->phase = PHASE_HAS_BODY;
+    if (decision->phase == PHASE_IDENTIFIED) /* or else it is for the routes, which are yet to be found */
+        decision->phase = PHASE_HAS_BODY;
+    decision->body_start = body;
+    decision->body_status = 0;
     if (!whole)
         decision->body_status = 413;
     else if ((coding.len && !span_iequal(coding, SPAN("identity"))) || field_is_wide_json(body))
         decision->body_status = 415;
     else
         decision->body = body;
+    decision->body_state = decision->body_status ? BODY_STATE_UNKNOWABLE : BODY_STATE_WHOLE;
 }
 
 static void store_answered(struct budget_query *query)

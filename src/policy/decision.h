@@ -83,6 +83,9 @@ struct decision {
     uint8_t phase;         /* enum decision_phase */
     uint8_t scanning;      /* enum decision_scanning */
     uint8_t settling;      /* enum decision_settling */
+    uint8_t body_state;    /* enum body_state */
+    uint8_t auth_met;      /* the enum auth_mode that `caller` was accepted under, or AUTH_UNSET */
+    bool knows_caller;     /* so conditions may ask about it */
     bool preflight;        /* charged to the preflight budget alone */
     bool unproven;         /* has a credential of the upstream's that is not known to work */
     bool unsure;           /* has a credential that may be a key which could not be read */
@@ -94,7 +97,8 @@ struct decision {
     uint64_t keys_since_ns, keys_awaited_ns; /* how fresh the keyring must be, and what it last waited for */
     uint64_t banned_until_ms;                /* by hand; or 0 */
     uint64_t cost;                           /* what is charged; later, what was settled */
-    struct span body;                        /* if a limit needed it */
+    struct span body;                        /* if a limit or a condition needed it */
+    struct span body_start; /* all that had been read of it by then, whether or not it can be understood */
     const struct digest *not_callers;        /* a credential in the request that is the asking proxy's own */
     const struct digest *unknown_credential; /* one that is no issued key, and was counted by address */
     struct {
@@ -129,6 +133,9 @@ enum decision_step decision_for_holder(struct decision *decision, struct weir_ti
  * principal_of_subject. False without memory. */
 bool decision_for_subject(struct decision *decision, const struct tier *tier, struct span subject,
                           struct span account, uint64_t cost, struct weir_time now);
+
+/* As routes_match, with what is known so far. */
+bool decision_match(const struct decision *decision, struct route_settings *settings);
 
 /* Makes `plan` the request's charges at no cost, so that a rejection can tell how the budgets stand. */
 void decision_plan_read_only(struct decision *decision);
@@ -179,8 +186,19 @@ static inline enum decision_step decision_reject(struct decision *decision, unsi
 
 /* For the files of this folder */
 
-/* identify.c: sets `caller`, as `settings` would have it. */
-enum decision_step decision_identify(struct decision *decision, struct weir_time now);
+#define DECISION_AMBIGUOUS                                                                                   \
+    "This request can be read in too many ways. Send its path without dot segments or encoded slashes, and " \
+    "no repeated "                                                                                           \
+    "values."
+
+/* routing.c: sets `settings` and `caller`, and turns away a request that a route denies. */
+enum decision_step decision_route(struct decision *decision, struct weir_time now);
+
+/* identify.c: sets `caller`, as `settings.auth` would have it. */
+enum decision_step decision_authenticate(struct decision *decision, struct weir_time now);
+
+/* identify.c: in place of that, for an exempt request or a preflight. */
+enum decision_step decision_identify_exempt(struct decision *decision, struct weir_time now);
 
 /* override.c: sets `settings`, and returns what routes_match does. */
 bool decision_match_routes(struct decision *decision);

@@ -224,10 +224,13 @@ static enum decision_step step_for(struct decision *decision, enum identity iden
     return DECISION_READY;
 }
 
-enum decision_step decision_identify(struct decision *decision, struct weir_time now)
+enum decision_step decision_authenticate(struct decision *decision, struct weir_time now)
 {
-    if (!decision->settings.exempt && !decision->preflight)
-        return step_for(decision, find_caller(decision, decision->settings.auth, now));
+    return step_for(decision, find_caller(decision, decision->settings.auth, now));
+}
+
+enum decision_step decision_identify_exempt(struct decision *decision, struct weir_time now)
+{
     const struct ban_set *bans = decision_bans(decision);
     if (!decision_is_idempotent(decision) && !(bans && bans->has_names))
         return address_is_banned(decision, bans, now) ? DECISION_UNAUTHENTICATED : DECISION_READY;

@@ -4,12 +4,6 @@
 #include "policy/decision.h"
 #include "routes/field.h"
 
-static bool match(struct decision *decision, struct route_settings *settings)
-{
-    return routes_match(decision->config, decision->request, decision->body_methods, settings,
-                        decision->scratch);
-}
-
 /* A stream's sender may wait for an answer before it sends anything. */
 static bool may_be_stream(const struct http_head *request)
 {
@@ -28,10 +22,13 @@ static bool may_be_stream(const struct http_head *request)
 
 bool decision_match_routes(struct decision *decision)
 {
-    const bool is_clear = match(decision, &decision->settings);
+    const bool is_clear = decision_match(decision, &decision->settings);
     if (decision->settings.override_matters && decision->scanning == SCAN_NOTHING &&
-        method_scan_init(&decision->method_scan, decision->request))
+        method_scan_init(&decision->method_scan, decision->request)) {
         decision->scanning = may_be_stream(decision->request) ? SCAN_ALONG : SCAN_AHEAD;
+        if (decision->body_start.len) /* which was read for a condition */
+            decision_scan_body(decision, decision->body_start, decision->body_status != 413, false);
+    }
     return is_clear;
 }
 
@@ -59,6 +56,8 @@ bool decision_scan_body(struct decision *decision, struct span piece, bool last,
         return true;
     const struct route_settings *met = &decision->settings;
     struct route_settings due;
-    return match(decision, &due) && due.limit_count == met->limit_count && due.cost == met->cost &&
-           due.auth == met->auth && due.exempt == met->exempt;
+    return decision_match(decision, &due) && !due.denied && !due.missing_scope &&
+           due.caller_effects == met->caller_effects && due.body_effects == met->body_effects &&
+           due.limit_count == met->limit_count && due.cost == met->cost && due.auth == met->auth &&
+           due.exempt == met->exempt;
 }

@@ -1,5 +1,7 @@
 #include "routes/field.h"
 
+#include <ctype.h>
+
 #include "base/unicode.h"
 #include "http/parameter.h"
 
@@ -15,6 +17,16 @@ struct span percent_unescape(struct span written, bool in_form, struct buf *scra
         buf_add_char(scratch, (char)(is_space ? ' ' : c));
     }
     return buf_span(scratch);
+}
+
+bool percent_is_needless(struct span written)
+{
+    while (written.len) {
+        const bool is_escape = written.ptr[0] == '%';
+        if (isalnum((uint8_t)percent_next(&written)) && is_escape)
+            return true;
+    }
+    return false;
 }
 
 /* PHP reads a dot or a blank in a name as an underscore. */
@@ -61,7 +73,8 @@ static bool next_in_form(struct span *form, struct span name, struct field_value
         const struct span written = span_cut(&text, '=');
         const struct span decoded = percent_unescape(written, true, scratch);
         if (names_field(span_trim(decoded), name)) {
-            *value = (struct field_value){SYNTAX_FORM, text, .respelled = !span_equal(decoded, name)};
+            *value = (struct field_value){SYNTAX_FORM, text,
+                                          !span_equal(decoded, name) || percent_is_needless(written)};
             return true;
         }
     }
@@ -216,6 +229,16 @@ static struct span cut_at(struct span *rest, struct span separator)
     return before;
 }
 
+/* Some servers undo a transfer encoding, or take a bare line feed for the end of a line. */
+static bool is_unclear(struct span head, struct span content)
+{
+    for (struct span lines = head; lines.len;)
+        if (span_has_any(cut_at(&lines, SPAN("\r\n")), "\n"))
+            return true;
+    return span_contains(content, "\n--") || span_icontains(head, SPAN("quoted-printable")) ||
+           span_icontains(head, SPAN("base64")) || span_icontains(head, SPAN("utf-16"));
+}
+
 /* RFC 7578. A part lies between two delimiters, each of which is "--" and the boundary at the start of a
  * line. */
 void field_search_parts(struct field_search *search, struct span body, struct span boundary)
@@ -233,13 +256,11 @@ void field_search_parts(struct field_search *search, struct span body, struct sp
             const struct span line = cut_at(&lines, SPAN("\r\n"));
             if (!field_is_part(line, search->name))
                 continue;
-            const bool is_coded = span_icontains(head, SPAN("quoted-printable")) ||
-                                  span_icontains(head, SPAN("base64")) ||
-                                  span_icontains(head, SPAN("utf-16"));
             const bool respelled = !span_equal(http_parameter(line, SPAN("name")), search->name) ||
                                    span_icontains(line, SPAN("filename"));
             search->found(search,
-                          (struct field_value){is_coded ? SYNTAX_CODED_PART : SYNTAX_PART, part, respelled});
+                          (struct field_value){is_unclear(head, part) ? SYNTAX_UNCLEAR_PART : SYNTAX_PART,
+                                               part, respelled});
         }
     }
 }

@@ -16,6 +16,9 @@ struct field {
 /* Decodes %XX, and in a form + as a space. The result is `written` itself or the contents of `scratch`. */
 struct span percent_unescape(struct span written, bool in_form, struct buf *scratch);
 
+/* Whether a letter or a digit is written as %XX, which no ordinary client does. */
+bool percent_is_needless(struct span written);
+
 /* Takes the next value of that name, still escaped, from a=1&b=2. */
 bool form_next(struct span *form, struct span name, struct span *value, struct buf *scratch);
 
@@ -47,7 +50,7 @@ bool field_is_wide_json(struct span body);
 enum field_syntax {
     SYNTAX_FORM,
     SYNTAX_PART,
-    SYNTAX_CODED_PART, /* in a transfer encoding, which some servers undo */
+    SYNTAX_UNCLEAR_PART, /* servers differ about what it holds */
     SYNTAX_JSON_STRING,
     SYNTAX_JSON_NUMBER,
     SYNTAX_JSON_OTHER, /* true, false or null; or [] for an empty list, and {} for any object */

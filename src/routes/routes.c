@@ -1,6 +1,7 @@
 #include "routes/routes.h"
 
-#include "config/route_tree.h"
+#include "config/pattern.h"
+#include "routes/conditions.h"
 #include "routes/method.h"
 #include "routes/path.h"
 #include "routes/path_decode.h"
@@ -10,7 +11,7 @@ _Static_assert((int)CONFIG_SEGMENTS_MAX <= (int)PATH_MAX_SEGMENTS,
 
 /* For each setting, the first route in one reading that has it. */
 struct first_routes {
-    const struct route *auth, *idempotency, *cost, *exempt;
+    const struct route *auth, *idempotency, *cost, *exempt, *deny;
 };
 
 enum { MAX_REMEMBERED = 32, MAX_SUFFIXES = 4 };
@@ -19,6 +20,8 @@ struct search {
     const struct config *config;
     struct route_settings *settings;
     struct buf *scratch;
+    const struct request_facts *facts;
+    struct judge *judge; /* NULL if the tree has no groups */
     size_t work;
     bool overflowed;
 
@@ -32,11 +35,15 @@ struct search {
     struct first_routes in_reading, as_written;
     /* Neither can be called stricter in one reading, so each comes from the most normalised that has it. */
     const struct route *cost_header, *upstream;
+    const struct route *upstream_by_body; /* the first that a body which cannot be read might have chosen */
+    struct buf doubtful;                  /* pointers to the routes that may or may not match this path */
+    const struct path *path;              /* while a group is searched */
     const struct route_entry *first;
     /* The strictest that any route for this path has, whatever its method. */
     enum auth_mode strictest_auth;
     enum idempotency_mode strictest_idempotency;
     uint32_t highest_cost;
+    bool any_denies;
 
     size_t matched_count;
     const struct route_entry *matched[MAX_REMEMBERED];
@@ -63,6 +70,16 @@ static bool literal_as_written(struct span literal, struct span text)
     return text.len == 0;
 }
 
+static bool placeholder_as_written(const struct segment *placeholder, struct span text)
+{
+    struct span value = text;
+    if (!segment_has_fixed_part(placeholder) || !segment_fits(placeholder, &value))
+        return !segment_has_fixed_part(placeholder) && text.len;
+    const size_t before = (size_t)(value.ptr - text.ptr);
+    return value.len && literal_as_written(placeholder->prefix, span_take(text, before)) &&
+           literal_as_written(placeholder->suffix, span_skip(text, before + value.len));
+}
+
 static bool matches_as_written(const struct pattern *pattern, struct span path)
 {
     for (size_t at = 0; at < pattern->segment_count; at++) {
@@ -73,7 +90,8 @@ static bool matches_as_written(const struct pattern *pattern, struct span path)
             return true;
         struct span rest = span_skip(path, 1);
         const struct span text = span_cut(&rest, '/');
-        if (segment->kind == SEGMENT_LITERAL ? !literal_as_written(segment->text, text) : text.len == 0)
+        if (segment->kind == SEGMENT_LITERAL ? !literal_as_written(segment->text, text)
+                                             : !placeholder_as_written(segment, text))
             return false;
         path = span_skip(path, 1 + text.len);
     }
@@ -92,6 +110,7 @@ static void note_settings(struct first_routes *firsts, const struct route *route
     keep_first(&firsts->idempotency, route, route->idempotency != IDEMPOTENCY_UNSET);
     keep_first(&firsts->cost, route, route->has_cost);
     keep_first(&firsts->exempt, route, route->has_exempt);
+    keep_first(&firsts->deny, route, route->has_deny);
 }
 
 static bool is_same_reading(const struct path_reading *a, const struct path_reading *b)
@@ -157,7 +176,7 @@ static bool takes_method(struct search *search, const struct route_entry *entry)
     const bool takes = search->method.len ? method_matches(wanted, search->method, span_iequal)
                                           : http_method_of(wanted) == METHOD_OTHER;
     settings->by_method = true;
-    if (!takes && route->limits.count)
+    if (!takes && (route->limits.count || route->deny || route->scope_count))
         settings->limited_methods |= METHOD_BIT(http_method_of(wanted));
     return takes;
 }
@@ -172,26 +191,122 @@ static void remember(struct search *search, const struct route_entry *entry)
         search->matched[search->matched_count++] = entry;
 }
 
-static void match_entry(struct search *search, const struct route_entry *entry)
+static void note_certain(struct search *search, const struct route_entry *entry)
+{
+    const struct pattern *pattern = entry->pattern;
+    search->names_last |=
+        pattern->segment_count && pattern->segments[pattern->segment_count - 1].kind == SEGMENT_LITERAL;
+    note_settings(&search->in_reading, entry->route);
+    if (search->is_literal && method_matches(pattern->method, search->method, span_equal) &&
+        matches_as_written(pattern, search->reading.path))
+        note_settings(&search->as_written, entry->route);
+}
+
+/* For an entry whose path and method match, and whose conditions might hold. */
+static void add_match(struct search *search, const struct route_entry *entry, enum truth truth)
 {
     const struct route *route = entry->route;
     const struct pattern *pattern = entry->pattern;
-    if (!takes_method(search, entry))
-        return;
     remember(search, entry);
-    search->names_last |=
-        pattern->segment_count && pattern->segments[pattern->segment_count - 1].kind == SEGMENT_LITERAL;
-    note_settings(&search->in_reading, route);
-    if (search->is_literal && method_matches(pattern->method, search->method, span_equal) &&
-        matches_as_written(pattern, search->reading.path))
-        note_settings(&search->as_written, route);
+    if (truth == TRUTH_YES)
+        note_certain(search, entry);
+    else
+        buf_add(&search->doubtful, (struct span){(const char *)&route, sizeof(struct route *)});
     keep_first(&search->cost_header, route, route->cost_header.len);
-    keep_first(&search->upstream, route, route->upstream);
-    if (!search->first || entry->order < search->first->order)
+    keep_first(&search->upstream, route, route->upstream && truth >= TRUTH_LIKELY);
+    /* A catch-all with conditions is about callers or hosts, and would give all their endpoints one name. */
+    if ((!search->first || entry->order < search->first->order) &&
+        (!route->conditions || pattern_length(pattern)))
         search->first = entry;
     for (size_t at = 0; at < route->limits.count; at++)
         add_limit(search,
                   (struct route_limit){route->limits.at[at], pattern, search->reading, entry->order, false});
+}
+
+static bool has_fixed_parts(struct search *search, const struct pattern *pattern)
+{
+    for (size_t at = 0; at < pattern_length(pattern); at++) {
+        const struct segment *placeholder = &pattern->segments[at];
+        if (placeholder->kind != SEGMENT_PARAM || !segment_has_fixed_part(placeholder))
+            continue;
+        struct span segment = path_segment(search->path, at);
+        search->judge->work += segment.len / 8;
+        if (!segment_fits(placeholder, &segment)) {
+            search->has_near_miss |= at + 1 == search->path->count;
+            return false;
+        }
+    }
+    return true;
+}
+
+static void await(struct search *search, unsigned awaits, unsigned effects)
+{
+    search->settings->caller_effects |= awaits & AWAITS_CALLER ? effects : 0;
+    search->settings->body_effects |= awaits & AWAITS_BODY ? effects : 0;
+}
+
+static void check_scope(struct search *search, const struct route *route)
+{
+    const struct request_facts *facts = search->facts;
+    if (facts->caller)
+        keep_first(&search->settings->missing_scope, route,
+                   !facts->caller_ops->has_scope(facts->caller, route));
+    else
+        await(search, AWAITS_CALLER, EFFECT_ANY | EFFECT_ON_EXEMPT);
+}
+
+static void match_judged(struct search *search, const struct route_entry *entry, struct judgement judgement)
+{
+    const struct route *route = entry->route;
+    search->any_denies |= route->deny;
+    if (!takes_method(search, entry))
+        return;
+    if (judgement.awaits) {
+        await(search, judgement.awaits, route_effects(route));
+        return;
+    }
+    add_match(search, entry, judgement.truth);
+    if (route->scope_count)
+        check_scope(search, route);
+    if (judgement.truth != TRUTH_YES && route->conditions->by_body && values_body_is_unknown(search->facts)) {
+        search->settings->denial_needs_body |= route->has_deny;
+        keep_first(&search->upstream_by_body, route, route->upstream);
+    }
+}
+
+static bool match_candidate(void *context, const struct route_entry *entry)
+{
+    struct search *search = context;
+    struct judgement judgement = {has_fixed_parts(search, entry->pattern) ? TRUTH_YES : TRUTH_NO, 0};
+    if (judgement.truth == TRUTH_YES && entry->route->conditions)
+        judgement = judge_entry(search->judge, entry, search->path);
+    if (judgement.truth != TRUTH_NO)
+        match_judged(search, entry, judgement);
+    search->overflowed |= ++search->judge->work > ROUTES_MAX_WORK;
+    return !search->overflowed;
+}
+
+static void match_groups(struct search *search, const struct route_group *group, const struct path *path)
+{
+    /* In a group this small, other conditions may well show that there is nothing to wait for. */
+    enum { FEW = 8 };
+    search->path = path;
+    for (; group; group = group->next) {
+        const unsigned awaits = group->variable ? judge_awaits(search->judge, group->variable) : 0;
+        if (awaits && group->count > FEW)
+            await(search, awaits, group->effects);
+        else
+            judge_each_candidate(search->judge, group, match_candidate, search);
+    }
+}
+
+static inline void match_list(struct search *search, const struct route_list *list, const struct path *path)
+{
+    for (const struct route_entry *entry = list->plain; entry; entry = entry->next)
+        if (takes_method(search, entry))
+            add_match(search, entry, TRUTH_YES);
+    if (UNLIKELY(list->groups))
+        match_groups(search, list->groups, path);
 }
 
 /* Tries each pattern that matches `path`, whatever the method. */
@@ -206,14 +321,13 @@ static void match_tree(struct search *search, const struct route_tree *tree, con
     pending[count++] = (struct step){&tree->root, 0};
     while (count) {
         const struct step step = pending[--count];
-        for (const struct route_entry *entry = step.node->open; entry; entry = entry->next)
-            match_entry(search, entry);
+        match_list(search, &step.node->open, path);
         if (step.depth == path->count) {
-            for (const struct route_entry *entry = step.node->ending; entry; entry = entry->next)
-                match_entry(search, entry);
+            match_list(search, &step.node->ending, path);
             continue;
         }
-        search->has_near_miss |= step.depth + 1 == path->count && (step.node->literals || step.node->ending);
+        search->has_near_miss |= step.depth + 1 == path->count &&
+                                 (step.node->literals || step.node->ending.plain || step.node->ending.groups);
         if (step.node->any)
             pending[count++] = (struct step){step.node->any, step.depth + 1};
         const struct route_node *child =
@@ -234,23 +348,39 @@ static void tighten(struct route_settings *settings, const struct first_routes *
     settings->idempotency = MAX(settings->idempotency, idempotency);
     settings->cost = MAX(settings->cost, cost);
     settings->exempt &= firsts->exempt && firsts->exempt->exempt;
+    settings->denied |= firsts->deny && firsts->deny->deny;
+}
+
+/* Takes the strictest of what `certain` gives alone, and with any one of the doubtful routes that were found
+ * from byte `from` on. Several of those together give nothing stricter, as the first of them decides. */
+static inline void tighten_all(struct search *search, const struct first_routes *certain, size_t from)
+{
+    tighten(search->settings, certain, search->config);
+    for (; UNLIKELY(from < search->doubtful.len); from += sizeof(struct route *)) {
+        struct first_routes with = *certain;
+        note_settings(&with, *(const struct route *const *)(const void *)(search->doubtful.ptr + from));
+        tighten(search->settings, &with, search->config);
+    }
 }
 
 static void match_segments(struct search *search, const struct path *path, bool is_guess)
 {
     struct route_settings *settings = search->settings;
     search->in_reading = (struct first_routes){0};
-    search->upstream = NULL;
+    const size_t doubtful_before = search->doubtful.len;
+    search->upstream = search->upstream_by_body = NULL;
     search->found_new = search->names_last = search->has_near_miss = false;
     search->is_literal = !is_guess && !search->reading.quirks && !search->reading.decoded;
     match_tree(search, search->config->route_tree, path);
     if (is_guess && !search->found_new)
         return;
-    tighten(settings, &search->in_reading, search->config);
+    tighten_all(search, &search->in_reading, doubtful_before);
     if (search->first && !settings->pattern)
         settings->pattern = search->first->pattern;
     if (search->cost_header && settings->cost_header.len == 0)
         settings->cost_header = search->cost_header->cost_header;
+    if (UNLIKELY(search->upstream_by_body))
+        settings->upstream_needs_body |= !search->upstream || search->upstream_by_body <= search->upstream;
     /* Otherwise a client could send any path to the upstream of another. */
     if (search->upstream && !settings->upstream && search->is_own && !is_guess && !search->reading.decoded)
         settings->upstream = search->upstream->upstream;
@@ -323,9 +453,9 @@ static void match_path(struct search *search, struct span path)
     const struct path_traits traits = path_traits(path);
     search->reading = (struct path_reading){.path = path};
     search->as_written = (struct first_routes){0};
-    search->matched_count = 0;
+    search->matched_count = search->doubtful.len = 0;
     match_readings(search, path, traits);
-    tighten(search->settings, &search->as_written, search->config);
+    tighten_all(search, &search->as_written, 0);
     if (!UNLIKELY(traits.needs_decoding))
         return;
     buf_clear(search->scratch);
@@ -381,15 +511,37 @@ static bool other_method_is_stricter(const struct search *search)
 {
     const struct route_settings *settings = search->settings;
     const struct config *config = search->config;
-    return settings->limited_methods || settings->exempt ||
+    return settings->limited_methods || settings->exempt || search->any_denies ||
            MAX(search->highest_cost, config->cost) > settings->cost ||
            MAX(search->strictest_idempotency, config->idempotency) > settings->idempotency ||
            stricter_auth(stricter_auth(search->strictest_auth, config->auth), settings->auth) !=
                settings->auth;
 }
 
-bool routes_match(const struct config *config, const struct http_head *request, unsigned body_methods,
-                  struct route_settings *settings, struct buf *scratch)
+static void match_request(struct search *search)
+{
+    const struct http_head *request = search->facts->request;
+    struct route_settings *settings = search->settings;
+    match_method(search, request->method_text, request);
+    settings->override_matters |= settings->by_method && other_method_is_stricter(search);
+    if (settings->override_matters)
+        match_overrides(search, request, method_overrides(request) | search->facts->body_methods);
+}
+
+/* Not inlined, so that other configurations do without the judge's room on the stack. */
+__attribute__((noinline)) static void match_with_judge(struct search *search)
+{
+    struct judge judge;
+    judge_init(&judge, search->config, search->facts, &search->scratch[1]);
+    search->judge = &judge;
+    match_request(search);
+    search->judge = NULL;
+    search->overflowed |= !judge_fini(&judge) || search->doubtful.failed;
+    buf_fini(&search->doubtful);
+}
+
+bool routes_match(const struct config *config, const struct request_facts *facts,
+                  struct route_settings *settings, struct buf scratch[2])
 {
     bool judged = true;
     memset(settings, 0, offsetof(struct route_settings, limits));
@@ -400,13 +552,14 @@ bool routes_match(const struct config *config, const struct http_head *request, 
         struct search search;
         memset(&search, 0, offsetof(struct search, matched));
         search.config = config;
+        search.facts = facts;
         search.settings = settings;
         search.scratch = scratch;
         search.is_own = true;
-        match_method(&search, request->method_text, request);
-        settings->override_matters |= settings->by_method && other_method_is_stricter(&search);
-        if (settings->override_matters)
-            match_overrides(&search, request, method_overrides(request) | body_methods);
+        if (config->route_tree->has_groups)
+            match_with_judge(&search);
+        else
+            match_request(&search);
         judged = !search.overflowed;
     }
     settings->exempt &= judged;
@@ -421,19 +574,21 @@ bool route_parameter(const struct route_limit *limit, struct span name, struct s
                      struct buf *scratch)
 {
     const struct path_reading *reading = &limit->reading;
-    for (size_t at = 0; at < limit->pattern->segment_count; at++) {
-        const struct segment *segment = &limit->pattern->segments[at];
-        if (segment->kind != SEGMENT_PARAM || !span_equal(segment->text, name))
-            continue;
-        struct path path;
-        path_read(&path, reading->decoded ? path_decode(reading->path, scratch) : reading->path,
-                  reading->quirks);
-        *value = (struct span){0};
-        if (!scratch->failed) {
-            path_remove(&path, reading->removed_from, reading->removed_count);
-            *value = path_decode_parameter(path_segment(&path, at), at + 1 == path.count, scratch);
-        }
+    const struct segment *placeholder = pattern_placeholder(limit->pattern, name);
+    if (!placeholder)
+        return false;
+    struct path path;
+    path_read(&path, reading->decoded ? path_decode(reading->path, scratch) : reading->path, reading->quirks);
+    *value = (struct span){0};
+    if (scratch->failed)
         return true;
-    }
-    return false;
+    path_remove(&path, reading->removed_from, reading->removed_count);
+    const size_t at = (size_t)(placeholder - limit->pattern->segments);
+    const bool ends_path = at + 1 == path.count;
+    struct span segment = path_segment(&path, at);
+    /* The match may have been a guess, without a format suffix. */
+    while (!segment_fits(placeholder, &segment) && ends_path && path_drop_suffix(&path) && at < path.count)
+        segment = path_segment(&path, at);
+    *value = path_decode_parameter(segment, ends_path && placeholder->suffix.len == 0, scratch);
+    return true;
 }

@@ -7,13 +7,15 @@
  * earns nothing.
  *
  * Some readings are only guesses, such as /login for /login.json. A guess counts only if it finds a route
- * that the others missed, so /robots.txt stays exempt although /robots is not. */
+ * that the others missed, so /robots.txt stays exempt although /robots is not.
+ *
+ * A route whose conditions only might hold (conditions.h) is treated in the same way: as if it matched in one
+ * reading and not in another. */
 #pragma once
 
-#include "config/config.h"
-#include "http/message.h"
+#include "routes/facts.h"
 
-/* A path's length times the number of its readings. */
+/* A path's length times the number of its readings; and likewise the work of judging conditions. */
 enum { ROUTES_MAX_WORK = 128 * 1024 };
 
 /* How to get the segments of one reading again. */
@@ -41,6 +43,12 @@ struct route_settings {
     bool by_method;           /* a pattern for this path names a method */
     bool override_matters;    /* with another method the settings could be stricter */
     uint16_t limited_methods; /* the other methods that have limits at this path, as in method.h */
+    bool denied;
+    bool denial_needs_body, upstream_needs_body; /* a body that cannot be read has left it in doubt */
+    /* Routes that cannot be judged without the caller, or the body, are left out. These are their EFFECT_...
+     */
+    uint8_t caller_effects, body_effects;
+    const struct route *missing_scope; /* the first whose scope the caller lacks, or NULL */
     struct span cost_header;
     const struct upstream_group *upstream; /* NULL if none is configured */
     const struct pattern *pattern;         /* of the first match, or NULL */
@@ -48,11 +56,10 @@ struct route_settings {
     struct route_limit limits[CONFIG_LIMITS_PER_REQUEST]; /* in the order of the file */
 };
 
-/* `body_methods` are the overrides found in the body. False if the request is too ambiguous to judge: it
- * exceeds ROUTES_MAX_WORK, or its readings together meet more limits than fit. `settings` is filled in
- * regardless, and is then not exempt. */
-bool routes_match(const struct config *config, const struct http_head *request, unsigned body_methods,
-                  struct route_settings *settings, struct buf *scratch);
+/* False if the request is too ambiguous to judge: it exceeds ROUTES_MAX_WORK, or its readings together meet
+ * more limits than fit. `settings` is filled in regardless, and is then not exempt. */
+bool routes_match(const struct config *config, const struct request_facts *facts,
+                  struct route_settings *settings, struct buf scratch[2]);
 
 /* Sets `value` to what stands for {name} in the match that brought `limit`, decoded into `scratch`. False if
  * that pattern has no such name. */

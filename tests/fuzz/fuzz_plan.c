@@ -5,6 +5,7 @@
 
 #include <assert.h>
 
+#include "policy/address.h"
 #include "policy/credentials.h"
 #include "policy/plan.h"
 #include "routes/method.h"
@@ -69,7 +70,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     struct route_settings settings;
     struct buf scratch[2] = {0};
-    routes_match(policy->config, &request, scan_both_ways(&request, rest), &settings, scratch);
+    routes_match(policy->config,
+                 &(struct request_facts){&request, .body_methods = scan_both_ways(&request, rest)}, &settings,
+                 scratch);
     assert(!settings.exempt || span_equal(request.path, SPAN("/free")));
     assert(settings.cost == 1 || span_starts(request.path, SPAN("/s/")));
 
@@ -78,7 +81,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                      &(struct credential_rules){.is_issued = is_issued, .others_have_budgets = size % 2},
                      scratch);
     struct caller caller = {0};
-    caller.address = address_behind(policy->config, &caller.address, &request);
+    caller.address = address_behind(policy->config, &caller.address, &request).address;
     caller_make_anonymous(&caller, policy->config);
     caller.principal_count = MAX(credentials.count, 1);
     for (size_t at = 0; at < credentials.count; at++)

@@ -16,11 +16,12 @@ static const char ROUTES[] =
 static struct route_settings settings_of(const struct policy *policy, const char *method, const char *path)
 {
     struct route_settings settings;
-    struct buf scratch = {0};
+    struct buf scratch[2] = {0};
     struct http_head request = {.method_text = span_of(method), .method = http_method_of(span_of(method))};
     http_set_target(&request, span_of(path));
-    assert_true(routes_match(policy->config, &request, 0, &settings, &scratch));
-    buf_fini(&scratch);
+    assert_true(
+        routes_match(policy->config, &(struct request_facts){.request = &request}, &settings, scratch));
+    buf_fini(scratch);
     return settings;
 }
 
