@@ -28,6 +28,8 @@ static void keep(struct finder *finder, struct span secret, struct digest digest
     found->too_many = found->count == COUNT_OF(found->digests);
     if (found->too_many)
         return;
+    if (finder->rules->show)
+        found->no_memory |= !finder->rules->show(finder->rules->viewer, secret, &digest);
     found->generated[found->count] = secret_looks_generated(secret);
     found->needles[found->count] = needle_of(secret);
     found->digests[found->count++] = digest;

@@ -1,4 +1,4 @@
-/* The secrets that a request presents. Only their digests and needles leave this file. */
+/* The secrets that a request presents. Only their digests and needles are kept. */
 #pragma once
 
 #include "policy/caller.h"
@@ -21,6 +21,9 @@ struct credential_rules {
     bool (*is_issued)(const void *context, const struct digest *secret);
     const void *context;
     bool others_have_budgets; /* as under `auth: upstream` */
+    /* Is shown each credential that is kept, unless it is NULL. False without memory. */
+    bool (*show)(void *viewer, struct span secret, const struct digest *digest);
+    void *viewer;
 };
 
 void credentials_find(struct credentials *found, const struct config *config, const struct http_head *request,

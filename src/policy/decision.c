@@ -36,6 +36,8 @@ void decision_init(struct decision *decision, const struct decision_input *input
 
 void decision_fini(struct decision *decision)
 {
+    while (decision->jwt_count)
+        jwt_release(decision->jwts[--decision->jwt_count]);
     if (decision->scanning != SCAN_NOTHING)
         method_scan_fini(&decision->method_scan);
 }

@@ -22,6 +22,7 @@ enum decision_step {
     DECISION_UNAUTHENTICATED, /* the same, but charge first: a ban or too many failures make it 429 */
     /* After each of these, call decision_advance again. */
     DECISION_NEEDS_KEYS,       /* wait until the keyring has tried to catch up with `keys_since_ns` */
+    DECISION_NEEDS_JWT,        /* have the policy's verifier check `*unchecked` */
     DECISION_NEEDS_RECORD,     /* look up the Idempotency-Key; for a repeat, call decision_set_cost */
     DECISION_NEEDS_BODY_START, /* show up to FIELD_MAX_BODY bytes to decision_scan_body */
     DECISION_NEEDS_BODY,       /* give up to FIELD_MAX_BODY bytes to decision_set_body */
@@ -80,17 +81,18 @@ struct decision {
     bool forwards;
     bool peer_trusted; /* what it says in X-Forwarded-* is believed */
 
-    uint8_t phase;         /* enum decision_phase */
-    uint8_t scanning;      /* enum decision_scanning */
-    uint8_t settling;      /* enum decision_settling */
-    uint8_t body_state;    /* enum body_state */
-    uint8_t auth_met;      /* the enum auth_mode that `caller` was accepted under, or AUTH_UNSET */
-    bool knows_caller;     /* so conditions may ask about it */
-    bool preflight;        /* charged to the preflight budget alone */
-    bool unproven;         /* has a credential of the upstream's that is not known to work */
-    bool unsure;           /* has a credential that may be a key which could not be read */
-    bool has_verdict;      /* the budgets have answered `query` */
-    bool cost_in_trailer;  /* the response has promised that */
+    uint8_t phase;        /* enum decision_phase */
+    uint8_t scanning;     /* enum decision_scanning */
+    uint8_t settling;     /* enum decision_settling */
+    uint8_t body_state;   /* enum body_state */
+    uint8_t auth_met;     /* the enum auth_mode that `caller` was accepted under, or AUTH_UNSET */
+    bool knows_caller;    /* so conditions may ask about it */
+    bool preflight;       /* charged to the preflight budget alone */
+    bool unproven;        /* has a credential of the upstream's that is not known to work */
+    bool unsure;          /* has a credential that may be a key which could not be read */
+    bool has_verdict;     /* the budgets have answered `query` */
+    bool cost_in_trailer; /* the response has promised that */
+    uint8_t jwt_count;
     uint16_t body_methods; /* the overrides in the body that `settings` allow for */
     uint16_t body_status;  /* 413 or 415, if the body cannot be read */
     enum key_need key_need;
@@ -101,6 +103,7 @@ struct decision {
     struct span body_start; /* all that had been read of it by then, whether or not it can be understood */
     const struct digest *not_callers;        /* a credential in the request that is the asking proxy's own */
     const struct digest *unknown_credential; /* one that is no issued key, and was counted by address */
+    const struct jwt *user;                  /* the first token that was accepted, even on an exempt route */
     struct {
         unsigned status;
         uint32_t retry_after_s; /* of a 503, if it is over 1 */
@@ -111,6 +114,8 @@ struct decision {
     /* From here on, decision_init sets only what may be read. */
     struct budget_query query;
     struct credentials credentials;
+    /* Held: the credentials that name an issuer of ours. The holder's page looks for them twice. */
+    struct jwt *jwts[2 * CALLER_MAX_PRINCIPALS], **unchecked;
     struct issued_key key; /* if the first principal is PRINCIPAL_KEY */
     struct caller caller;
     struct route_settings settings;

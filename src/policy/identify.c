@@ -1,6 +1,8 @@
-/* Finds who is calling, among the credentials that a request presents and the issued keys. */
+/* Finds who is calling, among the credentials that a request presents, the issued keys and the verified
+ * tokens. */
 #include "base/clock.h"
 #include "http/problem.h"
+#include "jwt/verifier.h"
 #include "policy/account.h"
 #include "policy/decision.h"
 #include "policy/proven.h"
@@ -16,6 +18,8 @@ enum identity {
     IDENTITY_UNSURE,    /* the keys could not be read */
     IDENTITY_NO_MEMORY, /* the credentials could not be decoded */
     IDENTITY_PENDING,   /* the keyring must catch up first */
+    IDENTITY_UNCHECKED, /* a token must be checked first */
+    IDENTITY_BAD_JWT,   /* see the decision's `rejection` */
 };
 
 static void add_key(struct decision *decision, const struct issued_key *key)
@@ -36,8 +40,53 @@ static void add_key(struct decision *decision, const struct issued_key *key)
     principal->override_count = key->attrs->override_count;
 }
 
-/* The credentials that the keyring does not have. */
+/* Where the decision holds the token with that digest, or NULL. */
+static struct jwt **held_jwt(struct decision *decision, const struct digest *digest)
+{
+    for (struct jwt **jwt = decision->jwts; jwt < decision->jwts + decision->jwt_count; jwt++)
+        if (memcmp(&(*jwt)->digest, digest, sizeof *digest) == 0)
+            return jwt;
+    return NULL;
+}
+
+static bool hold_if_jwt(void *viewer, struct span secret, const struct digest *digest)
+{
+    struct decision *decision = viewer;
+    if (held_jwt(decision, digest))
+        return true;
+    bool no_memory = decision->jwt_count == COUNT_OF(decision->jwts);
+    struct jwt *jwt =
+        no_memory ? NULL : jwt_verifier_find(decision->policy->verifier, secret, digest, &no_memory);
+    if (jwt)
+        decision->jwts[decision->jwt_count++] = jwt;
+    return !no_memory;
+}
+
+static enum identity add_user(struct decision *decision, struct jwt **held, struct weir_time now)
+{
+    const struct jwt *jwt = *held;
+    enum jwt_state state = jwt->state;
+    if (state == JWT_UNCHECKED) {
+        decision->unchecked = held;
+        return IDENTITY_UNCHECKED;
+    }
+    if (state == JWT_GOOD && now.wall_ns / NS_PER_S >= jwt->refused_from_s)
+        state = JWT_EXPIRED;
+    if (state != JWT_GOOD) {
+        decision_reject(decision, jwt_fault_status(state), jwt_fault_detail(state));
+        return IDENTITY_BAD_JWT;
+    }
+    struct caller *caller = &decision->caller;
+    principal_of_user(&caller->principals[caller->principal_count++], decision->config, jwt);
+    if (!decision->user)
+        decision->user = jwt;
+    return IDENTITY_ACCEPTED;
+}
+
+/* The credentials that the keyring does not have: our issuers' tokens, and the rest. */
 struct others {
+    struct jwt **jwts[CALLER_MAX_PRINCIPALS];
+    size_t jwt_count;
     const struct digest *digests[CALLER_MAX_PRINCIPALS];
     size_t count;
     bool generated; /* one has the form of a secret that Weir makes */
@@ -50,7 +99,11 @@ static bool find_keys(struct decision *decision, struct others *others, struct w
     for (size_t at = 0; at < credentials->count; at++) {
         struct issued_key key;
         if (!keyring_find(decision->keyring, &credentials->digests[at], &key)) {
-            others->digests[others->count++] = &credentials->digests[at];
+            struct jwt **jwt = held_jwt(decision, &credentials->digests[at]);
+            if (jwt)
+                others->jwts[others->jwt_count++] = jwt;
+            else
+                others->digests[others->count++] = &credentials->digests[at];
             others->generated |= credentials->generated[at];
             continue;
         }
@@ -104,6 +157,7 @@ static enum identity judge_others(struct decision *decision, enum auth_mode auth
 static enum identity find_principals(struct decision *decision, enum auth_mode auth, struct weir_time now)
 {
     decision->unproven = decision->unsure = false;
+    decision->user = NULL;
     if (decision->credentials.count == 0)
         return auth == AUTH_REQUIRED ? IDENTITY_MISSING : IDENTITY_ACCEPTED;
 
@@ -111,7 +165,8 @@ static enum identity find_principals(struct decision *decision, enum auth_mode a
     const uint64_t read_ns = keyring_read_ns(keyring); /* first, so that the lookups are at least as new */
     struct others others = {0};
     const bool usable = find_keys(decision, &others, now);
-    choose_wait(decision, &others, auth == AUTH_REQUIRED && decision->caller.principal_count == 0);
+    choose_wait(decision, &others,
+                auth == AUTH_REQUIRED && decision->caller.principal_count + others.jwt_count == 0);
     if (UNLIKELY(read_ns < decision->keys_since_ns)) {
         if (decision->keys_awaited_ns < decision->keys_since_ns &&
             key_wait_is_useful(keyring, decision->key_need))
@@ -120,6 +175,11 @@ static enum identity find_principals(struct decision *decision, enum auth_mode a
     }
     if (!usable)
         return IDENTITY_ENDED;
+    for (size_t at = 0; at < others.jwt_count; at++) {
+        const enum identity identity = add_user(decision, others.jwts[at], now);
+        if (identity != IDENTITY_ACCEPTED)
+            return identity;
+    }
     return others.count > 0 ? judge_others(decision, auth, &others) : IDENTITY_ACCEPTED;
 }
 
@@ -159,8 +219,12 @@ static enum identity find_caller(struct decision *decision, enum auth_mode auth,
     if (address_is_banned(decision, bans, now))
         return IDENTITY_BANNED;
     struct caller *caller = &decision->caller;
-    const struct credential_rules rules = {decision->not_callers, is_issued, decision->keyring,
-                                           auth == AUTH_UPSTREAM};
+    const struct credential_rules rules = {decision->not_callers,
+                                           is_issued,
+                                           decision->keyring,
+                                           auth == AUTH_UPSTREAM,
+                                           decision->policy->verifier ? hold_if_jwt : NULL,
+                                           decision};
     credentials_find(&decision->credentials, decision->config, decision->request, &rules, decision->scratch);
     if (decision->credentials.no_memory)
         return IDENTITY_NO_MEMORY;
@@ -188,6 +252,8 @@ static enum decision_step fail_authentication(struct decision *decision, const c
 
 static const char *where_to_send_a_key(const struct config *config)
 {
+    if (config->issuer_count && config->key_from[0].place == KEY_IN_BEARER)
+        return "This request needs a token or an API key. Send it as Authorization: Bearer TOKEN.";
     return config->key_from[0].place == KEY_IN_BEARER
                ? "This request needs an API key. Send it as Authorization: Bearer KEY."
                : "This request needs an API key. Send it where this API's documentation says.";
@@ -201,6 +267,9 @@ static enum decision_step step_for(struct decision *decision, enum identity iden
     case IDENTITY_MISSING:
         return fail_authentication(decision, where_to_send_a_key(decision->config));
     case IDENTITY_UNKNOWN:
+        if (decision->config->issuer_count)
+            return fail_authentication(
+                decision, "This is neither a known API key nor a token of an issuer that this API accepts.");
         return fail_authentication(decision, "This API key is not known. Check that all of it was sent.");
     case IDENTITY_ENDED:
         return fail_authentication(decision,
@@ -217,6 +286,12 @@ static enum decision_step step_for(struct decision *decision, enum identity iden
                                "The gateway cannot read its keys at the moment. Try again shortly.");
     case IDENTITY_NO_MEMORY:
         return decision_reject(decision, 503, problem_detail(PROBLEM_OVERLOADED));
+    case IDENTITY_UNCHECKED:
+        return DECISION_NEEDS_JWT;
+    case IDENTITY_BAD_JWT:
+        if (decision->rejection.status != 401)
+            return DECISION_REJECTED;
+        return fail_authentication(decision, decision->rejection.detail);
     case IDENTITY_PENDING:
         decision->keys_awaited_ns = decision->keys_since_ns;
         return DECISION_NEEDS_KEYS;
@@ -240,7 +315,8 @@ enum decision_step decision_identify_exempt(struct decision *decision, struct we
         return step_for(decision, identity);
     decision->unproven = false;
     caller_make_anonymous(&decision->caller, decision->config);
-    if (identity == IDENTITY_PENDING || identity == IDENTITY_NO_MEMORY)
+    if (identity == IDENTITY_PENDING || identity == IDENTITY_NO_MEMORY || identity == IDENTITY_UNCHECKED ||
+        (identity == IDENTITY_BAD_JWT && decision->rejection.status != 401))
         return step_for(decision, identity);
     return DECISION_READY;
 }

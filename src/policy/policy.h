@@ -47,7 +47,8 @@ struct tier_rules {
 struct policy {
     const struct config *config;
     struct weir_limiter *limiter;
-    struct tier_rules *tiers;                   /* by tier.index */
+    struct jwt_verifier *verifier; /* lent by its maker; while NULL, a JWT is like any other credential */
+    struct tier_rules *tiers;      /* by tier.index */
     const struct rule *failed_auth, *preflight; /* NULL when off */
     const struct weir_rule *ban_handle;         /* see policy/bans.h */
     /* Every rule. Those for overrides join as they are first met; none changes or leaves. */
