@@ -89,7 +89,8 @@ static bool add_subject(struct planner *planner, const struct rule *rule)
 {
     const struct plan_input *input = planner->input;
     const enum principal_kind kind = planner->source.principal->kind;
-    struct subject subject = {planner->own_text, .of_principal = true, .issued = kind == PRINCIPAL_KEY};
+    struct subject subject = {planner->own_text, .of_principal = true,
+                              .issued = principal_is_verified(planner->source.principal)};
     uint64_t number = planner->own;
     planner->source.key_test = rule->bans && input->key_test.keyring ? &input->key_test : NULL;
     if (!rule->per_key_alone || (rule->bans && kind == PRINCIPAL_SUBJECT)) {
