@@ -153,6 +153,7 @@ static struct attempt attempt_of(const struct decision *decision, struct span ke
         .key = key,
         .key_is_random = idempotency_key_is_random(key),
         .keyring = decision->keyring,
+        .user = decision->user,
         .scratch = decision->scratch,
     };
     attempt.credentials = exact_credentials(&attempt);
@@ -160,8 +161,8 @@ static struct attempt attempt_of(const struct decision *decision, struct span ke
     return attempt;
 }
 
-/* The alias is where the record lies if it was made before the credential was imported as a key, or by
- * version 1. */
+/* The alias is where the record lies if it was made before the credential was imported as a key or verified
+ * as a token, or by version 1. */
 static void describe(struct idempotent *idempotent)
 {
     struct record_query *query = &idempotent->query;
@@ -174,10 +175,12 @@ static void describe(struct idempotent *idempotent)
 
     struct attempt before = idempotent->attempt;
     before.has_issued_key = false;
+    before.user = NULL;
     const struct exact_digests exact = exact_digests_of(&before);
     query->alias.id = exact.has_owner ? exact.id : digests.id;
     query->alias.request = exact.request;
-    idempotent->alias_head = idempotent->attempt.has_issued_key ? fingerprint_of(&before).head : digests.head;
+    const bool is_verified = idempotent->attempt.has_issued_key || idempotent->attempt.user;
+    idempotent->alias_head = is_verified ? fingerprint_of(&before).head : digests.head;
 }
 
 static void look_up(struct transaction *txn, struct span key)

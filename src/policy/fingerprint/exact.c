@@ -18,6 +18,8 @@ bool credentials_have(const struct credentials *credentials, struct span secret)
 bool attempt_key_has(const struct attempt *attempt, const struct digest *secret)
 {
     struct issued_key key;
+    if (attempt->user && digest_equal(secret, &attempt->user->digest))
+        return true;
     return attempt->has_issued_key && keyring_find(attempt->keyring, secret, &key) &&
            key.id == attempt->key_id;
 }
@@ -109,7 +111,8 @@ static struct digest request_digest(const struct attempt *attempt)
     return digester_end(&digester);
 }
 
-/* An issued key is known by its id, so that its records survive a rotation. */
+/* An issued key is known by its id and a user by their subject, so that their records survive a new secret.
+ */
 struct exact_digests exact_digests_of(const struct attempt *attempt)
 {
     const struct credentials *credentials = &attempt->credentials;
@@ -120,10 +123,14 @@ struct exact_digests exact_digests_of(const struct attempt *attempt)
         char subject[sizeof "key:" + KEY_ID_LEN] = "key:";
         key_id_format(attempt->key_id, subject + strlen("key:"));
         add_part(&digester, span_of(subject));
-    } else {
+    }
+    if (attempt->user) {
+        add_part(&digester, attempt->user->subject);
+    } else if (!attempt->has_issued_key) {
         add_digest(&digester, credentials->count ? credentials->digests[0] : digest_of(authorization));
     }
     add_part(&digester, attempt->key);
-    return (struct exact_digests){attempt->has_issued_key || credentials->count || authorization.len,
+    return (struct exact_digests){attempt->has_issued_key || attempt->user || credentials->count ||
+                                      authorization.len,
                                   digester_end(&digester), request_digest(attempt)};
 }

@@ -169,6 +169,8 @@ static struct digest head_digest(const struct attempt *attempt, const struct sur
          secret < attempt->credentials.digests + attempt->credentials.count; secret++)
         if (!attempt_key_has(attempt, secret))
             value_set_add(&credentials, "credential", SPAN(""), digest_span(secret));
+    if (attempt->user)
+        value_set_add(&credentials, "account", SPAN(""), attempt->user->account);
     HTTP_EACH_FIELD (field, attempt->request)
         if (field->id == FIELD_AUTHORIZATION)
             add_authorization(&credentials, attempt, field->value, ignores_signatures);
@@ -213,7 +215,8 @@ static void find_owner(struct fingerprint *digests, const struct attempt *attemp
     if (!proof->count)
         proof = &survey->query_secrets;
     struct digest signer;
-    if (!attempt->has_issued_key && !attempt->credentials.count && may_ignore_signatures(attempt, survey) &&
+    if (!attempt->has_issued_key && !attempt->user && !attempt->credentials.count &&
+        may_ignore_signatures(attempt, survey) &&
         authorization_signer(http_value(attempt->request, FIELD_AUTHORIZATION), &signer)) {
         digests->id = id_under("signer", signer, digest_span(&survey->sessions.sum), attempt->key);
     } else if (exact.has_owner) {

@@ -20,7 +20,8 @@ struct attempt {
     struct credentials credentials; /* from exact_credentials */
     const struct keyring *keyring;
     uint64_t key_id;
-    bool has_issued_key; /* and `key_id` is that */
+    bool has_issued_key;    /* and `key_id` is that */
+    const struct jwt *user; /* or NULL */
     struct buf *scratch;
 };
 
@@ -40,6 +41,7 @@ bool fingerprint_can_decode(const struct http_head *request, struct span reply_f
 
 /* For the files of this folder */
 
+/* Whether the secret is that of its issued key or its user, and so may change between repeats. */
 bool attempt_key_has(const struct attempt *attempt, const struct digest *secret);
 bool credentials_have(const struct credentials *credentials, struct span secret);
 
