@@ -2,6 +2,9 @@
 
 #include "base/clock.h"
 
+/* A displaced request is retried after this, so that it does not win back the room that it has made. */
+#define DISPLACED_WAIT_NS (25 * NS_PER_MS)
+
 static struct waiter *waiter_of(struct list *link)
 {
     return CONTAINER_OF(link, struct waiter, link);
@@ -64,7 +67,10 @@ static void follow_moves(uv_async_t *wake)
     for (struct list *moved; (moved = list_shift(&queue->watcher.moved));) {
         struct waiter *waiter = CONTAINER_OF(moved, struct waiter, entry.moved);
         struct list *next = waiter->link.next;
-        waiter->due_ns = waiter->entry.displaced ? 0 : waitlist_due(&waiter->entry);
+        if (waiter->entry.displaced)
+            waiter->due_ns = MIN(waiter->due_ns, weir_now().steady_ns + DISPLACED_WAIT_NS);
+        else
+            waiter->due_ns = waitlist_due(&waiter->entry);
         list_remove(&waiter->link);
         insert_near(queue, next, waiter);
     }

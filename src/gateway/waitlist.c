@@ -19,7 +19,7 @@ struct share {
     size_t places;
     uint64_t units;
     uint64_t last_rank;
-    unsigned fills; /* times that it has taken the queue's last free place */
+    unsigned fills; /* times that it has taken the queue's last free place, or had to give one up */
 };
 
 struct waitlist_place {
@@ -376,6 +376,7 @@ bool waitlist_make_room(struct waitlist *waitlist, struct waitlist_claim *claim)
         displaced.outcome.receipt = place->turn.receipt;
         claim->refund(claim, &displaced);
         freed_ns += place->length_ns;
+        place->share->fills++;
         leave_place(place);
         place->entry->displaced = true;
         announce_move(place->entry);

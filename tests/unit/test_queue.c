@@ -233,7 +233,7 @@ static uint64_t assert_even_pace(void)
 {
     uint64_t units = 0, turns = 0;
     for (const struct request *request = requests; request < requests + request_count; request++) {
-        if (!request->waits)
+        if (!request->waits || request->waiter.entry.displaced)
             continue;
         const uint64_t start = (request->waiter.due_ns - began.steady_ns + HOUR_NS / 2) / HOUR_NS;
         const uint64_t own = ((UINT64_C(1) << request->charges[0].cost) - 1) << (start - 1);
