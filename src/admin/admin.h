@@ -41,6 +41,7 @@ struct admin_host_stats {
     uint64_t reloads, failed_reloads;
     uint64_t log_lines_dropped;
     const _Atomic uint64_t *idempotent; /* by enum idempotent_outcome */
+    const _Atomic uint64_t *jwt;        /* by enum jwt_counter */
 };
 
 /* Called on the admin's loop. `failure` is NULL once the new configuration is in force. */

@@ -30,6 +30,8 @@ void transaction_withdraw(struct transaction *txn)
         txn->worker->budgets->cancel(txn->worker->budgets, &txn->decision.query);
     } else if (txn->waiting == WAITING_FOR_KEYS) {
         key_wait_cancel(&txn->key_waiter);
+    } else if (txn->waiting == WAITING_FOR_JWT) {
+        jwt_wait_cancel(&txn->jwt_waiter);
     } else if (txn->waiting == WAITING_IN_QUEUE) {
         queue_give_up(&txn->waiter);
     } else if (txn->waiting == WAITING_FOR_SEAT) {
@@ -76,6 +78,27 @@ static void keys_awaited(struct key_waiter *waiter)
     transaction_end_wait(txn, WAITING_FOR_KEYS);
 }
 
+static void jwt_checked(struct jwt_waiter *waiter)
+{
+    struct transaction *txn = CONTAINER_OF(waiter, struct transaction, jwt_waiter);
+    transaction_read_clock(txn);
+    transaction_end_wait(txn, WAITING_FOR_JWT);
+}
+
+static void check_jwt(struct transaction *txn, transaction_stage *again)
+{
+    const struct decision *decision = &txn->decision;
+    txn->jwt_waiter = (struct jwt_waiter){.verifier = decision->policy->verifier,
+                                          .jwt = decision->unchecked,
+                                          .address = &decision->caller.address,
+                                          .since_ns = txn->now.steady_ns,
+                                          .done = jwt_checked};
+    if (jwt_wait_begin(&txn->worker->jwt_waits, &txn->jwt_waiter))
+        again(txn);
+    else
+        transaction_begin_wait(txn, WAITING_FOR_JWT, again);
+}
+
 static void reject(struct transaction *txn)
 {
     transaction_reject(txn, txn->decision.rejection.status, txn->decision.rejection.detail);
@@ -99,6 +122,8 @@ void transaction_turn_away(struct transaction *txn, enum decision_step step, tra
                                               .done = keys_awaited};
         transaction_begin_wait(txn, WAITING_FOR_KEYS, again);
         key_wait_begin(&txn->worker->key_waits, &txn->key_waiter);
+    } else if (step == DECISION_NEEDS_JWT) {
+        check_jwt(txn, again);
     } else if (transaction_defer(txn, decision->phase == PHASE_NEW || step != DECISION_REJECTED ? again
                                                                                                 : reject)) {
         return; /* past its first phase, a decision would not repeat the check that failed */

@@ -60,7 +60,7 @@ static struct proxy_limits limits_of(const struct config *config)
 }
 
 struct loaded_config *loaded_config_new(struct config *config, struct weir_limiter *limiter,
-                                        struct error *error)
+                                        struct jwks_sources *jwks, struct error *error)
 {
     struct loaded_config *loaded = malloc(sizeof *loaded);
     struct policy *policy = loaded ? policy_new(config, limiter, error) : NULL;
@@ -72,6 +72,10 @@ struct loaded_config *loaded_config_new(struct config *config, struct weir_limit
         return NULL;
     }
     *loaded = (struct loaded_config){config, policy, limits_of(config), 1, NULL};
+    if (config->issuer_count && !(policy->verifier = jwt_verifier_new(config, jwks, error))) {
+        loaded_config_release(loaded);
+        return NULL;
+    }
     return loaded;
 }
 
@@ -86,6 +90,7 @@ void loaded_config_release(struct loaded_config *loaded)
     if (!loaded || atomic_fetch_sub(&loaded->holds, 1) > 1)
         return;
     gates_release(loaded->config, loaded->gates);
+    jwt_verifier_free(loaded->policy->verifier);
     policy_free(loaded->policy);
     config_free(loaded->config);
     free(loaded);

@@ -1,6 +1,7 @@
 /* A configuration in force. A reload makes new ones; a request keeps the one it began with. */
 #pragma once
 
+#include "jwt/verifier.h"
 #include "policy/policy.h"
 #include "proxy/proxy.h"
 
@@ -15,7 +16,7 @@ struct loaded_config {
 
 /* Takes over `config`, even on failure. The result has one hold. */
 struct loaded_config *loaded_config_new(struct config *config, struct weir_limiter *limiter,
-                                        struct error *error);
+                                        struct jwks_sources *jwks, struct error *error);
 struct loaded_config *loaded_config_hold(struct loaded_config *loaded);
 void loaded_config_release(struct loaded_config *loaded);
 

@@ -73,7 +73,8 @@ static bool prepare(struct server *server, struct error *error)
         config_free(config);
         return false;
     }
-    struct loaded_config *loaded = loaded_config_new(config, server->services.store->budgets->limiter, error);
+    struct loaded_config *loaded =
+        loaded_config_new(config, server->services.store->budgets->limiter, &server->services.jwks, error);
     const bool prepared = loaded && change_prepare(&server->reloader.change, server, loaded, error);
     loaded_config_release(loaded);
     return prepared;

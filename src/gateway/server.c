@@ -45,6 +45,7 @@ static struct admin_host_stats read_stats(void *context)
         .deferrals = atomic_load(&server->services.floods.deferrals),
         .reloads = server->reloader.successes,
         .idempotent = server->services.idempotent,
+        .jwt = server->services.jwks.counters,
         .failed_reloads = server->reloader.failures,
         .log_lines_dropped =
             log_dropped(server->log) + (server->access_log ? log_dropped(server->access_log) : 0),
@@ -143,7 +144,7 @@ static bool start(struct server *server, struct config *config, bool *mistake, s
         config_free(config);
         return false;
     }
-    server->first = loaded_config_new(config, store->budgets->limiter, error);
+    server->first = loaded_config_new(config, store->budgets->limiter, &server->services.jwks, error);
     if (!server->first || !open_services(server, error) || !start_workers(server, error))
         return false;
     server->listeners = (struct listeners){server->workers, server->worker_count, server->proxy,
@@ -177,6 +178,7 @@ struct server *server_new(const struct config_source *source, struct config *con
     uv_timer_init(&server->loop, &server->drain_timer);
     waitlist_init(&server->services.waitlist);
     gates_init(&server->services.gates);
+    jwks_sources_init(&server->services.jwks);
     reload_init(server);
     watch_signals(server);
     if (start(server, config, mistake, error))
@@ -221,6 +223,7 @@ void server_free(struct server *server)
     keyring_free(services->keyring);
     loaded_config_release(server->loaded);
     loaded_config_release(server->first);
+    jwks_sources_fini(&services->jwks);
     gates_fini(&services->gates);
     store_close(services->store);
     close_loop(server);

@@ -15,6 +15,7 @@
 
 #include "gateway/capacity/gates.h"
 #include "gateway/flood/flood.h"
+#include "gateway/jwt_wait.h"
 #include "gateway/key_wait.h"
 #include "gateway/queue.h"
 #include "policy/settle.h"
@@ -30,6 +31,7 @@ extern const struct exchange_handler decisions_handler;
 enum transaction_wait {
     WAITING_FOR_NOTHING,
     WAITING_FOR_KEYS,
+    WAITING_FOR_JWT,
     WAITING_FOR_STORE,
     WAITING_IN_QUEUE,
     WAITING_FOR_SEAT,
@@ -58,7 +60,10 @@ struct transaction {
 
     /* transaction_begin zeroes only what is above. */
     struct waiter waiter;
-    struct key_waiter key_waiter;
+    union {
+        struct key_waiter key_waiter;
+        struct jwt_waiter jwt_waiter;
+    };
     transaction_stage *screened; /* the stage after transaction_screen */
     struct deferral deferral;
     struct decision decision;
@@ -101,7 +106,7 @@ void transaction_admit(struct transaction *txn);
 /* Charges the same plan again, after a refusal or a refund, and goes on as transaction_admit does. */
 void transaction_retry(struct transaction *txn);
 
-/* Answers a step that is a rejection. For DECISION_NEEDS_KEYS it waits, and then runs `again`. */
+/* Answers a step that is a rejection. For DECISION_NEEDS_KEYS or _JWT it waits, and then runs `again`. */
 void transaction_turn_away(struct transaction *txn, enum decision_step step, transaction_stage *again);
 
 /* Charges the plan. True if the verdict is in; otherwise `later` runs then, unless the client leaves. */
@@ -182,7 +187,7 @@ void transaction_give_up_seat(struct transaction *txn);
 
 void transaction_forward(struct transaction *txn);
 
-/* Appends X-Weir-Key-Id, -Account and -Tier, for an issued key. */
+/* Appends the X-Weir- fields that name an issued key or a user. */
 void transaction_put_key_fields(struct buf *out, const struct transaction *txn);
 
 /* holder.c */

@@ -42,6 +42,7 @@ static void close_all(struct worker *worker)
     queue_close(&worker->queue);
     mailbox_close(&worker->mailbox);
     key_waits_close(&worker->key_waits);
+    jwt_waits_close(&worker->jwt_waits);
     uv_close((uv_handle_t *)&worker->wake, NULL);
     uv_run(&worker->loop, UV_RUN_DEFAULT);
     proxy_free(worker->proxy);
@@ -79,6 +80,7 @@ struct worker *worker_new(struct services *services, struct error *error)
     queue_init(&worker->queue, &worker->loop, &services->waitlist);
     mailbox_init(&worker->mailbox, &worker->loop, &services->gates);
     key_waits_init(&worker->key_waits, &worker->loop, services->keyring);
+    jwt_waits_init(&worker->jwt_waits, &worker->loop);
     worker->keyring = services->keyring;
     worker->bans.follower = services->bans;
     worker->admin = services->admin;

@@ -6,6 +6,7 @@
 #include "gateway/capacity/gates.h"
 #include "gateway/flood/flood.h"
 #include "gateway/generation.h"
+#include "gateway/jwt_wait.h"
 #include "gateway/key_wait.h"
 #include "gateway/queue.h"
 
@@ -16,6 +17,7 @@ struct services {
     struct ban_follower *bans;
     struct usage *usage;
     struct admin *admin;
+    struct jwks_sources jwks;
     struct waitlist waitlist;
     struct gates gates;
     struct flood_stats floods;
@@ -37,6 +39,7 @@ struct worker {
     struct buf spare[2]; /* lent to one request at a time, which may keep them while it waits */
     struct queue queue;
     struct key_waits key_waits;
+    struct jwt_waits jwt_waits;
     struct mailbox mailbox;
 
     _Atomic uint64_t *idempotent; /* the services' counters */
