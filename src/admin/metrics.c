@@ -5,6 +5,7 @@
 #include "bans/follower.h"
 #include "base/clock.h"
 #include "budgets/budgets.h"
+#include "jwt/source.h"
 #include "keys/keyring.h"
 #include "limiter/table.h"
 #include "replies/records.h"
@@ -84,6 +85,8 @@ static void write_state(const struct admin *admin, struct buf *out)
         metrics_write_one(out, all[i].name, all[i].help, all[i].value);
 #define WRITE_OUTCOME(name, metric, help) metrics_write_one(out, metric, help, server.idempotent[name]);
     IDEMPOTENT_OUTCOMES(WRITE_OUTCOME)
+#define WRITE_JWT_COUNTER(name, metric, help) metrics_write_one(out, metric, help, server.jwt[name]);
+    JWT_COUNTERS(WRITE_JWT_COUNTER)
     write_shares(&server.shares, out);
     buf_add(out, SPAN("# HELP weir_build_info Always 1; the label has the version.\n"
                       "# TYPE weir_build_info gauge\n"
