@@ -3,18 +3,34 @@
 #include "policy/address.h"
 #include "routes/field.h"
 
+static void put_user_fields(struct buf *out, const struct jwt *jwt)
+{
+    const struct span name = span_skip(jwt->subject, strlen(USER_PREFIX));
+    buf_add(out, SPAN("X-Weir-Subject: "));
+    buf_add(out, span_take(name, name.len - strlen("@") - jwt->issuer->label.len));
+    buf_add(out, SPAN("\r\nX-Weir-Issuer: "));
+    buf_add(out, jwt->issuer->name);
+    buf_add(out, SPAN("\r\n"));
+}
+
 void transaction_put_key_fields(struct buf *out, const struct transaction *txn)
 {
     const struct principal *principal = txn->decision.caller.principals;
-    if (principal->kind != PRINCIPAL_KEY)
+    if (!principal_is_verified(principal))
         return;
-    buf_add(out, SPAN("X-Weir-Key-Id: "));
-    buf_add(out, principal_name(principal));
-    if (principal->account.len) {
-        buf_add(out, SPAN("\r\nX-Weir-Account: "));
-        buf_add(out, principal->account);
+    if (principal->kind == PRINCIPAL_KEY) {
+        buf_add(out, SPAN("X-Weir-Key-Id: "));
+        buf_add(out, principal_name(principal));
+        buf_add(out, SPAN("\r\n"));
     }
-    buf_add(out, SPAN("\r\nX-Weir-Tier: "));
+    if (txn->decision.user)
+        put_user_fields(out, txn->decision.user);
+    if (principal->account.len) {
+        buf_add(out, SPAN("X-Weir-Account: "));
+        buf_add(out, principal->account);
+        buf_add(out, SPAN("\r\n"));
+    }
+    buf_add(out, SPAN("X-Weir-Tier: "));
     buf_add(out, principal->tier->name);
     buf_add(out, SPAN("\r\n"));
 }
