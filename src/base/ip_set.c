@@ -9,6 +9,10 @@
 struct ip_set {
     size_t count;
     uint64_t *ranks; /* of each entry's first address; a search reads these, as more of them stay in cache */
+    /* IPv4 is cut into equal slices, so that a search begins among a few entries. These are the position of
+     * each slice's first entry, and then that of IPv6's. */
+    uint32_t *slices;
+    unsigned slice_bits;
     struct ip_set_entry entries[];
 };
 
@@ -40,10 +44,26 @@ static const struct ip_set_entry *widen(const struct ip_set_entry *entry, const 
     return entry;
 }
 
+static unsigned slice_bits_for(size_t count)
+{
+    unsigned bits = 0;
+    while (count >> bits > 4)
+        bits++;
+    return bits;
+}
+
+static size_t slice_of(const struct ip_set *set, uint64_t rank)
+{
+    if (rank >> 63)
+        return (size_t)1 << set->slice_bits;
+    return (rank & UINT32_MAX) >> (32 - set->slice_bits);
+}
+
 size_t ip_set_size(size_t count)
 {
     assert(count <= IP_SET_MOST);
-    return sizeof(struct ip_set) + count * (sizeof(struct ip_set_entry) + sizeof(uint64_t));
+    return sizeof(struct ip_set) + count * (sizeof(struct ip_set_entry) + sizeof(uint64_t)) +
+           (((size_t)1 << slice_bits_for(count)) + 2) * sizeof(uint32_t);
 }
 
 const struct ip_set *ip_set_init(void *memory, const struct cidr *networks, size_t count)
@@ -60,13 +80,22 @@ const struct ip_set *ip_set_init(void *memory, const struct cidr *networks, size
         if (at > 0)
             entries[at].enclosing = widen(&entries[at - 1], &entries[at].network.first);
     }
+    set->slices = (uint32_t *)(set->ranks + count);
+    set->slice_bits = slice_bits_for(count);
+    for (uint32_t slice = 0, at = 0; slice < (1U << set->slice_bits) + 2; slice++) {
+        while (at < count && slice_of(set, set->ranks[at]) < slice)
+            at++;
+        set->slices[slice] = at;
+    }
     return set;
 }
 
 const struct ip_set_entry *ip_set_find(const struct ip_set *set, const struct ip *ip)
 {
     const uint64_t rank = rank_of(ip);
-    size_t low = 0, high = set->count; /* those below `low` begin at or before `ip`, and from `high` after */
+    const size_t slice = slice_of(set, rank);
+    /* Those below `low` begin at or before `ip`, and those from `high` on after it. */
+    size_t low = set->slices[slice], high = set->slices[slice + 1];
     while (low < high) {
         const size_t middle = (low + high) / 2;
         bool is_before = set->ranks[middle] < rank;
