@@ -20,7 +20,8 @@ static size_t known_size(FILE *file)
 
 bool file_read(const char *path, size_t most, struct buf *out, struct error *error)
 {
-    FILE *file = fopen(path, "rbe");
+    /* Opening standard input anew fails if it is a socket, or another user's pipe. */
+    FILE *file = strcmp(path, "/dev/stdin") == 0 ? fdopen(dup(STDIN_FILENO), "rb") : fopen(path, "rbe");
     if (!file)
         return error_set(error, "cannot read %s: %s", path, strerror(errno));
     const size_t start = out->len, size = known_size(file);
