@@ -118,6 +118,7 @@ interface LimitCount {
 interface Verdict {
   state: State;
   retry_after: number;
+  ban?: Ban;
   limits: Gauge[];
   refusals: LimitCount[];
 }

@@ -216,6 +216,23 @@ def test_lifting_a_ban_says_how_long_the_limit_still_refuses(page, gateway):
     assert re.search(r"for (1 h|59 min).* banned again", page.see("dialog .notice", "still refuses").text)
 
 
+def test_a_ban_is_made_seen_and_lifted_by_hand(page, gateway):
+    gw = gateway()
+    key = gw.issue_key(account="acme")
+    page.sign_in(gw, "/refusals")
+    page.press("Ban someone")
+    page.fill("Whom", "account:acme")
+    page.submit("Ban")
+    page.see("table", "account:acme")
+    assert gw.get(key=key).status == 429
+    page.sign_in(gw, f"/keys/{key.id}")
+    assert "account:acme" in page.see(".verdict", "Banned by hand").text
+    page.press("Lift the ban")
+    page.submit("Lift")
+    page.see(".verdict", "Passes now")
+    assert gw.get(key=key).status == 200
+
+
 def test_reloading_says_that_there_is_no_file(page, spawn, upstream, tmp_path):
     port = free_port()
     spawn("serve", "--upstream", upstream.url, "--listen", free_port(), "--admin", port,

@@ -8,6 +8,8 @@ import { badge, button, code, heading, notice } from "../ui/parts.js";
 import { callerReport } from "../ui/report.js";
 import { loadRange, rangePicker } from "../ui/traffic.js";
 import { verdict } from "../ui/verdict.js";
+import { addBan } from "./ban-actions.js";
+import { liftBan } from "./gateway-actions.js";
 import { editKey, resetKey, revokeKey, rotateKey } from "./key-actions.js";
 import { changeLimits } from "./key-limits.js";
 import { ownBadges, statusBadge, tierBadge } from "./keys.js";
@@ -29,14 +31,19 @@ function facts(key) {
   );
 }
 
+/** @param {string} subject @param {Verdict} verdict */
+const banButton = (subject, { ban }) =>
+  ban ? button("Lift the ban", () => liftBan(ban)) : button("Ban", () => addBan(subject), { class: "caution" });
+
 /** @param {Status} status @param {IssuedUsage} standing */
-function actions(status, { key }) {
+function actions(status, { key, verdict: judged }) {
   return h(
     "div.tools.actions",
     button("Change tier or limits", () => changeLimits(status, key), { class: "primary" }),
     button("Edit", () => editKey(key)),
     button("Reset", () => resetKey(key)),
     button("Rotate", () => rotateKey(status, key)),
+    banButton(key.id, judged),
     button("Revoke", () => revokeKey(key), { class: "caution" }),
   );
 }
@@ -84,6 +91,7 @@ export async function callerPage(caller) {
       "A caller without an issued key. Create one to give it limits of its own.",
       rangePicker(),
     ),
+    h("div.tools.actions", banButton(caller, standing.verdict)),
     verdict(standing, showCaller),
     gauges(standing.verdict.limits),
     callerReport(standing.usage, part.usage),

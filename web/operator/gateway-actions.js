@@ -18,7 +18,7 @@ function afterLift({ retry_after_lift: least, retry_after_lift_most: most }) {
 }
 
 /** @param {Ban} ban */
-export function liftBan({ subject }) {
+export function liftBan({ subject, strikes }) {
   const path = `v1/bans/${encodeURIComponent(subject)}`;
   openDialog({
     title: "Lift the ban?",
@@ -26,7 +26,7 @@ export function liftBan({ subject }) {
     look: () => /** @type {Promise<BanWait>} */ (get(path)),
     body: ({ facts, doubt }) => [
       h("p", "Every ban on ", code(subject), " ends now. What it has spent stays spent."),
-      doubt ? notice("warn", doubt) : facts && afterLift(facts),
+      doubt ? notice("warn", doubt) : facts && (strikes > 0 || facts.retry_after_lift_most > 0) && afterLift(facts),
     ],
     submit: () => send("DELETE", path).then(() => toast("The ban is lifted.")),
   });

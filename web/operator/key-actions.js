@@ -171,7 +171,8 @@ export function resetKey(key) {
     action: "Reset",
     look: () => refusing(key),
     body: ({ facts = [] }) => [
-      h("p", "Its own budgets are refilled and its bans lifted. Budgets that it shares stay as they are."),
+      h("p", "Its own budgets are refilled, and the bans that its limits set are lifted."),
+      h("p", "Budgets that it shares stay as they are."),
       facts
         .filter(({ remedies }) => !remedies.includes("reset"))
         .map(refusalNotice),

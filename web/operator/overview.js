@@ -33,8 +33,9 @@ function limitToRaise({ limits, refusals }) {
 }
 
 /** @param {Verdict} verdict @param {Key | null} key */
-function summary({ limits, refusals, retry_after: wait }, key) {
+function summary({ ban, limits, refusals, retry_after: wait }, key) {
   if (key && key.status !== "active") return `This key is ${key.status}, and gets 401`;
+  if (ban) return "Banned by hand";
   if (refusals.length > 0 && wait === 0) return "Passes now";
   return limits.length > 0 && outlook(limits[0]);
 }
@@ -45,6 +46,7 @@ function standingRow(status, { caller, key, verdict, pace: unitsPerSecond }) {
   const refused = verdict.refusals.length > 0;
   const raise =
     key?.status === "active" &&
+    !verdict.ban &&
     (verdict.retry_after === 0 || lead?.remedies.includes("raise")) &&
     button("Raise", () => changeLimits(status, key, limitToRaise(verdict)), {
       class: "small",

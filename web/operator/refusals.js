@@ -3,16 +3,38 @@
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { duration, number } from "../lib/format.js";
+import { refresh } from "../lib/live.js";
 import { currentRange, selection } from "../lib/place.js";
 import { refusalsCard, refusedCallersCard, shadowCard } from "../ui/findings.js";
 import { fold } from "../ui/more.js";
-import { badge, button, card, code, empty, heading, table } from "../ui/parts.js";
+import { badge, button, card, code, empty, heading, input, table } from "../ui/parts.js";
 import { rangePicker, selectionBar } from "../ui/traffic.js";
+import { addBan } from "./ban-actions.js";
 import { liftBan } from "./gateway-actions.js";
 import { lookUpNames, showCaller } from "./names.js";
 
 /** The id of the key that is banned, if it is one. @param {Ban} ban */
 const bannedKey = (ban) => /^key:(k_[0-9a-f]+)$/.exec(ban.subject)?.[1] ?? "";
+
+let search = "";
+
+/** @param {number} total */
+const banTools = (total) =>
+  h(
+    "div.tools",
+    (total > 10 || search !== "") &&
+      input({
+        type: "search",
+        "aria-label": "Search bans",
+        placeholder: "Address or subject",
+        value: search,
+        oninput: (/** @type {{target: HTMLInputElement}} */ { target }) => {
+          search = target.value;
+          refresh();
+        },
+      }),
+    button("Ban someone", () => addBan()),
+  );
 
 /** @param {Ban[]} bans @param {number} total */
 function bansCard(bans, total) {
@@ -20,21 +42,21 @@ function bansCard(bans, total) {
   const about =
     total > bans.length
       ? `${number(bans.length)} of the ${number(total)} in force`
-      : "Shut out for being refused too often";
+      : "Shut out by hand, or for being refused too often";
   return card(
-    { title: "Bans", about },
+    { title: "Bans", about, tools: banTools(total) },
     bans.length === 0
       ? empty(
           "check",
-          "Nobody is banned",
+          search ? "No ban matches" : "Nobody is banned",
           "A limit with ",
           code("ban:"),
           " shuts out callers that keep running into it.",
         )
       : table(rows, (ban) => `${ban.subject}\n${ban.limit}`, [
           ["Subject", (ban) => (bannedKey(ban) ? showCaller(bannedKey(ban)) : code(ban.subject))],
-          ["Limit", (ban) => badge(ban.limit)],
-          ["Offence", (ban) => number(ban.strikes), "tight figure"],
+          ["Limit", (ban) => (ban.strikes ? badge(ban.limit) : "By hand")],
+          ["Offence", (ban) => ban.strikes > 0 && number(ban.strikes), "tight figure"],
           ["Ends in", (ban) => duration(ban.seconds_left), "tight figure"],
           [
             "",
@@ -54,7 +76,7 @@ export async function refusalsPage() {
   /** @type {[Usage, {bans: Ban[], total: number}]} */
   const [usage, { bans, total }] = await Promise.all([
     get("v1/usage", selection() ?? { range: currentRange() }),
-    get("v1/bans"),
+    get("v1/bans", search.trim() ? { search: search.trim() } : {}),
   ]);
   await lookUpNames([
     ...[...usage.refused_by, ...usage.refusals, ...usage.shadow].map(({ caller }) => caller),

@@ -6,7 +6,8 @@ import { duration, number, pace, percent, requests } from "../lib/format.js";
 import { code, icon, muted } from "./parts.js";
 
 /** @param {Verdict} verdict */
-function title({ state, limits: [lead], refusals }) {
+function title({ state, ban, limits: [lead], refusals }) {
+  if (ban) return "Banned by hand";
   if (state === "banned") return `Banned under the “${lead.name}” limit`;
   if (state === "refused") return `Refused by the “${lead.name}” limit`;
   if (state === "near")
@@ -48,6 +49,10 @@ export function remedy({ remedies, per, address, retry_after_lift: afterLift }) 
 function details({ verdict, last_minute: lately, pace: unitsPerSecond }, forOperator) {
   const [lead, ...others] = verdict.limits;
   const counts = verdict.refusals.length > 0 && `${refusalCounts(verdict)} in the last 15 minutes.`;
+  if (verdict.ban) {
+    const { subject, seconds_left: left } = verdict.ban;
+    return [["The ban on ", code(subject), ` ends in ${wait(left)}, unless it is lifted.`], counts];
+  }
   if (verdict.retry_after === 0) {
     const spending =
       requests(lately) > 0 ? `Spending ${pace(unitsPerSecond)}.` : "No requests in the last minute.";
@@ -101,6 +106,6 @@ export function verdict(standing, showCaller) {
       icon(state === "ok" ? "check" : "alert"),
       h("div", h("h2", title(standing.verdict)), lines),
     ),
-    lead?.spenders && lead.spenders.units > 0 && culprits(lead, lead.spenders, showCaller),
+    !standing.verdict.ban && lead?.spenders && lead.spenders.units > 0 && culprits(lead, lead.spenders, showCaller),
   );
 }
