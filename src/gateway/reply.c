@@ -32,7 +32,9 @@ static void send_rejection(struct transaction *txn)
     const unsigned status = txn->decision.rejection.status;
     struct buf *fields = transaction_budget_fields(txn);
     answer_put_cors(fields, txn->decision.config, txn->decision.request);
-    if (status == 401)
+    if (status == 401 && txn->decision.jwt_count) /* RFC 6750 3.1: it tells a client to get a new token */
+        buf_add(fields, SPAN("WWW-Authenticate: Bearer error=\"invalid_token\"\r\n"));
+    else if (status == 401)
         buf_add(fields, SPAN("WWW-Authenticate: Bearer\r\n"));
     if (status == 409 || status == 503) {
         buf_add(fields, SPAN("Retry-After: "));
