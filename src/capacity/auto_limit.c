@@ -10,10 +10,19 @@
 #define LONG_ROUND_NS (30 * NS_PER_S) /* doubts lengthen a round up to this */
 #define UNNEEDED_NS (30 * NS_PER_S)   /* a limit that has held nothing back for so long is lifted */
 #define FILLING_NS (2 * NS_PER_MS)    /* requests that start as a limit rises have not yet met its queue */
+#define DIP (2.0 / 3)
 #define HEADROOM 1.25
 #define TRIAL_CUT 0.72 /* a trial is judged once the load is down to this much */
 
-enum { ROUND_SAMPLES = 16, MOST_DOUBTS = 5, CALM_ROUNDS = 4, ROUNDS_PER_DIP = 24, MOST_LIMIT = 1000000 };
+enum {
+    ROUND_SAMPLES = 16,
+    MOST_DOUBTS = 5,
+    CALM_ROUNDS = 4,
+    ROUNDS_PER_DIP = 40,
+    ROUNDS_PER_DOUBT = 64,
+    LEAST_DIPPED_LOAD = 6,
+    MOST_LIMIT = 1000000
+};
 
 static void begin_round(struct auto_limit *self, uint64_t now_ns)
 {
@@ -22,9 +31,10 @@ static void begin_round(struct auto_limit *self, uint64_t now_ns)
         self->endpoints[i] = (struct auto_endpoint){.base_ns = self->endpoints[i].base_ns};
 }
 
-void auto_limit_init(struct auto_limit *self, uint64_t now_ns)
+void auto_limit_init(struct auto_limit *self, bool may_be_full, uint64_t now_ns)
 {
     memset(self, 0, sizeof *self);
+    self->rounds_to_first_dip = may_be_full ? 2 : 0; /* the first round misses what was in flight */
     begin_round(self, now_ns);
 }
 
@@ -73,7 +83,8 @@ static struct auto_finding measure(const struct auto_limit *self, uint64_t now_n
     return (struct auto_finding){.load = load,
                                  .least_load = round->least_load,
                                  .queued = MIN(queued, round->least_load - 1.0),
-                                 .delay_ns = delayed_ns / answered};
+                                 .delay_ns = delayed_ns / answered,
+                                 .fastest_ns = self->endpoints[round->busiest].least_ns};
 }
 
 /* Deciding */
@@ -92,12 +103,10 @@ static bool trial_holds(struct auto_limit *self, const struct auto_finding *now)
     const double kept = now->least_load / before->least_load;
     const double left = before->queued - (before->least_load - now->least_load);
     if (now->delay_ns == 0)
-        return left < now->least_load / 2;
+        return left < now->least_load / 5 + 1;
     if (now->delay_ns <= before->delay_ns * (1 + kept) / 2)
         return true;
-    /* A delay that has grown shows only that something else changed meanwhile. */
-    if (now->delay_ns < before->delay_ns * 1.25)
-        measure_bases_again(self);
+    measure_bases_again(self);
     return false;
 }
 
@@ -122,6 +131,9 @@ static double limit_that_fits(const struct auto_finding *finding)
  * real, the next cut may be bolder. */
 static bool judge_trial(struct auto_limit *self, const struct auto_finding *finding)
 {
+    /* A delay that has grown shows only that something else has changed. */
+    if (finding->delay_ns > 1.25 * self->before_trial.delay_ns + TOLERATED_NS)
+        self->before_trial.load = 0;
     if (self->before_trial.load == 0 || finding->least_load > TRIAL_CUT * self->before_trial.least_load)
         return false;
     const bool holds = trial_holds(self, finding);
@@ -130,6 +142,7 @@ static bool judge_trial(struct auto_limit *self, const struct auto_finding *find
     if (!holds) {
         self->doubts += self->doubts < MOST_DOUBTS;
         self->limit = self->limit_before_trial;
+        self->rounds_since_dip = 1;
         return true;
     }
     self->doubts -= self->doubts > 0;
@@ -139,28 +152,50 @@ static bool judge_trial(struct auto_limit *self, const struct auto_finding *find
     return true;
 }
 
-/* Now and then the limit dips, and dips further while answers get faster. That keeps the bases true. */
+/* A base may hold some queue, as when it was measured in a burst. So after the first cut, and now and then,
+ * the limit dips for as long as that makes answers faster. */
 static double next_limit(struct auto_limit *self, const struct auto_finding *finding)
 {
-    const bool dips_further = self->rounds_since_dip == 0 && self->round.base_fell;
+    const bool got_faster =
+        finding->fastest_ns + MAX(TOLERATED_NS, finding->fastest_ns / 5) < self->last.fastest_ns;
+    const bool dips_further = self->rounds_since_dip == 0 && got_faster;
     self->calm_rounds = finding->delay_ns == 0 ? self->calm_rounds + 1 : 0;
     if (!dips_further && self->calm_rounds > CALM_ROUNDS)
         return 2.0 * self->limit;
     double fitting = limit_that_fits(finding);
     if (dips_further || ++self->rounds_since_dip >= ROUNDS_PER_DIP) {
         self->rounds_since_dip = self->calm_rounds = 0;
-        fitting = MIN(fitting, self->limit * 2.0 / 3);
+        fitting = MIN(fitting, self->limit * DIP);
     }
     return MAX(fitting, self->limit / 2.0);
 }
 
+/* A queue that goes while the load stays was more likely a run of slow answers, from an endpoint that is only
+ * sometimes fast. Longer rounds will catch its fast ones. */
+static void update_doubts(struct auto_limit *self, const struct auto_finding *finding)
+{
+    const struct auto_finding *last = &self->last;
+    if (!self->round.held_back && last->queued > last->load / 2 && finding->delay_ns == 0 &&
+        finding->least_load > 0.9 * last->least_load)
+        self->doubts += self->doubts < MOST_DOUBTS;
+    else if (++self->rounds % ROUNDS_PER_DOUBT == 0)
+        self->doubts -= self->doubts > 0;
+}
+
 static void decide(struct auto_limit *self, const struct auto_finding *finding, uint64_t now_ns)
 {
+    update_doubts(self, finding);
     if (judge_trial(self, finding))
         return;
+    if (self->rounds_to_first_dip && --self->rounds_to_first_dip == 0 &&
+        finding->least_load >= LEAST_DIPPED_LOAD) {
+        self->needed_ns = now_ns;
+        set_limit(self, finding->least_load * DIP, finding);
+        return;
+    }
     /* A long queue that has only just appeared may be a passing one, or have been measured half grown. */
     const bool is_long = finding->queued > finding->load / 3;
-    if (is_long && finding->delay_ns > 1.5 * self->last_delay_ns)
+    if (is_long && finding->delay_ns > 1.5 * self->last.delay_ns)
         return;
     if (self->limit && self->round.held_back) {
         self->needed_ns = now_ns;
@@ -168,6 +203,7 @@ static void decide(struct auto_limit *self, const struct auto_finding *finding, 
     } else if (is_long) {
         self->needed_ns = now_ns;
         self->before_trial.load = 0;
+        self->rounds_since_dip = 0;
         set_limit(self, MAX(limit_that_fits(finding), finding->least_load / 2), finding);
     } else if (now_ns - self->needed_ns > UNNEEDED_NS) {
         self->before_trial.load = 0;
@@ -190,7 +226,6 @@ static void record(struct auto_limit *self, struct auto_sample sample, uint64_t 
         endpoint->base_ns = latency_ns - MIN(self->common_delay_ns, latency_ns - 1);
         return;
     }
-    self->round.base_fell |= latency_ns + TOLERATED_NS < endpoint->base_ns;
     endpoint->base_ns = MIN(endpoint->base_ns, latency_ns);
     if (sample.started_ns < self->round.began_ns + FILLING_NS)
         return;
@@ -221,7 +256,7 @@ bool auto_limit_sample(struct auto_limit *self, struct auto_sample sample, bool 
     const struct auto_finding finding = measure(self, now_ns);
     if (leads)
         decide(self, &finding, now_ns);
-    self->last_delay_ns = finding.delay_ns;
+    self->last = finding;
     begin_round(self, now_ns);
     return self->limit != old_limit;
 }

@@ -32,8 +32,7 @@ struct auto_round {
     uint64_t began_ns;
     uint32_t fresh;
     uint32_t least_load;
-    uint32_t busiest; /* the endpoint with the most latency */
-    bool base_fell;
+    uint32_t busiest;                /* the endpoint with the most latency */
     bool held_back;                  /* a request waited for a seat */
     double latency_ns;               /* the sum over all that were answered */
     double own_busy_ns, all_busy_ns; /* requests in flight, times time: at this gateway, and in the fleet */
@@ -42,8 +41,9 @@ struct auto_round {
 /* What a round showed. */
 struct auto_finding {
     double load, least_load;
-    double queued;   /* of the load, inside the upstream */
-    double delay_ns; /* in that queue */
+    double queued;       /* of the load, inside the upstream */
+    double delay_ns;     /* in that queue */
+    uint64_t fastest_ns; /* of the busiest endpoint */
 };
 
 struct auto_limit {
@@ -53,15 +53,16 @@ struct auto_limit {
     struct auto_round round;
     struct auto_finding before_trial; /* its load is 0 if there is no trial */
     uint32_t limit_before_trial;
-    uint32_t doubts; /* trials that failed lately; each doubles the length of a round */
-    uint32_t calm_rounds, rounds_since_dip;
+    uint32_t doubts; /* false alarms, lately; each doubles the length of a round */
+    uint32_t rounds, calm_rounds, rounds_since_dip, rounds_to_first_dip;
     uint64_t needed_ns; /* when the limit last held a request back */
     uint64_t common_delay_ns;
-    double last_delay_ns;
+    struct auto_finding last;
     struct auto_endpoint endpoints[AUTO_ENDPOINTS];
 };
 
-void auto_limit_init(struct auto_limit *self, uint64_t now_ns);
+/* If the upstream `may_be_full` already, its bases may hold a queue, and one early dip finds that out. */
+void auto_limit_init(struct auto_limit *self, bool may_be_full, uint64_t now_ns);
 
 /* Tells it how things stood during the last `elapsed_ns`. */
 void auto_limit_observe(struct auto_limit *self, uint64_t elapsed_ns, uint32_t own_running,

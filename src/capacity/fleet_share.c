@@ -89,8 +89,10 @@ static void write_report(struct fleet_share *share, struct fair_queue *queue, st
 {
     const bool counts_running = terms.seats || !terms.interval_ns;
     const uint64_t total = queue->waiting + (uint64_t)(counts_running ? queue->running : 0);
-    const struct report_head head = {queue->running, queue->waiting, share->auto_limit, share->auto_epoch,
-                                     (int64_t)MAX(MIN(share->credit_ns, MOST_CREDIT_NS), -MOST_CREDIT_NS)};
+    const struct report_head head = {
+        queue->running,        queue->waiting,
+        share->auto_limit,     share->auto_epoch,
+        share->set_auto_limit, (int64_t)MAX(MIN(share->credit_ns, MOST_CREDIT_NS), -MOST_CREDIT_NS)};
     buf_clear(&share->report);
     report_put_head(&share->report, head);
     struct report_tenant rest = {0};
@@ -137,16 +139,23 @@ static bool put_self_in_view(struct fleet_share *share)
     return !share->members.failed && !share->flows.failed && !share->report.failed;
 }
 
-/* One of the busiest leads, so that it has samples enough, and the lead does not pass back and forth. */
+/* Any gateway may be the one that sees a queue first, as some never knew the upstream without it. The one
+ * that has set a limit goes on leading while it has samples enough, and then one of the busiest takes over.
+ */
 static bool is_leader(const struct member *self, const struct member *members, size_t count)
 {
     uint64_t most_demand = 0;
     for (size_t i = 0; i < count; i++)
         most_demand = MAX(most_demand, members[i].demand);
-    for (size_t i = 0; i < count; i++)
-        if (members[i].id < self->id && 2 * members[i].demand >= most_demand)
-            return false;
-    return 2 * self->demand >= most_demand;
+    const struct member *leader = NULL;
+    for (const struct member *member = members; member < members + count; member++) {
+        const bool has_set = member->head.set_auto_limit;
+        if (member->demand * (has_set ? 4 : 2) < most_demand)
+            continue;
+        if (!leader || (has_set == leader->head.set_auto_limit ? member->id < leader->id : has_set))
+            leader = member;
+    }
+    return !self->head.auto_limit || leader == self;
 }
 
 /* While there are seats to spare, busy gateways divide most of them, so that a request seldom waits for a
@@ -303,6 +312,7 @@ static void take_peers(struct fleet_share *share, const struct sync_reply *reply
             (other->head.auto_epoch == share->auto_epoch && other->head.auto_limit > share->auto_limit)) {
             share->auto_epoch = other->head.auto_epoch;
             share->auto_limit = other->head.auto_limit;
+            share->set_auto_limit = false;
         }
     }
 }

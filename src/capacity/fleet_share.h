@@ -57,6 +57,7 @@ struct fleet_share {
     uint64_t others_running, others_waiting;
     bool leads;                      /* its samples decide `auto` */
     uint32_t auto_limit, auto_epoch; /* whoever changes the limit raises the epoch */
+    bool set_auto_limit;             /* and says so */
 
     /* Its own. */
     struct member self;

@@ -6,7 +6,7 @@ enum { VERSION = 1 };
 
 /* Numbers are little-endian. */
 struct __attribute__((packed)) stored_head {
-    uint8_t version;
+    uint8_t version, set_auto_limit;
     uint32_t running, waiting, auto_limit, auto_epoch;
     uint64_t credit_ns;
 };
@@ -19,6 +19,7 @@ struct __attribute__((packed)) stored_tenant {
 void report_put_head(struct buf *out, struct report_head head)
 {
     const struct stored_head stored = {.version = VERSION,
+                                       .set_auto_limit = head.set_auto_limit,
                                        .running = htole32(head.running),
                                        .waiting = htole32(head.waiting),
                                        .auto_limit = htole32(head.auto_limit),
@@ -52,6 +53,7 @@ bool report_take_head(struct span *bytes, struct report_head *head)
                                  .waiting = le32toh(stored.waiting),
                                  .auto_limit = le32toh(stored.auto_limit),
                                  .auto_epoch = le32toh(stored.auto_epoch),
+                                 .set_auto_limit = stored.set_auto_limit,
                                  .credit_ns = (int64_t)le64toh(stored.credit_ns)};
     return true;
 }

@@ -135,7 +135,7 @@ void seating_configure(struct seating *seating, struct seating_settings settings
 {
     now_ns = advance(seating, now_ns);
     if (settings.is_auto && !seating->settings.is_auto)
-        auto_limit_init(&seating->automatic, now_ns);
+        auto_limit_init(&seating->automatic, settings.comes_late, now_ns);
     if (seating->in_fleet)
         settings.wait_ns = MAX(settings.wait_ns, LEAST_FLEET_WAIT_NS);
     if (settings.interval_ns < seating->settings.interval_ns) {
@@ -246,6 +246,7 @@ void seating_answered(struct seating *seating, struct ticket *ticket, uint64_t e
     if (seating->settings.is_auto && auto_limit_sample(&seating->automatic, sample, leads, now_ns)) {
         seating->share.auto_limit = seating->automatic.limit;
         seating->share.auto_epoch++;
+        seating->share.set_auto_limit = true;
     }
 }
 

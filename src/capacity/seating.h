@@ -16,6 +16,7 @@ struct seating_settings {
     uint64_t interval_ns; /* between starts; 0 for no limit */
     uint64_t wait_ns;
     bool deny_on_failure;
+    bool comes_late; /* the gateway has been serving, so the upstream may have a queue already */
 };
 
 enum ticket_state { TICKET_DONE, TICKET_WAITING, TICKET_RUNNING, TICKET_REFUSED };

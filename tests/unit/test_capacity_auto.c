@@ -32,6 +32,49 @@ TEST(it_finds_the_figure_under_a_load_that_was_too_much_from_the_start)
     }
 }
 
+TEST(a_slow_first_answer_does_not_hide_part_of_the_queue)
+{
+    struct sim *sim = in_front_of(1, 1, 8);
+    sim_add(sim, (struct crowd){1, 200, .service_ns = 20 * MS});
+    sim->slowness = 3;
+    sim_run(sim, 10 * MS);
+    sim->slowness = 1;
+    sim_run(sim, 3 * SECOND);
+    assert_fits(sim, 2 * SECOND, 2);
+    sim_free(sim);
+}
+
+TEST(it_finds_a_queue_that_was_there_before_it_was_turned_on)
+{
+    for (uint32_t upstream_seats = 0; upstream_seats <= 8; upstream_seats += 8) {
+        struct sim *sim = sim_new(1, 1, (struct seating_settings){0});
+        sim->upstream_seats = upstream_seats;
+        sim_add(sim, (struct crowd){1, 200, .service_ns = 20 * MS, .pause_ns = MS});
+        sim_run(sim, 2 * SECOND);
+        sim_configure(sim, (struct seating_settings){.is_auto = true, .comes_late = true});
+        sim_measure(sim, 6 * SECOND);
+        if (upstream_seats)
+            assert_fits(sim, 2 * SECOND, 2);
+        else
+            assert_between(sim_in_service(sim), 180, 200);
+        sim_free(sim);
+    }
+}
+
+TEST(in_a_fleet_it_is_enough_that_one_gateway_knew_the_upstream_without_a_queue)
+{
+    for (size_t first = 0; first < 3; first++) {
+        struct sim *sim = in_front_of(1, 3, 8);
+        for (size_t i = 0; i < 3; i++) {
+            sim_add(sim, (struct crowd){1, 66, .gateway = (first + i) % 3, .service_ns = 20 * MS});
+            sim_run(sim, 10 * MS);
+        }
+        sim_run(sim, 4 * SECOND);
+        assert_fits(sim, 2 * SECOND, 2);
+        sim_free(sim);
+    }
+}
+
 TEST(it_follows_an_upstream_that_grows_and_shrinks)
 {
     static const uint32_t SEATS[] = {32, 4, 64, 8, 2, 16};
@@ -142,6 +185,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_finds_the_figure_under_a_load_that_was_too_much_from_the_start),
+        cmocka_unit_test(a_slow_first_answer_does_not_hide_part_of_the_queue),
+        cmocka_unit_test(it_finds_a_queue_that_was_there_before_it_was_turned_on),
+        cmocka_unit_test(in_a_fleet_it_is_enough_that_one_gateway_knew_the_upstream_without_a_queue),
         cmocka_unit_test(it_follows_an_upstream_that_grows_and_shrinks),
         cmocka_unit_test(it_follows_an_upstream_whose_requests_get_slower_or_faster),
         cmocka_unit_test(it_finds_the_queue_behind_uneven_and_mixed_requests),

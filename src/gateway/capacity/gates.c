@@ -105,6 +105,7 @@ static struct seating_settings settings_of(const struct gate *gate, const struct
         const struct rate rate = capacity->rate;
         return (struct seating_settings){.seats = capacity->requests,
                                          .is_auto = capacity->is_auto,
+                                         .comes_late = gate->gates->is_configured,
                                          .interval_ns =
                                              rate.count ? divide_up(rate.period_ns, rate.count) : 0,
                                          .wait_ns = capacity->wait_ns,
@@ -122,6 +123,7 @@ void gates_configure(struct gates *gates, const struct config *config, struct ga
         seating_configure(&gate->seating, settings_of(gate, config, held), now_ns);
         gate_dispatch(gate, now_ns);
     }
+    gates->is_configured = true;
     lock_release(&gates->lock);
 }
 

@@ -20,6 +20,7 @@ struct gates {
     struct list all;
     uint64_t armed_ns; /* when the thread will next look */
     bool running, stopping;
+    bool is_configured;
 
     /* The thread's. */
     struct redis_keyspace *keyspace; /* NULL outside a fleet */
