@@ -53,7 +53,7 @@ static void turn_lost(struct waiter *waiter)
 void transaction_await_turn(struct transaction *txn, transaction_stage *later)
 {
     const struct budget_query *query = &txn->decision.query;
-    transaction_exchange(txn)->impatient = true;
+    exchange_grow_impatient(transaction_exchange(txn));
     txn->waiter = (struct waiter){.due_ns = query->decided_at.steady_ns + query->verdict.delay_ns,
                                   .tenant = tenant_of(&txn->decision),
                                   .released = turn_came,
