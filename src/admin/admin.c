@@ -6,6 +6,7 @@
 #include "admin/holder.h"
 #include "admin/operations.h"
 #include "admin/state.h"
+#include "admin/waiting.h"
 #include "base/clock.h"
 #include "http/idempotence.h"
 #include "policy/fingerprint/key.h"
@@ -16,12 +17,13 @@ enum { BODY_MOST = 64 << 10, IMPORT_BODY_MOST = 64 << 20 };
 static const struct api_route {
     const char *method;
     const char *path;     /* a * stands for one segment */
-    operation *operation; /* NULL for the reload, which belongs on the loop */
+    operation *operation; /* NULL for those of serve_on_loop */
     struct api_inputs inputs;
 } ROUTES[] = {
     {"GET", "/v1/status", api_status, {0}},
     {"GET", "/v1/usage", api_usage, {.parameters = RANGE_PARAMETERS ", caller"}},
     {"GET", "/v1/ranking", api_ranking, {.parameters = "limit"}},
+    {"GET", "/v1/waiting", NULL, {0}},
     {"GET", "/v1/keys", api_list_keys, {.parameters = "search, tier, account, status, limit, cursor"}},
     {"POST", "/v1/keys", api_create_key, {.body = true}},
     {"POST", "/v1/keys/import", api_import_keys, {.parameters = "skip_unknown_columns", .body = true}},
@@ -121,6 +123,16 @@ static void reloaded(struct exchange *exchange, const char *failure)
         exchange_reply_problem(exchange, 422, (struct span){0}, failure);
 }
 
+/* These give tasks to the workers, which only the admin's own loop may do. */
+static void serve_on_loop(const struct admin_host *host, const struct admin_view *view,
+                          struct exchange *exchange)
+{
+    if (exchange->request.method == METHOD_POST)
+        host->reload(host->context, exchange, reloaded);
+    else
+        waiting_serve(host, view, exchange);
+}
+
 static bool must_run_once(const struct exchange *exchange, const struct api_request *request)
 {
     return idempotency_key_present(&exchange->request) && !http_request_safe(&exchange->request) &&
@@ -143,7 +155,7 @@ static void on_body(struct exchange *exchange, struct span body, bool whole)
     else if (request->operation)
         api_request_start(request, exchange, (struct span){0});
     else if (api_check_inputs(request, exchange->request.query))
-        request->host->reload(request->host->context, exchange, reloaded);
+        serve_on_loop(request->host, &state->view, exchange);
     else
         api_refuse(request, exchange);
 }

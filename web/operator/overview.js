@@ -11,6 +11,7 @@ import { loadRange, rangePicker, topList, tops, totals, traffic } from "../ui/tr
 import { createKey } from "./key-actions.js";
 import { changeLimits } from "./key-limits.js";
 import { gatewayUrl, keyName, learnNames, lookUpNames, showCaller } from "./names.js";
+import { waitingCard } from "./waiting.js";
 
 /** The callers in the order last shown. @type {string[]} */
 let order = [];
@@ -93,15 +94,16 @@ function firstStep(status) {
 
 /** @param {Status} status */
 export async function overviewPage(status) {
-  /** @type {[Usage[], {callers: Standing[]}]} */
-  const [[usage, part], { callers }] = await Promise.all([
+  /** @type {[Usage[], {callers: Standing[]}, Waiting]} */
+  const [[usage, part], { callers }, waiting] = await Promise.all([
     loadRange((query) => get("v1/usage", query)),
     get("v1/ranking"),
+    get("v1/waiting"),
   ]);
   learnNames(callers.map(({ key }) => key));
   await lookUpNames([
     ...part.callers.items.map(({ name }) => name),
-    ...usage.advice.map(({ caller }) => caller),
+    ...[...usage.advice, ...waiting.callers].map(({ caller }) => caller),
   ]);
 
   const busy = requests(usage.totals) > 0;
@@ -121,7 +123,7 @@ export async function overviewPage(status) {
         traffic(usage, part, firstStep(status)),
         busy && [tops(part), adviceCard(usage, showCaller)],
       ),
-      h("div.stack", ranking(status, callers), busy && busiest),
+      h("div.stack", ranking(status, callers), waitingCard(waiting), busy && busiest),
     ),
   ];
 }

@@ -1,0 +1,28 @@
+// The answer of GET /v1/waiting.
+
+interface Waiter {
+  caller: string;
+  account: string | null;
+  tier: string;
+  reason: "capacity" | "leaky_bucket" | "flood";
+  cause: string | null;
+  requests: number;
+  longest_wait: number;
+}
+
+interface Capacity {
+  name: string;
+  requests: number | null;
+  auto: boolean;
+  rate: string | null;
+  in_flight: number;
+  waiting: number;
+  in_flight_elsewhere: number;
+  waiting_elsewhere: number;
+  refused: number;
+}
+
+interface Waiting {
+  callers: Waiter[];
+  capacities: Capacity[];
+}
