@@ -3,11 +3,13 @@
 import json
 import re
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 PRODUCTS = ("kettle", "teapot", "cup", "saucer", "strainer")
 MOST_BODY_BYTES = 1 << 20
+RENDER_S = 0.25
 
 
 def product(number: int) -> dict[str, Any]:
@@ -24,6 +26,9 @@ def answer(method: str, path: str) -> tuple[int, dict[str, Any]]:
             return 200, product(number)
         case "GET", "orders" | "exports" | "reports", int(number):
             return 200, {"id": number, "state": "pending"}
+        case "GET", "thumbnails", int(number):
+            time.sleep(RENDER_S)
+            return 200, {"id": number, "width": 320}
         case "POST", "orders", None:
             return 201, {"id": 1001, "state": "pending"}
         case "GET", "/" | "/health", None:

@@ -102,7 +102,8 @@ def run(stack: contextlib.ExitStack, arguments: argparse.Namespace) -> int:
     for customer, its_key in zip(customers, keys):
         customer.start(arguments.listen, its_key)
     if customers:
-        note = f"{len(customers)} demo customers are calling, one in a runaway loop (TRAFFIC=0 for none).\n{note}"
+        note = (f"{len(customers)} demo customers are calling (TRAFFIC=0 for none). One is in a runaway loop, and one "
+                f"keeps\nthe API full: see who waits on the dashboard, and that your own request does not.\n{note}")
     print(f"""
 The gateway stands before {behind}.
 

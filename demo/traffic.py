@@ -1,4 +1,4 @@
-"""Customers of the demo API: two who behave, and three with a habit for the dashboard to expose."""
+"""Customers of the demo API: two who behave, and four with a habit for the dashboard to expose."""
 
 import contextlib
 import itertools
@@ -48,16 +48,24 @@ def one_by_one() -> Iterator[Call]:
         yield Call("pricing/refresh.go:171", "/v1/products", 15)
 
 
+def backfill() -> Iterator[Call]:
+    """Stays inside its limits, and would fill the API if the gateway did not share its capacity."""
+    while True:
+        yield Call("images/backfill.rs:64", f"/v1/thumbnails/{random.randint(1, 9000)}", random.uniform(0, 0.1))
+
+
 @dataclass
 class Customer:
     name: str
     account: str
     tier: str
     calls: Callable[[], Iterator[Call]]
+    threads: int = 1
 
     def start(self, address: str, key: str) -> None:
         """Calls the gateway until the program ends."""
-        threading.Thread(target=self._run, args=(address, key), daemon=True).start()
+        for _ in range(self.threads):
+            threading.Thread(target=self._run, args=(address, key), daemon=True).start()
 
     def _run(self, address: str, key: str) -> None:
         for call in self.calls():
@@ -75,4 +83,5 @@ CUSTOMERS = (
     Customer("mobile-app", "globex", "starter", polling),
     Customer("price-bot", "initech", "starter", one_by_one),
     Customer("finance", "initech", "production", reporting),
+    Customer("backfill", "umbrella", "production", backfill, threads=24),
 )

@@ -41,11 +41,12 @@ def test_the_printed_curl_line_works_and_ctrl_c_stops_everything(demo):
     assert_no_sanitizer_report(running.log())
 
 
-def test_the_dashboard_soon_shows_the_runaway_loop(demo):
+def test_the_dashboard_soon_shows_the_runaway_loop_and_who_waits(demo):
     running = demo()
     token = re.search("token=(.*)", running.printed("Dashboard"))[1]
     admin = Client(running.admin_port, {"Authorization": f"Bearer {token}"})
     wait_until(lambda: "sync/orders.py:88" in admin.get("/v1/usage").text, "the loop's call site")
+    wait_until(lambda: "umbrella" in admin.get("/v1/waiting").text, "the backfill to wait")
 
 
 def test_a_real_upstream_gets_no_demo_traffic(demo, upstream):
