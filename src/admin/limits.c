@@ -16,8 +16,8 @@ static json_t *take_text(struct buf *text)
 static json_t *per_json(const struct limit *limit)
 {
     static const char *const NAMES[] = {
-        [PER_KEY] = "key",       [PER_ACCOUNT] = "account", [PER_IP] = "ip",    [PER_GLOBAL] = "global",
-        [PER_HEADER] = "header", [PER_PARAM] = "param",     [PER_BODY] = "body"};
+        [PER_KEY] = "key",       [PER_ACCOUNT] = "account", [PER_IP] = "ip",     [PER_GLOBAL] = "global",
+        [PER_HEADER] = "header", [PER_PARAM] = "param",     [PER_BODY] = "body", [PER_CLAIM] = "claim"};
     struct buf text = {0};
     for (size_t i = 0; i < limit->per_count; i++)
         buf_printf(&text, "%s%s%s%.*s", i ? "," : "", NAMES[limit->per[i].kind],

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/settings.h"
 #include "config/describe.h"
+#include "jwt/jwks.h"
 #include "keys/ops.h"
 #include "net/tls.h"
 #include "store/store.h"
@@ -21,6 +22,21 @@ static bool check_stored_keys(const struct config *config)
     else if (result != KEY_OK)
         cli_fail(0, "the tiers of stored keys were not checked: %s", error.text);
     return result != KEY_INVALID;
+}
+
+/* Keys at a URL are not fetched: an issuer out of reach is no mistake in the file. */
+static bool check_jwks_files(const struct config *config)
+{
+    for (size_t i = 0; i < config->issuer_count; i++) {
+        if (config->issuers[i].place != JWKS_IN_FILE)
+            continue;
+        struct error error;
+        struct jwks *keys = jwks_read(config->issuers[i].jwks, true, &error);
+        if (!keys)
+            return cli_fail(false, "%s", error.text);
+        jwks_release(keys);
+    }
+    return true;
 }
 
 static int print_description(const struct config *config)
@@ -51,7 +67,7 @@ int check_command(int argc, char **argv)
     struct config *config = settings_load(&source);
     struct buf faults = {0};
     int status = EXIT_MISTAKE;
-    if (tls_check_files(config, &faults) && check_stored_keys(config))
+    if (tls_check_files(config, &faults) && check_jwks_files(config) && check_stored_keys(config))
         status = print_description(config);
     fputs(buf_text(&faults), stderr);
     buf_fini(&faults);

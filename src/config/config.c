@@ -158,6 +158,7 @@ static bool read_root(struct reader *r, const struct node *root)
         SETTING("upstream", read_upstream, &c->upstream),
         SWITCH_SETTING("shadow", &c->shadow),
         SETTING("key_from", read_key_from, c),
+        SETTING("jwt", read_jwt, c),
         SETTING("tiers", read_tiers, c),
         SETTING("limits", read_common_limits, &c->limits),
         SETTING("capacity", read_capacity, &c->upstream),

@@ -105,6 +105,7 @@ static void add_subject(struct buf *out, const struct limit *limit)
     static const char *const WORDS[] = {
         [PER_KEY] = "key",        [PER_ACCOUNT] = "account",  [PER_IP] = "address",
         [PER_HEADER] = "header ", [PER_PARAM] = "parameter ", [PER_BODY] = "body field ",
+        [PER_CLAIM] = "claim ",
     };
     if (limit->per[0].kind == PER_GLOBAL) {
         buf_printf(out, ", for all callers together");
@@ -317,6 +318,35 @@ static void add_access(struct buf *out, const struct config *config, const struc
         buf_add_char(out, '\n');
 }
 
+static void add_claim(struct buf *out, const char *what, struct span claim)
+{
+    if (claim.len)
+        buf_printf(out, "  the %s from the claim %s\n", what, claim.ptr);
+}
+
+/* Neither a secret nor a URL's password or query is shown. */
+static void add_issuer(struct buf *out, const struct issuer *issuer)
+{
+    buf_printf(out, "\nTokens of %s\n", issuer->name.ptr);
+    for (size_t i = 0; i < issuer->audience_count; i++)
+        buf_printf(out, "%s%s", i ? " or " : "  for the audience ", issuer->audiences[i].ptr);
+    if (issuer->place == JWKS_SECRET) {
+        buf_printf(out, "\n  verified with a shared secret\n");
+    } else if (issuer->place == JWKS_AT_URL) {
+        const char *at = strrchr(issuer->jwks, '@');
+        struct span url = span_of(at ? at + 1 : issuer->jwks);
+        url = span_cut(&url, '?');
+        buf_printf(out, "\n  verified with the keys at %.*s\n", SPAN_ARG(url));
+    } else {
+        buf_printf(out, "\n  verified with the keys %s %s\n",
+                   issuer->place == JWKS_IN_FILE ? "in" : "found from", issuer->jwks);
+    }
+    add_claim(out, "user comes", issuer->subject);
+    add_claim(out, "account comes", issuer->account);
+    add_claim(out, "tier comes", issuer->tier);
+    add_claim(out, "scopes come", issuer->scopes);
+}
+
 static void add_route(struct buf *out, const struct config *config, const struct route *route)
 {
     for (size_t i = 0; i < route->pattern_count; i++) {
@@ -340,6 +370,8 @@ static void add_route(struct buf *out, const struct config *config, const struct
 void config_describe(struct buf *out, const struct config *config)
 {
     add_gateway(out, config);
+    for (size_t i = 0; i < config->issuer_count; i++)
+        add_issuer(out, &config->issuers[i]);
     buf_printf(out, "\nEvery request\n");
     add_settings(out, &(struct route){.auth = config->auth,
                                       .idempotency = config->idempotency,

@@ -109,9 +109,12 @@ static bool read_per(struct reader *r, const struct node *node, const struct set
     limit->per_count = 0;
     NODE_EACH (item, &list) {
         struct per *per = &limit->per[limit->per_count++];
-        if (!read_kind_and_name(r, item, "key, account, ip, global, header:NAME, param:NAME, body:FIELD",
+        if (!read_kind_and_name(r, item,
+                                "key, account, ip, global, header:NAME, param:NAME, body:FIELD, claim:NAME",
                                 &per->kind, &per->name))
             return false;
+        if (per->kind == PER_CLAIM && !r->config->issuer_count)
+            return reader_fail(r, item, "only a verified token has claims; add the jwt setting");
         if (per->kind == PER_GLOBAL && list.count > 1)
             return reader_fail(r, item,
                                "global is one budget for all, so it combines with nothing; remove it");
@@ -225,7 +228,7 @@ static bool is_credential(const struct config *config, const struct per *per)
 static bool strangers_can_name(const struct config *config, const struct limit *limit)
 {
     for (const struct per *per = limit->per; per < limit->per + limit->per_count; per++)
-        if (per->name.len == 0 || is_credential(config, per))
+        if (per->name.len == 0 || per->kind == PER_CLAIM || is_credential(config, per))
             return false;
     return true;
 }

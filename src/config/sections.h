@@ -63,6 +63,9 @@ setting_fn read_key_from, read_trusted_proxies, read_address_from, read_cors_ori
 setting_fn read_header_families; /* into an unsigned */
 setting_fn read_support_url;     /* into a const char * */
 
+/* read_jwt.c */
+setting_fn read_jwt;
+
 /* read_store.c */
 setting_fn read_store; /* into a struct store_settings */
 
