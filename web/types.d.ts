@@ -125,6 +125,9 @@ interface Verdict {
 
 interface Route {
   match: string[];
+  conditions?: string;
+  deny?: boolean;
+  scope?: string[];
   cost: number | null;
   cost_header?: string;
   exempt: boolean;

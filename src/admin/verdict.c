@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "budgets/budgets.h"
 #include "config/limit.h"
+#include "policy/access.h"
 #include "policy/account.h"
 #include "policy/bans.h"
 #include "store/store.h"
@@ -119,7 +120,7 @@ static struct budget_view *add_view(struct reader *reader, struct budget_ref ref
 static void add_derived(struct reader *reader, const struct budget_refs *refs, bool meets_routes)
 {
     for (size_t i = 0; i < refs->count; i++)
-        if (refs->at[i].derived && (meets_routes || !refs->at[i].on_routes))
+        if (refs->at[i].derived && refs->at[i].in_reach && (meets_routes || !refs->at[i].on_routes))
             add_view(reader, refs->at[i]);
 }
 
@@ -222,11 +223,14 @@ static void read_outcomes(struct reader *reader)
 }
 
 /* The least that a request which spends anything can cost. */
-static uint64_t least_cost(const struct config *config)
+static uint64_t least_cost(const struct config *config, const struct principal *principal)
 {
     uint64_t least = config->cost;
     for (size_t i = 0; i < config->route_count; i++) {
         const struct route *route = &config->routes[i];
+        /* One that only stands in for the caller may be in another tier. */
+        if (principal->kind != PRINCIPAL_SUBJECT && !route_may_take(route, principal))
+            continue;
         if (route->has_cost && route->cost > 0 && (least == 0 || route->cost < least))
             least = route->cost;
     }
@@ -240,7 +244,7 @@ static void choose_costs(struct reader *reader)
     struct budget_view *views = reader->verdict->views;
     const size_t count = reader->verdict->count;
     const bool by_routes = !span_starts(reader->input->caller, SPAN(SUBJECT_PREFIX));
-    const uint64_t least = by_routes ? least_cost(reader->api->policy->config) : 1;
+    const uint64_t least = by_routes ? least_cost(reader->api->policy->config, &reader->principal) : 1;
     for (size_t i = 0; i < count; i++)
         if (views[i].ref.rule->unit == UNIT_COST && !views[i].met)
             views[i].cost = least;

@@ -14,6 +14,8 @@ unsigned route_effects(const struct route *route)
         effects |= EFFECT_ON_EXEMPT;
     if (route->exempt || route->auth || (route->has_deny && !route->deny))
         effects |= EFFECT_ADMITS;
+    if (route->exempt || (route->has_cost && route->cost == 0))
+        effects |= EFFECT_FREES;
     return effects;
 }
 

@@ -59,6 +59,7 @@ enum route_effect {
     EFFECT_ANY = 1,
     EFFECT_ON_EXEMPT = 2, /* even for one that is exempt */
     EFFECT_ADMITS = 4,    /* it could spare the request a 401 or a 403 */
+    EFFECT_FREES = 8,     /* it could let the request past a spent budget */
 };
 
 struct route_conditions {

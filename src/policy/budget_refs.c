@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "config/limit.h"
+#include "policy/access.h"
 #include "policy/account.h"
 #include "policy/plan.h"
 #include "policy/subject.h"
@@ -56,6 +57,7 @@ struct lister {
     struct subject_source source;
     struct budget_ref **listed; /* by limit.index */
     struct buf scratch[2];
+    bool in_reach; /* of the limits being added */
     bool failed;
 };
 
@@ -84,12 +86,14 @@ static void add_limits(struct lister *lister, struct limits limits, bool on_rout
             **ref = ref_of(lister, limit, on_routes);
         }
         (*ref)->hidden &= limit->hidden || !shown;
+        (*ref)->in_reach |= lister->in_reach;
     }
 }
 
 bool route_shown_to(const struct route *route, const struct principal *holder)
 {
-    if (route->hidden || (route->auth == AUTH_REQUIRED && !principal_is_verified(holder)))
+    if (route->hidden || (route->auth == AUTH_REQUIRED && !principal_is_verified(holder)) ||
+        !route_may_take(route, holder) || route_is_closed_to(route, holder))
         return false;
     for (size_t at = 0; at < route->limits.count; at++)
         if (!route->limits.at[at]->hidden && !route->limits.at[at]->shadow)
@@ -109,12 +113,15 @@ bool budget_refs_init(struct budget_refs *refs, const struct policy *policy,
                             .listed = calloc(room, sizeof(struct budget_ref *))};
     lister.failed = !refs->at || !lister.listed;
     if (!lister.failed) {
+        lister.in_reach = true;
         add_limits(&lister, principal->tier->limits, false, true);
         add_limits(&lister, config->limits, false, true);
         for (size_t i = 0; i < config->route_count; i++) {
             const struct route *route = &config->routes[i];
+            lister.in_reach = route_may_take(route, principal);
             add_limits(&lister, route->limits, true, route_shown_to(route, principal));
         }
+        lister.in_reach = true;
         add_limits(&lister, (struct limits){&config->failed_auth, config->failed_auth != NULL}, true, false);
         add_limits(&lister, (struct limits){&config->preflight, config->preflight != NULL}, true, false);
     }

@@ -10,6 +10,7 @@ struct budget_ref {
     uint32_t stamp;
     bool derived; /* from the principal alone; otherwise each request says which budget, as with `per: ip` */
     bool on_routes; /* it applies only to some requests, and otherwise to all */
+    bool in_reach;  /* false if its routes' conditions all leave the principal out */
     bool hidden;    /* from a holder, as are the limits of the routes that they are not shown */
     bool of_guest;  /* it is not the caller's, but that of a second credential in the caller's requests */
 };
@@ -44,5 +45,6 @@ const struct tier *budget_stamp_tier(const struct config *config, uint64_t stamp
  * shadow. */
 const struct budget_ref *budget_refs_find(const struct budget_refs *refs, struct span budget, uint64_t stamp);
 
-/* Whether a key's holder is told of a route: it is not hidden, and it limits or costs them. */
+/* Whether a key's holder is told of a route: it is not hidden, they can use it, and it limits or costs them.
+ */
 bool route_shown_to(const struct route *route, const struct principal *holder);

@@ -11,6 +11,13 @@ static bool depends_on_body(const struct limit *limit)
 void decision_plan_screening(struct decision *decision)
 {
     struct plan *plan = &decision->plan;
+    /* A route that waits for the body may yet lower the cost. */
+    const unsigned awaited = decision->settings.body_effects;
+    const uint64_t cost = awaited ? MIN(decision->cost, 1) : decision->cost;
+    if (awaited & EFFECT_FREES) {
+        plan_clear(plan);
+        return;
+    }
     decision_plan_read_only(decision);
     size_t kept = 0;
     for (size_t at = 0; at < plan->count; at++) {
@@ -20,7 +27,7 @@ void decision_plan_screening(struct decision *decision)
         plan->rules[kept] = rule;
         plan->marks[kept] = plan->marks[at];
         plan->charges[kept] = plan->charges[at];
-        plan->charges[kept].cost = rule->unit == UNIT_COST ? decision->cost : 1;
+        plan->charges[kept].cost = rule->unit == UNIT_COST ? cost : 1;
         plan->charges[kept++].flags |= WEIR_PEEK;
     }
     plan->count = kept;

@@ -47,7 +47,8 @@ export function limitsCard(head, limits) {
 }
 
 /** @param {Route} route */
-function reservedCost({ exempt, cost }) {
+function reservedCost({ deny, exempt, cost }) {
+  if (deny) return badge("denied", "bad");
   if (exempt) return badge("exempt", "good");
   if (cost === null) return muted("as below");
   return cost === 0 ? "free" : plural(cost, "unit");
@@ -57,6 +58,14 @@ function reservedCost({ exempt, cost }) {
 const routeCost = (route) => [
   reservedCost(route),
   route.cost_header && h("p.muted", "then settled to ", code(route.cost_header)),
+];
+
+/** @param {Route} route */
+const routeName = ({ match, conditions, deny, scope }) => [
+  match.length ? match.map((text) => h("p", code(text))) : "Any other request",
+  conditions && h("p.muted", conditions),
+  deny === false && h("p.muted", "not denied by a later route"),
+  scope && h("p.muted", `needs the scope ${scope.join(" or ")}`),
 ];
 
 /** @param {Route[]} routes @param {number} cost where no route gives one @param {string} [costHeader] likewise */
@@ -78,12 +87,8 @@ export function routesCard(routes, cost, costHeader) {
     );
   return card(
     { title: "Costs", about: "What one request spends. The first route that matches and has a cost decides" },
-    table([...routes, rest], (route) => route.match.join(), [
-      [
-        "Route",
-        ({ match }) => (match.length ? match.map((text) => h("p", code(text))) : "Any other request"),
-        "fifth",
-      ],
+    table([...routes, rest], (route) => [...route.match, route.conditions].join(), [
+      ["Route", routeName, "fifth"],
       ["Cost", routeCost, "fifth"],
       ["Further limits", ({ limits }) => (limits.length ? limits.map(ownLimit) : muted("none"))],
     ]),
