@@ -35,6 +35,7 @@ struct round {
     size_t count;
     struct group all, unverified;
     uint64_t now_ms;
+    bool spares_requests; /* for now, only what is idle gives way */
 };
 
 static int compare(uint64_t a, uint64_t b)
@@ -152,7 +153,7 @@ static bool cut_top(struct round *round, struct group *group, const struct item 
         struct item *item = &round->items[group->top - 1];
         if (!item->amount || item->state == HOLDING_WAITING || (group != &round->all && !item->unverified))
             continue;
-        if (waiter && item < waiter)
+        if ((waiter && item < waiter) || (round->spares_requests && item->state < HOLDING_WAITING))
             return false;
         /* One body never pushes out another of about its own size. */
         if (waiter && round->resource == RESOURCE_BUFFERS && item->height <= waiter->height + waiter->amount)
@@ -172,7 +173,7 @@ static bool cut_for_all(struct round *round, const struct item *waiter)
 }
 
 /* A request that has its connections already loses them only to somebody who needs them. */
-static void trim(struct round *round)
+static void trim_unverified(struct round *round)
 {
     for (size_t i = round->count; i-- > 0 && round->unverified.held > round->unverified.cap;) {
         struct item *item = &round->items[i];
@@ -181,8 +182,25 @@ static void trim(struct round *round)
         if (item->unverified && may_go)
             give_way(round, item);
     }
+}
+
+static void cut_to_cap(struct round *round)
+{
     while (round->all.held > round->all.cap && cut_for_all(round, NULL))
         continue;
+}
+
+static void trim_all(struct round *round)
+{
+    round->spares_requests = true;
+    cut_to_cap(round);
+    round->spares_requests = false;
+    for (size_t i = round->count; i-- > 0 && round->all.held > round->all.cap;) {
+        struct item *item = &round->items[i];
+        if (item->amount && item->state > HOLDING_WAITING && item->entry->unused)
+            give_way(round, item);
+    }
+    cut_to_cap(round);
 }
 
 static bool has_room(const struct round *round, const struct group *group, const struct item *waiter)
@@ -252,7 +270,8 @@ static void run_round(struct round *round, struct allotment *allotment)
     }
     if (anyone_waits || demand > round->all.cap || round->unverified.held > round->unverified.cap) {
         stack_up(round);
-        trim(round);
+        trim_unverified(round);
+        trim_all(round);
     }
     serve_waiters(round, allotment);
     spare_newest(round);

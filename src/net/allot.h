@@ -35,6 +35,7 @@ struct census_entry {
     uint64_t held[RESOURCE_COUNT];
     uint64_t wanted_bytes; /* of buffers, which it waits for */
     bool verified;
+    bool unused;   /* a connection that has asked for nothing yet, so no request gives way to it */
     uint8_t state; /* enum holding_state */
 
     /* Set by allot. */

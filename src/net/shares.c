@@ -38,6 +38,7 @@ struct shares {
     uint64_t work_ns, rested_ms;
     uint64_t loose_before, loose_measured; /* `loose_bytes` as this census began, and as the last one found */
     uint64_t peak_bytes;                   /* since memory was last given back */
+    uint64_t promised_bytes; /* to bodies that go on; it counts as loose until they have taken it */
     bool calm, thrifty;
     uint64_t notice_ms[RESOURCE_COUNT];
     struct shares_stats stats;
@@ -183,9 +184,9 @@ static void note_buffers(struct shares *shares, uint64_t measured)
     shares->calm = grown < MUCH_BYTES / 4 && shares->peak_bytes > 2 * measured + MUCH_BYTES;
     if (shares->calm)
         shares->peak_bytes = measured;
-    shares->loose_bytes += loose - shares->loose_before; /* wraps, and keeps what has grown meanwhile */
+    shares->loose_bytes +=
+        loose + shares->promised_bytes - shares->loose_before; /* wraps, and keeps what has grown meanwhile */
     shares->loose_measured = loose;
-    shares->thrifty = loose > shares->allotments[RESOURCE_BUFFERS].cap / THRIFTY_PART;
     shares->stats.used[RESOURCE_BUFFERS] = measured;
 }
 
@@ -206,10 +207,14 @@ static void judge(struct shares *shares)
             count_giving_way(shares, &entries[i], at_ms);
         else
             measured += entries[i].held[RESOURCE_BUFFERS];
+        if (entries[i].verdict == CENSUS_GOES_ON)
+            shares->promised_bytes += entries[i].wanted_bytes;
         shares->stats.waiting_bodies += entries[i].wanted_bytes && entries[i].verdict == CENSUS_STAYS;
     }
     note_buffers(shares, measured);
     set_limits(shares);
+    shares->thrifty = shares->bodies_wait ||
+                      shares->loose_measured > shares->allotments[RESOURCE_BUFFERS].cap / THRIFTY_PART;
 }
 
 /* When to look again, even if nobody asks. */
@@ -229,6 +234,8 @@ static void end_census(struct shares *shares)
 {
     shares->step = STEP_NONE;
     buf_fini(&shares->entries);
+    shares->loose_bytes -= shares->promised_bytes;
+    shares->promised_bytes = 0;
     if (shares->calm)
         malloc_trim(0);
     const uint64_t at_ms = now_ms();
@@ -368,6 +375,8 @@ void shares_take(struct shares_member *member, enum resource resource, uint64_t 
 
 void shares_give_back(struct shares_member *member, enum resource resource, uint64_t amount)
 {
+    if (resource == RESOURCE_BUFFERS && buf_growth >= NET_GROWTH_BYTES) /* they may only have moved */
+        note_growth(member);
     const uint64_t before = atomic_fetch_sub(&member->shares->used[resource], amount);
     assert(before >= amount);
     if (resource == RESOURCE_BUFFERS && member->shares->bodies_wait)

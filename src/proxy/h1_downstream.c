@@ -145,6 +145,8 @@ static size_t read_body(struct client *client, struct span bytes)
 {
     struct h1_downstream *h1 = &client->h1;
     assert(h1->exchange);
+    if (h1->exchange->wanted_bytes) /* the kernel keeps the rest, until these bytes are offered again */
+        client->stream.in_most = 1;
     if (!exchange_wants_request(h1->exchange))
         return 0;
     const struct h1_step step = h1_body_next(&h1->body, bytes);
@@ -195,6 +197,7 @@ static size_t on_input(struct stream *stream, struct span bytes)
     if (opening != OPENS_HTTP1)
         return opening == OPENS_HTTP2 ? h2_downstream_start(client, bytes) : 0;
     size_t taken = 0;
+    stream->in_most = MAX(stream->in_most, STREAM_WINDOW);
     for (size_t used = 1; used && taken < bytes.len && stream->state == STREAM_OPEN; taken += used) {
         const struct span rest = span_skip(bytes, taken);
         switch (client->h1.state) {

@@ -176,6 +176,7 @@ static void measure_client(struct holding *holding, struct census_entry *entry)
     client_name_tenant(client, entry);
     stream_measure(&client->stream, entry);
     entry->held[RESOURCE_CONNECTIONS] = 1;
+    entry->unused = !holding->tenant;
     if (client->h1.exchange)
         exchange_measure(client->h1.exchange, entry);
     else if (client->has_streams || client->stream.blocked)
