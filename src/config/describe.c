@@ -299,6 +299,8 @@ static void add_gateway(struct buf *out, const struct config *config)
     add_upstream(out, config, "  forwards to ", config->upstream);
     add_listener(out, "dashboard and admin API", config->admin);
     add_listener(out, "decisions", config->decisions);
+    buf_printf(out, "  tenants share %u connections and %llu MiB of buffered bodies\n",
+               config->max_connections, (unsigned long long)config->max_buffered_bytes >> 20);
     buf_printf(out, "  data in %s\n", config->data_dir);
     for (size_t i = 0; i < config->store.node_count; i++)
         buf_printf(out, "  shared store: %s at %s, port %u\n", STORES[config->store.kind],
