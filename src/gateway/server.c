@@ -17,7 +17,7 @@
 #include "usage/usage.h"
 
 /* Left to itself, the C library raises both of these to keep tens of megabytes that were once in use. */
-enum { MAPPED_BYTES = 1 << 20, KEPT_FREE_BYTES = 4 << 20 };
+enum { MAPPED_BYTES = 384 << 10, KEPT_FREE_BYTES = 4 << 20 };
 
 static struct admin_view acquire_view(void *context)
 {
