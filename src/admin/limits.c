@@ -2,6 +2,7 @@
 
 #include "admin/api_request.h"
 #include "base/clock.h"
+#include "config/condition.h"
 #include "config/describe.h"
 #include "config/limit.h"
 #include "policy/plan.h"
@@ -106,12 +107,30 @@ static json_t *patterns_json(const struct route *route)
     return list;
 }
 
+static void add_access(json_t *json, const struct route *route)
+{
+    if (route->has_deny)
+        json_object_set_new(json, "deny", json_boolean(route->deny));
+    if (route->scope_count == 0)
+        return;
+    json_t *scopes = json_array();
+    for (size_t at = 0; at < route->scope_count; at++)
+        json_array_append_new(scopes, json_text(route->scopes[at]));
+    json_object_set_new(json, "scope", scopes);
+}
+
 static json_t *route_json(const struct policy *policy, const struct route *route,
                           const struct principal *principal)
 {
     json_t *json = json_pack("{so so sb so}", "match", patterns_json(route), "cost",
                              route->has_cost ? json_integer(route->cost) : json_null(), "exempt",
                              route->exempt, "limits", limits_json(policy, route->limits, principal));
+    if (route->conditions) {
+        struct buf text = {0};
+        route_describe_conditions(&text, route, principal != NULL);
+        json_object_set_new(json, "conditions", take_text(&text));
+    }
+    add_access(json, route);
     if (!principal && route->cost_header.len)
         json_object_set_new(json, "cost_header", json_text(route->cost_header));
     return json;
@@ -123,8 +142,8 @@ json_t *routes_json(const struct policy *policy, const struct principal *princip
     json_t *list = json_array();
     for (size_t i = 0; i < config->route_count; i++) {
         const struct route *route = &config->routes[i];
-        const bool has_terms =
-            route->has_cost || route->cost_header.len || route->exempt || route->limits.count;
+        const bool has_terms = route->has_cost || route->cost_header.len || route->exempt ||
+                               route->has_deny || route->scope_count || route->limits.count;
         if (principal ? route_shown_to(route, principal) : has_terms)
             json_array_append_new(list, route_json(policy, route, principal));
     }
