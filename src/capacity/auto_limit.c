@@ -1,5 +1,6 @@
 #include "capacity/auto_limit.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -11,6 +12,8 @@
 #define UNNEEDED_NS (30 * NS_PER_S)   /* a limit that has held nothing back for so long is lifted */
 #define FILLING_NS (2 * NS_PER_MS)    /* requests that start as a limit rises have not yet met its queue */
 #define DIP (2.0 / 3)
+#define TELLING_SPREAD 1.2
+#define STEERING_SPREAD 1.6
 #define HEADROOM 1.25
 #define TRIAL_CUT 0.72 /* a trial is judged once the load is down to this much */
 
@@ -53,6 +56,43 @@ static uint64_t delay_of(const struct auto_endpoint *endpoint)
     return endpoint->least_ns - MIN(endpoint->least_ns, endpoint->base_ns + TOLERATED_NS);
 }
 
+static int ascending(const void *a, const void *b)
+{
+    const uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+    return (first > second) - (first < second);
+}
+
+/* A queue adds the same delay to most requests, so their latencies lie close together. This is 0 if the
+ * middle half of them differ by more than `spread`, as the median of an uneven endpoint is too noisy to steer
+ * by. */
+static uint64_t even_median(const struct auto_history *history, double spread)
+{
+    uint64_t sorted[AUTO_RECENT];
+    memcpy(sorted, history->recent_ns, sizeof sorted);
+    qsort(sorted, AUTO_RECENT, sizeof *sorted, ascending);
+    if ((double)sorted[AUTO_RECENT * 3 / 4] > spread * (double)sorted[AUTO_RECENT / 3])
+        return 0;
+    return sorted[AUTO_RECENT / 2];
+}
+
+static uint64_t median_delay(struct auto_history *history)
+{
+    const uint64_t median_ns = even_median(history, STEERING_SPREAD);
+    if (median_ns)
+        history->calm_ns = MIN(history->calm_ns, (double)median_ns);
+    return median_ns - MIN(median_ns, (uint64_t)history->calm_ns + TOLERATED_NS);
+}
+
+/* Whether the busiest endpoint's median shows a long queue that its fastest answers do not. */
+static bool queue_is_overtaken(const struct auto_limit *self)
+{
+    const struct auto_history *history = &self->histories[self->round.busiest];
+    const uint64_t median_ns = even_median(history, TELLING_SPREAD);
+    return self->round.least_load / 3 > history->calm_load &&
+           (double)median_ns > 3 * history->calm_ns + TOLERATED_NS &&
+           delay_of(&self->endpoints[self->round.busiest]) < median_ns / 3;
+}
+
 /* The delay that every endpoint has met. */
 static uint64_t common_delay(const struct auto_limit *self)
 {
@@ -65,16 +105,23 @@ static uint64_t common_delay(const struct auto_limit *self)
 
 /* An endpoint with many samples speaks for itself, so that one that skips the queue, such as a health check,
  * does not hide it. */
-static struct auto_finding measure(const struct auto_limit *self, uint64_t now_ns)
+static struct auto_finding measure(struct auto_limit *self, uint64_t now_ns)
 {
     const struct auto_round *round = &self->round;
     double delayed_ns = 0, answered = 0;
     for (size_t i = 0; i < AUTO_ENDPOINTS; i++) {
         const struct auto_endpoint *endpoint = &self->endpoints[i];
         const bool has_many = endpoint->fresh >= ((uint32_t)ROUND_SAMPLES << self->doubts) / 2;
-        delayed_ns += endpoint->answered * (double)(has_many ? delay_of(endpoint) : self->common_delay_ns);
+        uint64_t delay_ns = has_many ? delay_of(endpoint) : self->common_delay_ns;
+        if (self->by_median && endpoint->answered > AUTO_RECENT / 2 &&
+            self->histories[i].count >= AUTO_RECENT)
+            delay_ns = median_delay(&self->histories[i]);
+        delayed_ns += endpoint->answered * (double)delay_ns;
         answered += endpoint->answered;
     }
+    uint64_t latency_ns = self->endpoints[round->busiest].least_ns;
+    if (self->by_median)
+        latency_ns = even_median(&self->histories[round->busiest], STEERING_SPREAD);
     double load = round->all_busy_ns / (double)(now_ns - round->began_ns);
     if (self->limit)
         load = MIN(load, self->limit);
@@ -84,15 +131,18 @@ static struct auto_finding measure(const struct auto_limit *self, uint64_t now_n
                                  .least_load = round->least_load,
                                  .queued = MIN(queued, round->least_load - 1.0),
                                  .delay_ns = delayed_ns / answered,
-                                 .fastest_ns = self->endpoints[round->busiest].least_ns};
+                                 .latency_ns = latency_ns};
 }
 
 /* Deciding */
 
 static void measure_bases_again(struct auto_limit *self)
 {
-    for (size_t i = 0; i < AUTO_ENDPOINTS; i++)
+    for (size_t i = 0; i < AUTO_ENDPOINTS; i++) {
         self->endpoints[i].base_ns = self->endpoints[i].least_ns;
+        struct auto_history *history = &self->histories[i];
+        history->calm_ns = MAX(history->calm_ns, (double)even_median(history, STEERING_SPREAD));
+    }
     self->common_delay_ns = 0;
 }
 
@@ -157,7 +207,8 @@ static bool judge_trial(struct auto_limit *self, const struct auto_finding *find
 static double next_limit(struct auto_limit *self, const struct auto_finding *finding)
 {
     const bool got_faster =
-        finding->fastest_ns + MAX(TOLERATED_NS, finding->fastest_ns / 5) < self->last.fastest_ns;
+        finding->latency_ns &&
+        finding->latency_ns + MAX(TOLERATED_NS, finding->latency_ns / 5) < self->last.latency_ns;
     const bool dips_further = self->rounds_since_dip == 0 && got_faster;
     self->calm_rounds = finding->delay_ns == 0 ? self->calm_rounds + 1 : 0;
     if (!dips_further && self->calm_rounds > CALM_ROUNDS)
@@ -213,9 +264,22 @@ static void decide(struct auto_limit *self, const struct auto_finding *finding, 
 
 /* Sampling */
 
+static void add_to_history(struct auto_history *history, uint32_t load, uint64_t latency_ns)
+{
+    enum { MOST_AVERAGED = 16 };
+    history->recent_ns[history->count++ % AUTO_RECENT] = latency_ns;
+    if (!history->calm_load || load < history->calm_load)
+        history->calm_load = load;
+    if (load / 2 > history->calm_load)
+        return;
+    history->calm_count += history->calm_count < MOST_AVERAGED;
+    history->calm_ns += ((double)latency_ns - history->calm_ns) / history->calm_count;
+}
+
 static void record(struct auto_limit *self, struct auto_sample sample, uint64_t latency_ns)
 {
     struct auto_endpoint *endpoint = &self->endpoints[sample.endpoint % AUTO_ENDPOINTS];
+    add_to_history(&self->histories[sample.endpoint % AUTO_ENDPOINTS], sample.load, latency_ns);
     endpoint->answered++;
     endpoint->latency_ns += latency_ns;
     if (endpoint->latency_ns > self->endpoints[self->round.busiest].latency_ns)
@@ -235,14 +299,16 @@ static void record(struct auto_limit *self, struct auto_sample sample, uint64_t 
     self->round.least_load = MIN(self->round.least_load, sample.load);
 }
 
-/* Fast endpoints must not end it before the busiest has been heard. */
+/* Fast endpoints must not end it before the busiest has been heard, nor requests that overtake the queue
+ * before the rest have come through it. */
 static bool round_is_over(const struct auto_limit *self, uint64_t now_ns)
 {
     const uint64_t length_ns = now_ns - self->round.began_ns;
     const uint32_t doubts = length_ns < LONG_ROUND_NS ? self->doubts : 0;
     const uint32_t needed = (uint32_t)ROUND_SAMPLES << doubts;
     const struct auto_endpoint *busiest = &self->endpoints[self->round.busiest];
-    return length_ns >= SHORTEST_ROUND_NS && self->round.fresh >= needed &&
+    const double passage_ns = self->by_median ? 1.5 * self->last.delay_ns : 0;
+    return (double)length_ns >= SHORTEST_ROUND_NS + passage_ns && self->round.fresh >= needed &&
            (busiest->fresh >= needed / 2 || busiest->answered < needed / 2 || length_ns >= LONG_ROUND_NS);
 }
 
@@ -253,6 +319,7 @@ bool auto_limit_sample(struct auto_limit *self, struct auto_sample sample, bool 
         return false;
     const uint32_t old_limit = self->limit;
     self->common_delay_ns = common_delay(self);
+    self->by_median = (self->by_median && self->limit) || queue_is_overtaken(self);
     const struct auto_finding finding = measure(self, now_ns);
     if (leads)
         decide(self, &finding, now_ns);

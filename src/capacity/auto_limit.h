@@ -5,6 +5,9 @@
  * have that effect. The delay gives the queue's length by Little's law, and the limit is set a little above
  * the requests that are not in that queue. There is no limit until a queue has been seen.
  *
+ * Some upstreams let a newcomer overtake their queue now and then, so their fastest answers stay fast. That
+ * shows as a median far above what the endpoint took at a much lower load, and medians then serve instead.
+ *
  * Every cut is a *trial*. If fewer requests do not shorten the delay, the upstream has merely become slower:
  * the cut is undone and the bases are measured again. */
 #pragma once
@@ -12,7 +15,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { AUTO_ENDPOINTS = 256 }; /* those whose hashes collide count as one */
+enum {
+    AUTO_ENDPOINTS = 256, /* those whose hashes collide count as one */
+    AUTO_RECENT = 15,     /* latencies that a median is taken of */
+};
 
 struct auto_sample {
     uint64_t endpoint;   /* a hash of what kind of request it was */
@@ -26,6 +32,14 @@ struct auto_endpoint {
     uint32_t answered, fresh;
     uint64_t least_ns;   /* of the fresh ones */
     uint64_t latency_ns; /* the sum over all that were answered */
+};
+
+/* What is known of an endpoint for its medians. */
+struct auto_history {
+    uint32_t calm_load, calm_count; /* the lowest load that it has met, and the samples near that */
+    double calm_ns;                 /* their mean */
+    uint64_t count;
+    uint64_t recent_ns[AUTO_RECENT];
 };
 
 struct auto_round {
@@ -43,7 +57,7 @@ struct auto_finding {
     double load, least_load;
     double queued;       /* of the load, inside the upstream */
     double delay_ns;     /* in that queue */
-    uint64_t fastest_ns; /* of the busiest endpoint */
+    uint64_t latency_ns; /* the least or the median, of the busiest endpoint */
 };
 
 struct auto_limit {
@@ -58,7 +72,9 @@ struct auto_limit {
     uint64_t needed_ns; /* when the limit last held a request back */
     uint64_t common_delay_ns;
     struct auto_finding last;
+    bool by_median;
     struct auto_endpoint endpoints[AUTO_ENDPOINTS];
+    struct auto_history histories[AUTO_ENDPOINTS];
 };
 
 /* If the upstream `may_be_full` already, its bases may hold a queue, and one early dip finds that out. */

@@ -67,6 +67,7 @@ struct sim {
 
     uint32_t upstream_seats; /* 0 for any number */
     double slowness;
+    unsigned overtaking; /* in a hundred requests, those that go to the front of its queue */
     uint32_t in_service, in_flight;
     struct list upstream_queue;
 
@@ -168,6 +169,8 @@ static inline void sim_forward(struct sim *sim, struct sim_client *client)
     client->place = IN_UPSTREAMS_QUEUE;
     if (client->crowd.skips_queue)
         sim_serve(sim, client);
+    else if (sim->overtaking && test_random(&sim->seed) % 100 < sim->overtaking)
+        list_append(sim->upstream_queue.next, &client->link);
     else
         list_append(&sim->upstream_queue, &client->link);
 }

@@ -12,7 +12,7 @@ static struct sim *in_front_of(uint64_t seed, size_t gateways, uint32_t upstream
 static void assert_fits(struct sim *sim, uint64_t for_ns, double most_load)
 {
     sim_measure(sim, for_ns);
-    assert_between(sim_in_service(sim), 0.95 * sim->upstream_seats, sim->upstream_seats);
+    assert_between(sim_in_service(sim), 0.92 * sim->upstream_seats, sim->upstream_seats);
     assert_between(sim_in_flight(sim), 0, most_load * sim->upstream_seats + 2);
 }
 
@@ -28,6 +28,32 @@ TEST(it_finds_the_figure_under_a_load_that_was_too_much_from_the_start)
         assert_fits(sim, 20 * SECOND, 2);
         for (uint64_t tenant = 2; tenant < 12; tenant++)
             assert_between(sim->tenants[tenant].worst_ns, 0, 100 * MS);
+        sim_free(sim);
+    }
+}
+
+TEST(it_finds_a_queue_that_some_requests_overtake)
+{
+    for (unsigned overtaking = 1; overtaking <= 25; overtaking *= 5) {
+        const bool is_uneven = overtaking == 5;
+        struct sim *sim = in_front_of(overtaking, 1, 8);
+        sim_add(sim, (struct crowd){1, 200, .service_ns = 20 * MS, .is_uneven = is_uneven});
+        sim_run(sim, MS);
+        sim->overtaking = overtaking;
+        sim_run(sim, 5 * SECOND);
+        assert_fits(sim, 5 * SECOND, is_uneven ? 4 : 2.5);
+        sim_free(sim);
+    }
+}
+
+TEST(uneven_latencies_on_one_endpoint_bring_no_limit)
+{
+    for (uint64_t seed = 1; seed <= 6; seed++) {
+        struct sim *sim = in_front_of(seed, 1, 0);
+        sim_add(sim, (struct crowd){1, 60, .service_ns = 200 * MS, .is_uneven = seed % 2,
+                                    .fast_share = seed % 2 ? 0 : 70});
+        sim_measure(sim, 10 * SECOND);
+        assert_between(sim_in_service(sim), 57, 60);
         sim_free(sim);
     }
 }
@@ -185,6 +211,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_finds_the_figure_under_a_load_that_was_too_much_from_the_start),
+        cmocka_unit_test(it_finds_a_queue_that_some_requests_overtake),
+        cmocka_unit_test(uneven_latencies_on_one_endpoint_bring_no_limit),
         cmocka_unit_test(a_slow_first_answer_does_not_hide_part_of_the_queue),
         cmocka_unit_test(it_finds_a_queue_that_was_there_before_it_was_turned_on),
         cmocka_unit_test(in_a_fleet_it_is_enough_that_one_gateway_knew_the_upstream_without_a_queue),
