@@ -173,7 +173,10 @@ static bool is_hopeless(const struct seating *seating, const struct queue_tenant
     const uint32_t ahead = tenant ? tenant->waiting : 0;
     const double start_ns = (double)MAX(earliest_start(seating), seating->now_ns) +
                             (double)ahead * (double)seating->settings.interval_ns;
-    return ahead >= SEATING_MOST_WAITING || start_ns > (double)(seating->now_ns + seating->settings.wait_ns);
+    const struct fair_queue *queue = &seating->queue;
+    if (queue->waiting >= SEATING_MOST_WAITING && ahead * queue->waiting_tenants >= queue->waiting / 2)
+        return true;
+    return start_ns > (double)(seating->now_ns + seating->settings.wait_ns);
 }
 
 void seating_enter(struct seating *seating, struct ticket *ticket, uint64_t tenant, uint32_t weight,

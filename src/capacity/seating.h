@@ -8,7 +8,8 @@
 #include "capacity/auto_limit.h"
 #include "capacity/fleet_share.h"
 
-enum { SEATING_MOST_WAITING = 10000 }; /* requests of one tenant */
+/* Once so many wait, only a tenant with under half the average number may add one. */
+enum { SEATING_MOST_WAITING = 10000 };
 
 struct seating_settings {
     uint32_t seats; /* 0 for no limit, or if `is_auto` */
