@@ -111,10 +111,7 @@ static void ask_store(struct idempotent *idempotent)
 static uint64_t capped_caller(const struct decision *decision)
 {
     char text[SUBJECT_TEXT_SIZE];
-    const struct principal *principal = &decision->caller.principals[0];
-    const struct span subject = principal->kind == PRINCIPAL_ADDRESS
-                                    ? address_subject(&decision->caller.address, text)
-                                    : principal->subject;
+    const struct span subject = caller_subject(&decision->caller, text);
     return hash_span(subject, 0) % INT64_MAX + 1;
 }
 
