@@ -1,6 +1,7 @@
 """A small shop's API for the gateway to stand before. It knows nothing of keys or limits."""
 
 import json
+import random
 import re
 import threading
 import time
@@ -9,7 +10,7 @@ from typing import Any
 
 PRODUCTS = ("kettle", "teapot", "cup", "saucer", "strainer")
 MOST_BODY_BYTES = 1 << 20
-RENDER_S = 0.25
+RENDER_S = 0.15, 0.5
 
 
 def product(number: int) -> dict[str, Any]:
@@ -27,7 +28,7 @@ def answer(method: str, path: str) -> tuple[int, dict[str, Any]]:
         case "GET", "orders" | "exports" | "reports", int(number):
             return 200, {"id": number, "state": "pending"}
         case "GET", "thumbnails", int(number):
-            time.sleep(RENDER_S)
+            time.sleep(random.uniform(*RENDER_S))
             return 200, {"id": number, "width": 320}
         case "POST", "orders", None:
             return 201, {"id": 1001, "state": "pending"}

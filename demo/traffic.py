@@ -79,9 +79,9 @@ class Customer:
 
 CUSTOMERS = (
     Customer("storefront", "acme", "production", storefront),
-    Customer("order-sync", "acme", "starter", runaway_loop),
+    Customer("order-sync", "acme", "starter", runaway_loop, threads=3),
     Customer("mobile-app", "globex", "starter", polling),
     Customer("price-bot", "initech", "starter", one_by_one),
     Customer("finance", "initech", "production", reporting),
-    Customer("backfill", "umbrella", "production", backfill, threads=24),
+    Customer("backfill", "umbrella", "production", backfill, threads=32),
 )

@@ -121,9 +121,11 @@ export async function overviewPage(status) {
       h(
         "div.stack",
         traffic(usage, part, firstStep(status)),
-        busy && [tops(part), adviceCard(usage, showCaller)],
+        busy && tops(part),
+        waitingCard(waiting),
+        busy && adviceCard(usage, showCaller),
       ),
-      h("div.stack", ranking(status, callers), waitingCard(waiting), busy && busiest),
+      h("div.stack", ranking(status, callers), busy && busiest),
     ),
   ];
 }
