@@ -51,6 +51,7 @@ static bool asks_head(struct span request)
 void h1_downstream_reject(struct client *client, enum problem problem, struct span request)
 {
     assert(!client->h1.exchange);
+    client_note_stray_header(client, request);
     struct buf body = {0}, *out = stream_output(&client->stream);
     problem_put_body(&body, problem_status(problem), problem_detail(problem));
     put_status_line(out, problem_status(problem), (struct span){0});

@@ -90,6 +90,9 @@ void client_closed(struct stream *stream);
 /* proxy_protocol.c: for a connection that has just been opened. */
 void client_await_proxy_header(struct client *client);
 
+/* proxy_protocol.c: logs, once, if what HTTP could not read is a header that nobody has asked for. */
+void client_note_stray_header(const struct client *client, struct span bytes);
+
 extern const struct stream_events h1_downstream_events;
 void h1_downstream_start(struct client *client);
 

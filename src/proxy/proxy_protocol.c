@@ -69,3 +69,13 @@ void client_await_proxy_header(struct client *client)
 {
     client->stream.preamble = read_header;
 }
+
+void client_note_stray_header(const struct client *client, struct span bytes)
+{
+    static atomic_bool said;
+    if (!client->proxy->limits.proxy_protocol && proxy_header_parse(bytes).kind == PROXY_HEADER_WHOLE &&
+        ip_is_private(&client->peer.address) && !atomic_exchange(&said, true))
+        log_warn("%s sends a PROXY header; if it is your balancer, set address_from: proxy-protocol, and add "
+                 "it to trusted_proxies",
+                 client->peer.text);
+}

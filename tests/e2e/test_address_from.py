@@ -77,7 +77,7 @@ def test_the_header_comes_before_tls_and_http2(secure_gateway, haproxy, upstream
         assert (done.stdout, told(upstream)) == (f"{number} 200", "127.0.0.5")
 
 
-def test_a_balancer_that_ends_tls_says_so_and_may_check_the_api_itself(gateway, haproxy, upstream, certificate, tmp_path):
+def test_a_balancer_may_end_tls_and_check_the_api_itself(gateway, haproxy, upstream, certificate, tmp_path):
     own = certificate().setting
     (tmp_path / "both.pem").write_text(open(own["cert"]).read() + open(own["key"]).read())
     gw = gateway(behind("proxy-protocol", routes=[{"match": "/health", "exempt": True}]))
@@ -122,6 +122,13 @@ def test_without_a_header_a_balancer_gets_only_probes_until_a_reload(gateway):
     gw.wait_for_log("sends no PROXY header")
     gw.reload(behind("x-forwarded-for"))
     assert gw.get().status == 200
+
+
+@pytest.mark.parametrize("header", [b"PROXY TCP4 192.0.2.1 192.0.2.2 1 2\r\n", version_2("192.0.2.1")], ids=["1", "2"])
+def test_the_log_names_the_setting_that_a_balancer_needs(gateway, connect, header):
+    gw = gateway()
+    assert connect(gw).send(header + gw.encode()).read_response().status >= 400
+    gw.wait_for_log("address_from: proxy-protocol")
 
 
 def test_forwarded_is_read_from_its_end(gateway, upstream):
