@@ -45,7 +45,7 @@ static void add(void *context, struct span secret)
 static void add_if_issued(void *context, struct span secret)
 {
     struct finder *finder = context;
-    if (secret.len == 0 || (secret.ptr == finder->latest.ptr && secret.len == finder->latest.len))
+    if (secret.len == 0 || (secret.len == finder->latest.len && secret.ptr == finder->latest.ptr))
         return;
     finder->latest = secret;
     finder->found->too_many |= ++finder->lookups > MOST_LOOKUPS;

@@ -316,7 +316,8 @@ enum decision_step decision_identify_exempt(struct decision *decision, struct we
     decision->unproven = false;
     caller_make_anonymous(&decision->caller, decision->config);
     if (identity == IDENTITY_PENDING || identity == IDENTITY_NO_MEMORY || identity == IDENTITY_UNCHECKED ||
-        (identity == IDENTITY_BAD_JWT && decision->rejection.status != 401))
+        (identity == IDENTITY_BAD_JWT && decision->rejection.status != 401 &&
+         decision_is_idempotent(decision)))
         return step_for(decision, identity);
     return DECISION_READY;
 }

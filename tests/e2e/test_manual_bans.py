@@ -8,6 +8,7 @@ import pytest
 
 from harness import Client, free_port, in_parallel, wait_until
 from harness.budgets import hourly, one_tier, problem
+from harness.tokens import Issuer
 
 SETTINGS = one_tier({"trusted_proxies": ["127.0.0.1"], "routes": [{"match": "/open", "exempt": True}]},
                     hour=hourly(100_000))
@@ -81,6 +82,16 @@ def test_keys_accounts_and_credentials_are_shut_out_of_every_listener(gateway):
     assert [gw.get(key=secret).status for secret in (key, member, "their-own-token")] == [200] * 3
 
 
+def test_a_user_is_shut_out_whichever_token_they_bring(gateway):
+    with Issuer() as issuer:
+        gw = gateway(SETTINGS | {"jwt": issuer.setting(account="org")})
+        gw.cli("ban", "add", issuer.user("auth0|ada"), "account:acme")
+        tokens = [issuer.token("auth0|ada", jti="1"), issuer.token("auth0|ada", jti="2"),
+                  issuer.token("bob", org="acme"), issuer.token("bob")]
+        for target in "/open", "/":
+            assert [gw.get(target, key=token).status for token in tokens] == [429, 429, 429, 200]
+
+
 def test_a_value_is_shut_out_where_a_limit_counts_by_it(gateway):
     gw = gateway({"routes": [{"match": "POST /login", "limits": {"tries": hourly(50, per="body:email")}}]})
     gw.cli("ban", "add", "body:email=ann@example.com")
@@ -91,8 +102,8 @@ def test_a_value_is_shut_out_where_a_limit_counts_by_it(gateway):
 def test_a_blocklist_is_added_and_lifted_whole(gateway, tmp_path):
     gw = gateway(SETTINGS)
     networks = "".join(f"10.{n >> 8}.{n & 255}.0/24\n" for n in range(20_000))
-    text = f"\ufeff# Title\r\n\r\n192.0.2.0/24 ; SBL1\r\n  198.51.100.7\t3\n192.0.2.0/24#again\n{networks}account:a#b # c"
-    (tmp_path / "list.txt").write_text(text)
+    text = "\ufeff# Title\r\n\r\n192.0.2.0/24 ; SBL1\r\n  198.51.100.7\t3\n192.0.2.0/24#again\n"
+    (tmp_path / "list.txt").write_text(f"{text}{networks}account:a#b # c")
     assert gw.cli_json("ban", "add", "--file", tmp_path / "list.txt", "--for", "1d")["banned"] == 20_003
     gw.cli("ban", "add", "-", input="203.0.113.9\n")
     assert [status(gw, address) for address in ("10.77.1.9", "198.51.100.7", "10.79.0.0")] == [429, 429, 200]
