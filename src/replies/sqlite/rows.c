@@ -5,14 +5,22 @@
 
 enum { EVERYONE = 0, SWEEP_ROWS = 256 };
 
-/* Rows of `shares`, besides the occupants, who have their own numbers. A network's is -2 less its number. */
+/* `shares` has a row for each occupant, under its number. Unverified ones are also counted all together, and
+ * by network, under FIRST_NETWORK less its number. */
 enum { UNVERIFIED = -1, FIRST_NETWORK = -2 };
 
-/* For the triggers: adds to the rows of `shares` that count a record. */
-#define ADD_TO_SHARES(row, bytes)                                                                            \
-    "  INSERT INTO shares VALUES (" row ".occupant, " bytes "), (-2 - (" row ".occupant >> 16), " bytes ")," \
-    "    (-1, iif(" row ".occupant >> 30, 0, " bytes                                                         \
-    ")) ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes;"
+#define ADD_TO_SHARE(id, bytes)                                                                              \
+    " INSERT INTO shares VALUES (" id ", " bytes ") ON CONFLICT DO UPDATE SET bytes = bytes + "              \
+                                                 "excluded.bytes;"
+
+/* Triggers that count an `event`, which adds `bytes` to the occupant of `row`. */
+#define SHARE_TRIGGERS(name, event, row, bytes)                                                              \
+    "CREATE TRIGGER share_" name " AFTER " event " ON records WHEN " row ".occupant BEGIN" ADD_TO_SHARE(     \
+        row ".occupant", bytes) "END;"                                                                       \
+                                "CREATE TRIGGER unverified_" name " AFTER " event " ON records"              \
+                                " WHEN " row ".occupant AND " row                                            \
+                                ".occupant < 1 << 30 BEGIN" ADD_TO_SHARE("-1", bytes)                        \
+                                    ADD_TO_SHARE("-2 - (" row ".occupant >> 16)", bytes) "END;"
 
 /* `sizes` has the bytes stored for each caller, and under 0 for all. Triggers keep it true. */
 static const char *const migrations[] = {
@@ -40,20 +48,16 @@ static const char *const migrations[] = {
     "CREATE INDEX records_signature ON records (signature) WHERE signature IS NOT NULL;",
     "ALTER TABLE records ADD COLUMN occupant INTEGER NOT NULL DEFAULT 0;"
     "DROP INDEX records_expiry;"
-    "CREATE INDEX records_expiry ON records (expires_ms, caller, occupant, bytes);"
+    "CREATE INDEX records_expiry ON records (expires_ms, occupant);"
     "CREATE TABLE shares (id INTEGER PRIMARY KEY, bytes INTEGER NOT NULL);"
-    "CREATE TRIGGER share_added AFTER INSERT ON records WHEN new.occupant BEGIN" ADD_TO_SHARES(
-        "new", "new.bytes") "END;"
-                            "CREATE TRIGGER share_grown AFTER UPDATE OF bytes ON records WHEN new.occupant "
-                            "BEGIN" ADD_TO_SHARES(
-                                "new",
-                                "new.bytes - old.bytes") "END;"
-                                                         "CREATE TRIGGER share_deleted AFTER DELETE ON "
-                                                         "records WHEN old.occupant BEGIN" ADD_TO_SHARES(
-                                                             "old",
-                                                             "-old.bytes") "  DELETE FROM shares WHERE id = "
-                                                                           "old.occupant AND bytes = 0;"
-                                                                           "END;",
+    "CREATE TRIGGER share_emptied AFTER UPDATE ON shares WHEN new.bytes = 0 BEGIN"
+    "  DELETE FROM shares WHERE id = new.id;"
+    "END;"
+    /* clang-format off */
+    SHARE_TRIGGERS("added", "INSERT", "new", "new.bytes")
+    SHARE_TRIGGERS("grown", "UPDATE OF bytes", "new", "new.bytes - old.bytes")
+    SHARE_TRIGGERS("deleted", "DELETE", "old", "-old.bytes"),
+    /* clang-format on */
     NULL,
 };
 
@@ -136,15 +140,17 @@ static uint64_t share_of(struct sql *sql, int64_t id)
 
 static struct record_standing standing_of(struct sql *sql, const struct record_query *query)
 {
+    const uint64_t used = bytes_of(sql, EVERYONE);
+    struct record_standing standing = {{used, used, used, used, query->caps.max_total_bytes}, used};
+    /* Most of the time there would be room even if everything were this caller's. */
+    if (record_room_for_claim(&standing, query) == RECORD_OK && record_room_for_reply(&standing, query))
+        return standing;
     const int64_t network = query->occupant >> OCCUPANT_NETWORK_SHIFT;
-    return (struct record_standing){
-        .caller = bytes_of(sql, query->caller),
-        .shares = {.own = share_of(sql, query->occupant),
-                   .network = share_of(sql, FIRST_NETWORK - network),
-                   .unverified = share_of(sql, UNVERIFIED),
-                   .used = bytes_of(sql, EVERYONE),
-                   .most = query->caps.max_total_bytes},
-    };
+    standing.caller = bytes_of(sql, query->caller);
+    standing.shares.own = share_of(sql, query->occupant);
+    standing.shares.network = share_of(sql, FIRST_NETWORK - network);
+    standing.shares.unverified = share_of(sql, UNVERIFIED);
+    return standing;
 }
 
 /* When enough records will have expired for the query's claim. */
