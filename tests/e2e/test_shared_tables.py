@@ -1,6 +1,9 @@
 """Nobody can fill the table of budgets, or the storage of idempotency records, at another's cost."""
 
+import base64
+import hmac
 import itertools
+import json
 import time
 import uuid
 from collections import Counter
@@ -19,6 +22,8 @@ BUDGETS = {"memory": "512KiB", "auth": "upstream", "trusted_proxies": ["127.0.0.
            "routes": [{"match": "/login", "limits": {"login": {"sliding_window": "3/h", "per": "body:user"}}},
                       {"match": "/file", "limits": {"file": {"fixed_window": "3/month", "per": "param:name"}}},
                       {"match": "/tenant", "limits": {"tenant": {"token_bucket": "3/h", "per": "header:X-Tenant"}}}]}
+JWT = {"issuer": "https://login.example.com/", "audience": "api", "account": "org",
+       "secret": "4f1c9a7be2d86035a1b7c4e9f0d2386b5c7a9e1d"}
 RECORDS = {"auth": "upstream", "trusted_proxies": ["127.0.0.1/32"],
            "tiers": {"only": {"hour": {"sliding_window": "100000/h"}}}, "routes": [{"match": "/open", "exempt": True}]}
 
@@ -40,7 +45,8 @@ def send(gw, requests):
 class Bystanders:
     """A quiet key, an office with many customers, and ever new visitors with their first logins."""
 
-    def __init__(self, gw):
+    def __init__(self, gw, memory=MEMORY):
+        self.memory = memory
         self.gw, self.key, self.numbers = gw, gw.issue_key(), itertools.count(1)
         assert send(gw, [login("spent", "192.0.2.1")] * 4) == {200: 3, 429: 1}
 
@@ -51,7 +57,7 @@ class Bystanders:
                                   login(f"visitor-{number}", f"2001:db9:{number}::1"),
                                   {"key": f"customer-{number}", "headers": at("192.0.2.3")}]) == {200: 4}
         assert send(self.gw, [login("spent", "192.0.2.4")]) == {429: 1}
-        assert metric(self.gw, "budget_memory_bytes") < MEMORY + 32 * KIB
+        assert metric(self.gw, "budget_memory_bytes") < self.memory + 32 * KIB
 
 
 FLOODS = {
@@ -68,15 +74,35 @@ FLOODS = {
 
 @pytest.mark.parametrize("flood", [pytest.param(name, marks=[] if name == "logins" else [pytest.mark.slow])
                                    for name in FLOODS])
-def test_invented_subjects_leave_room_for_everybody_else(gateway, flood):
-    gw = gateway(BUDGETS)
-    others, key = Bystanders(gw), gw.issue_key()
+def test_invented_subjects_leave_room_for_everybody_else(gateway, store, flood):
+    memory = 2 * MEMORY if store else MEMORY  # a fleet's subjects are larger
+    gw = gateway(BUDGETS | {"memory": memory})
+    others, key = Bystanders(gw, memory), gw.issue_key()
     for start in range(0, 7200, 1200):
         send(gw, (FLOODS[flood](n, key) for n in range(start, start + 1200)))
         overflows = metric(gw, "budget_overflows_total")
         others.are_served()
         assert metric(gw, "budget_overflows_total") == overflows
-    assert overflows > 400 and metric(gw, "budget_unverified_bytes") <= MEMORY // 2
+    assert overflows > 400 and metric(gw, "budget_unverified_bytes") <= memory // 2
+
+
+def token(user, organisation):
+    def encode(data):
+        return base64.urlsafe_b64encode(data).rstrip(b"=")
+    claims = {"iss": JWT["issuer"], "aud": "api", "sub": user, "org": organisation, "exp": int(time.time()) + 3600}
+    signed = b".".join(encode(json.dumps(part).encode()) for part in ({"alg": "HS256"}, claims))
+    return (signed + b"." + encode(hmac.digest(JWT["secret"].encode(), signed, "sha256"))).decode()
+
+
+@pytest.mark.slow
+def test_an_account_with_endless_users_stays_under_the_cap_and_leaves_room(gateway):
+    gw = gateway(BUDGETS | {"jwt": JWT})
+    others = Bystanders(gw)
+    send(gw, ({"key": token(f"user-{n}", "endless")} for n in range(9000)))
+    overflows = metric(gw, "budget_overflows_total")
+    others.are_served()
+    assert send(gw, [{"key": token("ann", "quiet")}]) == {200: 1}
+    assert metric(gw, "budget_overflows_total") == overflows > 0
 
 
 def test_a_flood_refills_none_of_its_own_budgets(gateway, upstream):
