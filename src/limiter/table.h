@@ -2,8 +2,8 @@
  *
  * A subject's top bits choose one of WEIR_PARTS shards, each with its own lock and its own array. An array is
  * open-addressed and kept in order of subject, so a search ends at the first larger one even when the array
- * is 85% full, and growing it is one pass in order. Shards are many and grow by a seventh, which keeps both the
- * longest pause and the unused room small.
+ * is 85% full, and growing it is one pass in order. Shards are many and grow by a seventh, which keeps both
+ * the longest pause and the unused room small.
  *
  * After an array's entries come their occupants, in the same order: whose request made each. Only a change in
  * an entry's size looks at them. They are not saved, so what is loaded at a start is nobody's. */

@@ -37,4 +37,5 @@ for name, seen_s in pairs(fleet) do
   end
 end
 local _, most = require('db.redis.lib.memory').room(1)
-return {fleet.seed or '0', running, time[1], time[2], fleet.skew or '0', known, most == math.huge and 0 or most}
+if most == math.huge then most = 0 end
+return {fleet.seed or '0', running, time[1], time[2], fleet.skew or '0', known, most}

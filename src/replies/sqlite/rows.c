@@ -10,8 +10,8 @@ enum { EVERYONE = 0, SWEEP_ROWS = 256 };
 enum { UNVERIFIED = -1, FIRST_NETWORK = -2 };
 
 #define ADD_TO_SHARE(id, bytes)                                                                              \
-    " INSERT INTO shares VALUES (" id ", " bytes ") ON CONFLICT DO UPDATE SET bytes = bytes + "              \
-                                                 "excluded.bytes;"
+    " INSERT INTO shares VALUES (" id ", " bytes ")"                                                         \
+    "   ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes;"
 
 /* Triggers that count an `event`, which adds `bytes` to the occupant of `row`. */
 #define SHARE_TRIGGERS(name, event, row, bytes)                                                              \
