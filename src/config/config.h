@@ -329,6 +329,8 @@ struct config {
     const struct cost_from *cost_from; /* NULL */
     const struct llm *llm;             /* NULL */
     uint64_t max_body_read;            /* 0, for its default */
+    uint64_t condition_body_read;      /* the most that a route with a condition on the body may need */
+    bool has_llm;                      /* the top level or any route meters tokens */
     const struct price *prices;
     size_t price_count;
     enum idempotency_mode idempotency;

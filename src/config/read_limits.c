@@ -269,7 +269,7 @@ bool read_preflight(struct reader *r, const struct node *node, const struct sett
 static bool check_unit(struct reader *r, const struct declaration *declared)
 {
     const struct node *counts = node_get(declared->node, SPAN("counts"));
-    if (unit_is_metered(declared->limit->unit) && !r->has_llm)
+    if (unit_is_metered(declared->limit->unit) && !r->config->has_llm)
         return reader_fail(r, counts,
                            "this is read from a language model's answers; add llm: openai or "
                            "llm: anthropic, or for another API use cost_from and remove this");

@@ -18,7 +18,7 @@ bool read_llm(struct reader *r, const struct node *node, const struct setting *s
     if (!(node->kind == NODE_MAP ? read_settings(r, node, table) : read_choice(r, node, table)))
         return false;
     *(const struct llm **)setting->into = llm;
-    r->has_llm |= llm->api != LLM_OFF;
+    r->config->has_llm |= llm->api != LLM_OFF;
     return true;
 }
 

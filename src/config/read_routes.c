@@ -146,6 +146,13 @@ static bool read_route(struct reader *r, const struct node *node, struct route *
                                   "an exempt route has no key and no limits; remove this or \"%s\"", undone);
 }
 
+/* 0 if the route leaves it to others. */
+static uint64_t body_read_of(const struct route *route)
+{
+    const bool reads_prompts = route->llm && route->llm->api != LLM_OFF;
+    return route->max_body_read || !reads_prompts ? route->max_body_read : PROMPT_READ_BYTES;
+}
+
 bool read_routes(struct reader *r, const struct node *node, const struct setting *setting)
 {
     struct config *config = setting->into;
@@ -160,6 +167,8 @@ bool read_routes(struct reader *r, const struct node *node, const struct setting
     for (size_t i = 0; i < list.count; i++) {
         if (!read_route(r, &list.items[i], &routes[i]))
             return false;
+        if (routes[i].conditions && routes[i].conditions->by_body)
+            config->condition_body_read = MAX(config->condition_body_read, body_read_of(&routes[i]));
         patterns += routes[i].pattern_count;
         if (patterns > MAX_PATTERNS)
             return reader_fail(r, &list.items[i], "there are over %d matches in all; use fewer",

@@ -10,7 +10,6 @@ struct reader {
     struct config *config;
     struct error *error;
     bool to_serve;
-    bool has_llm;                   /* the top level or a route has */
     struct span folder;             /* the file's, with its slash; or empty */
     struct buf declared;            /* of struct declaration: the limits so far */
     struct buf upstreams;           /* of pointers to the upstream groups so far */

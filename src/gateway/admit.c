@@ -168,7 +168,7 @@ static void peek_at_body(struct transaction *txn)
 
 static void gather_body(struct transaction *txn)
 {
-    exchange_gather(transaction_exchange(txn), FIELD_MAX_BODY, body_came);
+    exchange_gather(transaction_exchange(txn), txn->decision.settings.max_body_read, body_came);
 }
 
 /* The verdict */

@@ -1,4 +1,5 @@
-#include "gateway/transaction.h"
+#include "gateway/filters/decoder.h"
+#include "gateway/filters/filter.h"
 #include "gateway/worker.h"
 #include "policy/address.h"
 #include "routes/field.h"
@@ -94,6 +95,23 @@ static void put_forwarded_fields(struct buf *out, const struct decision *decisio
     buf_add(out, SPAN("\r\n"));
 }
 
+/* For the filters that will read the response. A stream is asked for uncompressed, since a decoder would take
+ * several times the memory of all else that an open stream needs. */
+static void prepare_for_filters(struct transaction *txn)
+{
+    struct exchange *exchange = transaction_exchange(txn);
+    const struct decision *decision = &txn->decision;
+    const struct upstream_group *upstream = decision->settings.upstream;
+    if (upstream->sets_headers) {
+        exchange->anonymous = decision->preflight;
+        transaction_withhold_credentials(txn);
+    }
+    if (decision->is_metered)
+        meter_prepare_request(txn);
+    if (decision->is_metered || decision->settings.cost_from || upstream->secret_count)
+        decoder_limit_codings(exchange, !decision->is_metered || !decision->metering.prompt.streams);
+}
+
 void transaction_forward(struct transaction *txn)
 {
     const uint64_t ours = FIELD_BIT(FIELD_RESERVED) | FIELD_BIT(FIELD_X_FORWARDED_FOR) |
@@ -106,6 +124,7 @@ void transaction_forward(struct transaction *txn)
         drop_forged_address(&exchange->request, &txn->decision);
     if (http_has(&exchange->request, FIELD_SEC_WEBSOCKET_PROTOCOL))
         transaction_forward_subprotocols(txn);
+    prepare_for_filters(txn);
     put_forwarded_fields(&exchange->added, &txn->decision, &exchange->peer);
     transaction_put_key_fields(&exchange->added, txn);
     if (exchange->added.failed)

@@ -90,8 +90,5 @@ void transaction_claim(struct transaction *txn);
 
 /* filters/save_reply.c */
 
-/* Gives the next filter a head whose fields are these lines. */
-void saved_reply_pass_head(struct transaction *txn, struct http_head head, struct span lines);
-
 /* Lets go of `idempotent` as the transaction finishes. */
 void saved_reply_finish(struct transaction *txn);

@@ -11,7 +11,7 @@ static void replay(struct transaction *txn, const struct record *record)
         head.body = record->reply.len ? BODY_SIZED : BODY_NONE;
     txn->idempotent->replayed = true;
     idempotent_count(txn, IDEMPOTENT_REPLAYED);
-    saved_reply_pass_head(txn, head, buf_span(&record->fields));
+    filter_pass_lines(txn, FILTER_SAVE_REPLY, head, buf_span(&record->fields));
     filter_after(txn, FILTER_SAVE_REPLY)->body(txn, buf_span(&record->reply));
     filter_after(txn, FILTER_SAVE_REPLY)->end(txn, buf_span(&record->trailers));
 }
@@ -121,7 +121,7 @@ void repeat_admit(struct idempotent *idempotent)
     body->verbatim = !has_fingerprint(found);
     if (!found->body.whole)
         body->most = MAX(found->body.len, body->len);
-    decision_set_cost(&idempotent->txn->decision, 1);
+    decision_repeat(&idempotent->txn->decision);
     idempotent->txn->admitted = compare;
     transaction_admit(idempotent->txn);
 }

@@ -1,5 +1,6 @@
 #include "gateway/transaction.h"
 #include "policy/answer.h"
+#include "policy/llm_answer.h"
 
 struct buf *transaction_budget_fields(struct transaction *txn)
 {
@@ -71,6 +72,20 @@ void transaction_reject(struct transaction *txn, unsigned status, const char *de
 void transaction_fail(struct transaction *txn, enum problem problem)
 {
     transaction_reject(txn, problem_status(problem), problem_detail(problem));
+}
+
+bool transaction_restate_error(struct exchange *exchange, unsigned status, struct span *fields,
+                               struct span *body)
+{
+    const struct transaction *txn = transaction_of(exchange);
+    struct buf *out = txn->decision.scratch;
+    if (!txn->decision.settings.llm)
+        return true;
+    llm_answer_put_error(out, &txn->decision, status, *fields, *body);
+    llm_answer_put_budgets(&out[0], &txn->decision, NULL, txn->now);
+    *fields = buf_span(&out[0]);
+    *body = buf_span(&out[1]);
+    return !out[0].failed && !out[1].failed;
 }
 
 void transaction_refuse(struct transaction *txn)

@@ -27,6 +27,8 @@ static bool next_entry(struct offer *offer, struct span *entry)
 static bool is_withheld(const struct decision *decision, struct span entry)
 {
     const int at = credentials_in_subprotocol(&decision->credentials, entry);
+    if (at >= 0 && decision->settings.upstream->sets_headers)
+        return true;
     return at >= 0 && decision->credentials.generated[at] &&
            decision->caller.principals->kind == PRINCIPAL_KEY;
 }

@@ -41,6 +41,7 @@ void transaction_finished(struct exchange *exchange)
         transaction_leave_seat(txn);
     if (txn->outcome != USAGE_REFUSED)
         transaction_read_clock(txn);
+    filters_finish(txn);
     decision_free_slots(&txn->decision, txn->now);
     if (txn->counted)
         transaction_report(txn, exchange->status);
@@ -145,6 +146,7 @@ const struct exchange_handler gateway_handler = {
     .response_body = on_response_body,
     .response_end = on_response_end,
     .failed = on_failed,
+    .restate_error = transaction_restate_error,
     .abandoned = transaction_abandoned,
     .finished = transaction_finished,
 };

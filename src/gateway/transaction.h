@@ -43,20 +43,22 @@ typedef void transaction_stage(struct transaction *txn);
 
 struct transaction {
     struct worker *worker;
-    struct generation *generation; /* kept until the transaction is finished */
-    struct weir_time now;          /* the latest reading of the clock */
-    transaction_stage *admitted;   /* the stage after admit */
-    transaction_stage *resume;     /* the stage after the wait */
-    struct idempotent *idempotent; /* NULL for most */
-    int shown;                     /* the charge that the answer describes, from answer_shown */
-    uint8_t waiting;               /* enum transaction_wait */
-    uint8_t outcome;               /* enum usage_outcome */
-    uint8_t filters;               /* a bit for each filter_id that applies */
-    bool counted;                  /* usage gets an event; false for the gateway's own pages */
-    bool has_seat;                 /* or waits for one */
-    bool has_knocked;              /* its refusal has been counted towards a flood */
-    bool is_flood;                 /* so its work keeps no other flood waiting */
-    uint8_t claims;                /* times that it has made room in a full queue */
+    struct generation *generation;    /* kept until the transaction is finished */
+    struct weir_time now;             /* the latest reading of the clock */
+    transaction_stage *admitted;      /* the stage after admit */
+    transaction_stage *resume;        /* the stage after the wait */
+    struct idempotent *idempotent;    /* NULL for most */
+    struct metered_response *metered; /* these two belong to their filters */
+    struct provider_response *from_provider;
+    int shown;        /* the charge that the answer describes, from answer_shown */
+    uint8_t waiting;  /* enum transaction_wait */
+    uint8_t outcome;  /* enum usage_outcome */
+    uint8_t filters;  /* a bit for each filter_id that applies */
+    bool counted;     /* usage gets an event; false for the gateway's own pages */
+    bool has_seat;    /* or waits for one */
+    bool has_knocked; /* its refusal has been counted towards a flood */
+    bool is_flood;    /* so its work keeps no other flood waiting */
+    uint8_t claims;   /* times that it has made room in a full queue */
 
     /* transaction_begin zeroes only what is above. */
     struct waiter waiter;
@@ -171,6 +173,10 @@ struct buf *transaction_budget_fields(struct transaction *txn);
 void transaction_reject(struct transaction *txn, unsigned status, const char *detail);
 void transaction_fail(struct transaction *txn, enum problem problem);
 
+/* The handler's `restate_error`: on a route with `llm`, errors are in that API's shape. */
+bool transaction_restate_error(struct exchange *exchange, unsigned status, struct span *fields,
+                               struct span *body);
+
 /* Answers a verdict that was not `allowed`. */
 void transaction_refuse(struct transaction *txn);
 
@@ -207,3 +213,8 @@ void transaction_forward_subprotocols(struct transaction *txn);
 /* For a 101 that names no subprotocol, which a browser refuses if it offered any. If a key was among them,
  * this names one. */
 void transaction_choose_subprotocol(struct buf *fields, const struct transaction *txn);
+
+/* withhold.c */
+
+/* For an upstream with `set_headers`. Subprotocols are left to subprotocols.c. */
+void transaction_withhold_credentials(struct transaction *txn);

@@ -1,1 +1,1 @@
-weir_module(policy USES bans base budgets client config http jwt keys limiter replies routes)
+weir_module(policy USES bans base budgets client config http jwt keys limiter llm replies routes)

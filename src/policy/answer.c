@@ -30,16 +30,28 @@ static bool is_tighter(const struct weir_outcome *a, const struct weir_outcome *
     return a->remaining < b->remaining || (a->remaining == b->remaining && a->reset_ns > b->reset_ns);
 }
 
-int answer_shown(const struct plan *plan)
+int answer_tightest(const struct plan *plan, unsigned units)
 {
     int shown = -1;
     for (size_t at = 0; at < plan->count; at++) {
         const struct weir_charge *charge = &plan->charges[at];
-        if (is_visible(plan, at) && (charge->outcome.refused || plan->rules[at]->kind != WEIR_CONCURRENT) &&
+        if ((units >> plan->rules[at]->unit & 1) && is_visible(plan, at) &&
+            (charge->outcome.refused || plan->rules[at]->kind != WEIR_CONCURRENT) &&
             (shown < 0 || is_tighter(&charge->outcome, &plan->charges[shown].outcome)))
             shown = (int)at;
     }
     return shown;
+}
+
+/* A client takes the plain fields to count requests, so tokens and money show there only if they must. */
+int answer_shown(const struct plan *plan)
+{
+    const int tightest = answer_tightest(plan, ~0U);
+    if (tightest < 0 || !unit_is_metered(plan->rules[tightest]->unit) ||
+        plan->charges[tightest].outcome.refused)
+        return tightest;
+    const int other = answer_tightest(plan, 1U << UNIT_COST | 1U << UNIT_REQUESTS);
+    return other < 0 ? tightest : other;
 }
 
 /* Of two budgets under one name, only the tighter is listed; if they are alike, the first. */
@@ -181,6 +193,22 @@ static void put_ban_detail(struct buf *out, const struct config *config, uint64_
         buf_printf(out, " To ask about it, see %s", config->support_url);
 }
 
+static void put_reservation(struct buf *out, const struct rule *rule, const struct weir_charge *charge)
+{
+    void (*put_amount)(struct buf *, uint64_t) = rule->unit == UNIT_MONEY ? money_format : buf_add_u64;
+    buf_add(out, SPAN(" It has "));
+    put_amount(out, charge->outcome.remaining);
+    buf_add(out, rule->unit == UNIT_MONEY ? SPAN(" left of ") : SPAN(" tokens left of "));
+    put_amount(out, charge->outcome.limit);
+    if (charge->flags & WEIR_PEEK) { /* the prompt has not been read */
+        buf_add_char(out, '.');
+        return;
+    }
+    buf_add(out, SPAN(", and this request reserves "));
+    put_amount(out, charge->cost);
+    buf_add(out, SPAN(". A shorter prompt or a lower maximum for the output reserves less."));
+}
+
 static void put_detail(struct buf *out, const struct config *config, const struct plan *plan, int shown,
                        uint64_t retry_after_s)
 {
@@ -199,6 +227,8 @@ static void put_detail(struct buf *out, const struct config *config, const struc
     buf_add(out, SPAN("'. Retry in "));
     buf_add_u64(out, retry_after_s);
     buf_add(out, SPAN(" s."));
+    if (unit_is_metered(plan->rules[shown]->unit) && !outcome->banned)
+        put_reservation(out, plan->rules[shown], &plan->charges[shown]);
     if (config->support_url) {
         buf_add(out, SPAN(" To ask for a higher limit, see "));
         buf_add(out, span_of(config->support_url));

@@ -7,6 +7,9 @@
  * least left. -1 if there is none to show. The functions below take this as `shown`. */
 int answer_shown(const struct plan *plan);
 
+/* The same, among the limits whose units have a bit in `units`. */
+int answer_tightest(const struct plan *plan, unsigned units);
+
 /* The Unix time of a budget's Reset, and a wait in whole seconds. Both round up. */
 uint64_t answer_reset_s(const struct weir_outcome *outcome, struct weir_time decided_at);
 uint64_t answer_retry_after_s(uint64_t retry_ns);

@@ -5,6 +5,7 @@
 #include "http/problem.h"
 #include "policy/account.h"
 #include "policy/address.h"
+#include "policy/reserve.h"
 #include "routes/field.h"
 
 void decision_init(struct decision *decision, const struct decision_input *input, struct weir_time now)
@@ -137,20 +138,28 @@ static enum body_need body_need(const struct decision *decision)
     return plan_needs_body(decision->policy, &decision->caller, &decision->settings);
 }
 
+enum decision_step decision_reject_body(struct decision *decision)
+{
+    if (decision->body_status != 413)
+        return decision_reject(
+            decision, 415, "This endpoint cannot read the body. Send it in UTF-8, without Content-Encoding.");
+    struct buf text = {.ptr = decision->detail, .cap = sizeof decision->detail, .fixed = true};
+    buf_add(&text, SPAN(BODY_TOO_LONG));
+    size_format(&text, decision->settings.max_body_read);
+    buf_add_char(&text, '.');
+    return decision_reject(decision, 413, buf_text(&text));
+}
+
 static enum decision_step plan_charges(struct decision *decision, struct weir_time now)
 {
     /* A body that a limit cannot read might still name a victim to the upstream. */
-    if (decision->body_status && body_need(decision) == BODY_NEEDED) {
-        if (decision->body_status == 413)
-            return decision_reject(decision, 413, "This endpoint takes a body of at most 64 KiB.");
-        return decision_reject(
-            decision, 415, "This endpoint cannot read the body. Send it in UTF-8, without Content-Encoding.");
-    }
+    if (decision->body_status && body_need(decision) == BODY_NEEDED)
+        return decision_reject_body(decision);
     const enum plan_fault fault = make_plan(decision, false);
     if (UNLIKELY(decision->plan.ban) && decision_meets_ban(decision, decision->plan.ban, now))
         return DECISION_READY;
     if (fault == PLAN_SOUND)
-        return DECISION_READY;
+        return UNLIKELY(decision->settings.llm) ? decision_reserve(decision) : DECISION_READY;
     if (fault == PLAN_TOO_MANY_LIMITS)
         return decision_reject(decision, 400, DECISION_AMBIGUOUS);
     if (fault == PLAN_NO_MEMORY)
@@ -177,7 +186,7 @@ enum decision_step decision_advance(struct decision *decision, struct weir_time 
             decision->scanning = SCAN_ALONG;
         if (decision->scanning == SCAN_ALONG && decision_found_new_methods(decision)) {
             decision->phase = PHASE_OVERRIDDEN;
-        } else if (body_need(decision) != BODY_UNNEEDED) {
+        } else if (body_need(decision) != BODY_UNNEEDED || decision_has_prompt(decision)) {
             return DECISION_NEEDS_BODY;
         } else {
             decision->phase = PHASE_HAS_BODY;
@@ -186,10 +195,11 @@ enum decision_step decision_advance(struct decision *decision, struct weir_time 
     return plan_charges(decision, now);
 }
 
-void decision_set_cost(struct decision *decision, uint64_t cost)
+void decision_repeat(struct decision *decision)
 {
     assert(decision->phase >= PHASE_IDENTIFIED);
-    decision->cost = cost;
+    decision->cost = 1;
+    decision->is_repeat = true;
     decision->phase = PHASE_IDENTIFIED;
 }
 
@@ -218,21 +228,43 @@ static void store_answered(struct budget_query *query)
     decision->hooks->verdict_came(decision);
 }
 
-bool decision_charge(struct decision *decision, struct weir_time now)
+/* False if `answered` follows. */
+static bool ask_budgets(struct decision *decision, void (*answered)(struct budget_query *query),
+                        struct weir_time now)
 {
     struct budget_client *budgets = decision->budgets;
-    if (UNLIKELY(decision->banned_until_ms)) {
-        decision_refuse_banned(decision, now);
-        return true;
-    }
     decision->query = (struct budget_query){
         .charges = decision->plan.charges,
         .count = decision->plan.count,
         .occupant = decision->plan.may_occupy ? caller_occupant(&decision->caller) : 0,
-        .answered = store_answered,
+        .answered = answered,
         .verdict = {.allowed = true},
         .decided_at = now,
     };
-    decision->has_verdict = decision->plan.count == 0 || budgets->decide(budgets, &decision->query, now);
+    return decision->plan.count == 0 || budgets->decide(budgets, &decision->query, now);
+}
+
+static void probe_answered(struct budget_query *query)
+{
+    struct decision *decision = CONTAINER_OF(query, struct decision, query);
+    decision_fit_budgets(decision);
+    if (ask_budgets(decision, store_answered, query->decided_at))
+        store_answered(query);
+}
+
+bool decision_charge(struct decision *decision, struct weir_time now)
+{
+    if (UNLIKELY(decision->banned_until_ms)) {
+        decision_refuse_banned(decision, now);
+        return true;
+    }
+    decision->has_verdict = false;
+    if (UNLIKELY(decision->plan.is_elastic)) {
+        decision_probe_budgets(decision);
+        if (!ask_budgets(decision, probe_answered, now))
+            return false;
+        decision_fit_budgets(decision);
+    }
+    decision->has_verdict = ask_budgets(decision, store_answered, now);
     return decision->has_verdict;
 }

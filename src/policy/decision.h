@@ -13,6 +13,7 @@
 #include "policy/credentials.h"
 #include "policy/fingerprint/key.h"
 #include "policy/key_need.h"
+#include "policy/metering.h"
 #include "policy/plan.h"
 #include "routes/method.h"
 
@@ -23,10 +24,12 @@ enum decision_step {
     /* After each of these, call decision_advance again. */
     DECISION_NEEDS_KEYS,       /* wait until the keyring has tried to catch up with `keys_since_ns` */
     DECISION_NEEDS_JWT,        /* have the policy's verifier check `*unchecked` */
-    DECISION_NEEDS_RECORD,     /* look up the Idempotency-Key; for a repeat, call decision_set_cost */
+    DECISION_NEEDS_RECORD,     /* look up the Idempotency-Key; for a repeat, call decision_repeat */
     DECISION_NEEDS_BODY_START, /* show up to FIELD_MAX_BODY bytes to decision_scan_body */
-    DECISION_NEEDS_BODY,       /* give up to FIELD_MAX_BODY bytes to decision_set_body */
+    DECISION_NEEDS_BODY,       /* give up to `max_body_read` bytes to decision_set_body */
 };
+
+#define BODY_TOO_LONG "This endpoint takes a body of at most "
 
 enum decision_phase {
     PHASE_NEW,
@@ -92,6 +95,8 @@ struct decision {
     bool unsure;          /* has a credential that may be a key which could not be read */
     bool has_verdict;     /* the budgets have answered `query` */
     bool cost_in_trailer; /* the response has promised that */
+    bool is_repeat;       /* of an idempotent request, so it is not forwarded */
+    bool is_metered;      /* `metering` is in use */
     uint8_t jwt_count;
     uint16_t body_methods; /* the overrides in the body that `settings` allow for */
     uint16_t body_status;  /* 413 or 415, if the body cannot be read */
@@ -122,6 +127,8 @@ struct decision {
     struct plan plan;
     struct method_scan method_scan; /* unless SCAN_NOTHING */
     struct budget_query failure;    /* counts the upstream's 401 */
+    struct metering metering;
+    char detail[sizeof BODY_TOO_LONG + U64_DIGITS + sizeof "KiB."]; /* for `rejection` */
 };
 
 /* The caller starts out anonymous. */
@@ -145,8 +152,9 @@ bool decision_match(const struct decision *decision, struct route_settings *sett
 /* Makes `plan` the request's charges at no cost, so that a rejection can tell how the budgets stand. */
 void decision_plan_read_only(struct decision *decision);
 
-/* Replaces the route's cost. The next decision_advance plans anew. */
-void decision_set_cost(struct decision *decision, uint64_t cost);
+/* For the repeat of an idempotent request, which costs 1 and no tokens. The next decision_advance plans anew.
+ */
+void decision_repeat(struct decision *decision);
 
 /* A `whole` body must last as long as the decision. */
 void decision_set_body(struct decision *decision, struct span body, bool whole);
@@ -190,6 +198,9 @@ static inline enum decision_step decision_reject(struct decision *decision, unsi
 }
 
 /* For the files of this folder */
+
+/* decision.c: rejects a request for its `body_status`. */
+enum decision_step decision_reject_body(struct decision *decision);
 
 #define DECISION_AMBIGUOUS                                                                                   \
     "This request can be read in too many ways. Send its path without dot segments or encoded slashes, and " \

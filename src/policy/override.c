@@ -59,5 +59,5 @@ bool decision_scan_body(struct decision *decision, struct span piece, bool last,
     return decision_match(decision, &due) && !due.denied && !due.missing_scope &&
            due.caller_effects == met->caller_effects && due.body_effects == met->body_effects &&
            due.limit_count == met->limit_count && due.cost == met->cost && due.auth == met->auth &&
-           due.exempt == met->exempt;
+           due.exempt == met->exempt && due.llm == met->llm;
 }

@@ -114,7 +114,7 @@ static bool add_subject(struct planner *planner, const struct rule *rule)
     if (input->bans)
         planner->plan->ban = ban_longer(planner->plan->ban, ban_set_find_subject(input->bans, subject.text));
     uint64_t cost = rule->unit == UNIT_REQUESTS ? 1 : input->cost;
-    if (input->read_only)
+    if (input->read_only || unit_is_metered(rule->unit)) /* reserve.c prices those */
         cost = 0;
     append(planner->plan, rule, number, subject.text, cost, room_flags(planner, rule, &subject));
     planner->plan->marks[planner->plan->count - 1] =

@@ -54,7 +54,7 @@ static enum decision_step authenticate(struct decision *decision, struct weir_ti
 static enum decision_step identify(struct decision *decision, struct weir_time now)
 {
     const struct route_settings *settings = &decision->settings;
-    if ((!settings->exempt || settings->missing_scope) && !decision->preflight)
+    if ((!settings->exempt || settings->missing_scope || settings->needs_key) && !decision->preflight)
         return authenticate(decision, now);
     if (decision->auth_met && principal_is_verified(decision->caller.principals))
         return DECISION_READY;

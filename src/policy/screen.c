@@ -1,5 +1,7 @@
 #include "policy/screen.h"
 
+#include "policy/reserve.h"
+
 static bool depends_on_body(const struct limit *limit)
 {
     for (size_t at = 0; at < limit->per_count; at++)
@@ -22,7 +24,8 @@ void decision_plan_screening(struct decision *decision)
     size_t kept = 0;
     for (size_t at = 0; at < plan->count; at++) {
         const struct rule *rule = plan->rules[at];
-        if (depends_on_body(rule->limit))
+        if (depends_on_body(rule->limit) ||
+            (unit_is_metered(rule->unit) && !decision_will_spend(decision, rule->unit)))
             continue;
         plan->rules[kept] = rule;
         plan->marks[kept] = plan->marks[at];

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "base/json_reader.h"
 #include "config/limit.h"
 #include "http/grpc.h"
 #include "policy/proven.h"
@@ -77,29 +78,9 @@ static void refund_charge(struct decision *decision, size_t index, struct weir_t
         decision->cost = 0;
 }
 
-/* A fraction rounds up. */
-static bool parse_cost(struct span text, uint64_t *cost)
+void decision_settle_cost(struct decision *decision, uint64_t cost, struct weir_time now)
 {
-    if (!span_to_u64(span_cut(&text, '.'), cost))
-        return false;
-    bool has_fraction = false;
-    for (size_t at = 0; at < text.len; at++) {
-        if (!ascii_digit(text.ptr[at]))
-            return false;
-        has_fraction |= text.ptr[at] != '0';
-    }
-    if (*cost >= WEIR_MAX_COUNT)
-        *cost = WEIR_MAX_COUNT;
-    else if (has_fraction)
-        ++*cost;
-    return true;
-}
-
-/* Without a figure, the reservation stands. */
-static void settle_cost(struct decision *decision, struct span figure, struct weir_time now)
-{
-    uint64_t cost;
-    if (figure.len == 0 || decision->preflight || !parse_cost(figure, &cost))
+    if (!is_charged(decision) || decision->preflight || decision->settings.exempt)
         return;
     if (decision->cost > decision->settings.cost && cost < decision->cost)
         return; /* weir_settle never lowers a cost that it has raised */
@@ -107,6 +88,27 @@ static void settle_cost(struct decision *decision, struct span figure, struct we
     for (size_t at = 0; at < decision->plan.count; at++)
         if (decision->plan.rules[at]->unit == UNIT_COST)
             settle_charge(decision, at, cost, now);
+}
+
+/* Without a figure, the reservation stands. */
+static void settle_cost(struct decision *decision, struct span figure, struct weir_time now)
+{
+    uint64_t cost;
+    if (json_number_up(figure, WEIR_MAX_COUNT, &cost))
+        decision_settle_cost(decision, cost, now);
+}
+
+void decision_settle_tokens(struct decision *decision, const struct tokens *used, struct weir_time now)
+{
+    struct metering *metering = &decision->metering;
+    assert(decision->is_metered && !metering->is_settled);
+    metering->is_settled = true;
+    if (!used)
+        return;
+    metering->tokens = *used;
+    for (size_t at = 0; is_charged(decision) && at < decision->plan.count; at++)
+        if (unit_is_metered(decision->plan.rules[at]->unit))
+            settle_charge(decision, at, metering_cost(metering, decision->plan.rules[at]->unit), now);
 }
 
 static bool is_of_route(const struct decision *decision, const struct limit *limit)

@@ -24,6 +24,12 @@ void decision_settle_message(struct decision *decision, struct weir_time now);
 /* Applies a gRPC status or a `cost_header` that comes as a trailer. */
 bool decision_settle_trailers(struct decision *decision, struct span trailers, struct weir_time now);
 
+/* Applies the figure that `cost_from` has found. */
+void decision_settle_cost(struct decision *decision, uint64_t cost, struct weir_time now);
+
+/* Once, for a decision that `is_metered`. If `used` is NULL, the reservation stands. */
+void decision_settle_tokens(struct decision *decision, const struct tokens *used, struct weir_time now);
+
 /* Finishes what was put off until the failure had been counted. */
 void decision_settle_failure(struct decision *decision, struct weir_time now);
 

@@ -11,7 +11,7 @@ _Static_assert((int)CONFIG_SEGMENTS_MAX <= (int)PATH_MAX_SEGMENTS,
 
 /* For each setting, the first route in one reading that has it. */
 struct first_routes {
-    const struct route *auth, *idempotency, *cost, *exempt, *deny;
+    const struct route *auth, *idempotency, *cost, *exempt, *deny, *llm, *max_body_read;
 };
 
 enum { MAX_REMEMBERED = 32, MAX_SUFFIXES = 4 };
@@ -33,8 +33,8 @@ struct search {
     bool names_last;    /* it matched a pattern that spells out its last segment */
     bool has_near_miss; /* another last segment, or none, could match other patterns */
     struct first_routes in_reading, as_written;
-    /* Neither can be called stricter in one reading, so each comes from the most normalised that has it. */
-    const struct route *cost_header, *upstream;
+    /* None can be called stricter in one reading, so each comes from the most normalised that has it. */
+    const struct route *cost_header, *cost_from, *upstream;
     const struct route *upstream_by_body; /* the first that a body which cannot be read might have chosen */
     struct buf doubtful;                  /* pointers to the routes that may or may not match this path */
     const struct path *path;              /* while a group is searched */
@@ -111,6 +111,8 @@ static void note_settings(struct first_routes *firsts, const struct route *route
     keep_first(&firsts->cost, route, route->has_cost);
     keep_first(&firsts->exempt, route, route->has_exempt);
     keep_first(&firsts->deny, route, route->has_deny);
+    keep_first(&firsts->llm, route, route->llm);
+    keep_first(&firsts->max_body_read, route, route->max_body_read);
 }
 
 static bool is_same_reading(const struct path_reading *a, const struct path_reading *b)
@@ -213,6 +215,7 @@ static void add_match(struct search *search, const struct route_entry *entry, en
     else
         buf_add(&search->doubtful, (struct span){(const char *)&route, sizeof(struct route *)});
     keep_first(&search->cost_header, route, route->cost_header.len);
+    keep_first(&search->cost_from, route, route->cost_from);
     keep_first(&search->upstream, route, route->upstream && truth >= TRUTH_LIKELY);
     /* A catch-all with conditions is about callers or hosts, and would give all their endpoints one name. */
     if ((!search->first || entry->order < search->first->order) &&
@@ -349,6 +352,13 @@ static void tighten(struct route_settings *settings, const struct first_routes *
     settings->cost = MAX(settings->cost, cost);
     settings->exempt &= firsts->exempt && firsts->exempt->exempt;
     settings->denied |= firsts->deny && firsts->deny->deny;
+    settings->auth_by_default |= !firsts->auth && !config->auth_given;
+    const struct llm *llm = firsts->llm ? firsts->llm->llm : config->llm;
+    if (llm && llm->api != LLM_OFF && !settings->llm)
+        settings->llm = llm;
+    settings->max_body_read =
+        MAX(settings->max_body_read,
+            firsts->max_body_read ? firsts->max_body_read->max_body_read : config->max_body_read);
 }
 
 /* Takes the strictest of what `certain` gives alone, and with any one of the doubtful routes that were found
@@ -379,6 +389,8 @@ static void match_segments(struct search *search, const struct path *path, bool 
         settings->pattern = search->first->pattern;
     if (search->cost_header && settings->cost_header.len == 0)
         settings->cost_header = search->cost_header->cost_header;
+    if (search->cost_from && !settings->cost_from)
+        settings->cost_from = search->cost_from->cost_from;
     if (UNLIKELY(search->upstream_by_body))
         settings->upstream_needs_body |= !search->upstream || search->upstream_by_body <= search->upstream;
     /* Otherwise a client could send any path to the upstream of another. */
@@ -511,8 +523,8 @@ static bool other_method_is_stricter(const struct search *search)
 {
     const struct route_settings *settings = search->settings;
     const struct config *config = search->config;
-    return settings->limited_methods || settings->exempt || search->any_denies ||
-           MAX(search->highest_cost, config->cost) > settings->cost ||
+    return (config->has_llm && !settings->llm) || settings->limited_methods || settings->exempt ||
+           search->any_denies || MAX(search->highest_cost, config->cost) > settings->cost ||
            MAX(search->strictest_idempotency, config->idempotency) > settings->idempotency ||
            stricter_auth(stricter_auth(search->strictest_auth, config->auth), settings->auth) !=
                settings->auth;
@@ -540,6 +552,27 @@ __attribute__((noinline)) static void match_with_judge(struct search *search)
     buf_fini(&search->doubtful);
 }
 
+/* What no route has said. */
+static void fill_in(struct route_settings *settings, const struct config *config)
+{
+    if (settings->cost_header.len == 0)
+        settings->cost_header = config->cost_header;
+    if (!settings->cost_from)
+        settings->cost_from = config->cost_from;
+    if (!settings->max_body_read)
+        settings->max_body_read = settings->llm ? PROMPT_READ_BYTES : BODY_READ_BYTES;
+    if (settings->body_effects)
+        settings->max_body_read = MAX(settings->max_body_read, config->condition_body_read);
+    if (!settings->upstream)
+        settings->upstream = config->upstream;
+    /* Such an upstream is called on the operator's account. */
+    if (settings->upstream && settings->upstream->sets_headers &&
+        (settings->auth != AUTH_OPTIONAL || settings->auth_by_default)) {
+        settings->auth = AUTH_REQUIRED;
+        settings->needs_key = true;
+    }
+}
+
 bool routes_match(const struct config *config, const struct request_facts *facts,
                   struct route_settings *settings, struct buf scratch[2])
 {
@@ -563,10 +596,7 @@ bool routes_match(const struct config *config, const struct request_facts *facts
         judged = !search.overflowed;
     }
     settings->exempt &= judged;
-    if (settings->cost_header.len == 0)
-        settings->cost_header = config->cost_header;
-    if (!settings->upstream)
-        settings->upstream = config->upstream;
+    fill_in(settings, config);
     return judged;
 }
 

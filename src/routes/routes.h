@@ -40,6 +40,8 @@ struct route_settings {
     enum idempotency_mode idempotency;
     uint32_t cost;
     bool exempt;
+    bool auth_by_default;     /* nobody wrote it, in some reading */
+    bool needs_key;           /* even if it is exempt */
     bool by_method;           /* a pattern for this path names a method */
     bool override_matters;    /* with another method the settings could be stricter */
     uint16_t limited_methods; /* the other methods that have limits at this path, as in method.h */
@@ -50,6 +52,9 @@ struct route_settings {
     uint8_t caller_effects, body_effects;
     const struct route *missing_scope; /* the first whose scope the caller lacks, or NULL */
     struct span cost_header;
+    const struct cost_from *cost_from; /* may be NULL */
+    const struct llm *llm;             /* NULL unless tokens are metered */
+    uint64_t max_body_read;
     const struct upstream_group *upstream; /* NULL if none is configured */
     const struct pattern *pattern;         /* of the first match, or NULL */
     size_t limit_count;

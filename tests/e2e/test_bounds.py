@@ -281,7 +281,7 @@ PROXY = [
           response(lambda n: "HTTP/1.1 103 Early Hints\r\n\r\n" * n + "HTTP/1.1 204 OK\r\n\r\n")),
     Bound("credentials", 2, "400 .*credentials",
           request(lambda n: {"headers": [("X-API-Key", key) for key in many(n, "k#")]})),
-    Bound("searched body", 64 * KIB, "413 .*64 KiB",
+    Bound("searched body", 64 * KIB, "413 .*64KiB",
           request(lambda n: {"method": "POST", "headers": JSON, "body": padded(n, '{"email": "', '"}')}, **PER_FIELD)),
     Bound("searched body's depth", 128, "400 .*128", request(lambda n: {
         "method": "POST", "headers": JSON, "body": '{"a":' * (n - 1) + "{}" + "}" * (n - 2) + ', "email": "a"}'},

@@ -211,7 +211,7 @@ static void a_repeat_of_an_idempotent_request_can_be_repriced(void **state)
     begin(&rig, "POST", "/pay", rig.bearer);
     http_add_field(&rig.request, SPAN("Idempotency-Key"), SPAN("k"));
     assert_int_equal(advance(&rig), DECISION_NEEDS_RECORD);
-    decision_set_cost(&rig.decision, 1);
+    decision_repeat(&rig.decision);
     assert_int_equal(advance(&rig), DECISION_READY);
     assert_int_equal(rig.decision.plan.charges[0].cost, 1);
     rig_fini(&rig);

@@ -9,7 +9,9 @@
 /* In order, from the upstream to the client. */
 #define FILTERS(X)                                                                                           \
     X(FILTER_SEAT, seat_filter)                                                                              \
+    X(FILTER_PROVIDER, provider_filter)                                                                      \
     X(FILTER_SETTLE, settle_filter)                                                                          \
+    X(FILTER_METER, meter_filter)                                                                            \
     X(FILTER_SAVE_REPLY, save_reply_filter)                                                                  \
     X(FILTER_HEADERS, headers_filter)
 
@@ -57,4 +59,25 @@ static inline const struct filter *filters_choose(struct transaction *txn)
     FILTERS(X)
 #undef X
     return filter_from(txn, 0);
+}
+
+/* Each passes on a head for the filter `id`. The first takes its fields from `lines`. The second leaves out
+ * those that `drops`, which may be NULL; and if the body is `recoded`, its coding and its length. */
+void filter_pass_lines(struct transaction *txn, enum filter_id id, struct http_head head, struct span lines);
+void filter_pass_fields(struct transaction *txn, enum filter_id id, struct http_head head, bool recoded,
+                        bool (*drops)(const struct transaction *txn, const struct http_field *field));
+
+/* Just before the request is forwarded. */
+void meter_prepare_request(struct transaction *txn);
+
+void meter_finish(struct transaction *txn);
+void provider_finish(struct transaction *txn);
+
+/* As the transaction ends, whether or not a response came. */
+static inline void filters_finish(struct transaction *txn)
+{
+    if (txn->metered || txn->decision.is_metered)
+        meter_finish(txn);
+    if (txn->from_provider)
+        provider_finish(txn);
 }

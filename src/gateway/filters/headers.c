@@ -2,6 +2,7 @@
 #include "gateway/filters/filter.h"
 #include "gateway/idempotent.h"
 #include "policy/answer.h"
+#include "policy/llm_answer.h"
 #include "policy/merge.h"
 
 /* Returns the fields of the response that `fields` now stand for. */
@@ -28,8 +29,16 @@ static void on_head(struct transaction *txn, const struct http_head *head)
         idempotency_key_present(txn->decision.request) ? recall_notice(txn) : (struct span){0};
     struct buf *fields = transaction_budget_fields(txn);
     uint64_t replaced = 0;
+    /* These come first, as they may mark some of the response's fields, which the merge must then skip. */
+    struct buf *of_llm = txn->decision.scratch;
+    if (UNLIKELY(txn->decision.settings.llm)) {
+        buf_clear(of_llm);
+        llm_answer_put_budgets(of_llm, &txn->decision, head, txn->now);
+    }
     if (fields->len && merge_is_needed(head))
         replaced = merge_with_upstreams(txn, fields, head);
+    if (UNLIKELY(txn->decision.settings.llm) && !of_llm->failed)
+        buf_add(fields, buf_span(of_llm));
     if (fields->len || notice.len)
         replaced |= answer_put_exposed(fields, head);
     buf_add(fields, notice);

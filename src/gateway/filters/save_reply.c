@@ -32,23 +32,6 @@ static void idempotent_free(struct idempotent *idempotent)
     free(idempotent);
 }
 
-void saved_reply_pass_head(struct transaction *txn, struct http_head head, struct span lines)
-{
-    struct span name, value;
-    size_t count = 0;
-    for (struct span rest = lines; http_next_line(&rest, &name, &value);)
-        count++;
-    head.fields = calloc(count + 1, sizeof *head.fields);
-    if (!head.fields) {
-        exchange_abort(transaction_exchange(txn));
-        return;
-    }
-    while (http_next_line(&lines, &name, &value))
-        http_add_field(&head, name, value);
-    filter_after(txn, FILTER_SAVE_REPLY)->head(txn, &head);
-    free(head.fields);
-}
-
 static void pass_what_was_held(struct idempotent *idempotent)
 {
     struct transaction *txn = idempotent->txn;
@@ -59,7 +42,7 @@ static void pass_what_was_held(struct idempotent *idempotent)
         exchange_abort(transaction_exchange(txn));
     } else {
         if (idempotent->holds_head)
-            saved_reply_pass_head(txn, idempotent->head, buf_span(&idempotent->head_fields));
+            filter_pass_lines(txn, FILTER_SAVE_REPLY, idempotent->head, buf_span(&idempotent->head_fields));
         next->body(txn, (struct span){&idempotent->last_byte, idempotent->holds_byte ? 1 : 0});
         next->end(txn, buf_span(&idempotent->trailers));
     }

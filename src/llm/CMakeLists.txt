@@ -1,0 +1,1 @@
+weir_module(llm USES base config http)

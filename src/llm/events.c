@@ -1,0 +1,110 @@
+#include "llm/events.h"
+
+#define DATA "data:"
+
+/* An open stream keeps no more than this between events. */
+enum { IDLE_ROOM = 2048 };
+
+static void pass_held(struct event_stream *stream, struct event_cut cut, struct buf *edited)
+{
+    const struct span held = buf_span(&stream->held);
+    edited->failed |= stream->held.failed;
+    buf_add(edited, span_take(held, cut.from));
+    buf_add(edited, span_skip(held, MIN(cut.to, held.len)));
+    if (stream->held.cap > IDLE_ROOM)
+        buf_fini(&stream->held);
+    buf_clear(&stream->held);
+}
+
+static void take(struct event_stream *stream, struct span bytes, struct buf *edited)
+{
+    stream->offset += bytes.len;
+    if (!edited)
+        return;
+    buf_add(&stream->held, bytes);
+    if (stream->offset > EVENT_HELD_MAX)
+        pass_held(stream, (struct event_cut){0}, edited);
+}
+
+void event_stream_end(struct event_stream *stream, struct buf *edited)
+{
+    struct event_cut cut = stream->hooks->end(stream);
+    if (stream->offset > EVENT_HELD_MAX)
+        cut = (struct event_cut){0};
+    stream->was_dropped = cut.to == EVENT_CUT_ALL.to;
+    stream->offset = 0;
+    if (edited)
+        pass_held(stream, cut, edited);
+}
+
+static void read_line(struct event_stream *stream, struct span part)
+{
+    size_t at = 0;
+    for (; at < part.len && !stream->is_other && stream->matched < strlen(DATA); at++) {
+        if (part.ptr[at] == DATA[stream->matched])
+            stream->matched++;
+        else
+            stream->is_other = true;
+    }
+    if (stream->matched == strlen(DATA))
+        stream->hooks->data(stream, span_skip(part, at), stream->offset + at);
+}
+
+static void end_line(struct event_stream *stream, struct buf *edited)
+{
+    const bool is_blank = !stream->matched && !stream->is_other;
+    /* A comment before an event keeps the connection alive, so it must not wait for that event. */
+    const bool is_comment = span_starts(buf_span(&stream->held), SPAN(":"));
+    if (is_blank || is_comment)
+        event_stream_end(stream, edited);
+    stream->matched = 0;
+    stream->is_other = false;
+}
+
+/* The LF of a CR LF goes where the CR went. */
+static void take_line_feed(struct event_stream *stream, struct buf *edited)
+{
+    if (stream->offset)
+        take(stream, SPAN("\n"), edited);
+    else if (edited && !stream->was_dropped)
+        buf_add_char(edited, '\n');
+}
+
+static size_t length_before(struct span text, char c)
+{
+    const char *found = memchr(text.ptr, c, text.len);
+    return found ? (size_t)(found - text.ptr) : text.len;
+}
+
+void event_stream_add(struct event_stream *stream, struct span piece, struct buf *edited)
+{
+    /* Most streams have no CR, and a few no LF, so neither is looked for again in every line. */
+    const char *cr = NULL, *lf = NULL;
+    while (piece.len) {
+        const bool ends_crlf = stream->after_cr && piece.ptr[0] == '\n';
+        stream->after_cr = false;
+        if (ends_crlf) {
+            take_line_feed(stream, edited);
+            piece = span_skip(piece, 1);
+            continue;
+        }
+        if (!cr || cr < piece.ptr)
+            cr = piece.ptr + length_before(piece, '\r');
+        if (!lf || lf < piece.ptr)
+            lf = piece.ptr + length_before(piece, '\n');
+        const struct span part = span_take(piece, (size_t)(MIN(cr, lf) - piece.ptr));
+        const struct span with_end = span_take(piece, part.len + 1);
+        read_line(stream, part);
+        take(stream, with_end, edited);
+        if (with_end.len > part.len) {
+            stream->after_cr = cr < lf;
+            end_line(stream, edited);
+        }
+        piece = span_skip(piece, with_end.len);
+    }
+}
+
+void event_stream_fini(struct event_stream *stream)
+{
+    buf_fini(&stream->held);
+}

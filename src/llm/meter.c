@@ -1,0 +1,213 @@
+#include "llm/meter.h"
+
+#include <stdatomic.h>
+
+#include "base/hash.h"
+
+/* The id of a count's member is FOUND_COUNT plus its usage_count. */
+enum found { FOUND_USAGE = 1, FOUND_DELTA, FOUND_CHOICE, FOUND_FINISH, FOUND_COUNT };
+
+/* clang-format off */
+#define COUNT(name, count) {SPAN_INIT(name), FOUND_COUNT + (count), NULL, false}
+#define VALUE(name, id) {SPAN_INIT(name), id, NULL, false}
+#define OBJECT(name, id, inside) {SPAN_INIT(name), id, inside, false}
+#define LIST(name, inside) {SPAN_INIT(name), 0, inside, true}
+#define END {.id = 0}
+/* clang-format on */
+
+/* One table serves every API, since many servers speak several. Nothing in it leads into what a caller or a
+ * model has written, such as a tool's input. */
+static const struct json_watch INPUT_DETAILS[] = {COUNT("cached_tokens", COUNT_CACHED),
+                                                  COUNT("cache_write_tokens", COUNT_WRITTEN), END};
+static const struct json_watch OUTPUT_DETAILS[] = {COUNT("reasoning_tokens", COUNT_REASONING),
+                                                   COUNT("thinking_tokens", COUNT_REASONING), END};
+static const struct json_watch USAGE[] = {
+    COUNT("prompt_tokens", COUNT_PROMPT),
+    COUNT("input_tokens", COUNT_INPUT),
+    COUNT("completion_tokens", COUNT_OUTPUT),
+    COUNT("output_tokens", COUNT_OUTPUT),
+    COUNT("total_tokens", COUNT_TOTAL),
+    COUNT("cache_read_input_tokens", COUNT_CACHE_READ),
+    COUNT("cache_creation_input_tokens", COUNT_CACHE_WRITE),
+    OBJECT("prompt_tokens_details", 0, INPUT_DETAILS),
+    OBJECT("input_tokens_details", 0, INPUT_DETAILS),
+    OBJECT("completion_tokens_details", 0, OUTPUT_DETAILS),
+    OBJECT("output_tokens_details", 0, OUTPUT_DETAILS),
+    END,
+};
+static const struct json_watch WITH_USAGE[] = {OBJECT("usage", 0, USAGE), END};
+static const struct json_watch FUNCTION[] = {VALUE("arguments", FOUND_DELTA), END};
+static const struct json_watch TOOL_CALL[] = {OBJECT("function", 0, FUNCTION), END};
+static const struct json_watch CHAT_DELTA[] = {
+    VALUE("content", FOUND_DELTA),
+    VALUE("refusal", FOUND_DELTA),
+    VALUE("reasoning", FOUND_DELTA),
+    VALUE("reasoning_content", FOUND_DELTA),
+    LIST("tool_calls", TOOL_CALL),
+    OBJECT("function_call", 0, FUNCTION),
+    END,
+};
+static const struct json_watch CHOICE[] = {
+    VALUE("index", FOUND_CHOICE), OBJECT("delta", FOUND_CHOICE, CHAT_DELTA), VALUE("text", FOUND_DELTA),
+    VALUE("finish_reason", FOUND_FINISH), END};
+static const struct json_watch MESSAGE_DELTA[] = {VALUE("text", FOUND_DELTA), VALUE("thinking", FOUND_DELTA),
+                                                  VALUE("partial_json", FOUND_DELTA), END};
+static const struct json_watch EVENT[] = {
+    OBJECT("usage", FOUND_USAGE, USAGE),
+    LIST("choices", CHOICE),
+    OBJECT("delta", FOUND_DELTA, MESSAGE_DELTA), /* in Responses it is the text itself */
+    OBJECT("response", 0, WITH_USAGE),
+    OBJECT("message", 0, WITH_USAGE),
+    END,
+};
+
+/* A hash of each model that has been seen to reason. One that is crowded out is learned again. */
+static _Atomic uint64_t reasoning_models[1024];
+
+static _Atomic uint64_t *place_of(const struct prompt *prompt, uint64_t *hash)
+{
+    *hash = hash_span(prompt_model(prompt), hash_seed);
+    return &reasoning_models[*hash % COUNT_OF(reasoning_models)];
+}
+
+bool model_hides_tokens(const struct prompt *prompt)
+{
+    uint64_t hash;
+    const uint64_t known = atomic_load_explicit(place_of(prompt, &hash), memory_order_relaxed);
+    return prompt->reasons || known == hash;
+}
+
+static void take_count(struct meter *meter, enum usage_count kind, struct span text)
+{
+    uint64_t count;
+    if (!json_number_up(text, WEIR_MAX_COUNT, &count))
+        return;
+    meter->counts[kind] = MAX(meter->counts[kind], count);
+    meter->has_counts = meter->event.has_counts = true;
+    if (kind == COUNT_REASONING && count > 0 && !meter->prompt->reasons) {
+        uint64_t hash;
+        _Atomic uint64_t *place = place_of(meter->prompt, &hash);
+        atomic_store_explicit(place, hash, memory_order_relaxed);
+    }
+}
+
+static void found_for_tokens(struct json_stream *json, const struct json_member *member)
+{
+    struct meter *meter = CONTAINER_OF(json, struct meter, tokens_json);
+    if (member->id >= FOUND_COUNT) {
+        take_count(meter, (enum usage_count)(member->id - FOUND_COUNT), member->text);
+    } else if (member->id == FOUND_USAGE) {
+        meter->event.usage = (struct event_cut){member->from, member->to};
+    } else if (member->id == FOUND_DELTA) {
+        meter->deltas += member->size > 0;
+        meter->delta_bytes += member->size;
+    } else {
+        meter->event.has_choice = true;
+        meter->has_finished = member->id == FOUND_FINISH && member->size > 0;
+    }
+}
+
+static void found_cost(struct json_stream *json, const struct json_member *member)
+{
+    struct meter *meter = CONTAINER_OF(json, struct meter, cost_json);
+    meter->has_cost |= json_number_up(member->text, WEIR_MAX_COUNT, &meter->cost);
+}
+
+static void begin_text(struct meter *meter)
+{
+    memset(&meter->event, 0, sizeof meter->event);
+    json_stream_init(&meter->tokens_json, meter->is_events ? EVENT : WITH_USAGE, found_for_tokens);
+    if (meter->cost_from)
+        json_stream_init(&meter->cost_json, meter->cost_from, found_cost);
+}
+
+static void read_text(struct meter *meter, struct span part)
+{
+    if (meter->prompt)
+        json_stream_add(&meter->tokens_json, part);
+    if (meter->cost_from)
+        json_stream_add(&meter->cost_json, part);
+}
+
+static void on_data(struct event_stream *events, struct span part, uint64_t offset)
+{
+    struct meter *meter = CONTAINER_OF(events, struct meter, events);
+    meter->tokens_json.offset = offset;
+    read_text(meter, part);
+}
+
+/* Asking for the usage adds one event with no choices, and "usage":null to each of the others. */
+static struct event_cut on_event_end(struct event_stream *events)
+{
+    struct meter *meter = CONTAINER_OF(events, struct meter, events);
+    struct event_cut cut = meter->event.usage;
+    if (meter->event.has_counts && cut.to && !meter->event.has_choice)
+        cut = EVENT_CUT_ALL;
+    /* Some servers send counts of 0 until the end. */
+    if (meter->event.has_counts && meter->counts[COUNT_OUTPUT])
+        meter->deltas = meter->delta_bytes = 0;
+    begin_text(meter);
+    return cut;
+}
+
+void meter_init(struct meter *meter, const struct prompt *prompt, const struct json_watch *cost_from,
+                bool is_events)
+{
+    static const struct event_hooks hooks = {on_data, on_event_end};
+    *meter = (struct meter){
+        .prompt = prompt, .cost_from = cost_from, .is_events = is_events, .events.hooks = &hooks};
+    begin_text(meter);
+}
+
+void meter_fini(struct meter *meter)
+{
+    event_stream_fini(&meter->events);
+}
+
+void meter_add(struct meter *meter, struct span piece, struct buf *edited)
+{
+    if (meter->is_events)
+        event_stream_add(&meter->events, piece, meter_edits(meter) ? edited : NULL);
+    else
+        read_text(meter, piece);
+}
+
+void meter_end(struct meter *meter, struct buf *edited)
+{
+    if (meter->is_events)
+        event_stream_end(&meter->events, meter_edits(meter) ? edited : NULL);
+}
+
+static struct tokens counted(const uint64_t *counts)
+{
+    struct tokens tokens = {
+        .input = counts[COUNT_PROMPT],
+        .cached_input = MAX(counts[COUNT_CACHED], counts[COUNT_CACHE_READ]),
+        .cache_write = MAX(counts[COUNT_WRITTEN], counts[COUNT_CACHE_WRITE]),
+        .output = counts[COUNT_OUTPUT],
+    };
+    if (!tokens.input)
+        tokens.input = counts[COUNT_INPUT] + counts[COUNT_CACHE_READ] + counts[COUNT_CACHE_WRITE];
+    /* Some servers give only a total, and some count reasoning only there. */
+    const uint64_t rest = counts[COUNT_TOTAL] - MIN(counts[COUNT_TOTAL], tokens.input + tokens.output);
+    if (tokens.input)
+        tokens.output += rest;
+    else
+        tokens.input = rest;
+    tokens.input = MIN(tokens.input, WEIR_MAX_COUNT);
+    tokens.cached_input = MIN(tokens.cached_input, tokens.input);
+    tokens.cache_write = MIN(tokens.cache_write, tokens.input - tokens.cached_input);
+    return tokens;
+}
+
+struct tokens meter_tokens(const struct meter *meter)
+{
+    const struct prompt *prompt = meter->prompt;
+    struct tokens tokens = counted(meter->counts);
+    if (!tokens.input && !tokens.output)
+        tokens.input = prompt->input;
+    /* A delta is one token or more. */
+    const uint64_t estimate = tokens.output + MAX(meter->deltas, meter->delta_bytes / BYTES_PER_TOKEN);
+    tokens.output = MAX(tokens.output, MIN(estimate, prompt->names_max ? prompt->output : WEIR_MAX_COUNT));
+    return tokens;
+}

@@ -1,0 +1,22 @@
+/* The part of a decision that reserves tokens and money. settle.h settles them. */
+#pragma once
+
+#include "policy/decision.h"
+
+/* Whether the request's body is a prompt, and its answer is to be metered. */
+static inline bool decision_has_prompt(const struct decision *decision)
+{
+    return decision->settings.llm && decision->forwards && !decision->settings.exempt &&
+           !decision->is_repeat && decision->request->body != BODY_NONE;
+}
+
+/* On a route with `llm`, sets the costs of the plan's limits in tokens and money. */
+enum decision_step decision_reserve(struct decision *decision);
+
+/* Whether the request is sure to cost something in that unit, before its body has been read. */
+bool decision_will_spend(const struct decision *decision, enum limit_unit unit);
+
+/* A plan that `is_elastic` is decided twice. The first makes it read the budgets, and the second, with their
+ * outcomes, makes it reserve no more than they have left. */
+void decision_probe_budgets(struct decision *decision);
+void decision_fit_budgets(struct decision *decision);

@@ -1,0 +1,110 @@
+"""With `set_headers`, the caller's credential never goes upstream, and the provider's never comes back."""
+
+import gzip
+
+import pytest
+
+from harness import Reply, wait_until
+
+SECRET = "sk-provider-0123456789abcdef"
+
+
+@pytest.fixture
+def lending(gateway, upstream):
+    def start(**more):
+        headers = {"Authorization": "Bearer ${PROVIDER_KEY}", "X-Stage": "production-europe"}
+        return gateway({"upstream": {"url": upstream.url, "set_headers": headers}} | more, env={"PROVIDER_KEY": SECRET})
+    return start
+
+
+def test_the_callers_credential_is_replaced_wherever_it_was(lending, upstream):
+    weir = lending(key_from=["bearer", "header:X-Token", "cookie:key", "query:key"])
+    key = weir.issue_key()
+    for target, headers in [("/", {"Authorization": f"Bearer {key}", "x-stage": "test"}), (f"/?key={key}", {}),
+                            ("/", {"X_Token": key, "X-API-Key": key}), ("/", {"Cookie": f"key={key}"}),
+                            (f"/?a=1&k%65y={key}&b=2", {})]:
+        assert weir.get(target, headers=headers).status == 200
+    assert [request.target for request in upstream.requests] == ["/", "/", "/", "/", "/?a=1&b=2"]
+    for request in upstream.requests:
+        assert key not in str(request.headers.items())
+        assert request.headers.all("Authorization") == [f"Bearer {SECRET}"]
+        assert request.headers.all("X-Stage") == ["production-europe"]
+
+
+@pytest.mark.parametrize("settings, status", [
+    ({}, 401), ({"auth": "upstream"}, 401), ({"routes": [{"match": "/a", "exempt": True}]}, 401),
+    ({"routes": [{"match": "/b", "auth": "optional"}]}, 401), ({"auth": "optional"}, 200),
+    ({"routes": [{"match": "/a", "auth": "optional"}]}, 200),
+    ({"routes": [{"match": "/a", "auth": "optional", "exempt": True}]}, 200)])
+def test_strangers_are_served_only_if_that_is_written_outright(lending, upstream, settings, status):
+    weir = lending(**settings)
+    assert [weir.get("/a").status, weir.get("/a", key="invented").status] == [status] * 2
+    assert len(upstream.requests) == (2 if status == 200 else 0)
+    assert weir.get("/a", key=weir.issue_key()).status == 200
+
+
+def test_only_the_route_with_such_an_upstream_needs_a_key(gateway, upstream):
+    weir = gateway({"routes": [{"match": "/ai/*", "upstream": {"url": upstream.url, "set_headers": {"X-Key": SECRET}}}]})
+    assert [weir.get(path).status for path in ("/other", "/ai/chat", "/other/../ai/chat")] == [200, 401, 401]
+    assert "X-Key" not in upstream.requests[0].headers
+
+
+def test_a_preflight_goes_without_the_providers_key(lending, upstream):
+    asked = {"Origin": "https://app.example.com", "Access-Control-Request-Method": "POST"}
+    assert lending().request("OPTIONS", "/", headers=asked).status == 200
+    assert "Authorization" not in upstream.requests[0].headers
+
+
+def test_the_providers_budgets_and_organisation_do_not_come_back(lending, upstream):
+    weir = lending()
+    private = {"x-ratelimit-remaining-tokens": "7771", "X-RateLimit-Remaining": "1", "RateLimit": '"theirs";r=1;t=1',
+               "anthropic-ratelimit-requests-limit": "7771", "OpenAI-Organization": "theirs", "openai-project": "theirs",
+               "anthropic-organization-id": "theirs", "X-Echo": f"Bearer {SECRET}"}
+    upstream.answer(Reply(headers=private | {"x-request-id": "req_1"}))
+    headers = weir.get(key=weir.issue_key()).headers
+    assert not any(word in str(headers.items()) for word in ("'7771'", "theirs", SECRET))
+    assert (headers["x-request-id"], headers["X-RateLimit-Remaining"]) == ("req_1", "99")
+
+
+TEXT = f"sk-sk-provider- production-europe {SECRET}{SECRET} sk-prov".encode()
+
+
+@pytest.mark.parametrize("reply", [
+    Reply(body=TEXT), Reply(body=[TEXT[at:at + 1] for at in range(len(TEXT))]), Reply(body=[TEXT[:40], TEXT[40:]]),
+    Reply(401, gzip.compress(TEXT), {"Content-Encoding": "gzip"})])
+def test_the_providers_key_is_overwritten_in_a_body(lending, upstream, reply):
+    weir = lending()
+    upstream.answer(reply)
+    assert weir.get(key=weir.issue_key()).body == TEXT.replace(SECRET.encode(), b"*" * len(SECRET))
+
+
+def test_a_compressed_answer_with_the_providers_key_is_broken_off(lending, upstream, connect):
+    weir = lending()
+    key, clean, leaking = weir.issue_key(), gzip.compress(b"sk-prov"), gzip.compress(TEXT)
+    upstream.answer(*(Reply(200, body, {"Content-Encoding": "gzip"}) for body in (clean, leaking)))
+    assert weir.get(key=key, headers={"Accept-Encoding": "br, gzip"}).body == clean
+    assert upstream.requests[0].headers["Accept-Encoding"] == "gzip"
+    with pytest.raises((OSError, EOFError)):
+        weir.get(key=key)
+
+
+def test_the_providers_key_is_in_no_log_report_or_file(lending, upstream):
+    weir = lending(access_log="access.log")
+    upstream.answer(Reply(401, json={"error": f"bad key {SECRET}"}), Reply(500, SECRET))
+    key = weir.issue_key()
+    weir.get(key=key), weir.post(key=key, headers={"Idempotency-Key": "once"}, body="x")
+    wait_until(lambda: (weir.folder / "access.log").read_text().count("\n") == 2, "the access log")
+    checked = weir.cli("check").stdout
+    assert "sets the header Authorization" in checked
+    shown = [checked, weir.log(), *(weir.admin.get(path).text for path in ("/v1/status", "/v1/usage", "/metrics"))]
+    weir.stop()
+    files = [path.read_bytes().decode("latin-1") for path in weir.folder.rglob("*") if path.is_file()]
+    assert not any(SECRET in text for text in shown + files)
+
+
+@pytest.mark.parametrize("headers, cause", [
+    ({"Content-Length": SECRET}, "sets this header itself"), ({"Bad Name": SECRET}, "not a header's name"),
+    ({"X-Key": f"{SECRET}\r\nX: y"}, "line break"), ({"X-Key": "${NOT_SET}"}, "NOT_SET"), ({}, "from 1 to 32")])
+def test_a_mistake_names_its_cause_and_not_the_value(gateway, upstream, headers, cause):
+    failed = gateway({"upstream": {"url": upstream.url, "set_headers": headers}}, start=False).cli("check", status=2)
+    assert cause in failed.stderr and SECRET not in failed.stderr
