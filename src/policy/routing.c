@@ -38,6 +38,11 @@ static bool awaits(const struct decision *decision, unsigned effects)
     return !decision->preflight && (effects & (decision->settings.exempt ? EFFECT_ON_EXEMPT : EFFECT_ANY));
 }
 
+static bool must_wait(enum decision_step step)
+{
+    return step != DECISION_READY && step != DECISION_REJECTED && step != DECISION_UNAUTHENTICATED;
+}
+
 /* Finds the caller as `settings` would have it, unless it has been found in that way already. */
 static enum decision_step authenticate(struct decision *decision, struct weir_time now)
 {
@@ -46,7 +51,7 @@ static enum decision_step authenticate(struct decision *decision, struct weir_ti
         return DECISION_READY;
     const enum decision_step step = decision_authenticate(decision, now);
     decision->auth_met = step == DECISION_READY ? auth : AUTH_UNSET;
-    decision->knows_caller = step != DECISION_NEEDS_KEYS;
+    decision->knows_caller = !must_wait(step);
     return step;
 }
 
@@ -77,7 +82,7 @@ static enum decision_step identify_for_conditions(struct decision *decision, boo
     const bool is_shut_out =
         decision->banned_until_ms ||
         (step == DECISION_REJECTED && decision->rejection.status == 403 && !settings->exempt);
-    if (step == DECISION_NEEDS_KEYS || is_shut_out)
+    if (must_wait(step) || is_shut_out)
         return step;
     if (step != DECISION_READY)
         caller_make_anonymous(&decision->caller, decision->config);
