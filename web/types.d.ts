@@ -245,6 +245,7 @@ interface Status {
   tiers: { name: string; limits: Limit[] }[];
   limits: Limit[];
   built_in_limits: Limit[];
+  issuers: { issuer: string; audiences: string[]; keys: number; read_at: string | null; error: string | null }[];
   cost: number;
   cost_header: string | null;
   routes: Route[];

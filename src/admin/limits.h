@@ -19,3 +19,6 @@ json_t *routes_json(const struct policy *policy, const struct principal *princip
 
 /* An array of `KeyRate`. */
 json_t *key_rates_json(const struct config *config, const struct key *key);
+
+/* An array of `Issuer`. */
+json_t *issuers_json(const struct policy *policy);

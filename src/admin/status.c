@@ -45,8 +45,9 @@ json_t *api_status(struct api_request *request)
     const struct config *config = request->policy->config;
     struct budgets *budgets = request->host->store->budgets;
     /* clang-format off */
-    return json_pack("{ss so so so so sb sI sI sb ss ss so so so sI so so}",
+    return json_pack("{ss so so so so so sb sI sI sb ss ss so so so sI so so}",
         "version", WEIR_VERSION,
+        "issuers", issuers_json(request->policy),
         "started_at", json_time(request->started_ns),
         "time", json_time(request->now_ns),
         "file", config->path ? json_text(span_of(config->path)) : json_null(),

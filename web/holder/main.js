@@ -26,7 +26,7 @@ async function load() {
   const limits = distinct([...own.budgets, ...own.limits]);
   const about = key && [badge(key.tier), code(key.id), key.expires_at && `Expires ${moment(key.expires_at)}`];
   return [
-    heading(key?.name || "Your key", h("span.facts", about), supportLink(own.support_url), rangePicker()),
+    heading(key?.name || (key ? "Your key" : "Your usage"), h("span.facts", about), supportLink(own.support_url), rangePicker()),
     verdict(own),
     gauges(own.verdict.limits),
     callerReport(own.usage, part.usage),

@@ -4,8 +4,27 @@ import { h } from "../lib/dom.js";
 import { ago } from "../lib/format.js";
 import { linkTo } from "../lib/place.js";
 import { limitsCard, routesCard } from "../ui/limits.js";
-import { button, heading } from "../ui/parts.js";
+import { badge, button, card, code, heading, muted, table } from "../ui/parts.js";
 import { reloadConfiguration } from "./gateway-actions.js";
+
+/** @param {Status["issuers"][number]} issuer */
+function keysState({ keys, read_at, error }) {
+  if (error) return [badge(keys ? "using the last good keys" : "no keys", "bad"), h("p.muted", error)];
+  return read_at && muted(`Read ${ago(read_at)}`);
+}
+
+/** @param {Status["issuers"]} issuers */
+function issuersCard(issuers) {
+  return card(
+    { title: "Token issuers", about: "Their users are callers like issued keys" },
+    table(issuers, ({ issuer }) => issuer, [
+      ["Issuer", ({ issuer }) => code(issuer)],
+      ["Audience", ({ audiences }) => audiences.join(", ")],
+      ["Keys", ({ keys }) => String(keys)],
+      ["State", keysState],
+    ]),
+  );
+}
 
 /** @param {Status} status */
 export async function limitsPage(status) {
@@ -28,6 +47,7 @@ export async function limitsPage(status) {
     status.limits.length > 0 &&
       limitsCard({ title: "On every request", about: "Beside the tier's" }, status.limits),
     routesCard(status.routes, status.cost, status.cost_header ?? undefined),
+    status.issuers.length > 0 && issuersCard(status.issuers),
     status.built_in_limits.length > 0 &&
       limitsCard(
         { title: "Built in", about: "On failed authentication and CORS preflights" },
