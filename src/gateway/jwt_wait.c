@@ -37,12 +37,19 @@ static void join_queue(struct jwt_waits *waits, struct jwt_waiter *waiter, uint6
     list_append(is_suspect(waits, waiter, now_ns) ? &waits->last : &waits->first, &waiter->link);
 }
 
+static bool has_news(const struct jwt_waiter *waiter)
+{
+    return jwt_verifier_has_news(waiter->verifier, *waiter->jwt);
+}
+
 /* Asks for its issuer's keys to be fetched, and returns whether to wait for that. */
 static bool awaits_fetch(struct jwt_waits *waits, struct jwt_waiter *waiter, uint64_t now_ns)
 {
     struct jwks_source *source = jwt_verifier_source(waiter->verifier, (*waiter->jwt)->issuer);
     const enum fetch_outlook outlook = jwks_source_ask(source, waiter->since_ns, now_ns);
-    return outlook == FETCH_AT_ONCE || (outlook == FETCH_LATER && !is_suspect(waits, waiter, now_ns));
+    if (outlook != FETCH_LATER)
+        return outlook == FETCH_AT_ONCE;
+    return (*waiter->jwt)->state != JWT_WITHDRAWN_KEY && !is_suspect(waits, waiter, now_ns);
 }
 
 /* False if the request now waits for keys. */
@@ -55,8 +62,8 @@ static bool check(struct jwt_waits *waits, struct jwt_waiter *waiter)
         return true;
     const uint64_t now_ns = clock_steady_ns();
     waits->paid_ns = MAX(waits->paid_ns, now_ns) + FAILURES_SHARE * (clock_thread_ns() - began_ns);
-    if ((state == JWT_UNKNOWN_KEY || state == JWT_NO_KEYS) && !waiter->has_fetched &&
-        (awaits_fetch(waits, waiter, now_ns) || jwt_verifier_has_news(waiter->verifier, *waiter->jwt))) {
+    const bool lacks_key = state == JWT_UNKNOWN_KEY || state == JWT_WITHDRAWN_KEY || state == JWT_NO_KEYS;
+    if (lacks_key && !waiter->has_fetched && (has_news(waiter) || awaits_fetch(waits, waiter, now_ns))) {
         list_append(&waits->fetching, &waiter->link);
         return false;
     }
@@ -75,11 +82,13 @@ static void poll_fetches(struct jwt_waits *waits, uint64_t now_ns)
     waits->polled_ns = now_ns;
     LIST_EACH (link, &waits->fetching) {
         struct jwt_waiter *waiter = CONTAINER_OF(link, struct jwt_waiter, link);
-        waiter->has_fetched = has_waited_too_long(waiter, now_ns) || !awaits_fetch(waits, waiter, now_ns);
-        if (waiter->has_fetched || jwt_verifier_has_news(waiter->verifier, *waiter->jwt)) {
-            list_remove(link);
-            join_queue(waits, waiter, now_ns);
+        if (!has_news(waiter)) {
+            if (!has_waited_too_long(waiter, now_ns) && awaits_fetch(waits, waiter, now_ns))
+                continue;
+            waiter->has_fetched = true;
         }
+        list_remove(link);
+        join_queue(waits, waiter, now_ns);
     }
 }
 

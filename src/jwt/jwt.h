@@ -37,6 +37,7 @@ static inline struct span user_issuer(struct span subject)
     X(JWT_UNSUPPORTED, 401, "This token's header is malformed, or has an algorithm that is not its key's.")  \
     X(JWT_BAD_SIGNATURE, 401, "This token's signature is wrong.")                                            \
     X(JWT_UNKNOWN_KEY, 401, "This token is not signed with any of its issuer's keys. Ask for a new one.")    \
+    X(JWT_WITHDRAWN_KEY, 401, "This token's key has been withdrawn. Ask for a new token.")                   \
     X(JWT_NO_KEYS, 503, "The gateway cannot get the keys of this token's issuer. Try again shortly.")        \
     X(JWT_OVERLOADED, 503, "The gateway cannot check this token at the moment. Try again shortly.")
 

@@ -14,7 +14,7 @@
 #include "jwt/download.h"
 
 #define REFRESH_NS (60 * NS_PER_S)
-#define LEAST_GAP_NS (5 * NS_PER_S) /* between fetches that tokens ask for, and after a failure */
+#define LEAST_GAP_NS (4 * NS_PER_S) /* between fetches that tokens ask for, and after a failure */
 #define FILE_REFRESH_NS NS_PER_S    /* and a tenth of it between the readings that tokens ask for */
 
 struct jwks_source {
@@ -31,7 +31,7 @@ struct jwks_source {
     bool is_saved; /* the thread's: that file has `keys` */
 
     struct lock lock; /* for the rest */
-    struct jwks *keys;
+    struct jwks *keys, *former;
     struct jwks_status status;
     uint64_t due_ns;     /* of the next fetch */
     uint64_t began_ns;   /* the latest fetch; it is under way while this differs from the next */
@@ -49,7 +49,12 @@ static bool is_remote(const struct jwks_source *source)
 static bool adopt(struct jwks_source *source, struct jwks *keys)
 {
     LOCK_ASSERT_HELD(&source->lock);
-    const bool differ = !jwks_includes(keys, source->keys) || !jwks_includes(source->keys, keys);
+    const bool loses = !jwks_includes(keys, source->keys);
+    const bool differ = loses || !jwks_includes(source->keys, keys);
+    if (loses) {
+        jwks_release(source->former);
+        source->former = jwks_hold(source->keys);
+    }
     source->epoch += differ;
     jwks_release(source->keys);
     source->keys = keys;
@@ -149,12 +154,12 @@ enum fetch_outlook jwks_source_ask(struct jwks_source *source, uint64_t since_ns
     const bool is_under_way = source->began_ns != source->tried_ns;
     if (source->tried_ns >= since_ns || source->issuer.place == JWKS_SECRET) {
         outlook = FETCH_DONE;
-    } else if (source->began_ns < since_ns) {
+    } else if (!is_under_way && source->due_ns > now_ns) {
         if (!source->is_asked)
             periodic_wake(&source->thread);
         source->is_asked = true;
         source->due_ns = MIN(source->due_ns, source->may_ask_ns);
-        if (source->due_ns > now_ns && !is_under_way)
+        if (source->due_ns > now_ns)
             outlook = FETCH_LATER;
     }
     lock_release(&source->lock);
@@ -175,6 +180,14 @@ struct jwks *jwks_source_keys(struct jwks_source *source, uint32_t *epoch)
     return keys;
 }
 
+struct jwks *jwks_source_former_keys(struct jwks_source *source)
+{
+    lock_take(&source->lock);
+    struct jwks *keys = jwks_hold(source->former);
+    lock_release(&source->lock);
+    return keys;
+}
+
 void jwks_source_status(struct jwks_source *source, struct jwks_status *status)
 {
     lock_take(&source->lock);
@@ -189,6 +202,7 @@ static void source_free(struct jwks_source *source)
     periodic_stop(&source->thread);
     list_remove(&source->link);
     jwks_release(source->keys);
+    jwks_release(source->former);
     lock_fini(&source->lock);
     free((void *)source->issuer.name.ptr);
     free((void *)source->issuer.jwks);

@@ -43,6 +43,9 @@ uint32_t jwks_source_epoch(const struct jwks_source *source);
 /* The keys, to be released, and their epoch. NULL if there have never been any. */
 struct jwks *jwks_source_keys(struct jwks_source *source, uint32_t *epoch);
 
+/* The set from before a key was last withdrawn, to be released; or NULL. */
+struct jwks *jwks_source_former_keys(struct jwks_source *source);
+
 /* How things stand for a token whose key is unknown. */
 enum fetch_outlook {
     FETCH_DONE,    /* the keys have been fetched since it came, or that was tried */
@@ -50,7 +53,7 @@ enum fetch_outlook {
     FETCH_LATER,   /* in a few seconds, since the last was so recent */
 };
 
-/* Asks for a fetch that begins at `since_ns` or later. */
+/* Asks for a fetch that begins at `since_ns` or later. Ask again until it is done. */
 enum fetch_outlook jwks_source_ask(struct jwks_source *source, uint64_t since_ns, uint64_t now_ns);
 
 struct jwks_status {

@@ -117,7 +117,14 @@ static enum jwt_state check_signature(struct jwks_source *source, struct span te
     const enum jwt_state state = STATES[jwks_verify(keys, text)];
     const bool has_keys = keys != NULL;
     jwks_release(keys);
-    return state == JWT_UNKNOWN_KEY && !has_keys ? JWT_NO_KEYS : state;
+    if (state != JWT_UNKNOWN_KEY)
+        return state;
+    if (!has_keys)
+        return JWT_NO_KEYS;
+    struct jwks *former = jwks_source_former_keys(source);
+    const bool was_good = former && jwks_verify(former, text) == SIGNATURE_GOOD;
+    jwks_release(former);
+    return was_good ? JWT_WITHDRAWN_KEY : JWT_UNKNOWN_KEY;
 }
 
 /* The claims come first: they are cheaper, and a token that fails on them needs no key. */
