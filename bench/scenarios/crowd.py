@@ -73,7 +73,8 @@ def measure(bench: Bench, name: str, job: Job) -> dict[str, float]:
     with bench.part() as part:
         origin = Server(0, free_port())
         gateway = start(part, name, job, origin)
-        return asyncio.run(crowd(gateway.port, origin.port, max(bench.options.seconds, LEAST_S)))
+        figures = asyncio.run(crowd(gateway.port, origin.port, max(bench.options.seconds, LEAST_S)))
+    return figures
 
 
 def run(bench: Bench) -> list[Row]:

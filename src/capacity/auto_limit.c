@@ -63,14 +63,15 @@ static int ascending(const void *a, const void *b)
 }
 
 /* A queue adds the same delay to most requests, so their latencies lie close together. This is 0 if the
- * middle half of them differ by more than `spread`, as the median of an uneven endpoint is too noisy to steer
+ * middle ones differ by more than `spread`, as the median of an uneven endpoint is too noisy to steer
  * by. */
 static uint64_t even_median(const struct auto_history *history, double spread)
 {
     uint64_t sorted[AUTO_RECENT];
     memcpy(sorted, history->recent_ns, sizeof sorted);
     qsort(sorted, AUTO_RECENT, sizeof *sorted, ascending);
-    if ((double)sorted[AUTO_RECENT * 3 / 4] > spread * (double)sorted[AUTO_RECENT / 3])
+    const uint64_t low_ns = sorted[AUTO_RECENT / 3], high_ns = sorted[AUTO_RECENT * 3 / 4];
+    if ((double)high_ns > spread * (double)low_ns)
         return 0;
     return sorted[AUTO_RECENT / 2];
 }

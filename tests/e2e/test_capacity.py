@@ -171,7 +171,7 @@ def test_a_stream_keeps_its_seat_to_its_end_and_a_failure_frees_one(gateway, ups
 
 @pytest.mark.parametrize("stall", ["sending", "reading"])
 def test_clients_that_stall_give_way_to_a_tenant_with_no_seat(gateway, upstream, send, stall):
-    upstream.handler = lambda request: Reply(body="ok" if request.target == "/" else itertools.repeat(bytes(65536), 1000))
+    upstream.handler = lambda request: Reply(body=itertools.repeat(bytes(65536), 1 if request.target == "/" else 1000))
     gw = gateway(UNLIMITED | {"capacity": PATIENT | {"requests": 2}, "workers": 1})
     parts = {"key": gw.issue_key(), "headers": {"Content-Length": 100} if stall == "sending" else {}}
     stalled = [send(gw, "/large", "POST", **parts) for _ in range(2)]

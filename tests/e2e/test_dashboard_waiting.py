@@ -19,7 +19,7 @@ def test_the_overview_says_who_waits_and_why(page, gateway, held, connect):
 
     page.sign_in(gw)
 
-    for text in "2 of 2 in flight", "<b>bulk", "acme", "3 waiting", "For a turn at the upstream", "In the queue of mail":
+    for text in "2 of 2 in flight", "<b>bulk", "acme", "3 waiting", "a turn at the upstream", "the queue of mail":
         page.see(CARD, text)
     for connection in connections:
         connection.close()

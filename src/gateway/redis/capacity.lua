@@ -1,10 +1,11 @@
--- One sync of capacity/fleet_share.h. KEYS[1] is a hash of the gateways, each "SEQUENCE HELD SEEN_MS REPORT", and of
--- `next`, the time in microseconds up to which the rate has been given out. An empty report is a goodbye.
+-- One sync of capacity/fleet_share.h. KEYS[1] is a hash. Each gateway has "SEQUENCE HELD SEEN_MS REPORT", and
+-- `next` is the time in microseconds up to which the rate has been given out. An empty report is a goodbye.
 -- Returns the fields of struct sync_reply, and then each other gateway's id, seats and report.
 local now = require('db.redis.lib.now')
 local own, report = ARGV[1], ARGV[2]
-local sequence, limit, running, wanted = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
-local stretch, horizon, interval, slack = tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9]), tonumber(ARGV[10])
+local numbers = {}
+for i = 3, #ARGV do table.insert(numbers, tonumber(ARGV[i])) end
+local sequence, limit, running, wanted, stretch, horizon, interval, slack = unpack(numbers)
 local LEASE_MS = 2000 -- a gateway that has been silent for so long loses its seats
 local reply, free, from = {0, 0, 0, 0}, limit, now.us - slack
 
