@@ -8,6 +8,7 @@ import pytest
 
 from harness import Client, free_port, in_parallel, wait_until
 from harness.budgets import hourly, one_tier, problem
+from harness.described import described
 from harness.tokens import Issuer
 
 SETTINGS = one_tier({"trusted_proxies": ["127.0.0.1"], "routes": [{"match": "/open", "exempt": True}]},
@@ -61,8 +62,7 @@ def test_keys_accounts_and_credentials_are_shut_out_of_every_listener(gateway):
     [credential] = wait_until(lambda: [row["caller"] for row in gw.admin.get("/v1/ranking").json()["callers"]],
                               "usage to name the credential")
     names = [key.id, "account:Acme%20Inc", credential, "subject:user 7", "192.0.2.1"]
-    made = gw.admin.post("/v1/bans", json={"subjects": names, "for": "1h"})
-    assert (made.status, made.json()["banned"]) == (201, 5)
+    assert described(gw.admin, "/v1/bans", "POST", 201, json={"subjects": names, "for": "1h"})["banned"] == 5
     for secret, expected in (key, 429), (member, 429), ("their-own-token", 429), (innocent, 200), (None, 200):
         assert [gw.get(key=secret).status, gw.get("/open", key=secret).status,
                 asker.get("/forward-auth", key=secret).status] == [expected] * 3
@@ -72,11 +72,11 @@ def test_keys_accounts_and_credentials_are_shut_out_of_every_listener(gateway):
     assert [verdict.get("refused_by") for verdict in verdicts] == ["manual-ban"] * 4 + [None]
     for caller, banned in [(f"keys/{member.id}", "account:Acme%20Inc"), (f"callers/{credential}", credential),
                            ("callers/ip:192.0.2.1", "ip:192.0.2.1")]:
-        verdict = gw.admin.get(f"/v1/{caller}/usage").json()["verdict"]
+        verdict = described(gw.admin, f"/v1/{caller}/usage")["verdict"]
         assert (verdict["state"], verdict["ban"]["subject"]) == ("banned", banned)
     gw.cli("key", "reset", key.id)
     assert gw.get(key=key).status == 429
-    for ban in gw.admin.get("/v1/bans").json()["bans"]:
+    for ban in described(gw.admin, "/v1/bans")["bans"]:
         assert gw.admin.get(f"/v1/bans/{quote(ban['subject'], '')}").status == 200
         assert gw.admin.request("DELETE", f"/v1/bans/{quote(ban['subject'], '')}").json() == {"lifted": 1}
     assert [gw.get(key=secret).status for secret in (key, member, "their-own-token")] == [200] * 3
