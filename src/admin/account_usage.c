@@ -1,6 +1,4 @@
 /* An account's budgets and usage. Usage is kept by caller, so an account's is the sum of its callers'. */
-#include <stdlib.h>
-
 #include "admin/caller_status.h"
 #include "admin/limits.h"
 #include "admin/operations.h"
@@ -17,7 +15,7 @@ struct members {
     const struct api_request *request;
     json_t *callers; /* by name; each is true if it is a key */
     bool partial;
-    const struct tier *tier; /* of one of them, or NULL */
+    const struct tier *tier; /* of its newest active key, or NULL */
 };
 
 static bool add_caller(struct members *members, struct span name, bool is_key)
@@ -48,11 +46,8 @@ static void add_spenders(struct members *members, const struct summary *gateway,
         const struct top *top = &gateway->tops[KINDS[k]];
         for (size_t i = 0; i < top_count(top); i++) {
             const struct budget_fields fields = item_budget_fields(&top_items(top)[i], KINDS[k]);
-            if (fields.subject != subject)
-                continue;
-            add_caller(members, fields.caller, key_id_parse(fields.caller, &(uint64_t){0}));
-            if (!members->tier)
-                members->tier = budget_stamp_tier(members->request->policy->config, fields.stamp);
+            if (fields.subject == subject)
+                add_caller(members, fields.caller, key_id_parse(fields.caller, &(uint64_t){0}));
         }
     }
 }
@@ -75,34 +70,50 @@ static bool find_members(struct api_request *request, struct usage_query query, 
                     &request->error) == KEY_OK;
 }
 
-static json_t *usage_json(struct api_request *request, struct usage_query query, json_t *callers)
+static bool sum_callers(struct api_request *request, struct usage_query query, json_t *callers,
+                        struct usage_sum *sum)
 {
-    struct usage_sum sum;
-    usage_sum_begin(&sum, &query, USAGE_REPORT_LISTS);
-    bool ok = true;
-    for (void *at = json_object_iter(callers); ok && at; at = json_object_iter_next(callers, at)) {
+    usage_sum_begin(sum, &query, USAGE_REPORT_LISTS | TOP_BIT(TOP_BUDGETS));
+    for (void *at = json_object_iter(callers); at; at = json_object_iter_next(callers, at)) {
         query.caller = span_of(json_object_iter_key(at));
         query.is_key = json_is_true(json_object_iter_value(at));
-        ok = usage_sum_add(&sum, request->host->usage, &query, &request->error);
+        if (!usage_sum_add(sum, request->host->usage, &query, &request->error))
+            return false;
     }
-    json_t *json = ok ? usage_sum_report(&sum, &request->error) : NULL;
-    usage_sum_fini(&sum);
-    return json;
+    return true;
+}
+
+/* Of the latest request by a caller whose tier cannot be looked up, as a user's cannot. */
+static const struct tier *latest_tier(const struct config *config, const struct top *budgets)
+{
+    const struct tier *latest = config->default_tier;
+    uint64_t latest_us = 0;
+    for (size_t i = 0; i < top_count(budgets); i++) {
+        const struct item *item = &top_items(budgets)[i];
+        const struct tier *tier = budget_stamp_tier(config, item_budget_fields(item, TOP_BUDGETS).stamp);
+        if (tier && item->measure >= latest_us) {
+            latest = tier;
+            latest_us = item->measure;
+        }
+    }
+    return latest;
 }
 
 /* `account` is the Account. */
-static json_t *describe(struct api_request *request, json_t *account, struct usage_query query,
-                        const struct members *members)
+static json_t *describe(struct api_request *request, json_t *account, const struct members *members,
+                        const struct usage_sum *sum)
 {
     const struct config *config = request->policy->config;
+    const struct tier *tier =
+        members->tier ? members->tier : latest_tier(config, &sum->summary.tops[TOP_BUDGETS]);
     struct principal member;
-    principal_of_subject(&member, members->tier ? members->tier : config->default_tier, SPAN(SUBJECT_PREFIX));
+    principal_of_subject(&member, tier, SPAN(SUBJECT_PREFIX));
     member.account = request->account;
     principal_join_account(&member, config, request->host->keyring);
     json_t *json = json_pack("{sO ss sb}", "account", account, "tier", member.tier->name.ptr, "partial",
                              members->partial);
     json = json_with(json, "budgets", account_gauges_json(request, &member));
-    return json ? json_with(json, "usage", usage_json(request, query, members->callers)) : NULL;
+    return json_with(json, "usage", usage_sum_report(sum, &request->error));
 }
 
 json_t *api_account_usage(struct api_request *request)
@@ -110,8 +121,11 @@ json_t *api_account_usage(struct api_request *request)
     struct usage_query query = caller_query(request, (struct span){0}, 0);
     struct members members = {request, json_object(), false, NULL};
     json_t *account = api_read_range(request, &query) ? api_show_account(request) : NULL, *json = NULL;
-    if (account && find_members(request, query, &members))
-        json = describe(request, account, query, &members);
+    struct usage_sum sum = {0};
+    if (account && find_members(request, query, &members) &&
+        sum_callers(request, query, members.callers, &sum))
+        json = describe(request, account, &members, &sum);
+    usage_sum_fini(&sum);
     json_decref(account);
     json_decref(members.callers);
     return json;

@@ -15,7 +15,7 @@ json_t *api_list_accounts(struct api_request *request)
     if (!api_read_query(request, &query))
         return NULL;
     const enum key_result result =
-        account_list(keys_of(request), keyring_table(request->host->keyring), &query, &page, &request->error);
+        account_list(keys_of(request), request->host->keyring, &query, &page, &request->error);
     return api_key_result(request, result, page);
 }
 

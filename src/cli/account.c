@@ -83,7 +83,8 @@ static bool add_account(void *context, struct span name, const struct key_attrs 
 {
     static const struct key_attrs BLANK;
     struct listing *listing = context;
-    if (listing_page_is_full(listing))
+    struct error told_later; /* by the last page, which fails too */
+    if (listing_page_is_full(listing) && (!listing_print_page(listing, &told_later) || ferror(stdout)))
         return false;
     if (listing->json) {
         account_json_put(listing_add_json(listing), name, record);
@@ -104,20 +105,12 @@ static enum key_result list(struct run *run)
     static const struct span HEADINGS[] = {SPAN_INIT("NAME"), SPAN_INIT("STATUS"), SPAN_INIT("TIER"),
                                            SPAN_INIT("BILLING-DAY"), SPAN_INIT("TIME-ZONE")};
     struct listing listing = {run->json, HEADINGS, COUNT_OF(HEADINGS), .chosen = 1};
-    struct key_table records = {0};
-    struct account_walk walk = {0};
-    enum key_result result = KEY_FAILED;
-    if (account_read_records(run->store->keys, &records, &run->error))
-        result = account_walk_init(&walk, run->store->keys, &records, &run->query, &run->error);
-    while (result == KEY_OK && !walk.has_ended && !ferror(stdout)) {
-        result = account_walk_on(&walk, (struct account_visitor){add_account, &listing}, &run->error);
-        if (result == KEY_OK && !listing_print_page(&listing, &run->error))
-            result = KEY_FAILED;
-    }
+    enum key_result result = account_each(run->store->keys, &run->query,
+                                          (struct account_visitor){add_account, &listing}, &run->error);
+    if (result == KEY_OK && !listing_print_page(&listing, &run->error))
+        result = KEY_FAILED;
     if (result == KEY_OK)
         listing_print_end(&listing, "accounts", run->config);
-    account_walk_fini(&walk);
-    key_table_fini(&records);
     listing_fini(&listing);
     return result;
 }

@@ -181,11 +181,6 @@ void keyring_note_account(struct keyring *keyring, struct span name)
         new_accounts_note(keyring->new_accounts, name);
 }
 
-const struct key_table *keyring_table(const struct keyring *keyring)
-{
-    return &keyring->table;
-}
-
 bool keyring_complete(const struct keyring *keyring)
 {
     return keyring->complete;

@@ -58,9 +58,6 @@ const struct key_attrs *keyring_find_account(const struct keyring *keyring, stru
 /* For an account that a token names and that has no record: see keys/new_accounts.h. It does not block. */
 void keyring_note_account(struct keyring *keyring, struct span name);
 
-/* For keys/account_list.h. */
-const struct key_table *keyring_table(const struct keyring *keyring);
-
 /* False until it has once had every key, from the store or from a saved copy. Till then any secret that is
  * not found may be a key's, even a revoked one's. */
 bool keyring_complete(const struct keyring *keyring);

@@ -5,7 +5,6 @@
 #include "base/hash.h"
 #include "base/periodic.h"
 #include "keys/account.h"
-#include "keys/fields.h"
 
 enum { SLOTS = 1024, PROBES = 16, IDLE_MS = 60000, RETRY_MS = 1000 };
 
@@ -31,7 +30,7 @@ void new_accounts_note(struct new_accounts *accounts, struct span name)
     for (size_t probe = 0; probe < PROBES; probe++) {
         const size_t slot = ((hash >> 1) + probe) % SLOTS;
         uint64_t held = accounts->hashes[slot];
-        if (!held && !key_check_text("account", name, &unfit))
+        if (!held && !account_check_name(name, &unfit))
             return;
         if (!held && atomic_compare_exchange_strong(&accounts->hashes[slot], &held, hash)) {
             put_span(accounts->names[slot], name);

@@ -8,6 +8,7 @@ import pytest
 from harness import Client, free_port, in_parallel, wait_until
 from harness.described import described, issue, wait_until_counted
 from harness.fleet import shared
+from harness.tokens import Issuer
 
 CONFIG = {
     "default_tier": "small",
@@ -81,6 +82,40 @@ def test_a_suspended_account_gets_403_everywhere_and_spends_nothing(gateway, ups
     assert gw.statuses(4, key=key) == [200, 200, 200, 429]
     described(gw.admin, "/v1/accounts/acme", "PATCH", json={"tier": "large"})
     assert asked.post("/v1/decide", json={"subject": "ann", "account": "acme", "tier": "small"}).json()["limit"] == 6
+
+
+@pytest.fixture
+def issuer():
+    with Issuer() as running:
+        yield running
+
+
+@pytest.mark.both_stores
+def test_an_account_that_only_tokens_name_is_listed_and_outranks_their_claim(gateway, issuer):
+    gw = gateway(CONFIG | {"jwt": issuer.setting(account="org", tier="plan")})
+    ada, bob = (issuer.token(user, org="acme", plan="large") for user in ("ada", "bob"))
+    assert gw.statuses(2, key=ada) + gw.statuses(2, key=bob) == 4 * [200]
+    wait_until(lambda: gw.cli_json("account", "list") == [{"name": "acme", **BLANK}], "the account to be listed")
+    wait_until_counted(gw, 4)
+    standing = described(gw.admin, "/v1/accounts/acme/usage")
+    assert (standing["tier"], standing["budgets"][0]["remaining"], standing["usage"]["totals"]["admitted"]) == (
+        "large", 2, 4)
+
+    gw.cli("account", "update", "acme", "--tier", "small")
+    assert gw.get(key=ada).status == 429
+    gw.cli("account", "update", "acme", "--limit", "month=5/month")
+    assert gw.statuses(2, key=bob) == [200, 429]
+    assert gw.get("/_weir/usage", key=bob).json()["verdict"]["limits"][0]["limit"] == 5
+    gw.cli("account", "suspend", "acme")
+    assert gw.get(key=issuer.token("cy", org="acme")).status == 403
+
+
+@pytest.mark.threads
+def test_gateways_that_meet_the_same_new_accounts_list_each_once(gateway, redis, issuer):
+    nodes = [gateway(CONFIG | shared(redis) | {"jwt": issuer.setting(account="org")}) for _ in range(2)]
+    tokens = [issuer.token(f"user-{n}", org=f"org-{n}") for n in range(60)]
+    assert set(in_parallel(120, lambda n: nodes[n % 2].get(key=tokens[n // 2]).status, threads=8)) == {200}
+    wait_until(lambda: sorted(names(nodes[0])) == sorted(f"org-{n}" for n in range(60)), "every account")
 
 
 def test_a_record_is_no_key(gateway):

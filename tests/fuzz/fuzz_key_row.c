@@ -16,7 +16,8 @@ static void check_row(struct span row)
         const bool read = key_row_get(key_rows_cut(&rest), &again);
         assert(read && !rest.len && again.id == key.id && digest_equal(&again.digest, &key.digest));
         assert(again.former_count == key.former_count && span_equal(again.overrides, key.overrides));
-        assert(again.edited_us == key.edited_us);
+        assert(again.edited_us == key.edited_us && span_equal(again.scopes, key.scopes));
+        assert(again.suspended == key.suspended && span_equal(again.time_zone, key.time_zone));
     }
     buf_fini(&rows);
 }

@@ -7,9 +7,16 @@ local DONE, TAKEN, BUSY, AGAIN = 1, 2, 3, 4
 local token, first, size, skips = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4] == '1'
 local is_last = first + #ARGV - 4 == size
 
+-- When the last chunk is sent twice, its last row is stored already. A key's id is random, and so proves that.
+-- An account's id, whose top bit is set, is the same for whoever adds its record.
+local function was_added(row)
+  local id = keys.id_in(row)
+  local serial = keys.serial_of(id)
+  return serial and (id:byte(8) < 128 or (size == 1 and redis.call('HGET', keys.rows, serial) == row))
+end
+
 if keys.adder ~= token then
-  -- When the last chunk is sent twice, its last row is a key already.
-  if is_last and not skips and keys.serial_of(keys.id_in(ARGV[#ARGV])) then return {DONE, size} end
+  if is_last and not skips and was_added(ARGV[#ARGV]) then return {DONE, size} end
   if first > 0 then return redis.error_reply('ERR the addition was interrupted; try again') end
   if keys.busy_until_ms > now.ms then return {BUSY} end
   if not keys.clear_staged() then return {AGAIN} end
