@@ -62,9 +62,9 @@ bool route_implies(const struct route *a, const struct tier *tier, const struct 
 /* False if in doubt. */
 static bool matches_none_of(const struct value_pattern *pattern, const struct condition *other)
 {
-    if (pattern->network)
+    if (pattern->is_network)
         return !condition_takes(other,
-                                (struct span){(const char *)&pattern->network->first, sizeof(struct ip)});
+                                (struct span){(const char *)&pattern->network.first, sizeof(struct ip)});
     return span_has_any(pattern->folded, "*") || !condition_takes(other, pattern->folded);
 }
 

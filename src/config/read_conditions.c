@@ -52,7 +52,7 @@ static bool add_networks(struct condition_reader *reader, const struct node *nod
                          const struct cidr *networks, size_t count)
 {
     for (size_t at = 0; at < count; at++)
-        if (!add_pattern(reader, node, (struct value_pattern){.network = &networks[at]}))
+        if (!add_pattern(reader, node, (struct value_pattern){.network = networks[at], .is_network = true}))
             return false;
     return true;
 }
@@ -67,12 +67,10 @@ static bool read_network(struct condition_reader *reader, const struct node *nod
     if (span_has_any(text, "*"))
         return reader_fail(reader->r, node, "an address takes no wildcard; write a network like 10.0.0.0/8");
     struct error why;
-    struct cidr *network = reader_alloc(reader->r, node, 1, sizeof *network);
-    if (!network)
-        return false;
-    if (!cidr_parse(text, network, &why))
+    struct cidr network;
+    if (!cidr_parse(text, &network, &why))
         return reader_fail(reader->r, node, "%s", why.text);
-    return add_networks(reader, node, network, 1);
+    return add_networks(reader, node, &network, 1);
 }
 
 static bool read_host(struct condition_reader *reader, const struct node *node, struct span text)

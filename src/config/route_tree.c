@@ -119,13 +119,18 @@ static struct route_node *grow(struct route_tree *tree, struct arena *arena, str
     return *child;
 }
 
+static bool has_fixed_parts(const struct pattern *pattern)
+{
+    for (size_t at = 0; at < pattern->segment_count; at++)
+        if (pattern->segments[at].prefix.len || pattern->segments[at].suffix.len)
+            return true;
+    return false;
+}
+
 static bool is_plain(const struct route_entry *entry)
 {
     const struct route *route = entry->route;
-    for (size_t at = 0; at < entry->pattern->segment_count; at++)
-        if (entry->pattern->segments[at].prefix.len || entry->pattern->segments[at].suffix.len)
-            return false;
-    return !route->conditions && !route->deny && !route->scope_count;
+    return !entry->has_fixed_parts && !route->conditions && !route->deny && !route->scope_count;
 }
 
 static struct route_group **group_slot(struct route_list *list, const struct variable *variable)
@@ -168,6 +173,8 @@ static bool add_to_group(struct route_list *list, struct arena *arena, struct ro
     if (!*slot && !(*slot = arena_alloc(arena, 1, sizeof **slot)))
         return false;
     struct route_group *group = *slot;
+    const struct route_conditions *conditions = entry->route->conditions;
+    entry->key_decides = key && conditions->when.count == 1 && conditions->unless.count == 0;
     entry->next = group->entries;
     group->variable = variable;
     group->entries = entry;
@@ -189,6 +196,7 @@ static bool add_entry(struct route_tree *tree, struct arena *arena, struct route
         return false;
     struct route_list *list = pattern_is_open(terms.pattern) ? &node->open : &node->ending;
     *entry = terms;
+    entry->has_fixed_parts = has_fixed_parts(entry->pattern);
     if (!is_plain(entry)) {
         tree->has_groups = true;
         return add_to_group(list, arena, entry);
@@ -216,7 +224,7 @@ const struct route_tree *route_tree_new(const struct config *config)
         const struct route *route = &config->routes[i];
         for (size_t at = 0; at < route->pattern_count; at++)
             if (!add_entry(tree, config->arena,
-                           (struct route_entry){route, &route->patterns[at], order++, NULL}))
+                           (struct route_entry){route, &route->patterns[at], .order = order++}))
                 return NULL;
     }
     return tree;

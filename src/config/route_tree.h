@@ -7,7 +7,9 @@
 struct route_entry {
     const struct route *route;
     const struct pattern *pattern;
-    uint32_t order; /* of the pattern in the file */
+    uint32_t order;       /* of the pattern in the file */
+    bool has_fixed_parts; /* beside a placeholder */
+    bool key_decides;     /* the condition that it is indexed by is the route's only one */
     const struct route_entry *next;
 };
 

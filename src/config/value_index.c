@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "base/buf.h"
 #include "base/hash.h"
 #include "base/macros.h"
 #include "base/wildcard.h"
@@ -24,15 +25,15 @@ static struct ip address_in(struct span value)
 
 bool value_matches(const struct value_pattern *pattern, struct span value)
 {
-    if (!pattern->network)
+    if (!pattern->is_network)
         return !pattern->is_loose && wildcard_matches(pattern->written, value);
     const struct ip address = address_in(value);
-    return cidr_contains(pattern->network, 1, &address);
+    return cidr_contains(&pattern->network, 1, &address);
 }
 
-bool value_matches_folded(const struct value_pattern *pattern, struct span folded)
+static bool value_matches_folded(const struct value_pattern *pattern, struct span folded)
 {
-    return pattern->network ? value_matches(pattern, folded) : wildcard_matches(pattern->folded, folded);
+    return pattern->is_network ? value_matches(pattern, folded) : wildcard_matches(pattern->folded, folded);
 }
 
 static uint64_t hash_network(struct ip address, size_t bits)
@@ -56,8 +57,8 @@ static uint64_t hash_part(const struct value_shape *shape, struct span value)
 
 static struct value_shape shape_of(const struct value_pattern *pattern)
 {
-    if (pattern->network)
-        return (struct value_shape){ANCHOR_NETWORK, pattern->network->bits, NULL};
+    if (pattern->is_network)
+        return (struct value_shape){ANCHOR_NETWORK, pattern->network.bits, NULL};
     const struct span text = pattern->folded;
     const char *first = text.len ? memchr(text.ptr, '*', text.len) : NULL;
     if (!first)
@@ -70,8 +71,8 @@ static struct value_shape shape_of(const struct value_pattern *pattern)
 static uint64_t hash_pattern(const struct value_pattern *pattern)
 {
     const struct value_shape shape = shape_of(pattern);
-    return pattern->network ? hash_network(pattern->network->first, shape.len)
-                            : hash_part(&shape, pattern->folded);
+    return pattern->is_network ? hash_network(pattern->network.first, shape.len)
+                               : hash_part(&shape, pattern->folded);
 }
 
 static struct value_member **bucket_of(const struct value_index *index, uint64_t hash)
@@ -119,11 +120,15 @@ bool value_index_add(struct value_index *index, struct arena *arena, const struc
                      const void *item)
 {
     const struct value_shape shape = shape_of(pattern);
-    struct value_member *member = arena_alloc(arena, 1, sizeof *member);
+    struct value_member *member = arena_alloc(arena, 1, sizeof *member + pattern->folded.len);
     if (!member || !add_shape(index, arena, shape) ||
         (2 * index->count >= index->bucket_count && !grow(index, arena)))
         return false;
-    *member = (struct value_member){pattern, item, hash_pattern(pattern), NULL};
+    *member = (struct value_member){*pattern, item, hash_pattern(pattern), NULL};
+    put_span(member->folded, pattern->folded);
+    member->pattern.folded.ptr = member->folded;
+    if (span_equal(pattern->written, pattern->folded))
+        member->pattern.written = member->pattern.folded;
     link_member(index, member);
     index->count++;
     if (shape.anchor == ANCHOR_WHOLE)
@@ -155,7 +160,7 @@ const struct value_member *value_lookup_next(struct value_lookup *lookup)
         while (lookup->member) {
             const struct value_member *member = lookup->member;
             lookup->member = member->next;
-            if (member->hash == lookup->hash && value_matches_folded(member->pattern, lookup->folded))
+            if (member->hash == lookup->hash && value_matches_folded(&member->pattern, lookup->folded))
                 return member;
         }
         const struct value_shape *shape = lookup->shape;

@@ -9,19 +9,21 @@
 struct value_pattern {
     struct span written;
     struct span folded; /* by unicode_fold_text, where letter case may not matter */
-    const struct cidr *network;
+    struct cidr network;
+    bool is_network;
     bool is_loose; /* only some servers would take it for what the file says, as "yes" for true */
 };
 
 /* An address is given as the bytes of its struct ip. */
 bool value_matches(const struct value_pattern *pattern, struct span value);
-bool value_matches_folded(const struct value_pattern *pattern, struct span folded);
 
+/* It has its own copy of the pattern and of its folded text, so that a lookup touches one place in memory. */
 struct value_member {
-    const struct value_pattern *pattern;
+    struct value_pattern pattern;
     const void *item;
     uint64_t hash;
     struct value_member *next;
+    char folded[];
 };
 
 /* A pattern is filed under its fixed part: all of it, what precedes its first * or follows its last, or a
@@ -34,7 +36,7 @@ struct value_index {
     size_t longest; /* of the patterns without a * */
 };
 
-/* False without memory. `pattern` must outlive the index. */
+/* False without memory. The pattern's `written` must outlive the index. */
 bool value_index_add(struct value_index *index, struct arena *arena, const struct value_pattern *pattern,
                      const void *item);
 

@@ -48,13 +48,22 @@ static const struct values *values_of(struct judge *judge, const struct variable
     return values;
 }
 
+/* For a pattern that matches once both are folded. Often folding has changed neither. */
+static bool matches_as_written(const struct value_pattern *pattern, struct value value)
+{
+    if (value.role == VALUE_LOOSE || value.text.len == 0)
+        return false;
+    return (value.text.ptr == value.folded.ptr && pattern->written.ptr == pattern->folded.ptr) ||
+           value_matches(pattern, value.text);
+}
+
 /* TRUTH_YES if a pattern matches the value as written, and TRUTH_MAYBE if one does once both are folded. */
 static enum truth truth_of_value(const struct condition *condition, struct value value)
 {
     enum truth truth = TRUTH_NO;
     struct value_lookup lookup = value_lookup(&condition->index, value.folded);
     for (const struct value_member *member; (member = value_lookup_next(&lookup));) {
-        if (value.role != VALUE_LOOSE && value.text.len && value_matches(member->pattern, value.text))
+        if (matches_as_written(&member->pattern, value))
             return TRUTH_YES;
         truth = TRUTH_MAYBE;
     }
@@ -177,18 +186,23 @@ void judge_each_candidate(struct judge *judge, const struct route_group *group, 
     const bool is_indexed = group->variable && !judge_awaits(judge, group->variable);
     const struct values *values = is_indexed ? values_of(judge, group->variable) : NULL;
     if (!values || values->unknown) {
-        for (const struct route_entry *entry = group->entries; entry && visit(context, entry);)
+        for (const struct route_entry *entry = group->entries; entry && visit(context, entry, false);)
             entry = entry->next;
         return;
     }
     judge->work += values->count;
     for (uint32_t next = values->start; next < values->end;) {
         const uint32_t at = next;
-        struct value_lookup lookup = value_lookup(&group->index, values_next(values, &next).folded);
+        struct value value = values_next(values, &next);
+        const bool is_plain = values->count == 1 && !values->respelled && value.role == VALUE_READING;
+        struct value_lookup lookup = value_lookup(&group->index, value.folded);
         for (const struct value_member *member; (member = value_lookup_next(&lookup));) {
-            if (!visit(context, member->item))
+            const struct route_entry *entry = member->item;
+            if (!visit(context, entry,
+                       is_plain && entry->key_decides && matches_as_written(&member->pattern, value)))
                 return;
-            lookup.folded = values_next(values, &(uint32_t){at}).folded; /* the store may have moved */
+            value = values_next(values, &(uint32_t){at}); /* the store may have moved */
+            lookup.folded = value.folded;
         }
     }
 }

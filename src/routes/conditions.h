@@ -46,8 +46,8 @@ struct judgement judge_entry(struct judge *judge, const struct route_entry *entr
 /* What must be known before the variable can be read: AWAITS_..., or 0. */
 unsigned judge_awaits(const struct judge *judge, const struct variable *variable);
 
-/* False to stop. */
-typedef bool entry_visitor(void *context, const struct route_entry *entry);
+/* `is_sure` if the lookup has already shown its conditions to be TRUTH_YES. False to stop. */
+typedef bool entry_visitor(void *context, const struct route_entry *entry, bool is_sure);
 
 /* Visits, at least once, each entry of the group whose conditions may hold. */
 void judge_each_candidate(struct judge *judge, const struct route_group *group, entry_visitor *visit,

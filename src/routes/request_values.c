@@ -63,7 +63,8 @@ static void read_host(struct values *values, const struct request_facts *facts)
     enum value_role role = VALUE_READING;
     if (values->count)
         role = facts->is_described || is_internal_name(request->authority) ? VALUE_LOOSE : VALUE_SIDE_READING;
-    add_host(values, role, request->authority);
+    if (values->count != 1 || !span_equal(request->authority, http_value(request, FIELD_X_FORWARDED_HOST)))
+        add_host(values, role, request->authority);
     const struct span replaced = http_value(request, FIELD_HOST); /* by a target that is a whole URL */
     if (replaced.len && replaced.ptr != request->authority.ptr)
         add_host(values, VALUE_SIDE_READING, replaced);

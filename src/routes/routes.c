@@ -226,7 +226,7 @@ static void add_match(struct search *search, const struct route_entry *entry, en
                   (struct route_limit){route->limits.at[at], pattern, search->reading, entry->order, false});
 }
 
-static bool has_fixed_parts(struct search *search, const struct pattern *pattern)
+static bool fixed_parts_match(struct search *search, const struct pattern *pattern)
 {
     for (size_t at = 0; at < pattern_length(pattern); at++) {
         const struct segment *placeholder = &pattern->segments[at];
@@ -277,11 +277,13 @@ static void match_judged(struct search *search, const struct route_entry *entry,
     }
 }
 
-static bool match_candidate(void *context, const struct route_entry *entry)
+static bool match_candidate(void *context, const struct route_entry *entry, bool is_sure)
 {
     struct search *search = context;
-    struct judgement judgement = {has_fixed_parts(search, entry->pattern) ? TRUTH_YES : TRUTH_NO, 0};
-    if (judgement.truth == TRUTH_YES && entry->route->conditions)
+    struct judgement judgement = {TRUTH_YES, 0};
+    if (entry->has_fixed_parts && !fixed_parts_match(search, entry->pattern))
+        judgement.truth = TRUTH_NO;
+    else if (!is_sure && entry->route->conditions)
         judgement = judge_entry(search->judge, entry, search->path);
     if (judgement.truth != TRUTH_NO)
         match_judged(search, entry, judgement);
