@@ -9,6 +9,9 @@ import pytest
 from harness import Client, Reply, free_port
 from harness.budgets import budget, hourly, one_tier, problem, remaining
 from harness.fleet import shared, wait_for_key
+from harness.http2 import Http2Client
+from harness.program import run_weir
+from harness.tokens import Issuer
 
 TIERS = {"tiers": {"free": {"hour": hourly(1000)}, "enterprise": {"hour": hourly(5000)}}, "default_tier": "free"}
 JSON = {"Content-Type": "application/json"}
@@ -183,3 +186,100 @@ def test_limits_of_one_name_are_told_apart_by_their_conditions_in_a_fleet_and_ac
     nodes[0].reload(config | {"routes": routes + [{"match": "/*", "when": {"host": "4.example.com"}, "deny": True}]})
     assert [nodes[0].get(key=key, headers={"Host": f"{count}.example.com"}).status
             for count in (1, 2, 3, 4)] == [200, 429, 200, 403]
+
+
+def test_claims_and_a_tokens_scopes(gateway):
+    with Issuer() as issuer:
+        gw = gateway(TIERS | {"jwt": issuer.setting(tier="plan"), "routes": [
+            {"match": "/admin", "scope": "admin"},
+            {"match": "/beta", "unless": {"claim:realm.groups": "beta-*"}, "deny": True},
+            {"match": "/*", "when": {"claim:email_verified": False, "tier": "free"}, "cost": 5}]})
+        ada = issuer.token("ada", scope="read admin", realm={"groups": ["staff", "beta-1"]}, email_verified=False)
+        bob = issuer.token("bob", scope="administrator", plan="enterprise", email_verified=False)
+        assert [gw.get(path, key=token).status for token in (ada, bob) for path in ("/admin", "/beta")] == [
+            200, 200, 403, 403]
+        assert [cost(lambda: gw.get(key=token)) for token in (ada, bob)] == [5, 1]
+        assert gw.get("/beta", key=issuer.token("ada", exp=1, realm={"groups": ["beta-1"]})).status == 401
+
+
+def test_the_authority_of_http2_is_the_host(gateway, connect):
+    gw = gateway(one_tier({"routes": [{"match": "/*", "when": {"host": "a", "body:model": "big"}, "deny": True}]}))
+    client = Http2Client(connect(gw))
+    statuses = []
+    for model in ("big", "small"):
+        stream = client.start("/", "POST", {"content-type": "application/json"}, end=False)
+        client.h2.send_data(stream, json.dumps({"model": model}).encode(), end_stream=True)
+        statuses.append(client.response(stream).status)
+    assert statuses == [403, 200]
+
+
+def test_a_spent_caller_may_still_send_a_body_that_makes_its_request_free(gateway, connect):
+    gw = gateway(one_tier({"routes": [{"match": "/*", "when": {"body:kind": "ping"}, "cost": 0}]}, hour=hourly(1)))
+    assert gw.statuses(2) == [200, 429]
+    head, body = gw.encode("POST", json={"kind": "ping"}, headers={"Expect": "100-continue"}).split(b"\r\n\r\n")
+    connection = connect(gw)
+    connection.send(head + b"\r\n\r\n")
+    assert connection.read_response().status == 100
+    connection.send(body)
+    assert connection.read_response().status == 200
+
+
+def test_a_holder_is_shown_only_the_routes_that_can_apply_to_it_and_no_secret(gateway):
+    gw = gateway(TIERS | {"routes": [
+        {"match": "/chat", "when": BIG, "unless": {"header:X-Partner": "open-sesame"}, "cost": 10},
+        {"match": "/*", "when": {"account": "acme"}, "limits": {"acme": hourly(5)}},
+        {"match": "/admin", "scope": "admin", "cost": 2}, {"match": "/old", "deny": True}]})
+    plain, acme = (gw.get("/_weir/usage", key=gw.issue_key(**fields))
+                   for fields in ({}, {"account": "acme", "scopes": ["admin"]}))
+    assert [(route["match"], route["conditions"]) for route in plain.json()["routes"]] == [
+        (["/chat"], "when body field model is big or big-*, unless header x-partner is a listed one")]
+    assert "acme" not in plain.text and "sesame" not in acme.text
+    assert [route["match"] for route in acme.json()["routes"]] == [["/chat"], ["/*"], ["/admin"]]
+    routes = gw.admin.get("/v1/status").json()["routes"]
+    assert (routes[1]["conditions"], routes[2]["scope"], routes[3]["deny"]) == (
+        "when the account is acme", ["admin"], True)
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(routes, status=0, **options):
+        (tmp_path / "weir.yaml").write_text(f"upstream: http://127.0.0.1:3000\nroutes: [{routes}]")
+        return run_weir("check", "-c", "weir.yaml", cwd=tmp_path, status=status, **options)
+    return run
+
+
+def limits(prefix, count):
+    return "limits: {" + ", ".join(f"{prefix}{number}: {{concurrent: 1}}" for number in range(count)) + "}"
+
+
+def test_check_explains_conditions_without_their_secrets(check):
+    said = check("{match: /a, when: {ip: [10.0.0.0/8, private], host: a.org}, unless: {'header:X-S': '${S}'}, "
+                 "deny: true}, {match: '/{id}:run', scope: [a, b]}", env={"S": "sesame"}).stdout
+    assert ("Route /a, when the host is a.org and the address is 10.0.0.0/8 or private, unless header x-s is ${S}\n"
+            "  denied, with 403\n") in said
+    assert "Route /{id}:run\n  the caller needs the scope a or b\n" in said
+
+
+def test_check_names_each_mistake(check):
+    for route, words in [
+            ("when: {hots: a}", "host"), ("when: {}", "1 to 16 entries"), ("when: a.org", "host: api.example.com"),
+            ("when: {host: 'a.org:80'}", "no scheme, port"), ("when: {'header:Host': a}", "write host"),
+            ("when: {ip: '10.*'}", "10.0.0.0/8"), ("when: {ip: []}", "empty"), ("when: {header: a}", "header:NAME"),
+            ("unless: {tier: prodution}", 'did you mean "production"?'), ("scope: a b", "one word"),
+            ("when: {'header:A': x, 'header:a': y}", "repeated"), ("deny: true, exempt: true", "remove one"),
+            ("when: {host: a}, cost: 101", "never fit"), ("unless: {tier: production}, cost: 101", "never fit"),
+            (f"when: {{host: a}}, {limits('a', 7)}}}, {{match: /a, {limits('b', 7)}", "over 14 limits")]:
+        assert words in check(f"{{match: /*, {route}}}", status=2).stderr, route
+    for match in ["/{a}.{b}", "/{id}*", "/{id:[0-9]+}", "/${id}", "/{id}(.:format)"]:
+        assert "weir.yaml:2" in check(f"{{match: '{match}'}}", status=2).stderr
+
+
+def test_check_accepts_what_no_request_meets_together(check):
+    small = "limits: {small: {fixed_window: 5/h}}"
+    for routes in [
+            "{match: /*, when: {tier: production}, cost: 101}", "{match: /*, when: {account: big}, cost: 101}",
+            "{match: /*, when: {tier: starter}, deny: true}, {match: /a, cost: 101}",
+            f"{{match: /*, when: {{host: a}}, cost: 6}}, {{match: /*, when: {{host: b}}, {small}}}",
+            f"{{match: '/{{a}}.csv', cost: 6}}, {{match: '/{{a}}.pdf', {small}}}",
+            ", ".join(f"{{match: /*, when: {{host: {host}}}, {limits(host, 9)}}}" for host in "abc")]:
+        check(routes)
