@@ -1,34 +1,40 @@
-# A language model's API, charged by tokens.
+# A language model's API, shared out by tokens and money. docs/llm.md explains it.
 #
+#   export PROVIDER_URL=https://api.example.com PROVIDER_KEY=...
 #   weir serve -c examples/llm.yaml
-#   weir key create -c examples/llm.yaml --tier scale
+#   weir key create -c examples/llm.yaml --account research --tier scale
 #
-# A request reserves its route's cost. The model server reports what it really used in X-Tokens-Used, and
-# the charge is settled to that figure.
+# Callers give their SDK the base URL http://127.0.0.1:8080/v1 and their own key.
 
-upstream: http://127.0.0.1:3000
+upstream:
+  url: ${PROVIDER_URL:-http://127.0.0.1:3000}
+  set_headers:
+    Authorization: Bearer ${PROVIDER_KEY:-none}  # for Anthropic's API, X-API-Key: ${PROVIDER_KEY}
 auth: required
 timeouts:
-  response: 5min  # a long prompt may be silent for a while
+  response: 10min  # a long answer may be silent for a while
+
+llm: openai
+prices:  # for a million tokens; write your provider's models and prices
+  "small-*": {input: 0.15, cached_input: 0.075, output: 0.60}
+  "*": {input: 2.50, cached_input: 1.25, output: 10}  # without this line, any other model gets 400
 
 default_tier: trial
 tiers:
   trial:
     requests: {token_bucket: 60/min, counts: requests}
-    tokens: {token_bucket: 10000/min, refund: [4xx, 5xx]}
-    daily: {fixed_window: 200000/day, refund: [4xx, 5xx]}
-    running: {concurrent: 2}
+    tokens: {token_bucket: 30000/min, counts: tokens, per: [key, "body:model"]}
+    spend: {fixed_window: 5/month, counts: money, per: account}
+    running: {concurrent: 4}
   scale:
     requests: {token_bucket: 3000/min, counts: requests}
-    tokens: {token_bucket: 1000000/min, refund: [4xx, 5xx]}
+    tokens: {token_bucket: 2M/min, counts: tokens, per: [key, "body:model"]}
+    spend: {fixed_window: 500/month, counts: money, per: account}
     running: {concurrent: 50}
 
 routes:
-  - match: POST /v1/chat/completions
-    cost: 4000
-    cost_header: X-Tokens-Used
-  - match: POST /v1/embeddings
-    cost: 500
-    cost_header: X-Tokens-Used
-  - match: GET /v1/models
-    cost: 0
+  - match: /v1/messages/*
+    llm: anthropic
+  # These would show a caller what others have stored, or start work that is billed later.
+  - match: [/v1/files/*, /v1/batches/*, /v1/messages/batches/*, /v1/fine_tuning/*]
+    deny: true

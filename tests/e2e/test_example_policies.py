@@ -5,6 +5,7 @@ import yaml
 
 from harness import ROOT, Reply
 from harness.budgets import problem, remaining
+from harness.models import Model
 
 
 @pytest.fixture
@@ -45,13 +46,15 @@ def test_login(example, upstream):
             for path in ["/v1/signup", "/v1/password-reset"] * 2] == [401] * 3 + [429]
 
 
-def test_llm(example, upstream):
-    gw = example("llm")
-    key = gw.create_key()
-    gw.start()
-    upstream.answer(Reply(500), Reply(headers={"X-Tokens-Used": "120"}), Reply(headers={"X-Tokens-Used": "15000"}))
-    first, second, third = (remaining(gw.post("/v1/chat/completions", key=key)) for _ in range(3))
-    assert (first["tokens"], first["daily"], second["daily"]) == (10_000, 200_000, 199_880)
-    assert (third["tokens"], third["daily"]) == (0, 184_880)
-    assert problem(gw.post("/v1/embeddings", key=key), 429)["violated-policies"] == ["tokens"]
-    assert gw.get("/v1/models", key=key).status == 200
+def test_llm(gateway, upstream):
+    upstream.handler = Model()
+    gw = gateway(yaml.safe_load((ROOT / "examples/llm.yaml").read_text()),
+                 env={"PROVIDER_URL": upstream.url, "PROVIDER_KEY": "sk-the-providers"})
+    key = gw.issue_key(account="research")
+    asked = {"model": "big", "messages": [{"content": "x" * 70_000}], "max_tokens": 100}
+    left = remaining(gw.post("/v1/chat/completions", key=key, json=asked, headers={"X-Input": 17_000}))
+    assert left["spend"] == 5_000_000 - 42_600 and left["tokens"] < 14_000
+    assert upstream.requests[0].headers["Authorization"] == "Bearer sk-the-providers"
+    assert gw.post("/v1/messages", key=key, json=asked).json()["error"]["type"] == "rate_limit_error"
+    assert gw.post("/v1/messages", key=key, json=asked | {"model": "small-1"}).status == 200
+    assert [gw.get(path, key=key).status for path in ("/v1/models", "/v1/files")] == [200, 403]
