@@ -22,7 +22,15 @@ interface Capacity {
   refused: number;
 }
 
+interface Resource {
+  name: "sockets" | "connections" | "buffers";
+  used: number;
+  cap: number;
+  busy_gave_way: number;
+}
+
 interface Waiting {
   callers: Waiter[];
   capacities: Capacity[];
+  resources: Resource[];
 }

@@ -138,14 +138,29 @@ static json_t *capacities_json(const struct admin_host *host, const struct admin
     return list;
 }
 
+static json_t *resources_json(const struct shares_stats *shares)
+{
+#define X(constant, name, setting) name,
+    static const char *const NAMES[] = {RESOURCES(X)};
+#undef X
+    json_t *list = json_array();
+    for (size_t i = 0; i < RESOURCE_COUNT; i++)
+        list = json_with_element(
+            list, json_pack("{ss sI sI sI sI}", "name", NAMES[i], "used", (json_int_t)shares->used[i], "cap",
+                            (json_int_t)shares->cap[i], "idle_gave_way", (json_int_t)shares->idle_gave_way[i],
+                            "busy_gave_way", (json_int_t)shares->busy_gave_way[i]));
+    return list;
+}
+
 void waiting_serve(const struct admin_host *host, const struct admin_view *view, struct exchange *exchange)
 {
     struct waiting_tally *tally = calloc(1, sizeof *tally);
     json_t *json = NULL;
     if (tally) {
         host->count_waiting(host->context, tally);
-        json = json_pack("{sI so so}", "total", (json_int_t)tally->total, "callers", callers_json(tally),
-                         "capacities", capacities_json(host, view));
+        const struct shares_stats shares = host->stats(host->context).shares;
+        json = json_pack("{sI so so so}", "total", (json_int_t)tally->total, "callers", callers_json(tally),
+                         "capacities", capacities_json(host, view), "resources", resources_json(&shares));
     }
     char *text = json ? json_dumps(json, JSON_COMPACT | JSON_REAL_PRECISION(6)) : NULL;
     if (text)

@@ -24,3 +24,17 @@ def test_the_overview_says_who_waits_and_why(page, gateway, held, connect):
     for connection in connections:
         connection.close()
     page.see(CARD, "Nobody waits")
+
+
+def test_the_overview_shows_what_has_run_out(page, gateway, upstream, held, connect):
+    gw = gateway(UNLIMITED | {"max_connections": 4})
+    request = gw.encode(key=gw.issue_key())
+    for _ in range(4):
+        connect(gw).send(request)
+    upstream.wait_for_requests(4)
+    assert connect(gw).send(request).read_response().status == 503
+
+    page.sign_in(gw)
+
+    for text in "Client connections", "4 of 4", "1 gave way so far":
+        page.see(CARD, text)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import re
 import socket
 import threading
@@ -12,7 +13,9 @@ import pytest
 import yaml
 
 from harness import ROOT, Connection, Reply, free_port, in_parallel, wait_until
+from harness.described import described
 from harness.http2 import DATA, Http2Client, frame
+from harness.waiting import PATIENCE_S
 from heap import needs_own_allocator
 
 MIB = 1 << 20
@@ -160,6 +163,8 @@ def test_a_request_that_finds_no_room_has_not_run(gateway, upstream, slow, conne
         response = connect(gw).send(request).read_response()
         assert (response.status, response.headers["Retry-After"]) == (503, "1")
     assert len(upstream.requests) == 8
+    [shown] = [it for it in described(gw.admin, "/v1/waiting")["resources"] if it["name"] == "connections"]
+    assert (shown["cap"], shown["busy_gave_way"]) == (8, 10)
 
 
 def test_websockets_give_way(gateway, upstream, connect):
@@ -373,3 +378,65 @@ def test_a_body_of_any_size_passes_whole_after_its_start_was_read(gateway, upstr
     sent = b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body) if chunked else body
     assert gw.post("/a", headers=headers, body=sent).status == 200
     assert upstream.requests[0].body == body
+
+
+@pytest.mark.slow
+@needs_own_allocator
+@pytest.mark.parametrize("key_count, chunked", [(0, False), (1, False), (1, True), (100, False)])
+def test_a_hundred_large_bodies_are_all_served_under_the_cap(gateway, upstream, key_count, chunked):
+    together = threading.Barrier(100)
+
+    def answer(request):
+        request.body = len(request.body)
+        together.wait(PATIENCE_S)
+        return Reply()
+
+    upstream.handler = answer
+    limits = {"hour": {"sliding_window": "1000/h", "per": "body:model"}}
+    gw = gateway({"max_body_read": "20MB", "tiers": {"only": limits}})
+    keys, before = [gw.issue_key() for _ in range(key_count)] or [None], memory(gw)
+    body = json.dumps({"model": "a", "prompt": "x" * 10_000_000}).encode()
+    framing = {"Transfer-Encoding": "chunked"} if chunked else {"Content-Length": len(body)}
+    sent = b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body) if chunked else body
+
+    def post(number):
+        with Connection.to(gw.port) as client:
+            client.send(gw.encode("POST", key=keys[number % len(keys)], headers=JSON | framing)).send(sent)
+            return client.read_response().status
+
+    assert set(in_parallel(100, post, threads=100)) == {200}
+    assert {request.body for request in upstream.requests} == {len(body)}
+    assert memory(gw, "VmHWM") < before + 128 * MIB
+
+
+# All at once
+
+@pytest.mark.threads
+def test_nothing_is_left_held_when_clients_come_and_go_at_every_cap(gateway, upstream):
+    upstream.handler = lambda request: Reply(body=bytes(400_000))
+    limits = {"hour": {"sliding_window": "1000000/h", "per": "body:model"}}
+    gw = with_files(gateway({"max_connections": 24, "max_buffered": "8MiB", "max_body_read": "2MB",
+                             "tiers": {"only": limits}}, start=False), 200)
+    keys = [None, gw.issue_key(), gw.issue_key()]
+
+    def visit(number):
+        pick = random.Random(number).choice
+        headers = JSON | pick([{}, {"idempotency-key": str(number % 5)}])
+        request = gw.encode("POST", key=pick(keys), headers=headers, body=b"{}".ljust(pick([2, 70_000, 900_000])))
+        with contextlib.suppress(OSError), Connection.to(gw.port) as connection:
+            connection.socket.settimeout(0.2)
+            if number % 4:
+                connection.send(request[:pick([0, 20, 50_000, None, None])])
+            else:
+                client = Http2Client(connection)
+                for _ in range(30):
+                    client.start("/", "POST", headers, end=pick([False, True]))
+                client.flush()
+            connection.is_silent(pick([0.001, 0.05, 0.2]))
+            pick([connection.close, connection.reset])()
+
+    in_parallel(500, visit, threads=60)
+    assert metric(gw, "busy_gave_way_total", "sockets") + metric(gw, "busy_gave_way_total", "connections") > 0
+    wait_until(lambda: metric(gw, "connections") == metric(gw, "resource_used", "buffers") == 0)
+    assert gw.post(key=keys[1], json={}).status == 200
+    assert "open files;" not in gw.log()

@@ -1,4 +1,4 @@
-// Who waits in this gateway and why, and how full each upstream's capacity is.
+// Who waits in this gateway and why, how full each upstream's capacity is, and what is running out.
 
 import { h } from "../lib/dom.js";
 import { duration, number } from "../lib/format.js";
@@ -26,6 +26,32 @@ function terms({ requests, auto, rate }, inFlight) {
   return [`${seats} in flight`, auto && found, rate].filter(Boolean).join(" · ");
 }
 
+/** @param {string} name @param {number} share */
+function meter(name, share) {
+  return h(
+    "span.bar",
+    { role: "meter", "aria-label": `${name} in use`, "aria-valuenow": Math.round(100 * share), vars: { share } },
+    h("span.fill"),
+  );
+}
+
+const RESOURCE_TITLES = { sockets: "Sockets", connections: "Client connections", buffers: "Buffered bodies" };
+
+/** @param {Resource} resource */
+const isScarce = (resource) => resource.used > resource.cap * 0.4 || resource.busy_gave_way > 0;
+
+/** @param {Resource} resource */
+function resourceRow({ name, used, cap, busy_gave_way: gaveWay }) {
+  const [unit, suffix] = name === "buffers" ? [2 ** 20, " MiB"] : [1, ""];
+  return h(
+    "li",
+    { key: `resource ${name}`, class: used > cap * 0.4 ? "warn" : "good" },
+    h("div.split", h("strong.clip", RESOURCE_TITLES[name]), muted(`${number(used / unit)} of ${number(cap / unit)}${suffix}`)),
+    meter(RESOURCE_TITLES[name], Math.min(used / cap, 1)),
+    gaveWay > 0 && h("small.split", h("span.refusals", `${number(gaveWay)} gave way so far`)),
+  );
+}
+
 /** @param {Capacity} capacity */
 function capacityRow(capacity) {
   const inFlight = capacity.in_flight + capacity.in_flight_elsewhere;
@@ -36,17 +62,7 @@ function capacityRow(capacity) {
     "li",
     { key: capacity.name, class: waiting > 0 ? "warn" : "good" },
     h("div.split", h("strong.clip", name), muted(terms(capacity, inFlight))),
-    capacity.requests !== null &&
-      h(
-        "span.bar",
-        {
-          role: "meter",
-          "aria-label": `${name} in use`,
-          "aria-valuenow": Math.round(100 * share),
-          vars: { share },
-        },
-        h("span.fill"),
-      ),
+    capacity.requests !== null && meter(name, share),
     h(
       "small.split",
       h("span.outlook", waiting > 0 ? `${number(waiting)} waiting` : "Nobody waits"),
@@ -70,13 +86,14 @@ function waiterRow(waiter) {
   );
 }
 
-/** Nothing, where there is no capacity and nobody waits. @param {Waiting} waiting */
-export function waitingCard({ callers, capacities }) {
-  if (callers.length + capacities.length === 0) return null;
+/** Nothing, where there is no capacity, nobody waits and nothing is scarce. @param {Waiting} waiting */
+export function waitingCard({ callers, capacities, resources }) {
+  const scarce = resources.filter(isScarce);
+  if (callers.length + capacities.length + scarce.length === 0) return null;
   const [rows, more] = fold("waiting", callers, 5);
   return card(
     { title: "Who waits", about: "Now, at this gateway" },
-    h("ul.rows.waiting", capacities.map(capacityRow), rows.map(waiterRow)),
+    h("ul.rows.waiting", scarce.map(resourceRow), capacities.map(capacityRow), rows.map(waiterRow)),
     more,
   );
 }
