@@ -1,5 +1,6 @@
 #include "jwt/jwks.h"
 
+#include <assert.h>
 #include <cjose/cjose.h>
 #include <jansson.h>
 #include <openssl/err.h>
@@ -13,10 +14,12 @@ enum { SAVED_VERSION = 1, RSA_LEAST_BITS = 2048, RSA_MOST_BITS = 8192, SECRET_LE
 /* The key decides which of these may be used, so a public key never serves as a shared secret. */
 static const struct algorithm {
     const char *name, *type, *curve;
+    size_t signature_len; /* in base 64, where cjose would take any: zeroes could pad one token into many */
 } ALGORITHMS[] = {
-    {"RS256", "RSA", ""},     {"RS384", "RSA", ""}, {"RS512", "RSA", ""},     {"PS256", "RSA", ""},
-    {"PS384", "RSA", ""},     {"PS512", "RSA", ""}, {"ES256", "EC", "P-256"}, {"ES384", "EC", "P-384"},
-    {"ES512", "EC", "P-521"}, {"HS256", "oct", ""}, {"HS384", "oct", ""},     {"HS512", "oct", ""},
+    {"RS256", "RSA", "", 0},      {"RS384", "RSA", "", 0},       {"RS512", "RSA", "", 0},
+    {"PS256", "RSA", "", 0},      {"PS384", "RSA", "", 0},       {"PS512", "RSA", "", 0},
+    {"ES256", "EC", "P-256", 86}, {"ES384", "EC", "P-384", 128}, {"ES512", "EC", "P-521", 176},
+    {"HS256", "oct", "", 0},      {"HS384", "oct", "", 0},       {"HS512", "oct", "", 0},
 };
 
 struct key {
@@ -62,6 +65,13 @@ static unsigned algorithms_of(const json_t *key)
     return bits;
 }
 
+/* cjose aborts if base 64 has an = after 4n + 1 digits. */
+static bool is_safe_to_decode(const char *text)
+{
+    const size_t digits = strcspn(text, "=");
+    return digits > 0 && (!text[digits] || digits % 4 != 1);
+}
+
 /* A copy without private parts and certificates. NULL if it lacks a part, or without memory. */
 static json_t *verifying_part(const json_t *key)
 {
@@ -73,7 +83,8 @@ static json_t *verifying_part(const json_t *key)
     while (needed.len) {
         const struct span name = span_cut(&needed, ' ');
         json_t *value = json_object_getn(key, name.ptr, name.len);
-        if (!json_string_length(value) || json_object_setn(part, name.ptr, name.len, value) != 0) {
+        if (!json_is_string(value) || !is_safe_to_decode(json_string_value(value)) ||
+            json_object_setn(part, name.ptr, name.len, value) != 0) {
             json_decref(part);
             return NULL;
         }
@@ -206,20 +217,21 @@ char *jwks_format(const struct jwks *jwks)
 }
 
 /* Its bit, or 0. RFC 7515 4.1.11: a token with extensions that we must understand is refused. */
-static unsigned algorithm_asked(const json_t *header)
+static unsigned algorithm_asked(const json_t *header, size_t signature_len)
 {
     for (size_t at = 0; at < COUNT_OF(ALGORITHMS) && !json_object_get(header, "crit"); at++)
-        if (strcmp(text_at(header, "alg"), ALGORITHMS[at].name) == 0)
+        if (strcmp(text_at(header, "alg"), ALGORITHMS[at].name) == 0 &&
+            (!ALGORITHMS[at].signature_len || ALGORITHMS[at].signature_len == signature_len))
             return 1U << at;
     return 0;
 }
 
 /* A key or a token that has no id goes with any. */
-static enum signature try_keys(const struct jwks *jwks, cjose_jws_t *jws)
+static enum signature try_keys(const struct jwks *jwks, cjose_jws_t *jws, size_t signature_len)
 {
     const json_t *header = cjose_jws_get_protected(jws);
     const char *wanted = text_at(header, "kid");
-    const unsigned algorithm = algorithm_asked(header);
+    const unsigned algorithm = algorithm_asked(header, signature_len);
     if (!algorithm)
         return SIGNATURE_UNSUPPORTED;
     enum signature result = SIGNATURE_UNKNOWN_KEY;
@@ -239,8 +251,12 @@ static enum signature try_keys(const struct jwks *jwks, cjose_jws_t *jws)
 
 enum signature jwks_verify(const struct jwks *jwks, struct span token)
 {
+    assert(!span_has_any(token, "="));
+    struct span signature = token;
+    span_cut(&signature, '.');
+    span_cut(&signature, '.');
     cjose_jws_t *jws = cjose_jws_import(token.ptr, token.len, &(cjose_err){0});
-    const enum signature result = jws ? try_keys(jwks, jws) : SIGNATURE_UNSUPPORTED;
+    const enum signature result = jws ? try_keys(jwks, jws, signature.len) : SIGNATURE_UNSUPPORTED;
     cjose_jws_release(jws);
     ERR_clear_error(); /* TLS on this thread would take them for its own */
     return result;

@@ -33,5 +33,5 @@ enum signature {
     SIGNATURE_UNSUPPORTED, /* its header is malformed, or asks for what no key here may do */
 };
 
-/* Checks a token in the compact form. `jwks` may be NULL. */
+/* Checks a token in the compact form, which has no padding. `jwks` may be NULL. */
 enum signature jwks_verify(const struct jwks *jwks, struct span token);

@@ -34,7 +34,7 @@ static inline struct span user_issuer(struct span subject)
     X(JWT_EARLY, 401, "This token is not valid yet.")                                                        \
     X(JWT_NO_SUBJECT, 401, "This token does not have exactly one subject.")                                  \
     X(JWT_BAD_ACCOUNT, 401, "This token names several accounts, or one that is not a short line of text.")   \
-    X(JWT_UNSUPPORTED, 401, "This token's header is malformed, or has an algorithm that is not its key's.")  \
+    X(JWT_UNSUPPORTED, 401, "This token is malformed, or its header has a wrong algorithm for its key.")     \
     X(JWT_BAD_SIGNATURE, 401, "This token's signature is wrong.")                                            \
     X(JWT_UNKNOWN_KEY, 401, "This token is not signed with any of its issuer's keys. Ask for a new one.")    \
     X(JWT_WITHDRAWN_KEY, 401, "This token's key has been withdrawn. Ask for a new token.")                   \

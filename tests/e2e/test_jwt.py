@@ -1,5 +1,6 @@
 """A verified token is a caller like an issued key."""
 
+import base64
 import hmac
 import json
 import subprocess
@@ -74,6 +75,8 @@ def test_a_token_that_fails_gets_401_in_every_mode(start, issuer, upstream, auth
     public = key.private.public_key().public_bytes(serialization.Encoding.PEM,
                                                    serialization.PublicFormat.SubjectPublicKeyInfo)
     as_secret = f"{encoded({'alg': 'HS256', 'kid': key.id})}.{payload}"
+    signed, _, signature = issuer.token(key=issuer.keys[0]).rpartition(".")
+    numbers = base64.urlsafe_b64decode(signature + "==")
     other_algorithm = SigningKey("PS256")
     other_algorithm.private, other_algorithm.id = key.private, key.id
     for token, cause in [
@@ -93,6 +96,8 @@ def test_a_token_that_fails_gets_401_in_every_mode(start, issuer, upstream, auth
         (issuer.token(sub="ada\0eve"), "malformed"),
         (issuer.token(org="acme\r\nX-Weir-Tier: team"), "account"),
         (issuer.token(filler="x" * 17000), "16 KiB"),
+        (f"{signed}.{encoded(bytes(1) + numbers[:32] + bytes(1) + numbers[32:])}", "malformed"),
+        (f"{signed}.A=AA", "malformed"),
         (good + "=", "malformed"),
         (good + ".x", "malformed"),
         (good.rsplit(".", 1)[0], "malformed"),
