@@ -69,8 +69,10 @@ static void give_way(struct seat *seat)
 
 static const struct seat_hooks SEAT_HOOKS = {wait_ended, waits_for_client, give_way};
 
-/* The id is the same on every gateway of a fleet, which caller_tenant's is not. */
-static void ask_for_seat(struct transaction *txn, struct gate *gate, const struct capacity *capacity)
+/* The id is the same on every gateway of a fleet, which caller_tenant's is not. Inlined, this would
+ * give its stack frame to every request. */
+__attribute__((noinline)) static void ask_for_seat(struct transaction *txn, struct gate *gate,
+                                                   const struct capacity *capacity)
 {
     const struct caller *caller = &txn->decision.caller;
     char text[SUBJECT_TEXT_SIZE];
