@@ -175,6 +175,11 @@ static bool add_to_group(struct route_list *list, struct arena *arena, struct ro
     struct route_group *group = *slot;
     const struct route_conditions *conditions = entry->route->conditions;
     entry->key_decides = key && conditions->when.count == 1 && conditions->unless.count == 0;
+    /* Many routes may differ only in their conditions, and one copy of their pattern stays in the cache. */
+    const struct pattern *last = group->entries ? group->entries->pattern : NULL;
+    if (last && span_equal(last->method, entry->pattern->method) &&
+        span_equal(last->path, entry->pattern->path))
+        entry->pattern = last;
     entry->next = group->entries;
     group->variable = variable;
     group->entries = entry;

@@ -542,10 +542,10 @@ static void match_request(struct search *search)
         match_overrides(search, request, method_overrides(request) | search->facts->body_methods);
 }
 
-/* Not inlined, so that other configurations do without the judge's room on the stack. */
-__attribute__((noinline)) static void match_with_judge(struct search *search)
+static void match_with_judge(struct search *search)
 {
-    struct judge judge;
+    static _Thread_local struct judge
+        judge; /* on the stack, it would push every call below onto cold pages */
     judge_init(&judge, search->config, search->facts, &search->scratch[1]);
     search->judge = &judge;
     match_request(search);
