@@ -11,11 +11,11 @@ static struct key_store *keys_of(const struct api_request *request)
     return request->host->store->keys;
 }
 
-json_t *api_changed(struct api_request *request, enum key_result result, json_t *key)
+json_t *api_changed(struct api_request *request, enum key_result result, json_t *json)
 {
     if (result == KEY_OK)
         keyring_refresh(request->host->keyring);
-    return api_key_result(request, result, key);
+    return api_key_result(request, result, json);
 }
 
 static json_t *list_keys(struct api_request *request, const struct key_query *query)

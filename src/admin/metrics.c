@@ -62,6 +62,7 @@ static void write_state(const struct admin *admin, struct buf *out)
         {"deferred_refusals", "Refusals of floods that wait for other callers' work.", server.deferred},
         {"deferrals_total", "Refusals of floods that have had to wait.", server.deferrals},
         {"keys", "Issued keys, revoked ones included.", keyring_count(host->keyring)},
+        {"account_records", "Accounts that have a record.", keyring_count_records(host->keyring)},
         {"budget_subjects", "Subjects that have a budget in memory.", budgets.table.subjects},
         {"budget_memory_bytes", "Memory that budgets use.", budgets.table.memory},
         {"budget_overflows_total", "Charges to an overflow budget, for want of memory.",

@@ -46,7 +46,7 @@ struct record_command {
 int run_command(const struct record_command *command, struct run *run, int argc, char **argv);
 
 /* For --limit. */
-void run_add_limit(void *run, const char *value);
+void run_add_limit(void *context, const char *value);
 
 /* With no -c the tiers are the built-in ones. A record in one that the gateway's own file lacks would make
  * its next reload or start fail. `tier` may be NULL. */

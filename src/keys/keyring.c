@@ -226,6 +226,11 @@ uint32_t keyring_count(const struct keyring *keyring)
     return keyring->table.count;
 }
 
+uint32_t keyring_count_records(const struct keyring *keyring)
+{
+    return keyring->table.account_count;
+}
+
 size_t keyring_next_length(const struct keyring *keyring, size_t len)
 {
     return keyring->next_length[len];

@@ -89,6 +89,7 @@ void keyring_note_lag(struct keyring *keyring);
 
 /* Revoked and expired keys count too. */
 uint32_t keyring_count(const struct keyring *keyring);
+uint32_t keyring_count_records(const struct keyring *keyring);
 
 /* Notes an imported secret's length, which formats before 3 do not store. Cheap if it is known. */
 void keyring_note_length(struct keyring *keyring, size_t len);

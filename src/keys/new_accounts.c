@@ -65,13 +65,13 @@ static void fetch(void *context, size_t position, struct key *record)
 static size_t gather(struct new_accounts *accounts)
 {
     size_t count = 0;
-    for (uint16_t slot = 0; slot < SLOTS; slot++) {
+    for (size_t slot = 0; slot < SLOTS; slot++) {
         if (!accounts->lengths[slot])
             continue;
         if (keyring_find_account(accounts->keyring, name_in(accounts, slot)))
             free_slot(accounts, slot);
         else
-            accounts->batch[count++] = slot;
+            accounts->batch[count++] = (uint16_t)slot;
     }
     return count;
 }

@@ -7,7 +7,7 @@ import pytest
 
 from harness import Client, free_port, in_parallel, wait_until
 from harness.described import described, issue, wait_until_counted
-from harness.fleet import shared
+from harness.fleet import metric, shared
 from harness.tokens import Issuer
 
 CONFIG = {
@@ -44,6 +44,7 @@ def test_a_tier_moves_every_key_and_a_limit_covers_them_together(gateway, upstre
     assert gw.statuses(4, key=first) == [200, 200, 200, 429]
     assert gw.get(key=stranger).status == 429
     assert len(gw.cli_json("key", "list")) == gw.admin.get("/v1/status").json()["keys"] == 3
+    assert (metric(gw, "keys"), metric(gw, "account_records")) == (3, 1)
 
 
 @pytest.mark.both_stores
@@ -203,7 +204,7 @@ def test_usage_is_that_of_all_its_keys(gateway):
         gw.statuses(2, path, key=issue(gw, account=account))
     wait_until_counted(gw, 6)
     standing = described(gw.admin, "/v1/accounts/acme/usage")
-    assert [(budget["name"], budget["limit"], budget["remaining"]) for budget in standing["budgets"]] == [("month", 3, 0)]
+    assert [(it["name"], it["limit"], it["remaining"]) for it in standing["budgets"]] == [("month", 3, 0)]
     assert [standing["usage"]["totals"][count] for count in ("admitted", "refused")] == [3, 1]
     assert sorted(item["name"] for item in standing["usage"]["endpoints"]["items"]) == ["GET /a", "GET /b"]
 

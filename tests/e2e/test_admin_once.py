@@ -1,8 +1,10 @@
 """The admin API imports keys, and runs a change with an Idempotency-Key once."""
 
+import socket
+
 import pytest
 
-from harness import in_parallel
+from harness import in_parallel, wait_until
 from harness.described import described, issue
 from harness.fleet import shared
 
@@ -21,7 +23,8 @@ def test_an_import_is_in_force_when_it_is_answered(gateway):
     assert imported["imported"] == len(imported["ids"]) == 3000
     assert gw.get("/_weir/usage", key=f"sk_live_{2999:020}").json()["key"]["id"] == imported["ids"][-1]
     assert described(gw.admin, "/v1/keys/import", "POST", 201, body=csv, headers=ONCE) == imported
-    assert "body:2: the key is already stored" in described(gw.admin, "/v1/keys/import", "POST", 409, body=csv)["detail"]
+    refusal = described(gw.admin, "/v1/keys/import", "POST", 409, body=csv)
+    assert "body:2: the key is already stored" in refusal["detail"]
 
 
 def test_a_mistaken_import_adds_nothing_and_quotes_nothing(gateway):
@@ -51,6 +54,15 @@ def test_a_repeat_gets_the_same_key_whose_secret_is_never_stored(gateway):
     assert not any(secret[5:].encode() in file.read_bytes() for file in gw.data_dir.iterdir() if file.is_file())
     assert described(gw.restart().admin, "/v1/keys", "POST", 201, json={"name": "ci"}, headers=ONCE) == made
     assert count_keys(gw) == 1
+
+
+@pytest.mark.both_stores
+def test_a_change_whose_client_has_left_is_made_once(gateway):
+    gw = gateway()
+    with socket.create_connection(("127.0.0.1", gw.admin_port)) as hasty:
+        hasty.sendall(gw.admin.encode("POST", "/v1/keys", headers=ONCE))
+    made = wait_until(lambda: gw.admin.post("/v1/keys", headers=ONCE).json().get("key"), "the first to end")
+    assert gw.get("/_weir/usage", key=made).status == 200 and count_keys(gw) == 1
 
 
 def test_a_repeated_rotation_or_reset_changes_nothing(gateway):

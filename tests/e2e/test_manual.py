@@ -33,7 +33,9 @@ def long_options(text):
 @pytest.fixture(scope="module")
 def helps():
     """The help of each command that has options."""
-    commands = [name for name in listed() if name != "key"] + [f"key {action}" for action in listed("key")]
+    nested = ("key", "account")
+    commands = [name for name in listed() if name not in nested]
+    commands += [f"{name} {action}" for name in nested for action in listed(name)]
     return {command: run_weir(*command.split(), "--help").stdout for command in commands}
 
 

@@ -7,7 +7,7 @@ local DONE, TAKEN, BUSY, AGAIN = 1, 2, 3, 4
 local token, first, size, skips = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4] == '1'
 local is_last = first + #ARGV - 4 == size
 
--- When the last chunk is sent twice, its last row is stored already. A key's id is random, and so proves that.
+-- When the last chunk is sent twice, its last row is stored already. A key's random id proves that.
 -- An account's id, whose top bit is set, is the same for whoever adds its record.
 local function was_added(row)
   local id = keys.id_in(row)
