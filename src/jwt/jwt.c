@@ -245,7 +245,7 @@ static void add_subject(struct buf *out, struct span claims, const struct issuer
     buf_add(out, SPAN(USER_PREFIX));
     const size_t start = out->len;
     text_add_escaped(out, value);
-    if (out->len - start > SUBJECT_LONGEST_SHOWN || value.ptr[0] == '#') {
+    if (out->len - start > SUBJECT_LONGEST_SHOWN || span_starts(value, SPAN("#"))) {
         char digits[2 * DIGEST_SHOWN + 1];
         hex_format(digits, digest_of(value).bytes, DIGEST_SHOWN);
         out->len = start;
@@ -289,7 +289,7 @@ static struct jwt *make_good(const struct jwt *jwt, struct span claims, struct b
     add_scopes(bytes, claims, issuer);
     const size_t claims_at = bytes->len;
     buf_add(bytes, claims);
-    struct jwt *good = bytes->failed ? NULL : jwt_alloc(issuer, &jwt->digest, buf_span(bytes));
+    struct jwt *good = bytes->failed || !bytes->ptr ? NULL : jwt_alloc(issuer, &jwt->digest, buf_span(bytes));
     if (!good)
         return NULL;
     good->state = JWT_GOOD;

@@ -275,6 +275,7 @@ static struct jwks_source *find_source(struct jwks_sources *sources, struct dige
 struct jwks_source *jwks_source_open(struct jwks_sources *sources, const struct issuer *issuer,
                                      const char *data_dir, struct error *error)
 {
+    assert(issuer->jwks);
     struct jwks *keys = NULL;
     if ((issuer->place == JWKS_SECRET && !(keys = jwks_of_secret(span_of(issuer->jwks), error))) ||
         (issuer->place == JWKS_IN_FILE && !(keys = jwks_read(issuer->jwks, true, error))))

@@ -11,6 +11,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 from harness import ROOT, Client, free_port, run_weir, wait_until
+from harness.described import wait_until_counted
 from harness.tokens import Issuer, SigningKey, encoded, with_claims
 
 SECRET = "5f1c9be07a3d48e6b2c4a9d1f07e63b8c2d5a4e9f1b7036c8d2e5a7b9c0f4d13"
@@ -271,3 +272,24 @@ def test_rules_wait_for_a_new_token_to_be_checked(start, issuer):
     assert [weir.get(key=issuer.token(roles=roles)).status for roles in (["a", "blocked"], ["a"])] == [403, 200]
     assert [weir.get("/admin", key=issuer.token(scope=scope)).status
             for scope in ("read admin", ["read", "admin"], "administer", None)] == [200, 200, 403, 403]
+
+
+def test_a_token_works_over_http2(start, issuer):
+    weir = start()
+    said = [subprocess.run(["curl", "-so", "/dev/null", "-w", "%{http_version} %{http_code}", "--http2-prior-knowledge",
+                            "-H", f"Authorization: Bearer {issuer.token()}", weir.url], capture_output=True).stdout
+            for _ in range(4)]
+    assert said == [b"2 200"] * 3 + [b"2 429"]
+
+
+@pytest.mark.xdist_group("browser")
+def test_the_pages_show_a_user_and_the_issuer(page, start, issuer):
+    weir = start()
+    assert weir.statuses(2, key=issuer.token(plan="team")) == [200, 200]
+    wait_until_counted(weir, 2)
+    page.sign_in(weir, f"/callers/{quote(issuer.user('ada'), safe='')}")
+    page.see(".gauge", "48 of 50 left")
+    page.sign_in(weir, "/limits")
+    assert "Read " in page.see("tr", issuer.url).text
+    page.sign_in_as_holder(weir.url, issuer.token(plan="team"))
+    page.see(".gauge", "48 of 50 left")
