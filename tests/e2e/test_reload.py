@@ -190,7 +190,7 @@ def test_with_the_store_down_a_reload_works_but_drops_no_tier_in_use(gateway, re
     gw.reload(config | {"cost": 2})
     refusal = gw.reload(config | {"tiers": {"starter": {}}}, status=2).stderr
     # The gateway counts the keys in its own copy until it has noticed the outage.
-    assert "keys use a tier" in refusal or "1 stored key still uses it" in refusal
+    assert "keys or accounts use a tier" in refusal or "1 stored key still uses it" in refusal
 
 
 def test_a_configuration_from_a_pipe_is_not_reloaded_as_an_empty_one(supervise, upstream, tmp_path):
