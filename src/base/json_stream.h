@@ -5,7 +5,7 @@
 
 #include "base/json_reader.h"
 
-enum { JSON_WATCH_DEPTH = 8, JSON_WATCH_TEXT = 64 };
+enum { JSON_WATCH_DEPTH = 8, JSON_WATCH_TEXT = 64, JSON_PREAMBLE_MAX = 256 };
 
 /* A member to look for. A list of them ends with one that has no name. */
 struct json_watch {
@@ -45,9 +45,17 @@ struct json_stream {
     bool in_string, escaped;
     char text[JSON_WATCH_TEXT];
     struct json_level levels[JSON_WATCH_DEPTH + 1]; /* the first stands for the whole text */
+
+    /* The start of an earlier object, up to the comma before its first watched member. A stream's events
+     * mostly begin alike, so this is compared and not read again. */
+    size_t preamble_len;
+    char preamble[JSON_PREAMBLE_MAX];
 };
 
-/* Also starts over. `found` is called as each watched member ends. */
+/* `found` is called as each watched member ends. */
 void json_stream_init(struct json_stream *stream, const struct json_watch *watches, json_found *found);
+
+/* Forgets whatever value is unfinished. */
+void json_stream_restart(struct json_stream *stream);
 
 void json_stream_add(struct json_stream *stream, struct span piece);

@@ -113,14 +113,6 @@ static void found_cost(struct json_stream *json, const struct json_member *membe
     meter->has_cost |= json_number_up(member->text, WEIR_MAX_COUNT, &meter->cost);
 }
 
-static void begin_text(struct meter *meter)
-{
-    memset(&meter->event, 0, sizeof meter->event);
-    json_stream_init(&meter->tokens_json, meter->is_events ? EVENT : WITH_USAGE, found_for_tokens);
-    if (meter->cost_from)
-        json_stream_init(&meter->cost_json, meter->cost_from, found_cost);
-}
-
 static void read_text(struct meter *meter, struct span part)
 {
     if (meter->prompt)
@@ -146,7 +138,8 @@ static struct event_cut on_event_end(struct event_stream *events)
     /* Some servers send counts of 0 until the end. */
     if (meter->event.has_counts && meter->counts[COUNT_OUTPUT])
         meter->deltas = meter->delta_bytes = 0;
-    begin_text(meter);
+    memset(&meter->event, 0, sizeof meter->event);
+    json_stream_restart(&meter->tokens_json);
     return cut;
 }
 
@@ -156,7 +149,8 @@ void meter_init(struct meter *meter, const struct prompt *prompt, const struct j
     static const struct event_hooks hooks = {on_data, on_event_end};
     *meter = (struct meter){
         .prompt = prompt, .cost_from = cost_from, .is_events = is_events, .events.hooks = &hooks};
-    begin_text(meter);
+    json_stream_init(&meter->tokens_json, is_events ? EVENT : WITH_USAGE, found_for_tokens);
+    json_stream_init(&meter->cost_json, cost_from, found_cost);
 }
 
 void meter_fini(struct meter *meter)

@@ -44,7 +44,7 @@ struct exchange_handler {
     bool keeps_status;
 
     /* Its clients are strangers, until exchange_set_tenant says otherwise. They must send a gathered body
-     * without dawdling, and one over 64 KiB is freed as soon as it has been forwarded. */
+     * without dawdling, and it may be freed as soon as it has been forwarded. */
     bool has_tenants;
 
     /* The bytes of bodies that the handler keeps for this exchange, besides its reservation. Default: none.

@@ -250,6 +250,12 @@ void exchange_cancel_forward(struct exchange *exchange)
     exchange->wanted_bytes = 0;
 }
 
+static void drop_body(struct exchange *exchange)
+{
+    exchange->replayable = false;
+    buf_fini(&exchange->body);
+}
+
 /* A large body is not copied whole into the upstream's output. */
 static void feed_body(struct exchange *exchange)
 {
@@ -264,8 +270,7 @@ static void feed_body(struct exchange *exchange)
     }
     exchange->feeding = false;
     if (exchange->handler->has_tenants) {
-        exchange->replayable = false;
-        buf_fini(&exchange->body);
+        drop_body(exchange);
         exchange_unreserve(exchange, 0);
     }
     if (exchange->request_ended)
@@ -334,6 +339,9 @@ void exchange_got_response(struct exchange *exchange, const struct http_head *he
     assert(!exchange->over);
     exchange_hold(exchange);
     keep_hop_names(exchange, head);
+    /* The response may be a stream that lasts for minutes. */
+    if (head->body == BODY_CHUNKED && exchange->handler->has_tenants && !exchange->feeding)
+        drop_body(exchange);
     if (head->status < 200 && head->status != 101)
         relay_interim(exchange, head);
     else if (exchange->handler->response)
