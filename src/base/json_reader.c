@@ -175,13 +175,13 @@ struct span json_read_number(struct json_reader *reader)
 
 bool json_number_up(struct span text, uint64_t most, uint64_t *count)
 {
-    char digits[64];
-    struct json_reader reader = {.rest = text};
-    if (!ascii_digit(byte_at(text, 0)) || text.len >= sizeof digits ||
-        json_read_number(&reader).len != text.len)
+    char digits[64], *end;
+    if (!ascii_digit(byte_at(text, 0)) || text.len >= sizeof digits || span_has_any(text, "xX"))
         return false;
     *put_span(digits, text) = '\0';
-    const double number = MIN(strtod(digits, NULL), (double)most);
+    const double read = strtod(digits, &end), number = MIN(read, (double)most);
+    if (*end)
+        return false;
     *count = (uint64_t)number;
     if ((double)*count < number)
         ++*count;
