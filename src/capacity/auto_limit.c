@@ -313,16 +313,50 @@ static bool round_is_over(const struct auto_limit *self, uint64_t now_ns)
            (busiest->fresh >= needed / 2 || busiest->answered < needed / 2 || length_ns >= LONG_ROUND_NS);
 }
 
+/* A long queue says more than what is shed at the end of it. Returns whether shedding has set the limit. */
+static bool follow_shedding(struct auto_limit *self, const struct auto_finding *finding, uint64_t now_ns)
+{
+    const bool had_limit = self->shedding.limit;
+    if (finding->queued > finding->load / 3) {
+        self->shedding = (struct shedding){0};
+        return false;
+    }
+    const struct auto_round *round = &self->round;
+    shedding_end_round(
+        &self->shedding,
+        (struct shedding_round){round->fresh, finding->load, round->own_busy_ns, round->held_back}, now_ns);
+    if (!had_limit && !self->shedding.limit)
+        return false;
+    self->limit = MIN(self->shedding.limit, MOST_LIMIT);
+    self->needed_ns = now_ns;
+    self->before_trial.load = 0;
+    return true;
+}
+
+static void note_shed(struct auto_limit *self, struct auto_sample sample, uint64_t now_ns)
+{
+    if (sample.started_ns < self->round.began_ns)
+        return;
+    shedding_note(&self->shedding, sample.load, now_ns - sample.started_ns);
+    if (self->shedding.limit)
+        self->limit = MIN(self->limit, self->shedding.limit);
+}
+
 bool auto_limit_sample(struct auto_limit *self, struct auto_sample sample, bool leads, uint64_t now_ns)
 {
+    const uint32_t old_limit = self->limit;
+    if (sample.endpoint == ENDPOINT_SHED) {
+        if (leads)
+            note_shed(self, sample, now_ns);
+        return self->limit != old_limit;
+    }
     record(self, sample, MAX(now_ns - sample.started_ns, 1));
     if (!round_is_over(self, now_ns))
         return false;
-    const uint32_t old_limit = self->limit;
     self->common_delay_ns = common_delay(self);
     self->by_median = (self->by_median && self->limit) || queue_is_overtaken(self);
     const struct auto_finding finding = measure(self, now_ns);
-    if (leads)
+    if (leads && !follow_shedding(self, &finding, now_ns))
         decide(self, &finding, now_ns);
     self->last = finding;
     begin_round(self, now_ns);
@@ -334,5 +368,6 @@ void auto_limit_follow(struct auto_limit *self, uint32_t limit, uint64_t now_ns)
     self->limit = MIN(limit, MOST_LIMIT);
     self->needed_ns = now_ns;
     self->before_trial.load = 0;
+    self->shedding = (struct shedding){0};
     begin_round(self, now_ns);
 }

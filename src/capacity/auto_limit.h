@@ -15,13 +15,18 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "capacity/shedding.h"
+
 enum {
     AUTO_ENDPOINTS = 256, /* those whose hashes collide count as one */
     AUTO_RECENT = 15,     /* latencies that a median is taken of */
 };
 
+/* In place of an endpoint, for answers whose latency says nothing. */
+enum { ENDPOINT_FAILED, ENDPOINT_SHED, ENDPOINT_LEAST };
+
 struct auto_sample {
-    uint64_t endpoint;   /* a hash of what kind of request it was */
+    uint64_t endpoint;   /* a hash of what kind of request it was, or ENDPOINT_SHED */
     uint64_t started_ns; /* it has just been answered */
     uint32_t load;       /* the requests in flight when it started, itself included */
 };
@@ -73,6 +78,7 @@ struct auto_limit {
     uint64_t common_delay_ns;
     struct auto_finding last;
     bool by_median;
+    struct shedding shedding; /* while it has a limit, that is the limit */
     struct auto_endpoint endpoints[AUTO_ENDPOINTS];
     struct auto_history histories[AUTO_ENDPOINTS];
 };

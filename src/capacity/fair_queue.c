@@ -19,48 +19,54 @@ void fair_queue_fini(struct fair_queue *queue)
     assert(!queue->waiting && !queue->running && list_empty(&queue->active));
     LIST_EACH (link, &queue->idle)
         free(CONTAINER_OF(link, struct queue_tenant, link));
-    free((void *)queue->heap);
+    free((void *)queue->verified.tenants);
+    free((void *)queue->unverified.tenants);
 }
 
-/* The heap of waiting tenants */
+/* The heaps of waiting tenants */
 
 static bool goes_before(const struct queue_tenant *a, const struct queue_tenant *b)
 {
     return a->rank < b->rank || (a->rank == b->rank && a->turn < b->turn);
 }
 
-static void put(struct fair_queue *queue, size_t at, struct queue_tenant *tenant)
+static struct tenant_heap *heap_of(struct fair_queue *queue, uint64_t id)
 {
-    queue->heap[at] = tenant;
+    return tenant_is_verified(id) ? &queue->verified : &queue->unverified;
+}
+
+static void put(struct tenant_heap *heap, size_t at, struct queue_tenant *tenant)
+{
+    heap->tenants[at] = tenant;
     tenant->heap_at = at;
 }
 
 /* Puts the tenant where it belongs, starting from the gap at `at`. */
-static void sift(struct fair_queue *queue, size_t at, struct queue_tenant *tenant)
+static void sift(struct tenant_heap *heap, size_t at, struct queue_tenant *tenant)
 {
-    struct queue_tenant **heap = queue->heap;
-    for (; at > 0 && goes_before(tenant, heap[(at - 1) / 2]); at = (at - 1) / 2)
-        put(queue, at, heap[(at - 1) / 2]);
-    for (size_t child; (child = 2 * at + 1) < queue->waiting_tenants; at = child) {
-        if (child + 1 < queue->waiting_tenants && goes_before(heap[child + 1], heap[child]))
+    struct queue_tenant **tenants = heap->tenants;
+    for (; at > 0 && goes_before(tenant, tenants[(at - 1) / 2]); at = (at - 1) / 2)
+        put(heap, at, tenants[(at - 1) / 2]);
+    for (size_t child; (child = 2 * at + 1) < heap->count; at = child) {
+        if (child + 1 < heap->count && goes_before(tenants[child + 1], tenants[child]))
             child++;
-        if (!goes_before(heap[child], tenant))
+        if (!goes_before(tenants[child], tenant))
             break;
-        put(queue, at, heap[child]);
+        put(heap, at, tenants[child]);
     }
-    put(queue, at, tenant);
+    put(heap, at, tenant);
 }
 
-static bool make_heap_room(struct fair_queue *queue)
+static bool make_heap_room(struct tenant_heap *heap)
 {
-    if (queue->waiting_tenants < queue->heap_room)
+    if (heap->count < heap->room)
         return true;
-    const size_t room = MAX(2 * queue->heap_room, 16);
-    void *heap = realloc((void *)queue->heap, room * sizeof(struct queue_tenant *));
-    if (!heap)
+    const size_t room = MAX(2 * heap->room, 16);
+    void *tenants = realloc((void *)heap->tenants, room * sizeof(struct queue_tenant *));
+    if (!tenants)
         return false;
-    queue->heap = heap;
-    queue->heap_room = room;
+    heap->tenants = tenants;
+    heap->room = room;
     return true;
 }
 
@@ -96,28 +102,70 @@ static void rerank(struct fair_queue *queue, struct queue_tenant *tenant)
 {
     tenant->rank = tenant->used + to_come(queue, tenant);
     if (tenant->waiting)
-        sift(queue, tenant->heap_at, tenant);
+        sift(heap_of(queue, tenant->id), tenant->heap_at, tenant);
 }
 
-/* Time only raises ranks, so the top is the true first once it has been charged up to now. */
-struct queue_tenant *fair_queue_first(struct fair_queue *queue)
+static double lead_of(const struct fair_queue *queue, const struct queue_tenant *tenant)
 {
-    while (queue->heap[0]->running && queue->heap[0]->charged_ns != queue->clock_ns) {
-        charge(queue, queue->heap[0]);
-        rerank(queue, queue->heap[0]);
-    }
-    return queue->heap[0];
+    return tenant_is_verified(tenant->id) ? queue->lead : 0;
 }
 
 /* The floor also rises while newcomers are served, or a stream of them would keep all others waiting. */
 static void raise_floor(struct fair_queue *queue, const struct queue_tenant *served)
 {
-    const double step = one_request(queue, served);
-    const double crept = MIN(queue->floor + step / (double)queue->waiting_tenants, served->rank + 2 * step);
-    if (served->rank >= queue->floor)
-        queue->floor = served->rank;
-    else
-        queue->floor = MAX(queue->floor, crept);
+    const double step = one_request(queue, served), rank = served->rank - lead_of(queue, served);
+    const double crept = MIN(queue->floor + step / (double)queue->waiting_tenants, rank + 2 * step);
+    queue->floor = rank >= queue->floor ? rank : MAX(queue->floor, crept);
+}
+
+/* Whose turn it is */
+
+static bool verified_are_outnumbered(const struct fair_queue *queue)
+{
+    return queue->verified.count && queue->verified.count < queue->unverified.count;
+}
+
+static double unverified_surplus_seats(const struct fair_queue *queue)
+{
+    return 2.0 * queue->unverified_running - queue->running;
+}
+
+/* Neither side saves up. */
+static void add_unverified_surplus(struct fair_queue *queue, double ns)
+{
+    const double least_ns = -(queue->running + 1.0) * queue->mean_ns - queue->start_cost_ns;
+    const double most_ns = verified_are_outnumbered(queue) ? DBL_MAX : 0;
+    queue->unverified_surplus_ns = MIN(MAX(queue->unverified_surplus_ns + ns, least_ns), most_ns);
+}
+
+void fair_queue_charge(struct fair_queue *queue, uint64_t elapsed_ns)
+{
+    queue->clock_ns += elapsed_ns;
+    add_unverified_surplus(queue, (double)elapsed_ns * unverified_surplus_seats(queue));
+}
+
+/* Time only raises ranks, so the top is the true first once it has been charged up to now. */
+static struct queue_tenant *first_of(struct fair_queue *queue, const struct tenant_heap *heap)
+{
+    while (heap->tenants[0]->running && heap->tenants[0]->charged_ns != queue->clock_ns) {
+        charge(queue, heap->tenants[0]);
+        rerank(queue, heap->tenants[0]);
+    }
+    return heap->tenants[0];
+}
+
+struct queue_tenant *fair_queue_first(struct fair_queue *queue)
+{
+    if (!queue->verified.count)
+        return first_of(queue, &queue->unverified);
+    struct queue_tenant *verified = first_of(queue, &queue->verified);
+    if (!queue->unverified.count)
+        return verified;
+    const double to_come_ns = unverified_surplus_seats(queue) * queue->mean_ns / 2;
+    if (verified_are_outnumbered(queue) && queue->unverified_surplus_ns + to_come_ns >= 0)
+        return verified;
+    struct queue_tenant *unverified = first_of(queue, &queue->unverified);
+    return verified->rank - queue->lead <= unverified->rank ? verified : unverified;
 }
 
 /* The table of tenants */
@@ -188,16 +236,19 @@ static void begin_waiting(struct fair_queue *queue, struct queue_tenant *tenant,
         activate(queue, tenant);
     charge(queue, tenant);
     tenant->weight = weight;
-    tenant->used = MAX(tenant->used, queue->floor - one_request(queue, tenant) - to_come(queue, tenant));
+    const double floor = queue->floor + lead_of(queue, tenant);
+    tenant->used = MAX(tenant->used, floor - one_request(queue, tenant) - to_come(queue, tenant));
     tenant->rank = tenant->used + to_come(queue, tenant);
     tenant->turn = queue->turns++;
-    sift(queue, queue->waiting_tenants++, tenant);
+    queue->waiting_tenants++;
+    struct tenant_heap *heap = heap_of(queue, tenant->id);
+    sift(heap, heap->count++, tenant);
 }
 
 bool fair_queue_add(struct fair_queue *queue, struct queue_entry *entry, uint64_t tenant_id, uint32_t weight)
 {
     assert(weight > 0);
-    if (!make_heap_room(queue))
+    if (!make_heap_room(heap_of(queue, tenant_id)))
         return false;
     struct queue_tenant *tenant = fair_queue_find(queue, tenant_id);
     if (!tenant && !(tenant = add_idle_tenant(queue, tenant_id)))
@@ -220,15 +271,17 @@ bool fair_queue_add(struct fair_queue *queue, struct queue_entry *entry, uint64_
 void fair_queue_remove(struct fair_queue *queue, struct queue_entry *entry)
 {
     struct queue_tenant *tenant = entry->tenant;
-    assert(tenant->waiting > 0 && queue->heap[tenant->heap_at] == tenant);
+    struct tenant_heap *heap = heap_of(queue, tenant->id);
+    assert(tenant->waiting > 0 && heap->tenants[tenant->heap_at] == tenant);
     list_remove(&entry->in_tenant);
     list_remove(&entry->in_queue);
     queue->waiting--;
     if (--tenant->waiting > 0)
         return;
-    struct queue_tenant *last = queue->heap[--queue->waiting_tenants];
+    queue->waiting_tenants--;
+    struct queue_tenant *last = heap->tenants[--heap->count];
     if (last != tenant)
-        sift(queue, tenant->heap_at, last);
+        sift(heap, tenant->heap_at, last);
     retire_if_idle(queue, tenant);
 }
 
@@ -238,12 +291,17 @@ struct queue_entry *fair_queue_start(struct fair_queue *queue, uint64_t cost_ns)
     struct queue_tenant *tenant = fair_queue_first(queue);
     struct queue_entry *entry = CONTAINER_OF(tenant->entries.next, struct queue_entry, in_tenant);
     queue->start_cost_ns = (double)cost_ns;
+    const bool is_verified = tenant_is_verified(tenant->id);
+    if (is_verified && verified_are_outnumbered(queue)) /* it may be going out of turn */
+        queue->lead = MAX(queue->lead, tenant->rank - queue->floor);
+    add_unverified_surplus(queue, is_verified ? -(double)cost_ns : (double)cost_ns);
     raise_floor(queue, tenant);
     charge(queue, tenant);
     tenant->used += (double)cost_ns / weight_of(tenant);
     tenant->turn = queue->turns++;
     tenant->running++;
     queue->running++;
+    queue->unverified_running += !is_verified;
     fair_queue_remove(queue, entry);
     rerank(queue, tenant);
     return entry;
@@ -255,6 +313,7 @@ void fair_queue_finish(struct fair_queue *queue, struct queue_tenant *tenant, ui
     charge(queue, tenant);
     tenant->running--;
     queue->running--;
+    queue->unverified_running -= !tenant_is_verified(tenant->id);
     if (took_ns) {
         tenant->mean_ns = mean_with(tenant->mean_ns, took_ns);
         queue->mean_ns = mean_with(queue->mean_ns, took_ns);
@@ -268,7 +327,8 @@ void fair_queue_set_part(struct fair_queue *queue, struct queue_tenant *tenant, 
 {
     assert(part > 0);
     charge(queue, tenant);
-    tenant->used = queue->floor + (tenant->used - queue->floor) * tenant->part / part;
+    const double floor = queue->floor + lead_of(queue, tenant);
+    tenant->used = floor + (tenant->used - floor) * tenant->part / part;
     tenant->part = part;
     rerank(queue, tenant);
 }

@@ -4,7 +4,10 @@
  * A tenant's `used` is the upstream's time that it has had while others waited, divided by its weight. The
  * next request is the first of the tenant that has used least. Running requests are charged as they run, so
  * nobody needs to know beforehand which are slow. A tenant that has been away saves nothing up: it comes back
- * one request ahead of `floor`, where the waiting tenants stand. */
+ * one request ahead of `floor`, where the waiting tenants stand.
+ *
+ * Unverified tenants cost nothing to make. While they outnumber the verified ones that wait, they get half of
+ * the time between them. */
 #pragma once
 
 #include <stddef.h>
@@ -16,6 +19,9 @@ enum {
     FAIR_QUEUE_CHAINS = 4096,
     FAIR_QUEUE_MOST_IDLE = 4096, /* tenants with no request, whose use is remembered */
 };
+
+/* Set in the id of a tenant that has no issued key or verified token. */
+#define TENANT_UNVERIFIED (UINT64_C(1) << 63)
 
 struct queue_tenant {
     uint64_t id;
@@ -41,6 +47,11 @@ struct queue_entry {
     struct list in_tenant, in_queue;
 };
 
+struct tenant_heap {
+    struct queue_tenant **tenants;
+    size_t count, room;
+};
+
 struct fair_queue {
     uint32_t waiting, running;
     size_t waiting_tenants, active_tenants, idle_tenants;
@@ -52,21 +63,25 @@ struct fair_queue {
     uint64_t clock_ns;
     uint64_t turns;
     double floor;
-    double start_cost_ns; /* the latest */
-    struct queue_tenant **heap;
-    size_t heap_room;
+    double start_cost_ns;                    /* the latest */
+    struct tenant_heap verified, unverified; /* those that wait */
+    uint32_t unverified_running;
+    double unverified_surplus_ns; /* their time lately, less that of the verified */
+    double lead; /* verified tenants' ranks stand this much higher, for the turns that their half won them */
     struct list idle;
     struct queue_tenant *chains[FAIR_QUEUE_CHAINS];
 };
+
+static inline bool tenant_is_verified(uint64_t id)
+{
+    return !(id & TENANT_UNVERIFIED);
+}
 
 void fair_queue_init(struct fair_queue *queue);
 void fair_queue_fini(struct fair_queue *queue);
 
 /* Charges every running request for this much more time. */
-static inline void fair_queue_charge(struct fair_queue *queue, uint64_t elapsed_ns)
-{
-    queue->clock_ns += elapsed_ns;
-}
+void fair_queue_charge(struct fair_queue *queue, uint64_t elapsed_ns);
 
 /* NULL for one that is not known. */
 struct queue_tenant *fair_queue_find(const struct fair_queue *queue, uint64_t id);

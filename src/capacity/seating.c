@@ -241,9 +241,10 @@ void seating_answered(struct seating *seating, struct ticket *ticket, uint64_t e
     assert(ticket->state == TICKET_RUNNING);
     now_ns = advance(seating, now_ns);
     ticket->answered = true;
-    if (!endpoint)
+    if (endpoint == ENDPOINT_FAILED)
         return;
-    seating->answer_ns = mean_with(seating->answer_ns, now_ns - ticket->since_ns);
+    if (endpoint != ENDPOINT_SHED)
+        seating->answer_ns = mean_with(seating->answer_ns, now_ns - ticket->since_ns);
     const struct auto_sample sample = {endpoint, ticket->since_ns, ticket->load};
     const bool leads = !seating->in_fleet || seating->share.leads;
     if (seating->settings.is_auto && auto_limit_sample(&seating->automatic, sample, leads, now_ns)) {
@@ -281,8 +282,8 @@ void seating_leave(struct seating *seating, struct ticket *ticket, bool abandone
     ticket->state = TICKET_DONE;
 }
 
-bool seating_must_give_way(struct seating *seating, const struct ticket *ticket, bool is_verified,
-                           uint64_t stalled_ns, uint64_t now_ns)
+bool seating_must_give_way(struct seating *seating, const struct ticket *ticket, uint64_t stalled_ns,
+                           uint64_t now_ns)
 {
     assert(ticket->state == TICKET_RUNNING);
     advance(seating, now_ns);
@@ -292,7 +293,7 @@ bool seating_must_give_way(struct seating *seating, const struct ticket *ticket,
         holder->running > 1 ? STALL_NS : MAX(STALL_NS, seating->settings.wait_ns / 2);
     if (has_free_seat(seating) || stalled_ns < patience_ns)
         return false;
-    const uint32_t margin = is_verified ? 2 : 1;
+    const uint32_t margin = tenant_is_verified(holder->id) ? 2 : 1;
     if (seating->share.others_waiting && queue->running > seating->share.seats)
         return holder->running >= margin;
     return queue->waiting && fair_queue_first(queue)->running + margin <= holder->running;

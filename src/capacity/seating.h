@@ -65,8 +65,8 @@ void seating_configure(struct seating *seating, struct seating_settings settings
 /* The seats of the whole fleet; 0 for no limit. */
 uint32_t seating_limit(const struct seating *seating);
 
-/* The ticket then waits, unless it is refused at once. A tenant's id is not 0, and is the same on every
- * gateway. */
+/* The ticket then waits, unless it is refused at once. A tenant's id is not 0, may have TENANT_UNVERIFIED,
+ * and is the same on every gateway. */
 void seating_enter(struct seating *seating, struct ticket *ticket, uint64_t tenant, uint32_t weight,
                    uint64_t now_ns);
 
@@ -76,8 +76,7 @@ struct ticket *seating_next(struct seating *seating, uint64_t now_ns);
 /* When seating_next may have more, if nothing else happens; or UINT64_MAX. */
 uint64_t seating_due(const struct seating *seating);
 
-/* The response has begun. `endpoint` is as in auto_sample, or 0 if its latency says nothing, as an error's.
- */
+/* The response has begun. `endpoint` is as in auto_sample, or ENDPOINT_FAILED. */
 void seating_answered(struct seating *seating, struct ticket *ticket, uint64_t endpoint, uint64_t now_ns);
 
 /* Ends a ticket in any state. If it is `abandoned`, the upstream has the request and nobody will wait for the
@@ -86,8 +85,8 @@ void seating_leave(struct seating *seating, struct ticket *ticket, bool abandone
 
 /* Whether a running ticket whose client has kept the upstream waiting for `stalled_ns` must give up its seat.
  * It must if a tenant with fewer seats waits. An issued key's or verified token's last seat is safe. */
-bool seating_must_give_way(struct seating *seating, const struct ticket *ticket, bool is_verified,
-                           uint64_t stalled_ns, uint64_t now_ns);
+bool seating_must_give_way(struct seating *seating, const struct ticket *ticket, uint64_t stalled_ns,
+                           uint64_t now_ns);
 
 /* In a fleet: as the functions of fleet_share.h. */
 uint64_t seating_sync_due(const struct seating *seating);

@@ -1,10 +1,11 @@
 /* Sends an admitted request on, once its upstream has a seat for it. An idempotent one claims its record only
  * then, so that a request that is refused or given up leaves none. */
 #include "base/clock.h"
-#include "base/hash.h"
 #include "gateway/idempotent.h"
 
 #define NO_CAPACITY "The API is at its capacity, and this request would have waited too long. It was not run."
+
+enum { FLEET_SEED = 0 }; /* a tenant has one id on every gateway */
 
 static void go(struct transaction *txn)
 {
@@ -69,21 +70,19 @@ static void give_way(struct seat *seat)
 
 static const struct seat_hooks SEAT_HOOKS = {wait_ended, waits_for_client, give_way};
 
-/* The id is the same on every gateway of a fleet, which caller_tenant's is not. Inlined, this would
- * give its stack frame to every request. */
+/* Inlined, this would give its stack frame to every request. */
 __attribute__((noinline)) static void ask_for_seat(struct transaction *txn, struct gate *gate,
                                                    const struct capacity *capacity)
 {
     const struct caller *caller = &txn->decision.caller;
-    char text[SUBJECT_TEXT_SIZE];
-    const struct span account = caller->principals->account;
-    const uint64_t tenant = hash_span(account.len ? account : caller_subject(caller, text), account.len > 0);
+    const struct tenant tenant = caller_tenant(caller, txn->decision.unproven, FLEET_SEED);
+    const uint64_t id =
+        tenant.verified ? MAX(tenant.id & ~TENANT_UNVERIFIED, 1) : tenant.id | TENANT_UNVERIFIED;
     txn->has_seat = true;
     txn->seat.gate = gate;
     txn->seat.mailbox = &txn->worker->mailbox;
     txn->seat.hooks = &SEAT_HOOKS;
-    txn->seat.is_verified = principal_is_verified(caller->principals);
-    if (seat_ask(&txn->seat, MAX(tenant, 1), capacity->weights[caller->principals->tier->index])) {
+    if (seat_ask(&txn->seat, id, capacity->weights[caller->principals->tier->index])) {
         act_on_ticket(txn);
     } else {
         transaction_begin_wait(txn, WAITING_FOR_SEAT, act_on_ticket);

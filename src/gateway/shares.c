@@ -1,16 +1,12 @@
 /* What a transaction holds of the gateway's shares (net/shares.h), and what it may not take. */
+#include "base/hash.h"
 #include "gateway/idempotent.h"
 #include "policy/screen.h"
 
-/* Credentials that anyone could have invented count as their address. */
 void transaction_name_tenant(struct transaction *txn)
 {
     const struct decision *decision = &txn->decision;
-    struct tenant tenant = {0};
-    if (decision->unproven || decision->caller.principals->kind == PRINCIPAL_ADDRESS)
-        tenant.id = tenant_of_address(&decision->caller.address);
-    else
-        tenant = caller_tenant(&decision->caller);
+    const struct tenant tenant = caller_tenant(&decision->caller, decision->unproven, hash_seed);
     exchange_set_tenant(transaction_exchange(txn), tenant.id, tenant.verified, decision->peer_trusted);
 }
 

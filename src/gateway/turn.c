@@ -1,4 +1,5 @@
 /* A transaction at leaky buckets: its wait for its turn, and its tenant's share of their queues. */
+#include "base/hash.h"
 #include "config/limit.h"
 #include "gateway/transaction.h"
 #include "gateway/worker.h"
@@ -7,12 +8,9 @@
 /* Another request may take the room before the one that it was made for. */
 enum { MOST_CLAIMS = 3 };
 
-/* Credentials that anyone could have invented are one tenant with their address. */
 static uint64_t tenant_of(const struct decision *decision)
 {
-    if (decision->unproven)
-        return caller_tenant(&(struct caller){.address = decision->caller.address}).id;
-    return caller_tenant(&decision->caller).id;
+    return caller_tenant(&decision->caller, decision->unproven, hash_seed).id;
 }
 
 /* Whether other tenants may wait at this charge's bucket. */

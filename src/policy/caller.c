@@ -82,17 +82,17 @@ struct span caller_subject(const struct caller *caller, char text[SUBJECT_TEXT_S
                                                 : principal->subject;
 }
 
-struct tenant caller_tenant(const struct caller *caller)
+struct tenant caller_tenant(const struct caller *caller, bool unproven, uint64_t seed)
 {
     const struct principal *principal = caller->principals;
     uint64_t id;
     if (principal->account.len) {
-        id = hash_span(principal->account, hash_seed + 1);
-    } else if (principal->subject.len) {
-        id = hash_span(principal->subject, hash_seed + 2);
+        id = hash_span(principal->account, seed + 1);
+    } else if (principal->subject.len && !unproven) {
+        id = hash_span(principal->subject, seed + 2);
     } else {
         const struct ip network = ip_subscriber(&caller->address);
-        id = hash_span((struct span){(const char *)&network, sizeof network}, hash_seed);
+        id = hash_span((struct span){(const char *)&network, sizeof network}, seed);
     }
     return (struct tenant){.id = MAX(id, 1), .verified = principal_is_verified(principal)};
 }

@@ -48,11 +48,12 @@ bool principal_has_scope(const struct principal *principal, struct span scope);
 
 /* Whoever has one share of whatever can run out: an account, or else a caller. */
 struct tenant {
-    uint64_t id; /* never 0; the same on every worker, but not in another process */
+    uint64_t id; /* never 0; the same wherever the seed is */
     bool verified;
 };
 
-struct tenant caller_tenant(const struct caller *caller);
+/* Anybody can invent a credential that is `unproven`, so that counts as its address. */
+struct tenant caller_tenant(const struct caller *caller, bool unproven, uint64_t seed);
 
 /* Whose share of stored things it uses: see limiter/occupancy.h. Anybody can invent a credential of the
  * upstream's, so that counts by address. */

@@ -11,6 +11,7 @@ from harness import Reply, wait_until
 from harness.crowd import UNLIMITED, Loops, Work, capacity_of, wait_for_capacity
 from harness.described import described
 from harness.http2 import Http2Client
+from harness.loops import looping
 
 COUNTED = {"tiers": {"basic": {"hour": {"sliding_window": "100/h"}, "running": {"concurrent": 50}}}}
 PATIENT = {"requests": 1, "wait": "60s"}
@@ -67,6 +68,33 @@ def test_two_workers_share_the_upstreams_time_by_weight(gateway, upstream):
         shares = work.watch(300)
     assert shares == pytest.approx({"fast": 0.25, "slow": 0.25, "gold": 0.5}, rel=0.1)
     assert work.most_in_flight == 4
+
+
+def test_invented_credentials_are_one_tenant_with_their_address(gateway, upstream, held, fill, send):
+    gw = gateway(UNLIMITED | {"capacity": PATIENT, "auth": "upstream"})
+    held.set()
+    assert gw.get("/known", key="customer").status == 200
+    held.clear()
+    connections = fill(gw) + [send(gw, "/invented", key=f"invented-{number}") for number in range(10)]
+    wait_for_capacity(gw, waiting=10)
+    connections.append(send(gw, "/quiet", key="customer"))
+    wait_for_capacity(gw, waiting=11)
+    held.set()
+    assert {connection.read_response().status for connection in connections} == {200}
+    assert targets(upstream).index("/quiet") <= 3
+
+
+@pytest.mark.both_stores
+def test_strangers_at_ever_new_addresses_leave_half_to_a_key(gateway, upstream):
+    upstream.handler = work = Work()
+    gw = gateway(UNLIMITED | {"capacity": 4, "trusted_proxies": ["127.0.0.1"]})
+    numbers = itertools.count()
+
+    def stranger():
+        return gw.encode(target="/strangers/20", headers={"X-Forwarded-For": f"2001:db8:{next(numbers):x}::1"})
+    with looping(gw.port, stranger, loops=30), Loops(gw, 8, "/key/20", key=gw.issue_key()):
+        work.watch(30)
+        assert work.watch(200)["key"] == pytest.approx(0.5, rel=0.1)
 
 
 @pytest.mark.both_stores(always=True)
@@ -243,6 +271,24 @@ def test_auto_finds_a_small_upstream(gateway, upstream):
     gw = gateway(UNLIMITED | {"capacity": "auto"})
     with Loops(gw, 30, "/busy/20"):
         wait_until(lambda: 2 <= (capacity_of(gw)["requests"] or 0) <= 8 and work.in_flight <= 8, "a small figure")
+
+
+@pytest.mark.parametrize("status", [503, 429])
+def test_auto_finds_an_upstream_that_sheds_load(gateway, upstream, status):
+    work, seats = Work(), threading.Semaphore(4)
+
+    def serve_or_shed(request):
+        if not seats.acquire(blocking=False):
+            return Reply(status)
+        reply = work(request)
+        seats.release()
+        return reply
+    upstream.handler = serve_or_shed
+    gw = gateway(UNLIMITED | {"capacity": "auto"})
+    quiet = gw.issue_key()
+    with Loops(gw, 12, "/busy/30"):
+        wait_until(lambda: {gw.get("/quiet/1", key=quiet).status for _ in range(10)} == {200}, "ten to be served")
+        assert 2 <= capacity_of(gw)["requests"] <= 6
 
 
 def test_auto_leaves_an_upstream_with_slow_routes_alone(gateway, upstream):

@@ -20,15 +20,17 @@ struct crowd {
     uint32_t clients, weight;
     size_t gateway;
     uint64_t service_ns;
-    uint64_t pause_ns;   /* between requests, on average */
-    uint64_t endpoint;   /* 0 stands for 1 */
-    bool is_uneven;      /* service times are exponential */
-    bool skips_queue;    /* of the upstream */
-    bool is_anonymous;   /* each request is a new tenant's */
+    uint64_t pause_ns; /* between requests, on average */
+    uint64_t endpoint; /* 0 stands for 1 */
+    bool is_uneven;    /* service times are exponential */
+    bool skips_queue;  /* of the upstream */
+    bool is_anonymous; /* each request is a new tenant's */
+    bool is_unverified;
+    bool is_always_shed;
     unsigned fast_share; /* in a hundred requests, those that take 2 ms */
 };
 
-enum sim_place { AT_CLIENT, AT_GATEWAY, IN_UPSTREAMS_QUEUE, IN_SERVICE };
+enum sim_place { AT_CLIENT, AT_GATEWAY, IN_UPSTREAMS_QUEUE, IN_SERVICE, BEING_SHED };
 
 struct sim_client {
     struct crowd crowd;
@@ -40,7 +42,7 @@ struct sim_client {
 };
 
 struct sim_tenant {
-    uint64_t served, refused, service_ns, worst_ns, latency_ns;
+    uint64_t served, refused, shed, service_ns, worst_ns, latency_ns;
 };
 
 struct sim_gateway {
@@ -66,6 +68,7 @@ struct sim {
     uint64_t store_next_ns;
 
     uint32_t upstream_seats; /* 0 for any number */
+    bool sheds;              /* what it has no seat for */
     double slowness;
     unsigned overtaking; /* in a hundred requests, those that go to the front of its queue */
     uint32_t in_service, in_flight;
@@ -167,7 +170,12 @@ static inline void sim_forward(struct sim *sim, struct sim_client *client)
     if (sim->start_count < SIM_STARTS)
         sim->starts[sim->start_count++] = sim->now_ns;
     client->place = IN_UPSTREAMS_QUEUE;
-    if (client->crowd.skips_queue)
+    if (client->crowd.is_always_shed || (sim->sheds && sim->in_service >= sim->upstream_seats)) {
+        client->place = BEING_SHED;
+        client->until_ns = sim->now_ns + MS;
+        return;
+    }
+    if (client->crowd.skips_queue || sim->sheds)
         sim_serve(sim, client);
     else if (sim->overtaking && test_random(&sim->seed) % 100 < sim->overtaking)
         list_append(sim->upstream_queue.next, &client->link);
@@ -199,18 +207,23 @@ static inline void sim_step_client(struct sim *sim, struct sim_client *client)
         tenant->service_ns += STEP_NS;
     if (client->until_ns > sim->now_ns)
         return;
-    if (client->place == IN_SERVICE) {
-        sim->in_service -= !client->crowd.skips_queue;
+    if (client->place == IN_SERVICE || client->place == BEING_SHED) {
+        const bool is_shed = client->place == BEING_SHED;
+        sim->in_service -= !client->crowd.skips_queue && !is_shed;
         sim->in_flight--;
-        tenant->served++;
+        tenant->served += !is_shed;
+        tenant->shed += is_shed;
         tenant->latency_ns += sim->now_ns - client->sent_ns;
         tenant->worst_ns = MAX(tenant->worst_ns, sim->now_ns - client->sent_ns);
-        seating_answered(&gateway->seating, &client->ticket, MAX(client->crowd.endpoint, 1), sim->now_ns);
+        const uint64_t endpoint = is_shed ? ENDPOINT_SHED : ENDPOINT_LEAST + MAX(client->crowd.endpoint, 1);
+        seating_answered(&gateway->seating, &client->ticket, endpoint, sim->now_ns);
         seating_leave(&gateway->seating, &client->ticket, false, sim->now_ns);
         sim_pause(sim, client);
         sim_dispatch(sim, gateway);
     } else if (client->place == AT_CLIENT && !client->has_stopped && !gateway->is_dead) {
-        const uint64_t id = client->crowd.is_anonymous ? test_random(&sim->seed) | 1 : client->crowd.tenant;
+        uint64_t id = client->crowd.is_anonymous ? test_random(&sim->seed) >> 1 | 1 : client->crowd.tenant;
+        if (client->crowd.is_unverified)
+            id |= TENANT_UNVERIFIED;
         client->place = AT_GATEWAY;
         client->sent_ns = sim->now_ns;
         seating_enter(&gateway->seating, &client->ticket, id, MAX(client->crowd.weight, 1), sim->now_ns);

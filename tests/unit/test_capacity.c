@@ -216,7 +216,7 @@ TEST(hanging_up_does_not_free_a_seat_early)
     for (size_t i = 0; i < COUNT_OF(tickets); i++)
         seating_enter(seating, &tickets[i], 1, 1, 0);
     assert_ptr_equal(seating_next(seating, 0), &tickets[0]);
-    seating_answered(seating, &tickets[0], 1, 100 * MS);
+    seating_answered(seating, &tickets[0], ENDPOINT_LEAST, 100 * MS);
     seating_leave(seating, &tickets[0], false, 100 * MS);
     assert_ptr_equal(seating_next(seating, 100 * MS), &tickets[1]);
     seating_leave(seating, &tickets[1], true, 101 * MS);
@@ -225,6 +225,62 @@ TEST(hanging_up_does_not_free_a_seat_early)
     assert_ptr_equal(seating_next(seating, 200 * MS), &tickets[2]);
     seating_leave(seating, &tickets[2], true, 200 * MS);
     seating_fini(seating);
+}
+
+static void add_strangers(struct sim *sim, bool are_new_each_time)
+{
+    for (uint64_t tenant = 100; tenant < 160; tenant++)
+        sim_add(sim, (struct crowd){tenant, 2, .service_ns = 20 * MS, .is_anonymous = are_new_each_time,
+                                    .is_unverified = true});
+}
+
+TEST(any_number_of_unverified_tenants_leave_half_to_the_verified)
+{
+    for (uint32_t seats = 1; seats <= 16; seats *= 2) {
+        struct sim *sim = with_seats(seats, seats);
+        add_strangers(sim, seats != 4);
+        sim_add(sim, (struct crowd){1, 20, .weight = 3, .service_ns = 10 * MS, .is_uneven = true});
+        sim_run(sim, 2 * SECOND);
+        sim_add(sim, (struct crowd){2, 20, .service_ns = 30 * MS});
+        sim_measure(sim, 10 * SECOND);
+        assert_near(sim_seats_of(sim, 1), seats * 3.0 / 8, 0.1);
+        assert_near(sim_seats_of(sim, 2), seats * 1.0 / 8, 0.1);
+        assert_near(sim_in_service(sim), seats, 0.02);
+        sim_free(sim);
+    }
+}
+
+TEST(under_a_rate_too_unverified_tenants_leave_half)
+{
+    struct sim *sim = sim_new(1, 1, (struct seating_settings){.interval_ns = 10 * MS});
+    add_strangers(sim, true);
+    sim_add(sim, (struct crowd){1, 20, .service_ns = 20 * MS});
+    sim_measure(sim, 4 * SECOND);
+    assert_near(sim->tenants[1].served, 200, 0.05);
+    sim_free(sim);
+}
+
+TEST(a_quiet_verified_tenant_goes_ahead_of_a_crowd_of_unverified_ones)
+{
+    struct sim *sim = with_seats(1, 8);
+    add_strangers(sim, true);
+    sim_add(sim, (struct crowd){1, 1, .service_ns = 20 * MS, .pause_ns = 100 * MS});
+    sim_measure(sim, 4 * SECOND);
+    assert_between(sim->tenants[1].worst_ns, 20 * MS, 42 * MS);
+    sim_add(sim, (struct crowd){2, 50, .service_ns = 20 * MS});
+    sim_measure(sim, 4 * SECOND);
+    assert_between(sim->tenants[1].worst_ns, 20 * MS, 62 * MS);
+    sim_free(sim);
+}
+
+TEST(an_unverified_tenant_among_verified_ones_has_its_weight)
+{
+    struct sim *sim = with_seats(1, 8);
+    sim_add(sim, (struct crowd){1, 20, .service_ns = 20 * MS});
+    sim_add(sim, (struct crowd){2, 20, .weight = 3, .service_ns = 20 * MS, .is_unverified = true});
+    sim_measure(sim, 4 * SECOND);
+    assert_near(sim_seats_of(sim, 2), 6, 0.05);
+    sim_free(sim);
 }
 
 int main(void)
@@ -245,6 +301,10 @@ int main(void)
         cmocka_unit_test(under_a_rate_a_hopeless_request_is_refused_at_once_and_told_the_true_wait),
         cmocka_unit_test(a_tenant_with_too_many_waiting_is_refused_and_others_are_not),
         cmocka_unit_test(hanging_up_does_not_free_a_seat_early),
+        cmocka_unit_test(any_number_of_unverified_tenants_leave_half_to_the_verified),
+        cmocka_unit_test(under_a_rate_too_unverified_tenants_leave_half),
+        cmocka_unit_test(a_quiet_verified_tenant_goes_ahead_of_a_crowd_of_unverified_ones),
+        cmocka_unit_test(an_unverified_tenant_among_verified_ones_has_its_weight),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

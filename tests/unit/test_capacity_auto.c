@@ -207,6 +207,38 @@ TEST(a_limit_that_is_not_needed_is_lifted)
     sim_free(sim);
 }
 
+TEST(it_follows_an_upstream_that_sheds_what_it_has_no_room_for)
+{
+    static const uint32_t SEATS[] = {8, 32, 4, 16};
+    for (size_t gateways = 1; gateways <= 3; gateways += 2) {
+        struct sim *sim = in_front_of(gateways, gateways, 8);
+        sim->sheds = true;
+        for (size_t i = 0; i < gateways; i++)
+            sim_add(sim, (struct crowd){1, 90 / (uint32_t)gateways, .gateway = i, .service_ns = 20 * MS,
+                                        .pause_ns = MS});
+        sim_add(sim, (struct crowd){2, 4, .service_ns = 20 * MS, .pause_ns = 100 * MS});
+        for (size_t i = 0; i < COUNT_OF(SEATS); i++) {
+            sim->upstream_seats = SEATS[i];
+            sim_run(sim, 15 * SECOND);
+            assert_fits(sim, 5 * SECOND, 1.1);
+            assert_between(sim->tenants[2].shed, 0, sim->tenants[2].served / 20);
+        }
+        sim_free(sim);
+    }
+}
+
+TEST(a_route_or_a_tenant_that_is_always_refused_hardly_holds_others_back)
+{
+    for (uint32_t refused = 1; refused <= 100; refused *= 10) {
+        struct sim *sim = in_front_of(1, 1, 0);
+        sim_add(sim, (struct crowd){1, 50, .service_ns = 20 * MS, .is_uneven = true});
+        sim_add(sim, (struct crowd){2, refused, .pause_ns = MS, .is_always_shed = true});
+        sim_measure(sim, 20 * SECOND);
+        assert_between(sim_in_service(sim), 47, 50);
+        sim_free(sim);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -223,6 +255,8 @@ int main(void)
         cmocka_unit_test(an_upstream_that_only_became_slower_is_soon_let_go),
         cmocka_unit_test(a_route_that_is_fast_now_and_then_is_hardly_held_back),
         cmocka_unit_test(a_limit_that_is_not_needed_is_lifted),
+        cmocka_unit_test(it_follows_an_upstream_that_sheds_what_it_has_no_room_for),
+        cmocka_unit_test(a_route_or_a_tenant_that_is_always_refused_hardly_holds_others_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

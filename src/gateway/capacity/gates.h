@@ -66,7 +66,6 @@ struct seat {
     struct gate *gate;
     struct mailbox *mailbox;
     const struct seat_hooks *hooks;
-    bool is_verified; /* its tenant */
     struct ticket ticket;
     struct list arrived, link;
     uint64_t moved_ns, moved_bytes; /* when its client was last seen to keep up; 0 until it is looked at */

@@ -30,8 +30,7 @@ static bool must_give_way(struct seat *seat, uint64_t now_ns)
     }
     struct gate *gate = seat->gate;
     lock_take(&gate->gates->lock);
-    const bool must = seating_must_give_way(&gate->seating, &seat->ticket, seat->is_verified,
-                                            now_ns - seat->moved_ns, now_ns);
+    const bool must = seating_must_give_way(&gate->seating, &seat->ticket, now_ns - seat->moved_ns, now_ns);
     lock_release(&gate->gates->lock);
     return must;
 }

@@ -15,20 +15,21 @@ static bool has_digit(struct span segment)
     return false;
 }
 
-/* A hash that requests of a like cost share: segments with a digit are taken for ids. It is 0 for an upstream
- * that fails or refuses, since how fast it does that says nothing. */
+/* A hash that requests of a like cost share: segments with a digit are taken for ids. */
 static uint64_t endpoint_of(const struct http_head *request, unsigned status)
 {
     enum { SEGMENTS = 6 };
-    if (status >= 500 || status == 429)
-        return 0;
+    if (status == 503 || status == 429)
+        return ENDPOINT_SHED;
+    if (status >= 500)
+        return ENDPOINT_FAILED;
     uint64_t hash = hash_span(request->method_text, hash_seed + status / 100);
     struct span path = request->path;
     for (size_t i = 0; i < SEGMENTS && path.len; i++) {
         const struct span segment = span_cut(&path, '/');
         hash = hash_span(has_digit(segment) ? SPAN("0") : segment, hash);
     }
-    return MAX(hash, 1);
+    return MAX(hash, ENDPOINT_LEAST);
 }
 
 static void leave(struct transaction *txn)
