@@ -149,13 +149,17 @@ def test_excused_commands_at_least_parse(block):
 
 
 def test_output_is_shown_as_it_is_printed(gateway, tmp_path):
-    weir = gateway({"routes": [{"match": "/v1/users/{id}", "limits": {"minute": {"sliding_window": "1/min"}}}]})
-    key = weir.create_key(name="billing job", account="acme", tier="production", limit="hour=50000/h")
+    weir = gateway({"routes": [{"match": "/v1/users/{id}", "limits": {"minute": {"sliding_window": "1/min"}}},
+                               {"match": "/export", "limits": {"month": {"fixed_window": "9/month", "per": "account"}}}]})
+    key = weir.create_key(name="billing job", account="acme", tier="production", limit="hour=50000/h", scope="admin")
     responses = [weir.get(target, key=key) for target in ("/", "/v1/users/1", "/v1/users/2")]
     (tmp_path / "weir.yaml").write_text("limits: {a: {token_bucket: 1/s, brust: 5}}")
     wait_until(lambda: weir.records(event="refused"), "the refusal's line")
     printed = [f"HTTP/1.1 {it.status} {it.reason}\n{it.headers.encode().decode()}{it.text}" for it in responses]
+    weir.cli("account", "update", "acme", "--tier", "production", "--limit", "month=5000000/month",
+             "--billing-day", "15", "--time-zone", "Europe/Kyiv")
     printed += [weir.log(), weir.cli("key", "show", key.id, "--json").stdout,
+                weir.cli("account", "show", "acme", "--json").stdout,
                 run_weir("check", "-c", "weir.yaml", cwd=tmp_path, status=2).stderr]
     for block in blocks(*OUTPUT):
         assert_shows("\n".join(printed), block.text.splitlines())
