@@ -67,7 +67,8 @@ static bool check(struct jwt_waits *waits, struct jwt_waiter *waiter)
         list_append(&waits->fetching, &waiter->link);
         return false;
     }
-    *failed_s_of(waits, waiter) = (uint32_t)(now_ns / NS_PER_S);
+    if (state != JWT_FOREIGN)
+        *failed_s_of(waits, waiter) = (uint32_t)(now_ns / NS_PER_S);
     return true;
 }
 

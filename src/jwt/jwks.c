@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/json_reader.h"
 
 enum { SAVED_VERSION = 1, RSA_LEAST_BITS = 2048, RSA_MOST_BITS = 8192, SECRET_LEAST_BITS = 128 };
 
@@ -224,6 +225,33 @@ static unsigned algorithm_asked(const json_t *header, size_t signature_len)
             (!ALGORITHMS[at].signature_len || ALGORITHMS[at].signature_len == signature_len))
             return 1U << at;
     return 0;
+}
+
+bool jwks_has_key_for(const struct jwks *jwks, struct span header)
+{
+    struct json_reader reader = {.rest = header};
+    struct span wanted = {0}, algorithm = {0};
+    if (json_read_peek(&reader) != JSON_KIND_OBJECT)
+        return false;
+    json_read_enter(&reader);
+    for (struct span name; json_read_member(&reader, &name);) {
+        if (span_equal(name, SPAN("kid")))
+            wanted = json_read_string(&reader);
+        else if (span_equal(name, SPAN("alg")))
+            algorithm = json_read_string(&reader);
+        else
+            json_read_skip(&reader);
+    }
+    unsigned allowed = 0;
+    for (size_t at = 0; at < jwks_count(jwks); at++) {
+        const struct span id = span_of(text_at(jwks->keys[at].json, "kid"));
+        if (!wanted.len || !id.len || span_equal(wanted, id))
+            allowed |= jwks->keys[at].algorithms;
+    }
+    for (size_t at = 0; at < COUNT_OF(ALGORITHMS); at++)
+        if (span_equal(algorithm, span_of(ALGORITHMS[at].name)))
+            return allowed >> at & 1;
+    return false;
 }
 
 /* A key or a token that has no id goes with any. */

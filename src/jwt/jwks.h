@@ -35,3 +35,7 @@ enum signature {
 
 /* Checks a token in the compact form, which has no padding. `jwks` may be NULL. */
 enum signature jwks_verify(const struct jwks *jwks, struct span token);
+
+/* Whether some key has the id and the algorithm that a token's decoded header asks for. It checks no
+ * signature. */
+bool jwks_has_key_for(const struct jwks *jwks, struct span header);

@@ -220,7 +220,7 @@ static enum jwt_state judge(struct span claims, const struct issuer *issuer, uin
         !read_time(claims, SPAN("nbf"), &not_before))
         return JWT_MALFORMED;
     if (!span_equal(value, issuer->name))
-        return JWT_WRONG_ISSUER;
+        return JWT_ISSUER_SLASH;
     if (!has_audience(claims, issuer))
         return JWT_WRONG_AUDIENCE;
     *refused_from_s = (uint64_t)MAX(MIN(expires, never), 0) + JWT_LEEWAY_S;
@@ -312,6 +312,18 @@ static bool is_compact(struct span text)
             return false;
     }
     return dots == 2;
+}
+
+bool jwt_has_audience(struct span text, const struct issuer *issuer)
+{
+    if (text.len > JWT_MAX_BYTES || !is_compact(text))
+        return false;
+    struct buf scratch = {0}, claims = {0};
+    const bool has =
+        flatten(payload_of(text, &scratch), &claims) == JWT_GOOD && has_audience(buf_span(&claims), issuer);
+    buf_fini(&scratch);
+    buf_fini(&claims);
+    return has;
 }
 
 enum jwt_state jwt_read(const struct jwt *jwt, const struct config *config, uint64_t wall_s,

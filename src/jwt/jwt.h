@@ -28,7 +28,8 @@ static inline struct span user_issuer(struct span subject)
 #define JWT_FAULTS(X)                                                                                        \
     X(JWT_MALFORMED, 401, "This token is malformed. Check that all of it was sent, and nothing else.")       \
     X(JWT_TOO_LARGE, 401, "This token is over 16 KiB, or has too many claims. Ask for a smaller one.")       \
-    X(JWT_WRONG_ISSUER, 401, "This token's issuer differs from the one that this API accepts by a slash.")   \
+    X(JWT_ISSUER_SLASH, 401, "This token's issuer differs from the one that this API accepts by a slash.")   \
+    X(JWT_WRONG_ISSUER, 401, "This token does not name the issuer that this API accepts.")                   \
     X(JWT_WRONG_AUDIENCE, 401, "This token is for another audience. Ask for one for this API.")              \
     X(JWT_EXPIRED, 401, "This token has expired. Ask for a new one.")                                        \
     X(JWT_EARLY, 401, "This token is not valid yet.")                                                        \
@@ -42,7 +43,12 @@ static inline struct span user_issuer(struct span subject)
     X(JWT_OVERLOADED, 503, "The gateway cannot check this token at the moment. Try again shortly.")
 
 #define X(constant, status, detail) constant,
-enum jwt_state { JWT_UNCHECKED, JWT_GOOD, JWT_FAULTS(X) };
+enum jwt_state {
+    JWT_UNCHECKED,
+    JWT_GOOD,
+    JWT_FOREIGN, /* it neither names our issuer nor is signed by it, so it is some other credential */
+    JWT_FAULTS(X)
+};
 #undef X
 
 /* A good one never changes, and threads share it. Any other is one request's. */
@@ -61,13 +67,19 @@ struct jwt {
     struct span subject, account, scopes, claims; /* as in a principal */
     struct list link;                             /* in the cache's order of age */
 
-    struct span text; /* of any other */
+    /* Of any other. */
+    struct span text;
+    bool names_another; /* and not `issuer`, which may have signed it all the same */
+
     char bytes[];
 };
 
 /* The issuer that `text` claims to be from, or NULL if it is no JWT or another's. It is lenient, so that no
  * respelling of an issuer's token passes for some other credential. */
 const struct issuer *jwt_issuer(const struct config *config, struct span text, struct buf *scratch);
+
+/* Whether `text` has the form of a token, and the issuer's audience among its claims. */
+bool jwt_has_audience(struct span text, const struct issuer *issuer);
 
 /* A copy of `text`, unchecked and with one hold. NULL without memory. */
 struct jwt *jwt_new(const struct issuer *issuer, struct span text, const struct digest *digest);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/base64.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "jwt/cache.h"
@@ -66,6 +67,23 @@ static struct jwt *find_good(struct jwt_verifier *verifier, const struct digest 
     return NULL;
 }
 
+/* For a token that names none of our issuers: the one that may have signed it, or NULL. The tokens of an
+ * unrelated issuer have another key or audience, so no time goes on their signatures. */
+static const struct issuer *likely_signer(const struct jwt_verifier *verifier, struct span text,
+                                          struct buf *scratch)
+{
+    struct span rest = text;
+    const struct span header = base64_decode(span_cut(&rest, '.'), "-_", scratch);
+    for (size_t at = 0; at < verifier->config->issuer_count; at++) {
+        struct jwks *keys = jwks_source_keys(verifier->sources[at], &(uint32_t){0});
+        const bool has_key = jwks_has_key_for(keys, header);
+        jwks_release(keys);
+        if (has_key && jwt_has_audience(text, &verifier->config->issuers[at]))
+            return &verifier->config->issuers[at];
+    }
+    return NULL;
+}
+
 struct jwt *jwt_verifier_find(struct jwt_verifier *verifier, struct span credential,
                               const struct digest *digest, bool *no_memory)
 {
@@ -75,8 +93,11 @@ struct jwt *jwt_verifier_find(struct jwt_verifier *verifier, struct span credent
     if (jwt)
         return jwt;
     struct buf scratch = {0};
-    const struct issuer *issuer = jwt_issuer(verifier->config, credential, &scratch);
+    const struct issuer *named = jwt_issuer(verifier->config, credential, &scratch);
+    const struct issuer *issuer = named ? named : likely_signer(verifier, credential, &scratch);
     jwt = issuer ? jwt_new(issuer, credential, digest) : NULL;
+    if (jwt)
+        jwt->names_another = !named;
     *no_memory |= scratch.failed || (issuer && !jwt);
     buf_fini(&scratch);
     return jwt;
@@ -127,10 +148,20 @@ static enum jwt_state check_signature(struct jwks_source *source, struct span te
     return was_good ? JWT_WITHDRAWN_KEY : JWT_UNKNOWN_KEY;
 }
 
+static enum jwt_state check_signer(struct jwt_verifier *verifier, struct jwt *jwt)
+{
+    if (check_signature(jwt_verifier_source(verifier, jwt->issuer), jwt->text, &jwt->epoch) != JWT_GOOD)
+        return JWT_FOREIGN;
+    verifier->counters[JWTS_FAILED]++;
+    return JWT_WRONG_ISSUER;
+}
+
 /* The claims come first: they are cheaper, and a token that fails on them needs no key. */
 static enum jwt_state verify(struct jwt_verifier *verifier, struct jwt *jwt, uint64_t wall_s,
                              struct jwt **good)
 {
+    if (jwt->names_another)
+        return check_signer(verifier, jwt);
     enum jwt_state state = jwt_read(jwt, verifier->config, wall_s, good);
     if (state == JWT_GOOD)
         state = check_signature(jwt_verifier_source(verifier, jwt->issuer), jwt->text, &jwt->epoch);

@@ -22,8 +22,8 @@ void jwt_verifier_free(struct jwt_verifier *verifier); /* accepts NULL */
 struct jwt *jwt_verifier_find(struct jwt_verifier *verifier, struct span credential,
                               const struct digest *digest, bool *no_memory);
 
-/* Checks a token that is not good. It replaces `*jwt` with a good one, or sets its state to the fault. This
- * takes from microseconds to a millisecond. */
+/* Checks a token that is not good. It replaces `*jwt` with a good one, or sets its state to what else it is.
+ * This takes from microseconds to a millisecond. */
 void jwt_verifier_check(struct jwt_verifier *verifier, struct jwt **jwt, uint64_t wall_s);
 
 /* Whether its issuer's keys have changed since the token was checked. */

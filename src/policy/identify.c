@@ -100,7 +100,7 @@ static bool find_keys(struct decision *decision, struct others *others, struct w
         struct issued_key key;
         if (!keyring_find(decision->keyring, &credentials->digests[at], &key)) {
             struct jwt **jwt = held_jwt(decision, &credentials->digests[at]);
-            if (jwt)
+            if (jwt && (*jwt)->state != JWT_FOREIGN)
                 others->jwts[others->jwt_count++] = jwt;
             else
                 others->digests[others->count++] = &credentials->digests[at];

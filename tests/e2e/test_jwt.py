@@ -72,6 +72,7 @@ def test_jose_signs_in_every_algorithm(gateway, tmp_path, upstream):
 def test_a_token_that_fails_gets_401_in_every_mode(start, issuer, upstream, auth):
     issuer.keys.append(key := SigningKey("RS256"))
     weir, good, now = start({"auth": auth}), issuer.token(), time.time()
+    weir.wait_for_log("read the keys")
     payload = good.split(".")[1]
     public = key.private.public_key().public_bytes(serialization.Encoding.PEM,
                                                    serialization.PublicFormat.SubjectPublicKeyInfo)
@@ -88,6 +89,8 @@ def test_a_token_that_fails_gets_401_in_every_mode(start, issuer, upstream, auth
         (with_claims(good, plan="team"), "signature"),
         (issuer.token(key=SigningKey()), "issuer's keys"),
         (issuer.token(iss=issuer.url + "/"), "slash"),
+        (issuer.token(iss="another"), "does not name the issuer"),
+        (issuer.token(iss=None), "does not name the issuer"),
         (issuer.token(aud="other"), "audience"),
         (issuer.token(aud=None), "audience"),
         (issuer.token(exp=now - 61), "expired"),
@@ -112,7 +115,12 @@ def test_a_token_that_fails_gets_401_in_every_mode(start, issuer, upstream, auth
 
 @pytest.mark.parametrize("auth, status", [("optional", 200), ("upstream", 200), ("required", 401)])
 def test_a_token_of_another_issuer_is_some_other_credential(start, issuer, upstream, auth, status):
-    assert start({"auth": auth}).get(key=issuer.token(iss="another", plan="team")).status == status
+    weir, namesake = start({"auth": auth}), SigningKey()
+    weir.wait_for_log("read the keys")
+    namesake.id = issuer.keys[0].id
+    for key in SigningKey(), namesake:
+        assert weir.get(key=issuer.token(key=key, iss="another", plan="team")).status == status
+    assert issuer.fetches == 1
     assert not any(told(request) for request in upstream.requests)
 
 

@@ -29,6 +29,8 @@ static void read_token(const struct config *config, struct span text)
         assert(!span_has_any(good->subject, " \r\n") && !span_has_any(good->account, "\r\n"));
         assert(good->refused_from_s > 1000);
     }
+    const bool has_audience = jwt_has_audience(text, config->issuers);
+    assert(has_audience || !good);
     jwt_release(good);
     jwt_release(jwt);
     buf_fini(&scratch);
@@ -46,6 +48,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     read_token(config, rest);
 
     struct jwks *jwks = jwks_parse(span_cut(&rest, '\n'), true, &error);
+    jwks_has_key_for(jwks, rest);
     struct buf token = {0};
     for (int part = 0; part < 3; part++) {
         if (part > 0)
