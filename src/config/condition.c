@@ -19,6 +19,19 @@ unsigned route_effects(const struct route *route)
     return effects;
 }
 
+static bool has_host(struct conditions conditions)
+{
+    return conditions.count && conditions.at->variable->kind == VARIABLE_HOST; /* it would be first */
+}
+
+bool route_judges_by_host(const struct route *route)
+{
+    if (!route->conditions || (!has_host(route->conditions->when) && !has_host(route->conditions->unless)))
+        return false;
+    return route->limits.count || route->auth || route->has_cost || route->has_exempt || route->has_deny ||
+           route->scope_count;
+}
+
 bool route_takes_tier(const struct route *route, const struct tier *tier)
 {
     if (!route->conditions)

@@ -74,6 +74,9 @@ struct route_conditions {
 /* EFFECT_... */
 unsigned route_effects(const struct route *route);
 
+/* Whether the host can change a verdict through this route, and not only where the request goes. */
+bool route_judges_by_host(const struct route *route);
+
 /* Whether any pattern matches a value that is already folded. */
 bool condition_takes(const struct condition *condition, struct span value);
 

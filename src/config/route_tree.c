@@ -185,6 +185,7 @@ static bool add_to_group(struct route_list *list, struct arena *arena, struct ro
     group->entries = entry;
     group->count++;
     group->effects |= route_effects(entry->route);
+    group->by_host |= route_judges_by_host(entry->route);
     for (size_t at = 0; key && at < key->pattern_count; at++)
         if (!value_index_add(&group->index, arena, &key->patterns[at], entry))
             return false;

@@ -21,6 +21,7 @@ struct route_group {
     const struct route_entry *entries;
     size_t count;
     unsigned effects; /* of all the routes */
+    bool by_host;     /* see route_judges_by_host; true of any of them */
     struct route_group *next;
 };
 

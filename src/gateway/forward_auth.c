@@ -1,9 +1,11 @@
+#include "config/route_tree.h"
 #include "gateway/decisions.h"
 #include "gateway/idempotent.h"
 #include "gateway/warnings.h"
 #include "gateway/worker.h"
 #include "policy/address.h"
 #include "routes/field.h"
+#include "routes/values.h"
 
 static void allow(struct transaction *txn)
 {
@@ -46,17 +48,43 @@ static const char *describe(struct http_head *described, const struct http_head 
 }
 
 /* Proxies that do not pass the client's method on ask with GET, so a GET says nothing of it. */
-static const char *check_method(const struct decision *decision)
+static bool lacks_method(const struct http_head *described)
 {
-    const struct http_head *described = decision->request;
-    if (http_has(described, FIELD_X_FORWARDED_METHOD) || described->method != METHOD_GET)
+    return !http_has(described, FIELD_X_FORWARDED_METHOD) && described->method == METHOD_GET;
+}
+
+/* Some proxies pass the client's Host on, and others put their own name for this listener there. */
+static bool lacks_host(const struct http_head *described, const struct config *config)
+{
+    if (http_value(described, FIELD_X_FORWARDED_HOST).len)
+        return false;
+    struct span port = described->authority;
+    uint64_t number;
+    span_cut(&port, ':');
+    return host_is_internal(described->authority) ||
+           (config->decisions && span_to_u64(port, &number) && number == config->decisions->endpoint.port);
+}
+
+/* Returns NULL, or what the routes need to know and were not told. */
+static const char *check_complete(const struct decision *decision)
+{
+    const bool no_method = lacks_method(decision->request);
+    const bool no_host = decision->config->route_count && decision->config->route_tree->has_groups &&
+                         lacks_host(decision->request, decision->config);
+    if (!no_method && !no_host)
         return NULL;
     struct route_settings settings;
     decision_match(decision, &settings);
-    if (!settings.by_method)
-        return NULL;
-    warn_about_missing_header("X-Forwarded-Method");
-    return "X-Forwarded-Method is missing, and a route for this path names a method. Have the proxy set it.";
+    if (no_method && settings.by_method) {
+        warn_about_missing_header("X-Forwarded-Method");
+        return "X-Forwarded-Method is missing, and a route for this path names a method. Have the proxy set "
+               "it.";
+    }
+    if (no_host && settings.by_host) {
+        warn_about_missing_header("X-Forwarded-Host");
+        return "X-Forwarded-Host is missing, and a route for this path names a host. Have the proxy set it.";
+    }
+    return NULL;
 }
 
 static bool may_have_body(const struct http_head *described)
@@ -84,7 +112,7 @@ void forward_auth_serve(struct decisions_transaction *asking)
     const char *mistake = describe(&asking->described, decision->request);
     if (!mistake) {
         adopt_description(decision, &asking->described);
-        mistake = check_method(decision);
+        mistake = check_complete(decision);
     }
     if (mistake) {
         exchange_reply_problem(transaction_exchange(txn), 400, SPAN(ANY_ORIGIN_FIELD), mistake);

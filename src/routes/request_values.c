@@ -46,8 +46,7 @@ static void add_forwarded_hosts(struct values *values, const struct http_head *r
     }
 }
 
-/* An address, or a name such as "weir" or "localhost". */
-static bool is_internal_name(struct span authority)
+bool host_is_internal(struct span authority)
 {
     struct ip address;
     return !span_has_any(authority, ".") || ip_parse(authority, &address);
@@ -62,7 +61,7 @@ static void read_host(struct values *values, const struct request_facts *facts)
         add_forwarded_hosts(values, request, FIELD_X_FORWARDED_HOST);
     enum value_role role = VALUE_READING;
     if (values->count)
-        role = facts->is_described || is_internal_name(request->authority) ? VALUE_LOOSE : VALUE_SIDE_READING;
+        role = facts->is_described || host_is_internal(request->authority) ? VALUE_LOOSE : VALUE_SIDE_READING;
     if (values->count != 1 || !span_equal(request->authority, http_value(request, FIELD_X_FORWARDED_HOST)))
         add_host(values, role, request->authority);
     const struct span replaced = http_value(request, FIELD_HOST); /* by a target that is a whole URL */

@@ -43,6 +43,7 @@ struct route_settings {
     bool auth_by_default;     /* nobody wrote it, in some reading */
     bool needs_key;           /* even if it is exempt */
     bool by_method;           /* a pattern for this path names a method */
+    bool by_host;             /* a route for this path judges by the host */
     bool override_matters;    /* with another method the settings could be stricter */
     uint16_t limited_methods; /* the other methods that have limits at this path, as in method.h */
     bool denied;

@@ -147,6 +147,7 @@ static void match_groups(struct search *search, const struct route_group *group,
     enum { FEW = 8 };
     search->path = path;
     for (; group; group = group->next) {
+        search->settings->by_host |= group->by_host;
         const unsigned awaits = group->variable ? judge_awaits(search->judge, group->variable) : 0;
         if (awaits && group->count > FEW)
             await(search, awaits, group->effects);

@@ -48,6 +48,9 @@ struct value values_next(const struct values *values, uint32_t *at);
 
 /* request_values.c */
 
+/* An address, or a name such as "weir" or "localhost". */
+bool host_is_internal(struct span authority);
+
 /* For any variable that is known with the request's head. */
 void values_of_head(struct values *values, const struct variable *variable,
                     const struct request_facts *facts);

@@ -283,3 +283,21 @@ def test_check_accepts_what_no_request_meets_together(check):
             f"{{match: '/{{a}}.csv', cost: 6}}, {{match: '/{{a}}.pdf', {small}}}",
             ", ".join(f"{{match: /*, when: {{host: {host}}}, {limits(host, 9)}}}" for host in "abc")]:
         check(routes)
+
+
+def test_forward_auth_does_not_take_its_own_name_for_the_clients_host(gateway, files):
+    port = free_port()
+    gw = gateway(one_tier({"decisions": f"127.0.0.1:{port}", "routes": [
+        {"match": "/*", "when": {"host": "files.example.com"}, "upstream": files.url},
+        {"match": "/old", "when": {"host": "old.example.com"}, "deny": True}]}))
+    gw.wait_for_port(port)
+
+    def ask(uri, host):
+        return Client(port).get("/forward-auth", headers={"X-Forwarded-Method": "GET", "X-Forwarded-Uri": uri,
+                                                          "Host": host})
+
+    for own in f"127.0.0.1:{port}", "weir", f"weir.svc.cluster.local:{port}":
+        assert "X-Forwarded-Host" in problem(ask("/old", own), 400)["detail"]
+        assert ask("/", own).status == 200
+    assert [ask("/old", host).status for host in ("old.example.com", "new.example.com")] == [403, 200]
+    gw.wait_for_log("without X-Forwarded-Host")
