@@ -17,6 +17,7 @@ enum {
     CONFIG_SEGMENTS_MAX = 32,       /* in a route's pattern */
     CONFIG_LIMITS_PER_REQUEST = 14, /* of the tier, the top level and the routes together */
     CONFIG_LISTENERS_MAX = 32,
+    CONFIG_NOTIFY_MAX = 8, /* thresholds of one limit */
     CONFIG_STATUS_END = 600,
 };
 
@@ -50,6 +51,8 @@ struct ban_rule {
     uint64_t within_ns, for_ns, max_ns;
 };
 
+#define OVER_ALLOW UINT32_MAX
+
 /* A budget is a subject and a limit's name. Routes that declare the same limit point to one `struct limit`:
  * charge it once. Tiers share budgets by name. Any other reuse of a name is told apart by `origin`. */
 struct limit {
@@ -69,6 +72,8 @@ struct limit {
     size_t per_count; /* at least 1 */
     struct per per[CONFIG_PER_MAX];
     struct ban_rule ban;
+    uint32_t over_percent;                       /* how far past its count it admits; or OVER_ALLOW */
+    uint32_t notify_percents[CONFIG_NOTIFY_MAX]; /* and then zeroes */
     uint64_t refund_statuses[CONFIG_STATUS_END / 64 + 1]; /* read with limit_refunds */
 };
 
@@ -256,6 +261,14 @@ struct idempotency_caps {
     uint64_t max_total_bytes;  /* 4 GiB */
 };
 
+struct webhook {
+    const char *url;
+    const char *host; /* all of the URL that may be shown */
+    struct span key;  /* the secret, decoded */
+    const char *ca_path;
+    uint64_t key_notice_ns; /* 7 days: how long before its expiry a key is announced */
+};
+
 enum store_kind { STORE_EMBEDDED, STORE_REDIS, STORE_SENTINEL, STORE_CLUSTER };
 
 struct store_node {
@@ -344,6 +357,9 @@ struct config {
     const char *support_url;     /* printable ASCII with no quote, backslash or angle bracket */
     const char *log_path;        /* NULL for standard error */
     const char *access_log_path; /* NULL for none */
+
+    const struct time_zone *time_zone; /* of fixed windows; NULL for UTC */
+    const struct webhook *webhook;     /* or NULL */
 
     struct store_settings store;
 
