@@ -61,6 +61,7 @@ interface KeyPreview {
 interface Limit {
   name: string;
   kind: "token_bucket" | "sliding_window" | "fixed_window" | "leaky_bucket" | "concurrent";
+  counts: "cost" | "requests" | "tokens" | "input_tokens" | "output_tokens" | "money";
   rate: string;
   limit: number;
   window: number;
@@ -217,6 +218,7 @@ interface OwnUsage extends Pace {
   limits: Limit[];
   cost: number;
   routes: Route[];
+  has_statement: boolean;
   support_url: string | null;
 }
 
@@ -232,6 +234,10 @@ interface BanWait {
   retry_after_lift_most: number;
 }
 
+type Grouping = "account" | "key" | "day" | "model";
+type StatementCount = "requests" | "refusals" | "units" | "tokens" | "money" | "overage" | "overage_money";
+type StatementLine = Partial<Record<Grouping, string | null>> & Record<StatementCount, number>;
+
 interface Status {
   version: string;
   started_at: string;
@@ -240,6 +246,7 @@ interface Status {
   shadow: boolean;
   keys: number;
   store_failing: boolean;
+  meters_tokens: boolean;
   default_tier: string;
   anonymous_tier: string;
   tiers: { name: string; limits: Limit[] }[];

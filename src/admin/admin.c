@@ -22,6 +22,7 @@ static const struct api_route {
 } ROUTES[] = {
     {"GET", "/v1/status", api_status, {0}},
     {"GET", "/v1/usage", api_usage, {.parameters = RANGE_PARAMETERS ", caller"}},
+    {"GET", "/v1/statements", api_statements, {.parameters = STATEMENT_PARAMETERS ", account, key, top"}},
     {"GET", "/v1/ranking", api_ranking, {.parameters = "limit"}},
     {"GET", "/v1/waiting", NULL, {0}},
     {"GET", "/v1/keys", api_list_keys, {.parameters = "search, tier, account, status, limit, cursor"}},

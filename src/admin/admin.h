@@ -9,6 +9,7 @@
 struct capacity_state;
 struct ban_follower;
 struct config;
+struct keeper;
 struct keyring;
 struct policy;
 struct store;
@@ -53,6 +54,7 @@ struct admin_host {
     struct keyring *keyring;
     struct ban_follower *bans;
     struct usage *usage;
+    struct keeper *keeper;
 
     void *context;
     struct admin_view (*acquire)(void *context); /* the generation in force */

@@ -34,7 +34,7 @@ static int add_dumped(const char *bytes, size_t len, void *out)
 
 void api_dump(struct buf *out, const json_t *json)
 {
-    json_dump_callback(json, add_dumped, out, JSON_COMPACT | JSON_REAL_PRECISION(6));
+    json_dump_callback(json, add_dumped, out, JSON_COMPACT | JSON_REAL_PRECISION(15));
     buf_add_char(out, '\n');
 }
 
@@ -69,7 +69,7 @@ static void *run(void *argument)
                 SPAN("The gateway is out of memory. A change may have been made all the same."));
     } else if (json) {
         buf_add(&request->fields, SPAN(JSON_FIELDS));
-    } else {
+    } else if (!request->has_answer) {
         request->status = request->status < 400 ? 503 : request->status;
         text_add_printable(&request->answer, span_of(request->error.text)); /* it may quote what was sent */
     }

@@ -45,12 +45,13 @@ struct api_request {
     unsigned status;
     struct error error;
     struct buf answer; /* once it has run */
+    struct buf fields;
+    bool has_answer; /* the operation has written those two itself, and returned NULL */
 
     /* The rest belongs to api_request.c. */
     pthread_t thread;
     uv_async_t ran;
     struct exchange *exchange;
-    struct buf fields;
     json_t *texts; /* keeps the parameters that were asked for */
 };
 

@@ -98,8 +98,8 @@ static json_t *budget_json(const struct budget_view *view, uint64_t now_ns)
     const struct weir_outcome *outcome = &view->outcome;
     json_t *budget = limit_json(view->ref.rule->limit, &view->ref.rule->allowance);
     /* clang-format off */
-    json_object_update_new(budget, json_pack("{sI sI sb so}",
-        "remaining", (json_int_t)outcome->remaining,
+    json_object_update_new(budget, json_pack("{so sI sb so}",
+        "remaining", amount_json(view->ref.rule->limit, outcome->remaining),
         "reset", (json_int_t)divide_up(now_ns + outcome->reset_ns, NS_PER_S),
         "banned", outcome->banned,
         "exhausted_in", view->exhausted_in_s < 0 ? json_null() : json_integer(view->exhausted_in_s)));
@@ -179,10 +179,10 @@ static json_t *gauge_json(const struct caller_status *status, const struct budge
     span_cut(&address, ':');
     json_t *gauge = budget_json(view, status->request->now_ns);
     /* clang-format off */
-    json_object_update_new(gauge, json_pack("{ss sf sI so so sb sb so so sn}",
+    json_object_update_new(gauge, json_pack("{ss sf so so so sb sb so so sn}",
         "state", STATES[view->state],
         "spent", view_spent(view),
-        "cost", (json_int_t)view->cost,
+        "cost", amount_json(view->ref.rule->limit, view->cost),
         "retry_after", wait_json(view->wait_ns),
         "retry_after_lift", wait_json(view->unbanned_wait_ns),
         "binds", view->binds,

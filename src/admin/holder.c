@@ -78,16 +78,18 @@ static void refuse(struct exchange *exchange, unsigned status, struct span field
 
 struct holder_request {
     struct api_request request;
+    operation *report;
     struct holders *holders;
     struct weir_charge charges[LIMIT_COUNT];
 };
 
 static json_t *report_in_turn(struct api_request *request)
 {
-    sem_t *turns = &CONTAINER_OF(request, struct holder_request, request)->holders->turns;
+    const struct holder_request *holder = CONTAINER_OF(request, struct holder_request, request);
+    sem_t *turns = &holder->holders->turns;
     while (sem_wait(turns) != 0)
         continue; /* a signal came */
-    json_t *json = api_own_usage(request);
+    json_t *json = holder->report(request);
     sem_post(turns);
     return json;
 }
@@ -134,6 +136,11 @@ void holder_serve_usage(struct admin *admin, struct exchange *exchange, const st
                                                   .operation = report_in_turn,
                                                   .done = end_request},
                                       .holders = holders};
+    holder->report = api_own_usage;
+    if (span_equal(exchange->request.path, SPAN(HOLDER_STATEMENT_PATH))) {
+        holder->report = api_own_statement;
+        holder->request.inputs.parameters = STATEMENT_PARAMETERS;
+    }
     const struct weir_verdict verdict = charge(holder, principal);
     if (verdict.allowed) {
         api_request_start(&holder->request, exchange, fields);

@@ -6,6 +6,7 @@
 
 #define HOLDER_PREFIX "/_weir"
 #define HOLDER_USAGE_PATH HOLDER_PREFIX "/usage"
+#define HOLDER_STATEMENT_PATH HOLDER_PREFIX "/statement"
 
 /* What keeps one holder's reports from crowding out another's. NULL without memory. */
 struct holders *holders_new(void);
@@ -15,6 +16,7 @@ void holders_free(struct holders *holders);
  * False, with nothing sent, if there is no such file. */
 bool holder_serve_page(struct exchange *exchange);
 
-/* Answers with an `OwnUsage`, and `fields`. `policy` and `principal` must last as long as the exchange. */
+/* Answers with an `OwnUsage` or a statement, as the path says, and `fields`. `policy` and `principal` must
+ * last as long as the exchange. */
 void holder_serve_usage(struct admin *admin, struct exchange *exchange, const struct policy *policy,
                         const struct principal *principal, struct span fields);

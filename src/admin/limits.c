@@ -26,10 +26,19 @@ static json_t *per_json(const struct limit *limit)
     return take_text(&text);
 }
 
-static json_t *rate_json(struct rate rate)
+json_t *amount_json(const struct limit *limit, uint64_t amount)
+{
+    if (limit->unit == UNIT_MONEY)
+        return json_real((double)amount / MONEY_SCALE);
+    return json_integer((json_int_t)amount);
+}
+
+static json_t *rate_json(const struct limit *limit, struct rate rate)
 {
     struct buf text = {0};
-    if (rate.period_ns)
+    if (limit->unit == UNIT_MONEY)
+        money_rate_format(&text, rate);
+    else if (rate.period_ns)
         rate_format(&text, rate);
     else
         buf_add_u64(&text, rate.count);
@@ -39,11 +48,12 @@ static json_t *rate_json(struct rate rate)
 json_t *limit_json(const struct limit *limit, const struct allowance *allowance)
 {
     /* clang-format off */
-    return json_pack("{ss ss so sI sI so sb}",
+    return json_pack("{ss ss ss so so sI so sb}",
         "name", limit->name.ptr,
         "kind", limit_kind_name(limit->kind),
-        "rate", rate_json(allowance->rate),
-        "limit", (json_int_t)MAX(allowance->size, 1),
+        "counts", limit_unit_name(limit->unit),
+        "rate", rate_json(limit, allowance->rate),
+        "limit", amount_json(limit, MAX(allowance->size, 1)),
         "window", (json_int_t)divide_up(allowance->rate.period_ns, NS_PER_S),
         "per", per_json(limit),
         "shadow", limit->shadow);
@@ -68,8 +78,8 @@ static json_t *tier_rates_json(const struct config *config, const struct limit *
         const struct allowance *allowance = limit_allowance(limit, tier);
         if (!allowance_same(allowance, &limit->allowance))
             json_object_set_new(rates, tier->name.ptr,
-                                json_pack("{so sI}", "rate", rate_json(allowance->rate), "limit",
-                                          (json_int_t)MAX(allowance->size, 1)));
+                                json_pack("{so so}", "rate", rate_json(limit, allowance->rate), "limit",
+                                          amount_json(limit, MAX(allowance->size, 1))));
     }
     return rates;
 }

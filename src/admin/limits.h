@@ -8,6 +8,9 @@
 #include "keys/key.h"
 #include "policy/budget_refs.h"
 
+/* An amount of what the limit counts. Money is in its currency, and not in millionths. */
+json_t *amount_json(const struct limit *limit, uint64_t amount);
+
 /* What `Limit` and `Budget` have in common. */
 json_t *limit_json(const struct limit *limit, const struct allowance *allowance);
 

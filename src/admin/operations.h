@@ -33,6 +33,10 @@ operation api_add_bans;
 /* ban_waits.c */
 operation api_show_ban;
 
+/* statements.c */
+#define STATEMENT_PARAMETERS "month, from, to, cycle, by, format"
+operation api_statements, api_own_statement;
+
 /* status.c */
 operation api_status;
 

@@ -1,6 +1,7 @@
 /* Who spent a budget, over its limit's own period. */
 #include "admin/caller_status.h"
 
+#include "admin/limits.h"
 #include "base/clock.h"
 #include "config/limit.h"
 #include "limiter/budget.h"
@@ -88,7 +89,7 @@ static bool tally_budget(struct tally *tally, struct api_request *request, const
                          const struct summary *summary, const struct budget_view *view)
 {
     const struct budget_ref *ref = &view->ref;
-    if (ref->derived && ref->rule->per_key_alone && !ref->on_routes) {
+    if (ref->derived && ref->rule->per_key_alone && !ref->on_routes && !unit_is_metered(ref->rule->unit)) {
         /* All of the caller's requests spend this budget, and no others do. */
         add_all(tally->endpoints, ref->rule, &summary->tops[TOP_ENDPOINTS]);
         add_all(tally->call_sites, ref->rule, &summary->tops[TOP_CALL_SITES]);
@@ -106,7 +107,7 @@ static bool tally_budget(struct tally *tally, struct api_request *request, const
 }
 
 /* Takes `names`. */
-static json_t *largest_json(json_t *names)
+static json_t *largest_json(const struct limit *limit, json_t *names)
 {
     json_t *list = json_array();
     while (json_array_size(list) < SPENDERS_SHOWN && json_object_size(names)) {
@@ -116,8 +117,9 @@ static json_t *largest_json(json_t *names)
                 json_integer_value(json_object_iter_value(best)))
                 best = at;
         const char *largest = json_object_iter_key(best);
-        json_array_append_new(
-            list, json_pack("{ss sO}", "name", largest, "units", json_object_get(names, largest)));
+        const uint64_t units = (uint64_t)json_integer_value(json_object_iter_value(best));
+        json_array_append_new(list,
+                              json_pack("{ss so}", "name", largest, "units", amount_json(limit, units)));
         if (json_object_del(names, largest) != 0)
             break; /* a damaged page put a NUL in the name */
     }
@@ -128,6 +130,7 @@ static json_t *largest_json(json_t *names)
 json_t *spenders_json(struct api_request *request, const struct usage_query *query,
                       const struct usage_sum *week, const struct budget_view *view)
 {
+    const struct limit *limit = view->ref.rule->limit;
     const uint64_t whole_s = period_s(view->ref.rule, query->now_s), kept_s = MIN(whole_s, USAGE_KEPT_S);
     struct usage_query period = *query;
     period.from_s = query->now_s - kept_s;
@@ -142,14 +145,14 @@ json_t *spenders_json(struct api_request *request, const struct usage_query *que
         tally_budget(&tally, request, &period, is_week ? &week->summary : &shorter.summary, view);
     usage_sum_fini(&shorter);
     /* clang-format off */
-    json_t *json = json_pack("{sI sb sI sI so so so}",
+    json_t *json = json_pack("{sI sb so so so so so}",
         "period", (json_int_t)kept_s,
         "partial", whole_s > kept_s,
-        "units", (json_int_t)tally.units,
-        "own_units", (json_int_t)tally.own_units,
-        "endpoints", largest_json(tally.endpoints),
-        "call_sites", largest_json(tally.call_sites),
-        "callers", largest_json(tally.callers));
+        "units", amount_json(limit, tally.units),
+        "own_units", amount_json(limit, tally.own_units),
+        "endpoints", largest_json(limit, tally.endpoints),
+        "call_sites", largest_json(limit, tally.call_sites),
+        "callers", largest_json(limit, tally.callers));
     /* clang-format on */
     if (done)
         return json;

@@ -45,7 +45,7 @@ json_t *api_status(struct api_request *request)
     const struct config *config = request->policy->config;
     struct budgets *budgets = request->host->store->budgets;
     /* clang-format off */
-    return json_pack("{ss so so so so so sb sI sI sb ss ss so so so sI so so}",
+    return json_pack("{ss so so so so so sb sb sI sI sb ss ss so so so sI so so}",
         "version", WEIR_VERSION,
         "issuers", issuers_json(request->policy),
         "started_at", json_time(request->started_ns),
@@ -53,6 +53,7 @@ json_t *api_status(struct api_request *request)
         "file", config->path ? json_text(span_of(config->path)) : json_null(),
         "listen", listen_json(config),
         "shadow", config->shadow,
+        "meters_tokens", config->has_llm,
         "keys", (json_int_t)keyring_count(request->host->keyring),
         "connections", (json_int_t)request->stats.shares.used[RESOURCE_CONNECTIONS],
         "store_failing", budgets->ops->stats(budgets).failing,

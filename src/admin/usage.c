@@ -138,6 +138,7 @@ json_t *api_own_usage(struct api_request *request)
     drop_hidden_shadows(request, json_object_get(json_object_get(json, "usage"), "shadow"));
     json = json_with(json, "key", own_key_json(json_incref(json_object_get(json, "key")), principal->tier));
     json = json_with(json, "limits", limits_json(request->policy, config->limits, principal));
+    json = json_with(json, "has_statement", json_boolean(principal_is_verified(principal)));
     json = json_with(json, "cost", json_integer(config->cost));
     json = json_with(json, "routes", routes_json(request->policy, principal));
     return json_with(json, "support_url",

@@ -27,13 +27,16 @@ static int copy(const struct config *config, bool json)
         json_write_u64(&line, "subjects", copied.subjects);
         json_write_u64(&line, "records", copied.records);
         json_write_u64(&line, "usage_pages", copied.pages);
+        json_write_u64(&line, "statement_rows", copied.statements);
         print_json_end(&line);
         return EXIT_SUCCESS;
     }
     printf("Added to the shared store:\n  keys                  %" PRIu64 "\n  accounts' records     %" PRIu64
            "\n  bans made by hand     %" PRIu64 "\n  subjects with budgets %" PRIu64
-           "\n  idempotency records   %" PRIu64 "\n  pages of usage        %" PRIu64 "\n",
-           copied.keys, copied.accounts, copied.bans, copied.subjects, copied.records, copied.pages);
+           "\n  idempotency records   %" PRIu64 "\n  pages of usage        %" PRIu64
+           "\n  rows of statements    %" PRIu64 "\n",
+           copied.keys, copied.accounts, copied.bans, copied.subjects, copied.records, copied.pages,
+           copied.statements);
     return EXIT_SUCCESS;
 }
 
@@ -44,8 +47,8 @@ int store_command(int argc, char **argv)
     const struct flag flags[] = {SETTINGS_FLAGS(&source), {"json", 0, NULL, "print JSON", .on = &json}, {0}};
     const struct syntax syntax = {
         .usage = "store [OPTIONS] copy",
-        .about = "Copies a single gateway's keys, budgets, bans, idempotency records and usage from its\n"
-                 "data_dir into the shared store that the file names.",
+        .about = "Copies a single gateway's keys, budgets, bans, idempotency records, usage and statements\n"
+                 "from its data_dir into the shared store that the file names.",
         .flags = flags,
         .least = 1,
         .most = 1,

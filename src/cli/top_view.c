@@ -18,14 +18,38 @@ static long long count_at(const json_t *object, const char *name)
     return json_integer_value(json_object_get(object, name));
 }
 
+/* Of an amount in a budget's own unit, which for money has a fraction. */
+static double amount_at(const json_t *object, const char *name)
+{
+    return json_number_value(json_object_get(object, name));
+}
+
+/* With all of its decimals under 1, and otherwise with two at most. */
+static void put_amount(struct screen *screen, enum style style, int width, const json_t *budget,
+                       const char *name)
+{
+    const double amount = amount_at(budget, name);
+    int decimals = 0;
+    if (json_is_real(json_object_get(budget, name)))
+        decimals = amount > 0 && amount < 1 ? 6 : 2;
+    screen_put(screen, style, width, "%.*f", decimals, amount);
+}
+
+/* What a budget counts, if that is tokens or money; or "". */
+static const char *metered_unit(const json_t *budget)
+{
+    const char *unit = text_at(budget, "counts");
+    return strcmp(unit, "cost") == 0 || strcmp(unit, "requests") == 0 ? "" : unit;
+}
+
 static long long requests(const json_t *counts)
 {
     return count_at(counts, "admitted") + count_at(counts, "refused") + count_at(counts, "rejected");
 }
 
-static int percent(long long part, long long whole)
+static int percent(double part, double whole)
 {
-    return whole > 0 ? (int)MAX(0, MIN(100, 100.0 * (double)part / (double)whole)) : 0;
+    return whole > 0 ? (int)MAX(0, MIN(100, 100 * part / whole)) : 0;
 }
 
 /* The key's name, if the report knows it. */
@@ -64,7 +88,7 @@ static void put_peaks(struct screen *screen, const json_t *usage)
         }
         if (peak > 0)
             screen_put(screen, refused ? STYLE_BAD : STYLE_GOOD, 0, "%s",
-                       LEVELS[1 + percent(peak, highest) * 7 / 100]);
+                       LEVELS[1 + percent((double)peak, (double)highest) * 7 / 100]);
         else
             screen_put(screen, STYLE_DIM, 0, "%s", LEVELS[0]);
     }
@@ -236,8 +260,10 @@ static void draw_finding(struct screen *screen, const json_t *verdict, const jso
         screen_put(screen, style, 0, "%s the limit %s: retry in %lld s",
                    is_state(verdict, "banned") ? "Banned under" : "Refused by", text_at(lead, "name"),
                    count_at(verdict, "retry_after"));
-    if (is_state(verdict, "refused") && count_at(lead, "cost") > 1)
-        screen_put(screen, style, 0, ", at a cost of %lld", count_at(lead, "cost"));
+    if (is_state(verdict, "refused") && (count_at(lead, "cost") > 1 || *metered_unit(lead))) {
+        screen_put(screen, style, 0, ", at a cost of ");
+        put_amount(screen, style, 0, lead, "cost");
+    }
     screen_end_line(screen);
 }
 
@@ -261,7 +287,7 @@ static void draw_spender(struct screen *screen, const json_t *spenders, const ch
     struct buf period = {0};
     add_rough_duration(&period, count_at(spenders, "period"));
     screen_put(screen, STYLE_PLAIN, 0, "%d%% of it in the last %s: %s",
-               percent(count_at(largest, "units"), count_at(spenders, "units")), buf_text(&period),
+               percent(amount_at(largest, "units"), amount_at(spenders, "units")), buf_text(&period),
                text_at(largest, "name"));
     screen_end_line(screen);
     buf_fini(&period);
@@ -273,7 +299,7 @@ static void draw_verdict(struct screen *screen, const json_t *verdict)
     const json_t *spenders = is_state(verdict, "ok") ? NULL : json_object_get(lead, "spenders");
     screen_end_line(screen);
     draw_finding(screen, verdict, lead);
-    if (count_at(spenders, "own_units") < count_at(spenders, "units"))
+    if (amount_at(spenders, "own_units") < amount_at(spenders, "units"))
         draw_spender(screen, spenders, "callers");
     draw_spender(screen, spenders, "endpoints");
     draw_spender(screen, spenders, "call_sites");
@@ -286,10 +312,12 @@ static void draw_budgets(struct screen *screen, const json_t *budgets)
     size_t i;
     const json_t *budget;
     json_array_foreach (budgets, i, budget) {
-        screen_put(screen, STYLE_PLAIN, width, "%s per %s", text_at(budget, "rate"), text_at(budget, "per"));
+        const char *unit = metered_unit(budget);
+        screen_put(screen, STYLE_PLAIN, width, "%s%s%s per %s", text_at(budget, "rate"), *unit ? " in " : "",
+                   unit, text_at(budget, "per"));
         put_gauge(screen, budget);
-        screen_put(screen, STYLE_PLAIN, -COUNT_WIDTH, "%lld", count_at(budget, "remaining"));
-        screen_put(screen, STYLE_PLAIN, -COUNT_WIDTH, "%lld", count_at(budget, "limit"));
+        put_amount(screen, STYLE_PLAIN, -COUNT_WIDTH, budget, "remaining");
+        put_amount(screen, STYLE_PLAIN, -COUNT_WIDTH, budget, "limit");
         screen_end_line(screen);
     }
 }

@@ -47,10 +47,11 @@ static void describe_spending(struct usage_event *event, const struct plan *plan
     }
 }
 
-/* Whether all of the caller's requests spend this budget, and no others do. */
+/* Whether all of the caller's requests spend this budget, and no others do, so that its spending can be
+ * read from the caller's requests and units. */
 static bool is_by_all_traffic(const struct decision *decision, size_t at)
 {
-    return decision->plan.marks[at] & CHARGE_OWN &&
+    return decision->plan.marks[at] & CHARGE_OWN && !unit_is_metered(decision->plan.rules[at]->unit) &&
            at < decision->policy->tiers[decision->caller.principals->tier->index].count;
 }
 
@@ -167,6 +168,7 @@ void transaction_report(struct transaction *txn, unsigned status)
         .credential_count = decision->credentials.count,
     };
     describe_caller(&event, decision);
+    describe_statement(&event, txn);
     if (decision_has_budgets(decision)) {
         describe_spending(&event, &decision->plan);
         event.charges = charges;

@@ -50,7 +50,7 @@ bool transaction_answer_holder(struct transaction *txn)
         answer_anyone(txn, 204, SPAN("Access-Control-Allow-Headers: Authorization, X-API-Key, *\r\n"), NULL);
     else if (request->method != METHOD_GET && request->method != METHOD_HEAD)
         answer_anyone(txn, 405, SPAN("Allow: GET, HEAD\r\n"), "This path can only be read. Use GET.");
-    else if (span_equal(path, SPAN(HOLDER_USAGE_PATH)))
+    else if (span_equal(path, SPAN(HOLDER_USAGE_PATH)) || span_equal(path, SPAN(HOLDER_STATEMENT_PATH)))
         answer_usage(txn);
     else if (!holder_serve_page(transaction_exchange(txn)))
         answer_anyone(txn, 404, (struct span){0}, "Weir has nothing at this path.");

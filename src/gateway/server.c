@@ -13,6 +13,7 @@
 #include "gateway/waiting.h"
 #include "keys/keyring.h"
 #include "net/net.h"
+#include "statements/keeper.h"
 #include "store/store.h"
 #include "usage/usage.h"
 
@@ -90,6 +91,9 @@ static bool open_services(struct server *server, struct error *error)
     struct services *services = &server->services;
     if (!(services->usage = usage_new(services->store->history, services->keyring, error)))
         return false;
+    const struct statement_source tally = {usage_take_statements, services->usage};
+    if (!(services->keeper = keeper_new(tally, services->store->spool, services->store->ledger, error)))
+        return false;
     services->bans =
         ban_follower_new(services->store->bans, services->store->ban_copy, services->keyring, error);
     if (!services->bans)
@@ -99,6 +103,7 @@ static bool open_services(struct server *server, struct error *error)
         .keyring = services->keyring,
         .bans = services->bans,
         .usage = services->usage,
+        .keeper = services->keeper,
         .context = server,
         .acquire = acquire_view,
         .release = release_view,
@@ -217,6 +222,7 @@ void server_free(struct server *server)
         worker_free(server->workers[--server->worker_count]);
     listeners_fini(&server->listeners);
     admin_free(services->admin);
+    keeper_free(services->keeper);
     usage_free(services->usage);
     waitlist_fini(&services->waitlist);
     ban_follower_free(services->bans);

@@ -205,6 +205,10 @@ bool transaction_answer_holder(struct transaction *txn);
 
 void transaction_report(struct transaction *txn, unsigned status);
 
+/* statement.c */
+
+void describe_statement(struct usage_event *event, struct transaction *txn);
+
 /* subprotocols.c */
 
 /* Has the upstream offered the request's subprotocols, without a key that Weir made. */

@@ -16,6 +16,7 @@ struct services {
     struct keyring *keyring;
     struct ban_follower *bans;
     struct usage *usage;
+    struct keeper *keeper;
     struct admin *admin;
     struct jwks_sources jwks;
     struct waitlist waitlist;

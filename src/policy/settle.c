@@ -71,6 +71,11 @@ static bool quota_was_refunded(const struct plan *plan)
     return returned > kept;
 }
 
+bool decision_was_refunded(const struct decision *decision)
+{
+    return decision_needs_settling(decision) && quota_was_refunded(&decision->plan);
+}
+
 static void refund_charge(struct decision *decision, size_t index, struct weir_time now)
 {
     give_back(decision, index, now);

@@ -36,5 +36,8 @@ void decision_settle_failure(struct decision *decision, struct weir_time now);
 /* Gives back everything, for a request that will not reach the upstream after all. */
 void decision_refund(struct decision *decision, struct weir_time now);
 
+/* Whether the limit that stands for what the caller pays has given its charge back. */
+bool decision_was_refunded(const struct decision *decision);
+
 /* Frees the slots of `concurrent` limits. Harmless when repeated. */
 void decision_free_slots(struct decision *decision, struct weir_time now);

@@ -1,1 +1,1 @@
-weir_module(store USES config db keys bans budgets replies usage)
+weir_module(store USES config db keys bans budgets replies statements usage)

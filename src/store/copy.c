@@ -6,6 +6,9 @@
 #include "keys/redis/key_store.h"
 #include "replies/redis/records.h"
 #include "replies/sqlite/records.h"
+#include "statements/redis/ledger.h"
+#include "statements/spool.h"
+#include "statements/sqlite/ledger.h"
 #include "store/clock_watcher.h"
 #include "store/store.h"
 #include "usage/redis/history.h"
@@ -32,11 +35,20 @@ static bool copy_bans(struct ban_store *from, struct ban_store *to, uint64_t *ad
     return ok;
 }
 
+static bool copy_statements(struct store *from, struct redis_keyspace *to, uint64_t *added,
+                            struct error *error)
+{
+    uint64_t origin;
+    return spool_post(from->spool, 0, error) && sqlite_ledger_origin(from->ledger, &origin, error) &&
+           redis_ledger_copy(to, from->ledger, origin, added, error);
+}
+
 static bool copy_all(const struct config *config, struct store *from, struct redis_keyspace *to,
                      struct store_copied *copied, struct error *error)
 {
     return redis_keys_copy(to, from->keys, false, &copied->keys, error) &&
            redis_keys_copy(to, from->keys, true, &copied->accounts, error) &&
+           copy_statements(from, to, &copied->statements, error) &&
            redis_budgets_copy(to, config->data_dir, &copied->subjects, error) &&
            sqlite_records_each(config->data_dir, restore_record, &(struct restoring){to, &copied->records},
                                error) &&

@@ -5,6 +5,8 @@
 #include "budgets/budgets.h"
 #include "keys/sqlite/key_store.h"
 #include "replies/sqlite/records.h"
+#include "statements/spool.h"
+#include "statements/sqlite/ledger.h"
 #include "store/store.h"
 #include "usage/sqlite/history.h"
 
@@ -14,6 +16,8 @@ static void close_store(struct store *store)
         store->budgets->ops->close(store->budgets);
     if (store->history)
         sqlite_history_free(store->history);
+    spool_free(store->spool);
+    sqlite_ledger_free(store->ledger);
     sqlite_records_free(store->records);
     sqlite_bans_free(store->bans);
     sqlite_keys_free(store->keys);
@@ -31,6 +35,10 @@ static bool open_backends(struct store *store, const struct config *config, bool
         return false;
     store->history = sqlite_history_new(folder, serving, error);
     if (!store->history)
+        return false;
+    store->ledger = sqlite_ledger_new(folder, serving, error);
+    store->spool = store->ledger ? spool_new(folder, store->ledger, serving, error) : NULL;
+    if (!store->spool)
         return false;
     store->records = serving ? sqlite_records_new(folder, error) : NULL;
     if (serving && !store->records)

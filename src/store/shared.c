@@ -8,6 +8,8 @@
 #include "config/arena.h"
 #include "keys/redis/key_store.h"
 #include "replies/redis/records.h"
+#include "statements/redis/ledger.h"
+#include "statements/spool.h"
 #include "store/store.h"
 #include "usage/redis/history.h"
 
@@ -20,6 +22,7 @@ struct redis_store {
     struct redis_bans bans;
     struct redis_records records;
     struct redis_history history;
+    struct redis_ledger ledger;
 };
 
 static void close_store(struct store *store)
@@ -27,6 +30,7 @@ static void close_store(struct store *store)
     struct redis_store *self = CONTAINER_OF(store, struct redis_store, store);
     if (store->budgets)
         store->budgets->ops->close(store->budgets);
+    spool_free(store->spool);
     redis_records_fini(&self->records);
     sqlite_bans_free(store->ban_copy);
     redis_keys_fini(&self->keys);
@@ -59,10 +63,14 @@ static bool open_backends(struct redis_store *self, const struct config *config,
     redis_keys_init(&self->keys, &self->keyspace);
     redis_bans_init(&self->bans, &self->keyspace);
     redis_history_init(&self->history, &self->keyspace);
+    redis_ledger_init(&self->ledger, &self->keyspace);
     store->keys = &self->keys.base;
     store->bans = &self->bans.base;
     store->records = serving ? &self->records.base : NULL;
     store->history = &self->history.base;
+    store->ledger = &self->ledger.base;
+    if (serving && !(store->spool = spool_new(config->data_dir, store->ledger, true, error)))
+        return false;
     if (serving && !key_copy_open(&self->keys.copy, config, error))
         return false;
     if (serving && !(store->ban_copy = sqlite_ban_copy_new(config->data_dir, self->keys.copy.store, error)))

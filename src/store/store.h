@@ -1,4 +1,4 @@
-/* Everything that outlives the process: five kinds of data, opened together on one backend, embedded or
+/* Everything that outlives the process: each kind of data, opened together on one backend, embedded or
  * shared. Each kind is a small table of functions, and nothing above store/ knows which backend fills it. */
 #pragma once
 
@@ -20,6 +20,8 @@ struct store {
     struct budgets *budgets;      /* budgets/budgets.h */
     struct record_store *records; /* replies/records.h; NULL in a command */
     struct history *history;      /* usage/history.h */
+    struct ledger *ledger;        /* statements/ledger.h */
+    struct spool *spool;          /* statements/spool.h; NULL in a fleet's command */
     void (*close)(struct store *store);
     struct redis_keyspace *keyspace; /* NULL in an embedded store */
 
@@ -43,12 +45,12 @@ enum key_result store_reset_key(struct store *store, uint64_t id, json_t **json,
 enum key_result store_reset_account(struct store *store, struct span name, json_t **json,
                                     struct error *error);
 
-/* Saves and frees all five. Their clients and the keyring must be gone by then. Accepts NULL. */
+/* Saves and frees them all. Their clients and the keyring must be gone by then. Accepts NULL. */
 void store_close(struct store *store);
 
 /* How many of each were added. */
 struct store_copied {
-    uint64_t keys, accounts, bans, subjects, records, pages;
+    uint64_t keys, accounts, bans, subjects, records, pages, statements;
 };
 
 /* Copies data_dir, which no gateway may be using, into the shared store that `config` names. What that holds

@@ -1,1 +1,2 @@
-weir_module(usage USES base config db keys policy PACKAGES jansson)
+add_subdirectory(../statements statements)
+weir_module(usage USES base config db keys policy statements PACKAGES jansson)

@@ -89,12 +89,40 @@ static void move_to(struct usage *usage, uint64_t second)
     while (advisor_judge_burst(usage->advisor, second * 1000, &usage->hasher, usage->counters));
 }
 
+static void count_for_statement(struct usage *usage, const struct hashed_event *event)
+{
+    const struct packed_event *packed = event->packed;
+    const struct usage_amounts amounts = event_amounts(event);
+    const bool is_anonymous = packed->caller_kind == USAGE_ADDRESS || packed->caller_kind == USAGE_CREDENTIAL;
+    struct statement_entry entry = {
+        .day = packed->day,
+        .account = event->texts[EVENT_ACCOUNT],
+        .caller = is_anonymous ? SPAN(ANONYMOUS_CALLERS) : event->texts[EVENT_CALLER],
+        .model = event->texts[EVENT_MODEL],
+        .model_is_priced = packed->model_is_priced,
+        .counts.of = {[COUNT_REQUESTS] = packed->is_served,
+                      [COUNT_UNITS] = packed->is_served ? packed->cost : 0,
+                      [COUNT_REFUSALS] = packed->is_refused,
+                      [COUNT_OVERAGE] = amounts.overage,
+                      [COUNT_INPUT_TOKENS] = amounts.input_tokens,
+                      [COUNT_OUTPUT_TOKENS] = amounts.output_tokens,
+                      [COUNT_MONEY] = amounts.money,
+                      [COUNT_CACHED_TOKENS] = amounts.cached_tokens,
+                      [COUNT_OVERAGE_MONEY] = amounts.overage_money},
+    };
+    usage->metrics.unbilled_requests += !tally_add(&usage->tally, &entry);
+    if (amounts.input_tokens || amounts.output_tokens)
+        metrics_count_tokens(&usage->metrics, entry.model, &amounts);
+}
+
 static void count_one(struct usage *usage, const struct hashed_event *event)
 {
     metrics_count(&usage->metrics, event);
     request_log_add(&usage->request_log, event);
     if (event->packed->outcome == USAGE_EXEMPT)
         return;
+    if (event->packed->is_served || event->packed->is_refused)
+        count_for_statement(usage, event);
     make_room(usage);
     usage->requests++;
     counters_count(usage->counters, event);
@@ -271,6 +299,17 @@ bool aggregator_gather(struct usage *usage, uint64_t caller, struct history_rang
     return archive_read(usage->history, &marks, range, set, error);
 }
 
+void usage_take_statements(void *context, struct sums *sums)
+{
+    struct usage *usage = context;
+    const struct sums empty = *sums;
+    lock_take(&usage->lock);
+    count_recorded(usage);
+    *sums = usage->tally.sums;
+    usage->tally.sums = empty;
+    lock_release(&usage->lock);
+}
+
 void usage_metrics(struct usage *usage, const struct limits *in_force, struct buf *out)
 {
     lock_take(&usage->lock);
@@ -288,6 +327,7 @@ static void release(struct usage *usage)
     LIST_EACH (link, &usage->pending)
         pending_free(CONTAINER_OF(link, struct pending_save, link));
     metrics_fini(&usage->metrics);
+    tally_fini(&usage->tally);
     request_log_fini(&usage->request_log);
     advisor_free(usage->advisor);
     counters_free(usage->counters);

@@ -3,6 +3,7 @@
 
 #include "base/lock.h"
 #include "base/periodic.h"
+#include "statements/tally.h"
 #include "usage/advice.h"
 #include "usage/archive.h"
 #include "usage/metrics.h"
@@ -30,6 +31,7 @@ struct usage {
     struct advisor *advisor;
     struct request_log request_log;
     struct metrics metrics;
+    struct tally tally;
 };
 
 /* `keyring` may be NULL. */

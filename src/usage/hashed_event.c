@@ -103,10 +103,13 @@ void hashed_event_init(struct hashed_event *event, struct packed_event *packed, 
         event->texts[i] = (struct span){text, packed->lengths[i]};
     }
     event->packed = packed;
+    event->amounts = text;
     event->redactor = &hasher->redactor;
     if (packed->caller_kind == USAGE_SUBJECT) /* keys alone: a subject that looks random is still shown */
         redact_keys(hasher->redactor.keyring, texts[EVENT_CALLER] + strlen(SUBJECT_PREFIX),
                     packed->lengths[EVENT_CALLER] - strlen(SUBJECT_PREFIX));
+    if (packed->lengths[EVENT_MODEL]) /* a fine-tuned model's name looks random too */
+        redact_keys(hasher->redactor.keyring, texts[EVENT_MODEL], packed->lengths[EVENT_MODEL]);
     event->caller = find_caller(event, hasher);
     event->address = hash_address(&packed->address, hasher->seed);
     event->call_site =
@@ -154,6 +157,11 @@ void event_add_network(struct buf *out, const struct hashed_event *event)
 {
     char text[SUBJECT_TEXT_SIZE];
     buf_add(out, address_subject(&event->packed->address, text));
+}
+
+void event_add_model(struct buf *out, const struct hashed_event *event)
+{
+    text_add_printable(out, event->texts[EVENT_MODEL]);
 }
 
 void event_add_limit(struct buf *out, const struct hashed_event *event)

@@ -10,7 +10,8 @@ struct hashed_event {
     const struct packed_event *packed;
     struct redactor *redactor;
     struct span texts[EVENT_TEXTS];
-    uint64_t caller; /* see caller_hash */
+    const char *amounts; /* read with event_amounts */
+    uint64_t caller;     /* see caller_hash */
     uint64_t endpoint, call_site, path, address, limit;
     bool has_id; /* the endpoint stands for many paths */
 };
@@ -26,8 +27,16 @@ struct event_hasher {
     struct redactor redactor;
 };
 
-/* Overwrites any secret in the event's call site and subject. */
+/* Overwrites any secret in the event's call site, subject and model. */
 void hashed_event_init(struct hashed_event *event, struct packed_event *packed, struct event_hasher *hasher);
+
+static inline struct usage_amounts event_amounts(const struct hashed_event *event)
+{
+    struct usage_amounts amounts = {0};
+    if (event->packed->has_amounts)
+        memcpy(&amounts, event->amounts, sizeof amounts);
+    return amounts;
+}
 
 /* Each adds printable text that holds no secret. */
 void event_add_caller(struct buf *out, const struct hashed_event *event);
@@ -37,6 +46,7 @@ void event_add_call_site(struct buf *out, const struct hashed_event *event);
 void event_add_address(struct buf *out, const struct hashed_event *event);
 void event_add_network(struct buf *out, const struct hashed_event *event); /* as a subject: ip:192.0.2.1 */
 void event_add_limit(struct buf *out, const struct hashed_event *event);
+void event_add_model(struct buf *out, const struct hashed_event *event);
 
 typedef void event_namer(struct buf *out, const struct hashed_event *event);
 

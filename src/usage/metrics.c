@@ -1,9 +1,11 @@
 #include "usage/metrics.h"
 
-#include "base/json_writer.h"
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
+
+#include "base/json_writer.h"
+#include "base/printable.h"
 
 static const uint64_t BUCKETS_US[METRICS_BUCKETS] = {
     500, 1000, 2500, 5000, 10000, 25000, 50000, 100000, 250000, 500000, 1000000, 2500000, 10000000, 60000000};
@@ -12,6 +14,7 @@ void metrics_fini(struct metrics *metrics)
 {
     for (size_t i = 0; i < metrics->limit_count; i++)
         free(metrics->limits[i].name);
+    sums_fini(&metrics->models);
 }
 
 /* NULL past METRICS_LIMITS names. */
@@ -46,6 +49,18 @@ void metrics_count(struct metrics *metrics, const struct hashed_event *event)
         bucket++;
     metrics->durations[bucket]++;
     metrics->duration_us += packed->duration_us;
+}
+
+void metrics_count_tokens(struct metrics *metrics, struct span model, const struct usage_amounts *amounts)
+{
+    const struct statement_counts counts = {.of = {[COUNT_INPUT_TOKENS] = amounts->input_tokens,
+                                                   [COUNT_CACHED_TOKENS] = amounts->cached_tokens,
+                                                   [COUNT_OUTPUT_TOKENS] = amounts->output_tokens,
+                                                   [COUNT_MONEY] = amounts->money}};
+    char text[3 * UINT8_MAX];
+    const struct span label = {text, (size_t)(put_printable(text, span_take(model, UINT8_MAX)) - text)};
+    if (!sums_add(&metrics->models, label, 0, &counts, METRICS_MODELS))
+        sums_add(&metrics->models, SPAN(OTHER_MODELS), 0, &counts, METRICS_MODELS + 1);
 }
 
 static void write_head(struct buf *out, const char *name, const char *type, const char *help)
@@ -96,6 +111,23 @@ static void write_limits(const struct metrics *metrics, const struct limits *in_
     json_decref(quiet);
 }
 
+static void write_models(const struct metrics *metrics, struct buf *out, enum statement_count count,
+                         const char *name, const char *help)
+{
+    write_head(out, name, "counter", help);
+    struct span rest = buf_span(&metrics->models.entries);
+    for (const struct sum *sum; (sum = sums_next(&rest));) {
+        buf_printf(out, "weir_%s{model=", name);
+        json_quote(out, sum_name(sum));
+        buf_add(out, SPAN("} "));
+        if (count == COUNT_MONEY)
+            money_format(out, sum->counts.of[count]);
+        else
+            buf_add_u64(out, sum->counts.of[count]);
+        buf_add_char(out, '\n');
+    }
+}
+
 static void write_durations(const struct metrics *metrics, struct buf *out)
 {
     static const char NAME[] = "request_duration_seconds";
@@ -125,6 +157,14 @@ void metrics_write(const struct metrics *metrics, const struct limits *in_force,
     write_limits(metrics, in_force, out);
     write_durations(metrics, out);
     metrics_write_one(out, "cost_spent_total", "The cost of admitted requests.", metrics->units);
+    write_models(metrics, out, COUNT_INPUT_TOKENS, "input_tokens_total", "Tokens of prompts, by model.");
+    write_models(metrics, out, COUNT_CACHED_TOKENS, "cached_input_tokens_total",
+                 "Those that the provider had cached.");
+    write_models(metrics, out, COUNT_OUTPUT_TOKENS, "output_tokens_total", "Tokens generated, by model.");
+    write_models(metrics, out, COUNT_MONEY, "money_spent_total", "What tokens cost, by model.");
+    metrics_write_one(out, "statement_lost_requests_total",
+                      "Requests missing from statements, as they could be neither saved nor held.",
+                      metrics->unbilled_requests);
     metrics_write_one(out, "usage_failed_saves_total", "Attempts to store usage that failed.",
                       metrics->failed_saves);
     metrics_write_one(out, "usage_lost_requests_total",

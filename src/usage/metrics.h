@@ -1,11 +1,12 @@
-/* This process's counters since it started, in Prometheus's text format. No label's value comes from a
- * caller. */
+/* This process's counters since it started, in Prometheus's text format. Of the labels' values, only a
+ * model's name comes from a caller, and only if statements give it a row. */
 #pragma once
 
 #include "config/config.h"
+#include "statements/sums.h"
 #include "usage/hashed_event.h"
 
-enum { METRICS_LIMITS = 256, METRICS_BUCKETS = 14, METRICS_STATUS_CLASSES = 6 };
+enum { METRICS_LIMITS = 256, METRICS_MODELS = 100, METRICS_BUCKETS = 14, METRICS_STATUS_CLASSES = 6 };
 
 /* All zeroes is a fresh set. */
 struct metrics {
@@ -13,7 +14,8 @@ struct metrics {
     uint64_t responses[METRICS_STATUS_CLASSES];
     uint64_t units;
     uint64_t durations[METRICS_BUCKETS + 1], duration_us;
-    uint64_t failed_saves, lost_requests;
+    uint64_t failed_saves, lost_requests, unbilled_requests;
+    struct sums models; /* their tokens and money */
     size_t limit_count;
     struct limit_metrics {
         uint64_t hash;
@@ -24,6 +26,7 @@ struct metrics {
 
 void metrics_fini(struct metrics *metrics);
 void metrics_count(struct metrics *metrics, const struct hashed_event *event);
+void metrics_count_tokens(struct metrics *metrics, struct span model, const struct usage_amounts *amounts);
 void metrics_write(const struct metrics *metrics, const struct limits *in_force, struct buf *out);
 
 /* Writes weir_NAME, which has no labels: a counter if its name ends in _total, and else a gauge. */

@@ -10,7 +10,8 @@
 
 enum {
     EVENT_MOST = sizeof(struct packed_event) + (size_t)EVENT_TEXTS * UINT8_MAX +
-                 _Alignof(struct packed_event) + USAGE_CHARGES_MOST * sizeof(struct usage_charge)
+                 sizeof(struct usage_amounts) + _Alignof(struct packed_event) +
+                 USAGE_CHARGES_MOST * sizeof(struct usage_charge)
 };
 
 struct usage_recorder *recorder_new(struct usage *usage, void (*full)(struct usage *usage))
@@ -71,6 +72,22 @@ static inline char *put_redacted(struct packed_event *packed, char *start, enum 
     return end;
 }
 
+static char *put_statement(struct packed_event *packed, char *end, const struct usage_event *event)
+{
+    static const struct usage_amounts NONE;
+    const struct usage_statement *statement = &event->statement;
+    packed->day = statement->day;
+    packed->is_served = statement->is_served;
+    packed->is_refused = statement->is_refused;
+    end = put_text(packed, end, EVENT_ACCOUNT, statement->account);
+    if (statement->model.len) {
+        packed->model_is_priced = statement->model_is_priced;
+        end = put_redacted(packed, end, EVENT_MODEL, statement->model, event);
+    }
+    packed->has_amounts = memcmp(&statement->amounts, &NONE, sizeof NONE) != 0;
+    return packed->has_amounts ? mempcpy(end, &statement->amounts, sizeof NONE) : end;
+}
+
 static void pack(struct packed_event *packed, const struct usage_event *event)
 {
     *packed = (struct packed_event){
@@ -98,6 +115,7 @@ static void pack(struct packed_event *packed, const struct usage_event *event)
     end = put_redacted(packed, end, EVENT_CALL_SITE,
                        event->call_site.len ? event->call_site : event->user_agent, event);
     end = put_text(packed, end, EVENT_LIMIT, event->limit);
+    end = put_statement(packed, end, event);
     assert(event->charge_count <= USAGE_CHARGES_MOST);
     const size_t charges_at = roundup((size_t)(end - (char *)packed), _Alignof(struct packed_event));
     struct usage_charge *charges = (void *)((char *)packed + charges_at);

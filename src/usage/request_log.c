@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/json_writer.h"
 #include "base/rfc3339.h"
+#include "base/units.h"
 
 #define X(constant, name) [constant] = SPAN_INIT(name),
 static const struct span OUTCOMES[] = {USAGE_OUTCOMES(X)};
@@ -55,6 +56,19 @@ static struct json_writer describe(struct request_log *log, struct buf *out, str
     return json;
 }
 
+static void write_tokens(struct request_log *log, struct json_writer *json, const struct hashed_event *event)
+{
+    const struct usage_amounts amounts = event_amounts(event);
+    if (!event->texts[EVENT_MODEL].len && !amounts.input_tokens && !amounts.output_tokens)
+        return;
+    write_text(log, json, "model", event_add_model, event);
+    json_write_u64(json, "tokens", amounts.input_tokens + amounts.output_tokens);
+    json_write_u64(json, "input_tokens", amounts.input_tokens);
+    json_write_u64(json, "output_tokens", amounts.output_tokens);
+    json_write_raw(json, "money", SPAN(""));
+    money_format(json->out, amounts.money);
+}
+
 static void log_access(struct request_log *log, const struct hashed_event *event)
 {
     const struct packed_event *packed = event->packed;
@@ -63,6 +77,7 @@ static void log_access(struct request_log *log, const struct hashed_event *event
     write_text(log, &json, "call_site", event_add_call_site, event);
     json_write_u64(&json, "status", packed->status);
     json_write_u64(&json, "cost", packed->cost);
+    write_tokens(log, &json, event);
     json_write_u64(&json, "duration_us", packed->duration_us);
     json_write_end_line(&json);
     if (log->lines.len > 64 << 10)

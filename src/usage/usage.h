@@ -13,6 +13,7 @@
 struct history;
 struct keyring;
 struct needle;
+struct sums;
 struct usage;
 struct usage_recorder;
 
@@ -60,6 +61,21 @@ struct usage_charge {
     bool by_all_traffic; /* it is spent by all of the caller's requests, and no others */
 };
 
+/* What few requests have. Money is in millionths. */
+struct usage_amounts {
+    uint64_t input_tokens, cached_tokens, output_tokens, money;
+    uint64_t overage, overage_money;
+};
+
+/* What a request adds to its caller's statement. */
+struct usage_statement {
+    uint32_t day; /* see statements/calendar.h */
+    bool is_served, is_refused;
+    bool model_is_priced; /* by its whole name */
+    struct span account, model;
+    struct usage_amounts amounts;
+};
+
 /* One finished request. What does not apply stays zero. Text may hold any bytes, and is cut to a few hundred.
  */
 struct usage_event {
@@ -97,6 +113,8 @@ struct usage_event {
     uint32_t retry_after_s; /* of a refusal */
     /* How many such requests the refusing limit allows a minute; 0 unless spreading them out could help. */
     uint32_t limit_per_minute;
+
+    struct usage_statement statement;
 };
 
 /* Whether reports could name a caller so: a key's id, or ip:, credential:, user: or subject: and a value. */
@@ -112,6 +130,9 @@ void usage_free(struct usage *usage);
 /* Sets where refusals and all requests are logged; NULL, as at first, is nowhere. A log must last until it is
  * replaced here or usage_free returns. For any thread. */
 void usage_log_to(struct usage *usage, struct log *refusals, struct log *access);
+
+/* A statement_source's `take`. */
+void usage_take_statements(void *usage, struct sums *sums);
 
 /* A recorder for one thread, owned by `usage`. NULL without memory. For any thread. */
 struct usage_recorder *usage_recorder_new(struct usage *usage);

@@ -10,6 +10,7 @@ import { limitsCard, routesCard } from "../ui/limits.js";
 import { badge, code, heading } from "../ui/parts.js";
 import { callerReport } from "../ui/report.js";
 import { start } from "../ui/shell.js";
+import { forgetStatements, loadStatement, statementCard, tokensCard } from "../ui/statement.js";
 import { loadRange, rangePicker } from "../ui/traffic.js";
 import { verdict } from "../ui/verdict.js";
 
@@ -24,12 +25,20 @@ async function load() {
   const [own, part] = await loadRange((query) => get("usage", query));
   const { key } = own;
   const limits = distinct([...own.budgets, ...own.limits]);
+  const [models, statement] = own.has_statement
+    ? await Promise.all([
+        loadStatement("statement", { by: "model" }),
+        statementCard({ path: "statement", groupings: ["day", "model"], hasCycles: true }),
+      ])
+    : [[], null];
   const about = key && [badge(key.tier), code(key.id), key.expires_at && `Expires ${moment(key.expires_at)}`];
   return [
     heading(key?.name || (key ? "Your key" : "Your usage"), h("span.facts", about), supportLink(own.support_url), rangePicker()),
     verdict(own),
     gauges(own.verdict.limits),
+    tokensCard(models, "model"),
     callerReport(own.usage, part.usage),
+    statement,
     limitsCard(
       { title: "Your limits", about: "A request passes only if every limit on it has room" },
       limits,
@@ -48,6 +57,7 @@ start({
   name: "Rate limit usage",
   load,
   rejection,
+  remember: forgetStatements,
   signIn: {
     title: "See what spends your budget",
     about: "Your limits, what is left of them, and the endpoints and lines of code that use them.",

@@ -41,8 +41,8 @@ function parseOrNull(text) {
   }
 }
 
-/** @param {string} method @param {string} path @param {object} [body] @returns {Promise<any>} */
-export async function send(method, path, body) {
+/** @param {string} method @param {string} path @param {object} [body] */
+async function call(method, path, body) {
   if (/[^ -~]/.test(credential))
     throw new ApiError(401, "It holds a character that cannot be sent in a header.");
   const sentAt = Date.now();
@@ -54,6 +54,11 @@ export async function send(method, path, body) {
     signal: AbortSignal.timeout(TIMEOUT_MS),
   }).catch(noAnswer);
   setClock(Date.parse(response.headers.get("Date") ?? ""), sentAt);
+  return response;
+}
+
+/** @param {Response} response @returns {Promise<any>} */
+async function read(response) {
   const answer = parseOrNull(await response.text().catch(noAnswer));
   if (response.ok && answer) return answer;
   if (!answer?.detail) {
@@ -65,6 +70,20 @@ export async function send(method, path, body) {
     limits: answer["violated-policies"],
     retryAfter: Number(response.headers.get("Retry-After")),
   });
+}
+
+/** @param {string} method @param {string} path @param {object} [body] */
+export const send = async (method, path, body) => read(await call(method, path, body));
+
+/** Saves a file under the name that the server gives it. A link could not send the credential. @param {string} path */
+export async function download(path) {
+  const response = await call("GET", path);
+  if (!response.ok) await read(response);
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(await response.blob().catch(noAnswer));
+  link.download = response.headers.get("Content-Disposition")?.split('"')[1] ?? "";
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), TIMEOUT_MS);
 }
 
 /** @typedef {Record<string, string | number | null | undefined>} Query */

@@ -1,6 +1,6 @@
 // The server's verdict on a budget, in words and colours.
 
-import { duration, number } from "./format.js";
+import { amount, duration, number, unit } from "./format.js";
 
 /** @type {[name: string, seconds: number][]} */
 const UNITS = [
@@ -29,15 +29,18 @@ export const tone = (gauge) => (gauge.shadow ? "shadow" : TONES[gauge.state]);
 /** Whether its cost is more than it could ever hold. @param {Gauge} gauge */
 export const neverFits = (gauge) => gauge.retry_after > 0 && !gauge.remedies.includes("wait");
 
+/** What it is judged by. @param {Gauge} gauge */
+export const cost = (gauge) => `a cost of ${amount(gauge, gauge.cost)}${unit(gauge)}`;
+
 /** @param {Gauge} gauge */
 export function outlook(gauge) {
   const retry = `retry in ${wait(gauge.retry_after)}`;
   if (gauge.shadow && gauge.retry_after > 0) return "Would refuse, but in shadow it lets requests pass";
   if (gauge.state === "banned") return `Banned, ${retry}`;
   if (gauge.kind === "concurrent") return `${gauge.limit - gauge.remaining} in flight`;
-  if (neverFits(gauge)) return `Too small for a cost of ${number(gauge.cost)}`;
+  if (neverFits(gauge)) return `Too small for ${cost(gauge)}`;
   if (gauge.state === "refused")
-    return gauge.remaining > 0 ? `No room for a cost of ${number(gauge.cost)}, ${retry}` : `Spent, ${retry}`;
+    return gauge.remaining > 0 ? `No room for ${cost(gauge)}, ${retry}` : `Spent, ${retry}`;
   if (gauge.exhausted_in !== null) return `Runs out in ${duration(Math.max(1, gauge.exhausted_in))}`;
   if (gauge.state === "near") return "Nearly spent";
   return gauge.spent === 0 ? "Nothing spent" : "Has room";

@@ -12,6 +12,21 @@ export const compact = (value) => COMPACT.format(value);
 /** Exact while that is short. @param {number} value */
 export const brief = (value) => (value < 100_000 ? number(value) : compact(value));
 
+const CENTS = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+const MILLIONTHS = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 6 });
+
+/** 1,250.00, or 0.000125: an amount under 1 is exact. It is in the currency of the prices. @param {number} value */
+export const money = (value) => (value < 1 ? MILLIONTHS : CENTS).format(value);
+
+/** @type {Partial<Record<Limit["counts"], string>>} */
+const METERED = { tokens: " tokens", input_tokens: " input tokens", output_tokens: " output tokens", money: " in money" };
+
+/** What follows an amount of a limit that counts tokens or money. @param {Limit} limit */
+export const unit = (limit) => METERED[limit.counts] ?? "";
+
+/** @param {Limit} limit @param {number} value @param {(value: number) => string} [showCount] */
+export const amount = (limit, value, showCount = number) => (limit.counts === "money" ? money(value) : showCount(value));
+
 /** @param {number} count @param {string} noun */
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
@@ -31,9 +46,9 @@ export function duration(seconds) {
   return plural(Math.round(seconds / 86400), "day");
 }
 
-/** 10,000/h. @param {Limit} limit */
+/** 10,000/h, or 500 tokens/min. @param {Limit} limit */
 export function rate(limit) {
-  const text = limit.rate.replace(/^\d+/, (count) => number(Number(count)));
+  const text = limit.rate.replace(/^[\d.]+/, (count) => `${amount(limit, Number(count))}${unit(limit)}`);
   return limit.kind === "concurrent" ? `${text} at once` : text;
 }
 

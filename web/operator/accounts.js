@@ -12,6 +12,7 @@ import { changeAccount, editBilling, resetAccount, resumeAccount, suspendAccount
 import { keyTable, ownBadges, statusBadge } from "./keys.js";
 import { clearAll, filters, PAGE_SIZE, pageLinks, searched } from "./list.js";
 import { accountPath, learnNames, showAccount } from "./names.js";
+import { accountStatement } from "./statements.js";
 
 const KEYS_SHOWN = 10;
 
@@ -97,10 +98,11 @@ function budgets({ account, tier, budgets: list }) {
 
 /** @param {Status} status @param {string} name */
 export async function accountPage(status, name) {
-  /** @type {[AccountUsage[], {keys: Key[], next: string | null}]} */
-  const [[standing, part], page] = await Promise.all([
+  /** @type {[AccountUsage[], {keys: Key[], next: string | null}, Content]} */
+  const [[standing, part], page, statement] = await Promise.all([
     loadRange((query) => /** @type {Promise<AccountUsage>} */ (get(`${accountPath(name)}/usage`, query))),
     get("v1/keys", { account: name, limit: KEYS_SHOWN }),
+    accountStatement(name),
   ]);
   const { account } = standing;
   learnNames(page.keys);
@@ -110,6 +112,7 @@ export async function accountPage(status, name) {
     account.status === "suspended" && notice("bad", "Suspended: all of its keys and tokens get 403."),
     budgets(standing),
     keysCard(status, name, page),
+    statement,
     standing.partial && notice("warn", "It has more than 50 callers. The usage below is that of 50 of them."),
     callerReport(standing.usage, part.usage),
   ];

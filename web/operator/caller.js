@@ -14,6 +14,7 @@ import { editKey, resetKey, revokeKey, rotateKey } from "./key-actions.js";
 import { changeLimits } from "./key-limits.js";
 import { ownBadges, statusBadge, tierBadge } from "./keys.js";
 import { keyName, keyPath, learnNames, lookUpNames, showAccount, showCaller } from "./names.js";
+import { tokensCards } from "./statements.js";
 
 /** @param {Key} key */
 function facts(key) {
@@ -74,12 +75,13 @@ export async function keyPage(status, id) {
         : verdict(standing, showCaller),
       gauges(standing.verdict.limits, raise),
     ],
+    await tokensCards(status, { key: key.id, account: key.account }, ["model"]),
     callerReport(usage, part.usage),
   ];
 }
 
-/** @param {string} caller */
-export async function callerPage(caller) {
+/** @param {Status} status @param {string} caller */
+export async function callerPage(status, caller) {
   /** @type {CallerUsage[]} */
   const [standing, part] = await loadRange((query) =>
     get(`v1/callers/${encodeURIComponent(caller)}/usage`, query),
@@ -94,6 +96,7 @@ export async function callerPage(caller) {
     h("div.tools.actions", banButton(caller, standing.verdict)),
     verdict(standing, showCaller),
     gauges(standing.verdict.limits),
+    /^(user|subject):/.test(caller) && (await tokensCards(status, { key: caller }, ["model"])),
     callerReport(standing.usage, part.usage),
   ];
 }

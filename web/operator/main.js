@@ -5,6 +5,7 @@ import { h } from "../lib/dom.js";
 import { linkTo, place } from "../lib/place.js";
 import { code, empty, notice } from "../ui/parts.js";
 import { start } from "../ui/shell.js";
+import { forgetStatements } from "../ui/statement.js";
 import { accountPage, accountsPage } from "./accounts.js";
 import { callerPage, keyPage } from "./caller.js";
 import { keysPage } from "./keys.js";
@@ -12,6 +13,7 @@ import { limitsPage } from "./limits.js";
 import { forgetSearch } from "./list.js";
 import { overviewPage } from "./overview.js";
 import { refusalsPage } from "./refusals.js";
+import { statementsPage } from "./statements.js";
 
 const TOKEN_ITEM = "weir-token";
 
@@ -20,6 +22,7 @@ const SECTIONS = {
   "/": { label: "Overview", page: overviewPage },
   "/keys": { label: "Keys", page: keysPage },
   "/accounts": { label: "Accounts", page: accountsPage },
+  "/statements": { label: "Statements", page: statementsPage },
   "/refusals": { label: "Refusals", page: refusalsPage },
   "/limits": { label: "Limits", page: limitsPage },
 };
@@ -34,7 +37,7 @@ function page(status) {
   shownKind = kind;
   if (kind === "accounts" && id) return accountPage(status, decodeURIComponent(id));
   if (kind === "keys" && id) return keyPage(status, decodeURIComponent(id));
-  if (kind === "callers" && id) return callerPage(decodeURIComponent(id));
+  if (kind === "callers" && id) return callerPage(status, decodeURIComponent(id));
   if (Object.hasOwn(SECTIONS, path)) return SECTIONS[path].page(status);
   return empty("search", "There is no such page", h("a", { href: linkTo("/") }, "Go to the overview"));
 }
@@ -73,6 +76,7 @@ function navigation() {
 function remember(token) {
   sessionStorage.setItem(TOKEN_ITEM, token);
   forgetSearch();
+  forgetStatements();
 }
 
 /** The token in a sign-in link, or null. @param {string} link */

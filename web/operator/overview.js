@@ -11,6 +11,7 @@ import { loadRange, rangePicker, topList, tops, totals, traffic } from "../ui/tr
 import { createKey } from "./key-actions.js";
 import { changeLimits } from "./key-limits.js";
 import { gatewayUrl, keyName, learnNames, lookUpNames, showCaller } from "./names.js";
+import { tokensCards } from "./statements.js";
 import { waitingCard } from "./waiting.js";
 
 /** The callers in the order last shown. @type {string[]} */
@@ -94,11 +95,12 @@ function firstStep(status) {
 
 /** @param {Status} status */
 export async function overviewPage(status) {
-  /** @type {[Usage[], {callers: Standing[]}, Waiting]} */
-  const [[usage, part], { callers }, waiting] = await Promise.all([
+  /** @type {[Usage[], {callers: Standing[]}, Waiting, Content]} */
+  const [[usage, part], { callers }, waiting, tokens] = await Promise.all([
     loadRange((query) => get("v1/usage", query)),
     get("v1/ranking"),
     get("v1/waiting"),
+    tokensCards(status, {}, ["key", "model"]),
   ]);
   learnNames(callers.map(({ key }) => key));
   await lookUpNames([
@@ -127,5 +129,6 @@ export async function overviewPage(status) {
       ),
       h("div.stack", ranking(status, callers), busy && busiest),
     ),
+    tokens,
   ];
 }

@@ -1,6 +1,6 @@
 import { outlook, scope, tone } from "../lib/budget.js";
 import { h } from "../lib/dom.js";
-import { brief, percent, rate } from "../lib/format.js";
+import { amount, brief, percent, rate } from "../lib/format.js";
 import { badge, muted } from "./parts.js";
 
 /** @param {Gauge} budget */
@@ -12,7 +12,8 @@ const meterProps = (budget) => ({
 });
 
 /** @param {Gauge} budget */
-const left = (budget) => `${brief(Math.max(0, budget.remaining))} of ${brief(budget.limit)} left`;
+const left = (budget) =>
+  `${amount(budget, Math.max(0, budget.remaining), brief)} of ${amount(budget, budget.limit, brief)} left`;
 
 /** Two limits may have one name. @param {Gauge} budget */
 const identity = ({ name, kind, window, per, on_routes: onRoutes }) =>

@@ -1,12 +1,12 @@
 // The limits and costs that are configured.
 
 import { h } from "../lib/dom.js";
-import { number, plural, rate } from "../lib/format.js";
+import { amount, number, plural, rate, unit } from "../lib/format.js";
 import { badge, card, code, muted, table } from "./parts.js";
 
 /** @type {Record<Limit["kind"], (limit: Limit) => string>} */
 const KINDS = {
-  token_bucket: ({ limit }) => `Refills smoothly, with bursts of up to ${number(limit)}`,
+  token_bucket: (limit) => `Refills smoothly, with bursts of up to ${amount(limit, limit.limit)}${unit(limit)}`,
   sliding_window: () => "A hard ceiling over any one period",
   fixed_window: () => "Resets with the calendar, in UTC",
   leaky_bucket: ({ limit }) => `Leaves evenly, with up to ${number(limit)} waiting`,

@@ -1,8 +1,8 @@
 // The answer to "why am I getting 429?", before any chart has to be read.
 
-import { neverFits, outlook, refusalCounts, scope, TONES, wait } from "../lib/budget.js";
+import { cost, neverFits, outlook, refusalCounts, scope, TONES, wait } from "../lib/budget.js";
 import { h } from "../lib/dom.js";
-import { duration, number, pace, percent, requests } from "../lib/format.js";
+import { amount, duration, pace, percent, requests } from "../lib/format.js";
 import { code, icon, muted } from "./parts.js";
 
 /** @param {Verdict} verdict */
@@ -17,10 +17,9 @@ function title({ state, ban, limits: [lead], refusals }) {
 
 /** @param {Gauge} gauge one that refuses */
 function whenToRetry(gauge) {
-  const cost = number(gauge.cost);
   const whose = scope(gauge) && ` This budget is ${scope(gauge)}.`;
-  if (neverFits(gauge)) return [h("strong", `A cost of ${cost} is more than the whole limit.`), whose];
-  const left = gauge.remaining > 0 && ` That is for a cost of ${cost}, with ${number(gauge.remaining)} left.`;
+  if (neverFits(gauge)) return [h("strong", `A${cost(gauge).slice(1)} is more than the whole limit.`), whose];
+  const left = gauge.remaining > 0 && ` That is for ${cost(gauge)}, with ${amount(gauge, gauge.remaining)} left.`;
   return [h("strong", `Retry in ${wait(gauge.retry_after)}.`), left, whose];
 }
 

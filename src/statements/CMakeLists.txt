@@ -1,0 +1,1 @@
+weir_module(statements USES base config db keys)

@@ -1,0 +1,33 @@
+/* The days of statements. A day is counted from 1 January 1970, and a month from that January, in whatever
+ * time zone its account has. */
+#pragma once
+
+#include "base/error.h"
+#include "base/span.h"
+
+struct config;
+struct key_store;
+
+enum { DAY_S = 24 * 3600, STATEMENT_DAYS = 400 };
+
+struct month_day {
+    unsigned month, day; /* the day is from 1 to 31 */
+};
+
+struct month_day day_split(uint32_t day);
+uint32_t month_first_day(unsigned month);
+
+/* The day on which a billing cycle starts in that month. */
+uint32_t month_billing_day(unsigned month, unsigned billing_day);
+
+/* As 2027-01-31, from 1970 to 2199. */
+bool day_parse(struct span text, uint32_t *day);
+
+struct statement_calendar {
+    uint32_t today;
+    unsigned billing_day; /* 1 to 31 */
+};
+
+/* That of an account, or of no account if `account` is empty. It may wait for the store. */
+bool statement_calendar_read(struct statement_calendar *calendar, const struct config *config,
+                             struct key_store *keys, struct span account, struct error *error);

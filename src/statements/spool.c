@@ -1,0 +1,174 @@
+#include "statements/spool.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/digest.h"
+#include "db/sqlite/sql.h"
+
+static const char *const MIGRATIONS[] = {
+    "CREATE TABLE batches (writer INTEGER NOT NULL, number INTEGER NOT NULL, saved INTEGER NOT NULL,"
+    " rows BLOB NOT NULL, UNIQUE (writer, number)) STRICT",
+    NULL,
+};
+
+/* A file for each kind of ledger, since one does not know what the other has added. */
+static const struct sql_schema OWN_SCHEMA = {.file = "statement-batches.db", .migrations = MIGRATIONS};
+static const struct sql_schema FLEET_SCHEMA = {.file = "fleet-statements.db", .migrations = MIGRATIONS};
+
+struct spool {
+    struct ledger *ledger;
+    struct sql *appending, *posting;
+    uint64_t writer, last_number;
+};
+
+static uint64_t now_s(void)
+{
+    return clock_wall_ns() / NS_PER_S;
+}
+
+struct spool *spool_new(const char *data_dir, struct ledger *ledger, bool serving, struct error *error)
+{
+    const struct sql_schema *schema = ledger->is_shared ? &FLEET_SCHEMA : &OWN_SCHEMA;
+    uint64_t random = 0;
+    struct spool *spool = !serving || random_fill(&random, sizeof random) ? malloc(sizeof *spool) : NULL;
+    if (!spool) {
+        error_format(error, "out of memory or randomness");
+        return NULL;
+    }
+    *spool = (struct spool){ledger, sql_new(data_dir, schema, error), sql_new(data_dir, schema, error),
+                            .writer = random / 4 + 1};
+    if (spool->appending && spool->posting && (!serving || sql_check(spool->appending, error)))
+        return spool;
+    spool_free(spool);
+    return NULL;
+}
+
+void spool_free(struct spool *spool)
+{
+    if (!spool)
+        return;
+    sql_free(spool->posting);
+    sql_free(spool->appending);
+    free(spool);
+}
+
+/* If a commit that seemed to fail was made after all, the same sums come again under the same numbers. */
+bool spool_append(struct spool *spool, const struct sums *sums, struct error *error)
+{
+    struct sql *sql = spool->appending;
+    if (!sql_begin(sql, SQL_WRITE, error))
+        return false;
+    struct buf rows = {0};
+    uint64_t number = spool->last_number;
+    for (struct span rest = buf_span(&sums->entries); rest.len; buf_clear(&rows)) {
+        for (size_t count = 0; rest.len && count < LEDGER_PAGE_ROWS; count++) {
+            const struct sum *sum = sums_next(&rest);
+            row_put_cell(&rows, sum_name(sum), sum->day, &sum->counts);
+        }
+        if (rows.failed)
+            sql_fail(sql, SQLITE_NOMEM);
+        sql_run(sql, "INSERT OR IGNORE INTO batches VALUES (?, ?, ?, ?)", SQL_INT(spool->writer),
+                SQL_INT(++number), SQL_INT(now_s()), SQL_BLOB(buf_span(&rows)));
+    }
+    buf_fini(&rows);
+    if (!sql_end(sql, error))
+        return false;
+    spool->last_number = number;
+    return true;
+}
+
+/* Posting */
+
+static void sum_batch(struct sql *sql, struct span rows, struct sums *sums)
+{
+    struct statement_cell cell;
+    for (struct statement_row row; row_next(&rows, &row);) {
+        if (!cell_next(&row.cells, &cell))
+            sql_damaged(sql);
+        else if (!sums_add(sums, row.name, cell.day, &cell.counts, SIZE_MAX))
+            sql_fail(sql, SQLITE_NOMEM);
+    }
+    if (rows.len)
+        sql_damaged(sql);
+}
+
+/* Sums the next batches, up to number `most`, and sets the posting's `last`. */
+static bool gather(struct spool *spool, struct posting *posting, uint64_t most, struct buf *rows,
+                   struct error *error)
+{
+    struct sql *sql = spool->posting;
+    if (!sql_begin(sql, SQL_READ, error))
+        return false;
+    struct sums sums = {0};
+    sqlite3_stmt *batch = sql_query(
+        sql,
+        "SELECT number, rows FROM batches WHERE writer = ? AND number > ? AND number <= ? ORDER BY number",
+        SQL_INT(posting->writer), SQL_INT(posting->after), SQL_INT(most));
+    while (sums.count < spool->ledger->posting_rows && sql_next(sql, batch)) {
+        posting->last = sql_u64(batch, 0);
+        sum_batch(sql, sql_span(batch, 1), &sums);
+    }
+    const struct sum *const *sorted = sums_sort(&sums);
+    for (size_t at = 0; at < sums.count; at++)
+        row_put_cell(rows, sum_name(sorted[at]), sorted[at]->day, &sorted[at]->counts);
+    sums_fini(&sums);
+    if (rows->failed)
+        sql_fail(sql, SQLITE_NOMEM);
+    posting->rows = buf_span(rows);
+    return sql_end(sql, error);
+}
+
+/* Brings the writer's mark up to `last`. It is read each time, as another process may be posting too. */
+static bool post_writer(struct spool *spool, uint64_t writer, uint64_t last, struct error *error)
+{
+    struct ledger *ledger = spool->ledger;
+    for (;;) {
+        struct posting posting = {.writer = writer};
+        if (!ledger->mark(ledger, writer, &posting.after, error))
+            return false;
+        if (posting.after >= last)
+            return true;
+        struct buf rows = {0};
+        const bool ok = gather(spool, &posting, last, &rows, error) &&
+                        (!posting.last || ledger->add(ledger, &posting, error));
+        buf_fini(&rows);
+        if (!ok || !posting.last)
+            return ok;
+    }
+}
+
+/* Moves `writer` on to the next that has batches, or to 0, and finds its last. */
+static bool next_writer(struct sql *sql, uint64_t *writer, uint64_t *last, struct error *error)
+{
+    if (!sql_begin(sql, SQL_READ, error))
+        return false;
+    sqlite3_stmt *row = sql_query(sql,
+                                  "SELECT writer, number FROM batches WHERE writer = "
+                                  "(SELECT min(writer) FROM batches WHERE writer > ?) ORDER BY number DESC",
+                                  SQL_INT(*writer));
+    const bool found = sql_next(sql, row);
+    *writer = found ? sql_u64(row, 0) : 0;
+    *last = found ? sql_u64(row, 1) : 0;
+    return sql_end(sql, error);
+}
+
+static bool forget(struct sql *sql, uint64_t writer, uint64_t last, uint64_t kept_s, struct error *error)
+{
+    if (!sql_begin(sql, SQL_WRITE, error))
+        return false;
+    sql_run(sql, "DELETE FROM batches WHERE writer = ? AND number <= ? AND abs(? - saved) >= ?",
+            SQL_INT(writer), SQL_INT(last), SQL_INT(now_s()), SQL_INT(kept_s));
+    return sql_end(sql, error);
+}
+
+bool spool_post(struct spool *spool, uint64_t kept_s, struct error *error)
+{
+    for (uint64_t writer = 0, last; next_writer(spool->posting, &writer, &last, error);) {
+        if (!writer)
+            return true;
+        if (!post_writer(spool, writer, last, error) || !forget(spool->posting, writer, last, kept_s, error))
+            return false;
+    }
+    return false;
+}

@@ -1,0 +1,114 @@
+#include "statements/sums.h"
+
+#include <stdlib.h>
+
+#include "base/hash.h"
+
+enum { SLOTS_LEAST = 16, ENTRY_BYTES_MOST = 1 << 30 };
+
+void sums_fini(struct sums *sums)
+{
+    buf_fini(&sums->entries);
+    free(sums->slots);
+    *sums = (struct sums){0};
+}
+
+void sums_clear(struct sums *sums)
+{
+    if (sums->slot_count > SLOTS_LEAST + 8 * sums->count)
+        sums_fini(sums);
+    if (sums->slots)
+        memset(sums->slots, 0, sums->slot_count * sizeof *sums->slots);
+    buf_clear(&sums->entries);
+    sums->count = 0;
+}
+
+static size_t entry_size(size_t name_len)
+{
+    return roundup(sizeof(struct sum) + name_len, _Alignof(struct sum));
+}
+
+static bool grow(struct sums *sums)
+{
+    const size_t count = MAX(2 * sums->slot_count, SLOTS_LEAST);
+    uint64_t *slots = calloc(count, sizeof *slots);
+    if (!slots)
+        return false;
+    for (size_t old = 0; old < sums->slot_count; old++) {
+        if (!sums->slots[old])
+            continue;
+        size_t at = sums->slots[old] >> 32;
+        while (slots[at & (count - 1)])
+            at++;
+        slots[at & (count - 1)] = sums->slots[old];
+    }
+    free(sums->slots);
+    sums->slots = slots;
+    sums->slot_count = count;
+    return true;
+}
+
+bool sums_add(struct sums *sums, struct span name, uint32_t day, const struct statement_counts *counts,
+              size_t most)
+{
+    if (2 * sums->count >= sums->slot_count && !grow(sums))
+        return false;
+    const uint64_t tag = hash_span(name, hash_seed + day) >> 32;
+    const size_t mask = sums->slot_count - 1;
+    size_t at = tag & mask;
+    for (; sums->slots[at]; at = (at + 1) & mask) {
+        struct sum *sum = (void *)(sums->entries.ptr + (uint32_t)sums->slots[at] - 1);
+        if (sums->slots[at] >> 32 == tag && sum->day == day && span_equal(sum_name(sum), name)) {
+            statement_counts_add(&sum->counts, counts);
+            return true;
+        }
+    }
+    if (sums->count >= most || sums->entries.len >= ENTRY_BYTES_MOST)
+        return false;
+    sums->entries.failed = false; /* an earlier failure added nothing */
+    struct sum *sum = (void *)buf_reserve(&sums->entries, entry_size(name.len));
+    if (!sum)
+        return false;
+    *sum = (struct sum){*counts, day, (uint32_t)name.len};
+    put_span(sum->name, name);
+    sums->slots[at] = tag << 32 | (sums->entries.len + 1);
+    sums->entries.len += entry_size(name.len);
+    sums->count++;
+    return true;
+}
+
+const struct sum *sums_next(struct span *rest)
+{
+    if (!rest->len)
+        return NULL;
+    const struct sum *sum = (const void *)rest->ptr;
+    *rest = span_skip(*rest, entry_size(sum->name_len));
+    return sum;
+}
+
+int name_compare(struct span a, struct span b)
+{
+    const size_t len = MIN(a.len, b.len);
+    const int order = len ? memcmp(a.ptr, b.ptr, len) : 0;
+    return order ? order : (a.len > b.len) - (a.len < b.len);
+}
+
+static int by_day_and_name(const void *left, const void *right)
+{
+    const struct sum *a = *(const struct sum *const *)left, *b = *(const struct sum *const *)right;
+    if (a->day != b->day)
+        return a->day < b->day ? -1 : 1;
+    return name_compare(sum_name(a), sum_name(b));
+}
+
+/* The list takes the place of the slots. */
+const struct sum *const *sums_sort(struct sums *sums)
+{
+    const struct sum **sorted = (void *)sums->slots;
+    struct span rest = buf_span(&sums->entries);
+    for (size_t at = 0; at < sums->count; at++)
+        sorted[at] = sums_next(&rest);
+    if (sums->count > 1)
+        qsort(sorted, sums->count, sizeof(const struct sum *), by_day_and_name);
+    return sorted;
+}

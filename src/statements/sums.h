@@ -1,0 +1,41 @@
+/* Counts in memory, summed by a name and a day. All zeroes is an empty table. */
+#pragma once
+
+#include "statements/row.h"
+
+struct sum {
+    struct statement_counts counts;
+    uint32_t day;
+    uint32_t name_len;
+    char name[];
+};
+
+struct sums {
+    struct buf entries;
+    uint64_t *slots; /* a hash's high half, and the entry's offset plus 1; or 0 */
+    size_t slot_count, count;
+};
+
+void sums_fini(struct sums *sums);
+
+/* Empties it, and keeps the memory unless most of it was unused. */
+void sums_clear(struct sums *sums);
+
+/* False without memory, and for a new entry once there are `most`. */
+bool sums_add(struct sums *sums, struct span name, uint32_t day, const struct statement_counts *counts,
+              size_t most);
+
+/* Takes the entries in the order that they came, from `rest`, which begins as `entries`. NULL at the end. */
+const struct sum *sums_next(struct span *rest);
+
+/* Its `count` entries by day and then by name. Only sums_clear or sums_fini may follow.
+ */
+const struct sum *const *sums_sort(struct sums *sums);
+
+static inline struct span sum_name(const struct sum *sum)
+{
+    return (struct span){sum->name, sum->name_len};
+}
+
+/* As memcmp, with a prefix before what it begins. */
+int name_compare(struct span a, struct span b);

@@ -1,0 +1,38 @@
+/* Sums finished requests into the rows of statements, in memory. For one thread at a time. */
+#pragma once
+
+#include "statements/calendar.h"
+#include "statements/sums.h"
+
+enum {
+    TALLY_ROWS_MOST = 1 << 20,
+    /* The names of models that have no price of their own, in a day. */
+    TALLY_MODELS_MOST = 1000,
+    TALLY_TENANTS_MODELS_MOST = 50, /* that one account, or one caller without any, is the first to use */
+};
+
+/* What one request adds. The texts may hold any bytes. */
+struct statement_entry {
+    uint32_t day;
+    struct span account, caller, model;
+    bool model_is_priced; /* by its whole name, which the operator therefore chose */
+    struct statement_counts counts;
+};
+
+/* All zeroes is a fresh one. */
+struct tally {
+    struct sums sums; /* by a row's name and the day of the month */
+
+    struct buf name;
+    uint32_t day; /* of the latest entry */
+    struct month_day date;
+
+    uint32_t models_day;
+    struct sums models;
+    uint8_t models_brought[4096]; /* by a hash of the tenant */
+};
+
+void tally_fini(struct tally *tally);
+
+/* Replaces the entry's model with OTHER_MODELS, if it gets no row of its own. False if there is no room. */
+bool tally_add(struct tally *tally, struct statement_entry *entry);
