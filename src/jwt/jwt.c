@@ -314,6 +314,15 @@ static bool is_compact(struct span text)
     return dots == 2;
 }
 
+bool jwt_is_of_issuer(const struct config *config, struct span text, bool *no_memory)
+{
+    struct buf scratch = {0};
+    const bool is = config->issuer_count && is_compact(text) && jwt_issuer(config, text, &scratch);
+    *no_memory |= scratch.failed;
+    buf_fini(&scratch);
+    return is;
+}
+
 bool jwt_has_audience(struct span text, const struct issuer *issuer)
 {
     if (text.len > JWT_MAX_BYTES || !is_compact(text))

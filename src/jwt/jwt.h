@@ -78,6 +78,9 @@ struct jwt {
  * respelling of an issuer's token passes for some other credential. */
 const struct issuer *jwt_issuer(const struct config *config, struct span text, struct buf *scratch);
 
+/* As jwt_issuer, but strict: for finding a token among the parts of a longer value. */
+bool jwt_is_of_issuer(const struct config *config, struct span text, bool *no_memory);
+
 /* Whether `text` has the form of a token, and the issuer's audience among its claims. */
 bool jwt_has_audience(struct span text, const struct issuer *issuer);
 

@@ -52,14 +52,15 @@ static void add_if_issued(void *context, struct span secret)
     if (finder->found->too_many)
         return;
     const struct digest digest = digest_of(secret);
-    const bool is_issued = finder->rules->is_issued(finder->rules->context, &digest);
+    const bool is_issued = finder->rules->is_issued(finder->rules->context, &digest) ||
+                           jwt_is_of_issuer(finder->config, secret, &finder->found->no_memory);
     finder->has_key |= is_issued;
     /* A secret of Weir's own form may be a key that this gateway has yet to read. */
     if (is_issued || secret_looks_generated(secret))
         keep(finder, secret, digest);
 }
 
-/* Adds the issued keys in a value, and returns whether it has any. */
+/* Adds the issued keys and our issuers' tokens in a value, and returns whether it has any. */
 static bool add_issued(struct finder *finder, const struct wrapping *wrapping)
 {
     finder->has_key = false;

@@ -5,7 +5,7 @@
 #include "policy/needle.h"
 
 /* The different credentials in the places that `key_from` names, in that order, and then the issued keys
- * among a WebSocket's subprotocols. */
+ * and our issuers' tokens among a WebSocket's subprotocols. */
 struct credentials {
     size_t count;
     bool too_many;                         /* there were more than are kept */
