@@ -117,12 +117,14 @@ static void count_for_statement(struct usage *usage, const struct hashed_event *
 
 static void count_one(struct usage *usage, const struct hashed_event *event)
 {
+    if (event->packed->is_served || event->packed->is_refused || event->packed->stands_alone)
+        count_for_statement(usage, event);
+    if (event->packed->stands_alone)
+        return;
     metrics_count(&usage->metrics, event);
     request_log_add(&usage->request_log, event);
     if (event->packed->outcome == USAGE_EXEMPT)
         return;
-    if (event->packed->is_served || event->packed->is_refused)
-        count_for_statement(usage, event);
     make_room(usage);
     usage->requests++;
     counters_count(usage->counters, event);

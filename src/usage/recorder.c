@@ -79,6 +79,7 @@ static char *put_statement(struct packed_event *packed, char *end, const struct 
     packed->day = statement->day;
     packed->is_served = statement->is_served;
     packed->is_refused = statement->is_refused;
+    packed->stands_alone = statement->stands_alone;
     end = put_text(packed, end, EVENT_ACCOUNT, statement->account);
     if (statement->model.len) {
         packed->model_is_priced = statement->model_is_priced;

@@ -25,7 +25,7 @@ struct packed_event {
     uint16_t size; /* to the next event */
     uint16_t status, spent_permille;
     uint8_t outcome, caller_kind, charge_count;
-    bool has_no_call_site, is_served, is_refused, model_is_priced, has_amounts;
+    bool has_no_call_site, is_served, is_refused, stands_alone, model_is_priced, has_amounts;
     uint8_t lengths[EVENT_TEXTS];
     char texts[];
 };

@@ -71,6 +71,7 @@ struct usage_amounts {
 struct usage_statement {
     uint32_t day; /* see statements/calendar.h */
     bool is_served, is_refused;
+    bool stands_alone; /* the event is no request: it adds `amounts` to its caller's statement, and no more */
     bool model_is_priced; /* by its whole name */
     struct span account, model;
     struct usage_amounts amounts;

@@ -48,7 +48,9 @@ export function duration(seconds) {
 
 /** 10,000/h, or 500 tokens/min. @param {Limit} limit */
 export function rate(limit) {
-  const text = limit.rate.replace(/^[\d.]+/, (count) => `${amount(limit, Number(count))}${unit(limit)}`);
+  const [count, ...period] = limit.rate.split(/(?=\/)/);
+  const parts = limit.counts === "money" ? [...period, unit(limit)] : [unit(limit), ...period];
+  const text = amount(limit, Number(count)) + parts.join("");
   return limit.kind === "concurrent" ? `${text} at once` : text;
 }
 

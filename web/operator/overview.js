@@ -118,6 +118,7 @@ export async function overviewPage(status) {
   return [
     heading("Rate limit usage", [...status.listen, plural(status.keys, "key")].join(" · "), rangePicker()),
     totals(usage, linkTo("/refusals")),
+    tokens,
     h(
       "div.overview",
       h(
@@ -129,6 +130,5 @@ export async function overviewPage(status) {
       ),
       h("div.stack", ranking(status, callers), busy && busiest),
     ),
-    tokens,
   ];
 }

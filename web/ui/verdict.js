@@ -2,7 +2,7 @@
 
 import { cost, neverFits, outlook, refusalCounts, scope, TONES, wait } from "../lib/budget.js";
 import { h } from "../lib/dom.js";
-import { amount, duration, pace, percent, requests } from "../lib/format.js";
+import { amount, duration, pace, percent, plural, requests, unit } from "../lib/format.js";
 import { code, icon, muted } from "./parts.js";
 
 /** @param {Verdict} verdict */
@@ -53,8 +53,9 @@ function details({ verdict, last_minute: lately, pace: unitsPerSecond }, forOper
     return [["The ban on ", code(subject), ` ends in ${wait(left)}, unless it is lifted.`], counts];
   }
   if (verdict.retry_after === 0) {
-    const spending =
-      requests(lately) > 0 ? `Spending ${pace(unitsPerSecond)}.` : "No requests in the last minute.";
+    // The pace is in units, which beside a limit on tokens or money would be taken for those.
+    const busy = lead && unit(lead) ? `${plural(requests(lately), "request")} in the last minute.` : `Spending ${pace(unitsPerSecond)}.`;
+    const spending = requests(lately) > 0 ? busy : "No requests in the last minute.";
     return [verdict.state === "near" ? `${spending} ${outlook(lead)}.` : spending, counts];
   }
   const also = others
