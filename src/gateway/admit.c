@@ -1,6 +1,7 @@
 /* Takes a decision to its verdict, and does the waiting that it asks for. */
 #include <assert.h>
 
+#include "gateway/global_limits.h"
 #include "gateway/idempotent.h"
 #include "gateway/warnings.h"
 #include "gateway/worker.h"
@@ -188,6 +189,8 @@ static void charge(struct transaction *txn)
 {
     if (txn->decision.plan.may_queue)
         transaction_leave_places(txn);
+    if (plan_has_global(&txn->decision.plan))
+        global_limits_set_spare(&txn->decision, txn->now);
     if (transaction_charge(txn, act_on_verdict))
         act_on_verdict(txn);
 }
@@ -201,6 +204,8 @@ void transaction_retry(struct transaction *txn)
 static void act_on_verdict(struct transaction *txn)
 {
     const struct budget_query *query = &txn->decision.query;
+    if (plan_has_global(&txn->decision.plan))
+        global_limits_note_verdict(&txn->decision, txn->now);
     if (!query->verdict.allowed) {
         if (txn->decision.plan.may_queue && transaction_claim_place(txn))
             transaction_retry(txn);

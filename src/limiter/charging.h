@@ -42,7 +42,7 @@ struct charging_ops {
     /* The rest may be NULL. Whether units that were charged in advance, as a lease's are, cover the charge.
      */
     bool (*is_prepaid)(struct charging *charging, size_t i);
-    /* The room that the charge needs in its budget, if that is not charge_units. */
+    /* The room that the charge needs in its budget, if that is not its units and its spare ones. */
     uint64_t (*room_needed)(struct charging *charging, size_t i);
     /* Corrects a described outcome for what the budget does not show. */
     void (*adjust)(struct charging *charging, size_t i, const struct budget *budget);
@@ -57,6 +57,14 @@ static inline void outcome_ban(struct weir_outcome *outcome, uint64_t left_ns)
     outcome->remaining = 0;
     outcome->reset_ns = MAX(outcome->reset_ns, left_ns);
     outcome->wait_ns = MAX(outcome->wait_ns, left_ns);
+}
+
+/* Spare units are not the caller's. */
+static inline void outcome_hide_spare(struct weir_outcome *outcome, uint64_t spare)
+{
+    outcome->remaining -= MIN(outcome->remaining, spare);
+    if (outcome->remaining == 0 && outcome->wait_ns == 0)
+        outcome->wait_ns = MIN(outcome->reset_ns, WEIR_SECOND);
 }
 
 /* Each earlier ban that is still remembered doubles the length. `ban` has room for the label. */
@@ -86,7 +94,14 @@ CHARGING_INLINE uint64_t charging_ban_end(struct charging *charging, const struc
 
 CHARGING_INLINE uint64_t charging_room(struct charging *charging, const struct charging_ops *ops, size_t i)
 {
-    return ops->room_needed ? ops->room_needed(charging, i) : charge_units(&charging->charges[i]);
+    if (ops->room_needed)
+        return ops->room_needed(charging, i);
+    const struct weir_charge *charge = &charging->charges[i];
+    if (UNLIKELY(charge_spare(charge))) {
+        const uint64_t units = charge_units(charge), capacity = budget_capacity(&charge->rule->limit);
+        return MAX(units, MIN(units + charge_spare(charge), capacity));
+    }
+    return charge_units(charge);
 }
 
 CHARGING_INLINE bool charging_fits(struct charging *charging, const struct charging_ops *ops, size_t i)
@@ -141,6 +156,8 @@ CHARGING_INLINE void charging_describe(struct charging *charging, const struct c
                      budget_clock(limit, charging->now), budget_clock(limit, charging->asked));
     if (ops->adjust)
         ops->adjust(charging, i, budget);
+    else if (UNLIKELY(charge_spare(&charging->charges[i])))
+        outcome_hide_spare(outcome, charge_spare(&charging->charges[i]));
     if (outcome->banned)
         outcome_ban(outcome, charging_ban_end(charging, ops, i) - charging->asked.steady_ns);
 }

@@ -6,6 +6,7 @@ import pytest
 
 from harness import wait_until
 from harness.budgets import hourly, one_tier, problem, remaining
+from harness.crowd import UNLIMITED, Work
 from harness.loops import looping
 
 pytestmark = pytest.mark.both_stores(always=True)
@@ -109,3 +110,19 @@ def test_a_tenant_at_another_gateway_finds_a_place(gateway, upstream, redis):
         upstream.wait_for_requests(12)
         assert second.statuses(5, "/polite", key=polite) == [200] * 5
     assert {response.status for response in responses} == {200, 429}
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("limit", [{"concurrent": 4}, {"token_bucket": "40/s", "burst": 8}, {"sliding_window": "40/s"}],
+                         ids=["concurrent", "bucket", "window"])
+def test_a_hog_leaves_room_at_a_global_limit_once_a_polite_tenant_wants_some(gateway, upstream, limit):
+    upstream.handler = work = Work()
+    weir = gateway(UNLIMITED | {"limits": {"all": limit | {"per": "global"}}})
+    polite = weir.encode(target="/polite/0", key=weir.issue_key())
+    with hogging(weir, weir.issue_key(), target="/hog/20") as responses:
+        work.watch(30)
+        with looping(weir.port, lambda: polite, pause_s=0.15) as answers:
+            wait_until(lambda: [answer.status for answer in answers[-6:]] == [200] * 6, "six in a row to pass")
+            work.watch(10)
+    assert work.served["hog"] > work.served["polite"]
+    assert {remaining(response)["all"] for response in responses if response.status == 429} == {0}

@@ -1,0 +1,21 @@
+/* Keeps the biggest users of a limit with `per: global` from taking every unit as it comes free.
+ *
+ * Once a tenant that uses little of such a budget has been refused, those that use much must leave some units
+ * spare, for a while. A leaky bucket has a queue to share instead: see turn.c. One table of fixed size serves
+ * the process, from any thread, and outlives reloads. */
+#pragma once
+
+#include "config/limit.h"
+#include "policy/decision.h"
+
+static inline bool plan_has_global(const struct plan *plan)
+{
+    for (size_t at = 0; at < plan->count; at++)
+        if (!plan->rules[at]->per_key_alone && plan->rules[at]->limit->per[0].kind == PER_GLOBAL)
+            return true;
+    return false;
+}
+
+/* Both are for such a plan: the first before a charge, and the second after its verdict. */
+void global_limits_set_spare(struct decision *decision, struct weir_time now);
+void global_limits_note_verdict(const struct decision *decision, struct weir_time now);
