@@ -14,8 +14,8 @@ json_t *api_list_accounts(struct api_request *request)
     json_t *page;
     if (!api_read_query(request, &query))
         return NULL;
-    const enum key_result result =
-        account_list(keys_of(request), request->host->keyring, &query, &page, &request->error);
+    const enum key_result result = account_list(request->account_pager, keys_of(request),
+                                                request->host->keyring, &query, &page, &request->error);
     return api_key_result(request, result, page);
 }
 

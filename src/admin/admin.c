@@ -75,8 +75,10 @@ struct admin *admin_new(const struct admin_host *host, struct error *error)
 
 void admin_free(struct admin *admin)
 {
-    if (admin)
-        holders_free(admin->holders);
+    if (!admin)
+        return;
+    holders_free(admin->holders);
+    account_pager_fini(&admin->account_pager);
     free(admin);
 }
 
@@ -163,7 +165,7 @@ static void on_body(struct exchange *exchange, struct span body, bool whole)
 
 static void serve_api(struct exchange *exchange)
 {
-    const struct admin *admin = exchange->context;
+    struct admin *admin = exchange->context;
     const struct admin_host *host = &admin->host;
     struct handler_state *state = exchange_state(exchange);
     struct span argument = {0};
@@ -174,6 +176,7 @@ static void serve_api(struct exchange *exchange)
                                           .policy = state->view.policy,
                                           .stats = host->stats(host->context),
                                           .started_ns = admin->started_ns,
+                                          .account_pager = &admin->account_pager,
                                           .argument = argument,
                                           .inputs = route->inputs,
                                           .operation = route->operation};

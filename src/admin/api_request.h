@@ -29,7 +29,8 @@ struct api_inputs {
 struct api_request {
     const struct admin_host *host;
     const struct policy *policy;
-    const struct principal *holder; /* on the gateway's port, who is asking */
+    const struct principal *holder;      /* on the gateway's port, who is asking */
+    struct account_pager *account_pager; /* NULL for a holder */
     struct admin_host_stats stats;
     uint64_t started_ns, now_ns; /* Unix times: of the gateway, and of this request */
     struct span argument;        /* the path's variable segment, still percent-encoded */

@@ -4,11 +4,13 @@
 #include "admin/admin.h"
 #include "admin/idempotent.h"
 #include "base/digest.h"
+#include "keys/account_list.h"
 
 struct admin {
     struct admin_host host;
     uint64_t started_ns;
     struct holders *holders;
+    struct account_pager account_pager;
 
     /* For the admin's loop alone. */
     bool has_file_token;

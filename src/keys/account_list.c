@@ -99,11 +99,11 @@ static bool has_status(const struct walk *walk, const struct key_attrs *record)
     return !walk->status.ptr || span_equal(walk->status, account_status(record));
 }
 
-static bool walk_init(struct walk *walk, const struct key_query *query, struct error *error)
+static bool walk_set_query(struct walk *walk, const struct key_query *query, struct error *error)
 {
-    *walk = (struct walk){.tier = span_of(query->tier),
-                          .status = span_of(query->status),
-                          .search = span_trim(span_of(query->search))};
+    walk->tier = span_of(query->tier);
+    walk->status = span_of(query->status);
+    walk->search = span_trim(span_of(query->search));
     walk->wants_suspended = span_equal(walk->status, SPAN("suspended"));
     if (walk->search.len)
         finder_init(&walk->finder, walk->search);
@@ -145,8 +145,8 @@ static bool gather(void *context, const struct key *row)
 enum key_result account_each(struct key_store *store, const struct key_query *query,
                              struct account_visitor visitor, struct error *error)
 {
-    struct walk walk;
-    if (!walk_init(&walk, query, error))
+    struct walk walk = {0};
+    if (!walk_set_query(&walk, query, error))
         return KEY_INVALID;
     const enum key_result result =
         walk_rows(&walk, store, &(uint64_t){0}, (struct key_visitor){gather, &walk}, error);
@@ -160,29 +160,49 @@ enum key_result account_each(struct key_store *store, const struct key_query *qu
 }
 
 /* A page. Its cursor is START-ROWS: the store's cursor for the first page, and how many rows the earlier
- * pages took. It walks those again, to know which accounts they showed. */
+ * pages took. To know which accounts those showed, it goes on with their walk, or else walks them again. */
 
-struct page {
+struct account_page {
     struct walk walk;
+    struct digest filters;
+    uint64_t start, rows, cursor; /* `cursor` is the store's, after `rows` */
+    size_t handled;               /* of the accounts met, those that have been shown or passed over */
+
+    /* While it is being filled. */
     const struct keyring *keyring;
-    uint64_t start, rows_before, rows;
+    uint64_t rows_before;
     size_t limit;
     json_t *accounts;
 };
 
+static void page_free(struct account_page *page)
+{
+    if (page)
+        walk_fini(&page->walk);
+    free(page);
+}
+
+void account_pager_fini(struct account_pager *pager)
+{
+    page_free(pager->saved);
+}
+
 static bool collect(void *context, const struct key *row)
 {
-    struct page *page = context;
+    struct account_page *page = context;
     struct walk *walk = &page->walk;
     const struct span name = account_in(walk, row);
-    const size_t known = walk->count;
     walk->failed = name.len && !meet(walk, name);
-    if (walk->count > known && page->rows >= page->rows_before) {
-        const struct key_attrs *record = keyring_find_account(page->keyring, name);
-        if (has_status(walk, record) && json_array_size(page->accounts) == page->limit)
+    if (page->rows < page->rows_before)
+        page->handled = walk->count;
+    for (; page->handled < walk->count && !walk->failed; page->handled++) {
+        const struct span next = name_at(walk, page->handled);
+        const struct key_attrs *record = keyring_find_account(page->keyring, next);
+        if (!has_status(walk, record))
+            continue;
+        if (json_array_size(page->accounts) == page->limit)
             return false;
-        if (has_status(walk, record))
-            walk->failed = json_array_append_new(page->accounts, account_to_json(name, record)) != 0;
+        walk->failed = json_array_append_new(page->accounts, account_to_json(next, record)) != 0;
     }
     page->rows++;
     return !walk->failed;
@@ -195,29 +215,71 @@ static bool refuse_row(void *context, const struct key *row)
     return false;
 }
 
-enum key_result account_list(struct key_store *store, const struct keyring *keyring,
-                             const struct key_query *query, json_t **json, struct error *error)
+static struct digest digest_of_filters(const struct key_query *query)
 {
-    struct page page = {.keyring = keyring, .limit = query->limit};
-    struct span given = span_of(query->cursor);
-    *json = NULL;
-    if (!walk_init(&page.walk, query, error))
-        return KEY_INVALID;
-    if (given.ptr &&
-        (!span_to_u64(span_cut(&given, '-'), &page.start) || !span_to_u64(given, &page.rows_before)))
-        return key_error(KEY_INVALID, error, "the cursor must be the \"next\" of an earlier page");
-    if (!page.start && !store->scan(store, &page.start, (struct key_visitor){refuse_row, NULL}, error))
-        return KEY_FAILED;
-    uint64_t cursor = page.start;
-    page.accounts = json_array();
+    const char *filters[] = {query->search, query->tier, query->status};
+    struct digester digester;
+    digester_init(&digester);
+    for (size_t i = 0; i < COUNT_OF(filters); i++) {
+        const char *text = filters[i] ? filters[i] : "";
+        digester_add(&digester, (struct span){text, strlen(text) + 1});
+    }
+    return digester_end(&digester);
+}
+
+/* The saved page if it ended where this one begins, or else a new one. NULL without memory. */
+static struct account_page *open_page(struct account_pager *pager, const struct key_query *query,
+                                      uint64_t start, uint64_t rows_before)
+{
+    const struct digest filters = digest_of_filters(query);
+    struct account_page *page = query->cursor ? atomic_exchange(&pager->saved, NULL) : NULL;
+    if (page && page->start == start && page->rows == rows_before && digest_equal(&page->filters, &filters))
+        return page;
+    page_free(page);
+    page = malloc(sizeof *page);
+    if (page)
+        *page = (struct account_page){
+            .filters = filters, .start = start, .cursor = start, .rows_before = rows_before};
+    return page;
+}
+
+static enum key_result fill_page(struct account_page *page, struct key_store *store, json_t **json,
+                                 struct error *error)
+{
+    page->accounts = json_array();
     enum key_result result =
-        walk_rows(&page.walk, store, &cursor, (struct key_visitor){collect, &page}, error);
+        walk_rows(&page->walk, store, &page->cursor, (struct key_visitor){collect, page}, error);
     if (result == KEY_OK)
-        *json = json_pack("{sO so}", "accounts", page.accounts, "next",
-                          cursor ? json_sprintf("%" PRIu64 "-%" PRIu64, page.start, page.rows) : json_null());
+        *json = json_pack("{sO so}", "accounts", page->accounts, "next",
+                          page->cursor ? json_sprintf("%" PRIu64 "-%" PRIu64, page->start, page->rows)
+                                       : json_null());
     if (result == KEY_OK && !*json)
         result = key_error(KEY_FAILED, error, "out of memory");
-    json_decref(page.accounts);
-    walk_fini(&page.walk);
+    json_decref(page->accounts);
+    return result;
+}
+
+enum key_result account_list(struct account_pager *pager, struct key_store *store,
+                             const struct keyring *keyring, const struct key_query *query, json_t **json,
+                             struct error *error)
+{
+    uint64_t start = 0, rows_before = 0;
+    struct span given = span_of(query->cursor);
+    *json = NULL;
+    if (given.ptr && (!span_to_u64(span_cut(&given, '-'), &start) || !span_to_u64(given, &rows_before)))
+        return key_error(KEY_INVALID, error, "the cursor must be the \"next\" of an earlier page");
+    if (!start && !store->scan(store, &start, (struct key_visitor){refuse_row, NULL}, error))
+        return KEY_FAILED;
+    struct account_page *page = open_page(pager, query, start, rows_before);
+    if (!page)
+        return key_error(KEY_FAILED, error, "out of memory");
+    page->keyring = keyring;
+    page->limit = query->limit;
+    const enum key_result result =
+        walk_set_query(&page->walk, query, error) ? fill_page(page, store, json, error) : KEY_INVALID;
+    /* A first page is cheap to walk again, and the dashboard asks for one every few seconds. */
+    if (result == KEY_OK && page->cursor && query->cursor)
+        page = atomic_exchange(&pager->saved, page);
+    page_free(page);
     return result;
 }

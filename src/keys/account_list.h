@@ -2,6 +2,8 @@
  * Of a query they take the search, the tier and the status. Both block. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "keys/account.h"
 #include "keys/ops.h"
 
@@ -14,6 +16,15 @@ struct account_visitor {
 enum key_result account_each(struct key_store *store, const struct key_query *query,
                              struct account_visitor visitor, struct error *error);
 
+/* Keeps the names that the latest pages showed, so that reading page after page walks each row once. All
+ * zeroes is an empty one, and threads may share it. */
+struct account_pager {
+    _Atomic(struct account_page *) saved;
+};
+
+void account_pager_fini(struct account_pager *pager);
+
 /* One page, with the records from `keyring`: {"accounts": [...], "next": CURSOR | null}. */
-enum key_result account_list(struct key_store *store, const struct keyring *keyring,
-                             const struct key_query *query, json_t **json, struct error *error);
+enum key_result account_list(struct account_pager *pager, struct key_store *store,
+                             const struct keyring *keyring, const struct key_query *query, json_t **json,
+                             struct error *error);

@@ -149,13 +149,16 @@ def test_accounts_are_listed_once_with_or_without_a_record(gateway):
     assert gw.cli_json("account", "show", "Org-6") == {"name": "Org-6", **BLANK, "active_keys": 3}
     assert described(gw.admin, "/v1/accounts/Org-5") == gw.cli_json("account", "show", "Org-5")
 
-    paged, cursor = [], ""
+    pages, cursor = {}, ""
     while cursor is not None:
-        page = described(gw.admin, f"/v1/accounts?limit=300{cursor}")
-        paged += [account["name"] for account in page["accounts"]]
+        page = pages[cursor] = described(gw.admin, f"/v1/accounts?limit=100{cursor}")
         cursor = page["next"] and f"&cursor={page['next']}"
         issue(gw, account="Org-100")
-    assert paged == listed
+    assert [account["name"] for page in pages.values() for account in page["accounts"]] == listed
+    _, second, third, *_ = pages
+    for cursor in third, second, third, second:
+        assert described(gw.admin, f"/v1/accounts?limit=100{cursor}") == pages[cursor]
+    assert described(gw.admin, f"/v1/accounts?search=early{third}")["accounts"] == []
 
 
 def test_mistakes_are_named_and_change_nothing(gateway):
