@@ -165,7 +165,8 @@ static enum jwt_state verify(struct jwt_verifier *verifier, struct jwt *jwt, uin
     enum jwt_state state = jwt_read(jwt, verifier->config, wall_s, good);
     if (state == JWT_GOOD)
         state = check_signature(jwt_verifier_source(verifier, jwt->issuer), jwt->text, &jwt->epoch);
-    verifier->counters[state == JWT_GOOD ? JWTS_VERIFIED : JWTS_FAILED]++;
+    if (state != JWT_NO_KEYS) /* which says nothing about the token */
+        verifier->counters[state == JWT_GOOD ? JWTS_VERIFIED : JWTS_FAILED]++;
     if (state == JWT_GOOD) {
         (*good)->epoch = jwt->epoch;
         warn_about_tier(verifier, *good);

@@ -126,6 +126,7 @@ def test_a_token_of_another_issuer_is_some_other_credential(start, issuer, upstr
 
 def test_a_token_is_verified_once_and_still_expires(start, issuer):
     weir = start({"tiers": {"free": {}}, "failed_auth": "off"})
+    weir.wait_for_log("read the keys")
     token = issuer.token(exp=time.time() - 56)
     assert weir.statuses(10, key=token) == [200] * 10
     wait_until(lambda: weir.get(key=token).status == 401)
