@@ -17,10 +17,10 @@ def test_every_operation_refuses_what_it_does_not_take_and_changes_nothing(gatew
     found = list(operations(gw, key))
     assert len(found) >= 15
     for method, path in found:
-        for answer in (gw.admin.request(method, path + "?dry_run=1"),
-                       gw.admin.request(method, path, json={"dry_run": True})):
+        body = {"body": "key,dry_run\nsk_00000001,1\n"} if path == "/v1/keys/import" else {"json": {"dry_run": True}}
+        for answer in gw.admin.request(method, path + "?dry_run=1"), gw.admin.request(method, path, **body):
             assert answer.status == 400, (method, path)
-            assert "dry_run" in answer.json()["detail"] or path.endswith("rotate")
+            assert "dry_run" in answer.json()["detail"] or path.endswith(("rotate", "import"))
     assert gw.admin.get("/v1/keys").json() == before
     assert gw.admin.post(f"/v1/keys/{key.id}/reset", json={}).status == 200
     assert gw.admin.post("/v1/reload?", json={}).status == 200
