@@ -9,7 +9,9 @@
 
 /* Two credentials are proven as a pair, since nobody can tell which of them the upstream checked. */
 bool proven_has(const struct credentials *credentials);
-void proven_add(const struct credentials *credentials);
+
+/* When room runs out, the `occupant` (caller_occupant) that has added most gives way. */
+void proven_add(const struct credentials *credentials, uint32_t occupant);
 
 /* Returns whether they have ever worked, which invented ones have not. */
 bool proven_remove(const struct credentials *credentials);

@@ -223,7 +223,7 @@ static bool counts_as_failure(const struct decision *decision, unsigned status)
 static bool learn_from(struct decision *decision, unsigned status, struct weir_time now)
 {
     if (status < 400 && decision->unproven)
-        proven_add(&decision->credentials);
+        proven_add(&decision->credentials, caller_occupant(&decision->caller));
     if (status != 401)
         return counts_as_failure(decision, status) && count_failure(decision, now);
     const bool has_worked = proven_remove(&decision->credentials);
