@@ -23,7 +23,8 @@ static bool has_kind(struct span name)
 {
     static const struct span KINDS[] = {SPAN_INIT("ip:"),         SPAN_INIT("key:"),   SPAN_INIT("account:"),
                                         SPAN_INIT("credential:"), SPAN_INIT("user:"),  SPAN_INIT("subject:"),
-                                        SPAN_INIT("header:"),     SPAN_INIT("param:"), SPAN_INIT("body:")};
+                                        SPAN_INIT("header:"),     SPAN_INIT("param:"), SPAN_INIT("body:"),
+                                        SPAN_INIT("claim:")};
     for (size_t at = 0; at < COUNT_OF(KINDS); at++)
         if (name.len > KINDS[at].len && span_starts(name, KINDS[at]))
             return true;
@@ -65,6 +66,15 @@ static bool is_digest(struct span text)
     return text.len == DIGITS;
 }
 
+/* Anything else would be stored and never match. */
+static bool ends_in_issuer(struct span user)
+{
+    const char *at = memrchr(user.ptr, '@', user.len);
+    const struct span issuer = at ? span_skip(user, (size_t)(at - user.ptr) + 1) : (struct span){0};
+    return issuer.len && issuer.ptr[issuer.len - 1] != '/' && !span_istarts(issuer, SPAN("https://")) &&
+           !span_istarts(issuer, SPAN("http://"));
+}
+
 static bool looks_like_address(struct span name)
 {
     const struct span start = span_cut(&name, span_has_any(name, ".") ? '.' : ':');
@@ -93,6 +103,9 @@ static bool put_subject(struct buf *out, struct span name, struct error *error)
         return put_network(out, value, error);
     if (span_equal(kind, SPAN("key")) && !is_combination)
         return put_key(out, value, error);
+    if (span_equal(kind, SPAN("user")) && !is_combination && !ends_in_issuer(value))
+        return error_set(error, "write a user as user:SUBJECT@ISSUER, without the issuer's https:// or "
+                                "closing slash, such as user:42@login.example.com");
     if (span_equal(kind, SPAN("credential")) && !is_digest(span_cut(&value, ' ')))
         return error_set(error, "a credential is named by its digest, as the dashboard and the log show it");
     if (name.len >= SECRET_SIZE && secret_looks_generated(span_skip(name, name.len - (SECRET_SIZE - 1))))

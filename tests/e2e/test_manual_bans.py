@@ -99,6 +99,13 @@ def test_a_value_is_shut_out_where_a_limit_counts_by_it(gateway):
             for email in ("Ann@example.com", "bob@example.com")] == [429, 200]
 
 
+def test_a_claim_is_shut_out_where_a_limit_counts_by_it(gateway):
+    with Issuer() as issuer:
+        gw = gateway({"jwt": issuer.setting(), "limits": {"apps": hourly(50, per="claim:client_id")}})
+        gw.cli("ban", "add", f"claim:client_id=shop@{issuer.address}")
+        assert [gw.get(key=issuer.token(client_id=app)).status for app in ("shop", "till")] == [429, 200]
+
+
 def test_a_blocklist_is_added_and_lifted_whole(gateway, tmp_path):
     gw = gateway(SETTINGS)
     networks = "".join(f"10.{n >> 8}.{n & 255}.0/24\n" for n in range(20_000))
@@ -118,6 +125,8 @@ def test_a_mistake_names_its_cause_and_bans_nobody(gateway):
     gw = gateway()
     key = gw.issue_key()
     for name, cause in [("10.1.2.3/8", "10.0.0.0/8"), ("192.0.2.1 192.0.2.2", "more than one"), ("ann", "kind"),
+                        ("user:ada", "SUBJECT@"), ("user:ada@https://a.example", "SUBJECT@"),
+                        ("user:ada@a.example/", "SUBJECT@"),
                         (key, "its id"), (f"subject:{key}", "its id"), (f"credential:{key}", "digest")]:
         said = gw.cli("ban", "add", "-", input=f"192.0.2.9\n{name}\n", status=2).stderr
         said += gw.admin.post("/v1/bans", json={"subjects": ["192.0.2.9", name]}).json()["detail"]
