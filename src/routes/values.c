@@ -19,12 +19,28 @@ void values_begin(struct values *values, struct value_store *store, enum variabl
     *values = (struct values){.start = end, .end = end, .kind = (uint8_t)kind, .store = store};
 }
 
+/* Whether none of eight bytes is a capital letter, a blank, a control character or outside ASCII. */
+static bool is_folded_word(const char *bytes)
+{
+    const uint64_t ones = UINT64_MAX / 255;
+    uint64_t word;
+    memcpy(&word, bytes, sizeof word);
+    /* Adding 0x80 - n sets the high bit of each ASCII byte that is at least n. */
+    const uint64_t visible = word + ones * (0x80 - '!');
+    const uint64_t capital = (word + ones * (0x80 - 'A')) & ~(word + ones * (0x80 - 'Z' - 1));
+    return !((word | ~visible | capital) & ones * 0x80);
+}
+
 /* The gateway itself has found an address or a caller, so nobody reads those in another way. */
 static bool is_folded(enum variable_kind kind, struct span text)
 {
     if (kind == VARIABLE_IP || (kind >= VARIABLE_TIER && kind <= VARIABLE_CLAIM))
         return true;
-    for (size_t at = 0; at < text.len; at++)
+    size_t at = 0;
+    for (; at + sizeof(uint64_t) <= text.len; at += sizeof(uint64_t))
+        if (!is_folded_word(text.ptr + at))
+            return false;
+    for (; at < text.len; at++)
         if ((int8_t)text.ptr[at] <= ' ' || (text.ptr[at] >= 'A' && text.ptr[at] <= 'Z'))
             return false;
     return true;

@@ -301,3 +301,11 @@ def test_forward_auth_does_not_take_its_own_name_for_the_clients_host(gateway, f
         assert ask("/", own).status == 200
     assert [ask("/old", host).status for host in ("old.example.com", "new.example.com")] == [403, 200]
     gw.wait_for_log("without X-Forwarded-Host")
+
+
+def test_a_capital_is_noticed_at_any_place_in_a_value(gateway):
+    value = "az-@[`{-0123456789-az"
+    gw = gateway(one_tier({"routes": [{"match": "/*", "when": {"header:X-A": f"*{value}*"}, "deny": True}]}))
+    for shift in range(9):
+        for sent in value.replace("a", "A", 1), value.replace("z", "Z", 1), value[:-1] + "Z", value:
+            assert gw.get(headers={"X-A": "x" * shift + sent}).status == 403
