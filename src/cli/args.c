@@ -63,7 +63,7 @@ static void apply(const struct syntax *syntax, int code, bool seen[MOST_FLAGS])
     else if (flag->text)
         *flag->text = optarg;
     else
-        flag->each(syntax->context, optarg);
+        flag->each(flag->context ? flag->context : syntax->context, optarg);
 }
 
 struct operands args_parse(const struct syntax *syntax, int argc, char **argv)

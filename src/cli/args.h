@@ -17,6 +17,7 @@ struct flag {
     bool *on;
     const char **text;                              /* a second, different value is a mistake */
     void (*each)(void *context, const char *value); /* for a flag that may repeat */
+    void *context;                                  /* for `each`, in place of the syntax's */
 };
 
 struct syntax {

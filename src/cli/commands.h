@@ -14,6 +14,7 @@
     X(top, "watch usage in the terminal") \
     X(fetch, "call an API within its rate limit, like curl") \
     X(pace, "a local proxy that keeps any program within an API's rate limit") \
+    X(budget, "show what fetch and pace know to be left, or paused, at each API") \
     X(version, "print the version")
 /* clang-format on */
 

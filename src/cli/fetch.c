@@ -179,6 +179,7 @@ static void plan_rest(struct fetch *fetch)
     struct batch_plan *plan = &fetch->plan;
     pacing_finish(&fetch->pacing);
     plan->options = fetch->pacing.options;
+    plan->terms = fetch->pacing.terms;
     plan->silent = fetch->pacing.silent;
     plan->parallel = pacing_number("--parallel", fetch->parallel, 1, MOST_PARALLEL);
     plan->options.max_time_ms = pacing_milliseconds("--max-time", fetch->max_time);

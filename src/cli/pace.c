@@ -44,6 +44,7 @@ static void read_command_line(struct relay *relay, int argc, char **argv)
             listen);
     relay->max_wait_ns = pacing_milliseconds("--max-wait", max_wait) * NS_PER_MS;
     relay->options = pacing.options;
+    relay->terms = pacing.terms;
     relay->options.on_notice = pacing.silent ? NULL : print_notice;
     relay->origin.keep_host = false;
     relay->origin.verify = !pacing.options.insecure;

@@ -4,16 +4,21 @@
 #include <weir/client.h>
 
 #include "cli/args.h"
+#include "client/terms.h"
 
 struct pacing_flags {
     struct weir_client_options options;
-    const char *retry;
+    struct terms terms;
+    const char *retry, *concurrency, *priority;
     bool silent;
 };
 
 /* clang-format off */
 #define PACING_FLAGS(flags) \
     {"rate", 0, "RATE", "send no faster than this, such as 10/s", .text = &(flags)->options.rate}, \
+    {"limit", 0, "LIMIT", "keep within this too, such as 1000/day or 'POST 1/s'; may repeat", .each = pacing_add_limit, .context = (flags)}, \
+    {"concurrency", 0, "N", "at most N requests in flight, over all your processes", .text = &(flags)->concurrency}, \
+    {"priority", 0, "LEVEL", "high or low: go before or after other requests on the same budget", .text = &(flags)->priority}, \
     {"cache", 0, "DIR", "keep responses there, and reuse them", .text = &(flags)->options.cache_dir}, \
     {"retry", 0, "N", "retries after the first attempt (4)", .text = &(flags)->retry}, \
     {"idempotent", 0, NULL, "give each POST and PATCH an Idempotency-Key", .on = &(flags)->options.idempotent}, \
@@ -26,7 +31,9 @@ struct pacing_flags {
 
 /* These exit with EXIT_MISTAKE after naming one. */
 
-/* Checks the flags, and sets `options.attempts`. */
+void pacing_add_limit(void *flags, const char *text);
+
+/* Checks the flags, and sets `options.attempts` and the rest of `terms`. */
 void pacing_finish(struct pacing_flags *flags);
 
 unsigned pacing_number(const char *flag, const char *text, unsigned least, unsigned most);

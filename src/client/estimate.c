@@ -10,7 +10,73 @@
 /* After this long, callers whom we cannot see may have spent anything. */
 #define MEMORY_NS (5 * NS_PER_S)
 
-enum { FIRST_SAMPLES = 2, CONVINCING_FILLS = 3 };
+enum { FIRST_SAMPLES = 2, ROOM_FOR_SAMPLES = 6, LIKELY_REQUESTS = 25, CONVINCING_FILLS = 3 };
+
+enum counts counts_named(struct span name)
+{
+    if (!span_icontains(name, SPAN("token")))
+        return span_icontains(name, SPAN("request")) ? COUNTS_REQUESTS : COUNTS_UNKNOWN;
+    if (span_icontains(name, SPAN("input")))
+        return COUNTS_INPUT_TOKENS;
+    return span_icontains(name, SPAN("output")) ? COUNTS_OUTPUT_TOKENS : COUNTS_TOKENS;
+}
+
+struct gauge_charge estimate_charge(const struct estimate *estimate, uint32_t input, uint32_t output)
+{
+    struct gauge_charge charge = {.weight = 1, .per_minute = estimate->counts != COUNTS_UNKNOWN};
+    charge.in_tokens = input && estimate->counts >= COUNTS_TOKENS;
+    charge.open_ended = !output && estimate->counts != COUNTS_INPUT_TOKENS;
+    if (!charge.in_tokens)
+        return charge;
+    if (estimate->counts == COUNTS_OUTPUT_TOKENS)
+        charge.weight = MAX(output, 1);
+    else
+        charge.weight = estimate->counts == COUNTS_TOKENS ? input + output : input;
+    return charge;
+}
+
+bool estimate_is_gauged(const struct estimate *estimate, const struct gauge_charge *charge)
+{
+    return estimate->gauge.limit > 0 && (charge->in_tokens || estimate->gauge.per_s > 0);
+}
+
+/* The most that can have come back since the latest report; or the whole limit, from about its reset on. */
+static double refill_since_report(const struct estimate *estimate, const struct report *report,
+                                  uint64_t now_ns)
+{
+    const uint64_t since_ns = MIN(estimate->reported_sent_ns, report->sent_ns);
+    const bool same_reset =
+        report->server_reset_ns && report->server_reset_ns == estimate->reported_server_reset_ns;
+    const uint64_t reset_ns =
+        estimate->reset_at_ns -
+        MIN(estimate->reset_at_ns, same_reset && estimate->window.proven ? 0 : NS_PER_S);
+    if (reset_ns <= now_ns || report->reset_guessed)
+        return (double)INT64_MAX;
+    const double by_policy = report->window_ns ? (double)report->limit / (double)report->window_ns : 0;
+    const double by_reset = (double)(report->limit - estimate->remaining) / (double)(reset_ns - since_ns);
+    return (double)(now_ns - since_ns) * MAX(by_policy, by_reset);
+}
+
+bool estimate_could_give(const struct estimate *estimate, const struct report *report, bool known,
+                         uint64_t now_ns)
+{
+    const double refill = refill_since_report(estimate, report, now_ns), cost = (double)estimate->cost;
+    const double rise = (double)(report->remaining - estimate->remaining);
+    const double between =
+        (double)(report->latest_serial - estimate->reported_serial + estimate->reported_overlap);
+    const bool in_order = report->sent_ns >= estimate->reported_ns;
+    if (rise > refill + 1 + (in_order ? 0 : (between + (double)report->overlap) * cost))
+        return false;
+    if (known || refill >= (double)report->limit)
+        return true;
+    if (in_order && rise >= 0 && report->remaining > 0 && refill < 0.05)
+        return false;
+    const bool resets_sooner = report->server_reset_ns &&
+                               report->server_reset_ns + 2 * NS_PER_S < estimate->reported_server_reset_ns;
+    const bool recent = now_ns < estimate->reported_ns + MEMORY_NS;
+    return !(in_order && resets_sooner) &&
+           !(recent && -rise > 2 * between * cost + (double)report->limit / 4);
+}
 
 static uint64_t hold_of(const struct estimate *estimate)
 {
@@ -38,26 +104,37 @@ static bool awaits_tick(const struct estimate *estimate)
     return estimate->tick_at_ns && !estimate->tick_seen && !estimate->hold_ns && !estimate->rolling;
 }
 
+/* Until it is measured, the cost is an upper bound. That will do while much is left. */
+static bool is_sampling(const struct estimate *estimate)
+{
+    return estimate->samples_due && estimate->left < ROOM_FOR_SAMPLES * estimate->cost;
+}
+
 uint64_t estimate_ready_at(struct estimate *estimate, uint64_t timeout_ns, uint64_t now_ns, bool *unsure)
 {
     if (now_ns < estimate->barred_until_ns)
         return estimate->barred_until_ns;
-    const bool current = now_ns < MAX(estimate->reset_at_ns, estimate->reported_ns) + MEMORY_NS;
+    const bool current = now_ns < MAX(estimate->reset_at_ns, estimate->reported_ns) + MEMORY_NS + timeout_ns;
     if (!current) {
         estimate->hold_ns = LONGEST_HOLD_NS;
         estimate->enough_ns = estimate->fills = 0;
     }
     const bool plenty = estimate->left >= 2 * estimate->cost;
-    if (plenty && !estimate->samples_due && current)
+    if (plenty && !is_sampling(estimate) && current)
         return 0;
     if (inflight_busy(&estimate->inflight, 1, timeout_ns, now_ns)) {
         *unsure = true;
         return 0;
     }
-    if (estimate->left < estimate->least_cost)
+    if (estimate->left < estimate->least_cost) {
+        estimate->window.waited = true;
         return MIN(estimate->reset_at_ns, refilled_at(estimate)) + estimate->margin_ns;
-    if (plenty || estimate->samples_due || estimate->reset_at_ns < estimate->reported_ns)
+    }
+    if (plenty || estimate->samples_due || estimate->reset_at_ns < estimate->reported_ns ||
+        estimate->window.proven)
         return 0;
+    if (window_test_at(&estimate->window) && !estimate->enough_ns)
+        return window_test_at(&estimate->window);
     return awaits_tick(estimate) ? estimate->tick_at_ns : estimate->reported_ns + hold_of(estimate);
 }
 
@@ -70,15 +147,20 @@ bool estimate_spend(struct estimate *estimate, uint64_t serial, uint64_t now_ns)
     }
     estimate->raced =
         estimate->left < 2 * estimate->cost && inflight_busy(&estimate->inflight, 1, ARRIVAL_NS, now_ns);
-    estimate->left = MAX(0, estimate->left - (estimate->samples_due ? estimate->least_cost : estimate->cost));
+    estimate->left = MAX(0, estimate->left - (is_sampling(estimate) ? estimate->least_cost : estimate->cost));
     estimate->follows_exact = estimate->exact_serial && estimate->exact_serial == estimate->last_serial;
     estimate->last_serial = serial;
     return inflight_begin(&estimate->inflight, now_ns) == 0;
 }
 
-static void start(struct estimate *estimate, const struct report *report)
+static void start(struct estimate *estimate, const struct report *report, uint64_t now_ns)
 {
-    const int64_t used = report->limit - report->remaining;
+    int64_t used = report->limit - report->remaining;
+    /* Samples take too long on a slow server, and so large a part is likelier to be others' spending. */
+    if (now_ns - report->sent_ns >= NS_PER_S && estimate->counts < COUNTS_TOKENS &&
+        (used <= 0 || used / (int64_t)(report->latest_serial - report->serial + report->overlap + 1) >
+                          report->limit / LIKELY_REQUESTS))
+        used = 1;
     estimate->least_cost = 1;
     estimate->cost = MAX(used, 1); /* at most */
     estimate->samples_due = used == 1 ? 0 : FIRST_SAMPLES;
@@ -126,8 +208,9 @@ static void measure_roughly(struct estimate *estimate, const struct report *repo
 {
     const int64_t before = estimate->cost, drop = estimate->remaining - report->remaining;
     const bool both_passed = MIN(estimate->remaining, report->remaining) >= before;
-    if (drop && both_passed && llabs(drop) + possible_refill(estimate, report) <= before / 2)
-        estimate->cost = before - 1 - before / 32;
+    const int64_t at_most = llabs(drop) + possible_refill(estimate, report);
+    if (drop && both_passed && at_most <= before / 2)
+        estimate->cost = estimate->samples_due ? at_most : before - 1 - before / 32;
     else
         estimate->cost = MAX(before, drop / between);
     estimate->least_cost = MIN(estimate->least_cost, estimate->cost);
@@ -242,7 +325,7 @@ void estimate_update(struct estimate *estimate, const struct report *report, uin
 {
     const bool exact = report->alone && report->serial == estimate->last_serial;
     if (!estimate->least_cost)
-        start(estimate, report);
+        start(estimate, report, now_ns);
     else
         measure_cost(estimate, report, exact);
     if (exact)
@@ -259,6 +342,7 @@ void estimate_update(struct estimate *estimate, const struct report *report, uin
     revise(estimate, report, exact, now_ns);
     estimate->refill_ns = refill_of(estimate, report, now_ns);
     estimate->remaining = report->remaining;
+    estimate->reported_server_reset_ns = report->server_reset_ns;
     estimate->reported_ns = now_ns;
     estimate->reported_sent_ns = report->sent_ns;
     estimate->reported_serial = report->serial;
@@ -277,6 +361,7 @@ bool estimate_refuse(struct estimate *estimate, const struct report *report, uin
     if (report->alone)
         estimate->margin_ns = MIN(estimate->margin_ns + MARGIN_STEP_NS, NS_PER_S);
     estimate->left = estimate->fills = 0;
+    estimate->window.proven = false;
     estimate->reset_at_ns = estimate->barred_until_ns = MAX(estimate->barred_until_ns, until_ns);
     return true;
 }

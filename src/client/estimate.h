@@ -4,19 +4,33 @@
  * only on what holds for all three. `left` is a lower bound: a reported Remaining, less every request that
  * the server may have charged after that one. Requests leave freely while that covers two of
  * them. The last unit goes alone and a little late, so that its answer is exact and shows any refill. After
- * it, one request goes at the reset. */
+ * it, one request goes at the reset.
+ *
+ * Where more is known, the refill of a bucket or the tokens of a request, its gauge decides instead. */
 #pragma once
 
 #include "base/units.h"
+#include "client/gauge.h"
 #include "client/inflight.h"
-#include "client/quota_headers.h"
+#include "client/routes.h"
 #include "client/timing.h"
+#include "client/window.h"
+
+/* What a budget counts, by its name. */
+enum counts { COUNTS_UNKNOWN, COUNTS_REQUESTS, COUNTS_TOKENS, COUNTS_INPUT_TOKENS, COUNTS_OUTPUT_TOKENS };
+
+enum counts counts_named(struct span name);
 
 struct estimate {
-    uint64_t id;     /* 0 for a free one */
-    bool everywhere; /* presumed to cover routes that have not been tried */
-    bool resource;   /* named by X-RateLimit-Resource */
-    bool rolling;    /* a reset did not fill it, so it is no fixed window */
+    uint64_t id;    /* of its name, size and model, which the budgets of other routes may have too */
+    uint32_t model; /* as in a route's key */
+    enum counts counts;
+    char name[32];
+    struct route_label label;
+    struct gauge gauge;
+    struct window window;
+
+    bool rolling; /* a reset did not fill it, so it is no fixed window */
     int64_t left;
     struct rate policy;       /* as a slow server states it; or a count of 0 */
     uint64_t shared_until_ns; /* after more was spent than our own requests explain */
@@ -53,28 +67,22 @@ struct estimate {
 
     /* The latest report. */
     int64_t remaining;
+    uint32_t reported_route;
+    uint64_t reported_server_reset_ns;
     uint64_t reported_ns;
     uint64_t reported_sent_ns;
     uint64_t reported_serial;
     uint64_t reported_overlap;
 };
 
-/* What one response says of one budget. Serials number the requests to an origin. */
-struct report {
-    int64_t limit;
-    int64_t remaining;
-    uint64_t reset_at_ns;
-    uint64_t dated_reset_at_ns; /* the same again, if it was also given as an instant */
-    uint64_t reset_slack_ns;    /* how much later a reset may move once reported */
-    uint64_t tick_at_ns;        /* when the server's clock should next pass a whole second; or 0 */
-    uint64_t window_ns;         /* in which all of `limit` comes back, by the IETF's policy; or 0 */
-    bool reset_guessed;
-    uint64_t sent_ns;
-    uint64_t serial;
-    uint64_t latest_serial;
-    uint64_t overlap; /* requests that were in flight when it left */
-    bool alone;       /* no other request on this budget was in flight when it left */
-};
+/* For a request with so many tokens, or none. */
+struct gauge_charge estimate_charge(const struct estimate *estimate, uint32_t input, uint32_t output);
+bool estimate_is_gauged(const struct estimate *estimate, const struct gauge_charge *charge);
+
+/* Whether a report from another route could be of this budget. Unless the route is `known` to be charged to
+ * it, less will do to tell them apart. */
+bool estimate_could_give(const struct estimate *estimate, const struct report *report, bool known,
+                         uint64_t now_ns);
 
 /* The earliest time for a request, unless `unsure` is set: then an answer that is on its way decides. */
 uint64_t estimate_ready_at(struct estimate *estimate, uint64_t timeout_ns, uint64_t now_ns, bool *unsure);

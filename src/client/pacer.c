@@ -2,51 +2,66 @@
 
 #include <assert.h>
 
-#include "base/hash.h"
-
-#define FORGET_NS (300 * NS_PER_S)
 #define SHORTEST_POLL_NS NS_PER_MS
 #define LONGEST_POLL_NS (20 * NS_PER_MS)
-/* A spent budget with no reset is left for its window, if that is known and no longer than this. */
-#define LONGEST_GUESS_NS (60 * NS_PER_S)
-
-/* Two clocks that keep time by NTP agree about this well. */
-#define CLOCK_ERROR_NS (25 * NS_PER_MS)
 #define QUICK_ANSWER_NS (10 * NS_PER_MS)
+#define LULL_NS (5 * NS_PER_S)
 
 #define SHORTEST_ANSWER_TIMEOUT_NS NS_PER_S
 #define LONGEST_ANSWER_TIMEOUT_NS (60 * NS_PER_S)
 
+/* A new route waits this long for a limit that it may not come under. Past that, it goes and finds out. */
+#define LONGEST_PRESUMED_NS (2 * NS_PER_S)
+/* A request that waits asks again within a second, and so renews its claim. */
+#define LONGEST_CLAIM_NS NS_PER_S
+#define CLAIM_GRACE_NS (100 * NS_PER_MS)
+
 enum {
-    EXACT_WINDOW = 64,     /* above this count, a sliding window may put a release off by... */
-    WINDOW_SLICES = 60,    /* ...this fraction of its length */
     FIRST_CONCURRENCY = 9, /* after one answer without quota headers; each further answer adds one */
     MOST_PROBES_HEEDED = 4,
-    CLOCK_DRIFT = 10000, /* two clocks part by at most one in this many */
 };
 
-#define BIT(index) (UINT32_C(1) << (index))
-
-/* ---- Sending ---- */
+/* What a request has to pass, and how that stands. */
+struct passage {
+    struct ticket *ticket;
+    const struct ask *ask;
+    uint64_t now_ns, timeout_ns;
+    struct route_match match;
+    uint64_t gates, shut, queues;
+    uint64_t ready_ns;
+    bool unsure;
+    bool doubts; /* it passes over a limit that may be its own */
+};
 
 static void forget_if_idle(struct pacer *pacer, uint64_t now_ns)
 {
-    if (pacer->answers && now_ns < MAX(pacer->active_ns, pacer->cautious_until_ns) + FORGET_NS)
-        return;
-    pacer->answers = 0;
-    pacer->refused_rounds = 0;
-    pacer->timing.slowest_ns = 0;
-    pacer->throttle = (struct throttle){.since_ns = now_ns};
+    for (uint32_t i = 0; i < pacer->throttle_count; i++) {
+        struct throttle *throttle = &pacer->throttles[i];
+        if (now_ns >= MAX(throttle->active_ns, throttle->paused_until_ns) + FORGET_NS)
+            throttle->active_ns = 0;
+    }
+    while (pacer->throttle_count && !pacer->throttles[pacer->throttle_count - 1].active_ns)
+        pacer->throttle_count--;
+    if (!pacer->active_ns || now_ns >= pacer->active_ns + LULL_NS) {
+        pacer->run_since_ns = now_ns;
+        pacer->run_successes = 0;
+    }
+    if (now_ns >= pacer->active_ns + FORGET_NS)
+        pacer->answers = pacer->timing.slowest_ns = 0;
 }
 
-/* How long other requests wait for the answer to a probe. Until the first answer, each unanswered probe
- * lengthens the wait, since a slow server is then likelier than a killed process. */
+/* How long other requests wait for the answer to the last of `unanswered` probes. Each lengthens the wait,
+ * since a slow server is then likelier than a killed process. */
+static uint64_t probe_timeout_ns(uint32_t unanswered)
+{
+    return MAX(MIN(unanswered, MOST_PROBES_HEEDED), 1) * SHORTEST_ANSWER_TIMEOUT_NS;
+}
+
 static uint64_t answer_timeout_ns(const struct pacer *pacer)
 {
-    const uint64_t expected_ns =
-        pacer->answers ? 2 * pacer->timing.slowest_ns
-                       : MIN(inflight_count(&pacer->probes), MOST_PROBES_HEEDED) * SHORTEST_ANSWER_TIMEOUT_NS;
-    return MIN(MAX(expected_ns, SHORTEST_ANSWER_TIMEOUT_NS), LONGEST_ANSWER_TIMEOUT_NS);
+    if (!pacer->answers)
+        return probe_timeout_ns(inflight_count(&pacer->probes));
+    return MIN(MAX(2 * pacer->timing.slowest_ns, SHORTEST_ANSWER_TIMEOUT_NS), LONGEST_ANSWER_TIMEOUT_NS);
 }
 
 static void age_inflight(struct pacer *pacer, uint64_t now_ns)
@@ -68,323 +83,233 @@ static uint64_t policy_ready_at(const struct pacer *pacer, const struct estimate
     return first_ns ? first_ns + estimate->policy.period_ns : UINT64_MAX;
 }
 
-static uint64_t budget_ready_at(struct pacer *pacer, struct estimate *estimate, uint64_t now_ns, bool *unsure)
+static uint64_t gauged_ready_at(const struct estimate *estimate, const struct gauge_charge *charge,
+                                const struct passage *passage, bool *unsure)
 {
-    const uint64_t by_policy_ns = policy_ready_at(pacer, estimate, now_ns);
+    const uint64_t now_ns = passage->now_ns;
+    if (now_ns < estimate->barred_until_ns)
+        return estimate->barred_until_ns;
+    const struct gauge *gauge = &estimate->gauge;
+    /* No wait would make room for it, and the server can say so now. */
+    if (charge->weight > 2 * gauge->limit && charge->in_tokens && estimate->counts != COUNTS_OUTPUT_TOKENS)
+        return 0;
+    const bool busy = inflight_busy(&estimate->inflight, 1, passage->timeout_ns, now_ns);
+    const double need = gauge_need(gauge, charge, !busy, passage->ask->priority == PRIORITY_HIGH);
+    const uint64_t ready_ns = gauge_ready_at(gauge, need, now_ns);
+    *unsure = ready_ns && busy && (gauge->per_s <= 0 || !gauge->samples);
+    return *unsure ? 0 : ready_ns;
+}
+
+static uint64_t estimated_ready_at(struct pacer *pacer, struct estimate *estimate,
+                                   const struct passage *passage, bool *unsure)
+{
+    const uint64_t now_ns = passage->now_ns, by_policy_ns = policy_ready_at(pacer, estimate, now_ns);
     if (by_policy_ns <= now_ns)
         return 0;
     /* Probes that left before the budget was heard of may have taken its last unit. */
-    const uint64_t timeout_ns = answer_timeout_ns(pacer);
     *unsure = !estimate->inflight.last_sent_ns && estimate->left < 2 * estimate->cost &&
-              inflight_busy(&pacer->probes, 1, timeout_ns, now_ns);
-    const uint64_t by_reports_ns = estimate_ready_at(estimate, timeout_ns, now_ns, unsure);
-    return MIN(by_reports_ns, by_policy_ns);
+              inflight_busy(&pacer->probes, 1, passage->timeout_ns, now_ns);
+    return MIN(estimate_ready_at(estimate, passage->timeout_ns, now_ns, unsure), by_policy_ns);
 }
 
-static bool is_presumed(const struct estimate *estimate, const struct route_key *route)
+static void meet_gate(struct passage *passage, unsigned gate, uint64_t ready_ns, bool unsure)
 {
-    return estimate->everywhere && !(estimate->resource && route->special);
+    passage->gates |= GATE(gate);
+    if (unsure || ready_ns > passage->now_ns)
+        passage->shut |= GATE(gate);
+    passage->ready_ns = MAX(passage->ready_ns, ready_ns);
+    passage->unsure |= unsure;
 }
 
-/* Decides which estimates the ticket will be charged to, and whether it has to find that out. */
-static void choose_estimates(struct pacer *pacer, struct ticket *ticket)
+/* Whether a route that is not known should go and find out, rather than wait until then. */
+static bool doubt(struct passage *passage, uint64_t ready_ns)
 {
-    const bool known = routes_find(&pacer->routes, &ticket->route, &ticket->charged);
-    ticket->probe = !pacer->answers;
+    const bool doubts = !passage->match.known && ready_ns > passage->now_ns + LONGEST_PRESUMED_NS;
+    passage->doubts |= doubts;
+    return doubts;
+}
+
+static void meet_estimates(struct pacer *pacer, struct passage *passage)
+{
+    const struct demand *demand = &passage->ticket->demand;
     for (uint32_t i = 0; i < pacer->estimate_count; i++) {
-        if (is_presumed(&pacer->estimates[i], &ticket->route))
-            ticket->charged |= BIT(i);
-        else
-            ticket->probe |= !known;
+        struct estimate *estimate = &pacer->estimates[i];
+        if (!(passage->match.budgets & GATE(i)) ||
+            (estimate->model && estimate->model != demand->route.model))
+            continue;
+        const struct gauge_charge charge = estimate_charge(estimate, demand->input, demand->output);
+        const bool gauged = estimate_is_gauged(estimate, &charge);
+        bool unsure = false;
+        const uint64_t ready_ns = gauged ? gauged_ready_at(estimate, &charge, passage, &unsure)
+                                         : estimated_ready_at(pacer, estimate, passage, &unsure);
+        if (doubt(passage, ready_ns))
+            continue;
+        meet_gate(passage, i, ready_ns, unsure);
+        if (gauged)
+            passage->queues |= passage->shut & GATE(i);
     }
+}
+
+static void meet_throttles(struct pacer *pacer, struct passage *passage)
+{
+    for (uint32_t i = 0; i < pacer->throttle_count; i++) {
+        struct throttle *throttle = &pacer->throttles[i];
+        if (!throttle->active_ns)
+            continue;
+        if (throttle_covers(throttle, &passage->ticket->demand.route)) {
+            bool unsure = false;
+            const uint64_t ready_ns =
+                throttle_ready_at(throttle, passage->timeout_ns, passage->now_ns, &unsure);
+            meet_gate(passage, FIRST_THROTTLE_GATE + i, ready_ns, unsure);
+        } else if (!passage->match.known && !doubt(passage, throttle->paused_until_ns)) {
+            passage->ready_ns = MAX(passage->ready_ns, throttle->paused_until_ns);
+        }
+    }
+}
+
+static void meet_terms(struct pacer *pacer, struct passage *passage)
+{
+    const struct ask *ask = passage->ask;
+    const struct terms *terms = ask->terms;
+    for (unsigned i = 0; i < terms->limit_count; i++) {
+        if (!(ask->declared & GATE(i)))
+            continue;
+        const uint32_t index = counters_find(&pacer->counters, terms, &terms->limits[i]);
+        const uint64_t wait_ns = counter_wait_ns(&pacer->counters.at[index], ask->wall_ns);
+        meet_gate(passage, FIRST_COUNTER_GATE + index, passage->now_ns + wait_ns, false);
+    }
+    if (terms->rate.count)
+        meet_gate(passage, RATE_GATE, rate_cap_ready_at(&pacer->asked, terms->rate, passage->now_ns), false);
+    if (terms->concurrency)
+        meet_gate(passage, SEAT_GATE, 0, ask->seatless);
 }
 
 /* Without quota headers, all that is in flight when the limit is reached is refused. So concurrency starts
- * low, and lower still where answers come too quickly for it to gain much. */
+ * low, and lower still where answers come too quickly for it to gain much. Where they are slow, a refusal
+ * would come back long before them, so it is enough that requests leave a little apart. */
 static bool concurrency_is_full(struct pacer *pacer, uint64_t now_ns)
 {
+    const uint64_t latency_ns = pacer->timing.latency_ns;
     const bool quick =
-        pacer->timing.latency_ns < QUICK_ANSWER_NS && now_ns < pacer->inflight.last_sent_ns + QUICK_ANSWER_NS;
+        latency_ns < QUICK_ANSWER_NS && now_ns < pacer->inflight.last_sent_ns + QUICK_ANSWER_NS;
     const uint64_t most = quick ? 2 + pacer->answers / 32 : FIRST_CONCURRENCY - 1 + pacer->answers;
-    return inflight_busy(&pacer->inflight, most, SHORTEST_ANSWER_TIMEOUT_NS, now_ns);
+    return inflight_busy(&pacer->inflight, most,
+                         pacer->timing.slowest_ns > ARRIVAL_NS ? QUICK_ANSWER_NS : SHORTEST_ANSWER_TIMEOUT_NS,
+                         now_ns);
 }
 
-static struct delay delay_of(struct pacer *pacer, const struct ticket *ticket, struct rate rate,
-                             uint64_t now_ns)
+/* The first request to an origin goes alone, and so does the first to each new model or prefix. */
+static void await_probes(struct pacer *pacer, struct passage *passage)
 {
-    const uint64_t spaced_ns = MAX(rate_cap_ready_at(&pacer->asked, rate, now_ns),
-                                   rate_cap_ready_at(&pacer->found, throttle_rate(&pacer->throttle), now_ns));
-    uint64_t ready_ns = MAX(pacer->paused_until_ns, spaced_ns);
-    struct delay delay = {0};
-    if (!pacer->estimate_count)
-        delay.unsure = concurrency_is_full(pacer, now_ns);
-    if (ticket->probe)
-        delay.unsure |= inflight_busy(&pacer->probes, 1, answer_timeout_ns(pacer), now_ns);
-    delay.everyone = ready_ns > now_ns || (delay.unsure && !pacer->estimate_count);
-    if (ticket->probe)
-        ready_ns = MAX(ready_ns, pacer->cautious_until_ns);
-
-    for (uint32_t i = 0; i < pacer->estimate_count; i++) {
-        struct estimate *estimate = &pacer->estimates[i];
-        if (!(ticket->charged & BIT(i)))
-            continue;
-        bool unsure = false;
-        const uint64_t estimate_ns = budget_ready_at(pacer, estimate, now_ns, &unsure);
-        ready_ns = MAX(ready_ns, estimate_ns);
-        delay.unsure |= unsure;
-        delay.everyone |= (unsure || estimate_ns > now_ns) && estimate->everywhere && !estimate->resource;
+    struct ticket *ticket = passage->ticket;
+    const struct route_key *route = &ticket->demand.route;
+    ticket->probe = !pacer->answers || !passage->match.known;
+    if (!ticket->probe)
+        return;
+    if (route->model)
+        ticket->trial = route_leaf(route);
+    else
+        ticket->trial = pacer->answers ? passage->match.new_prefix : 1;
+    const struct route_trial *trial = routes_trial(&pacer->routes, ticket->trial);
+    if (trial) {
+        const bool has_budgets = pacer->answers && (uint32_t)passage->gates;
+        const bool waited = has_budgets && trial->count > 1;
+        passage->unsure |= !waited && passage->now_ns < trial->sent_ns + probe_timeout_ns(trial->count);
     }
+    if (!pacer->answers || passage->doubts)
+        passage->unsure |= inflight_busy(&pacer->probes, 1, SHORTEST_ANSWER_TIMEOUT_NS, passage->now_ns);
+}
 
-    if (ready_ns > now_ns)
-        return (struct delay){ready_ns - now_ns, false, delay.everyone};
+static unsigned rank_of(const struct ask *ask)
+{
+    return 2 * (unsigned)(ask->priority - PRIORITY_LOW) + ask->starved;
+}
+
+static void give_way(const struct pacer *pacer, struct passage *passage)
+{
+    uint64_t yields = passage->ask->yields;
+    for (unsigned rank = rank_of(passage->ask) + 1; rank < RANKS; rank++)
+        if (passage->now_ns < pacer->claims[rank].until_ns)
+            yields |= pacer->claims[rank].gates;
+    passage->unsure |= (passage->gates & yields) != 0;
+}
+
+static struct delay hold(struct pacer *pacer, const struct passage *passage)
+{
+    const uint64_t now_ns = passage->now_ns;
+    struct delay delay = {.queues = passage->queues, .unsure = passage->ready_ns <= now_ns};
     if (delay.unsure) {
         const uint64_t waited_ns = now_ns - MIN(now_ns, pacer->inflight.last_sent_ns);
         delay.ns = MIN(SHORTEST_POLL_NS + waited_ns / 8, LONGEST_POLL_NS);
+    } else {
+        delay.ns = passage->ready_ns - now_ns;
+    }
+    struct claim *claim = &pacer->claims[rank_of(passage->ask)];
+    if (passage->shut) {
+        claim->gates = passage->shut | (now_ns < claim->until_ns ? claim->gates : 0);
+        claim->until_ns = MAX(claim->until_ns, now_ns + MIN(delay.ns, LONGEST_CLAIM_NS) + CLAIM_GRACE_NS);
     }
     return delay;
 }
 
-struct delay pacer_acquire(struct pacer *pacer, struct ticket *ticket, struct rate rate, uint64_t now_ns)
+static void charge_estimates(struct pacer *pacer, struct ticket *ticket, uint64_t now_ns)
 {
-    assert(ticket->route.depth > 0 && ticket->route.depth <= ROUTE_LEVELS);
-    *ticket = (struct ticket){.route = ticket->route, .sent_ns = now_ns};
-    forget_if_idle(pacer, now_ns);
-    age_inflight(pacer, now_ns);
-    choose_estimates(pacer, ticket);
-    const struct delay delay = delay_of(pacer, ticket, rate, now_ns);
-    if (delay.ns)
-        return delay;
+    size_t gauged = 0;
+    for (uint32_t i = 0; i < pacer->estimate_count; i++) {
+        struct estimate *estimate = &pacer->estimates[i];
+        if (!(ticket->charged & GATE(i)))
+            continue;
+        if (estimate_spend(estimate, ticket->serial, now_ns))
+            ticket->alone |= GATE(i);
+        const uint32_t weight = estimate_charge(estimate, ticket->demand.input, ticket->demand.output).weight;
+        const uint32_t weight_sent = gauge_spend(&estimate->gauge, weight, now_ns);
+        if (gauged < MOST_GAUGED)
+            ticket->weight_sent[gauged++] = weight_sent;
+    }
+}
 
-    assert(!delay.unsure); /* a request that awaits an answer is told when to look again */
-    const struct rate found = throttle_rate(&pacer->throttle);
-    ticket->throttled = found.count && now_ns < pacer->found.at_ns + found.period_ns;
+static void depart(struct pacer *pacer, const struct passage *passage)
+{
+    struct ticket *ticket = passage->ticket;
+    const uint64_t now_ns = passage->now_ns;
     ticket->serial = ++pacer->serial;
     timing_send(&pacer->timing, ticket->serial, now_ns);
     ticket->overlap = inflight_begin(&pacer->inflight, now_ns);
     if (ticket->probe)
         inflight_begin(&pacer->probes, now_ns);
-    for (uint32_t i = 0; i < pacer->estimate_count; i++)
-        if (ticket->charged & BIT(i) && estimate_spend(&pacer->estimates[i], ticket->serial, now_ns))
-            ticket->alone |= BIT(i);
-    rate_cap_spend(&pacer->asked, rate, now_ns);
-    rate_cap_spend(&pacer->found, found, now_ns);
+    if (ticket->trial)
+        routes_begin_trial(&pacer->routes, ticket->trial, now_ns);
+    ticket->charged = (uint32_t)passage->gates;
+    charge_estimates(pacer, ticket, now_ns);
+    ticket->throttles = (uint8_t)(passage->gates >> FIRST_THROTTLE_GATE);
+    for (uint32_t i = 0; i < pacer->throttle_count; i++)
+        if (ticket->throttles & GATE(i) && throttle_spend(&pacer->throttles[i], ticket->serial, now_ns))
+            ticket->held |= GATE(i);
+    for (uint32_t i = 0; i < pacer->counters.count; i++)
+        if (passage->gates & GATE(FIRST_COUNTER_GATE + i))
+            counter_spend(&pacer->counters.at[i], passage->ask->wall_ns);
+    rate_cap_spend(&pacer->asked, passage->ask->terms->rate, now_ns);
+    pacer->claims[rank_of(passage->ask)].gates &= ~passage->gates;
     pacer->active_ns = now_ns;
-    return delay;
 }
 
-/* ---- Reading responses ---- */
-
-/* How far the server's clock is known to be past this response's Date. */
-static uint64_t date_lag_ns(struct pacer *pacer, int64_t date_ns, uint64_t now_ns)
+struct delay pacer_acquire(struct pacer *pacer, struct ticket *ticket, const struct ask *ask, uint64_t now_ns)
 {
-    if (date_ns == UNKNOWN)
-        return 0;
-    const uint64_t elapsed_ns = now_ns - pacer->server_at_ns;
-    const uint64_t lag_ns = pacer->server_ns + elapsed_ns - elapsed_ns / CLOCK_DRIFT - (uint64_t)date_ns;
-    /* A larger lag means that Date is ahead of our estimate (the subtraction wrapped), or from another clock.
-     */
-    if (lag_ns < NS_PER_S + pacer->timing.latency_ns)
-        return lag_ns;
-    pacer->server_ns = (uint64_t)date_ns;
-    pacer->server_at_ns = now_ns;
-    return 0;
-}
-
-/* Date has whole seconds, so only a request just after the server's second changes shows the fraction.
- * Returns when that should be by our own clock, which may be off; or 0 if there is nothing to gain. */
-static uint64_t next_tick_ns(const struct pacer *pacer, const struct quota_headers *quotas, uint64_t lag_ns,
-                             uint64_t now_ns)
-{
-    const uint64_t fraction_ns = (uint64_t)quotas->local_ns % NS_PER_S;
-    const uint64_t gain_ns = (fraction_ns + NS_PER_S - lag_ns % NS_PER_S) % NS_PER_S;
-    if (quotas->date_ns == UNKNOWN || gain_ns < 2 * CLOCK_ERROR_NS + pacer->timing.latency_ns)
-        return 0;
-    return now_ns + NS_PER_S - fraction_ns + CLOCK_ERROR_NS;
-}
-
-static void set_resets(struct report *report, const struct quota *quota, const struct quota_headers *quotas,
-                       uint64_t lag_ns, uint64_t now_ns)
-{
-    const uint64_t window_ns = (uint64_t)MAX(0, quota->window_ns);
-    const uint64_t guess_ns = window_ns && window_ns <= LONGEST_GUESS_NS ? window_ns : NS_PER_S;
-    const int64_t dated_ns =
-        quota->dated_reset_ns == UNKNOWN ? UNKNOWN : MAX(0, quota->dated_reset_ns - (int64_t)lag_ns);
-    const int64_t reset_ns = quota->reset_ns == UNKNOWN ? dated_ns : quota->reset_ns;
-    report->reset_guessed = reset_ns == UNKNOWN;
-    report->reset_at_ns =
-        now_ns + (report->reset_guessed ? guess_ns : MIN((uint64_t)reset_ns, LONGEST_WAIT_NS));
-    report->dated_reset_at_ns =
-        dated_ns == UNKNOWN || quotas->date_ns == UNKNOWN ? UINT64_MAX : now_ns + (uint64_t)dated_ns;
-    report->window_ns = quota->name.len && quota->limit > 0 ? window_ns : 0;
-    report->reset_slack_ns = quota->limit > EXACT_WINDOW ? window_ns / WINDOW_SLICES : 0;
-}
-
-/* The IETF's reset is in whole seconds. But when our own last requests fill the policy, a window frees a unit
- * one window after the first of them, and a bucket within one unit's share of the window. */
-static void sharpen_reset(struct report *report, const struct pacer *pacer, uint64_t now_ns)
-{
-    const uint64_t count = (uint64_t)report->limit, window_ns = report->window_ns;
-    if (!window_ns || report->remaining != 0 || report->serial != pacer->serial)
-        return;
-    const uint64_t first_ns = timing_first_charge_ns(&pacer->timing, pacer->serial, count);
-    const uint64_t freed_ns = first_ns + window_ns + report->reset_slack_ns;
-    if (first_ns && freed_ns > report->sent_ns)
-        report->reset_at_ns = MIN(report->reset_at_ns, MAX(freed_ns, now_ns + window_ns / count));
-}
-
-/* Whether our own requests can account for all that a response reports as spent. */
-static bool spends_alone(const struct pacer *pacer, const struct report *report, uint64_t window_ns)
-{
-    const uint64_t since_ns = report->sent_ns - MIN(report->sent_ns, window_ns);
-    return report->limit - report->remaining <=
-           (int64_t)timing_charges_since(&pacer->timing, pacer->serial, since_ns);
-}
-
-static void note_policy(struct estimate *estimate, const struct pacer *pacer, const struct report *report,
-                        uint64_t now_ns)
-{
-    estimate->policy = (struct rate){0};
-    if (!timing_is_slow(&pacer->timing) || !report->window_ns || report->limit > CHARGES_KEPT ||
-        estimate->cost > 1)
-        return;
-    estimate->policy = (struct rate){.count = (uint64_t)report->limit,
-                                     .period_ns = report->window_ns + report->reset_slack_ns};
-    if (!spends_alone(pacer, report, estimate->policy.period_ns))
-        estimate->shared_until_ns = now_ns + FORGET_NS;
-}
-
-static uint64_t estimate_id(const struct quota *quota, const struct quota_headers *quotas,
-                            const struct route_key *route)
-{
-    uint64_t id = hash_span(quotas->resource, hash_span(quota->name, 0));
-    if (quotas->bucket.len)
-        id = hash_span(quotas->bucket, id + route->parent);
-    else if (!quota->name.len) /* only their sizes tell plain budgets apart */
-        id ^= (uint64_t)quota->limit * 31 + (uint64_t)quota->window_ns;
-    return id;
-}
-
-/* Finds a budget's estimate, or makes one in place of the one that has gone unreported longest. */
-static uint32_t estimate_index(struct pacer *pacer, struct estimate wanted)
-{
-    uint32_t oldest = 0;
-    for (uint32_t i = 0; i < pacer->estimate_count; i++) {
-        if (pacer->estimates[i].id == wanted.id)
-            return i;
-        if (pacer->estimates[i].reported_ns < pacer->estimates[oldest].reported_ns)
-            oldest = i;
-    }
-    const uint32_t index = pacer->estimate_count < MOST_ESTIMATES ? pacer->estimate_count++ : oldest;
-    pacer->estimates[index] = wanted;
-    return index;
-}
-
-struct findings {
-    uint32_t estimates; /* that the response reported on */
-    bool explained;     /* one of them accounts for its refusal */
-};
-
-static struct findings update_estimates(struct pacer *pacer, const struct ticket *ticket,
-                                        const struct attempt_result *result, uint64_t pause_ns,
-                                        uint64_t now_ns)
-{
-    const struct quota_headers *quotas = &result->quotas;
-    const uint64_t lag_ns = date_lag_ns(pacer, quotas->date_ns, now_ns);
-    struct estimate fresh = {.resource = quotas->resource.len > 0, .everywhere = !quotas->bucket.len};
-    const bool presumed = is_presumed(&fresh, &ticket->route), first = !pacer->estimate_count;
-    struct findings findings = {0};
-    for (const struct quota *quota = quotas->budgets; quota < quotas->budgets + quotas->count; quota++) {
-        if (quota->remaining == UNKNOWN)
-            continue;
-        /* A named budget that earlier answers left out belongs to some routes only. */
-        fresh.everywhere = presumed && (first || !quota->name.len);
-        fresh.id = estimate_id(quota, quotas, &ticket->route);
-        const uint32_t index = estimate_index(pacer, fresh);
-        struct report report = {
-            .limit = quota->limit,
-            .remaining = quota->remaining,
-            .sent_ns = ticket->sent_ns,
-            .serial = ticket->serial,
-            .latest_serial = MAX(pacer->serial, ticket->serial),
-            .overlap = ticket->overlap,
-            .alone = ticket->alone & BIT(index),
-        };
-        set_resets(&report, quota, quotas, lag_ns, now_ns);
-        if (quota->dated_reset_ns > (int64_t)NS_PER_S && (quota->reset_ns == UNKNOWN || quota->name.len))
-            report.tick_at_ns = next_tick_ns(pacer, quotas, lag_ns, now_ns);
-        sharpen_reset(&report, pacer, now_ns);
-        estimate_update(&pacer->estimates[index], &report, now_ns);
-        note_policy(&pacer->estimates[index], pacer, &report, now_ns);
-        findings.estimates |= BIT(index);
-        if (result->refused && estimate_refuse(&pacer->estimates[index], &report, now_ns + pause_ns)) {
-            findings.explained = true;
-            pacer->estimates[index].shared_until_ns = now_ns + pause_ns + FORGET_NS;
-        }
-    }
-    return findings;
-}
-
-static void learn_route(struct pacer *pacer, const struct route_key *route, uint32_t estimates)
-{
-    for (uint32_t i = 0; i < pacer->estimate_count; i++)
-        if (!(estimates & BIT(i)) && is_presumed(&pacer->estimates[i], route))
-            pacer->estimates[i].everywhere = false;
-    routes_learn(&pacer->routes, route, estimates);
-}
-
-/* An absurd wait fails its own request, and must not lock everyone else out for years. */
-static uint64_t pause_of(const struct pacer *pacer, const struct attempt_result *result, bool new_round,
-                         uint64_t now_ns)
-{
-    if (result->wait_ns && result->wait_ns <= LONGEST_WAIT_NS)
-        return result->wait_ns;
-    if (!new_round && pacer->paused_until_ns > now_ns)
-        return pacer->paused_until_ns - now_ns;
-    const uint64_t brief_ns = throttle_pause_ns(&pacer->throttle);
-    if (brief_ns)
-        return brief_ns;
-    return retry_backoff_ns(new_round ? pacer->refused_rounds + 1 : MAX(1, pacer->refused_rounds));
-}
-
-static void end_inflight(struct pacer *pacer, const struct ticket *ticket)
-{
-    inflight_end(&pacer->inflight, ticket->sent_ns);
-    if (ticket->probe)
-        inflight_end(&pacer->probes, ticket->sent_ns);
-    for (uint32_t i = 0; i < pacer->estimate_count; i++)
-        if (ticket->charged & BIT(i))
-            inflight_end(&pacer->estimates[i].inflight, ticket->sent_ns);
-}
-
-void pacer_observe(struct pacer *pacer, const struct ticket *ticket, const struct attempt_result *result,
-                   uint64_t now_ns)
-{
-    end_inflight(pacer, ticket);
-    if (!result->status)
-        return;
-    timing_answer(&pacer->timing, ticket->serial, pacer->serial, ticket->sent_ns, now_ns);
-    const bool new_round = ticket->serial > pacer->refused_at_serial;
-    const uint64_t pause_ns = pause_of(pacer, result, new_round, now_ns);
-    const struct findings findings = update_estimates(pacer, ticket, result, pause_ns, now_ns);
-    if (findings.estimates || (result->status < 400 && !result->quotas.stale))
-        learn_route(pacer, &ticket->route, findings.estimates);
-    pacer->answers++;
-    pacer->active_ns = now_ns;
-
-    if (!result->refused) {
-        throttle_succeed(&pacer->throttle, ticket->throttled);
-        if (new_round)
-            pacer->refused_rounds = 0;
-        return;
-    }
-    pacer->cautious_until_ns = MAX(pacer->cautious_until_ns, now_ns + pause_ns);
-    if (!findings.explained)
-        pacer->paused_until_ns = MAX(pacer->paused_until_ns, now_ns + pause_ns);
-    if (!new_round)
-        return;
-    pacer->refused_rounds++;
-    pacer->refused_at_serial = pacer->serial;
-    /* A server that mentions its budget only when it refuses gives nothing to pace by. */
-    if (!findings.explained || (!ticket->charged && !ticket->probe))
-        throttle_cut(&pacer->throttle, pause_ns, now_ns);
+    assert(ticket->demand.route.depth > 0 && ticket->demand.route.depth <= ROUTE_LEVELS);
+    *ticket = (struct ticket){.demand = ticket->demand, .sent_ns = now_ns};
+    forget_if_idle(pacer, now_ns);
+    age_inflight(pacer, now_ns);
+    struct passage passage = {ticket, ask, now_ns, answer_timeout_ns(pacer),
+                              .match = routes_find(&pacer->routes, &ticket->demand.route)};
+    meet_estimates(pacer, &passage);
+    if (!(uint32_t)passage.gates && pacer->answers)
+        passage.unsure |= concurrency_is_full(pacer, now_ns);
+    meet_throttles(pacer, &passage);
+    meet_terms(pacer, &passage);
+    await_probes(pacer, &passage);
+    give_way(pacer, &passage);
+    if (passage.unsure || passage.ready_ns > now_ns)
+        return hold(pacer, &passage);
+    depart(pacer, &passage);
+    return (struct delay){0};
 }

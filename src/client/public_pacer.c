@@ -13,14 +13,14 @@ static_assert(sizeof(struct ticket) <= sizeof(struct weir_ticket), "the public t
 
 struct weir_pacer {
     struct pacer pacer;
-    struct rate rate;
+    struct terms terms;
 };
 
 struct weir_pacer *weir_pacer_new(const char *rate, char error[WEIR_ERROR_SIZE])
 {
     struct error why = {"out of memory"};
     struct weir_pacer *pacer = calloc(1, sizeof *pacer);
-    if (pacer && (!rate || rate_cap_parse_rate(rate, &pacer->rate, &why)))
+    if (pacer && (!rate || rate_cap_parse_rate(rate, &pacer->terms.rate, &why)))
         return pacer;
     free(pacer);
     if (error)
@@ -36,8 +36,9 @@ void weir_pacer_free(struct weir_pacer *pacer)
 uint64_t weir_pacer_acquire(struct weir_pacer *pacer, const char *method, const char *path, uint64_t now_ns,
                             struct weir_ticket *ticket)
 {
-    struct ticket inner = {.route = route_key_of(span_of(method), span_of(path))};
-    const struct delay delay = pacer_acquire(&pacer->pacer, &inner, pacer->rate, now_ns);
+    struct ticket inner = {.demand.route = route_key_of(span_of(method), span_of(path), SPAN(""))};
+    const struct delay delay =
+        pacer_acquire(&pacer->pacer, &inner, &(struct ask){.terms = &pacer->terms}, now_ns);
     memcpy(ticket, &inner, sizeof inner);
     return delay.ns;
 }
@@ -54,6 +55,6 @@ struct weir_allowance weir_pacer_observe(struct weir_pacer *pacer, const struct 
     struct attempt_result result;
     memcpy(&inner, ticket, sizeof inner);
     attempt_read(&result, &head, (struct span){0}, unix_ns);
-    pacer_observe(&pacer->pacer, &inner, &result, now_ns);
+    pacer_observe(&pacer->pacer, &inner, &(struct route_label){""}, &result, now_ns);
     return quota_headers_allowance(&result.quotas);
 }

@@ -44,7 +44,7 @@ static struct quota *budget_named(struct reader *reader, struct span name)
         if (span_iequal(quotas->budgets[i].name, name))
             return &quotas->budgets[i];
     struct quota *quota = quotas->count < MOST_QUOTAS ? &quotas->budgets[quotas->count++] : &reader->overflow;
-    *quota = (struct quota){name, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN};
+    *quota = (struct quota){name, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, 0, 0};
     return quota;
 }
 
@@ -193,6 +193,43 @@ static void read_ietf_list(struct reader *reader, struct span value, bool policy
     }
 }
 
+/* Such as "total=100; remaining=99; resets=41". */
+static void read_zendesk(struct reader *reader, struct span name, struct span parameters)
+{
+    while (parameters.len) {
+        struct span value = span_cut(&parameters, ';');
+        const struct span key = span_trim(span_cut(&value, '='));
+        if (span_iequal(key, SPAN("total")))
+            read_role(reader, QUOTA_LIMIT, name, value);
+        else if (span_iequal(key, SPAN("remaining")))
+            read_role(reader, QUOTA_REMAINING, name, value);
+        else if (span_iequal(key, SPAN("resets")))
+            read_role(reader, QUOTA_RESET, name, value);
+    }
+}
+
+/* The fields whose names do not begin like the others'. */
+static bool read_vendors_field(struct reader *reader, const struct http_field *field)
+{
+    const struct span zendesk = SPAN("zendesk-ratelimit-");
+    if (span_istarts(field->name, zendesk)) {
+        read_zendesk(reader, span_skip(field->name, zendesk.len), field->value);
+        return true;
+    }
+    if (span_iequal(field->name, SPAN("x-rate-limit"))) { /* Zendesk's size for X-Rate-Limit-Remaining */
+        read_role(reader, QUOTA_LIMIT, SPAN(""), field->value);
+        return true;
+    }
+    /* X's, such as x-user-limit-24hour-remaining. */
+    if (!span_istarts(field->name, SPAN("x-user-limit-")) && !span_istarts(field->name, SPAN("x-app-limit-")))
+        return false;
+    struct span name;
+    for (size_t i = 0; i < COUNT_OF(roles); i++)
+        if (split_role(span_skip(field->name, strlen("x-")), roles[i].word, &name))
+            read_role(reader, roles[i].role, name, field->value);
+    return true;
+}
+
 static void read_field(struct reader *reader, const struct http_field *field)
 {
     struct span value = field->value;
@@ -203,6 +240,8 @@ static void read_field(struct reader *reader, const struct http_field *field)
             read_ietf_dictionary(reader, value);
         return;
     }
+    if (read_vendors_field(reader, field))
+        return;
     struct span name;
     const enum quota_role role = quota_role_of(field->name, &name);
     if (role == QUOTA_RESOURCE) {

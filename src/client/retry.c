@@ -1,10 +1,16 @@
 #include "client/retry.h"
 
+#include "client/graphql.h"
+#include "routes/inflater.h"
+
 #define LONGEST_BACKOFF_NS (30 * NS_PER_S)
 /* After a secondary limit that names no time, GitHub asks for a minute, and for longer each time. */
 #define SECONDARY_LIMIT_NS (60 * NS_PER_S)
 
-enum { MOST_DOUBLINGS = 4 };
+enum { MOST_DOUBLINGS = 4, REFUSAL_SNIFF_BYTES = 4096 };
+
+/* A GraphQL result tells its cost at its end. */
+enum { MOST_GRAPHQL_BYTES = 4 << 20 };
 
 const struct attempt_result no_response = {0};
 
@@ -18,20 +24,57 @@ static bool is_github_graphql(const struct http_head *head)
     return span_equal(http_value_named(head, SPAN("x-ratelimit-resource")), SPAN("graphql"));
 }
 
-bool attempt_needs_body(const struct http_head *head)
+size_t attempt_body_wanted(const struct http_head *head, bool graphql)
 {
+    const struct span type = http_value(head, FIELD_CONTENT_TYPE);
     switch (head->status) {
     case 200:
-        return is_github_graphql(head);
+        if (is_github_graphql(head))
+            return REFUSAL_SNIFF_BYTES;
+        return graphql && span_icontains(span_take(type, strlen("application/graphql-response+json")),
+                                         SPAN("json"))
+                   ? MOST_GRAPHQL_BYTES
+                   : 0;
+    case 400:
     case 403:
     case 422:
-        return true;
     case 429:
+        return REFUSAL_SNIFF_BYTES;
     case 503:
-        return !http_has(head, FIELD_RETRY_AFTER);
+        return http_has(head, FIELD_RETRY_AFTER) ? 0 : REFUSAL_SNIFF_BYTES;
     default:
-        return false;
+        return 0;
     }
+}
+
+/* Leaves `plain` empty unless the body is still compressed. */
+static void decompress(struct buf *plain, const struct http_head *head, struct span body)
+{
+    if (!body.len || !http_value_named(head, SPAN("content-encoding")).len ||
+        span_has_any(span_take(body, 1), "{[<"))
+        return;
+    struct inflater *inflater = inflater_new(INFLATER_ANY_RATIO);
+    if (!inflater)
+        return;
+    inflater_add(inflater, body);
+    const size_t most = head->status == 200 ? MOST_GRAPHQL_BYTES : REFUSAL_SNIFF_BYTES;
+    enum inflater_status status;
+    for (struct span piece; (status = inflater_read(inflater, most, &piece)) == INFLATER_OUTPUT;)
+        buf_add(plain, piece);
+    if (status == INFLATER_FAILED)
+        buf_clear(plain);
+    inflater_free(inflater);
+}
+
+/* A 429 that no wait will cure: the account is out of credit, or the request is larger than the whole limit.
+ */
+static bool is_hopeless(const struct http_head *head, struct span body)
+{
+    return head->status == 429 &&
+           (mentions(body, SPAN("insufficient_quota")) ||
+            mentions(body, SPAN("billing_hard_limit_reached")) ||
+            mentions(body, SPAN("billing_not_active")) || mentions(body, SPAN("spend_limit_reached")) ||
+            mentions(body, SPAN("Request too large for")));
 }
 
 static bool mentions_secondary_limit(struct span body)
@@ -64,7 +107,7 @@ static bool is_secondary_limit(const struct http_head *head, struct span body)
 static bool was_turned_away(const struct http_head *head, struct weir_allowance allowance, struct span body)
 {
     if (head->status != 503)
-        return head->status == 429;
+        return false;
     return allowance.retry_after_ns != UNKNOWN ||
            (mentions(body, SPAN("<title>503 Service Temporarily Unavailable</title>")) &&
             mentions(body, SPAN("<hr><center>nginx")));
@@ -87,11 +130,15 @@ static enum retry_advice advice_of(const struct http_head *head)
 static bool is_refusal(const struct http_head *head, struct weir_allowance allowance, struct span body)
 {
     switch (head->status) {
+    case 420: /* Twitter's, from before there was a 429 */
     case 429:
         return true;
+    case 400: /* AWS's */
+        return mentions(body, SPAN("ThrottlingException\"")) ||
+               mentions(body, SPAN("<Code>Throttling</Code>"));
     case 403:
         return allowance.retry_after_ns != UNKNOWN || allowance.remaining == 0 ||
-               mentions(body, SPAN("rate limit"));
+               mentions(body, SPAN("rate limit")) || mentions(body, SPAN("RateLimitExceeded"));
     case 418: /* Binance's ban */
         return allowance.retry_after_ns != UNKNOWN;
     case 503: /* the default of limit_req; nginx reports a failed upstream as 502 or 504 */
@@ -101,16 +148,27 @@ static bool is_refusal(const struct http_head *head, struct weir_allowance allow
     }
 }
 
-void attempt_read(struct attempt_result *result, const struct http_head *head, struct span body,
-                  uint64_t unix_ns)
+/* Discord's headers. */
+static enum refusal_scope scope_of(const struct http_head *head)
 {
-    quota_headers_read(&result->quotas, head, unix_ns);
+    const struct span scope = http_value_named(head, SPAN("x-ratelimit-scope"));
+    if (span_iequal(scope, SPAN("global")) || head->status == 418 ||
+        span_iequal(http_value_named(head, SPAN("x-ratelimit-global")), SPAN("true")))
+        return SCOPE_KEY;
+    return span_iequal(scope, SPAN("shared")) ? SCOPE_ROUTE : SCOPE_UNSAID;
+}
+
+static void judge(struct attempt_result *result, const struct http_head *head, struct span body)
+{
+    const bool throttled = head->status == 200 && graphql_read_limits(&result->quotas, body);
     const struct weir_allowance allowance = quota_headers_allowance(&result->quotas);
+    const bool secondary = is_secondary_limit(head, body), hopeless = is_hopeless(head, body);
     result->status = head->status;
-    const bool secondary = is_secondary_limit(head, body);
-    result->refused = secondary || is_refusal(head, allowance, body);
-    result->not_run = secondary || was_turned_away(head, allowance, body);
-    result->advice = advice_of(head);
+    result->refused = !hopeless && (throttled || secondary || is_refusal(head, allowance, body));
+    result->not_run =
+        hopeless || (result->refused && head->status != 503) || was_turned_away(head, allowance, body);
+    result->advice = hopeless ? RETRY_FORBIDDEN : advice_of(head);
+    result->scope = secondary ? SCOPE_BUDGET_OR_KEY : scope_of(head);
     result->wait_grows = false;
     if (allowance.retry_after_ns > 0) {
         result->wait_ns = (uint64_t)allowance.retry_after_ns;
@@ -123,6 +181,16 @@ void attempt_read(struct attempt_result *result, const struct http_head *head, s
     }
 }
 
+void attempt_read(struct attempt_result *result, const struct http_head *head, struct span body,
+                  uint64_t unix_ns)
+{
+    struct buf plain = {0};
+    decompress(&plain, head, body);
+    quota_headers_read(&result->quotas, head, unix_ns);
+    judge(result, head, plain.len ? buf_span(&plain) : body);
+    buf_fini(&plain);
+}
+
 bool retry_wanted(const struct attempt *attempt, const struct attempt_result *result)
 {
     if (result->advice != RETRY_UNSAID)
@@ -133,8 +201,6 @@ bool retry_wanted(const struct attempt *attempt, const struct attempt_result *re
     switch (result->status) {
     case 0:
         return repeatable || !attempt->sent;
-    case 403:
-        return repeatable && result->refused;
     case 409: /* an earlier attempt under the same key is still running */
         return attempt->keyed && (attempt->number > 1 || result->wait_ns);
     case 408:

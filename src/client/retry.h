@@ -3,13 +3,21 @@
 
 #include "client/quota_headers.h"
 
-enum { DEFAULT_ATTEMPTS = 5, REFUSAL_SNIFF_BYTES = 4096 };
+enum { DEFAULT_ATTEMPTS = 5 };
 
 /* Without a deadline, a longer wait than this is taken for a mistake. */
 #define LONGEST_WAIT_NS (86400 * NS_PER_S)
 
 /* From X-Should-Retry or Stripe-Should-Retry. */
 enum retry_advice { RETRY_UNSAID, RETRY_ADVISED, RETRY_FORBIDDEN };
+
+/* What a refusal says that it shuts. */
+enum refusal_scope {
+    SCOPE_UNSAID,
+    SCOPE_ROUTE,
+    SCOPE_KEY,
+    SCOPE_BUDGET_OR_KEY, /* GitHub's: a spent budget if there is one, or else its limit on the whole key */
+};
 
 struct attempt_result {
     unsigned status; /* 0 if the connection failed */
@@ -19,13 +27,15 @@ struct attempt_result {
     uint64_t wait_ns; /* that the server asked for; or 0 */
     bool wait_grows;  /* it named no time, so `wait_ns` is only for the first retry */
     enum retry_advice advice;
+    enum refusal_scope scope;
 };
 
 extern const struct attempt_result no_response;
 
-/* Whether the response cannot be judged without the first REFUSAL_SNIFF_BYTES of its body. */
-bool attempt_needs_body(const struct http_head *head);
+/* How much of its body the response cannot be judged without. `graphql` says that it answers such a query. */
+size_t attempt_body_wanted(const struct http_head *head, bool graphql);
 
+/* `body` is the start of it, as it came or decompressed. */
 void attempt_read(struct attempt_result *result, const struct http_head *head, struct span body,
                   uint64_t unix_ns);
 

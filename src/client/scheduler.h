@@ -1,5 +1,6 @@
-/* Holds one thread's requests until their budgets allow them, in order of arrival, and decides what follows
- * each attempt. It is what `weir fetch`, `weir pace` and the library have in common; they supply the I/O. */
+/* Holds one thread's requests until their budgets allow them, by priority and then in order of arrival, and
+ * decides what follows each attempt. It is what `weir fetch`, `weir pace` and the library have in common;
+ * they supply the I/O. */
 #pragma once
 
 #include "base/list.h"
@@ -11,7 +12,16 @@
 struct paced_request {
     struct list link; /* among the waiting */
     struct digest identity;
+    struct span origin; /* its owner's */
+    struct route_label label;
     struct ticket ticket;
+    uint32_t declared; /* see terms_match */
+    enum priority priority;
+    bool graphql;
+    bool pacer_times_retry;
+    struct list seat_link; /* among the seated */
+    unsigned seat;
+    uint64_t queued_ns;
     uint64_t not_before_ns;
     uint64_t deadline_ns;   /* for leaving */
     struct attempt attempt; /* the latest; its owner sets `sent` */
@@ -23,12 +33,13 @@ struct scheduler {
     void (*go)(struct paced_request *paced);
     void (*expire)(struct paced_request *paced, uint64_t wait_ns); /* it could not leave by its deadline */
 
-    struct rate rate;
+    struct terms terms; /* its owner may change them before the first request */
     unsigned most_attempts;
     void (*notice)(void *context, const char *text); /* or NULL */
     void *context;
     struct pacer_table *table;
     struct list waiting;
+    struct list seated;              /* the requests that count towards a declared concurrency */
     struct weir_allowance allowance; /* the latest that was reported */
     uint64_t retries;
     uint64_t random;
@@ -40,8 +51,13 @@ bool scheduler_init(struct scheduler *scheduler, const struct weir_client_option
                     struct error *error);
 void scheduler_fini(struct scheduler *scheduler);
 
-void paced_request_init(struct paced_request *paced, struct span origin, const struct http_head *request,
-                        uint64_t deadline_ns);
+/* Leaves a request that scheduler_withdraw can take. */
+void paced_request_init(struct paced_request *paced);
+
+/* For a request that is neither waiting nor in flight. `path` is as the API will see it, without the query.
+ */
+void scheduler_prepare(const struct scheduler *scheduler, struct paced_request *paced, struct span origin,
+                       struct span path, const struct http_head *request, struct span body);
 
 /* Makes a request wait for scheduler_run. */
 void scheduler_enqueue(struct scheduler *scheduler, struct paced_request *paced);
@@ -60,10 +76,8 @@ void scheduler_report(struct scheduler *scheduler, struct paced_request *paced,
 bool scheduler_retries(struct scheduler *scheduler, struct paced_request *paced,
                        const struct attempt_result *result, const char *cause, struct error *why_not);
 
+/* For an attempt whose response has ended. Enqueuing or withdrawing the request implies it. */
+void scheduler_unseat(struct scheduler *scheduler, struct paced_request *paced);
+
 /* For a request that ends, in whatever state. */
 void scheduler_withdraw(struct scheduler *scheduler, struct paced_request *paced);
-
-static inline double in_seconds(uint64_t ns)
-{
-    return (double)ns / (double)NS_PER_S;
-}

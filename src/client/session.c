@@ -49,7 +49,9 @@ static void dispatch(struct job *job, uint64_t deadline_ns)
         reuse_key(buf_span(&job->request.url.text), variant, buf_span(&job->request.removed), head, 0);
     reuse_end(&job->reuse);
     reuse_begin(&job->reuse, key, head, !job->request.body.ptr);
-    paced_request_init(&job->paced, url_origin(&job->request.url), head, deadline_ns);
+    scheduler_prepare(&job->session->scheduler, &job->paced, url_origin(&job->request.url), head->path, head,
+                      job->request.body);
+    job->paced.deadline_ns = deadline_ns;
     list_remove(&job->link);
     if (job->redirects || !reuse_follow(&job->reuse))
         lead(job);
@@ -113,6 +115,7 @@ static void after_failure(struct job *job, CURLcode code)
 static void after_attempt(struct job *job, CURLcode code)
 {
     transfer_end(job);
+    scheduler_unseat(&job->session->scheduler, &job->paced);
     if (job->action == ACTION_RETRY)
         scheduler_enqueue(&job->session->scheduler, &job->paced);
     else if (job->action == ACTION_REDIRECT)
@@ -151,7 +154,7 @@ static void reset(struct job *job, struct session *session, const struct sink *s
                         .session = session};
     list_init(&job->link);
     reuse_init(&job->reuse, &session->reuse);
-    list_init(&job->paced.link);
+    paced_request_init(&job->paced);
 }
 
 static void launch(struct job *job, CURLcode code)

@@ -1,54 +1,240 @@
 #include "client/throttle.h"
 
-#include "base/clock.h"
+#include "client/retry.h"
+#include "client/timing.h"
 
 #define SLOWEST_PER_S 0.02
 #define SLOWEST_START_PER_S 5.0
-#define FIRST_PAUSE_NS (500 * NS_PER_MS)
 #define UNLIMITED_PER_S 20000.0
+#define CUT 0.92
+#define CREEP 0.0015 /* which undoes a cut in 55 requests */
 
-enum { TOO_FEW_SUCCESSES = 4, FEW_SUCCESSES = 10, PAUSED_TURNS = 4 };
+#define FIRST_PAUSE_NS (500 * NS_PER_MS)
+#define LONGEST_PAUSE_NS (30 * NS_PER_S)
+#define SHORT_WAIT_NS (2 * NS_PER_S)
+#define LONGEST_USUAL_WAIT_NS (60 * NS_PER_S)
+/* A request beyond the window goes this late, by when a bucket would have regained something. */
+#define EXTRA_DELAY_NS (400 * NS_PER_MS)
+#define WINDOW_MARGIN_NS (2 * NS_PER_MS)
 
-struct rate throttle_rate(const struct throttle *throttle)
+enum { TOO_FEW_SUCCESSES = 4, FEW_SUCCESSES = 10, PAUSED_TURNS = 2 };
+enum { MOST_DISPROOFS = 2, LEAST_BETWEEN_EXTRAS = 60, WINDOWS_BETWEEN_EXTRAS = 20 };
+
+static struct rate rate_of(const struct throttle *throttle)
 {
     if (throttle->per_s < SLOWEST_PER_S)
         return (struct rate){0};
     return (struct rate){.count = 1, .period_ns = (uint64_t)((double)NS_PER_S / throttle->per_s)};
 }
 
-void throttle_succeed(struct throttle *throttle, bool held)
+static struct weir_limit window_limit(const struct throttle *throttle)
 {
-    throttle->successes++;
-    if (!held)
-        return;
-    /* A share per success, and at high rates a share per second, since every refusal pauses everyone. */
-    if (throttle->cruising)
-        throttle->per_s += MIN(0.003 * throttle->per_s, 0.1);
-    else
+    return (struct weir_limit){"window", WEIR_SLIDING_WINDOW, .count = throttle->window.count,
+                               .period_ns = throttle->window.period_ns + WINDOW_MARGIN_NS};
+}
+
+bool throttle_explains(const struct throttle *throttle, const struct route_key *route, uint64_t wait_ns,
+                       uint64_t now_ns)
+{
+    const uint64_t until_ns = throttle->paused_until_ns;
+    /* Two routes are shut at once, and until the same time. */
+    if (now_ns < until_ns)
+        return throttle->passed_by < TOO_FEW_SUCCESSES &&
+               (wait_ns ? MAX(until_ns, now_ns + wait_ns) - MIN(until_ns, now_ns + wait_ns)
+                        : until_ns - now_ns) <= SHORT_WAIT_NS;
+    /* Or its route was not asked for again, and this one is beside it: they differ in a name, like an id. */
+    return throttle->successes <= 1 && wait_ns <= SHORT_WAIT_NS && !route->model &&
+           route_common_depth(&throttle->scope, route) >= MIN(throttle->scope.depth - 1, 3);
+}
+
+bool throttle_expects(const struct throttle *throttle, uint64_t wait_ns, uint64_t now_ns)
+{
+    return now_ns + wait_ns <= MAX(throttle->paused_until_ns, now_ns + LONGEST_USUAL_WAIT_NS) + SHORT_WAIT_NS;
+}
+
+static uint64_t window_ready_at(struct throttle *throttle, uint64_t timeout_ns, uint64_t now_ns, bool *unsure)
+{
+    const struct weir_limit limit = window_limit(throttle);
+    budget_advance(&throttle->passed, &limit, now_ns);
+    const uint64_t wanted = inflight_count(&throttle->inflight) + 1;
+    const uint64_t fits_ns = budget_fits_at(&throttle->passed, &limit, MIN(wanted, limit.count), now_ns);
+    if (fits_ns <= now_ns && wanted <= limit.count)
+        return 0;
+    *unsure = inflight_busy(&throttle->inflight, 1, timeout_ns, now_ns);
+    if (*unsure)
+        return 0;
+    return throttle->until_extra ? fits_ns : MIN(fits_ns, throttle->answered_ns + EXTRA_DELAY_NS);
+}
+
+uint64_t throttle_ready_at(struct throttle *throttle, uint64_t timeout_ns, uint64_t now_ns, bool *unsure)
+{
+    inflight_age(&throttle->inflight, timeout_ns, now_ns);
+    if (now_ns < throttle->paused_until_ns)
+        return throttle->paused_until_ns;
+    if (throttle->window.count)
+        return window_ready_at(throttle, timeout_ns, now_ns, unsure);
+    return rate_cap_ready_at(&throttle->cap, rate_of(throttle), now_ns);
+}
+
+bool throttle_spend(struct throttle *throttle, uint64_t serial, uint64_t now_ns)
+{
+    const struct rate rate = rate_of(throttle);
+    const struct weir_limit limit = window_limit(throttle);
+    const bool held = rate.count && now_ns < throttle->cap.at_ns + rate.period_ns;
+    if (throttle->window.count && budget_fits_at(&throttle->passed, &limit, 1, now_ns) > now_ns) {
+        throttle->extra_serial = serial;
+        throttle->until_extra = MAX(LEAST_BETWEEN_EXTRAS, WINDOWS_BETWEEN_EXTRAS * throttle->window.count);
+    }
+    if (!throttle->first_sent_ns)
+        throttle->first_sent_ns = now_ns;
+    throttle->active_ns = now_ns;
+    rate_cap_spend(&throttle->cap, rate, now_ns);
+    inflight_begin(&throttle->inflight, now_ns);
+    return held;
+}
+
+/* ---- Answers ---- */
+
+static void raise_rate(struct throttle *throttle, uint64_t now_ns)
+{
+    /* A long window shows late that the rate is too high, so there is no quick climb until it has had time
+     * to. */
+    const bool proven = now_ns >= throttle->since_ns + 3 * throttle->shut_ns;
+    if (!throttle->ceiling || (proven && throttle->per_s > 1.25 * throttle->ceiling))
         throttle->per_s += MIN(0.1 * throttle->per_s, 1.0);
+    else if (proven && throttle->per_s > 1.03 * throttle->ceiling)
+        throttle->per_s += MIN(4 * throttle->creep * throttle->per_s, 0.2);
+    else
+        throttle->per_s += MIN(throttle->creep * throttle->per_s, 0.05);
     if (throttle->per_s > UNLIMITED_PER_S)
         throttle->per_s = 0;
 }
 
-uint64_t throttle_pause_ns(const struct throttle *throttle)
+static void count_in_window(struct throttle *throttle, const struct throttle_answer *answer, uint64_t now_ns)
 {
-    if (throttle->successes < TOO_FEW_SUCCESSES)
-        return 0;
-    return throttle->per_s == 0 ? FIRST_PAUSE_NS : PAUSED_TURNS * throttle_rate(throttle).period_ns;
+    if (answer->serial == throttle->extra_serial) {
+        throttle->window.count = 0;
+        throttle->disproofs++;
+        return;
+    }
+    /* It overtook the refusal that the window was measured by. */
+    if (answer->serial <= throttle->refused_at_serial && !throttle->extra_serial) {
+        throttle->window.count++;
+        return;
+    }
+    const struct weir_limit limit = window_limit(throttle);
+    throttle->answered_ns = MAX(throttle->answered_ns, MIN(now_ns, answer->sent_ns + ARRIVAL_NS));
+    throttle->until_extra -= MIN(throttle->until_extra, 1);
+    budget_charge(&throttle->passed, &limit, 1, throttle->answered_ns);
 }
 
-void throttle_cut(struct throttle *throttle, uint64_t pause_ns, uint64_t now_ns)
+void throttle_succeed(struct throttle *throttle, const struct throttle_answer *answer, uint64_t now_ns)
 {
-    const double before = throttle->per_s, passed = (double)throttle->successes;
-    const double elapsed_s = (double)(now_ns - throttle->since_ns + 1) / (double)NS_PER_S;
-    double after;
+    if (answer->serial > throttle->refused_at_serial)
+        throttle->successes++;
+    if (throttle->window.count)
+        count_in_window(throttle, answer, now_ns);
+    else if (answer->held)
+        raise_rate(throttle, now_ns);
+}
+
+/* Windows last whole seconds, and Retry-After is rounded up, so one length fits. */
+static bool measure_window(struct throttle *throttle, uint64_t wait_ns, uint64_t now_ns)
+{
+    const uint64_t burst_ns = now_ns - throttle->first_sent_ns;
+    if (throttle->per_s > 0 || throttle->disproofs >= MOST_DISPROOFS || wait_ns < NS_PER_S ||
+        burst_ns > wait_ns)
+        return false;
+    throttle->window =
+        (struct rate){.count = throttle->successes, .period_ns = (burst_ns + wait_ns) / NS_PER_S * NS_PER_S};
+    throttle->passed = (struct budget){.room = BUDGET_MARKS};
+    throttle->until_extra = throttle->extra_serial = 0;
+    return true;
+}
+
+static double average_per_s(uint64_t successes, uint64_t since_ns, uint64_t until_ns)
+{
+    return (double)successes / in_seconds(until_ns - since_ns + 1);
+}
+
+static double rate_after_refusal(const struct throttle *throttle, uint64_t wait_ns, uint64_t now_ns)
+{
+    /* Each round in a row that ends at once says that the rate is further out. */
+    static const double kept[] = {0.85, 0.85, 0.6, 0.3};
+    const double before = throttle->per_s;
     if (before == 0)
-        after = MAX(passed / (elapsed_s + (double)pause_ns / (double)NS_PER_S), SLOWEST_START_PER_S);
-    else if (throttle->successes < FEW_SUCCESSES)
-        after = before * (throttle->successes < TOO_FEW_SUCCESSES ? 0.5 : 0.67);
-    else if (throttle->cruising)
-        after = before * 0.85;
-    else /* the climb overshoots by the server's burst, which the average does not */
-        after = MAX(before / 2, MIN(passed / elapsed_s, before * 0.85));
-    *throttle = (struct throttle){MAX(SLOWEST_PER_S, MIN(after, UNLIMITED_PER_S)), before != 0, now_ns, 0};
+        return MAX(
+            average_per_s(throttle->successes, throttle->since_ns, now_ns + MAX(wait_ns, FIRST_PAUSE_NS)),
+            SLOWEST_START_PER_S);
+    /* It stayed shut, as a window does, for what the round before had spent. The pauses overshot, so the
+     * average is low. */
+    if (throttle->barren_rounds) {
+        const double average = average_per_s(throttle->earlier_successes + throttle->successes,
+                                             throttle->earlier_since_ns, now_ns);
+        return MAX(MIN(average / CUT, before * CUT), before / 32);
+    }
+    /* A bucket is empty at each refusal, so the average between two is its rate, unless it overflowed. */
+    return MAX(MIN(average_per_s(throttle->successes, throttle->since_ns, now_ns), before * CUT),
+               before * kept[MIN(throttle->short_rounds, COUNT_OF(kept) - 1)]);
+}
+
+static void cut_rate(struct throttle *throttle, uint64_t wait_ns, uint64_t now_ns)
+{
+    const bool had_rate = throttle->per_s > 0;
+    throttle->short_rounds = throttle->successes < FEW_SUCCESSES ? throttle->short_rounds + 1 : 0;
+    const double per_s = rate_after_refusal(throttle, wait_ns, now_ns);
+    throttle->per_s = MAX(SLOWEST_PER_S, MIN(per_s, UNLIMITED_PER_S));
+    throttle->ceiling = had_rate ? throttle->per_s / CUT : 0;
+    /* The more turns a refusal costs, the rarer they should be. */
+    throttle->creep = CREEP / MAX(1, MIN(in_seconds(wait_ns) * throttle->per_s / 3, 8));
+}
+
+static void learn_from_round(struct throttle *throttle, const struct throttle_answer *answer, uint64_t now_ns)
+{
+    if (throttle->window.count) {
+        if (answer->serial != throttle->extra_serial) {
+            throttle->window.count = 0;
+            throttle->disproofs++;
+        }
+    } else if (!throttle->successes) {
+        throttle->shut_ns = MAX(throttle->shut_ns, MIN(now_ns - throttle->since_ns, LONGEST_PAUSE_NS));
+        if (throttle->per_s == 0 && (!answer->wait_ns || throttle->barren_rounds))
+            throttle->per_s = SLOWEST_START_PER_S;
+    } else if (!measure_window(throttle, answer->wait_ns, now_ns)) {
+        cut_rate(throttle, answer->wait_ns, now_ns);
+    }
+}
+
+/* After a refusal that names no wait. */
+static uint64_t pause_of(const struct throttle *throttle, bool had_rate)
+{
+    if (!had_rate)
+        return throttle->successes < TOO_FEW_SUCCESSES ? retry_backoff_ns(MAX(throttle->barren_rounds, 1))
+                                                       : FIRST_PAUSE_NS;
+    const uint64_t turns_ns = PAUSED_TURNS * rate_of(throttle).period_ns;
+    const uint64_t barren = throttle->barren_rounds;
+    const uint64_t barren_ns =
+        barren <= 3 ? (NS_PER_S << barren) / 8 * (barren > 0) : (barren - 1) * NS_PER_S * 3 / 4;
+    return MIN(MAX(turns_ns * (barren + 1), barren_ns), LONGEST_PAUSE_NS);
+}
+
+void throttle_refuse(struct throttle *throttle, const struct throttle_answer *answer, uint64_t now_ns)
+{
+    uint64_t pause_ns = answer->wait_ns;
+    if (answer->serial > throttle->refused_at_serial) {
+        const bool had_rate = throttle->per_s > 0;
+        learn_from_round(throttle, answer, now_ns);
+        throttle->barren_rounds = throttle->successes ? 0 : throttle->barren_rounds + 1;
+        if (!pause_ns)
+            pause_ns = pause_of(throttle, had_rate);
+        if (throttle->successes) {
+            throttle->earlier_since_ns = throttle->since_ns;
+            throttle->earlier_successes = throttle->successes;
+            throttle->since_ns = now_ns;
+        }
+        throttle->refused_at_serial = answer->latest_serial;
+        throttle->successes = throttle->first_sent_ns = throttle->passed_by = 0;
+    }
+    throttle->active_ns = now_ns;
+    throttle->paused_until_ns = MAX(throttle->paused_until_ns, now_ns + pause_ns);
 }

@@ -1,24 +1,73 @@
-/* Finds the rate of a server that refuses without saying what it allows. Until the first refusal there is no
- * limit. Then the rate starts low and climbs quickly; from the second, each refusal cuts it and it creeps
- * back, by so little per success that refusals stay under 3% of requests. */
+/* Paces routes whose server refuses without saying what it allows. There is none until the first refusal.
+ *
+ * Mostly it finds a rate. That starts low and climbs quickly; from the second refusal, each cuts it a little
+ * and it creeps back, so slowly that refusals stay under 3% of requests.
+ *
+ * A burst that ends in a Retry-After suggests a window instead: so many requests in so many seconds. Then as
+ * many go in each window, and now and then one more, to see whether that still holds. */
 #pragma once
 
-#include "base/units.h"
+#include "client/inflight.h"
+#include "client/rate_cap.h"
+#include "client/routes.h"
+#include "limiter/budget.h"
 
 struct throttle {
-    double per_s; /* 0 for no limit */
-    bool cruising;
-    uint64_t since_ns;  /* the last cut, or the first request */
-    uint64_t successes; /* since then */
+    struct route_key scope; /* it covers the routes that begin so; with a depth of 0, all */
+    struct route_label label;
+
+    uint64_t paused_until_ns;
+    uint64_t active_ns;
+    /* A round is the requests that left since the last refusal. Only its first refusal counts. */
+    uint64_t refused_at_serial;
+    uint32_t barren_rounds;                       /* in a row in which nothing passed */
+    uint32_t short_rounds;                        /* or little */
+    uint64_t shut_ns;                             /* the longest that the server has kept refusing */
+    uint32_t passed_by;                           /* requests of this round that succeeded on other routes */
+    uint64_t since_ns;                            /* the start of the round */
+    uint64_t first_sent_ns;                       /* in it; or 0 */
+    uint64_t successes;                           /* in it */
+    uint64_t earlier_since_ns, earlier_successes; /* the same of the round before */
+
+    double per_s;   /* 0 for no limit */
+    double ceiling; /* the rate at the last cut, or 0 while it climbs */
+    double creep;   /* the share of the rate that a success adds */
+    struct rate_cap cap;
+
+    struct rate window; /* a count of 0 for none */
+    uint32_t disproofs;
+    uint64_t until_extra;  /* successes before one more than the window holds is tried */
+    uint64_t extra_serial; /* of that request */
+    uint64_t answered_ns;
+    struct inflight inflight;
+    struct budget passed;
 };
 
-struct rate throttle_rate(const struct throttle *throttle);
+/* How an attempt ended. */
+struct throttle_answer {
+    uint64_t serial, latest_serial;
+    uint64_t sent_ns;
+    uint64_t wait_ns; /* that a refusal named; or 0 */
+    bool held;        /* the request had waited for the rate */
+};
 
-/* `held` says that the request had waited for the throttle: only then does a success raise the rate. */
-void throttle_succeed(struct throttle *throttle, bool held);
+static inline bool throttle_covers(const struct throttle *throttle, const struct route_key *route)
+{
+    return route_common_depth(&throttle->scope, route) == throttle->scope.depth;
+}
 
-/* The pause after a refusal that names none, if several requests passed before it; otherwise 0. */
-uint64_t throttle_pause_ns(const struct throttle *throttle);
+/* Whether a refusal on another route, which asks for `wait_ns` or names none, is one of this limit's. */
+bool throttle_explains(const struct throttle *throttle, const struct route_key *route, uint64_t wait_ns,
+                       uint64_t now_ns);
 
-/* For the first refusal of a round, which is followed by a pause of `pause_ns`. */
-void throttle_cut(struct throttle *throttle, uint64_t pause_ns, uint64_t now_ns);
+/* Whether a refusal on one of its many routes may be this limit's, rather than that route's own. */
+bool throttle_expects(const struct throttle *throttle, uint64_t wait_ns, uint64_t now_ns);
+
+/* The earliest time for a request, unless `unsure` is set: then an answer that is on its way decides. */
+uint64_t throttle_ready_at(struct throttle *throttle, uint64_t timeout_ns, uint64_t now_ns, bool *unsure);
+
+/* Returns whether the request has waited for the rate. */
+bool throttle_spend(struct throttle *throttle, uint64_t serial, uint64_t now_ns);
+
+void throttle_succeed(struct throttle *throttle, const struct throttle_answer *answer, uint64_t now_ns);
+void throttle_refuse(struct throttle *throttle, const struct throttle_answer *answer, uint64_t now_ns);

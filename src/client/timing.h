@@ -28,3 +28,8 @@ uint64_t timing_first_charge_ns(const struct timing *timing, uint64_t latest, ui
 
 /* How many of the recent requests may have been charged at `since_ns` or later. */
 uint64_t timing_charges_since(const struct timing *timing, uint64_t latest, uint64_t since_ns);
+
+static inline double in_seconds(uint64_t ns)
+{
+    return (double)ns / (double)NS_PER_S;
+}

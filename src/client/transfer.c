@@ -50,7 +50,7 @@ static bool end_head(struct job *job)
         return true;
     }
     job->head_at_ns = clock_monotonic_ns();
-    if (!attempt_needs_body(head))
+    if (!attempt_body_wanted(head, job->paced.graphql))
         decide(job);
     const bool events = span_istarts(http_value(head, FIELD_CONTENT_TYPE), SPAN("text/event-stream"));
     if (job->action == ACTION_DELIVER && events)
@@ -82,7 +82,7 @@ static size_t on_body(char *bytes, size_t size, size_t count, void *context)
     if (job->action != ACTION_UNDECIDED)
         return (job->discarded += piece.len) <= MOST_DISCARDED_BYTES ? piece.len : 0;
     buf_add(&job->held, piece);
-    if (job->held.len >= REFUSAL_SNIFF_BYTES)
+    if (job->held.len >= attempt_body_wanted(&job->response.head, job->paced.graphql))
         decide(job);
     return job->head_at_ns && !job->held.failed ? piece.len : 0;
 }

@@ -20,6 +20,7 @@ struct relayed {
     bool repeatable;   /* its whole body is in memory */
     bool may_have_run; /* on any attempt so far */
     bool names_api;    /* its Host is the API's, and not the proxy's */
+    bool given_key;    /* we added an Idempotency-Key */
     bool queued;       /* and so it holds the exchange */
     /* A response that cannot be told from a refusal without the start of its body. */
     struct header_block pending;
@@ -126,6 +127,12 @@ static void on_gathered(struct exchange *exchange, struct span body, bool whole)
         relayed->kept_bytes = body.len;
     }
     relayed->repeatable = whole;
+    struct buf *path = exchange_scratch(exchange);
+    buf_add(path, span_of(relay->origin.prefix));
+    buf_add(path, exchange->request.path);
+    scheduler_prepare(&relay->scheduler, &relayed->paced, url_origin(&relay->url), buf_span(path),
+                      &exchange->request, whole ? body : SPAN(""));
+    relayed->paced.attempt.keyed |= relayed->given_key;
     relayed->paced.deadline_ns = clock_monotonic_ns() + relay->max_wait_ns;
     copy_begin(&relayed->copy);
 }
@@ -136,6 +143,7 @@ static bool admit(struct exchange *exchange)
     const struct relay *relay = relayed->relay;
     const enum addressee addressee = guard_addressee(&exchange->request, &relay->listen, &relay->origin);
     relayed->names_api = addressee == ADDRESSEE_API;
+    const struct span priority = http_value_named(&exchange->request, SPAN(PRIORITY_FIELD));
     if (addressee == ADDRESSEE_OTHER)
         exchange_reply_problem(
             exchange, 421, SPAN(""),
@@ -143,9 +151,26 @@ static bool admit(struct exchange *exchange)
             "the base URL, not as a proxy. To call it by a name, give --listen that name.");
     else if (guard_is_cross_site(&exchange->request, &relay->origin))
         exchange_reply_problem(exchange, 403, SPAN(""), "weir pace does not answer the pages of web sites.");
+    else if (priority.len && !priority_parse(priority, &relayed->paced.priority))
+        exchange_reply_problem(exchange, 400, SPAN(""), PRIORITY_FIELD " must be high, normal or low.");
     else
         return true;
     return false;
+}
+
+/* The priority is for us alone. And a refusal may only show in its body, which we can read in gzip, so a
+ * client that takes gzip is not sent anything newer. */
+static void adjust_fields(struct exchange *exchange)
+{
+    struct http_head *request = &exchange->request;
+    for (struct http_field *field = request->fields; field < request->fields + request->field_count;
+         field++) {
+        if (span_iequal(field->name, SPAN(PRIORITY_FIELD)))
+            field->hop = true;
+        if (span_iequal(field->name, SPAN("accept-encoding")) && http_list_has(field->value, SPAN("gzip")) &&
+            (span_icontains(field->value, SPAN("br")) || span_icontains(field->value, SPAN("zstd"))))
+            field->value = SPAN("gzip");
+    }
 }
 
 static void on_request(struct exchange *exchange)
@@ -155,18 +180,13 @@ static void on_request(struct exchange *exchange)
     struct relay *relay = exchange->context;
     *relayed = (struct relayed){.relay = relay};
     copy_init(&relayed->copy, &relay->copies, exchange);
-    paced_request_init(&relayed->paced, url_origin(&relay->url), request, 0);
+    paced_request_init(&relayed->paced);
     if (!admit(exchange))
         return;
-    struct buf *path = exchange_scratch(exchange);
-    buf_add(path, span_of(relay->origin.prefix));
-    buf_add(path, request->path);
-    relayed->paced.ticket.route = route_key_of(request->method_text, buf_span(path));
-
     if (relay->options.idempotent)
         request_put_idempotency_key(&exchange->added, request);
-    if (exchange->added.len)
-        relayed->paced.attempt.keyed = true;
+    relayed->given_key = exchange->added.len > 0;
+    adjust_fields(exchange);
     if (relay->options.call_site && !http_has(request, FIELD_X_CALL_SITE))
         http_put_field(&exchange->added, SPAN("X-Call-Site"), span_of(relay->options.call_site));
 
@@ -263,7 +283,7 @@ static void drop_pending(struct relayed *relayed)
 static void on_response(struct exchange *exchange, const struct http_head *head)
 {
     struct relayed *relayed = exchange_state(exchange);
-    if (!attempt_needs_body(head)) {
+    if (!attempt_body_wanted(head, relayed->paced.graphql)) {
         decide(exchange, head, (struct span){0});
         return;
     }
@@ -296,7 +316,7 @@ static void on_response_body(struct exchange *exchange, struct span piece)
         return;
     }
     buf_add(&relayed->pending_body, piece);
-    if (relayed->pending_body.len >= REFUSAL_SNIFF_BYTES)
+    if (relayed->pending_body.len >= attempt_body_wanted(&relayed->pending.head, relayed->paced.graphql))
         decide_pending(exchange);
 }
 
@@ -342,7 +362,7 @@ static void on_finished(struct exchange *exchange)
 {
     struct relayed *relayed = exchange_state(exchange);
     assert(!relayed->queued && relayed->relay->kept_bytes >= relayed->kept_bytes);
-    if (relayed->paced.in_flight)
+    if (relayed->paced.in_flight || !list_empty(&relayed->paced.seat_link))
         run_queue_soon(relayed->relay);
     scheduler_withdraw(&relayed->relay->scheduler, &relayed->paced);
     relayed->relay->kept_bytes -= relayed->kept_bytes;
@@ -372,6 +392,7 @@ bool relay_init(struct relay *relay, uv_loop_t *loop, struct error *error)
     buf_printf(&copies->base, "%.*s%s", SPAN_ARG(url_origin(&relay->url)), relay->origin.prefix);
     if (copies->base.failed)
         return error_set(error, "out of memory");
+    relay->scheduler.terms = relay->terms;
     return scheduler_init(&relay->scheduler, &relay->options, error);
 }
 

@@ -11,6 +11,7 @@
 struct relay {
     /* From the command line. */
     struct weir_client_options options;
+    struct terms terms;
     uint64_t max_wait_ns;
     struct origin origin;
     struct url url; /* the origin again, in the form that `weir fetch` shares budgets by */

@@ -13,7 +13,7 @@ from harness import PATIENCE_S, WEIR, Reply, in_parallel
 
 SPENT = {"X-RateLimit-Limit": 5, "X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 600}
 
-BOOT_OFFSET, LOCK_OFFSET = 24, 64
+LOCK_OFFSET = 24
 
 
 @pytest.mark.parametrize("dialect, limit, each", [("github", 20, 5), ("openai", 20, 5), ("discord", 5, 1)])
@@ -69,7 +69,7 @@ def test_a_killed_process_blocks_nobody(upstream):
 
 def test_a_process_that_is_stopped_or_killed_with_the_lock_blocks_nobody(upstream, state_dir):
     fetch(upstream.url)
-    with open(state_dir / "budgets.v2", "r+b") as ledger:
+    with open(state_dir / "budgets.v3", "r+b") as ledger:
         with mmap.mmap(ledger.fileno(), 0) as sheet:
             (free,) = struct.unpack_from("I", sheet, LOCK_OFFSET)
             struct.pack_into("I", sheet, LOCK_OFFSET, free + 1)
@@ -93,11 +93,8 @@ def test_a_folder_that_others_can_write_to_is_refused(upstream, state_dir):
     assert not upstream.requests
 
 
-def test_a_reboot_frees_the_lock_and_forgets_the_old_clock(upstream, state_dir):
+def test_the_file_holds_no_secret(upstream, state_dir):
     upstream.answer(Reply(headers=SPENT))
-    fetch(upstream.url)
-    with open(state_dir / "budgets.v2", "r+b") as ledger, mmap.mmap(ledger.fileno(), 0) as sheet:
-        sheet[BOOT_OFFSET] ^= 1
-        struct.pack_into("I", sheet, LOCK_OFFSET, 7)
-    fetch("-m", "60", upstream.url)
-    fetch("-m", "60", upstream.url, status=28)
+    fetch(*KEY, f"{upstream.url}/hooks/XoXbWqkTfRzLmNpa/bot1234:s3cret?token=s3cret")
+    stored = (state_dir / "budgets.v3").read_bytes()
+    assert b"GET /hooks/*/*\0" in stored and b"s3cret" not in stored and b"XoXb" not in stored

@@ -23,8 +23,11 @@ static struct pacer_table *open_in(const char *folder)
 static bool may_go(struct pacer_table *table, unsigned caller)
 {
     const struct digest identity = digest_of((struct span){(const char *)&caller, sizeof caller});
-    struct ticket ticket = {.route = route_key_of(SPAN("GET"), SPAN("/"))};
-    return !pacer_table_acquire(table, &identity, &ticket, (struct rate){1, 3600 * NS_PER_S, 0}).ns;
+    struct ticket ticket = {.demand.route = route_key_of(SPAN("GET"), SPAN("/"), SPAN(""))};
+    const struct terms terms = {.rate = {1, 3600 * NS_PER_S, 0}};
+    return !pacer_table_acquire(table, &identity, SPAN("http://a:80"), &ticket,
+                                &(struct ask){.terms = &terms})
+                .ns;
 }
 
 TEST(a_full_table_forgets_the_longest_unused)
@@ -44,7 +47,7 @@ TEST(a_full_table_forgets_the_longest_unused)
 TEST(a_damaged_table_starts_afresh)
 {
     char path[256], junk[16 << 10];
-    snprintf(path, sizeof path, "%s/budgets.v2", (char *)*state);
+    snprintf(path, sizeof path, "%s/" PACER_FILE_NAME, (char *)*state);
     memset(junk, 0xff, sizeof junk);
     const off_t starts[] = {0, 4096}; /* with its stamp, and after it */
     for (unsigned i = 0; i < COUNT_OF(starts); i++) {
@@ -60,6 +63,38 @@ TEST(a_damaged_table_starts_afresh)
         assert_false(may_go(table, 0));
         pacer_table_close(table);
     }
+}
+
+static bool may_go_today(struct pacer_table *table, const char *limit)
+{
+    struct terms terms = {0};
+    struct error error;
+    assert_true(terms_add_limit(&terms, span_of(limit), &error));
+    struct ticket ticket = {.demand.route = route_key_of(SPAN("GET"), SPAN("/"), SPAN(""))};
+    const struct digest identity = digest_of(SPAN("key"));
+    struct ask ask = {&terms, .declared = 1};
+    const bool goes = !pacer_table_acquire(table, &identity, SPAN("http://a:80"), &ticket, &ask).ns;
+    if (goes)
+        pacer_table_observe(table, &identity, &ticket, &(struct route_label){""}, &no_response);
+    return goes;
+}
+
+TEST(a_days_limit_outlasts_a_reboot_and_a_full_table)
+{
+    struct pacer_table *table = open_in(*state);
+    assert_true(may_go_today(table, "2/day"));
+    assert_true(may_go(table, 0));
+    pacer_table_close(table);
+
+    table = open_in(*state);
+    pacer_table_set_boot(table, SPAN("another"));
+    assert_true(may_go(table, 0));
+    for (unsigned caller = 1; caller <= PACER_FILE_SLOTS; caller++)
+        assert_true(may_go(table, caller));
+    assert_false(may_go_today(table, "1/day"));
+    assert_true(may_go_today(table, "2/day"));
+    assert_false(may_go_today(table, "2/day"));
+    pacer_table_close(table);
 }
 
 static struct digest identity(const char *lines, const char *target)
@@ -138,6 +173,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(a_full_table_forgets_the_longest_unused),
         FOLDER_TEST(a_damaged_table_starts_afresh),
+        FOLDER_TEST(a_days_limit_outlasts_a_reboot_and_a_full_table),
         cmocka_unit_test(only_credentials_tell_callers_apart),
         FOLDER_TEST(pruning_does_not_revive_a_read_that_a_write_overtook),
         FOLDER_TEST(pruning_spares_the_owners_other_files),

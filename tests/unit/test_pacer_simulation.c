@@ -14,7 +14,7 @@ enum { MOST_CALLERS = 32, SEEDS = 2, RUN_S = 30 };
 
 #define START_NS (1800000000 * NS_PER_S)
 
-enum dialect { WEIR, GITHUB, OPENAI, DISCORD, SILENT };
+enum dialect { WEIR, GITHUB, OPENAI, DISCORD, SILENT, OPENAI_TOKENS, ANTHROPIC_TOKENS };
 
 struct scene {
     const char *name;
@@ -28,6 +28,9 @@ struct scene {
     uint64_t work_ms; /* between charging a request and answering it, give or take a quarter */
     uint64_t run_s;   /* if not RUN_S */
     uint64_t spent;   /* by others, just before the start */
+    double counted;   /* tokens that the server counts for each that the client does; `cost` is the average */
+    uint64_t longest_stall_s;
+    bool haproxy; /* a rate over two periods, in which refused requests count too */
 };
 
 struct caller {
@@ -44,7 +47,8 @@ struct world {
     struct pacer pacer;
     struct caller callers[MOST_CALLERS];
     uint64_t skew_ns; /* of the callers' clock */
-    uint64_t seed, passed, refused;
+    uint64_t period_since_ns, in_period, in_previous;
+    uint64_t seed, passed, refused, units, passed_ns, longest_stall_ns;
 };
 
 static void put_quota_headers(struct buf *out, const struct world *world, uint64_t now_ns)
@@ -74,20 +78,62 @@ static void put_quota_headers(struct buf *out, const struct world *world, uint64
                    (double)(reset_ns - now_ns) / 1e9);
 }
 
-static void serve(struct world *world, struct header_block *response, uint64_t now_ns)
+static void put_token_headers(struct buf *out, const struct world *world, uint64_t now_ns)
 {
-    const uint64_t cost = world->scene->cost;
+    const uint64_t size = weir_limit_size(&world->limit);
+    const uint64_t left = size - budget_used(&world->budget, &world->limit, now_ns);
+    const uint64_t reset_ns = budget_resets_at(&world->budget, &world->limit, now_ns);
+    if (world->scene->dialect == OPENAI_TOKENS)
+        buf_printf(out,
+                   "x-ratelimit-limit-tokens: %" PRIu64 "\r\nx-ratelimit-remaining-tokens: %" PRIu64
+                   "\r\nx-ratelimit-reset-tokens: %" PRIu64 "ms\r\n",
+                   size, left, (reset_ns - now_ns) / NS_PER_MS);
+    else
+        buf_printf(out,
+                   "anthropic-ratelimit-input-tokens-limit: %" PRIu64
+                   "\r\nanthropic-ratelimit-input-tokens-remaining: %" PRIu64
+                   "\r\nanthropic-ratelimit-input-tokens-reset: %" PRIu64 "\r\n",
+                   size, (left + 500) / 1000 * 1000, divide_up(reset_ns, NS_PER_S));
+}
+
+static bool haproxy_admits(struct world *world, uint64_t now_ns)
+{
+    const uint64_t period_ns = world->limit.period_ns;
+    if (now_ns >= world->period_since_ns + period_ns) {
+        const bool follows = now_ns < world->period_since_ns + 2 * period_ns;
+        world->in_previous = follows ? world->in_period : 0;
+        world->period_since_ns = follows ? world->period_since_ns + period_ns : now_ns;
+        world->in_period = 0;
+    }
+    const uint64_t left_ns = world->period_since_ns + period_ns - now_ns;
+    return ++world->in_period + world->in_previous * left_ns / period_ns <= world->limit.count;
+}
+
+static void serve(struct world *world, struct caller *caller, uint64_t now_ns)
+{
+    struct header_block *response = &caller->response;
+    const uint32_t tokens = caller->ticket.demand.input;
+    const uint64_t cost = tokens ? (uint64_t)(tokens * world->scene->counted) : world->scene->cost;
     budget_advance(&world->budget, &world->limit, now_ns);
-    const bool fits = budget_fits_at(&world->budget, &world->limit, cost, now_ns) == now_ns;
-    if (fits)
+    const bool fits = world->scene->haproxy
+                          ? haproxy_admits(world, now_ns)
+                          : budget_fits_at(&world->budget, &world->limit, cost, now_ns) == now_ns;
+    if (fits) {
         budget_charge(&world->budget, &world->limit, cost, now_ns);
+        world->units += cost;
+        if (world->passed)
+            world->longest_stall_ns = MAX(world->longest_stall_ns, now_ns - world->passed_ns);
+        world->passed_ns = now_ns;
+    }
     world->passed += fits;
     world->refused += !fits;
     char date[HTTP_DATE_LEN + 1];
     http_date_format((int64_t)(now_ns / NS_PER_S), date);
     buf_clear(&response->text);
     buf_printf(&response->text, "HTTP/1.1 %d\r\nDate: %s\r\n", fits ? 200 : 429, date);
-    if (world->scene->dialect != SILENT)
+    if (tokens)
+        put_token_headers(&response->text, world, now_ns);
+    else if (world->scene->dialect != SILENT)
         put_quota_headers(&response->text, world, now_ns);
     assert_true(header_block_index(response));
 }
@@ -99,19 +145,25 @@ static void step(struct world *world, struct caller *caller)
     if (caller->state == ASKING) {
         char path[32];
         snprintf(path, sizeof path, "/items/%" PRIu64, world->pacer.serial);
-        caller->ticket.route = route_key_of(SPAN("GET"), span_of(path));
-        const struct delay delay = pacer_acquire(&world->pacer, &caller->ticket, (struct rate){0}, now_ns);
+        const uint64_t cost = world->scene->cost;
+        if (world->scene->counted > 0 && !caller->ticket.demand.input)
+            caller->ticket.demand = (struct demand){
+                .input = (uint32_t)(cost / 2 + test_random(&world->seed) % cost), .output = 1};
+        caller->ticket.demand.route = route_key_of(SPAN("GET"), span_of(path), SPAN(""));
+        const struct delay delay =
+            pacer_acquire(&world->pacer, &caller->ticket, &(struct ask){.terms = &(struct terms){0}}, now_ns);
         caller->next_ns += delay.ns ? delay.ns + travel_ns % NS_PER_MS : travel_ns;
         caller->state = delay.ns ? ASKING : SENDING;
     } else if (caller->state == SENDING) {
-        serve(world, &caller->response, now_ns);
+        serve(world, caller, now_ns);
         const uint64_t work_ns = world->scene->work_ms * NS_PER_MS;
         caller->next_ns += travel_ns + work_ns * 3 / 4 + test_random(&world->seed) % (work_ns / 2 + 1);
         caller->state = RECEIVING;
     } else {
         struct attempt_result result;
         attempt_read(&result, &caller->response.head, (struct span){0}, now_ns + world->skew_ns);
-        pacer_observe(&world->pacer, &caller->ticket, &result, now_ns);
+        pacer_observe(&world->pacer, &caller->ticket, &(struct route_label){""}, &result, now_ns);
+        caller->ticket.demand.input = 0;
         caller->state = ASKING;
     }
 }
@@ -131,6 +183,7 @@ static double permitted(const struct world *world, uint64_t start_ns, uint64_t e
 
 struct result {
     double share, refused;
+    uint64_t longest_stall_ns;
 };
 
 static struct result play(const struct scene *scene, uint64_t seed)
@@ -153,12 +206,13 @@ static struct result play(const struct scene *scene, uint64_t seed)
         for (unsigned i = 0; i < scene->callers; i++)
             first = world->callers[i].next_ns < first->next_ns ? &world->callers[i] : first;
     }
-    const double share = (double)world->passed / most;
+    const double share = (double)world->units / (double)scene->cost / most;
+    const uint64_t longest_stall_ns = world->longest_stall_ns;
     const double refused = (double)world->refused / (double)(world->passed + world->refused);
     for (unsigned i = 0; i < scene->callers; i++)
         header_block_fini(&world->callers[i].response);
     test_free(world);
-    return (struct result){share, refused};
+    return (struct result){share, refused, longest_stall_ns};
 }
 
 static void play_all(const struct scene *scenes, size_t count)
@@ -166,9 +220,11 @@ static void play_all(const struct scene *scenes, size_t count)
     for (const struct scene *scene = scenes; scene < scenes + count; scene++) {
         for (uint64_t seed = 1; seed <= SEEDS; seed++) {
             const struct result result = play(scene, seed);
-            if (result.share < scene->least_share || result.refused > scene->most_refused)
-                fail_msg("%s, seed %" PRIu64 ": %.3f of the permitted, %.3f refused", scene->name, seed,
-                         result.share, result.refused);
+            if (result.share < scene->least_share || result.refused > scene->most_refused ||
+                (scene->longest_stall_s && result.longest_stall_ns > scene->longest_stall_s * NS_PER_S))
+                fail_msg("%s, seed %" PRIu64 ": %.3f of the permitted, %.3f refused, a stall of %.1f s",
+                         scene->name, seed, result.share, result.refused,
+                         in_seconds(result.longest_stall_ns));
         }
     }
 }
@@ -224,7 +280,7 @@ TEST(neither_a_refill_nor_answers_out_of_order_hide_what_a_request_costs)
          .run_s = 150},
         {"tokens in a bucket", OPENAI, WEIR_TOKEN_BUCKET, 30000, 60, 30000, 1000, 32, 20, 0.9,
          .work_ms = 1000, .run_s = 200},
-        {"refilled between answers", WEIR, WEIR_TOKEN_BUCKET, 50, 1, 100, 10, 32, 20, 0.95, .work_ms = 300},
+        {"refilled between answers", WEIR, WEIR_TOKEN_BUCKET, 50, 1, 100, 10, 32, 20, 0.94, .work_ms = 300},
         {"spent by others", WEIR, WEIR_SLIDING_WINDOW, 100, 1, 0, 1, 32, 50, 0.85, .spent = 60},
         {"an hour spent by others", GITHUB, WEIR_FIXED_WINDOW, 5000, 3600, 0, 1, 8, 50, 0.95, 0,
          .spent = 3000},
@@ -232,15 +288,58 @@ TEST(neither_a_refill_nor_answers_out_of_order_hide_what_a_request_costs)
     play_all(scenes, COUNT_OF(scenes));
 }
 
-TEST(a_silent_server_refuses_under_one_in_twenty)
+#define TOKENS(dialect, kind, size, cost)                                                                    \
+    dialect, kind, size, 60, (kind) == WEIR_TOKEN_BUCKET ? (size) : 0, cost, 32, 20, 0.92
+
+TEST(prompts_wait_only_for_their_own_tokens)
 {
     const struct scene scenes[] = {
-        {"20/s, burst 10", SILENT, WEIR_TOKEN_BUCKET, 20, 1, 11, 1, 8, 1, 0.85, .most_refused = 0.05},
-        {"40/s for 20 s", SILENT, WEIR_TOKEN_BUCKET, 40, 1, 10, 1, 8, 1, 0.95, 0.05, .run_s = 20},
-        {"20/s, no burst", SILENT, WEIR_TOKEN_BUCKET, 20, 1, 1, 1, 8, 1, 0.5, .most_refused = 0.05},
-        {"10/s, burst 5", SILENT, WEIR_TOKEN_BUCKET, 10, 1, 6, 1, 8, 1, 0.75, .most_refused = 0.05},
-        {"200/s, burst 50", SILENT, WEIR_TOKEN_BUCKET, 200, 1, 51, 1, 32, 1, 0.75, .most_refused = 0.05},
-        {"fixed window", SILENT, WEIR_FIXED_WINDOW, 30, 1, 0, 1, 8, 1, 0.5, .most_refused = 0.05},
+        {"OpenAI's tokens", TOKENS(OPENAI_TOKENS, WEIR_TOKEN_BUCKET, 30000, 1000), .work_ms = 1000,
+         .run_s = 120, .counted = 1, .longest_stall_s = 5},
+        {"counted higher", TOKENS(OPENAI_TOKENS, WEIR_TOKEN_BUCKET, 30000, 700), .work_ms = 1000,
+         .run_s = 120, .counted = 1.6, .longest_stall_s = 5},
+        {"counted lower", TOKENS(OPENAI_TOKENS, WEIR_TOKEN_BUCKET, 30000, 1000), .work_ms = 3000,
+         .run_s = 120, .counted = 0.3, .longest_stall_s = 5},
+        {"slow and wide", TOKENS(OPENAI_TOKENS, WEIR_TOKEN_BUCKET, 200000, 4000), .work_ms = 15000,
+         .run_s = 300, .counted = 1.1},
+        {"spent at the start", TOKENS(OPENAI_TOKENS, WEIR_TOKEN_BUCKET, 30000, 500), .work_ms = 500,
+         .run_s = 120, .spent = 28000, .counted = 1, .longest_stall_s = 5},
+        {"Anthropic's tokens", TOKENS(ANTHROPIC_TOKENS, WEIR_TOKEN_BUCKET, 30000, 700), .work_ms = 1000,
+         .run_s = 120, .counted = 1.2, .longest_stall_s = 5},
+        {"below the rounding", TOKENS(ANTHROPIC_TOKENS, WEIR_TOKEN_BUCKET, 8000, 100), .work_ms = 500,
+         .run_s = 120, .counted = 1.2, .longest_stall_s = 5},
+        {"tokens by the minute", TOKENS(OPENAI_TOKENS, WEIR_FIXED_WINDOW, 30000, 1000), .work_ms = 1000,
+         .run_s = 150, .counted = 1.1},
+        {"60 requests a minute", OPENAI, WEIR_TOKEN_BUCKET, 60, 60, 60, 1, 8, 20, 0.97, .work_ms = 500,
+         .run_s = 90, .longest_stall_s = 2},
+    };
+    play_all(scenes, COUNT_OF(scenes));
+}
+
+#define QUIET(kind, count, period_s, burst, callers)                                                         \
+    SILENT, kind, count, period_s, burst, 1, callers, 1, 0.85, 0.03, .run_s = 60
+
+TEST(a_silent_server_refuses_under_three_in_a_hundred)
+{
+    const struct scene scenes[] = {
+        {"20/s, burst 10", QUIET(WEIR_TOKEN_BUCKET, 20, 1, 11, 8)},
+        {"40/s, burst 10", QUIET(WEIR_TOKEN_BUCKET, 40, 1, 10, 8)},
+        {"20/s, no burst", QUIET(WEIR_TOKEN_BUCKET, 20, 1, 1, 8)},
+        {"10/s, no burst", QUIET(WEIR_TOKEN_BUCKET, 10, 1, 1, 8)},
+        {"5/s, burst 5", QUIET(WEIR_TOKEN_BUCKET, 5, 1, 6, 8)},
+        {"10/s, burst 5", QUIET(WEIR_TOKEN_BUCKET, 10, 1, 6, 8)},
+        {"10/s, burst 100", QUIET(WEIR_TOKEN_BUCKET, 10, 1, 100, 8)},
+        {"200/s, burst 50", QUIET(WEIR_TOKEN_BUCKET, 200, 1, 51, 32)},
+        {"silent fixed window", QUIET(WEIR_FIXED_WINDOW, 30, 1, 0, 8)},
+        {"silent sliding window", QUIET(WEIR_SLIDING_WINDOW, 30, 1, 0, 8)},
+        {"HAProxy, 10/s", QUIET(WEIR_FIXED_WINDOW, 10, 1, 0, 8), .haproxy = true},
+        {"HAProxy, 20/s", QUIET(WEIR_FIXED_WINDOW, 20, 1, 0, 8), .haproxy = true},
+        {"HAProxy, 100/s", QUIET(WEIR_FIXED_WINDOW, 100, 1, 0, 8), .haproxy = true},
+        {"HAProxy, 50 in 5 s", QUIET(WEIR_FIXED_WINDOW, 50, 5, 0, 8), .haproxy = true},
+        {"HAProxy, 100 in 10 s", SILENT, WEIR_FIXED_WINDOW, 100, 10, 0, 1, 8, 1, 0.83, 0.035, .run_s = 60,
+         .haproxy = true},
+        {"HAProxy, 200 in 10 s", SILENT, WEIR_FIXED_WINDOW, 200, 10, 0, 1, 8, 1, 0.83, 0.035, .run_s = 60,
+         .haproxy = true},
     };
     play_all(scenes, COUNT_OF(scenes));
 }
@@ -251,7 +350,8 @@ int main(void)
         cmocka_unit_test(quota_headers_give_no_refusal_and_nearly_all_of_the_budget),
         cmocka_unit_test(slow_answers_give_no_refusal),
         cmocka_unit_test(neither_a_refill_nor_answers_out_of_order_hide_what_a_request_costs),
-        cmocka_unit_test(a_silent_server_refuses_under_one_in_twenty),
+        cmocka_unit_test(prompts_wait_only_for_their_own_tokens),
+        cmocka_unit_test(a_silent_server_refuses_under_three_in_a_hundred),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

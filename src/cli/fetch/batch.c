@@ -342,7 +342,9 @@ int batch_run(const struct batch_plan *plan)
     batch.most_running = MIN(plan->parallel, MAX(file_raise_limit() / FILES_PER_URL, 1));
     list_init(&batch.downloads);
     progress_init(&batch.progress, plan->urls->count, plan->silent, plan->show_errors);
-    if (session_init(&batch.session, &options, &error))
+    const bool ready = session_init(&batch.session, &options, &error);
+    batch.session.scheduler.terms = plan->terms;
+    if (ready)
         run(&batch);
     else
         batch.status = cli_fail(CURLE_FAILED_INIT, "%s", error.text);

@@ -4,11 +4,13 @@
 #include <weir/client.h>
 
 #include "cli/fetch/urls.h"
+#include "client/terms.h"
 
 enum { MOST_PARALLEL = 500 };
 
 struct batch_plan {
     struct weir_client_options options;
+    struct terms terms;
     struct weir_request request; /* all but its URL */
     struct urls *urls;           /* batch_run takes them */
     const char *const *outputs;  /* none, one for all, or one for each URL */
