@@ -7,6 +7,7 @@
     X(reload, "have the running gateway read its file again") \
     X(key, "create, import, list, change and revoke API keys") \
     X(account, "list, change, suspend and resume accounts") \
+    X(usage, "export statements: what accounts, keys and models spent") \
     X(check, "validate a configuration, and explain its limits") \
     X(ban, "add, list and lift bans") \
     X(store, "copy a single gateway's data into a shared store") \

@@ -13,8 +13,10 @@ static const char *const MIGRATIONS[] = {
 };
 
 /* A file for each kind of ledger, since one does not know what the other has added. */
-static const struct sql_schema OWN_SCHEMA = {.file = "statement-batches.db", .migrations = MIGRATIONS};
-static const struct sql_schema FLEET_SCHEMA = {.file = "fleet-statements.db", .migrations = MIGRATIONS};
+static const struct sql_schema OWN_SCHEMA = {
+    .file = "statement-batches.db", .migrations = MIGRATIONS, .page_kb = 16};
+static const struct sql_schema FLEET_SCHEMA = {
+    .file = "fleet-statements.db", .migrations = MIGRATIONS, .page_kb = 16};
 
 struct spool {
     struct ledger *ledger;

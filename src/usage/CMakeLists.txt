@@ -1,2 +1,1 @@
-add_subdirectory(../statements statements)
 weir_module(usage USES base config db keys policy statements PACKAGES jansson)
