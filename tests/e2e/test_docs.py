@@ -150,7 +150,7 @@ def test_excused_commands_at_least_parse(block):
 
 def test_output_is_shown_as_it_is_printed(gateway, tmp_path):
     weir = gateway({"routes": [{"match": "/v1/users/{id}", "limits": {"minute": {"sliding_window": "1/min"}}},
-                               {"match": "/export", "limits": {"month": {"fixed_window": "9/month", "per": "account"}}}]})
+                               {"match": "/all", "limits": {"month": {"fixed_window": "9/month", "per": "account"}}}]})
     key = weir.create_key(name="billing job", account="acme", tier="production", limit="hour=50000/h", scope="admin")
     responses = [weir.get(target, key=key) for target in ("/", "/v1/users/1", "/v1/users/2")]
     (tmp_path / "weir.yaml").write_text("limits: {a: {token_bucket: 1/s, brust: 5}}")
