@@ -46,7 +46,7 @@ def write_config(bench: Bench, name: str, job: Job, port: int, origin: Server) -
     }
     folder = bench.folder()
     values |= _tls_values(bench, folder) if job.tls else {"weir_tls": "", "nginx_tls": "", "haproxy_tls": ""}
-    for template in (HERE / "peers").iterdir():
+    for template in (path for path in (HERE / "peers").iterdir() if path.is_file() and path.suffix != ".py"):
         text = re.sub(r"<(\w+)>", lambda match: str(values[match[1]]), template.read_text())
         (folder / template.name).write_text(text)
     return next(folder.glob(f"{name}.*"))
