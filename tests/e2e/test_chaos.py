@@ -4,6 +4,7 @@ CHAOS_SEED chooses the faults and the calls, and CHAOS_SECONDS how long the slow
 """
 
 import faulthandler
+import json
 import os
 import random
 import threading
@@ -19,6 +20,7 @@ from chaos.callers import ROLES, Caller, Origin
 from chaos.checker import GATEWAYS, SETTLING_S, violations
 from chaos.faults import FAULTS, run_round
 from chaos.history import Attempt, Fault, History
+from harness import run_weir
 
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 TOKEN = "0c5e1f7a94b3d2860c5e1f7a94b3d286"
@@ -53,6 +55,13 @@ class Fleet:
                        {"match": "/slots", "limits": {"slots": {"concurrent": 500, "per": "global"}}}],
         }
 
+    def statements(self):
+        for gateway in self.gateways:
+            gateway.stop()
+        lines = run_weir("usage", "export", "-c", self.command_config, "--from", "2000-01-01", "--to", "2100-01-01",
+                         "--by", "key", "--json").stdout
+        return {line["key"]: line["requests"] for line in json.loads(lines)}
+
 
 def run(request, upstream, seconds, timeout_s, pace_s):
     fleet, history, origin = Fleet(request, timeout_s), History(), Origin(upstream)
@@ -72,6 +81,7 @@ def run(request, upstream, seconds, timeout_s, pace_s):
             ended.set()
         for caller in callers:
             caller.result()
+    history.statements = fleet.statements()
     return history
 
 
@@ -114,6 +124,9 @@ SEEN_SPENT = [attempts(1, gateway=gateway, status=429, sent=101)[0] for gateway 
     (History(attempts(81), CUT, ceilings={"k": 60}), "81 of k passed"),
     (History(attempts(60) + SEEN_SPENT + attempts(1, sent=150), [Fault("kill", (0,), 140)], ceilings={"k": 60}), "61"),
     (History(attempts(59) + SEEN_SPENT, ceilings={"k": 60}), "after 59"),
+    (History(attempts(2), statements={"k": 3}), "billed for 3"),
+    (History(attempts(2), [Fault("kill", (0,), 100.5)], statements={"k": 1}), None),
+    (History(attempts(2), [Fault("kill", (0,), 101.5)], statements={"k": 1}), "billed for 1"),
 ])
 def test_the_checker_finds_each_broken_promise(history, complaint):
     assert [complaint in violation for violation in violations(history)] == ([True] if complaint else [])

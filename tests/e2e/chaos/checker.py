@@ -1,7 +1,7 @@
 """Holds a History to the manual's promises. It sees the origin, the clients and the faults, and nothing of Weir."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 GATEWAYS = 3
 # How long a gateway has, after a fault or a change, to be in step with the store again.
@@ -81,6 +81,24 @@ def early_refusals(history):
             yield f"{caller} got 429 at {refused}, after {sent} requests of {ceiling} since {callers[caller][0].sent}"
 
 
+def wrong_statements(history):
+    """Never over what the origin ran, and short only by what a killed gateway finished in its last second."""
+    def may_be_lost(attempt):
+        return any(fault.name.startswith("kill") and attempt.gateway in fault.cuts_off and
+                   attempt.ended >= fault.began - 1 and attempt.sent <= fault.ended for fault in history.faults)
+    if history.statements is None:
+        return
+    most, least = Counter(), Counter()
+    for attempt in history.attempts:
+        for name in attempt.caller.split()[0], "all":
+            most[name] += attempt.runs
+            least[name] += 0 if may_be_lost(attempt) else attempt.runs
+    billed = Counter(history.statements, all=sum(history.statements.values()))
+    for name in most:
+        if (name == "all" or name.startswith("k_")) and not least[name] <= billed[name] <= most[name]:
+            yield f"{name} was billed for {billed[name]} requests, and not {least[name]} to {most[name]}"
+
+
 def violations(history):
-    checks = repeated_orders, revoked_keys_that_passed, wrong_refusals, passed_ceilings, early_refusals
+    checks = repeated_orders, revoked_keys_that_passed, wrong_refusals, passed_ceilings, early_refusals, wrong_statements
     return [violation for check in checks for violation in check(history)]

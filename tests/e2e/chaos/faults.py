@@ -22,6 +22,14 @@ def kill_gateway(fleet, index, _rng):
     fleet.gateways[index].start()
 
 
+def stop_gateway(fleet, index, rng):
+    fleet.relays[index].cut = rng.random() < 0.5
+    assert fleet.gateways[index].stop() == 0
+    yield
+    fleet.gateways[index].start()
+    fleet.relays[index].cut = False
+
+
 def partition(fleet, index, _rng):
     fleet.relays[index].cut = True
     yield
@@ -63,7 +71,7 @@ def restart_store(fleet, _index, _rng):
     fleet.store.start()
 
 
-def restart_gateway_in_an_outage(fleet, index, _rng):
+def kill_gateway_in_an_outage(fleet, index, _rng):
     fleet.relays[index].cut = True
     fleet.gateways[index].kill()
     fleet.gateways[index].start()
@@ -75,8 +83,9 @@ def restart_gateway_in_an_outage(fleet, index, _rng):
 FAULTS = [
     (reload, ["gateway {}"], None),
     (kill_gateway, ["gateway {}"], "own"),
+    (stop_gateway, ["gateway {}", "link {}"], "own"),
     (partition, ["link {}"], "own"),
-    (restart_gateway_in_an_outage, ["gateway {}", "link {}"], "own"),
+    (kill_gateway_in_an_outage, ["gateway {}", "link {}"], "own"),
     (step_gateway_clock, ["clock {}"], None),
     (step_store_clock, ["store's clock"], None),
     (slow_store, ["links"], "all"),

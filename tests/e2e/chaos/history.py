@@ -33,4 +33,5 @@ class History:
     attempts: list = field(default_factory=list)
     faults: list = field(default_factory=list)
     revoked: dict = field(default_factory=dict)  # when each caller's revocation was acknowledged
+    statements: dict = None  # the requests that each key was billed for in the end
     ceilings: dict = field(default_factory=dict)  # of each caller that tries to pass its own
