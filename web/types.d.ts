@@ -68,10 +68,21 @@ interface Limit {
   per: string;
   shadow: boolean;
   tiers?: Record<string, { rate: string; limit: number }>;
+  over?: string;
   terms?: string[];
 }
 
+interface Webhook {
+  host: string;
+  failing: boolean;
+  waiting: number;
+  delivered: number;
+  failures: number;
+  dropped: number;
+}
+
 interface Budget extends Limit {
+  overage?: number;
   remaining: number;
   reset: number;
   banned: boolean;
@@ -252,6 +263,8 @@ interface Status {
   tiers: { name: string; limits: Limit[] }[];
   limits: Limit[];
   built_in_limits: Limit[];
+  time_zone: string;
+  webhook: Webhook | null;
   issuers: { issuer: string; audiences: string[]; keys: number; read_at: string | null; error: string | null }[];
   cost: number;
   cost_header: string | null;

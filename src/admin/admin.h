@@ -54,6 +54,7 @@ struct admin_host {
     struct keyring *keyring;
     struct ban_follower *bans;
     struct usage *usage;
+    const struct webhook_stats *webhook_stats;
     struct keeper *keeper;
 
     void *context;

@@ -104,6 +104,8 @@ static json_t *budget_json(const struct budget_view *view, uint64_t now_ns)
         "banned", outcome->banned,
         "exhausted_in", view->exhausted_in_s < 0 ? json_null() : json_integer(view->exhausted_in_s)));
     /* clang-format on */
+    if (view->ref.rule->limit->over_percent)
+        json_object_set_new(budget, "overage", amount_json(view->ref.rule->limit, view->overage));
     return budget;
 }
 

@@ -45,10 +45,17 @@ static json_t *rate_json(const struct limit *limit, struct rate rate)
     return take_text(&text);
 }
 
+static json_t *over_json(const struct limit *limit)
+{
+    if (limit->over_percent == OVER_ALLOW)
+        return json_string("allow");
+    return limit->over_percent ? json_sprintf("%u%%", limit->over_percent) : NULL;
+}
+
 json_t *limit_json(const struct limit *limit, const struct allowance *allowance)
 {
     /* clang-format off */
-    return json_pack("{ss ss ss so so sI so sb}",
+    return json_pack("{ss ss ss so so sI so sb so*}",
         "name", limit->name.ptr,
         "kind", limit_kind_name(limit->kind),
         "counts", limit_unit_name(limit->unit),
@@ -56,7 +63,8 @@ json_t *limit_json(const struct limit *limit, const struct allowance *allowance)
         "limit", amount_json(limit, MAX(allowance->size, 1)),
         "window", (json_int_t)divide_up(allowance->rate.period_ns, NS_PER_S),
         "per", per_json(limit),
-        "shadow", limit->shadow);
+        "shadow", limit->shadow,
+        "over", over_json(limit));
     /* clang-format on */
 }
 

@@ -12,6 +12,7 @@
 #include "statements/keeper.h"
 #include "store/store.h"
 #include "usage/report.h"
+#include "webhooks/notifier.h"
 
 static void write_shares(const struct shares_stats *shares, struct buf *out)
 {
@@ -91,6 +92,9 @@ static void write_state(const struct admin *admin, struct buf *out)
     IDEMPOTENT_OUTCOMES(WRITE_OUTCOME)
 #define WRITE_JWT_COUNTER(name, metric, help) metrics_write_one(out, metric, help, server.jwt[name]);
     JWT_COUNTERS(WRITE_JWT_COUNTER)
+#define WRITE_WEBHOOK_COUNTER(name, metric, help)                                                            \
+    metrics_write_one(out, metric, help, host->webhook_stats->name);
+    WEBHOOK_COUNTERS(WRITE_WEBHOOK_COUNTER)
     write_shares(&server.shares, out);
     buf_add(out, SPAN("# HELP weir_build_info Always 1; the label has the version.\n"
                       "# TYPE weir_build_info gauge\n"

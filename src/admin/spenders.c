@@ -4,7 +4,7 @@
 #include "admin/limits.h"
 #include "base/clock.h"
 #include "config/limit.h"
-#include "limiter/budget.h"
+#include "limiter/rule.h"
 
 enum { SPENDERS_SHOWN = 3 };
 #define SPENDERS_LISTS (TOP_BIT(TOP_ENDPOINTS) | TOP_BIT(TOP_CALL_SITES) | TOP_BIT(TOP_SPENDING))
@@ -26,11 +26,11 @@ static uint64_t period_s(const struct rule *rule, uint64_t now_s)
         const double periods = MAX((double)weir_limit_size(limit) / (double)limit->count, 1);
         return MAX((uint64_t)(periods * (double)limit->period_ns / NS_PER_S), 1);
     }
-    const uint64_t now_ns = now_s * NS_PER_S, end_ns = budget_window_end(limit, now_ns);
-    const uint64_t kept_end_ns = budget_window_end(limit, now_ns - USAGE_KEPT_S * NS_PER_S);
+    const uint64_t now_ns = now_s * NS_PER_S, end_ns = rule_window_end(rule->handle, now_ns);
+    const uint64_t kept_end_ns = rule_window_end(rule->handle, now_ns - USAGE_KEPT_S * NS_PER_S);
     if (kept_end_ns == end_ns)
         return USAGE_KEPT_S + 1;
-    return (now_ns - (limit->months ? kept_end_ns : end_ns - limit->period_ns)) / NS_PER_S;
+    return (now_ns - MIN(now_ns, limit->months ? kept_end_ns : end_ns - limit->period_ns)) / NS_PER_S;
 }
 
 static void add_units(json_t *names, struct span name, uint64_t units)

@@ -1,9 +1,11 @@
 #include "admin/limits.h"
 #include "admin/operations.h"
+#include "base/time_zone.h"
 #include "budgets/budgets.h"
 #include "keys/keyring.h"
 #include "store/store.h"
 #include "usage/report.h"
+#include "webhooks/notifier.h"
 
 static json_t *listen_json(const struct config *config)
 {
@@ -40,13 +42,27 @@ static json_t *built_in_json(const struct policy *policy)
     return limits_json(policy, (struct limits){limits, count}, NULL);
 }
 
+static json_t *webhook_json(const struct webhook *webhook, const struct webhook_stats *stats)
+{
+    if (!webhook)
+        return json_null();
+    json_t *json =
+        json_pack("{so sb}", "host", json_text(span_of(webhook->host)), "failing", (bool)stats->failing);
+#define X(name, metric, help) json_object_set_new(json, #name, json_integer((json_int_t)stats->name));
+    WEBHOOK_COUNTERS(X)
+#undef X
+    return json;
+}
+
 json_t *api_status(struct api_request *request)
 {
     const struct config *config = request->policy->config;
     struct budgets *budgets = request->host->store->budgets;
     /* clang-format off */
-    return json_pack("{ss so so so so so sb sb sI sI sb ss ss so so so sI so so}",
+    return json_pack("{ss ss so so so so so so sb sb sI sI sb ss ss so so so sI so so}",
         "version", WEIR_VERSION,
+        "time_zone", time_zone_name(config->time_zone),
+        "webhook", webhook_json(config->webhook, request->host->webhook_stats),
         "issuers", issuers_json(request->policy),
         "started_at", json_time(request->started_ns),
         "time", json_time(request->now_ns),

@@ -11,6 +11,7 @@
 #include "policy/access.h"
 #include "policy/account.h"
 #include "policy/bans.h"
+#include "policy/over.h"
 #include "store/store.h"
 
 enum {
@@ -219,6 +220,9 @@ static void read_outcomes(struct reader *reader)
     for (size_t i = 0; i < count; i++) {
         views[i].outcome = charges[i].outcome;
         views[i].wait_ns = views[i].unbanned_wait_ns = charges[i].outcome.wait_ns;
+        if (!charges[i].outcome.banned)
+            views[i].overage = rule_overage(views[i].ref.rule, charges[i].outcome.remaining);
+        outcome_hide_extra(&views[i].outcome, views[i].ref.rule);
     }
 }
 

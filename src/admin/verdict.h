@@ -23,6 +23,7 @@ struct budget_view {
     uint64_t met_us;     /* the time of the caller's latest request of that cost */
 
     struct weir_outcome outcome;
+    uint64_t overage; /* in this window */
     enum budget_state state;
     uint64_t wait_ns, unbanned_wait_ns; /* until `cost` passes; the second, if the ban were lifted */
     int64_t exhausted_in_s;             /* at the caller's pace; -1 if it lasts */

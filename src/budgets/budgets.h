@@ -20,6 +20,7 @@ struct budget_query {
     struct weir_charge *charges;
     size_t count;
     uint32_t occupant; /* whose share pays for new subjects: see limiter/occupancy.h */
+    bool has_totals;   /* a charge's rule has a total */
     void (*answered)(struct budget_query *query); /* on the client's loop, and never from within `decide` */
 
     struct weir_verdict verdict;

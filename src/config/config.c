@@ -184,6 +184,8 @@ static bool read_root(struct reader *r, const struct node *root)
         SETTING("headers", read_header_families, &c->headers),
         SETTING("cors_origins", read_cors_origins, c),
         SETTING("support_url", read_support_url, &c->support_url),
+        SETTING("time_zone", read_time_zone, &c->time_zone),
+        SETTING("webhook", read_webhook, &c->webhook),
         SETTING("log", read_log, &c->log_path),
         SETTING("access_log", read_log, &c->access_log_path),
         RANGED("workers", read_workers, &c->workers, 1, MAX_WORKERS),

@@ -91,12 +91,25 @@ const char *limit_size_name(const struct limit *limit)
     return limit->kind == WEIR_LEAKY_BUCKET ? "queue" : NULL;
 }
 
+uint64_t limit_extra(const struct limit *limit, const struct allowance *allowance)
+{
+    const uint64_t most = WEIR_MAX_COUNT - allowance->rate.count;
+    return limit->over_percent == OVER_ALLOW ? most
+                                             : MIN(most, allowance->rate.count * limit->over_percent / 100);
+}
+
+bool limit_follows_account(const struct limit *limit)
+{
+    return limit->kind == WEIR_FIXED_WINDOW &&
+           (limit_is_per(limit, PER_ACCOUNT) || limit_is_per(limit, PER_KEY));
+}
+
 uint64_t limit_highest_cost(const struct limit *limit, const struct allowance *allowance)
 {
     if (limit->unit != UNIT_COST || limit->kind == WEIR_CONCURRENT)
         return UINT64_MAX;
     /* Beside those that wait, one unit leaves at once. */
-    return allowance->size + (limit->kind == WEIR_LEAKY_BUCKET);
+    return allowance->size + (limit->kind == WEIR_LEAKY_BUCKET) + limit_extra(limit, allowance);
 }
 
 bool limit_is_per(const struct limit *limit, enum per_kind kind)
@@ -124,6 +137,7 @@ bool limit_same(const struct limit *a, const struct limit *b, size_t tier_count)
     return a->kind == b->kind && a->per_count == b->per_count && a->unit == b->unit &&
            a->shadow == b->shadow && a->hidden == b->hidden && a->ban.after == b->ban.after &&
            a->ban.within_ns == b->ban.within_ns && a->ban.for_ns == b->ban.for_ns &&
-           a->ban.max_ns == b->ban.max_ns &&
+           a->ban.max_ns == b->ban.max_ns && a->over_percent == b->over_percent &&
+           memcmp(a->notify_percents, b->notify_percents, sizeof a->notify_percents) == 0 &&
            memcmp(a->refund_statuses, b->refund_statuses, sizeof a->refund_statuses) == 0;
 }

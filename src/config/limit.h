@@ -12,6 +12,12 @@ const char *limit_fault(const struct limit *limit, const struct allowance *allow
 /* The setting for `allowance.size`: "burst", "queue", or NULL for a kind that has neither. */
 const char *limit_size_name(const struct limit *limit);
 
+/* How many units past its count `over` admits. */
+uint64_t limit_extra(const struct limit *limit, const struct allowance *allowance);
+
+/* Whether its windows follow the billing day and the time zone of the caller's account. */
+bool limit_follows_account(const struct limit *limit);
+
 /* The highest cost that a request may have and still pass. */
 uint64_t limit_highest_cost(const struct limit *limit, const struct allowance *allowance);
 

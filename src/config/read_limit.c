@@ -251,6 +251,8 @@ bool read_limit(struct reader *r, const struct node *node, struct limit *limit)
         SWITCH_SETTING("shadow", &limit->shadow),
         SETTING("ban", read_ban, &limit->ban),
         SWITCH_SETTING("hidden", &limit->hidden),
+        DEFERRED_SETTING("over"),
+        DEFERRED_SETTING("notify"),
         {0},
     };
     limit->per_count = 1;
@@ -262,7 +264,7 @@ bool read_limit(struct reader *r, const struct node *node, struct limit *limit)
         limit->hidden = strangers_can_name(r->config, limit);
 
     const struct node *rate = choose_kind(r, node, limit);
-    if (!rate || !read_own_allowance(r, node, rate, limit))
+    if (!rate || !read_own_allowance(r, node, rate, limit) || !read_over_and_notify(r, node, limit))
         return false;
     if (limit->kind == WEIR_CONCURRENT && unit_is_metered(limit->unit))
         return reader_fail(r, node_get(node, SPAN("counts")),

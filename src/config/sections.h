@@ -40,6 +40,11 @@ setting_fn read_cost_from; /* into a const struct cost_from * */
 #define MAX_BODY_READ_SETTING(to) SIZE_SETTING("max_body_read", to, 1, 1 << 30)
 #define TOO_MUCH_MONEY "an amount of money can be at most 1,000,000; count in a larger unit"
 
+/* read_billing.c */
+setting_fn read_time_zone; /* into a const struct time_zone * */
+setting_fn read_webhook;   /* into a const struct webhook * */
+bool read_over_and_notify(struct reader *r, const struct node *map, struct limit *limit);
+
 /* read_set_headers.c */
 setting_fn read_set_headers; /* into a struct span */
 bool list_secrets(struct reader *r, const struct node *node, struct upstream_group *group);

@@ -7,6 +7,7 @@
 #include "gateway/server.h"
 #include "store/store.h"
 #include "usage/usage.h"
+#include "webhooks/notifier.h"
 
 bool change_prepare(struct change *change, struct server *server, struct loaded_config *loaded,
                     struct error *error)
@@ -74,6 +75,7 @@ bool change_commit(struct change *change, struct server *server, struct error *e
         return false;
     }
     gates_configure(gates, config, change->loaded->gates);
+    notifier_configure(server->services.notifier, config->webhook);
     for (size_t i = 0; i < server->worker_count; i++)
         worker_run(server->workers[i], adopt, change->generations[i]);
     free(change->generations);

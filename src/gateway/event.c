@@ -9,7 +9,7 @@
 
 _Static_assert((int)WEIR_MAX_CHARGES <= USAGE_CHARGES_MOST, "an event has room for a plan");
 
-static void describe_caller(struct usage_event *event, const struct decision *decision)
+void describe_caller(struct usage_event *event, const struct decision *decision)
 {
     const struct principal *principal = decision->caller.principals;
     event->address = decision->caller.address;

@@ -16,6 +16,7 @@
 #include "statements/keeper.h"
 #include "store/store.h"
 #include "usage/usage.h"
+#include "webhooks/notifier.h"
 
 /* Left to itself, the C library raises both of these to keep tens of megabytes that were once in use. */
 enum { MAPPED_BYTES = 384 << 10, KEPT_FREE_BYTES = 4 << 20 };
@@ -98,11 +99,17 @@ static bool open_services(struct server *server, struct error *error)
         ban_follower_new(services->store->bans, services->store->ban_copy, services->keyring, error);
     if (!services->bans)
         return false;
+    const struct store *store = services->store;
+    services->notifier = notifier_new(
+        (struct notifier_sources){store->outbox, store->spare_outbox, store->keys, services->bans}, error);
+    if (!services->notifier)
+        return false;
     const struct admin_host host = {
         .store = services->store,
         .keyring = services->keyring,
         .bans = services->bans,
         .usage = services->usage,
+        .webhook_stats = notifier_stats(services->notifier),
         .keeper = services->keeper,
         .context = server,
         .acquire = acquire_view,
@@ -225,6 +232,7 @@ void server_free(struct server *server)
     keeper_free(services->keeper);
     usage_free(services->usage);
     waitlist_fini(&services->waitlist);
+    notifier_free(services->notifier);
     ban_follower_free(services->bans);
     keyring_free(services->keyring);
     loaded_config_release(server->loaded);

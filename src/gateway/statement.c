@@ -1,6 +1,7 @@
 /* Says what a finished request adds to its caller's statement. */
 #include "base/clock.h"
 #include "gateway/transaction.h"
+#include "keys/keyring.h"
 #include "policy/settle.h"
 #include "statements/calendar.h"
 
@@ -27,7 +28,9 @@ void describe_statement(struct usage_event *event, struct transaction *txn)
     struct usage_statement *statement = &event->statement;
     const uint64_t wall_ns =
         decision_has_budgets(decision) ? decision->query.decided_at.wall_ns : event->wall_ns;
-    statement->day = (uint32_t)(wall_ns / (DAY_S * NS_PER_S));
+    const struct key_attrs *account = decision->caller.principals->account_record;
+    statement->day =
+        day_in_zone(account && account->zone ? account->zone : decision->config->time_zone, wall_ns);
     statement->account = decision->caller.principals->account;
     statement->is_served = !decision->preflight && was_served(txn);
     statement->is_refused = !decision->preflight && txn->outcome == USAGE_REFUSED;

@@ -43,6 +43,8 @@ void transaction_finished(struct exchange *exchange)
         transaction_read_clock(txn);
     filters_finish(txn);
     decision_free_slots(&txn->decision, txn->now);
+    if (UNLIKELY(txn->decision.plan.is_watched))
+        transaction_watch(txn);
     if (txn->counted)
         transaction_report(txn, exchange->status);
     if (txn->idempotent)

@@ -203,6 +203,7 @@ bool transaction_answer_holder(struct transaction *txn);
 
 /* event.c */
 
+void describe_caller(struct usage_event *event, const struct decision *decision);
 void transaction_report(struct transaction *txn, unsigned status);
 
 /* statement.c */

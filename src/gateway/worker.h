@@ -9,6 +9,7 @@
 #include "gateway/jwt_wait.h"
 #include "gateway/key_wait.h"
 #include "gateway/queue.h"
+#include "gateway/totals.h"
 
 /* What every worker uses, and which outlives reloads. */
 struct services {
@@ -16,6 +17,7 @@ struct services {
     struct keyring *keyring;
     struct ban_follower *bans;
     struct usage *usage;
+    struct notifier *notifier;
     struct keeper *keeper;
     struct admin *admin;
     struct jwks_sources jwks;
@@ -57,6 +59,8 @@ struct worker {
     uv_async_t wake;
     uv_sem_t done;
 
+    struct notifier *notifier;
+    struct totals totals;
     struct flood flood; /* last, as it is large */
 };
 

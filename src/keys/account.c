@@ -161,7 +161,7 @@ static bool set_billing_day(struct span text, struct key *record, struct error *
 static bool set_time_zone(struct span text, struct key *record, struct error *error)
 {
     record->time_zone = means_none(text) ? SPAN("") : text;
-    return !record->time_zone.len || time_zone_check(text, error);
+    return !record->time_zone.len || time_zone_get(text, error);
 }
 
 static bool apply_fields(struct change *change, struct key *record, struct error *error)

@@ -4,6 +4,8 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/log.h"
+#include "base/time_zone.h"
 
 enum { FIRST_CAPACITY = 64, SLAB_BYTES = 1 << 20 };
 
@@ -77,6 +79,17 @@ static struct span scopes_or_zone(const struct key *key)
     return id_is_account(key->id) ? key->time_zone : key->scopes;
 }
 
+static const struct time_zone *zone_of(const struct key *key)
+{
+    if (!id_is_account(key->id) || !key->time_zone.len)
+        return NULL;
+    struct error error;
+    const struct time_zone *zone = time_zone_get(key->time_zone, &error);
+    if (!zone)
+        log_error("an account's windows follow the gateway's time zone, because %s", error.text);
+    return zone;
+}
+
 static struct pooled_attrs *copy_attrs(struct attrs_pool *pool, const struct key *key, uint64_t until_s)
 {
     uint32_t count = 0;
@@ -93,6 +106,7 @@ static struct pooled_attrs *copy_attrs(struct attrs_pool *pool, const struct key
                                        .revoked = key->revoked_s != 0,
                                        .suspended = key->suspended,
                                        .billing_day = key->billing_day,
+                                       .zone = zone_of(key),
                                        .resets = key->resets,
                                        .override_count = (uint8_t)count,
                                        .overrides = pooled->overrides};

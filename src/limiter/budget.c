@@ -76,7 +76,7 @@ uint64_t budget_charge(struct budget *budget, const struct weir_limit *limit, ui
         return 0;
     if (limit->kind == WEIR_SLIDING_WINDOW)
         return window_charge(budget, limit, cost, now_ns);
-    if (limit->kind == WEIR_FIXED_WINDOW && budget->units == 0)
+    if (limit->kind == WEIR_FIXED_WINDOW && budget->units == 0 && budget->at_ns <= now_ns)
         budget->at_ns = budget_window_end(limit, now_ns);
     budget->units += cost;
     return budget->at_ns;
@@ -90,7 +90,8 @@ void budget_refund(struct budget *budget, const struct weir_limit *limit, uint64
     } else if (limit->kind == WEIR_SLIDING_WINDOW) {
         if (receipt + limit->period_ns > now_ns)
             window_refund(budget, units, receipt);
-    } else if (receipt == budget->at_ns) {
+    } else if (receipt == budget->at_ns || (receipt > now_ns && receipt < budget->at_ns)) {
+        /* The second is a window whose end a new calendar has put off. */
         budget->units -= MIN(units, budget->units);
         if (budget->units == 0)
             budget_clear(budget);
@@ -138,6 +139,8 @@ void budget_absorb(struct budget *budget, const struct budget *from, const struc
     } else if (limit->kind == WEIR_SLIDING_WINDOW) {
         absorb_window(budget, &rest, limit, times, now_ns);
     } else {
+        if (limit->kind == WEIR_FIXED_WINDOW && budget->units == 0 && times)
+            budget->at_ns = rest.at_ns;
         budget_charge(budget, limit, budget_used(&rest, limit, now_ns) * times, now_ns);
     }
 }
@@ -150,7 +153,7 @@ static bool same_state(const struct weir_limit *from, const struct weir_limit *t
            (from->period_ns == to->period_ns && from->months == to->months);
 }
 
-void budget_convert(struct budget *budget, const struct weir_limit *from, const struct weir_limit *to,
+bool budget_convert(struct budget *budget, const struct weir_limit *from, const struct weir_limit *to,
                     struct weir_time now)
 {
     budget_advance(budget, from, budget_clock(from, now));
@@ -164,5 +167,7 @@ void budget_convert(struct budget *budget, const struct weir_limit *from, const 
         /* Requests in flight are no spending, and nobody would free slots made of spending. */
         if (from->kind != WEIR_CONCURRENT && to->kind != WEIR_CONCURRENT)
             budget_charge(budget, to, used, budget_clock(to, now));
+        return false;
     }
+    return true;
 }

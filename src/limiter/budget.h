@@ -97,8 +97,9 @@ void budget_take_back(struct budget *budget, const struct weir_limit *limit, uin
 void budget_absorb(struct budget *budget, const struct budget *from, const struct weir_limit *limit,
                    uint64_t times, uint64_t now_ns);
 
-/* Carries what was spent under `from` over to `to`, advanced to `now`. */
-void budget_convert(struct budget *budget, const struct weir_limit *from, const struct weir_limit *to,
+/* Carries what was spent under `from` over to `to`, advanced to `now`. False if it had to be charged afresh.
+ */
+bool budget_convert(struct budget *budget, const struct weir_limit *from, const struct weir_limit *to,
                     struct weir_time now);
 
 /* Which of the two times a limit runs on. */
@@ -107,7 +108,7 @@ static inline uint64_t budget_clock(const struct weir_limit *limit, struct weir_
     return limit->kind == WEIR_FIXED_WINDOW ? now.wall_ns : now.steady_ns;
 }
 
-/* The end of the fixed window that holds `wall_ns`. */
+/* The end of the fixed window that holds `wall_ns`, in UTC. */
 uint64_t budget_window_end(const struct weir_limit *limit, uint64_t wall_ns);
 
 /* How long a bucket takes to refill `units`, rounded down. */

@@ -183,6 +183,8 @@ CHARGING_INLINE void charging_count_offence(struct charging *charging, const str
     ban_begin(ban, charge, charging->now.steady_ns);
     outcome_ban(&charge->outcome, ban->at_ns - charging->asked.steady_ns);
     charge->outcome.ban_began = true;
+    charge->outcome.receipt =
+        ban->at_ns - charging->asked.steady_ns; /* its length, as nothing is to settle */
     ops->close_companion(charging, i, rule->ban, ban);
 }
 

@@ -85,6 +85,17 @@ static void find_places(struct access *access)
     }
 }
 
+static __attribute__((noinline)) void align(struct access *access, struct place place,
+                                            const struct weir_rule *rule, struct budget *budget)
+{
+    const uint64_t end_ns = budget->at_ns;
+    rule_advance(rule, budget, access->charging.now);
+    if (budget->at_ns == end_ns)
+        return;
+    slot_close(place.slot, budget);
+    table_touch(access->table, place.entry, true);
+}
+
 /* The budget at a place, under `rule` and advanced to now. It is good until the next is opened. */
 static struct budget *open_budget(struct access *access, struct place place, const struct weir_rule *rule)
 {
@@ -92,13 +103,14 @@ static struct budget *open_budget(struct access *access, struct place place, con
     struct budget *budget = slot_open(slot ? slot : &(struct slot){0}, &access->scratch);
 
     if (UNLIKELY(slot && slot->rule != rule->id)) {
-        budget_convert(budget, &access->table->rules.by_id[slot->rule]->limit, &rule->limit,
-                       access->charging.now);
+        rule_convert(rule, budget, access->table->rules.by_id[slot->rule], access->charging.now);
         slot->rule = rule->id;
         slot_close(slot, budget);
         table_touch(access->table, place.entry, true);
     }
     budget_advance(budget, &rule->limit, budget_clock(&rule->limit, access->charging.now));
+    if (UNLIKELY(rule->is_variant) && slot)
+        align(access, place, rule, budget);
     return budget;
 }
 
@@ -199,7 +211,8 @@ static void charge_own(struct charging *charging, size_t i, struct budget *budge
     struct access *access = access_of(charging);
     struct weir_outcome *outcome = &charging->charges[i].outcome;
     const struct weir_limit *limit = &charging->charges[i].rule->limit;
-    outcome->receipt = budget_charge(budget, limit, outcome->charged, budget_clock(limit, charging->now));
+    outcome->receipt =
+        rule_charge(charging->charges[i].rule, budget, outcome->charged, budget_clock(limit, charging->now));
     slot_close(access->places[i].slot, budget);
     if (limit->kind != WEIR_CONCURRENT)
         table_touch(access->table, access->places[i].entry, false);
@@ -295,6 +308,26 @@ struct weir_verdict weir_decide(struct weir_limiter *limiter, struct weir_charge
     return table_decide(limiter, charges, count, now, 0);
 }
 
+void table_open_total(struct weir_limiter *table, const struct weir_charge *charge, struct weir_time now,
+                      uint32_t occupant)
+{
+    struct weir_charge copy = {charge->rule, charge->subject, .flags = charge->flags};
+    const struct weir_rule *rule = charge->rule->variation.total;
+    struct access access;
+    begin(&access, table, &copy, 1, now, occupant);
+    if (open_budget(&access, place_in(&access, access.places->entry, rule), rule)->units == 0) {
+        const struct budget *own = open_budget(&access, access.places[0], charge->rule);
+        const uint64_t spent = own->units, end_ns = own->at_ns;
+        struct budget *total = open_companion(&access.charging, 0, rule);
+        if (total) {
+            total->at_ns = end_ns;
+            rule_charge(rule, total, spent + 1, access.charging.now.wall_ns);
+            close_companion(&access.charging, 0, rule, total);
+        }
+    }
+    unlock(&access);
+}
+
 /* The rate may have changed since the charge was made; the budget stays under the newer rule. */
 static void settle(struct access *access, struct weir_charge *charge, uint64_t cost)
 {
@@ -312,7 +345,8 @@ static void settle(struct access *access, struct weir_charge *charge, uint64_t c
     if (more) {
         /* The extra is spent now, and the rest earlier. No one receipt covers both, so none can be refunded.
          */
-        budget_charge(budget, limit, cost - outcome->charged, now_ns);
+        rule_charge(rule->id == charge->rule->id ? charge->rule : rule, budget, cost - outcome->charged,
+                    now_ns);
         outcome->receipt = WEIR_NEVER;
     } else {
         budget_refund(budget, limit, outcome->charged - cost, outcome->receipt, now_ns);

@@ -175,6 +175,38 @@ const struct weir_rule *rules_intern(struct rules *rules, const struct weir_limi
     return rule;
 }
 
+static bool is_variation(const struct weir_rule *variant, uint16_t id, const struct rule_variation *wanted)
+{
+    const struct rule_variation *own = &variant->variation;
+    return variant->id == id && own->calendar.zone == wanted->calendar.zone &&
+           own->calendar.day == wanted->calendar.day && own->included == wanted->included &&
+           own->total == wanted->total;
+}
+
+const struct weir_rule *rules_vary(struct rules *rules, const struct weir_rule *rule,
+                                   struct rule_variation variation)
+{
+    assert(rule->limit.kind == WEIR_FIXED_WINDOW && variation.calendar.day);
+    const uint64_t key[] = {rule->id, (uintptr_t)variation.calendar.zone, variation.calendar.day};
+    struct weir_rule **bucket =
+        &rules->variants[hash_span((struct span){(const char *)key, sizeof key}, 0) % RULE_BUCKETS];
+    const size_t size = sizeof *rule + strlen(rule->name) + 1;
+
+    lock_take(&rules->lock);
+    struct weir_rule *variant = *bucket;
+    while (variant && !is_variation(variant, rule->id, &variation))
+        variant = variant->next;
+    if (!variant && (variant = malloc(size))) {
+        memcpy(variant, rule, size);
+        variant->is_variant = true;
+        variant->variation = variation;
+        variant->next = *bucket;
+        *bucket = variant;
+    }
+    lock_release(&rules->lock);
+    return variant;
+}
+
 void rules_init(struct rules *rules)
 {
     lock_init(&rules->lock, LOCK_RULES);
@@ -184,5 +216,10 @@ void rules_fini(struct rules *rules)
 {
     for (uint32_t id = 1; id <= rules->count; id++)
         free(rules->by_id[id]);
+    for (size_t at = 0; at < RULE_BUCKETS; at++)
+        for (struct weir_rule *variant = rules->variants[at], *next; variant; variant = next) {
+            next = variant->next;
+            free(variant);
+        }
     lock_fini(&rules->lock);
 }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "base/lock.h"
+#include "base/macros.h"
 #include "limiter/budget.h"
+#include "limiter/calendar.h"
 
 /* A limit with a ban has two companions, each a budget of its own under a name that no limit can have: the
  * limit's name after one of these bytes. */
@@ -18,6 +20,7 @@ enum { CHARGE_RETRIED = 1 << 15 };
 enum {
     CHARGE_FAVOURED = 1 << 17, /* its subject is no new invention, so it gets room that others would not */
     CHARGE_SPREAD = 1 << 18,   /* set by charge_overflow */
+    CHARGE_TOTAL = 1 << 19,    /* to a total: it must be exact, so only a shared store itself takes it */
 };
 
 /* For a shared store: units that must stay free after the charge. They are kept in the top bits of its flags.
@@ -35,13 +38,25 @@ static inline void charge_set_spare(struct weir_charge *charge, uint64_t units)
     charge->flags = charge->flags % (1U << CHARGE_SPARE_SHIFT) | spare << CHARGE_SPARE_SHIFT;
 }
 
+/* What a variant of a fixed window's rule adds to it. None of it is stored, since a budget knows its own end.
+ */
+struct rule_variation {
+    struct calendar calendar; /* its `day` is never 0 */
+    uint64_t included;        /* with `over`, the count that callers are told of; else 0 */
+    /* A second budget of the subject, or NULL. Once open it holds 1 more than what finished requests have
+     * spent in the window, and so no reservation and no lease. See gateway/totals.h. */
+    const struct weir_rule *total;
+};
+
 struct weir_rule {
     uint16_t id;      /* from 1 */
     uint16_t name_id; /* the id of the first rule with this name */
     uint16_t rate_id; /* the id of the rule that is this one without its ban */
+    bool is_variant;  /* it has a `variation`, and shares its ids with the rule that it varies */
     struct weir_limit limit;
     const struct weir_rule *ban;      /* or NULL */
     const struct weir_rule *offences; /* a sliding window of refusals */
+    struct rule_variation variation;
     struct weir_rule *next, *next_name;
     char name[];
 };
@@ -53,6 +68,7 @@ struct rules {
     uint32_t count;
     struct weir_rule *by_limit[RULE_BUCKETS];
     struct weir_rule *by_name[RULE_BUCKETS];
+    struct weir_rule *variants[RULE_BUCKETS];
     struct weir_rule *by_id[WEIR_MAX_RULES + 1]; /* read without the lock, by whoever already holds the id */
 };
 
@@ -62,6 +78,39 @@ void rules_fini(struct rules *rules);
 
 /* As weir_rule, but takes companions too, as they come back from storage. */
 const struct weir_rule *rules_intern(struct rules *rules, const struct weir_limit *limit);
+
+/* A variant takes no id, so there may be any number. Equal ones are the same rule. NULL without memory. */
+const struct weir_rule *rules_vary(struct rules *rules, const struct weir_rule *rule,
+                                   struct rule_variation variation);
+
+static inline uint64_t rule_window_end(const struct weir_rule *rule, uint64_t wall_ns)
+{
+    return calendar_window_end(rule->variation.calendar, &rule->limit, wall_ns);
+}
+
+/* These three are budget_advance, budget_charge and budget_convert on the rule's calendar. */
+
+static inline void rule_advance(const struct weir_rule *rule, struct budget *budget, struct weir_time now)
+{
+    budget_advance(budget, &rule->limit, budget_clock(&rule->limit, now));
+    if (UNLIKELY(rule->is_variant) && budget->units)
+        budget->at_ns = calendar_align(rule->variation.calendar, &rule->limit, budget->at_ns);
+}
+
+static inline uint64_t rule_charge(const struct weir_rule *rule, struct budget *budget, uint64_t cost,
+                                   uint64_t now_ns)
+{
+    if (UNLIKELY(rule->is_variant) && cost && budget->units == 0)
+        budget->at_ns = rule_window_end(rule, now_ns);
+    return budget_charge(budget, &rule->limit, cost, now_ns);
+}
+
+static inline void rule_convert(const struct weir_rule *to, struct budget *budget,
+                                const struct weir_rule *from, struct weir_time now)
+{
+    if (!budget_convert(budget, &from->limit, &to->limit, now) && to->is_variant && budget->units)
+        budget->at_ns = rule_window_end(to, now.wall_ns);
+}
 
 static inline bool rule_is_companion(const struct weir_limit *limit)
 {

@@ -131,8 +131,10 @@ static void bring_to_present(const struct snapshot_loader *loader, struct budget
                                  loader->now.steady_ns - MIN(loader->saved.steady_ns, loader->now.steady_ns));
     snapshot_shift(budget, limit, loader->saved.steady_ns + away_ns, loader->now.steady_ns);
     /* A clock that was once far ahead must not hold a window shut until it gets there again. */
-    if (limit->kind == WEIR_FIXED_WINDOW && budget->at_ns > loader->now.wall_ns)
-        budget->at_ns = MIN(budget->at_ns, budget_window_end(limit, loader->now.wall_ns));
+    const uint64_t wall_ns = loader->now.wall_ns, end_ns = budget->at_ns;
+    if (limit->kind == WEIR_FIXED_WINDOW && end_ns > wall_ns &&
+        (loader->saved.wall_ns > wall_ns || end_ns - wall_ns > 2 * limit->period_ns))
+        budget->at_ns = MIN(end_ns, calendar_move(limit, end_ns, loader->saved.wall_ns, wall_ns));
     budget_advance(budget, limit, budget_clock(limit, loader->now));
 }
 

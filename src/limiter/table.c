@@ -45,7 +45,7 @@ static void move_windows(struct weir_limiter *table, struct entry *entry, uint64
         struct budget *budget = slot_open(slot, &scratch);
         if (budget->at_ns <= MIN(from_ns, to_ns))
             continue;
-        budget->at_ns = budget_window_end(&rule->limit, to_ns);
+        budget->at_ns = calendar_move(&rule->limit, budget->at_ns, from_ns, to_ns);
         slot_close(slot, budget);
         table_touch(table, entry, true);
     }

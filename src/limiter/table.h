@@ -77,6 +77,10 @@ static inline struct entry *shard_seek(const struct shard *shard, uint64_t subje
     return entry;
 }
 
+/* Before a charge whose rule has a total is decided: opens that, if need be, with what is spent so far. */
+void table_open_total(struct weir_limiter *table, const struct weir_charge *charge, struct weir_time now,
+                      uint32_t occupant);
+
 /* Locks a shard, and moves `now` on to the latest times that have been seen. */
 struct shard *table_lock(struct weir_limiter *table, size_t index, struct weir_time *now);
 

@@ -5,6 +5,7 @@
 #include "http/problem.h"
 #include "policy/account.h"
 #include "policy/address.h"
+#include "policy/over.h"
 #include "policy/reserve.h"
 #include "routes/field.h"
 
@@ -220,11 +221,18 @@ void decision_set_body(struct decision *decision, struct span body, bool whole)
     decision->body_state = decision->body_status ? BODY_STATE_UNKNOWABLE : BODY_STATE_WHOLE;
 }
 
+static void take_verdict(struct decision *decision)
+{
+    decision->has_verdict = true;
+    for (size_t at = 0; UNLIKELY(decision->plan.is_watched) && at < decision->plan.count; at++)
+        plan_hide_extra(&decision->plan, at);
+}
+
 static void store_answered(struct budget_query *query)
 {
     struct decision *decision = CONTAINER_OF(query, struct decision, query);
     assert(!decision->has_verdict);
-    decision->has_verdict = true;
+    take_verdict(decision);
     decision->hooks->verdict_came(decision);
 }
 
@@ -237,6 +245,7 @@ static bool ask_budgets(struct decision *decision, void (*answered)(struct budge
         .charges = decision->plan.charges,
         .count = decision->plan.count,
         .occupant = decision->plan.may_occupy ? caller_occupant(&decision->caller) : 0,
+        .has_totals = decision->plan.is_watched,
         .answered = answered,
         .verdict = {.allowed = true},
         .decided_at = now,
@@ -265,6 +274,7 @@ bool decision_charge(struct decision *decision, struct weir_time now)
             return false;
         decision_fit_budgets(decision);
     }
-    decision->has_verdict = ask_budgets(decision, store_answered, now);
+    if (ask_budgets(decision, store_answered, now))
+        take_verdict(decision);
     return decision->has_verdict;
 }

@@ -36,7 +36,7 @@ static void append(struct plan *plan, const struct rule *rule, uint64_t subject,
                    uint64_t cost, uint32_t flags)
 {
     const struct span label =
-        span_take(text, rule->bans ? MIN(PLAN_LABEL_ROOM - plan->label_len, WEIR_MAX_LABEL) : 0);
+        span_take(text, rule->is_labelled ? MIN(PLAN_LABEL_ROOM - plan->label_len, WEIR_MAX_LABEL) : 0);
     struct weir_charge *charge = &plan->charges[plan->count];
     charge->rule = rule->handle;
     charge->subject = subject;
@@ -51,6 +51,7 @@ static void append(struct plan *plan, const struct rule *rule, uint64_t subject,
     plan->holds_slots |= rule->kind == WEIR_CONCURRENT;
     plan->may_queue |= rule->kind == WEIR_LEAKY_BUCKET;
     plan->may_refund |= rule->refunds;
+    plan->is_watched |= rule->is_watched;
     plan->marks[plan->count] = 0;
     plan->rules[plan->count++] = rule;
 }
@@ -92,8 +93,8 @@ static bool add_subject(struct planner *planner, const struct rule *rule)
     struct subject subject = {planner->own_text, .of_principal = true,
                               .issued = principal_is_verified(planner->source.principal)};
     uint64_t number = planner->own;
-    planner->source.key_test = rule->bans && input->key_test.keyring ? &input->key_test : NULL;
-    if (!rule->per_key_alone || (rule->bans && kind == PRINCIPAL_SUBJECT)) {
+    planner->source.key_test = rule->is_labelled && input->key_test.keyring ? &input->key_test : NULL;
+    if (!rule->per_key_alone || (rule->is_labelled && kind == PRINCIPAL_SUBJECT)) {
         subject = subject_of(rule->limit, &planner->source, planner->scratch);
         if (planner->scratch[0].failed || planner->scratch[1].failed)
             planner->fault = PLAN_NO_MEMORY;
@@ -153,7 +154,20 @@ const struct rule *plan_rule(const struct policy *policy, const struct limit *li
     const struct rule *rule = own_rule(policy, limit, usual, principal->overrides, principal->override_count);
     if (!rule && account)
         rule = own_rule(policy, limit, usual, account->overrides, account->override_count);
-    return rule ? rule : policy_rule(policy, limit, usual);
+    if (!account || !limit_follows_account(limit))
+        return rule ? rule : policy_rule(policy, limit, usual);
+    const struct calendar calendar = {account->zone, MAX(account->billing_day, 1)};
+    const struct rule *dated = policy_rule_on(policy, limit, rule ? &rule->allowance : usual, calendar);
+    return dated ? dated : policy_rule(policy, limit, usual);
+}
+
+/* As plan_rule, given the tier's. */
+static const struct rule *rule_for(const struct policy *policy, const struct rule *usual,
+                                   const struct principal *principal)
+{
+    if (usual->kind != WEIR_FIXED_WINDOW && !principal_has_overrides(principal))
+        return usual;
+    return plan_rule(policy, usual->limit, principal);
 }
 
 static void add_principal(struct planner *planner, const struct principal *principal)
@@ -161,7 +175,7 @@ static void add_principal(struct planner *planner, const struct principal *princ
     const struct policy *policy = planner->policy;
     const struct route_settings *settings = planner->input->settings;
     const struct tier_rules *common = &policy->tiers[principal->tier->index];
-    const bool has_overrides = principal_has_overrides(principal);
+    const bool has_own_rules = principal->override_count || principal->account_record;
     planner->source.principal = principal;
     planner->source.route = NULL;
     planner->first = planner->plan->count;
@@ -171,8 +185,7 @@ static void add_principal(struct planner *planner, const struct principal *princ
     planner->own = number_of(policy, planner->own_text);
     weir_prefetch(policy->limiter, planner->own);
     for (size_t at = 0; at < common->count; at++)
-        add_charge(planner,
-                   has_overrides ? plan_rule(policy, common->at[at]->limit, principal) : common->at[at]);
+        add_charge(planner, has_own_rules ? rule_for(policy, common->at[at], principal) : common->at[at]);
     for (size_t at = 0; settings && at < settings->limit_count; at++) {
         planner->source.route = &settings->limits[at];
         add_charge(planner, plan_rule(policy, settings->limits[at].limit, principal));

@@ -24,10 +24,12 @@ struct plan {
     bool may_occupy;       /* a charge is not WEIR_RESERVED, so a new subject would count against a share */
     bool is_elastic;       /* it reserves no more tokens or money than is left: see reserve.h */
     bool holds_slots, may_queue, may_refund;
+    bool is_watched;                 /* a rule is */
     uint8_t marks[WEIR_MAX_CHARGES]; /* CHARGE_... */
     const struct rule *rules[WEIR_MAX_CHARGES];
     struct weir_charge charges[WEIR_MAX_CHARGES];
-    char labels[PLAN_LABEL_ROOM]; /* the subjects' text, for limits that ban */
+    char labels[PLAN_LABEL_ROOM];             /* the subjects' text, for rules that are labelled */
+    uint64_t under_ceiling[WEIR_MAX_CHARGES]; /* if `is_watched`, what the limiter says remains: see over.h */
 };
 
 struct plan_input {

@@ -1,10 +1,12 @@
 #include "policy/policy.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/hash.h"
 #include "config/limit.h"
+#include "limiter/table.h"
 #include "policy/bans.h"
 
 /* A window's period, or the time that a bucket takes to fill. */
@@ -28,14 +30,60 @@ static void describe(struct rule *rule, const struct weir_limit *spec)
     rule->text_len = (uint32_t)(end - rule->text);
 }
 
-static struct rule *rule_new(struct weir_limiter *limiter, const struct limit *limit,
-                             const struct allowance *allowance)
+/* Tiers share budgets by name, so a caller's total must go on through a change of tier. */
+static bool needs_total(const struct config *config, const struct limit *limit)
 {
+    for (size_t at = 0; limit->kind == WEIR_FIXED_WINDOW && !limit->shadow && at < config->all_limits.count;
+         at++) {
+        const struct limit *other = config->all_limits.at[at];
+        if (other->model == limit->model &&
+            (other->over_percent || (*other->notify_percents && config->webhook)))
+            return true;
+    }
+    return false;
+}
+
+static const struct weir_rule *total_rule(struct weir_limiter *limiter, struct weir_limit spec,
+                                          struct calendar calendar)
+{
+    char name[WEIR_MAX_NAME + 1];
+    snprintf(name, sizeof name, "%s@total", spec.name);
+    spec.name = name;
+    spec.count = WEIR_MAX_COUNT;
+    spec.ban.after = 0;
+    const struct weir_rule *rule = weir_rule(limiter, &spec);
+    return rule ? rules_vary(&limiter->rules, rule, (struct rule_variation){.calendar = calendar}) : NULL;
+}
+
+static const struct weir_rule *handle_of(const struct policy *policy, const struct limit *limit,
+                                         const struct allowance *allowance, struct calendar own)
+{
+    const struct config *config = policy->config;
     char budget_name[WEIR_MAX_NAME + 1];
     limit_budget_name(limit, allowance, budget_name);
     struct weir_limit spec = limit_for_limiter(limit, allowance);
     spec.name = budget_name;
-    const struct weir_rule *handle = weir_rule(limiter, &spec);
+    spec.count += limit_extra(limit, allowance);
+    const struct weir_rule *rule = weir_rule(policy->limiter, &spec);
+    const bool has_total = needs_total(config, limit);
+    if (!rule || limit->kind != WEIR_FIXED_WINDOW ||
+        !(own.day || config->time_zone || has_total || limit->over_percent))
+        return rule;
+
+    struct rule_variation variation = {
+        .calendar = {own.zone ? own.zone : config->time_zone, MAX(own.day, 1)},
+        .included = limit->over_percent ? allowance->rate.count : 0,
+    };
+    if (has_total && !(variation.total = total_rule(policy->limiter, spec, variation.calendar)))
+        return NULL;
+    return rules_vary(&policy->limiter->rules, rule, variation);
+}
+
+static struct rule *rule_new(const struct policy *policy, const struct limit *limit,
+                             const struct allowance *allowance, struct calendar calendar)
+{
+    const struct weir_limit spec = limit_for_limiter(limit, allowance);
+    const struct weir_rule *handle = handle_of(policy, limit, allowance, calendar);
     struct rule *rule = handle ? malloc(sizeof *rule) : NULL;
     if (!rule)
         return NULL;
@@ -53,6 +101,11 @@ static struct rule *rule_new(struct weir_limiter *limiter, const struct limit *l
         .per_key_alone = limit->per_count == 1 && limit->per[0].kind == PER_KEY,
         .name_len = (uint32_t)limit->name.len,
         .allowance = *allowance,
+        .is_labelled = limit->ban.after || *limit->notify_percents,
+        .is_watched =
+            handle->variation.total || limit->over_percent || (limit->ban.after && policy->config->webhook),
+        .calendar = calendar,
+        .extra = limit_extra(limit, allowance),
     };
     describe(rule, &spec);
     return rule;
@@ -61,15 +114,23 @@ static struct rule *rule_new(struct weir_limiter *limiter, const struct limit *l
 const struct rule *policy_rule(const struct policy *policy, const struct limit *limit,
                                const struct allowance *allowance)
 {
-    const uint64_t key[] = {limit->index, allowance->rate.count};
+    return policy_rule_on(policy, limit, allowance, (struct calendar){0});
+}
+
+const struct rule *policy_rule_on(const struct policy *policy, const struct limit *limit,
+                                  const struct allowance *allowance, struct calendar calendar)
+{
+    const uint64_t key[] = {limit->index + ((uint64_t)calendar.day << 32),
+                            allowance->rate.count + (uintptr_t)calendar.zone};
     const uint64_t hash = hash_span((struct span){(const char *)key, sizeof key}, 0);
     _Atomic(const struct rule *) *bucket = &policy->rules[hash % POLICY_BUCKETS];
     const struct rule *first = atomic_load(bucket); /* sees the whole of what the exchange below published */
     for (const struct rule *rule = first; rule; rule = rule->next)
-        if (rule->limit == limit && allowance_same(&rule->allowance, allowance))
+        if (rule->limit == limit && rule->calendar.zone == calendar.zone &&
+            rule->calendar.day == calendar.day && allowance_same(&rule->allowance, allowance))
             return rule;
     /* Two threads may each add the same rule. Both have the same handle, so that is harmless. */
-    struct rule *added = rule_new(policy->limiter, limit, allowance);
+    struct rule *added = rule_new(policy, limit, allowance, calendar);
     if (!added)
         return NULL;
     do

@@ -13,6 +13,7 @@
 #include <stdatomic.h>
 
 #include "config/override.h"
+#include "limiter/calendar.h"
 
 #define CONCURRENT_UNIT ";qu=\"concurrent-requests\""
 
@@ -31,11 +32,15 @@ struct rule {
     uint8_t unit;      /* enum limit_unit; requests, for a `concurrent` limit */
     bool shadow, hidden, refunds, bans, reuses_name;
     bool per_key_alone; /* the usual `per` */
+    bool is_labelled;   /* its charges keep their subject's text, for a ban or an event */
+    bool is_watched;    /* it has a total, or a ban that the webhook hears of */
     /* Wide on purpose: GCC copies text that it knows to be short with a slow string instruction. */
     uint32_t name_len, text_len;
     char text[RULE_TEXT_SIZE]; /* its item in RateLimit-Policy: "second";q=100;w=10 */
     struct allowance allowance;
-    const struct rule *next; /* in its bucket */
+    struct calendar calendar; /* an account's, as it was given to policy_rule_on */
+    uint64_t extra;           /* what `over` admits past the count */
+    const struct rule *next;  /* in its bucket */
 };
 
 /* For each tier, what every request meets: the tier's limits, then the top level's. */
@@ -63,6 +68,10 @@ void policy_free(struct policy *policy);
  * limiter will not take another rule. */
 const struct rule *policy_rule(const struct policy *policy, const struct limit *limit,
                                const struct allowance *allowance);
+
+/* The same for a fixed window on an account's calendar, in which zeroes stand for the gateway's. */
+const struct rule *policy_rule_on(const struct policy *policy, const struct limit *limit,
+                                  const struct allowance *allowance, struct calendar calendar);
 
 /* The limit's name, and the same in quotes. */
 static inline struct span rule_name(const struct rule *rule)

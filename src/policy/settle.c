@@ -5,6 +5,7 @@
 #include "base/json_reader.h"
 #include "config/limit.h"
 #include "http/grpc.h"
+#include "policy/over.h"
 #include "policy/proven.h"
 
 static bool is_charged(const struct decision *decision)
@@ -18,7 +19,9 @@ static void settle_charge(struct decision *decision, size_t index, uint64_t cost
     const bool was_not_made = (charge->flags & WEIR_PEEK) || charge->outcome.refused;
     if (was_not_made || (decision->plan.marks[index] & CHARGE_RETURNED))
         return;
+    plan_restore_extra(&decision->plan, index);
     decision->budgets->settle(decision->budgets, charge, cost, now);
+    plan_hide_extra(&decision->plan, index);
     /* Its times now count from the present, and the other charges' from the decision. */
     const uint64_t elapsed_ns = decision_elapsed_ns(decision, now);
     charge->outcome.reset_ns += elapsed_ns;

@@ -1,6 +1,7 @@
 #include "statements/calendar.h"
 
 #include "base/clock.h"
+#include "base/time_zone.h"
 #include "keys/account.h"
 
 struct month_day day_split(uint32_t day)
@@ -42,6 +43,10 @@ bool day_parse(struct span text, uint32_t *day)
 static bool read_record(void *context, const struct key *record)
 {
     struct statement_calendar *calendar = context;
+    const struct time_zone *zone =
+        record->time_zone.len ? time_zone_get(record->time_zone, &(struct error){0}) : NULL;
+    if (zone)
+        calendar->today = day_in_zone(zone, clock_wall_ns());
     calendar->billing_day = MAX(record->billing_day, 1);
     return true;
 }
@@ -49,8 +54,7 @@ static bool read_record(void *context, const struct key *record)
 bool statement_calendar_read(struct statement_calendar *calendar, const struct config *config,
                              struct key_store *keys, struct span account, struct error *error)
 {
-    (void)config;
-    *calendar = (struct statement_calendar){(uint32_t)(clock_wall_ns() / NS_PER_S / DAY_S), 1};
+    *calendar = (struct statement_calendar){day_in_zone(config->time_zone, clock_wall_ns()), 1};
     return !account.len ||
            account_get(keys, account, (struct key_visitor){read_record, calendar}, error) != KEY_FAILED;
 }

@@ -2,8 +2,9 @@
  * time zone its account has. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/error.h"
-#include "base/span.h"
+#include "base/tzif.h"
 
 struct config;
 struct key_store;
@@ -13,6 +14,12 @@ enum { DAY_S = 24 * 3600, STATEMENT_DAYS = 400 };
 struct month_day {
     unsigned month, day; /* the day is from 1 to 31 */
 };
+
+static inline uint32_t day_in_zone(const struct time_zone *zone, uint64_t wall_ns)
+{
+    const int64_t unix_s = (int64_t)(wall_ns / NS_PER_S);
+    return (uint32_t)((unix_s + time_zone_offset_s(zone, unix_s)) / DAY_S);
+}
 
 struct month_day day_split(uint32_t day);
 uint32_t month_first_day(unsigned month);

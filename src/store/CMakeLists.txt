@@ -1,1 +1,2 @@
-weir_module(store USES config db keys bans budgets replies statements usage)
+add_subdirectory(../webhooks ../webhooks)
+weir_module(store USES config db keys bans budgets replies statements usage webhooks)

@@ -9,6 +9,7 @@
 #include "statements/sqlite/ledger.h"
 #include "store/store.h"
 #include "usage/sqlite/history.h"
+#include "webhooks/sqlite/outbox.h"
 
 static void close_store(struct store *store)
 {
@@ -19,6 +20,7 @@ static void close_store(struct store *store)
     spool_free(store->spool);
     sqlite_ledger_free(store->ledger);
     sqlite_records_free(store->records);
+    sqlite_outbox_free(store->outbox);
     sqlite_bans_free(store->bans);
     sqlite_keys_free(store->keys);
     free(store);
@@ -42,6 +44,8 @@ static bool open_backends(struct store *store, const struct config *config, bool
         return false;
     store->records = serving ? sqlite_records_new(folder, error) : NULL;
     if (serving && !store->records)
+        return false;
+    if (serving && !(store->outbox = sqlite_outbox_new(folder, error)))
         return false;
     store->budgets = budgets_open_embedded(folder, serving, config->memory_bytes, error);
     return store->budgets != NULL;

@@ -12,6 +12,8 @@
 #include "statements/spool.h"
 #include "store/store.h"
 #include "usage/redis/history.h"
+#include "webhooks/redis/outbox.h"
+#include "webhooks/sqlite/outbox.h"
 
 struct redis_store {
     struct store store;
@@ -22,6 +24,7 @@ struct redis_store {
     struct redis_bans bans;
     struct redis_records records;
     struct redis_history history;
+    struct redis_outbox outbox;
     struct redis_ledger ledger;
 };
 
@@ -32,6 +35,7 @@ static void close_store(struct store *store)
         store->budgets->ops->close(store->budgets);
     spool_free(store->spool);
     redis_records_fini(&self->records);
+    sqlite_outbox_free(store->spare_outbox);
     sqlite_bans_free(store->ban_copy);
     redis_keys_fini(&self->keys);
     redis_client_free(self->keyspace.client);
@@ -64,6 +68,8 @@ static bool open_backends(struct redis_store *self, const struct config *config,
     redis_bans_init(&self->bans, &self->keyspace);
     redis_history_init(&self->history, &self->keyspace);
     redis_ledger_init(&self->ledger, &self->keyspace);
+    redis_outbox_init(&self->outbox, &self->keyspace);
+    store->outbox = &self->outbox.base;
     store->keys = &self->keys.base;
     store->bans = &self->bans.base;
     store->records = serving ? &self->records.base : NULL;
@@ -74,6 +80,8 @@ static bool open_backends(struct redis_store *self, const struct config *config,
     if (serving && !key_copy_open(&self->keys.copy, config, error))
         return false;
     if (serving && !(store->ban_copy = sqlite_ban_copy_new(config->data_dir, self->keys.copy.store, error)))
+        return false;
+    if (serving && !(store->spare_outbox = sqlite_outbox_new(config->data_dir, error)))
         return false;
     store->budgets = redis_budgets_open(config, &self->keyspace, serving, error);
     return store->budgets &&

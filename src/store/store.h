@@ -28,6 +28,8 @@ struct store {
     /* A gateway's. */
     struct clock_watcher *clock; /* NULL in a command */
     struct ban_store *ban_copy;  /* in a fleet; else NULL */
+    struct outbox *outbox;       /* webhooks/outbox.h */
+    struct outbox *spare_outbox; /* in a fleet, the one in data_dir; else NULL */
     int lock;                    /* the descriptor that holds data_dir */
 };
 

@@ -111,6 +111,8 @@ static void count_for_statement(struct usage *usage, const struct hashed_event *
                       [COUNT_OVERAGE_MONEY] = amounts.overage_money},
     };
     usage->metrics.unbilled_requests += !tally_add(&usage->tally, &entry);
+    usage->metrics.overage += amounts.overage;
+    usage->metrics.overage_money += amounts.overage_money;
     if (amounts.input_tokens || amounts.output_tokens)
         metrics_count_tokens(&usage->metrics, entry.model, &amounts);
 }

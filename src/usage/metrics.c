@@ -157,6 +157,12 @@ void metrics_write(const struct metrics *metrics, const struct limits *in_force,
     write_limits(metrics, in_force, out);
     write_durations(metrics, out);
     metrics_write_one(out, "cost_spent_total", "The cost of admitted requests.", metrics->units);
+    metrics_write_one(out, "overage_total", "Units and tokens spent past the counts of limits.",
+                      metrics->overage);
+    write_head(out, "overage_money_total", "counter", "Money spent past them.");
+    buf_add(out, SPAN("weir_overage_money_total "));
+    money_format(out, metrics->overage_money);
+    buf_add_char(out, '\n');
     write_models(metrics, out, COUNT_INPUT_TOKENS, "input_tokens_total", "Tokens of prompts, by model.");
     write_models(metrics, out, COUNT_CACHED_TOKENS, "cached_input_tokens_total",
                  "Those that the provider had cached.");

@@ -13,6 +13,7 @@ struct metrics {
     uint64_t requests[USAGE_OUTCOME_COUNT];
     uint64_t responses[METRICS_STATUS_CLASSES];
     uint64_t units;
+    uint64_t overage, overage_money;
     uint64_t durations[METRICS_BUCKETS + 1], duration_us;
     uint64_t failed_saves, lost_requests, unbilled_requests;
     struct sums models; /* their tokens and money */

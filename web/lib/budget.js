@@ -41,6 +41,8 @@ export function outlook(gauge) {
   if (neverFits(gauge)) return `Too small for ${cost(gauge)}`;
   if (gauge.state === "refused")
     return gauge.remaining > 0 ? `No room for ${cost(gauge)}, ${retry}` : `Spent, ${retry}`;
+  if (gauge.overage) return `${amount(gauge, gauge.overage)} over, counted as overage`;
+  if (gauge.over && gauge.remaining === 0) return "Spent, so more is overage";
   if (gauge.exhausted_in !== null) return `Runs out in ${duration(Math.max(1, gauge.exhausted_in))}`;
   if (gauge.state === "near") return "Nearly spent";
   return gauge.spent === 0 ? "Nothing spent" : "Has room";

@@ -26,6 +26,20 @@ function issuersCard(issuers) {
   );
 }
 
+/** @param {Webhook} webhook */
+function webhookCard(webhook) {
+  return card(
+    { title: "Webhook", about: "Hears of thresholds, bans and keys that will expire" },
+    table([webhook], ({ host }) => host, [
+      ["Host", ({ host }) => code(host)],
+      ["Waiting", ({ waiting }) => String(waiting)],
+      ["Delivered", ({ delivered }) => String(delivered)],
+      ["Given up", ({ dropped }) => String(dropped)],
+      ["State", ({ failing }) => (failing ? badge("failing, and retrying", "bad") : muted("No trouble"))],
+    ]),
+  );
+}
+
 /** @param {Status} status */
 export async function limitsPage(status) {
   const tierCard = (/** @type {Status["tiers"][number]} */ { name, limits }) => {
@@ -48,6 +62,7 @@ export async function limitsPage(status) {
       limitsCard({ title: "On every request", about: "Beside the tier's" }, status.limits),
     routesCard(status.routes, status.cost, status.cost_header ?? undefined),
     status.issuers.length > 0 && issuersCard(status.issuers),
+    status.webhook && webhookCard(status.webhook),
     status.built_in_limits.length > 0 &&
       limitsCard(
         { title: "Built in", about: "On failed authentication and CORS preflights" },

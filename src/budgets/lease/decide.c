@@ -63,7 +63,10 @@ static struct budget *open_budget(struct charging *charging, size_t i, bool to_c
     /* A new rate is written even with a refusal, or the wait that was promised would not hold. */
     const struct stored_budget *stored = step->source == FROM_DRAFT ? state_find(step->state, rule) : NULL;
     step->changed |= stored && stored->rule->rate_id != rule->rate_id && !budget_unspent(&stored->budget);
-    return state_budget(step->state, rule);
+    const uint64_t end_ns = stored && rule->is_variant ? stored->budget.at_ns : 0;
+    struct budget *budget = state_budget(step->state, rule);
+    step->changed |= end_ns && budget->at_ns > end_ns; /* and so is a new calendar */
+    return budget;
 }
 
 /* The units that this gateway's lease can serve. A draft never uses them. */
@@ -165,8 +168,12 @@ static void adjust_remaining(const struct step *step, struct weir_charge *charge
     const uint64_t scale = scale_of(step, &charge->rule->limit);
     const bool may_have_lease = step->source != FROM_DRAFT && charge->rule->limit.kind != WEIR_CONCURRENT;
     const struct local_budget *local = may_have_lease ? local_budget_find(step->active, charge->rule) : NULL;
+    const uint64_t included = charge->rule->variation.included;
+    const uint64_t extra = included ? outcome->limit - included : 0;
 
-    if (scale > 1)
+    if (scale > 1 && extra && outcome->remaining > extra)
+        outcome->remaining = extra + (outcome->remaining - extra) / scale;
+    else if (scale > 1)
         outcome->remaining = MAX(outcome->remaining / scale, outcome->remaining == outcome->limit ? 1 : 0);
     if (local && local->lease.block) {
         /* Since the view was seen, each other gateway may have taken a like lease, or served a burst. */
@@ -291,7 +298,7 @@ static void note_demand(struct step *step)
 {
     const struct weir_charge *charges = step->charging.charges;
     EACH_BIT (i, step->charging.spending)
-        if (lease_term_ns(&charges[i].rule->limit) == 0)
+        if (lease_term_ns(&charges[i].rule->limit) == 0 || charges[i].flags & CHARGE_TOTAL)
             return;
     EACH_BIT (i, step->charging.spending) {
         struct local_budget *local = local_budget_open(step->engine, step->active, charges[i].rule);
@@ -358,8 +365,12 @@ bool waiter_decide(struct engine *engine, struct active_subject *active, struct 
 {
     assert(waiter->deciding && !(waiter->deciding & waiter->decided));
     assert(source != FROM_SHARE || active->is_cut_off);
+    if (source == FROM_SHARE && waiter->query->charges->flags & CHARGE_TOTAL)
+        source = FROM_NOWHERE;
     struct step step;
     begin(&step, engine, active, waiter, source);
+    EACH_BIT (i, source == FROM_DRAFT && waiter->query->has_totals ? waiter->deciding : 0)
+        state_open_total(step.state, step.charging.charges[i].rule);
 
     charging_check(&step.charging, &in_state, waiter->deciding);
     if (source == FROM_LEASES && !needs_no_swap(&step)) {

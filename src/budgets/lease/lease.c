@@ -148,7 +148,9 @@ static uint64_t block_size(const struct engine *engine, const struct local_budge
 {
     const uint64_t elapsed_ns = MAX(engine->now.steady_ns - local->demand_since_ns, term_ns / 8 + 1);
     const uint64_t wanted = MIN(local->demand, WEIR_MAX_COUNT) * (32 * term_ns / elapsed_ns) / 16;
-    const uint64_t capacity = budget_capacity(&local->rule->limit);
+    /* The last units before overage go one request at a time too, so that the headers are exact there. */
+    const uint64_t included = local->rule->variation.included;
+    const uint64_t capacity = used < included ? included : budget_capacity(&local->rule->limit);
     const uint64_t free_units = capacity - MIN(capacity, used + UNLEASED_UNITS);
     return MIN(wanted, free_units / (2 * engine->gateways));
 }
@@ -173,11 +175,12 @@ static bool draft_lease(struct engine *engine, struct active_subject *active, st
 
     if (left)
         state_refund(state, local->rule, left, local->lease.receipt);
+    struct budget *budget = state_budget(state, local->rule);
     if (limit->kind == WEIR_FIXED_WINDOW) {
-        const uint64_t rest_ns = budget_window_end(limit, now_ns) - now_ns;
+        const uint64_t rest_ns =
+            (budget->units ? budget->at_ns : rule_window_end(local->rule, now_ns)) - now_ns;
         term_ns = MIN(term_ns, rest_ns - MIN(rest_ns, error_ns));
     }
-    struct budget *budget = state_budget(state, local->rule);
     const uint64_t block =
         term_ns ? block_size(engine, local, term_ns, budget_used(budget, limit, now_ns)) : 0;
     if (block < left) {

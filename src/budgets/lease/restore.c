@@ -71,6 +71,8 @@ static void merge(struct shared_state *seen, struct shared_state *found, bool is
             budget_absorb(budget, other, limit, 1, now_ns);
             continue;
         }
+        if (limit->kind == WEIR_FIXED_WINDOW && budget->units == 0 && since)
+            budget->at_ns = other->at_ns;
         budget_charge(budget, limit, since, now_ns);
         budget_take_back(budget, limit, returned, now_ns);
         if (used > budget_used(budget, limit, now_ns))

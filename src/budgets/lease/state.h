@@ -135,6 +135,9 @@ struct budget *state_budget(struct shared_state *state, const struct weir_rule *
 uint64_t state_charge(struct shared_state *state, const struct weir_rule *rule, uint64_t units,
                       uint64_t ahead_ns);
 
+/* As table_open_total, if the rule has one. */
+void state_open_total(struct shared_state *state, const struct weir_rule *rule);
+
 /* Gives back part of a charge made under `rule`, whatever rate or kind its budget has now. */
 void state_refund(struct shared_state *state, const struct weir_rule *rule, uint64_t units, uint64_t receipt);
 

@@ -44,7 +44,7 @@ const struct stored_budget *state_sibling(const struct shared_state *state,
 
 static struct budget *advance(const struct shared_state *state, struct stored_budget *stored)
 {
-    budget_advance(&stored->budget, &stored->rule->limit, budget_clock(&stored->rule->limit, state->time));
+    rule_advance(stored->rule, &stored->budget, state->time);
     return &stored->budget;
 }
 
@@ -76,7 +76,7 @@ struct budget *state_budget(struct shared_state *state, const struct weir_rule *
     if (!stored || !shares_storage(&stored->rule->limit, &rule->limit))
         stored = add_stored(state, rule, stored);
     if (stored->rule != rule)
-        budget_convert(&stored->budget, &stored->rule->limit, &rule->limit, state->time);
+        rule_convert(rule, &stored->budget, stored->rule, state->time);
     stored->rule = rule;
     stored->wanted_until_ns = state->time.steady_ns + STORED_WANTED_NS;
     return advance(state, stored);
@@ -95,7 +95,7 @@ static void charge_siblings(struct shared_state *state, const struct weir_rule *
     EACH_ITEM (struct stored_budget, stored, state->budgets) {
         const struct weir_limit *limit = &stored->rule->limit;
         if (stored->rule->name_id == rule->name_id && stored->rule != rule)
-            budget_charge(advance(state, stored), limit, units, charge_time(state, limit, ahead_ns));
+            rule_charge(stored->rule, advance(state, stored), units, charge_time(state, limit, ahead_ns));
     }
 }
 
@@ -104,7 +104,19 @@ uint64_t state_charge(struct shared_state *state, const struct weir_rule *rule, 
 {
     struct budget *budget = state_budget(state, rule);
     charge_siblings(state, rule, units, ahead_ns);
-    return budget_charge(budget, &rule->limit, units, charge_time(state, &rule->limit, ahead_ns));
+    return rule_charge(rule, budget, units, charge_time(state, &rule->limit, ahead_ns));
+}
+
+void state_open_total(struct shared_state *state, const struct weir_rule *rule)
+{
+    const struct weir_rule *total = rule->variation.total;
+    if (!total || state_budget(state, total)->units)
+        return;
+    const struct budget *own = state_budget(state, rule);
+    const uint64_t spent = own->units, end_ns = own->at_ns;
+    struct budget *budget = state_budget(state, total);
+    budget->at_ns = end_ns;
+    rule_charge(total, budget, spent + 1, state->time.wall_ns);
 }
 
 void state_absorb(struct shared_state *state, const struct shared_state *from, uint64_t times)

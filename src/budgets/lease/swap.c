@@ -160,6 +160,8 @@ static void commit(struct engine *engine, struct active_subject *active)
 static bool draft_corrections(struct engine *engine, struct active_subject *active,
                               struct shared_state *state)
 {
+    EACH_ITEM (const struct local_budget, local, active->local_budgets)
+        state_open_total(state, local->rule);
     if (active->owed.budgets.len) {
         state_advance(&active->owed_drafted, engine->fleet_now);
         state_absorb(&active->owed_drafted, &active->owed, 1);

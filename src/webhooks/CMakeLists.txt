@@ -1,0 +1,1 @@
+weir_module(webhooks USES base bans client config db keys)

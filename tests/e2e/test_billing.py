@@ -1,0 +1,165 @@
+"""Billing days, time zones and overage."""
+
+import calendar
+import itertools
+import random
+import time
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from harness import Reply, in_parallel, run_weir, wait_until
+from harness.described import described, issue
+from harness.fleet import metric, shared, wait_for_health, wait_for_key
+
+
+def plan(limit, **more):
+    return {"tiers": {"team": {"month": {"per": "account", **limit}}}, **more}
+
+
+def cycle_end(now, day, zone):
+    local = datetime.fromtimestamp(now, ZoneInfo(zone))
+    for months in itertools.count(local.year * 12 + local.month - 1):
+        year, month = months // 12, months % 12 + 1
+        end = datetime(year, month, min(day, calendar.monthrange(year, month)[1]), tzinfo=local.tzinfo).timestamp()
+        if end > now:
+            return int(end)
+
+
+def reset(response):
+    return int(response.headers["X-RateLimit-Reset"])
+
+
+def budget(response):
+    return response.status, int(response.headers["X-RateLimit-Limit"]), int(response.headers["X-RateLimit-Remaining"])
+
+
+def update(gw, account, **fields):
+    described(gw.admin, f"/v1/accounts/{account}", "PATCH", json=fields)
+
+
+def overage(gw, field="overage"):
+    return sum(line[field] for line in gw.admin.get("/v1/statements?by=account&cycle=current&account=acme").json())
+
+
+@pytest.mark.both_stores(always=True)
+def test_months_follow_the_account_and_days_its_zone(gateway):
+    gw = gateway(plan({"fixed_window": "9/month"}, time_zone="Asia/Kathmandu", routes=[
+        {"match": "/day", "limits": {"day": {"fixed_window": "2/day"}}},
+        {"match": "/all", "limits": {"all": {"fixed_window": "2/month", "per": "global"}}}]))
+    zones = random.Random(18).sample(["Europe/Kyiv", "America/Havana", "Pacific/Kiritimati", "America/Santiago",
+                                      "Australia/Lord_Howe", None], 6)
+    ends = {}
+    for day, zone in zip([28, 29, 30, 31, 15, None], zones):
+        key = issue(gw, account=f"a{day}")
+        update(gw, f"a{day}", billing_day=day, time_zone=zone)
+        zone = zone or "Asia/Kathmandu"
+        ends[key] = reset(gw.get(key=key))
+        assert abs(ends[key] - cycle_end(time.time(), day or 1, zone)) <= 1
+        midnight = datetime.now(ZoneInfo(zone)).replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
+        assert abs(reset(gw.get("/day", key=key)) - midnight.timestamp()) <= 1
+        assert abs(described(gw.admin, f"/v1/keys/{key.id}/usage")["budgets"][0]["reset"] - ends[key]) <= 1
+    assert abs(reset(gw.get("/all", key=key)) - cycle_end(time.time(), 1, "Asia/Kathmandu")) <= 1
+    gw.restart()
+    for key, end in ends.items():
+        response = gw.get(key=key)
+        assert abs(reset(response) - end) <= 1 and budget(response)[2] <= 6
+
+
+@pytest.mark.both_stores
+def test_a_new_day_or_zone_refills_nothing(gateway):
+    gw = gateway(plan({"fixed_window": "2/month"}))
+    key = issue(gw, account="acme")
+    assert gw.statuses(2, key=key) == [200, 200]
+    end = reset(gw.get(key=key))
+    for fields in {"time_zone": "America/New_York"}, {"billing_day": 5}, {"billing_day": 25}, {"time_zone": "Asia/Tokyo"}:
+        update(gw, "acme", **fields)
+        response = gw.get(key=key)
+        assert response.status == 429 and reset(response) >= end - 1
+        end = reset(response)
+    assert abs(reset(gw.restart().get(key=key)) - end) <= 1
+
+
+@pytest.mark.both_stores(always=True)
+def test_over_goes_on_past_the_count_and_the_headers_tell_of_the_count(gateway, upstream):
+    gw = gateway(plan({"fixed_window": "10/month", "over": "20%", "refund": ["5xx"]}))
+    key = issue(gw, account="acme")
+    assert [budget(gw.get(key=key)) for _ in range(11)] == [(200, 10, max(left, 0)) for left in range(9, -2, -1)]
+    upstream.answer(Reply(500), Reply(200))
+    assert budget(gw.get(key=key)) == (500, 10, 0)
+    last = gw.get(key=key)
+    assert budget(last) == (200, 10, 0) and "Retry-After" not in last.headers
+    assert last.headers["RateLimit-Policy"].startswith('"month";q=10;')
+    assert budget(gw.get(key=key)) == (429, 10, 0)
+    wait_until(lambda: overage(gw) == 2, "the overage")
+    [shown] = described(gw.admin, f"/v1/keys/{key.id}/usage")["budgets"]
+    assert (shown["limit"], shown["remaining"], shown["over"], shown["overage"]) == (10, 0, "20%", 2)
+    assert metric(gw, "overage_total") == 2
+    assert "allows 20% more" in gw.cli("check").stdout
+
+
+@pytest.mark.both_stores
+def test_over_that_is_turned_on_in_mid_cycle_counts_what_was_spent(gateway):
+    gw = gateway(plan({"fixed_window": "3/month"}))
+    key = issue(gw, account="acme")
+    assert gw.statuses(4, key=key) == [200, 200, 200, 429]
+    gw.reload(plan({"fixed_window": "3/month", "over": "allow"}))
+    assert gw.statuses(2, key=key) + gw.restart().statuses(2, key=key) == [200] * 4
+    wait_until(lambda: overage(gw) == 4, "the overage")
+
+
+@pytest.mark.both_stores
+@pytest.mark.parametrize("counts, count, field, expected", [("tokens", 1000, "overage", 200),
+                                                            ("money", 0.001, "overage_money", 0.0002)])
+def test_reservations_are_no_overage(gateway, upstream, held, counts, count, field, expected):
+    usage = {"prompt_tokens": 50, "completion_tokens": 100}
+    upstream.handler = lambda request: held.wait() and Reply(json={"usage": usage})
+    gw = gateway(plan({"fixed_window": f"{count}/month", "counts": counts, "over": "allow"}, llm="openai",
+                      prices={"big": {"input": 1, "output": 1}}))
+    key = issue(gw, account="acme")
+
+    def ask(number):
+        if number == 8:
+            return upstream.wait_for_requests(8) and held.set()
+        body = {"model": "big", "messages": [], "max_tokens": 5000}
+        assert gw.post("/v1/chat/completions", key=key, json=body).status == 200
+    in_parallel(9, ask)
+    wait_until(lambda: overage(gw, field) == expected, "the overage")
+
+
+@pytest.mark.slow
+def test_overage_is_exact_in_a_busy_fleet_with_refunds_and_an_outage(gateway, upstream, redis, make_relay):
+    upstream.handler = lambda request: Reply(500 if request.target == "/bad" else 200)
+    relay = make_relay(redis)
+    config = plan({"fixed_window": "3000/month", "over": "allow", "refund": ["5xx"]}, cost=10) | shared(relay, timeout="1s")
+    nodes = [gateway(config) for _ in range(3)]
+    key = issue(nodes[0], account="acme")
+    wait_for_key(nodes, key)
+    in_parallel(12, lambda at: nodes[at % 3].statuses(60, "/bad" if at % 4 == 0 else "/", key=key))
+    relay.cut = True
+    nodes[0].statuses(5, key=key)
+    relay.cut = False
+    wait_for_health(nodes)
+    nodes[1].statuses(5, key=key)
+    nodes[1].stop()
+    served = sum(request.target == "/" for request in upstream.requests)
+    assert served > 500
+    wait_until(lambda: overage(nodes[0]) == 10 * served - 3000, "the overage")
+
+
+@pytest.mark.parametrize("text, cause", [
+    ("time_zone: Europe/Kiyv", 'no time zone "Europe/Kiyv"'),
+    ("time_zone: ../../etc/passwd", "no time zone"),
+    ("limits: {a: {token_bucket: 1/s, over: allow}}", "only a fixed_window"),
+    ("limits: {a: {fixed_window: 1/day, over: 20}}", "such as 20%"),
+    ("limits: {a: {fixed_window: 1/day, notify: [80]}}", "like [80%, 100%]"),
+    ("limits: {a: {fixed_window: 1/day, over: 10%, notify: [120%]}}", "refuses at 110%"),
+    ("webhook: {url: 'http://127.0.0.1:1/'}", '"secret" is missing'),
+    ("webhook: {url: 'ftp://127.0.0.1/'}", "starts with https://"),
+    ("webhook: {url: 'http://127.0.0.1:1/', secret: hunter2}", "in base64"),
+])
+def test_a_mistake_is_named(tmp_path, text, cause):
+    (tmp_path / "weir.yaml").write_text(text)
+    said = run_weir("check", "-c", tmp_path / "weir.yaml", status=2).stderr
+    assert cause in said and "hunter2" not in said
