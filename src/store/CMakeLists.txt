@@ -1,2 +1,1 @@
-add_subdirectory(../webhooks ../webhooks)
 weir_module(store USES config db keys bans budgets replies statements usage webhooks)
