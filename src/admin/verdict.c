@@ -173,6 +173,7 @@ static bool allocate(struct reader *reader)
 
 static bool find_account_budgets(struct reader *reader)
 {
+    reader->principal = *reader->input->member; /* which does not point into itself */
     if (!budget_refs_init(&reader->refs, reader->api->policy, reader->input->member) || !allocate(reader))
         return false;
     for (size_t i = 0; i < reader->refs.count; i++) {

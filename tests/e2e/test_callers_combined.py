@@ -6,6 +6,7 @@ import pytest
 
 from harness import ROOT, free_port, wait_until
 from harness.budgets import budget, hourly
+from harness.described import described
 from harness.fleet import shared
 from harness.models import Model
 from harness.tokens import Issuer
@@ -99,3 +100,10 @@ def test_a_token_is_found_wherever_an_issued_key_is(gateway, issuer, signed_in, 
             places += [{"Authorization": f"Bearer {secret}"}, {"Authorization": f'Key realm="a", token="{secret}"'}]
         assert [gw.get(headers=headers).headers.get("X-RateLimit-Remaining") for headers in places] == [
             str(999 - sent) for sent in range(len(places))], secret[:5]
+
+
+def test_an_accounts_budgets_are_shown_beside_a_condition_on_the_tier(gateway):
+    gw = gateway(TIERS | {"limits": {"org": hourly(100) | {"per": "account"}},
+                          "routes": [{"match": "/chat", "unless": {"tier": "enterprise"}, "cost": 10}]})
+    gw.get("/chat", key=gw.issue_key(account="acme"))
+    assert [it["remaining"] for it in described(gw.admin, "/v1/accounts/acme/usage")["budgets"]] == [90]
