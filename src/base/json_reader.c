@@ -1,6 +1,11 @@
 #include "base/json_reader.h"
 
 #include <stdlib.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+enum { SHORT_STRING = 32 };
 
 static void fail(struct json_reader *reader)
 {
@@ -84,7 +89,7 @@ bool json_read_element(struct json_reader *reader)
 }
 
 /* The code unit of the \uXXXX that `text` begins with, or -1. */
-static int32_t code_unit(struct span text)
+static inline int32_t code_unit(struct span text)
 {
     int32_t unit = 0;
     if (!span_starts(text, SPAN("\\u")))
@@ -124,18 +129,50 @@ static size_t sequence_length(struct span text)
 }
 
 /* The length of the escape or non-ASCII character that `text` begins with; 0 for anything else. */
-static size_t special_length(struct span text)
+static inline size_t special_length(struct span text)
 {
     if (byte_at(text, 0) == '\\')
         return short_escape(byte_at(text, 1)) ? 2 : code_unit(text) >= 0 ? 6 : 0;
     return text.len ? sequence_length(text) : 0;
 }
 
+/* A prompt can be many megabytes, with an escape every few words, so this finds those of 64 bytes at once. It
+ * passes only what is valid, and stops before the string's end. */
+static size_t past_blocks(struct span text, size_t at)
+{
+#ifdef __SSE2__
+    enum { BLOCK = 64, LANE = sizeof(__m128i) };
+    while (at + BLOCK <= text.len) {
+        uint64_t stops = 0;
+        for (size_t lane = 0; lane < BLOCK; lane += LANE) {
+            const __m128i bytes = _mm_loadu_si128((const void *)(text.ptr + at + lane));
+            const __m128i marks =
+                _mm_cmpeq_epi8(bytes, _mm_set1_epi8('"')) | _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\'));
+            /* Bytes outside ASCII are negative. */
+            stops |= (uint64_t)_mm_movemask_epi8(marks | _mm_cmplt_epi8(bytes, _mm_set1_epi8(' '))) << lane;
+        }
+        size_t end = 0;
+        while (stops) {
+            const size_t stop = (size_t)__builtin_ctzll(stops);
+            const size_t len = special_length(span_skip(text, at + stop));
+            if (len == 0)
+                return at + stop;
+            end = stop + len;
+            stops = end < BLOCK ? stops & UINT64_MAX << end : 0;
+        }
+        at += MAX(end, BLOCK);
+    }
+#endif
+    return at + json_plain_length(span_skip(text, at));
+}
+
 struct span json_read_string(struct json_reader *reader)
 {
     expect(reader, '"');
     const struct span text = reader->rest;
-    size_t at = json_plain_length(text);
+    size_t at = json_plain_length(span_take(text, SHORT_STRING));
+    if (byte_at(text, at) != '"')
+        at = past_blocks(text, at);
     while (byte_at(text, at) != '"') {
         const size_t len = special_length(span_skip(text, at));
         if (len == 0) {

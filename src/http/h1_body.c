@@ -1,5 +1,3 @@
-#include <stdio.h>
-
 #include "http/h1.h"
 #include "http/syntax.h"
 
@@ -90,8 +88,13 @@ struct h1_step h1_body_next(struct h1_body *body, struct span bytes)
 
 void h1_put_chunk_size(struct buf *out, size_t len)
 {
-    char line[2 * sizeof len + sizeof "\r\n"];
-    buf_add(out, (struct span){line, (size_t)snprintf(line, sizeof line, "%zx\r\n", len)});
+    char line[2 * sizeof len + 2];
+    char *const end = line + sizeof line, *at = end - 2;
+    put_span(at, SPAN("\r\n"));
+    do
+        *--at = "0123456789abcdef"[len % 16];
+    while (len /= 16);
+    buf_add(out, (struct span){at, (size_t)(end - at)});
 }
 
 void h1_put_last_chunk(struct buf *out, struct span trailers)
