@@ -375,7 +375,9 @@ void config_describe(struct buf *out, const struct config *config)
     for (size_t i = 0; i < config->issuer_count; i++)
         add_issuer(out, &config->issuers[i]);
     buf_printf(out, "\nEvery request\n");
-    add_settings(out, &(struct route){.auth = config->auth,
+    const bool needs_key = config->upstream && config->upstream->sets_headers &&
+                           (config->auth != AUTH_OPTIONAL || !config->auth_given);
+    add_settings(out, &(struct route){.auth = needs_key ? AUTH_REQUIRED : config->auth,
                                       .idempotency = config->idempotency,
                                       .has_cost = config->cost != 1,
                                       .cost = config->cost,

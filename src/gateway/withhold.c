@@ -1,4 +1,5 @@
 /* Keeps a caller's credentials from an upstream that is given the operator's instead. */
+#include "base/digest.h"
 #include "gateway/transaction.h"
 #include "routes/field.h"
 
@@ -54,11 +55,37 @@ static void withhold_parameters(struct exchange *exchange, const struct decision
         exchange_shorten_query(exchange, buf_span(kept));
 }
 
+/* The upstream sees one account, so it would answer one caller's "order-1" with another's reply. This gives
+ * it a UUID made from the caller and the key, which is the same for a retry through any gateway. */
+static void put_callers_own_key(struct buf *out, const struct decision *decision,
+                                const struct http_field *field)
+{
+    char subject[SUBJECT_TEXT_SIZE], hex[2 * DIGEST_SIZE + 1];
+    const bool has_name = principal_is_verified(decision->caller.principals) || !decision->credentials.count;
+    const struct digest caller =
+        has_name ? digest_of(caller_subject(&decision->caller, subject)) : decision->credentials.digests[0];
+    struct digester digester;
+    digester_init(&digester);
+    digester_add(&digester, digest_span(&caller));
+    digester_add(&digester, field->value);
+    hex_format(hex, digester_end(&digester).bytes, DIGEST_SIZE);
+    const char *quote = span_starts(field->value, SPAN("\"")) ? "\"" : "";
+    buf_printf(out, "%.*s: %s%.8s-%.4s-4%.3s-8%.3s-%.12s%s\r\n", SPAN_ARG(field->name), quote, hex, hex + 8,
+               hex + 12, hex + 15, hex + 18, quote);
+}
+
 void transaction_withhold_credentials(struct transaction *txn)
 {
     struct exchange *exchange = transaction_exchange(txn);
     struct http_head *request = &exchange->request;
-    for (struct http_field *field = request->fields; field < request->fields + request->field_count; field++)
+    for (struct http_field *field = request->fields; field < request->fields + request->field_count;
+         field++) {
         field->hop |= is_withheld(txn->decision.config, field);
+        if (!field->hop &&
+            (field->id == FIELD_IDEMPOTENCY_KEY || field->id == FIELD_IDEMPOTENCY_KEY_RESPELLED)) {
+            put_callers_own_key(&exchange->added, &txn->decision, field);
+            field->hop = true;
+        }
+    }
     withhold_parameters(exchange, &txn->decision);
 }

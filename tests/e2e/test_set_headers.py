@@ -1,6 +1,7 @@
 """With `set_headers`, the caller's credential never goes upstream, and the provider's never comes back."""
 
 import gzip
+import uuid
 
 import pytest
 
@@ -44,7 +45,8 @@ def test_strangers_are_served_only_if_that_is_written_outright(lending, upstream
 
 
 def test_only_the_route_with_such_an_upstream_needs_a_key(gateway, upstream):
-    weir = gateway({"routes": [{"match": "/ai/*", "upstream": {"url": upstream.url, "set_headers": {"X-Key": SECRET}}}]})
+    provider = {"url": upstream.url, "set_headers": {"X-Key": SECRET}}
+    weir = gateway({"routes": [{"match": "/ai/*", "upstream": provider}]})
     assert [weir.get(path).status for path in ("/other", "/ai/chat", "/other/../ai/chat")] == [200, 401, 401]
     assert "X-Key" not in upstream.requests[0].headers
 
@@ -58,8 +60,8 @@ def test_a_preflight_goes_without_the_providers_key(lending, upstream):
 def test_the_providers_budgets_and_organisation_do_not_come_back(lending, upstream):
     weir = lending()
     private = {"x-ratelimit-remaining-tokens": "7771", "X-RateLimit-Remaining": "1", "RateLimit": '"theirs";r=1;t=1',
-               "anthropic-ratelimit-requests-limit": "7771", "OpenAI-Organization": "theirs", "openai-project": "theirs",
-               "anthropic-organization-id": "theirs", "X-Echo": f"Bearer {SECRET}"}
+               "anthropic-ratelimit-requests-limit": "7771", "OpenAI-Organization": "theirs",
+               "openai-project": "theirs", "anthropic-organization-id": "theirs", "X-Echo": f"Bearer {SECRET}"}
     upstream.answer(Reply(headers=private | {"x-request-id": "req_1"}))
     headers = weir.get(key=weir.issue_key()).headers
     assert not any(word in str(headers.items()) for word in ("'7771'", "theirs", SECRET))
@@ -108,3 +110,19 @@ def test_the_providers_key_is_in_no_log_report_or_file(lending, upstream):
 def test_a_mistake_names_its_cause_and_not_the_value(gateway, upstream, headers, cause):
     failed = gateway({"upstream": {"url": upstream.url, "set_headers": headers}}, start=False).cli("check", status=2)
     assert cause in failed.stderr and SECRET not in failed.stderr
+
+
+@pytest.mark.parametrize("settings", [{}, {"idempotency": "off"}, {"routes": [{"match": "/*", "exempt": True}]}])
+def test_two_callers_idempotency_keys_do_not_collide_upstream(lending, upstream, settings):
+    weir = lending(**settings)
+    ada, bob = weir.issue_key(), weir.issue_key()
+    upstream.answer(*[Reply(429)] * 4)
+    for key, name in (ada, "order-1"), (ada, "order-1"), (bob, "order-1"), (ada, "order-2"):
+        weir.post("/", key=key, headers={"Idempotency-Key": name}, json={})
+    (first,), (retry,), (bobs,), (second,) = (request.headers.all("Idempotency-Key") for request in upstream.requests)
+    assert first == retry and len({first, bobs, second}) == 3 and uuid.UUID(first).version == 4
+
+
+def test_check_says_that_a_key_is_required(lending):
+    assert "an issued key is required" in lending().cli("check").stdout
+    assert "a key is optional" in lending(auth="optional").cli("check").stdout
