@@ -36,7 +36,8 @@ def chunk(**members: object) -> bytes:
 
 
 def word(text: str) -> bytes:
-    return chunk(choices=[{"index": 0, "delta": {"content": text}, "logprobs": None, "finish_reason": None}], usage=None)
+    return chunk(choices=[{"index": 0, "delta": {"content": text}, "logprobs": None, "finish_reason": None}],
+                 usage=None)
 
 
 EVENT, LAST_EVENT = word(" word"), word(" last")
@@ -138,7 +139,8 @@ def run(bench: Bench) -> list[Row]:
     contenders = [each for each in CONTENDERS if each[0] in (bench.options.only or each)]
     bench.callback(os.sched_setaffinity, 0, bench.cpus)
     os.sched_setaffinity(0, bench.load_cpus)
-    opened = {name: bench.enter_context(Streams(bench, template, settings, 200)) for name, template, settings in contenders}
+    opened = {name: bench.enter_context(Streams(bench, template, settings, 200))
+              for name, template, settings in contenders}
     for streams in opened.values():
         streams.open(200)
     cases: dict[str, Callable[[Streams], dict[str, float]]] = {

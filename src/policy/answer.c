@@ -224,9 +224,12 @@ static void put_detail(struct buf *out, const struct config *config, const struc
     else
         buf_add(out, SPAN("Over the limit '"));
     buf_add(out, rule_name(plan->rules[shown]));
-    buf_add(out, SPAN("'. Retry in "));
-    buf_add_u64(out, retry_after_s);
-    buf_add(out, SPAN(" s."));
+    buf_add(out, SPAN("'."));
+    if (outcome->banned || outcome->wait_ns != WEIR_NEVER) {
+        buf_add(out, SPAN(" Retry in "));
+        buf_add_u64(out, retry_after_s);
+        buf_add(out, SPAN(" s."));
+    }
     if (unit_is_metered(plan->rules[shown]->unit) && !outcome->banned)
         put_reservation(out, plan->rules[shown], &plan->charges[shown]);
     if (config->support_url) {

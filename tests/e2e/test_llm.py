@@ -119,6 +119,7 @@ def test_the_sdks_show_the_cause_and_do_not_sleep_for_a_month(gateway, upstream,
     assert (got["response"]["error"], got["response"]["code"]) == ("RateLimitError", "insufficient_quota")
     assert "Over the limit 'spend'" in got["response"]["message"]
     assert "more than the whole of the limit 'spend'" in got["chat"]["message"]
+    assert "Retry in" not in got["chat"]["message"]
     assert (got["message"]["error"], got["message"]["type"]) == ("RateLimitError", "rate_limit_error")
     assert len(upstream.requests) == 2
     unknown = sdks(weir, "not-a-key", "chat", "message")
@@ -284,7 +285,8 @@ def test_a_request_with_no_maximum_reserves_what_its_budget_can_hold(gateway, mo
 
 
 def test_a_request_is_charged_to_all_of_its_limits_or_to_none(gateway, model):
-    weir = gateway(config(COUNTERS | {"tpm": {"token_bucket": "100/h", "counts": "tokens", "per": ["key", "body:model"]}}))
+    weir = gateway(config(COUNTERS | {"tpm": {"token_bucket": "100/h", "counts": "tokens",
+                                              "per": ["key", "body:model"]}}))
     assert [ask(weir).status for _ in range(3)] == [200, 200, 429]
     assert ask(weir, model="small-1").status == 200
     assert owed(model.served).items() <= spent(weir).items()
@@ -345,8 +347,8 @@ def test_budget_headers_are_in_the_apis_own_shape(gateway, model):
     weir = gateway(config({"rpm": {"sliding_window": "60/h", "counts": "requests"},
                            "out": {"sliding_window": "1000/h", "counts": "output_tokens"}}))
     headers = ask(weir).headers
-    assert [headers.all(f"x-ratelimit-{name}") for name in ("remaining-requests", "limit-tokens", "remaining-tokens")] == [
-        ["3"], ["1000"], ["990"]]
+    names = "remaining-requests", "limit-tokens", "remaining-tokens"
+    assert [headers.all(f"x-ratelimit-{name}") for name in names] == [["3"], ["1000"], ["990"]]
     assert re.fullmatch(r"(1h0m|59m)\d+(\.\d+)?s", headers["x-ratelimit-reset-tokens"])
     headers = ask(weir, path="/v1/messages").headers
     assert [headers[f"anthropic-ratelimit-{name}-remaining"] for name in ("requests", "output-tokens")] == ["58", "980"]
@@ -382,7 +384,8 @@ def test_cost_from_settles_the_cost_to_a_field_of_the_answer(gateway, upstream, 
 
 @pytest.mark.parametrize("settings, cause", [
     ({"llm": None, "routes": None}, "add llm: openai"), ({"prices": None}, "no model has a price"),
-    ({"prices": {"big": {"output": 1}}}, '"input" is missing'), ({"prices": {"big": {"input": "2,50"}}}, "amount of money"),
+    ({"prices": {"big": {"output": 1}}}, '"input" is missing'),
+    ({"prices": {"big": {"input": "2,50"}}}, "amount of money"),
     ({"prices": {"big": {"input": "0.0000001"}}}, "six decimals"), ({"llm": "gemini"}, "openai"),
     ({"limits": {"all": {"fixed_window": "2M/month", "counts": "money"}}}, "at most 1,000,000"),
     ({"limits": {"all": {"concurrent": 2, "counts": "tokens"}}}, "counts requests"),
