@@ -33,8 +33,13 @@ tiers:
     running: {concurrent: 50}
 
 routes:
-  - match: /v1/messages/*
+  - match: [/v1/messages, /v1/messages/count_tokens]
     llm: anthropic
-  # These would show a caller what others have stored, or start work that is billed later.
-  - match: [/v1/files/*, /v1/batches/*, /v1/messages/batches/*, /v1/fine_tuning/*]
+    deny: false
+  - match: [/v1/chat/completions, /v1/responses, /v1/responses/input_tokens, /v1/embeddings]
+    deny: false
+  - match: [GET /v1/models, GET /v1/models/*]
+    deny: false
+  # Other paths would show a caller what others have stored with the provider, or are not billed in tokens.
+  - match: /*
     deny: true

@@ -1,5 +1,7 @@
 #include "llm/events.h"
 
+#include <assert.h>
+
 #define DATA "data:"
 
 /* An open stream keeps no more than this between events. */
@@ -8,6 +10,7 @@ enum { IDLE_ROOM = 2048 };
 static void pass_held(struct event_stream *stream, struct event_cut cut, struct buf *edited)
 {
     const struct span held = buf_span(&stream->held);
+    assert(held.ptr || !held.len);
     edited->failed |= stream->held.failed;
     buf_add(edited, span_take(held, cut.from));
     buf_add(edited, span_skip(held, MIN(cut.to, held.len)));

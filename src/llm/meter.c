@@ -4,14 +4,23 @@
 
 #include "base/hash.h"
 
-/* The id of a count's member is FOUND_COUNT plus its usage_count. */
-enum found { FOUND_USAGE = 1, FOUND_DELTA, FOUND_CHOICE, FOUND_FINISH, FOUND_COUNT };
+/* The id of a count's member is its usage_count plus FOUND_COUNT, or FOUND_PART for one of several parts. */
+enum found {
+    FOUND_USAGE = 1,
+    FOUND_DELTA,
+    FOUND_CHOICE,
+    FOUND_FINISH,
+    FOUND_PARTS,
+    FOUND_COUNT,
+    FOUND_PART = FOUND_COUNT + COUNT_KINDS
+};
 
 /* clang-format off */
 #define COUNT(name, count) {SPAN_INIT(name), FOUND_COUNT + (count), NULL, false}
+#define PART(name, count) {SPAN_INIT(name), FOUND_PART + (count), NULL, false}
 #define VALUE(name, id) {SPAN_INIT(name), id, NULL, false}
 #define OBJECT(name, id, inside) {SPAN_INIT(name), id, inside, false}
-#define LIST(name, inside) {SPAN_INIT(name), 0, inside, true}
+#define LIST(name, id, inside) {SPAN_INIT(name), id, inside, true}
 #define END {.id = 0}
 /* clang-format on */
 
@@ -21,6 +30,19 @@ static const struct json_watch INPUT_DETAILS[] = {COUNT("cached_tokens", COUNT_C
                                                   COUNT("cache_write_tokens", COUNT_WRITTEN), END};
 static const struct json_watch OUTPUT_DETAILS[] = {COUNT("reasoning_tokens", COUNT_REASONING),
                                                    COUNT("thinking_tokens", COUNT_REASONING), END};
+static const struct json_watch CACHE_WRITES[] = {COUNT("ephemeral_1h_input_tokens", COUNT_CACHE_WRITE_1H),
+                                                 END};
+static const struct json_watch PART_CACHE_WRITES[] = {PART("ephemeral_1h_input_tokens", COUNT_CACHE_WRITE_1H),
+                                                      END};
+/* Anthropic's totals leave out some iterations that are billed, such as one that compacts the context. */
+static const struct json_watch ITERATION[] = {
+    PART("input_tokens", COUNT_INPUT),
+    PART("output_tokens", COUNT_OUTPUT),
+    PART("cache_read_input_tokens", COUNT_CACHE_READ),
+    PART("cache_creation_input_tokens", COUNT_CACHE_WRITE),
+    OBJECT("cache_creation", 0, PART_CACHE_WRITES),
+    END,
+};
 static const struct json_watch USAGE[] = {
     COUNT("prompt_tokens", COUNT_PROMPT),
     COUNT("input_tokens", COUNT_INPUT),
@@ -29,6 +51,8 @@ static const struct json_watch USAGE[] = {
     COUNT("total_tokens", COUNT_TOTAL),
     COUNT("cache_read_input_tokens", COUNT_CACHE_READ),
     COUNT("cache_creation_input_tokens", COUNT_CACHE_WRITE),
+    OBJECT("cache_creation", 0, CACHE_WRITES),
+    LIST("iterations", FOUND_PARTS, ITERATION),
     OBJECT("prompt_tokens_details", 0, INPUT_DETAILS),
     OBJECT("input_tokens_details", 0, INPUT_DETAILS),
     OBJECT("completion_tokens_details", 0, OUTPUT_DETAILS),
@@ -43,7 +67,7 @@ static const struct json_watch CHAT_DELTA[] = {
     VALUE("refusal", FOUND_DELTA),
     VALUE("reasoning", FOUND_DELTA),
     VALUE("reasoning_content", FOUND_DELTA),
-    LIST("tool_calls", TOOL_CALL),
+    LIST("tool_calls", 0, TOOL_CALL),
     OBJECT("function_call", 0, FUNCTION),
     END,
 };
@@ -54,7 +78,7 @@ static const struct json_watch MESSAGE_DELTA[] = {VALUE("text", FOUND_DELTA), VA
                                                   VALUE("partial_json", FOUND_DELTA), END};
 static const struct json_watch EVENT[] = {
     OBJECT("usage", FOUND_USAGE, USAGE),
-    LIST("choices", CHOICE),
+    LIST("choices", 0, CHOICE),
     OBJECT("delta", FOUND_DELTA, MESSAGE_DELTA), /* in Responses it is the text itself */
     OBJECT("response", 0, WITH_USAGE),
     OBJECT("message", 0, WITH_USAGE),
@@ -74,7 +98,7 @@ bool model_hides_tokens(const struct prompt *prompt)
 {
     uint64_t hash;
     const uint64_t known = atomic_load_explicit(place_of(prompt, &hash), memory_order_relaxed);
-    return prompt->reasons || known == hash;
+    return prompt->hides_tokens || known == hash;
 }
 
 static void take_count(struct meter *meter, enum usage_count kind, struct span text)
@@ -84,17 +108,36 @@ static void take_count(struct meter *meter, enum usage_count kind, struct span t
         return;
     meter->counts[kind] = MAX(meter->counts[kind], count);
     meter->has_counts = meter->event.has_counts = true;
-    if (kind == COUNT_REASONING && count > 0 && !meter->prompt->reasons) {
+    if (kind == COUNT_REASONING && count > 0 && !meter->prompt->hides_tokens) {
         uint64_t hash;
         _Atomic uint64_t *place = place_of(meter->prompt, &hash);
         atomic_store_explicit(place, hash, memory_order_relaxed);
     }
 }
 
+static void take_part(struct meter *meter, enum usage_count kind, struct span text)
+{
+    uint64_t count;
+    if (json_number_up(text, WEIR_MAX_COUNT - meter->parts[kind], &count))
+        meter->parts[kind] += count;
+}
+
+static void end_parts(struct meter *meter)
+{
+    for (enum usage_count kind = 0; kind < COUNT_KINDS; kind++) {
+        meter->counts[kind] = MAX(meter->counts[kind], meter->parts[kind]);
+        meter->parts[kind] = 0;
+    }
+}
+
 static void found_for_tokens(struct json_stream *json, const struct json_member *member)
 {
     struct meter *meter = CONTAINER_OF(json, struct meter, tokens_json);
-    if (member->id >= FOUND_COUNT) {
+    if (member->id >= FOUND_PART) {
+        take_part(meter, (enum usage_count)(member->id - FOUND_PART), member->text);
+    } else if (member->id == FOUND_PARTS) {
+        end_parts(meter);
+    } else if (member->id >= FOUND_COUNT) {
         take_count(meter, (enum usage_count)(member->id - FOUND_COUNT), member->text);
     } else if (member->id == FOUND_USAGE) {
         meter->event.usage = (struct event_cut){member->from, member->to};
@@ -191,6 +234,7 @@ static struct tokens counted(const uint64_t *counts)
     tokens.input = MIN(tokens.input, WEIR_MAX_COUNT);
     tokens.cached_input = MIN(tokens.cached_input, tokens.input);
     tokens.cache_write = MIN(tokens.cache_write, tokens.input - tokens.cached_input);
+    tokens.cache_write_1h = MIN(counts[COUNT_CACHE_WRITE_1H], tokens.cache_write);
     return tokens;
 }
 
@@ -200,8 +244,9 @@ struct tokens meter_tokens(const struct meter *meter)
     struct tokens tokens = counted(meter->counts);
     if (!tokens.input && !tokens.output)
         tokens.input = prompt->input;
-    /* A delta is one token or more. */
+    /* A delta is one token or more, so more of them than the maximum show that the server disregards it. */
     const uint64_t estimate = tokens.output + MAX(meter->deltas, meter->delta_bytes / BYTES_PER_TOKEN);
-    tokens.output = MAX(tokens.output, MIN(estimate, prompt->names_max ? prompt->output : WEIR_MAX_COUNT));
+    const bool max_holds = prompt->names_max && meter->deltas <= prompt->output;
+    tokens.output = MAX(tokens.output, MIN(estimate, max_holds ? prompt->output : WEIR_MAX_COUNT));
     return tokens;
 }

@@ -7,12 +7,13 @@
 
 /* The counts that a `usage` may have. Each is for the whole request so far. */
 enum usage_count {
-    COUNT_PROMPT,      /* OpenAI's input, with what was cached */
-    COUNT_INPUT,       /* the same in Responses; Anthropic's is without */
-    COUNT_CACHED,      /* part of the input */
-    COUNT_WRITTEN,     /* likewise */
-    COUNT_CACHE_READ,  /* Anthropic's, beside the input */
-    COUNT_CACHE_WRITE, /* likewise */
+    COUNT_PROMPT,         /* OpenAI's input, with what was cached */
+    COUNT_INPUT,          /* the same in Responses; Anthropic's is without */
+    COUNT_CACHED,         /* part of the input */
+    COUNT_WRITTEN,        /* likewise */
+    COUNT_CACHE_READ,     /* Anthropic's, beside the input */
+    COUNT_CACHE_WRITE,    /* likewise */
+    COUNT_CACHE_WRITE_1H, /* part of that */
     COUNT_OUTPUT,
     COUNT_REASONING, /* part of the output */
     COUNT_TOTAL,
@@ -36,6 +37,7 @@ struct meter {
     } event;
     struct event_stream events;
     struct json_stream tokens_json, cost_json;
+    uint64_t parts[COUNT_KINDS]; /* the sums over a list of iterations, while it is read */
 };
 
 /* `prompt` and `cost_from` must outlive the meter. */

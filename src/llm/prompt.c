@@ -21,6 +21,7 @@ enum { MOST_CHOICES = 1000, MOST_OUTPUT = 1000000000 };
     X(REASONING, "reasoning")                                                                                \
     X(REASONING_EFFORT, "reasoning_effort")                                                                  \
     X(THINKING, "thinking")                                                                                  \
+    X(BACKGROUND, "background")                                                                              \
     X(MESSAGES, "messages")                                                                                  \
     X(PROMPT, "prompt")                                                                                      \
     X(INPUT, "input")
@@ -32,8 +33,10 @@ enum member { MEMBERS(X) MEMBER_OTHER };
 struct parser {
     struct json_reader reader;
     struct buf *scratch;
-    uint64_t bytes;                   /* of text that would take as many tokens as the prompt */
-    uint64_t prompts;                 /* the older Completions API takes a list of them */
+    uint64_t bytes;   /* of text that would take as many tokens as the prompt */
+    bool in_messages; /* only there is an attachment one; elsewhere it is text, such as a tool's schema */
+    bool has_unseen;  /* the model is given more than the body shows */
+    uint64_t prompts; /* the older Completions API takes a list of them */
     struct span values[MEMBER_OTHER]; /* as written; empty if missing */
 };
 
@@ -58,8 +61,34 @@ static bool is_attachment(struct span name, struct span text)
            !memchr(text.ptr, ' ', text.len);
 }
 
-/* Reads a value, and counts it towards the prompt. The members of an image_url go by that name.
- * NOLINTNEXTLINE(misc-no-recursion): no deeper than JSON_MAX_DEPTH */
+/* Whether a string names input of any length: a stored conversation, a document, or a tool that the provider
+ * runs itself. */
+static bool brings_input(struct span name, struct span text)
+{
+    static const struct span NAMES[] = {SPAN_INIT("previous_response_id"), SPAN_INIT("conversation"),
+                                        SPAN_INIT("file_id"), SPAN_INIT("file_url"), SPAN_INIT("file_data")};
+    static const struct span TYPES[] = {
+        SPAN_INIT("item_reference"),  SPAN_INIT("web_"), SPAN_INIT("file_search"),
+        SPAN_INIT("code_"),           SPAN_INIT("mcp"),  SPAN_INIT("advisor"),
+        SPAN_INIT("image_generation")};
+    for (size_t at = 0; at < COUNT_OF(NAMES); at++)
+        if (span_equal(name, NAMES[at]))
+            return true;
+    for (size_t at = 0; span_equal(name, SPAN("type")) && at < COUNT_OF(TYPES); at++)
+        if (span_starts(text, TYPES[at]))
+            return true;
+    return false;
+}
+
+static void weigh_string(struct parser *parser, struct span name, struct span text)
+{
+    const bool is_attached = parser->in_messages && is_attachment(name, text);
+    parser->bytes += is_attached ? (size_t)ATTACHMENT_TOKENS * BYTES_PER_TOKEN : text.len;
+    parser->has_unseen |= brings_input(name, text);
+}
+
+/* Reads a value, and counts it towards the prompt. The `url` of an image_url goes by that name, and likewise
+ * the `id` of a conversation. NOLINTNEXTLINE(misc-no-recursion): no deeper than JSON_MAX_DEPTH */
 static void weigh(struct parser *parser, struct span name)
 {
     struct json_reader *reader = &parser->reader;
@@ -68,7 +97,9 @@ static void weigh(struct parser *parser, struct span name)
         struct span inner;
         for (json_read_enter(reader); json_read_member(reader, &inner);) {
             parser->bytes += inner.len;
-            weigh(parser, span_equal(inner, SPAN("url")) ? name : inner);
+            const bool is_part = span_equal(inner, SPAN("url")) ||
+                                 (span_equal(inner, SPAN("id")) && span_equal(name, SPAN("conversation")));
+            weigh(parser, is_part ? name : inner);
         }
     } else if (kind == JSON_KIND_ARRAY) {
         for (json_read_enter(reader); json_read_element(reader);) {
@@ -77,8 +108,7 @@ static void weigh(struct parser *parser, struct span name)
             weigh(parser, name);
         }
     } else if (kind == JSON_KIND_STRING) {
-        const struct span text = json_read_string(reader);
-        parser->bytes += is_attachment(name, text) ? (size_t)ATTACHMENT_TOKENS * BYTES_PER_TOKEN : text.len;
+        weigh_string(parser, name, json_read_string(reader));
     } else {
         json_read_skip(reader);
         parser->bytes += BYTES_PER_TOKEN;
@@ -102,6 +132,7 @@ static bool read_members(struct parser *parser)
         const enum member member = member_named(name);
         json_read_peek(reader);
         const struct span before = reader->rest;
+        parser->in_messages = member == MEMBER_MESSAGES || member == MEMBER_INPUT;
         if (member >= MEMBER_MESSAGES)
             weigh(parser, name);
         else
@@ -131,9 +162,11 @@ static uint64_t count_in(const struct parser *parser, enum member member, uint64
     return json_number_up(unquoted(parser->values[member]), most, &count) ? count : 0;
 }
 
+/* False for a path that some server might end earlier. */
 static bool ends_with(struct span path, struct span end)
 {
-    return path.len >= end.len && span_equal(span_skip(path, path.len - end.len), end);
+    return path.len >= end.len && span_equal(span_skip(path, path.len - end.len), end) &&
+           !span_has_any(path, ";%#");
 }
 
 static void find_output(struct prompt *prompt, const struct parser *parser, const struct llm *llm)
@@ -213,6 +246,19 @@ bool prompt_is_free(struct span path)
            ends_with(path, SPAN("/responses/input_tokens"));
 }
 
+bool prompt_escapes_meter(struct span path, struct buf *scratch)
+{
+    static const struct span SIGNS[] = {SPAN_INIT("/batches"), SPAN_INIT("/fine_tuning/"),
+                                        SPAN_INIT("/realtime"), SPAN_INIT("/runs")};
+    buf_clear(scratch);
+    while (path.len)
+        buf_add_char(scratch, percent_next(&path));
+    for (size_t at = 0; at < COUNT_OF(SIGNS); at++)
+        if (span_icontains(buf_span(scratch), SIGNS[at]))
+            return true;
+    return scratch->failed;
+}
+
 bool prompt_set_model(struct prompt *prompt, struct span model)
 {
     prompt->model_len = model.len <= sizeof prompt->model ? model.len : 0;
@@ -226,6 +272,8 @@ const char *prompt_read(struct prompt *prompt, const struct llm *llm, struct spa
     struct parser parser = {.reader.rest = json_without_bom(body), .scratch = scratch};
     memset(prompt, 0, offsetof(struct prompt, model));
     prompt->output = llm->max_output;
+    if (prompt_escapes_meter(path, scratch))
+        return "This endpoint starts work whose tokens cannot be counted, so it cannot be used here.";
     if (json_read_peek(&parser.reader) != JSON_KIND_OBJECT)
         return NULL;
     const struct span object = parser.reader.rest;
@@ -245,9 +293,13 @@ const char *prompt_read(struct prompt *prompt, const struct llm *llm, struct spa
         prompt->output = 0;
         prompt->names_max = true;
     }
-    prompt->reasons = asks_for_reasoning(&parser);
+    const bool is_job = is_set(parser.values[MEMBER_BACKGROUND]) && span_icontains(path, SPAN("/responses"));
+    prompt->hides_tokens = asks_for_reasoning(&parser) || parser.has_unseen || is_job ||
+                           span_icontains(path, SPAN("/images")) || span_icontains(path, SPAN("/audio"));
     prompt->streams = is_set(parser.values[MEMBER_STREAM]);
     if (prompt->streams && llm->api == LLM_OPENAI)
         prompt->for_usage = edit_for_usage(&parser, body, object, path);
+    if (is_job && !prompt->streams && !count_in(&parser, MEMBER_MAX_OUTPUT_TOKENS, MOST_OUTPUT))
+        return "A background response is charged the most that it may use. Give it max_output_tokens.";
     return NULL;
 }

@@ -10,7 +10,7 @@ struct prompt {
     bool names_max;  /* otherwise `output` is the configured figure, and the answer may be longer */
     bool is_free;
     bool streams;
-    bool reasons;               /* it asks for reasoning, which is billed but not all shown */
+    bool hides_tokens; /* it is billed for more than its body and its stream show, such as reasoning */
     struct body_edit for_usage; /* makes the stream end with its usage; empty if it will anyway */
     size_t model_len;
     char model[MODEL_NAME_MAX];
@@ -23,6 +23,10 @@ const char *prompt_read(struct prompt *prompt, const struct llm *llm, struct spa
 
 /* Whether the endpoint only counts a prompt's tokens. */
 bool prompt_is_free(struct span path);
+
+/* Whether a POST there starts work that no answer counts: a batch, training, a run, or a session that the
+ * client then holds with the provider directly. */
+bool prompt_escapes_meter(struct span path, struct buf *scratch);
 
 /* False if the name is too long. */
 bool prompt_set_model(struct prompt *prompt, struct span model);

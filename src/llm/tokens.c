@@ -27,9 +27,11 @@ static uint64_t money_for(const struct tokens *tokens, const struct price *price
     typedef unsigned __int128 wide;
     const uint64_t priced_tokens = 1000000;
     assert(tokens->cached_input + tokens->cache_write <= tokens->input);
+    const uint64_t write_1h = MAX(2 * price->input, price->cache_write); /* as Anthropic prices it */
     const wide sum = (wide)(tokens->input - tokens->cached_input - tokens->cache_write) * price->input +
                      (wide)tokens->cached_input * price->cached_input +
-                     (wide)tokens->cache_write * price->cache_write + (wide)tokens->output * price->output;
+                     (wide)(tokens->cache_write - tokens->cache_write_1h) * price->cache_write +
+                     (wide)tokens->cache_write_1h * write_1h + (wide)tokens->output * price->output;
     return (uint64_t)MIN((sum + priced_tokens - 1) / priced_tokens, WEIR_MAX_COUNT);
 }
 

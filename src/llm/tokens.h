@@ -10,10 +10,11 @@ enum { BYTES_PER_TOKEN = 4 };
 
 /* Each is at most WEIR_MAX_COUNT. */
 struct tokens {
-    uint64_t input;        /* all of it, with the next two */
-    uint64_t cached_input; /* read from the provider's cache */
-    uint64_t cache_write;  /* written to it */
-    uint64_t output;       /* with any reasoning */
+    uint64_t input;          /* all of it, with what is cached */
+    uint64_t cached_input;   /* read from the provider's cache */
+    uint64_t cache_write;    /* written to it */
+    uint64_t cache_write_1h; /* of those, the ones that are kept for an hour */
+    uint64_t output;         /* with any reasoning */
 };
 
 /* The price that names the model exactly, or else the longest pattern that matches it; or NULL. Letter case

@@ -122,7 +122,7 @@ static void an_image_is_not_estimated_by_its_bytes_but_text_is(void **state)
     for (size_t at = 0; at < COUNT_OF(forms); at++) {
         const char *digits = strchr(forms[at], '%');
         buf_clear(&body);
-        buf_printf(&body, "%.*s%0*d%s", (int)(digits - forms[at]), forms[at], 400000, 0,
+        buf_printf(&body, "{\"input\":%.*s%0*d%s}", (int)(digits - forms[at]), forms[at], 400000, 0,
                    digits + strlen("%0*d"));
         assert_null(prompt_read(&prompt, &llm, SPAN("/v1/responses"), buf_span(&body), &scratch));
         assert_in_range(prompt.input, at < 2 ? 1500 : 100000, at < 2 ? 1510 : 100010);

@@ -1,0 +1,79 @@
+"""No way of asking a language model, or of leaving, gets its tokens for less."""
+
+import pytest
+
+from harness import Reply, wait_until
+from harness.models import event
+from test_llm import CHAT, LOTS, PRICES, ask, config, gate, model, open_stream, owed, pause_after, remaining, spent
+
+__all__ = ["gate", "model"]
+RESPONSES = "/v1/responses"
+
+
+def leave_after(words, weir, connect, path=CHAT, **members):
+    open_stream(weir, connect, lambda seen: seen.count(b'" hi"') == words, path, **members).close()
+
+
+@pytest.mark.parametrize("members", [
+    {"previous_response_id": "resp_0"}, {"conversation": "conv_0"}, {"conversation": {"id": "conv_0"}},
+    {"input": [{"content": [{"type": "input_file", "file_id": "file_0"}]}]},
+    {"input": [{"type": "item_reference", "id": "msg_0"}]}, {"tools": [{"type": "web_search"}]}, {"background": True}])
+def test_leaving_does_not_avoid_the_charge_for_what_the_body_does_not_show(gateway, model, connect, gate, members):
+    weir, model.deliver = gateway(config()), pause_after(3 + 5, gate)
+    leave_after(5, weir, connect, RESPONSES, headers={"X-Input": 200_000}, **members)
+    assert spent(weir)["output_tokens"] == 1000
+    gate.set()
+    wait_until(lambda: spent(weir) == owed(model.served), "the whole charge")
+
+
+@pytest.mark.parametrize("name", ["image_url", "data"])
+def test_text_does_not_pass_for_an_image(gateway, model, name):
+    weir = gateway(config())
+    tools = [{"function": {"parameters": {name: "word_" * 80_000}}}]
+    assert LOTS - remaining(ask(weir, stream=True, tools=tools))["input_tokens"] > 100_000
+    before = spent(weir)["input_tokens"]
+    image = [{"content": [{"image_url": {"url": "data:image/png;base64," + "A" * 400_000}}]}]
+    assert LOTS - before - remaining(ask(weir, stream=True, messages=image))["input_tokens"] < 1600
+
+
+def test_a_maximum_that_the_server_disregards_does_not_cap_the_charge(gateway, model, connect, gate):
+    weir, model.deliver = gateway(config()), pause_after(1 + 5, gate)
+    leave_after(5, weir, connect, max_tokens=None, max_output_tokens=1)
+    wait_until(lambda: spent(weir)["output_tokens"] == 5, "what was generated to be charged")
+
+
+@pytest.mark.parametrize("path", ["/v1/batches", "/v1/messages/batches", "/v1/%62atches", "/v1/fine_tuning/jobs",
+                                  "/v1/realtime/client_secrets", "/v1/threads/runs"])
+def test_work_that_no_answer_counts_is_refused_unless_its_route_says_off(gateway, upstream, path):
+    weir = gateway(config())
+    for refused in ask(weir, path=path), weir.post(path, json={}):
+        assert refused.status == 400 and "cannot be counted" in refused.json()["error"]["message"]
+    assert not upstream.requests and weir.get(path).status == 200
+    weir.reload(config(routes=[{"match": "/v1/*", "llm": "off"}]))
+    assert ask(weir, path=path).status == 200
+
+
+def test_a_background_response_must_name_the_maximum_that_it_is_charged(gateway, upstream):
+    weir = gateway(config())
+    upstream.answer(Reply(json={"status": "queued", "usage": None}))
+    assert "max_output_tokens" in ask(weir, path=RESPONSES, background=True).json()["error"]["message"]
+    assert remaining(ask(weir, path=RESPONSES, background=True, max_output_tokens=900))["output_tokens"] == LOTS - 900
+
+
+def test_a_path_does_not_pass_for_one_that_is_free(gateway, upstream):
+    assert ask(gateway(config()), path=f"{CHAT};/messages/count_tokens", model="unpriced").status == 400
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_iterations_and_writes_for_an_hour_are_charged(gateway, upstream, stream):
+    weir = gateway(config(prices={"big": PRICES["big"] | {"cache_write": 3}}))
+    last = {"input_tokens": 100, "output_tokens": 10, "cache_creation_input_tokens": 30,
+            "cache_creation": {"ephemeral_5m_input_tokens": 10, "ephemeral_1h_input_tokens": 20}}
+    usage = last | {"iterations": [{"input_tokens": 180_000, "output_tokens": 3000, "type": "compaction"},
+                                   last | {"type": "message"}]}
+    events = event({"message": {"usage": last}}) + event({"usage": usage}) * 2
+    upstream.answer(Reply(body=events, headers={"Content-Type": "text/event-stream"}) if stream
+                    else Reply(json={"usage": usage}))
+    ask(weir, path="/v1/messages", stream=stream)
+    assert spent(weir) == {"input_tokens": 180_130, "output_tokens": 3010, "tokens": 183_140,
+                           "money": 180_100 * 2.5 + 10 * 3 + 20 * 5 + 3010 * 10}

@@ -1,0 +1,116 @@
+"""Tokens and money are counted exactly over every transport, in a fleet, and beside the other features."""
+
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import in_parallel, wait_until
+from harness.tokens import Issuer
+from test_llm import (CHAT, COUNTERS, LOTS, ask, config, gate, model, open_stream, owed, pause_after, remaining, spent,
+                      tokens)
+
+__all__ = ["gate", "model"]
+
+
+@pytest.mark.parametrize("size", [10, 2_000_000])
+def test_over_every_transport(secure_gateway, upstream, model, size):
+    weir = secure_gateway(config())
+    asked = {"model": "big", "stream": True, "messages": [{"content": "x" * size}]}
+
+    def curl(path, *flags):
+        return subprocess.run(["curl", "-sSfk", *flags, weir.https_url + path], input=json.dumps(asked), text=True,
+                              stdout=subprocess.PIPE, check=True, timeout=60).stdout
+    for version in "--http1.1", "--http2":
+        for upload in ["--data-binary", "@-"], ["-X", "POST", "-T", "-"]:
+            for expect in "Expect:", "Expect: 100-continue":
+                answer = curl(CHAT, version, *upload, "-H", expect)
+                assert answer.endswith("[DONE]\n\n") and "usage" not in answer
+                assert json.loads(upstream.requests[-1].body) == asked | {"stream_options": {"include_usage": True}}
+    assert f'"money";r={LOTS - owed(model.served)["money"]};' in curl("/v1/models", "-i")
+
+
+def test_a_busy_money_budget_in_a_fleet_is_exact(gateway, model, redis):
+    fleet = [gateway(config(store={"url": redis.url, "timeout": "5s"})) for _ in range(2)]
+    key = fleet[0].issue_key()
+    statuses = in_parallel(200, lambda n: ask(fleet[n % 2], key, headers={"X-Output": 1 + n % 90}, stream=n % 3 == 0,
+                                              max_tokens=... if n % 5 == 0 else 50).status, threads=8)
+    assert set(statuses) == {200}
+    wait_until(lambda: spent(fleet[0], key) == owed(model.served), "the leases to come back")
+
+
+@pytest.mark.parametrize("output", [10, 2000])
+def test_a_stream_that_ends_while_the_store_is_silent_is_settled_later(gateway, model, redis, connect, gate, output):
+    shared = config(store=redis.url)
+    weir, other, model.deliver = gateway(shared), gateway(shared), pause_after(2, gate)
+    key = weir.issue_key()
+    stream = open_stream(weir, connect, bool, headers={"Authorization": f"Bearer {key}", "X-Output": output})
+    redis.pause()
+    gate.set()
+    while not stream.socket.recv(1 << 20).endswith(b"0\r\n\r\n"):
+        pass
+    assert ask(weir, key, max_tokens=...).status in (200, 503)
+    redis.resume()
+    wait_until(lambda: other.get("/v1/models", key=key).status == 200 and spent(other, key) == owed(model.served),
+               "the charges to reach the store")
+
+
+@pytest.mark.both_stores
+def test_a_stream_is_settled_at_its_own_price_across_a_reload(gateway, model, connect, gate):
+    weir, model.deliver = gateway(config()), pause_after(2, gate)
+    open_stream(weir, connect, bool)
+    weir.reload(config(prices={"big": {"input": 99}}))
+    gate.set()
+    wait_until(lambda: spent(weir) == owed(model.served), "the reservation to be settled")
+
+
+@pytest.mark.both_stores
+def test_a_request_that_capacity_turns_away_costs_nothing(gateway, model, connect, gate):
+    weir, model.deliver = gateway(config(capacity={"requests": 1, "wait": "100ms"})), pause_after(2, gate)
+    open_stream(weir, connect, bool)
+    refused = ask(weir, path="/v1/messages")
+    assert refused.json()["error"]["type"] == "overloaded_error" and "retry-after-ms" in refused.headers
+    gate.set()
+    wait_until(lambda: weir.get("/v1/models").status == 200 and spent(weir) == owed(model.served), "one charge")
+
+
+@pytest.mark.both_stores
+def test_repeats_that_race_are_charged_once(gateway, model):
+    weir = gateway(config())
+    key = weir.issue_key()
+    in_parallel(12, lambda _: ask(weir, key, headers={"Idempotency-Key": "once"}, stream=True,
+                                  messages=[{"content": "x" * 200_000}]))
+    assert len(model.served) == 1
+    wait_until(lambda: spent(weir, key) == owed(model.served), "one charge")
+
+
+@pytest.mark.both_stores
+def test_a_users_long_prompt_meets_a_condition_on_its_model(gateway, upstream, model, cleanup):
+    issuer = cleanup.enter_context(Issuer())
+    dear = {"match": "/*", "when": {"body:model": "big"},
+            "limits": {"dear": {"fixed_window": "60000/year", "counts": "tokens", "per": ["key", "body:model"]}}}
+    weir = gateway(config(jwt=issuer.setting(), routes=[dear],
+                          upstream={"url": upstream.url, "set_headers": {"X-API-Key": "sk-the-providers"}}))
+    token = issuer.token()
+    long = {"messages": [{"content": "x" * 200_000}], "headers": {"X-Input": 50_000}, "stream": True}
+    assert [ask(weir, token, model=name, **long).status for name in ("big", "big", "small-1")] == [200, 429, 200]
+    assert "Authorization" not in upstream.requests[0].headers
+    wait_until(lambda: spent(weir, token).items() >= owed(model.served).items(), "the charges")
+
+
+def test_an_accounts_own_amount_is_shared_by_its_keys(gateway, model):
+    weir = gateway(config({"spend": {"fixed_window": "20/year", "counts": "money", "per": "account"}}))
+    keys = [weir.issue_key(account="lab") for _ in range(2)]
+    weir.cli("account", "update", "lab", "--limit", "spend=0.50/year")
+    wait_until(lambda: remaining(weir.get("/v1/models", key=keys[0]))["spend"] == 500_000, "the account's amount")
+    assert [remaining(ask(weir, key))["spend"] for key in keys] == [500_000 - 150, 500_000 - 300]
+
+
+@pytest.mark.parametrize("maximum", [50, ...])
+def test_a_leaky_bucket_a_slot_and_a_shadow_beside_them(gateway, model, maximum):
+    weir = gateway(config(COUNTERS | {"paced": {"leaky_bucket": "50/s", "queue": 20, "counts": "requests"},
+                                      "running": {"concurrent": 8}, "trial": tokens(10, shadow=True)["tokens"]}))
+    with ThreadPoolExecutor(6) as pool:
+        assert set(pool.map(lambda _: ask(weir, max_tokens=maximum).status, range(18))) == {200}
+    assert spent(weir).items() >= owed(model.served).items()
