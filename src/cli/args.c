@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_FLAGS = 48, FIRST_LONG = 256, HELP = FIRST_LONG + MOST_FLAGS };
+enum { MOST_FLAGS = 64, FIRST_LONG = 256, HELP = FIRST_LONG + MOST_FLAGS };
 
 int cli_fail(int status, const char *format, ...)
 {

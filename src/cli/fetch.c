@@ -1,133 +1,34 @@
-/* weir fetch: curl's command line, turned into a batch. */
+/* weir fetch: curl's command line, turned into a batch of URLs or a job with results. */
 #include <limits.h>
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "cli/commands.h"
-#include "cli/fetch/batch.h"
+#include "cli/fetch/bulk.h"
+#include "cli/fetch/message.h"
 #include "cli/fetch/stop.h"
+#include "cli/fetch/write_out.h"
 #include "cli/pacing.h"
-#include "client/request.h"
-
-enum { MOST_FILE_BYTES = 1 << 30, MOST_HEADERS = 100 };
 
 struct fetch {
     struct pacing_flags pacing;
+    struct message message;
     struct batch_plan plan;
-    const char *parallel, *max_time, *connect_timeout, *user, *agent;
-    bool head, json, has_body;
-    struct buf lines; /* of headers, as they were typed */
-    struct buf body, outputs, file;
+    struct operands operands;
+    const char *input, *requests, *results, *base, *next, *items, *write_out, *cert;
+    const char *parallel, *max_time, *connect_timeout;
+    struct buf outputs, cert_parts;
     struct urls urls;
-    struct weir_header headers[MOST_HEADERS];
+    struct source source;
 };
 
-/* Good until the next file is read. */
-static struct span read_whole(struct fetch *fetch, const char *path)
+static _Noreturn void refuse(const char *mistake)
 {
-    struct error error;
-    buf_clear(&fetch->file);
-    if (!file_read(strcmp(path, "-") == 0 ? "/dev/stdin" : path, MOST_FILE_BYTES, &fetch->file, &error))
-        exit(cli_fail(CURLE_READ_ERROR, "%s", error.text));
-    return buf_span(&fetch->file);
-}
-
-static struct span text_or_file(struct fetch *fetch, const char *value)
-{
-    return *value == '@' ? read_whole(fetch, value + 1) : span_of(value);
-}
-
-static void add_header(void *context, const char *value)
-{
-    struct fetch *fetch = context;
-    if (*value != '@' && !http_is_value(span_of(value)))
-        exit(cli_fail(EXIT_MISTAKE, "a header must not hold a line break or other control character"));
-    buf_add(&fetch->lines, text_or_file(fetch, value));
-    buf_add_char(&fetch->lines, '\n');
-}
-
-static void add_body(struct fetch *fetch, struct span part)
-{
-    if (fetch->body.len && !fetch->json)
-        buf_add_char(&fetch->body, '&');
-    buf_add(&fetch->body, part);
-    fetch->has_body = true;
-}
-
-static void add_raw(void *context, const char *value)
-{
-    add_body(context, span_of(value));
-}
-
-static void add_binary(void *context, const char *value)
-{
-    add_body(context, text_or_file(context, value));
-}
-
-static void add_json(void *context, const char *value)
-{
-    ((struct fetch *)context)->json = true;
-    add_binary(context, value);
-}
-
-/* As curl does, this drops a file's line breaks. */
-static void add_data(void *context, const char *value)
-{
-    struct fetch *fetch = context;
-    const struct span data = text_or_file(fetch, value);
-    add_body(fetch, SPAN(""));
-    for (size_t i = 0; i < data.len; i++)
-        if (*value != '@' || (data.ptr[i] != '\r' && data.ptr[i] != '\n'))
-            buf_add_char(&fetch->body, data.ptr[i]);
+    exit(cli_fail(EXIT_MISTAKE, "%s", mistake));
 }
 
 static void add_output(void *context, const char *value)
 {
     buf_add(&((struct fetch *)context)->outputs, (struct span){(const char *)&value, sizeof value});
-}
-
-static void add_default_header(struct fetch *fetch, const char *name, const char *value)
-{
-    struct span lines = buf_span(&fetch->lines), other, ignored;
-    while (http_next_line(&lines, &other, &ignored))
-        if (span_iequal(other, span_of(name)))
-            return;
-    if (!http_is_value(span_of(value)))
-        exit(cli_fail(EXIT_MISTAKE, "%s must not hold a line break or other control character", name));
-    http_put_field(&fetch->lines, span_of(name), span_of(value));
-}
-
-/* "Name: value"; "Name:" removes a header, and "Name;" sends it empty. Cuts `line` up in place. */
-static struct weir_header split_header(char *line)
-{
-    char *end = line + strcspn(line, ":;"), *value = *end ? end + 1 + strspn(end + 1, " \t") : end;
-    const char mark = *end;
-    *end = '\0';
-    if (!http_is_token(span_of(line)) || !mark || (mark == ';' && *value))
-        exit(cli_fail(EXIT_MISTAKE, "a header is written like -H 'Name: value'"));
-    return (struct weir_header){line, mark == ':' && !*value ? NULL : value};
-}
-
-static void plan_headers(struct fetch *fetch)
-{
-    struct weir_request *request = &fetch->plan.request;
-    if (fetch->json) {
-        add_default_header(fetch, "Content-Type", "application/json");
-        add_default_header(fetch, "Accept", "application/json");
-    }
-    if (fetch->agent)
-        add_default_header(fetch, "User-Agent", fetch->agent);
-    if (fetch->user)
-        request_put_login(&fetch->lines, span_of(fetch->user));
-    request->headers = fetch->headers;
-    if (!*buf_text(&fetch->lines))
-        return;
-    for (char *rest, *line = strtok_r(fetch->lines.ptr, "\r\n", &rest); line;
-         line = strtok_r(NULL, "\r\n", &rest)) {
-        if (request->header_count == MOST_HEADERS)
-            exit(cli_fail(EXIT_MISTAKE, "a request may have %d headers at most", MOST_HEADERS));
-        fetch->headers[request->header_count++] = split_header(line);
-    }
 }
 
 static int compare_paths(const void *a, const void *b)
@@ -153,75 +54,148 @@ static void refuse_repeated_outputs(struct fetch *fetch)
     buf_fini(&copy);
 }
 
-static void plan_urls(struct fetch *fetch, struct operands operands, const char *input)
+static void open_source(struct fetch *fetch)
+{
+    const char *path = fetch->requests ? fetch->requests : fetch->input;
+    struct error error;
+    fetch->source.json = fetch->requests;
+    fetch->source.base = span_of(fetch->base);
+    if (path ? !source_open(&fetch->source, path, &error)
+             : !source_open_words(&fetch->source, fetch->operands.at, (size_t)fetch->operands.count, &error))
+        exit(cli_fail(CURLE_READ_ERROR, "%s", error.text));
+}
+
+static void read_urls(struct fetch *fetch)
+{
+    struct entry entry = {0};
+    struct error error;
+    for (int i = 0; i < fetch->operands.count; i++) {
+        if (!entry_of_url(&entry, urls_trim(span_of(fetch->operands.at[i])), fetch->source.query, &error))
+            exit(cli_fail(CURLE_OUT_OF_MEMORY, "%s", error.text));
+        urls_add(&fetch->urls, entry.url);
+    }
+    if (fetch->input)
+        open_source(fetch);
+    while (fetch->input && source_next(&fetch->source, &entry))
+        urls_add(&fetch->urls, entry.url);
+    buf_fini(&entry.text);
+    if (*fetch->source.lines.error.text)
+        exit(cli_fail(CURLE_URL_MALFORMAT, "%s", fetch->source.lines.error.text));
+}
+
+static int run_batch(struct fetch *fetch)
 {
     struct batch_plan *plan = &fetch->plan;
-    struct error error;
-    for (int i = 0; i < operands.count; i++)
-        urls_add(&fetch->urls, span_of(operands.at[i]));
-    if (input && !urls_read(&fetch->urls, read_whole(fetch, input), input, &error))
-        exit(cli_fail(CURLE_URL_MALFORMAT, "%s", error.text));
-    if (!input && !operands.count)
-        exit(cli_fail(EXIT_MISTAKE, "give a URL or --input FILE; --help lists the options"));
+    read_urls(fetch);
     if (!fetch->urls.count && !fetch->pacing.silent)
-        cli_fail(0, "%s lists no URLs, so there is nothing to fetch", input);
-    buf_fini(&fetch->file);
+        cli_fail(0, "%s lists no URLs, so there is nothing to fetch", fetch->input);
     plan->urls = &fetch->urls;
     plan->outputs = (const char *const *)(void *)fetch->outputs.ptr;
     plan->output_count = fetch->outputs.len / sizeof *plan->outputs;
     if (plan->output_count > 1 && plan->output_count != fetch->urls.count)
-        exit(cli_fail(EXIT_MISTAKE, "give -o once for all the URLs, or once for each"));
+        refuse("give -o once for all the URLs, or once for each");
     refuse_repeated_outputs(fetch);
+    if (fetch->urls.packed.failed || fetch->outputs.failed)
+        return cli_fail(CURLE_OUT_OF_MEMORY, "out of memory");
+    return batch_run(plan);
 }
 
-static void plan_rest(struct fetch *fetch)
+static int run_job(struct fetch *fetch)
+{
+    const struct batch_plan *plan = &fetch->plan;
+    if (!!fetch->requests + !!fetch->input + !!fetch->operands.count > 1)
+        refuse("a job takes one of --requests FILE, --input FILE and URLs");
+    if (fetch->outputs.len || plan->paginate || fetch->items || fetch->write_out)
+        refuse("-o, -w, --paginate, --next and --items cannot go with --requests or --results");
+    for (size_t i = 0; i < plan->request.header_count; i++)
+        if (http_field_id(span_of(plan->request.headers[i].name)) == FIELD_IDEMPOTENCY_KEY)
+            refuse("every line would have the same Idempotency-Key; --idempotent gives each its own");
+    open_source(fetch);
+    return bulk_run(plan, &fetch->source, fetch->results ? fetch->results : "-");
+}
+
+/* FILE or FILE:PASSWORD, with "\:" for a colon in the file's name. */
+static void plan_cert(struct fetch *fetch)
+{
+    const char *rest = fetch->cert;
+    for (; *rest && *rest != ':'; rest++) {
+        rest += rest[0] == '\\' && (rest[1] == ':' || rest[1] == '\\');
+        buf_add_char(&fetch->cert_parts, *rest);
+    }
+    fetch->plan.transport.cert = buf_text(&fetch->cert_parts);
+    fetch->plan.transport.key_password = *rest ? rest + 1 : NULL;
+}
+
+static void check_base(const struct fetch *fetch)
+{
+    const struct span base = span_of(fetch->base);
+    if (!fetch->requests)
+        refuse("--base is for the paths in a file of --requests");
+    if (urls_fault(base) || span_has_any(base, "?#"))
+        refuse("--base takes a URL without a query, such as https://api.example.com");
+}
+
+static void make_plan(struct fetch *fetch)
 {
     struct batch_plan *plan = &fetch->plan;
+    struct error error;
+    if (!fetch->input && !fetch->requests && !fetch->operands.count)
+        refuse("give a URL, --input FILE or --requests FILE; --help lists the options");
     pacing_finish(&fetch->pacing);
     plan->options = fetch->pacing.options;
     plan->terms = fetch->pacing.terms;
     plan->silent = fetch->pacing.silent;
-    plan->parallel = pacing_number("--parallel", fetch->parallel, 1, MOST_PARALLEL);
+    plan->parallel = fetch->parallel ? pacing_number("--parallel", fetch->parallel, 1, MOST_PARALLEL)
+                                     : MIN(MAX(plan->terms.concurrency, 1), MOST_PARALLEL);
     plan->options.max_time_ms = pacing_milliseconds("--max-time", fetch->max_time);
     plan->options.connect_timeout_ms = pacing_milliseconds("--connect-timeout", fetch->connect_timeout);
-    if (fetch->has_body) {
-        plan->request.body = buf_text(&fetch->body);
-        plan->request.body_len = fetch->body.len;
-    }
-    if (fetch->head) {
-        plan->request.method = "HEAD";
-        plan->include = true;
-    }
-    if (fetch->lines.failed || fetch->body.failed || fetch->urls.packed.failed || fetch->outputs.failed)
-        exit(cli_fail(CURLE_OUT_OF_MEMORY, "out of memory"));
+    plan->include |= fetch->message.head;
+    plan->paginate |= fetch->next != NULL;
+    message_finish(&fetch->message, &plan->request, &fetch->source.query);
+    if (fetch->write_out)
+        plan->write_out = message_text_or_file(&fetch->message, fetch->write_out);
+    if (!paging_parse(&plan->paging, fetch->next, fetch->items, &error) ||
+        !write_out_check(plan->write_out, &error))
+        refuse(error.text);
+    if (fetch->cert)
+        plan_cert(fetch);
+    if (fetch->base)
+        check_base(fetch);
 }
 
 static void read_command_line(struct fetch *fetch, int argc, char **argv)
 {
     struct batch_plan *plan = &fetch->plan;
     struct weir_client_options *options = &fetch->pacing.options;
-    const char *input = NULL;
     const struct flag flags[] = {
-        {"request", 'X', "METHOD", "GET, or POST with a body", .text = &plan->request.method},
-        {"header", 'H', "LINE", "'Name: value', or @FILE of such lines", .each = add_header},
-        {"data", 'd', "DATA", "a form body, or @FILE without its line breaks", .each = add_data},
-        {"data-binary", 0, "DATA", "a body, or @FILE as it is", .each = add_binary},
-        {"data-raw", 0, "DATA", "a body, even if it starts with @", .each = add_raw},
-        {"json", 0, "DATA", "a JSON body, or @FILE", .each = add_json},
-        {"user", 'u', "USER:PASSWORD", "Basic authentication", .text = &fetch->user},
-        {"user-agent", 'A', "NAME", "the User-Agent header", .text = &fetch->agent},
+        MESSAGE_FLAGS(&fetch->message),
         {"output", 'o', "FILE", "write there; once for all URLs, or once for each", .each = add_output},
         {"include", 'i', NULL, "print each response's headers too", .on = &plan->include},
-        {"head", 'I', NULL, "send HEAD, and print the headers", .on = &fetch->head},
+        {"write-out", 'w', "FORMAT", "print this after each URL, such as '%{http_code}'",
+         .text = &fetch->write_out},
+        {"verbose", 'v', NULL, "show connections and headers, without credentials", .on = &plan->verbose},
         {"fail", 'f', NULL, "print no body for an HTTP error", .on = &plan->fail},
         {"location", 'L', NULL, "follow redirects", .on = &options->follow_redirects},
         {"compressed", 0, NULL, "ask for a compressed body", .on = &options->compressed},
-        {"input", 0, "FILE", "more URLs, one on a line; - is standard input", .text = &input},
-        {"parallel", 0, "N", "URLs to fetch at once (1)", .text = &fetch->parallel},
-        {"paginate", 0, NULL, "follow Link: rel=\"next\"", .on = &plan->paginate},
+        {"input", 0, "FILE", "more URLs, one on a line; - is standard input", .text = &fetch->input},
+        {"requests", 0, "FILE", "JSON lines with url, and id, method, headers, json or body",
+         .text = &fetch->requests},
+        {"results", 0, "FILE", "a JSON line for each answer; the same command resumes",
+         .text = &fetch->results},
+        {"base", 0, "URL", "goes before the paths in --requests", .text = &fetch->base},
+        {"parallel", 0, "N", "requests to send at once (1)", .text = &fetch->parallel},
+        {"paginate", 0, NULL, "follow Link: rel=\"next\", or --next", .on = &plan->paginate},
+        {"next", 0, "[NAME=]PATH", "a cursor or URL in the body, such as 'cursor=.next_cursor'",
+         .text = &fetch->next},
+        {"items", 0, "PATH", "print each item of this array on a line, such as .data", .text = &fetch->items},
         {"max-time", 'm', "SECONDS", "for each request, with its waits and retries",
          .text = &fetch->max_time},
         {"connect-timeout", 0, "SECONDS", "for each connection (30)", .text = &fetch->connect_timeout},
+        {"proxy", 'x', "URL", "go through this proxy", .text = &plan->transport.proxy},
+        {"proxy-user", 'U', "USER:PASSWORD", "for the proxy", .text = &plan->transport.proxy_login},
+        {"noproxy", 0, "HOSTS", "to reach without a proxy", .text = &plan->transport.no_proxy},
+        {"cert", 'E', "FILE", "a client certificate, with :PASSWORD if it has one", .text = &fetch->cert},
+        {"key", 0, "FILE", "its private key, if that is apart", .text = &plan->transport.key},
         PACING_FLAGS(&fetch->pacing),
         {"show-error", 'S', NULL, "with -s, still print errors", .on = &plan->show_errors},
         {0},
@@ -231,26 +205,27 @@ static void read_command_line(struct fetch *fetch, int argc, char **argv)
         .about = "Like curl, but stays within the API's rate limit, together with your other processes.",
         .flags = flags,
         .most = INT_MAX,
-        .epilogue = "Example: weir fetch -H \"Authorization: Bearer $KEY\" --parallel 8 --input urls.txt\n\n"
+        .epilogue = "Examples:\n"
+                    "  weir fetch -H \"Authorization: Bearer $KEY\" --parallel 8 --input urls.txt\n"
+                    "  weir fetch --requests in.jsonl --results out.jsonl --idempotent --parallel 8\n"
+                    "  weir fetch --paginate --next 'cursor=.next_cursor' --items .data URL\n\n"
                     "Exits with 0, with 22 for an HTTP error, and otherwise with curl's codes.",
         .context = fetch,
     };
-    const struct operands operands = args_parse(&syntax, argc, argv);
-    plan_urls(fetch, operands, input);
+    fetch->operands = args_parse(&syntax, argc, argv);
 }
 
 int fetch_command(int argc, char **argv)
 {
-    struct fetch fetch = {.parallel = "1", .max_time = "0", .connect_timeout = "0"};
+    struct fetch fetch = {.max_time = "0", .connect_timeout = "0"};
     read_command_line(&fetch, argc, argv);
-    plan_headers(&fetch);
-    plan_rest(&fetch);
-    stop_catch_signals();
-    const int status = batch_run(&fetch.plan);
-    buf_fini(&fetch.lines);
-    buf_fini(&fetch.body);
+    make_plan(&fetch);
+    const int status = fetch.requests || fetch.results ? run_job(&fetch) : run_batch(&fetch);
+    message_fini(&fetch.message);
+    source_fini(&fetch.source);
     urls_fini(&fetch.urls);
     buf_fini(&fetch.outputs);
+    buf_fini(&fetch.cert_parts);
     stop_obey();
     return status;
 }

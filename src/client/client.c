@@ -78,7 +78,7 @@ static bool rewind_body(struct job *job)
     return !call->request->on_body;
 }
 
-static const struct sink sink = {begin_body, write_body, rewind_body};
+static const struct sink sink = {.begin = begin_body, .write = write_body, .rewind = rewind_body};
 
 static const char *put_text(char **out, struct span text)
 {

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "http/link.h"
+#include "http/parameter.h"
 
 /* The job itself, then each follower. */
 static struct job *next_member(struct job *leader, struct job *member)
@@ -93,7 +94,9 @@ static void find_next_page(struct job *job)
     HTTP_EACH_FIELD (field, &job->response.head) {
         struct span rest = field->value;
         for (struct link link; field->id == FIELD_LINK && link_next(&rest, &link);) {
-            if (!link_has_relation(&link, SPAN("next")))
+            /* Sentry always names a next page, and says whether it has anything. */
+            if (!link_has_relation(&link, SPAN("next")) ||
+                span_iequal(http_parameter(link.parameters, SPAN("results")), SPAN("false")))
                 continue;
             struct url url;
             struct error ignored;

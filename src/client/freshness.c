@@ -60,11 +60,31 @@ static int64_t lifetime_ns(const struct http_head *response, uint64_t asked_ns)
            (date_ns == UNKNOWN ? (int64_t)asked_ns : date_ns);
 }
 
+bool freshness_is_tracing(struct span name)
+{
+    return span_istarts(name, SPAN("x-b3-")) || span_istarts(name, SPAN("x-datadog-")) ||
+           http_list_has(
+               SPAN("traceparent,tracestate,baggage,b3,sentry-trace,uber-trace-id,newrelic,x-amzn-trace-id,"
+                    "x-cloud-trace-context,request-id,x-request-id,x-correlation-id,x-trace-id,"
+                    "x-client-request-id,x-ms-client-request-id,x-stainless-retry-count"),
+               name);
+}
+
+/* Those are not part of an entry's key. */
+static bool varies_by_tracing(const struct http_head *response)
+{
+    HTTP_EACH_FIELD (field, response)
+        for (struct span rest = field->value; rest.len && span_iequal(field->name, SPAN("vary"));)
+            if (freshness_is_tracing(span_trim(span_cut(&rest, ','))))
+                return true;
+    return false;
+}
+
 bool freshness_storable(const struct http_head *response)
 {
     struct span argument;
     if ((response->status != 200 && response->status != 203) || forbids_storing(response) ||
-        find_directive(response, SPAN("vary"), SPAN("*"), &argument))
+        find_directive(response, SPAN("vary"), SPAN("*"), &argument) || varies_by_tracing(response))
         return false;
     HTTP_EACH_FIELD (field, response) /* a Link may quote the request's key */
         if (query_has_credential(field->value))

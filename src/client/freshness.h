@@ -9,6 +9,9 @@ bool freshness_applies(const struct http_head *request);
 /* Whether it insists on asking the server. */
 bool freshness_demands_check(const struct http_head *request);
 
+/* Whether a request's field only labels it for tracing, and so cannot select a response. */
+bool freshness_is_tracing(struct span name);
+
 bool freshness_storable(const struct http_head *response);
 
 /* Whether a response that was asked for at `asked_ns` may be used at `now_ns` unchecked. Both are Unix time.

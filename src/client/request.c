@@ -21,16 +21,53 @@ void request_put_login(struct buf *lines, struct span login)
     buf_fini(&plain);
 }
 
-enum { UUID_BYTES = 16 };
-
-static void put_key(struct buf *lines, uint8_t bytes[UUID_BYTES])
+/* A version 4 UUID, which some APIs insist on. */
+void request_format_key(char key[UUID_SIZE], const uint8_t bytes[UUID_BYTES])
 {
-    char hex[2 * UUID_BYTES + 1];
-    bytes[6] = (bytes[6] & 0x0f) | 0x40; /* a version 4 UUID, which some APIs insist on */
-    bytes[8] = (bytes[8] & 0x3f) | 0x80;
-    hex_format(hex, bytes, UUID_BYTES);
-    buf_printf(lines, "Idempotency-Key: %.8s-%.4s-%.4s-%.4s-%s\r\n", hex, hex + 8, hex + 12, hex + 16,
-               hex + 20);
+    static const uint8_t groups[] = {4, 2, 2, 2, 6};
+    uint8_t uuid[UUID_BYTES], *next = uuid;
+    memcpy(uuid, bytes, sizeof uuid);
+    uuid[6] = (uuid[6] & 0x0f) | 0x40;
+    uuid[8] = (uuid[8] & 0x3f) | 0x80;
+    for (size_t i = 0; i < COUNT_OF(groups); next += groups[i++]) {
+        if (i)
+            *key++ = '-';
+        hex_format(key, next, groups[i]);
+        key += 2 * (size_t)groups[i];
+    }
+}
+
+static void put_key(struct buf *lines, const uint8_t bytes[UUID_BYTES])
+{
+    char key[UUID_SIZE];
+    request_format_key(key, bytes);
+    http_put_field(lines, SPAN("Idempotency-Key"), span_of(key));
+}
+
+static const char *method_of(const struct weir_request *given)
+{
+    if (given->method)
+        return given->method;
+    return given->body ? "POST" : "GET";
+}
+
+bool request_is_repeatable(const struct weir_request *given)
+{
+    struct http_field field;
+    struct http_head head = {.fields = &field, .method_text = span_of(method_of(given))};
+    head.method = http_method_of(head.method_text);
+    struct span url = span_of(given->url);
+    http_set_target(&head, span_cut(&url, '#'));
+    bool idempotent = http_request_idempotent(&head);
+    for (size_t i = 0; i < given->header_count; i++) {
+        head.field_count = 0;
+        head.present = 0;
+        http_add_field(&head, span_of(given->headers[i].name), span_of(given->headers[i].value));
+        if (field.id == FIELD_IDEMPOTENCY_KEY && field.value.len)
+            return true;
+        idempotent = idempotent && http_request_idempotent(&head);
+    }
+    return idempotent;
 }
 
 void request_put_idempotency_key(struct buf *lines, const struct http_head *request)
@@ -57,9 +94,7 @@ static CURLcode index_request(struct request *request, struct error *error)
 
 static bool copy_given(struct request *request, const struct weir_request *given, struct error *error)
 {
-    const char *method = given->method;
-    if (!method)
-        method = given->body ? "POST" : "GET";
+    const char *method = method_of(given);
     if (!http_is_token(span_of(method)) || strlen(method) >= sizeof request->method)
         return error_set(error, "the method must be one short word, such as GET");
     snprintf(request->method, sizeof request->method, "%s", method);

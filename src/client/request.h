@@ -23,6 +23,14 @@ void request_fini(struct request *request);
 CURLcode request_redirect(struct request *request, struct span target, unsigned status, struct error *error);
 CURLcode request_next_page(struct request *request, struct span target, unsigned status, struct error *error);
 
+/* Whether sending it twice does no harm, by its method or because it has an Idempotency-Key. */
+bool request_is_repeatable(const struct weir_request *given);
+
+enum { UUID_BYTES = 16, UUID_SIZE = 37 };
+
+/* An Idempotency-Key of these bytes. */
+void request_format_key(char key[UUID_SIZE], const uint8_t bytes[UUID_BYTES]);
+
 /* Appends the field line for "user:password". */
 void request_put_login(struct buf *lines, struct span login);
 

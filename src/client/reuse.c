@@ -37,7 +37,8 @@ struct digest reuse_key(struct span url, struct span variant, struct span remove
     digester_add(&digester, removed);
     HTTP_EACH_FIELD (field, request) {
         if (FIELD_BIT(field->id) & drop ||
-            http_list_has(SPAN("cache-control,pragma,connection"), field->name))
+            http_list_has(SPAN("cache-control,pragma,connection,weir-priority"), field->name) ||
+            freshness_is_tracing(field->name))
             continue;
         digester_add(&digester, field->name);
         digester_add(&digester, SPAN(": "));

@@ -45,10 +45,12 @@ static void dispatch(struct job *job, uint64_t deadline_ns)
 {
     const struct http_head *head = &job->request.headers.head;
     const struct span variant = job->session->options.compressed ? SPAN(" compressed\n") : SPAN("\n");
-    const struct digest key =
-        reuse_key(buf_span(&job->request.url.text), variant, buf_span(&job->request.removed), head, 0);
+    const bool eligible = !job->request.body.ptr;
+    struct digest key = {0};
+    if (eligible)
+        key = reuse_key(buf_span(&job->request.url.text), variant, buf_span(&job->request.removed), head, 0);
     reuse_end(&job->reuse);
-    reuse_begin(&job->reuse, key, head, !job->request.body.ptr);
+    reuse_begin(&job->reuse, key, head, eligible);
     scheduler_prepare(&job->session->scheduler, &job->paced, url_origin(&job->request.url), head->path, head,
                       job->request.body);
     job->paced.deadline_ns = deadline_ns;
@@ -93,6 +95,23 @@ static bool is_transient(CURLcode code)
     }
 }
 
+/* Credentials that a proxy or a TLS server has turned down will not be right next time. */
+static bool was_denied(const struct job *job)
+{
+    const struct span cause = span_of(job->curl_error);
+    return (job->proxy_status >= 400 && job->proxy_status < 500 && job->proxy_status != 408 &&
+            job->proxy_status != 429) ||
+           (span_contains(cause, " alert ") &&
+            (span_contains(cause, "certificate") || span_contains(cause, "unknown ca")));
+}
+
+static void enqueue_again(struct job *job)
+{
+    if (job->sink->retrying)
+        job->sink->retrying(job);
+    scheduler_enqueue(&job->session->scheduler, &job->paced);
+}
+
 static void after_failure(struct job *job, CURLcode code)
 {
     struct scheduler *scheduler = &job->session->scheduler;
@@ -101,11 +120,13 @@ static void after_failure(struct job *job, CURLcode code)
     const char *cause = *job->curl_error && !job->resent ? job->curl_error : libcurl.easy_strerror(code);
     struct error why_not = job->error;
     scheduler_report(scheduler, &job->paced, &no_response);
-    if (delivery_rewind(job) && is_transient(code) &&
+    if (delivery_rewind(job) && is_transient(code) && !was_denied(job) &&
         scheduler_retries(scheduler, &job->paced, &no_response, cause, &why_not)) {
-        scheduler_enqueue(scheduler, &job->paced);
+        enqueue_again(job);
         return;
     }
+    if (job->proxy_status == 407)
+        error_format(&why_not, "the proxy wants a valid user and password");
     if (!retry_wanted(&job->paced.attempt, &no_response))
         error_format(&why_not, MAY_HAVE_RUN);
     error_format(&job->error, "%s%s%s", cause, *why_not.text ? "; " : "", why_not.text);
@@ -117,7 +138,7 @@ static void after_attempt(struct job *job, CURLcode code)
     transfer_end(job);
     scheduler_unseat(&job->session->scheduler, &job->paced);
     if (job->action == ACTION_RETRY)
-        scheduler_enqueue(&job->session->scheduler, &job->paced);
+        enqueue_again(job);
     else if (job->action == ACTION_REDIRECT)
         redirect(job);
     else if (job->action == ACTION_NOT_MODIFIED)
@@ -131,10 +152,22 @@ static void after_attempt(struct job *job, CURLcode code)
 static void on_go(struct paced_request *paced)
 {
     struct job *job = CONTAINER_OF(paced, struct job, paced);
-    job->attempts++;
-    const CURLcode code = transfer_begin(job);
-    if (code)
-        after_attempt(job, code);
+    list_remove(&job->link);
+    list_append(&job->session->ready, &job->link);
+}
+
+static void send_ready(struct session *session)
+{
+    while (!list_empty(&session->ready) && session->transfers < session->most_transfers) {
+        struct job *job = CONTAINER_OF(list_shift(&session->ready), struct job, link);
+        list_append(&session->running, &job->link);
+        job->attempts++;
+        if (job->sink->leaving)
+            job->sink->leaving(job);
+        const CURLcode code = transfer_begin(job);
+        if (code)
+            after_attempt(job, code);
+    }
 }
 
 static void on_expire(struct paced_request *paced, uint64_t wait_ns)
@@ -219,9 +252,11 @@ static bool copy_options(struct weir_client_options *to, const struct weir_clien
 
 bool session_init(struct session *session, const struct weir_client_options *options, struct error *error)
 {
-    *session = (struct session){.scheduler = {.go = on_go, .expire = on_expire},
+    *session = (struct session){.most_transfers = SIZE_MAX,
+                                .scheduler = {.go = on_go, .expire = on_expire},
                                 .reuse = {.is_sent = is_sent, .dismiss = dismiss}};
     list_init(&session->running);
+    list_init(&session->ready);
     list_init(&session->finished);
     list_init(&session->dismissed);
     if (!libcurl_load(error) || !copy_options(&session->options, options, error) ||
@@ -302,6 +337,9 @@ void session_step(struct session *session)
     for (struct list *link; (link = list_shift(&session->dismissed));)
         lead(CONTAINER_OF(link, struct job, link));
     const uint64_t sleep_ns = scheduler_run(&session->scheduler);
+    send_ready(session);
+    if (session->before_sending && !session->before_sending(session))
+        return;
     int count;
     CURLMcode fault = CURLM_OK;
     if (list_empty(&session->finished))

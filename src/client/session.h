@@ -14,6 +14,11 @@ struct sink {
     bool (*write)(struct job *job, struct span piece);
     /* Takes back everything since `begin`, if it can: the connection broke. */
     bool (*rewind)(struct job *job);
+
+    /* These may be NULL. */
+    void (*leaving)(struct job *job);  /* an attempt is about to be sent */
+    void (*ending)(struct job *job);   /* it is over, and `job->easy` can still be asked about it */
+    void (*retrying)(struct job *job); /* the job will wait, and be sent again */
 };
 
 /* What follows an attempt. It is decided once the head, and if need be the start of the body, has arrived. */
@@ -43,6 +48,7 @@ struct job {
     CURL *easy;
     struct curl_slist *lines;
     enum action action;
+    long proxy_status;   /* of the answer to CONNECT; or 0 */
     bool resent;         /* libcurl tried to send it again by itself, and was stopped */
     bool released;       /* the sinks have begun */
     uint64_t head_at_ns; /* 0 until the head has arrived */
@@ -52,7 +58,19 @@ struct job {
     char curl_error[CURL_ERROR_SIZE];
 };
 
+/* What `weir fetch` can ask of libcurl, and the library cannot. Each may be NULL. */
+struct transport {
+    const char *proxy, *proxy_login, *no_proxy;
+    const char *cert, *key, *key_password;
+    curl_debug_callback debug; /* gets the options' `context` */
+};
+
 struct session {
+    /* Its owner may set these after session_init. */
+    struct transport transport;
+    size_t most_transfers;                           /* at once */
+    bool (*before_sending)(struct session *session); /* in each step; false ends that with nothing sent */
+
     struct weir_client_options options; /* with defaults filled in, and its own strings */
     struct scheduler scheduler;
     struct reuse_pool reuse;
@@ -60,6 +78,8 @@ struct session {
     struct buf spare_handles;
     long handle_count;
     struct list running, finished;
+    struct list ready; /* jobs that may leave, but for `most_transfers` */
+    size_t transfers;
     struct list dismissed; /* followers whose leader's response was not for sharing */
     uint64_t looked_ns;    /* at the transfers, for streams and stalls */
 };

@@ -1,6 +1,7 @@
 #include "client/transfer.h"
 
 #include <assert.h>
+#include <stdlib.h>
 
 #include "client/delivery.h"
 #include "client/freshness.h"
@@ -99,6 +100,44 @@ static int on_sending(void *context, char *remote, char *local, int remote_port,
 
 /* ---- Sending ---- */
 
+static const char *variable(const char *name)
+{
+    const char *value = secure_getenv(name);
+    return value && *value ? value : NULL;
+}
+
+/* The variables are those of the curl program, which libcurl itself does not read. */
+static void set_authorities(CURL *easy, const char *ca_file)
+{
+    const char *bundle = variable("CURL_CA_BUNDLE"), *file = variable("SSL_CERT_FILE"),
+               *folder = variable("SSL_CERT_DIR");
+    if (ca_file) {
+        libcurl.easy_setopt(easy, CURLOPT_CAINFO, ca_file);
+        libcurl.easy_setopt(easy, CURLOPT_CAPATH, NULL);
+        return;
+    }
+    if (bundle || file)
+        libcurl.easy_setopt(easy, CURLOPT_CAINFO, bundle ? bundle : file);
+    if (folder && !bundle)
+        libcurl.easy_setopt(easy, CURLOPT_CAPATH, folder);
+}
+
+static void set_transport(CURL *easy, const struct transport *transport, void *context)
+{
+    libcurl.easy_setopt(easy, CURLOPT_PROXY, transport->proxy);
+    libcurl.easy_setopt(easy, CURLOPT_PROXYUSERPWD, transport->proxy_login);
+    libcurl.easy_setopt(easy, CURLOPT_NOPROXY, transport->no_proxy);
+    libcurl.easy_setopt(easy, CURLOPT_SSLCERT, transport->cert);
+    libcurl.easy_setopt(easy, CURLOPT_SSLKEY, transport->key);
+    libcurl.easy_setopt(easy, CURLOPT_KEYPASSWD, transport->key_password);
+    const struct span extension = span_of(transport->cert ? strrchr(transport->cert, '.') : NULL);
+    if (span_iequal(extension, SPAN(".p12")) || span_iequal(extension, SPAN(".pfx")))
+        libcurl.easy_setopt(easy, CURLOPT_SSLCERTTYPE, "P12");
+    libcurl.easy_setopt(easy, CURLOPT_DEBUGFUNCTION, transport->debug);
+    libcurl.easy_setopt(easy, CURLOPT_DEBUGDATA, context);
+    libcurl.easy_setopt(easy, CURLOPT_VERBOSE, (long)(transport->debug != NULL));
+}
+
 static CURL *new_handle(struct session *session)
 {
     const struct weir_client_options *options = &session->options;
@@ -121,10 +160,8 @@ static CURL *new_handle(struct session *session)
     libcurl.easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, options->compressed ? "" : NULL);
     libcurl.easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, options->insecure ? 0L : 1L);
     libcurl.easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, options->insecure ? 0L : 2L);
-    if (options->ca_file) {
-        libcurl.easy_setopt(easy, CURLOPT_CAINFO, options->ca_file);
-        libcurl.easy_setopt(easy, CURLOPT_CAPATH, NULL);
-    }
+    set_authorities(easy, options->ca_file);
+    set_transport(easy, &session->transport, options->context);
     return easy;
 }
 
@@ -218,6 +255,7 @@ CURLcode transfer_begin(struct job *job)
 
     CURL *easy = take_spare(session);
     job->easy = easy = easy ? easy : new_handle(session);
+    session->transfers += easy != NULL;
     if (!easy || !set_message(job))
         return CURLE_OUT_OF_MEMORY;
     libcurl.easy_setopt(easy, CURLOPT_CURLU, job->request.url.handle);
@@ -237,6 +275,10 @@ void transfer_end(struct job *job)
 {
     if (!job->easy)
         return;
+    if (job->sink->ending)
+        job->sink->ending(job);
+    libcurl.easy_getinfo(job->easy, CURLINFO_HTTP_CONNECTCODE, &job->proxy_status);
+    job->session->transfers--;
     libcurl.multi_remove_handle(job->session->multi, job->easy);
     libcurl.easy_setopt(job->easy, CURLOPT_ERRORBUFFER, NULL);
     keep_spare(job->session, job->easy);

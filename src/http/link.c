@@ -10,7 +10,8 @@ bool link_next(struct span *rest, struct link *link)
         return false;
     *rest = span_skip(*rest, 1);
     link->target = span_cut(rest, '>');
-    link->relations = http_parameter(http_cut(rest, ','), SPAN("rel"));
+    link->parameters = http_cut(rest, ',');
+    link->relations = http_parameter(link->parameters, SPAN("rel"));
     return true;
 }
 

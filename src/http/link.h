@@ -4,7 +4,8 @@
 #include "base/span.h"
 
 struct link {
-    struct span target;    /* between the angle brackets; may be relative */
+    struct span target; /* between the angle brackets; may be relative */
+    struct span parameters;
     struct span relations; /* the first `rel` parameter, unquoted */
 };
 

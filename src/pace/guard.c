@@ -46,7 +46,7 @@ static bool names_api(struct span authority, const struct origin *api)
 }
 
 /* The parser takes `authority` from the target if that is a whole URL, and otherwise from Host. */
-static bool has_absolute_target(const struct http_head *request)
+bool guard_has_absolute_target(const struct http_head *request)
 {
     return request->authority.len && request->authority.ptr != http_value(request, FIELD_HOST).ptr;
 }
@@ -60,7 +60,7 @@ static bool names_listener(const struct endpoint *named, const struct endpoint *
 enum addressee guard_addressee(const struct http_head *request, const struct endpoint *listener,
                                const struct origin *api)
 {
-    const bool absolute = has_absolute_target(request);
+    const bool absolute = guard_has_absolute_target(request);
     /* A whole URL has the upstream's path in it already, and would get it twice. */
     if (names_api(request->authority, api) && !(absolute && *api->prefix))
         return ADDRESSEE_API;

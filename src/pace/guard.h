@@ -14,5 +14,8 @@ enum addressee {
 enum addressee guard_addressee(const struct http_head *request, const struct endpoint *listener,
                                const struct origin *api);
 
+/* Whether its target is a whole URL, as it is for a proxy. */
+bool guard_has_absolute_target(const struct http_head *request);
+
 /* Whether a browser sent it for a page that came neither from this machine nor from the API. */
 bool guard_is_cross_site(const struct http_head *request, const struct origin *api);

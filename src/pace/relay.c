@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "client/request.h"
-#include "pace/guard.h"
+#include "pace/front.h"
 #include "pace/rewrite.h"
 
 /* A body is kept for retries up to these sizes. Beyond either it streams, and has one attempt. */
@@ -16,10 +16,10 @@ struct relayed {
     struct paced_request paced;
     struct copy copy;
     struct relay *relay;
+    struct entrance entrance;
     size_t kept_bytes;
     bool repeatable;   /* its whole body is in memory */
     bool may_have_run; /* on any attempt so far */
-    bool names_api;    /* its Host is the API's, and not the proxy's */
     bool given_key;    /* we added an Idempotency-Key */
     bool queued;       /* and so it holds the exchange */
     /* A response that cannot be told from a refusal without the start of its body. */
@@ -137,25 +137,14 @@ static void on_gathered(struct exchange *exchange, struct span body, bool whole)
     copy_begin(&relayed->copy);
 }
 
-static bool admit(struct exchange *exchange)
+static struct relay *begin(struct exchange *exchange, struct entrance entrance)
 {
     struct relayed *relayed = exchange_state(exchange);
-    const struct relay *relay = relayed->relay;
-    const enum addressee addressee = guard_addressee(&exchange->request, &relay->listen, &relay->origin);
-    relayed->names_api = addressee == ADDRESSEE_API;
-    const struct span priority = http_value_named(&exchange->request, SPAN(PRIORITY_FIELD));
-    if (addressee == ADDRESSEE_OTHER)
-        exchange_reply_problem(
-            exchange, 421, SPAN(""),
-            "This request is for another host. weir pace leads to one API: use its address as "
-            "the base URL, not as a proxy. To call it by a name, give --listen that name.");
-    else if (guard_is_cross_site(&exchange->request, &relay->origin))
-        exchange_reply_problem(exchange, 403, SPAN(""), "weir pace does not answer the pages of web sites.");
-    else if (priority.len && !priority_parse(priority, &relayed->paced.priority))
-        exchange_reply_problem(exchange, 400, SPAN(""), PRIORITY_FIELD " must be high, normal or low.");
-    else
-        return true;
-    return false;
+    *relayed = (struct relayed){.relay = entrance.relay, .entrance = entrance};
+    exchange->context = entrance.relay;
+    copy_init(&relayed->copy, &entrance.relay->copies, exchange);
+    paced_request_init(&relayed->paced);
+    return entrance.relay;
 }
 
 /* The priority is for us alone. And a refusal may only show in its body, which we can read in gzip, so a
@@ -177,12 +166,12 @@ static void on_request(struct exchange *exchange)
 {
     const struct http_head *request = &exchange->request;
     struct relayed *relayed = exchange_state(exchange);
-    struct relay *relay = exchange->context;
-    *relayed = (struct relayed){.relay = relay};
-    copy_init(&relayed->copy, &relay->copies, exchange);
-    paced_request_init(&relayed->paced);
-    if (!admit(exchange))
+    const struct front *front = exchange->context;
+    struct entrance entrance = {.relay = front->relays};
+    begin(exchange, entrance); /* the other hooks run for a refused request too */
+    if (!front_admit(front, exchange, &entrance))
         return;
+    struct relay *relay = begin(exchange, entrance);
     if (relay->options.idempotent)
         request_put_idempotency_key(&exchange->added, request);
     relayed->given_key = exchange->added.len > 0;
@@ -227,9 +216,13 @@ static void send_head(struct exchange *exchange, const struct http_head *head, s
 {
     const struct relay *relay = exchange->context;
     const struct relayed *relayed = exchange_state(exchange);
-    const struct span host = relayed->names_api ? SPAN("") : exchange->request.authority;
-    const struct rewrite rewrite = {&relay->url, span_of(relay->origin.prefix), exchange->request.target,
-                                    host.len ? host : span_of(relay->address)};
+    const struct entrance *entrance = &relayed->entrance;
+    const struct rewrite rewrite = {&relay->url,
+                                    span_of(relay->origin.prefix),
+                                    exchange->request.target,
+                                    entrance->authority,
+                                    entrance->mount,
+                                    entrance->names_api ? relay->name : SPAN("")};
     rewrite_fields(&added, head, &rewrite);
     if (added.failed)
         exchange_abort(exchange);

@@ -7,19 +7,18 @@
 #include "pace/copy.h"
 #include "proxy/upstream.h"
 
-/* The `context` of each exchange. */
+/* One API. It becomes the `context` of each exchange that is for it. */
 struct relay {
     /* From the command line. */
     struct weir_client_options options;
     struct terms terms;
     uint64_t max_wait_ns;
+    struct span name; /* of the segment that its paths begin with; or empty */
     struct origin origin;
     struct url url; /* the origin again, in the form that `weir fetch` shares budgets by */
-    struct endpoint listen;
 
     /* From the server. */
     struct upstream *upstream;
-    char address[ENDPOINT_TEXT_SIZE]; /* that it listens at */
 
     struct scheduler scheduler;
     struct copy_pool copies;
@@ -27,9 +26,7 @@ struct relay {
     size_t kept_bytes; /* of request bodies */
 };
 
-/* Runs until SIGINT or SIGTERM. The caller sets the first fields of `relay`, and zeroes the rest. */
-bool pace_serve(struct relay *relay, struct error *error);
-
+/* Its listener's `context` is the front. */
 extern const struct exchange_handler relay_handler;
 
 /* Whatever it returns, the owner closes `timer` and that of `copies`, and calls relay_fini. */

@@ -23,7 +23,8 @@ static void put_url(struct buf *out, struct span text, const struct url *base, c
         buf_add(out, reference);
     } else if (is_below(url_target(&url), rewrite->prefix)) {
         const struct span target = span_skip(url_target(&url), rewrite->prefix.len);
-        buf_printf(out, "http://%.*s%s", SPAN_ARG(rewrite->authority),
+        buf_printf(out, "http://%.*s%.*s%s%.*s%s", SPAN_ARG(rewrite->authority), SPAN_ARG(rewrite->mount),
+                   rewrite->name.len ? "/" : "", SPAN_ARG(rewrite->name),
                    span_starts(target, SPAN("/")) ? "" : "/");
         buf_add(out, target);
     } else {

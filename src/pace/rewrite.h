@@ -11,6 +11,8 @@ struct rewrite {
     struct span prefix;    /* the upstream's path, which the proxy puts before each target */
     struct span target;    /* that the client asked for */
     struct span authority; /* by which the client knows the proxy */
+    struct span mount;     /* the path of the client's base URL */
+    struct span name;      /* a segment to follow that; or empty */
 };
 
 /* Appends the response's REWRITTEN_FIELDS as lines. URLs on other origins stay as they are. */

@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "net/listener.h"
-#include "pace/relay.h"
+#include "pace/front.h"
 #include "proxy/proxy.h"
 
 enum { IDLE_MS = 600000, DRAIN_MS = 10000, DRAIN_CHECK_MS = 10 };
@@ -11,7 +11,7 @@ enum { IDLE_MS = 600000, DRAIN_MS = 10000, DRAIN_CHECK_MS = 10 };
 static const int stop_signals[] = {SIGINT, SIGTERM};
 
 struct pace {
-    struct relay *relay;
+    struct front *front;
     uv_loop_t loop;
     uv_signal_t signals[COUNT_OF(stop_signals)];
     uv_timer_t drain;
@@ -34,13 +34,47 @@ static void on_signal(uv_signal_t *signal, int number)
     pace->stop_by_ms = uv_now(&pace->loop) + (pace->stop_by_ms ? 0 : DRAIN_MS);
     proxy_stop_listening(pace->proxy);
     proxy_drain(pace->proxy);
-    relay_stop(pace->relay);
+    for (size_t i = 0; i < pace->front->relay_count; i++)
+        relay_stop(&pace->front->relays[i]);
     uv_timer_start(&pace->drain, check_drain, 0, DRAIN_CHECK_MS);
+}
+
+static void on_child_signal(uv_signal_t *signal, int number)
+{
+    (void)number;
+    struct pace *pace = signal->data;
+    if (child_has_ended(pace->front->child))
+        uv_stop(&pace->loop);
+}
+
+static void announce(struct front *front)
+{
+    for (struct relay *relay = front->relays; relay < front->relays + front->relay_count; relay++) {
+        struct buf line = {0};
+        buf_printf(&line, "pacing %s at %s%s%s%.*s", buf_text(&relay->copies.base),
+                   front->listen.is_unix ? "" : "http://", front->address, relay->name.len ? "/" : "",
+                   SPAN_ARG(relay->name));
+        if (relay->options.on_notice)
+            relay->options.on_notice(relay->options.context, buf_text(&line));
+        buf_fini(&line);
+    }
+}
+
+static bool run(struct pace *pace, struct error *error)
+{
+    struct front *front = pace->front;
+    endpoint_format(&front->listen, front->address);
+    if (front->child && !child_start(front->child, front->address, front->token, error))
+        return false;
+    if (!front->child)
+        announce(front);
+    uv_run(&pace->loop, UV_RUN_DEFAULT);
+    return true;
 }
 
 static bool serve(struct pace *pace, struct error *error)
 {
-    struct relay *relay = pace->relay;
+    struct front *front = pace->front;
     struct proxy_limits limits = proxy_default_limits;
     limits.response_ms = IDLE_MS;
     /* Each client may need a second descriptor for the API, and the cache a few more. */
@@ -50,35 +84,50 @@ static bool serve(struct pace *pace, struct error *error)
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_signal_init(&pace->loop, &pace->signals[i]);
         pace->signals[i].data = pace;
-        uv_signal_start(&pace->signals[i], on_signal, stop_signals[i]);
+        if (!front->child)
+            uv_signal_start(&pace->signals[i], on_signal, stop_signals[i]);
     }
+    if (front->child) /* which may need us while it stops */
+        uv_signal_start(&pace->signals[0], on_child_signal, SIGCHLD);
     int fd;
     const bool listening =
-        listener_bind(&relay->listen, &fd, 1, error) &&
-        proxy_listen(pace->proxy, fd, &(struct listener_options){.handler = &relay_handler, .context = relay},
+        listener_bind(&front->listen, &fd, 1, error) &&
+        proxy_listen(pace->proxy, fd, &(struct listener_options){.handler = &relay_handler, .context = front},
                      error);
+    const bool served = listening && run(pace, error);
     if (listening) {
-        endpoint_format(&relay->listen, relay->address);
-        struct buf line = {0};
-        buf_printf(&line, "pacing %s at %s%s", buf_text(&relay->copies.base),
-                   relay->listen.is_unix ? "" : "http://", relay->address);
-        if (relay->options.on_notice)
-            relay->options.on_notice(relay->options.context, buf_text(&line));
-        buf_fini(&line);
-        uv_run(&pace->loop, UV_RUN_DEFAULT);
         uv_timer_stop(&pace->drain);
+        proxy_stop_listening(pace->proxy);
         proxy_end(pace->proxy);
-        listener_unbind(&relay->listen);
+        listener_unbind(&front->listen);
     }
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
         uv_close((uv_handle_t *)&pace->signals[i], NULL);
     uv_close((uv_handle_t *)&pace->drain, NULL);
-    return listening;
+    return served;
 }
 
-bool pace_serve(struct relay *relay, struct error *error)
+static bool open_and_serve(struct pace *pace, struct error *error)
 {
-    struct pace pace = {.relay = relay};
+    struct relay *const relays = pace->front->relays, *const end = relays + pace->front->relay_count;
+    bool ready = true;
+    for (struct relay *relay = relays; ready && relay < end; relay++) {
+        relay->upstream = upstream_new(pace->proxy, &relay->origin, 1, error);
+        ready = relay->upstream && relay_init(relay, &pace->loop, error);
+    }
+    const bool served = ready && serve(pace, error);
+    for (struct relay *relay = relays; relay < end && relay->upstream; relay++) {
+        uv_close((uv_handle_t *)&relay->timer, NULL);
+        uv_close((uv_handle_t *)&relay->copies.timer, NULL);
+        upstream_free(relay->upstream);
+    }
+    uv_run(&pace->loop, UV_RUN_NOWAIT); /* their connections close */
+    return served;
+}
+
+bool pace_serve(struct front *front, struct error *error)
+{
+    struct pace pace = {.front = front};
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     struct net *net = uv_loop_init(&pace.loop) == 0 ? net_new(&pace.loop) : NULL;
@@ -88,20 +137,13 @@ bool pace_serve(struct relay *relay, struct error *error)
         shares_free(shares);
         return error_set(error, "out of memory or file descriptors");
     }
-    bool served = false;
-    relay->upstream = upstream_new(pace.proxy, &relay->origin, 1, error);
-    if (relay->upstream) {
-        served = relay_init(relay, &pace.loop, error) && serve(&pace, error);
-        uv_close((uv_handle_t *)&relay->timer, NULL);
-        uv_close((uv_handle_t *)&relay->copies.timer, NULL);
-        upstream_free(relay->upstream);
-        uv_run(&pace.loop, UV_RUN_NOWAIT); /* its connections close */
-    }
+    const bool served = open_and_serve(&pace, error);
     proxy_free(pace.proxy);
     shares_free(shares);
     net_free(net);
     uv_run(&pace.loop, UV_RUN_DEFAULT);
     uv_loop_close(&pace.loop);
-    relay_fini(relay);
+    for (size_t i = 0; i < front->relay_count; i++)
+        relay_fini(&front->relays[i]);
     return served;
 }

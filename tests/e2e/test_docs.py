@@ -13,6 +13,7 @@ from harness.pages import BLOCKS, blocks
 from harness.terminal import Terminal
 
 SHELL = ("sh", "console")
+SDK_PAGE = "docs/sdks.md"  # test_sdk_recipes.py runs its programs
 OUTPUT = ("text", "http", "json")
 
 # How such commands begin, and why they are not run here. A block is excused only if all of its commands are.
@@ -29,7 +30,9 @@ EXCUSED = {
     "ctest ": "`make test` does this",
     "WEIR=build-sanitized/weir ": "`make test` does this",
     "SOAK_SECONDS=": "takes twenty minutes; `make test-slow` runs a shorter one",
-    "CHAOS_SEED=": "likewise",
+    "weir pace --upstream https://api.openai.com/v1 --env ": "needs the reader's program; test_sdk_recipes.py runs some",
+    "weir pace --upstream https://api.example.com --env ": "likewise",
+    "CHAOS_SEED=": "takes as long",
     "REDIS_SERVER=": "runs the tests again, and needs Valkey, which is not in packages.txt",
 }
 
@@ -83,6 +86,7 @@ def assert_shows(printed, lines):
 def test_no_block_is_passed_over():
     # test_migrating.py runs the nginx block.
     tested = blocks(*SHELL, *OUTPUT, "yaml", "csv", "c", "python") + blocks("nginx", page="docs/migrating.md")
+    tested += blocks("js", page=SDK_PAGE)
     assert [str(block) for block in BLOCKS if block not in tested] == []
 
 
@@ -121,6 +125,9 @@ def type_in(gateway, upstream, make_redis):
             terminal.env["KEY"] = run_weir("key", "create", cwd=weir.folder).stdout.strip()
         files = {"headers.txt": "X-API-Key: secret\n", "urls.txt": f"{upstream.url}/v1/items/1\n",
                  "kong.json": json.dumps(KONG_DUMP)}
+        files["requests.jsonl"] = "".join(f"{line}\n" for line in shown if '"url"' in line)
+        if "--items" in block.text:
+            upstream.answer(Reply(json={"data": []}))
         for name, text in files.items():
             (weir.folder / name).write_text(text)
         if not re.search("weir (serve|fetch|pace)", block.text):
@@ -178,7 +185,7 @@ def test_c_compiles(block):
                    input=f"{includes}{C_SURROUNDINGS}int main(void) {{\n{statements}}}\n", check=True)
 
 
-@each(blocks("python"))
+@each([block for block in blocks("python") if block.page != SDK_PAGE])
 def test_python_runs(block, gateway, upstream):
     def get(url, headers=(), timeout=None):
         response = api.get(url, headers=headers)

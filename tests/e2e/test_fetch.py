@@ -93,7 +93,7 @@ def test_a_bad_line_of_input_is_named_before_anything_is_sent(upstream):
     assert not upstream.requests
 
 
-@pytest.mark.parametrize("name, line", [("a.csv", "URL,note"), ("A.CSV", "URL;"), ("a.txt", '"URL","note"')])
+@pytest.mark.parametrize("name, line", [("a.csv", "URL,note"), ("A.CSV", "URL;note"), ("a.txt", '"URL","note"')])
 def test_a_second_column_is_not_taken_for_part_of_a_url(upstream, tmp_path, name, line):
     (tmp_path / name).write_text(line.replace("URL", upstream.url + "/a"))
     assert ":1: this line has a second column" in fetch("--input", tmp_path / name, status=3).stderr

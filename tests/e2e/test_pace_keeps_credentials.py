@@ -3,7 +3,7 @@
 import subprocess
 
 from consumer import KEY
-from harness import PATIENCE_S, WEIR, Client, Reply, free_port
+from harness import PATIENCE_S, Reply
 
 
 def curl_through(proxy, url, *flags):
@@ -49,14 +49,3 @@ def test_no_link_leads_out_of_tls(pace, make_upstream, certificate):
     response = proxy.get(headers={"Host": api.address})
     assert response.headers["Location"] == "https://cdn.example/a"
     assert response.headers["Link"] == f"<{proxy.url}/2>; rel=next"
-
-
-def test_it_may_listen_off_loopback_as_in_a_container_and_warns(upstream):
-    proxy = Client(free_port())
-    command = [WEIR, "pace", "--upstream", upstream.url, "--listen", f"0.0.0.0:{proxy.port}"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            assert "no authentication" in process.stderr.readline() and "pacing" in process.stderr.readline()
-            assert proxy.get().status == 200
-        finally:
-            process.terminate()

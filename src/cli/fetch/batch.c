@@ -4,17 +4,17 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "base/file.h"
-#include "base/hash.h"
 #include "cli/args.h"
+#include "cli/fetch/launcher.h"
 #include "cli/fetch/output.h"
-#include "cli/fetch/progress.h"
+#include "cli/fetch/pager.h"
 #include "cli/fetch/stop.h"
-#include "client/session.h"
+#include "cli/fetch/verbose.h"
+#include "cli/fetch/write_out.h"
 
-enum { MOST_AHEAD = 4096, MOST_SPOOLED_BYTES = 32 << 20, MOST_PAGES = 100000 };
-enum { FILES_PER_URL = 6 }; /* at most: a connection, a name's lookup, a spool and the cache */
+enum { MOST_AHEAD = 4096, MOST_SPOOLED_BYTES = 32 << 20 };
 
 #define TEMPORARY_FILE "a temporary file in $TMPDIR"
 
@@ -22,13 +22,16 @@ enum { FILES_PER_URL = 6 }; /* at most: a connection, a name's lookup, a spool a
 struct download {
     struct job job;
     struct list link;
+    struct slot slot;
     struct batch *batch;
     size_t number, page; /* from 1 */
     struct spool spool;
     uint64_t unfinished; /* bytes written of the current page */
-    struct buf pages;    /* a hash of each that was followed */
+    struct pager pager;
+    struct printout printout;
     int status;
     bool done, whole;
+    char url[];
 };
 
 struct batch {
@@ -38,7 +41,8 @@ struct batch {
     struct output output;
     struct list downloads;
     struct download *writer; /* the first, once it has the output */
-    size_t started, running, most_running;
+    struct launcher launcher;
+    size_t started;
     uint64_t spooled;
     int status;
     bool whole;  /* the open output lacks nothing so far */
@@ -88,14 +92,18 @@ static bool put(struct download *download, struct span bytes)
 static bool write_body(struct job *job, struct span piece)
 {
     struct download *download = CONTAINER_OF(job, struct download, job);
-    if (download->batch->plan->fail && job->response.head.status >= 400)
-        return true;
-    return put(download, piece);
+    const struct batch_plan *plan = download->batch->plan;
+    if (job->response.head.status >= 400)
+        return plan->fail || plan->paging.items.len || put(download, piece);
+    if (plan->paginate || plan->paging.items.len)
+        pager_keep(&download->pager, &plan->paging, piece);
+    return plan->paging.items.len || put(download, piece);
 }
 
 static bool begin_body(struct job *job)
 {
     struct download *download = CONTAINER_OF(job, struct download, job);
+    pager_begin_page(&download->pager);
     return !download->batch->plan->include || put(download, buf_span(&job->response.text));
 }
 
@@ -115,14 +123,21 @@ static bool rewind_body(struct job *job)
     return cut;
 }
 
-static const struct sink sink = {begin_body, write_body, rewind_body};
+static void measure(struct job *job)
+{
+    struct download *download = CONTAINER_OF(job, struct download, job);
+    if (download->batch->plan->write_out.len)
+        write_out_measure(&download->printout, job);
+}
+
+static const struct sink sink = {begin_body, write_body, rewind_body, .ending = measure};
 
 /* ---- Starting and finishing ---- */
 
-static bool may_start(const struct batch *batch)
+static bool may_add(const struct batch *batch)
 {
     const struct download *first = batch->writer;
-    return batch->started < batch->plan->urls->count && batch->running < batch->most_running &&
+    return batch->started < batch->plan->urls->count && launcher_wants_more(&batch->launcher) &&
            batch->spooled < MOST_SPOOLED_BYTES && (!first || batch->started - first->number < MOST_AHEAD);
 }
 
@@ -177,50 +192,77 @@ static void take_output(struct batch *batch, struct download *download)
     spool_fini(&download->spool);
 }
 
-static void start_download(struct batch *batch)
+static void add_download(struct batch *batch)
 {
-    struct weir_request request = batch->plan->request;
-    request.url = urls_take(batch->plan->urls);
-    struct download *download = request.url ? calloc(1, sizeof *download) : NULL;
+    const struct span url = span_of(urls_take(batch->plan->urls));
+    struct download *download = url.ptr ? calloc(1, sizeof *download + url.len + 1) : NULL;
     if (!download) {
         report_write_failure(batch, "memory", ENOMEM);
         return;
     }
+    put_span(download->url, url);
     download->batch = batch;
     download->number = ++batch->started;
     download->page = 1;
-    batch->running++;
     list_append(&batch->downloads, &download->link);
+    launcher_add(&batch->launcher, &download->slot, url, SPAN(""));
     if (!batch->writer)
         take_output(batch, download);
-    session_start(&batch->session, &download->job, &request, &sink);
+}
+
+static void launch_more(struct batch *batch)
+{
+    for (struct slot *slot; !stopping(batch);) {
+        if ((slot = launcher_take(&batch->launcher))) {
+            struct download *download = CONTAINER_OF(slot, struct download, slot);
+            struct weir_request request = batch->plan->request;
+            request.url = download->url;
+            session_start(&batch->session, &download->job, &request, &sink);
+        } else if (may_add(batch)) {
+            add_download(batch);
+        } else {
+            return;
+        }
+    }
 }
 
 static void free_download(struct download *download)
 {
     list_remove(&download->link);
     spool_fini(&download->spool);
-    buf_fini(&download->pages);
+    pager_fini(&download->pager);
+    printout_fini(&download->printout);
     free(download);
 }
 
-/* Fails the job instead when its pages would never end. */
-static bool has_next_page(struct download *download)
+/* Writes the items of a page that has come whole, and returns whether another follows. */
+static bool turn_page(struct batch *batch, struct download *download)
 {
-    struct job *job = &download->job;
-    if (!download->batch->plan->paginate || job->code || !job->next_page.len)
+    const struct batch_plan *plan = batch->plan;
+    if (download->job.code || !(plan->paginate || plan->paging.items.len))
         return false;
-    const uint64_t here = hash_span(buf_span(&job->request.url.text), 0),
-                   next = hash_span(buf_span(&job->next_page), 0);
-    buf_add(&download->pages, (struct span){(const char *)&here, sizeof here});
-    if (download->pages.failed || download->pages.len / sizeof here >= MOST_PAGES)
-        error_format(&job->error, "stopped after %zu pages", download->pages.len / sizeof here);
-    else if (memmem(download->pages.ptr, download->pages.len, &next, sizeof next))
-        error_format(&job->error, "its link to the next page leads back to an earlier one");
+    struct buf items = {0};
+    struct error warning = {""};
+    const bool more =
+        pager_turn(&download->pager, &plan->paging, plan->paginate, &download->job, &items, &warning);
+    const bool written = !items.len || put(download, buf_span(&items));
+    buf_fini(&items);
+    if (written)
+        download->unfinished = 0;
     else
-        return true;
-    job->code = CURLE_TOO_MANY_REDIRECTS;
-    return false;
+        download->job.code = CURLE_WRITE_ERROR;
+    if (*warning.text)
+        progress_notice(&batch->progress, warning.text);
+    return more && written;
+}
+
+/* It goes to standard output even with -o. */
+static void write_printout(struct batch *batch, const struct printout *printout)
+{
+    progress_print(&batch->progress, buf_span(&printout->err));
+    progress_yield(&batch->progress, buf_span(&printout->out));
+    if (!write_all(STDOUT_FILENO, buf_span(&printout->out)) && !batch->broken)
+        report_write_failure(batch, NULL, errno);
 }
 
 static void report_failure(struct batch *batch, const struct download *download)
@@ -240,7 +282,7 @@ static void finish_job(struct batch *batch, struct download *download)
 {
     if (!download->job.code)
         download->unfinished = 0;
-    if (has_next_page(download)) {
+    if (turn_page(batch, download)) {
         download->page++;
         if (!stopping(batch))
             session_start_next_page(&download->job);
@@ -249,15 +291,18 @@ static void finish_job(struct batch *batch, struct download *download)
     download->status =
         download->job.code == CURLE_BAD_FUNCTION_ARGUMENT ? EXIT_MISTAKE : (int)download->job.code;
     /* As with curl, an error's body is a result, unless --fail says otherwise or pages are missing. */
-    download->whole = !download->status || (download->status == CURLE_HTTP_RETURNED_ERROR &&
-                                            !batch->plan->fail && !download->pages.len);
+    download->whole =
+        !download->status || (download->status == CURLE_HTTP_RETURNED_ERROR && !batch->plan->fail &&
+                              download->page == 1 && !batch->plan->paging.items.len);
     if (download->status)
         report_failure(batch, download);
     if (!download->whole && batch->plan->output_count) /* a partial file holds only answers */
         rewind_body(&download->job);
+    if (batch->plan->write_out.len)
+        write_out_render(&download->printout, batch->plan->write_out, &download->job, download->number);
     job_fini(&download->job);
     download->done = true;
-    batch->running--;
+    launcher_remove(&batch->launcher, &download->slot);
     batch->progress.done++;
 }
 
@@ -269,11 +314,25 @@ static void pass_output_on(struct batch *batch)
             batch->status = download->status;
         batch->whole &= download->whole;
         batch->writer = NULL;
-        free_download(download);
         if (batch->plan->output_count > 1)
             close_output(batch);
+        write_printout(batch, &download->printout);
+        free_download(download);
         if (next != &batch->downloads)
             take_output(batch, CONTAINER_OF(next, struct download, link));
+    }
+}
+
+/* Forgets the URLs that were only read, after the last one that was started. */
+static void drop_unsent(struct batch *batch)
+{
+    while (!list_empty(&batch->downloads)) {
+        struct download *last = CONTAINER_OF(batch->downloads.prev, struct download, link);
+        if (last == batch->writer || !slot_is_parked(&last->slot))
+            return;
+        launcher_remove(&batch->launcher, &last->slot);
+        free_download(last);
+        batch->started--;
     }
 }
 
@@ -281,6 +340,7 @@ static void report_unfinished(struct batch *batch)
 {
     const size_t count = batch->plan->urls->count;
     struct buf text = {0};
+    drop_unsent(batch);
     LIST_EACH (link, &batch->downloads) {
         const struct download *download = CONTAINER_OF(link, struct download, link);
         if (download->done)
@@ -305,8 +365,11 @@ static void abandon(struct batch *batch)
         struct download *download = CONTAINER_OF(link, struct download, link);
         if (download->done)
             continue;
-        rewind_body(&download->job);
-        job_fini(&download->job);
+        if (!slot_is_parked(&download->slot)) {
+            rewind_body(&download->job);
+            job_fini(&download->job);
+        }
+        launcher_remove(&batch->launcher, &download->slot);
         download->done = true;
     }
     pass_output_on(batch);
@@ -314,16 +377,18 @@ static void abandon(struct batch *batch)
 
 static void run(struct batch *batch)
 {
+    launcher_init(&batch->launcher, &batch->session, batch->plan->parallel);
+    progress_begin(&batch->progress, batch->plan->urls->count, 0, 0);
     if (batch->plan->output_count <= 1)
         open_output(batch, 0);
     while (!stopping(batch) && (batch->writer || batch->started < batch->plan->urls->count)) {
-        while (!stopping(batch) && may_start(batch))
-            start_download(batch);
+        launch_more(batch);
         if (!stopping(batch))
             session_step(&batch->session);
         for (struct job *job; (job = session_take_finished(&batch->session));)
             finish_job(batch, CONTAINER_OF(job, struct download, job));
         pass_output_on(batch);
+        launcher_count_held(&batch->launcher, &batch->session);
         progress_show(&batch->progress, &batch->session.scheduler, false);
     }
     abandon(batch);
@@ -332,19 +397,27 @@ static void run(struct batch *batch)
     progress_show(&batch->progress, &batch->session.scheduler, true);
 }
 
+bool batch_open_session(const struct batch_plan *plan, struct session *session, struct progress *progress,
+                        struct error *error)
+{
+    struct weir_client_options options = plan->options;
+    options.on_notice = progress_notice;
+    options.context = progress;
+    progress_init(progress, plan->silent, plan->show_errors);
+    const bool ready = session_init(session, &options, error);
+    session->scheduler.terms = plan->terms;
+    session->transport = plan->transport;
+    session->transport.debug = plan->verbose ? verbose_print : NULL;
+    return ready;
+}
+
 int batch_run(const struct batch_plan *plan)
 {
     struct batch batch = {.plan = plan};
-    struct weir_client_options options = plan->options;
     struct error error;
-    options.on_notice = progress_notice;
-    options.context = &batch.progress;
-    batch.most_running = MIN(plan->parallel, MAX(file_raise_limit() / FILES_PER_URL, 1));
     list_init(&batch.downloads);
-    progress_init(&batch.progress, plan->urls->count, plan->silent, plan->show_errors);
-    const bool ready = session_init(&batch.session, &options, &error);
-    batch.session.scheduler.terms = plan->terms;
-    if (ready)
+    stop_catch_signals();
+    if (batch_open_session(plan, &batch.session, &batch.progress, &error))
         run(&batch);
     else
         batch.status = cli_fail(CURLE_FAILED_INIT, "%s", error.text);

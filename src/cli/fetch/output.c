@@ -9,8 +9,7 @@
 
 enum { MOST_PARTIAL_FILES = 1000, SPOOL_MEMORY_BYTES = 1 << 20 };
 
-/* EINTR is a failure: only a request to stop causes it. */
-static bool write_all(int fd, struct span bytes)
+bool write_all(int fd, struct span bytes)
 {
     while (bytes.len) {
         const ssize_t count = write(fd, bytes.ptr, bytes.len);
@@ -43,6 +42,15 @@ static int open_temporary(char path[PATH_MAX])
     const char *folder = getenv("TMPDIR");
     snprintf(path, PATH_MAX, "%s/weir-fetch-XXXXXX", folder && *folder ? folder : "/tmp");
     return mkostemp(path, O_CLOEXEC);
+}
+
+int open_nameless(void)
+{
+    char path[PATH_MAX];
+    const int fd = open_temporary(path);
+    if (fd >= 0)
+        unlink(path);
+    return fd;
 }
 
 /* ---- The output ---- */
@@ -81,6 +89,14 @@ void output_open(struct output *output, const char *path)
         output->fd = open_temp(output, exists ? &status : NULL);
     else
         output->fd = open(path, O_WRONLY | O_CLOEXEC);
+    if (output->fd < 0)
+        output->failure = errno;
+}
+
+void output_append(struct output *output, const char *path)
+{
+    *output = (struct output){.path = path, .rescue_fd = -1};
+    output->fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (output->fd < 0)
         output->failure = errno;
 }
@@ -173,11 +189,8 @@ void output_close(struct output *output, bool complete)
 
 static bool open_spool_file(struct spool *spool)
 {
-    char path[PATH_MAX];
-    spool->fd = open_temporary(path);
+    spool->fd = open_nameless();
     spool->has_file = spool->fd >= 0;
-    if (spool->has_file)
-        unlink(path);
     return spool->has_file;
 }
 

@@ -7,6 +7,12 @@
 
 #include "base/buf.h"
 
+/* EINTR is a failure: only a request to stop causes it. */
+bool write_all(int fd, struct span bytes);
+
+/* A file in $TMPDIR that goes when it is closed; or -1. */
+int open_nameless(void);
+
 struct output {
     const char *path; /* NULL for standard output */
     uint64_t size;    /* of all that was written, wherever it went */
@@ -23,6 +29,9 @@ struct output {
 
 /* Sets `failure` if it cannot. Either way, call output_close. */
 void output_open(struct output *output, const char *path);
+
+/* The same for a file that grows in place, under its own name. */
+void output_append(struct output *output, const char *path);
 
 /* False, with the cause in errno, if not even the rescue file took them. */
 bool output_write(struct output *output, struct span bytes);

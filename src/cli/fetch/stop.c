@@ -9,12 +9,14 @@ enum { PATIENCE_S = 2 };
 
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGALRM};
 
-static volatile sig_atomic_t caught;
+static volatile sig_atomic_t caught, repeated;
 
 static void on_signal(int number)
 {
     if (!caught)
         caught = number;
+    else if (number != SIGALRM)
+        repeated = true;
     alarm(PATIENCE_S);
 }
 
@@ -34,6 +36,11 @@ void stop_catch_signals(void)
 int stop_signal(void)
 {
     return caught;
+}
+
+bool stop_insists(void)
+{
+    return repeated;
 }
 
 void stop_obey(void)

@@ -1,10 +1,9 @@
 #include "cli/fetch/urls.h"
 
+#include "base/printable.h"
 #include "client/url.h"
+#include "http/message.h"
 #include "http/parameter.h"
-
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-#define NO_BREAK_SPACE "\xc2\xa0"
 
 void urls_add(struct urls *urls, struct span url)
 {
@@ -18,6 +17,17 @@ void urls_add(struct urls *urls, struct span url)
     urls->latest.len = shared;
     buf_add(&urls->latest, span_skip(url, shared));
     urls->count++;
+}
+
+void urls_put_with_query(struct buf *out, struct span url, struct span query)
+{
+    url = span_cut(&url, '#');
+    buf_add(out, url);
+    if (!span_contains(url, "?"))
+        buf_add_char(out, '?');
+    else if (url.ptr[url.len - 1] != '?' && url.ptr[url.len - 1] != '&')
+        buf_add_char(out, '&');
+    buf_add(out, query);
 }
 
 const char *urls_take(struct urls *urls)
@@ -39,68 +49,134 @@ void urls_fini(struct urls *urls)
     buf_fini(&urls->latest);
 }
 
-/* ---- Reading a file ---- */
+/* ---- Reading a list ---- */
 
-static struct span take_line(struct span *rest)
+#define HEADINGS "url,urls,uri,uris,link,links,href,address,endpoint,endpoints"
+#define NO_BREAK_SPACE "\xc2\xa0"
+
+/* The length of the character that `text` begins with, if it is one that web pages and editors leave in
+ * copied text and nobody sees: a soft hyphen, a zero-width space or joiner, a mark of direction or of byte
+ * order. */
+static size_t invisible_length(struct span text)
 {
-    size_t len = 0;
-    while (len < rest->len && rest->ptr[len] != '\n' && rest->ptr[len] != '\r')
-        len++;
-    const struct span line = span_take(*rest, len);
-    *rest = span_skip(*rest, len);
-    *rest = span_skip(*rest, span_starts(*rest, SPAN("\r\n")) ? 2 : MIN(rest->len, 1));
-    return line;
+    const uint8_t *at = (const uint8_t *)text.ptr;
+    if (text.len < 3 || (at[0] & 0xf0) != 0xe0)
+        return span_starts(text, SPAN("\xc2\xad")) ? 2 : 0;
+    const unsigned c = (at[0] & 0x0fU) << 12 | (at[1] & 0x3fU) << 6 | (at[2] & 0x3fU);
+    const bool invisible = (c >= 0x200b && c <= 0x200f) || (c >= 0x202a && c <= 0x202e) ||
+                           (c >= 0x2060 && c <= 0x2069) || c == 0xfeff;
+    return invisible ? 3 : 0;
 }
 
-static struct span bare(struct span line)
+static size_t blank_length(struct span text)
 {
-    line = span_trim(span_skip(line, span_starts(line, SPAN(BYTE_ORDER_MARK)) ? strlen(BYTE_ORDER_MARK) : 0));
-    if (line.len >= 2 && (line.ptr[0] == '"' || line.ptr[0] == '\'') && line.ptr[line.len - 1] == line.ptr[0])
-        return span_trim(span_take(span_skip(line, 1), line.len - 2));
-    return line;
+    if (text.len && (int8_t)text.ptr[0] >= 0)
+        return ascii_blank(text.ptr[0]) || text.ptr[0] == '\x1a'; /* DOS ends a file so */
+    if (span_starts(text, SPAN("\xe2\x80\xaf")) || span_starts(text, SPAN("\xe3\x80\x80")))
+        return 3; /* the narrow and the ideographic space */
+    return span_starts(text, SPAN(NO_BREAK_SPACE)) ? 2 : invisible_length(text);
 }
 
-/* A heading or a second column would otherwise be sent to a resolver or to the API. */
-static const char *fault_of(struct span url)
+struct span urls_trim(struct span text)
 {
-    if (memchr(url.ptr, '\0', url.len))
-        return "this is not UTF-8 text; save the file as UTF-8";
-    for (size_t i = 0; i < url.len; i++)
-        if ((unsigned char)url.ptr[i] <= ' ' || url.ptr[i] == '\x7f' ||
-            span_starts(span_skip(url, i), SPAN(NO_BREAK_SPACE)))
-            return "this line holds more than a URL; write one on each line, with %20 for a space";
+    for (size_t len; (len = blank_length(text));)
+        text = span_skip(text, len);
+    for (size_t len = 1; len <= MIN(text.len, 3); len++) {
+        if (blank_length(span_skip(text, text.len - len)) == len) {
+            text.len -= len;
+            len = 0;
+        }
+    }
+    return text;
+}
+
+/* A second column would otherwise be sent to the API. */
+const char *urls_fault(struct span url)
+{
+    bool ascii = true;
+    for (size_t i = 0; i < url.len; i++) {
+        const uint8_t c = (uint8_t)url.ptr[i];
+        if (c > ' ' && c < 0x7f)
+            continue;
+        if (!c)
+            return NOT_UTF8;
+        if (c <= 0x7f || (!invisible_length(span_skip(url, i)) && blank_length(span_skip(url, i))))
+            return "this holds more than a URL; write one on each line, with %20 for a space";
+        if (span_starts(span_skip(url, i), SPAN("\xe2\x80\x8b")))
+            return "this URL holds a zero-width space; remove it, or write it as %E2%80%8B";
+        ascii = false;
+    }
+    if (!ascii && !text_is_utf8(url))
+        return NOT_UTF8;
     if (!span_istarts(url, SPAN("http://")) && !span_istarts(url, SPAN("https://")))
-        return "a URL must start with http:// or https://; put # before a heading or a comment";
+        return "a URL must start with http:// or https://; put # before a title or a comment";
     return NULL;
 }
 
-static struct span origin_of(struct span url)
+struct span urls_origin(struct span url)
 {
-    struct span rest = url;
-    for (int slashes = 0; slashes < 3; slashes++)
-        span_cut(&rest, '/');
-    return span_take(url, url.len - rest.len);
+    size_t len = 0;
+    for (int slashes = 0; len < url.len && url.ptr[len] != '?' && (url.ptr[len] != '/' || ++slashes < 3);)
+        len++;
+    return span_take(url, len);
 }
 
-/* Only a host or a port can still be wrong, and few neighbours differ there. */
-static const char *origin_fault(struct span url, struct span *checked, struct error *why)
+/* Few neighbours differ in their origins. */
+bool url_reader_check_origin(struct url_reader *reader, struct span url, struct error *error)
 {
-    if (span_equal(origin_of(url), *checked))
-        return NULL;
-    *checked = origin_of(url);
+    if (span_equal(urls_origin(url), buf_span(&reader->checked)))
+        return true;
+    buf_clear(&reader->checked);
+    buf_add(&reader->checked, urls_origin(url));
     struct url parsed;
-    const CURLcode code = url_init(&parsed, NULL, url, why);
+    const CURLcode code = url_init(&parsed, NULL, url, error);
     url_fini(&parsed);
-    return code ? why->text : NULL;
+    return !code;
 }
 
-/* A spreadsheet doubles each quote in a cell. */
-static struct span undouble_quotes(struct span url, struct buf *out)
+/* Empty cells after the URL, or the commas of a list in a program. */
+static struct span without_separators(struct span line)
 {
-    buf_clear(out);
-    for (size_t i = 0; i < url.len; i += 1 + span_starts(span_skip(url, i), SPAN("\"\"")))
-        buf_add_char(out, url.ptr[i]);
-    return buf_span(out);
+    for (line = urls_trim(line);
+         line.len && (line.ptr[line.len - 1] == ',' || line.ptr[line.len - 1] == ';');)
+        line = urls_trim(span_take(line, line.len - 1));
+    return line;
+}
+
+static struct span unquoted(struct span cell)
+{
+    if (cell.len >= 2 && (cell.ptr[0] == '"' || cell.ptr[0] == '\'') && cell.ptr[cell.len - 1] == cell.ptr[0])
+        return urls_trim(span_take(span_skip(cell, 1), cell.len - 2));
+    return cell;
+}
+
+/* Such as "url", "Page URL" or "image_link". */
+static bool is_heading(struct span cell)
+{
+    if (span_has_any(cell, ":/.,;\t"))
+        return false;
+    size_t start = cell.len;
+    while (start && !strchr(" _-", cell.ptr[start - 1]))
+        start--;
+    return http_list_has(SPAN(HEADINGS), span_skip(cell, start));
+}
+
+/* A spreadsheet doubles each quote in a cell. The joiners stay, since some alphabets spell words with them.
+ */
+static struct span as_meant(struct url_reader *reader, struct span url)
+{
+    if (!span_has_any(url, "\"\xc2\xe2\xef"))
+        return url;
+    buf_clear(&reader->cell);
+    while (url.len) {
+        const bool joiner = span_starts(url, SPAN("\xe2\x80\x8c")) || span_starts(url, SPAN("\xe2\x80\x8d"));
+        const bool in_word = reader->cell.len && (int8_t)reader->cell.ptr[reader->cell.len - 1] < 0;
+        const size_t dropped = joiner && in_word ? 0 : invisible_length(url);
+        if (!dropped)
+            buf_add_char(&reader->cell, url.ptr[0]);
+        url = span_skip(url, dropped ? dropped : 1U + (reader->csv && span_starts(url, SPAN("\"\""))));
+    }
+    return buf_span(&reader->cell);
 }
 
 /* A URL may hold a comma, but a spreadsheet would have quoted it. */
@@ -114,31 +190,34 @@ static bool has_columns(struct span line)
     return false;
 }
 
-bool urls_read(struct urls *urls, struct span text, const char *name, struct error *error)
+bool urls_is_csv(const char *file_name)
 {
-    const char *extension = strrchr(name, '.');
-    const bool csv = span_iequal(span_of(extension), SPAN(".csv"));
-    struct span checked = {0};
-    struct buf cell = {0};
-    struct error why;
-    const char *fault = NULL;
-    size_t number = 0;
-    while (text.len && !fault) {
-        number++;
-        const struct span line = take_line(&text), url = bare(line);
-        if (!url.len || url.ptr[0] == '#')
-            continue;
-        fault = fault_of(url);
-        if (!fault && (csv || span_starts(span_trim(line), SPAN("\""))) && has_columns(line))
-            fault = "this line has a second column; keep only the URLs, and quote any that holds , or ;";
-        if (!fault)
-            fault = origin_fault(url, &checked, &why);
-        if (!fault)
-            urls_add(urls, csv && memchr(url.ptr, '"', url.len) ? undouble_quotes(url, &cell) : url);
-        urls->packed.failed |= cell.failed;
-    }
-    buf_fini(&cell);
+    return span_iequal(span_of(strrchr(file_name, '.')), SPAN(".csv"));
+}
+
+bool url_reader_take(struct url_reader *reader, struct span line, struct span *url, struct error *error)
+{
+    line = without_separators(line);
+    const struct span cell = unquoted(line);
+    *url = (struct span){0};
+    if (!cell.len || cell.ptr[0] == '#')
+        return true;
+    const bool first = !reader->begun;
+    reader->begun = true;
+    if (first && is_heading(cell))
+        return true;
+    if ((reader->csv || line.ptr[0] == '"') && has_columns(line))
+        return error_set(
+            error, "this line has a second column; keep only the URLs, and quote any that holds , or ;");
+    *url = as_meant(reader, cell);
+    const char *fault = reader->cell.failed ? "out of memory" : urls_fault(*url);
     if (fault)
-        return error_set(error, "%s:%zu: %s", name, number, fault);
-    return true;
+        return error_set(error, "%s", fault);
+    return url_reader_check_origin(reader, *url, error);
+}
+
+void url_reader_fini(struct url_reader *reader)
+{
+    buf_fini(&reader->cell);
+    buf_fini(&reader->checked);
 }

@@ -14,10 +14,40 @@ struct urls {
 
 void urls_add(struct urls *urls, struct span url);
 
-/* Adds those of a file, one on a line. `name` is the file's. */
-bool urls_read(struct urls *urls, struct span text, const char *name, struct error *error);
+/* Appends `url` with more parameters, and without its fragment. */
+void urls_put_with_query(struct buf *out, struct span url, struct span query);
 
 /* Call it `count` times. The result is good until the next call; NULL if memory ran out. */
 const char *urls_take(struct urls *urls);
 
 void urls_fini(struct urls *urls);
+
+/* ---- Reading a list ---- */
+
+#define NOT_UTF8 "this is not UTF-8 text; save the file as UTF-8"
+
+/* All zeroes but for `csv` is the state before the first line. */
+struct url_reader {
+    bool csv;
+    bool begun; /* past the place for a heading */
+    struct buf cell;
+    struct buf checked; /* the latest origin that was found good */
+};
+
+bool urls_is_csv(const char *file_name);
+
+/* `url` is left empty for a blank line, a comment or a heading. It is good until the next call. */
+bool url_reader_take(struct url_reader *reader, struct span line, struct span *url, struct error *error);
+
+/* For a URL without a urls_fault, of which only the host and port can still be wrong. */
+bool url_reader_check_origin(struct url_reader *reader, struct span url, struct error *error);
+void url_reader_fini(struct url_reader *reader);
+
+/* Drops blanks and invisible characters from both ends. */
+struct span urls_trim(struct span text);
+
+/* Why that is no URL to send; or NULL. */
+const char *urls_fault(struct span url);
+
+/* What precedes the path. */
+struct span urls_origin(struct span url);

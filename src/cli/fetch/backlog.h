@@ -1,0 +1,31 @@
+/* Which lines of a job are still to be sent. It checks the whole file, and recalls what earlier runs did. */
+#pragma once
+
+#include "cli/fetch/results.h"
+#include "cli/fetch/source.h"
+
+struct backlog {
+    struct source *source;
+    const struct weir_request *defaults;
+    struct job_state state;
+    size_t total, left;
+    struct earlier_results earlier;
+    bool lost; /* there were results, and no state beside them */
+};
+
+/* One line. All zeroes is an empty one. */
+struct listed {
+    struct entry entry;
+    struct span id; /* as JSON: the line's own, or its number */
+    char number[U64_DIGITS];
+    size_t line;
+    uint64_t id_hash, request_hash;
+    enum sending sending; /* so far */
+};
+
+/* Its owner has set `source` and `defaults`. `results` is NULL if nothing is kept for a later run. Returns an
+ * exit status, and `error` says why unless that is 0. Either way, call job_state_fini. */
+int backlog_prepare(struct backlog *backlog, const char *results, struct error *error);
+
+/* The next line without a result. False at the end, and after setting the error of the source's lines. */
+bool backlog_next(struct backlog *backlog, struct listed *listed);

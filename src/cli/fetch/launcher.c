@@ -1,0 +1,93 @@
+#include "cli/fetch/launcher.h"
+
+#include <assert.h>
+
+#include "base/file.h"
+#include "base/hash.h"
+#include "cli/fetch/json_path.h"
+#include "cli/fetch/urls.h"
+
+/* A shorter wait is the ordinary one, for a first answer or for the next beat of an even pace. */
+#define HELD_NS (200 * NS_PER_MS)
+
+enum { MOST_RUNNING = 4096, MOST_PARKED = 4096, MOST_PARKED_BYTES = 16 << 20 };
+enum { FILES_PER_URL = 6 }; /* at most: a connection, a name's lookup, a spool and the cache */
+
+void launcher_init(struct launcher *launcher, struct session *session, unsigned parallel)
+{
+    *launcher = (struct launcher){.most = MIN(parallel, MAX(file_raise_limit() / FILES_PER_URL, 1))};
+    session->most_transfers = launcher->most;
+    list_init(&launcher->crowded);
+    for (struct lane *lane = launcher->lanes; lane < launcher->lanes + LANES; lane++) {
+        list_init(&lane->parked);
+        list_init(&lane->link);
+    }
+}
+
+void launcher_count_held(struct launcher *launcher, const struct session *session)
+{
+    const uint64_t now_ns = clock_monotonic_ns();
+    launcher->held = 0;
+    LIST_EACH (link, &session->scheduler.waiting)
+        launcher->held += CONTAINER_OF(link, struct paced_request, link)->queued_ns + HELD_NS <= now_ns;
+}
+
+static bool has_room(const struct launcher *launcher)
+{
+    return launcher->running < MIN(launcher->most + launcher->held, MOST_RUNNING);
+}
+
+bool launcher_wants_more(const struct launcher *launcher)
+{
+    return has_room(launcher) && launcher->parked < MOST_PARKED && launcher->parked_bytes < MOST_PARKED_BYTES;
+}
+
+void launcher_add(struct launcher *launcher, struct slot *slot, struct span url, struct span body)
+{
+    const struct span model = span_contains(body, "\"model\"") ? json_member(body, SPAN("model")) : SPAN("");
+    struct lane *lane = &launcher->lanes[hash_span(model, hash_span(urls_origin(url), 0)) % LANES];
+    *slot = (struct slot){.lane = lane, .bytes = url.len + body.len};
+    if (list_empty(&lane->parked))
+        list_append(&launcher->crowded, &lane->link);
+    list_append(&lane->parked, &slot->link);
+    launcher->parked++;
+    launcher->parked_bytes += slot->bytes;
+}
+
+static void unpark(struct launcher *launcher, struct slot *slot)
+{
+    list_remove(&slot->link);
+    if (list_empty(&slot->lane->parked))
+        list_remove(&slot->lane->link);
+    launcher->parked--;
+    launcher->parked_bytes -= slot->bytes;
+}
+
+struct slot *launcher_take(struct launcher *launcher)
+{
+    if (!has_room(launcher))
+        return NULL;
+    LIST_EACH (link, &launcher->crowded) {
+        struct lane *lane = CONTAINER_OF(link, struct lane, link);
+        if (lane->running == launcher->most)
+            continue;
+        struct slot *slot = CONTAINER_OF(lane->parked.next, struct slot, link);
+        unpark(launcher, slot);
+        lane->running++;
+        launcher->running++;
+        return slot;
+    }
+    return NULL;
+}
+
+void launcher_remove(struct launcher *launcher, struct slot *slot)
+{
+    if (slot_is_parked(slot)) {
+        unpark(launcher, slot);
+    } else {
+        assert(slot->lane->running > 0 && launcher->running > 0);
+        slot->lane->running--;
+        launcher->running--;
+    }
+    slot->lane = NULL;
+}

@@ -1,0 +1,50 @@
+/* Decides which requests of a list are under way: --parallel of them, in the list's order. Those that are
+ * held up by their budget do not count against other hosts or models, whose requests overtake theirs. */
+#pragma once
+
+#include "client/session.h"
+
+enum { LANES = 1024 };
+
+/* The requests to one host for one model. Several may share a lane by chance. */
+struct lane {
+    struct list parked; /* read from the list, and not started */
+    struct list link;   /* among those with any parked */
+    unsigned running;
+};
+
+/* One request's part. */
+struct slot {
+    struct list link;
+    struct lane *lane; /* NULL once it has left */
+    size_t bytes;
+};
+
+struct launcher {
+    size_t most, running;
+    size_t held; /* of the running */
+    size_t parked, parked_bytes;
+    struct list crowded;
+    struct lane lanes[LANES];
+};
+
+/* Also keeps the session to that many transfers, for when held requests go on. */
+void launcher_init(struct launcher *launcher, struct session *session, unsigned parallel);
+
+/* Call it after each step of the session. */
+void launcher_count_held(struct launcher *launcher, const struct session *session);
+
+/* Whether to read another request and add it, once launcher_take has none. */
+bool launcher_wants_more(const struct launcher *launcher);
+void launcher_add(struct launcher *launcher, struct slot *slot, struct span url, struct span body);
+
+/* A request to start now, or NULL. */
+struct slot *launcher_take(struct launcher *launcher);
+
+/* For one that has finished, or will not be started. */
+void launcher_remove(struct launcher *launcher, struct slot *slot);
+
+static inline bool slot_is_parked(const struct slot *slot)
+{
+    return !list_empty(&slot->link);
+}
