@@ -189,7 +189,7 @@ static void charge(struct transaction *txn)
 {
     if (txn->decision.plan.may_queue)
         transaction_leave_places(txn);
-    if (plan_has_global(&txn->decision.plan))
+    if (txn->decision.plan.has_global)
         global_limits_set_spare(&txn->decision, txn->now);
     if (transaction_charge(txn, act_on_verdict))
         act_on_verdict(txn);
@@ -204,7 +204,7 @@ void transaction_retry(struct transaction *txn)
 static void act_on_verdict(struct transaction *txn)
 {
     const struct budget_query *query = &txn->decision.query;
-    if (plan_has_global(&txn->decision.plan))
+    if (txn->decision.plan.has_global)
         global_limits_note_verdict(&txn->decision, txn->now);
     if (!query->verdict.allowed) {
         if (txn->decision.plan.may_queue && transaction_claim_place(txn))

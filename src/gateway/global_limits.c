@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "config/limit.h"
 #include "limiter/outcome.h"
 
 #define HALF_LIFE_NS (8 * NS_PER_S)
@@ -18,22 +19,22 @@ enum {
 
 /* A count that halves with time: the number of its half-life, and then the count, in 32 bits each. It stands
  * alone, and a race only loses an addition. */
-typedef _Atomic uint64_t tally;
+typedef _Atomic uint64_t fading_count;
 
 static struct global_budget {
-    tally top;   /* the most requests admitted of any one tenant */
-    tally spare; /* in units */
+    fading_count top;   /* the most requests admitted of any one tenant */
+    fading_count spare; /* in units */
 } budgets[BUDGET_SLOTS];
-static tally admitted[TENANT_SLOTS];
+static fading_count admitted[TENANT_SLOTS];
 
-static uint64_t tally_read(const tally *count, struct weir_time now)
+static uint64_t fading_count_read(const fading_count *count, struct weir_time now)
 {
     const uint64_t word = atomic_load_explicit(count, memory_order_relaxed);
     const uint64_t period = now.steady_ns / HALF_LIFE_NS, age = period - MIN(period, word >> 32);
     return (word & UINT32_MAX) >> MIN(age, 32);
 }
 
-static void tally_write(tally *count, uint64_t value, struct weir_time now)
+static void fading_count_write(fading_count *count, uint64_t value, struct weir_time now)
 {
     atomic_store_explicit(count, now.steady_ns / HALF_LIFE_NS << 32 | MIN(value, UINT32_MAX),
                           memory_order_relaxed);
@@ -42,7 +43,7 @@ static void tally_write(tally *count, uint64_t value, struct weir_time now)
 /* One tenant at one budget. */
 struct use {
     struct global_budget *budget;
-    tally *admitted;
+    fading_count *admitted;
 };
 
 /* False if the charge is not to a budget that is shared this way. */
@@ -61,7 +62,7 @@ static bool find_use(const struct decision *decision, size_t at, struct use *use
 
 static bool is_light(struct use use, struct weir_time now)
 {
-    return 2 * tally_read(use.admitted, now) + LEAST_LEAD < tally_read(&use.budget->top, now);
+    return 2 * fading_count_read(use.admitted, now) + LEAST_LEAD < fading_count_read(&use.budget->top, now);
 }
 
 void global_limits_set_spare(struct decision *decision, struct weir_time now)
@@ -69,18 +70,18 @@ void global_limits_set_spare(struct decision *decision, struct weir_time now)
     struct use use;
     for (size_t at = 0; at < decision->plan.count; at++)
         if (find_use(decision, at, &use))
-            charge_set_spare(&decision->plan.charges[at],
-                             2 * tally_read(use.admitted, now) > tally_read(&use.budget->top, now)
-                                 ? tally_read(&use.budget->spare, now)
-                                 : 0);
+            charge_set_spare(&decision->plan.charges[at], 2 * fading_count_read(use.admitted, now) >
+                                                                  fading_count_read(&use.budget->top, now)
+                                                              ? fading_count_read(&use.budget->spare, now)
+                                                              : 0);
 }
 
 static void note_admitted(struct use use, struct weir_time now)
 {
-    const uint64_t count = tally_read(use.admitted, now) + 1;
-    tally_write(use.admitted, count, now);
-    if (count > tally_read(&use.budget->top, now))
-        tally_write(&use.budget->top, count, now);
+    const uint64_t count = fading_count_read(use.admitted, now) + 1;
+    fading_count_write(use.admitted, count, now);
+    if (count > fading_count_read(&use.budget->top, now))
+        fading_count_write(&use.budget->top, count, now);
 }
 
 static void note_refused(struct use use, const struct weir_charge *charge, struct weir_time now)
@@ -88,8 +89,8 @@ static void note_refused(struct use use, const struct weir_charge *charge, struc
     if (charge->outcome.wait_ns > LONGEST_WAIT_NS || !is_light(use, now))
         return;
     const uint64_t most = divide_up(charge->outcome.limit, SPARE_PART);
-    const uint64_t spare = tally_read(&use.budget->spare, now);
-    tally_write(&use.budget->spare, MIN(2 * (spare + charge_units(charge)), most), now);
+    const uint64_t spare = fading_count_read(&use.budget->spare, now);
+    fading_count_write(&use.budget->spare, MIN(2 * (spare + charge_units(charge)), most), now);
 }
 
 void global_limits_note_verdict(const struct decision *decision, struct weir_time now)

@@ -5,17 +5,8 @@
  * the process, from any thread, and outlives reloads. */
 #pragma once
 
-#include "config/limit.h"
 #include "policy/decision.h"
 
-static inline bool plan_has_global(const struct plan *plan)
-{
-    for (size_t at = 0; at < plan->count; at++)
-        if (!plan->rules[at]->per_key_alone && plan->rules[at]->limit->per[0].kind == PER_GLOBAL)
-            return true;
-    return false;
-}
-
-/* Both are for such a plan: the first before a charge, and the second after its verdict. */
+/* Both are for a plan that `has_global`: the first before a charge, and the second after its verdict. */
 void global_limits_set_spare(struct decision *decision, struct weir_time now);
 void global_limits_note_verdict(const struct decision *decision, struct weir_time now);

@@ -50,6 +50,7 @@ static void append(struct plan *plan, const struct rule *rule, uint64_t subject,
     plan->may_occupy |= !(flags & WEIR_RESERVED);
     plan->holds_slots |= rule->kind == WEIR_CONCURRENT;
     plan->may_queue |= rule->kind == WEIR_LEAKY_BUCKET;
+    plan->has_global |= !rule->per_key_alone && rule->limit->per[0].kind == PER_GLOBAL;
     plan->may_refund |= rule->refunds;
     plan->is_watched |= rule->is_watched;
     plan->marks[plan->count] = 0;

@@ -23,7 +23,7 @@ struct plan {
     bool has_twins;        /* two of the charges may be to limits of one name */
     bool may_occupy;       /* a charge is not WEIR_RESERVED, so a new subject would count against a share */
     bool is_elastic;       /* it reserves no more tokens or money than is left: see reserve.h */
-    bool holds_slots, may_queue, may_refund;
+    bool holds_slots, may_queue, may_refund, has_global;
     bool is_watched;                 /* a rule is */
     uint8_t marks[WEIR_MAX_CHARGES]; /* CHARGE_... */
     const struct rule *rules[WEIR_MAX_CHARGES];
