@@ -12,7 +12,7 @@
 
 #define ACTIVE_NS NS_PER_S  /* how long a gateway counts as busy after its last request */
 #define CAREFUL_NS NS_PER_S /* how long the others may take to notice that an outage has begun or ended */
-#define STRETCH_NS (40 * NS_PER_MS)
+#define SLICE_NS (40 * NS_PER_MS)
 #define HORIZON_NS (100 * NS_PER_MS)
 #define MOST_CREDIT_NS 1e15
 #define CREDIT_FADES_NS 60e9
@@ -57,9 +57,9 @@ static void update_credit(struct fleet_share *share, const struct fair_queue *qu
     }
 }
 
-static uint32_t starts_in_stretch(struct fleet_terms terms)
+static uint32_t starts_in_slice(struct fleet_terms terms)
 {
-    return (uint32_t)MAX(STRETCH_NS / terms.interval_ns, 1);
+    return (uint32_t)MAX(SLICE_NS / terms.interval_ns, 1);
 }
 
 void fleet_share_observe(struct fleet_share *share, const struct fair_queue *queue, struct fleet_terms terms,
@@ -72,7 +72,7 @@ void fleet_share_observe(struct fleet_share *share, const struct fair_queue *que
         share->starts = 0;
     if (terms.interval_ns) {
         share->tokens += share->rate_part * (double)elapsed_ns / (double)terms.interval_ns;
-        share->tokens = MIN(share->tokens, 2.0 * starts_in_stretch(terms));
+        share->tokens = MIN(share->tokens, 2.0 * starts_in_slice(terms));
     }
 }
 
@@ -226,8 +226,8 @@ static void go_on_alone(struct fleet_share *share, struct fleet_terms terms, uin
 
 /* Syncs */
 
-static bool wants_stretch(const struct fleet_share *share, const struct fair_queue *queue,
-                          struct fleet_terms terms)
+static bool wants_slice(const struct fleet_share *share, const struct fair_queue *queue,
+                        struct fleet_terms terms)
 {
     return terms.interval_ns && queue->waiting && !share->starts && share->tokens >= 1 &&
            (!terms.seats || queue->running < share->seats);
@@ -243,7 +243,7 @@ static uint64_t time_between_syncs(const struct fleet_share *share, const struct
                           share->auto_epoch != share->told.auto_epoch ||
                           (terms.seats && share->self.held > MAX(queue->running, share->seats)) ||
                           (share->others_waiting && queue->running < share->seats && !queue->waiting);
-    if (has_news || (wants_stretch(share, queue, terms) && share->sent_ns >= share->next_stretch_ns))
+    if (has_news || (wants_slice(share, queue, terms) && share->sent_ns >= share->next_slice_ns))
         return URGENT_NS;
     /* A seat is on its way from another gateway, once a request there has ended. */
     if (queue->waiting && share->seats < share->wanted)
@@ -260,13 +260,12 @@ uint64_t fleet_share_sync_due(const struct fleet_share *share, const struct fair
 }
 
 /* A gateway whose wait has just begun may look further ahead, and so gets in before the busy ones. */
-static void ask_for_stretch(struct fleet_share *share, const struct fair_queue *queue,
-                            struct fleet_terms terms)
+static void ask_for_slice(struct fleet_share *share, const struct fair_queue *queue, struct fleet_terms terms)
 {
-    share->asked_starts = MIN(MIN(queue->waiting, starts_in_stretch(terms)), (uint32_t)share->tokens);
-    share->sent.stretch_ns = share->asked_starts * terms.interval_ns;
+    share->asked_starts = MIN(MIN(queue->waiting, starts_in_slice(terms)), (uint32_t)share->tokens);
+    share->sent.slice_ns = share->asked_starts * terms.interval_ns;
     share->sent.horizon_ns = HORIZON_NS;
-    if (!share->had_stretch)
+    if (!share->had_slice)
         share->sent.horizon_ns += MIN(HORIZON_NS + terms.interval_ns, terms.wait_ns / 2);
 }
 
@@ -289,9 +288,9 @@ struct sync_request fleet_share_begin_sync(struct fleet_share *share, struct fai
                                         .seats = share->wanted,
                                         .interval_ns = terms.interval_ns,
                                         .report = buf_span(&share->report)};
-    share->had_stretch &= queue->waiting > 0;
-    if (wants_stretch(share, queue, terms))
-        ask_for_stretch(share, queue, terms);
+    share->had_slice &= queue->waiting > 0;
+    if (wants_slice(share, queue, terms))
+        ask_for_slice(share, queue, terms);
     return share->sent;
 }
 
@@ -331,19 +330,19 @@ static void count_gateways(struct fleet_share *share, const struct sync_reply *r
 }
 
 /* A start that is much later than its time would come too close to the next gateway's. */
-static void take_stretch(struct fleet_share *share, const struct sync_reply *reply, uint64_t now_ns)
+static void take_slice(struct fleet_share *share, const struct sync_reply *reply, uint64_t now_ns)
 {
-    const uint64_t from_ns = now_ns + reply->stretch_in_ns;
+    const uint64_t from_ns = now_ns + reply->slice_in_ns;
     share->starts_from_ns = from_ns;
-    share->next_stretch_ns = 0;
-    if (!reply->has_stretch) {
-        share->next_stretch_ns = from_ns - MIN(from_ns, share->sent.horizon_ns);
+    share->next_slice_ns = 0;
+    if (!reply->has_slice) {
+        share->next_slice_ns = from_ns - MIN(from_ns, share->sent.horizon_ns);
         return;
     }
     share->starts = share->asked_starts;
-    share->starts_until_ns = from_ns + share->sent.stretch_ns - share->sent.interval_ns / 2 + BUSY_NS;
+    share->starts_until_ns = from_ns + share->sent.slice_ns - share->sent.interval_ns / 2 + BUSY_NS;
     share->tokens -= share->asked_starts;
-    share->had_stretch = true;
+    share->had_slice = true;
 }
 
 void fleet_share_end_sync(struct fleet_share *share, struct fair_queue *queue, struct fleet_terms terms,
@@ -357,8 +356,8 @@ void fleet_share_end_sync(struct fleet_share *share, struct fair_queue *queue, s
     }
     take_peers(share, reply);
     count_gateways(share, reply, now_ns);
-    if (share->sent.stretch_ns)
-        take_stretch(share, reply, now_ns);
+    if (share->sent.slice_ns)
+        take_slice(share, reply, now_ns);
     share->is_failing = share->alone = false;
     share->answered_ns = now_ns;
     share->self.held = reply->held;

@@ -2,7 +2,7 @@
  *
  * Every few milliseconds a busy gateway makes a *sync*: one round trip that leaves its report in the store,
  * asks for seats and for starts, and brings back the others' reports. The store only keeps the sums true: it
- * never gives out more seats than the limit, or the same stretch of a rate's time twice. Who asks for how
+ * never gives out more seats than the limit, or the same slice of a rate's time twice. Who asks for how
  * much follows from apportion.h. Requests use what the gateway holds, and do not wait for the store.
  *
  * Without the store, each gateway takes an even share. */
@@ -24,8 +24,8 @@ struct sync_request {
     uint32_t limit;   /* the fleet's seats */
     uint32_t running; /* seats that the gateway keeps whatever the limit */
     uint32_t seats;   /* that it wants, those included */
-    /* It wants a stretch of the rate's time of this length, if one begins within the horizon. */
-    uint64_t stretch_ns, horizon_ns;
+    /* It wants a slice of the rate's time of this length, if one begins within the horizon. */
+    uint64_t slice_ns, horizon_ns;
     uint64_t interval_ns;
     struct span report; /* good until the next call */
 };
@@ -39,8 +39,8 @@ struct sync_peer {
 struct sync_reply {
     bool was_known; /* the store still had this gateway's previous sync */
     uint32_t held;
-    bool has_stretch;
-    uint64_t stretch_in_ns; /* until that stretch begins, or else until the first free one does */
+    bool has_slice;
+    uint64_t slice_in_ns; /* until that slice begins, or else until the first free one does */
     const struct sync_peer *peers;
     size_t peer_count;
 };
@@ -71,8 +71,8 @@ struct fleet_share {
     double loss;              /* its part of the seats that stand idle between two gateways */
     double rate_part, tokens; /* its part of the rate, and the starts that this has earned it */
     bool is_syncing, is_failing;
-    bool had_stretch; /* since its queue was last empty */
-    uint64_t sent_ns, answered_ns, active_ns, careful_until_ns, next_stretch_ns;
+    bool had_slice; /* since its queue was last empty */
+    uint64_t sent_ns, answered_ns, active_ns, careful_until_ns, next_slice_ns;
 };
 
 /* `gateways` is the size of the fleet, until the store says. */

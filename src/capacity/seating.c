@@ -99,9 +99,9 @@ static uint64_t earliest_start(const struct seating *seating)
 static uint64_t next_start(const struct seating *seating)
 {
     const struct fleet_share *share = &seating->share;
-    const bool lacks_stretch =
+    const bool lacks_slice =
         seating->settings.interval_ns && seating->in_fleet && !share->alone && !share->starts;
-    if (!seating->queue.waiting || !has_free_seat(seating) || lacks_stretch)
+    if (!seating->queue.waiting || !has_free_seat(seating) || lacks_slice)
         return NEVER;
     return earliest_start(seating);
 }

@@ -99,7 +99,7 @@ static void ask_the_rest(struct decisions_transaction *asking)
     bool has_memory = !asking->questions.failed;
     while (has_memory && asking->answered < asking->questions.len / sizeof *questions) {
         has_memory = plan_question(asking, &questions[asking->answered]);
-        if (txn->has_knocked && asking->answered == 0)
+        if (txn->refusal_counted && asking->answered == 0)
             plan_retry(&txn->decision.plan);
         if (principal_is_suspended(principal) && has_memory)
             answer_suspended(asking);

@@ -27,7 +27,8 @@ static uint64_t caller_id(const struct decision *decision)
                      hash_seed + (decision->credentials.count > 0));
 }
 
-/* A caller knocks at one budget. Its requests to others, like those of users behind one address, are apart.
+/* Refusals are counted for each budget. Its requests to others, like those of users behind one address, are
+ * apart.
  */
 static uint64_t id_at_budget(uint64_t caller, const struct weir_charge *charge)
 {
@@ -57,9 +58,9 @@ void transaction_note_admitted(struct transaction *txn)
         return;
     const struct plan *plan = &txn->decision.plan;
     const uint64_t caller = caller_id(&txn->decision);
-    bool is_flood = knocks_forgive(&flood->knocks, caller, now_ms);
+    bool is_flood = refusals_forgive(&flood->refusals, caller, now_ms);
     for (size_t at = 0; at < plan->count; at++)
-        is_flood |= knocks_forgive(&flood->knocks, id_at_budget(caller, &plan->charges[at]), now_ms);
+        is_flood |= refusals_forgive(&flood->refusals, id_at_budget(caller, &plan->charges[at]), now_ms);
     txn->is_flood |= is_flood;
     if (txn->is_flood)
         return;
@@ -123,7 +124,7 @@ static void deferral_due(struct deferral *deferral)
     transaction_end_wait(txn, WAITING_DEFERRED);
 }
 
-static bool begin_deferral(struct transaction *txn, struct knocker *knocker)
+static bool begin_deferral(struct transaction *txn, struct refusal_count *refused)
 {
     struct flood *flood = &txn->worker->flood;
     struct exchange *exchange = transaction_exchange(txn);
@@ -137,22 +138,23 @@ static bool begin_deferral(struct transaction *txn, struct knocker *knocker)
     if (!exchange_defer(exchange, credential_text(decision), hurry))
         return false;
     flood_add(flood, &txn->deferral,
-              flood_choose_due(flood, knocker, began_ms, retry_ms_of(decision), now_ms), now_ms);
+              flood_choose_due(flood, refused, began_ms, retry_ms_of(decision), now_ms), now_ms);
     return true;
 }
 
 bool transaction_defer(struct transaction *txn, transaction_stage *later)
 {
-    if (txn->has_knocked)
+    if (txn->refusal_counted)
         return false;
-    txn->has_knocked = true;
+    txn->refusal_counted = true;
     struct flood *flood = &txn->worker->flood;
     struct decision *decision = &txn->decision;
     const uint64_t now_ms = now_ms_of(txn), caller = caller_id(decision);
     const struct weir_charge *refusing = refusing_charge(decision);
-    struct knocker *knocker = flood_knock(flood, refusing ? id_at_budget(caller, refusing) : caller, now_ms);
-    if (!knocker || !flood_has_others(flood, kind_of(caller, &decision->plan), now_ms) ||
-        !begin_deferral(txn, knocker))
+    struct refusal_count *refused =
+        flood_count_refusal(flood, refusing ? id_at_budget(caller, refusing) : caller, now_ms);
+    if (!refused || !flood_has_others(flood, kind_of(caller, &decision->plan), now_ms) ||
+        !begin_deferral(txn, refused))
         return false;
     txn->is_flood = true;
     decision_free_slots(decision, txn->now);

@@ -50,15 +50,15 @@ struct transaction {
     struct idempotent *idempotent;    /* NULL for most */
     struct metered_response *metered; /* these two belong to their filters */
     struct provider_response *from_provider;
-    int shown;        /* the charge that the answer describes, from answer_shown */
-    uint8_t waiting;  /* enum transaction_wait */
-    uint8_t outcome;  /* enum usage_outcome */
-    uint8_t filters;  /* a bit for each filter_id that applies */
-    bool counted;     /* usage gets an event; false for the gateway's own pages */
-    bool has_seat;    /* or waits for one */
-    bool has_knocked; /* its refusal has been counted towards a flood */
-    bool is_flood;    /* so its work keeps no other flood waiting */
-    uint8_t claims;   /* times that it has made room in a full queue */
+    int shown;            /* the charge that the answer describes, from answer_shown */
+    uint8_t waiting;      /* enum transaction_wait */
+    uint8_t outcome;      /* enum usage_outcome */
+    uint8_t filters;      /* a bit for each filter_id that applies */
+    bool counted;         /* usage gets an event; false for the gateway's own pages */
+    bool has_seat;        /* or waits for one */
+    bool refusal_counted; /* its refusal has been counted towards a flood */
+    bool is_flood;        /* so its work keeps no other flood waiting */
+    uint8_t claims;       /* times that it has made room in a full queue */
 
     /* transaction_begin zeroes only what is above. */
     struct waiter waiter;

@@ -259,10 +259,10 @@ static inline void sim_run_script(struct sim *sim, struct sim_gateway *gateway)
     buf_clear(&gateway->report);
     buf_add(&gateway->report, request->report);
     const uint64_t from_ns = MAX(sim->store_next_ns, sim->now_ns - seating_slack_ns(request->interval_ns));
-    reply->stretch_in_ns = MAX(from_ns, sim->now_ns) - sim->now_ns;
-    reply->has_stretch = request->stretch_ns && reply->stretch_in_ns <= request->horizon_ns;
-    if (reply->has_stretch)
-        sim->store_next_ns = from_ns + request->stretch_ns;
+    reply->slice_in_ns = MAX(from_ns, sim->now_ns) - sim->now_ns;
+    reply->has_slice = request->slice_ns && reply->slice_in_ns <= request->horizon_ns;
+    if (reply->has_slice)
+        sim->store_next_ns = from_ns + request->slice_ns;
 }
 
 static inline void sim_step_gateway(struct sim *sim, struct sim_gateway *gateway)

@@ -4,37 +4,37 @@
 
 enum { START_MS = 1000000 };
 
-static struct knocks knocks;
+static struct refusals refusals;
 
-static bool knock(uint64_t id, uint64_t now_ms)
+static bool refuse(uint64_t id, uint64_t now_ms)
 {
-    return knocker_exceeds(knocks_add(&knocks, id, now_ms), KNOCKS_ALLOWED, now_ms);
+    return refusals_exceed(refusals_add(&refusals, id, now_ms), REFUSALS_ALLOWED, now_ms);
 }
 
 TEST(a_burst_of_refusals_is_allowed_and_a_flood_is_soon_forgotten)
 {
     for (int i = 0; i < 1000; i++)
-        assert_int_equal(knock(1, START_MS), i >= KNOCKS_ALLOWED);
-    assert_false(knock(1, START_MS + 5000));
+        assert_int_equal(refuse(1, START_MS), i >= REFUSALS_ALLOWED);
+    assert_false(refuse(1, START_MS + 5000));
 }
 
 TEST(a_caller_refused_seldom_or_for_a_small_part_of_its_requests_is_never_a_flood)
 {
     for (uint64_t i = 0; i < 10000; i++) {
-        assert_false(knock(2, START_MS + i * KNOCK_DRAINS_MS));
-        assert_false(knock(3, START_MS));
-        for (int admitted = 0; admitted < KNOCK_ADMISSIONS; admitted++)
-            assert_false(knocks_forgive(&knocks, 3, START_MS));
+        assert_false(refuse(2, START_MS + i * REFUSAL_DRAINS_MS));
+        assert_false(refuse(3, START_MS));
+        for (int admitted = 0; admitted < REFUSAL_ADMISSIONS; admitted++)
+            assert_false(refusals_forgive(&refusals, 3, START_MS));
     }
 }
 
 TEST(a_crowd_of_single_refusals_neither_hides_a_flood_nor_inherits_its_count)
 {
-    while (!knock(4, START_MS))
+    while (!refuse(4, START_MS))
         ;
     for (uint64_t i = 1; i < 1000; i++)
-        assert_false(knock(4 + i * KNOCKER_SETS, START_MS));
-    assert_true(knock(4, START_MS));
+        assert_false(refuse(4 + i * REFUSAL_SETS, START_MS));
+    assert_true(refuse(4, START_MS));
 }
 
 /* Eight are deferred until the worker falls quiet, and another caller's request follows their answers. */

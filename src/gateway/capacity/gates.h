@@ -106,7 +106,7 @@ void seat_leave(struct seat *seat, bool abandoned);
 /* With the lock: posts each request that has stopped waiting to its worker. */
 void gate_dispatch(struct gate *gate, uint64_t now_ns);
 
-/* keeper.c: the thread */
+/* syncer.c: the thread */
 
 bool gates_start(struct gates *gates, const struct config *config, const struct store *store,
                  struct error *error);

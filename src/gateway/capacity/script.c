@@ -5,7 +5,7 @@
 
 extern const char gateway_capacity_lua[];
 
-enum { WAS_KNOWN, HELD, HAS_STRETCH, STRETCH_IN_US, FIRST_PEER };
+enum { WAS_KNOWN, HELD, HAS_SLICE, SLICE_IN_US, FIRST_PEER };
 enum { PEER_ID, PEER_HELD, PEER_REPORT, PEER_FIELDS };
 
 bool capacity_script(struct redis_args *args, const char *prefix, const char *name, uint64_t gateway,
@@ -21,7 +21,7 @@ bool capacity_script(struct redis_args *args, const char *prefix, const char *na
                                 request->limit,
                                 request->running,
                                 request->seats,
-                                divide_up(request->stretch_ns, NS_PER_US),
+                                divide_up(request->slice_ns, NS_PER_US),
                                 request->horizon_ns / NS_PER_US,
                                 request->interval_ns / NS_PER_US,
                                 seating_slack_ns(request->interval_ns) / NS_PER_US};
@@ -48,8 +48,8 @@ bool capacity_script_reply(const redisReply *reply, struct buf *peers, struct sy
     *read = (struct sync_reply){
         .was_known = u32_at(reply, WAS_KNOWN),
         .held = u32_at(reply, HELD),
-        .has_stretch = u32_at(reply, HAS_STRETCH),
-        .stretch_in_ns = MIN(redis_u64(redis_at(reply, STRETCH_IN_US)), longest_us) * NS_PER_US,
+        .has_slice = u32_at(reply, HAS_SLICE),
+        .slice_in_ns = MIN(redis_u64(redis_at(reply, SLICE_IN_US)), longest_us) * NS_PER_US,
         .peers = (const void *)peers->ptr,
         .peer_count = peers->len / sizeof(struct sync_peer),
     };

@@ -29,14 +29,14 @@ void flood_close(struct flood *flood)
     uv_close((uv_handle_t *)&flood->ticker, NULL);
 }
 
-/* Who knocks, and who else is there */
+/* Who is refused, and who else is there */
 
-struct knocker *flood_knock(struct flood *flood, uint64_t id, uint64_t now_ms)
+struct refusal_count *flood_count_refusal(struct flood *flood, uint64_t id, uint64_t now_ms)
 {
-    struct knocker *knocker = knocks_add(&flood->knocks, id, now_ms);
-    if (knocker_exceeds(knocker, KNOCKS_ALLOWED / 2, now_ms))
+    struct refusal_count *refused = refusals_add(&flood->refusals, id, now_ms);
+    if (refusals_exceed(refused, REFUSALS_ALLOWED / 2, now_ms))
         flood->watch_until_ms = now_ms + WATCH_MS;
-    return knocker_exceeds(knocker, KNOCKS_ALLOWED, now_ms) ? knocker : NULL;
+    return refusals_exceed(refused, REFUSALS_ALLOWED, now_ms) ? refused : NULL;
 }
 
 void flood_note_other(struct flood *flood, uint64_t kind, uint64_t now_ms)
@@ -53,16 +53,16 @@ bool flood_has_others(const struct flood *flood, uint64_t kind, uint64_t now_ms)
 }
 
 /* One request at a time is due as soon as its budget has room, so that the caller still gets all of that. */
-uint64_t flood_choose_due(struct flood *flood, struct knocker *knocker, uint64_t began_ms, uint64_t retry_ms,
-                          uint64_t now_ms)
+uint64_t flood_choose_due(struct flood *flood, struct refusal_count *refused, uint64_t began_ms,
+                          uint64_t retry_ms, uint64_t now_ms)
 {
     const uint64_t stride_ms = 97; /* a prime, so that it reaches every value */
     flood->spread += stride_ms;
     const uint64_t due_ms =
         divide_up(began_ms + FLOOD_DEFER_MS + flood->spread % (FLOOD_SPREAD_MS - STEP_MS), STEP_MS) * STEP_MS;
-    if (retry_ms >= due_ms || knocker->retry_ms > now_ms)
+    if (retry_ms >= due_ms || refused->retry_ms > now_ms)
         return due_ms;
-    knocker->retry_ms = retry_ms;
+    refused->retry_ms = retry_ms;
     return retry_ms;
 }
 

@@ -1,8 +1,9 @@
 /* Gives a flood only the time that nobody else wants.
  *
  * A loop sends its next request when it has the answer to the last. So while a worker has other callers, it
- * defers the refusals of a caller that keeps knocking (knocks.h), and the loop slows at its source. It is the
- * request that waits and not the connection, which others may share. Each worker has its own state. */
+ * defers the refusals of a caller that is refused again and again (refusals.h), and the loop slows at its
+ * source. It is the request that waits and not the connection, which others may share. Each worker has its
+ * own state. */
 #pragma once
 
 #include <stdatomic.h>
@@ -10,7 +11,7 @@
 
 #include "base/list.h"
 #include "gateway/flood/fronts.h"
-#include "gateway/flood/knocks.h"
+#include "gateway/flood/refusals.h"
 
 enum {
     FLOOD_QUIET_MS = 70,   /* a worker has other callers until this long after the latest one's request */
@@ -51,7 +52,7 @@ struct flood {
     struct list hurried; /* due at the ticker's next run */
     struct list wheel[FLOOD_WHEEL_MS];
     struct front fronts[FRONT_SLOTS];
-    struct knocks knocks;
+    struct refusals refusals;
 };
 
 /* `flood` starts as zeroes. After flood_close the loop must run once more before its memory goes. */
@@ -59,7 +60,7 @@ void flood_init(struct flood *flood, uv_loop_t *loop, struct flood_stats *stats)
 void flood_close(struct flood *flood);
 
 /* Counts a refusal. Returns its caller if that is a flood, and otherwise NULL. */
-struct knocker *flood_knock(struct flood *flood, uint64_t id, uint64_t now_ms);
+struct refusal_count *flood_count_refusal(struct flood *flood, uint64_t id, uint64_t now_ms);
 
 /* Notes work for a request that is no flood's. Requests of one caller under the same limits are of one
  * `kind`, and none waits for its own kind. */
@@ -67,8 +68,8 @@ void flood_note_other(struct flood *flood, uint64_t kind, uint64_t now_ms);
 bool flood_has_others(const struct flood *flood, uint64_t kind, uint64_t now_ms);
 
 /* When a refusal of a request that came at `began_ms` is due. `retry_ms` is when it might pass instead. */
-uint64_t flood_choose_due(struct flood *flood, struct knocker *knocker, uint64_t began_ms, uint64_t retry_ms,
-                          uint64_t now_ms);
+uint64_t flood_choose_due(struct flood *flood, struct refusal_count *refused, uint64_t began_ms,
+                          uint64_t retry_ms, uint64_t now_ms);
 
 static inline bool flood_has_room(const struct flood *flood, size_t bytes)
 {

@@ -5,7 +5,7 @@ local now = require('db.redis.lib.now')
 local own, report = ARGV[1], ARGV[2]
 local numbers = {}
 for i = 3, #ARGV do table.insert(numbers, tonumber(ARGV[i])) end
-local sequence, limit, running, wanted, stretch, horizon, interval, slack = unpack(numbers)
+local sequence, limit, running, wanted, slice, horizon, interval, slack = unpack(numbers)
 local LEASE_MS = 2000 -- a gateway that has been silent for so long loses its seats
 local reply, free, from = {0, 0, 0, 0}, limit, now.us - slack
 
@@ -37,9 +37,9 @@ end
 reply[2] = math.max(running, math.min(wanted, free))
 reply[4] = math.max(from - now.us, 0)
 redis.call('HSET', KEYS[1], own, string.format('%.0f %.0f %.0f ', sequence, reply[2], now.ms) .. report)
-if stretch > 0 and reply[4] <= horizon then
+if slice > 0 and reply[4] <= horizon then
   reply[3] = 1
-  redis.call('HSET', KEYS[1], 'next', string.format('%.0f', from + stretch))
+  redis.call('HSET', KEYS[1], 'next', string.format('%.0f', from + slice))
 end
 redis.call('PEXPIRE', KEYS[1], 60000 + math.ceil(2 * interval / 1000))
 return reply
