@@ -39,4 +39,5 @@ def measure(bench: Bench, vendor: str) -> list[Row]:
 
 def run(bench: Bench) -> list[Row]:
     with ThreadPoolExecutor() as pool:
-        return [row for rows in pool.map(lambda vendor: measure(bench, vendor), ["openai", "anthropic"]) for row in rows]
+        tables = pool.map(lambda vendor: measure(bench, vendor), ["openai", "anthropic"])
+    return [row for rows in tables for row in rows]

@@ -69,7 +69,11 @@ bool estimate_could_give(const struct estimate *estimate, const struct report *r
         return false;
     if (known || refill >= (double)report->limit)
         return true;
-    if (in_order && rise >= 0 && report->remaining > 0 && refill < 0.05)
+    if (in_order && report->remaining > 0 && (rise > refill || (rise >= 0 && refill < 0.05)))
+        return false;
+    /* Two requests cannot each be the first. */
+    if (estimate->began_full && report->remaining + 1 == report->limit &&
+        2 * refill < (double)(report->limit - estimate->remaining))
         return false;
     const bool resets_sooner = report->server_reset_ns &&
                                report->server_reset_ns + 2 * NS_PER_S < estimate->reported_server_reset_ns;
@@ -161,6 +165,7 @@ static void start(struct estimate *estimate, const struct report *report, uint64
         (used <= 0 || used / (int64_t)(report->latest_serial - report->serial + report->overlap + 1) >
                           report->limit / LIKELY_REQUESTS))
         used = 1;
+    estimate->began_full = report->remaining + 1 == report->limit;
     estimate->least_cost = 1;
     estimate->cost = MAX(used, 1); /* at most */
     estimate->samples_due = used == 1 ? 0 : FIRST_SAMPLES;

@@ -30,7 +30,8 @@ struct estimate {
     struct gauge gauge;
     struct window window;
 
-    bool rolling; /* a reset did not fill it, so it is no fixed window */
+    bool began_full; /* its first report was of the first request */
+    bool rolling;    /* a reset did not fill it, so it is no fixed window */
     int64_t left;
     struct rate policy;       /* as a slow server states it; or a count of 0 */
     uint64_t shared_until_ns; /* after more was spent than our own requests explain */

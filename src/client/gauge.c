@@ -204,12 +204,14 @@ static void correct_level(struct gauge *gauge, const struct reading *reading)
 }
 
 /* All that is spent may be this request's, though an estimate of tokens is never far out. */
-static void start(struct gauge *gauge, struct reading *reading)
+static void start(struct gauge *gauge, struct reading *reading, uint64_t now_ns)
 {
     const struct gauge_charge *charge = reading->charge;
     const struct report *report = reading->report;
     gauge->weighed = charge->weight;
     gauge->charged = gauge->limit - reading->level;
+    if (report->server_reset_ns) /* the figures may be from when it answered, and hide a refill */
+        gauge->charged += gauge->per_s * seconds_between(report->sent_ns, now_ns);
     if (charge->in_tokens)
         gauge->charged =
             MIN(gauge->charged, 2 * gauge->weighed + (charge->open_ended ? USUAL_MOST_OUTPUT : 0));
@@ -235,7 +237,7 @@ void gauge_update(struct gauge *gauge, const struct report *report, const struct
     reading.refilled = MIN(
         gauge->limit, reading.level + gauge->per_s * seconds_between(report->sent_ns + ARRIVAL_NS, now_ns));
     if (gauge->weighed <= 0) {
-        start(gauge, &reading);
+        start(gauge, &reading, now_ns);
     } else if (!charge->counted || report->serial < gauge->reported_serial) {
         if (gauge->per_s > 0 || report->reset_at_ns + NS_PER_S > gauge->reset_at_ns)
             gauge->level = MIN(gauge->level, reading.refilled);

@@ -68,7 +68,7 @@ static void set_resets(struct report *report, const struct quota *quota, const s
         now_ns + (report->reset_guessed ? guess_ns : MIN((uint64_t)reset_ns, LONGEST_WAIT_NS));
     report->dated_reset_at_ns =
         dated_ns == UNKNOWN || quotas->date_ns == UNKNOWN ? UINT64_MAX : now_ns + (uint64_t)dated_ns;
-    report->window_ns = quota->name.len && quota->limit > 0 ? window_ns : 0;
+    report->window_ns = quota->name.len && !quota->unit.len && quota->limit > 0 ? window_ns : 0;
     report->reset_slack_ns = quota->limit > EXACT_WINDOW ? window_ns / WINDOW_SLICES : 0;
 }
 
@@ -130,8 +130,9 @@ static struct estimate describe(const struct quota *quota, const struct answer *
 {
     const struct quota_headers *quotas = &answer->result->quotas;
     const struct route_key *route = &answer->ticket->demand.route;
-    struct estimate estimate = {.counts = counts_named(quota->name), .label = *answer->label};
-    estimate.model = estimate.counts == COUNTS_UNKNOWN ? 0 : route->model;
+    struct estimate estimate = {.counts = counts_named(quota->unit.len ? quota->unit : quota->name),
+                                .label = *answer->label};
+    estimate.model = counts_named(quota->name) == COUNTS_UNKNOWN ? 0 : route->model;
     estimate.id = hash_span(quotas->resource, hash_span(quota->name, estimate.model));
     if (quotas->bucket.len)
         estimate.id = hash_span(quotas->bucket, estimate.id + route->parent);
@@ -235,7 +236,8 @@ static void update_estimate(struct pacer *pacer, const struct quota *quota, stru
     if (quota->limit > 0)
         gauge_update(&estimate->gauge, &report, &charge, now_ns);
     sharpen_reset(&report, pacer, now_ns);
-    window_update(&estimate->window, &report, MAX(estimate->cost, 1), now_ns);
+    if (quota->reset_ns == UNKNOWN)
+        window_update(&estimate->window, &report, MAX(estimate->cost, 1), now_ns);
     estimate_update(estimate, &report, now_ns);
     note_policy(estimate, pacer, &report, now_ns);
     estimate->reported_route = route_leaf(&ticket->demand.route);

@@ -44,7 +44,7 @@ static struct quota *budget_named(struct reader *reader, struct span name)
         if (span_iequal(quotas->budgets[i].name, name))
             return &quotas->budgets[i];
     struct quota *quota = quotas->count < MOST_QUOTAS ? &quotas->budgets[quotas->count++] : &reader->overflow;
-    *quota = (struct quota){name, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, 0, 0};
+    *quota = (struct quota){name, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, .cost = 0};
     return quota;
 }
 
@@ -183,6 +183,10 @@ static void read_ietf_list(struct reader *reader, struct span value, bool policy
         if (policy) {
             keep_least(&quota->limit, parameter(&member, SPAN("q")));
             keep_most(&quota->window_ns, w_ns);
+            struct sf_value unit;
+            if (sf_parameter(&member, SPAN("qu"), &unit) && unit.type == SF_STRING &&
+                !span_starts(unit.text, SPAN("request")))
+                quota->unit = unit.text;
             continue;
         }
         /* Draft 10 has r and t; their successors are a and w. */

@@ -17,6 +17,7 @@ struct quota {
     int64_t window_ns;
     int64_t reset_ns;       /* given as a delay */
     int64_t dated_reset_ns; /* given as an instant, and measured from Date */
+    struct span unit;       /* the IETF's qu; empty for requests */
     int64_t cost, per_s;    /* that a request must find, and the refill; 0 unless the body states them */
 };
 

@@ -11,7 +11,7 @@ enum { MOST_TESTS = 2 };
 
 uint64_t window_test_at(const struct window *window)
 {
-    const bool wanted = window->server_reset_ns && window->waited && !window->proven &&
+    const bool wanted = window->server_reset_ns && window->waited && window->repeated && !window->proven &&
                         window->tests < MOST_TESTS && window->length_ns &&
                         window->length_ns <= LONGEST_WINDOW_NS;
     return wanted ? window->opened_ns + window->length_ns + TEST_MARGIN_NS : 0;
@@ -30,8 +30,11 @@ void window_update(struct window *window, struct report *report, int64_t cost, u
             report->server_reset_ns - MIN(report->server_reset_ns, report->server_date_ns);
         window->server_reset_ns = opens ? report->server_reset_ns : 0;
         window->opened_ns = now_ns;
-        if (!window->proven)
-            window->length_ns = stated_ns % NS_PER_S ? 0 : stated_ns - MIN(stated_ns, NS_PER_S);
+        const uint64_t length_ns = stated_ns % NS_PER_S ? 0 : stated_ns - MIN(stated_ns, NS_PER_S);
+        if (!window->proven) {
+            window->repeated = length_ns == window->length_ns;
+            window->length_ns = length_ns;
+        }
     }
     if (window->proven && window->server_reset_ns && report->server_reset_ns == window->server_reset_ns)
         report->reset_at_ns = MAX(now_ns, MIN(report->reset_at_ns, window->opened_ns + window->length_ns));

@@ -12,6 +12,7 @@ struct window {
     uint64_t server_reset_ns; /* of the one that is open; 0 if its opening was not seen */
     uint64_t opened_ns;       /* at the latest */
     uint64_t length_ns;
+    bool repeated; /* the window before had that length too, which a bucket would not keep to */
     bool proven;
     bool waited; /* a request has waited for a reset, so the job is longer than a window */
     uint8_t tests;

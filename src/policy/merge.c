@@ -128,7 +128,7 @@ static void read_refusal(struct quota_headers *quotas)
     if (!plain) {
         quotas->count = MIN(quotas->count + 1, MOST_QUOTAS);
         plain = &quotas->budgets[quotas->count - 1];
-        *plain = (struct quota){{0}, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, 0, 0};
+        *plain = (struct quota){{0}, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, .cost = 0};
     }
     plain->remaining = 0;
     if (quota_reset_ns(plain) == UNKNOWN)

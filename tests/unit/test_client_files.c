@@ -8,6 +8,7 @@
 #include "client/cache.h"
 #include "client/identity.h"
 #include "client/pacer_file.h"
+#include "client/pacer_file_v2.h"
 #include "client/pacer_table.h"
 
 static struct pacer_table *open_in(const char *folder)
@@ -119,6 +120,29 @@ TEST(only_credentials_tell_callers_apart)
     }
 }
 
+/* The start of a file that release 0.2.0 wrote, with "boot" for its boot id. */
+static uint64_t held_in_version_2(const char boot[BOOT_ID_SIZE], const char *lines)
+{
+    struct header_block headers = {0};
+    assert_true(header_block_assign(&headers, span_of(lines)));
+    const struct digest caller = identity_of(SPAN("http://127.0.0.1:38417"), &headers.head);
+    header_block_fini(&headers);
+    const int fd = open("unit/data/" PACER_FILE_V2_NAME, O_RDONLY);
+    assert_true(fd >= 0);
+    const uint64_t until_ns = pacer_file_v2_held_until(fd, (struct span){boot, BOOT_ID_SIZE}, &caller);
+    close(fd);
+    return until_ns;
+}
+
+TEST(what_version_2_had_paused_or_spent_is_read)
+{
+    const char boot[BOOT_ID_SIZE] = "boot", later[BOOT_ID_SIZE] = "later";
+    assert_int_equal(held_in_version_2(boot, "Authorization: Bearer paused\r\n"), 19980509736814);
+    assert_int_equal(held_in_version_2(boot, "Authorization: Bearer spent\r\n"), 16980522541331);
+    assert_int_equal(held_in_version_2(boot, "Authorization: Bearer free\r\n"), 0);
+    assert_int_equal(held_in_version_2(later, "Authorization: Bearer paused\r\n"), 0);
+}
+
 static void store(struct cache *cache, const struct digest *key, uint64_t asked_ns)
 {
     struct cache_writer draft;
@@ -174,6 +198,7 @@ int main(void)
         FOLDER_TEST(a_full_table_forgets_the_longest_unused),
         FOLDER_TEST(a_damaged_table_starts_afresh),
         FOLDER_TEST(a_days_limit_outlasts_a_reboot_and_a_full_table),
+        cmocka_unit_test(what_version_2_had_paused_or_spent_is_read),
         cmocka_unit_test(only_credentials_tell_callers_apart),
         FOLDER_TEST(pruning_does_not_revive_a_read_that_a_write_overtook),
         FOLDER_TEST(pruning_spares_the_owners_other_files),

@@ -1,8 +1,12 @@
 /* The pacer through its public interface, and the retry policy. */
 #include "unit.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "client/header_block.h"
 #include "client/pacer.h"
+#include "http/date.h"
 
 #define START_NS (1000 * NS_PER_S)
 #define UNIX_NS (1800000437 * NS_PER_S)
@@ -52,7 +56,7 @@ static uint64_t call(const char *path, int status, const struct weir_header *hea
         "X-RateLimit-Reset", reset                                                                           \
     }
 
-TEST(one_refusal_pauses_everyone)
+TEST(a_short_pause_is_presumed_to_hold_for_new_routes)
 {
     CALL("/a", 429, {"Retry-After", "2"});
     assert_int_equal(WAIT("/b"), 2000);
@@ -148,6 +152,139 @@ TEST(an_absurd_wait_does_not_lock_the_others_out)
     assert_int_equal(WAIT("/a"), 1000);
 }
 
+#define SIZED(limit, remaining, reset)                                                                       \
+    {"X-RateLimit-Limit", limit}, {"X-RateLimit-Remaining", remaining},                                      \
+    {                                                                                                        \
+        "X-RateLimit-Reset", reset                                                                           \
+    }
+
+TEST(a_spent_route_holds_no_other)
+{
+    CALL("/slow", 200, SIZED("2", "0", "900"));
+    assert_int_equal(CALL("/fast", 200, SIZED("1000", "999", "900")), 0);
+    assert_int_equal(CALL("/fast", 200, SIZED("1000", "998", "900")), 0);
+    assert_in_range(WAIT("/slow"), 900000, 900010);
+}
+
+TEST(budgets_of_one_size_are_told_apart_by_their_figures)
+{
+    CALL("/2/tweets", 200, SIZED("3", "2", "900"));
+    CALL("/2/users", 200, SIZED("3", "2", "900"));
+    CALL("/2/tweets", 200, SIZED("3", "1", "900"));
+    CALL("/2/tweets", 200, SIZED("3", "0", "900"));
+    assert_in_range(CALL("/2/users", 200, SIZED("3", "1", "900")), 0, 300);
+    assert_in_range(CALL("/2/lists", 200, SIZED("3", "2", "900")), 0, 300);
+    assert_in_range(WAIT("/2/tweets"), 899000, 900010);
+}
+
+TEST(routes_that_drain_one_budget_show_that_it_is_the_keys)
+{
+    CALL("/users/ann", 200, SIZED("2", "1", "900"));
+    CALL("/orders", 200, SIZED("2", "0", "900"));
+    assert_in_range(WAIT("/invoices/7"), 899000, 900010);
+}
+
+TEST(a_long_pause_holds_its_route_until_another_shows_the_same)
+{
+    WAIT("/api/users.list");
+    WAIT("/api/chat.post");
+    CALL("/api/users.list", 429, {"Retry-After", "3600"});
+    assert_int_equal(CALL("/api/chat.post", 429, {"Retry-After", "30"}), 0);
+    assert_int_equal(WAIT("/api/files.list"), 0);
+    assert_int_equal(CALL("/api/pins.list", 429, {"Retry-After", "3600"}), 0);
+    assert_int_equal(WAIT("/api/files.list"), 3600000);
+}
+
+TEST(discord_says_how_far_a_refusal_reaches)
+{
+    CALL("/emojis", 429, {"Retry-After", "60"}, {"X-RateLimit-Scope", "shared"});
+    assert_int_equal(CALL("/stickers", 429, {"Retry-After", "60"}, {"X-RateLimit-Scope", "shared"}), 0);
+    assert_int_equal(CALL("/users", 429, {"Retry-After", "20"}, {"X-RateLimit-Global", "true"}), 0);
+    assert_int_equal(WAIT("/channels/1/messages"), 20000);
+}
+
+TEST(a_rate_found_on_one_route_slows_no_other)
+{
+    for (int i = 0; i < 5; i++) {
+        WAIT("/slow");
+        WAIT("/fast");
+    }
+    CALL("/slow", 429, {0});
+    for (int i = 0; i < 100; i++)
+        assert_int_equal(WAIT("/fast"), 0);
+    assert_int_equal(WAIT("/slow"), 500);
+}
+
+TEST(a_policy_in_another_unit_is_no_count_of_requests)
+{
+#define TOKENS_LEFT(left)                                                                                    \
+    {"RateLimit-Policy", "\"day\";q=1000;w=60;qu=\"tokens\""}, {"RateLimit", "\"day\";r=" left ";t=60"}
+    CALL("/a", 200, TOKENS_LEFT("700"));
+    CALL("/a", 200, TOKENS_LEFT("400"));
+    CALL("/a", 200, TOKENS_LEFT("100"));
+    assert_in_range(WAIT("/a"), 59000, 60010);
+}
+
+/* Returns the milliseconds by which fifty calls, of 20 s each, have all left. */
+static uint64_t fifty_slow_calls_ms(const char *prefix, int limit, int used)
+{
+    enum { CALLS = 50 };
+    struct weir_ticket tickets[CALLS];
+    uint64_t due_ns[CALLS];
+    for (int sent = 0, answered = 0; sent < CALLS; now_ns += NS_PER_MS) {
+        char path[32], size[16], left[16];
+        snprintf(size, sizeof size, "%d", limit);
+        snprintf(left, sizeof left, "%d", limit - used - answered - 1);
+        const struct weir_header headers[] = {SIZED(size, left, "3000")};
+        if (answered < sent && now_ns >= due_ns[answered])
+            weir_pacer_observe(pacer, &tickets[answered++], 200, headers, limit ? 3 : 0, now_ns, UNIX_NS);
+        snprintf(path, sizeof path, "%s%d", prefix, sent);
+        if (!weir_pacer_acquire(pacer, "GET", path, now_ns, &tickets[sent]))
+            due_ns[sent++] = now_ns + 20 * NS_PER_S;
+    }
+    return (now_ns - START_NS) / NS_PER_MS;
+}
+
+TEST(slow_calls_wait_for_one_answer_at_most)
+{
+    const struct {
+        const char *path;
+        int limit, used;
+    } cases[] = {{"/a/", 5000, 0}, {"/a/", 5000, 50},  {"/a/", 5000, 2500},
+                 {"/a/", 0, 0},    {"/name", 5000, 0}, {"/name", 0, 0}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        tear_down(state);
+        set_up(state);
+        assert_in_range(fifty_slow_calls_ms(cases[i].path, cases[i].limit, cases[i].used), 0, 21000);
+    }
+}
+
+/* As express-rate-limit does by default: a window opens with its first request, and its reset is rounded up.
+ */
+TEST(the_length_of_a_window_is_learned)
+{
+    uint64_t ends_ns = 0;
+    int used = 0;
+    now_ns += 300 * NS_PER_MS;
+    for (int i = 0; i < 600; i++) {
+        struct weir_ticket ticket;
+        depart("/a", &ticket);
+        const uint64_t unix_ns = UNIX_NS + (now_ns += NS_PER_MS) - START_NS;
+        if (unix_ns >= ends_ns) {
+            ends_ns = unix_ns + NS_PER_S;
+            used = 0;
+        }
+        assert_in_range(++used, 1, 10);
+        char left[16], reset[24], date[HTTP_DATE_LEN + 1];
+        snprintf(left, sizeof left, "%d", 10 - used);
+        snprintf(reset, sizeof reset, "%" PRIu64, divide_up(ends_ns, NS_PER_S));
+        http_date_format((int64_t)(unix_ns / NS_PER_S), date);
+        weir_pacer_observe(pacer, &ticket, 200, (struct weir_header[]){LEFT(left, reset), {"Date", date}}, 4,
+                           now_ns += NS_PER_MS, unix_ns);
+    }
+    assert_in_range((now_ns - START_NS) / NS_PER_S, 59, 63);
+}
+
 /* ---- Retries ---- */
 
 /* The least wait in seconds, or -1 for no retry. */
@@ -212,7 +349,7 @@ TEST(waits_double_to_30_s_and_jitter_only_adds)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        PACED(one_refusal_pauses_everyone),
+        PACED(a_short_pause_is_presumed_to_hold_for_new_routes),
         PACED(a_reset_is_measured_from_date_however_fast_our_clock_is),
         PACED(the_first_request_goes_alone_but_its_death_blocks_nobody),
         PACED(requests_lost_in_flight_leave_the_budget_usable),
@@ -224,6 +361,15 @@ int main(void)
         PACED(spending_by_unseen_callers_is_followed),
         PACED(an_error_without_quota_headers_does_not_spend_a_half_used_budget),
         PACED(an_absurd_wait_does_not_lock_the_others_out),
+        PACED(a_spent_route_holds_no_other),
+        PACED(budgets_of_one_size_are_told_apart_by_their_figures),
+        PACED(routes_that_drain_one_budget_show_that_it_is_the_keys),
+        PACED(a_long_pause_holds_its_route_until_another_shows_the_same),
+        PACED(discord_says_how_far_a_refusal_reaches),
+        PACED(a_rate_found_on_one_route_slows_no_other),
+        PACED(a_policy_in_another_unit_is_no_count_of_requests),
+        PACED(slow_calls_wait_for_one_answer_at_most),
+        PACED(the_length_of_a_window_is_learned),
         cmocka_unit_test(a_403_is_retried_only_when_it_is_a_rate_limit),
         cmocka_unit_test(a_post_is_repeated_only_when_that_is_safe),
         cmocka_unit_test(waits_double_to_30_s_and_jitter_only_adds),
