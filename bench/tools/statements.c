@@ -1,0 +1,115 @@
+/* Keeps statements in FOLDER as a gateway does, on a simulated clock, and prints what that took as JSON.
+ *
+ *   statements FOLDER traffic KEYS PER_SECOND   a minute of requests from keys chosen at random
+ *   statements FOLDER history KEYS DAYS         for each key, 5,000 requests a day up to 31 January 2027
+ *   statements FOLDER models KEYS DAYS          the same, with tokens and money */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "keys/key.h"
+#include "statements/keeper.h"
+#include "statements/sqlite/ledger.h"
+#include "statements/tally.h"
+#include "tool.h"
+
+struct caller_names {
+    char account[24], key[KEY_ID_LEN + 1];
+};
+
+struct rig {
+    struct caller_names *callers;
+    size_t count;
+    struct tally tally;
+    struct spool *spool;
+    struct error error;
+    uint32_t day;
+};
+
+static void name_caller(struct caller_names *names, size_t number)
+{
+    snprintf(names->account, sizeof names->account, "account-%zu", number);
+    key_id_format((number + 1) * 0x9e3779b97f4a7c15U / 2, names->key);
+}
+
+static void add(struct rig *rig, const struct caller_names *names, struct statement_entry entry)
+{
+    entry.account = span_of(names->account);
+    entry.caller = span_of(names->key);
+    if (!tally_add(&rig->tally, &entry))
+        errx(1, "the tally is full");
+}
+
+static void save(struct rig *rig)
+{
+    if (!spool_append(rig->spool, &rig->tally.sums, &rig->error))
+        errx(1, "%s", rig->error.text);
+    sums_clear(&rig->tally.sums);
+}
+
+static void post(struct rig *rig)
+{
+    if (!spool_post(rig->spool, 0, &rig->error))
+        errx(1, "%s", rig->error.text);
+}
+
+static void add_day(struct rig *rig, uint32_t day, bool metered)
+{
+    struct statement_entry entry = {.day = day, .counts.of = {5000, 5000}};
+    if (metered)
+        entry = (struct statement_entry){day, .model = SPAN("small-2027"), .model_is_priced = true,
+                                         .counts.of = {5000, 5000, 0, 0, 9000000, 900000, 30000000, 2000000}};
+    for (size_t number = 0; number < rig->count; number++)
+        add(rig, &rig->callers[number], entry);
+    save(rig);
+    post(rig);
+}
+
+/* A gateway's counting thread reads its events in order, so the names are laid out before the clock starts. */
+static void traffic(struct rig *rig, size_t per_second)
+{
+    const size_t saves = 60 * 1000 / KEEPER_SAVE_MS, per_save = per_second * KEEPER_SAVE_MS / 1000;
+    struct caller_names *events = must_allocate(per_save, sizeof *events);
+    uint64_t tally_ns = 0, save_ns = 0;
+    add_day(rig, rig->day, false);
+    for (size_t turn = 0; turn < saves; turn++) {
+        for (size_t at = 0; at < per_save; at++)
+            events[at] = rig->callers[(size_t)random() % rig->count];
+        const uint64_t began_ns = clock_thread_ns();
+        for (size_t at = 0; at < per_save; at++)
+            add(rig, &events[at], (struct statement_entry){.day = rig->day, .counts.of = {1, 1}});
+        const uint64_t tallied_ns = clock_thread_ns();
+        save(rig);
+        tally_ns += tallied_ns - began_ns;
+        save_ns += clock_thread_ns() - tallied_ns;
+    }
+    const uint64_t began_ns = clock_thread_ns();
+    post(rig);
+    const uint64_t post_ns = clock_thread_ns() - began_ns, requests = saves * per_save;
+    printf("{\"tally\": %" PRIu64 ", \"save\": %" PRIu64 ", \"post\": %" PRIu64 "}\n", tally_ns / requests,
+           save_ns / requests, post_ns / requests);
+    free(events);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 5)
+        errx(2, "usage: statements FOLDER traffic|history|models KEYS PER_SECOND|DAYS");
+    static struct rig rig;
+    rig.count = number_argument(argv[3], 1, 1000000);
+    rig.callers = must_allocate(rig.count, sizeof *rig.callers);
+    for (size_t number = 0; number < rig.count; number++)
+        name_caller(&rig.callers[number], number);
+    day_parse(SPAN("2027-01-31"), &rig.day);
+    struct ledger *ledger = sqlite_ledger_new(argv[1], true, &rig.error);
+    if (!ledger || !(rig.spool = spool_new(argv[1], ledger, true, &rig.error)))
+        errx(1, "%s", rig.error.text);
+    if (strcmp(argv[2], "traffic") == 0)
+        traffic(&rig, number_argument(argv[4], 100, 1000000));
+    else
+        for (uint32_t days = (uint32_t)number_argument(argv[4], 1, STATEMENT_DAYS); days-- > 0;)
+            add_day(&rig, rig.day - days, strcmp(argv[2], "models") == 0);
+    spool_free(rig.spool);
+    sqlite_ledger_free(ledger);
+    return 0;
+}
