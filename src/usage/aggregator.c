@@ -110,6 +110,12 @@ static void count_for_statement(struct usage *usage, const struct hashed_event *
                       [COUNT_CACHED_TOKENS] = amounts.cached_tokens,
                       [COUNT_OVERAGE_MONEY] = amounts.overage_money},
     };
+    char account[UINT8_MAX];
+    if (packed->caller_kind == USAGE_SUBJECT) { /* an application may name an account by a key */
+        put_span(account, entry.account);
+        redact_keys(usage->hasher.redactor.keyring, account, entry.account.len);
+        entry.account.ptr = account;
+    }
     usage->metrics.unbilled_requests += !tally_add(&usage->tally, &entry);
     usage->metrics.overage += amounts.overage;
     usage->metrics.overage_money += amounts.overage_money;

@@ -4,7 +4,6 @@ local format = require('statements.redis.lib.format')
 local memory = require('db.redis.lib.memory')
 if format.mismatch() then return format.mismatch() end
 if (redis.call('HGET', KEYS[3], ARGV[1]) or '0') ~= ARGV[2] then return 0 end
-if memory.lacks(0) then return redis.error_reply(memory.FULL) end
 
 local function add_counts(counts, bytes)
   local index, scale = 1, 1
@@ -43,20 +42,29 @@ local function with_cell(cells, cell)
   return cells .. cell
 end
 
--- The mark goes first. Only a script's first write is refused for lack of memory, and should a later one fail,
--- the rows before it will not be added again.
+local function piece_at(at)
+  local high, low = ARGV[4]:byte(at, at + 1)
+  local after = at + 2 + high * 256 + low
+  return ARGV[4]:sub(at + 2, after - 1), after
+end
+
+-- A name comes twice if its row has two days' cells.
+local names, rows, new_names, at = {}, {}, {}, 1
+while at <= #ARGV[4] do
+  local name, cell
+  name, at = piece_at(at)
+  cell, at = piece_at(at)
+  if not rows[name] then
+    names[#names + 1] = name
+    rows[name] = redis.call('HGET', KEYS[1], name)
+    if not rows[name] then new_names[#new_names + 1] = name end
+  end
+  rows[name] = with_cell(rows[name] or '', cell)
+end
+if #new_names > 0 and memory.lacks(0) then return redis.error_reply(memory.FULL) end
+
+-- Only a script's first write is refused for lack of memory, so these are made all or none.
 redis.call('HSET', KEYS[3], 'format', format.VERSION, ARGV[1], ARGV[3])
-local rows, at = ARGV[4], 1
-local function next_piece()
-  local high, low = rows:byte(at, at + 1)
-  local first = at + 2
-  at = first + high * 256 + low
-  return rows:sub(first, at - 1)
-end
-while at <= #rows do
-  local name = next_piece()
-  local cells = redis.call('HGET', KEYS[1], name)
-  if not cells then redis.call('ZADD', KEYS[2], 0, name) end
-  redis.call('HSET', KEYS[1], name, with_cell(cells or '', next_piece()))
-end
+for _, name in ipairs(new_names) do redis.call('ZADD', KEYS[2], 0, name) end
+for _, name in ipairs(names) do redis.call('HSET', KEYS[1], name, rows[name]) end
 return 1
