@@ -8,9 +8,9 @@
 
 #include "base/clock.h"
 #include "keys/key.h"
-#include "statements/keeper.h"
-#include "statements/sqlite/ledger.h"
-#include "statements/tally.h"
+#include "statements/counter.h"
+#include "statements/flusher.h"
+#include "statements/sqlite/store.h"
 #include "tool.h"
 
 struct caller_names {
@@ -20,7 +20,7 @@ struct caller_names {
 struct rig {
     struct caller_names *callers;
     size_t count;
-    struct tally tally;
+    struct statement_counter statement_counter;
     struct spool *spool;
     struct error error;
     uint32_t day;
@@ -36,20 +36,20 @@ static void add(struct rig *rig, const struct caller_names *names, struct statem
 {
     entry.account = span_of(names->account);
     entry.caller = span_of(names->key);
-    if (!tally_add(&rig->tally, &entry))
-        errx(1, "the tally is full");
+    if (!statement_counter_add(&rig->counter, &entry))
+        errx(1, "the counter is full");
 }
 
 static void save(struct rig *rig)
 {
-    if (!spool_append(rig->spool, &rig->tally.sums, &rig->error))
+    if (!spool_append(rig->spool, &rig->counter.sums, &rig->error))
         errx(1, "%s", rig->error.text);
-    sums_clear(&rig->tally.sums);
+    sums_clear(&rig->counter.sums);
 }
 
-static void post(struct rig *rig)
+static void apply(struct rig *rig)
 {
-    if (!spool_post(rig->spool, 0, &rig->error))
+    if (!spool_apply(rig->spool, 0, &rig->error))
         errx(1, "%s", rig->error.text);
 }
 
@@ -62,15 +62,16 @@ static void add_day(struct rig *rig, uint32_t day, bool metered)
     for (size_t number = 0; number < rig->count; number++)
         add(rig, &rig->callers[number], entry);
     save(rig);
-    post(rig);
+    apply(rig);
 }
 
-/* A gateway's counting thread reads its events in order, so the names are laid out before the clock starts. */
+/* A gateway's counting thread reads its events in order, so the names are laid out before the clock starts.
+ */
 static void traffic(struct rig *rig, size_t per_second)
 {
-    const size_t saves = 60 * 1000 / KEEPER_SAVE_MS, per_save = per_second * KEEPER_SAVE_MS / 1000;
+    const size_t saves = 60 * 1000 / FLUSHER_SAVE_MS, per_save = per_second * FLUSHER_SAVE_MS / 1000;
     struct caller_names *events = must_allocate(per_save, sizeof *events);
-    uint64_t tally_ns = 0, save_ns = 0;
+    uint64_t count_ns = 0, save_ns = 0;
     add_day(rig, rig->day, false);
     for (size_t turn = 0; turn < saves; turn++) {
         for (size_t at = 0; at < per_save; at++)
@@ -78,16 +79,16 @@ static void traffic(struct rig *rig, size_t per_second)
         const uint64_t began_ns = clock_thread_ns();
         for (size_t at = 0; at < per_save; at++)
             add(rig, &events[at], (struct statement_entry){.day = rig->day, .counts.of = {1, 1}});
-        const uint64_t tallied_ns = clock_thread_ns();
+        const uint64_t counted_ns = clock_thread_ns();
         save(rig);
-        tally_ns += tallied_ns - began_ns;
-        save_ns += clock_thread_ns() - tallied_ns;
+        count_ns += counted_ns - began_ns;
+        save_ns += clock_thread_ns() - counted_ns;
     }
     const uint64_t began_ns = clock_thread_ns();
-    post(rig);
-    const uint64_t post_ns = clock_thread_ns() - began_ns, requests = saves * per_save;
-    printf("{\"tally\": %" PRIu64 ", \"save\": %" PRIu64 ", \"post\": %" PRIu64 "}\n", tally_ns / requests,
-           save_ns / requests, post_ns / requests);
+    apply(rig);
+    const uint64_t apply_ns = clock_thread_ns() - began_ns, requests = saves * per_save;
+    printf("{\"counter\": %" PRIu64 ", \"save\": %" PRIu64 ", \"apply\": %" PRIu64 "}\n", count_ns / requests,
+           save_ns / requests, apply_ns / requests);
     free(events);
 }
 
@@ -101,8 +102,8 @@ int main(int argc, char **argv)
     for (size_t number = 0; number < rig.count; number++)
         name_caller(&rig.callers[number], number);
     day_parse(SPAN("2027-01-31"), &rig.day);
-    struct ledger *ledger = sqlite_ledger_new(argv[1], true, &rig.error);
-    if (!ledger || !(rig.spool = spool_new(argv[1], ledger, true, &rig.error)))
+    struct statement_store *store = sqlite_statements_new(argv[1], true, &rig.error);
+    if (!store || !(rig.spool = spool_new(argv[1], store, true, &rig.error)))
         errx(1, "%s", rig.error.text);
     if (strcmp(argv[2], "traffic") == 0)
         traffic(&rig, number_argument(argv[4], 100, 1000000));
@@ -110,6 +111,6 @@ int main(int argc, char **argv)
         for (uint32_t days = (uint32_t)number_argument(argv[4], 1, STATEMENT_DAYS); days-- > 0;)
             add_day(&rig, rig.day - days, strcmp(argv[2], "models") == 0);
     spool_free(rig.spool);
-    sqlite_ledger_free(ledger);
+    sqlite_statements_free(store);
     return 0;
 }

@@ -9,7 +9,7 @@
 struct capacity_state;
 struct ban_follower;
 struct config;
-struct keeper;
+struct flusher;
 struct keyring;
 struct policy;
 struct store;
@@ -55,7 +55,7 @@ struct admin_host {
     struct ban_follower *bans;
     struct usage *usage;
     const struct webhook_stats *webhook_stats;
-    struct keeper *keeper;
+    struct flusher *flusher;
 
     void *context;
     struct admin_view (*acquire)(void *context); /* the generation in force */

@@ -9,7 +9,7 @@
 #include "keys/keyring.h"
 #include "limiter/table.h"
 #include "replies/records.h"
-#include "statements/keeper.h"
+#include "statements/flusher.h"
 #include "store/store.h"
 #include "usage/report.h"
 #include "webhooks/notifier.h"
@@ -81,7 +81,7 @@ static void write_state(const struct admin *admin, struct buf *out)
         {"store_failures_total", "Saves of budgets, or round trips to the store, that failed.",
          budgets.failures},
         {"statement_failed_saves_total", "Attempts to store statements that failed.",
-         keeper_failures(host->keeper)},
+         flusher_failures(host->flusher)},
         {"reloads_total", "Reloads of the configuration that took effect.", server.reloads},
         {"failed_reloads_total", "Reloads that left the old configuration in force.", server.failed_reloads},
         {"log_lines_dropped_total", "Lines lost to a slow or full log.", server.log_lines_dropped},

@@ -4,7 +4,7 @@
 #include "policy/caller.h"
 #include "policy/policy.h"
 #include "statements/export.h"
-#include "statements/keeper.h"
+#include "statements/flusher.h"
 #include "store/store.h"
 
 enum { ANSWER_MOST = 64 << 20, OWN_ANSWER_MOST = 4 << 20 };
@@ -56,8 +56,8 @@ static bool read_query(struct api_request *request, struct statement_options *op
 static json_t *answer(struct api_request *request, const struct statement_query *query)
 {
     const struct admin_host *host = request->host;
-    if (keeper_catch_up(host->keeper, !request->holder, &request->error) &&
-        statements_export(host->store->ledger, query, add_piece, request, &request->error)) {
+    if (flusher_catch_up(host->flusher, !request->holder, &request->error) &&
+        statements_export(host->store->statements, query, add_piece, request, &request->error)) {
         add_fields(request, query);
         request->has_answer = true;
     } else {

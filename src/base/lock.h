@@ -12,7 +12,7 @@ enum lock_rank {
     LOCK_BAN_SET,      /* replacing the set of bans, or taking a hold on it */
     LOCK_KEYRING,      /* writing the table of keys */
     LOCK_KEY_COPY,     /* a gateway's copy of a shared store's keys */
-    LOCK_POSTING,      /* posting statements to the ledger */
+    LOCK_APPLYING,     /* applying statements' batches to the store */
     LOCK_BATCHES,      /* appending statements to the spool */
     LOCK_USAGE,        /* the counts that have not been saved */
     LOCK_EVENTS,       /* one worker's events that have not been counted */

@@ -9,7 +9,7 @@
 #include "cli/commands.h"
 #include "cli/settings.h"
 #include "statements/export.h"
-#include "statements/keeper.h"
+#include "statements/flusher.h"
 #include "store/store.h"
 
 static bool print_piece(void *unused, struct span text, struct error *error)
@@ -31,8 +31,8 @@ static bool catch_up(const struct config *config, struct store *store, bool reac
                      struct error *error)
 {
     if (reaches_today && gateway_may_run(config))
-        nanosleep(&(struct timespec){.tv_nsec = (KEEPER_SAVE_MS + 100) * NS_PER_MS}, NULL);
-    return !store->spool || spool_post(store->spool, 0, error);
+        nanosleep(&(struct timespec){.tv_nsec = (FLUSHER_SAVE_MS + 100) * NS_PER_MS}, NULL);
+    return !store->spool || spool_apply(store->spool, 0, error);
 }
 
 static int export_from(struct store *store, const struct config *config,
@@ -46,7 +46,7 @@ static int export_from(struct store *store, const struct config *config,
     if (!statement_query_init(&query, options, &calendar, "--", &error))
         return cli_fail(EXIT_MISTAKE, "%s", error.text);
     if (!catch_up(config, store, query.last_day + 1 >= calendar.today, &error) ||
-        !statements_export(store->ledger, &query, print_piece, NULL, &error))
+        !statements_export(store->statements, &query, print_piece, NULL, &error))
         return cli_fail(EXIT_FAILURE, "%s", error.text);
     return EXIT_SUCCESS;
 }

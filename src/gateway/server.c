@@ -13,7 +13,7 @@
 #include "gateway/waiting.h"
 #include "keys/keyring.h"
 #include "net/net.h"
-#include "statements/keeper.h"
+#include "statements/flusher.h"
 #include "store/store.h"
 #include "usage/usage.h"
 #include "webhooks/notifier.h"
@@ -92,8 +92,9 @@ static bool open_services(struct server *server, struct error *error)
     struct services *services = &server->services;
     if (!(services->usage = usage_new(services->store->history, services->keyring, error)))
         return false;
-    const struct statement_source tally = {usage_take_statements, services->usage};
-    if (!(services->keeper = keeper_new(tally, services->store->spool, services->store->ledger, error)))
+    const struct statement_source source = {usage_take_statements, services->usage};
+    if (!(services->flusher =
+              flusher_new(source, services->store->spool, services->store->statements, error)))
         return false;
     services->bans =
         ban_follower_new(services->store->bans, services->store->ban_copy, services->keyring, error);
@@ -110,7 +111,7 @@ static bool open_services(struct server *server, struct error *error)
         .bans = services->bans,
         .usage = services->usage,
         .webhook_stats = notifier_stats(services->notifier),
-        .keeper = services->keeper,
+        .flusher = services->flusher,
         .context = server,
         .acquire = acquire_view,
         .release = release_view,
@@ -229,7 +230,7 @@ void server_free(struct server *server)
         worker_free(server->workers[--server->worker_count]);
     listeners_fini(&server->listeners);
     admin_free(services->admin);
-    keeper_free(services->keeper);
+    flusher_free(services->flusher);
     usage_free(services->usage);
     waitlist_fini(&services->waitlist);
     notifier_free(services->notifier);

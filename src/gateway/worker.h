@@ -18,7 +18,7 @@ struct services {
     struct ban_follower *bans;
     struct usage *usage;
     struct notifier *notifier;
-    struct keeper *keeper;
+    struct flusher *flusher;
     struct admin *admin;
     struct jwks_sources jwks;
     struct waitlist waitlist;

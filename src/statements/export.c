@@ -144,14 +144,14 @@ static bool add_row(void *context, const struct scanned_row *row, struct error *
     return !has_total || add_to_group(export, row->name.model, 0, &total, error);
 }
 
-static bool write_all(struct export *export, struct ledger *ledger, struct error *error)
+static bool write_all(struct export *export, struct statement_store *store, struct error *error)
 {
     const struct statement_query *query = export->query;
     if (query->is_csv)
         line_put_headings(&export->out, query);
     else
         buf_add_char(&export->out, '[');
-    if (!statements_scan(ledger, query, add_row, export, error) || !end_group(export, error))
+    if (!statements_scan(store, query, add_row, export, error) || !end_group(export, error))
         return false;
     for (size_t at = 0; at < export->top_count; at++) {
         begin_line(export);
@@ -165,11 +165,11 @@ static bool write_all(struct export *export, struct ledger *ledger, struct error
     return hand_over(export, error);
 }
 
-bool statements_export(struct ledger *ledger, const struct statement_query *query, export_sink *sink,
+bool statements_export(struct statement_store *store, const struct statement_query *query, export_sink *sink,
                        void *context, struct error *error)
 {
     struct export export = {.query = query, .sink = sink, .context = context};
-    const bool written = write_all(&export, ledger, error);
+    const bool written = write_all(&export, store, error);
     for (size_t at = 0; at < COUNT_OF(export.top); at++)
         buf_fini(&export.top[at].text);
     sums_fini(&export.sums);

@@ -20,7 +20,7 @@ static void cursor_fini(struct cursor *cursor)
     buf_fini(&cursor->page);
 }
 
-static bool cursor_advance(struct cursor *cursor, struct ledger *ledger, struct error *error)
+static bool cursor_advance(struct cursor *cursor, struct statement_store *store, struct error *error)
 {
     if (row_next(&cursor->rest, &cursor->row))
         return true;
@@ -29,7 +29,7 @@ static bool cursor_advance(struct cursor *cursor, struct ledger *ledger, struct 
         buf_add(&cursor->after, cursor->row.name);
     }
     buf_clear(&cursor->page);
-    if (!ledger->read(ledger, buf_span(&cursor->after), buf_span(&cursor->before), &cursor->page, error))
+    if (!store->read(store, buf_span(&cursor->after), buf_span(&cursor->before), &cursor->page, error))
         return false;
     if (cursor->after.failed || cursor->before.failed || cursor->page.failed)
         return error_set(error, "out of memory");
@@ -68,7 +68,7 @@ static struct cursor *find_first(struct cursor *cursors, size_t count)
     return first;
 }
 
-static bool merge(struct ledger *ledger, struct cursor *cursors, size_t count, struct span caller,
+static bool merge(struct statement_store *store, struct cursor *cursors, size_t count, struct span caller,
                   row_visitor *visit, void *context, struct error *error)
 {
     for (struct cursor *first; (first = find_first(cursors, count));) {
@@ -76,13 +76,13 @@ static bool merge(struct ledger *ledger, struct cursor *cursors, size_t count, s
         if (!row_name_read(first->row.name, &row.name))
             return error_set(error, STATEMENTS_DAMAGED);
         const bool is_wanted = !caller.len || span_equal(row.name.caller, caller);
-        if ((is_wanted && !visit(context, &row, error)) || !cursor_advance(first, ledger, error))
+        if ((is_wanted && !visit(context, &row, error)) || !cursor_advance(first, store, error))
             return false;
     }
     return true;
 }
 
-bool statements_scan(struct ledger *ledger, const struct statement_query *query, row_visitor *visit,
+bool statements_scan(struct statement_store *store, const struct statement_query *query, row_visitor *visit,
                      void *context, struct error *error)
 {
     const unsigned first = day_split(query->first_day).month, last = day_split(query->last_day).month;
@@ -93,13 +93,13 @@ bool statements_scan(struct ledger *ledger, const struct statement_query *query,
     size_t count = 0;
     for (unsigned month = first; ok && month <= last; month++) {
         cursor_init(&cursors[count], query, month);
-        ok = cursor_advance(&cursors[count], ledger, error);
+        ok = cursor_advance(&cursors[count], store, error);
         if (cursors[count].row.name.len)
             count++;
         else
             cursor_fini(&cursors[count]);
     }
-    ok = ok && merge(ledger, cursors, count, buf_span(&caller), visit, context, error);
+    ok = ok && merge(store, cursors, count, buf_span(&caller), visit, context, error);
     while (count)
         cursor_fini(&cursors[--count]);
     free(cursors);

@@ -12,15 +12,15 @@ static const char *const MIGRATIONS[] = {
     NULL,
 };
 
-/* A file for each kind of ledger, since one does not know what the other has added. */
+/* A file for each kind of store, since one does not know what the other has added. */
 static const struct sql_schema OWN_SCHEMA = {
     .file = "statement-batches.db", .migrations = MIGRATIONS, .page_kb = 16};
 static const struct sql_schema FLEET_SCHEMA = {
     .file = "fleet-statements.db", .migrations = MIGRATIONS, .page_kb = 16};
 
 struct spool {
-    struct ledger *ledger;
-    struct sql *appending, *posting;
+    struct statement_store *store;
+    struct sql *appending, *applying;
     uint64_t writer, last_number;
 };
 
@@ -29,18 +29,19 @@ static uint64_t now_s(void)
     return clock_wall_ns() / NS_PER_S;
 }
 
-struct spool *spool_new(const char *data_dir, struct ledger *ledger, bool serving, struct error *error)
+struct spool *spool_new(const char *data_dir, struct statement_store *store, bool serving,
+                        struct error *error)
 {
-    const struct sql_schema *schema = ledger->is_shared ? &FLEET_SCHEMA : &OWN_SCHEMA;
+    const struct sql_schema *schema = store->is_shared ? &FLEET_SCHEMA : &OWN_SCHEMA;
     uint64_t random = 0;
     struct spool *spool = !serving || random_fill(&random, sizeof random) ? malloc(sizeof *spool) : NULL;
     if (!spool) {
         error_format(error, "out of memory or randomness");
         return NULL;
     }
-    *spool = (struct spool){ledger, sql_new(data_dir, schema, error), sql_new(data_dir, schema, error),
+    *spool = (struct spool){store, sql_new(data_dir, schema, error), sql_new(data_dir, schema, error),
                             .writer = random / 4 + 1};
-    if (spool->appending && spool->posting && (!serving || sql_check(spool->appending, error)))
+    if (spool->appending && spool->applying && (!serving || sql_check(spool->appending, error)))
         return spool;
     spool_free(spool);
     return NULL;
@@ -50,7 +51,7 @@ void spool_free(struct spool *spool)
 {
     if (!spool)
         return;
-    sql_free(spool->posting);
+    sql_free(spool->applying);
     sql_free(spool->appending);
     free(spool);
 }
@@ -64,7 +65,7 @@ bool spool_append(struct spool *spool, const struct sums *sums, struct error *er
     struct buf rows = {0};
     uint64_t number = spool->last_number;
     for (struct span rest = buf_span(&sums->entries); rest.len; buf_clear(&rows)) {
-        for (size_t count = 0; rest.len && count < LEDGER_PAGE_ROWS; count++) {
+        for (size_t count = 0; rest.len && count < STATEMENT_PAGE_ROWS; count++) {
             const struct sum *sum = sums_next(&rest);
             row_put_cell(&rows, sum_name(sum), sum->day, &sum->counts);
         }
@@ -80,7 +81,7 @@ bool spool_append(struct spool *spool, const struct sums *sums, struct error *er
     return true;
 }
 
-/* Posting */
+/* Applying */
 
 static void sum_batch(struct sql *sql, struct span rows, struct sums *sums)
 {
@@ -95,20 +96,20 @@ static void sum_batch(struct sql *sql, struct span rows, struct sums *sums)
         sql_damaged(sql);
 }
 
-/* Sums the next batches, up to number `most`, and sets the posting's `last`. */
-static bool gather(struct spool *spool, struct posting *posting, uint64_t most, struct buf *rows,
+/* Sums the next batches, up to number `most`, and sets the sum's `last`. */
+static bool gather(struct spool *spool, struct batch_sum *summed, uint64_t most, struct buf *rows,
                    struct error *error)
 {
-    struct sql *sql = spool->posting;
+    struct sql *sql = spool->applying;
     if (!sql_begin(sql, SQL_READ, error))
         return false;
     struct sums sums = {0};
     sqlite3_stmt *batch = sql_query(
         sql,
         "SELECT number, rows FROM batches WHERE writer = ? AND number > ? AND number <= ? ORDER BY number",
-        SQL_INT(posting->writer), SQL_INT(posting->after), SQL_INT(most));
-    while (sums.count < spool->ledger->posting_rows && sql_next(sql, batch)) {
-        posting->last = sql_u64(batch, 0);
+        SQL_INT(summed->writer), SQL_INT(summed->after), SQL_INT(most));
+    while (sums.count < spool->store->rows_at_once && sql_next(sql, batch)) {
+        summed->last = sql_u64(batch, 0);
         sum_batch(sql, sql_span(batch, 1), &sums);
     }
     const struct sum *const *sorted = sums_sort(&sums);
@@ -117,25 +118,26 @@ static bool gather(struct spool *spool, struct posting *posting, uint64_t most, 
     sums_fini(&sums);
     if (rows->failed)
         sql_fail(sql, SQLITE_NOMEM);
-    posting->rows = buf_span(rows);
+    summed->rows = buf_span(rows);
     return sql_end(sql, error);
 }
 
-/* Brings the writer's mark up to `last`. It is read each time, as another process may be posting too. */
-static bool post_writer(struct spool *spool, uint64_t writer, uint64_t last, struct error *error)
+/* Brings the writer's last batch up to `last`. It is read each time, as another process may be applying too.
+ */
+static bool apply_writer(struct spool *spool, uint64_t writer, uint64_t last, struct error *error)
 {
-    struct ledger *ledger = spool->ledger;
+    struct statement_store *store = spool->store;
     for (;;) {
-        struct posting posting = {.writer = writer};
-        if (!ledger->mark(ledger, writer, &posting.after, error))
+        struct batch_sum summed = {.writer = writer};
+        if (!store->last_batch(store, writer, &summed.after, error))
             return false;
-        if (posting.after >= last)
+        if (summed.after >= last)
             return true;
         struct buf rows = {0};
-        const bool ok = gather(spool, &posting, last, &rows, error) &&
-                        (!posting.last || ledger->add(ledger, &posting, error));
+        const bool ok =
+            gather(spool, &summed, last, &rows, error) && (!summed.last || store->add(store, &summed, error));
         buf_fini(&rows);
-        if (!ok || !posting.last)
+        if (!ok || !summed.last)
             return ok;
     }
 }
@@ -164,12 +166,13 @@ static bool forget(struct sql *sql, uint64_t writer, uint64_t last, uint64_t kep
     return sql_end(sql, error);
 }
 
-bool spool_post(struct spool *spool, uint64_t kept_s, struct error *error)
+bool spool_apply(struct spool *spool, uint64_t kept_s, struct error *error)
 {
-    for (uint64_t writer = 0, last; next_writer(spool->posting, &writer, &last, error);) {
+    for (uint64_t writer = 0, last; next_writer(spool->applying, &writer, &last, error);) {
         if (!writer)
             return true;
-        if (!post_writer(spool, writer, last, error) || !forget(spool->posting, writer, last, kept_s, error))
+        if (!apply_writer(spool, writer, last, error) ||
+            !forget(spool->applying, writer, last, kept_s, error))
             return false;
     }
     return false;

@@ -1,16 +1,17 @@
-/* A gateway's batches on their way to the ledger, in a file of its data_dir. Appending to it is cheap however
- * many rows the ledger has, and works while a shared store is down.
+/* A gateway's batches on their way to the store, in a file of its data_dir. Appending to it is cheap however
+ * many rows the store has, and works while a shared store is down.
  *
  * Every call blocks, and is safe from any thread and beside other processes. */
 #pragma once
 
-#include "statements/ledger.h"
+#include "statements/store.h"
 #include "statements/sums.h"
 
 struct spool;
 
-/* Touches no file yet, unless `serving`. `ledger` must outlast it. */
-struct spool *spool_new(const char *data_dir, struct ledger *ledger, bool serving, struct error *error);
+/* Touches no file yet, unless `serving`. `store` must outlast it. */
+struct spool *spool_new(const char *data_dir, struct statement_store *store, bool serving,
+                        struct error *error);
 
 /* Accepts NULL. */
 void spool_free(struct spool *spool);
@@ -19,5 +20,5 @@ void spool_free(struct spool *spool);
  * time. */
 bool spool_append(struct spool *spool, const struct sums *sums, struct error *error);
 
-/* Adds to the ledger every batch that it lacks. It then deletes those that were saved over `kept_s` ago. */
-bool spool_post(struct spool *spool, uint64_t kept_s, struct error *error);
+/* Adds to the store every batch that it lacks. It then deletes those that were saved over `kept_s` ago. */
+bool spool_apply(struct spool *spool, uint64_t kept_s, struct error *error);

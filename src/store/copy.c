@@ -6,9 +6,9 @@
 #include "keys/redis/key_store.h"
 #include "replies/redis/records.h"
 #include "replies/sqlite/records.h"
-#include "statements/redis/ledger.h"
+#include "statements/redis/store.h"
 #include "statements/spool.h"
-#include "statements/sqlite/ledger.h"
+#include "statements/sqlite/store.h"
 #include "store/clock_watcher.h"
 #include "store/store.h"
 #include "usage/redis/history.h"
@@ -39,8 +39,8 @@ static bool copy_statements(struct store *from, struct redis_keyspace *to, uint6
                             struct error *error)
 {
     uint64_t origin;
-    return spool_post(from->spool, 0, error) && sqlite_ledger_origin(from->ledger, &origin, error) &&
-           redis_ledger_copy(to, from->ledger, origin, added, error);
+    return spool_apply(from->spool, 0, error) && sqlite_statements_origin(from->statements, &origin, error) &&
+           redis_statements_copy(to, from->statements, origin, added, error);
 }
 
 static bool copy_all(const struct config *config, struct store *from, struct redis_keyspace *to,

@@ -6,7 +6,7 @@
 #include "keys/sqlite/key_store.h"
 #include "replies/sqlite/records.h"
 #include "statements/spool.h"
-#include "statements/sqlite/ledger.h"
+#include "statements/sqlite/store.h"
 #include "store/store.h"
 #include "usage/sqlite/history.h"
 #include "webhooks/sqlite/outbox.h"
@@ -18,7 +18,7 @@ static void close_store(struct store *store)
     if (store->history)
         sqlite_history_free(store->history);
     spool_free(store->spool);
-    sqlite_ledger_free(store->ledger);
+    sqlite_statements_free(store->statements);
     sqlite_records_free(store->records);
     sqlite_outbox_free(store->outbox);
     sqlite_bans_free(store->bans);
@@ -38,8 +38,8 @@ static bool open_backends(struct store *store, const struct config *config, bool
     store->history = sqlite_history_new(folder, serving, error);
     if (!store->history)
         return false;
-    store->ledger = sqlite_ledger_new(folder, serving, error);
-    store->spool = store->ledger ? spool_new(folder, store->ledger, serving, error) : NULL;
+    store->statements = sqlite_statements_new(folder, serving, error);
+    store->spool = store->statements ? spool_new(folder, store->statements, serving, error) : NULL;
     if (!store->spool)
         return false;
     store->records = serving ? sqlite_records_new(folder, error) : NULL;

@@ -8,7 +8,7 @@
 #include "config/arena.h"
 #include "keys/redis/key_store.h"
 #include "replies/redis/records.h"
-#include "statements/redis/ledger.h"
+#include "statements/redis/store.h"
 #include "statements/spool.h"
 #include "store/store.h"
 #include "usage/redis/history.h"
@@ -25,7 +25,7 @@ struct redis_store {
     struct redis_records records;
     struct redis_history history;
     struct redis_outbox outbox;
-    struct redis_ledger ledger;
+    struct redis_statements statements;
 };
 
 static void close_store(struct store *store)
@@ -67,15 +67,15 @@ static bool open_backends(struct redis_store *self, const struct config *config,
     redis_keys_init(&self->keys, &self->keyspace);
     redis_bans_init(&self->bans, &self->keyspace);
     redis_history_init(&self->history, &self->keyspace);
-    redis_ledger_init(&self->ledger, &self->keyspace);
+    redis_statements_init(&self->statements, &self->keyspace);
     redis_outbox_init(&self->outbox, &self->keyspace);
     store->outbox = &self->outbox.base;
     store->keys = &self->keys.base;
     store->bans = &self->bans.base;
     store->records = serving ? &self->records.base : NULL;
     store->history = &self->history.base;
-    store->ledger = &self->ledger.base;
-    if (serving && !(store->spool = spool_new(config->data_dir, store->ledger, true, error)))
+    store->statements = &self->statements.base;
+    if (serving && !(store->spool = spool_new(config->data_dir, store->statements, true, error)))
         return false;
     if (serving && !key_copy_open(&self->keys.copy, config, error))
         return false;

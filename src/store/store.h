@@ -15,13 +15,13 @@ enum store_role {
 };
 
 struct store {
-    struct key_store *keys;       /* keys/key_store.h */
-    struct ban_store *bans;       /* bans/store.h */
-    struct budgets *budgets;      /* budgets/budgets.h */
-    struct record_store *records; /* replies/records.h; NULL in a command */
-    struct history *history;      /* usage/history.h */
-    struct ledger *ledger;        /* statements/ledger.h */
-    struct spool *spool;          /* statements/spool.h; NULL in a fleet's command */
+    struct key_store *keys;             /* keys/key_store.h */
+    struct ban_store *bans;             /* bans/store.h */
+    struct budgets *budgets;            /* budgets/budgets.h */
+    struct record_store *records;       /* replies/records.h; NULL in a command */
+    struct history *history;            /* usage/history.h */
+    struct statement_store *statements; /* statements/store.h */
+    struct spool *spool;                /* statements/spool.h; NULL in a fleet's command */
     void (*close)(struct store *store);
     struct redis_keyspace *keyspace; /* NULL in an embedded store */
 

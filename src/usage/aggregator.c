@@ -116,7 +116,7 @@ static void count_for_statement(struct usage *usage, const struct hashed_event *
         redact_keys(usage->hasher.redactor.keyring, account, entry.account.len);
         entry.account.ptr = account;
     }
-    usage->metrics.unbilled_requests += !tally_add(&usage->tally, &entry);
+    usage->metrics.unbilled_requests += !statement_counter_add(&usage->statement_counter, &entry);
     usage->metrics.overage += amounts.overage;
     usage->metrics.overage_money += amounts.overage_money;
     if (amounts.input_tokens || amounts.output_tokens)
@@ -315,8 +315,8 @@ void usage_take_statements(void *context, struct sums *sums)
     const struct sums empty = *sums;
     lock_take(&usage->lock);
     count_recorded(usage);
-    *sums = usage->tally.sums;
-    usage->tally.sums = empty;
+    *sums = usage->statement_counter.sums;
+    usage->statement_counter.sums = empty;
     lock_release(&usage->lock);
 }
 
@@ -337,7 +337,7 @@ static void release(struct usage *usage)
     LIST_EACH (link, &usage->pending)
         pending_free(CONTAINER_OF(link, struct pending_save, link));
     metrics_fini(&usage->metrics);
-    tally_fini(&usage->tally);
+    statement_counter_fini(&usage->statement_counter);
     request_log_fini(&usage->request_log);
     advisor_free(usage->advisor);
     counters_free(usage->counters);

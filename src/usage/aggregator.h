@@ -3,7 +3,7 @@
 
 #include "base/lock.h"
 #include "base/periodic.h"
-#include "statements/tally.h"
+#include "statements/counter.h"
 #include "usage/advice.h"
 #include "usage/archive.h"
 #include "usage/metrics.h"
@@ -31,7 +31,7 @@ struct usage {
     struct advisor *advisor;
     struct request_log request_log;
     struct metrics metrics;
-    struct tally tally;
+    struct statement_counter statement_counter;
 };
 
 /* `keyring` may be NULL. */

@@ -252,7 +252,7 @@ def test_writes_that_the_store_lost_are_made_again(gateway, redis):
     weir = gateway(ROOMY | {"store": redis.url})
     weir.statuses(2)
     wait_until(lambda: requests_by(weir, "key") == {"anonymous": 2}, "two requests")
-    names = [f"weir:{{statements}}:{part}" for part in ("rows", "index", "marks")]
+    names = [f"weir:{{statements}}:{part}" for part in ("rows", "index", "writers")]
     earlier = {name: redis.call("DUMP", name) for name in names}
     weir.statuses(3)
     wait_until(lambda: requests_by(weir, "key") == {"anonymous": 5}, "five requests")
@@ -275,7 +275,7 @@ def test_store_copy_carries_them_once(gateway, redis):
 
 
 def test_a_newer_format_is_left_alone(gateway, redis):
-    redis.call("HSET", "weir:{statements}:marks", "format", "2")
+    redis.call("HSET", "weir:{statements}:writers", "format", "2")
     weir = gateway(ROOMY | {"store": redis.url})
     assert weir.get().status == 200
     weir.wait_for_log("the statements are in a newer format")

@@ -1,4 +1,4 @@
--- ARGV: a writer, the mark that it must have, its new mark, and rows of one cell each, as in statements/row.h.
+-- ARGV: a writer, the last batch that it must have, its new last batch, and rows of one cell each, as in statements/row.h.
 -- Returns 1 if it added them. Lua's numbers keep a count exact up to 2^53.
 local format = require('statements.redis.lib.format')
 local memory = require('db.redis.lib.memory')

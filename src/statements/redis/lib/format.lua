@@ -1,4 +1,4 @@
--- The version of the statements' format, which is the field "format" among the marks.
+-- The version of the statements' format, which is the field "format" among the writers.
 local format = { VERSION = '1' }
 
 -- An error reply, unless the statements are in our format or there are none.

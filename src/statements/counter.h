@@ -5,10 +5,10 @@
 #include "statements/sums.h"
 
 enum {
-    TALLY_ROWS_MOST = 1 << 20,
+    STATEMENT_ROWS_MOST = 1 << 20,
     /* The names of models that have no price of their own, in a day. */
-    TALLY_MODELS_MOST = 1000,
-    TALLY_TENANTS_MODELS_MOST = 50, /* that one account, or one caller without any, is the first to use */
+    STATEMENT_MODELS_MOST = 1000,
+    STATEMENT_TENANTS_MODELS_MOST = 50, /* that one account, or one caller without any, is the first to use */
 };
 
 /* What one request adds. The texts may hold any bytes. */
@@ -20,7 +20,7 @@ struct statement_entry {
 };
 
 /* All zeroes is a fresh one. */
-struct tally {
+struct statement_counter {
     struct sums sums; /* by a row's name and the day of the month */
 
     struct buf name;
@@ -32,7 +32,7 @@ struct tally {
     uint8_t models_brought[4096]; /* by a hash of the tenant */
 };
 
-void tally_fini(struct tally *tally);
+void statement_counter_fini(struct statement_counter *counter);
 
 /* Replaces the entry's model with OTHER_MODELS, if it gets no row of its own. False if there is no room. */
-bool tally_add(struct tally *tally, struct statement_entry *entry);
+bool statement_counter_add(struct statement_counter *counter, struct statement_entry *entry);

@@ -1,0 +1,29 @@
+/* Flushes a gateway's statements. One thread appends what has been counted to the spool, four times a second.
+ * Another applies the spool to the store, and deletes the months that are too old. */
+#pragma once
+
+#include "statements/spool.h"
+
+enum { FLUSHER_SAVE_MS = 250 };
+
+struct statement_source {
+    /* Swaps the empty `sums` for all that has been counted. It is called from any thread. */
+    void (*take)(void *context, struct sums *sums);
+    void *context;
+};
+
+struct flusher;
+
+/* All three must outlast it. */
+struct flusher *flusher_new(struct statement_source source, struct spool *spool,
+                            struct statement_store *store, struct error *error);
+
+/* Saves and applies what is left. Accepts NULL. */
+void flusher_free(struct flusher *flusher);
+
+/* Brings the store up to the last request that has finished here. Unless it `must`, it does nothing that
+ * would make applying take over a twentieth of the time. It blocks, and is safe from any thread. */
+bool flusher_catch_up(struct flusher *flusher, bool must, struct error *error);
+
+/* How often saving or applying has failed. */
+uint64_t flusher_failures(const struct flusher *flusher);
