@@ -1,6 +1,7 @@
 #include "config/describe.h"
 
 #include "base/clock.h"
+#include "base/time_zone.h"
 #include "config/condition.h"
 #include "config/limit.h"
 #include "http/message.h"
@@ -63,11 +64,12 @@ static void add_rate(struct buf *out, const struct limit *limit, struct rate rat
     add_time(out, rate.period_ns, "");
 }
 
-static void add_allowance(struct buf *out, const struct limit *limit, const struct allowance *allowance)
+static void add_allowance(struct buf *out, const struct config *config, const struct limit *limit,
+                          const struct allowance *allowance)
 {
     const enum weir_kind kind = limit->kind;
     const struct rate rate = allowance->rate;
-    if (kind != WEIR_TOKEN_BUCKET && kind != WEIR_LEAKY_BUCKET)
+    if (kind != WEIR_TOKEN_BUCKET && kind != WEIR_LEAKY_BUCKET && !limit->over_percent)
         buf_printf(out, "at most ");
     switch (kind) {
     case WEIR_TOKEN_BUCKET:
@@ -85,7 +87,7 @@ static void add_allowance(struct buf *out, const struct limit *limit, const stru
             add_amount(out, rate.months, "", "month");
         else
             add_time(out, rate.period_ns, "");
-        buf_printf(out, " of the UTC calendar");
+        buf_printf(out, " of the %s calendar", time_zone_name(config->time_zone));
         break;
     case WEIR_LEAKY_BUCKET:
         add_rate(out, limit, rate, "every");
@@ -146,9 +148,23 @@ static void add_ban(struct buf *out, const struct ban_rule *ban)
     buf_add_char(out, '\n');
 }
 
+static void add_billing(struct buf *out, const struct config *config, const struct limit *limit)
+{
+    if (limit->allowance.rate.months && limit_follows_account(limit))
+        buf_printf(out, "    an account's billing day and time zone come first, if it has them\n");
+    if (limit->over_percent == OVER_ALLOW)
+        buf_printf(out, "    allows any amount more, and counts it as overage\n");
+    else if (limit->over_percent)
+        buf_printf(out, "    allows %u%% more, and counts it as overage\n", limit->over_percent);
+    for (size_t i = 0; i < CONFIG_NOTIFY_MAX && limit->notify_percents[i]; i++)
+        buf_printf(out, "%s%u%%", i ? ", " : "    notifies at ", limit->notify_percents[i]);
+    if (*limit->notify_percents)
+        buf_printf(out, "%s\n", config->webhook ? "" : " (but there is no webhook to send to)");
+}
+
 void limit_describe(struct buf *out, const struct config *config, const struct limit *limit)
 {
-    add_allowance(out, limit, &limit->allowance);
+    add_allowance(out, config, limit, &limit->allowance);
     add_subject(out, limit);
     buf_printf(out, "%s%s\n", limit->unit == UNIT_REQUESTS ? ", each request counting 1" : "",
                limit->shadow ? " (shadow: refuses nobody)" : "");
@@ -156,9 +172,10 @@ void limit_describe(struct buf *out, const struct config *config, const struct l
         if (allowance_same(limit_allowance(limit, tier), &limit->allowance))
             continue;
         buf_printf(out, "    for the tier %s: ", tier->name.ptr);
-        add_allowance(out, limit, limit_allowance(limit, tier));
+        add_allowance(out, config, limit, limit_allowance(limit, tier));
         buf_add_char(out, '\n');
     }
+    add_billing(out, config, limit);
     if (limit->origin)
         buf_printf(out, "    its budget is separate from that of the other \"%s\"\n", limit->name.ptr);
     if (limit->hidden)
@@ -302,6 +319,12 @@ static void add_gateway(struct buf *out, const struct config *config)
     buf_printf(out, "  tenants share %u connections and %llu MiB of buffered bodies\n",
                config->max_connections, (unsigned long long)config->max_buffered_bytes >> 20);
     buf_printf(out, "  data in %s\n", config->data_dir);
+    if (config->webhook) {
+        buf_printf(out, "  sends signed events to the webhook at %s, and announces a key's expiry ",
+                   config->webhook->host);
+        add_time(out, config->webhook->key_notice_ns, "1 ");
+        buf_printf(out, " ahead\n");
+    }
     for (size_t i = 0; i < config->store.node_count; i++)
         buf_printf(out, "  shared store: %s at %s, port %u\n", STORES[config->store.kind],
                    config->store.nodes[i].host, config->store.nodes[i].port);

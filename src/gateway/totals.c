@@ -23,6 +23,7 @@ struct addition {
     uint64_t end_ns;   /* of the window */
     uint64_t estimate; /* the overage by the budget itself, for when the total cannot be asked */
     uint64_t served;   /* the part of the cost that a statement may bill */
+    bool was_refused;  /* a request was, with little left */
     struct budget_query query;
     struct weir_charge charge;
     struct usage_event event; /* only its caller and its statement, which point into `texts` */
@@ -42,6 +43,21 @@ static struct event_owner owner_of(const struct usage_event *event, const struct
     return owner;
 }
 
+/* Tokens and costs seldom add up to the very last unit, so a budget that refuses now counts as all spent. */
+static bool is_nearly_spent(const struct rule *rule, uint64_t used)
+{
+    return used * 10 >= rule->handle->limit.count * 9;
+}
+
+/* A read leaves no receipt, and the gateway's own time for the end may differ a little from another's. */
+static uint64_t exact_end_ns(const struct addition *addition)
+{
+    const struct weir_charge *charge = &addition->charge;
+    if (charge->cost)
+        return charge->outcome.receipt;
+    return rule_window_end(charge->rule, addition->end_ns - charge->rule->limit.period_ns / 100);
+}
+
 /* Every gateway announces all thresholds that it finds passed, so none is lost with a gateway. */
 static void announce_thresholds(const struct addition *addition, uint64_t used)
 {
@@ -49,9 +65,11 @@ static void announce_thresholds(const struct addition *addition, uint64_t used)
     const uint32_t *percents = rule->limit->notify_percents;
     struct notifier *notifier = addition->worker->notifier;
     struct threshold threshold = {rule->limit, addition->charge.subject, rule->allowance.rate.count,
-                                  .end_ms = addition->charge.outcome.receipt / NS_PER_MS};
+                                  .end_ms = exact_end_ns(addition) / NS_PER_MS};
+    const uint64_t reached =
+        addition->was_refused && is_nearly_spent(rule, used) ? MAX(used, rule->handle->limit.count) : used;
     for (size_t at = 0; at < CONFIG_NOTIFY_MAX && (threshold.percent = percents[at]); at++) {
-        if (used * 100 < threshold.count * threshold.percent)
+        if (reached * 100 < threshold.count * threshold.percent)
             continue;
         const struct digest digest = threshold_digest(&threshold);
         const struct event_owner owner = owner_of(&addition->event, rule, addition->subject);
@@ -98,7 +116,7 @@ static void answered(struct budget_query *query)
         conclude(addition, addition->estimate);
         return;
     }
-    const uint64_t used = outcome->limit - outcome->remaining - 1; /* see struct rule_variation */
+    const uint64_t used = MAX(outcome->limit - outcome->remaining, 1) - 1; /* see struct rule_variation */
     if (addition->generation->policy->config->webhook)
         announce_thresholds(addition, used);
     conclude(addition, used - MIN(used, addition->rule->allowance.rate.count));
@@ -192,6 +210,7 @@ static void add_to_total(struct transaction *txn, size_t at, const struct usage_
     }
     addition->hash = hash;
     addition->charge.cost += charge->outcome.charged;
+    addition->was_refused |= charge->outcome.refused;
     addition->served += event->statement.is_served ? charge->outcome.charged : 0;
     addition->estimate +=
         MIN(charge->outcome.charged, rule_overage(plan->rules[at], plan->under_ceiling[at]));
@@ -218,6 +237,15 @@ static void announce_ban(struct transaction *txn, size_t at, const struct usage_
     notifier_add(txn->worker->notifier, ban_event(&digest, rule_name(rule), &owner, until_ms));
 }
 
+static bool may_reach_threshold(const struct decision *decision, size_t at)
+{
+    const struct rule *rule = decision->plan.rules[at];
+    const struct weir_outcome *outcome = &decision->plan.charges[at].outcome;
+    return outcome->refused && !outcome->banned && *rule->limit->notify_percents &&
+           decision->config->webhook &&
+           is_nearly_spent(rule, rule->handle->limit.count - decision->plan.under_ceiling[at]);
+}
+
 void transaction_watch(struct transaction *txn)
 {
     const struct decision *decision = &txn->decision;
@@ -230,7 +258,8 @@ void transaction_watch(struct transaction *txn)
         const struct weir_charge *charge = &decision->plan.charges[at];
         if (charge->outcome.ban_began && decision->config->webhook)
             announce_ban(txn, at, &event);
-        if (charge->outcome.charged && charge->rule->variation.total && !charge->outcome.overflow)
+        if (charge->rule->variation.total && !charge->outcome.overflow &&
+            (charge->outcome.charged || may_reach_threshold(decision, at)))
             add_to_total(txn, at, &event);
     }
 }

@@ -187,7 +187,8 @@ const struct weir_rule *rules_vary(struct rules *rules, const struct weir_rule *
                                    struct rule_variation variation)
 {
     assert(rule->limit.kind == WEIR_FIXED_WINDOW && variation.calendar.day);
-    const uint64_t key[] = {rule->id, (uintptr_t)variation.calendar.zone, variation.calendar.day};
+    const uint64_t key[] = {rule->id, (uintptr_t)variation.calendar.zone, variation.calendar.day,
+                            variation.included};
     struct weir_rule **bucket =
         &rules->variants[hash_span((struct span){(const char *)key, sizeof key}, 0) % RULE_BUCKETS];
     const size_t size = sizeof *rule + strlen(rule->name) + 1;

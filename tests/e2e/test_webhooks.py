@@ -64,6 +64,17 @@ def test_each_kind_of_event_is_signed_and_holds_no_secret(gateway, make_upstream
     assert not any(secret in shown for secret in [SECRET[6:], "in-the-url", key, soon])
 
 
+@pytest.mark.both_stores
+def test_a_budget_that_refuses_its_last_units_counts_as_spent(gateway, make_upstream):
+    receiver = make_upstream()
+    routes = [{"match": "/large", "cost": 80}, {"match": "/last", "cost": 7}]
+    gw = gateway(config(receiver.url, month={"fixed_window": "100/month", "notify": "100%"}) | {"cost": 31, "routes": routes})
+    key = issue(gw)
+    assert [gw.get(path, key=key).status for path in ("/", "/large", "/", "/", "/")] == [200, 429, 200, 200, 429]
+    assert receiver.wait_for_requests(1) and gw.get("/last", key=key).status == 200
+    assert [event["data"]["used"] for event in delivered([gw], receiver, 1)] == [93]
+
+
 def test_three_gateways_send_a_threshold_once(gateway, make_upstream, redis):
     receiver = make_upstream()
     nodes = [gateway(config(receiver.url) | shared(redis)) for _ in range(3)]

@@ -158,6 +158,17 @@ uint64_t state_life_ns(const struct shared_state *state)
     return life_ns;
 }
 
+/* A stored rule has no calendar. If the budget's end is not one of UTC's, it began about a period before. */
+static bool is_in_open_window(const struct shared_state *state, const struct weir_rule *rule,
+                              uint64_t wall_ns)
+{
+    const struct stored_budget *stored = state_find(state, rule);
+    const uint64_t end_ns = stored ? stored->budget.at_ns : 0, period_ns = rule->limit.period_ns;
+    if (end_ns == 0 || budget_window_end(&rule->limit, end_ns - 1) == end_ns)
+        return budget_window_end(&rule->limit, wall_ns) > state->time.wall_ns;
+    return end_ns > state->time.wall_ns && end_ns - wall_ns <= period_ns + period_ns / 24;
+}
+
 /* Whether a lease that was never ended may still be part of what is spent. */
 static bool is_stranded(const struct shared_state *state, const struct loan *loan)
 {
@@ -171,7 +182,7 @@ static bool is_stranded(const struct shared_state *state, const struct loan *loa
     case WEIR_CONCURRENT:
         return age_ns < HOLDING_LIFE_NS;
     case WEIR_FIXED_WINDOW:
-        return budget_window_end(limit, wall_ns - MIN(wall_ns, age_ns)) > wall_ns;
+        return is_in_open_window(state, loan->rule, wall_ns - MIN(wall_ns, age_ns));
     case WEIR_SLIDING_WINDOW:
         return age_ns < limit->period_ns + limit->period_ns / 60;
     default:
