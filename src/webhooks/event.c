@@ -80,7 +80,8 @@ static struct webhook_event *end(struct json_writer *json, const struct digest *
     char id[EVENT_ID_LEN + 1] = "msg_";
     hex_format(id + strlen(id), digest->bytes, (EVENT_ID_LEN - strlen(id)) / 2);
     buf_add(json->out, SPAN("}}"));
-    struct webhook_event *event = json->out->failed ? NULL : event_new(span_of(id), buf_span(json->out));
+    struct webhook_event *event =
+        json->out->failed || !json->out->ptr ? NULL : event_new(span_of(id), buf_span(json->out));
     if (event)
         event->keep_ms = keep_ms;
     buf_fini(json->out);

@@ -73,7 +73,8 @@ def test_a_new_day_or_zone_refills_nothing(gateway):
     key = issue(gw, account="acme")
     assert gw.statuses(2, key=key) == [200, 200]
     end = reset(gw.get(key=key))
-    for fields in {"time_zone": "America/New_York"}, {"billing_day": 5}, {"billing_day": 25}, {"time_zone": "Asia/Tokyo"}:
+    for fields in [{"time_zone": "America/New_York"}, {"billing_day": 5}, {"billing_day": 25},
+                   {"time_zone": "Asia/Tokyo"}]:
         update(gw, "acme", **fields)
         response = gw.get(key=key)
         assert response.status == 429 and reset(response) >= end - 1
@@ -132,8 +133,8 @@ def test_reservations_are_no_overage(gateway, upstream, held, counts, count, fie
 def test_overage_is_exact_in_a_busy_fleet_with_refunds_and_an_outage(gateway, upstream, redis, make_relay):
     upstream.handler = lambda request: Reply(500 if request.target == "/bad" else 200)
     relay = make_relay(redis)
-    config = plan({"fixed_window": "3000/month", "over": "allow", "refund": ["5xx"]}, cost=10) | shared(relay, timeout="1s")
-    nodes = [gateway(config) for _ in range(3)]
+    config = plan({"fixed_window": "3000/month", "over": "allow", "refund": ["5xx"]}, cost=10)
+    nodes = [gateway(config | shared(relay, timeout="1s")) for _ in range(3)]
     key = issue(nodes[0], account="acme")
     wait_for_key(nodes, key)
     in_parallel(12, lambda at: nodes[at % 3].statuses(60, "/bad" if at % 4 == 0 else "/", key=key))

@@ -104,7 +104,7 @@ def test_a_configuration_is_valid(block, tmp_path, certificate):
     (tmp_path / "weir.yaml").write_text(block.text)
     flags = [] if {"upstream", "decisions"} & set(yaml.safe_load(block.text)) else ["--upstream", "unix:api.sock"]
     run_weir("check", "-c", "weir.yaml", *flags, cwd=tmp_path,
-             env=dict.fromkeys(re.findall(r"\$\{(\w+)\}", block.text), "secret"))
+             env=dict.fromkeys(re.findall(r"\$\{(\w+)\}", block.text), "secret" * 6))
 
 
 @pytest.fixture

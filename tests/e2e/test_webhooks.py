@@ -68,7 +68,8 @@ def test_each_kind_of_event_is_signed_and_holds_no_secret(gateway, make_upstream
 def test_a_budget_that_refuses_its_last_units_counts_as_spent(gateway, make_upstream):
     receiver = make_upstream()
     routes = [{"match": "/large", "cost": 80}, {"match": "/last", "cost": 7}]
-    gw = gateway(config(receiver.url, month={"fixed_window": "100/month", "notify": "100%"}) | {"cost": 31, "routes": routes})
+    month = {"fixed_window": "100/month", "notify": "100%"}
+    gw = gateway(config(receiver.url, month=month) | {"cost": 31, "routes": routes})
     key = issue(gw)
     assert [gw.get(path, key=key).status for path in ("/", "/large", "/", "/", "/")] == [200, 429, 200, 200, 429]
     assert receiver.wait_for_requests(1) and gw.get("/last", key=key).status == 200

@@ -88,7 +88,7 @@ TEST(windows_end_when_the_zones_clock_says)
         const uint64_t start_s = STARTS_S[round / 5 / COUNT_OF(ZONES)];
         for (uint64_t at_s = start_s; at_s < start_s + (uint64_t)DAY_S * (day ? 800 : 370);) {
             const uint64_t end_s = model_end_s((time_t)at_s, day);
-            const uint64_t within_s[] = {at_s, at_s + pick((unsigned)(end_s - at_s)), end_s - 1};
+            const uint64_t within_s[] = {at_s, at_s + (end_s - at_s) * pick(1000) / 1000, end_s - 1};
             for (size_t i = 0; i < COUNT_OF(within_s); i++)
                 assert_int_equal(
                     calendar_window_end(calendar, day ? &MONTH : &DAY, within_s[i] * WEIR_SECOND),

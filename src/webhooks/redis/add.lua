@@ -1,5 +1,5 @@
--- KEYS: events, due, ids. ARGV: the most events, how long ids are kept, and then each event's id, time to keep
--- and body. Returns how many of them it has now.
+-- KEYS: events, due, ids. ARGV: the most events, how long ids are kept, and then each event's id, time to
+-- keep and body. Returns how many of them it has now.
 local now = require('db.redis.lib.now')
 local room = ARGV[1] - redis.call('HLEN', KEYS[1])
 local taken = 0
