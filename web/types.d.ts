@@ -131,6 +131,7 @@ interface Verdict {
   state: State;
   retry_after: number;
   ban?: Ban;
+  suspended_account?: string;
   limits: Gauge[];
   refusals: LimitCount[];
 }

@@ -234,6 +234,7 @@ static json_t *verdict_json(const struct caller_status *status, const struct gat
 {
     const struct budget_view *lead = verdict_lead(&status->verdict);
     json_t *ban = status->verdict.ban;
+    const struct span suspended = status->verdict.suspended_account;
     enum budget_state state = lead ? lead->state : STATE_OK;
     uint64_t wait_ns = lead ? lead->wait_ns : 0;
     if (ban) {
@@ -241,10 +242,11 @@ static json_t *verdict_json(const struct caller_status *status, const struct gat
         wait_ns = (uint64_t)json_integer_value(json_object_get(ban, "seconds_left")) * NS_PER_S;
     }
     /* clang-format off */
-    return json_pack("{ss so sO* so so}",
+    return json_pack("{ss so sO* so* so so}",
         "state", STATES[state],
         "retry_after", wait_json(wait_ns),
         "ban", ban,
+        "suspended_account", suspended.len ? json_text(suspended) : NULL,
         "limits", gauges_json(status, !lists),
         "refusals", refusals_json(status, lists));
     /* clang-format on */

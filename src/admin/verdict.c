@@ -31,8 +31,8 @@ struct reader {
     const struct api_request *api;
     struct principal principal;
     struct budget_refs refs;
-    /* A guest is a user, a decision's subject, or a second credential in the caller's requests. Its tier
-     * cannot be looked up, so it is taken from the latest request. */
+    /* A guest is a user, a decision's subject, or a second credential in the caller's requests. Its tier,
+     * and a user's account, cannot be looked up, so they are taken from the latest request. */
     struct principal guest;
     uint64_t guest_us; /* the time of that request */
     struct budget_refs guest_refs;
@@ -106,6 +106,7 @@ static void note_guest_tier(struct reader *reader, const struct item *item,
     const struct tier *tier = budget_stamp_tier(reader->api->policy->config, fields->stamp);
     if (tier && item->measure >= reader->guest_us) {
         principal_of_subject(&reader->guest, tier, reader->input->caller);
+        reader->guest.account = fields->account;
         reader->guest_us = item->measure;
     }
 }
@@ -138,7 +139,7 @@ static void add_met(struct reader *reader, const struct item *item, const struct
 {
     const struct tier *tier = budget_stamp_tier(reader->api->policy->config, fields->stamp);
     const struct budget_ref *found = NULL;
-    if (tier && tier == reader->guest.tier)
+    if (tier && tier == reader->guest.tier && span_equal(fields->account, reader->guest.account))
         found = budget_refs_find(&reader->guest_refs, fields->budget, fields->stamp);
     else if (!tier && fields->stamp <= UINT32_MAX)
         found = budget_refs_find(&reader->refs, fields->budget, fields->stamp);
@@ -194,6 +195,12 @@ static bool find_budgets(struct reader *reader)
     reader->verdict->is_key = reader->principal.kind == PRINCIPAL_KEY;
     reader->verdict->has_ended = has_ended(reader->api, reader->input->caller);
     each_met(reader, note_guest_tier);
+    principal_join_account(&reader->guest, policy->config, reader->api->host->keyring);
+    if (!is_known)
+        reader->principal.account = reader->guest.account;
+    const struct principal *member = is_known ? &reader->principal : &reader->guest;
+    if (principal_is_suspended(member))
+        reader->verdict->suspended_account = member->account;
     if (reader->principal.kind == PRINCIPAL_USER && reader->guest.tier != reader->principal.tier)
         reader->guest.tier = NULL; /* that of an earlier token */
     if ((is_known && !budget_refs_init(&reader->refs, policy, &reader->principal)) ||

@@ -47,7 +47,8 @@ struct verdict {
     struct budget_view *views;         /* the `derived` ones come first, in the configuration's order */
     const struct budget_view **ranked; /* the worst budget of each limit, and the limit to blame first */
     size_t count, ranked_count;
-    json_t *ban; /* the longest that was made by hand, as a `Ban`; or NULL */
+    json_t *ban;                   /* the longest that was made by hand, as a `Ban`; or NULL */
+    struct span suspended_account; /* the caller's, or empty */
     bool is_key;
     bool has_ended; /* the key is revoked or expired: it gets 401, so no budget binds it */
 };

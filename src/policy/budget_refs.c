@@ -16,10 +16,10 @@ static uint32_t tier_stamp(const struct tier *tier)
 
 uint64_t budget_stamp(const struct limit *limit, const struct principal *principal, bool is_guest)
 {
-    if (is_guest && principal_has_overrides(principal) &&
-        (principal->override_count || limit_is_per(limit, PER_ACCOUNT)))
+    if (is_guest && principal->override_count)
         return 0; /* its tier would not tell its rates */
-    uint64_t hash = 0;
+    /* Nor would it tell its account's own rates, so such a stamp matches only where the account is known. */
+    uint64_t hash = is_guest && principal_has_overrides(principal) && limit_is_per(limit, PER_ACCOUNT);
     for (const struct per *per = limit->per; per < limit->per + limit->per_count; per++) {
         hash = hash * 31 + per->kind + 1;
         const bool follows_resets = limit->per_count > 1 && limit->kind != WEIR_CONCURRENT && !is_guest;
@@ -64,10 +64,11 @@ struct lister {
 static struct budget_ref ref_of(struct lister *lister, const struct limit *limit, bool on_routes)
 {
     const struct principal *principal = lister->source.principal;
-    struct budget_ref ref = {.rule = plan_rule(lister->policy, limit, principal),
-                             .stamp = (uint32_t)budget_stamp(limit, principal, false),
-                             .on_routes = on_routes,
-                             .hidden = true};
+    struct budget_ref ref = {
+        .rule = plan_rule(lister->policy, limit, principal),
+        .stamp = (uint32_t)budget_stamp(limit, principal, principal->kind == PRINCIPAL_SUBJECT),
+        .on_routes = on_routes,
+        .hidden = true};
     const struct subject subject = subject_of(limit, &lister->source, lister->scratch);
     lister->failed |= lister->scratch[0].failed;
     ref.derived = subject.text.len > 0;

@@ -3,6 +3,7 @@
  * call site, and need no chain: the caller's row, which is one cache line, has the counts of all three. */
 #include "usage/counters.h"
 
+#include "base/hash.h"
 #include <stdlib.h>
 
 #include "usage/bucket_sort.h"
@@ -267,6 +268,11 @@ static void begin_budget_name(struct buf *names, const struct hashed_event *even
 static void count_budget(struct counters *counters, struct row *caller, uint64_t budget,
                          const struct hashed_event *event, const struct usage_charge *charge)
 {
+    /* A user's account is only in their tokens, so it cannot be looked up later. */
+    const struct span account =
+        event->packed->caller_kind == USAGE_USER ? event->texts[EVENT_ACCOUNT] : (struct span){0};
+    if (account.len)
+        budget = hash_span(account, budget);
     struct row *row = row_of(counters, hash_pair(budget + charge->stamp, charge->cost), TOP_BUDGETS, caller);
     if (!row->name_len) {
         const size_t start = counters->names.len;
@@ -275,6 +281,12 @@ static void count_budget(struct counters *counters, struct row *caller, uint64_t
         add_number(&counters->names, charge->cost);
         if (charge->by_address)
             add_field(&counters->names, event_add_network, event);
+        else if (account.len)
+            buf_add_char(&counters->names, NAME_SEPARATOR);
+        if (account.len) {
+            buf_add_char(&counters->names, NAME_SEPARATOR);
+            buf_add(&counters->names, account);
+        }
         end_name(counters, row, start);
     }
     row->counter.requests[charge->refused ? USAGE_REFUSED : USAGE_ADMITTED]++;

@@ -102,7 +102,8 @@ struct budget_fields item_budget_fields(const struct item *item, enum top_kind k
     if (kind == TOP_BUDGETS) {
         fields.stamp = take_number(&rest);
         fields.cost = take_number(&rest);
-        fields.address = rest;
+        fields.address = span_cut(&rest, NAME_SEPARATOR);
+        fields.account = rest;
     } else {
         fields.endpoint = span_cut(&rest, NAME_SEPARATOR);
         fields.call_site = rest;

@@ -43,8 +43,8 @@ void usage_sum_fini(struct usage_sum *sum);
 struct budget_fields {
     struct span caller, budget;
     uint64_t subject;
-    uint64_t stamp, cost; /* of TOP_BUDGETS, as is the next */
-    struct span address;
+    uint64_t stamp, cost;            /* of TOP_BUDGETS, as are the next two */
+    struct span address, account;    /* the account is a user's */
     struct span endpoint, call_site; /* of TOP_SPENDING */
 };
 

@@ -32,9 +32,9 @@ enum top_kind {
     TOP_ADVICE,   /* caller, kind, endpoint, call site */
     /* caller, budget: the refusals by each limit */
     TOP_LIMITS,
-    /* caller, budget, subject, stamp, cost, address: the budgets that requests met. `peak` is the highest
-     * share spent in thousandths, `measure` the latest request's time in microseconds, and `time_s` when it
-     * lapses. */
+    /* caller, budget, subject, stamp, cost, address, a user's account: the budgets that requests met. `peak`
+     * is the highest share spent in thousandths, `measure` the latest request's time in microseconds, and
+     * `time_s` when it lapses. */
     TOP_BUDGETS,
     /* caller, budget, subject, endpoint, call site: what spent them. `measure` is the budget's size. */
     TOP_SPENDING,

@@ -1,12 +1,13 @@
 """Tokens, accounts, bans and conditions, where one meets another."""
 
 import base64
+from urllib.parse import quote
 
 import pytest
 
 from harness import ROOT, free_port, wait_until
 from harness.budgets import budget, hourly
-from harness.described import described
+from harness.described import described, wait_until_counted
 from harness.fleet import shared
 from harness.models import Model
 from harness.tokens import Issuer
@@ -100,6 +101,25 @@ def test_a_token_is_found_wherever_an_issued_key_is(gateway, issuer, signed_in, 
             places += [{"Authorization": f"Bearer {secret}"}, {"Authorization": f'Key realm="a", token="{secret}"'}]
         assert [gw.get(headers=headers).headers.get("X-RateLimit-Remaining") for headers in places] == [
             str(999 - sent) for sent in range(len(places))], secret[:5]
+
+
+@pytest.mark.both_stores
+def test_the_operator_sees_what_a_users_account_does_to_them(gateway, issuer, signed_in):
+    gw = gateway(signed_in | {"limits": {"org": hourly(100) | {"per": "account"}}})
+    gw.cli("account", "update", "acme", "--limit", "org=3/h")
+
+    def verdict():
+        return described(gw.admin, f"/v1/callers/{quote(issuer.user('ada'), safe='')}/usage")["verdict"]
+    assert [gw.get(key=issuer.token(user, org="acme")).status for user in ("ada", "bob", "bob")] == [200] * 3
+    wait_until_counted(gw, 3)
+    assert verdict()["state"] == "refused"
+    assert [(it["name"], it["remaining"]) for it in verdict()["limits"]] == [("org", 0), ("hour", 999)]
+    gw.cli("account", "update", "acme", "--limit", "org=30/h", "--tier", "enterprise")
+    wait_until(lambda: {it["name"]: it["remaining"] for it in verdict()["limits"]} == {"org": 27, "hour": 4999})
+    gw.cli("account", "suspend", "acme")
+    wait_until(lambda: verdict().get("suspended_account") == "acme")
+    gw.cli("ban", "add", "account:acme")
+    wait_until(lambda: verdict()["state"] == "banned")
 
 
 def test_an_accounts_budgets_are_shown_beside_a_condition_on_the_tier(gateway):

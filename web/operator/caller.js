@@ -87,6 +87,7 @@ export async function callerPage(status, caller) {
     get(`v1/callers/${encodeURIComponent(caller)}/usage`, query),
   );
   await lookUpSpenders(standing);
+  const suspended = standing.verdict.suspended_account;
   return [
     heading(
       caller,
@@ -94,7 +95,9 @@ export async function callerPage(status, caller) {
       rangePicker(),
     ),
     h("div.tools.actions", banButton(caller, standing.verdict)),
-    verdict(standing, showCaller),
+    suspended
+      ? notice("bad", "This user gets 403: their account, ", showAccount(suspended), ", is suspended.")
+      : verdict(standing, showCaller),
     gauges(standing.verdict.limits),
     /^(user|subject):/.test(caller) && (await tokensCards(status, { key: caller }, ["model"])),
     callerReport(standing.usage, part.usage),
