@@ -20,7 +20,7 @@ struct caller_names {
 struct rig {
     struct caller_names *callers;
     size_t count;
-    struct statement_counter statement_counter;
+    struct statement_counter counter;
     struct spool *spool;
     struct error error;
     uint32_t day;
