@@ -47,8 +47,8 @@ struct pacer {
     } claims[RANKS];
 
     struct rate_cap asked; /* the rate that the user asked for */
-    struct routes routes;
     uint32_t estimate_count, throttle_count;
+    struct routes routes;
     struct estimate estimates[MOST_ESTIMATES];
     struct throttle throttles[MOST_THROTTLES]; /* a free one has no `active_ns` */
     struct counters counters;

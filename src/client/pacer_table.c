@@ -19,7 +19,7 @@
 #define LOCK_TIMEOUT_NS NS_PER_S
 #define SHORTEST_NAP_NS 20000
 
-enum { RECORD_PARTS = 3, SEAT_BITS = 12 };
+enum { RECORD_PARTS = 4, SEAT_BITS = 12 };
 
 static_assert(MOST_CONCURRENCY <= 1 << SEAT_BITS, "each identity has a range of bytes to lock");
 
@@ -183,8 +183,10 @@ static struct parts parts_of(const struct pacer_record *record)
 {
     const struct pacer *pacer = &record->pacer;
     return (struct parts){{
-        {0, offsetof(struct pacer_record, pacer.estimates) +
-                MIN(pacer->estimate_count, MOST_ESTIMATES) * sizeof(struct estimate)},
+        {0, offsetof(struct pacer_record, pacer.routes.entries) +
+                MIN(pacer->routes.count, ROUTE_ENTRIES) * sizeof(struct route_entry)},
+        {offsetof(struct pacer_record, pacer.estimates),
+         MIN(pacer->estimate_count, MOST_ESTIMATES) * sizeof(struct estimate)},
         {offsetof(struct pacer_record, pacer.throttles),
          MIN(pacer->throttle_count, MOST_THROTTLES) * sizeof(struct throttle)},
         {offsetof(struct pacer_record, pacer.counters),

@@ -131,7 +131,7 @@ void route_label_widen(struct route_label *label, const struct route_label *othe
 
 static struct route_entry *entry_of(struct routes *routes, uint32_t prefix)
 {
-    for (size_t i = 0; i < ROUTE_ENTRIES && routes->entries[i].prefix; i++) {
+    for (size_t i = 0; i < routes->count; i++) {
         if (routes->entries[i].prefix == prefix) {
             routes->entries[i].used = ++routes->clock;
             return &routes->entries[i];
@@ -143,9 +143,11 @@ static struct route_entry *entry_of(struct routes *routes, uint32_t prefix)
 static struct route_entry *add_entry(struct routes *routes, struct route_entry entry)
 {
     struct route_entry *oldest = routes->entries;
-    for (size_t i = 1; i < ROUTE_ENTRIES; i++)
+    for (size_t i = 1; i < routes->count; i++)
         if (routes->entries[i].used < oldest->used)
             oldest = &routes->entries[i];
+    if (routes->count < ROUTE_ENTRIES)
+        oldest = &routes->entries[routes->count++];
     *oldest = entry;
     oldest->used = ++routes->clock;
     return oldest;
@@ -195,7 +197,7 @@ void routes_learn(struct routes *routes, const struct route_key *route, uint32_t
 
 void routes_forget(struct routes *routes, uint32_t budgets)
 {
-    for (struct route_entry *entry = routes->entries; entry < routes->entries + ROUTE_ENTRIES; entry++) {
+    for (struct route_entry *entry = routes->entries; entry < routes->entries + routes->count; entry++) {
         if (entry->budgets & budgets)
             entry->trusted = false;
         entry->last_budgets &= ~budgets;

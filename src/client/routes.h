@@ -39,6 +39,13 @@ void route_label_widen(struct route_label *label, const struct route_label *othe
 
 struct routes {
     uint32_t clock;
+    /* Requests that are out to find what a new prefix is charged to. */
+    struct route_trial {
+        uint32_t prefix;
+        uint32_t count;
+        uint64_t sent_ns; /* of the latest */
+    } trials[ROUTE_TRIALS];
+    uint32_t count;
     struct route_entry {
         uint32_t prefix;
         uint32_t used; /* by `clock`; the oldest makes way */
@@ -47,12 +54,6 @@ struct routes {
         uint32_t last_child;
         bool trusted;
     } entries[ROUTE_ENTRIES];
-    /* Requests that are out to find what a new prefix is charged to. */
-    struct route_trial {
-        uint32_t prefix;
-        uint32_t count;
-        uint64_t sent_ns; /* of the latest */
-    } trials[ROUTE_TRIALS];
 };
 
 struct route_match {
