@@ -172,6 +172,11 @@ static void on_request(struct exchange *exchange)
     if (!front_admit(front, exchange, &entrance))
         return;
     struct relay *relay = begin(exchange, entrance);
+    const struct span priority = http_value_named(request, SPAN(PRIORITY_FIELD));
+    if (priority.len && !priority_parse(priority, &relayed->paced.priority)) {
+        exchange_reply_problem(exchange, 400, SPAN(""), PRIORITY_FIELD " must be high, normal or low.");
+        return;
+    }
     if (relay->options.idempotent)
         request_put_idempotency_key(&exchange->added, request);
     relayed->given_key = exchange->added.len > 0;

@@ -125,7 +125,7 @@ static bool accept_piece(struct job *job, struct span piece)
 
 TEST(a_get_after_a_write_joins_no_earlier_one)
 {
-    const struct sink sink = {accept_head, accept_piece, accept_head};
+    const struct sink sink = {accept_head, accept_piece, .rewind = accept_head};
     const struct weir_request read = {.url = base_url}, write = {.url = base_url, .method = "PUT"};
     struct session session;
     struct job before, writer, after;
@@ -154,7 +154,7 @@ TEST(one_byte_in_ten_minutes_keeps_a_stream_alive)
 {
     char url[32];
     const int quiet = listen_on_loopback(url);
-    const struct sink sink = {accept_head, accept_piece, accept_head};
+    const struct sink sink = {accept_head, accept_piece, .rewind = accept_head};
     struct session session;
     struct job job;
     struct error error;
