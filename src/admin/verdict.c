@@ -161,6 +161,7 @@ static void add_met(struct reader *reader, const struct item *item, const struct
 
 static bool allocate(struct reader *reader)
 {
+    assert(reader->verdict->count == 0 && reader->request_count == 0);
     const struct top *const *met = reader->input->met;
     reader->room = 1 + reader->refs.count + reader->guest_refs.count + (met[0] ? top_count(met[0]) : 0) +
                    (met[1] ? top_count(met[1]) : 0);
