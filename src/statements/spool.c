@@ -157,11 +157,14 @@ static bool next_writer(struct sql *sql, uint64_t *writer, uint64_t *last, struc
     return sql_end(sql, error);
 }
 
+/* Deletes up to the first batch that must stay, so that those after it are not read. */
 static bool forget(struct sql *sql, uint64_t writer, uint64_t last, uint64_t kept_s, struct error *error)
 {
     if (!sql_begin(sql, SQL_WRITE, error))
         return false;
-    sql_run(sql, "DELETE FROM batches WHERE writer = ? AND number <= ? AND abs(? - saved) >= ?",
+    sql_run(sql,
+            "DELETE FROM batches WHERE writer = ?1 AND number < coalesce((SELECT number FROM batches WHERE "
+            "writer = ?1 AND (number > ?2 OR abs(?3 - saved) < ?4) ORDER BY number LIMIT 1), ?2 + 1)",
             SQL_INT(writer), SQL_INT(last), SQL_INT(now_s()), SQL_INT(kept_s));
     return sql_end(sql, error);
 }

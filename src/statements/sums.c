@@ -17,7 +17,7 @@ void sums_clear(struct sums *sums)
 {
     if (sums->slot_count > SLOTS_LEAST + 8 * sums->count)
         sums_fini(sums);
-    if (sums->slots)
+    else if (sums->slots)
         memset(sums->slots, 0, sums->slot_count * sizeof *sums->slots);
     buf_clear(&sums->entries);
     sums->count = 0;

@@ -1,5 +1,5 @@
--- ARGV: a writer, the last batch that it must have, its new last batch, and rows of one cell each, as in statements/row.h.
--- Returns 1 if it added them. Lua's numbers keep a count exact up to 2^53.
+-- ARGV: a writer, the last batch that it must have, its new last batch, and rows of one cell each, as
+-- in statements/row.h. Returns 1 if it added them. Lua's numbers keep a count exact up to 2^53.
 local format = require('statements.redis.lib.format')
 local memory = require('db.redis.lib.memory')
 if format.mismatch() then return format.mismatch() end

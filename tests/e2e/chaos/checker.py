@@ -100,5 +100,6 @@ def wrong_statements(history):
 
 
 def violations(history):
-    checks = repeated_orders, revoked_keys_that_passed, wrong_refusals, passed_ceilings, early_refusals, wrong_statements
+    checks = (repeated_orders, revoked_keys_that_passed, wrong_refusals, passed_ceilings, early_refusals,
+              wrong_statements)
     return [violation for check in checks for violation in check(history)]
