@@ -34,6 +34,13 @@ struct span rfc3339_format(uint64_t unix_ns, char text[RFC3339_SIZE])
     return (struct span){text, (size_t)(end - text)};
 }
 
+struct span rfc3339_format_ns(uint64_t unix_ns, char text[RFC3339_EXACT_SIZE])
+{
+    char *end = put_digits(put_time(text, unix_ns / NS_PER_S, '.'), (int)(unix_ns % NS_PER_S), 9, 'Z');
+    *end = '\0';
+    return (struct span){text, (size_t)(end - text)};
+}
+
 struct span rfc3339_format_s(uint64_t unix_s, char text[RFC3339_SIZE])
 {
     char *end = put_time(text, unix_s, 'Z');

@@ -10,6 +10,9 @@ enum { RFC3339_SIZE = sizeof "2000-01-01T00:00:00.000Z", RFC3339_DATE_LEN = size
 struct span rfc3339_format(uint64_t unix_ns, char text[RFC3339_SIZE]);
 struct span rfc3339_format_s(uint64_t unix_s, char text[RFC3339_SIZE]);
 
+enum { RFC3339_EXACT_SIZE = sizeof "2000-01-01T00:00:00.000000000Z" };
+struct span rfc3339_format_ns(uint64_t unix_ns, char text[RFC3339_EXACT_SIZE]);
+
 /* A time is a date, a separator, a time of day, perhaps a fraction of a second, and a zone. Each list holds
  * formats for strptime and ends with NULL. The first format that fits is taken. */
 struct time_syntax {

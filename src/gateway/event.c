@@ -166,6 +166,7 @@ void transaction_report(struct transaction *txn, unsigned status)
         .user_agent = http_value(request, FIELD_USER_AGENT),
         .credentials = decision->credentials.needles,
         .credential_count = decision->credentials.count,
+        .decision = decision->config->access_log_path ? decision : NULL,
     };
     describe_caller(&event, decision);
     describe_statement(&event, txn);

@@ -98,14 +98,21 @@ struct decision {
     bool is_repeat;       /* of an idempotent request, so it is not forwarded */
     bool is_metered;      /* `metering` is in use */
     uint8_t jwt_count;
-    uint16_t body_methods; /* the overrides in the body that `settings` allow for */
-    uint16_t body_status;  /* 413 or 415, if the body cannot be read */
+    bool is_withdrawn;       /* by decision_refund */
+    uint16_t settled_status; /* 0 until a status has been settled */
+    uint16_t body_methods;   /* the overrides in the body that `settings` allow for */
+    uint16_t body_status;    /* 413 or 415, if the body cannot be read */
     enum key_need key_need;
     uint64_t keys_since_ns, keys_awaited_ns; /* how fresh the keyring must be, and what it last waited for */
     uint64_t banned_until_ms;                /* by hand; or 0 */
     uint64_t cost;                           /* what is charged; later, what was settled */
     struct span body;                        /* if a limit or a condition needed it */
     struct span body_start; /* all that had been read of it by then, whether or not it can be understood */
+    uint64_t settled_ns, freed_ns; /* when a charge last changed, and when its slots were freed; or 0 */
+    struct condition_notes *notes; /* NULL unless there is an access log, or the request is from one */
+    /* Set for a request from a log, which has no credentials to look up. It replaces an anonymous caller's
+     * principals, or returns false if the request's credential was turned down. */
+    bool (*name_caller)(struct decision *decision, enum auth_mode auth);
     const struct digest *not_callers;        /* a credential in the request that is the asking proxy's own */
     const struct digest *unknown_credential; /* one that is no issued key, and was counted by address */
     const struct jwt *user;                  /* the first token that was accepted, even on an exempt route */
@@ -128,6 +135,7 @@ struct decision {
     struct method_scan method_scan; /* unless SCAN_NOTHING */
     struct budget_query failure;    /* counts the upstream's 401 */
     struct metering metering;
+    struct condition_notes own_notes;
     char detail[sizeof BODY_TOO_LONG + U64_DIGITS + sizeof "KiB."]; /* for `rejection` */
 };
 

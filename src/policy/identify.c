@@ -213,8 +213,20 @@ static bool address_is_banned(struct decision *decision, const struct ban_set *b
     return bans && decision_meets_ban(decision, ban_set_find_address(bans, &decision->caller.address), now);
 }
 
+static enum identity ask_for_caller(struct decision *decision, enum auth_mode auth)
+{
+    caller_make_anonymous(&decision->caller, decision->config);
+    decision->unproven = false;
+    if (!decision->name_caller(decision, auth))
+        return IDENTITY_UNKNOWN;
+    const bool is_anonymous = decision->caller.principals->kind == PRINCIPAL_ADDRESS;
+    return is_anonymous && auth == AUTH_REQUIRED ? IDENTITY_MISSING : IDENTITY_ACCEPTED;
+}
+
 static enum identity find_caller(struct decision *decision, enum auth_mode auth, struct weir_time now)
 {
+    if (UNLIKELY(decision->name_caller))
+        return ask_for_caller(decision, auth);
     const struct ban_set *bans = decision_bans(decision);
     if (address_is_banned(decision, bans, now))
         return IDENTITY_BANNED;

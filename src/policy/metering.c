@@ -23,7 +23,6 @@ const char *metering_init(struct metering *metering, const struct config *config
     if (!mistake)
         mistake = find_uploads_model(prompt, request, body, scratch);
     metering->price = price_find(config, prompt_model(prompt));
-    metering->tokens = (struct tokens){.input = prompt->input, .output = prompt->output};
     metering->is_settled = false;
     return mistake;
 }

@@ -31,13 +31,21 @@ enum decision_step decision_reserve(struct decision *decision)
             "This model has no price here, so it cannot be used. Check the request's \"model\".");
 
     decision->is_metered = true;
+    decision_price(decision);
+    return DECISION_READY;
+}
+
+void decision_price(struct decision *decision)
+{
+    struct plan *plan = &decision->plan;
+    struct metering *metering = &decision->metering;
+    metering->tokens = (struct tokens){.input = metering->prompt.input, .output = metering->prompt.output};
     for (size_t at = 0; at < plan->count; at++) {
         if (unit_is_metered(plan->rules[at]->unit)) {
             plan->charges[at].cost = metering_cost(metering, plan->rules[at]->unit);
             plan->is_elastic = !metering->prompt.names_max;
         }
     }
-    return DECISION_READY;
 }
 
 bool decision_will_spend(const struct decision *decision, enum limit_unit unit)

@@ -13,6 +13,9 @@ static inline bool decision_has_prompt(const struct decision *decision)
 /* On a route with `llm`, sets the costs of the plan's limits in tokens and money. */
 enum decision_step decision_reserve(struct decision *decision);
 
+/* Its last step: reserves what `metering.prompt` allows itself. */
+void decision_price(struct decision *decision);
+
 /* Whether the request is sure to cost something in that unit, before its body has been read. */
 bool decision_will_spend(const struct decision *decision, enum limit_unit unit);
 

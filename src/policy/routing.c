@@ -20,6 +20,7 @@ bool decision_match(const struct decision *decision, struct route_settings *sett
         .body_state = decision->body_state,
         .is_proxied = decision->peer_trusted || !decision->forwards,
         .is_described = !decision->forwards,
+        .notes = decision->notes,
     };
     return routes_match(decision->config, &facts, settings, decision->scratch);
 }
@@ -112,6 +113,10 @@ static enum decision_step check_access(struct decision *decision, bool is_clear)
 enum decision_step decision_route(struct decision *decision, struct weir_time now)
 {
     const struct route_settings *settings = &decision->settings;
+    if (decision->config->access_log_path && !decision->notes) {
+        decision->own_notes = (struct condition_notes){0};
+        decision->notes = &decision->own_notes;
+    }
     bool is_clear = decision_match_routes(decision);
     const unsigned awaited = settings->caller_effects | settings->body_effects;
     if (settings->denied && !(awaited & EFFECT_ADMITS) && (!decision->knows_caller || decision->auth_met))

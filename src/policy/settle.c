@@ -21,6 +21,10 @@ static void settle_charge(struct decision *decision, size_t index, uint64_t cost
         return;
     plan_restore_extra(&decision->plan, index);
     decision->budgets->settle(decision->budgets, charge, cost, now);
+    if (decision->plan.rules[index]->kind == WEIR_CONCURRENT)
+        decision->freed_ns = now.steady_ns;
+    else
+        decision->settled_ns = now.steady_ns;
     plan_hide_extra(&decision->plan, index);
     /* Its times now count from the present, and the other charges' from the decision. */
     const uint64_t elapsed_ns = decision_elapsed_ns(decision, now);
@@ -40,6 +44,7 @@ void decision_refund(struct decision *decision, struct weir_time now)
     for (size_t at = 0; is_charged(decision) && at < decision->plan.count; at++)
         give_back(decision, at, now);
     decision->cost = 0;
+    decision->is_withdrawn = true;
 }
 
 void decision_free_slots(struct decision *decision, struct weir_time now)
@@ -248,6 +253,8 @@ static bool settle_status(struct decision *decision, unsigned status, bool from_
 {
     assert(is_charged(decision) && decision->settling != STATUS_SETTLED);
     decision->settling = STATUS_SETTLED;
+    decision->settled_status = (uint16_t)status;
+    decision->settled_ns = now.steady_ns;
     for (size_t at = 0; decision->plan.may_refund && at < decision->plan.count; at++)
         if (limit_refunds(decision->plan.rules[at]->limit, status))
             refund_charge(decision, at, now);

@@ -16,8 +16,7 @@ void account_subject(struct buf *text, struct span account)
     text_add_escaped(text, account);
 }
 
-/* Goes by the name of the header, parameter or field, such as X-Session-Id. */
-static bool may_be_secret(struct span name)
+bool name_may_be_secret(struct span name)
 {
     static const struct span parts[] = {SPAN_INIT("auth"),   SPAN_INIT("key"),  SPAN_INIT("token"),
                                         SPAN_INIT("secret"), SPAN_INIT("pass"), SPAN_INIT("cookie"),
@@ -125,7 +124,7 @@ static bool put_named_value(struct subject_writer *writer, const struct per *per
     if (found.count != 1)
         return false;
     struct span value = found.value;
-    bool secret = may_be_secret(per->name) || carries_key(writer->source->config, per->name) ||
+    bool secret = name_may_be_secret(per->name) || carries_key(writer->source->config, per->name) ||
                   should_hide(writer, value);
     if (per->kind != PER_HEADER) {
         value = unicode_fold_text(
@@ -163,7 +162,7 @@ static bool put_claim(struct subject_writer *writer, struct span name)
         return false;
     buf_add(writer->text, SPAN("claim:"));
     text_add_escaped(writer->text, name);
-    if (may_be_secret(name) || values->len > LONGEST_SHOWN) {
+    if (name_may_be_secret(name) || values->len > LONGEST_SHOWN) {
         put_digest(writer->text, buf_span(values));
     } else {
         buf_add_char(writer->text, '=');

@@ -47,3 +47,6 @@ uint64_t subject_number(const struct weir_limiter *limiter, const struct limit *
 
 /* Appends the text for `per: account`. */
 void account_subject(struct buf *text, struct span account);
+
+/* Goes by the name of a header, parameter or field, such as X-Session-Id. */
+bool name_may_be_secret(struct span name);

@@ -1,5 +1,6 @@
 #include "routes/conditions.h"
 
+#include "base/hash.h"
 #include "config/pattern.h"
 
 /* Clearing what is remembered costs more than judging this many routes. */
@@ -131,6 +132,34 @@ static enum truth truth_of_segment(struct judge *judge, const struct condition *
     return truth;
 }
 
+/* The notes, if conditions on the variable belong there. */
+static struct condition_notes *notes_on(const struct judge *judge, const struct variable *variable)
+{
+    const enum variable_kind kind = variable->kind;
+    return kind == VARIABLE_IP || kind == VARIABLE_TIER || kind == VARIABLE_ACCOUNT ? NULL
+                                                                                    : judge->facts->notes;
+}
+
+/* Notes the truth that was found, or replaces it with the one that is given. */
+static enum truth use_notes(struct condition_notes *notes, const struct condition *condition,
+                            enum truth truth)
+{
+    if (notes->count == 0 && truth == TRUTH_NO)
+        return truth;
+    const struct variable *variable = condition->variable;
+    const uint32_t id = (uint32_t)hash_span(condition->shown, hash_span(variable->name, variable->kind));
+    size_t at = 0;
+    while (at < notes->count && notes->at[at].id != id)
+        at++;
+    if (notes->are_given)
+        return at < notes->count ? notes->at[at].truth : truth;
+    if (at == notes->count && truth != TRUTH_NO && at < COUNT_OF(notes->at))
+        notes->count++;
+    if (at < notes->count)
+        notes->at[at] = (struct condition_note){id, (uint8_t)truth};
+    return truth;
+}
+
 static struct judgement judge_all(struct judge *judge, struct conditions conditions,
                                   const struct pattern *pattern, const struct path *path)
 {
@@ -145,6 +174,8 @@ static struct judgement judge_all(struct judge *judge, struct conditions conditi
             truth = truth_of_segment(judge, condition, pattern, placeholder, path);
         else if (!awaits)
             truth = truth_of(judge, condition, values_of(judge, variable));
+        if (UNLIKELY(notes_on(judge, variable)) && !placeholder && !awaits)
+            truth = use_notes(judge->facts->notes, condition, truth);
         if (truth == TRUTH_NO)
             return (struct judgement){TRUTH_NO, 0};
         all = (struct judgement){(uint8_t)MIN(all.truth, truth), (uint8_t)(all.awaits | awaits)};
@@ -183,7 +214,9 @@ struct judgement judge_entry(struct judge *judge, const struct route_entry *entr
 void judge_each_candidate(struct judge *judge, const struct route_group *group, entry_visitor *visit,
                           void *context)
 {
-    const bool is_indexed = group->variable && !judge_awaits(judge, group->variable);
+    const struct condition_notes *notes = group->variable ? notes_on(judge, group->variable) : NULL;
+    const bool is_indexed =
+        group->variable && !judge_awaits(judge, group->variable) && !(notes && notes->are_given);
     const struct values *values = is_indexed ? values_of(judge, group->variable) : NULL;
     if (!values || values->unknown) {
         for (const struct route_entry *entry = group->entries; entry && visit(context, entry, false);)
@@ -194,7 +227,8 @@ void judge_each_candidate(struct judge *judge, const struct route_group *group, 
     for (uint32_t next = values->start; next < values->end;) {
         const uint32_t at = next;
         struct value value = values_next(values, &next);
-        const bool is_plain = values->count == 1 && !values->respelled && value.role == VALUE_READING;
+        const bool is_plain =
+            values->count == 1 && !values->respelled && value.role == VALUE_READING && !notes;
         struct value_lookup lookup = value_lookup(&group->index, value.folded);
         for (const struct value_member *member; (member = value_lookup_next(&lookup));) {
             const struct route_entry *entry = member->item;

@@ -20,13 +20,24 @@ struct caller_ops {
     bool (*has_scope)(const struct caller *caller, const struct route *route);
 };
 
+/* The conditions that a request met, among those on values that the access log leaves out. */
+struct condition_notes {
+    bool are_given; /* by that log, so they are read and not written */
+    uint8_t count;
+    struct condition_note {
+        uint32_t id;
+        uint8_t truth; /* enum truth */
+    } at[16];
+};
+
 struct request_facts {
     const struct http_head *request;
     const struct ip *address;
     const struct caller *caller; /* NULL until it is known */
     const struct caller_ops *caller_ops;
-    struct span body;      /* if BODY_STATE_WHOLE */
-    unsigned body_methods; /* the overrides found in the body */
+    struct condition_notes *notes; /* may be NULL */
+    struct span body;              /* if BODY_STATE_WHOLE */
+    unsigned body_methods;         /* the overrides found in the body */
     enum body_state body_state;
     bool is_proxied;   /* it comes from a trusted proxy */
     bool is_described; /* by a proxy that asks /forward-auth */

@@ -164,6 +164,15 @@ void event_add_model(struct buf *out, const struct hashed_event *event)
     text_add_printable(out, event->texts[EVENT_MODEL]);
 }
 
+void event_add_account(struct buf *out, const struct hashed_event *event)
+{
+    const size_t start = out->len;
+    text_add_printable(out, event->texts[EVENT_ACCOUNT]);
+    if (event->packed->caller_kind == USAGE_SUBJECT &&
+        out->len > start) /* only there can a caller choose it */
+        redact_keys(event->redactor->keyring, out->ptr + start, out->len - start);
+}
+
 void event_add_limit(struct buf *out, const struct hashed_event *event)
 {
     text_add_printable(out, event->texts[EVENT_LIMIT]);

@@ -45,6 +45,7 @@ void event_add_path(struct buf *out, const struct hashed_event *event);
 void event_add_call_site(struct buf *out, const struct hashed_event *event);
 void event_add_address(struct buf *out, const struct hashed_event *event);
 void event_add_network(struct buf *out, const struct hashed_event *event); /* as a subject: ip:192.0.2.1 */
+void event_add_account(struct buf *out, const struct hashed_event *event);
 void event_add_limit(struct buf *out, const struct hashed_event *event);
 void event_add_model(struct buf *out, const struct hashed_event *event);
 

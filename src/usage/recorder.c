@@ -7,10 +7,11 @@
 #include "base/hash.h"
 #include "base/printable.h"
 #include "policy/redact.h"
+#include "usage/replay.h"
 
 enum {
     EVENT_MOST = sizeof(struct packed_event) + (size_t)EVENT_TEXTS * UINT8_MAX +
-                 sizeof(struct usage_amounts) + _Alignof(struct packed_event) +
+                 sizeof(struct usage_amounts) + REPLAY_MAX_BYTES + _Alignof(struct packed_event) +
                  USAGE_CHARGES_MOST * sizeof(struct usage_charge)
 };
 
@@ -89,6 +90,14 @@ static char *put_statement(struct packed_event *packed, char *end, const struct 
     return packed->has_amounts ? mempcpy(end, &statement->amounts, sizeof NONE) : end;
 }
 
+static char *put_replay(struct packed_event *packed, char *end, const struct usage_event *event)
+{
+    struct buf members = {.ptr = end, .cap = REPLAY_MAX_BYTES, .fixed = true};
+    replay_write(&members, event);
+    packed->replay_len = (uint16_t)members.len;
+    return end + members.len;
+}
+
 static void pack(struct packed_event *packed, const struct usage_event *event)
 {
     *packed = (struct packed_event){
@@ -117,6 +126,8 @@ static void pack(struct packed_event *packed, const struct usage_event *event)
                        event->call_site.len ? event->call_site : event->user_agent, event);
     end = put_text(packed, end, EVENT_LIMIT, event->limit);
     end = put_statement(packed, end, event);
+    if (event->decision)
+        end = put_replay(packed, end, event);
     assert(event->charge_count <= USAGE_CHARGES_MOST);
     const size_t charges_at = roundup((size_t)(end - (char *)packed), _Alignof(struct packed_event));
     struct usage_charge *charges = (void *)((char *)packed + charges_at);

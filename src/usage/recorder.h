@@ -17,13 +17,14 @@ enum event_text {
     EVENT_TEXTS
 };
 
-/* A struct usage_event with its texts after it, then its amounts if it has any, and then its charges. */
+/* A struct usage_event with its texts after it, then its amounts if it has any, what replay_write wrote, and
+ * then its charges. */
 struct packed_event {
     uint64_t wall_ms, duration_us, cost;
     struct ip address;
     uint32_t query_hash, spent_reset_s, retry_after_s, limit_per_minute, day;
     uint16_t size; /* to the next event */
-    uint16_t status, spent_permille;
+    uint16_t status, spent_permille, replay_len;
     uint8_t outcome, caller_kind, charge_count;
     bool has_no_call_site, is_served, is_refused, stands_alone, model_is_priced, has_amounts;
     uint8_t lengths[EVENT_TEXTS];

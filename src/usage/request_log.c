@@ -69,6 +69,16 @@ static void write_tokens(struct request_log *log, struct json_writer *json, cons
     money_format(json->out, amounts.money);
 }
 
+static void write_replay(struct request_log *log, struct json_writer *json, const struct hashed_event *event)
+{
+    const struct packed_event *packed = event->packed;
+    if (!packed->replay_len)
+        return;
+    write_text(log, json, "account", event_add_account, event);
+    const char *members = event->amounts + (packed->has_amounts ? sizeof(struct usage_amounts) : 0);
+    json_write_raw(json, NULL, (struct span){members, packed->replay_len});
+}
+
 static void log_access(struct request_log *log, const struct hashed_event *event)
 {
     const struct packed_event *packed = event->packed;
@@ -79,6 +89,7 @@ static void log_access(struct request_log *log, const struct hashed_event *event
     json_write_u64(&json, "cost", packed->cost);
     write_tokens(log, &json, event);
     json_write_u64(&json, "duration_us", packed->duration_us);
+    write_replay(log, &json, event);
     json_write_end_line(&json);
     if (log->lines.len > 64 << 10)
         request_log_write_out(log);

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/span.h"
 
+struct decision;
 struct history;
 struct keyring;
 struct needle;
@@ -116,6 +117,7 @@ struct usage_event {
     uint32_t limit_per_minute;
 
     struct usage_statement statement;
+    const struct decision *decision; /* only with an access log: see usage/replay.h */
 };
 
 /* Whether reports could name a caller so: a key's id, or ip:, credential:, user: or subject: and a value. */
