@@ -9,6 +9,7 @@
     X(account, "list, change, suspend and resume accounts") \
     X(usage, "export statements: what accounts, keys and models spent") \
     X(check, "validate a configuration, and explain its limits") \
+    X(simulate, "see whom limits would have refused, from an access log") \
     X(ban, "add, list and lift bans") \
     X(store, "copy a single gateway's data into a shared store") \
     X(dashboard, "print a link that signs in to the usage dashboard") \

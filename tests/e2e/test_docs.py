@@ -126,6 +126,7 @@ def type_in(gateway, upstream, make_redis):
         files = {"headers.txt": "X-API-Key: secret\n", "urls.txt": f"{upstream.url}/v1/items/1\n",
                  "kong.json": json.dumps(KONG_DUMP)}
         files["requests.jsonl"] = "".join(f"{line}\n" for line in shown if '"url"' in line)
+        (weir.folder / "examples").symlink_to(ROOT / "examples")
         if "--items" in block.text:
             upstream.answer(Reply(json={"data": []}))
         for name, text in files.items():
