@@ -208,6 +208,19 @@ const struct weir_rule *rules_vary(struct rules *rules, const struct weir_rule *
     return variant;
 }
 
+/* Nearly all of a variant's budgets have the same end, and working out a month takes longer than a decision.
+ */
+uint64_t rule_align(const struct weir_rule *rule, uint64_t end_ns)
+{
+    _Atomic uint64_t *known = (_Atomic uint64_t *)&rule->aligned_ns;
+    if (atomic_load_explicit(known, memory_order_relaxed) == end_ns)
+        return end_ns;
+    const uint64_t aligned_ns = calendar_align(rule->variation.calendar, &rule->limit, end_ns);
+    if (aligned_ns == end_ns)
+        atomic_store_explicit(known, end_ns, memory_order_relaxed);
+    return aligned_ns;
+}
+
 void rules_init(struct rules *rules)
 {
     lock_init(&rules->lock, LOCK_RULES);

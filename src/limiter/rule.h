@@ -1,6 +1,8 @@
 /* Limits, interned. A budget names its rule in 16 bits, and so knows the rate that it was spent under. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/lock.h"
 #include "base/macros.h"
 #include "limiter/budget.h"
@@ -57,6 +59,7 @@ struct weir_rule {
     const struct weir_rule *ban;      /* or NULL */
     const struct weir_rule *offences; /* a sliding window of refusals */
     struct rule_variation variation;
+    _Atomic uint64_t aligned_ns; /* a variant's: the window's end that last needed no aligning */
     struct weir_rule *next, *next_name;
     char name[];
 };
@@ -88,13 +91,16 @@ static inline uint64_t rule_window_end(const struct weir_rule *rule, uint64_t wa
     return calendar_window_end(rule->variation.calendar, &rule->limit, wall_ns);
 }
 
+/* As calendar_align, for a variant. */
+uint64_t rule_align(const struct weir_rule *rule, uint64_t end_ns);
+
 /* These three are budget_advance, budget_charge and budget_convert on the rule's calendar. */
 
 static inline void rule_advance(const struct weir_rule *rule, struct budget *budget, struct weir_time now)
 {
     budget_advance(budget, &rule->limit, budget_clock(&rule->limit, now));
     if (UNLIKELY(rule->is_variant) && budget->units)
-        budget->at_ns = calendar_align(rule->variation.calendar, &rule->limit, budget->at_ns);
+        budget->at_ns = rule_align(rule, budget->at_ns);
 }
 
 static inline uint64_t rule_charge(const struct weir_rule *rule, struct budget *budget, uint64_t cost,
