@@ -7,7 +7,7 @@
 #define SLOWEST_START_PER_S 5.0
 #define UNLIMITED_PER_S 20000.0
 #define CUT 0.92
-#define CREEP 0.0015 /* which undoes a cut in 55 requests */
+#define CREEP 0.0012 /* which undoes a cut in 70 requests */
 
 #define FIRST_PAUSE_NS (500 * NS_PER_MS)
 #define LONGEST_PAUSE_NS (30 * NS_PER_S)

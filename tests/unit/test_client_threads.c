@@ -132,7 +132,7 @@ TEST(a_get_after_a_write_joins_no_earlier_one)
     struct error error;
     assert_true(session_init(&session, &(struct weir_client_options){.unshared = true}, &error));
     session_start(&session, &before, &read, &sink);
-    scheduler_run(&session.scheduler);
+    session_step(&session);
     session_start(&session, &writer, &write, &sink);
     assert_true(header_block_assign(&writer.response, SPAN("HTTP/1.1 200 OK\r\n\r\n")));
     reuse_invalidate(&writer.reuse, &writer.request.headers.head, span_of(base_url), &writer.response.head);
