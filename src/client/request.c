@@ -113,10 +113,10 @@ static bool copy_given(struct request *request, const struct weir_request *given
 }
 
 CURLcode request_init(struct request *request, const struct weir_request *given,
-                      const struct weir_client_options *options, struct error *error)
+                      const struct weir_client_options *options, struct url_memo *memo, struct error *error)
 {
     *request = (struct request){.body = {given->body, given->body ? given->body_len : 0}};
-    CURLcode code = url_init(&request->url, NULL, span_of(given->url), error);
+    CURLcode code = url_init_from_memo(&request->url, memo, span_of(given->url), error);
     if (code)
         return code;
     if (!copy_given(request, given, error))

@@ -15,7 +15,7 @@ struct request {
 
 /* Copies all but the body. Whatever it returns, call request_fini. */
 CURLcode request_init(struct request *request, const struct weir_request *given,
-                      const struct weir_client_options *options, struct error *error);
+                      const struct weir_client_options *options, struct url_memo *memo, struct error *error);
 void request_fini(struct request *request);
 
 /* These point the request at `target`, which is relative to it and came in a response with this `status`.

@@ -203,7 +203,7 @@ void session_start(struct session *session, struct job *job, const struct weir_r
                    const struct sink *sink)
 {
     reset(job, session, sink, (struct request){0});
-    launch(job, request_init(&job->request, request, &session->options, &job->error));
+    launch(job, request_init(&job->request, request, &session->options, &session->latest_url, &job->error));
 }
 
 void session_start_next_page(struct job *job)
@@ -274,6 +274,7 @@ void session_fini(struct session *session)
     assert(list_empty(&session->running) && list_empty(&session->finished) &&
            list_empty(&session->dismissed));
     transfer_free_spares(session);
+    url_memo_fini(&session->latest_url);
     if (session->multi)
         libcurl.multi_cleanup(session->multi);
     scheduler_fini(&session->scheduler);

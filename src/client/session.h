@@ -68,6 +68,7 @@ struct transport {
 struct session {
     /* Its owner may set these after session_init. */
     struct transport transport;
+    bool small_answers;                              /* so each transfer allocates a smaller buffer */
     size_t most_transfers;                           /* at once */
     bool (*before_sending)(struct session *session); /* in each step; false ends that with nothing sent */
 
@@ -75,6 +76,7 @@ struct session {
     struct scheduler scheduler;
     struct reuse_pool reuse;
     CURLM *multi; /* any thread may cut a step short with libcurl.multi_wakeup */
+    struct url_memo latest_url;
     struct buf spare_handles;
     long handle_count;
     struct list running, finished;

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "client/delivery.h"
 #include "client/freshness.h"
@@ -122,9 +123,20 @@ static void set_authorities(CURL *easy, const char *ca_file)
         libcurl.easy_setopt(easy, CURLOPT_CAPATH, folder);
 }
 
+/* Left alone, libcurl searches the environment several times for each request. */
+static const char *proxy_of(const struct transport *transport)
+{
+    if (transport->proxy)
+        return transport->proxy;
+    for (char **entry = environ; entry && *entry; entry++)
+        if (strcasestr(*entry, "_proxy="))
+            return NULL;
+    return "";
+}
+
 static void set_transport(CURL *easy, const struct transport *transport, void *context)
 {
-    libcurl.easy_setopt(easy, CURLOPT_PROXY, transport->proxy);
+    libcurl.easy_setopt(easy, CURLOPT_PROXY, proxy_of(transport));
     libcurl.easy_setopt(easy, CURLOPT_PROXYUSERPWD, transport->proxy_login);
     libcurl.easy_setopt(easy, CURLOPT_NOPROXY, transport->no_proxy);
     libcurl.easy_setopt(easy, CURLOPT_SSLCERT, transport->cert);
@@ -155,7 +167,8 @@ static CURL *new_handle(struct session *session)
     libcurl.easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     libcurl.easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     libcurl.easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
-    libcurl.easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)READ_BYTES);
+    libcurl.easy_setopt(easy, CURLOPT_BUFFERSIZE,
+                        session->small_answers ? CURL_MAX_WRITE_SIZE : (long)READ_BYTES);
     libcurl.easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)options->connect_timeout_ms);
     libcurl.easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, options->compressed ? "" : NULL);
     libcurl.easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, options->insecure ? 0L : 1L);
@@ -190,22 +203,33 @@ void transfer_free_spares(struct session *session)
     buf_fini(&session->spare_handles);
 }
 
-/* To libcurl, "Name;" is an empty field, and "Name:" removes one of its own. */
-static bool add_lines(struct job *job, struct span lines, struct span if_empty)
+/* Appends each line with a NUL, and counts it. To libcurl, "Name;" is an empty field, and "Name:" removes one
+ * of its own. */
+static void put_lines(struct buf *out, size_t *count, struct span lines, struct span if_empty)
 {
-    struct buf line = {0};
-    bool added = true;
-    for (struct span name, value; added && http_next_line(&lines, &name, &value);) {
-        buf_clear(&line);
-        buf_add(&line, name);
-        buf_add(&line, value.len ? SPAN(": ") : if_empty);
-        buf_add(&line, value);
-        struct curl_slist *longer = libcurl.slist_append(job->lines, buf_text(&line));
-        job->lines = longer ? longer : job->lines;
-        added = longer && !line.failed;
+    for (struct span name, value; http_next_line(&lines, &name, &value); ++*count) {
+        buf_add(out, name);
+        buf_add(out, value.len ? SPAN(": ") : if_empty);
+        buf_add(out, value);
+        buf_add_char(out, '\0');
     }
-    buf_fini(&line);
-    return added;
+}
+
+/* libcurl only reads the list, so it is one block: the links, and then their text. */
+static bool make_list(struct job *job, struct span extra)
+{
+    struct buf text = {0};
+    size_t count = 0;
+    put_lines(&text, &count, buf_span(&job->request.headers.text), SPAN(";"));
+    put_lines(&text, &count, buf_span(&job->request.removed), SPAN(":"));
+    put_lines(&text, &count, extra, SPAN(":"));
+    struct curl_slist *links = count && !text.failed ? malloc(count * sizeof *links + text.len) : NULL;
+    char *line = links ? memcpy(links + count, text.ptr, text.len) : NULL;
+    for (size_t i = 0; links && i < count; i++, line += strlen(line) + 1)
+        links[i] = (struct curl_slist){line, i + 1 < count ? &links[i + 1] : NULL};
+    buf_fini(&text);
+    job->lines = links;
+    return links || !count;
 }
 
 static bool set_message(struct job *job)
@@ -225,9 +249,7 @@ static bool set_message(struct job *job)
     if (method == METHOD_HEAD)
         libcurl.easy_setopt(job->easy, CURLOPT_NOBODY, 1L);
     libcurl.easy_setopt(job->easy, CURLOPT_CUSTOMREQUEST, request->method);
-    const bool added = !extra.failed && add_lines(job, buf_span(&request->headers.text), SPAN(";")) &&
-                       add_lines(job, buf_span(&request->removed), SPAN(":")) &&
-                       add_lines(job, buf_span(&extra), SPAN(":"));
+    const bool added = !extra.failed && make_list(job, buf_span(&extra));
     buf_fini(&extra);
     libcurl.easy_setopt(job->easy, CURLOPT_HTTPHEADER, job->lines);
     return added;
@@ -282,7 +304,7 @@ void transfer_end(struct job *job)
     libcurl.multi_remove_handle(job->session->multi, job->easy);
     libcurl.easy_setopt(job->easy, CURLOPT_ERRORBUFFER, NULL);
     keep_spare(job->session, job->easy);
-    libcurl.slist_free_all(job->lines);
+    free(job->lines);
     job->easy = NULL;
     job->lines = NULL;
     if (job->head_at_ns && job->action == ACTION_UNDECIDED)

@@ -70,6 +70,38 @@ void url_fini(struct url *url)
     *url = (struct url){0};
 }
 
+static bool copy_url(struct url *to, const struct url *from)
+{
+    *to = (struct url){.handle = libcurl.url_dup(from->handle), .origin_len = from->origin_len};
+    buf_add(&to->text, buf_span(&from->text));
+    buf_add(&to->login, buf_span(&from->login));
+    if (to->handle && !to->text.failed && !to->login.failed)
+        return true;
+    url_fini(to);
+    return false;
+}
+
+/* A URL is kept only once it has come twice in a row, so that a list of different ones pays for no copies. */
+CURLcode url_init_from_memo(struct url *url, struct url_memo *memo, struct span text, struct error *error)
+{
+    const bool repeated = span_equal(text, buf_span(&memo->written));
+    if (repeated && memo->url.handle && copy_url(url, &memo->url))
+        return CURLE_OK;
+    url_fini(&memo->url);
+    buf_clear(&memo->written);
+    buf_add(&memo->written, text);
+    const CURLcode code = url_init(url, NULL, text, error);
+    if (!code && repeated)
+        copy_url(&memo->url, url);
+    return code;
+}
+
+void url_memo_fini(struct url_memo *memo)
+{
+    buf_fini(&memo->written);
+    url_fini(&memo->url);
+}
+
 void url_describe(const struct url *url, struct buf *out)
 {
     for (size_t i = 0; i < url->text.len && url->text.ptr[i] != '?'; i++) {

@@ -17,6 +17,17 @@ struct url {
 CURLcode url_init(struct url *url, const struct url *base, struct span text, struct error *error);
 void url_fini(struct url *url);
 
+/* The latest URL that was read. A batch of writes mostly has one, and copying it costs less than parsing it.
+ * All zeroes is an empty one. */
+struct url_memo {
+    struct buf written;
+    struct url url;
+};
+
+/* As url_init without a base. */
+CURLcode url_init_from_memo(struct url *url, struct url_memo *memo, struct span text, struct error *error);
+void url_memo_fini(struct url_memo *memo);
+
 static inline struct span url_origin(const struct url *url)
 {
     return span_take(buf_span(&url->text), url->origin_len);

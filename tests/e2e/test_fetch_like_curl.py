@@ -117,8 +117,14 @@ def test_tracing_headers_do_not_defeat_the_cache(upstream, tmp_path, vary, sent)
 @pytest.mark.parametrize("text", [
     "url\nU/a\nU/b\n", '\ufeff"Page URL",\r\n"U/a",\r\n"U/b",\r\n,\r\n', "U/a,\nU/b;;\n", "'U/a', \n'U/b'",
     "\u200bU/a\u200b\nU/\u200b\u2060b\u00a0\n", "\u202aU/a\u202c\n\u200b\nU/\u00adb\u200d\n",
+    'sep=;\nName;URL;Note\n"a;b";U/a;\n5" disk;"U/b";c\n', "url,note\nU/a,x\nU/b\n",
 ], ids=ascii)
 def test_a_list_is_read_as_it_was_meant(upstream, tmp_path, name, text):
     (tmp_path / name).write_bytes(text.replace("U/", upstream.url + "/").encode())
     fetch("--input", tmp_path / name)
     assert [request.target for request in upstream.requests] == ["/a", "/b"]
+
+
+def test_a_comma_that_may_be_a_urls_is_not_taken_for_its_end(upstream):
+    listed = f"url,note\n{upstream.url}/?ids=1,2,a note\n"
+    assert "-:2: this line has more columns" in fetch("--input", "-", input=listed, status=3).stderr

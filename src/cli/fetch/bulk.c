@@ -21,8 +21,9 @@ struct call {
     struct slot slot;
     struct list link; /* among the open or the spare */
     struct bulk *bulk;
-    struct job *job;      /* once it has started */
-    enum sending sending; /* what its leaving will mean */
+    struct job *job;         /* once it has started */
+    struct started *started; /* its memory, which is kept for the next line */
+    enum sending sending;    /* what its leaving will mean */
     bool resumed, too_large;
     struct buf body;
 };
@@ -119,10 +120,8 @@ static void release(struct call *call)
 {
     if (call->slot.lane)
         launcher_remove(&call->bulk->launcher, &call->slot);
-    if (call->job) {
+    if (call->job)
         job_fini(call->job);
-        free(CONTAINER_OF(call->job, struct started, job));
-    }
     if (call->body.cap + call->listed.entry.text.cap > MOST_SPARE_BYTES) {
         buf_fini(&call->body);
         buf_fini(&call->listed.entry.text);
@@ -217,13 +216,12 @@ static void start(struct call *call)
                  CURLE_RECV_ERROR, UNKNOWN_OUTCOME);
         return;
     }
-    struct started *started = malloc(sizeof *started);
-    if (!started) {
+    if (!call->started && !(call->started = malloc(sizeof *call->started))) {
         break_off(bulk, CURLE_OUT_OF_MEMORY, "out of memory");
         return;
     }
-    started->call = call;
-    call->job = &started->job;
+    call->started->call = call;
+    call->job = &call->started->job;
     session_start(&bulk->session, call->job, &request, &sink);
     /* The API may still be at work on the earlier run's attempt, and a 409 then means to wait. */
     call->job->paced.attempt.number = call->resumed && call->job->paced.attempt.keyed;
@@ -359,6 +357,7 @@ static void run(struct bulk *bulk)
 {
     announce(bulk);
     launcher_init(&bulk->launcher, &bulk->session, bulk->plan->parallel);
+    bulk->session.small_answers = true;
     bulk->session.before_sending = save_marks;
     write_results(bulk);
     while (!bulk->broken && !stop_signal() && (bulk->backlog.left || !list_empty(&bulk->open))) {
@@ -416,6 +415,7 @@ int bulk_run(const struct batch_plan *plan, struct source *source, const char *r
         struct call *call = CONTAINER_OF(link, struct call, link);
         buf_fini(&call->body);
         buf_fini(&call->listed.entry.text);
+        free(call->started);
         free(call);
     }
     session_fini(&bulk.session);

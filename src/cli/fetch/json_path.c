@@ -26,13 +26,14 @@ void json_put_compact(struct buf *out, struct span json)
     char *end = buf_reserve(out, json.len);
     if (!end)
         return;
-    for (struct json_reader reader = {.rest = json}; reader.rest.len;) {
-        if (json_read_peek(&reader) == JSON_KIND_STRING) {
-            end = put_span(end, json_read_text(&reader));
-        } else if (reader.rest.len) {
-            *end++ = reader.rest.ptr[0];
-            reader.rest = span_skip(reader.rest, 1);
-        }
+    bool in_string = false;
+    for (const char *at = json.ptr; at < json.ptr + json.len; at++) {
+        if (*at == '\\')
+            *end++ = *at++;
+        else if (*at == '"')
+            in_string = !in_string;
+        if (in_string || (uint8_t)*at > ' ')
+            *end++ = *at;
     }
     out->len = (size_t)(end - out->ptr);
 }

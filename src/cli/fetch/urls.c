@@ -174,9 +174,22 @@ static struct span as_meant(struct url_reader *reader, struct span url)
         const size_t dropped = joiner && in_word ? 0 : invisible_length(url);
         if (!dropped)
             buf_add_char(&reader->cell, url.ptr[0]);
-        url = span_skip(url, dropped ? dropped : 1U + (reader->csv && span_starts(url, SPAN("\"\""))));
+        url = span_skip(
+            url,
+            dropped ? dropped : 1U + ((reader->csv || reader->separator) && span_starts(url, SPAN("\"\""))));
     }
     return buf_span(&reader->cell);
+}
+
+/* A spreadsheet's cell ends at a separator outside quotes, and a backslash escapes nothing. */
+static struct span take_cell(struct span *rest, char separator)
+{
+    size_t len = 0;
+    for (bool quoted = false; len < rest->len && (quoted || rest->ptr[len] != separator); len++)
+        quoted ^= rest->ptr[len] == '"' && rest->ptr[0] == '"';
+    const struct span cell = span_take(*rest, len);
+    *rest = span_skip(*rest, MIN(len + 1, rest->len));
+    return urls_trim(cell);
 }
 
 /* A URL may hold a comma, but a spreadsheet would have quoted it. */
@@ -190,6 +203,42 @@ static bool has_columns(struct span line)
     return false;
 }
 
+/* Takes a heading with one column of URLs among others. */
+static bool find_column(struct url_reader *reader, struct span line)
+{
+    for (const char *separator = ",;\t"; *separator; separator++) {
+        size_t found = 0;
+        reader->columns = 0;
+        for (struct span rest = line; rest.len; reader->columns++) {
+            if (is_heading(unquoted(take_cell(&rest, *separator)))) {
+                reader->column = reader->columns;
+                found++;
+            }
+        }
+        if (found == 1 && reader->columns > 1 && !span_contains(line, "://")) {
+            reader->separator = *separator;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* More cells than the heading has mean a separator in one of them, which may be the URL. */
+static bool pick_column(const struct url_reader *reader, struct span row, struct span *cell,
+                        struct error *error)
+{
+    *cell = SPAN("");
+    for (size_t column = 0; row.len; column++) {
+        const struct span taken = take_cell(&row, reader->separator);
+        if (column >= reader->columns && taken.len)
+            return error_set(error,
+                             "this line has more columns than the heading; quote a cell that holds , or ;");
+        if (column == reader->column)
+            *cell = unquoted(taken);
+    }
+    return true;
+}
+
 bool urls_is_csv(const char *file_name)
 {
     return span_iequal(span_of(strrchr(file_name, '.')), SPAN(".csv"));
@@ -197,18 +246,21 @@ bool urls_is_csv(const char *file_name)
 
 bool url_reader_take(struct url_reader *reader, struct span line, struct span *url, struct error *error)
 {
+    const struct span row = line;
     line = without_separators(line);
-    const struct span cell = unquoted(line);
+    struct span cell = unquoted(line);
     *url = (struct span){0};
-    if (!cell.len || cell.ptr[0] == '#')
+    if (!cell.len || cell.ptr[0] == '#' || (!reader->begun && span_starts(cell, SPAN("sep="))))
         return true;
     const bool first = !reader->begun;
     reader->begun = true;
-    if (first && is_heading(cell))
+    if (first && (is_heading(cell) || find_column(reader, row)))
         return true;
-    if ((reader->csv || line.ptr[0] == '"') && has_columns(line))
-        return error_set(
-            error, "this line has a second column; keep only the URLs, and quote any that holds , or ;");
+    if (reader->separator && !pick_column(reader, row, &cell, error))
+        return false;
+    if (!reader->separator && (reader->csv || line.ptr[0] == '"') && has_columns(line))
+        return error_set(error, "this line has a second column; give the URLs' column the heading url, and "
+                                "quote any that holds , or ;");
     *url = as_meant(reader, cell);
     const char *fault = reader->cell.failed ? "out of memory" : urls_fault(*url);
     if (fault)

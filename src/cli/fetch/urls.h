@@ -29,7 +29,9 @@ void urls_fini(struct urls *urls);
 /* All zeroes but for `csv` is the state before the first line. */
 struct url_reader {
     bool csv;
-    bool begun; /* past the place for a heading */
+    bool begun;     /* past the place for a heading */
+    char separator; /* of a table whose heading names the URLs' column; or 0 */
+    size_t column, columns;
     struct buf cell;
     struct buf checked; /* the latest origin that was found good */
 };
