@@ -175,7 +175,6 @@ void limit_describe(struct buf *out, const struct config *config, const struct l
         add_allowance(out, config, limit, limit_allowance(limit, tier));
         buf_add_char(out, '\n');
     }
-    add_billing(out, config, limit);
     if (limit->origin)
         buf_printf(out, "    its budget is separate from that of the other \"%s\"\n", limit->name.ptr);
     if (limit->hidden)
@@ -184,6 +183,7 @@ void limit_describe(struct buf *out, const struct config *config, const struct l
         add_refunds(out, limit);
     if (limit->ban.after)
         add_ban(out, &limit->ban);
+    add_billing(out, config, limit);
 }
 
 static void add_limit(struct buf *out, const struct config *config, const struct limit *limit)

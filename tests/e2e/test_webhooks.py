@@ -155,3 +155,16 @@ def test_a_reload_adds_a_webhook_and_without_one_nothing_is_stored(gateway, make
     gw.reload(config(receiver.url))
     gw.get(key=key)
     assert [event["data"]["used"] for event in delivered([gw], receiver, 1)] == [9]
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("browser")
+def test_the_dashboard_shows_overage_and_a_failing_webhook(page, gateway):
+    gw = gateway(config(f"http://127.0.0.1:{free_port()}"))
+    gw.statuses(13, key=issue(gw, account="acme"))
+    wait_until(lambda: metric(gw, "webhook_failures_total"), "a try to fail")
+    page.sign_in(gw, "/limits")
+    page.see("tbody", "failing, and retrying")
+    page.see("main", "notifies at 80%, 100%")
+    page.sign_in(gw, "/accounts/acme")
+    page.see(".gauge", "3 over, counted as overage")
