@@ -51,6 +51,7 @@ class Caller:
 
     def send(self, role, caller, secret, order="", target="/", gateway=None):
         attempt = Attempt(role, caller, self.any_gateway() if gateway is None else gateway, order)
+        attempt.may_be_anonymous = target == "/open" and not secret.startswith("weir_")
         number = next(self._numbers)
         self.origin.attempts[number] = attempt
         self.history.attempts.append(attempt)

@@ -90,9 +90,10 @@ def wrong_statements(history):
         return
     most, least = Counter(), Counter()
     for attempt in history.attempts:
-        for name in attempt.caller.split()[0], "all":
+        unnamed = attempt.may_be_anonymous and _may_be_cut_off(history, attempt.gateway, attempt.sent, attempt.ended)
+        for name, is_excused in (attempt.caller.split()[0], unnamed), ("all", False):
             most[name] += attempt.runs
-            least[name] += 0 if may_be_lost(attempt) else attempt.runs
+            least[name] += 0 if is_excused or may_be_lost(attempt) else attempt.runs
     billed = Counter(history.statements, all=sum(history.statements.values()))
     for name in most:
         if (name == "all" or name.startswith("k_")) and not least[name] <= billed[name] <= most[name]:

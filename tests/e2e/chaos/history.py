@@ -18,6 +18,7 @@ class Attempt:
     status: int = 0  # 0 if the connection broke
     body: str = ""
     runs: int = 0
+    may_be_anonymous: bool = False  # an imported key on an open route, if its gateway has not read that key
 
 
 @dataclass
