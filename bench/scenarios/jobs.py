@@ -41,10 +41,12 @@ def run(bench: Bench) -> list[Row]:
     requests.write_text("".join(json.dumps({"id": number, "url": url, "json": body}) + "\n"
                                 for number, body in enumerate(bodies)))
     config.write_text("next\n".join(f'url = "{url}"\njson = {json.dumps(json.dumps(body))}\n'
-                                    f'header = "Idempotency-Key: {number:036}"\n' for number, body in enumerate(bodies)))
+                                    f'header = "Idempotency-Key: {number:036}"\n'
+                                    for number, body in enumerate(bodies)))
     curl: Command = ["curl", "--no-progress-meter", "--parallel", "--parallel-max", PARALLEL]
     commands: dict[str, Command] = {
-        "weir": [bench.weir, "fetch", "--parallel", PARALLEL, "--idempotent", "--requests", requests, "--results", results],
+        "weir": [bench.weir, "fetch", "--parallel", PARALLEL, "--idempotent",
+                 "--requests", requests, "--results", results],
         "curl": [*curl, "--config", config],
         # Not the same job, but curl at its fastest: it has no file to read.
         "curl, one body": [*curl, "--json", json.dumps(bodies[0]), f"{url}/[1-{COUNT}]"],

@@ -1,5 +1,7 @@
 #include "pace/front.h"
 
+#include <assert.h>
+
 #include "base/base64.h"
 #include "pace/guard.h"
 
@@ -52,6 +54,7 @@ static bool take_token(const struct front *front, struct exchange *exchange, str
 
 static struct relay *take_name(const struct front *front, struct span *target)
 {
+    assert(front->relays);
     for (struct relay *relay = front->relays; relay < front->relays + front->relay_count; relay++) {
         if (!relay->name.len)
             return relay;

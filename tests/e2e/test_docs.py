@@ -30,7 +30,7 @@ EXCUSED = {
     "ctest ": "`make test` does this",
     "WEIR=build-sanitized/weir ": "`make test` does this",
     "SOAK_SECONDS=": "takes twenty minutes; `make test-slow` runs a shorter one",
-    "weir pace --upstream https://api.openai.com/v1 --env ": "needs the reader's program; test_sdk_recipes.py runs some",
+    "weir pace --upstream https://api.openai.com/v1 --env ": "needs a program; test_sdk_recipes.py runs some",
     "weir pace --upstream https://api.example.com --env ": "likewise",
     "CHAOS_SEED=": "takes as long",
     "REDIS_SERVER=": "runs the tests again, and needs Valkey, which is not in packages.txt",

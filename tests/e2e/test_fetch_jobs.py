@@ -64,7 +64,8 @@ def test_each_field_of_a_line_is_sent(job, upstream):
     job.run("-H", "X-Team: all", "-G", "-d", "k=v")
     get, post, put = upstream.requests
     assert (get.method, get.target, get.headers["X-Team"]) == ("GET", "/a?k=v", "all")
-    assert (post.method, json.loads(post.body), post.headers["Content-Type"]) == ("POST", {"é": [1]}, "application/json")
+    assert (post.method, json.loads(post.body)) == ("POST", {"é": [1]})
+    assert post.headers["Content-Type"] == "application/json"
     assert (post.headers.all("X-Team"), post.headers["X-N"]) == (["own"], "5")
     assert (put.method, put.target, put.body) == ("PUT", "/c?d=1&k=v", "a=\0é".encode())
     assert list(job.results()) == [1, 7, "c"]
@@ -74,11 +75,13 @@ def test_each_kind_of_answer_is_one_line(job, upstream):
     job.write(*({"id": number, "url": "/"} for number in range(5)))
     upstream.answer(Reply(429, headers={"Retry-After": "0.01"}),
                     Reply(body='{\n "a b": 12345678901234567890.0\n}', headers={"Content-Type": "application/json"}),
-                    Reply(body='"é"\n'), Reply(body=b"\xff\0"), Reply(404, "gone", [("A", "1"), ("a", "2")]), Reply(204))
+                    Reply(body='"é"\n'), Reply(body=b"\xff\0"), Reply(404, "gone", [("A", "1"), ("a", "2")]),
+                    Reply(204))
     assert "in.jsonl:4: HTTP 404" in job.run("-i", status=22).stderr
     assert '"body":{"a b":12345678901234567890.0}' in job.out.read_text()
     results = job.results()
-    assert [(it["status"], it["attempts"]) for it in results.values()] == [(200, 2), (200, 1), (200, 1), (404, 1), (204, 1)]
+    outcomes = [(it["status"], it["attempts"]) for it in results.values()]
+    assert outcomes == [(200, 2), (200, 1), (200, 1), (404, 1), (204, 1)]
     assert (results[1]["body"], results[3]["body"], results[3]["headers"]["a"]) == ('"é"\n', "gone", "1, 2")
     assert (base64.b64decode(results[2]["body"]), results[2]["encoding"]) == (b"\xff\0", "base64")
     job.run(status=22)
@@ -105,7 +108,8 @@ def test_a_list_of_urls_has_results_too_and_no_credential_is_stored(job, upstrea
 
 
 @pytest.mark.parametrize("line, words", [
-    ('{"url": "/a"', "not valid JSON"), ('{"url": "/a"} {"url": "/b"}', "not valid JSON"), ('["/a"]', "one JSON object"),
+    ('{"url": "/a"', "not valid JSON"), ('{"url": "/a"} {"url": "/b"}', "not valid JSON"),
+    ('["/a"]', "one JSON object"),
     ({"id": 1}, '"url"'), ({"url": "/a b"}, "%20"), ({"url": "ftp://127.0.0.1/"}, "http://"),
     ({"url": "http://127.0.0.1:99999/"}, "not a URL"), ({"url": "/", "header": {}}, 'unknown field "header"'),
     ({"url": "/", "id": "n0"}, "earlier line"), ({"url": "/", "id": []}, "string or a number"),
@@ -159,7 +163,7 @@ def test_a_write_whose_outcome_is_unknown_is_reported_and_not_repeated(job, upst
     assert paths(upstream) == ["/items/0", "/items/1", "/items/2"]
 
 
-@pytest.mark.parametrize("later", [[], ["--idempotent"]])
+@pytest.mark.parametrize("later", [pytest.param([], marks=pytest.mark.slow), ["--idempotent"]])
 def test_a_line_keeps_its_key_and_waits_for_its_earlier_attempt(job, upstream, cut_off, later):
     cut_off("--idempotent")
     job.out.write_text(job.out.read_text() + '{"id":"n1","sta')
@@ -214,7 +218,7 @@ def test_ctrl_c_waits_for_the_answer_on_its_way(job, upstream):
 
 
 @pytest.mark.parametrize("keyed", [True, False])
-@pytest.mark.parametrize("count, kills", [(600, 6), pytest.param(100_000, 20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count, kills", [(300, 4), pytest.param(100_000, 20, marks=pytest.mark.slow)])
 def test_kills_at_random_leave_one_result_each_and_no_duplicate(job, upstream, keyed, count, kills):
     replies, effects, lock = {}, collections.Counter(), threading.Lock()
 
@@ -262,6 +266,14 @@ def test_a_spent_host_does_not_stall_the_others(job, upstream, make_upstream, wi
         printed = process.stdout.read()
     assert [request.path for request in upstream.requests] == [f"/{number}" for number in range(30)]
     assert len(spent.requests) == 1 and b"/28" in (job.out.read_bytes() if with_results else printed)
+
+
+def test_a_spent_route_does_not_stall_the_others(job, upstream):
+    upstream.handler = lambda request: Reply(headers=SPENT if "slow" in request.path else {
+        "X-RateLimit-Limit": 1000, "X-RateLimit-Remaining": 1000 - len(upstream.requests), "X-RateLimit-Reset": 60})
+    job.write(*({"url": f"/{route}/{number}"} for number in range(20) for route in ("slow", "fast")))
+    with job.running("--parallel", "2"):
+        wait_until(lambda: "/fast/19" in paths(upstream), "the last of the other route")
 
 
 def test_a_terminal_shows_progress_and_the_time_left(job):

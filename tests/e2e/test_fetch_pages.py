@@ -17,7 +17,8 @@ def answer(upstream, *bodies):
     upstream.answer(*(Reply(body=json.dumps(body, indent=1)) for body in bodies))
 
 
-@pytest.mark.parametrize("last", [{"next_cursor": None}, {"next_cursor": ""}, {}, {"next_cursor": "c", "has_more": False}])
+@pytest.mark.parametrize("last", [{"next_cursor": None}, {"next_cursor": ""}, {},
+                                  {"next_cursor": "c", "has_more": False}])
 def test_a_cursor_is_followed_and_each_item_is_a_line(upstream, last):
     answer(upstream, {"data": [{"a": "x y\n"}, 2], "next_cursor": "a+b/=&é"}, {"data": [], "next_cursor": 2**63},
            {"data": ["3"], **last})
@@ -51,7 +52,8 @@ def test_a_cursor_goes_into_a_json_body_under_a_key_of_its_own(upstream):
 
 @pytest.mark.parametrize("rest, warns", [
     ({"next_cursor": "a"}, True), ({"has_more": True}, True), ({"meta": {"nextPageToken": "a"}}, True),
-    ({"links": {"next": "/2"}}, True), ({"next": None}, False), ({"has_more": False, "next_cursor": "a"}, False), ({}, False),
+    ({"links": {"next": "/2"}}, True), ({"next": None}, False),
+    ({"has_more": False, "next_cursor": "a"}, False), ({}, False),
 ])
 def test_pages_that_are_left_get_a_warning(upstream, rest, warns):
     answer(upstream, {"data": [{"next": "song"}], **rest})

@@ -80,10 +80,12 @@ def test_mistakes_are_named(upstream, args, status, words):
 def test_a_command_gets_its_base_urls_and_gives_its_status(upstream, token_file):
     upstream.handler = echo_target
     done = run_weir("pace", "--upstream", f"a={upstream.url}/a", "--upstream", f"b={upstream.url}", "--token-file",
-                    token_file, "--env", "A=a", "--env", "B=b/v1", "--", "sh", "-c", 'cat; curl -s "$A/x" "$B/y"; exit 42',
+                    token_file, "--env", "A=a", "--env", "B=b/v1", "--",
+                    "sh", "-c", 'cat; curl -s "$A/x" "$B/y"; exit 42',
                     input="typed\n", env={"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}, status=42)
     assert (done.stdout, done.stderr) == ("typed\n/a/x\n/v1/y\n", "")
-    run_weir("pace", "--upstream", upstream.url, "--env", "A", "--", "sh", "-c", "kill -PIPE $$", status=-signal.SIGPIPE)
+    run_weir("pace", "--upstream", upstream.url, "--env", "A", "--", "sh", "-c", "kill -PIPE $$",
+             status=-signal.SIGPIPE)
 
 
 STOPS_SLOWLY = """

@@ -11,7 +11,8 @@
 #define HELD_NS (200 * NS_PER_MS)
 
 enum { MOST_RUNNING = 4096, MOST_PARKED = 4096, MOST_PARKED_BYTES = 16 << 20 };
-enum { FILES_PER_URL = 6 }; /* at most: a connection, a name's lookup, a spool and the cache */
+enum { LANES_PER_HOST = 16 }; /* bounds how many wait when all of its routes are spent */
+enum { FILES_PER_URL = 6 };   /* at most: a connection, a name's lookup, a spool and the cache */
 
 void launcher_init(struct launcher *launcher, struct session *session, unsigned parallel)
 {
@@ -42,10 +43,23 @@ bool launcher_wants_more(const struct launcher *launcher)
     return has_room(launcher) && launcher->parked < MOST_PARKED && launcher->parked_bytes < MOST_PARKED_BYTES;
 }
 
+/* With --parallel 1, the requests to one host keep their order whatever their routes. */
+static struct lane *lane_of(struct launcher *launcher, struct span url, struct span body)
+{
+    const struct span origin = urls_origin(url);
+    const struct span model = span_contains(body, "\"model\"") ? json_member(body, SPAN("model")) : SPAN("");
+    uint64_t hash = hash_span(model, hash_span(origin, 0));
+    if (launcher->most > 1) {
+        struct span target = span_skip(url, origin.len);
+        const struct route_label route = route_label_of(SPAN("GET"), span_cut(&target, '?'), SPAN(""));
+        hash += hash_span(span_of(route.text), 0) % LANES_PER_HOST;
+    }
+    return &launcher->lanes[hash % LANES];
+}
+
 void launcher_add(struct launcher *launcher, struct slot *slot, struct span url, struct span body)
 {
-    const struct span model = span_contains(body, "\"model\"") ? json_member(body, SPAN("model")) : SPAN("");
-    struct lane *lane = &launcher->lanes[hash_span(model, hash_span(urls_origin(url), 0)) % LANES];
+    struct lane *lane = lane_of(launcher, url, body);
     *slot = (struct slot){.lane = lane, .bytes = url.len + body.len};
     if (list_empty(&lane->parked))
         list_append(&launcher->crowded, &lane->link);

@@ -1,12 +1,13 @@
 /* Decides which requests of a list are under way: --parallel of them, in the list's order. Those that are
- * held up by their budget do not count against other hosts or models, whose requests overtake theirs. */
+ * held up by their budget do not count against other hosts, models or routes, whose requests overtake theirs.
+ */
 #pragma once
 
 #include "client/session.h"
 
 enum { LANES = 1024 };
 
-/* The requests to one host for one model. Several may share a lane by chance. */
+/* The requests to one host, for one model and route. Several may share a lane by chance. */
 struct lane {
     struct list parked; /* read from the list, and not started */
     struct list link;   /* among those with any parked */

@@ -14,12 +14,13 @@ struct message {
     struct weir_header headers[MOST_HEADERS];
 };
 
-void message_add_header(void *message, const char *value);
-void message_add_data(void *message, const char *value);
-void message_add_binary(void *message, const char *value);
-void message_add_raw(void *message, const char *value);
-void message_add_encoded(void *message, const char *value);
-void message_add_json(void *message, const char *value);
+/* Their context is the message. */
+void message_add_header(void *context, const char *value);
+void message_add_data(void *context, const char *value);
+void message_add_binary(void *context, const char *value);
+void message_add_raw(void *context, const char *value);
+void message_add_encoded(void *context, const char *value);
+void message_add_json(void *context, const char *value);
 void message_add_part(void *message, const char *value);
 void message_add_text_part(void *message, const char *value);
 

@@ -52,8 +52,8 @@ static bool is_nothing(struct span value)
     struct span name;
     const enum json_kind kind = json_read_peek(&reader);
     if (kind != JSON_KIND_ARRAY && kind != JSON_KIND_OBJECT)
-        return !value.len || span_equal(value, SPAN("null")) || span_equal(value, SPAN("false")) ||
-               span_equal(value, SPAN("\"\""));
+        return !value.ptr || !value.len || span_equal(value, SPAN("null")) ||
+               span_equal(value, SPAN("false")) || span_equal(value, SPAN("\"\""));
     json_read_enter(&reader);
     return !(kind == JSON_KIND_ARRAY ? json_read_element(&reader) : json_read_member(&reader, &name));
 }
