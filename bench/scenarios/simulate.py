@@ -37,7 +37,7 @@ def peak_megabytes(generator: list[str], command: Command) -> float:
         _, process.returncode, usage = os.wait4(process.pid, 0)
     if process.returncode != 0:
         raise BenchError(f"{command[0]} failed on a streamed log")
-    return usage.ru_maxrss / 1024
+    return float(usage.ru_maxrss) / 1024
 
 
 def run(bench: Bench) -> list[Row]:

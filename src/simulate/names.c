@@ -28,6 +28,15 @@ void *name_table_find(const struct name_table *table, uint64_t hash)
     return place ? name_table_at(table, place - 1) : NULL;
 }
 
+void name_table_prefetch(const struct name_table *table, uint64_t hash)
+{
+    const uint32_t place = table->count ? table->slots[hash & (table->slot_count - 1)] : 0;
+    if (place) {
+        __builtin_prefetch(name_table_at(table, place - 1));
+        __builtin_prefetch((const char *)name_table_at(table, place) - 1);
+    }
+}
+
 static bool grow(struct name_table *table)
 {
     const size_t count = MAX(2 * table->slot_count, 64);

@@ -25,6 +25,7 @@ void name_table_fini(struct name_table *table);
 
 /* A row is good until the next is added. NULL if there is none. */
 void *name_table_find(const struct name_table *table, uint64_t hash);
+void name_table_prefetch(const struct name_table *table, uint64_t hash);
 
 /* Adds a row of zeroes, whose name is a printable copy of `name`. NULL without memory. */
 void *name_table_add(struct name_table *table, uint64_t hash, struct span name);

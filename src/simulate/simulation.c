@@ -6,6 +6,7 @@
 #include "base/json_writer.h"
 #include "base/printable.h"
 #include "base/rfc3339.h"
+#include "config/limit.h"
 
 enum { RECORDS_PER_PROGRESS = 1 << 14 };
 
@@ -84,12 +85,24 @@ static bool simulate(struct simulation *simulation, struct log_record *record)
     return true;
 }
 
+/* With many callers, most of a decision's time would go in waiting for memory. */
+static void prefetch(const struct simulation *simulation, const struct log_record *next)
+{
+    if (!next)
+        return;
+    char text[SUBJECT_TEXT_SIZE];
+    const struct span caller = next->key.len ? next->key : address_subject(&next->address, text);
+    simulator_prefetch(simulation->simulator, caller);
+    name_table_prefetch(&simulation->scores.callers, hash_span(caller, hash_seed));
+}
+
 static bool simulate_all(struct simulation *simulation, struct error *error)
 {
     const struct simulation_options *options = &simulation->options;
     for (struct log_record *record; merge_next(simulation->merge, &record, error);) {
         if (!record)
             return true;
+        prefetch(simulation, merge_peek(simulation->merge));
         const bool has_memory = simulate(simulation, record);
         log_record_release(record);
         if (!has_memory)
@@ -175,6 +188,20 @@ static bool conclude(struct simulation *simulation, struct error *error)
     return !simulation->against || find_changes(simulation) || error_set(error, "out of memory");
 }
 
+/* Whether it might look at a header other than the usual ones for credentials and addresses. */
+static bool names_headers(const struct config *config)
+{
+    bool found = false;
+    for (size_t at = 0; config && at < config->all_limits.count; at++)
+        found |= limit_is_per(config->all_limits.at[at], PER_HEADER);
+    for (size_t at = 0; config && at < config->route_count; at++)
+        found |= config->routes[at].conditions != NULL;
+    for (size_t at = 0; config && at < config->key_from_count; at++)
+        found |= config->key_from[at].place == KEY_IN_HEADER &&
+                 !span_starts(config->key_from[at].name, SPAN("x-"));
+    return found;
+}
+
 bool simulation_run(struct simulation *simulation, const struct simulation_options *options,
                     struct error *error)
 {
@@ -183,6 +210,8 @@ bool simulation_run(struct simulation *simulation, const struct simulation_optio
     struct error cause;
     if (!(simulation->parser = log_parser_new(options->format, options->key, &cause)))
         return error_set(error, "--format: %s", cause.text);
+    if (!options->key && !names_headers(options->main.config) && !names_headers(options->against.config))
+        log_parser_drop_agent_and_referrer(simulation->parser);
     if (!(simulation->simulator = simulator_new(&options->main, error)))
         return false;
     if (options->against.config && !(simulation->against = simulator_new(&options->against, error)))

@@ -378,6 +378,11 @@ void simulator_free(struct simulator *simulator)
     free(simulator);
 }
 
+void simulator_prefetch(const struct simulator *simulator, struct span caller)
+{
+    weir_prefetch(simulator->limiter, weir_subject(simulator->limiter, caller.ptr, caller.len));
+}
+
 const struct limit_counts *simulator_counts(const struct simulator *simulator, const struct limit *limit)
 {
     return &simulator->counts[limit->index];

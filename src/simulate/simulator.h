@@ -34,6 +34,9 @@ void simulator_free(struct simulator *simulator);
 /* Records come in the order of their times. False without memory. */
 bool simulator_decide(struct simulator *simulator, struct log_record *record, struct verdict *verdict);
 
+/* As weir_prefetch, for a caller whose request will follow. */
+void simulator_prefetch(const struct simulator *simulator, struct span caller);
+
 const struct limit_counts *simulator_counts(const struct simulator *simulator, const struct limit *limit);
 
 /* How many requests needed a key that the log could not show, and had their address taken for one. */

@@ -8,6 +8,7 @@ import json
 import os
 import pty
 import random
+import socket
 import time
 
 import pytest
@@ -72,10 +73,11 @@ def check_traffic(result):
     assert refusals(result, "endpoints") == {"GET /v1/items/{id}": 4}
 
 
-def test_the_log_of_a_real_nginx(nginx, simulate, connect):
+def test_the_log_of_a_real_nginx(nginx, simulate):
     server = nginx("return 200;")
     send_traffic(server)
-    connect(server).send(b"\x16\x03\x01 not HTTP\r\n\r\n")
+    with socket.create_connection(("127.0.0.1", server.port)) as junk:
+        junk.sendall(b"\x16\x03\x01 not HTTP\r\n\r\n")
     wait_until(lambda: len(server.access_log()) == 12, "nginx to log everything")
     result = simulate(REAL, server.folder / "access.log")
     check_traffic(result)
@@ -150,9 +152,9 @@ def test_files_are_merged_by_time_and_agree_with_a_model(simulate, write, tmp_pa
 
 
 def test_logs_joined_in_the_wrong_order_are_not_squeezed_into_a_moment(simulate):
-    log = [line(at=86400 + 10 * n) for n in range(70_000)] + [line()] * 100
+    log = [line(at=86400 + 10 * n) for n in range(34_000)] + [line()] * 100
     result = simulate(one_tier(minute={"sliding_window": "10/min"}), log)
-    assert totals(result) == (70_000, 70_000, 0, 100) and result["skips"][0]["cause"] == "out_of_order"
+    assert totals(result) == (34_000, 34_000, 0, 100) and result["skips"][0]["cause"] == "out_of_order"
 
 
 def test_each_skipped_line_has_its_cause(simulate):
@@ -219,11 +221,12 @@ def test_limits_that_the_log_cannot_exercise_are_named_and_refuse_nobody(simulat
     config = {"tiers": {"a": {"hour": hourly(9)}, "b": {"gold": hourly(1)}}, "default_tier": "a",
               "jwt": {"issuer": f"http://127.0.0.1:{free_port()}/", "audience": "api"},
               "limits": {"user": hourly(1, per="header:X-User"), "running": {"concurrent": 1},
-                         "org": hourly(1, per="claim:org"), "page": hourly(2, per="param:page")},
+                         "org": hourly(1, per="claim:org"), "page": hourly(2, per="param:page"),
+                         "agent": hourly(1, per="header:User-Agent")},
               "routes": [{"match": "/b", "limits": {"other": hourly(1)}},
                          {"match": "/a", "when": {"body:kind": "x"}, "limits": {"kind": hourly(1)}}]}
-    result = simulate(config, [line(request="GET /a?page=1 HTTP/1.1")] * 3)
-    assert refusals(result, "limits") == {"page": 1}
+    result = simulate(config, [line(request="GET /a?page=1 HTTP/1.1", agent=agent) for agent in "aabc"])
+    assert refusals(result, "limits") == {"page": 1, "agent": 1}
     reasons = {each["name"]: each["why"] for each in result["not_exercised"]}
     expected = {"gold": "--tier b", "user": "header:x-user", "running": "durations", "org": "claim:org",
                 "other": "no request", "kind": "body:kind"}

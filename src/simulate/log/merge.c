@@ -201,8 +201,9 @@ static struct log_record *let_go(struct merge *merge)
         record = heap_take(&merge->stragglers);
     if (!record)
         return NULL;
-    for (size_t at = 0; merge->first && at < 512; at += 64)
-        __builtin_prefetch((const char *)merge->first + at);
+    /* A record has left the cache by the time that it leaves the window. */
+    for (size_t at = 0; merge->first && merge->first->next && at < sizeof *record + 128; at += 64)
+        __builtin_prefetch((const char *)merge->first->next + at);
     merge->held--;
     merge->held_bytes -= record->size;
     merge->counts.late += record->began_ns < merge->now_ns;
@@ -251,6 +252,11 @@ void merge_free(struct merge *merge)
     heap_fini(&merge->unread);
     heap_fini(&merge->stragglers);
     free(merge);
+}
+
+const struct log_record *merge_peek(const struct merge *merge)
+{
+    return merge->first;
 }
 
 const struct merge_counts *merge_counts(const struct merge *merge)

@@ -6,7 +6,7 @@
 
 #include "simulate/log/parser.h"
 
-enum { MERGE_WINDOW_LINES = 1 << 16, MERGE_WINDOW_BYTES = 64 << 20 };
+enum { MERGE_WINDOW_LINES = 1 << 15, MERGE_WINDOW_BYTES = 64 << 20 };
 
 struct merge;
 
@@ -27,6 +27,9 @@ void merge_free(struct merge *merge);
 /* Gives the caller a reference to the next record, or NULL after the last. A file that cannot be read, or
  * that is no log, is an error. */
 bool merge_next(struct merge *merge, struct log_record **record, struct error *error);
+
+/* The record that will most likely be next, or NULL. */
+const struct log_record *merge_peek(const struct merge *merge);
 
 const struct merge_counts *merge_counts(const struct merge *merge);
 

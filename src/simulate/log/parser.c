@@ -90,6 +90,14 @@ void log_parser_free(struct log_parser *parser)
     free(parser);
 }
 
+void log_parser_drop_agent_and_referrer(struct log_parser *parser)
+{
+    for (size_t at = 0; at < parser->format_count; at++) {
+        text_format_drop_header(parser->formats[at], SPAN("user-agent"));
+        text_format_drop_header(parser->formats[at], SPAN("referer"));
+    }
+}
+
 static bool is_same_header(struct span a, struct span b)
 {
     for (size_t at = 0; a.len == b.len && at < a.len; at++)

@@ -10,5 +10,8 @@ struct log_parser;
 struct log_parser *log_parser_new(const char *format, const char *key, struct error *error);
 void log_parser_free(struct log_parser *parser);
 
+/* Leaves out of records the two headers that make up half of most lines. */
+void log_parser_drop_agent_and_referrer(struct log_parser *parser);
+
 /* As log_record_new. `text` is not empty, and has no line ending. */
 enum skip log_parse(struct log_parser *parser, struct span text, struct log_record **record);

@@ -8,9 +8,6 @@
 
 #define LONGEST_NS (366 * 86400 * NS_PER_S)
 
-/* Those that a record gains beside the line's own. */
-enum { ADDED_FIELDS = 2 };
-
 static bool read_duration(struct log_record *record, const struct span *parts)
 {
     static const uint64_t UNITS_NS[] = {NS_PER_S, NS_PER_S, NS_PER_S, NS_PER_MS, NS_PER_US, 1};
@@ -167,6 +164,12 @@ static void copy_request(struct log_record *record, char **end, const struct ask
         request->authority = copy(end, asked->host);
 }
 
+/* A route may require one, and few logs could show it. */
+static bool needs_idempotency_key(enum http_method method, const struct log_line *line)
+{
+    return (method == METHOD_POST || method == METHOD_PATCH) && !line->traits->has_all_headers;
+}
+
 static void copy_fields(struct log_record *record, char **end, const struct log_line *line)
 {
     struct http_head *request = &record->request;
@@ -180,9 +183,7 @@ static void copy_fields(struct log_record *record, char **end, const struct log_
     }
     if (request->authority.len && !http_has(request, FIELD_HOST))
         http_add_field(request, SPAN("Host"), request->authority);
-    /* A route may require one, and few logs could show it. */
-    const bool writes = request->method == METHOD_POST || request->method == METHOD_PATCH;
-    if (writes && !line->traits->has_all_headers && !http_has(request, FIELD_IDEMPOTENCY_KEY))
+    if (needs_idempotency_key(request->method, line) && !http_has(request, FIELD_IDEMPOTENCY_KEY))
         http_add_field(request, SPAN("Idempotency-Key"), SPAN("unknown"));
 }
 
@@ -226,7 +227,9 @@ enum skip log_record_new(const struct log_line *line, struct minute_cache *minut
     if (!has_numbers)
         return SKIP_NUMBER;
 
-    const size_t head = sizeof read + (line->header_count + ADDED_FIELDS) * sizeof(struct http_field);
+    const size_t added =
+        (size_t)(asked.host.len > 0) + needs_idempotency_key(http_method_of(asked.method), line);
+    const size_t head = sizeof read + (line->header_count + added) * sizeof(struct http_field);
     read.size = (uint32_t)(head + room_for_texts(&read, line, &asked));
     struct log_record *record = *made = malloc(read.size);
     if (!record)

@@ -28,7 +28,7 @@ struct item {
     struct span name, header, follower;
     enum part part;
     uint8_t spaces; /* that the value is known to hold */
-    bool is_quoted, is_key;
+    bool is_quoted, is_key, is_dropped;
 };
 
 struct text_format {
@@ -60,6 +60,8 @@ static void simplify_pattern(struct buf *pattern)
     static const struct span SAME[][2] = {{SPAN_INIT("\\t"), SPAN_INIT("\t")},
                                           {SPAN_INIT("\\\""), SPAN_INIT("\"")},
                                           {SPAN_INIT("$uri$is_args$args"), SPAN_INIT("${request_uri}")}};
+    if (!pattern->ptr)
+        return;
     struct span rest = buf_span(pattern);
     pattern->len = 0;
     while (rest.len) {
@@ -189,6 +191,12 @@ void text_format_free(struct text_format *format)
     free(format);
 }
 
+void text_format_drop_header(struct text_format *format, struct span lower_name)
+{
+    for (size_t at = 0; at < format->count; at++)
+        format->items[at].is_dropped |= span_equal(format->items[at].header, lower_name);
+}
+
 /* Reading */
 
 static bool is_escaped(const char *start, const char *at)
@@ -297,7 +305,8 @@ enum skip text_format_read(const struct text_format *format, struct span text, s
         if (!span_starts(text, item->follower))
             return span_starts(item->follower, text) ? ran_out(line) : SKIP_FORMAT;
         text = span_skip(text, item->follower.len);
-        keep_value(item, value, has_escapes, line);
+        if (!item->is_dropped)
+            keep_value(item, value, has_escapes, line);
     }
     uint64_t size;
     const struct span sent =

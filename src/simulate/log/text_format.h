@@ -10,5 +10,7 @@ struct text_format;
 struct text_format *text_format_new(struct span pattern, struct span key, struct error *error);
 void text_format_free(struct text_format *format);
 
+void text_format_drop_header(struct text_format *format, struct span lower_name);
+
 /* SKIP_NONE, SKIP_CUT or SKIP_FORMAT. The line's traits last as long as the format. */
 enum skip text_format_read(const struct text_format *format, struct span text, struct log_line *line);
