@@ -84,13 +84,17 @@ static uint64_t median_delay(struct auto_history *history)
     return median_ns - MIN(median_ns, (uint64_t)history->calm_ns + TOLERATED_NS);
 }
 
+static bool is_far_from_calm(const struct auto_history *history, uint32_t load, uint64_t latency_ns)
+{
+    return load / 3 > history->calm_load && (double)latency_ns > 3 * history->calm_ns + TOLERATED_NS;
+}
+
 /* Whether the busiest endpoint's median shows a long queue that its fastest answers do not. */
 static bool queue_is_overtaken(const struct auto_limit *self)
 {
     const struct auto_history *history = &self->histories[self->round.busiest];
     const uint64_t median_ns = even_median(history, TELLING_SPREAD);
-    return self->round.least_load / 3 > history->calm_load &&
-           (double)median_ns > 3 * history->calm_ns + TOLERATED_NS &&
+    return is_far_from_calm(history, self->round.least_load, median_ns) &&
            delay_of(&self->endpoints[self->round.busiest]) < median_ns / 3;
 }
 
@@ -188,7 +192,7 @@ static bool judge_trial(struct auto_limit *self, const struct auto_finding *find
     if (self->before_trial.load == 0 || finding->least_load > TRIAL_CUT * self->before_trial.least_load)
         return false;
     const bool holds = trial_holds(self, finding);
-    const double fitting = MAX(limit_that_fits(&self->before_trial), self->limit / 4.0);
+    const double fitting = MAX(limit_that_fits(&self->before_trial), self->limit / 8.0);
     self->before_trial.load = 0;
     if (!holds) {
         self->doubts += self->doubts < MOST_DOUBTS;
@@ -234,10 +238,35 @@ static void update_doubts(struct auto_limit *self, const struct auto_finding *fi
         self->doubts -= self->doubts > 0;
 }
 
+static void make_first_cut(struct auto_limit *self, const struct auto_finding *finding, uint64_t now_ns)
+{
+    self->needed_ns = now_ns;
+    self->before_trial.load = 0;
+    self->rounds_since_dip = 0;
+    set_limit(self, MAX(limit_that_fits(finding), finding->least_load / 2), finding);
+}
+
+/* A long queue that has come with a rise in load needs no second round to confirm it. It may still have been
+ * growing, so only the load that the fastest answers met is judged. Returns whether that has set a limit. */
+static bool meet_surge(struct auto_limit *self, const struct auto_finding *finding, uint64_t now_ns)
+{
+    const struct auto_history *history = &self->histories[self->round.busiest];
+    if (self->limit || finding->least_load < 1.25 * self->last.least_load ||
+        !is_far_from_calm(history, self->round.least_load, finding->latency_ns))
+        return false;
+    struct auto_finding met = *finding;
+    met.load = MIN(met.load, met.least_load);
+    met.queued = met.load * MIN(met.delay_ns / (double)met.latency_ns, 1);
+    if (met.queued < 0.8 * met.load) /* a cut might leave too little of it to judge the trial by */
+        return false;
+    make_first_cut(self, &met, now_ns);
+    return true;
+}
+
 static void decide(struct auto_limit *self, const struct auto_finding *finding, uint64_t now_ns)
 {
     update_doubts(self, finding);
-    if (judge_trial(self, finding))
+    if (judge_trial(self, finding) || meet_surge(self, finding, now_ns))
         return;
     if (self->rounds_to_first_dip && --self->rounds_to_first_dip == 0 &&
         finding->least_load >= LEAST_DIPPED_LOAD) {
@@ -253,10 +282,7 @@ static void decide(struct auto_limit *self, const struct auto_finding *finding, 
         self->needed_ns = now_ns;
         set_limit(self, next_limit(self, finding), finding);
     } else if (is_long) {
-        self->needed_ns = now_ns;
-        self->before_trial.load = 0;
-        self->rounds_since_dip = 0;
-        set_limit(self, MAX(limit_that_fits(finding), finding->least_load / 2), finding);
+        make_first_cut(self, finding, now_ns);
     } else if (now_ns - self->needed_ns > UNNEEDED_NS) {
         self->before_trial.load = 0;
         self->limit = 0;

@@ -110,12 +110,14 @@ static double lead_of(const struct fair_queue *queue, const struct queue_tenant 
     return tenant_is_verified(tenant->id) ? queue->lead : 0;
 }
 
-/* The floor also rises while newcomers are served, or a stream of them would keep all others waiting. */
+/* The floor also rises while newcomers are served, or a stream of them would keep all others waiting.
+ * It follows a rank that falls, as when answers get faster, or newcomers would wait for that to catch up. */
 static void raise_floor(struct fair_queue *queue, const struct queue_tenant *served)
 {
     const double step = one_request(queue, served), rank = served->rank - lead_of(queue, served);
     const double crept = MIN(queue->floor + step / (double)queue->waiting_tenants, rank + 2 * step);
     queue->floor = rank >= queue->floor ? rank : MAX(queue->floor, crept);
+    queue->floor = MIN(queue->floor, rank + 2 * MAX(step, queue->mean_ns + queue->start_cost_ns));
 }
 
 /* Whose turn it is */
