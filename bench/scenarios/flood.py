@@ -17,7 +17,6 @@ from rig.table import Row
 OTHERS = Job(keys=100_000, connections=32, per_second=100, spare_connections=3000)
 LOOPS = 512
 HEAD_START_S = 0.3
-REFUSED_BY_CHANCE = 50  # the others have the flood's key among theirs
 
 Flood = Callable[[], AbstractContextManager[None]]
 
@@ -48,15 +47,17 @@ def looping(load: Load) -> Iterator[None]:
         raise BenchError(f"{load.name} dropped a flooding connection: {tally}")
 
 
-def loops(text: str, bench: Bench, name: str, server: Server) -> Flood:
+def loops(text: str, bench: Bench, name: str, server: Server, key_number: int) -> Flood:
+    text = text.replace(KEY_NUMBER, f"{key_number:0{len(KEY_NUMBER)}}")
     return partial(looping, Load(bench, name, server, Job(request=text, keys=1, connections=LOOPS, floods=True)))
 
 
-def streams(flags: list[str], bench: Bench, _name: str, server: Server) -> Flood:
+def streams(flags: list[str], bench: Bench, _name: str, server: Server, key_number: int) -> Flood:
     @contextmanager
     def flood() -> Iterator[None]:
         milliseconds = round((HEAD_START_S + bench.options.seconds + 0.1) * 1000)
-        process = bench.spawn(["h2load", f"--duration={milliseconds}ms", *flags, "--header", f"x-api-key: {key(0)}",
+        process = bench.spawn(["h2load", f"--duration={milliseconds}ms", *flags,
+                               "--header", f"x-api-key: {key(key_number)}",
                                f"http://127.0.0.1:{server.port}/v2/projects"], bench.load_cpus)
         time.sleep(HEAD_START_S)
         yield
@@ -69,7 +70,7 @@ def share_kept(others: Load, flood: Flood) -> dict[str, float]:
     def rate() -> float:
         others.begin(others.seconds, 0)
         tally = others.end()
-        if tally.failed or tally.closed or tally.refused > REFUSED_BY_CHANCE:
+        if tally.failed or tally.closed or tally.refused:
             raise BenchError(f"{others.name} answered the others wrongly: {tally}")
         return tally.passed / tally.seconds
 
@@ -85,13 +86,14 @@ def behind_proxy(options: str, bench: Bench, gateway: Server) -> Server:
     return bench.start(["haproxy", "-db", "-f", config], port)
 
 
-def compare(bench: Bench, case: str, job: Job, start_flood: Callable[[Bench, str, Server], Flood],
+def compare(bench: Bench, case: str, job: Job, start_flood: Callable[[Bench, str, Server, int], Flood],
             way_in: Callable[[Bench, Server], Server] = lambda _bench, gateway: gateway) -> list[Row]:
+    """The flood has a key of its own. If the others used it too, their round would wait for a deferred answer."""
     with bench.part() as part:
         drives = {}
         for name in contenders(part, job):
-            server = way_in(part, start_gateway(part, name, job, start_origin(part)))
-            drives[name] = partial(share_kept, Load(part, name, server, job), start_flood(part, name, server))
+            server = way_in(part, start_gateway(part, name, replace(job, keys=job.keys + 1), start_origin(part)))
+            drives[name] = partial(share_kept, Load(part, name, server, job), start_flood(part, name, server, job.keys))
         rows = part.interleave(case, drives)
     return rows
 
