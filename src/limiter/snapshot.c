@@ -1,4 +1,4 @@
-/* record  = subject (8 bytes), budget..., 0
+/* record  = subject (8 bytes), [1, occupant], budget..., 0
  * budget  = 2 * rule id + 1, limit, state    the first time that a snapshot uses the rule
  *         | 2 * rule id, state
  *
@@ -9,7 +9,7 @@
 
 #include "limiter/table.h"
 
-enum { SHORTEST_RECORD = 9 };
+enum { SHORTEST_RECORD = 9, OCCUPANT_TAG = 1 /* no rule has the id 0 */ };
 
 void snapshot_track_changes(struct weir_limiter *limiter)
 {
@@ -33,9 +33,13 @@ static void put_slot(struct snapshot *snapshot, const struct slot *slot)
     codec_put_budget(snapshot->out, budget, limit);
 }
 
-static void put_entry(struct snapshot *snapshot, struct entry *entry)
+static void put_entry(struct snapshot *snapshot, struct entry *entry, uint32_t occupant)
 {
     codec_put_fixed(snapshot->out, entry->subject);
+    if (occupant) {
+        codec_put(snapshot->out, OCCUPANT_TAG);
+        codec_put(snapshot->out, occupant);
+    }
     EACH_SLOT (slot, entry)
         put_slot(snapshot, slot);
     codec_put(snapshot->out, 0);
@@ -43,7 +47,7 @@ static void put_entry(struct snapshot *snapshot, struct entry *entry)
 
 static void take_entry(struct snapshot *snapshot, struct entry *entry)
 {
-    put_entry(snapshot, entry);
+    put_entry(snapshot, entry, table_occupant(snapshot->limiter, entry));
     entry->slots[0].changed = entry->slots[0].undone = false;
 }
 
@@ -103,7 +107,10 @@ void snapshot_add_subject(struct snapshot *snapshot, uint64_t subject)
 {
     struct shard *shard = table_lock(snapshot->limiter, shard_index(subject), &(struct weir_time){0});
     struct entry *entry = table_find(snapshot->limiter, subject);
-    put_entry(snapshot, entry ? entry : &(struct entry){.subject = subject});
+    if (entry)
+        put_entry(snapshot, entry, table_occupant(snapshot->limiter, entry));
+    else
+        put_entry(snapshot, &(struct entry){.subject = subject}, 0);
     lock_release(&shard->lock);
 }
 
@@ -161,10 +168,17 @@ static bool load_record(struct snapshot_loader *loader, struct reader *reader, u
 {
     struct weir_limiter *table = loader->limiter;
     struct entry *known = table_find(table, subject);
-    if (known)
+    if (known) {
+        table_hand_over(table, known, 0);
         entry_prune(known, &table->rules, &table->memory, NULL);
+    }
 
+    uint32_t occupant = 0;
     for (uint64_t tag; (tag = codec_get(reader, 2 * WEIR_MAX_RULES + 1)) != 0;) {
+        if (tag == OCCUPANT_TAG) {
+            occupant = (uint32_t)codec_get(reader, 2 * OCCUPANT_VERIFIED - 1);
+            continue;
+        }
         if (tag % 2)
             loader->rules[tag / 2] = codec_get_rule(reader, &table->rules);
         const struct weir_rule *rule = loader->rules[tag / 2];
@@ -179,6 +193,9 @@ static bool load_record(struct snapshot_loader *loader, struct reader *reader, u
         if (wanted && !keep(table, subject, rule, &budget))
             return false;
     }
+    struct entry *loaded = occupant ? table_find(table, subject) : NULL;
+    if (loaded)
+        table_hand_over(table, loaded, occupant);
     return true;
 }
 

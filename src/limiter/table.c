@@ -111,6 +111,14 @@ void table_reweigh(struct weir_limiter *table, struct entry *entry, size_t from_
     occupancy_change(&table->occupancy, table_occupant(table, entry), from_bytes, entry_bytes(entry));
 }
 
+void table_hand_over(struct weir_limiter *table, struct entry *entry, uint32_t occupant)
+{
+    uint32_t *its_occupant = occupant_at(&table->shards[shard_index(entry->subject)], entry);
+    occupancy_change(&table->occupancy, *its_occupant, entry_bytes(entry), 0);
+    occupancy_change(&table->occupancy, occupant, 0, entry_bytes(entry));
+    *its_occupant = occupant;
+}
+
 enum room table_room(const struct weir_limiter *table, uint32_t occupant, bool favoured)
 {
     return occupancy_room(&table->occupancy, occupant, favoured, table->memory.used, table->memory.most);

@@ -5,8 +5,8 @@
  * is 85% full, and growing it is one pass in order. Shards are many and grow by a seventh, which keeps both
  * the longest pause and the unused room small.
  *
- * After an array's entries come their occupants, in the same order: whose request made each. Only a change in
- * an entry's size looks at them. They are not saved, so what is loaded at a start is nobody's. */
+ * After an array's entries come their occupants, in the same order: whose request made each. Only saving an
+ * entry or changing its size looks at them. */
 #pragma once
 
 #include "base/lock.h"
@@ -105,6 +105,9 @@ uint32_t table_occupant(const struct weir_limiter *table, const struct entry *en
 /* Tells the occupant's count that an entry, which had entry_bytes of `from_bytes`, may have changed in size.
  */
 void table_reweigh(struct weir_limiter *table, struct entry *entry, size_t from_bytes);
+
+/* Counts an entry against another occupant's share, whether or not that has room. */
+void table_hand_over(struct weir_limiter *table, struct entry *entry, uint32_t occupant);
 
 enum room table_room(const struct weir_limiter *table, uint32_t occupant, bool favoured);
 

@@ -1,4 +1,5 @@
 /* Shares of the table of budgets. */
+#include "limiter/snapshot.h"
 #include "limiter/table.h"
 #include "limiter_fixture.h"
 
@@ -93,6 +94,68 @@ TEST(logs_and_bans_count_against_a_share_until_they_expire)
         assert_true(limiter->occupancy.networks[i] == 0 && limiter->occupancy.occupants[i] == 0);
 }
 
+/* The same snapshot is loaded twice, as when a journal has several records of a subject. */
+static void restart(void)
+{
+    static struct snapshot_loader loader;
+    struct buf saved = {0};
+    struct snapshot snapshot = {.limiter = limiter, .out = &saved};
+    for (size_t part = 0; part < WEIR_PARTS; part++)
+        snapshot_add_part(&snapshot, part);
+    weir_limiter_free(limiter);
+    limiter = weir_limiter_new(&(struct weir_options){.seed = 7});
+    weir_limiter_set_memory(limiter, CAP);
+    loader = (struct snapshot_loader){.limiter = limiter, .now = now, .saved = now};
+    for (int i = 0; i < 2; i++)
+        assert_true(snapshot_load(&loader, buf_span(&saved)));
+    buf_fini(&saved);
+}
+
+TEST(shares_outlast_a_restart)
+{
+    weir_limiter_set_memory(limiter, CAP);
+    fill(address(1 << 24), RULE("r", WEIR_SLIDING_WINDOW, 5, HOUR));
+    assert_true(adds_subject(occupant_of_name(SPAN("key:1")), RULE("r", WEIR_SLIDING_WINDOW, 5, HOUR)));
+    const uint64_t unverified = limiter->occupancy.unverified, verified = limiter->occupancy.verified;
+
+    restart();
+    const struct weir_rule *rule = RULE("r", WEIR_SLIDING_WINDOW, 5, HOUR);
+    assert_int_equal(limiter->occupancy.unverified, unverified);
+    assert_int_equal(limiter->occupancy.verified, verified);
+    assert_false(adds_subject(address(1 << 24), rule));
+    assert_true(adds_subject(address(2 << 24), rule));
+
+    pass_time(DAY);
+    expire_all();
+    assert_int_equal(limiter->occupancy.unverified + limiter->occupancy.verified, 0);
+}
+
+static int passes_of_20(uint32_t occupant, const struct weir_rule *rule, uint64_t number)
+{
+    int passed = 0;
+    for (int i = 0; i < 20; i++)
+        passed += !ask_as(occupant, rule, number).refused;
+    return passed;
+}
+
+TEST(all_callers_over_their_shares_together_gain_one_budget_and_none_for_a_known_subject)
+{
+    const struct weir_rule *filler = RULE("f", WEIR_SLIDING_WINDOW, 5, HOUR);
+    const struct weir_rule *login = RULE("login", WEIR_SLIDING_WINDOW, 5, HOUR);
+    const uint64_t known = UINT64_MAX, first = known - 1, second = known - 2;
+    weir_limiter_set_memory(limiter, CAP);
+    assert_int_equal(passes_of_20(address(3 << 24), login, known), 5);
+    fill(address(1 << 24), filler);
+    fill(address(2 << 24), filler);
+
+    assert_int_equal(passes_of_20(address(1 << 24), login, known), 0);
+    assert_int_equal(passes_of_20(address(1 << 24), login, first), 5);
+    assert_int_equal(passes_of_20(address(2 << 24), login, first), 0);
+    assert_int_equal(passes_of_20(address(2 << 24), login, second), 0);
+    assert_int_equal(passes_of_20(address(3 << 24), login, first), 5);
+    assert_int_equal(passes_of_20(address(4 << 24), login, first), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -100,6 +163,8 @@ int main(void)
         WITH_LIMITER(a_network_of_ever_new_addresses_leaves_room_for_other_networks),
         WITH_LIMITER(a_crowd_that_fills_the_table_does_not_all_share_one_overflow_budget),
         WITH_LIMITER(logs_and_bans_count_against_a_share_until_they_expire),
+        WITH_LIMITER(shares_outlast_a_restart),
+        WITH_LIMITER(all_callers_over_their_shares_together_gain_one_budget_and_none_for_a_known_subject),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

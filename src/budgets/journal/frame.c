@@ -70,7 +70,7 @@ static bool parse_header(struct frame_reader *reader, struct span header, struct
         codec_get_fixed(&fields) != hash_span(span_take(header, CHECKED_SIZE), 0))
         return false;
     reader->newer |= version > FRAME_VERSION;
-    return version == FRAME_VERSION;
+    return version >= 1 && version <= FRAME_VERSION; /* the first only lacks occupants */
 }
 
 /* Moves on by at least a byte, towards the next place where a frame could start. */

@@ -9,7 +9,7 @@
 
 #include "base/buf.h"
 
-enum { FRAME_VERSION = 1, FRAME_HEADER_SIZE = 64 };
+enum { FRAME_VERSION = 2, FRAME_HEADER_SIZE = 64 };
 
 struct frame {
     uint64_t seed;
