@@ -239,7 +239,7 @@ TEST(it_follows_an_upstream_that_sheds_what_it_has_no_room_for)
             sim->upstream_seats = SEATS[i];
             sim_run(sim, 15 * SECOND);
             assert_fits(sim, 5 * SECOND, 1.1);
-            assert_between(sim->tenants[2].shed, 0, sim->tenants[2].served / 10);
+            assert_between(sim->tenants[2].shed, 0, 0.1 * (double)sim->tenants[2].served);
         }
         sim_free(sim);
     }
