@@ -26,7 +26,7 @@ def lines_a_second(bench: Bench, command: Command) -> dict[str, float]:
     start = time.perf_counter()
     result = json.loads(bench.output(command, bench.cpus[:1]))
     seconds = time.perf_counter() - start
-    if (result["requests"] if "requests" in result else result["general"]["valid_requests"]) != LINES:
+    if (result["general"]["valid_requests"] if "general" in result else result["requests"]) != LINES:
         raise BenchError(f"{command[0]} did not read every line")
     return {"lines/s": LINES / seconds}
 
