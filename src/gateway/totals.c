@@ -22,7 +22,6 @@ struct addition {
     uint64_t hash;
     uint64_t end_ns;   /* of the window */
     uint64_t estimate; /* the overage by the budget itself, for when the total cannot be asked */
-    uint64_t served;   /* the part of the cost that a statement may bill */
     bool was_refused;  /* a request was, with little left */
     struct budget_query query;
     struct weir_charge charge;
@@ -81,7 +80,7 @@ static void announce_thresholds(const struct addition *addition, uint64_t used)
 static void conclude(struct addition *addition, uint64_t overage)
 {
     struct usage_amounts *amounts = &addition->event.statement.amounts;
-    overage = addition->rule->extra ? MIN(overage, addition->served) : 0;
+    overage = addition->rule->extra ? MIN(overage, addition->charge.cost) : 0;
     if (overage) {
         *(addition->rule->unit == UNIT_MONEY ? &amounts->overage_money : &amounts->overage) = overage;
         addition->event.wall_ns = weir_now().wall_ns;
@@ -194,6 +193,12 @@ static struct addition *addition_new(struct transaction *txn, size_t at, const s
     return addition;
 }
 
+/* A request that was never served may spend a budget, but must not push those that were into overage. */
+static uint64_t final_cost(const struct plan *plan, size_t at, const struct usage_event *event)
+{
+    return event->statement.is_served || !plan->rules[at]->extra ? plan->charges[at].outcome.charged : 0;
+}
+
 static void add_to_total(struct transaction *txn, size_t at, const struct usage_event *event)
 {
     const struct plan *plan = &txn->decision.plan;
@@ -209,11 +214,10 @@ static void add_to_total(struct transaction *txn, size_t at, const struct usage_
         return;
     }
     addition->hash = hash;
-    addition->charge.cost += charge->outcome.charged;
+    const uint64_t cost = final_cost(plan, at, event);
+    addition->charge.cost += cost;
     addition->was_refused |= charge->outcome.refused;
-    addition->served += event->statement.is_served ? charge->outcome.charged : 0;
-    addition->estimate +=
-        MIN(charge->outcome.charged, rule_overage(plan->rules[at], plan->under_ceiling[at]));
+    addition->estimate += MIN(cost, rule_overage(plan->rules[at], plan->under_ceiling[at]));
     if (joins)
         return;
     if (!txn->worker->budgets->cancel) { /* it answers at once */
@@ -259,7 +263,7 @@ void transaction_watch(struct transaction *txn)
         if (charge->outcome.ban_began && decision->config->webhook)
             announce_ban(txn, at, &event);
         if (charge->rule->variation.total && !charge->outcome.overflow &&
-            (charge->outcome.charged || may_reach_threshold(decision, at)))
+            (final_cost(&decision->plan, at, &event) || may_reach_threshold(decision, at)))
             add_to_total(txn, at, &event);
     }
 }

@@ -204,8 +204,18 @@ const struct weir_rule *rules_vary(struct rules *rules, const struct weir_rule *
         variant->next = *bucket;
         *bucket = variant;
     }
+    if (variation.total)
+        rules->by_id[rule->name_id]->had_total = true;
     lock_release(&rules->lock);
     return variant;
+}
+
+bool rules_had_total(struct rules *rules, const struct weir_rule *rule)
+{
+    lock_take(&rules->lock);
+    const bool had_total = rules->by_id[rule->name_id]->had_total;
+    lock_release(&rules->lock);
+    return had_total;
 }
 
 /* Nearly all of a variant's budgets have the same end, and working out a month takes longer than a decision.

@@ -55,6 +55,7 @@ struct weir_rule {
     uint16_t name_id; /* the id of the first rule with this name */
     uint16_t rate_id; /* the id of the rule that is this one without its ban */
     bool is_variant;  /* it has a `variation`, and shares its ids with the rule that it varies */
+    bool had_total;   /* in the first rule with this name, under the lock: see rules_had_total */
     struct weir_limit limit;
     const struct weir_rule *ban;      /* or NULL */
     const struct weir_rule *offences; /* a sliding window of refusals */
@@ -85,6 +86,9 @@ const struct weir_rule *rules_intern(struct rules *rules, const struct weir_limi
 /* A variant takes no id, so there may be any number. Equal ones are the same rule. NULL without memory. */
 const struct weir_rule *rules_vary(struct rules *rules, const struct weir_rule *rule,
                                    struct rule_variation variation);
+
+/* True if any rule with this one's name has been given a total. */
+bool rules_had_total(struct rules *rules, const struct weir_rule *rule);
 
 static inline uint64_t rule_window_end(const struct weir_rule *rule, uint64_t wall_ns)
 {

@@ -30,17 +30,19 @@ static void describe(struct rule *rule, const struct weir_limit *spec)
     rule->text_len = (uint32_t)(end - rule->text);
 }
 
-/* Tiers share budgets by name, so a caller's total must go on through a change of tier. */
-static bool needs_total(const struct config *config, const struct limit *limit)
+/* A total that misses requests is short for the rest of its window. So it is kept in every tier that shares
+ * the budget, without a webhook too, and after a reload has taken `over` and `notify` away. */
+static bool needs_total(const struct policy *policy, const struct limit *limit, const struct weir_rule *rule)
 {
-    for (size_t at = 0; limit->kind == WEIR_FIXED_WINDOW && !limit->shadow && at < config->all_limits.count;
-         at++) {
+    const struct config *config = policy->config;
+    if (limit->shadow)
+        return false;
+    for (size_t at = 0; at < config->all_limits.count; at++) {
         const struct limit *other = config->all_limits.at[at];
-        if (other->model == limit->model &&
-            (other->over_percent || (*other->notify_percents && config->webhook)))
+        if (other->model == limit->model && (other->over_percent || *other->notify_percents))
             return true;
     }
-    return false;
+    return rules_had_total(&policy->limiter->rules, rule);
 }
 
 static const struct weir_rule *total_rule(struct weir_limiter *limiter, struct weir_limit spec,
@@ -65,9 +67,10 @@ static const struct weir_rule *handle_of(const struct policy *policy, const stru
     spec.name = budget_name;
     spec.count += limit_extra(limit, allowance);
     const struct weir_rule *rule = weir_rule(policy->limiter, &spec);
-    const bool has_total = needs_total(config, limit);
-    if (!rule || limit->kind != WEIR_FIXED_WINDOW ||
-        !(own.day || config->time_zone || has_total || limit->over_percent))
+    if (!rule || limit->kind != WEIR_FIXED_WINDOW)
+        return rule;
+    const bool has_total = needs_total(policy, limit, rule);
+    if (!own.day && !config->time_zone && !has_total && !limit->over_percent)
         return rule;
 
     struct rule_variation variation = {

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from harness import Reply, in_parallel, run_weir, wait_until
+from harness import Reply, free_port, in_parallel, run_weir, wait_until
 from harness.described import described, issue
 from harness.fleet import metric, shared, wait_for_health, wait_for_key
 
@@ -108,6 +108,33 @@ def test_over_that_is_turned_on_in_mid_cycle_counts_what_was_spent(gateway):
     gw.reload(plan({"fixed_window": "3/month", "over": "allow"}))
     assert gw.statuses(2, key=key) + gw.restart().statuses(2, key=key) == [200] * 4
     wait_until(lambda: overage(gw) == 4, "the overage")
+    assert "Past the limit month" in gw.cli("top", "--once", key.id).stdout
+
+
+@pytest.mark.both_stores(always=True)
+@pytest.mark.parametrize("between, change", [({}, "reload"), ({"notify": "80%"}, "restart")])
+def test_over_that_is_turned_off_and_on_again_counts_what_was_spent_between(gateway, between, change):
+    month = {"fixed_window": "5/month"}
+    gw = gateway(plan(month | {"over": "allow"}))
+    key = issue(gw, account="acme")
+    assert gw.get(key=key).status == 200
+    for limit, statuses in (between, [200] * 4 + [429]), ({"over": "allow"}, [200] * 2):
+        gw.configure(plan(month | limit))
+        getattr(gw, change)()
+        assert gw.statuses(len(statuses), key=key) == statuses
+    wait_until(lambda: overage(gw) == 2, "the overage")
+
+
+@pytest.mark.both_stores(always=True)
+def test_requests_that_were_never_served_push_no_others_into_overage(gateway, upstream):
+    gw = gateway(plan({"fixed_window": "5/month", "over": "allow"},
+                      routes=[{"match": "/down", "upstream": f"http://127.0.0.1:{free_port()}"}]))
+    key = issue(gw, account="acme")
+    assert gw.statuses(3, "/down", key=key) == [502] * 3
+    assert [gw.post("/", key=key, headers={"Idempotency-Key": "once"}).status for _ in range(3)] == [200] * 3
+    assert gw.statuses(5, key=key) == [200] * 5
+    gw.restart()
+    assert overage(gw, "units") == len(upstream.requests) == 6 and overage(gw) == 1
 
 
 @pytest.mark.both_stores
