@@ -172,6 +172,11 @@ static int begin_gauges(struct screen *screen, const char *title, const char *fi
     return width;
 }
 
+static bool has_overage(const json_t *gauge)
+{
+    return json_number_value(json_object_get(gauge, "overage")) > 0;
+}
+
 static void put_outlook(struct screen *screen, enum style style, const json_t *gauge)
 {
     struct buf text = {0}, wait = {0};
@@ -183,6 +188,8 @@ static void put_outlook(struct screen *screen, enum style style, const json_t *g
             buf_add(&wait, SPAN("never"));
         else
             add_rough_duration(&wait, count_at(gauge, "retry_after"));
+    } else if (has_overage(gauge)) {
+        buf_add(&text, SPAN("overage"));
     } else if (json_is_integer(json_object_get(gauge, "exhausted_in"))) {
         buf_add(&text, SPAN("in "));
         add_rough_duration(&text, count_at(gauge, "exhausted_in"));
@@ -253,7 +260,8 @@ static void draw_finding(struct screen *screen, const json_t *verdict, const jso
                    json_array_size(json_object_get(verdict, "refusals")) ? "Passes now"
                                                                          : "Within its limits");
     else if (is_state(verdict, "near"))
-        screen_put(screen, style, 0, "Near the limit %s", text_at(lead, "name"));
+        screen_put(screen, style, 0, "%s the limit %s", has_overage(lead) ? "Past" : "Near",
+                   text_at(lead, "name"));
     else if (never_fits(lead))
         screen_put(screen, style, 0, "Refused by the limit %s, however long it waits", text_at(lead, "name"));
     else

@@ -10,6 +10,7 @@ function title({ state, ban, limits: [lead], refusals }) {
   if (ban) return "Banned by hand";
   if (state === "banned") return `Banned under the “${lead.name}” limit`;
   if (state === "refused") return `Refused by the “${lead.name}” limit`;
+  if (state === "near" && lead.overage) return `Past the “${lead.name}” limit`;
   if (state === "near")
     return `${refusals.length ? "Passes now, but near" : "Near"} the “${lead.name}” limit`;
   return refusals.length ? "Passes now" : "Within its limits";
