@@ -101,20 +101,28 @@ static void learn_refill(struct gauge *gauge, const struct report *report, const
         gauge->most_fill_s = MIN(gauge->most_fill_s, most_s);
         gauge->least_spent = MIN(gauge->least_spent, spent);
         gauge->most_spent = MAX(gauge->most_spent, spent);
+        gauge->nearest_reset_ns = MIN(gauge->nearest_reset_ns, report->most_reset_ns);
+        gauge->farthest_reset_ns = MAX(gauge->farthest_reset_ns, report->least_reset_ns);
     } else {
         gauge->contradicted = gauge->most_fill_s > 0;
         gauge->least_fill_s = least_s;
         gauge->most_fill_s = most_s;
         gauge->least_spent = gauge->most_spent = spent;
+        gauge->nearest_reset_ns = report->most_reset_ns;
+        gauge->farthest_reset_ns = report->least_reset_ns;
     }
     const double least_fill_s = gauge->least_fill_s, most_fill_s = gauge->most_fill_s;
     const bool minute = charge->per_minute && least_fill_s <= MINUTE_S && most_fill_s >= MINUTE_S;
-    const bool proven = gauge->most_spent >= 1.5 * gauge->least_spent + 2 &&
+    /* A short window's reports can agree through rounding alone, but its reset does not move as it is spent.
+     */
+    const bool reset_moved = gauge->farthest_reset_ns > gauge->nearest_reset_ns;
+    const bool proven = reset_moved && gauge->most_spent >= 1.5 * gauge->least_spent + 2 &&
                         least_fill_s >= SHORTEST_FILL_S && most_fill_s <= 1.15 * least_fill_s;
     const bool likely = minute && !gauge->contradicted && (rounding > 0 || most_fill_s <= 2 * least_fill_s);
     gauge->per_s = 0;
     if (proven || likely)
         gauge->per_s = gauge->limit / (minute ? MINUTE_S : most_fill_s / (1 + FILL_ERROR));
+    gauge->most_per_s = proven && !minute ? gauge->limit / least_fill_s : gauge->per_s;
 }
 
 /* The least that was left. A bucket's reset tells that more finely than a rounded Remaining. */
@@ -123,8 +131,10 @@ static double level_of(const struct gauge *gauge, const struct report *report, d
     const double remaining = (double)report->remaining, least = remaining - rounding;
     if (gauge->per_s <= 0 || !report->most_reset_ns)
         return MAX(least, 0);
-    const double by_reset = gauge->limit - gauge->per_s * in_seconds(report->most_reset_ns);
-    return MAX(least, MIN(by_reset, remaining + MAX(rounding, 1)));
+    const double by_reset = gauge->limit - gauge->most_per_s * in_seconds(report->most_reset_ns);
+    /* An empty bucket's reset may be when its next unit comes, and not when it is full. */
+    const bool agrees = by_reset < remaining + MAX(rounding, 1);
+    return agrees ? MAX(least, by_reset) : least;
 }
 
 /* A report, in the gauge's terms. */
@@ -230,7 +240,7 @@ void gauge_update(struct gauge *gauge, const struct report *report, const struct
     gauge->level_ns = now_ns;
     gauge->stated_cost = charge->stated_cost;
     if (charge->stated_per_s > 0)
-        gauge->per_s = charge->stated_per_s;
+        gauge->per_s = gauge->most_per_s = charge->stated_per_s;
     else
         learn_refill(gauge, report, charge);
     struct reading reading = {report, charge, .level = level_of(gauge, report, rounding_of(report, charge))};

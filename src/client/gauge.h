@@ -2,8 +2,8 @@
  * two things which headers do not state, and which are learned.
  *
  * The refill: a bucket's reset is when it is full, so each report implies the time that it takes to fill
- * from empty. While reports of different levels agree on that, the budget is a bucket. Otherwise nothing is
- * expected back before the reset.
+ * from empty. While reports with different levels and resets agree on that, the budget is a bucket. Otherwise
+ * nothing is expected back before the reset.
  *
  * The cost: a request has a weight, which is its estimated tokens, or 1. The fall between reports gives the
  * units that the server charges for each unit of weight.
@@ -32,8 +32,11 @@ struct gauge {
 
     double least_fill_s, most_fill_s; /* that the latest reports agree on */
     double least_spent, most_spent;   /* among those */
+    uint64_t nearest_reset_ns;        /* and one of them was full within this long, */
+    uint64_t farthest_reset_ns;       /* and one not before this long */
     bool contradicted;                /* some reports have not agreed */
     double per_s;                     /* the refill; 0 unless it is known to be a bucket */
+    double most_per_s;                /* that it may be, where `per_s` is only the least */
 
     double charged, weighed; /* sums over recent samples */
     uint32_t samples;

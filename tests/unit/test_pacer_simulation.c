@@ -260,6 +260,23 @@ TEST(quota_headers_give_no_refusal_and_nearly_all_of_the_budget)
     play_all(scenes, COUNT_OF(scenes));
 }
 
+#define NO_REFUSAL(dialect, kind, count, period_s)                                                           \
+    dialect, kind, count, period_s, (kind) == WEIR_TOKEN_BUCKET ? (count) : 0, 1, 8, 2, 0.8,                 \
+        .run_s = 6 * (period_s)
+
+TEST(rounded_figures_promise_no_refill_that_is_not_there)
+{
+    const struct scene scenes[] = {
+        {"10 in a window of 4 s", NO_REFUSAL(WEIR, WEIR_FIXED_WINDOW, 10, 4)},
+        {"30 in a window of 5 s", NO_REFUSAL(GITHUB, WEIR_FIXED_WINDOW, 30, 5)},
+        {"30 in a window of 7 s", NO_REFUSAL(GITHUB, WEIR_FIXED_WINDOW, 30, 7)},
+        {"a bucket that fills in 7 s", NO_REFUSAL(OPENAI, WEIR_TOKEN_BUCKET, 10, 7), .work_ms = 300},
+        {"a bucket that fills in 60 s", NO_REFUSAL(DISCORD, WEIR_TOKEN_BUCKET, 30, 60), .work_ms = 300},
+        {"an empty bucket names its next unit", NO_REFUSAL(WEIR, WEIR_TOKEN_BUCKET, 100, 60), .work_ms = 300},
+    };
+    play_all(scenes, COUNT_OF(scenes));
+}
+
 TEST(slow_answers_give_no_refusal)
 {
     const struct scene scenes[] = {
@@ -348,6 +365,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(quota_headers_give_no_refusal_and_nearly_all_of_the_budget),
+        cmocka_unit_test(rounded_figures_promise_no_refill_that_is_not_there),
         cmocka_unit_test(slow_answers_give_no_refusal),
         cmocka_unit_test(neither_a_refill_nor_answers_out_of_order_hide_what_a_request_costs),
         cmocka_unit_test(prompts_wait_only_for_their_own_tokens),
