@@ -320,6 +320,19 @@ bool pacer_table_observe(struct pacer_table *table, const struct digest *identit
     return timed;
 }
 
+void pacer_table_postpone(struct pacer_table *table, const struct digest *identity,
+                          const struct ticket *ticket, uint64_t late_ns)
+{
+    check_out(table, identity);
+    const uint64_t wall_ns = clock_system_ns(), now_ns = clock_monotonic_ns();
+    const uint64_t sent_ns = wall_ns - (now_ns - ticket->sent_ns);
+    struct counters *counters = &table->record.pacer.counters;
+    for (uint32_t i = 0; i < counters->count; i++) /* the two clocks are not read at one instant */
+        counter_postpone(&counters->at[i], sent_ns - NS_PER_MS, sent_ns + late_ns);
+    store(table, now_ns, wall_ns);
+    release_lock(table);
+}
+
 struct pacer_record *pacer_table_read(struct pacer_table *table, size_t slot, uint64_t *owner)
 {
     take_lock(table);

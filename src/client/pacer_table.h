@@ -24,6 +24,11 @@ bool pacer_table_observe(struct pacer_table *table, const struct digest *identit
                          const struct ticket *ticket, const struct route_label *label,
                          const struct attempt_result *result);
 
+/* For a request that may have reached the server up to `late_ns` after it left, which is no later than now.
+ * The declared limits then count it, and those that followed it, from that time. */
+void pacer_table_postpone(struct pacer_table *table, const struct digest *identity,
+                          const struct ticket *ticket, uint64_t late_ns);
+
 /* Takes or leaves one of an identity's numbered seats, which no other table can then take. A seat is a lock
  * of the kernel's, so it is free as soon as its process dies. */
 bool pacer_table_take_seat(struct pacer_table *table, const struct digest *identity, unsigned seat);

@@ -15,6 +15,11 @@
 
 #define STARVED_NS (200 * NS_PER_MS)
 
+/* Servers keep an idle connection at least this long, and opening one seldom takes longer than this. */
+#define KEPT_ALIVE_NS (5 * NS_PER_S)
+#define CONNECTING_NS NS_PER_S
+#define NOTABLY_LATE_NS (10 * NS_PER_MS)
+
 enum { LOW_SHARE = 10, WAITS_KEPT = 8, MOST_TOKENS = 1 << 28 };
 
 static void notify(const struct scheduler *scheduler, const struct error *line)
@@ -221,6 +226,8 @@ uint64_t scheduler_run(struct scheduler *scheduler)
             paced->attempt.number++;
             paced->attempt.sent = false;
             paced->in_flight = true;
+            paced->connected_ns = 0;
+            paced->connects = now_ns >= scheduler->answered_ns + KEPT_ALIVE_NS;
             scheduler->go(paced);
         } else if (delay.ns > time_left_ns(paced, now_ns)) {
             scheduler->expire(paced, delay.ns);
@@ -256,12 +263,29 @@ static void warn_if_low(struct scheduler *scheduler)
     notify(scheduler, &line);
 }
 
+/* A request that opens a connection arrives late. One that leaves a period after it, on that connection,
+ * would arrive within the server's period. */
+static void allow_for_connecting(struct scheduler *scheduler, const struct paced_request *paced)
+{
+    scheduler->answered_ns = clock_monotonic_ns();
+    const uint64_t sent_ns = paced->ticket.sent_ns;
+    uint64_t late_ns = 0;
+    if (paced->connected_ns)
+        late_ns = paced->connected_ns - sent_ns;
+    else if (paced->connects)
+        late_ns = MIN(scheduler->answered_ns - sent_ns, CONNECTING_NS);
+    if (late_ns > NOTABLY_LATE_NS)
+        pacer_table_postpone(scheduler->table, &paced->identity, &paced->ticket, late_ns);
+}
+
 void scheduler_report(struct scheduler *scheduler, struct paced_request *paced,
                       const struct attempt_result *result)
 {
     if (!paced->in_flight)
         return;
     paced->in_flight = false;
+    if (paced->declared && result->status)
+        allow_for_connecting(scheduler, paced);
     paced->pacer_times_retry =
         pacer_table_observe(scheduler->table, &paced->identity, &paced->ticket, &paced->label, result);
     if (result->quotas.count) {

@@ -19,9 +19,11 @@ struct paced_request {
     enum priority priority;
     bool graphql;
     bool pacer_times_retry;
+    bool connects;         /* the attempt may have to open a connection first */
     struct list seat_link; /* among the seated */
     unsigned seat;
     uint64_t queued_ns;
+    uint64_t connected_ns; /* when the attempt had its connection, if its owner can tell; or 0 */
     uint64_t not_before_ns;
     uint64_t deadline_ns;   /* for leaving */
     struct attempt attempt; /* the latest; its owner sets `sent` */
@@ -41,6 +43,7 @@ struct scheduler {
     struct list waiting;
     struct list seated;              /* the requests that count towards a declared concurrency */
     struct weir_allowance allowance; /* the latest that was reported */
+    uint64_t answered_ns;            /* the latest answer under a declared limit */
     uint64_t retries;
     uint64_t random;
     uint64_t next_warning_ns, next_wait_notice_ns;

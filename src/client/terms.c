@@ -175,6 +175,20 @@ void counter_spend(struct counter *counter, uint64_t wall_ns)
     counter->charged_ns = wall_ns;
 }
 
+static void postpone(uint64_t *at_ns, uint64_t from_ns, uint64_t to_ns)
+{
+    if (*at_ns >= from_ns)
+        *at_ns = MAX(*at_ns, to_ns);
+}
+
+void counter_postpone(struct counter *counter, uint64_t from_ns, uint64_t to_ns)
+{
+    postpone(&counter->charged_ns, from_ns, to_ns);
+    postpone(&counter->budget.at_ns, from_ns, to_ns);
+    for (uint32_t i = 0; i < counter->budget.len; i++)
+        postpone(&counter->budget.marks[i].at_ns, from_ns, to_ns);
+}
+
 uint64_t counter_used(struct counter *counter, uint64_t wall_ns)
 {
     const struct weir_limit window = window_of(counter->rate);

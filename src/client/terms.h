@@ -62,5 +62,8 @@ uint64_t counter_wait_ns(struct counter *counter, uint64_t wall_ns);
 void counter_spend(struct counter *counter, uint64_t wall_ns);
 uint64_t counter_used(struct counter *counter, uint64_t wall_ns);
 
+/* Takes whatever was charged from `from_ns` on to have been charged at `to_ns` or later. */
+void counter_postpone(struct counter *counter, uint64_t from_ns, uint64_t to_ns);
+
 /* When it will hold nothing, if it is left alone. */
 uint64_t counter_empty_at(const struct counter *counter);

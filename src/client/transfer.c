@@ -96,6 +96,8 @@ static int on_sending(void *context, char *remote, char *local, int remote_port,
     struct job *job = context;
     job->resent = !retry_wanted(&job->paced.attempt, &no_response);
     job->paced.attempt.sent = true;
+    if (job->paced.declared)
+        job->paced.connected_ns = clock_monotonic_ns();
     return job->resent ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 

@@ -115,6 +115,20 @@ def test_declared_limits_hold_together_and_across_processes(upstream, pace):
     assert len(upstream.requests) == 4
 
 
+def test_a_declared_limit_holds_at_the_server_though_connecting_is_slow(make_upstream, certificate):
+    own, arrivals = certificate(), []
+    context = own.server()
+    context.sni_callback = lambda *_: time.sleep(0.4)
+
+    def one_a_second(_):
+        arrivals.append(time.monotonic())
+        return Reply(429 if len(arrivals) > 1 and arrivals[-1] - arrivals[-2] < 1 else 200)
+
+    url = f"https://localhost:{make_upstream(one_a_second, tls=context).port}/a"
+    fetch("--cacert", own.cert, "--retry", "0", "--limit", "1/s", url, url)
+    assert len(arrivals) == 2
+
+
 @pytest.mark.parametrize("flag, value", [("--limit", "POST"), ("--limit", "10"), ("--limit", "0/s"),
                                          ("--concurrency", "0"), ("--priority", "urgent")])
 def test_a_bad_declaration_is_named(upstream, flag, value):
