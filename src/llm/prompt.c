@@ -272,8 +272,6 @@ const char *prompt_read(struct prompt *prompt, const struct llm *llm, struct spa
     struct parser parser = {.reader.rest = json_without_bom(body), .scratch = scratch};
     memset(prompt, 0, offsetof(struct prompt, model));
     prompt->output = llm->max_output;
-    if (prompt_escapes_meter(path, scratch))
-        return "This endpoint starts work whose tokens cannot be counted, so it cannot be used here.";
     if (json_read_peek(&parser.reader) != JSON_KIND_OBJECT)
         return NULL;
     const struct span object = parser.reader.rest;

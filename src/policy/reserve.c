@@ -17,6 +17,11 @@ enum decision_step decision_reserve(struct decision *decision)
     const bool is_limited = decision->forwards && enforces(plan, false);
     if (is_limited && decision->request->websocket)
         return decision_reject(decision, 400, "Tokens cannot be counted on a WebSocket. Use HTTP requests.");
+    if (is_limited && (decision->request->method == METHOD_POST || decision_has_prompt(decision)) &&
+        prompt_escapes_meter(decision->request->path, decision->scratch))
+        return decision_reject(
+            decision, 400,
+            "This endpoint starts work whose tokens cannot be counted, so it cannot be used here.");
     if (!decision_has_prompt(decision))
         return DECISION_READY;
     if (is_limited && decision->body_status)

@@ -46,7 +46,7 @@ def test_a_maximum_that_the_server_disregards_does_not_cap_the_charge(gateway, m
                                   "/v1/realtime/client_secrets", "/v1/threads/runs"])
 def test_work_that_no_answer_counts_is_refused_unless_its_route_says_off(gateway, upstream, path):
     weir = gateway(config())
-    for refused in ask(weir, path=path), weir.post(path, json={}):
+    for refused in ask(weir, path=path), weir.post(path, json={}), weir.post(path):
         assert refused.status == 400 and "cannot be counted" in refused.json()["error"]["message"]
     assert not upstream.requests and weir.get(path).status == 200
     weir.reload(config(routes=[{"match": "/v1/*", "llm": "off"}]))
