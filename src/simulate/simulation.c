@@ -1,5 +1,6 @@
 #include "simulate/simulation.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/hash.h"
@@ -174,6 +175,10 @@ static bool find_changes(struct simulation *simulation)
 static bool conclude(struct simulation *simulation, struct error *error)
 {
     const struct simulation_options *options = &simulation->options;
+    const struct merge_counts *counts = merge_counts(simulation->merge);
+    if (simulation->scores.totals.requests == 0 && counts->skips[SKIP_JUNK].count)
+        return error_set(error, "there is no request in %s (line %" PRIu64 ": %s)",
+                         counts->skips[SKIP_JUNK].file, counts->skips[SKIP_JUNK].line, skip_cause(SKIP_JUNK));
     if (simulation->scores.totals.requests == 0)
         return error_set(error, "there is no request in %s",
                          options->path_count > 1 ? "these logs" : *options->paths);

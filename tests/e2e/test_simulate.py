@@ -114,6 +114,10 @@ BALANCED = ('app/lb/50dc 192.0.2.1:2817 10.0.0.1:80 0.000 0.001 -1 200 200 34 36
     line().strip() + ' "198.51.100.1, 10.0.0.1"',
     line().strip() + " rt=0.003 upstream=a",
     "api.example.com:443 " + line().strip(),
+    "api.example.com:443 " + line().strip() + " 410 1290",
+    "api.example.com " + line().strip() + ' "198.51.100.1"',
+    line().rsplit(' "-"', 1)[0] + " 1234",
+    line(user="frank").replace(" - ", " joe ").strip(),
     line(user="Ada Lovelace", agent='\\"a\\" \\\\').strip(),
     line(request="GET http://api.example.com/a HTTP/1.1").strip(),
     line("::ffff:192.0.2.1", hours=-8).strip(),
@@ -131,6 +135,38 @@ def test_callers_are_found_as_the_gateway_finds_them(simulate):
     log = [line(f"2001:db8::{n}") for n in range(5)] + [forwarded] * 4 + [line("crawler.example.com")] * 6
     assert refusals(simulate(THREE | {"trusted_proxies": ["10.0.0.0/8"]}, log)) == {
         "ip:2001:db8::/64": 2, "ip:198.51.100.1": 1, "crawler.example.com": 3}
+
+
+@pytest.mark.parametrize("address, caller", [
+    ("2001:db8:1:2:3:4:5:6:52817", "ip:2001:db8:1:2::/64"), ("[2001:db8::1]:52817", "ip:2001:db8::/64"),
+    ("2001:db8::2:3:4:5:2817", "ip:2001:db8::/64")])
+def test_a_load_balancer_puts_a_port_after_an_ipv6_address(simulate, address, caller):
+    text = BALANCED.replace("192.0.2.1:2817", address).replace("443/a?b=c", "443?b=/c")
+    result = simulate(THREE, [f"h2 2027-01-15T08:00:00.186641Z {text}\n"] * 5)
+    assert (refusals(result), refusals(result, "endpoints")) == ({caller: 2}, {"GET /": 2})
+
+
+def test_a_forwarded_address_is_found_whatever_the_line_before(simulate):
+    forwarded = line("10.0.0.1").strip() + ' "192.0.2.1"'
+    log = [line().strip() + " more\n", forwarded + "\n", forwarded + " rt=1\n", line("192.0.2.1, 10.0.0.1")]
+    assert refusals(simulate(THREE | {"trusted_proxies": ["10.0.0.0/8"]}, log)) == {"ip:192.0.2.1": 1}
+
+
+def test_a_format_may_have_a_header_in_place_of_the_address(simulate):
+    log = [f"192.0.2.{n % 2} {START} /a 0.1, 0.2 : 0.3 200\n" for n in range(7)]
+    pattern = "$http_x_forwarded_for $msec $uri $upstream_response_time $status"
+    assert refusals(simulate(THREE, log, "--format", pattern)) == {"ip:192.0.2.0": 1}
+    assert totals(simulate(THREE, [line()] * 4, "--format", "combined")) == (4, 3, 1, 0)
+
+
+def test_a_cut_line_that_runs_into_the_next_is_not_mixed_with_it(simulate, tmp_path):
+    first, second = line("192.0.2.1").strip(), line("192.0.2.2", at=60, request="GET /b HTTP/1.1")
+    log = [line(), line("-")] + [first[:length] + second for length in range(len("192.0.2.1 "), len(first) + 1)]
+    result = simulate(THREE, log, "--verdicts", "verdicts")
+    verdicts = map(json.loads, (tmp_path / "verdicts").read_text().splitlines())
+    assert {(each["caller"], each["time"][11:19]) for each in verdicts} <= {
+        ("ip:192.0.2.1", "08:00:00"), ("ip:192.0.2.2", "08:01:00")}
+    assert result["requests"] + result["skipped"] == len(log)
 
 
 def test_files_are_merged_by_time_and_agree_with_a_model(simulate, write, tmp_path):
@@ -184,10 +220,12 @@ def test_a_cut_archive_gives_what_it_has(simulate):
     ([line()], ["."], "cannot read ."),
     ([line()], ["--key", "http_x_api_key"], "no line of the log has such a field"),
     ([line()], ["--format", "$remote_addr $request"], "it has no time"),
+    ([line()], ["--format", "$msec $request"], "it has no caller"),
+    ([line(request="-")], [], "line 1: the client sent no valid request"),
     ([line()], ["--suggest", "0.99"], "such as 99%"),
     ([line()], ["--tier", "gold"], "no such tier"),
     ([line()], ["--html", "access.log"], "is also to be read"),
-], ids=range(12))
+], ids=range(14))
 def test_a_mistake_is_named(write, tmp_path, contents, flags, message):
     assert message in run_weir("simulate", *flags, write("access.log", contents), status=2, cwd=tmp_path).stderr
 

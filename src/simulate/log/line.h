@@ -26,6 +26,9 @@ enum part {
     PART_NONE,
     PART_CLIENT, /* its address, as a server that knows its proxies has found it */
     PART_PEER,
+    PART_SOCKET, /* address:port, with no brackets around an IPv6 address */
+    PART_USER,
+    PART_MORE, /* fields after those of a known format */
     PART_BEGAN,
     PART_ENDED,
     PART_REQUEST, /* GET /path HTTP/1.1 */

@@ -7,28 +7,42 @@
 #include "simulate/log/json_line.h"
 #include "simulate/log/text_format.h"
 
-#define COMMON "$remote_addr - $remote_user [$time_local] \"$request\" $status $body_bytes_sent"
-#define COMBINED COMMON " \"$http_referer\" \"$http_user_agent\""
+#define AFTER_IDENT " $remote_user [$time_local] \"$request\" $status $body_bytes_sent"
+#define AGENT " \"$http_referer\" \"$http_user_agent\""
+#define COMMON "$remote_addr -" AFTER_IDENT
+#define COMBINED COMMON AGENT
+#define FORWARDED COMBINED " \"$http_x_forwarded_for\"" /* nginx's sample configuration */
 #define BALANCED                                                                                             \
-    " $elb $remote_addr $target $time_before $request_time $time_after $status $target_status "              \
+    " $elb $client_socket $target $time_before $request_time $time_after $status $target_status "            \
     "$received_bytes $body_bytes_sent \"$request\" \"$http_user_agent\" $rest"
 
 /* Where two could fit a line, the one that reads more of it comes first. */
-static const char *const FORMATS[] = {
-    COMBINED,
-    COMBINED " \"$http_x_forwarded_for\"",                            /* nginx's sample configuration */
-    COMBINED " $number \"$router\" \"$server\" ${request_time_ms}ms", /* Traefik */
-    COMBINED " $rest",
-    COMMON,
-    "$host " COMBINED, /* Apache's vhost_combined */
-    "$host " COMMON,
-    "$type $time_iso8601" BALANCED, /* AWS's application load balancer */
-    "$time_began" BALANCED,         /* and its classic one */
+static const struct {
+    const char *pattern;
+    bool is_loose; /* it also fits the lines of an earlier one */
+} FORMATS[] = {
+    {COMBINED, false},
+    {FORWARDED, false},
+    {COMBINED " $number \"$router\" \"$server\" ${request_time_ms}ms", false}, /* Traefik */
+    {FORWARDED " $rest", false},
+    {COMBINED " $more_fields", true},
+    {COMMON, false},
+    {COMMON " $more_fields", true},
+    {"$host " COMBINED, false}, /* Apache's vhost_combined */
+    {"$host " FORWARDED, false},
+    {"$host " FORWARDED " $rest", false},
+    {"$host " COMBINED " $more_fields", true},
+    {"$host " COMMON, false},
+    {"$host " COMMON " $more_fields", true},
+    {"$remote_addr $ident" AFTER_IDENT AGENT, false},
+    {"$remote_addr $ident" AFTER_IDENT, false},
+    {"$type $time_iso8601" BALANCED, false}, /* AWS's application load balancer */
+    {"$time_began" BALANCED, false},         /* and its classic one */
 };
 
 struct log_parser {
     struct text_format *formats[COUNT_OF(FORMATS)];
-    size_t format_count, latest; /* the format of the line before */
+    size_t format_count, latest; /* the format to try first */
     bool reads_json;
     struct span key;
     struct span key_header, key_parameter; /* where else it may be */
@@ -67,10 +81,13 @@ struct log_parser *log_parser_new(const char *format, const char *key, struct er
         return NULL;
     }
     set_key(parser, span_of(key));
+    if (format && (strcmp(format, "combined") == 0 || strcmp(format, "common") == 0))
+        format = NULL;
     parser->reads_json = !format;
     parser->format_count = format ? 1 : COUNT_OF(FORMATS);
     for (size_t at = 0; at < parser->format_count; at++) {
-        parser->formats[at] = text_format_new(span_of(format ? format : FORMATS[at]), parser->key, error);
+        parser->formats[at] =
+            text_format_new(span_of(format ? format : FORMATS[at].pattern), parser->key, error);
         if (!parser->formats[at]) {
             log_parser_free(parser);
             return NULL;
@@ -125,11 +142,25 @@ static void find_key(struct log_parser *parser, struct log_record *record)
         record->key = bearer_token(record->key);
 }
 
+/* Traefik gives all of X-Forwarded-For as the client, and so do some formats of nginx's. The last address is
+ * taken for the peer, so that `trusted_proxies` can lead back through the others. */
+static enum skip make_record(struct log_parser *parser, struct log_record **record)
+{
+    struct span *client = &parser->line.parts[PART_CLIENT];
+    const char *comma = client->len ? memrchr(client->ptr, ',', client->len) : NULL;
+    if (comma) {
+        const size_t before = (size_t)(comma - client->ptr);
+        line_add_header(&parser->line, SPAN("x-forwarded-for"), span_take(*client, before));
+        *client = span_trim(span_skip(*client, before + 1));
+    }
+    return log_record_new(&parser->line, &parser->minutes, record);
+}
+
 static enum skip try_format(struct log_parser *parser, size_t format, struct span text,
                             struct log_record **record)
 {
     const enum skip skip = text_format_read(parser->formats[format], text, &parser->line);
-    return skip ? skip : log_record_new(&parser->line, &parser->minutes, record);
+    return skip ? skip : make_record(parser, record);
 }
 
 /* How well a format fitted a line that it could not read. */
@@ -149,7 +180,8 @@ static enum skip parse_text(struct log_parser *parser, struct span text, struct 
     for (size_t at = 0; at < parser->format_count; at++) {
         const enum skip skip = try_format(parser, at, text, record);
         if (skip == SKIP_NONE) {
-            parser->latest = at;
+            if (!FORMATS[at].is_loose)
+                parser->latest = at;
             return SKIP_NONE;
         }
         if (closeness(skip) > closeness(closest))
@@ -168,7 +200,7 @@ enum skip log_parse(struct log_parser *parser, struct span text, struct log_reco
     if (parser->reads_json && text.ptr[0] == '{') {
         skip = json_line_read(text, parser->key, &parser->line, &parser->scratch);
         if (skip == SKIP_NONE)
-            skip = log_record_new(&parser->line, &parser->minutes, record);
+            skip = make_record(parser, record);
     } else {
         skip = parse_text(parser, text, record);
     }

@@ -52,13 +52,22 @@ static bool is_host_name(struct span text)
     return has_letter;
 }
 
+static struct span find_address(const struct span *parts)
+{
+    const struct span socket = parts[PART_SOCKET];
+    const char *colon = socket.len ? memrchr(socket.ptr, ':', socket.len) : NULL;
+    if (socket.ptr)
+        return span_take(socket, colon ? (size_t)(colon - socket.ptr) : 0);
+    return parts[parts[PART_CLIENT].len || !parts[PART_PEER].ptr ? PART_CLIENT : PART_PEER];
+}
+
 static bool read_address(struct log_record *record, const struct span *parts)
 {
-    const struct span text = parts[parts[PART_CLIENT].len ? PART_CLIENT : PART_PEER];
-    if (!text.ptr || span_equal(text, SPAN("unix:")))
+    const struct span text = find_address(parts);
+    const bool needs_none = !text.len && (record->is_weirs || parts[PART_KEY].len);
+    if (!text.ptr || needs_none || span_equal(text, SPAN("unix:")))
         return ip_parse(SPAN("127.0.0.1"), &record->address);
-    const char *comma = memrchr(text.ptr, ',', text.len); /* Traefik gives all of X-Forwarded-For */
-    if (ip_parse(comma ? span_trim(span_skip(text, (size_t)(comma + 1 - text.ptr))) : text, &record->address))
+    if (ip_parse(text, &record->address))
         return true;
     /* Each name gets a network of its own, in a range that nobody has. */
     const uint64_t hash = hash_span(text, 0);
@@ -99,7 +108,7 @@ static bool read_request(struct asked *asked, const struct span *parts)
         struct span rest = parts[PART_REQUEST];
         asked->method = span_cut(&rest, ' ');
         asked->target = span_cut(&rest, ' ');
-        if (!span_starts(rest, SPAN("HTTP/")))
+        if (!span_starts(rest, SPAN("HTTP/")) || rest.len > strlen("HTTP/1.1"))
             return false;
     } else if (!asked->target.ptr) {
         asked->target = parts[PART_PATH];
@@ -116,8 +125,13 @@ static bool read_request(struct asked *asked, const struct span *parts)
                                  : memmem(asked->target.ptr, asked->target.len, "://", 3);
     if (scheme_end) {
         const struct span rest = span_skip(asked->target, (size_t)(scheme_end + 3 - asked->target.ptr));
-        asked->host = span_cut(&(struct span){rest.ptr, rest.len}, '/');
-        asked->target = asked->host.len < rest.len ? span_skip(rest, asked->host.len) : SPAN("/");
+        struct span before_path = span_cut(&(struct span){rest.ptr, rest.len}, '/');
+        asked->host = span_cut(&before_path, '?');
+        asked->target = span_skip(rest, asked->host.len);
+        if (!span_starts(asked->target, SPAN("/"))) {
+            asked->query = span_skip(asked->target, asked->target.len > 0);
+            asked->target = SPAN("/");
+        }
     }
     return http_is_token(asked->method) && http_is_target(asked->target, http_method_of(asked->method)) &&
            http_is_value(asked->target) && http_is_value(asked->query);

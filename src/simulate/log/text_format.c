@@ -6,22 +6,36 @@
 
 enum { VARIABLES_MAX = 128 };
 
-/* The last four are not nginx's: they describe other servers' lines. */
+/* The last six are not nginx's: they describe other servers' lines. */
 static const struct {
     struct span name;
     enum part part;
 } VARIABLES[] = {
-    {SPAN_INIT("remote_addr"), PART_CLIENT},       {SPAN_INIT("proxy_protocol_addr"), PART_PEER},
-    {SPAN_INIT("realip_remote_addr"), PART_PEER},  {SPAN_INIT("time_local"), PART_ENDED},
-    {SPAN_INIT("time_iso8601"), PART_ENDED},       {SPAN_INIT("msec"), PART_ENDED},
-    {SPAN_INIT("request"), PART_REQUEST},          {SPAN_INIT("request_method"), PART_METHOD},
-    {SPAN_INIT("request_uri"), PART_TARGET},       {SPAN_INIT("uri"), PART_PATH},
-    {SPAN_INIT("document_uri"), PART_PATH},        {SPAN_INIT("args"), PART_QUERY},
-    {SPAN_INIT("query_string"), PART_QUERY},       {SPAN_INIT("host"), PART_HOST},
-    {SPAN_INIT("http_host"), PART_HOST},           {SPAN_INIT("status"), PART_STATUS},
-    {SPAN_INIT("body_bytes_sent"), PART_SIZE},     {SPAN_INIT("request_time"), PART_SECONDS},
-    {SPAN_INIT("time_began"), PART_BEGAN},         {SPAN_INIT("time_before"), PART_SECONDS_BEFORE},
-    {SPAN_INIT("time_after"), PART_SECONDS_AFTER}, {SPAN_INIT("request_time_ms"), PART_MILLISECONDS},
+    {SPAN_INIT("remote_addr"), PART_CLIENT},
+    {SPAN_INIT("proxy_protocol_addr"), PART_PEER},
+    {SPAN_INIT("realip_remote_addr"), PART_PEER},
+    {SPAN_INIT("time_local"), PART_ENDED},
+    {SPAN_INIT("time_iso8601"), PART_ENDED},
+    {SPAN_INIT("msec"), PART_ENDED},
+    {SPAN_INIT("request"), PART_REQUEST},
+    {SPAN_INIT("request_method"), PART_METHOD},
+    {SPAN_INIT("request_uri"), PART_TARGET},
+    {SPAN_INIT("uri"), PART_PATH},
+    {SPAN_INIT("document_uri"), PART_PATH},
+    {SPAN_INIT("args"), PART_QUERY},
+    {SPAN_INIT("query_string"), PART_QUERY},
+    {SPAN_INIT("host"), PART_HOST},
+    {SPAN_INIT("http_host"), PART_HOST},
+    {SPAN_INIT("status"), PART_STATUS},
+    {SPAN_INIT("body_bytes_sent"), PART_SIZE},
+    {SPAN_INIT("request_time"), PART_SECONDS},
+    {SPAN_INIT("remote_user"), PART_USER},
+    {SPAN_INIT("client_socket"), PART_SOCKET},
+    {SPAN_INIT("more_fields"), PART_MORE},
+    {SPAN_INIT("time_began"), PART_BEGAN},
+    {SPAN_INIT("time_before"), PART_SECONDS_BEFORE},
+    {SPAN_INIT("time_after"), PART_SECONDS_AFTER},
+    {SPAN_INIT("request_time_ms"), PART_MILLISECONDS},
 };
 
 struct item {
@@ -141,7 +155,23 @@ static void prefer_exact_time(struct text_format *format)
             item->part = PART_NONE;
 }
 
-static bool check_items(const struct text_format *format, struct error *error)
+static bool has_address(const struct text_format *format)
+{
+    return has_part(format, PART_CLIENT) || has_part(format, PART_PEER) || has_part(format, PART_SOCKET);
+}
+
+/* Behind a load balancer, a format often has the balancer's header in place of $remote_addr. */
+static void find_address(struct text_format *format)
+{
+    static const struct span HEADERS[] = {SPAN_INIT("cf-connecting-ip"), SPAN_INIT("true-client-ip"),
+                                          SPAN_INIT("x-real-ip"), SPAN_INIT("x-forwarded-for")};
+    for (size_t at = 0; at < COUNT_OF(HEADERS) && !has_address(format); at++)
+        for (struct item *item = format->items; item < format->items + format->count; item++)
+            if (span_equal(item->header, HEADERS[at]))
+                item->part = PART_CLIENT;
+}
+
+static bool check_items(const struct text_format *format, struct span key, struct error *error)
 {
     for (const struct item *item = format->items; item + 1 < format->items + format->count; item++)
         if (!item->follower.len && item[1].part != PART_TARGET && item[1].part != PART_PATH)
@@ -151,6 +181,8 @@ static bool check_items(const struct text_format *format, struct error *error)
         return error_set(error, "it has no time; it needs $time_local, $time_iso8601 or $msec");
     if (!has_part(format, PART_REQUEST) && !has_part(format, PART_TARGET) && !has_part(format, PART_PATH))
         return error_set(error, "it has no path; it needs $request, $request_uri or $uri");
+    if (!has_address(format) && !key.len)
+        return error_set(error, "it has no caller; it needs $remote_addr, or a field that --key names");
     return true;
 }
 
@@ -163,10 +195,11 @@ static bool compile(struct text_format *format, struct span key, struct error *e
     if (rest.len)
         return error_set(error, "it has more than %d variables", VARIABLES_MAX);
     prefer_exact_time(format);
+    find_address(format);
     format->traits.headers = format->headers;
     format->traits.has_query =
         has_part(format, PART_REQUEST) || has_part(format, PART_TARGET) || has_part(format, PART_QUERY);
-    return check_items(format, error);
+    return check_items(format, key, error);
 }
 
 struct text_format *text_format_new(struct span pattern, struct span key, struct error *error)
@@ -216,6 +249,16 @@ static bool is_bare_quote(const struct item *item, struct span rest)
            (item->part == PART_REQUEST || span_equal(item->header, SPAN("referer")));
 }
 
+/* Whether the space at `at` is within a list, as nginx writes them: 192.0.2.1, 192.0.2.2 : 192.0.2.3 */
+static bool is_in_list(const struct item *item, struct span text, size_t at)
+{
+    if (at > 0 && text.ptr[at - 1] == ',')
+        return true;
+    return span_starts(item->name, SPAN("upstream_")) &&
+           (span_starts(span_skip(text, at), SPAN(" : ")) ||
+            (at >= 2 && span_starts(span_skip(text, at - 2), SPAN(" : "))));
+}
+
 /* Where the item's value ends, or NULL. */
 static const char *find_end(const struct item *item, bool is_last, struct span text)
 {
@@ -232,9 +275,8 @@ static const char *find_end(const struct item *item, bool is_last, struct span t
             spaces--;
             continue;
         }
-        const bool is_in_list = first == ' ' && at > text.ptr && at[-1] == ','; /* 192.0.2.1, 192.0.2.2 */
-        if (!item->is_quoted && !is_in_list &&
-            span_starts((struct span){at, (size_t)(end - at)}, item->follower))
+        if (!item->is_quoted && span_starts((struct span){at, (size_t)(end - at)}, item->follower) &&
+            !(first == ' ' && is_in_list(item, text, (size_t)(at - text.ptr))))
             return at;
     }
     return NULL;
@@ -287,6 +329,19 @@ static enum skip ran_out(const struct log_line *line)
     return time.len >= strlen("1800000000") && ascii_digit(time.ptr[0]) ? SKIP_CUT : SKIP_FORMAT;
 }
 
+/* These parts could take in anything: another format's fields, or the start of the line that a server wrote
+ * straight after a cut one. */
+static bool took_too_much(const struct span *parts)
+{
+    const struct span user = parts[PART_USER], more = parts[PART_MORE];
+    uint64_t size;
+    if (parts[PART_SIZE].len && !span_to_u64(parts[PART_SIZE], &size))
+        return true;
+    if (user.len && (span_starts(user, SPAN("- ")) || span_contains(user, " - ")))
+        return true;
+    return more.len && (span_starts(more, SPAN("\"")) || span_contains(more, "] \""));
+}
+
 enum skip text_format_read(const struct text_format *format, struct span text, struct log_line *line)
 {
     line_clear(line);
@@ -308,8 +363,5 @@ enum skip text_format_read(const struct text_format *format, struct span text, s
         if (!item->is_dropped)
             keep_value(item, value, has_escapes, line);
     }
-    uint64_t size;
-    const struct span sent =
-        line->parts[PART_SIZE]; /* ends the common format, so it could take in anything */
-    return text.len == 0 && (sent.len == 0 || span_to_u64(sent, &size)) ? SKIP_NONE : SKIP_FORMAT;
+    return text.len == 0 && !took_too_much(line->parts) ? SKIP_NONE : SKIP_FORMAT;
 }
