@@ -32,6 +32,12 @@ static struct span proxy_credential(struct span value, struct buf *scratch)
     return login;
 }
 
+/* A client that follows a redirect may name the URL that it came from. */
+static bool is_referer_with_token(const struct front *front, const struct http_field *field)
+{
+    return span_iequal(field->name, SPAN("referer")) && span_icontains(field->value, front->token);
+}
+
 /* Authorization is the API's, so the token comes in a field of its own or at the start of the path. */
 static bool take_token(const struct front *front, struct exchange *exchange, struct span *target)
 {
@@ -45,7 +51,7 @@ static bool take_token(const struct front *front, struct exchange *exchange, str
             found |= is_token(front, proxy_credential(field->value, exchange_scratch(exchange)));
         else if (span_iequal(field->name, SPAN("weir-token")))
             found |= is_token(front, field->value);
-        else
+        else if (!is_referer_with_token(front, field))
             continue;
         field->hop = true;
     }

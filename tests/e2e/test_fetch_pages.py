@@ -75,6 +75,13 @@ def test_empty_pages_do_not_go_on_for_ever(upstream, body):
     assert len(upstream.requests) == 3
 
 
+def test_a_cursor_that_is_given_up_on_is_no_success(upstream):
+    upstream.handler = lambda request: Reply(json={"data": [1] if request.target == "/" else [],
+                                                   "next": len(upstream.requests)})
+    done = fetch("--paginate", "--next", "c=.next", "--items", ".data", upstream.url, status=47)
+    assert done.stdout == "1\n" and "items may be missing" in done.stderr
+
+
 @pytest.mark.parametrize("flags, body, status, words", [
     (["--next", "cursor=.next"], '{"next": "same", "data": [1]}', 47, "leads back"),
     (["--next", ".next"], '{"next": 2}', 47, "NAME=.next"),

@@ -50,7 +50,8 @@ def test_the_token_is_needed_and_never_passed_on(pace, upstream, token_file):
     for headers in ({"Weir-Token": TOKEN, "Host": "pacer.example.com"}, {"Proxy-Authorization": f"Bearer {TOKEN}"},
                     {"Proxy-Authorization": f"Basic {basic}"}):
         assert proxy.get("/api/a", headers=headers).status == 200
-    assert proxy.get(f"/{TOKEN}/api/a").headers["Location"] == f"{proxy.url}/{TOKEN}/api/next"
+    came_from = {"Referer": f"{proxy.url}/{TOKEN}/api/before"}
+    assert proxy.get(f"/{TOKEN}/api/a", headers=came_from).headers["Location"] == f"{proxy.url}/{TOKEN}/api/next"
     assert [request.target for request in upstream.requests] == ["/a"] * 4
     sent = b"".join(request.headers.encode() for request in upstream.requests).decode()
     assert TOKEN not in sent + proxy.log() and basic not in sent
