@@ -110,6 +110,7 @@ void scheduler_enqueue(struct scheduler *scheduler, struct paced_request *paced)
 {
     assert(list_empty(&paced->link) && !paced->in_flight);
     scheduler_unseat(scheduler, paced);
+    paced->lacked_seat = false;
     paced->queued_ns = clock_monotonic_ns();
     insert(&scheduler->waiting, paced);
 }
@@ -170,7 +171,8 @@ static struct delay ask_table(struct scheduler *scheduler, struct paced_request 
     if (scheduler->terms.concurrency) {
         bool alone;
         ask.seatless = !take_seat(scheduler, paced, &alone);
-        ask.starved = alone && now_ns >= paced->queued_ns + STARVED_NS;
+        paced->lacked_seat |= ask.seatless;
+        ask.starved = alone && paced->lacked_seat && now_ns >= paced->queued_ns + STARVED_NS;
     }
     const struct delay delay =
         pacer_table_acquire(scheduler->table, &paced->identity, paced->origin, &paced->ticket, &ask);

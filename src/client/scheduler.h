@@ -22,6 +22,7 @@ struct paced_request {
     bool connects;         /* the attempt may have to open a connection first */
     struct list seat_link; /* among the seated */
     unsigned seat;
+    bool lacked_seat; /* at some time in this wait */
     uint64_t queued_ns;
     uint64_t connected_ns; /* when the attempt had its connection, if its owner can tell; or 0 */
     uint64_t not_before_ns;

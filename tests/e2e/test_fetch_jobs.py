@@ -276,6 +276,13 @@ def test_a_spent_route_does_not_stall_the_others(job, upstream):
         wait_until(lambda: "/fast/19" in paths(upstream), "the last of the other route")
 
 
+def test_writes_that_wait_for_their_limit_do_not_stall_reads(job, upstream):
+    job.write(*({"url": "/items", "method": method} for method in ["POST"] * 5 + ["GET"] * 5))
+    with job.running("--limit", "POST 1/h", "--concurrency", "3"):
+        upstream.wait_for_requests(6)
+    assert sorted(request.method for request in upstream.requests) == ["GET"] * 5 + ["POST"]
+
+
 def test_a_terminal_shows_progress_and_the_time_left(job):
     job.write(*posts(6))
     screen, terminal = pty.openpty()

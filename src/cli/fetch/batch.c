@@ -205,7 +205,7 @@ static void add_download(struct batch *batch)
     download->number = ++batch->started;
     download->page = 1;
     list_append(&batch->downloads, &download->link);
-    launcher_add(&batch->launcher, &download->slot, url, SPAN(""));
+    launcher_add(&batch->launcher, &download->slot, SPAN(""), url, SPAN(""));
     if (!batch->writer)
         take_output(batch, download);
 }

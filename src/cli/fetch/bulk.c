@@ -243,7 +243,8 @@ static bool read_another(struct bulk *bulk)
         break_off(bulk, CURLE_READ_ERROR, bulk->backlog.source->lines.error.text);
         return false;
     }
-    launcher_add(&bulk->launcher, &call->slot, call->listed.entry.url, call->listed.entry.body);
+    const struct entry *entry = &call->listed.entry;
+    launcher_add(&bulk->launcher, &call->slot, entry->method, entry->url, entry->body);
     return true;
 }
 

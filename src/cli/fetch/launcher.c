@@ -44,7 +44,7 @@ bool launcher_wants_more(const struct launcher *launcher)
 }
 
 /* With --parallel 1, the requests to one host keep their order whatever their routes. */
-static struct lane *lane_of(struct launcher *launcher, struct span url, struct span body)
+static struct lane *lane_of(struct launcher *launcher, struct span method, struct span url, struct span body)
 {
     const struct span origin = urls_origin(url);
     const struct span model = span_contains(body, "\"model\"") ? json_member(body, SPAN("model")) : SPAN("");
@@ -53,13 +53,17 @@ static struct lane *lane_of(struct launcher *launcher, struct span url, struct s
         struct span target = span_skip(url, origin.len);
         const struct route_label route = route_label_of(SPAN("GET"), span_cut(&target, '?'), SPAN(""));
         hash += hash_span(span_of(route.text), 0) % LANES_PER_HOST;
+        if (method.len ? !span_equal(method, SPAN("GET"))
+                       : body.len > 0) /* writes often have a lower limit */
+            hash += LANES_PER_HOST;
     }
     return &launcher->lanes[hash % LANES];
 }
 
-void launcher_add(struct launcher *launcher, struct slot *slot, struct span url, struct span body)
+void launcher_add(struct launcher *launcher, struct slot *slot, struct span method, struct span url,
+                  struct span body)
 {
-    struct lane *lane = lane_of(launcher, url, body);
+    struct lane *lane = lane_of(launcher, method, url, body);
     *slot = (struct slot){.lane = lane, .bytes = url.len + body.len};
     if (list_empty(&lane->parked))
         list_append(&launcher->crowded, &lane->link);

@@ -37,7 +37,9 @@ void launcher_count_held(struct launcher *launcher, const struct session *sessio
 
 /* Whether to read another request and add it, once launcher_take has none. */
 bool launcher_wants_more(const struct launcher *launcher);
-void launcher_add(struct launcher *launcher, struct slot *slot, struct span url, struct span body);
+/* `method` and `body` are empty unless the request has its own. */
+void launcher_add(struct launcher *launcher, struct slot *slot, struct span method, struct span url,
+                  struct span body);
 
 /* A request to start now, or NULL. */
 struct slot *launcher_take(struct launcher *launcher);
