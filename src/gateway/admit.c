@@ -1,10 +1,10 @@
 /* Takes a decision to its verdict, and does the waiting that it asks for. */
 #include <assert.h>
 
-#include "gateway/global_limits.h"
 #include "gateway/idempotent.h"
 #include "gateway/warnings.h"
 #include "gateway/worker.h"
+#include "policy/global_limits.h"
 #include "routes/field.h"
 
 void transaction_begin_wait(struct transaction *txn, enum transaction_wait wait, transaction_stage *resume)

@@ -1,1 +1,1 @@
-weir_module(simulate USES base config gateway http keys limiter policy routes usage PACKAGES zlib)
+weir_module(simulate USES base config http keys limiter policy routes usage PACKAGES zlib)

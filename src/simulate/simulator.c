@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "base/json_writer.h"
-#include "gateway/global_limits.h"
 #include "policy/answer.h"
 #include "policy/bans.h"
+#include "policy/global_limits.h"
 #include "policy/reserve.h"
 #include "policy/settle.h"
 #include "simulate/heap.h"

@@ -1,4 +1,4 @@
-#include "gateway/global_limits.h"
+#include "policy/global_limits.h"
 
 #include <stdatomic.h>
 
