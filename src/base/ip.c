@@ -75,7 +75,12 @@ struct span ip_format(const struct ip *ip, char text[IP_TEXT_SIZE])
     /* inet_ntop would go through sprintf, and this runs twice for a refusal that is counted by address. */
     char *end = text;
     for (size_t i = V4_AT; i < sizeof ip->bytes; i++) {
-        end = put_u64(end, ip->bytes[i]);
+        const unsigned byte = ip->bytes[i];
+        if (byte >= 100)
+            *end++ = (char)('0' + byte / 100);
+        if (byte >= 10)
+            *end++ = (char)('0' + byte / 10 % 10);
+        *end++ = (char)('0' + byte % 10);
         *end++ = '.';
     }
     *--end = '\0';

@@ -43,6 +43,7 @@ struct item {
     enum part part;
     uint8_t spaces; /* that the value is known to hold */
     bool is_quoted, is_key, is_dropped;
+    bool has_groups; /* a list with " : " in it, after a redirect within nginx */
 };
 
 struct text_format {
@@ -125,6 +126,7 @@ static void add_item(struct text_format *format, struct span *rest, struct span 
     item->name = take_name(rest);
     item->follower = span_cut(rest, '$');
     item->is_key = key.len && span_iequal(item->name, key);
+    item->has_groups = span_starts(item->name, SPAN("upstream_"));
     item->is_quoted =
         before.len && before.ptr[before.len - 1] == '"' && span_starts(item->follower, SPAN("\""));
     for (size_t at = 0; at < COUNT_OF(VARIABLES); at++)
@@ -232,6 +234,15 @@ void text_format_drop_header(struct text_format *format, struct span lower_name)
 
 /* Reading */
 
+/* As span_starts. A follower has a byte or two, for which a call of memcmp costs more than the comparison. */
+static inline bool has_follower(const struct item *item, struct span text)
+{
+    for (size_t at = 0; at < item->follower.len; at++)
+        if (at == text.len || text.ptr[at] != item->follower.ptr[at])
+            return false;
+    return true;
+}
+
 static bool is_escaped(const char *start, const char *at)
 {
     const char *run = at;
@@ -245,7 +256,7 @@ static bool is_bare_quote(const struct item *item, struct span rest)
 {
     if (item->part == PART_REQUEST && span_starts(rest, SPAN("\" HTTP/")))
         return true;
-    return !span_starts(rest, item->follower) &&
+    return !has_follower(item, rest) &&
            (item->part == PART_REQUEST || span_equal(item->header, SPAN("referer")));
 }
 
@@ -254,9 +265,8 @@ static bool is_in_list(const struct item *item, struct span text, size_t at)
 {
     if (at > 0 && text.ptr[at - 1] == ',')
         return true;
-    return span_starts(item->name, SPAN("upstream_")) &&
-           (span_starts(span_skip(text, at), SPAN(" : ")) ||
-            (at >= 2 && span_starts(span_skip(text, at - 2), SPAN(" : "))));
+    return item->has_groups && (span_starts(span_skip(text, at), SPAN(" : ")) ||
+                                (at >= 2 && span_starts(span_skip(text, at - 2), SPAN(" : "))));
 }
 
 /* Where the item's value ends, or NULL. */
@@ -275,7 +285,7 @@ static const char *find_end(const struct item *item, bool is_last, struct span t
             spaces--;
             continue;
         }
-        if (!item->is_quoted && span_starts((struct span){at, (size_t)(end - at)}, item->follower) &&
+        if (!item->is_quoted && has_follower(item, (struct span){at, (size_t)(end - at)}) &&
             !(first == ' ' && is_in_list(item, text, (size_t)(at - text.ptr))))
             return at;
     }
@@ -357,7 +367,7 @@ enum skip text_format_read(const struct text_format *format, struct span text, s
             return ran_out(line);
         const struct span value = span_take(text, (size_t)(end - text.ptr));
         text = span_skip(text, value.len);
-        if (!span_starts(text, item->follower))
+        if (!has_follower(item, text))
             return span_starts(item->follower, text) ? ran_out(line) : SKIP_FORMAT;
         text = span_skip(text, item->follower.len);
         if (!item->is_dropped)
