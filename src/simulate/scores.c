@@ -5,7 +5,7 @@
 #include "usage/text.h"
 
 /* The digest of anything shorter would be easy to reverse, and so hide nothing. */
-enum { SHORTEST_HIDDEN = 12, LONGEST_NAME = 255 };
+enum { SHORTEST_HIDDEN = 12, SHORTEST_HIDDEN_USER = 24, LONGEST_NAME = 255 };
 
 void scores_init(struct scores *scores, const char *key)
 {
@@ -15,6 +15,8 @@ void scores_init(struct scores *scores, const char *key)
         .endpoints.row_size = sizeof(struct score_row),
         .timeline.step_s = 1,
         .keys_are_secret = name_may_be_secret(span_of(key)) && !span_iequal(span_of(key), SPAN("key_id")),
+        .keys_are_users = span_icontains(span_of(key), SPAN("remote_user")) ||
+                          span_iequal(span_of(key), SPAN("ClientUsername")),
         .redactor.seed = hash_seed,
     };
 }
@@ -78,11 +80,17 @@ static struct totals *step_at(struct timeline *timeline, uint64_t now_s)
 
 /* Rows */
 
+/* Many APIs take a key as the user name of Basic authentication. */
+static bool user_may_be_key(struct span user)
+{
+    return user.len >= SHORTEST_HIDDEN_USER && http_is_token(user) && span_has_any(user, "0123456789");
+}
+
 static bool is_secret(const struct scores *scores, const struct log_record *record)
 {
     return record->has_key_field && record->key.len >= SHORTEST_HIDDEN &&
            (scores->keys_are_secret || redact_would_hide(NULL, NULL, 0, record->key) ||
-            secret_looks_generated(record->key));
+            secret_looks_generated(record->key) || (scores->keys_are_users && user_may_be_key(record->key)));
 }
 
 /* A secret gets the name that the gateway gives it under `auth: upstream`. */

@@ -58,7 +58,7 @@ struct scores {
     struct name_table callers, limits, endpoints;
     struct buf causes;
     struct timeline timeline;
-    bool keys_are_secret;
+    bool keys_are_secret, keys_are_users;
     struct redactor redactor;
     struct buf scratch;
 };

@@ -243,6 +243,13 @@ def test_a_format_of_ones_own_gives_keys_durations_and_statuses(simulate, tmp_pa
     assert refusals(result) == {"credential:" + hashlib.sha256(secret.encode()).hexdigest()[:24]: 2}
 
 
+def test_a_key_sent_as_a_user_name_is_not_shown(simulate):
+    secret, address = "sk_test_0123456789abcdefghijklmn", "somebody.with.a.long.name.1@example.com"
+    result = simulate(THREE, [line(user=secret), line(user=address)], "--key", "remote_user")
+    assert {caller["name"] for caller in result["callers"]} == {
+        "credential:" + hashlib.sha256(secret.encode()).hexdigest()[:24], address}
+
+
 def test_keys_choose_the_tier_and_addresses_stand_in_for_them(simulate):
     config = {"tiers": {"paid": {"hour": hourly(3)}, "guest": {"day": hourly(1)}}, "default_tier": "paid",
               "anonymous_tier": "guest", "routes": [{"match": "/admin", "scope": "admin"}]}
