@@ -134,6 +134,14 @@ static void send_rpc_error(struct exchange *exchange, unsigned status, struct sp
     rpc_error_fini(&error);
 }
 
+static void send_restated(struct exchange *exchange, unsigned status, struct span fields, struct span body)
+{
+    if (exchange->handler->restate_error(exchange, status, &fields, &body))
+        send_whole(exchange, status, fields, body);
+    else
+        exchange_abort(exchange);
+}
+
 void exchange_reply(struct exchange *exchange, unsigned status, struct span fields, struct span body)
 {
     if (exchange->status) {
@@ -144,9 +152,8 @@ void exchange_reply(struct exchange *exchange, unsigned status, struct span fiel
         if (exchange->status)
             exchange->status = (uint16_t)status; /* what the 200 stands for */
         exchange_release(exchange);
-    } else if (status >= 400 && exchange->handler->restate_error &&
-               !exchange->handler->restate_error(exchange, status, &fields, &body)) {
-        exchange_abort(exchange);
+    } else if (status >= 400 && exchange->handler->restate_error) {
+        send_restated(exchange, status, fields, body);
     } else {
         send_whole(exchange, status, fields, body);
     }

@@ -135,7 +135,7 @@ void usage_free(struct usage *usage);
 void usage_log_to(struct usage *usage, struct log *refusals, struct log *access);
 
 /* A statement_source's `take`. */
-void usage_take_statements(void *usage, struct sums *sums);
+void usage_take_statements(void *context, struct sums *sums);
 
 /* A recorder for one thread, owned by `usage`. NULL without memory. For any thread. */
 struct usage_recorder *usage_recorder_new(struct usage *usage);

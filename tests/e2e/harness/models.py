@@ -55,7 +55,8 @@ def responses(asked, usage, words):
     item = {"id": "msg_1", "type": "message", "role": "assistant", "status": "completed", "content": []}
     begun = {"id": "resp_1", "object": "response", "model": usage.model, "output": [], "usage": None,
              "metadata": {"usage": "1"}}
-    whole = begun | {"status": "completed", "output": [item | {"content": [part | {"text": "".join(words)}]}], "usage": {
+    output = [item | {"content": [part | {"text": "".join(words)}]}]
+    whole = begun | {"status": "completed", "output": output, "usage": {
         "input_tokens": usage.input, "output_tokens": usage.output, "total_tokens": usage.total,
         "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": usage.written},
         "output_tokens_details": {"reasoning_tokens": usage.output - len(words)}}}
