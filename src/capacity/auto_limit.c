@@ -294,10 +294,14 @@ static void decide(struct auto_limit *self, const struct auto_finding *finding, 
 static void add_to_history(struct auto_history *history, uint32_t load, uint64_t latency_ns)
 {
     enum { MOST_AVERAGED = 16 };
+    /* The first requests of a surge start at a low load, but may end up behind the rest. They count only for
+     * want of better samples. */
+    const bool was_overtaken = history->last_load / 3 > load;
+    history->last_load = load;
     history->recent_ns[history->count++ % AUTO_RECENT] = latency_ns;
     if (!history->calm_load || load < history->calm_load)
         history->calm_load = load;
-    if (load / 2 > history->calm_load)
+    if (load / 2 > history->calm_load || (was_overtaken && history->calm_count == MOST_AVERAGED))
         return;
     history->calm_count += history->calm_count < MOST_AVERAGED;
     history->calm_ns += ((double)latency_ns - history->calm_ns) / history->calm_count;

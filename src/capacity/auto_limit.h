@@ -43,6 +43,7 @@ struct auto_endpoint {
 struct auto_history {
     uint32_t calm_load, calm_count; /* the lowest load that it has met, and the samples near that */
     double calm_ns;                 /* their mean */
+    uint32_t last_load;             /* of the latest answer */
     uint64_t count;
     uint64_t recent_ns[AUTO_RECENT];
 };

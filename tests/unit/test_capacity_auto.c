@@ -64,6 +64,30 @@ TEST(it_finds_a_queue_that_some_requests_overtake)
     }
 }
 
+/* Answers come 20 ms apart. */
+static void answer(struct auto_limit *limit, uint64_t *now_ns, uint32_t load, uint64_t latency_ns)
+{
+    *now_ns += 20 * MS;
+    auto_limit_observe(limit, 20 * MS, load, load, false);
+    auto_limit_sample(limit, (struct auto_sample){ENDPOINT_LEAST, *now_ns - latency_ns, load}, true, *now_ns);
+}
+
+TEST(a_surge_that_overtakes_its_first_requests_does_not_spoil_the_calm_latency)
+{
+    static struct auto_limit limit;
+    uint64_t now_ns = SECOND;
+    auto_limit_init(&limit, false, now_ns);
+    for (int i = 0; i < 20; i++)
+        answer(&limit, &now_ns, 1, 20 * MS);
+    for (uint32_t load = 1; load <= 3; load++) {
+        answer(&limit, &now_ns, 12, 20 * MS);
+        answer(&limit, &now_ns, load, 400 * MS);
+    }
+    for (int i = 0; i < 200 && !limit.limit; i++)
+        answer(&limit, &now_ns, 12, i % 8 ? 240 * MS : 20 * MS);
+    assert_between(limit.limit, 1, 8);
+}
+
 TEST(uneven_latencies_on_one_endpoint_bring_no_limit)
 {
     for (uint64_t seed = 1; seed <= 6; seed++) {
@@ -263,6 +287,7 @@ int main(void)
         cmocka_unit_test(it_finds_the_figure_under_a_load_that_was_too_much_from_the_start),
         cmocka_unit_test(it_settles_soon_however_fast_the_load_arrives),
         cmocka_unit_test(it_finds_a_queue_that_some_requests_overtake),
+        cmocka_unit_test(a_surge_that_overtakes_its_first_requests_does_not_spoil_the_calm_latency),
         cmocka_unit_test(uneven_latencies_on_one_endpoint_bring_no_limit),
         cmocka_unit_test(a_slow_first_answer_does_not_hide_part_of_the_queue),
         cmocka_unit_test(it_finds_a_queue_that_was_there_before_it_was_turned_on),
