@@ -144,14 +144,21 @@ def test_one_tenant_may_use_all_the_room_and_gives_up_its_idle_connections_first
     assert {connection.read_response().status for connection in busy} == {200}
 
 
-def test_callers_without_a_key_never_take_the_last_half(gateway, upstream, slow, connect):
+def test_callers_without_a_key_always_leave_half_to_keys(gateway, upstream, slow, connect):
     gw = gateway(ROOMY | {"max_connections": 40, "auth": "upstream"})
     hoard(connect, gw, 50, gw.encode(target="/slow"), addresses(50))
     for number in range(10):
         connect(gw).send(gw.encode(target="/slow", key=f"invented-{number}"))
     wait_until(lambda: slow_count(upstream) + metric(gw, "busy_gave_way_total", "connections") >= 60)
-    assert slow_count(upstream) <= 20 + gw._defaults["workers"]
-    assert [ask(gw, connect(gw), key=gw.issue_key()) for _ in range(20)] == [200] * 20
+    # Connections that were idle at first may have taken more than half by now. That part must give way.
+    keyed = []
+    for _ in range(20):
+        keyed.append(connect(gw).send(gw.encode(target="/slow", key=gw.issue_key(), headers={"X-Keyed": "1"})))
+        wait_until(lambda: sum("X-Keyed" in it.headers for it in upstream.requests) == len(keyed), "room for a key")
+    wait_until(lambda: metric(gw, "resource_used", "connections") <= 40, "the others to be down to half")
+    assert connect(gw, source="127.0.0.2").send(gw.encode()).read_response().status == 503
+    slow.set()
+    assert [connection.read_response().status for connection in keyed] == [200] * 20
 
 
 def test_a_request_that_finds_no_room_has_not_run(gateway, upstream, slow, connect):
