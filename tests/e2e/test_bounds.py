@@ -393,7 +393,8 @@ def test_a_limit_is_where_it_is_said_to_be(request, gateway, upstream, tmp_path,
     wait_until(lambda: not rig.gw or rig.gw.get("/_weir/healthz").status == 200)
 
 
-@pytest.mark.parametrize("size, command", [(GIB, ["fetch", "http://127.0.0.1:1/", "--data-binary"]), (2 * GIB, ["key", "import"])])
+@pytest.mark.parametrize("size, command", [(GIB, ["fetch", "http://127.0.0.1:1/", "--data-binary"]),
+                                           (2 * GIB, ["key", "import"])])
 def test_a_file_past_its_limit_is_refused_unread(request, tmp_path, size, command):
     rig = Rig(request, None, None, tmp_path)
     for excess in (size + 1, size * 10):
