@@ -340,7 +340,7 @@ def chain(status, name, form):
     """/1 leads to /2, and so on up to /n."""
     def answer(n, request):
         at = int(request.path[1:])
-        return Reply(status, headers={name: form % (at + 1)}) if at < n else Reply()
+        return Reply(status, f"[{at}]", {name: form % (at + 1)}) if at < n else Reply()
     return answer
 
 
