@@ -206,7 +206,9 @@ def test_ctrl_c_waits_for_the_answer_on_its_way(job, upstream):
     asked_to_stop = threading.Event()
     upstream.handler = lambda request: asked_to_stop.wait(PATIENCE_S) and Reply()
     job.write(*posts(3))
-    with job.running(stderr=subprocess.PIPE, text=True) as process:
+    # A shell that starts the tests in the background has them ignore SIGINT, and Weir would inherit that.
+    with job.running(stderr=subprocess.PIPE, text=True,
+                     preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
         upstream.wait_for_requests(1)
         process.send_signal(signal.SIGINT)
         assert "stopping" in process.stderr.readline()

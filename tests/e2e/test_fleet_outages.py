@@ -51,7 +51,7 @@ def test_a_store_too_slow_to_decide_refuses_nobody_and_is_reported(gateway, redi
 
 
 def test_a_gateway_that_starts_on_a_slow_store_serves_at_once(gateway, redis, make_relay):
-    gw = gateway(one_tier(hour=hourly(100)) | shared(make_relay(redis, 0.12), timeout="250ms"))
+    gw = gateway(one_tier(hour=hourly(100)) | shared(make_relay(redis, 0.48), timeout="1s"))
     assert gw.statuses(3) == [200] * 3
 
 
