@@ -4,8 +4,7 @@
 #include "base/secret.h"
 #include "usage/text.h"
 
-/* The digest of anything shorter would be easy to reverse, and so hide nothing. */
-enum { SHORTEST_HIDDEN = 12, SHORTEST_HIDDEN_USER = 24, LONGEST_NAME = 255 };
+enum { SHORTEST_HIDDEN_USER = 24, LONGEST_NAME = 255 };
 
 void scores_init(struct scores *scores, const char *key)
 {
@@ -88,7 +87,7 @@ static bool user_may_be_key(struct span user)
 
 static bool is_secret(const struct scores *scores, const struct log_record *record)
 {
-    return record->has_key_field && record->key.len >= SHORTEST_HIDDEN &&
+    return record->has_key_field && record->key.len &&
            (scores->keys_are_secret || redact_would_hide(NULL, NULL, 0, record->key) ||
             secret_looks_generated(record->key) || (scores->keys_are_users && user_may_be_key(record->key)));
 }
@@ -122,8 +121,7 @@ static struct score_row *find_endpoint(struct scores *scores, const struct log_r
         buf_add(name, pattern->path);
     } else {
         text_add_path(name, record->request.path, 1);
-        if (record->has_key_field && scores->keys_are_secret && record->key.len >= SHORTEST_HIDDEN &&
-            !name->failed)
+        if (record->has_key_field && scores->keys_are_secret && record->key.len && !name->failed)
             redact_presented(needle_of(record->key), name->ptr, name->len);
         name->len = text_take(buf_span(name), LONGEST_NAME).len;
         redact_text(&scores->redactor, name->ptr, name->len);

@@ -80,12 +80,12 @@ def test_only_nginx_forgets_at_a_restart(limited):
     assert server.restart().get().status == (429 if server.refusal == 429 else 200)
 
 
-def test_the_two_whole_files_agree_but_for_other_paths(nginx, gateway, upstream):
+def test_the_two_whole_files_agree(nginx, gateway, upstream):
     [old] = blocks("nginx", page=PAGE)
     slowed = old.text.replace("10r/s", "1r/m").replace("http://127.0.0.1:3000", upstream.url)
     zone, locations = re.fullmatch(r"(.*)server \{(.*)\}\n", slowed, re.DOTALL).groups()
     new = yaml.safe_dump(NGINX_EXAMPLE).replace("10/s", "1/min").replace("http://127.0.0.1:3000", upstream.url)
-    for server, refusal, elsewhere in (nginx(locations, zone), 503, 404), (gateway(new), 429, 200):
+    for server, refusal, elsewhere in (nginx(locations, zone), 503, 404), (gateway(new), 429, 403):
         assert server.statuses(22, "/v1/a") == [200] * 21 + [refusal]
         assert server.get("/internal").status == elsewhere
 

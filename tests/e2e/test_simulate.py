@@ -250,6 +250,16 @@ def test_a_key_sent_as_a_user_name_is_not_shown(simulate):
         "credential:" + hashlib.sha256(secret.encode()).hexdigest()[:24], address}
 
 
+def test_a_secret_is_not_shown_however_short_and_is_one_key_however_escaped(simulate):
+    spellings = ("pin/1+2", "pin%2F1%2B2", "%70in/1+2", "pin%2f1+2")
+    log = [line(request=f"GET /a?api_key={each} HTTP/1.1") for each in spellings]
+    log += [line(request="GET /a?api_key=%6Fther HTTP/1.1")]
+    result = simulate(THREE, log, "--key", "param:api_key")
+    assert {caller["name"]: caller["refused"] for caller in result["callers"]} == {
+        "credential:" + hashlib.sha256(secret).hexdigest()[:24]: refused
+        for secret, refused in ((b"pin/1+2", 1), (b"other", 0))}
+
+
 def test_keys_choose_the_tier_and_addresses_stand_in_for_them(simulate):
     config = {"tiers": {"paid": {"hour": hourly(3)}, "guest": {"day": hourly(1)}}, "default_tier": "paid",
               "anonymous_tier": "guest", "routes": [{"match": "/admin", "scope": "admin"}]}

@@ -123,13 +123,23 @@ static bool is_same_header(struct span a, struct span b)
     return a.len == b.len;
 }
 
-/* For a key that is no field of the line, but a header or a parameter of its request. */
+/* For a key that is no field of the line, but a parameter of its request. */
+static void find_key_in_query(struct log_parser *parser)
+{
+    struct span *parts = parser->line.parts;
+    struct span query = parts[PART_QUERY], written;
+    struct span rest = parts[PART_REQUEST].ptr ? parts[PART_REQUEST] : parts[PART_TARGET];
+    if (rest.ptr) {
+        span_cut(&rest, '?');
+        query = span_cut(&rest, ' ');
+    }
+    if (form_next(&query, parser->key_parameter, &written, &parser->scratch))
+        parts[PART_KEY] = percent_unescape(written, false, &parser->scratch);
+}
+
+/* Likewise for a header. */
 static void find_key(struct log_parser *parser, struct log_record *record)
 {
-    if (parser->key_parameter.len) {
-        struct span query = record->request.query;
-        record->has_key_field = form_next(&query, parser->key_parameter, &record->key, &parser->scratch);
-    }
     HTTP_EACH_FIELD (field, &record->request) {
         if (!record->has_key_field && is_same_header(field->name, parser->key_header)) {
             record->has_key_field = true;
@@ -153,6 +163,8 @@ static enum skip make_record(struct log_parser *parser, struct log_record **reco
         line_add_header(&parser->line, SPAN("x-forwarded-for"), span_take(*client, before));
         *client = span_trim(span_skip(*client, before + 1));
     }
+    if (parser->key_parameter.len)
+        find_key_in_query(parser);
     return log_record_new(&parser->line, &parser->minutes, record);
 }
 
