@@ -5,8 +5,8 @@ include(cmake/options.cmake)
 include(cmake/modules.cmake)
 
 # A folder may use only the folders before it.
-foreach(module base limiter capacity http config llm routes net proxy client jwt db keys bans budgets replies policy statements usage webhooks store admin
-               gateway pace simulate cli)
+foreach(module base limiter capacity http config llm routes net proxy client jwt db keys audit bans budgets replies policy statements usage webhooks store
+               admin gateway pace simulate cli)
   add_subdirectory(src/${module})
 endforeach()
 

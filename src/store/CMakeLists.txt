@@ -1,1 +1,1 @@
-weir_module(store USES config db keys bans budgets replies statements usage webhooks)
+weir_module(store USES config db keys audit bans budgets replies statements usage webhooks)

@@ -1,6 +1,7 @@
 /* The embedded backend: a file or two for each kind of data, in data_dir. */
 #include <stdlib.h>
 
+#include "audit/sqlite/trail.h"
 #include "bans/sqlite/store.h"
 #include "budgets/budgets.h"
 #include "keys/sqlite/key_store.h"
@@ -21,6 +22,7 @@ static void close_store(struct store *store)
     sqlite_statements_free(store->statements);
     sqlite_records_free(store->records);
     sqlite_outbox_free(store->outbox);
+    sqlite_trail_free(store->trail);
     sqlite_bans_free(store->bans);
     sqlite_keys_free(store->keys);
     free(store);
@@ -34,6 +36,9 @@ static bool open_backends(struct store *store, const struct config *config, bool
         return false;
     store->bans = sqlite_bans_new(folder, serving, error);
     if (!store->bans)
+        return false;
+    store->trail = sqlite_trail_new(folder, serving, error);
+    if (!store->trail)
         return false;
     store->history = sqlite_history_new(folder, serving, error);
     if (!store->history)

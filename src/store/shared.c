@@ -1,6 +1,7 @@
 /* The shared backend: Redis or Valkey. */
 #include <stdlib.h>
 
+#include "audit/redis/trail.h"
 #include "bans/redis/store.h"
 #include "bans/sqlite/store.h"
 #include "base/log.h"
@@ -22,6 +23,7 @@ struct redis_store {
     struct redis_keyspace keyspace;
     struct redis_keys keys;
     struct redis_bans bans;
+    struct redis_trail trail;
     struct redis_records records;
     struct redis_history history;
     struct redis_outbox outbox;
@@ -66,12 +68,14 @@ static bool open_backends(struct redis_store *self, const struct config *config,
     struct store *store = &self->store;
     redis_keys_init(&self->keys, &self->keyspace);
     redis_bans_init(&self->bans, &self->keyspace);
+    redis_trail_init(&self->trail, &self->keyspace);
     redis_history_init(&self->history, &self->keyspace);
     redis_statements_init(&self->statements, &self->keyspace);
     redis_outbox_init(&self->outbox, &self->keyspace);
     store->outbox = &self->outbox.base;
     store->keys = &self->keys.base;
     store->bans = &self->bans.base;
+    store->trail = &self->trail.base;
     store->records = serving ? &self->records.base : NULL;
     store->history = &self->history.base;
     store->statements = &self->statements.base;

@@ -17,6 +17,7 @@ enum store_role {
 struct store {
     struct key_store *keys;             /* keys/key_store.h */
     struct ban_store *bans;             /* bans/store.h */
+    struct trail *trail;                /* audit/trail.h */
     struct budgets *budgets;            /* budgets/budgets.h */
     struct record_store *records;       /* replies/records.h; NULL in a command */
     struct history *history;            /* usage/history.h */

@@ -1,0 +1,1 @@
+weir_module(audit USES base config db keys)
