@@ -12,9 +12,9 @@ def contenders(bench: Bench, job: Job) -> list[str]:
     return [name for name in job.contenders if name in (bench.options.only or job.contenders)]
 
 
-def start_origin(bench: Bench, reply_bytes: int = Job.reply_bytes) -> Server:
+def start_origin(bench: Bench, reply_bytes: int = Job.reply_bytes, h2c: bool = False) -> Server:
     port = free_port()
-    return bench.start([bench.tool("origin"), port, reply_bytes], port, bench.load_cpus)
+    return bench.start([bench.tool("h2c_origin" if h2c else "origin"), port, reply_bytes], port, bench.load_cpus)
 
 
 def start_store(bench: Bench) -> Server:
@@ -39,6 +39,7 @@ def write_config(bench: Bench, name: str, job: Job, port: int, origin: Server) -
         "clients": job.connections + job.spare_connections,
         "sockets": round(job.sockets_each * job.connections) + 2 * job.spare_connections,
         "settings": job.settings,
+        "origin_scheme": "h2c" if job.h2c else "http", "haproxy_h2c": " proto h2" if job.h2c else "",
         "per_second": per_second, "burst": 10 * per_second, "per_hour": per_hour,
         "nginx_rate": "1r/m" if job.refuse else f"{per_second}r/s",
         "nginx_burst": "" if job.refuse else f"burst={10 * per_second} nodelay",

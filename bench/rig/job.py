@@ -34,6 +34,7 @@ class Job:
     spare_connections: int = 100  # that a gateway takes besides the load's
     rate: int = 0  # if set, latency is also measured, at so many requests a second
     tls: bool = False  # clients come over TLS, and may choose HTTP/2
+    h2c: bool = False  # the origin speaks HTTP/2, which only Weir and HAProxy can
     admin_port: int = 0  # Weir's; 0 for any
     settings: str = ""  # more lines for Weir's configuration
     contenders: tuple[str, ...] = ("weir", "nginx", "nginx-lua", "haproxy")

@@ -1,7 +1,8 @@
-"""HTTP/2 over TLS 1.3 to an HTTP/1.1 upstream, and full handshakes with an ECDSA certificate, driven by h2load."""
+"""HTTP/2 and gRPC over TLS 1.3, and full handshakes with an ECDSA certificate, driven by h2load."""
 
 import re
 import time
+from dataclasses import replace
 from functools import partial
 
 from rig.bench import Bench, BenchError, Server
@@ -11,10 +12,9 @@ from rig.load import Tally, measure_cost
 from rig.table import Row
 
 JOB = Job(tls=True, connections=500)
-SHAPES = {
-    "HTTP/2 over TLS": (60_000, ["--clients=16", "--max-concurrent-streams=8"]),
-    "A TLS handshake per request": (500, ["--clients=500", "--h1"]),
-}
+H2C_JOB = replace(JOB, h2c=True, contenders=("weir", "haproxy"))
+STREAMS = ["--clients=16", "--max-concurrent-streams=8"]
+MESSAGE_BYTES = 100
 
 
 def drive(bench: Bench, server: Server, count: int, flags: list[str]) -> Tally:
@@ -26,7 +26,21 @@ def drive(bench: Bench, server: Server, count: int, flags: list[str]) -> Tally:
     return Tally(count, time.perf_counter() - start)
 
 
+def compare(bench: Bench, case: str, job: Job, count: int, flags: list[str]) -> list[Row]:
+    with bench.part() as part:
+        servers = {name: start_gateway(part, name, job, start_origin(part, h2c=job.h2c))
+                   for name in contenders(part, job)}
+        return measure_cost(part, case, {name: (server, partial(drive, part, server, count, flags))
+                                         for name, server in servers.items()})
+
+
 def run(bench: Bench) -> list[Row]:
-    servers = {name: start_gateway(bench, name, JOB, start_origin(bench)) for name in contenders(bench, JOB)}
-    return [row for case, shape in SHAPES.items() for row in measure_cost(
-        bench, case, {name: (server, partial(drive, bench, server, *shape)) for name, server in servers.items()})]
+    message = bench.folder() / "message"
+    message.write_bytes(b"\0" + MESSAGE_BYTES.to_bytes(4, "big") + b"7" * MESSAGE_BYTES)
+    call = [f"--data={message}", "--header=content-type: application/grpc", "--header=te: trailers"]
+    return [
+        *compare(bench, "HTTP/2 over TLS", JOB, 60_000, STREAMS),
+        *compare(bench, "HTTP/2 over TLS, to h2c", H2C_JOB, 60_000, STREAMS),
+        *compare(bench, "gRPC over TLS, to h2c", H2C_JOB, 60_000, STREAMS + call),
+        *compare(bench, "A TLS handshake per request", JOB, 500, ["--clients=500", "--h1"]),
+    ]

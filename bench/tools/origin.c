@@ -43,13 +43,9 @@ int main(int argc, char **argv)
 {
     if (argc != 3)
         errx(2, "usage: bench_origin PORT BODY_BYTES");
-    const struct sockaddr_in address = loopback_address(argv[1]);
     prepare_reply(number_argument(argv[2], 0, MOST_BODY_BYTES));
 
-    const int listener = tcp_socket(), poller = must(epoll_create1(0), "epoll_create1");
-    must(bind(listener, (const struct sockaddr *)&address, sizeof address), "bind");
-    must(listen(listener, SOMAXCONN), "listen");
-    must(epoll_ctl(poller, EPOLL_CTL_ADD, listener, &(struct epoll_event){.events = EPOLLIN}), "epoll_ctl");
+    const int poller = must(epoll_create1(0), "epoll_create1"), listener = listen_on(argv[1], poller);
     for (;;) {
         struct epoll_event events[EVENTS_AT_ONCE];
         const int count = epoll_wait(poller, events, EVENTS_AT_ONCE, -1);

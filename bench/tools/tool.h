@@ -52,6 +52,17 @@ static inline int tcp_socket(void)
     return fd;
 }
 
+/* Returns a listening socket, whose events have a NULL pointer. */
+static inline int listen_on(const char *port, int poller)
+{
+    const struct sockaddr_in address = loopback_address(port);
+    const int listener = tcp_socket();
+    must(bind(listener, (const struct sockaddr *)&address, sizeof address), "bind");
+    must(listen(listener, SOMAXCONN), "listen");
+    must(epoll_ctl(poller, EPOLL_CTL_ADD, listener, &(struct epoll_event){.events = EPOLLIN}), "epoll_ctl");
+    return listener;
+}
+
 /* A connection that carries one HTTP/1.1 message at a time each way. */
 struct stream {
     int fd, poller;
