@@ -107,6 +107,13 @@ bool check_no_tls_settings(struct reader *r, const struct node *map, const char 
     return true;
 }
 
+static bool read_http2(struct reader *r, const struct node *node, const struct setting *setting)
+{
+    struct origin *origin = setting->into;
+    origin->negotiates = false;
+    return read_switch(r, node, &(struct setting)SWITCH_SETTING("http2", &origin->http2));
+}
+
 static bool read_server(struct reader *r, const struct node *node, void *item)
 {
     struct origin *origin = item;
@@ -115,7 +122,7 @@ static bool read_server(struct reader *r, const struct node *node, void *item)
         FILE_SETTING("ca", &origin->ca_file),
         SWITCH_SETTING("verify", &origin->verify),
         STRING_SETTING("server_name", &origin->server_name),
-        SWITCH_SETTING("http2", &origin->http2),
+        SETTING("http2", read_http2, origin),
         SWITCH_SETTING("keep_host", &origin->keep_host),
         SETTING("set_headers", read_set_headers, &origin->set_fields),
         {0},

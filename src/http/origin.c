@@ -130,6 +130,7 @@ bool origin_parse(struct span url, struct origin *origin, struct error *error)
     const struct span scheme = span_cut(&rest, ':');
     origin->tls = span_iequal(scheme, SPAN("https"));
     origin->http2 = span_iequal(scheme, SPAN("h2c"));
+    origin->negotiates = origin->tls;
     origin->keep_host = !origin->tls;
     if (!(origin->tls || origin->http2 || span_iequal(scheme, SPAN("http"))) ||
         !span_starts(rest, SPAN("//")))
@@ -155,7 +156,7 @@ bool origin_equal(const struct origin *a, const struct origin *b)
 {
     return endpoint_equal(&a->endpoint, &b->endpoint) && strcmp(a->authority, b->authority) == 0 &&
            strcmp(a->prefix, b->prefix) == 0 && a->tls == b->tls && a->http2 == b->http2 &&
-           a->keep_host == b->keep_host && a->verify == b->verify &&
+           a->negotiates == b->negotiates && a->keep_host == b->keep_host && a->verify == b->verify &&
            span_equal(span_of(a->ca_file), span_of(b->ca_file)) &&
            span_equal(span_of(a->server_name), span_of(b->server_name)) &&
            span_equal(a->set_fields, b->set_fields);

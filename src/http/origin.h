@@ -34,9 +34,10 @@ struct origin {
     char authority[ENDPOINT_TEXT_SIZE]; /* its own Host field */
     char prefix[PREFIX_SIZE];           /* the URL's path without a closing slash; goes before each target */
     bool tls;
-    bool http2;     /* h2c://, or HTTP/2 over TLS */
-    bool keep_host; /* send the client's Host rather than `authority`; by default, unless `tls` */
-    bool verify;    /* check its certificate; true by default */
+    bool http2;      /* h2c://, or HTTP/2 over TLS */
+    bool negotiates; /* ALPN chooses instead; by default, if `tls` */
+    bool keep_host;  /* send the client's Host rather than `authority`; by default, unless `tls` */
+    bool verify;     /* check its certificate; true by default */
     /* Whoever sets these owns them. NULL means the system's authorities, and the endpoint's host. */
     const char *ca_file;
     const char *server_name;

@@ -14,7 +14,7 @@ struct tls {
     struct buf *ciphertext;
     const char *failure;
     uint8_t state;
-    bool needs_http2, closed;
+    bool closed;
 };
 
 static int bio_read(BIO *bio, char *out, size_t room, size_t *got)
@@ -88,12 +88,11 @@ struct tls *tls_accept(struct tls_context *context, uint64_t now_ms)
     return tls;
 }
 
-struct tls *tls_connect(struct tls_context *context, const char *server_name, bool http2)
+struct tls *tls_connect(struct tls_context *context, const char *server_name, struct span protocols)
 {
     struct tls *tls = tls_new(tls_client_session(context));
     if (!tls)
         return NULL;
-    tls->needs_http2 = http2;
     SSL_set_connect_state(tls->ssl);
     SSL_set_hostflags(tls->ssl,
                       X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS); /* by default w*.a.test matches www.a.test */
@@ -102,8 +101,7 @@ struct tls *tls_connect(struct tls_context *context, const char *server_name, bo
         X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls->ssl), server_name) == 1 ||
         (SSL_set1_host(tls->ssl, server_name) == 1 && SSL_set_tlsext_host_name(tls->ssl, server_name) == 1);
     ERR_clear_error();
-    if (named &&
-        (!http2 || SSL_set_alpn_protos(tls->ssl, (const unsigned char *)ALPN_HTTP2, strlen(ALPN_HTTP2)) == 0))
+    if (named && SSL_set_alpn_protos(tls->ssl, (const unsigned char *)protocols.ptr, protocols.len) == 0)
         return tls;
     tls_free(tls);
     return NULL;
@@ -168,9 +166,7 @@ static void shake_hands(struct tls *tls)
         return;
     }
     ERR_clear_error(); /* once for all the reads that follow */
-    if (tls->needs_http2 && !tls_protocol(tls).len)
-        tls->failure = "it does not offer HTTP/2";
-    tls->state = tls->failure ? TLS_FAILED : TLS_OPEN;
+    tls->state = TLS_OPEN;
 }
 
 size_t tls_read(struct tls *tls, struct span received, char *plain, struct buf *ciphertext)

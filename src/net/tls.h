@@ -41,10 +41,14 @@ struct tls;
 /* A key that seals session tickets would open past sessions if it leaked, so it is replaced this often. */
 enum { TLS_TICKET_KEY_MS = 2 * 3600 * 1000 };
 
+/* Protocols as ALPN lists them. */
+#define ALPN_HTTP2 "\002h2"
+#define ALPN_HTTP1 "\010http/1.1"
+
 /* NULL without memory. `now_ms` is monotonic. A client checks the certificate against `server_name`, a name
- * or an address, and with `http2` fails unless the server agrees to that. */
+ * or an address, and offers the list of `protocols`, which may be empty. */
 struct tls *tls_accept(struct tls_context *context, uint64_t now_ms);
-struct tls *tls_connect(struct tls_context *context, const char *server_name, bool http2);
+struct tls *tls_connect(struct tls_context *context, const char *server_name, struct span protocols);
 void tls_free(struct tls *tls);
 
 enum tls_state { TLS_HANDSHAKING, TLS_OPEN, TLS_PEER_CLOSED, TLS_FAILED };
@@ -53,7 +57,7 @@ enum { TLS_RECORD_BYTES = 16 << 10 };
 
 enum tls_state tls_state(const struct tls *tls);
 
-/* What ALPN chose, such as "h2"; empty if the client offered nothing. */
+/* What ALPN chose, such as "h2"; empty if either side did without it. */
 struct span tls_protocol(const struct tls *tls);
 
 /* Why it failed, as constant text. */

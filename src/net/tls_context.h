@@ -6,9 +6,6 @@
 #include "base/lock.h"
 #include "net/tls.h"
 
-#define ALPN_HTTP2 "\002h2"
-#define ALPN_HTTP1 "\010http/1.1"
-
 struct tls_context {
     struct lock lock; /* over all of a server's */
     SSL_CTX *ssl;

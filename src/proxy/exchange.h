@@ -138,9 +138,10 @@ struct exchange {
     uint64_t gather_began_ms;
     size_t body_fed;
     size_t reserved_bytes, wanted_bytes;
-    exchange_stage *go_on;  /* while it waits for room */
-    struct holding holding; /* has its tenant */
-    struct list link;       /* among the spare, or those that outlived their client */
+    exchange_stage *go_on;    /* while it waits for room */
+    struct holding holding;   /* has its tenant */
+    struct list link;         /* among the spare, or those that outlived their client */
+    struct list opening_link; /* while it waits for a new connection */
     size_t state_size;
     max_align_t state[];
 };

@@ -1,6 +1,5 @@
 /* HTTP/1.1 towards an upstream: a connection carries one exchange at a time, and is pooled between them. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "proxy/internal.h"
 #include "proxy/pool.h"
@@ -25,6 +24,9 @@ struct h1_upstream {
     bool reads_on;    /* the server may want the rest of the request, whenever its response ends */
     bool end_is_held; /* the response has ended, and the exchange is told once the request has left */
 };
+
+const size_t h1_upstream_size = sizeof(struct h1_upstream);
+_Static_assert(offsetof(struct h1_upstream, stream) == 0, "see h1_upstream_adopt");
 
 static struct h1_upstream *conn_of(struct stream *stream)
 {
@@ -173,12 +175,6 @@ static size_t on_input(struct stream *stream, struct span bytes)
     return bytes.len - rest.len;
 }
 
-static void fail_handshake(struct h1_upstream *conn, enum problem problem)
-{
-    stream_close(&conn->stream);
-    upstream_unreachable(conn->exchange, problem, stream_handshake_failure(&conn->stream));
-}
-
 /* RFC 9112 9.8: anyone on the path can close a TCP connection, so under TLS only the closing alert ends a
  * body that has no other end. A tunnel's own protocol marks its end. */
 static bool lacks_closing_alert(const struct h1_upstream *conn)
@@ -203,8 +199,6 @@ static void on_ended(struct stream *stream)
     struct exchange *exchange = conn->exchange;
     if (!exchange) {
         close_pooled(conn);
-    } else if (stream->handshaking) {
-        fail_handshake(conn, PROBLEM_UPSTREAM_UNREACHABLE);
     } else if (stream->in.len && !exchange_wants_response(exchange)) {
         return; /* told again once the client has room for the rest */
     } else if (conn->end_is_held) {
@@ -234,8 +228,6 @@ static void on_expired(struct stream *stream)
     struct h1_upstream *conn = conn_of(stream);
     if (!conn->exchange)
         close_pooled(conn);
-    else if (stream->handshaking)
-        fail_handshake(conn, PROBLEM_UPSTREAM_SLOW);
     else if (!exchange_wants_response(conn->exchange) ||
              (!stream_unsent(stream) && exchange_client_owes_body(conn->exchange)))
         stream_expire_idle(stream, stream->idle_ms); /* the client's timeout is the one that counts */
@@ -243,13 +235,6 @@ static void on_expired(struct stream *stream)
         end_response(conn, (struct span){0}, false);
     else
         upstream_fail(conn->exchange, PROBLEM_UPSTREAM_SLOW, "was silent for too long");
-}
-
-static void on_secured(struct stream *stream)
-{
-    struct h1_upstream *conn = conn_of(stream);
-    stream_expire_idle(stream, conn->server->proxy->limits.response_ms);
-    exchange_upstream_drained(conn->exchange);
 }
 
 static void on_closed(struct stream *stream)
@@ -279,8 +264,7 @@ static void send_end(struct exchange *exchange)
 
 static bool congested(struct exchange *exchange)
 {
-    struct stream *stream = &((struct h1_upstream *)exchange->upstream_side)->stream;
-    return stream->handshaking || stream_congested(stream);
+    return stream_congested(&((struct h1_upstream *)exchange->upstream_side)->stream);
 }
 
 static void resume(struct exchange *exchange)
@@ -347,8 +331,7 @@ static void start_exchange(struct h1_upstream *conn, struct exchange *exchange)
     conn->request_sent = conn->answered = conn->in_body = conn->end_is_held = false;
     conn->interims = 0;
     put_request_head(conn, exchange, stream_output(&conn->stream));
-    if (!conn->stream.handshaking)
-        stream_expire_idle(&conn->stream, conn->server->proxy->limits.response_ms);
+    stream_expire_idle(&conn->stream, conn->server->proxy->limits.response_ms);
     exchange_attach_upstream(exchange, &ops, conn);
 }
 
@@ -367,26 +350,18 @@ bool h1_upstream_reuse(struct upstream_server *server, struct exchange *exchange
     return false;
 }
 
-bool h1_upstream_open(struct upstream_server *server, struct exchange *exchange, int fd)
+void h1_upstream_adopt(struct upstream_server *server, struct stream *stream, uint32_t epoch,
+                       struct exchange *exchange)
 {
-    static const struct stream_events events = {on_input,   on_ended,  on_drained,
-                                                on_expired, on_closed, on_secured};
+    static const struct stream_events events = {on_input, on_ended, on_drained, on_expired, on_closed, NULL};
     static const struct holding_ops holding_ops = {measure_pooled, pooled_gives_way, NULL};
-    struct h1_upstream *conn = calloc(1, sizeof *conn);
-    if (!conn) {
-        close(fd);
-        return false;
-    }
-    if (!upstream_open_stream(server, &conn->stream, fd, &events, false)) {
-        free(conn);
-        return false;
-    }
+    struct h1_upstream *conn = conn_of(stream);
+    stream->events = &events;
     conn->server = server;
     conn->proxy = server->proxy;
+    conn->epoch = epoch;
     upstream_count_open(conn->proxy, &conn->holding, &holding_ops);
-    conn->epoch = dialer_epoch(server->dialer);
     start_exchange(conn, exchange);
-    return true;
 }
 
 void h1_upstream_close_idle(struct upstream_server *server)

@@ -87,7 +87,6 @@ struct h2_stream {
     bool cut_off;           /* its connection died */
     struct holding holding; /* the downstream side's */
     /* The upstream side's. */
-    const char *unreachable; /* why its connection never came to be */
     uint8_t interims;
     bool reads_on; /* the server may still read the request, so the response ends only with the stream */
 };

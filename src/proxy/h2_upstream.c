@@ -1,6 +1,5 @@
 /* HTTP/2 towards an upstream: exchanges share a connection, and another opens when those are full. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "http/grpc.h"
 #include "proxy/h2.h"
@@ -15,6 +14,9 @@ struct h2_upstream {
     uint32_t epoch; /* the dialer's, when it connected */
     bool suspect;   /* a stream timed out, and nothing has arrived since */
 };
+
+const size_t h2_upstream_size = sizeof(struct h2_upstream);
+_Static_assert(offsetof(struct h2_upstream, transport) == 0, "see h2_upstream_adopt");
 
 static struct h2_upstream *conn_of(struct stream *transport)
 {
@@ -96,17 +98,18 @@ static void on_end(struct h2_stream *stream, struct span trailers)
 static void on_broken(struct h2_stream *stream)
 {
     struct exchange *exchange = stream->exchange;
+    const bool falls_back =
+        stream->error == NGHTTP2_HTTP_1_1_REQUIRED && upstream_protocols(exchange) != ONLY_HTTP2;
+    exchange->server->demands_http1 |= falls_back;
     /* RFC 9113 8.7: a refused stream, or one past a GOAWAY, was not processed. */
-    const bool left = stream->head_sent && stream->error != NGHTTP2_REFUSED_STREAM;
+    const bool refused = falls_back || stream->error == NGHTTP2_REFUSED_STREAM;
+    const bool left = stream->head_sent && !refused;
     if (stream->has_head || (left && !stream->cut_off)) {
         upstream_fail(exchange, PROBLEM_UPSTREAM_CLOSED, "broke off a stream");
         return;
     }
     cancel(exchange);
-    if (stream->unreachable)
-        upstream_unreachable(exchange, PROBLEM_UPSTREAM_UNREACHABLE, stream->unreachable);
-    else
-        upstream_lost(exchange, (struct loss){.left = left, .reused = stream->id > 1});
+    upstream_lost(exchange, (struct loss){.left = left, .reused = stream->id > 1, .refused = refused});
 }
 
 static void on_stream_expired(struct h2_stream *stream)
@@ -128,23 +131,27 @@ static void on_stream_expired(struct h2_stream *stream)
 
 static void on_occupied(struct h2_session *session)
 {
-    if (!session->transport->handshaking)
-        stream_expire_in(session->transport, session->proxy->limits.pooled_ms);
+    stream_expire_in(session->transport, session->proxy->limits.pooled_ms);
+}
+
+static uint32_t most_streams(const struct h2_upstream *conn)
+{
+    return MIN(H2_MOST_STREAMS, nghttp2_session_get_remote_settings(conn->session.nghttp2,
+                                                                    NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS));
 }
 
 static size_t on_input(struct stream *transport, struct span bytes)
 {
-    conn_of(transport)->suspect = false;
-    return h2_session_input(&conn_of(transport)->session, bytes);
+    struct h2_upstream *conn = conn_of(transport);
+    conn->suspect = false;
+    h2_session_input(&conn->session, bytes);
+    conn->server->most_streams = most_streams(conn);
+    return bytes.len;
 }
 
 static void close_conn(struct h2_upstream *conn)
 {
     list_remove(&conn->link);
-    if (conn->transport.handshaking)
-        LIST_EACH (link, &conn->session.streams)
-            CONTAINER_OF(link, struct h2_stream, link)->unreachable =
-                stream_handshake_failure(&conn->transport);
     h2_session_end(&conn->session, NGHTTP2_NO_ERROR);
     stream_close(&conn->transport);
 }
@@ -162,7 +169,7 @@ static void on_drained(struct stream *transport)
 static void on_expired(struct stream *transport)
 {
     struct h2_upstream *conn = conn_of(transport);
-    if (conn->session.stream_count && !transport->handshaking)
+    if (conn->session.stream_count)
         on_occupied(&conn->session);
     else
         close_conn(conn);
@@ -175,11 +182,6 @@ static void on_closed(struct stream *transport)
     upstream_count_closed(conn->session.proxy, &conn->holding);
     h2_session_fini(&conn->session);
     free(conn);
-}
-
-static void on_secured(struct stream *transport)
-{
-    on_occupied(&conn_of(transport)->session);
 }
 
 static void measure_conn(struct holding *holding, struct census_entry *entry)
@@ -238,28 +240,35 @@ static bool start_exchange(struct h2_upstream *conn, struct exchange *exchange)
     return true;
 }
 
+/* A new connection has not been told its limit yet, so the one that the server last gave counts too. */
 static bool has_room(struct h2_upstream *conn)
 {
-    nghttp2_session *nghttp2 = conn->session.nghttp2;
     return conn->transport.state == STREAM_OPEN && !conn->suspect &&
-           nghttp2_session_check_request_allowed(nghttp2) &&
-           conn->session.stream_count <
-               MIN(H2_MOST_STREAMS,
-                   nghttp2_session_get_remote_settings(nghttp2, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS));
+           nghttp2_session_check_request_allowed(conn->session.nghttp2) &&
+           conn->session.stream_count < MIN(most_streams(conn), conn->server->most_streams);
 }
 
-bool h2_upstream_reuse(struct upstream_server *server, struct exchange *exchange)
+/* An older one may be about to be retired. */
+static bool is_young(const struct h2_upstream *conn)
+{
+    return nghttp2_session_get_next_stream_id(conn->session.nghttp2) / 2 < H2_MOST_STREAMS;
+}
+
+bool h2_upstream_reuse(struct upstream_server *server, struct exchange *exchange, bool trusts_pool)
 {
     const uint32_t epoch = dialer_epoch(server->dialer);
+    const bool goes_alone = upstream_goes_alone(exchange);
     LIST_EACH (link, &server->shared) {
         struct h2_upstream *conn = CONTAINER_OF(link, struct h2_upstream, link);
-        if (conn->epoch == epoch && has_room(conn))
+        if (conn->epoch == epoch && !(goes_alone && conn->session.stream_count) && has_room(conn) &&
+            (trusts_pool || is_young(conn)))
             return start_exchange(conn, exchange);
     }
     return false;
 }
 
-bool h2_upstream_open(struct upstream_server *server, struct exchange *exchange, int fd)
+bool h2_upstream_adopt(struct upstream_server *server, struct stream *stream, uint32_t epoch,
+                       struct exchange *exchange)
 {
     static const struct h2_role role = {.is_server = false,
                                         .head = on_head,
@@ -270,23 +279,13 @@ bool h2_upstream_open(struct upstream_server *server, struct exchange *exchange,
                                         .broken = on_broken,
                                         .expired = on_stream_expired,
                                         .occupied = on_occupied};
-    static const struct stream_events events = {on_input,   on_ended,  on_drained,
-                                                on_expired, on_closed, on_secured};
+    static const struct stream_events events = {on_input, on_ended, on_drained, on_expired, on_closed, NULL};
     static const struct holding_ops holding_ops = {measure_conn, conn_gives_way, NULL};
-    /* Requests that came together have each dialled, and the first connection serves them all. */
-    const bool reused = h2_upstream_reuse(server, exchange);
-    struct h2_upstream *conn = reused ? NULL : calloc(1, sizeof *conn);
-    if (!conn) {
-        close(fd);
-        return reused;
-    }
-    if (!upstream_open_stream(server, &conn->transport, fd, &events, true)) {
-        free(conn);
-        return false;
-    }
+    struct h2_upstream *conn = conn_of(stream);
+    stream->events = &events;
     conn->server = server;
+    conn->epoch = epoch;
     upstream_count_open(server->proxy, &conn->holding, &holding_ops);
-    conn->epoch = dialer_epoch(server->dialer);
     list_append(&server->shared, &conn->link);
     if (h2_session_init(&conn->session, &role, server->proxy, &conn->transport) &&
         start_exchange(conn, exchange))

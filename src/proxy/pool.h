@@ -9,6 +9,9 @@
 /* 1xx responses to one request. */
 enum { MOST_INTERIMS = 32 };
 
+/* RFC 9113 6.5.2 recommends that a server allow at least so many. */
+enum { USUAL_STREAMS = 100 };
+
 /* All zeroes for a server that answers. */
 struct health {
     bool failing;
@@ -28,8 +31,12 @@ struct upstream_server {
     struct dialer *dialer;
     struct list idle;        /* HTTP/1 connections, the latest last */
     struct list shared;      /* HTTP/2 connections */
+    struct list openings;    /* that more exchanges may wait for */
     struct tls_context *tls; /* or NULL */
     uint32_t idle_count;
+    uint32_t most_streams; /* on an HTTP/2 connection, as it last said */
+    bool chose_http1;      /* when it was last offered both protocols */
+    bool demands_http1;    /* it has reset a stream for that reason */
     struct health health;
     struct span prefix;
     uint32_t holds; /* one for each upstream that has it */
@@ -61,9 +68,25 @@ void balance_skip(struct upstream_server *server);
 /* Finds the exchange a connection, or fails it. `lost` is the server whose connection has just died. */
 void upstream_send(struct exchange *exchange, const struct upstream_server *lost);
 
+/* What may carry an exchange to its server. */
+enum protocols { ONLY_HTTP1, ONLY_HTTP2, EITHER_PROTOCOL };
+enum protocols upstream_protocols(const struct exchange *exchange);
+
+/* Whether it must not start on an HTTP/2 connection that has other streams. */
+bool upstream_goes_alone(const struct exchange *exchange);
+
+/* As upstream_send, once its server has been chosen. */
+void upstream_find_connection(struct exchange *exchange, bool trusts_pool);
+
+/* The exchange waits for a new connection, or for one that is being opened; false if there is none to share.
+ */
+void opening_start(struct exchange *exchange);
+bool opening_join(struct exchange *exchange);
+
 struct loss {
-    bool left;   /* some of the request was sent, and the server has not said that it ignored it */
-    bool reused; /* the connection had carried another */
+    bool left;    /* some of the request was sent, and the server has not said that it ignored it */
+    bool reused;  /* the connection had carried another */
+    bool refused; /* the server said that it ignored it */
 };
 
 /* The exchange's connection ended before any reply, and its upstream side has forgotten it. It is sent again
@@ -80,10 +103,6 @@ void upstream_unreachable(struct exchange *exchange, enum problem problem, const
 void upstream_fail(struct exchange *exchange, enum problem problem, const char *what);
 void upstream_malformed(struct exchange *exchange, enum problem found);
 
-/* As stream_open, with TLS and a deadline for its handshake if the server has that. */
-bool upstream_open_stream(struct upstream_server *server, struct stream *stream, int fd,
-                          const struct stream_events *events, bool http2);
-
 /* Count a connection's socket, and make it a holding. */
 void upstream_count_open(struct proxy *proxy, struct holding *holding, const struct holding_ops *ops);
 void upstream_count_closed(struct proxy *proxy, struct holding *holding);
@@ -94,11 +113,17 @@ struct span upstream_authority(const struct upstream_server *server, const struc
 /* For a response's head. */
 struct h1_bounds upstream_bounds(const struct proxy *proxy);
 
-/* Send the exchange on a pooled connection, or on a socket that they take over. False if they cannot. */
+/* Send the exchange on a pooled connection. False if they cannot. */
 bool h1_upstream_reuse(struct upstream_server *server, struct exchange *exchange);
-bool h1_upstream_open(struct upstream_server *server, struct exchange *exchange, int fd);
-bool h2_upstream_reuse(struct upstream_server *server, struct exchange *exchange);
-bool h2_upstream_open(struct upstream_server *server, struct exchange *exchange, int fd);
+bool h2_upstream_reuse(struct upstream_server *server, struct exchange *exchange, bool trusts_pool);
+
+/* Take over a stream that is ready, and send the exchange on it. False without memory. The stream is the
+ * start of a block from calloc, which is at least of their size. */
+void h1_upstream_adopt(struct upstream_server *server, struct stream *stream, uint32_t epoch,
+                       struct exchange *exchange);
+bool h2_upstream_adopt(struct upstream_server *server, struct stream *stream, uint32_t epoch,
+                       struct exchange *exchange);
+extern const size_t h1_upstream_size, h2_upstream_size;
 
 void h1_upstream_close_idle(struct upstream_server *server);
 void h2_upstream_close_all(struct upstream_server *server);

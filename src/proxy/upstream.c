@@ -1,6 +1,5 @@
 #include "proxy/upstream.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -9,6 +8,9 @@
 #include "proxy/internal.h"
 #include "proxy/pool.h"
 #include "proxy/protocol.h"
+
+/* A server that takes few requests on each connection may refuse a stream several times in a burst. */
+enum { MOST_REFUSALS = 16 };
 
 struct upstream *upstream_new(struct proxy *proxy, const struct origin *origins, size_t count,
                               struct error *error)
@@ -135,88 +137,39 @@ void upstream_count_closed(struct proxy *proxy, struct holding *holding)
     shares_give_back(proxy->shares, RESOURCE_SOCKETS, 1);
 }
 
-bool upstream_open_stream(struct upstream_server *server, struct stream *stream, int fd,
-                          const struct stream_events *events, bool http2)
-{
-    const struct origin *origin = &server->origin;
-    if (!server->tls)
-        return stream_open(stream, server->proxy->net, fd, events);
-    struct tls *tls =
-        tls_connect(server->tls, origin->server_name ? origin->server_name : origin->endpoint.host, http2);
-    if (!stream_open_tls(stream, server->proxy->net, fd, events, tls))
-        return false;
-    stream_expire_in(stream, server->proxy->limits.connect_ms);
-    return true;
-}
-
 /* gRPC needs HTTP/2. A WebSocket needs HTTP/1.1, which an https server also speaks. */
-static bool takes_http2(const struct upstream_server *server, const struct exchange *exchange)
+enum protocols upstream_protocols(const struct exchange *exchange)
 {
-    if (!server->tls)
-        return server->origin.http2;
-    return !exchange->request.websocket && (server->origin.http2 || grpc_is(&exchange->request));
+    const struct origin *origin = &exchange->server->origin;
+    if (!origin->tls)
+        return origin->http2 ? ONLY_HTTP2 : ONLY_HTTP1;
+    if (exchange->request.websocket)
+        return ONLY_HTTP1;
+    if (origin->http2 || grpc_is(&exchange->request))
+        return ONLY_HTTP2;
+    return origin->negotiates && !exchange->server->demands_http1 ? EITHER_PROTOCOL : ONLY_HTTP1;
 }
 
-static bool open_connection(struct upstream_server *server, struct exchange *exchange, int fd)
+/* A server may retire a connection at any request, as nginx does at the 1,000th, and refuse the streams that
+ * follow it. HTTP/1.1 has no such race, so choosing HTTP/2 must not put at risk what cannot be sent again. */
+bool upstream_goes_alone(const struct exchange *exchange)
 {
-    if (takes_http2(server, exchange))
-        return h2_upstream_open(server, exchange, fd);
-    return h1_upstream_open(server, exchange, fd);
+    const struct http_head *request = &exchange->request;
+    return (request->body == BODY_CHUNKED || request->length > STREAM_WINDOW) &&
+           upstream_protocols(exchange) == EITHER_PROTOCOL;
 }
 
-static void connected(void *context, int fd, int error, const char *cause)
+void upstream_find_connection(struct exchange *exchange, bool trusts_pool)
 {
-    struct exchange *exchange = context;
-    assert(exchange->upstream_side && !exchange->over);
-    shares_give_back(exchange->proxy->shares, RESOURCE_SOCKETS, 1); /* the connection takes it again */
-    exchange->upstream_side = NULL;
-    if (fd < 0 && error != EMFILE && error != ENFILE && error != ENOMEM)
-        upstream_unreachable(
-            exchange, error == ETIMEDOUT ? PROBLEM_UPSTREAM_SLOW : PROBLEM_UPSTREAM_UNREACHABLE, cause);
-    else if (fd < 0 || !open_connection(exchange->server, exchange, fd))
-        upstream_fail(exchange, PROBLEM_OVERLOADED, "cannot be called for want of open files or memory");
-}
-
-static bool always_congested(struct exchange *exchange)
-{
-    (void)exchange;
-    return true;
-}
-
-/* No body is read while connecting. If the request's end comes now, exchange_attach_upstream sends it. */
-static void do_nothing(struct exchange *exchange)
-{
-    (void)exchange;
-}
-
-static void cancel_connecting(struct exchange *exchange)
-{
-    dial_cancel(exchange->upstream_side);
-    shares_give_back(exchange->proxy->shares, RESOURCE_SOCKETS, 1);
-}
-
-static void measure_connecting(struct exchange *exchange, struct census_entry *entry)
-{
-    (void)exchange;
-    entry->held[RESOURCE_SOCKETS]++;
-}
-
-/* Until it has a connection, the exchange's upstream side is the dial. */
-static void start_connecting(struct exchange *exchange)
-{
-    static const struct upstream_ops ops = {.send_end = do_nothing,
-                                            .congested = always_congested,
-                                            .resume = do_nothing,
-                                            .cancel = cancel_connecting,
-                                            .measure = measure_connecting};
     struct upstream_server *server = exchange->server;
-    exchange->upstream_ops = &ops;
-    exchange->upstream_side =
-        dial_start(server->dialer, server->proxy->limits.connect_ms, connected, exchange);
-    if (exchange->upstream_side)
-        shares_take(server->proxy->shares, RESOURCE_SOCKETS, 1);
-    else
-        exchange_fail(exchange, PROBLEM_OVERLOADED);
+    const enum protocols protocols = upstream_protocols(exchange);
+    const bool takes_http1 = protocols == ONLY_HTTP1 || (protocols == EITHER_PROTOCOL && server->chose_http1);
+    if (protocols != ONLY_HTTP1 && h2_upstream_reuse(server, exchange, trusts_pool))
+        return;
+    if (takes_http1 && trusts_pool && h1_upstream_reuse(server, exchange))
+        return;
+    if (!opening_join(exchange))
+        exchange_await_room(exchange, RESOURCE_SOCKETS, 1, opening_start);
 }
 
 void upstream_send(struct exchange *exchange, const struct upstream_server *lost)
@@ -229,12 +182,8 @@ void upstream_send(struct exchange *exchange, const struct upstream_server *lost
     }
     exchange->server = server;
     exchange->attempts++;
-    /* If one pooled HTTP/1 connection was dead, others may be. A last attempt also gets a new one. */
-    const bool trusts_pool = server != lost && !server->health.failing && !exchange->resent;
-    const bool reused = takes_http2(server, exchange) ? h2_upstream_reuse(server, exchange)
-                                                      : trusts_pool && h1_upstream_reuse(server, exchange);
-    if (!reused)
-        exchange_await_room(exchange, RESOURCE_SOCKETS, 1, start_connecting);
+    /* If one pooled connection was dead, others may be. A last attempt also gets a new one. */
+    upstream_find_connection(exchange, server != lost && !server->health.failing && !exchange->resent);
 }
 
 /* RFC 9110 9.2.2: only an idempotent request, and only once, or one that crashes a server would crash them
@@ -250,8 +199,9 @@ void upstream_lost(struct exchange *exchange, struct loss loss)
     struct upstream_server *server = exchange->server;
     const char *what = "closed the connection without answering";
     const size_t count = exchange->upstream->count;
-    const bool again =
-        exchange->replayable && exchange->attempts <= count && (!loss.left || may_resend(exchange, loss));
+    const size_t most_attempts = count + (loss.refused ? MOST_REFUSALS : 0);
+    const bool again = exchange->replayable && exchange->attempts <= most_attempts &&
+                       (!loss.left || may_resend(exchange, loss));
     exchange->upstream_side = NULL;
     exchange->resent |= loss.left;
     exchange->sent = exchange->resent;

@@ -31,10 +31,12 @@ struct upstream_server *upstream_server_new(struct proxy *proxy, const struct or
         error_format(error, "out of memory");
         return NULL;
     }
-    *server = (struct upstream_server){.proxy = proxy, .holds = 1, .origin = *origin};
+    *server = (struct upstream_server){
+        .proxy = proxy, .most_streams = USUAL_STREAMS, .holds = 1, .origin = *origin};
     server->prefix = span_of(server->origin.prefix);
     list_init(&server->idle);
     list_init(&server->shared);
+    list_init(&server->openings);
     if (server_init(server, error))
         return server;
     upstream_server_release(server);

@@ -30,7 +30,7 @@ static void deliver(struct tls *to, struct buf *sent, struct buf *answer)
 /* Returns the length of the server's first answer, which in a resumed handshake has no certificate. */
 static size_t shake_hands(struct tls_context *clients, struct tls_context *servers, uint64_t now_ms)
 {
-    struct tls *client = tls_connect(clients, "api.test", false), *server = tls_accept(servers, now_ms);
+    struct tls *client = tls_connect(clients, "api.test", SPAN("")), *server = tls_accept(servers, now_ms);
     struct buf up = {0}, down = {0};
     tls_write(client, (struct span){0}, &up);
     deliver(server, &up, &down);

@@ -221,7 +221,7 @@ static bool open_stream(const struct redis_server *server, struct stream *stream
     const struct redis_env *env = server->env;
     const char *name =
         env->settings.trust.server_name ? env->settings.trust.server_name : server->endpoint.host;
-    return env->tls ? stream_open_tls(stream, env->net, fd, &events, tls_connect(env->tls, name, false))
+    return env->tls ? stream_open_tls(stream, env->net, fd, &events, tls_connect(env->tls, name, SPAN("")))
                     : stream_open(stream, env->net, fd, &events);
 }
 

@@ -1,0 +1,125 @@
+"""Which protocol an https:// upstream is spoken to in."""
+
+import asyncio
+import json
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import websockets
+
+from harness import free_port
+from harness.process import Process
+
+ROOMY = {"tiers": {"any": {"hour": {"sliding_window": "1000000/h"}}}, "workers": 1}
+
+NODE = """
+const fs = require("fs"), http2 = require("http2"), [port, cert, key, options] = process.argv.slice(1);
+http2.createSecureServer({cert: fs.readFileSync(cert), key: fs.readFileSync(key), ...JSON.parse(options)},
+    (request, response) => {
+        if (request.url === "/old" && request.stream)
+            request.stream.on("error", () => {}).close(http2.constants.NGHTTP2_HTTP_1_1_REQUIRED);
+        else
+            request.resume().on("end", () => setTimeout(() => response.end(request.httpVersion), 5));
+    }).listen(Number(port), "127.0.0.1");
+"""
+
+CADDY = """{{
+    admin off
+    auto_https off
+    servers {{
+        protocols h1 h2
+    }}
+}}
+https://:{port} {{
+    bind 127.0.0.1
+    tls {own.cert} {own.key}
+    reverse_proxy /socket 127.0.0.1:{echo_port}
+    respond /protocol {{http.request.proto}}
+}}
+"""
+
+
+def load(gw, count, *flags):
+    report = subprocess.run(["h2load", f"-n{count}", *flags, gw.url], capture_output=True, text=True, check=True).stdout
+    assert f"{count} 2xx" in report
+
+
+@pytest.fixture
+def before_nginx(gateway, nginx, certificate):
+    """A gateway whose nginx answers with the protocol and the number of the connection."""
+    def start(listen="ssl http2", server="", **settings):
+        own = certificate()
+        origin = nginx(f"ssl_certificate {own.cert}; ssl_certificate_key {own.key}; {server}"
+                       "location / { return 200 '$server_protocol $connection'; }"
+                       "location /put/ { create_full_put_path on; }", listen=listen)
+        return gateway({**ROOMY, "upstream": {"url": f"https://{origin.address}", "ca": own.cert, **settings}})
+    return start
+
+
+@pytest.mark.parametrize("listen, settings, protocol", [
+    ("ssl http2", {}, "HTTP/2.0"), ("ssl", {}, "HTTP/1.1"), ("ssl http2", {"http2": False}, "HTTP/1.1")])
+def test_the_first_handshake_settles_the_protocol(before_nginx, listen, settings, protocol):
+    gw = before_nginx(listen, **settings)
+    first = gw.get().body.decode()
+    assert first.split()[0] == protocol
+    assert gw.post(body="x").body.decode() == first
+    load(gw, 300, "-c1", "-m100")
+
+
+def test_a_burst_shares_one_handshake(before_nginx):
+    gw = before_nginx()
+    load(gw, 50, "-c1", "-m50")
+    connection = int(gw.get().body.split()[1])
+    gw.reload()  # which retires the connections that `ca` vouched for
+    assert int(gw.get().body.split()[1]) == connection + 1
+
+
+def test_nothing_fails_when_connections_are_retired_often(before_nginx):
+    gw, large = before_nginx(server="keepalive_requests 20;"), os.urandom(300_000)
+    with ThreadPoolExecutor(3) as pool:
+        uploads = [pool.submit(gw.request, "PUT", f"/put/{number}", body=large) for number in range(20)]
+        load(gw, 1000, "-c1", "-m40")
+    assert [upload.result().status for upload in uploads] == [201] * 20
+
+
+@pytest.fixture
+def before_node(gateway, certificate, supervise, tmp_path):
+    def start(**options):
+        own, port = certificate(), free_port()
+        supervise(Process(tmp_path, ["node", "-e", NODE, port, own.cert, own.key, json.dumps(options)], port)).start()
+        return gateway({**ROOMY, "upstream": {"url": f"https://127.0.0.1:{port}", "ca": own.cert}})
+    return start
+
+
+def test_a_server_that_demands_http_1_gets_it(before_node):
+    gw = before_node(allowHTTP1=True)
+    assert [gw.post(path, body="x").body for path in ("/", "/old")] == [b"2.0", b"1.1"]
+
+
+def test_a_server_that_allows_few_streams_and_no_http_1_serves_a_burst(before_node):
+    gw = before_node(settings={"maxConcurrentStreams": 5})
+    load(gw, 200, "-c1", "-m40")
+    assert gw.post(body=os.urandom(200_000)).body == b"2.0"
+
+
+def test_a_websocket_takes_http_1_beside_http_2(gateway, certificate, supervise, tmp_path):
+    own, port, echo_port = certificate(), free_port(), free_port()
+    (tmp_path / "Caddyfile").write_text(CADDY.format(port=port, own=own, echo_port=echo_port))
+    supervise(Process(tmp_path, ["caddy", "run", "--config", tmp_path / "Caddyfile"], port,
+                    {"HOME": str(tmp_path), "XDG_DATA_HOME": str(tmp_path), "XDG_CONFIG_HOME": str(tmp_path)})).start()
+    gw = gateway({**ROOMY, "upstream": {"url": f"https://localhost:{port}", "ca": own.cert}})
+
+    async def echo(peer):
+        await peer.send(await peer.recv())
+
+    async def talk():
+        async with websockets.serve(echo, "127.0.0.1", echo_port):
+            async with websockets.connect(f"ws://{gw.address}/socket") as client:
+                await client.send("hello")
+                return await client.recv()
+
+    assert gw.get("/protocol").body == b"HTTP/2.0"
+    assert asyncio.run(talk()) == "hello"
+    assert gw.get("/protocol").body == b"HTTP/2.0"
