@@ -1,7 +1,7 @@
-/* Conditions of every kind that a request's own bytes decide. The input is a line with the target, header
- * lines, an empty line and the body. */
+/* Conditions of every kind that a request's own bytes decide. */
 #include "../unit/policy_fixture.h"
 #include "fuzz.h"
+#include "fuzz_request.h"
 
 #include <assert.h>
 
@@ -38,21 +38,16 @@ static size_t count_pairs(const struct route_settings *settings)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct policy *policy = fixture_lasting_policy(CONFIG);
-    struct http_field fields[16];
-    struct http_head request = {.fields = fields, .method = METHOD_POST, .method_text = SPAN("POST")};
-    struct span rest = {(const char *)data, size};
-    http_set_target(&request, span_cut(&rest, '\n'));
-    for (struct span line; request.field_count < COUNT_OF(fields) && (line = span_cut(&rest, '\n')).len;) {
-        const struct span name = span_cut(&line, ':');
-        if (http_is_token(name))
-            http_add_field(&request, name, span_trim(line));
-    }
+    struct fuzz_request input;
+    fuzz_request_read(&input, (struct span){(const char *)data, size});
+    struct http_head request = input.head;
+    const struct span body = input.body;
     request.authority = http_value(&request, FIELD_HOST);
-    request.body = rest.len ? BODY_SIZED : BODY_NONE;
+    request.body = body.len ? BODY_SIZED : BODY_NONE;
     struct ip address = {0};
     ip_parse(http_value(&request, FIELD_X_REAL_IP), &address);
 
-    const struct request_facts facts = {&request, &address, .body = rest, .body_state = BODY_STATE_WHOLE,
+    const struct request_facts facts = {&request, &address, .body = body, .body_state = BODY_STATE_WHOLE,
                                         .is_proxied = size % 2};
     struct route_settings settings;
     struct buf scratch[2] = {0};

@@ -1,7 +1,7 @@
-/* A request's way from its target, headers and body to charges. The input is a line with the target, header
- * lines, an empty line and the body. */
+/* A request's way from its target, headers and body to charges. */
 #include "../unit/policy_fixture.h"
 #include "fuzz.h"
+#include "fuzz_request.h"
 
 #include <assert.h>
 
@@ -57,21 +57,16 @@ static bool is_issued(const void *context, const struct digest *secret)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct policy *policy = fixture_lasting_policy(CONFIG);
-    struct http_field fields[16];
-    struct http_head request = {
-        .fields = fields, .method = METHOD_POST, .method_text = SPAN("POST"), .body = BODY_CHUNKED};
-    struct span rest = {(const char *)data, size};
-    http_set_target(&request, span_cut(&rest, '\n'));
-    for (struct span line; request.field_count < COUNT_OF(fields) && (line = span_cut(&rest, '\n')).len;) {
-        const struct span name = span_cut(&line, ':');
-        if (http_is_token(name))
-            http_add_field(&request, name, span_trim(line));
-    }
+    struct fuzz_request input;
+    fuzz_request_read(&input, (struct span){(const char *)data, size});
+    struct http_head request = input.head;
+    const struct span body = input.body;
+    request.body = BODY_CHUNKED;
 
     struct route_settings settings;
     struct buf scratch[2] = {0};
     routes_match(policy->config,
-                 &(struct request_facts){&request, .body_methods = scan_both_ways(&request, rest)}, &settings,
+                 &(struct request_facts){&request, .body_methods = scan_both_ways(&request, body)}, &settings,
                  scratch);
     assert(!settings.exempt || span_equal(request.path, SPAN("/free")));
     assert(settings.cost == 1 || span_starts(request.path, SPAN("/s/")));
@@ -86,7 +81,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     caller.principal_count = MAX(credentials.count, 1);
     for (size_t at = 0; at < credentials.count; at++)
         principal_of_credential(&caller.principals[at], policy->config, &credentials.digests[at]);
-    check_plan(policy, &(struct plan_input){&caller, &settings, &request, rest, .cost = settings.cost},
+    check_plan(policy, &(struct plan_input){&caller, &settings, &request, body, .cost = settings.cost},
                scratch);
     buf_fini(&scratch[0]);
     buf_fini(&scratch[1]);
