@@ -67,6 +67,7 @@ bool read_prices(struct reader *r, const struct node *node, const struct setting
     for (size_t i = 0; i < node->count; i++) {
         if (!read_price(r, &node->items[i], &prices[i]))
             return false;
+        config->has_free_input |= prices[i].input == 0;
         for (size_t earlier = 0; earlier < i; earlier++)
             if (span_equal(prices[earlier].model, prices[i].model))
                 return place_error(r->error, node->items[i].name_place,

@@ -162,13 +162,6 @@ static uint64_t count_in(const struct parser *parser, enum member member, uint64
     return json_number_up(unquoted(parser->values[member]), most, &count) ? count : 0;
 }
 
-/* False for a path that some server might end earlier. */
-static bool ends_with(struct span path, struct span end)
-{
-    return path.len >= end.len && span_equal(span_skip(path, path.len - end.len), end) &&
-           !span_has_any(path, ";%#");
-}
-
 static void find_output(struct prompt *prompt, const struct parser *parser, const struct llm *llm)
 {
     uint64_t each = 0;
@@ -218,12 +211,10 @@ static struct body_edit edit_options(struct span body, struct span options, stru
 
 /* Only OpenAI's two Completions APIs leave the usage out of a stream unless they are asked. */
 static struct body_edit edit_for_usage(const struct parser *parser, struct span body, struct span object,
-                                       struct span path)
+                                       struct operation operation)
 {
     const struct span *values = parser->values;
-    if (!span_icontains(path, SPAN("completions")) &&
-        (values[MEMBER_INPUT].len || span_icontains(path, SPAN("/messages")) ||
-         span_icontains(path, SPAN("/responses")) || span_icontains(path, SPAN("/images"))))
+    if (!operation.is_completion && (operation.always_counts || values[MEMBER_INPUT].len))
         return (struct body_edit){0};
     if (values[MEMBER_STREAM_OPTIONS].len)
         return edit_options(body, values[MEMBER_STREAM_OPTIONS], parser->scratch);
@@ -240,25 +231,6 @@ static bool asks_for_reasoning(const struct parser *parser)
     return false;
 }
 
-bool prompt_is_free(struct span path)
-{
-    return ends_with(path, SPAN("/messages/count_tokens")) ||
-           ends_with(path, SPAN("/responses/input_tokens"));
-}
-
-bool prompt_escapes_meter(struct span path, struct buf *scratch)
-{
-    static const struct span SIGNS[] = {SPAN_INIT("/batches"), SPAN_INIT("/fine_tuning/"),
-                                        SPAN_INIT("/realtime"), SPAN_INIT("/runs")};
-    buf_clear(scratch);
-    while (path.len)
-        buf_add_char(scratch, percent_next(&path));
-    for (size_t at = 0; at < COUNT_OF(SIGNS); at++)
-        if (span_icontains(buf_span(scratch), SIGNS[at]))
-            return true;
-    return scratch->failed;
-}
-
 bool prompt_set_model(struct prompt *prompt, struct span model)
 {
     prompt->model_len = model.len <= sizeof prompt->model ? model.len : 0;
@@ -271,6 +243,7 @@ const char *prompt_read(struct prompt *prompt, const struct llm *llm, struct spa
 {
     struct parser parser = {.reader.rest = json_without_bom(body), .scratch = scratch};
     memset(prompt, 0, offsetof(struct prompt, model));
+    const struct operation operation = prompt->operation = operation_at(path, scratch);
     prompt->output = llm->max_output;
     if (json_read_peek(&parser.reader) != JSON_KIND_OBJECT)
         return NULL;
@@ -284,19 +257,18 @@ const char *prompt_read(struct prompt *prompt, const struct llm *llm, struct spa
     const struct span model = parser.values[MEMBER_MODEL];
     if (span_starts(model, SPAN("\"")) && !prompt_set_model(prompt, json_unescape(unquoted(model), scratch)))
         return "The model's name is over 256 bytes long.";
-    prompt->is_free = prompt_is_free(path);
-    prompt->input = prompt->is_free ? 0 : MAX(divide_up(parser.bytes, BYTES_PER_TOKEN), 1);
+    prompt->input = operation.is_free ? 0 : MAX(divide_up(parser.bytes, BYTES_PER_TOKEN), 1);
     find_output(prompt, &parser, llm);
-    if (prompt->is_free || ends_with(path, SPAN("/embeddings")) || ends_with(path, SPAN("/moderations"))) {
+    if (operation.has_no_output) {
         prompt->output = 0;
         prompt->names_max = true;
     }
-    const bool is_job = is_set(parser.values[MEMBER_BACKGROUND]) && span_icontains(path, SPAN("/responses"));
-    prompt->hides_tokens = asks_for_reasoning(&parser) || parser.has_unseen || is_job ||
-                           span_icontains(path, SPAN("/images")) || span_icontains(path, SPAN("/audio"));
+    const bool is_job = operation.may_be_job && is_set(parser.values[MEMBER_BACKGROUND]);
+    prompt->hides_tokens =
+        asks_for_reasoning(&parser) || parser.has_unseen || is_job || operation.generates_media;
     prompt->streams = is_set(parser.values[MEMBER_STREAM]);
     if (prompt->streams && llm->api == LLM_OPENAI)
-        prompt->for_usage = edit_for_usage(&parser, body, object, path);
+        prompt->for_usage = edit_for_usage(&parser, body, object, operation);
     if (is_job && !prompt->streams && !count_in(&parser, MEMBER_MAX_OUTPUT_TOKENS, MOST_OUTPUT))
         return "A background response is charged the most that it may use. Give it max_output_tokens.";
     return NULL;

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "http/message.h"
+#include "llm/operation.h"
 #include "llm/tokens.h"
 
 struct prompt {
+    struct operation operation;
     uint64_t input;  /* tokens, estimated */
     uint64_t output; /* the most that it allows itself, over all of its choices */
     bool names_max;  /* otherwise `output` is the configured figure, and the answer may be longer */
-    bool is_free;
     bool streams;
     bool hides_tokens; /* it is billed for more than its body and its stream show, such as reasoning */
     struct body_edit for_usage; /* makes the stream end with its usage; empty if it will anyway */
@@ -20,13 +21,6 @@ struct prompt {
  * JSON object, such as an upload, has no model and no estimate. */
 const char *prompt_read(struct prompt *prompt, const struct llm *llm, struct span path, struct span body,
                         struct buf *scratch);
-
-/* Whether the endpoint only counts a prompt's tokens. */
-bool prompt_is_free(struct span path);
-
-/* Whether a POST there starts work that no answer counts: a batch, training, a run, or a session that the
- * client then holds with the provider directly. */
-bool prompt_escapes_meter(struct span path, struct buf *scratch);
 
 /* False if the name is too long. */
 bool prompt_set_model(struct prompt *prompt, struct span model);

@@ -1,36 +1,46 @@
 #include "policy/reserve.h"
 
-static bool enforces(const struct plan *plan, bool money)
+/* A bit for each unit of tokens or money in which the request could be refused. */
+static unsigned enforced_units(const struct decision *decision)
 {
-    for (size_t at = 0; at < plan->count; at++) {
-        const struct rule *rule = plan->rules[at];
-        if (!rule->shadow && (money ? rule->unit == UNIT_MONEY : unit_is_metered(rule->unit)))
-            return true;
+    unsigned units = 0;
+    for (size_t at = 0; decision->forwards && at < decision->plan.count; at++) {
+        const struct rule *rule = decision->plan.rules[at];
+        if (!rule->shadow && unit_is_metered(rule->unit))
+            units |= 1U << rule->unit;
     }
-    return false;
+    return units;
+}
+
+static enum decision_step reject_unmetered_work(struct decision *decision)
+{
+    return decision_reject(
+        decision, 400,
+        "This endpoint starts work whose tokens cannot be counted, so it cannot be used here.");
 }
 
 enum decision_step decision_reserve(struct decision *decision)
 {
-    struct plan *plan = &decision->plan;
+    const struct http_head *request = decision->request;
     struct metering *metering = &decision->metering;
-    const bool is_limited = decision->forwards && enforces(plan, false);
-    if (is_limited && decision->request->websocket)
+    const unsigned enforced = enforced_units(decision);
+    if (enforced && request->websocket)
         return decision_reject(decision, 400, "Tokens cannot be counted on a WebSocket. Use HTTP requests.");
-    if (is_limited && (decision->request->method == METHOD_POST || decision_has_prompt(decision)) &&
-        prompt_escapes_meter(decision->request->path, decision->scratch))
-        return decision_reject(
-            decision, 400,
-            "This endpoint starts work whose tokens cannot be counted, so it cannot be used here.");
-    if (!decision_has_prompt(decision))
+    if (!decision_has_prompt(decision)) {
+        if (enforced && request->method == METHOD_POST &&
+            operation_at(request->path, decision->scratch).escapes_meter)
+            return reject_unmetered_work(decision);
         return DECISION_READY;
-    if (is_limited && decision->body_status)
-        return decision_reject_body(decision);
-    const char *mistake = metering_init(metering, decision->config, decision->settings.llm, decision->request,
+    }
+    const char *mistake = metering_init(metering, decision->config, decision->settings.llm, request,
                                         decision->body, decision->scratch);
-    if (is_limited && mistake)
+    if (enforced && metering->prompt.operation.escapes_meter)
+        return reject_unmetered_work(decision);
+    if (enforced && decision->body_status)
+        return decision_reject_body(decision);
+    if (enforced && mistake)
         return decision_reject(decision, 400, mistake);
-    if (!metering->price && !metering->prompt.is_free && enforces(plan, true))
+    if ((enforced & 1U << UNIT_MONEY) && !metering->price && !metering->prompt.operation.is_free)
         return decision_reject(
             decision, 400,
             "This model has no price here, so it cannot be used. Check the request's \"model\".");
@@ -55,14 +65,9 @@ void decision_price(struct decision *decision)
 
 bool decision_will_spend(const struct decision *decision, enum limit_unit unit)
 {
-    const struct config *config = decision->config;
-    if (!decision_has_prompt(decision) || prompt_is_free(decision->request->path) ||
-        unit == UNIT_OUTPUT_TOKENS)
+    if (unit == UNIT_OUTPUT_TOKENS || (unit == UNIT_MONEY && decision->config->has_free_input))
         return false;
-    for (size_t at = 0; unit == UNIT_MONEY && at < config->price_count; at++)
-        if (config->prices[at].input == 0)
-            return false;
-    return true;
+    return decision_has_prompt(decision) && !operation_at(decision->request->path, decision->scratch).is_free;
 }
 
 void decision_probe_budgets(struct decision *decision)
