@@ -30,7 +30,10 @@ struct transaction *transaction_begin(struct exchange *exchange, bool forwards)
 
 void transaction_abandoned(struct exchange *exchange)
 {
-    transaction_withdraw(transaction_of(exchange));
+    struct transaction *txn = transaction_of(exchange);
+    transaction_withdraw(txn);
+    if (txn->metered)
+        meter_abandoned(txn);
 }
 
 void transaction_finished(struct exchange *exchange)

@@ -1,8 +1,7 @@
 #include "llm/meter.h"
 
-#include <stdatomic.h>
-
-#include "base/hash.h"
+/* For a model that works unseen: no answer begins sooner, and few models generate faster. */
+enum { LEAST_LATENCY_MS = 250, MS_PER_TOKEN = 10 };
 
 /* The id of a count's member is its usage_count plus FOUND_COUNT, or FOUND_PART for one of several parts. */
 enum found {
@@ -11,6 +10,8 @@ enum found {
     FOUND_CHOICE,
     FOUND_FINISH,
     FOUND_PARTS,
+    FOUND_START,
+    FOUND_BLOCK_TYPE,
     FOUND_COUNT,
     FOUND_PART = FOUND_COUNT + COUNT_KINDS
 };
@@ -28,8 +29,6 @@ enum found {
  * model has written, such as a tool's input. */
 static const struct json_watch INPUT_DETAILS[] = {COUNT("cached_tokens", COUNT_CACHED),
                                                   COUNT("cache_write_tokens", COUNT_WRITTEN), END};
-static const struct json_watch OUTPUT_DETAILS[] = {COUNT("reasoning_tokens", COUNT_REASONING),
-                                                   COUNT("thinking_tokens", COUNT_REASONING), END};
 static const struct json_watch CACHE_WRITES[] = {COUNT("ephemeral_1h_input_tokens", COUNT_CACHE_WRITE_1H),
                                                  END};
 static const struct json_watch PART_CACHE_WRITES[] = {PART("ephemeral_1h_input_tokens", COUNT_CACHE_WRITE_1H),
@@ -55,8 +54,6 @@ static const struct json_watch USAGE[] = {
     LIST("iterations", FOUND_PARTS, ITERATION),
     OBJECT("prompt_tokens_details", 0, INPUT_DETAILS),
     OBJECT("input_tokens_details", 0, INPUT_DETAILS),
-    OBJECT("completion_tokens_details", 0, OUTPUT_DETAILS),
-    OBJECT("output_tokens_details", 0, OUTPUT_DETAILS),
     END,
 };
 static const struct json_watch WITH_USAGE[] = {OBJECT("usage", 0, USAGE), END};
@@ -76,29 +73,23 @@ static const struct json_watch CHOICE[] = {
     VALUE("finish_reason", FOUND_FINISH), END};
 static const struct json_watch MESSAGE_DELTA[] = {VALUE("text", FOUND_DELTA), VALUE("thinking", FOUND_DELTA),
                                                   VALUE("partial_json", FOUND_DELTA), END};
+static const struct json_watch BLOCK[] = {VALUE("type", FOUND_BLOCK_TYPE), END};
 static const struct json_watch EVENT[] = {
     OBJECT("usage", FOUND_USAGE, USAGE),
     LIST("choices", 0, CHOICE),
     OBJECT("delta", FOUND_DELTA, MESSAGE_DELTA), /* in Responses it is the text itself */
     OBJECT("response", 0, WITH_USAGE),
-    OBJECT("message", 0, WITH_USAGE),
+    OBJECT("message", FOUND_START, WITH_USAGE),
+    OBJECT("item", 0, BLOCK),
+    OBJECT("content_block", 0, BLOCK),
     END,
 };
 
-/* A hash of each model that has been seen to reason. One that is crowded out is learned again. */
-static _Atomic uint64_t reasoning_models[1024];
-
-static _Atomic uint64_t *place_of(const struct prompt *prompt, uint64_t *hash)
+/* Whether all the tokens of such a part of an answer come as deltas. Those of reasoning or a search do not.
+ */
+static bool is_shown_whole(struct span type)
 {
-    *hash = hash_span(prompt_model(prompt), hash_seed);
-    return &reasoning_models[*hash % COUNT_OF(reasoning_models)];
-}
-
-bool model_hides_tokens(const struct prompt *prompt)
-{
-    uint64_t hash;
-    const uint64_t known = atomic_load_explicit(place_of(prompt, &hash), memory_order_relaxed);
-    return prompt->hides_tokens || known == hash;
+    return http_list_has(SPAN("message, function_call, custom_tool_call, text, tool_use"), type);
 }
 
 static void take_count(struct meter *meter, enum usage_count kind, struct span text)
@@ -108,11 +99,6 @@ static void take_count(struct meter *meter, enum usage_count kind, struct span t
         return;
     meter->counts[kind] = MAX(meter->counts[kind], count);
     meter->has_counts = meter->event.has_counts = true;
-    if (kind == COUNT_REASONING && count > 0 && !meter->prompt->hides_tokens) {
-        uint64_t hash;
-        _Atomic uint64_t *place = place_of(meter->prompt, &hash);
-        atomic_store_explicit(place, hash, memory_order_relaxed);
-    }
 }
 
 static void take_part(struct meter *meter, enum usage_count kind, struct span text)
@@ -144,9 +130,14 @@ static void found_for_tokens(struct json_stream *json, const struct json_member 
     } else if (member->id == FOUND_DELTA) {
         meter->deltas += member->size > 0;
         meter->delta_bytes += member->size;
+        meter->has_output |= member->size > 0;
+    } else if (member->id == FOUND_START) {
+        meter->event.is_start = true;
+    } else if (member->id == FOUND_BLOCK_TYPE) {
+        meter->hides_tokens |= !is_shown_whole(member->text);
     } else {
         meter->event.has_choice = true;
-        meter->has_finished = member->id == FOUND_FINISH && member->size > 0;
+        meter->has_finished |= member->id == FOUND_FINISH && member->size > 0;
     }
 }
 
@@ -179,8 +170,10 @@ static struct event_cut on_event_end(struct event_stream *events)
     if (meter->event.has_counts && cut.to && !meter->event.has_choice)
         cut = EVENT_CUT_ALL;
     /* Some servers send counts of 0 until the end. */
-    if (meter->event.has_counts && meter->counts[COUNT_OUTPUT])
+    if (meter->event.has_counts && meter->counts[COUNT_OUTPUT]) {
         meter->deltas = meter->delta_bytes = 0;
+        meter->has_counted_output |= !meter->event.is_start;
+    }
     memset(&meter->event, 0, sizeof meter->event);
     json_stream_restart(&meter->tokens_json);
     return cut;
@@ -190,8 +183,11 @@ void meter_init(struct meter *meter, const struct prompt *prompt, const struct j
                 bool is_events)
 {
     static const struct event_hooks hooks = {on_data, on_event_end};
-    *meter = (struct meter){
-        .prompt = prompt, .cost_from = cost_from, .is_events = is_events, .events.hooks = &hooks};
+    *meter = (struct meter){.prompt = prompt,
+                            .cost_from = cost_from,
+                            .is_events = is_events,
+                            .hides_tokens = prompt && prompt->hides_tokens,
+                            .events.hooks = &hooks};
     json_stream_init(&meter->tokens_json, is_events ? EVENT : WITH_USAGE, found_for_tokens);
     json_stream_init(&meter->cost_json, cost_from, found_cost);
 }
@@ -248,5 +244,16 @@ struct tokens meter_tokens(const struct meter *meter)
     const uint64_t estimate = tokens.output + MAX(meter->deltas, meter->delta_bytes / BYTES_PER_TOKEN);
     const bool max_holds = prompt->names_max && meter->deltas <= prompt->output;
     tokens.output = MAX(tokens.output, MIN(estimate, max_holds ? prompt->output : WEIR_MAX_COUNT));
+    return tokens;
+}
+
+struct tokens meter_tokens_when_cut(const struct meter *meter, uint64_t silent_ms, uint64_t total_ms)
+{
+    struct tokens tokens = meter_tokens(meter);
+    if (meter->is_events ? meter->has_counted_output : meter->has_counts)
+        return tokens;
+    const uint64_t unseen_ms = meter->hides_tokens ? total_ms : silent_ms;
+    const uint64_t unseen = (unseen_ms - MIN(unseen_ms, LEAST_LATENCY_MS)) / MS_PER_TOKEN;
+    tokens.output = MAX(tokens.output, MIN(tokens.output + unseen, meter->prompt->output));
     return tokens;
 }

@@ -15,7 +15,6 @@ enum usage_count {
     COUNT_CACHE_WRITE,    /* likewise */
     COUNT_CACHE_WRITE_1H, /* part of that */
     COUNT_OUTPUT,
-    COUNT_REASONING, /* part of the output */
     COUNT_TOTAL,
     COUNT_KINDS
 };
@@ -25,14 +24,17 @@ struct meter {
     const struct json_watch *cost_from; /* may be NULL */
     bool is_events;
     bool has_counts;
-    bool has_finished; /* the model has stopped, so the usage is about to come */
+    bool has_output;         /* a delta has come */
+    bool has_counted_output; /* by a usage later than that of a message's start */
+    bool hides_tokens;       /* the prompt or the stream tells of tokens that the stream does not show */
+    bool has_finished;       /* the model has stopped, so the usage is about to come */
     bool has_cost;
     uint64_t cost;
 
     uint64_t counts[COUNT_KINDS];
     uint64_t deltas, delta_bytes; /* generated since the counts */
     struct {
-        bool has_counts, has_choice;
+        bool has_counts, has_choice, is_start;
         struct event_cut usage;
     } event;
     struct event_stream events;
@@ -58,6 +60,6 @@ void meter_end(struct meter *meter, struct buf *edited);
 /* The upstream's counts, and an estimate of whatever it has not counted. */
 struct tokens meter_tokens(const struct meter *meter);
 
-/* Whether the model is billed for tokens that its stream does not show, so that no estimate will do. That is
- * known from the prompt, or from an earlier answer to any thread. */
-bool model_hides_tokens(const struct prompt *prompt);
+/* The same for an answer that did not end. It adds what the model may have generated unseen in `silent_ms`,
+ * the time before its first output; or in `total_ms`, if it `hides_tokens`. */
+struct tokens meter_tokens_when_cut(const struct meter *meter, uint64_t silent_ms, uint64_t total_ms);

@@ -1,29 +1,63 @@
 """No way of asking a language model, or of leaving, gets its tokens for less."""
 
+import time
+
 import pytest
 
 from harness import Reply, wait_until
 from harness.models import event
-from test_llm import CHAT, LOTS, PRICES, ask, config, gate, model, open_stream, owed, pause_after, remaining, spent
+from test_llm import (CHAT, LOTS, PRICES, ask, config, gate, leave_a_prompt_stream, model, open_stream, owed, pause_after,
+                      remaining, spent)
 
 __all__ = ["gate", "model"]
 RESPONSES = "/v1/responses"
 
 
-def leave_after(words, weir, connect, path=CHAT, **members):
-    open_stream(weir, connect, lambda seen: seen.count(b'" hi"') == words, path, **members).close()
+def outlast_the_grace(weir, connect, model, gate):
+    """Returns once a stream that was left after all the others has been broken off."""
+    model.deliver, served = pause_after(1 + 5, gate), list(model.served)
+    key = leave_a_prompt_stream(weir, connect, 5)
+    wait_until(lambda: spent(weir, key)["tokens"] < 1000, "a stream to be broken off")
+    model.served[:] = served
 
 
-@pytest.mark.parametrize("members", [
-    {"previous_response_id": "resp_0"}, {"conversation": "conv_0"}, {"conversation": {"id": "conv_0"}},
-    {"input": [{"content": [{"type": "input_file", "file_id": "file_0"}]}]},
-    {"input": [{"type": "item_reference", "id": "msg_0"}]}, {"tools": [{"type": "web_search"}]}, {"background": True}])
-def test_leaving_does_not_avoid_the_charge_for_what_the_body_does_not_show(gateway, model, connect, gate, members):
-    weir, model.deliver = gateway(config()), pause_after(3 + 5, gate)
-    leave_after(5, weir, connect, RESPONSES, headers={"X-Input": 200_000}, **members)
-    assert spent(weir)["output_tokens"] == 1000
+def test_leaving_does_not_avoid_the_charge_for_what_the_body_does_not_show(gateway, model, connect, gate):
+    weir, model.deliver = gateway(config(workers=1)), pause_after(3 + 5, gate)
+    for members in [{"previous_response_id": "resp_0"}, {"conversation": "conv_0"}, {"conversation": {"id": "conv_0"}},
+                    {"input": [{"content": [{"type": "input_file", "file_id": "file_0"}]}]}, {"background": True},
+                    {"input": [{"type": "item_reference", "id": "msg_0"}]}, {"tools": [{"type": "web_search"}]},
+                    {"reasoning": {"effort": "high"}}]:
+        open_stream(weir, connect, lambda seen: b'" hi"' in seen, RESPONSES, {"X-Input": 200_000}, **members).close()
+    outlast_the_grace(weir, connect, model, gate)
+    assert spent(weir)["output_tokens"] == 8 * 1000
     gate.set()
     wait_until(lambda: spent(weir) == owed(model.served), "the whole charge")
+
+
+@pytest.mark.parametrize("sign", ["silence", {"item": {"type": "reasoning"}}, {"content_block": {"type": "thinking"}}])
+def test_leaving_does_not_avoid_the_charge_for_reasoning_that_nobody_asked_for(gateway, model, connect, gate, sign):
+    def reason_first(pieces):
+        if sign == "silence":
+            time.sleep(0.6)
+        else:
+            yield event(sign)
+        yield from pause_after(4, gate)(pieces)
+    weir, model.deliver = gateway(config(workers=1)), reason_first
+    open_stream(weir, connect, lambda seen: b'" hi"' in seen, headers={"X-Output": 900, "X-Hidden": 890}).close()
+    outlast_the_grace(weir, connect, model, gate)
+    assert spent(weir)["tokens"] == 1100
+    gate.set()
+    wait_until(lambda: spent(weir) == owed(model.served), "the whole charge")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_outlasting_the_timeout_does_not_avoid_the_charge_for_the_output(gateway, upstream, gate, stream):
+    def think(request):
+        gate.wait()
+    weir = gateway(config(timeouts={"response": "1s"}))
+    upstream.handler = think
+    assert ask(weir, stream=stream).status == 504
+    assert spent(weir)["output_tokens"] == 50
 
 
 @pytest.mark.parametrize("name", ["image_url", "data"])
@@ -38,12 +72,13 @@ def test_text_does_not_pass_for_an_image(gateway, model, name):
 
 def test_a_maximum_that_the_server_disregards_does_not_cap_the_charge(gateway, model, connect, gate):
     weir, model.deliver = gateway(config()), pause_after(1 + 5, gate)
-    leave_after(5, weir, connect, max_tokens=None, max_output_tokens=1)
-    wait_until(lambda: spent(weir)["output_tokens"] == 5, "what was generated to be charged")
+    key = leave_a_prompt_stream(weir, connect, 5, max_tokens=None, max_output_tokens=1)
+    wait_until(lambda: spent(weir, key)["output_tokens"] == 5, "what was generated to be charged")
 
 
 @pytest.mark.parametrize("path", ["/v1/batches", "/v1/messages/batches", "/v1/%62atches", "/v1/fine_tuning/jobs",
-                                  "/v1/realtime/client_secrets", "/v1/threads/runs"])
+                                  "/v1/realtime/client_secrets", "/v1/threads/runs", "/v1/%2562atches",
+                                  "/v1/fine_tuning;v=1/jobs", "/v1/Batches"])
 def test_work_that_no_answer_counts_is_refused_unless_its_route_says_off(gateway, upstream, path):
     weir = gateway(config())
     for refused in ask(weir, path=path), weir.post(path, json={}), weir.post(path):
@@ -58,6 +93,12 @@ def test_a_background_response_must_name_the_maximum_that_it_is_charged(gateway,
     upstream.answer(Reply(json={"status": "queued", "usage": None}))
     assert "max_output_tokens" in ask(weir, path=RESPONSES, background=True).json()["error"]["message"]
     assert remaining(ask(weir, path=RESPONSES, background=True, max_output_tokens=900))["output_tokens"] == LOTS - 900
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/%63ompletions", "/v1/messages/../chat/%2563ompletions"])
+def test_a_respelled_path_is_still_asked_for_its_usage(gateway, upstream, path):
+    ask(gateway(config()), path=path, stream=True, input="a decoy")
+    assert b'"include_usage":true' in upstream.requests[0].body
 
 
 def test_a_path_does_not_pass_for_one_that_is_free(gateway, upstream):

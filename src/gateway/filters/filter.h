@@ -70,6 +70,9 @@ void filter_pass_fields(struct transaction *txn, enum filter_id id, struct http_
 /* Just before the request is forwarded. */
 void meter_prepare_request(struct transaction *txn);
 
+/* The client of a transaction that is `metered` has left. */
+void meter_abandoned(struct transaction *txn);
+
 void meter_finish(struct transaction *txn);
 void provider_finish(struct transaction *txn);
 

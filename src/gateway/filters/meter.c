@@ -1,7 +1,10 @@
 /* Reads a request's tokens, or its cost, from the answer, and settles its charges to that.
  *
  * A short answer that is no stream is held until its end, so that its budget headers tell what was settled.
- */
+ *
+ * When a client leaves, the gateway reads on to the usage. It breaks a stream off, which stops the model,
+ * only if the stream shows all that is billed. Work that it does not show, such as reasoning or reading a
+ * long prompt, takes time: so a model that is slow to begin is read to its end, whatever its name. */
 #include "llm/meter.h"
 
 #include <stdlib.h>
@@ -11,8 +14,15 @@
 
 enum { HELD_MAX = 256 << 10 };
 
+/* How long any stream is read after its client has left, and the silence that makes a model slow to begin. */
+enum { GRACE_MS = 250, SLOW_START_MS = 500 };
+
 struct metered_response {
-    struct http_head head; /* without its fields */
+    struct http_head head; /* without its fields; its status is 0 until it comes */
+    uint64_t asked_ms;     /* on the loop's clock */
+    uint64_t silent_ms;    /* from then to the first output, once that has come */
+    uv_timer_t *grace;     /* NULL while the client is there */
+    bool may_break_off, has_ended;
     bool is_held;
     struct buf held; /* the fields as lines, and then the body */
     size_t fields_len;
@@ -25,14 +35,69 @@ static bool applies(const struct transaction *txn)
     return txn->decision.is_metered || txn->decision.settings.cost_from;
 }
 
+static uint64_t now_ms(struct transaction *txn)
+{
+    return uv_now(exchange_loop(transaction_exchange(txn)));
+}
+
+/* NULL without memory. */
+static struct metered_response *begin_response(struct transaction *txn)
+{
+    if (!txn->metered && (txn->metered = calloc(1, sizeof *txn->metered)))
+        txn->metered->asked_ms = now_ms(txn);
+    return txn->metered;
+}
+
 void meter_prepare_request(struct transaction *txn)
 {
     struct exchange *exchange = transaction_exchange(txn);
     const struct prompt *prompt = &txn->decision.metering.prompt;
+    struct metered_response *response = begin_response(txn);
+    if (!response) {
+        exchange->added.failed = true;
+        return;
+    }
+    meter_init(&response->meter, prompt, NULL, prompt->streams);
     exchange_edit_body(exchange, prompt->for_usage);
-    /* A stream that its client leaves is broken off, which stops the model, and is charged by an estimate.
-     * Where none can be made, the gateway reads on to the usage. */
-    exchange->outlives_client |= !prompt->streams || model_hides_tokens(prompt);
+    response->may_break_off = !exchange->outlives_client;
+    exchange->outlives_client = true;
+}
+
+/* A client that leaves */
+
+static uint64_t elapsed_ms(struct transaction *txn)
+{
+    return now_ms(txn) - txn->metered->asked_ms;
+}
+
+static uint64_t silence_ms(struct transaction *txn)
+{
+    return txn->metered->meter.has_output ? txn->metered->silent_ms : elapsed_ms(txn);
+}
+
+static void end_grace(uv_timer_t *timer)
+{
+    struct transaction *txn = timer->data;
+    const struct meter *meter = &txn->metered->meter;
+    if (meter->is_events && !meter->hides_tokens && !meter->has_finished && silence_ms(txn) < SLOW_START_MS &&
+        !txn->decision.cost_in_trailer)
+        exchange_abort(transaction_exchange(txn));
+}
+
+void meter_abandoned(struct transaction *txn)
+{
+    struct exchange *exchange = transaction_exchange(txn);
+    struct metered_response *response = txn->metered;
+    if (exchange->over || !response->may_break_off || !(response->grace = malloc(sizeof *response->grace)))
+        return;
+    uv_timer_init(exchange_loop(exchange), response->grace);
+    response->grace->data = txn;
+    uv_timer_start(response->grace, end_grace, exchange->sent ? GRACE_MS : 0, 0);
+}
+
+static void free_timer(uv_handle_t *timer)
+{
+    free(timer);
 }
 
 /* Settling */
@@ -42,16 +107,20 @@ static bool find_tokens_used(struct transaction *txn, struct tokens *used)
 {
     const struct metered_response *response = txn->metered;
     *used = (struct tokens){0};
-    if (!response) {
-        used->input = transaction_exchange(txn)->sent ? txn->decision.metering.prompt.input : 0;
+    if (!response || !transaction_exchange(txn)->sent)
         return true;
+    const struct meter *meter = &response->meter;
+    if (response->head.status && !meter->has_counts) {
+        if (response->head.status / 100 != 2)
+            return true;
+        if (!meter->is_events || response->decoder.failed)
+            return false;
     }
-    const bool succeeded = response->head.status / 100 == 2;
-    if (response->meter.has_counts || (succeeded && response->meter.is_events && !response->decoder.failed)) {
-        *used = meter_tokens(&response->meter);
-        return true;
-    }
-    return !succeeded;
+    if (response->has_ended && !meter->hides_tokens)
+        *used = meter_tokens(meter);
+    else
+        *used = meter_tokens_when_cut(meter, silence_ms(txn), elapsed_ms(txn));
+    return true;
 }
 
 static void settle(struct transaction *txn)
@@ -74,6 +143,8 @@ void meter_finish(struct transaction *txn)
     settle(txn);
     if (!response)
         return;
+    if (response->grace)
+        uv_close((uv_handle_t *)response->grace, free_timer);
     meter_fini(&response->meter);
     decoder_fini(&response->decoder);
     buf_fini(&response->held);
@@ -108,13 +179,12 @@ static void on_head(struct transaction *txn, const struct http_head *head)
         filter_after(txn, FILTER_METER)->head(txn, head);
         return;
     }
-    struct metered_response *response = txn->metered = malloc(sizeof *response);
+    struct metered_response *response = begin_response(txn);
     if (!response) {
         exchange_abort(transaction_exchange(txn));
         return;
     }
-    *response = (struct metered_response){
-        .head = {.status = head->status, .body = head->body, .length = head->length}};
+    response->head = (struct http_head){.status = head->status, .body = head->body, .length = head->length};
     const bool is_events = span_icontains(type, SPAN("event-stream")) ||
                            (prompt && prompt->streams && !is_json && head->status == 200);
     meter_init(&response->meter, prompt, cost_from ? cost_from->path : NULL, is_events);
@@ -170,9 +240,11 @@ static bool is_keep_alive(const struct metered_response *response, struct span p
 static void on_body(struct transaction *txn, struct span piece)
 {
     struct metered_response *response = txn->metered;
+    const bool was_silent = !response->meter.has_output;
     buf_clear(txn->decision.scratch);
     decoder_add(&response->decoder, piece, txn, read_part);
-    transaction_exchange(txn)->outlives_client |= response->meter.has_finished;
+    if (was_silent)
+        response->silent_ms = elapsed_ms(txn);
     if (response->is_held &&
         (response->held.len + piece.len > response->fields_len + HELD_MAX || is_keep_alive(response, piece)))
         pass_what_was_held(txn);
@@ -189,6 +261,7 @@ static void on_end(struct transaction *txn, struct span trailers)
     struct metered_response *response = txn->metered;
     buf_clear(txn->decision.scratch);
     meter_end(&response->meter, txn->decision.scratch);
+    response->has_ended = true;
     settle(txn);
     if (response->is_held)
         pass_what_was_held(txn);
