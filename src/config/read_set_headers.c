@@ -42,35 +42,90 @@ bool read_set_headers(struct reader *r, const struct node *node, const struct se
     return ok && fields->ptr;
 }
 
-/* The value without its scheme, if the name says that it is a credential; otherwise nothing. */
-static struct span secret_in(struct span name, struct span value)
+static bool names_credential(struct span name)
 {
     static const struct span SIGNS[] = {SPAN_INIT("auth"),      SPAN_INIT("key"),  SPAN_INIT("token"),
                                         SPAN_INIT("secret"),    SPAN_INIT("pass"), SPAN_INIT("cookie"),
                                         SPAN_INIT("credential")};
-    const char *blank = memrchr(value.ptr, ' ', value.len);
-    value = span_skip(value, blank ? (size_t)(blank + 1 - value.ptr) : 0);
-    for (size_t i = 0; i < COUNT_OF(SIGNS) && value.len >= LEAST_SECRET_BYTES; i++)
+    for (size_t i = 0; i < COUNT_OF(SIGNS); i++)
         if (span_icontains(name, SIGNS[i]))
-            return value;
-    return (struct span){0};
+            return true;
+    return false;
+}
+
+/* How an answer might write a secret that has some of `escaped` in it. */
+static const struct spelling {
+    const char *escaped, *prefix;
+    const char *digits; /* for the character's code; NULL if the character itself follows the prefix */
+} SPELLINGS[] = {
+    {"+/=:", "%", "0123456789ABCDEF"},
+    {"+/=:", "%", "0123456789abcdef"},  /* in a URL */
+    {"+=:", "%", "0123456789ABCDEF"},   /* in its path */
+    {"/", "\\", NULL},                  /* in PHP's JSON */
+    {"+", "\\u00", "0123456789ABCDEF"}, /* in .NET's */
+    {"=", "\\u00", "0123456789abcdef"}, /* in Gson's */
+};
+
+static void put_spelled(struct buf *out, struct span secret, const struct spelling *spelling)
+{
+    for (const char *c = secret.ptr; c < secret.ptr + secret.len; c++) {
+        if (!strchr(spelling->escaped, *c))
+            buf_add_char(out, *c);
+        else if (spelling->digits)
+            buf_printf(out, "%s%c%c", spelling->prefix, spelling->digits[*c / 16], spelling->digits[*c % 16]);
+        else
+            buf_printf(out, "%s%c", spelling->prefix, *c);
+    }
+    buf_add_char(out, '\n');
+}
+
+/* Appends a line for each spelling of the value without its scheme, or of each cookie's value. */
+static void put_secrets(struct buf *out, struct span name, struct span value)
+{
+    while (value.len) {
+        struct span secret = span_trim(span_cut(&value, ';'));
+        const char *blank = memrchr(secret.ptr, ' ', secret.len);
+        if (http_field_id(name) == FIELD_COOKIE)
+            span_cut(&secret, '=');
+        else if (blank)
+            secret = span_skip(secret, (size_t)(blank + 1 - secret.ptr));
+        if (secret.len < LEAST_SECRET_BYTES)
+            continue;
+        buf_printf(out, "%.*s\n", SPAN_ARG(secret));
+        for (size_t i = 0; i < COUNT_OF(SPELLINGS); i++)
+            if (span_has_any(secret, SPELLINGS[i].escaped))
+                put_spelled(out, secret, &SPELLINGS[i]);
+    }
+}
+
+static bool keep_secrets(struct reader *r, const struct node *node, struct span lines,
+                         struct upstream_group *group)
+{
+    size_t count = 0;
+    for (struct span rest = lines; rest.len; span_cut(&rest, '\n'))
+        count++;
+    struct span *secrets = reader_alloc(r, node, count, sizeof *secrets);
+    if (!secrets || !(lines.ptr = reader_copy(r, node, lines)))
+        return false;
+    while (lines.len)
+        secrets[group->secret_count++] = span_cut(&lines, '\n');
+    group->secrets = secrets;
+    return true;
 }
 
 bool list_secrets(struct reader *r, const struct node *node, struct upstream_group *group)
 {
-    for (size_t i = 0; i < group->count; i++)
+    struct buf secrets = {0};
+    for (size_t i = 0; i < group->count; i++) {
         group->sets_headers |= group->origins[i].set_fields.len > 0;
-    if (!group->sets_headers)
-        return true;
-    struct span *secrets = reader_alloc(r, node, group->count * MAX_SET_HEADERS, sizeof *secrets);
-    for (size_t i = 0; secrets && i < group->count; i++) {
         for (struct span lines = group->origins[i].set_fields, name, value;
-             http_next_line(&lines, &name, &value);) {
-            const struct span secret = secret_in(name, value);
-            if (secret.len)
-                secrets[group->secret_count++] = secret;
-        }
+             http_next_line(&lines, &name, &value);)
+            if (names_credential(name))
+                put_secrets(&secrets, name, value);
     }
-    group->secrets = secrets;
-    return secrets != NULL;
+    if (secrets.failed)
+        reader_fail(r, node, TOO_LARGE);
+    const bool ok = !secrets.failed && (!secrets.len || keep_secrets(r, node, buf_span(&secrets), group));
+    buf_fini(&secrets);
+    return ok;
 }

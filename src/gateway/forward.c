@@ -96,7 +96,8 @@ static void put_forwarded_fields(struct buf *out, const struct decision *decisio
 }
 
 /* For the filters that will read the response. A stream is asked for uncompressed, since a decoder would take
- * several times the memory of all else that an open stream needs. */
+ * several times the memory of all else that an open stream needs. So is a body that is only searched for
+ * secrets, which then keeps its length. */
 static void prepare_for_filters(struct transaction *txn)
 {
     struct exchange *exchange = transaction_exchange(txn);
@@ -109,7 +110,8 @@ static void prepare_for_filters(struct transaction *txn)
     if (decision->is_metered)
         meter_prepare_request(txn);
     if (decision->is_metered || decision->settings.cost_from || upstream->secret_count)
-        decoder_limit_codings(exchange, !decision->is_metered || !decision->metering.prompt.streams);
+        decoder_limit_codings(exchange, decision->is_metered ? !decision->metering.prompt.streams
+                                                             : !upstream->secret_count);
 }
 
 void transaction_forward(struct transaction *txn)

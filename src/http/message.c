@@ -184,6 +184,17 @@ struct span http_value(const struct http_head *head, enum http_field_id id)
     return (struct span){0};
 }
 
+struct span http_content_coding(const struct http_head *head)
+{
+    struct span coding = {0};
+    if (http_has(head, FIELD_CONTENT_ENCODING))
+        HTTP_EACH_FIELD (field, head)
+            if (field->id == FIELD_CONTENT_ENCODING && field->value.len &&
+                !span_iequal(field->value, SPAN("identity")))
+                coding = coding.len ? SPAN("*") : field->value;
+    return coding;
+}
+
 struct span http_value_named(const struct http_head *head, struct span name)
 {
     HTTP_EACH_FIELD (field, head)

@@ -138,6 +138,9 @@ static inline bool http_has(const struct http_head *head, enum http_field_id id)
 struct span http_value(const struct http_head *head, enum http_field_id id);
 struct span http_value_named(const struct http_head *head, struct span name);
 
+/* The body's Content-Encoding: empty for none or identity, and "*" if several lines each name one. */
+struct span http_content_coding(const struct http_head *head);
+
 /* Names a field, marks it if it is hop-by-hop, and appends it. `head->fields` must have room. */
 void http_add_field(struct http_head *head, struct span name, struct span value);
 

@@ -29,6 +29,7 @@
     X(UPSTREAM_CLOSED, 502, "The upstream server closed the connection without answering.")                  \
     X(UPSTREAM_MALFORMED, 502, "The upstream server's answer was not valid HTTP.")                           \
     X(UPSTREAM_TOO_LARGE, 502, "The upstream server's headers were too large or too numerous.")              \
+    X(UPSTREAM_CODING, 502, "The upstream server's answer had a Content-Encoding that was not asked for.")   \
     X(OVERLOADED, 503, "The server is out of connections or memory. Try again shortly.")                     \
     X(UPSTREAM_SLOW, 504, "The upstream server did not answer in time.")                                     \
     X(BAD_VERSION, 505, "This server speaks HTTP/1.0, HTTP/1.1 and HTTP/2.")                                 \

@@ -207,14 +207,13 @@ void decision_repeat(struct decision *decision)
 void decision_set_body(struct decision *decision, struct span body, bool whole)
 {
     assert(decision->phase != PHASE_HAS_BODY);
-    const struct span coding = http_value(decision->request, FIELD_CONTENT_ENCODING);
     if (decision->phase == PHASE_IDENTIFIED) /* or else it is for the routes, which are yet to be found */
         decision->phase = PHASE_HAS_BODY;
     decision->body_start = body;
     decision->body_status = 0;
     if (!whole)
         decision->body_status = 413;
-    else if ((coding.len && !span_iequal(coding, SPAN("identity"))) || field_is_wide_json(body))
+    else if (http_content_coding(decision->request).len || field_is_wide_json(body))
         decision->body_status = 415;
     else
         decision->body = body;

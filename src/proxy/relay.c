@@ -318,9 +318,13 @@ bool exchange_waits_for_client(struct exchange *exchange)
            (exchange_client_owes_body(exchange) || !exchange_wants_response(exchange));
 }
 
+/* No handler sees it, so it is passed on bare if it could repeat a credential that we sent. */
 static void relay_interim(struct exchange *exchange, const struct http_head *head)
 {
+    const struct http_head bare = {.status = head->status, .reason = http_reason(head->status)};
     exchange->continued |= head->status == 100;
+    if (exchange->server->origin.set_fields.len)
+        head = &bare;
     if (exchange->downstream_side && !exchange->status)
         exchange->downstream_ops->send_head(exchange, head, 0, (struct span){0});
 }

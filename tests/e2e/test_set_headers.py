@@ -1,6 +1,7 @@
 """With `set_headers`, the caller's credential never goes upstream, and the provider's never comes back."""
 
 import gzip
+import urllib.parse
 import uuid
 
 import pytest
@@ -73,21 +74,66 @@ TEXT = f"sk-sk-provider- production-europe {SECRET}{SECRET} sk-prov".encode()
 
 @pytest.mark.parametrize("reply", [
     Reply(body=TEXT), Reply(body=[TEXT[at:at + 1] for at in range(len(TEXT))]), Reply(body=[TEXT[:40], TEXT[40:]]),
-    Reply(401, gzip.compress(TEXT), {"Content-Encoding": "gzip"})])
+    Reply(401, gzip.compress(TEXT), {"Content-Encoding": "gzip"}),
+    Reply(200, [bytes([byte]) for byte in gzip.compress(TEXT)], [("Content-Encoding", "identity"),
+                                                                 ("Content-Encoding", "gzip")])])
 def test_the_providers_key_is_overwritten_in_a_body(lending, upstream, reply):
     weir = lending()
     upstream.answer(reply)
     assert weir.get(key=weir.issue_key()).body == TEXT.replace(SECRET.encode(), b"*" * len(SECRET))
 
 
-def test_a_compressed_answer_with_the_providers_key_is_broken_off(lending, upstream, connect):
+@pytest.mark.parametrize("codings", [["br"], ["zstd"], ["gzip, gzip"], ["gzip", "br"], ["identity", "br"]])
+def test_a_body_that_cannot_be_searched_is_not_passed_on(lending, upstream, codings):
     weir = lending()
-    key, clean, leaking = weir.issue_key(), gzip.compress(b"sk-prov"), gzip.compress(TEXT)
-    upstream.answer(*(Reply(200, body, {"Content-Encoding": "gzip"}) for body in (clean, leaking)))
-    assert weir.get(key=key, headers={"Accept-Encoding": "br, gzip"}).body == clean
-    assert upstream.requests[0].headers["Accept-Encoding"] == "gzip"
-    with pytest.raises((OSError, EOFError)):
-        weir.get(key=key)
+    upstream.answer(Reply(200, SECRET, [("Content-Encoding", coding) for coding in codings]))
+    key = weir.issue_key()
+    response = weir.get(key=key, headers={"Accept-Encoding": "br, gzip, zstd"})
+    assert response.status == 502 and "Content-Encoding" in response.json()["detail"]
+    assert upstream.requests[0].headers["Accept-Encoding"] == "identity"
+    assert weir.request("HEAD", key=key).status == 200
+
+
+def lend_to(gateway, server, secret=SECRET):
+    weir = gateway({"upstream": {"url": server.url, "set_headers": {"Authorization": "Bearer ${PROVIDER_KEY}"}}},
+                   env={"PROVIDER_KEY": secret})
+    return weir, weir.issue_key()
+
+
+def test_the_providers_key_is_in_no_part_of_an_answer_or_its_replay(gateway, scripted, connect):
+    secret = "c2stcHJvdmlkZXI/a2V5+w=="
+    in_url, in_json = urllib.parse.quote(secret, safe=""), secret.replace("/", r"\/")
+    body = f"{secret} {in_url} {in_json}"
+    server = scripted((
+        f"HTTP/1.1 103 {secret}\r\nLink: </{secret}>\r\nOpenAI-Organization: theirs\r\n\r\n"
+        f"HTTP/1.1 201 {secret}\r\nLocation: /a?key={in_url}\r\nTransfer-Encoding: chunked\r\n\r\n"
+        f"{len(body):x};{in_url}\r\n{body}\r\n"
+        f"0\r\nX-Echo: {secret}\r\nOpenAI-Organization: theirs\r\nX-Sum: 1\r\n\r\n").encode())
+    weir, key = lend_to(gateway, server, secret)
+    answers = []
+    for _ in range(2):
+        client = connect(weir)
+        client.send(weir.encode("POST", key=key, body="x",
+                                headers={"Idempotency-Key": "once", "TE": "trailers", "Connection": "close"}))
+        answers.append(client.read_to_end().decode())
+    assert "103 Early Hints" in answers[0] and "X-Sum: 1" in answers[0] and "Idempotent-Replayed" in answers[1]
+    assert all("*" * len(secret) in answer and secret[:12] not in answer and "theirs" not in answer for answer in answers)
+
+
+def test_the_providers_key_is_overwritten_in_a_websocket(gateway, scripted, connect):
+    server = scripted()
+    weir, key = lend_to(gateway, server)
+    client, upgrade = connect(weir), {"Connection": "Upgrade", "Upgrade": "websocket"}
+    client.send(weir.encode(key=key, headers=upgrade | {"Sec-WebSocket-Key": "a" * 22 + "==",
+                                                        "Sec-WebSocket-Extensions": "permessage-deflate"}))
+    peer = server.accept()
+    assert "Sec-WebSocket-Extensions" not in peer.read_request().headers
+    peer.send(b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n\x81\x03yes")
+    assert client.read_response(body=False).status == 101 and client.read(5) == b"\x81\x03yes"
+    peer.send(b"\x81%c%s" % (len(SECRET), SECRET[:2].encode()))
+    assert client.read(4)[2:] == b"sk"
+    peer.trickle(SECRET[2:].encode())
+    assert client.read(len(SECRET) - 2)[1:] == b"*" * (len(SECRET) - 3)
 
 
 def test_the_providers_key_is_in_no_log_report_or_file(lending, upstream):

@@ -2,9 +2,9 @@
 
 void decoder_init(struct decoder *decoder, const struct http_head *response)
 {
-    const struct span coding = http_value(response, FIELD_CONTENT_ENCODING);
+    const struct span coding = http_content_coding(response);
     *decoder = (struct decoder){0};
-    if (coding.len == 0 || span_iequal(coding, SPAN("identity")))
+    if (coding.len == 0)
         return;
     if (http_list_has(SPAN("gzip, x-gzip, deflate"), coding))
         decoder->inflater = inflater_new(INFLATER_ANY_RATIO);
@@ -41,6 +41,10 @@ void decoder_limit_codings(struct exchange *exchange, bool may_compress)
             takes_gzip |= http_list_has(field->value, SPAN("gzip"));
             field->hop = true;
         }
+        /* These would compress each message inside the body. */
+        field->hop |= span_iequal(field->name, SPAN("sec-websocket-extensions")) ||
+                      span_iequal(field->name, SPAN("grpc-accept-encoding")) ||
+                      span_iequal(field->name, SPAN("connect-accept-encoding"));
     }
     http_put_field(&exchange->added, SPAN("Accept-Encoding"),
                    takes_gzip && may_compress ? SPAN("gzip") : SPAN("identity"));
