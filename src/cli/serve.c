@@ -2,8 +2,8 @@
 
 #include "cli/commands.h"
 #include "cli/settings.h"
-#include "gateway/readiness.h"
 #include "gateway/server.h"
+#include "gateway/systemd.h"
 
 static void print_url(const char *label, const char *scheme, const struct endpoint *endpoint,
                       const char *path)
@@ -62,7 +62,7 @@ int serve_command(int argc, char **argv)
     if (!server)
         return cli_fail(mistake ? EXIT_MISTAKE : 1, "%s", error.text);
     announce(server);
-    readiness_report();
+    systemd_report_ready();
     server_run(server);
     server_free(server);
     return 0;

@@ -24,6 +24,7 @@
     {"listen", 0, "ADDRESS", "where clients connect (127.0.0.1:8080)", .text = &(source)->listen}, \
     {"admin", 0, "ADDRESS", "the dashboard and admin API (127.0.0.1:8081), or off", .text = &(source)->admin}, \
     {"auth", 0, "MODE", "optional (the default), required or upstream", .text = &(source)->auth}, \
+    {"workers", 0, "COUNT", "threads that serve requests, or auto (the default)", .text = &(source)->workers}, \
     {"shadow", 0, NULL, "limits count and report, but refuse nobody", .on = &(source)->shadow}
 /* clang-format on */
 

@@ -4,13 +4,14 @@
 #include <assert.h>
 
 #include "base/file.h"
+#include "base/processors.h"
 #include "config/sections.h"
 
 #define KIB UINT64_C(1024)
 #define MIB (KIB << 10)
 #define TIB (KIB << 30)
 
-enum { MAX_WORKERS = 256, MAX_SESSION_COOKIES = 16, FLAG_COUNT = 6 };
+enum { MAX_WORKERS = 256, MAX_SESSION_COOKIES = 16, FLAG_COUNT = 7 };
 
 /* A setting in the file replaces the whole of its entry here. */
 static const char DEFAULTS[] = "listen: 127.0.0.1:8080\n"
@@ -22,6 +23,7 @@ static const char DEFAULTS[] = "listen: 127.0.0.1:8080\n"
                                "max_connections: 65536\n"
                                "max_buffered: 128MiB\n"
                                "drain_timeout: 25s\n"
+                               "forward_auth: x-forwarded\n"
                                "auth: optional\n"
                                "key_from: [bearer, 'header:X-API-Key']\n"
                                "address_from: x-forwarded-for\n"
@@ -192,6 +194,7 @@ static bool read_root(struct reader *r, const struct node *root)
         SIZE_SETTING("memory", &c->memory_bytes, 16 * KIB, TIB),
         SETTING("timeouts", read_timeouts, &c->timeouts),
         RANGED("drain_timeout", read_duration, &c->timeouts.drain_ns, 0, LONGEST_TIMEOUT_NS),
+        RANGED("shutdown_delay", read_duration, &c->timeouts.shutdown_delay_ns, 0, LONGEST_TIMEOUT_NS),
         SIZE_SETTING("max_head_size", &max_head_bytes, KIB, MIB),
         COUNT_SETTING("max_head_fields", &c->max_head_fields, 8, 4096),
         COUNT_SETTING("max_connections", &c->max_connections, 1, 10000000),
@@ -199,6 +202,7 @@ static bool read_root(struct reader *r, const struct node *root)
         STRING_SETTING("admin_token", &c->admin_token),
         SETTING("decisions", read_optional_listener, &c->decisions),
         STRING_SETTING("decisions_token", &c->decisions_token),
+        CHOICE_SETTING("forward_auth", &c->forward_auth, "x-forwarded, ingress-nginx, envoy"),
         CHOICE_SETTING("on_store_failure", &on_store_failure, "deny, local"),
         {0},
     };
@@ -242,6 +246,7 @@ static bool read_layers(struct reader *r, struct arena *scratch, const struct co
     add_flag(&root, "--admin", "admin", source->admin);
     add_flag(&root, "--auth", "auth", source->auth);
     add_flag(&root, "--data-dir", "data_dir", source->data_dir);
+    add_flag(&root, "--workers", "workers", source->workers);
     add_flag(&root, "--shadow", "shadow", source->shadow ? "true" : NULL);
     NODE_EACH (entry, &file)
         add_missing(&root, entry);
@@ -301,6 +306,11 @@ void config_free(struct config *config)
 {
     if (config)
         arena_free(config->arena);
+}
+
+uint32_t config_worker_count(const struct config *config)
+{
+    return config->workers ? config->workers : MIN(processors_available(), MAX_WORKERS);
 }
 
 const struct tier *config_tier(const struct config *config, struct span name)

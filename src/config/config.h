@@ -243,15 +243,19 @@ enum { KEY_SOURCES_MAX = 8 };
 
 enum { HEADERS_X_RATELIMIT = 1, HEADERS_IETF = 2 };
 
+/* How the proxy that asks /forward-auth describes a request. */
+enum forward_auth { FORWARD_AUTH_X_FORWARDED = 1, FORWARD_AUTH_INGRESS_NGINX, FORWARD_AUTH_ENVOY };
+
 struct timeouts {
-    uint64_t request_head_ns;  /* 10 s for a whole head */
-    uint64_t connect_ns;       /* 5 s */
-    uint64_t response_ns;      /* 60 s of silence from the upstream */
-    uint64_t keep_alive_ns;    /* 75 s between a client's requests */
-    uint64_t request_body_ns;  /* 60 s of silence from a client that is sending or being sent a body */
-    uint64_t upstream_idle_ns; /* 30 s in the pool */
-    uint64_t tunnel_ns;        /* 1 h of silence on a WebSocket */
-    uint64_t drain_ns;         /* 25 s: `drain_timeout` */
+    uint64_t request_head_ns;   /* 10 s for a whole head */
+    uint64_t connect_ns;        /* 5 s */
+    uint64_t response_ns;       /* 60 s of silence from the upstream */
+    uint64_t keep_alive_ns;     /* 75 s between a client's requests */
+    uint64_t request_body_ns;   /* 60 s of silence from a client that is sending or being sent a body */
+    uint64_t upstream_idle_ns;  /* 30 s in the pool */
+    uint64_t tunnel_ns;         /* 1 h of silence on a WebSocket */
+    uint64_t drain_ns;          /* 25 s: `drain_timeout` */
+    uint64_t shutdown_delay_ns; /* 0 */
 };
 
 struct idempotency_caps {
@@ -299,6 +303,7 @@ struct config {
     const struct listen_address *admin;     /* NULL when off */
     const struct listen_address *decisions; /* NULL when off */
     const char *admin_token, *decisions_token;
+    enum forward_auth forward_auth;
 
     const struct upstream_group *upstream;             /* or NULL */
     const struct upstream_group *const *all_upstreams; /* that one and the routes' */
@@ -370,7 +375,7 @@ struct config {
 /* Where a configuration comes from: a file, if any, and the flags that override it. Each may be NULL. */
 struct config_source {
     const char *path;
-    const char *upstream, *listen, *admin, *auth, *data_dir;
+    const char *upstream, *listen, *admin, *auth, *data_dir, *workers;
     bool shadow;
     bool to_serve; /* having neither an upstream nor `decisions` is then a mistake */
 };
@@ -382,6 +387,9 @@ struct config *config_load(const struct config_source *source, struct error *err
 struct config *config_parse(const struct config_source *source, struct span text, struct error *error);
 
 void config_free(struct config *config);
+
+/* `workers`, or what `auto` comes to in this process. */
+uint32_t config_worker_count(const struct config *config);
 
 /* The tier of exactly that name, or NULL. */
 const struct tier *config_tier(const struct config *config, struct span name);

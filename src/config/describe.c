@@ -305,6 +305,24 @@ bool config_believes_no_proxy(const struct config *config)
            config->listen_count;
 }
 
+static void add_running(struct buf *out, const struct config *config)
+{
+    static const char *const DESCRIPTIONS[] = {
+        [FORWARD_AUTH_X_FORWARDED] = "X-Forwarded-Method, X-Forwarded-Uri and X-Forwarded-Host",
+        [FORWARD_AUTH_INGRESS_NGINX] = "X-Original-Method and X-Original-URL",
+        [FORWARD_AUTH_ENVOY] = "its own method and Host, and the path that follows it"};
+    if (config->decisions)
+        buf_printf(out, "  /forward-auth reads %s\n", DESCRIPTIONS[config->forward_auth]);
+    const uint32_t workers = config_worker_count(config);
+    buf_printf(out, "  %u worker%s%s\n", workers, workers == 1 ? "" : "s",
+               config->workers ? "" : ", by the processors and the CPU quota here");
+    if (config->timeouts.shutdown_delay_ns) {
+        buf_printf(out, "  after SIGTERM it keeps serving, unready, for ");
+        add_time(out, config->timeouts.shutdown_delay_ns, "1 ");
+        buf_add_char(out, '\n');
+    }
+}
+
 static void add_gateway(struct buf *out, const struct config *config)
 {
     static const char *const STORES[] = {
@@ -316,6 +334,7 @@ static void add_gateway(struct buf *out, const struct config *config)
     add_upstream(out, config, "  forwards to ", config->upstream);
     add_listener(out, "dashboard and admin API", config->admin);
     add_listener(out, "decisions", config->decisions);
+    add_running(out, config);
     buf_printf(out, "  tenants share %u connections and %llu MiB of buffered bodies\n",
                config->max_connections, (unsigned long long)config->max_buffered_bytes >> 20);
     buf_printf(out, "  data in %s\n", config->data_dir);

@@ -32,7 +32,7 @@ uint32_t admin_sockets(void)
 static uint32_t affordable_sockets(const struct config *config)
 {
     const uint32_t files = open_file_limit();
-    const uint32_t workers = config->workers ? config->workers : uv_available_parallelism();
+    const uint32_t workers = config_worker_count(config);
     const uint32_t reserved = OWN_FILES + workers * FILES_PER_WORKER + admin_sockets() / 8 * 9;
     return (files - MIN(files / 2, reserved)) / 9 * 8;
 }

@@ -17,7 +17,7 @@ static const struct {
     [LISTENER_GATEWAY] = {"listen", &gateway_handler},
 };
 
-static size_t socket_count(const struct listeners *listeners, const struct server_listener *listener)
+static size_t loop_count(const struct listeners *listeners, const struct server_listener *listener)
 {
     return listener->kind == LISTENER_ADMIN ? 1 : listeners->worker_count;
 }
@@ -80,16 +80,13 @@ static struct server_listener *bind_new(struct listeners *listeners, enum listen
     assert(listener < listeners->at + COUNT_OF(listeners->at));
     *listener = (struct server_listener){
         .kind = kind, .endpoint = *endpoint, .asked_port = endpoint->port, .tls = listener->tls};
-    int *sockets = calloc(socket_count(listeners, listener), sizeof *sockets);
-    if (!sockets)
-        error_format(error, "out of memory");
-    else if (listener_bind(&listener->endpoint, sockets, socket_count(listeners, listener), error))
-        listener->sockets = sockets;
-    else
-        explain_bind_failure(listeners, listener, error);
-    if (!listener->sockets)
-        free(sockets);
-    return listener->sockets ? listener : NULL;
+    listener->socket_count = loop_count(listeners, listener);
+    listener->sockets =
+        socket_store_bind(&listeners->store, &listener->endpoint, &listener->socket_count, error);
+    if (listener->sockets)
+        return listener;
+    explain_bind_failure(listeners, listener, error);
+    return NULL;
 }
 
 /* Accepts NULL for `address`. */
@@ -132,7 +129,7 @@ static void forget_preparation(struct server_listener *listener)
 void listeners_abandon(struct listeners *listeners)
 {
     EACH_LISTENER (listener, listeners) {
-        for (size_t i = 0; listener->sockets && i < socket_count(listeners, listener); i++)
+        for (size_t i = 0; listener->sockets && i < listener->socket_count; i++)
             close(listener->sockets[i]);
         if (listener->sockets)
             listener_unbind(&listener->endpoint);
@@ -146,7 +143,7 @@ void listeners_abandon(struct listeners *listeners)
 /* What one loop is to do about a listener. */
 struct listener_update {
     const struct server_listener *listener;
-    size_t loop;
+    int socket; /* to listen on, if the listener is not yet open */
 };
 
 static void apply_update(const struct listener_update *update, struct proxy *proxy, void *context)
@@ -157,7 +154,7 @@ static void apply_update(const struct listener_update *update, struct proxy *pro
     struct error error;
     if (listener->open)
         proxy_reassign(proxy, listener, listener->wanted ? &options : NULL);
-    else if (!proxy_listen(proxy, listener->sockets[update->loop], &options, &error))
+    else if (!proxy_listen(proxy, update->socket, &options, &error))
         log_error("%s (the setting is \"%s\")", error.text, KINDS[listener->kind].setting);
 }
 
@@ -168,12 +165,15 @@ static void apply_update_in_worker(struct worker *worker, void *update)
 
 static void tell_loops(struct listeners *listeners, const struct server_listener *listener)
 {
-    for (struct listener_update update = {listener, 0}; update.loop < socket_count(listeners, listener);
-         update.loop++) {
+    const size_t loops = loop_count(listeners, listener);
+    for (size_t i = 0; i < (listener->open ? loops : listener->socket_count); i++) {
+        struct listener_update update = {listener, listener->open ? -1 : listener->sockets[i]};
+        if (!listener->open)
+            socket_store_add(&listeners->store, listener, update.socket);
         if (listener->kind == LISTENER_ADMIN)
             apply_update(&update, listeners->admin_proxy, listeners->admin);
         else
-            worker_run(listeners->workers[update.loop], apply_update_in_worker, &update);
+            worker_run(listeners->workers[i % loops], apply_update_in_worker, &update);
     }
 }
 
@@ -188,19 +188,23 @@ void listeners_commit(struct listeners *listeners)
         listener->secure = secure;
         if (changes)
             tell_loops(listeners, listener);
-        if (listener->open && !listener->wanted)
+        if (listener->open && !listener->wanted) {
+            socket_store_retire(&listeners->store, listener);
             listener_unbind(&listener->endpoint);
+        }
         listener->open = listener->wanted;
         forget_preparation(listener);
     }
+    socket_store_retire(&listeners->store, NULL);
 }
 
 void listeners_fini(struct listeners *listeners)
 {
     EACH_LISTENER (listener, listeners) {
         assert(!listener->wanted);
-        if (listener->open)
+        if (listener->open && !listeners->store.in_use)
             listener_unbind(&listener->endpoint);
         tls_context_free(listener->tls);
     }
+    socket_store_fini(&listeners->store);
 }

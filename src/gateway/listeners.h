@@ -2,6 +2,7 @@
  * listeners_prepare, on any thread, and then listeners_commit or listeners_abandon. */
 #pragma once
 
+#include "gateway/socket_store.h"
 #include "gateway/worker.h"
 
 enum listener_kind { LISTENER_ADMIN, LISTENER_DECISIONS, LISTENER_GATEWAY };
@@ -16,7 +17,8 @@ struct server_listener {
     /* From listeners_prepare. */
     bool wanted;
     struct tls_certificates *certificates;
-    int *sockets; /* of a listener that is not yet open: one for each loop */
+    int *sockets; /* of a listener that is not yet open: at least one for each loop */
+    size_t socket_count;
 };
 
 struct listeners {
@@ -24,6 +26,7 @@ struct listeners {
     size_t worker_count;
     struct proxy *admin_proxy;
     struct admin *admin;
+    struct socket_store store;
     struct server_listener at[2 * (CONFIG_LISTENERS_MAX + 2)]; /* room for those in force and those to come */
 };
 

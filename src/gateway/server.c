@@ -126,8 +126,7 @@ static bool open_services(struct server *server, struct error *error)
 
 static bool start_workers(struct server *server, struct error *error)
 {
-    const uint32_t wanted = server->first->config->workers;
-    const size_t count = wanted ? wanted : uv_available_parallelism();
+    const size_t count = config_worker_count(server->first->config);
     server->workers = calloc(count, sizeof(struct worker *));
     server->net = net_new(&server->loop);
     server->services.shares = shares_new();
@@ -162,13 +161,12 @@ static bool start(struct server *server, struct config *config, bool *mistake, s
         return false;
     server->listeners = (struct listeners){server->workers, server->worker_count, server->proxy,
                                            .admin = server->services.admin};
+    socket_store_init(&server->listeners.store);
     control_open(server);
     /* Before any port opens: whoever waits for one may then read the token's file. */
     admin_read_token(server->services.admin, config);
     struct change change;
-    server->listening =
-        change_prepare(&change, server, server->first, error) && change_commit(&change, server, error);
-    return server->listening;
+    return change_prepare(&change, server, server->first, error) && change_commit(&change, server, error);
 }
 
 struct server *server_new(const struct config_source *source, struct config *config, bool *mistake,
@@ -188,7 +186,7 @@ struct server *server_new(const struct config_source *source, struct config *con
     }
     server->source = *source;
     server->control_folder = -1;
-    uv_timer_init(&server->loop, &server->drain_timer);
+    uv_timer_init(&server->loop, &server->drain.timer);
     waitlist_init(&server->services.waitlist);
     gates_init(&server->services.gates);
     jwks_sources_init(&server->services.jwks);
@@ -214,7 +212,7 @@ static void close_loop(struct server *server)
         uv_close((uv_handle_t *)&server->signals[i], NULL);
         signal(number, SIG_IGN); /* libuv has restored the default, and the logs are not yet written */
     }
-    uv_close((uv_handle_t *)&server->drain_timer, NULL);
+    uv_close((uv_handle_t *)&server->drain.timer, NULL);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
 }

@@ -23,6 +23,19 @@ struct reloader {
     struct error error;
 };
 
+enum drain_stage {
+    DRAIN_DELAY,           /* only readiness fails, so that a balancer notices */
+    DRAIN_OLD_CONNECTIONS, /* those that were open after the delay finish, and new ones are still served */
+    DRAIN_LATECOMERS,      /* the ports are closed, and the last connections finish */
+    DRAIN_ADMIN,           /* likewise for the admin address */
+};
+
+struct drain {
+    enum drain_stage stage;
+    uv_timer_t timer;
+    uint64_t listen_until_ms, until_ms;
+};
+
 struct server {
     struct config_source source;
     struct loaded_config *loaded; /* in force */
@@ -39,9 +52,8 @@ struct server {
     struct proxy *proxy;
     struct shares *admin_shares;
     uv_signal_t signals[3];
-    uv_timer_t drain_timer;
-    uint64_t drain_until_ms;
-    bool stopping, listening;
+    struct drain drain; /* once it is `stopping` */
+    bool stopping;
     int control_folder; /* while the control socket is open; else -1 */
 };
 
@@ -78,5 +90,5 @@ void reload_close(struct server *server);
 
 /* drain.c */
 
-/* Stops the main loop once the requests under way are done. A second call stops it at once. */
+/* Stops the main loop after `shutdown_delay` and the requests under way. A second call stops it at once. */
 void server_drain(struct server *server);

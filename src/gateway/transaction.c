@@ -59,7 +59,7 @@ void transaction_finished(struct exchange *exchange)
 /* Why the gateway should get no requests yet, or NULL. */
 static const char *why_not_ready(const struct worker *worker)
 {
-    if (worker->draining)
+    if (worker->stopping)
         return "The gateway is shutting down.";
     if (!keyring_complete(worker->keyring))
         return "The gateway has not been able to read its keys.";

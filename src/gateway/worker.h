@@ -37,7 +37,8 @@ struct worker {
     struct usage_recorder *recorder;
     struct record_client *records;
     struct admin *admin;
-    bool draining;
+    bool stopping; /* since the signal */
+    bool draining; /* since the end of `shutdown_delay` */
     struct buf scratch[2];
     struct buf spare[2]; /* lent to one request at a time, which may keep them while it waits */
     struct queue queue;

@@ -16,6 +16,15 @@ static void set_option(int fd, int level, int name, int value)
     setsockopt(fd, level, name, &value, sizeof value);
 }
 
+/* Closes `fd` and returns -1, leaving errno as it is. */
+static int give_up(int fd)
+{
+    const int error = errno;
+    close(fd);
+    errno = error;
+    return -1;
+}
+
 /* Returns a bound socket, or -1 with errno set. */
 static int bind_socket(const struct endpoint *endpoint, const struct address *address, bool shared)
 {
@@ -23,16 +32,32 @@ static int bind_socket(const struct endpoint *endpoint, const struct address *ad
     if (fd < 0)
         return -1;
     set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (endpoint->ipv6_alone && address->storage.ss_family == AF_INET6)
-        set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
+    if (address->storage.ss_family == AF_INET6)
+        set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, endpoint->ipv6_alone);
     if (shared)
         set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
-    if (bind(fd, address_raw(address), address->len) == 0)
-        return fd;
-    const int error = errno;
-    close(fd);
-    errno = error;
-    return -1;
+    return bind(fd, address_raw(address), address->len) == 0 ? fd : give_up(fd);
+}
+
+static int listen_at(const struct endpoint *endpoint, const struct address *address, bool shared)
+{
+    const int fd = bind_socket(endpoint, address, shared);
+    return fd < 0 || listen(fd, BACKLOG) == 0 ? fd : give_up(fd);
+}
+
+static struct address address_of(int fd)
+{
+    struct address address = {.len = sizeof address.storage};
+    getsockname(fd, (struct sockaddr *)&address.storage, &address.len);
+    return address;
+}
+
+uint16_t listener_port(int fd)
+{
+    const struct address address = address_of(fd);
+    if (address.storage.ss_family == AF_UNIX)
+        return 0;
+    return ntohs(((const struct sockaddr_in *)&address.storage)->sin_port); /* also where IPv6 has it */
 }
 
 /* A socket file that nobody listens on was left by a process that was killed. */
@@ -54,9 +79,9 @@ static bool probe_port(struct endpoint *endpoint, struct address *address)
     const int probe = bind_socket(endpoint, address, false);
     if (probe < 0)
         return false;
-    getsockname(probe, (struct sockaddr *)&address->storage, &address->len);
+    *address = address_of(probe);
+    endpoint->port = listener_port(probe);
     close(probe);
-    endpoint->port = ntohs(((struct sockaddr_in *)&address->storage)->sin_port); /* also where IPv6 has it */
     return true;
 }
 
@@ -90,17 +115,43 @@ bool listener_bind(struct endpoint *endpoint, int *fds, size_t count, struct err
     else if (!probe_port(endpoint, &address))
         return bind_failed(endpoint, errno, NULL, error);
 
-    for (size_t i = 0; i < count; i++) {
-        fds[i] = i && endpoint->is_unix ? fcntl(fds[0], F_DUPFD_CLOEXEC, 0)
-                                        : bind_socket(endpoint, &address, count > 1 && !endpoint->is_unix);
-        if (fds[i] >= 0 && listen(fds[i], BACKLOG) == 0)
+    fds[0] = listen_at(endpoint, &address, count > 1 && !endpoint->is_unix);
+    if (fds[0] < 0)
+        return bind_failed(endpoint, errno, NULL, error);
+    return listener_extend(endpoint, fds, 1, count, error);
+}
+
+bool listener_extend(const struct endpoint *endpoint, int *fds, size_t have, size_t count,
+                     struct error *error)
+{
+    const struct address address = address_of(fds[0]);
+    if (have < count && !endpoint->is_unix)
+        set_option(fds[0], SOL_SOCKET, SO_REUSEPORT, 1); /* a gateway with one worker did not set it */
+    for (; have < count; have++) {
+        fds[have] = endpoint->is_unix ? -1 : listen_at(endpoint, &address, true);
+        /* Loops share a socket that can have no fellows: a Unix one, or one that another user made. */
+        if (fds[have] >= 0 || (fds[have] = fcntl(fds[0], F_DUPFD_CLOEXEC, 0)) >= 0)
             continue;
         const int code = errno;
-        for (size_t opened = i + (fds[i] >= 0); opened > 0; opened--)
-            close(fds[opened - 1]);
+        while (have > 0)
+            close(fds[--have]);
         return bind_failed(endpoint, code, NULL, error);
     }
     return true;
+}
+
+bool listener_is_at(int fd, const struct endpoint *endpoint)
+{
+    const struct address bound = address_of(fd);
+    struct address wanted;
+    if (!address_resolve(endpoint, false, &wanted, 1, &(const char *){NULL}) ||
+        memcmp(&bound.storage, &wanted.storage, wanted.len) != 0)
+        return false;
+    if (endpoint->is_unix)
+        return access(endpoint->host, F_OK) == 0;
+    int ipv6_alone = 0;
+    getsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &ipv6_alone, &(socklen_t){sizeof ipv6_alone});
+    return strcmp(endpoint->host, "::") != 0 || (ipv6_alone != 0) == endpoint->ipv6_alone;
 }
 
 void listener_unbind(const struct endpoint *endpoint)

@@ -11,6 +11,17 @@
  * chose. */
 bool listener_bind(struct endpoint *endpoint, int *fds, size_t count, struct error *error);
 
+/* Adds to the `have` sockets that already listen on the endpoint, until `fds` holds `count`. A failure closes
+ * them all. */
+bool listener_extend(const struct endpoint *endpoint, int *fds, size_t have, size_t count,
+                     struct error *error);
+
+/* Whether clients of the endpoint reach this listening socket, as they would one from listener_bind. */
+bool listener_is_at(int fd, const struct endpoint *endpoint);
+
+/* 0 for a Unix socket. */
+uint16_t listener_port(int fd);
+
 /* Removes what listener_bind left in the file system. */
 void listener_unbind(const struct endpoint *endpoint);
 

@@ -33,7 +33,7 @@ static void on_signal(uv_signal_t *signal, int number)
     struct pace *pace = signal->data;
     pace->stop_by_ms = uv_now(&pace->loop) + (pace->stop_by_ms ? 0 : DRAIN_MS);
     proxy_stop_listening(pace->proxy);
-    proxy_drain(pace->proxy);
+    proxy_drain(pace->proxy, DRAIN_GRACE_MS);
     for (size_t i = 0; i < pace->front->relay_count; i++)
         relay_stop(&pace->front->relays[i]);
     uv_timer_start(&pace->drain, check_drain, 0, DRAIN_CHECK_MS);

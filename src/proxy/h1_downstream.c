@@ -15,8 +15,6 @@ enum {
     MOST_SKIPPED_BYTES = 256 << 10,
     /* A client that closed its sending half has usually left, but a few are waiting for the answer. */
     HALF_CLOSED_MS = 1000,
-    /* How long an idle connection stays open at a drain, since a request may already be on its way. */
-    DRAIN_GRACE_MS = 100,
 };
 
 static const struct downstream_ops downstream_ops;
@@ -70,8 +68,9 @@ static void await_request(struct client *client)
 {
     assert(!client->h1.exchange);
     client->h1.state = BETWEEN_REQUESTS;
+    const struct proxy *proxy = client->proxy;
     stream_expire_idle(&client->stream,
-                       client_is_draining(client) ? DRAIN_GRACE_MS : client->proxy->limits.keep_alive_ms);
+                       client_is_draining(client) ? proxy->drain_grace_ms : proxy->limits.keep_alive_ms);
 }
 
 static void begin_exchange(struct client *client, const struct http_head *head, struct span bytes,

@@ -13,6 +13,7 @@ struct proxy {
     struct net *net;
     struct proxy_limits limits;
     bool draining;
+    uint32_t drain_grace_ms;
     size_t exchange_count;
     size_t spare_count;
     struct list spares; /* exchanges */

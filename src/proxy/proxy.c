@@ -51,6 +51,7 @@ struct proxy *proxy_new(struct net *net, struct shares *shares)
         return NULL;
     }
     proxy->net = net;
+    proxy->drain_grace_ms = DRAIN_GRACE_MS;
     proxy_set_limits(proxy, &proxy_default_limits);
     list_init(&proxy->spares);
     list_init(&proxy->clients);
@@ -175,8 +176,9 @@ void proxy_reassign(struct proxy *proxy, const void *owner, const struct listene
             drain_client(CONTAINER_OF(link, struct client, link));
 }
 
-void proxy_drain(struct proxy *proxy)
+void proxy_drain(struct proxy *proxy, uint32_t grace_ms)
 {
+    proxy->drain_grace_ms = grace_ms;
     proxy->draining = true;
     LIST_EACH (link, &proxy->clients)
         drain_client(CONTAINER_OF(link, struct client, link));

@@ -53,8 +53,11 @@ bool proxy_listen(struct proxy *proxy, int fd, const struct listener_options *op
 /* Makes the owner's listener lead to `options`, or closes it if that is NULL. Its connections are drained. */
 void proxy_reassign(struct proxy *proxy, const void *owner, const struct listener_options *options);
 
-/* From now on a connection closes after its current request, and soon if it has none. */
-void proxy_drain(struct proxy *proxy);
+/* From now on a connection closes after its current request. One that has none is given `grace_ms`, since a
+ * request may already be on its way. */
+void proxy_drain(struct proxy *proxy, uint32_t grace_ms);
+
+enum { DRAIN_GRACE_MS = 100 }; /* the usual one */
 
 /* Whether a connection that was open at proxy_drain still is. */
 bool proxy_draining(const struct proxy *proxy);

@@ -111,7 +111,7 @@ static void play(struct proxy *proxy, int listener, struct span moves)
         if (move == UPSTREAM_CLOSES || move == CLIENT_CLOSES)
             hang_up(move == CLIENT_CLOSES ? &client : &server);
         else if (move == DRAIN)
-            proxy_drain(proxy);
+            proxy_drain(proxy, DRAIN_GRACE_MS);
         else if (fd >= 0 && move == CLIENT_ENDS)
             shutdown(fd, SHUT_WR);
         else if (fd >= 0)
