@@ -17,7 +17,7 @@ static void serve(struct exchange *exchange)
     const struct span path = exchange->request.path;
     /* Whoever may ask is a server of ours, and its connections carry every caller's questions. */
     exchange_set_tenant(exchange, tenant_of_address(&exchange->peer.address) + 1, true, true);
-    if (span_equal(path, SPAN("/forward-auth")))
+    if (span_equal(path, SPAN(FORWARD_AUTH_PATH)) || span_starts(path, SPAN(FORWARD_AUTH_PATH "/")))
         forward_auth_serve(asking);
     else if (!span_equal(path, SPAN("/v1/decide")))
         exchange_reply_problem(exchange, 404, SPAN(ANY_ORIGIN_FIELD),

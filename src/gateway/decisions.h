@@ -4,6 +4,8 @@
 #include "gateway/transaction.h"
 #include "policy/question.h"
 
+#define FORWARD_AUTH_PATH "/forward-auth"
+
 struct decisions_transaction {
     struct transaction txn; /* first, so that transaction_of finds it */
     struct digest token;

@@ -20,6 +20,7 @@ bool decision_match(const struct decision *decision, struct route_settings *sett
         .body_state = decision->body_state,
         .is_proxied = decision->peer_trusted || !decision->forwards,
         .is_described = !decision->forwards,
+        .host_is_clients = !decision->forwards && decision->config->forward_auth != FORWARD_AUTH_X_FORWARDED,
         .notes = decision->notes,
     };
     return routes_match(decision->config, &facts, settings, decision->scratch);

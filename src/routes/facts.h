@@ -39,6 +39,7 @@ struct request_facts {
     struct span body;              /* if BODY_STATE_WHOLE */
     unsigned body_methods;         /* the overrides found in the body */
     enum body_state body_state;
-    bool is_proxied;   /* it comes from a trusted proxy */
-    bool is_described; /* by a proxy that asks /forward-auth */
+    bool is_proxied;      /* it comes from a trusted proxy */
+    bool is_described;    /* by a proxy that asks /forward-auth */
+    bool host_is_clients; /* that proxy passes on the client's Host, and leaves X-Forwarded-Host alone */
 };

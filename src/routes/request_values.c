@@ -31,17 +31,16 @@ static void add_forwarded_host(struct values *values, enum value_role role, stru
         add_host(values, role, authority);
 }
 
-static void add_forwarded_hosts(struct values *values, const struct http_head *request, enum http_field_id id)
+static void add_forwarded_hosts(struct values *values, enum value_role role, const struct http_head *request,
+                                enum http_field_id id)
 {
     if (!http_has(request, id))
         return;
     HTTP_EACH_FIELD (field, request) {
         for (struct span list = field->value; field->id == id && list.len;) {
             const struct span item = span_trim(http_cut(&list, ','));
-            if (id == FIELD_X_FORWARDED_HOST)
-                add_forwarded_host(values, VALUE_READING, item);
-            else
-                add_forwarded_host(values, VALUE_SIDE_READING, http_parameter(item, SPAN("host")));
+            add_forwarded_host(values, role,
+                               id == FIELD_FORWARDED ? http_parameter(item, SPAN("host")) : item);
         }
     }
 }
@@ -57,8 +56,8 @@ bool host_is_internal(struct span authority)
 static void read_host(struct values *values, const struct request_facts *facts)
 {
     const struct http_head *request = facts->request;
-    if (facts->is_proxied)
-        add_forwarded_hosts(values, request, FIELD_X_FORWARDED_HOST);
+    if (facts->is_proxied && !facts->host_is_clients)
+        add_forwarded_hosts(values, VALUE_READING, request, FIELD_X_FORWARDED_HOST);
     enum value_role role = VALUE_READING;
     if (values->count)
         role = facts->is_described || host_is_internal(request->authority) ? VALUE_LOOSE : VALUE_SIDE_READING;
@@ -67,8 +66,10 @@ static void read_host(struct values *values, const struct request_facts *facts)
     const struct span replaced = http_value(request, FIELD_HOST); /* by a target that is a whole URL */
     if (replaced.len && replaced.ptr != request->authority.ptr)
         add_host(values, VALUE_SIDE_READING, replaced);
+    if (facts->host_is_clients)
+        add_forwarded_hosts(values, VALUE_SIDE_READING, request, FIELD_X_FORWARDED_HOST);
     if (facts->is_proxied)
-        add_forwarded_hosts(values, request, FIELD_FORWARDED);
+        add_forwarded_hosts(values, VALUE_SIDE_READING, request, FIELD_FORWARDED);
 }
 
 /* The address */

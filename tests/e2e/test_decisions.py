@@ -1,11 +1,12 @@
-"""Verdicts without proxying: /v1/decide, /forward-auth, and the examples for nginx and Caddy."""
+"""Verdicts without proxying: /v1/decide, /forward-auth, and the examples for other proxies."""
 
 import time
 
 import pytest
 
-from harness import ROOT, Process, free_port
+from harness import free_port
 from harness.budgets import budget, hourly, problem, remaining
+from harness.fronts import FRONTS, settings_for, start_front
 
 pytestmark = pytest.mark.both_stores
 
@@ -117,20 +118,11 @@ def test_off_loopback_a_token_is_required(decider):
     assert "decisions_token" in refusal.stderr
 
 
-@pytest.mark.parametrize("example", ["nginx-auth-request.conf", "Caddyfile"])
-def test_the_example_limits_and_passes_the_headers_on(example, decider, upstream, nginx, supervise, new_folder):
-    gw = decider()
+@pytest.mark.parametrize("example", FRONTS)
+def test_the_example_limits_and_passes_the_headers_on(example, decider, upstream, supervise, new_folder):
+    gw = decider(settings_for(example))
     key = gw.create_key(tier="free")
-    gw.start()
-    text = (ROOT / "examples" / example).read_text()
-    text = text.replace("127.0.0.1:8082", gw.address).replace("127.0.0.1:3000", upstream.url.removeprefix("http://"))
-    if example == "Caddyfile":
-        folder, port = new_folder("caddy"), free_port()
-        (folder / example).write_text(text.replace(":8080", f":{port}"))
-        homes = dict.fromkeys(["XDG_CONFIG_HOME", "XDG_DATA_HOME"], str(folder))
-        front = supervise(Process(folder, ["caddy", "run"], port, homes)).start()
-    else:
-        front = nginx(text)
+    front = start_front(example, new_folder("front"), supervise, gw.start().port, upstream)
 
     forged = {"X-Weir-Account": "bank", "X-Weir-Tier": "paid", "X-Forwarded-Uri": "/health"}
     passed = front.post("/reports?page=1", key=key, headers=forged, body="hello")

@@ -1,12 +1,13 @@
-"""Behind the gateway, or nginx or Caddy as the examples set them up, an API and a script are told the same."""
+"""Behind the gateway, or a proxy as an example sets it up, an API and a script are told the same."""
 
 import itertools
 
 import pytest
 
-from harness import ROOT, Process, Reply, free_port
+from harness import Reply, free_port
 from harness.browser import Browser
 from harness.budgets import hourly, one_tier
+from harness.fronts import FRONTS, settings_for, start_front
 
 FETCH = """
 const [url, options, done] = arguments;
@@ -14,22 +15,15 @@ fetch(url, options).then(r => done({status: r.status, ...Object.fromEntries(r.he
 """
 
 
-@pytest.fixture(params=["gateway", "nginx-auth-request.conf", "Caddyfile"])
-def front(request, gateway, upstream, nginx, supervise, new_folder):
+@pytest.fixture(params=["gateway", *FRONTS])
+def front(request, gateway, upstream, supervise, new_folder):
     """What clients connect to, with a `key` that may make two requests."""
     port = free_port()
-    made = gw = gateway(one_tier({"decisions": f"127.0.0.1:{port}", "auth": "required"}, hour=hourly(2)))
+    settings = {"decisions": f"127.0.0.1:{port}", "auth": "required", **settings_for(request.param)}
+    made = gw = gateway(one_tier(settings, hour=hourly(2)))
     gw.wait_for_port(port)
     if request.param != "gateway":
-        text = (ROOT / "examples" / request.param).read_text()
-        text = text.replace(":8082", f":{port}").replace("127.0.0.1:3000", upstream.address)
-        if request.param == "Caddyfile":
-            folder, port = new_folder("caddy"), free_port()
-            (folder / "Caddyfile").write_text(text.replace(":8080", f":{port}"))
-            homes = dict.fromkeys(["XDG_CONFIG_HOME", "XDG_DATA_HOME"], str(folder))
-            made = supervise(Process(folder, ["caddy", "run"], port, homes)).start()
-        else:
-            made = nginx(text, http="underscores_in_headers on;")
+        made = start_front(request.param, new_folder("front"), supervise, port, upstream)
     made.key = gw.issue_key(account="acme")
     made.idempotency_notice = "safe-method" if made is gw else "off"
     return made
