@@ -2,6 +2,7 @@
 
 JOBS    ?= $(shell nproc)
 WERROR  ?= OFF
+COMPILER ?= gcc
 PYTHON  := /usr/bin/python3 -B
 # End-to-end tests mostly wait, so more of them run at once than there are processors.
 PYTEST  := $(PYTHON) -m pytest -q -p no:cacheprovider --dist loadgroup -n $(shell expr $(JOBS) + 2)
@@ -16,8 +17,8 @@ compile = cmake --build $1 --parallel $(JOBS) --target $2
 export UBSAN_OPTIONS ?= print_stacktrace=1
 export TSAN_OPTIONS ?= halt_on_error=1 second_deadlock_stack=1
 
-.PHONY: all run test test-unit test-e2e test-threads test-fuzz test-slow test-root sanitized threaded fuzz \
-        npm-packages lint bench install package clean help
+.PHONY: all run test test-unit test-e2e test-threads test-fuzz test-slow test-root test-newest sanitized \
+        threaded fuzz npm-packages lint bench install package clean help
 .NOTPARALLEL:
 .SILENT:
 
@@ -50,11 +51,17 @@ test-threads: threaded npm-packages
 
 test-slow: all npm-packages ## run the long tests, against the optimised build
 	$(NEED) test package slow
+	scripts/conda-environment build-programs traefik
 	$(PYTEST) -m 'slow and not root' tests/e2e
 
 test-root: all ## as root, try the Debian package and its service in a container
 	$(NEED) test package root
 	$(PYTEST) -n 0 -m root tests/e2e
+
+test-newest: npm-packages ## run the end-to-end tests on conda-forge's newest libraries and COMPILER=gcc or clang
+	$(NEED) build test
+	JOBS=$(JOBS) scripts/build-newest $(COMPILER)
+	WEIR=build-newest/$(COMPILER)/weir $(PYTEST) tests/e2e
 
 fuzz: sanitized ## fuzz each parser, or those in TARGETS=, for SECONDS=60
 	scripts/fuzz build-sanitized -max_total_time=$(or $(SECONDS),60) $(TARGETS)
