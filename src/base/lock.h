@@ -8,6 +8,7 @@
 /* A thread may take a lock only if it comes after every lock that the thread holds. Locks of one rank are
  * taken in order of address. */
 enum lock_rank {
+    LOCK_AUDITOR,      /* recording a change to the configuration */
     LOCK_BAN_LIST,     /* following the list of bans */
     LOCK_BAN_SET,      /* replacing the set of bans, or taking a hold on it */
     LOCK_KEYRING,      /* writing the table of keys */
