@@ -62,40 +62,52 @@ static int ascending(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-/* A queue adds the same delay to most requests, so their latencies lie close together. This is 0 if the
- * middle ones differ by more than `spread`, as the median of an uneven endpoint is too noisy to steer
- * by. */
-static uint64_t even_median(const struct auto_history *history, double spread)
+struct median {
+    uint64_t ns;
+    double spread; /* between the middle latencies. A queue adds the same delay to most, so they lie close. */
+};
+
+static struct median median_of(const struct auto_history *history)
 {
     uint64_t sorted[AUTO_RECENT];
     memcpy(sorted, history->recent_ns, sizeof sorted);
     qsort(sorted, AUTO_RECENT, sizeof *sorted, ascending);
-    const uint64_t low_ns = sorted[AUTO_RECENT / 3], high_ns = sorted[AUTO_RECENT * 3 / 4];
-    if ((double)high_ns > spread * (double)low_ns)
-        return 0;
-    return sorted[AUTO_RECENT / 2];
+    const uint64_t low_ns = MAX(sorted[AUTO_RECENT / 3], 1), high_ns = sorted[AUTO_RECENT * 3 / 4];
+    return (struct median){sorted[AUTO_RECENT / 2], (double)high_ns / (double)low_ns};
 }
 
+/* An uneven median is noisy, so it may be low by chance, and is not kept as the calm latency. */
 static uint64_t median_delay(struct auto_history *history)
 {
-    const uint64_t median_ns = even_median(history, STEERING_SPREAD);
-    if (median_ns)
-        history->calm_ns = MIN(history->calm_ns, (double)median_ns);
-    return median_ns - MIN(median_ns, (uint64_t)history->calm_ns + TOLERATED_NS);
+    const struct median median = median_of(history);
+    if (median.spread <= STEERING_SPREAD)
+        history->calm_ns = MIN(history->calm_ns, (double)median.ns);
+    return median.ns - MIN(median.ns, (uint64_t)history->calm_ns + TOLERATED_NS);
+}
+
+static bool is_jump(double from_ns, uint64_t to_ns)
+{
+    return (double)to_ns > 3 * from_ns + TOLERATED_NS;
 }
 
 static bool is_far_from_calm(const struct auto_history *history, uint32_t load, uint64_t latency_ns)
 {
-    return load / 3 > history->calm_load && (double)latency_ns > 3 * history->calm_ns + TOLERATED_NS;
+    return load / 3 > history->calm_load && is_jump(history->calm_ns, latency_ns);
 }
 
 /* Whether the busiest endpoint's median shows a long queue that its fastest answers do not. */
-static bool queue_is_overtaken(const struct auto_limit *self)
+static bool queue_is_overtaken(struct auto_limit *self)
 {
-    const struct auto_history *history = &self->histories[self->round.busiest];
-    const uint64_t median_ns = even_median(history, TELLING_SPREAD);
-    return is_far_from_calm(history, self->round.least_load, median_ns) &&
-           delay_of(&self->endpoints[self->round.busiest]) < median_ns / 3;
+    struct auto_history *history = &self->histories[self->round.busiest];
+    const struct median median = median_of(history);
+    if (median.spread > TELLING_SPREAD || delay_of(&self->endpoints[self->round.busiest]) >= median.ns / 3)
+        return false;
+    /* The first answer may have been a lucky one. If this guess is too high, the dips will correct it. */
+    const double guess_ns = MAX((double)history->first_ns, (double)median.ns / 8);
+    if (self->round.least_load / 3 > history->calm_load && history->climbed_ns >= median.ns &&
+        is_jump(guess_ns, median.ns))
+        history->calm_ns = MIN(history->calm_ns, guess_ns);
+    return is_far_from_calm(history, self->round.least_load, median.ns);
 }
 
 /* The delay that every endpoint has met. */
@@ -126,7 +138,7 @@ static struct auto_finding measure(struct auto_limit *self, uint64_t now_ns)
     }
     uint64_t latency_ns = self->endpoints[round->busiest].least_ns;
     if (self->by_median)
-        latency_ns = even_median(&self->histories[round->busiest], STEERING_SPREAD);
+        latency_ns = median_of(&self->histories[round->busiest]).ns;
     double load = round->all_busy_ns / (double)(now_ns - round->began_ns);
     if (self->limit)
         load = MIN(load, self->limit);
@@ -146,7 +158,8 @@ static void measure_bases_again(struct auto_limit *self)
     for (size_t i = 0; i < AUTO_ENDPOINTS; i++) {
         self->endpoints[i].base_ns = self->endpoints[i].least_ns;
         struct auto_history *history = &self->histories[i];
-        history->calm_ns = MAX(history->calm_ns, (double)even_median(history, STEERING_SPREAD));
+        history->calm_ns = MAX(history->calm_ns, (double)median_of(history).ns);
+        history->climbed_ns = 0; /* its first answer is no measure any more */
     }
     self->common_delay_ns = 0;
 }
@@ -298,6 +311,10 @@ static void add_to_history(struct auto_history *history, uint32_t load, uint64_t
      * want of better samples. */
     const bool was_overtaken = history->last_load / 3 > load;
     history->last_load = load;
+    if (history->count == 0)
+        history->first_ns = history->climbed_ns = latency_ns;
+    if (history->climbed_ns && !is_jump((double)history->climbed_ns, latency_ns))
+        history->climbed_ns = MAX(history->climbed_ns, latency_ns);
     history->recent_ns[history->count++ % AUTO_RECENT] = latency_ns;
     if (!history->calm_load || load < history->calm_load)
         history->calm_load = load;
@@ -391,6 +408,14 @@ bool auto_limit_sample(struct auto_limit *self, struct auto_sample sample, bool 
     self->last = finding;
     begin_round(self, now_ns);
     return self->limit != old_limit;
+}
+
+bool auto_limit_shed_elsewhere(struct auto_limit *self)
+{
+    if (!shedding_end_probe(&self->shedding))
+        return false;
+    self->limit = MIN(self->limit, self->shedding.limit);
+    return true;
 }
 
 void auto_limit_follow(struct auto_limit *self, uint32_t limit, uint64_t now_ns)

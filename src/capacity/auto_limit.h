@@ -7,6 +7,9 @@
  *
  * Some upstreams let a newcomer overtake their queue now and then, so their fastest answers stay fast. That
  * shows as a median far above what the endpoint took at a much lower load, and medians then serve instead.
+ * A gateway that is flooded from its start has seen no low load. Its first answer stands in for that if
+ * latencies have climbed from there step by step, as they do while a queue fills. A slow endpoint with some
+ * cached answers has nothing between the two.
  *
  * Every cut is a *trial*. If fewer requests do not shorten the delay, the upstream has merely become slower:
  * the cut is undone and the bases are measured again. */
@@ -43,7 +46,9 @@ struct auto_endpoint {
 struct auto_history {
     uint32_t calm_load, calm_count; /* the lowest load that it has met, and the samples near that */
     double calm_ns;                 /* their mean */
-    uint32_t last_load;             /* of the latest answer */
+    /* Its first answer, and how far latencies have risen from there with no jump. */
+    uint64_t first_ns, climbed_ns;
+    uint32_t last_load; /* of the latest answer */
     uint64_t count;
     uint64_t recent_ns[AUTO_RECENT];
 };
@@ -93,6 +98,9 @@ void auto_limit_observe(struct auto_limit *self, uint64_t elapsed_ns, uint32_t o
 
 /* Takes a sample, and returns whether the limit has changed. It does only if this gateway `leads`. */
 bool auto_limit_sample(struct auto_limit *self, struct auto_sample sample, bool leads, uint64_t now_ns);
+
+/* Tells it that a request was shed at another gateway, and returns whether the limit has changed. */
+bool auto_limit_shed_elsewhere(struct auto_limit *self);
 
 /* Takes over the limit that another gateway has set. */
 void auto_limit_follow(struct auto_limit *self, uint32_t limit, uint64_t now_ns);

@@ -89,10 +89,13 @@ static void write_report(struct fleet_share *share, struct fair_queue *queue, st
 {
     const bool counts_running = terms.seats || !terms.interval_ns;
     const uint64_t total = queue->waiting + (uint64_t)(counts_running ? queue->running : 0);
-    const struct report_head head = {
-        queue->running,        queue->waiting,
-        share->auto_limit,     share->auto_epoch,
-        share->set_auto_limit, (int64_t)MAX(MIN(share->credit_ns, MOST_CREDIT_NS), -MOST_CREDIT_NS)};
+    const struct report_head head = {queue->running,
+                                     queue->waiting,
+                                     share->auto_limit,
+                                     share->auto_epoch,
+                                     share->shed,
+                                     share->set_auto_limit,
+                                     (int64_t)MAX(MIN(share->credit_ns, MOST_CREDIT_NS), -MOST_CREDIT_NS)};
     buf_clear(&share->report);
     report_put_head(&share->report, head);
     struct report_tenant rest = {0};
@@ -220,7 +223,7 @@ static void go_on_alone(struct fleet_share *share, struct fleet_terms terms, uin
         share->seats = 0;
     share->is_failing = true;
     share->starts = 0;
-    share->others_running = share->others_waiting = 0;
+    share->others_running = share->others_waiting = share->others_shed = 0;
     share->leads = false;
 }
 
@@ -302,11 +305,12 @@ static void take_peers(struct fleet_share *share, const struct sync_reply *reply
         add_member(share, reply->peers[i]);
     const struct member *members = (void *)share->members.ptr;
     share->other_count = share->members.len / sizeof *members;
-    share->others_running = share->others_waiting = 0;
+    share->others_running = share->others_waiting = share->others_shed = 0;
     for (size_t i = 0; i < share->other_count; i++) {
         const struct member *other = &members[i];
         share->others_running += other->head.running;
         share->others_waiting += other->head.waiting;
+        share->others_shed += other->head.shed;
         if (other->head.auto_epoch > share->auto_epoch ||
             (other->head.auto_epoch == share->auto_epoch && other->head.auto_limit > share->auto_limit)) {
             share->auto_epoch = other->head.auto_epoch;

@@ -58,6 +58,7 @@ struct fleet_share {
     bool leads;                      /* its samples decide `auto` */
     uint32_t auto_limit, auto_epoch; /* whoever changes the limit raises the epoch */
     bool set_auto_limit;             /* and says so */
+    uint32_t shed, others_shed;      /* as in a report: its own, and the sum of the rest */
 
     /* Its own. */
     struct member self;

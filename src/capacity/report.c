@@ -7,7 +7,7 @@ enum { VERSION = 1 };
 /* Numbers are little-endian. */
 struct __attribute__((packed)) stored_head {
     uint8_t version, set_auto_limit;
-    uint32_t running, waiting, auto_limit, auto_epoch;
+    uint32_t running, waiting, auto_limit, auto_epoch, shed;
     uint64_t credit_ns;
 };
 
@@ -24,6 +24,7 @@ void report_put_head(struct buf *out, struct report_head head)
                                        .waiting = htole32(head.waiting),
                                        .auto_limit = htole32(head.auto_limit),
                                        .auto_epoch = htole32(head.auto_epoch),
+                                       .shed = htole32(head.shed),
                                        .credit_ns = htole64((uint64_t)head.credit_ns)};
     buf_add(out, (struct span){(const char *)&stored, sizeof stored});
 }
@@ -53,6 +54,7 @@ bool report_take_head(struct span *bytes, struct report_head *head)
                                  .waiting = le32toh(stored.waiting),
                                  .auto_limit = le32toh(stored.auto_limit),
                                  .auto_epoch = le32toh(stored.auto_epoch),
+                                 .shed = le32toh(stored.shed),
                                  .set_auto_limit = stored.set_auto_limit,
                                  .credit_ns = (int64_t)le64toh(stored.credit_ns)};
     return true;

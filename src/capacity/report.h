@@ -8,6 +8,7 @@ enum { REPORT_MOST_TENANTS = 128 };
 struct report_head {
     uint32_t running, waiting;
     uint32_t auto_limit, auto_epoch; /* the latest epoch's limit is the fleet's */
+    uint32_t shed;                   /* a running count of the answers that were shed, which wraps */
     bool set_auto_limit;             /* this gateway began that epoch */
     int64_t credit_ns;               /* of a seat's time, which the fleet owes this gateway */
 };

@@ -236,6 +236,13 @@ uint64_t seating_due(const struct seating *seating)
 
 /* Running */
 
+static void announce_limit(struct seating *seating)
+{
+    seating->share.auto_limit = seating->automatic.limit;
+    seating->share.auto_epoch++;
+    seating->share.set_auto_limit = true;
+}
+
 void seating_answered(struct seating *seating, struct ticket *ticket, uint64_t endpoint, uint64_t now_ns)
 {
     assert(ticket->state == TICKET_RUNNING);
@@ -243,15 +250,14 @@ void seating_answered(struct seating *seating, struct ticket *ticket, uint64_t e
     ticket->answered = true;
     if (endpoint == ENDPOINT_FAILED)
         return;
-    if (endpoint != ENDPOINT_SHED)
+    if (endpoint == ENDPOINT_SHED)
+        seating->share.shed++;
+    else
         seating->answer_ns = mean_with(seating->answer_ns, now_ns - ticket->since_ns);
     const struct auto_sample sample = {endpoint, ticket->since_ns, ticket->load};
     const bool leads = !seating->in_fleet || seating->share.leads;
-    if (seating->settings.is_auto && auto_limit_sample(&seating->automatic, sample, leads, now_ns)) {
-        seating->share.auto_limit = seating->automatic.limit;
-        seating->share.auto_epoch++;
-        seating->share.set_auto_limit = true;
-    }
+    if (seating->settings.is_auto && auto_limit_sample(&seating->automatic, sample, leads, now_ns))
+        announce_limit(seating);
 }
 
 static bool add_orphan(struct seating *seating, const struct ticket *ticket)
@@ -317,7 +323,11 @@ void seating_end_sync(struct seating *seating, const struct sync_reply *reply, u
 {
     struct fleet_share *share = &seating->share;
     now_ns = advance(seating, now_ns);
+    const uint32_t others_shed = share->others_shed;
     fleet_share_end_sync(share, &seating->queue, terms_of(seating), reply, now_ns);
     if (seating->settings.is_auto && share->auto_limit != seating->automatic.limit)
         auto_limit_follow(&seating->automatic, share->auto_limit, now_ns);
+    if (seating->settings.is_auto && share->others_shed != others_shed &&
+        auto_limit_shed_elsewhere(&seating->automatic))
+        announce_limit(seating);
 }

@@ -269,8 +269,6 @@ def test_a_rate_is_shared_by_weight(gateway, upstream):
 def test_auto_finds_a_small_upstream(gateway, upstream):
     upstream.handler = work = Work(seats=2)
     gw = gateway(UNLIMITED | {"capacity": "auto"})
-    for _ in range(20):  # newcomers overtake this upstream's queue, which shows only against a calm time
-        assert gw.get("/busy/20").status == 200
     with Loops(gw, 30, "/busy/20"):
         wait_until(lambda: 2 <= (capacity_of(gw)["requests"] or 0) <= 8 and work.in_flight <= 8, "a small figure")
 

@@ -111,8 +111,6 @@ def test_a_rate_is_shared_by_tenant_and_not_by_gateway(fleet, work, cleanup):
 def test_auto_finds_one_figure_for_the_fleet(fleet, upstream, cleanup):
     upstream.handler = work = Work(seats=3)
     nodes = fleet("auto")
-    for gw in nodes * 20:  # newcomers overtake this upstream's queue, which shows only against a calm time
-        assert gw.get("/busy/20").status == 200
     for gw in nodes:
         cleanup.enter_context(Loops(gw, 15, "/busy/20"))
     wait_until(lambda: all(3 <= (capacity_of(gw)["requests"] or 0) <= 10 for gw in nodes) and work.in_flight <= 10,

@@ -64,6 +64,21 @@ TEST(it_finds_a_queue_that_some_requests_overtake)
     }
 }
 
+TEST(it_finds_such_a_queue_when_even_its_first_requests_were_overtaken)
+{
+    for (uint64_t seed = 1; seed <= 6; seed++) {
+        struct sim *sim = in_front_of(seed, 1, 8);
+        sim_add(sim, (struct crowd){1, 198, .service_ns = 20 * MS});
+        sim->overtaking = 60;
+        sim_run(sim, 5 * MS);
+        sim->overtaking = seed % 2 ? 25 : 2;
+        sim_run(sim, 4 * SECOND);
+        assert_fits(sim, 3 * SECOND, 2);
+        assert_between(sim->most_in_flight, 8, 32); /* no cut is undone */
+        sim_free(sim);
+    }
+}
+
 /* Answers come 20 ms apart. */
 static void answer(struct auto_limit *limit, uint64_t *now_ns, uint32_t load, uint64_t latency_ns)
 {
@@ -263,7 +278,7 @@ TEST(it_follows_an_upstream_that_sheds_what_it_has_no_room_for)
             sim->upstream_seats = SEATS[i];
             sim_run(sim, 15 * SECOND);
             assert_fits(sim, 5 * SECOND, 1.1);
-            assert_between(sim->tenants[2].shed, 0, 0.1 * (double)sim->tenants[2].served);
+            assert_between(sim->tenants[2].shed, 0, 0.05 * (double)sim->tenants[2].served);
         }
         sim_free(sim);
     }
@@ -276,7 +291,7 @@ TEST(a_route_or_a_tenant_that_is_always_refused_hardly_holds_others_back)
         sim_add(sim, (struct crowd){1, 50, .service_ns = 20 * MS, .is_uneven = true});
         sim_add(sim, (struct crowd){2, refused, .pause_ns = MS, .is_always_shed = true});
         sim_measure(sim, 20 * SECOND);
-        assert_between(sim_in_service(sim), 46, 50);
+        assert_between(sim_in_service(sim), 47, 50);
         sim_free(sim);
     }
 }
@@ -287,6 +302,7 @@ int main(void)
         cmocka_unit_test(it_finds_the_figure_under_a_load_that_was_too_much_from_the_start),
         cmocka_unit_test(it_settles_soon_however_fast_the_load_arrives),
         cmocka_unit_test(it_finds_a_queue_that_some_requests_overtake),
+        cmocka_unit_test(it_finds_such_a_queue_when_even_its_first_requests_were_overtaken),
         cmocka_unit_test(a_surge_that_overtakes_its_first_requests_does_not_spoil_the_calm_latency),
         cmocka_unit_test(uneven_latencies_on_one_endpoint_bring_no_limit),
         cmocka_unit_test(a_slow_first_answer_does_not_hide_part_of_the_queue),
