@@ -3,6 +3,7 @@
 #include "gateway/worker.h"
 #include "policy/account.h"
 #include "policy/answer.h"
+#include "policy/global_limits.h"
 
 static void reply_problem(struct transaction *txn, unsigned status, const char *detail)
 {
@@ -55,6 +56,8 @@ static bool take_verdict(struct decisions_transaction *asking)
     struct transaction *txn = &asking->txn;
     const struct budget_query *query = &txn->decision.query;
     const struct weir_verdict *verdict = &query->verdict;
+    if (txn->decision.plan.has_global)
+        global_limits_note_verdict(&txn->decision, txn->now);
     if (verdict->allowed)
         transaction_note_admitted(txn);
     else if (asking->answered == 0 && is_about_one_subject(asking) && transaction_defer(txn, ask_again))
@@ -101,6 +104,8 @@ static void ask_the_rest(struct decisions_transaction *asking)
         has_memory = plan_question(asking, &questions[asking->answered]);
         if (txn->refusal_counted && asking->answered == 0)
             plan_retry(&txn->decision.plan);
+        if (has_memory && txn->decision.plan.has_global)
+            global_limits_set_spare(&txn->decision, txn->now);
         if (principal_is_suspended(principal) && has_memory)
             answer_suspended(asking);
         else if (has_memory && (!transaction_charge(txn, verdict_came) || !take_verdict(asking)))

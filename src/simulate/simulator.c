@@ -234,11 +234,10 @@ static enum usage_outcome charge(struct flight *flight, enum decision_step step,
     assert(step == DECISION_READY || step == DECISION_UNAUTHENTICATED);
     fill_gaps(flight);
     const struct weir_time now = time_of(flight->record->began_ns);
-    const bool is_shared = plan->has_global && !record_is_question(flight->record);
-    if (is_shared)
+    if (plan->has_global)
         global_limits_set_spare(decision, now);
     decision_charge(decision, now);
-    if (is_shared)
+    if (plan->has_global)
         global_limits_note_verdict(decision, now);
     if (step == DECISION_READY && !decision->settings.exempt && !decision->preflight)
         verdict->cost = decision->cost;

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from harness import wait_until
+from harness import free_port, wait_until
 from harness.budgets import hourly, one_tier, problem, remaining
 from harness.crowd import UNLIMITED, Work
 from harness.loops import looping
@@ -126,3 +126,21 @@ def test_a_hog_leaves_room_at_a_global_limit_once_a_polite_tenant_wants_some(gat
             work.watch(10)
     assert work.served["hog"] > work.served["polite"]
     assert {remaining(response)["all"] for response in responses if response.status == 429} == {0}
+
+
+@pytest.mark.threads
+def test_a_hog_leaves_room_at_a_global_limit_among_the_subjects_of_decide(gateway):
+    port = free_port()
+    limits = {"all": {"token_bucket": "40/s", "burst": 8, "per": "global"}}
+    weir = gateway(UNLIMITED | {"limits": limits, "decisions": f"127.0.0.1:{port}"})
+
+    def asking(subject, loops, pause_s):
+        return looping(port, lambda: weir.encode("POST", "/v1/decide", json={"subject": subject}), loops, pause_s=pause_s)
+
+    def allowed(answers):
+        return [answer.json()["allowed"] for answer in list(answers)]
+
+    with asking("hog", 14, 0.005) as hogs:
+        wait_until(lambda: sum(allowed(hogs)) >= 30, "the hog to lead")
+        with asking("polite", 1, 0.15) as answers:
+            wait_until(lambda: allowed(answers[-6:]) == [True] * 6, "six in a row to pass")
