@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 enum {
-    /* For this long after a resource ran out, even idle connections count towards the unverified half. */
+    /* For this long after a resource ran out, all that unverified callers hold counts towards their half. */
     SHORTAGE_MS = 60000,
     /* Buffers soon come free by themselves, so a body waits this long before another gives way to it. */
     PATIENCE_MS = 2000,
@@ -250,6 +250,14 @@ static void serve_waiters(struct round *round, struct allotment *allotment)
     }
 }
 
+/* Even while there is room. A new connection may yet show a key. An idle one is held to half of
+ * max_connections, but may use a socket or a buffer that nobody else wants. */
+static bool always_counts_towards_half(const struct round *round, const struct item *item)
+{
+    return item->state <= HOLDING_WAITING ||
+           (item->state == HOLDING_IDLE && round->resource == RESOURCE_CONNECTIONS);
+}
+
 static void run_round(struct round *round, struct allotment *allotment)
 {
     uint64_t demand = 0;
@@ -261,7 +269,7 @@ static void run_round(struct round *round, struct allotment *allotment)
     round->unverified = (struct group){.cap = allotment->cap - allotment->cap / 2, .top = round->count};
     bool anyone_waits = false;
     for (struct item *item = round->items; item < round->items + round->count; item++) {
-        if (item->state > HOLDING_WAITING && round->now_ms >= allotment->short_until_ms)
+        if (!always_counts_towards_half(round, item) && round->now_ms >= allotment->short_until_ms)
             item->unverified = false;
         if (item->state == HOLDING_WAITING)
             anyone_waits = true;

@@ -116,6 +116,13 @@ def test_idle_connections_give_way(gateway, connect, data, sources):
     gw.wait_for_log("raise max_connections")
 
 
+def test_idle_strangers_keep_only_half_even_while_there_is_room(gateway, connect):
+    gw = gateway(ROOMY | {"max_connections": 40, "timeouts": {"request_head": "1h"}})
+    hoard(connect, gw, 30, sources=addresses(30))
+    wait_until(lambda: metric(gw, "idle_gave_way_total", "connections") == 10)
+    wait_until(lambda: metric(gw, "connections") == 20)
+
+
 def test_handshakes_that_never_finish_give_way(secure_gateway, connect):
     gw = with_files(secure_gateway(ROOMY | {"timeouts": {"request_head": "1h"}}, start=False), 400)
     with served_throughout(gw, gw.issue_key(), tls=gw.certificate.client()):
@@ -414,6 +421,20 @@ def test_a_hundred_large_bodies_are_all_served_under_the_cap(gateway, upstream, 
     assert set(in_parallel(100, post, threads=100)) == {200}
     assert {request.body for request in upstream.requests} == {len(body)}
     assert memory(gw, "VmHWM") < before + 128 * MIB
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_key", [True, False])
+def test_a_quiet_tenants_large_bodies_pass_hundreds_that_wait(gateway, connect, has_key):
+    limits = {"hour": {"sliding_window": "100000/h", "per": "body:model"}}
+    gw = gateway({"max_body_read": "20MB", "max_buffered": "32MiB", "tiers": {"only": limits}})
+    big, quiet = (gw.issue_key(), gw.issue_key()) if has_key else (None, None)
+    start = gw.encode("POST", key=big, headers=JSON | {"Content-Length": 5_000_000}) + b" " * 300_000
+    with served_throughout(gw, quiet, json={"model": "a", "prompt": "x" * 2_000_000}):
+        for _ in range(900):
+            connect(gw, source="127.0.0.2").socket.send(start, socket.MSG_DONTWAIT)
+        wait_until(lambda: metric(gw, "busy_gave_way_total", "buffers") > 100, "the biggest holder to give way")
+    wait_until(lambda: metric(gw, "resource_used", "buffers") <= 32 * MIB)
 
 
 # All at once
