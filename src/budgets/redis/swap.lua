@@ -8,7 +8,7 @@
 -- A step of the server's clock would end every TTL. So where there is an index, values have none, and are
 -- listed there by when they end on the fleet's clock.
 local memory = require('db.redis.lib.memory')
-local DONE, RESERVED = 0, 2
+local DONE, RESERVED, MINUTE_MS = 0, 2, 60000
 local PREFIX_BYTES, SWAP_BYTES, NO_TOKEN, R = 25, 25, '\0\0\0\0\0\0\0\0', 82
 local gateway, now, reserved_ms, checks_memory = struct.unpack('<c8I8I8B', ARGV[1])
 local index, ends = #KEYS == #ARGV and table.remove(KEYS), {}
@@ -45,7 +45,9 @@ for i = 1, #KEYS do
       results[i] = RESERVED
     elseif index then
       redis.call('SET', KEYS[i], string.sub(swap, start))
-      ends[#ends + 1] = now + life_ms
+      -- ZADD costs far less when a score stays as it was, so a long life ends on a whole minute.
+      local grain = life_ms > 10 * MINUTE_MS and MINUTE_MS or 1
+      ends[#ends + 1] = math.ceil((now + life_ms) / grain) * grain
       ends[#ends + 1] = string.match(KEYS[i], 'b:%d+$')
     else
       redis.call('SET', KEYS[i], string.sub(swap, start), 'PX', life_ms)
