@@ -44,8 +44,7 @@ struct weir_time weir_now(void);
 struct weir_limiter;
 
 struct weir_options {
-    /* Bytes for budgets; 0 is no cap. At the cap nothing is forgotten: new subjects share an overflow budget.
-     */
+    /* Bytes for budgets; 0 is no cap. At the cap nothing is forgotten: new subjects are refused. */
     size_t memory;
     /* For hashing subjects; 0 picks one at random. Saved budgets load only under the seed that saved them. */
     uint64_t seed;
@@ -126,7 +125,7 @@ struct weir_outcome {
     bool banned;
     bool ban_began; /* with this decision */
     bool repeated;  /* an earlier charge names the same budget, and holds the units */
-    bool overflow;  /* there was no room for the subject, so this is the overflow budget */
+    bool overflow;  /* refused because there was no room for a new budget */
 };
 
 struct weir_charge {
@@ -191,7 +190,7 @@ void weir_expire(struct weir_limiter *limiter, struct weir_time now);
 struct weir_stats {
     uint64_t subjects;
     uint64_t memory;    /* bytes in use */
-    uint64_t overflows; /* charges that went to an overflow budget, ever */
+    uint64_t overflows; /* charges that were refused for want of room, ever */
     uint64_t bans;      /* begun, ever */
 };
 

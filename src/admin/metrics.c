@@ -67,7 +67,7 @@ static void write_state(const struct admin *admin, struct buf *out)
         {"account_records", "Accounts that have a record.", keyring_count_records(host->keyring)},
         {"budget_subjects", "Subjects that have a budget in memory.", budgets.table.subjects},
         {"budget_memory_bytes", "Memory that budgets use.", budgets.table.memory},
-        {"budget_overflows_total", "Charges to an overflow budget, for want of memory.",
+        {"budget_overflows_total", "Charges refused for want of memory for a new budget.",
          budgets.table.overflows},
         {"budget_unverified_bytes", "What callers with no key or token have of the room for budgets.",
          host->store->budgets->limiter->occupancy.unverified},

@@ -32,7 +32,7 @@ static uint64_t caller_id(const struct decision *decision)
  */
 static uint64_t id_at_budget(uint64_t caller, const struct weir_charge *charge)
 {
-    const uint64_t budget[] = {charge_subject(charge), charge->rule->name_id};
+    const uint64_t budget[] = {charge->subject, charge->rule->name_id};
     return hash_span((struct span){(const char *)budget, sizeof budget}, caller);
 }
 

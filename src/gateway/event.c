@@ -114,7 +114,7 @@ static struct usage_charge charge_of(const struct decision *decision, size_t at)
     const struct weir_outcome *outcome = &charge->outcome;
     return (struct usage_charge){
         .budget = weir_rule_limit(charge->rule)->name,
-        .subject = charge_subject(charge),
+        .subject = charge->subject,
         .stamp = stamp_of(decision, at),
         .cost = charge->cost,
         .spent = rule->kind == WEIR_CONCURRENT ? !outcome->refused : outcome->charged,
@@ -124,8 +124,7 @@ static struct usage_charge charge_of(const struct decision *decision, size_t at)
         .spent_permille =
             outcome->refused || outcome->remaining < charge->cost ? 1000 : (uint16_t)spent_permille(outcome),
         .refused = outcome->refused,
-        .by_address = !rule->per_key_alone && !outcome->overflow &&
-                      is_by_address(rule->limit, decision->caller.principals),
+        .by_address = !rule->per_key_alone && is_by_address(rule->limit, decision->caller.principals),
         .shared = !rule->per_key_alone && !limit_is_per(rule->limit, PER_KEY),
         .by_all_traffic = is_by_all_traffic(decision, at),
     };

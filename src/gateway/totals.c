@@ -111,7 +111,7 @@ static void answered(struct budget_query *query)
         send_later(addition, RETRY_AFTER_MS);
         return;
     }
-    if (!query->verdict.allowed || outcome->overflow) {
+    if (!query->verdict.allowed) {
         conclude(addition, addition->estimate);
         return;
     }

@@ -62,11 +62,6 @@ static bool same_bucket(const struct waitlist_place *a, const struct waitlist_pl
     return a->subject == b->subject && a->rule == b->rule;
 }
 
-static uint64_t subject_of(const struct weir_charge *charge)
-{
-    return charge_subject(charge);
-}
-
 /* Shares */
 
 static uint64_t share_id(const struct weir_rule *rule, uint64_t subject, uint64_t tenant)
@@ -238,7 +233,7 @@ static bool make_places(struct waitlist_entry *entry, struct weir_charge *charge
             .entry = entry,
             .charge = charge,
             .rule = charge->rule,
-            .subject = subject_of(charge),
+            .subject = charge->subject,
             .length_ns = length_ns,
             .turn = {queued == 1 ? due_ns : MIN(due_ns, decided_ns + wait_ns), charge->outcome.receipt},
         };
@@ -343,7 +338,7 @@ static bool gives_way(struct waitlist *waitlist, const struct waitlist_place *pl
 static struct waitlist_place *find_displaced(struct waitlist *waitlist, const struct waitlist_claim *claim,
                                              uint64_t queue_end_ns)
 {
-    const struct waitlist_place wanted = {.rule = claim->charge->rule, .subject = subject_of(claim->charge)};
+    const struct waitlist_place wanted = {.rule = claim->charge->rule, .subject = claim->charge->subject};
     struct list *const chain = &waitlist->chains[wanted.subject % WAITLIST_CHAINS];
     size_t seen = 0;
     for (struct list *link = chain->prev; link != chain && seen < WAITLIST_MOST_PASSED_OVER;

@@ -47,7 +47,7 @@ static void lock(struct access *access)
     bool uses_calendar = false;
     access->locked = 0;
     for (size_t i = 0; i < access->charging.count; i++) {
-        add_shard(access, (uint16_t)shard_index(charge_subject(&access->charging.charges[i])));
+        add_shard(access, (uint16_t)shard_index(access->charging.charges[i].subject));
         uses_calendar |= access->charging.charges[i].rule->limit.kind == WEIR_FIXED_WINDOW;
     }
 
@@ -78,7 +78,7 @@ static void find_places(struct access *access)
 {
     struct entry *entry = NULL;
     for (size_t i = 0; i < access->charging.count; i++) {
-        const uint64_t subject = charge_subject(&access->charging.charges[i]);
+        const uint64_t subject = access->charging.charges[i].subject;
         if (!entry || entry->subject != subject)
             entry = table_find(access->table, subject);
         access->places[i] = place_in(access, entry, access->charging.charges[i].rule);
@@ -142,7 +142,7 @@ static struct place make_place(struct access *access, const struct weir_charge *
 {
     struct weir_limiter *table = access->table;
     const bool forced = charge_is_forced(charge);
-    struct entry *entry = table_insert(table, charge_subject(charge), occupant_of(access, charge), forced);
+    struct entry *entry = table_insert(table, charge->subject, occupant_of(access, charge), forced);
     struct place place = place_in(access, entry, rule);
     if (entry && !place.slot) {
         const size_t from_bytes = entry_bytes(entry);
@@ -161,8 +161,8 @@ static enum room room_for(const struct access *access, const struct weir_charge 
 static bool prepare_place(struct access *access, const struct weir_charge *charge)
 {
     struct weir_limiter *table = access->table;
-    struct shard *shard = &table->shards[shard_index(charge_subject(charge))];
-    const struct entry *entry = table_find(table, charge_subject(charge));
+    struct shard *shard = &table->shards[shard_index(charge->subject)];
+    const struct entry *entry = table_find(table, charge->subject);
     if (entry && entry_has_free_slot(entry))
         return true;
     if (room_for(access, charge) != ROOM_FREE) {
@@ -232,7 +232,7 @@ static struct budget *open_companion(struct charging *charging, size_t i, const 
     const struct weir_charge *charge = &charging->charges[i];
     /* Favoured, so that filling a share is no way to escape a ban. */
     if (table_room(access->table, occupant_of(access, charge), true) != ROOM_FREE &&
-        !place_in(access, table_find(access->table, charge_subject(charge)), rule).slot)
+        !place_in(access, table_find(access->table, charge->subject), rule).slot)
         return NULL;
     const struct place place = access->places[i] = make_place(access, charge, rule);
     const uint32_t marks =
@@ -270,6 +270,16 @@ static void begin(struct access *access, struct weir_limiter *table, struct weir
     find_places(access);
 }
 
+/* Whether a charge found no room because of the cap or a share. Otherwise the system itself has no memory. */
+static bool has_met_cap(const struct access *access, const struct weir_charge *charge)
+{
+    enum { SMALL_GROWTH = 64 << 10 };
+    const struct memory_cap *memory = &access->table->memory;
+    if (charge_is_forced(charge) || memory->most == 0)
+        return false;
+    return room_for(access, charge) != ROOM_FREE || memory->used + SMALL_GROWTH > memory->most / 2;
+}
+
 __attribute__((flatten)) struct weir_verdict table_decide(struct weir_limiter *table,
                                                           struct weir_charge *charges, size_t count,
                                                           struct weir_time now, uint32_t occupant)
@@ -279,11 +289,14 @@ __attribute__((flatten)) struct weir_verdict table_decide(struct weir_limiter *t
     for (size_t i = 0; i < count; i++)
         charges[i].outcome = (struct weir_outcome){0};
 
-    for (;;) {
+    for (uint32_t without_room = 0;;) {
         struct access access;
         begin(&access, table, charges, count, now, occupant);
-        charging_check(&access.charging, &in_table, all_charges(count));
+        EACH_BIT (i, without_room)
+            access.charging.allowed &= !charge_refuses(&charges[i]);
+        charging_check(&access.charging, &in_table, all_charges(count) & ~without_room);
         struct weir_charge *homeless = make_places(&access);
+        const bool is_capped = homeless && has_met_cap(&access, homeless);
         if (!homeless)
             charging_conclude(&access.charging, &in_table);
         unlock(&access);
@@ -295,9 +308,10 @@ __attribute__((flatten)) struct weir_verdict table_decide(struct weir_limiter *t
             verdict.delay_ns = access.charging.delay_ns;
             return verdict;
         }
-        if (homeless->outcome.overflow) /* the system itself has no memory */
+        if (!is_capped)
             return (struct weir_verdict){.shown = -1, .retry_ns = WEIR_SECOND};
-        charge_overflow(homeless, occupant && room_for(&access, homeless) != ROOM_OVER_SHARE);
+        outcome_without_room(homeless);
+        without_room |= UINT32_C(1) << (homeless - charges);
         atomic_fetch_add_explicit(&table->overflows, 1, memory_order_relaxed);
     }
 }

@@ -63,7 +63,7 @@ const struct weir_rule *weir_rule(struct weir_limiter *limiter, const struct wei
 uint64_t weir_subject(const struct weir_limiter *limiter, const void *text, size_t len)
 {
     const uint64_t hash = hash_span((struct span){text, len}, limiter->seed);
-    return MAX(hash, OVERFLOW_SUBJECT + 1);
+    return MAX(hash, 1); /* 0 marks a free entry */
 }
 
 void weir_prefetch(const struct weir_limiter *limiter, uint64_t subject)

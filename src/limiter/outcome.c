@@ -23,6 +23,20 @@ void outcome_describe(struct weir_outcome *outcome, const struct budget *budget,
     }
 }
 
+void outcome_without_room(struct weir_charge *charge)
+{
+    const struct weir_limit *limit = &charge->rule->limit;
+    const uint64_t size = budget_size(limit);
+    if (charge->cost == 0 || charge->flags & WEIR_PEEK) {
+        charge->outcome = (struct weir_outcome){.limit = size, .remaining = size};
+        return;
+    }
+    /* Nobody knows when room comes free. Budgets of this limit do within about a period. */
+    const uint64_t wait_ns = MIN(MAX(limit->period_ns, WEIR_SECOND), 60 * WEIR_SECOND);
+    charge->outcome = (struct weir_outcome){
+        .limit = size, .reset_ns = wait_ns, .wait_ns = wait_ns, .refused = true, .overflow = true};
+}
+
 void ban_visit(uint64_t subject, const struct weir_rule *rule, const struct budget *budget, uint64_t now_ns,
                void (*visit)(void *context, const struct weir_ban *ban), void *context)
 {
@@ -67,7 +81,7 @@ uint32_t outcomes_offenders(const struct weir_charge *charges, size_t count)
         const struct weir_charge *charge = &charges[i];
         if (charge->outcome.banned || charge->flags & CHARGE_RETRIED)
             return 0;
-        /* The overflow budget is everybody's, so its refusals are nobody's fault. */
+        /* A want of room is not the subject's fault. */
         if (charge->rule->ban && charge_refuses(charge) && !charge->outcome.overflow &&
             charge_duplicate_of(charges, i) < 0)
             offenders |= UINT32_C(1) << i;

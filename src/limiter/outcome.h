@@ -4,9 +4,6 @@
 #include "base/macros.h"
 #include "limiter/rule.h"
 
-/* The subject that stands in for all those that the memory cap left no room for. */
-#define OVERFLOW_SUBJECT UINT64_C(1)
-
 #define EACH_BIT(index, mask)                                                                                \
     for (size_t bits_ = (uint32_t)(mask), index; bits_ && ((index) = (size_t)__builtin_ctzl(bits_), true);   \
          bits_ &= bits_ - 1)
@@ -17,26 +14,10 @@ static inline uint32_t all_charges(size_t count)
     return (uint32_t)((UINT64_C(1) << count) - 1);
 }
 
-/* Sends a charge to an overflow budget. With `spread` that is one of 256, so that a crowd does not have to
- * fit in one. The subject chooses which, or a caller could get each of them for the same subject. */
-static inline void charge_overflow(struct weir_charge *charge, bool spread)
-{
-    charge->outcome.overflow = true;
-    charge->flags = (charge->flags & ~(uint32_t)CHARGE_SPREAD) | (spread ? CHARGE_SPREAD : 0);
-}
-
-/* The subject whose budget a charge goes to. The 256 lie evenly in the table's first shard. */
-static inline uint64_t charge_subject(const struct weir_charge *charge)
-{
-    if (!charge->outcome.overflow)
-        return charge->subject;
-    return charge->flags & CHARGE_SPREAD ? (charge->subject >> 56 << 47) + 2 : OVERFLOW_SUBJECT;
-}
-
 /* Whether it gets room even at the memory cap. */
 static inline bool charge_is_forced(const struct weir_charge *charge)
 {
-    return charge->flags & WEIR_RESERVED || charge->outcome.overflow;
+    return charge->flags & WEIR_RESERVED;
 }
 
 /* The units that a charge asks for. A request takes one concurrency slot, whatever it costs. */
@@ -56,8 +37,7 @@ static inline int charge_duplicate_of(const struct weir_charge *charges, size_t 
 {
     for (size_t i = 0; i < index; i++)
         if (charges[i].rule->name_id == charges[index].rule->name_id &&
-            (charges[i].subject == charges[index].subject ||
-             charge_subject(&charges[i]) == charge_subject(&charges[index])))
+            charges[i].subject == charges[index].subject)
             return (int)i;
     return -1;
 }
@@ -66,6 +46,10 @@ static inline int charge_duplicate_of(const struct weir_charge *charges, size_t 
  * `refused`. Durations count from `asked_ns`, which may be a little before `now_ns`. */
 void outcome_describe(struct weir_outcome *outcome, const struct budget *budget,
                       const struct weir_limit *limit, uint64_t cost, uint64_t now_ns, uint64_t asked_ns);
+
+/* Sets the outcome of a charge whose subject has no budget, and no room for one. If it would spend, it is
+ * refused: units spent anywhere else would not count against the budget that the subject may get later. */
+void outcome_without_room(struct weir_charge *charge);
 
 /* Calls `visit` if `budget` is a ban that is in force. */
 void ban_visit(uint64_t subject, const struct weir_rule *rule, const struct budget *budget, uint64_t now_ns,

@@ -21,7 +21,6 @@ enum { CHARGE_RETRIED = 1 << 15 };
 
 enum {
     CHARGE_FAVOURED = 1 << 17, /* its subject is no new invention, so it gets room that others would not */
-    CHARGE_SPREAD = 1 << 18,   /* set by charge_overflow */
     CHARGE_TOTAL = 1 << 19,    /* to a total: it must be exact, so only a shared store itself takes it */
 };
 

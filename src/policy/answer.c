@@ -219,6 +219,8 @@ static void put_detail(struct buf *out, const struct config *config, const struc
     }
     if (outcome->banned)
         buf_add(out, SPAN("Banned for repeatedly exceeding the limit '"));
+    else if (outcome->overflow)
+        buf_add(out, SPAN("There is no room to count another new subject of yours under the limit '"));
     else if (outcome->wait_ns == WEIR_NEVER)
         buf_add(out, SPAN("This request costs more than the whole of the limit '"));
     else
@@ -230,7 +232,7 @@ static void put_detail(struct buf *out, const struct config *config, const struc
         buf_add_u64(out, retry_after_s);
         buf_add(out, SPAN(" s."));
     }
-    if (unit_is_metered(plan->rules[shown]->unit) && !outcome->banned)
+    if (unit_is_metered(plan->rules[shown]->unit) && !outcome->banned && !outcome->overflow)
         put_reservation(out, plan->rules[shown], &plan->charges[shown]);
     if (config->support_url) {
         buf_add(out, SPAN(" To ask for a higher limit, see "));

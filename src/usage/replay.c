@@ -70,7 +70,7 @@ static void write_principal(struct json_writer *json, const struct principal *pr
 static bool is_listed(const struct plan *plan, size_t index)
 {
     for (size_t at = 0; at < index; at++)
-        if (charge_subject(&plan->charges[at]) == charge_subject(&plan->charges[index]) &&
+        if (plan->charges[at].subject == plan->charges[index].subject &&
             per_id(plan->rules[at]->limit) == per_id(plan->rules[index]->limit))
             return true;
     return false;
@@ -87,7 +87,7 @@ static void write_subjects(struct json_writer *json, const struct plan *plan)
         if (!is_open)
             json_write_open(json, "subjects", '[');
         is_open = true;
-        uint64_t subject = charge_subject(&plan->charges[at]);
+        uint64_t subject = plan->charges[at].subject;
         memcpy(&subject, digest_of((struct span){(const char *)&subject, sizeof subject}).bytes,
                sizeof subject);
         json_write_u64(json, NULL, id);

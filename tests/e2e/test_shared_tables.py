@@ -114,6 +114,22 @@ def test_a_flood_refills_none_of_its_own_budgets(gateway, upstream):
     assert send(gw, [login("half", "203.0.113.1")] * 3) == {200: 2, 429: 1}
 
 
+def test_a_caller_over_its_share_gets_no_more_tries_at_a_new_subject_even_after_a_restart(gateway, upstream):
+    gw = gateway(BUDGETS)
+    for number in itertools.count(100, 100):
+        if send(gw, (login(n, "203.0.113.1") for n in range(number - 100, number)))[429] == 100:
+            break
+    before = len(upstream.requests)
+    for address in "203.0.113.1", "192.0.2.1", "203.0.113.1":
+        send(gw, [login("victim", address)] * 5)
+    assert len(upstream.requests) - before == 3
+
+    gw.restart()
+    assert send(gw, (login(f"later-{n}", "203.0.113.1") for n in range(number // 2)))[200] < number // 4
+    assert "no room" in gw.request(**login("last", "203.0.113.1")).json()["detail"]
+    assert send(gw, [login("visitor", "192.0.2.1")] * 4) == {200: 3, 429: 1}
+
+
 @pytest.mark.embedded_only
 def test_invented_tokens_on_a_missing_path_count_as_failed_authentication(gateway, upstream):
     upstream.handler = lambda request: Reply(404 if request.target == "/missing" else 200)
@@ -139,7 +155,7 @@ def test_floods_leave_room_in_a_small_shared_store(gateway, make_redis, upstream
     gw = gateway(BUDGETS | {"memory": "256MB"} | shared(redis))
     key = gw.issue_key()
     assert send(gw, (login(n, "203.0.113.1") for n in range(6000)))[429] > 1000
-    for number in range(8):
+    for number in range(1, 9):
         pay_until_refused(gw, "invented", f"203.{number}.113.1")
     upstream.answer(Reply(body="x" * 20_000))
     assert_runs_once(gw, key, "192.0.2.1")

@@ -364,7 +364,7 @@ TEST(at_the_memory_cap_copies_are_dropped_but_never_in_an_outage)
     sim.is_silent = true;
     assert_false(call(0, &limit));
     for (limit.subject = 5; limit.subject < SUBJECTS; limit.subject++) {
-        assert_int_equal(call(0, &limit), limit.subject == 5);
+        assert_false(call(0, &limit));
         assert_true(last.charges[0].outcome.overflow);
     }
 }

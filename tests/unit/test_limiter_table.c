@@ -74,20 +74,18 @@ TEST(a_subject_can_have_a_thousand_budgets)
     assert_int_equal(weir_limiter_stats(limiter).memory, 0);
 }
 
-TEST(at_the_cap_new_subjects_share_a_budget_and_nobody_is_forgotten)
+TEST(at_the_cap_new_subjects_are_refused_and_nobody_is_forgotten)
 {
     enum { CAP = 200000, CALLERS = 20000 };
     static bool own[CALLERS];
     const struct weir_rule *rule = RULE("r", WEIR_SLIDING_WINDOW, 5, HOUR);
     weir_limiter_set_memory(limiter, CAP);
 
-    int shared_passes = 0;
     for (uint64_t i = 0; i < CALLERS; i++) {
         const struct weir_outcome outcome = ask_number(rule, i, 1, 0).outcome;
         own[i] = !outcome.overflow;
-        shared_passes += outcome.overflow && !outcome.refused;
+        assert_int_equal(outcome.refused, outcome.overflow);
     }
-    assert_int_equal(shared_passes, 5);
     assert_true(weir_limiter_stats(limiter).overflows > CALLERS / 2);
     assert_in_range(weir_limiter_stats(limiter).memory, CAP * 9 / 10, CAP + 1000);
     for (uint64_t i = 0; i < CALLERS; i++)
@@ -112,15 +110,18 @@ TEST(a_window_that_cannot_grow_releases_late_and_never_early)
     assert_int_equal(ask(rule, "a", 1).outcome.wait_ns, MINUTE);
 }
 
-TEST(an_overflow_charge_is_settled_where_it_was_made)
+TEST(a_refusal_for_want_of_room_spends_nothing_bans_nobody_and_is_only_reported_in_shadow)
 {
-    const struct weir_rule *rule = RULE("busy", WEIR_CONCURRENT, 1, 0, .ban = {1, HOUR, HOUR, 0});
+    const struct weir_rule *rule = RULE("r", WEIR_SLIDING_WINDOW, 5, HOUR, .ban = {1, HOUR, HOUR, 0});
+    ask(rule, "known", 1);
     weir_limiter_set_memory(limiter, 1);
-    struct weir_charge charges[] = {charge_of(rule, "a", 1), charge_of(rule, "b", 1)};
-    assert_int_equal(passes(charges, 2, 1), 1);
-    assert_int_equal(passes_of(rule, "c", 2), 0);
-    weir_settle(limiter, &charges[0], 0, now);
-    assert_int_equal(passes_of(rule, "c", 2), 1);
+    struct weir_charge charges[] = {charge_of(rule, "known", 1), charge_of(rule, "new", 1)};
+    assert_int_equal(passes(charges, 2, 3), 0);
+    assert_int_equal(charges[1].outcome.wait_ns, MINUTE);
+    assert_int_equal(weir_limiter_stats(limiter).bans, 0);
+    charges[1].flags = WEIR_SHADOW;
+    assert_int_equal(passes(charges, 2, 4), 4);
+    assert_true(charges[1].outcome.refused && charges[1].outcome.overflow);
 }
 
 TEST(past_the_most_rules_or_charges_the_answer_is_no)
@@ -143,9 +144,9 @@ int main(void)
         WITH_LIMITER(a_stream_of_new_callers_stays_bounded_with_no_call_to_expire),
         WITH_LIMITER(a_caller_with_the_default_budgets_takes_at_most_64_bytes),
         WITH_LIMITER(a_subject_can_have_a_thousand_budgets),
-        WITH_LIMITER(at_the_cap_new_subjects_share_a_budget_and_nobody_is_forgotten),
+        WITH_LIMITER(at_the_cap_new_subjects_are_refused_and_nobody_is_forgotten),
         WITH_LIMITER(a_window_that_cannot_grow_releases_late_and_never_early),
-        WITH_LIMITER(an_overflow_charge_is_settled_where_it_was_made),
+        WITH_LIMITER(a_refusal_for_want_of_room_spends_nothing_bans_nobody_and_is_only_reported_in_shadow),
         WITH_LIMITER(past_the_most_rules_or_charges_the_answer_is_no),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

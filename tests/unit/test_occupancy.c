@@ -61,19 +61,6 @@ TEST(a_network_of_ever_new_addresses_leaves_room_for_other_networks)
     assert_true(fill(address(11 << 24), rule) > 200);
 }
 
-TEST(a_crowd_that_fills_the_table_does_not_all_share_one_overflow_budget)
-{
-    const struct weir_rule *rule = RULE("r", WEIR_SLIDING_WINDOW, 5, HOUR);
-    weir_limiter_set_memory(limiter, 1);
-    int passed = 0;
-    for (uint32_t i = 1; i <= 20; i++)
-        passed += !ask_as(address(i << 24), rule, 0).refused;
-    assert_int_equal(passed, 5);
-    for (uint32_t i = 1; i <= 200; i++)
-        passed += !ask_as(address(i << 24), rule, i).refused;
-    assert_true(passed > 195);
-}
-
 TEST(logs_and_bans_count_against_a_share_until_they_expire)
 {
     const struct weir_rule *rules[] = {RULE("a", WEIR_SLIDING_WINDOW, 30, HOUR, .ban = {2, HOUR, HOUR, 0}),
@@ -138,22 +125,22 @@ static int passes_of_20(uint32_t occupant, const struct weir_rule *rule, uint64_
     return passed;
 }
 
-TEST(all_callers_over_their_shares_together_gain_one_budget_and_none_for_a_known_subject)
+TEST(a_subject_gets_its_limit_and_no_more_whoever_asks_and_however_full_the_table)
 {
     const struct weir_rule *filler = RULE("f", WEIR_SLIDING_WINDOW, 5, HOUR);
     const struct weir_rule *login = RULE("login", WEIR_SLIDING_WINDOW, 5, HOUR);
-    const uint64_t known = UINT64_MAX, first = known - 1, second = known - 2;
+    const uint64_t known = UINT64_MAX, victim = known - 1;
     weir_limiter_set_memory(limiter, CAP);
-    assert_int_equal(passes_of_20(address(3 << 24), login, known), 5);
+    assert_false(ask_as(address(3 << 24), login, known).refused);
     fill(address(1 << 24), filler);
-    fill(address(2 << 24), filler);
 
-    assert_int_equal(passes_of_20(address(1 << 24), login, known), 0);
-    assert_int_equal(passes_of_20(address(1 << 24), login, first), 5);
-    assert_int_equal(passes_of_20(address(2 << 24), login, first), 0);
-    assert_int_equal(passes_of_20(address(2 << 24), login, second), 0);
-    assert_int_equal(passes_of_20(address(3 << 24), login, first), 5);
-    assert_int_equal(passes_of_20(address(4 << 24), login, first), 0);
+    assert_int_equal(passes_of_20(address(1 << 24), login, known), 4);
+    assert_int_equal(passes_of_20(address(1 << 24), login, victim), 0);
+    weir_limiter_set_memory(limiter, 1);
+    assert_int_equal(passes_of_20(address(2 << 24), login, victim), 0);
+    weir_limiter_set_memory(limiter, CAP);
+    assert_int_equal(passes_of_20(address(3 << 24), login, victim), 5);
+    assert_int_equal(passes_of_20(address(1 << 24), login, victim), 0);
 }
 
 int main(void)
@@ -161,10 +148,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         WITH_LIMITER(addresses_that_each_take_all_they_can_leave_room_for_the_next_and_half_for_keys),
         WITH_LIMITER(a_network_of_ever_new_addresses_leaves_room_for_other_networks),
-        WITH_LIMITER(a_crowd_that_fills_the_table_does_not_all_share_one_overflow_budget),
         WITH_LIMITER(logs_and_bans_count_against_a_share_until_they_expire),
         WITH_LIMITER(shares_outlast_a_restart),
-        WITH_LIMITER(all_callers_over_their_shares_together_gain_one_budget_and_none_for_a_known_subject),
+        WITH_LIMITER(a_subject_gets_its_limit_and_no_more_whoever_asks_and_however_full_the_table),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -71,8 +71,8 @@ static void save_subjects(struct write_through *policy, const struct weir_charge
     size_t found = 0;
     for (size_t i = 0; i < count; i++) {
         const bool changed = charges[i].outcome.charged || charges[i].outcome.refused;
-        if (changed && (found == 0 || subjects[found - 1] != charge_subject(&charges[i])))
-            subjects[found++] = charge_subject(&charges[i]);
+        if (changed && (found == 0 || subjects[found - 1] != charges[i].subject))
+            subjects[found++] = charges[i].subject;
     }
     journal_save_subjects(policy->journal, subjects, found);
 }
@@ -94,5 +94,5 @@ void write_through_settled(struct write_through *policy, const struct weir_charg
 {
     const uint64_t more = charge->outcome.charged - MIN(held, charge->outcome.charged);
     if (is_due(policy, of_spending(policy, charge, more)))
-        journal_save_subjects(policy->journal, &(uint64_t){charge_subject(charge)}, 1);
+        journal_save_subjects(policy->journal, &(uint64_t){charge->subject}, 1);
 }

@@ -240,7 +240,7 @@ static void adjust(struct charging *charging, size_t i, const struct budget *bud
     adjust_reset(step, charge);
     if (!may_understate(step, charge, budget))
         return;
-    if (step->source == FROM_SHARE && !charge->outcome.overflow && describe_if_all_spent(step, charge))
+    if (step->source == FROM_SHARE && describe_if_all_spent(step, charge))
         return;
     charge->outcome.wait_ns = charge->outcome.reset_ns = WEIR_SECOND;
     if (charge->outcome.refused && !charge->outcome.banned)
@@ -354,7 +354,7 @@ void waiter_clear_outcomes(struct waiter *waiter)
 {
     struct weir_charge *charges = waiter->query->charges;
     EACH_BIT (i, waiter->deciding)
-        charges[i].outcome = (struct weir_outcome){.overflow = charges[i].outcome.overflow};
+        charges[i].outcome = (struct weir_outcome){0};
     waiter->drafted_delay_ns = 0;
     waiter->unsure &= ~waiter->deciding;
     waiter->awaits_refunds = false;

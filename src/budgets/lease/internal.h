@@ -117,7 +117,7 @@ struct waiter {
     struct list by_age;            /* in the engine's `waiters` */
     struct active_subject *active; /* that it waits on, or NULL */
     bool is_drafted;
-    enum room room;          /* if the draft found no value to charge: whether one may be made */
+    bool lacks_room;         /* the present subject has no value to charge, and none may be made */
     bool was_denied;         /* it met an outage in which this gateway has no share */
     bool awaits_refunds;     /* the draft had no room for it, and it will try the next */
     uint64_t await_until_ns; /* the fleet's; 0 until it has awaited refunds at the present subject */
@@ -202,7 +202,10 @@ void subject_free(struct engine *engine, struct known_subject *subject);
 void subject_weigh(struct engine *engine, struct known_subject *subject);
 
 /* Whether the store may get a new value for the charges that a waiter is deciding. */
-enum room subject_room(struct engine *engine, const struct waiter *waiter);
+bool subject_has_room(struct engine *engine, const struct waiter *waiter);
+
+/* Forgets subjects, as far as it may, until one more fits. False only in an outage. */
+bool subjects_make_room(struct engine *engine);
 
 /* Has a subject saved: soon, or `at_once`, before any answer that depends on it is given. */
 void subject_changed(struct engine *engine, struct known_subject *subject, bool at_once);

@@ -17,10 +17,10 @@ static uint32_t undecided_charges(const struct waiter *waiter)
 static uint64_t next_subject(const struct engine *engine, const struct waiter *waiter)
 {
     const struct weir_charge *charges = waiter->query->charges;
-    const uint64_t first = charge_subject(&charges[__builtin_ctz(undecided_charges(waiter))]);
+    const uint64_t first = charges[__builtin_ctz(undecided_charges(waiter))].subject;
 
     EACH_BIT (i, undecided_charges(waiter)) {
-        const uint64_t id = charge_subject(&charges[i]);
+        const uint64_t id = charges[i].subject;
         const struct known_subject *subject = id == first ? NULL : subject_find(engine, id);
         if (subject && subject->refusing) {
             const struct known_subject *rival = subject_find(engine, first);
@@ -30,39 +30,37 @@ static uint64_t next_subject(const struct engine *engine, const struct waiter *w
     return first;
 }
 
-static void overflow_subject(struct engine *engine, struct waiter *waiter, enum room room)
+static void refuse_without_room(struct engine *engine, struct waiter *waiter)
 {
     EACH_BIT (i, waiter->deciding) {
-        charge_overflow(&waiter->query->charges[i], waiter->query->occupant && room != ROOM_OVER_SHARE);
-        engine->stats.budgets.table.overflows++;
+        struct weir_charge *charge = &waiter->query->charges[i];
+        outcome_without_room(charge);
+        engine->stats.budgets.table.overflows += charge->outcome.overflow;
     }
+    waiter->decided |= waiter->deciding;
 }
 
-/* Picks the next subject and makes it active. NULL only without memory. */
+/* Picks the next subject and makes it active. NULL without memory, or if the waiter `lacks_room` for it. */
 static struct active_subject *begin_subject(struct engine *engine, struct waiter *waiter)
 {
-    struct weir_charge *charges = waiter->query->charges;
-    for (;;) {
-        const uint64_t id = next_subject(engine, waiter);
-        bool forced = false;
-        waiter->deciding = 0;
-        waiter->await_until_ns = 0;
-        EACH_BIT (i, undecided_charges(waiter)) {
-            if (charge_subject(&charges[i]) == id) {
-                waiter->deciding |= UINT32_C(1) << i;
-                forced |= charge_is_forced(&charges[i]);
-            }
+    const struct weir_charge *charges = waiter->query->charges;
+    const uint64_t id = next_subject(engine, waiter);
+    bool forced = false;
+    waiter->deciding = 0;
+    waiter->await_until_ns = 0;
+    EACH_BIT (i, undecided_charges(waiter)) {
+        if (charges[i].subject == id) {
+            waiter->deciding |= UINT32_C(1) << i;
+            forced |= charge_is_forced(&charges[i]);
         }
-        /* In an outage, the store cannot say whether a subject is new. */
-        const enum room room =
-            engine->subjects_cut_off && !subject_find(engine, id) ? subject_room(engine, waiter) : ROOM_FREE;
-        struct active_subject *active = room == ROOM_FREE ? active_open(engine, id, forced) : NULL;
-        if (active && !forced && !active->subject->occupied)
-            active->subject->occupant = waiter->query->occupant;
-        if (active || forced)
-            return active;
-        overflow_subject(engine, waiter, room);
     }
+    /* In an outage, the store cannot say whether a subject is new. */
+    waiter->lacks_room = engine->subjects_cut_off && !subject_find(engine, id) &&
+                         !(subject_has_room(engine, waiter) && (forced || subjects_make_room(engine)));
+    struct active_subject *active = waiter->lacks_room ? NULL : active_open(engine, id, forced);
+    if (active && !forced && !active->subject->occupied)
+        active->subject->occupant = waiter->query->occupant;
+    return active;
 }
 
 static void end_subject(struct engine *engine, struct active_subject *active, struct waiter *waiter)
@@ -152,6 +150,11 @@ static struct active_subject *advance(struct engine *engine, struct waiter *wait
 {
     while (undecided_charges(waiter)) {
         struct active_subject *active = begin_subject(engine, waiter);
+        if (waiter->lacks_room) {
+            refuse_without_room(engine, waiter);
+            waiter->unsure |= waiter->deciding; /* the store may have a budget for it */
+            continue;
+        }
         if (!active) {
             refuse_without_memory(engine, waiter);
             return NULL;
@@ -211,11 +214,10 @@ void waiter_resume(struct engine *engine, struct waiter *waiter)
 {
     assert(waiter->active);
     list_remove(&waiter->link);
-    if (waiter->room == ROOM_FREE)
-        end_subject(engine, waiter->active, waiter);
+    if (waiter->lacks_room)
+        refuse_without_room(engine, waiter);
     else
-        overflow_subject(engine, waiter, waiter->room);
-    waiter->room = ROOM_FREE;
+        end_subject(engine, waiter->active, waiter);
     waiter->active = NULL;
 
     struct active_subject *active = advance(engine, waiter);
@@ -245,7 +247,7 @@ static void leave_swap(struct waiter *waiter)
 void waiter_give_up(struct engine *engine, struct waiter *waiter)
 {
     leave_swap(waiter);
-    waiter->room = ROOM_FREE;
+    waiter->lacks_room = false;
     /* If the store is answering, other gateways are spending, and a share on top could pass a ceiling. */
     if (waiter->active->is_cut_off)
         decide_cut_off(engine, waiter->active, waiter);
@@ -294,7 +296,7 @@ void engine_settle(struct engine *engine, struct weir_charge *charge, uint64_t c
     struct weir_outcome *outcome = &charge->outcome;
     engine_set_time(engine, now);
     struct active_subject *active =
-        charge_needs_settling(charge, &cost) ? active_open(engine, charge_subject(charge), true) : NULL;
+        charge_needs_settling(charge, &cost) ? active_open(engine, charge->subject, true) : NULL;
     if (!active)
         return;
 

@@ -2,13 +2,14 @@
  * none.
  *
  * saved   = version, gateway, gateways, has left, boot, clock, subject...
- * subject = id, value, owed, [drafted, signer, token, view]
+ * subject = id, occupant, value, owed, [drafted, signer, token, view]
  *
  * The value and the states are each a length and that many bytes. `owed` is empty, and the rest left out,
- * for a subject that owes nothing. `drafted` was owed too, and sent in a swap with that signer and token. */
+ * for a subject that owes nothing. `drafted` was owed too, and sent in a swap with that signer and token.
+ * Version 1 has no occupants. */
 #include "budgets/lease/internal.h"
 
-enum { SAVED_VERSION = 1, BUCKETS_AT_A_TIME = 1 << 16 };
+enum { SAVED_VERSION = 2, BUCKETS_AT_A_TIME = 1 << 16 };
 
 bool engine_must_save(const struct engine *engine)
 {
@@ -43,6 +44,7 @@ static void put_subject(struct buf *out, struct known_subject *subject)
     struct active_subject *active = subject->active;
     list_remove(&subject->unsaved);
     codec_put_fixed(out, subject->id);
+    codec_put(out, subject->occupant);
     codec_put_text(out, active && active->lost.len ? buf_span(&active->lost) : subject_value(subject));
     if (!active || !active_owes(active)) {
         put_state(out, NULL);
@@ -90,6 +92,7 @@ bool engine_save_more(struct engine *engine, size_t *cursor, size_t bytes, struc
 
 struct record {
     uint64_t id;
+    uint32_t occupant;
     struct span value, owed, drafted, view;
     struct writer writer;
 };
@@ -99,9 +102,11 @@ static struct span get_value(struct reader *reader)
     return codec_get_span(reader, codec_get(reader, reader->rest.len));
 }
 
-static struct record get_record(struct reader *reader)
+static struct record get_record(struct reader *reader, uint64_t version)
 {
     struct record record = {.id = codec_get_fixed(reader)};
+    if (version > 1)
+        record.occupant = (uint32_t)codec_get(reader, 2 * OCCUPANT_VERIFIED - 1);
     record.value = get_value(reader);
     record.owed = get_value(reader);
     if (record.owed.len) {
@@ -141,6 +146,7 @@ static bool load_subject(struct engine *engine, const struct record *record)
     if (!active)
         return !owes;
     struct known_subject *subject = active->subject;
+    subject->occupant = record->occupant;
     subject->idle_ns = engine->now.steady_ns + life_ns + STATE_KEPT_IDLE_NS;
     if (!active_set_value(active, record->value) || (owes && !load_debts(engine, active, record))) {
         subject_free(engine, subject);
@@ -156,7 +162,6 @@ static bool load_subject(struct engine *engine, const struct record *record)
 
 static bool load_fleet(struct engine *engine, struct reader *reader, uint64_t boot_ns)
 {
-    const uint64_t version = codec_get(reader, UINT8_MAX);
     const uint64_t gateway = codec_get_fixed(reader);
     const uint64_t gateways = codec_get(reader, FLEET_MOST_GATEWAYS);
     const bool has_left = codec_get(reader, 1);
@@ -169,7 +174,7 @@ static bool load_fleet(struct engine *engine, struct reader *reader, uint64_t bo
         *fields[i] = (int64_t)codec_get_fixed(reader);
     clock.sampled_ns = codec_get_fixed(reader);
 
-    if (reader->failed || version != SAVED_VERSION || gateways == 0 || clock.least_ns > clock.most_ns)
+    if (reader->failed || gateways == 0 || clock.least_ns > clock.most_ns)
         return false;
     engine->former_gateway = gateway;
     engine->gateways = gateways;
@@ -181,10 +186,11 @@ static bool load_fleet(struct engine *engine, struct reader *reader, uint64_t bo
 bool engine_load(struct engine *engine, struct span saved, uint64_t boot_ns, struct weir_time now)
 {
     struct reader reader = {.rest = saved};
-    bool ok = load_fleet(engine, &reader, boot_ns);
+    const uint64_t version = codec_get(&reader, SAVED_VERSION);
+    bool ok = version > 0 && load_fleet(engine, &reader, boot_ns);
     engine_set_time(engine, now);
     while (ok && reader.rest.len) {
-        const struct record record = get_record(&reader);
+        const struct record record = get_record(&reader, version);
         ok = !reader.failed && load_subject(engine, &record);
     }
     return ok;

@@ -130,18 +130,18 @@ static uint64_t room_in_store(const struct engine *engine)
     return MIN(cap, engine->store_memory / 4 / engine->gateways);
 }
 
-enum room subject_room(struct engine *engine, const struct waiter *waiter)
+bool subject_has_room(struct engine *engine, const struct waiter *waiter)
 {
     bool spends = false, favoured = false;
     EACH_BIT (i, waiter->deciding) {
         const struct weir_charge *charge = &waiter->query->charges[i];
         if (charge_is_forced(charge))
-            return ROOM_FREE;
+            return true;
         spends |= charge->cost && !(charge->flags & WEIR_PEEK);
         favoured |= charge->flags & CHARGE_FAVOURED;
     }
     if (!spends)
-        return ROOM_FREE;
+        return true;
     /* Verified callers that have little are never short of room, as the gateway can forget their values. So
      * what they have is not held against the others either. */
     const struct occupancy *occupancy = &engine->settings.limiter->occupancy;
@@ -149,9 +149,9 @@ enum room subject_room(struct engine *engine, const struct waiter *waiter)
     const enum room room = occupancy_room(occupancy, waiter->query->occupant, favoured,
                                           verified ? occupancy->verified : 0, room_in_store(engine));
     if (room == ROOM_FREE || (room == ROOM_FULL && verified))
-        return ROOM_FREE;
+        return true;
     subjects_expire(engine); /* its share may be full of idle subjects */
-    return room;
+    return false;
 }
 
 static bool is_full(const struct engine *engine)
@@ -160,14 +160,18 @@ static bool is_full(const struct engine *engine)
     return cap && engine->memory >= cap;
 }
 
-static struct known_subject *subject_new(struct engine *engine, uint64_t id, bool forced)
+bool subjects_make_room(struct engine *engine)
 {
     /* In an outage, what a subject has spent is known only here. */
     for (int i = 0; i < EVICTION_TRIES && is_full(engine); i++)
         evict(engine, engine->subjects_cut_off ? engine->now.steady_ns : WEIR_NEVER);
     /* While the store answers, only active subjects are over the cap, and not for long. */
-    const bool refused = is_full(engine) && engine->subjects_cut_off && !forced;
-    struct known_subject *subject = refused ? NULL : malloc(sizeof *subject);
+    return !is_full(engine) || !engine->subjects_cut_off;
+}
+
+static struct known_subject *subject_new(struct engine *engine, uint64_t id, bool forced)
+{
+    struct known_subject *subject = subjects_make_room(engine) || forced ? malloc(sizeof *subject) : NULL;
     if (!subject)
         return NULL;
 

@@ -113,7 +113,7 @@ static void put_back(struct active_subject *active)
     for (struct list *link; (link = list_shift(&active->drafted));) {
         struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
         waiter->is_drafted = false;
-        waiter->room = ROOM_FREE;
+        waiter->lacks_room = false;
         list_append(&active->waiting, link);
     }
 }
@@ -182,11 +182,11 @@ static bool draft_waiters(struct engine *engine, struct active_subject *active)
         list_append(&active->drafted, link);
         waiter->is_drafted = true;
         /* Without room it still waits for the swap: another gateway may have made the value. */
-        waiter->room = active->subject->value_len ? ROOM_FREE : subject_room(engine, waiter);
-        if (waiter->room == ROOM_FREE)
-            changed |= waiter_decide(engine, active, waiter, FROM_DRAFT);
-        else
+        waiter->lacks_room = active->subject->value_len == 0 && !subject_has_room(engine, waiter);
+        if (waiter->lacks_room)
             waiter_clear_outcomes(waiter);
+        else
+            changed |= waiter_decide(engine, active, waiter, FROM_DRAFT);
     }
     return changed;
 }
