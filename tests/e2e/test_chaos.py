@@ -52,6 +52,8 @@ class Fleet:
                       "day": {"day": {"sliding_window": "60/day"}}, "month": {"month": {"fixed_window": "90/month"}},
                       "leased": {"day": {"sliding_window": "1200/day"}}},
             "routes": [{"match": "/open", "auth": "optional"},
+                       {"match": "POST /", "cost": 3, "cost_header": "X-Cost"},
+                       {"match": "POST /open", "cost": 3, "cost_header": "X-Cost"},
                        {"match": "/slots", "limits": {"slots": {"concurrent": 500, "per": "global"}}}],
         }
 
@@ -60,7 +62,7 @@ class Fleet:
             gateway.stop()
         lines = run_weir("usage", "export", "-c", self.command_config, "--from", "2000-01-01", "--to", "2100-01-01",
                          "--by", "key", "--json").stdout
-        return {line["key"]: line["requests"] for line in json.loads(lines)}
+        return {line["key"]: (line["requests"], line["units"]) for line in json.loads(lines)}
 
 
 def run(request, upstream, seconds, timeout_s, pace_s):
@@ -106,7 +108,8 @@ def test_a_fleet_keeps_its_promises_through_many(request, upstream):
 
 
 def attempts(count, role="spender", gateway=0, status=200, sent=100, order=""):
-    return [Attempt(role, "k", gateway, order, sent, sent, status, runs=int(status == 200)) for _ in range(count)]
+    runs = int(status == 200)
+    return [Attempt(role, "k", gateway, order, sent, sent, status, runs=runs, units=5 * runs) for _ in range(count)]
 
 
 CUT = [Fault("partition", (0,), 0, 200)]
@@ -124,9 +127,10 @@ SEEN_SPENT = [attempts(1, gateway=gateway, status=429, sent=101)[0] for gateway 
     (History(attempts(81), CUT, ceilings={"k": 60}), "81 of k passed"),
     (History(attempts(60) + SEEN_SPENT + attempts(1, sent=150), [Fault("kill", (0,), 140)], ceilings={"k": 60}), "61"),
     (History(attempts(59) + SEEN_SPENT, ceilings={"k": 60}), "after 59"),
-    (History(attempts(2), statements={"k": 3}), "billed for 3"),
-    (History(attempts(2), [Fault("kill", (0,), 100.5)], statements={"k": 1}), None),
-    (History(attempts(2), [Fault("kill", (0,), 101.5)], statements={"k": 1}), "billed for 1"),
+    (History(attempts(2), statements={"k": (3, 10)}), "billed for 3 requests"),
+    (History(attempts(2), statements={"k": (2, 9)}), "billed for 9 units"),
+    (History(attempts(2), [Fault("kill", (0,), 100.5)], statements={"k": (1, 5)}), None),
+    (History(attempts(2), [Fault("kill", (0,), 101.5)], statements={"k": (1, 10)}), "billed for 1"),
 ])
 def test_the_checker_finds_each_broken_promise(history, complaint):
     assert [complaint in violation for violation in violations(history)] == ([True] if complaint else [])

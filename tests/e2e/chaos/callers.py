@@ -24,8 +24,10 @@ class Origin:
     def _answer(self, request):
         self._upstream.requests.clear()
         number = request.headers["X-Request-Id"]
-        self.attempts[int(number)].runs += 1
-        return Reply(body=f"receipt {number}")
+        attempt, cost = self.attempts[int(number)], 1 + int(number) % 7 if request.method == "POST" else 1
+        attempt.runs += 1
+        attempt.units += cost
+        return Reply(body=f"receipt {number}", headers={"X-Cost": cost})
 
 
 class Caller:
@@ -34,6 +36,7 @@ class Caller:
     def __init__(self, fleet, origin, history, rng, ended):
         self.fleet, self.origin, self.history, self.rng, self.ended = fleet, origin, history, rng, ended
         self.earlier = []
+        self.recognised = set()  # each secret with each gateway that has shown that it knows the key
 
     def repeat(self, role):
         try:
@@ -51,7 +54,8 @@ class Caller:
 
     def send(self, role, caller, secret, order="", target="/", gateway=None):
         attempt = Attempt(role, caller, self.any_gateway() if gateway is None else gateway, order)
-        attempt.may_be_anonymous = target == "/open" and not secret.startswith("weir_")
+        attempt.may_be_anonymous = (target == "/open" and not secret.startswith("weir_") and
+                                    (secret, attempt.gateway) not in self.recognised)
         number = next(self._numbers)
         self.origin.attempts[number] = attempt
         self.history.attempts.append(attempt)
@@ -65,6 +69,8 @@ class Caller:
         except (OSError, EOFError):
             pass
         attempt.ended = time.monotonic()
+        if target != "/open" and attempt.status == 200:
+            self.recognised.add((secret, attempt.gateway))
         return attempt.status
 
     def administer(self, target, **fields):

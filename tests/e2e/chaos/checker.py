@@ -88,16 +88,20 @@ def wrong_statements(history):
                    attempt.ended >= fault.began - 1 and attempt.sent <= fault.ended for fault in history.faults)
     if history.statements is None:
         return
-    most, least = Counter(), Counter()
+    most, least, billed = Counter(), Counter(), Counter()
     for attempt in history.attempts:
         unnamed = attempt.may_be_anonymous and _may_be_cut_off(history, attempt.gateway, attempt.sent, attempt.ended)
         for name, is_excused in (attempt.caller.split()[0], unnamed), ("all", False):
-            most[name] += attempt.runs
-            least[name] += 0 if is_excused or may_be_lost(attempt) else attempt.runs
-    billed = Counter(history.statements, all=sum(history.statements.values()))
-    for name in most:
-        if (name == "all" or name.startswith("k_")) and not least[name] <= billed[name] <= most[name]:
-            yield f"{name} was billed for {billed[name]} requests, and not {least[name]} to {most[name]}"
+            served = {(name, "requests"): attempt.runs, (name, "units"): attempt.units}
+            most.update(served)
+            least.update({} if is_excused or may_be_lost(attempt) else served)
+    for key, (requests, units) in history.statements.items():
+        for name in key, "all":
+            billed.update({(name, "requests"): requests, (name, "units"): units})
+    for (name, count), at_most in most.items():
+        found, at_least = billed[name, count], least[name, count]
+        if (name == "all" or name.startswith("k_")) and not at_least <= found <= at_most:
+            yield f"{name} was billed for {found} {count}, and not {at_least} to {at_most}"
 
 
 def violations(history):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Attempt:
-    """One request. Its client fills in the answer, and the origin `runs`."""
+    """One request. Its client fills in the answer, and the origin `runs` and `units`."""
 
     role: str
     caller: str
@@ -18,7 +18,8 @@ class Attempt:
     status: int = 0  # 0 if the connection broke
     body: str = ""
     runs: int = 0
-    may_be_anonymous: bool = False  # an imported key on an open route, if its gateway has not read that key
+    units: int = 0  # what the origin said that its runs cost
+    may_be_anonymous: bool = False  # an imported key on an open route, at a gateway that may not have read it
 
 
 @dataclass
@@ -34,5 +35,5 @@ class History:
     attempts: list = field(default_factory=list)
     faults: list = field(default_factory=list)
     revoked: dict = field(default_factory=dict)  # when each caller's revocation was acknowledged
-    statements: dict = None  # the requests that each key was billed for in the end
+    statements: dict = None  # the requests and the units that each key was billed for in the end
     ceilings: dict = field(default_factory=dict)  # of each caller that tries to pass its own
