@@ -56,8 +56,7 @@ static bool read_query(struct api_request *request, struct statement_options *op
 static json_t *answer(struct api_request *request, const struct statement_query *query)
 {
     const struct admin_host *host = request->host;
-    if (flusher_catch_up(host->flusher, !request->holder, &request->error) &&
-        statements_export(host->store->statements, query, add_piece, request, &request->error)) {
+    if (flusher_export(host->flusher, !request->holder, query, add_piece, request, &request->error)) {
         add_fields(request, query);
         request->has_answer = true;
     } else {

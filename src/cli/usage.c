@@ -26,13 +26,19 @@ static bool gateway_may_run(const struct config *config)
     return config->store.kind != STORE_EMBEDDED || access(path, F_OK) == 0;
 }
 
-/* Waits for running gateways to save the requests that they have finished. */
-static bool catch_up(const struct config *config, struct store *store, bool reaches_today,
-                     struct error *error)
+/* It first waits for running gateways to save the requests that they have finished. */
+static bool print_all(const struct config *config, struct store *store, const struct statement_query *query,
+                      bool reaches_today, struct error *error)
 {
     if (reaches_today && gateway_may_run(config))
         nanosleep(&(struct timespec){.tv_nsec = (FLUSHER_SAVE_MS + 100) * NS_PER_MS}, NULL);
-    return !store->spool || spool_apply(store->spool, 0, error);
+    if (!store->spool || spool_apply(store->spool, 0, error))
+        return statements_export(store->statements, query, print_piece, NULL, error);
+    struct sums waiting = {0};
+    const bool ok =
+        backlog_export(store->spool, store->statements, &waiting, query, print_piece, NULL, error);
+    sums_fini(&waiting);
+    return ok;
 }
 
 static int export_from(struct store *store, const struct config *config,
@@ -45,8 +51,7 @@ static int export_from(struct store *store, const struct config *config,
         return cli_fail(EXIT_FAILURE, "%s", error.text);
     if (!statement_query_init(&query, options, &calendar, "--", &error))
         return cli_fail(EXIT_MISTAKE, "%s", error.text);
-    if (!catch_up(config, store, query.last_day + 1 >= calendar.today, &error) ||
-        !statements_export(store->statements, &query, print_piece, NULL, &error))
+    if (!print_all(config, store, &query, query.last_day + 1 >= calendar.today, &error))
         return cli_fail(EXIT_FAILURE, "%s", error.text);
     return EXIT_SUCCESS;
 }

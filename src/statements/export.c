@@ -73,7 +73,7 @@ static bool hand_over(struct export *export, struct error *error)
 
 static bool end_group(struct export *export, struct error *error)
 {
-    const struct sum *const *sorted = sums_sort(&export->sums);
+    const struct sum *const *sorted = sums_sort(&export->sums, SUMS_BY_DAY);
     if (export->account.failed || export->caller.failed)
         return error_set(error, "out of memory");
     for (size_t at = 0; at < export->sums.count; at++) {

@@ -24,6 +24,7 @@ struct flusher {
 
     struct lock saving;
     struct sums unsaved;
+    struct sums later; /* what an export took from the counter while `unsaved` could not be saved */
 
     struct lock applying;
     uint64_t applied_ns,
@@ -50,6 +51,12 @@ static bool save(struct flusher *flusher, struct error *error)
 {
     lock_take(&flusher->saving);
     bool saved = !flusher->unsaved.count || append_unsaved(flusher, error);
+    if (saved && flusher->later.count) {
+        sums_fini(&flusher->unsaved);
+        flusher->unsaved = flusher->later;
+        flusher->later = (struct sums){0};
+        saved = append_unsaved(flusher, error);
+    }
     if (saved) {
         flusher->source.take(flusher->source.context, &flusher->unsaved);
         saved = append_unsaved(flusher, error);
@@ -120,13 +127,35 @@ static unsigned apply_step(void *context)
     return (unsigned)MIN(MAX(pause_ms, APPLY_LEAST_MS), APPLY_MOST_MS);
 }
 
-bool flusher_catch_up(struct flusher *flusher, bool must, struct error *error)
+/* Nothing is saved or applied meanwhile, so each count is in one place. */
+static bool export_with_backlog(struct flusher *flusher, const struct statement_query *query,
+                                export_sink *sink, void *context, struct error *error)
+{
+    LOCK_ASSERT_HELD(&flusher->applying);
+    struct sums counted = {0}, waiting = {0};
+    lock_take(&flusher->saving);
+    flusher->source.take(flusher->source.context, &counted);
+    bool ok = sums_merge(&flusher->later, &counted) && sums_merge(&waiting, &flusher->unsaved) &&
+              sums_merge(&waiting, &flusher->later);
+    if (ok)
+        ok = backlog_export(flusher->spool, flusher->store, &waiting, query, sink, context, error);
+    else
+        error_format(error, "out of memory");
+    lock_release(&flusher->saving);
+    sums_fini(&counted);
+    sums_fini(&waiting);
+    return ok;
+}
+
+bool flusher_export(struct flusher *flusher, bool must, const struct statement_query *query,
+                    export_sink *sink, void *context, struct error *error)
 {
     lock_take(&flusher->applying);
     const bool is_due = must || clock_monotonic_ns() - flusher->applied_ns >= 20 * flusher->apply_cost_ns;
-    const bool ok = !is_due || (save(flusher, error) && apply(flusher, error));
+    const bool is_behind = is_due && !(save(flusher, error) && apply(flusher, error));
+    const bool ok = is_behind && export_with_backlog(flusher, query, sink, context, error);
     lock_release(&flusher->applying);
-    return ok;
+    return is_behind ? ok : statements_export(flusher->store, query, sink, context, error);
 }
 
 uint64_t flusher_failures(const struct flusher *flusher)
@@ -162,5 +191,6 @@ void flusher_free(struct flusher *flusher)
     if (!spool_apply(flusher->spool, 0, &error))
         log_warn("the latest statements wait in data_dir for the next start: %s", error.text);
     sums_fini(&flusher->unsaved);
+    sums_fini(&flusher->later);
     free(flusher);
 }

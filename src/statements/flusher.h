@@ -2,7 +2,7 @@
  * Another applies the spool to the store, and deletes the months that are too old. */
 #pragma once
 
-#include "statements/spool.h"
+#include "statements/backlog.h"
 
 enum { FLUSHER_SAVE_MS = 250 };
 
@@ -21,9 +21,10 @@ struct flusher *flusher_new(struct statement_source source, struct spool *spool,
 /* Saves and applies what is left. Accepts NULL. */
 void flusher_free(struct flusher *flusher);
 
-/* Brings the store up to the last request that has finished here. Unless it `must`, it does nothing that
- * would make applying take over a twentieth of the time. It blocks, and is safe from any thread. */
-bool flusher_catch_up(struct flusher *flusher, bool must, struct error *error);
+/* As statements_export, with every request that has finished here. Unless it `must`, it leaves out the latest
+ * where applying them would take over a twentieth of the time. It blocks, and is safe from any thread. */
+bool flusher_export(struct flusher *flusher, bool must, const struct statement_query *query,
+                    export_sink *sink, void *context, struct error *error);
 
 /* How often saving or applying has failed. */
 uint64_t flusher_failures(const struct flusher *flusher);

@@ -96,30 +96,35 @@ static void sum_batch(struct sql *sql, struct span rows, struct sums *sums)
         sql_damaged(sql);
 }
 
-/* Sums the next batches, up to number `most`, and sets the sum's `last`. */
-static bool gather(struct spool *spool, struct batch_sum *summed, uint64_t most, struct buf *rows,
-                   struct error *error)
+/* Sums the next batches, up to number `most` or until there are `most_rows`, and sets the sum's `last`. */
+static bool sum_batches(struct sql *sql, struct batch_sum *summed, uint64_t most, size_t most_rows,
+                        struct sums *sums, struct error *error)
 {
-    struct sql *sql = spool->applying;
     if (!sql_begin(sql, SQL_READ, error))
         return false;
-    struct sums sums = {0};
     sqlite3_stmt *batch = sql_query(
         sql,
         "SELECT number, rows FROM batches WHERE writer = ? AND number > ? AND number <= ? ORDER BY number",
         SQL_INT(summed->writer), SQL_INT(summed->after), SQL_INT(most));
-    while (sums.count < spool->store->rows_at_once && sql_next(sql, batch)) {
+    while (sums->count < most_rows && sql_next(sql, batch)) {
         summed->last = sql_u64(batch, 0);
-        sum_batch(sql, sql_span(batch, 1), &sums);
+        sum_batch(sql, sql_span(batch, 1), sums);
     }
-    const struct sum *const *sorted = sums_sort(&sums);
+    return sql_end(sql, error);
+}
+
+/* As many batches as the store takes at once. */
+static bool gather(struct spool *spool, struct batch_sum *summed, uint64_t most, struct buf *rows,
+                   struct error *error)
+{
+    struct sums sums = {0};
+    const bool ok = sum_batches(spool->applying, summed, most, spool->store->rows_at_once, &sums, error);
+    const struct sum *const *sorted = sums_sort(&sums, SUMS_BY_NAME);
     for (size_t at = 0; at < sums.count; at++)
         row_put_cell(rows, sum_name(sorted[at]), sorted[at]->day, &sorted[at]->counts);
     sums_fini(&sums);
-    if (rows->failed)
-        sql_fail(sql, SQLITE_NOMEM);
     summed->rows = buf_span(rows);
-    return sql_end(sql, error);
+    return ok && (!rows->failed || error_set(error, "out of memory"));
 }
 
 /* Brings the writer's last batch up to `last`. It is read each time, as another process may be applying too.
@@ -177,6 +182,22 @@ bool spool_apply(struct spool *spool, uint64_t kept_s, struct error *error)
         if (!apply_writer(spool, writer, last, error) ||
             !forget(spool->applying, writer, last, kept_s, error))
             return false;
+    }
+    return false;
+}
+
+bool spool_sum_waiting(struct spool *spool, struct sums *sums, struct buf *marks, struct error *error)
+{
+    for (uint64_t writer = 0, last; next_writer(spool->applying, &writer, &last, error);) {
+        if (!writer)
+            return !marks->failed || error_set(error, "out of memory");
+        struct batch_sum summed = {.writer = writer};
+        if (writer == spool->writer) /* any later batch seemed to fail, so it is still in memory */
+            last = MIN(last, spool->last_number);
+        if (!spool->store->last_batch(spool->store, writer, &summed.after, error) ||
+            !sum_batches(spool->applying, &summed, last, SIZE_MAX, sums, error))
+            return false;
+        buf_add(marks, (struct span){(const char *)&summed, sizeof summed});
     }
     return false;
 }

@@ -22,3 +22,7 @@ bool spool_append(struct spool *spool, const struct sums *sums, struct error *er
 
 /* Adds to the store every batch that it lacks. It then deletes those that were saved over `kept_s` ago. */
 bool spool_apply(struct spool *spool, uint64_t kept_s, struct error *error);
+
+/* Counts every batch that the store lacks into `sums`, and writes nothing. For each writer it appends a
+ * struct batch_sum to `marks`, whose `after` is what the store had. */
+bool spool_sum_waiting(struct spool *spool, struct sums *sums, struct buf *marks, struct error *error);

@@ -86,6 +86,15 @@ const struct sum *sums_next(struct span *rest)
     return sum;
 }
 
+bool sums_merge(struct sums *sums, const struct sums *more)
+{
+    struct span rest = buf_span(&more->entries);
+    for (const struct sum *sum; (sum = sums_next(&rest));)
+        if (!sums_add(sums, sum_name(sum), sum->day, &sum->counts, SIZE_MAX))
+            return false;
+    return true;
+}
+
 int name_compare(struct span a, struct span b)
 {
     const size_t len = MIN(a.len, b.len);
@@ -93,22 +102,29 @@ int name_compare(struct span a, struct span b)
     return order ? order : (a.len > b.len) - (a.len < b.len);
 }
 
+static int by_name(const void *left, const void *right)
+{
+    return name_compare(sum_name(*(const struct sum *const *)left),
+                        sum_name(*(const struct sum *const *)right));
+}
+
 static int by_day_and_name(const void *left, const void *right)
 {
     const struct sum *a = *(const struct sum *const *)left, *b = *(const struct sum *const *)right;
     if (a->day != b->day)
         return a->day < b->day ? -1 : 1;
-    return name_compare(sum_name(a), sum_name(b));
+    return by_name(left, right);
 }
 
 /* The list takes the place of the slots. */
-const struct sum *const *sums_sort(struct sums *sums)
+const struct sum *const *sums_sort(struct sums *sums, enum sums_order order)
 {
     const struct sum **sorted = (void *)sums->slots;
     struct span rest = buf_span(&sums->entries);
     for (size_t at = 0; at < sums->count; at++)
         sorted[at] = sums_next(&rest);
     if (sums->count > 1)
-        qsort(sorted, sums->count, sizeof(const struct sum *), by_day_and_name);
+        qsort(sorted, sums->count, sizeof(const struct sum *),
+              order == SUMS_BY_DAY ? by_day_and_name : by_name);
     return sorted;
 }

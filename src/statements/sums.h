@@ -28,9 +28,13 @@ bool sums_add(struct sums *sums, struct span name, uint32_t day, const struct st
 /* Takes the entries in the order that they came, from `rest`, which begins as `entries`. NULL at the end. */
 const struct sum *sums_next(struct span *rest);
 
-/* Its `count` entries by day and then by name. Only sums_clear or sums_fini may follow.
- */
-const struct sum *const *sums_sort(struct sums *sums);
+/* Counts every entry of `more` in. False without memory. */
+bool sums_merge(struct sums *sums, const struct sums *more);
+
+enum sums_order { SUMS_BY_NAME, SUMS_BY_DAY /* and then by name */ };
+
+/* Its `count` entries in order. Only sums_clear or sums_fini may follow. */
+const struct sum *const *sums_sort(struct sums *sums, enum sums_order order);
 
 static inline struct span sum_name(const struct sum *sum)
 {

@@ -3,17 +3,21 @@
 import csv
 import io
 import json
+import resource
 import shutil
 import sqlite3
+import subprocess
 from collections import Counter
 from contextlib import closing
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
+from xml.etree import ElementTree
 
 import pytest
 
 from harness import Reply, free_port, in_parallel, run_weir, wait_until
 from harness.clock import DAY
+from harness.fleet import shared, wait_for_health, wait_for_key
 from harness.models import Model
 from test_llm import PRICES, ask, millionths
 
@@ -162,6 +166,24 @@ def test_names_stay_text_in_a_spreadsheet(gateway):
     assert download.headers["Content-Disposition"] == 'attachment; filename="statement-2000-01-01-to-2100-01-01.csv"'
 
 
+@pytest.mark.slow
+def test_a_real_spreadsheet_computes_no_name(gateway, tmp_path):
+    def cells(text):
+        """As Gnumeric reads them: each one's type, which a formula lacks, and its content."""
+        (tmp_path / "in.csv").write_text(text)
+        subprocess.run(["ssconvert", "-T", "Gnumeric_XmlIO:sax:0", "in.csv", "out.xml"], cwd=tmp_path, check=True,
+                       env={"PATH": "/usr/bin", "HOME": str(tmp_path), "LANG": "C.UTF-8"}, capture_output=True)
+        return [(cell.get("ValueType"), cell.text) for cell in ElementTree.parse(tmp_path / "out.xml").iter()
+                if cell.tag.endswith("}Cell") and cell.get("Col") == "0" and cell.get("Row") != "0"]
+    weir = gateway(ROOMY)
+    names = ["=1+1", "+1+1", "-2+3", "@SUM(A1)", '=HYPERLINK("x","y")', "a,=1+1", 'a",=1+1', "a;=1+1", "Київ"]
+    for name in names:
+        weir.get(key=weir.issue_key(account=name))
+    text, string = weir.cli("usage", "export", *EVER).stdout, "60"
+    assert sorted((kind, name.removeprefix("'")) for kind, name in cells(text)) == [(string, it) for it in sorted(names)]
+    assert (None, "=1+1") in cells(text.replace("'=", "="))
+
+
 def test_a_mistake_is_named(gateway):
     weir = gateway(ROOMY)
     for options, complaint in [
@@ -210,6 +232,60 @@ def test_a_clean_stop_loses_nothing_and_a_kill_repeats_nothing(gateway, upstream
         assert sum(requests_by(weir, "key").values()) == len(upstream.requests)
         weir.start()
     assert requests_by(weir, "key") == {key.id: 60 for key in keys}
+
+
+def test_an_export_is_whole_while_nothing_can_be_written(gateway):
+    def served():
+        return column(weir.admin.get("/v1/statements?from=2000-01-01").json(), "account")
+
+    def alter(statement):
+        with closing(sqlite3.connect(weir.data_dir / "statements.db", timeout=30)) as db:
+            db.execute(statement)
+    weir = gateway(ROOMY)
+    keys = {name: weir.issue_key(account=name) for name in "abcd"}
+    weir.get(key=keys["b"]), weir.get(key=keys["c"])
+    assert served() == {"b": 1, "c": 1}
+
+    alter("CREATE TRIGGER no_room BEFORE INSERT ON writers BEGIN SELECT RAISE(ABORT, 'no room'); END")
+    weir.get(key=keys["a"]), weir.get(key=keys["c"])
+    assert served() == requests_by(weir, "account") == {"a": 1, "b": 1, "c": 2}
+
+    # Past this size a write fails as it does on a full disk. The log is smaller.
+    room = (weir.data_dir / "statement-batches.db-wal").stat().st_size
+    before = resource.prlimit(weir.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(weir.pid, resource.RLIMIT_FSIZE, (room, before[1]))
+    for count in 1, 2, 3:
+        weir.get(key=keys["d"])
+        assert served() == {"a": 1, "b": 1, "c": 2, "d": count}
+    weir.wait_for_log("statements are not being saved")
+
+    resource.prlimit(weir.pid, resource.RLIMIT_FSIZE, before)
+    alter("DROP TRIGGER no_room")
+    weir.stop()
+    assert requests_by(weir, "account") == {"a": 1, "b": 1, "c": 2, "d": 3}
+
+
+@pytest.mark.slow
+def test_a_key_that_is_imported_in_a_gateways_outage_is_anonymous_there(gateway, redis, make_relay, upstream):
+    """It looks like any stranger's credential, which an open route serves. A key of Weir's own form does not."""
+    def imported(secret):
+        done = other.cli("key", "import", "--json", "-", input=f"key\n{secret}\n")
+        return json.loads(done.stdout)["ids"][0]
+    relay = make_relay(redis)
+    config = ROOMY | {"auth": "required", "routes": [{"match": "/open", "auth": "optional"}]}
+    cut_off, other = gateway(config | shared(relay, timeout="1s")), gateway(config | shared(redis))
+    early, late = "3f1c9a52-7be0-4d68-9a41-c05e8d27b6f3", "8d04e6b1-25fa-47c9-b3d7-6a19f0c4e582"
+    early_id = imported(early)
+    wait_for_key([cut_off], early)
+    relay.cut = True
+    wait_for_health([cut_off], failing=True)
+    late_id, issued = imported(late), other.issue_key()
+    assert [cut_off.get("/open", key=key).status for key in (early, late, issued)] == [200, 200, 503]
+    assert cut_off.get(key=late).status == 503
+    relay.cut = False
+    wait_for_key([cut_off], late)
+    assert cut_off.get("/open", key=late).status == 200
+    wait_until(lambda: requests_by(other, "key") == {early_id: 1, late_id: 1, "anonymous": 1}, "three requests")
 
 
 def test_a_fleet_counts_once_through_outages(gateway, redis, make_relay, upstream):
