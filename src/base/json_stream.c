@@ -112,7 +112,8 @@ static void open_level(struct json_stream *stream, bool is_array, uint64_t offse
 
 static void report(struct json_stream *stream, const struct json_level *level, uint64_t to)
 {
-    struct json_member member = {.id = level->member->id, .from = level->from, .to = to};
+    struct json_member member = {
+        .id = level->member->id, .text_from = stream->text_from, .from = level->from, .to = to};
     if (level->kind == JSON_KIND_STRING)
         member.size = stream->size;
     if (level->kind == JSON_KIND_STRING || level->kind == JSON_KIND_OTHER)
@@ -143,59 +144,31 @@ static void close_level(struct json_stream *stream, uint64_t offset)
     }
 }
 
-/* `object` begins at `offset`, with the brace that has just been opened. Returns what is left to read. */
-static struct span skip_preamble(struct json_stream *stream, struct span object, uint64_t offset)
-{
-    const size_t len = stream->preamble_len;
-    if (len == 0 || !span_starts(object, (struct span){stream->preamble, len}))
-        return span_skip(object, 1);
-    end_member(stream, true, offset + len - 1);
-    return span_skip(object, len);
-}
-
-static void keep_preamble(struct json_stream *stream, struct span preamble)
-{
-    if (last_level(stream)->is_first || preamble.len > sizeof stream->preamble)
-        return;
-    stream->preamble_len = preamble.len;
-    put_span(stream->preamble, preamble);
-}
-
 void json_stream_add(struct json_stream *stream, struct span piece)
 {
     struct span rest = piece;
-    const char *object = NULL; /* the outermost, if it began in this piece and has had no watched member */
     if (stream->in_string && rest.len)
         rest = read_string(stream, rest);
     while (rest.len) {
-        const struct span here = rest;
         const char c = rest.ptr[0];
         const uint64_t offset = stream->offset + (piece.len - rest.len);
         rest = span_skip(rest, 1);
         if (c == '"') {
             stream->in_string = true;
             stream->size = 0;
+            stream->text_from = offset + 1;
             rest = read_string(stream, rest);
-            if (object && last_level(stream)->member) {
-                const char *comma = piece.ptr + (last_level(stream)->from - stream->offset);
-                keep_preamble(stream, (struct span){object, (size_t)(comma + 1 - object)});
-                object = NULL;
-            }
         } else if (c == '{' || c == '[') {
             open_level(stream, c == '[', offset);
-            if (c == '{' && stream->depth == 1 && !stream->skipped) {
-                rest = skip_preamble(stream, here, offset);
-                object = here.ptr;
-            }
         } else if (c == '}' || c == ']') {
             close_level(stream, offset);
-            if (stream->depth == 0)
-                object = NULL;
         } else if (stream->skipped || c == ':' || (uint8_t)c <= ' ') {
             continue;
         } else if (c == ',') {
             end_member(stream, true, offset);
         } else if (last_level(stream)->member) {
+            if (stream->size == 0)
+                stream->text_from = offset;
             keep_text(stream, (struct span){&c, 1});
         }
     }

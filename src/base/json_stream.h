@@ -5,7 +5,7 @@
 
 #include "base/json_reader.h"
 
-enum { JSON_WATCH_DEPTH = 8, JSON_WATCH_TEXT = 64, JSON_PREAMBLE_MAX = 256 };
+enum { JSON_WATCH_DEPTH = 8, JSON_WATCH_TEXT = 64 };
 
 /* A member to look for. A list of them ends with one that has no name. */
 struct json_watch {
@@ -17,8 +17,9 @@ struct json_watch {
 
 struct json_member {
     int id;
-    struct span text; /* of a number, a word such as null, or a string as written; empty for a long one */
-    uint64_t size;    /* of a string, in bytes as written */
+    struct span text;   /* of a number, a word such as null, or a string as written; empty for a long one */
+    uint64_t size;      /* of a string, in bytes as written */
+    uint64_t text_from; /* the offset of `text`, also of a long one */
     /* The offsets of the member and one comma. Without these bytes the text is still JSON. */
     uint64_t from, to;
 };
@@ -39,17 +40,13 @@ struct json_stream {
     json_found *found;
     uint64_t offset; /* of the next byte. The owner may set it. */
 
-    uint64_t skipped; /* open objects and arrays within the last level */
-    uint64_t size;    /* of the current name or value, whose start is in `text` */
+    uint64_t skipped;   /* open objects and arrays within the last level */
+    uint64_t size;      /* of the current name or value, whose start is in `text` */
+    uint64_t text_from; /* the offset of that start */
     unsigned depth;
     bool in_string, escaped;
     char text[JSON_WATCH_TEXT];
     struct json_level levels[JSON_WATCH_DEPTH + 1]; /* the first stands for the whole text */
-
-    /* The start of an earlier object, up to the comma before its first watched member. A stream's events
-     * mostly begin alike, so this is compared and not read again. */
-    size_t preamble_len;
-    char preamble[JSON_PREAMBLE_MAX];
 };
 
 /* `found` is called as each watched member ends. */

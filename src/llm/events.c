@@ -7,13 +7,15 @@
 /* An open stream keeps no more than this between events. */
 enum { IDLE_ROOM = 2048 };
 
+/* A line's end is looked for so far ahead, since a stream may have no LF at all. */
+enum { LOOK_AHEAD = 1024 };
+
 static void pass_held(struct event_stream *stream, struct event_cut cut, struct buf *edited)
 {
     const struct span held = buf_span(&stream->held);
     assert(held.ptr || !held.len);
     edited->failed |= stream->held.failed;
-    buf_add(edited, span_take(held, cut.from));
-    buf_add(edited, span_skip(held, MIN(cut.to, held.len)));
+    event_put(edited, held, cut);
     if (stream->held.cap > IDLE_ROOM)
         buf_fini(&stream->held);
     buf_clear(&stream->held);
@@ -79,32 +81,36 @@ static size_t length_before(struct span text, char c)
     return found ? (size_t)(found - text.ptr) : text.len;
 }
 
-void event_stream_add(struct event_stream *stream, struct span piece, struct buf *edited)
+/* Returns the bytes used: up to the end of a line at most. */
+static size_t add_line(struct event_stream *stream, struct span text, struct buf *edited)
 {
-    /* Most streams have no CR, and a few no LF, so neither is looked for again in every line. */
-    const char *cr = NULL, *lf = NULL;
-    while (piece.len) {
-        const bool ends_crlf = stream->after_cr && piece.ptr[0] == '\n';
-        stream->after_cr = false;
-        if (ends_crlf) {
+    struct span part = span_take(text, LOOK_AHEAD);
+    part.len = length_before(part, '\n');
+    part.len = length_before(part, '\r');
+    const bool is_ended = part.len < MIN(text.len, LOOK_AHEAD);
+    read_line(stream, part);
+    take(stream, span_take(text, part.len + is_ended), edited);
+    stream->after_cr = is_ended && text.ptr[part.len] == '\r';
+    if (is_ended)
+        end_line(stream, edited);
+    return part.len + is_ended;
+}
+
+size_t event_stream_add(struct event_stream *stream, struct span piece, struct buf *edited)
+{
+    size_t used = 0;
+    while (used < piece.len) {
+        if (stream->after_cr && piece.ptr[used] == '\n') {
+            stream->after_cr = false;
             take_line_feed(stream, edited);
-            piece = span_skip(piece, 1);
-            continue;
+            used++;
+        } else if (used && stream->offset == 0) {
+            break;
+        } else {
+            used += add_line(stream, span_skip(piece, used), edited);
         }
-        if (!cr || cr < piece.ptr)
-            cr = piece.ptr + length_before(piece, '\r');
-        if (!lf || lf < piece.ptr)
-            lf = piece.ptr + length_before(piece, '\n');
-        const struct span part = span_take(piece, (size_t)(MIN(cr, lf) - piece.ptr));
-        const struct span with_end = span_take(piece, part.len + 1);
-        read_line(stream, part);
-        take(stream, with_end, edited);
-        if (with_end.len > part.len) {
-            stream->after_cr = cr < lf;
-            end_line(stream, edited);
-        }
-        piece = span_skip(piece, with_end.len);
     }
+    return used;
 }
 
 void event_stream_fini(struct event_stream *stream)

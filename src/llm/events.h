@@ -33,8 +33,22 @@ struct event_stream {
     struct buf held;  /* the event so far, while editing */
 };
 
-/* Unless `edited` is NULL, each event is added to it as soon as it is complete. */
-void event_stream_add(struct event_stream *stream, struct span piece, struct buf *edited);
+/* Reads no further than the end of an event, and returns how many bytes that was. Unless `edited` is NULL,
+ * the event is added to it as soon as it is complete. */
+size_t event_stream_add(struct event_stream *stream, struct span piece, struct buf *edited);
+
+/* Whether the next byte begins an event. A whole event may then go past the stream. */
+static inline bool event_stream_is_between(const struct event_stream *stream)
+{
+    return stream->offset == 0 && !stream->after_cr;
+}
+
+/* Appends an event without the bytes of `cut`. */
+static inline void event_put(struct buf *edited, struct span event, struct event_cut cut)
+{
+    buf_add(edited, span_take(event, cut.from));
+    buf_add(edited, span_skip(event, MIN(cut.to, event.len)));
+}
 
 /* Ends an event that the stream left open. */
 void event_stream_end(struct event_stream *stream, struct buf *edited);

@@ -11,6 +11,7 @@ enum found {
     FOUND_FINISH,
     FOUND_PARTS,
     FOUND_START,
+    FOUND_NOISE,
     FOUND_BLOCK_TYPE,
     FOUND_COUNT,
     FOUND_PART = FOUND_COUNT + COUNT_KINDS
@@ -75,14 +76,12 @@ static const struct json_watch MESSAGE_DELTA[] = {VALUE("text", FOUND_DELTA), VA
                                                   VALUE("partial_json", FOUND_DELTA), END};
 static const struct json_watch BLOCK[] = {VALUE("type", FOUND_BLOCK_TYPE), END};
 static const struct json_watch EVENT[] = {
-    OBJECT("usage", FOUND_USAGE, USAGE),
-    LIST("choices", 0, CHOICE),
+    OBJECT("usage", FOUND_USAGE, USAGE),         LIST("choices", 0, CHOICE),
     OBJECT("delta", FOUND_DELTA, MESSAGE_DELTA), /* in Responses it is the text itself */
-    OBJECT("response", 0, WITH_USAGE),
-    OBJECT("message", FOUND_START, WITH_USAGE),
-    OBJECT("item", 0, BLOCK),
-    OBJECT("content_block", 0, BLOCK),
-    END,
+    OBJECT("response", 0, WITH_USAGE),           OBJECT("message", FOUND_START, WITH_USAGE),
+    VALUE("obfuscation", FOUND_NOISE), /* these two differ in every event, and tell nothing */
+    VALUE("sequence_number", FOUND_NOISE),       OBJECT("item", 0, BLOCK),
+    OBJECT("content_block", 0, BLOCK),           END,
 };
 
 /* Whether all the tokens of such a part of an answer come as deltas. Those of reasoning or a search do not.
@@ -104,6 +103,7 @@ static void take_count(struct meter *meter, enum usage_count kind, struct span t
 static void take_part(struct meter *meter, enum usage_count kind, struct span text)
 {
     uint64_t count;
+    meter->event.is_unique = true;
     if (json_number_up(text, WEIR_MAX_COUNT - meter->parts[kind], &count))
         meter->parts[kind] += count;
 }
@@ -114,6 +114,19 @@ static void end_parts(struct meter *meter)
         meter->counts[kind] = MAX(meter->counts[kind], meter->parts[kind]);
         meter->parts[kind] = 0;
     }
+}
+
+static void take_deltas(struct meter *meter, uint64_t count, uint64_t bytes)
+{
+    meter->deltas += count;
+    meter->delta_bytes += bytes;
+    meter->has_output |= count > 0;
+}
+
+static void add_hole(struct meter *meter, const struct json_member *member, enum hole_kind kind, uint64_t len)
+{
+    if (len && !shape_add_hole(&meter->shape, (struct hole){member->text_from, len, kind}))
+        meter->event.is_unique = true;
 }
 
 static void found_for_tokens(struct json_stream *json, const struct json_member *member)
@@ -128,9 +141,11 @@ static void found_for_tokens(struct json_stream *json, const struct json_member 
     } else if (member->id == FOUND_USAGE) {
         meter->event.usage = (struct event_cut){member->from, member->to};
     } else if (member->id == FOUND_DELTA) {
-        meter->deltas += member->size > 0;
-        meter->delta_bytes += member->size;
-        meter->has_output |= member->size > 0;
+        take_deltas(meter, member->size > 0, member->size);
+        add_hole(meter, member, HOLE_DELTA, member->size);
+    } else if (member->id == FOUND_NOISE) {
+        add_hole(meter, member, member->size ? HOLE_STRING : HOLE_DIGITS,
+                 MAX(member->size, member->text.len));
     } else if (member->id == FOUND_START) {
         meter->event.is_start = true;
     } else if (member->id == FOUND_BLOCK_TYPE) {
@@ -174,6 +189,8 @@ static struct event_cut on_event_end(struct event_stream *events)
         meter->deltas = meter->delta_bytes = 0;
         meter->has_counted_output |= !meter->event.is_start;
     }
+    meter->is_repeatable = !meter->event.has_counts && !meter->event.is_unique && !meter->cost_from;
+    meter->cut = cut;
     memset(&meter->event, 0, sizeof meter->event);
     json_stream_restart(&meter->tokens_json);
     return cut;
@@ -197,12 +214,40 @@ void meter_fini(struct meter *meter)
     event_stream_fini(&meter->events);
 }
 
+/* Each of these two returns the bytes that it used. */
+static size_t add_like_last(struct meter *meter, struct span piece, struct buf *edited)
+{
+    const struct shape_match match = shape_match(&meter->shape, piece);
+    if (match.len == 0 || match.len > EVENT_HELD_MAX)
+        return 0;
+    take_deltas(meter, match.deltas, match.delta_bytes);
+    if (edited)
+        event_put(edited, span_take(piece, match.len), match.cut);
+    return match.len;
+}
+
+static size_t parse_event(struct meter *meter, struct span piece, struct buf *edited)
+{
+    const bool is_from_start = event_stream_is_between(&meter->events);
+    shape_clear(&meter->shape);
+    const size_t used = event_stream_add(&meter->events, piece, edited);
+    if (is_from_start && event_stream_is_between(&meter->events) && meter->is_repeatable)
+        shape_keep(&meter->shape, span_take(piece, used), meter->cut);
+    return used;
+}
+
 void meter_add(struct meter *meter, struct span piece, struct buf *edited)
 {
-    if (meter->is_events)
-        event_stream_add(&meter->events, piece, meter_edits(meter) ? edited : NULL);
-    else
+    if (!meter->is_events) {
         read_text(meter, piece);
+        return;
+    }
+    if (!meter_edits(meter))
+        edited = NULL;
+    while (piece.len) {
+        const size_t used = meter->shape.len ? add_like_last(meter, piece, edited) : 0;
+        piece = span_skip(piece, used ? used : parse_event(meter, piece, edited));
+    }
 }
 
 void meter_end(struct meter *meter, struct buf *edited)

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/json_stream.h"
-#include "llm/events.h"
 #include "llm/prompt.h"
+#include "llm/shape.h"
 
 /* The counts that a `usage` may have. Each is for the whole request so far. */
 enum usage_count {
@@ -35,9 +35,13 @@ struct meter {
     uint64_t deltas, delta_bytes; /* generated since the counts */
     struct {
         bool has_counts, has_choice, is_start;
+        bool is_unique; /* it has iterations, or more deltas than a shape has room for */
         struct event_cut usage;
     } event;
+    bool is_repeatable;   /* another like the last event would only add its deltas */
+    struct event_cut cut; /* of the last event */
     struct event_stream events;
+    struct shape shape; /* of the last event that was parsed */
     struct json_stream tokens_json, cost_json;
     uint64_t parts[COUNT_KINDS]; /* the sums over a list of iterations, while it is read */
 };

@@ -82,6 +82,36 @@ static void an_event_too_long_to_hold_passes_whole_and_is_counted(void **state)
     buf_fini(&stream);
 }
 
+static void events_of_one_shape_are_read_like_any_others(void **state)
+{
+    (void)state;
+    const char *const texts[] = {"a",
+                                 "",
+                                 "caf\xc3\xa9 au lait",
+                                 "\\\"}}],\\\"usage\\\":{}",
+                                 "\\\\",
+                                 "b\"}}],\"x\":[{\"y\":{\"z\":\"",
+                                 "c\n\ndata: {\"d\":\"",
+                                 "e\\\n",
+                                 "f"};
+    struct buf stream = {0}, edited = {0};
+    for (size_t at = 0; at < 4 * COUNT_OF(texts); at++)
+        buf_printf(
+            &stream,
+            "data: {\"sequence_number\":%zu,\"choices\":[{\"delta\":{\"content\":\"%s\"}}],\"usage\":null,"
+            "\"obfuscation\":\"%.*s\"}%s",
+            at * 7, at % 2 ? texts[at / 2 % COUNT_OF(texts)] : "word", (int)(1 + at % 5), "abcde",
+            at < 2 * COUNT_OF(texts) ? "\n\n" : "\r\n\r\n");
+    struct meter meter;
+    meter_init(&meter, &ASKED_FOR_USAGE, NULL, true);
+    meter_add(&meter, buf_span(&stream), &edited);
+    assert_int_equal(meter.shape.hole_count, 3);
+    assert_int_equal(meter_tokens(&meter).output, pass_stream(buf_text(&stream), buf_text(&edited)).output);
+    meter_fini(&meter);
+    buf_fini(&stream);
+    buf_fini(&edited);
+}
+
 static void counts_of_zero_do_not_make_a_cut_stream_free(void **state)
 {
     (void)state;
@@ -128,6 +158,7 @@ static void an_image_is_not_estimated_by_its_bytes_but_text_is(void **state)
         assert_in_range(prompt.input, at < 2 ? 1500 : 100000, at < 2 ? 1510 : 100010);
     }
     buf_fini(&body);
+    buf_fini(&scratch);
 }
 
 int main(void)
@@ -137,6 +168,7 @@ int main(void)
         cmocka_unit_test(lines_end_in_any_way),
         cmocka_unit_test(a_comment_does_not_wait_for_an_event),
         cmocka_unit_test(an_event_too_long_to_hold_passes_whole_and_is_counted),
+        cmocka_unit_test(events_of_one_shape_are_read_like_any_others),
         cmocka_unit_test(counts_of_zero_do_not_make_a_cut_stream_free),
         cmocka_unit_test(a_total_covers_what_the_parts_leave_out),
         cmocka_unit_test(cached_tokens_given_in_two_dialects_count_once),
