@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import in_parallel, wait_until
+from harness import Reply, in_parallel, wait_until
+from harness.http2 import Http2Client
 from harness.tokens import Issuer
 from test_llm import (CHAT, COUNTERS, LOTS, ask, config, gate, model, open_stream, owed, pause_after, remaining, spent,
                       tokens)
+from test_llm_evasion import outlast_the_grace
 
 __all__ = ["gate", "model"]
 
@@ -114,3 +116,73 @@ def test_a_leaky_bucket_a_slot_and_a_shadow_beside_them(gateway, model, maximum)
     with ThreadPoolExecutor(6) as pool:
         assert set(pool.map(lambda _: ask(weir, max_tokens=maximum).status, range(18))) == {200}
     assert spent(weir).items() >= owed(model.served).items()
+
+
+@pytest.mark.both_stores
+def test_a_refund_gives_back_what_its_limit_was_charged_and_no_more(gateway, upstream, model):
+    refunding = {name: COUNTERS[name] | {"refund": ["5xx"]} for name in ("tokens", "money")}
+    weir = gateway(config(COUNTERS | refunding))
+    ask(weir)
+    upstream.answer(Reply(500, json={"usage": {"prompt_tokens": 7, "completion_tokens": 3}}))
+    assert ask(weir).status == 500
+    wait_until(lambda: spent(weir) == owed(model.served) | {"input_tokens": 20 + 7, "output_tokens": 10 + 3},
+               "the refunds")
+
+
+@pytest.mark.both_stores
+def test_a_flood_of_refused_prompts_spends_nothing(gateway, upstream, model):
+    weir = gateway(config(COUNTERS | {"few": tokens(100)["tokens"]}, workers=1))
+    flood, other = weir.issue_key(), weir.issue_key()
+
+    def is_deferred():
+        assert weir.get("/v1/models", key=other).status == 200
+        refused = ask(weir, flood, max_tokens=90, stream=True)
+        assert (refused.status, refused.json()["error"]["code"]) == (429, "rate_limit_exceeded")
+        return "weir_deferrals_total 0" not in weir.admin.get("/metrics").text
+    assert ask(weir, flood).status == 200
+    assert {ask(weir, flood, max_tokens=90).status for _ in range(40)} == {429}
+    wait_until(is_deferred, "a refusal to be deferred")
+    assert len(model.served) == 1
+    wait_until(lambda: spent(weir, flood).items() >= owed(model.served).items(), "one charge")
+
+
+def test_a_stream_that_is_read_on_keeps_its_seat_and_its_price(gateway, upstream, model, connect, gate):
+    settings = config(capacity={"requests": 1, "wait": "400ms"})
+    weir, model.deliver = gateway(settings), pause_after(2, gate)
+    open_stream(weir, connect, bool, reasoning_effort="high").close()
+    weir.reload(settings | {"prices": {"big": {"input": 99}}})
+    assert ask(weir).status == 503 and len(upstream.requests) == 1
+    gate.set()
+    wait_until(lambda: weir.get("/v1/models").status == 200 and spent(weir) == owed(model.served), "one charge")
+
+
+@pytest.mark.both_stores
+def test_a_stream_that_was_left_is_replayed_whole_and_charged_once(gateway, model, connect, gate):
+    weir, model.deliver = gateway(config()), pause_after(2, gate)
+    key, once = weir.issue_key(), {"Idempotency-Key": "once"}
+    open_stream(weir, connect, bool, headers=once | {"Authorization": f"Bearer {key}"}).close()
+    outlast_the_grace(weir, connect, model, gate)
+    gate.set()
+    wait_until(lambda: spent(weir, key) == owed(model.served), "the whole charge")
+    again = ask(weir, key, headers=once, messages=[{"content": "x" * 393}], max_tokens=1000, stream=True)
+    assert again.body.count(b'"content"') == 10 and b"usage" not in again.body
+    assert spent(weir, key) == owed(model.served) and len(model.served) == 1
+
+
+def test_http2_on_both_sides_with_a_stream_that_is_reset(gateway, model, connect, gate):
+    provider = gateway({"limits": {"all": {"fixed_window": f"{LOTS}/year"}}, "tiers": {"only": {}}})
+    weir = gateway(config(upstream={"url": f"h2c://{provider.address}", "set_headers": {"X-Key": "sk-the-providers"}}))
+    key, client = weir.issue_key(), Http2Client(connect(weir))
+    model.deliver = pause_after(2, gate)
+
+    def start(**members):
+        stream = client.start(CHAT, "POST", {"authorization": f"Bearer {key}"}, end=False)
+        asked = {"model": "big", "stream": True, "messages": []} | members
+        client.h2.send_data(stream, json.dumps(asked).encode(), end_stream=True)
+        assert client.pump_until(lambda: stream in client.responses)
+        return stream
+    client.h2.reset_stream(start(reasoning_effort="high"))
+    whole = start()
+    gate.set()
+    assert client.response(whole).body.endswith(b"[DONE]\n\n") and b"usage" not in client.response(whole).body
+    wait_until(lambda: spent(weir, key) == owed(model.served), "both charges")
