@@ -88,8 +88,10 @@ def start_front(name, folder, supervise, decisions_port, upstream):
     shutil.copytree(EXAMPLES / "traefik", folder, dirs_exist_ok=True)
     for file in folder.glob("*.yaml"):
         file.write_text(localised(file.read_text()))
+    # It listens before it has read its routes. One more, which it answers itself, shows when it has.
+    routes = yaml.safe_load((folder / "routes.yaml").read_text())
+    routes["http"]["routers"]["ready"] = {"rule": "Path(`/traefik-is-ready`)", "service": "noop@internal"}
+    (folder / "routes.yaml").write_text(yaml.safe_dump(routes))
     front = supervise(Process(folder, [traefik_program(), "--configFile=traefik.yaml"], port)).start()
-    # It listens before it has read its routes. Weir refuses this question as malformed, so it spends nothing.
-    malformed = {"X_Forwarded_Uri": "/"}
-    wait_until(lambda: front.get(headers=malformed).status != 404, "Traefik's routes")
+    wait_until(lambda: front.get("/traefik-is-ready").status != 404, "Traefik's routes")
     return front
