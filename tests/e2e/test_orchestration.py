@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -85,3 +86,20 @@ def test_workers_follow_the_processors_unless_they_are_given(gateway):
     gw.wait_for_log("running with 3 workers.")
     gw.reload()
     assert "--workers" in gw.cli("serve", "--workers", "0", status=2).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.root
+def test_workers_follow_the_quota_of_a_real_control_group(cleanup, gateway):
+    assert len(os.sched_getaffinity(0)) > 1, "with one processor a quota would make no difference"
+    version_1 = Path("/sys/fs/cgroup/cpu")
+    outer = (version_1 if version_1.exists() else version_1.parent) / f"weir-test-{os.getpid()}"
+    for group in outer, outer / "inner":
+        group.mkdir()
+        cleanup.callback(group.rmdir)
+    gw = gateway({"workers": "auto"}, start=False)
+    gw.command[:0] = ["sh", "-c", f'echo $$ >{group}/cgroup.procs && exec "$@"', "sh"]
+    for quota_us, said in [(100000, "1 worker."), (150000, "2 workers.")]:
+        (outer / ("cpu.cfs_quota_us" if version_1.exists() else "cpu.max")).write_text(str(quota_us))
+        gw.start().wait_for_log(f"running with {said}")
+        gw.stop()
