@@ -1,12 +1,16 @@
 """The Debian package and its service, under a running systemd, with the commands of docs/install.md."""
 
+import json
 import re
 import shutil
 import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
-from harness import wait_until
+from harness import PATIENCE_S, wait_until
 from harness.machine import Machine
 from harness.package import build_package
 from harness.pages import blocks
@@ -31,6 +35,10 @@ def booted(tmp_path_factory):
     machine = Machine(tmp_path_factory.mktemp("machine"), ["busybox", *re.findall(r"(?:^|, )([\w.+-]+)", depends)])
     (machine.root / "build").mkdir()
     shutil.copy(package, machine.root / "build")
+    slow = machine.root / "srv/cgi-bin/slow"
+    slow.parent.mkdir()
+    slow.write_text("#!/bin/sh\nsleep 0.3\n" + r"printf 'Content-Type: text/plain\r\n\r\nok'")
+    slow.chmod(0o755)
     with machine.start():
         machine.run("echo ok >/srv/index.html; systemd-run busybox httpd -f -p 127.0.0.1:3000 -h /srv")
         yield machine
@@ -51,6 +59,11 @@ def get(machine, key="none", port=8080):
 
 def state(machine, name):
     return machine.run(f"systemctl show --value --property {name} weir")
+
+
+def listening(machine):
+    rows = (line.split() for line in machine.run("cat /proc/net/tcp*").splitlines())
+    return {int(row[1].split(":")[1], 16) for row in rows if row[3] == "0A"}
 
 
 def set_listen(machine, value):
@@ -78,6 +91,7 @@ def test_a_bad_file_fails_a_reload_and_a_start(machine):
     assert get(machine).endswith("ok")
     machine.run("systemctl restart weir", fails=True)
     assert (state(machine, "ActiveState"), state(machine, "NRestarts")) == ("failed", "0")
+    wait_until(lambda: listening(machine) == {3000}, "the ports to close")
 
 
 def test_a_busy_port_fails_a_start(machine):
@@ -108,6 +122,61 @@ def test_an_upgrade_restarts_it_with_its_file_keys_and_budgets(machine):
     machine.run(INSTALL)
     assert state(machine, "MainPID") != before
     assert '"hour";r=9998;' in get(machine, key, 9090)
+
+
+@contextmanager
+def under_load(machine):
+    """Every request must succeed, and be charged once."""
+    machine.run(f"sed -i 's|10/s|1000000/s|; s|10000/h|1000000/h|' {CONFIG}; systemctl start weir")
+    key = machine.run(f"{AS_WEIR} key create -c {CONFIG} 2>/dev/null")
+    command = machine.on_its_network(sys.executable, Path(__file__).with_name("steady_clients.py"), key)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as clients:
+        assert clients.stdout.readline() == "started\n"
+        yield
+        outcomes = json.loads(clients.communicate(timeout=PATIENCE_S)[0])
+    assert {outcome.split(": ", 1)[1] for outcome in outcomes} == {"200"}, outcomes
+    served = sum(count for outcome, count in outcomes.items() if not outcome.startswith("admin"))
+    assert f'"hour";r={1000000 - served - 1};' in get(machine, key)
+
+
+def test_twenty_restarts_fail_no_request_and_refill_no_quota(machine):
+    with under_load(machine):
+        for workers in [2, 2, 1, 4, 3] * 4:
+            machine.run(f"sed -i '/^workers:/d; $a workers: {workers}' {CONFIG}; systemctl restart weir")
+        assert state(machine, "NFileDescriptorStore") == "5"
+
+
+def test_an_upgrade_fails_no_request(machine):
+    with under_load(machine):
+        before = state(machine, "MainPID")
+        machine.run(INSTALL)
+        assert state(machine, "MainPID") != before
+
+
+def test_the_ports_follow_the_file_and_close_at_a_stop(machine):
+    machine.run("systemctl start weir")
+    for listen, command, port in [("0.0.0.0:8080", "restart", 8080), (9090, "reload", 9090), (80, "restart", 80)]:
+        set_listen(machine, listen)
+        machine.run(f"systemctl {command} weir")
+        assert listening(machine) == {3000, 8081, port} and get(machine, port=port).endswith("ok")
+    machine.run("systemctl stop weir")
+    wait_until(lambda: listening(machine) == {3000}, "the ports to close")
+
+
+def test_a_unix_socket_stays_through_a_restart(machine):
+    set_listen(machine, "unix:/run/weir/weir.sock")
+    machine.run("systemctl start weir; ln /run/weir/weir.sock /run/weir/before; systemctl restart weir")
+    machine.run("test /run/weir/weir.sock -ef /run/weir/before")
+
+
+def test_systemd_waits_out_a_shutdown_delay_that_is_longer_than_its_own_timeout(machine):
+    machine.run(f"echo 'shutdown_delay: 8s' >>{CONFIG}; mkdir /run/systemd/system/weir.service.d")
+    try:
+        machine.run(r"printf '[Service]\nTimeoutStopSec=4' >/run/systemd/system/weir.service.d/short.conf")
+        machine.run("systemctl daemon-reload; systemctl start weir; systemctl stop weir")
+        assert state(machine, "Result") == "success"
+    finally:
+        machine.run("rm -r /run/systemd/system/weir.service.d")
 
 
 def test_an_upgrade_leaves_a_stopped_service_stopped(machine):

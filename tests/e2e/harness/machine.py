@@ -26,6 +26,10 @@ class Machine(Process):
         [self._init] = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()
         return self
 
+    def on_its_network(self, *command):
+        """A command line for a program of the host's, whose loopback is then the container's."""
+        return ["nsenter", "--net", "--target", self._init, *command]
+
     def run(self, script, fails=False):
         """Runs shell commands as root, up to the first that fails. Returns both output streams."""
         done = subprocess.run(["nsenter", "--all", "--target", self._init, "bash", "-ec", script], text=True,
