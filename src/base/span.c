@@ -50,7 +50,9 @@ struct span span_cut(struct span *rest, char separator)
 {
     const char *found = rest->len ? memchr(rest->ptr, separator, rest->len) : NULL;
     const struct span piece = {rest->ptr, found ? (size_t)(found - rest->ptr) : rest->len};
-    *rest = span_skip(*rest, piece.len + (found != NULL));
+    *rest = span_skip(*rest, piece.len);
+    if (rest->len) /* it begins with the separator */
+        *rest = span_skip(*rest, 1);
     return piece;
 }
 
