@@ -6,7 +6,7 @@ include(cmake/modules.cmake)
 
 # A folder may use only the folders before it.
 foreach(module base limiter capacity http config llm routes net proxy client jwt db keys audit bans budgets replies policy statements usage webhooks store
-               admin gateway pace simulate cli)
+               backup admin gateway pace simulate cli)
   add_subdirectory(src/${module})
 endforeach()
 

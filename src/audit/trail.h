@@ -50,6 +50,3 @@ struct trail {
 
     _Atomic uint64_t failures; /* of this process's attempts to record a change */
 };
-
-/* Restores every entry of `from` into `to`. */
-bool trail_copy(struct trail *from, struct trail *to, uint64_t *added, struct error *error);

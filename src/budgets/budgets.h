@@ -88,6 +88,10 @@ struct budgets_ops {
 
     /* Saves what has changed, and frees everything. Every client must be closed. */
     void (*close)(struct budgets *budgets);
+
+    /* Saves what has changed, and blocks until then. `stats` tells whether that failed. Only in a store
+     * opened for serving. NULL where charges are stored before they are served. */
+    void (*save)(struct budgets *budgets);
 };
 
 struct budgets {

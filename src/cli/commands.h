@@ -11,6 +11,8 @@
     X(check, "validate a configuration, and explain its limits") \
     X(simulate, "see whom limits would have refused, from an access log") \
     X(ban, "add, list and lift bans") \
+    X(backup, "write everything that is stored to a file, while the gateway runs") \
+    X(restore, "fill a store from such a file") \
     X(store, "copy a single gateway's data into a shared store") \
     X(dashboard, "print a link that signs in to the usage dashboard") \
     X(top, "watch usage in the terminal") \

@@ -114,3 +114,13 @@ int data_dir_lock(const char *path, struct error *error)
         close(fd);
     return -1;
 }
+
+bool data_dir_is_locked(const char *path)
+{
+    const int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    const bool is_locked = flock(fd, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    close(fd);
+    return is_locked;
+}

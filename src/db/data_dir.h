@@ -13,3 +13,6 @@ bool data_dir_create_file(const char *path, const char *name, struct error *erro
 /* Claims it for one gateway, until the descriptor that is returned is closed or the process ends, however
  * that happens. -1 on failure. */
 int data_dir_lock(const char *path, struct error *error);
+
+/* Whether another process has claimed it. */
+bool data_dir_is_locked(const char *path);

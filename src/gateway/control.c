@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "gateway/save.h"
 #include "gateway/server.h"
 #include "http/h1.h"
 #include "keys/keyring.h"
@@ -45,31 +46,51 @@ static void tell_of_reload(struct exchange *exchange, const char *failure)
             SPAN("The gateway has no file to reload, so its settings stay. Restart it with -c FILE."));
 }
 
-/* On a thread of libuv's. The exchange is held, so the server waits for it before freeing anything. */
+/* Work for a thread of libuv's. The exchange is held, so the server waits for it before freeing anything. */
+struct job {
+    uv_work_t work;
+    struct services *services;
+    bool failed;
+    struct error error;
+};
+
+static struct job *job_of(uv_work_t *work)
+{
+    return CONTAINER_OF(work, struct job, work);
+}
+
 static void refresh_keys(uv_work_t *work)
 {
-    keyring_refresh(work->data);
+    keyring_refresh(job_of(work)->services->keyring);
 }
 
 static void refresh_bans(uv_work_t *work)
 {
-    ban_follower_refresh(work->data);
+    ban_follower_refresh(job_of(work)->services->bans);
 }
 
-static void refreshed(uv_work_t *work, int status)
+static void save(uv_work_t *work)
+{
+    struct job *job = job_of(work);
+    job->failed = !services_save(job->services, &job->error);
+}
+
+static void job_done(uv_work_t *work, int status)
 {
     (void)status;
-    struct exchange *exchange = exchange_of_state(work);
-    tell(exchange, NULL);
+    struct job *job = job_of(work);
+    struct exchange *exchange = exchange_of_state(job);
+    tell(exchange, job->failed ? job->error.text : NULL);
     exchange_release(exchange);
 }
 
-static void refresh(struct exchange *exchange, uv_work_cb catch_up, void *follower)
+static void start_job(struct exchange *exchange, uv_work_cb run)
 {
-    uv_work_t *work = exchange_state(exchange);
-    work->data = follower;
+    struct server *server = exchange->context;
+    struct job *job = exchange_state(exchange);
+    *job = (struct job){.services = &server->services};
     exchange_hold(exchange);
-    uv_queue_work(exchange_loop(exchange), work, catch_up, refreshed);
+    uv_queue_work(exchange_loop(exchange), &job->work, run, job_done);
 }
 
 static void tell_of_tier(const struct config *config, struct exchange *exchange)
@@ -98,9 +119,11 @@ static void on_request(struct exchange *exchange)
 {
     struct server *server = exchange->context;
     if (span_equal(exchange->request.path, SPAN("/keys"))) {
-        refresh(exchange, refresh_keys, server->services.keyring);
+        start_job(exchange, refresh_keys);
     } else if (span_equal(exchange->request.path, SPAN("/bans"))) {
-        refresh(exchange, refresh_bans, server->services.bans);
+        start_job(exchange, refresh_bans);
+    } else if (span_equal(exchange->request.path, SPAN("/save"))) {
+        start_job(exchange, save);
     } else if (span_equal(exchange->request.path, SPAN(TIER_PATH))) {
         tell_of_tier(server->loaded->config, exchange);
     } else if (span_equal(exchange->request.path, SPAN(ADMIN_PATH))) {
@@ -112,7 +135,7 @@ static void on_request(struct exchange *exchange)
 
 void control_open(struct server *server)
 {
-    static const struct exchange_handler handler = {.state_size = sizeof(uv_work_t), .request = on_request};
+    static const struct exchange_handler handler = {.state_size = sizeof(struct job), .request = on_request};
     const char *data_dir = server->first->config->data_dir;
     server->control_folder = open_folder(data_dir);
     struct endpoint endpoint = socket_in(server->control_folder);
@@ -214,4 +237,9 @@ void control_refresh_keys(const char *data_dir)
 void control_refresh_bans(const char *data_dir)
 {
     send_command(data_dir, SPAN("POST /bans HTTP/1.0\r\n\r\n"), 5, &(struct error){0});
+}
+
+enum control_result control_save(const char *data_dir, struct error *error)
+{
+    return send_command(data_dir, SPAN("POST /save HTTP/1.0\r\n\r\n"), 60, error);
 }

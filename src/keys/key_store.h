@@ -24,13 +24,14 @@ struct key_visitor {
     void *context;
 };
 
-/* New keys, which have no former secrets, to add together. Each is fetched by its position, perhaps more than
+/* Keys to add together. Each is fetched by its position, perhaps more than
  * once, so that a million of them need not be laid out at once. */
 struct key_batch {
     size_t count;
     void (*fetch)(void *context, size_t position, struct key *key);
     void *context;
     bool generated; /* Weir made their secrets, so a gateway that lacks one asks the store */
+    bool rotated;   /* they may have former secrets, as those from a backup do */
 };
 
 /* A `fetch` whose context is an array of keys. */

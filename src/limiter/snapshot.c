@@ -16,39 +16,53 @@ void snapshot_track_changes(struct weir_limiter *limiter)
     limiter->tracks_changes = true;
 }
 
-static void put_slot(struct snapshot *snapshot, const struct slot *slot)
+void snapshot_begin_record(struct snapshot *snapshot, uint64_t subject)
 {
-    const unsigned id = slot->rule;
-    const struct weir_limit *limit = &snapshot->limiter->rules.by_id[id]->limit;
-    struct budget scratch;
-    const struct budget *budget = slot_open(slot, &scratch);
-    if (limit->kind == WEIR_CONCURRENT || budget_unspent(budget))
-        return;
+    codec_put_fixed(snapshot->out, subject);
+}
+
+bool snapshot_add_budget(struct snapshot *snapshot, const struct weir_rule *rule, const struct budget *budget)
+{
+    const unsigned id = rule->id;
+    if (rule->limit.kind == WEIR_CONCURRENT || budget_unspent(budget))
+        return false;
 
     const bool first_use = !(snapshot->described[id / 64] >> id % 64 & 1);
     snapshot->described[id / 64] |= UINT64_C(1) << id % 64;
     codec_put(snapshot->out, 2 * id + (first_use ? 1 : 0));
     if (first_use)
-        codec_put_limit(snapshot->out, limit);
-    codec_put_budget(snapshot->out, budget, limit);
+        codec_put_limit(snapshot->out, &rule->limit);
+    codec_put_budget(snapshot->out, budget, &rule->limit);
+    return true;
 }
 
-static void put_entry(struct snapshot *snapshot, struct entry *entry, uint32_t occupant)
+void snapshot_end_record(struct snapshot *snapshot)
 {
-    codec_put_fixed(snapshot->out, entry->subject);
+    codec_put(snapshot->out, 0);
+}
+
+static bool put_entry(struct snapshot *snapshot, struct entry *entry, uint32_t occupant)
+{
+    bool is_spent = false;
+    snapshot_begin_record(snapshot, entry->subject);
     if (occupant) {
         codec_put(snapshot->out, OCCUPANT_TAG);
         codec_put(snapshot->out, occupant);
     }
-    EACH_SLOT (slot, entry)
-        put_slot(snapshot, slot);
-    codec_put(snapshot->out, 0);
+    EACH_SLOT (slot, entry) {
+        struct budget scratch;
+        is_spent |= snapshot_add_budget(snapshot, snapshot->limiter->rules.by_id[slot->rule],
+                                        slot_open(slot, &scratch));
+    }
+    snapshot_end_record(snapshot);
+    return is_spent;
 }
 
-static void take_entry(struct snapshot *snapshot, struct entry *entry)
+static bool take_entry(struct snapshot *snapshot, struct entry *entry)
 {
-    put_entry(snapshot, entry, table_occupant(snapshot->limiter, entry));
+    const bool is_spent = put_entry(snapshot, entry, table_occupant(snapshot->limiter, entry));
     entry->slots[0].changed = entry->slots[0].undone = false;
+    return is_spent;
 }
 
 static void put_part_header(struct snapshot *snapshot, size_t part)
@@ -92,15 +106,17 @@ void snapshot_add_changes(struct snapshot *snapshot)
     }
 }
 
-void snapshot_add_part(struct snapshot *snapshot, size_t part)
+size_t snapshot_add_part(struct snapshot *snapshot, size_t part)
 {
+    size_t spent = 0;
     struct shard *shard = table_lock(snapshot->limiter, part, &(struct weir_time){0});
     if (shard->count)
         put_part_header(snapshot, part);
     for (size_t i = 0; i < shard->capacity; i++)
         if (shard_entries(shard)[i].subject)
-            take_entry(snapshot, &shard_entries(shard)[i]);
+            spent += take_entry(snapshot, &shard_entries(shard)[i]);
     lock_release(&shard->lock);
+    return spent;
 }
 
 void snapshot_add_subject(struct snapshot *snapshot, uint64_t subject)
@@ -164,6 +180,11 @@ static bool keep(struct weir_limiter *table, uint64_t subject, const struct weir
     return true;
 }
 
+static bool wants_part(const struct snapshot_loader *loader, size_t part)
+{
+    return loader->slices == 0 || part % loader->slices == loader->slice;
+}
+
 static bool load_record(struct snapshot_loader *loader, struct reader *reader, uint64_t subject)
 {
     struct weir_limiter *table = loader->limiter;
@@ -187,6 +208,8 @@ static bool load_record(struct snapshot_loader *loader, struct reader *reader, u
 
         struct budget budget;
         codec_get_budget(reader, &budget, &rule->limit);
+        if (!wants_part(loader, shard_index(subject)))
+            continue;
         bring_to_present(loader, &budget, &rule->limit);
         const bool wanted =
             !budget_unspent(&budget) && (!loader->only_bans || rule->limit.kind == BUDGET_BAN);
@@ -201,10 +224,11 @@ static bool load_record(struct snapshot_loader *loader, struct reader *reader, u
 
 static bool load_part_header(struct snapshot_loader *loader, struct reader *reader)
 {
-    struct shard *shard = &loader->limiter->shards[codec_get(reader, WEIR_PARTS - 1)];
+    const size_t part = codec_get(reader, WEIR_PARTS - 1);
+    struct shard *shard = &loader->limiter->shards[part];
     const size_t held = codec_get(reader, UINT32_MAX);
     const size_t expected = MIN(held, shard->count + reader->rest.len / SHORTEST_RECORD);
-    return loader->only_bans || table_reserve(loader->limiter, shard, expected);
+    return loader->only_bans || !wants_part(loader, part) || table_reserve(loader->limiter, shard, expected);
 }
 
 bool snapshot_load(struct snapshot_loader *loader, struct span bytes)

@@ -17,11 +17,17 @@ struct snapshot {
 /* Adds the subjects that have changed since they were last added. Locks one part at a time. */
 void snapshot_add_changes(struct snapshot *snapshot);
 
-/* Adds every subject in one of the WEIR_PARTS parts. */
-void snapshot_add_part(struct snapshot *snapshot, size_t part);
+/* Adds every subject in one of the WEIR_PARTS parts. Returns how many have spent something. */
+size_t snapshot_add_part(struct snapshot *snapshot, size_t part);
 
 /* Adds one subject, which still counts as changed if it did. */
 void snapshot_add_subject(struct snapshot *snapshot, uint64_t subject);
+
+/* These add a subject that is not in the limiter. The second is false if the budget has nothing to save. */
+void snapshot_begin_record(struct snapshot *snapshot, uint64_t subject);
+bool snapshot_add_budget(struct snapshot *snapshot, const struct weir_rule *rule,
+                         const struct budget *budget);
+void snapshot_end_record(struct snapshot *snapshot);
 
 /* Loads snapshots into a limiter that nobody else is using yet. The memory cap does not apply. */
 struct snapshot_loader {
@@ -29,6 +35,7 @@ struct snapshot_loader {
     struct weir_time now;
     struct weir_time saved; /* any moment on the clocks of the process that wrote the snapshots */
     bool only_bans;
+    size_t slice, slices; /* it keeps only the parts whose number modulo `slices` is `slice`; 0 for all */
     const struct weir_rule *rules[WEIR_MAX_RULES + 1]; /* by the writer's ids */
 };
 

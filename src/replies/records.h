@@ -23,6 +23,8 @@ struct uv_loop_s;
 enum { RECORD_OVERHEAD_BYTES = 256 }; /* what a record counts for against the caps, besides its reply */
 enum { RECORDS_PER_SIGNATURE = 16 };  /* any more count as duplicates, whatever their bodies */
 
+enum { RECORD_SIGNATURE_BYTES = 16 }; /* that a shared store keeps */
+
 /* These numbers are stored. */
 enum record_state {
     RECORD_ABSENT = 0,    /* as a conclusion: the claim is given up, and a retry may run */

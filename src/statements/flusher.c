@@ -158,6 +158,14 @@ bool flusher_export(struct flusher *flusher, bool must, const struct statement_q
     return is_behind ? ok : statements_export(flusher->store, query, sink, context, error);
 }
 
+bool flusher_catch_up(struct flusher *flusher, struct error *error)
+{
+    lock_take(&flusher->applying);
+    const bool ok = save(flusher, error) && apply(flusher, error);
+    lock_release(&flusher->applying);
+    return ok;
+}
+
 uint64_t flusher_failures(const struct flusher *flusher)
 {
     return flusher->failures;

@@ -21,6 +21,9 @@ struct flusher *flusher_new(struct statement_source source, struct spool *spool,
 /* Saves and applies what is left. Accepts NULL. */
 void flusher_free(struct flusher *flusher);
 
+/* Brings the store up to the last request that has finished here. It blocks, and is safe from any thread. */
+bool flusher_catch_up(struct flusher *flusher, struct error *error);
+
 /* As statements_export, with every request that has finished here. Unless it `must`, it leaves out the latest
  * where applying them would take over a twentieth of the time. It blocks, and is safe from any thread. */
 bool flusher_export(struct flusher *flusher, bool must, const struct statement_query *query,

@@ -31,6 +31,9 @@ struct statement_store {
     /* Deletes a few hundred rows whose names come before `before`, and says whether there were any. */
     bool (*prune)(struct statement_store *store, struct span before, bool *found, struct error *error);
 
+    /* Stores a page of whole rows, in place of any with their names, and counts the new ones in `*added`. */
+    bool (*put)(struct statement_store *store, struct span rows, uint64_t *added, struct error *error);
+
     size_t rows_at_once; /* a batch_sum takes no further batch once it has this many */
     /* Other gateways read it, so batches are applied at once. It may lose its latest writes, so they are also
      * kept for a while afterwards. */

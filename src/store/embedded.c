@@ -1,9 +1,13 @@
 /* The embedded backend: a file or two for each kind of data, in data_dir. */
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "audit/sqlite/trail.h"
 #include "bans/sqlite/store.h"
 #include "budgets/budgets.h"
+#include "db/sqlite/sql.h"
 #include "keys/sqlite/key_store.h"
 #include "replies/sqlite/records.h"
 #include "statements/spool.h"
@@ -50,14 +54,29 @@ static bool open_backends(struct store *store, const struct config *config, bool
     store->records = serving ? sqlite_records_new(folder, error) : NULL;
     if (serving && !store->records)
         return false;
-    if (serving && !(store->outbox = sqlite_outbox_new(folder, error)))
+    if (!(store->outbox = sqlite_outbox_new(folder, error)))
         return false;
     store->budgets = budgets_open_embedded(folder, serving, config->memory_bytes, error);
     return store->budgets != NULL;
 }
 
+bool store_is_half_restored(const char *data_dir)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/" STORE_RESTORE_FOLDER, data_dir);
+    return access(path, F_OK) == 0;
+}
+
 struct store *store_open_embedded(const struct config *config, enum store_role role, struct error *error)
 {
+    if (store_is_half_restored(config->data_dir)) {
+        error_format(error,
+                     "a restore into %s has not finished; if it was interrupted, run weir restore again",
+                     config->data_dir);
+        return NULL;
+    }
+    if (role == STORE_BACKUP || role == STORE_RESTORE)
+        sql_keep_formats();
     struct store *store = calloc(1, sizeof *store);
     if (!store) {
         error_format(error, "out of memory");

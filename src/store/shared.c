@@ -103,6 +103,8 @@ struct store *store_open_shared(const struct config *config, enum store_role rol
     self->store = (struct store){.close = close_store, .keyspace = &self->keyspace};
     self->arena = arena_new();
     self->settings = config->store;
+    self->keyspace.keeps_format = role == STORE_BACKUP || role == STORE_RESTORE;
+    self->keyspace.restores = role == STORE_RESTORE;
     if (open_keyspace(self, serving, error) && open_backends(self, config, serving, error))
         return &self->store;
     close_store(&self->store);

@@ -12,8 +12,13 @@ enum store_role {
     STORE_GATEWAY,
     /* Works whether or not a gateway runs, and touches only the files that it uses. */
     STORE_COMMAND,
+    /* As a command, but what an older version stored stays in its format. */
+    STORE_BACKUP,
+    /* The same, and it also opens a shared store whose restore was interrupted. */
+    STORE_RESTORE,
 };
 
+/* Each kind of data is also a part in backup/parts.h. */
 struct store {
     struct key_store *keys;             /* keys/key_store.h */
     struct ban_store *bans;             /* bans/store.h */
@@ -23,13 +28,13 @@ struct store {
     struct history *history;            /* usage/history.h */
     struct statement_store *statements; /* statements/store.h */
     struct spool *spool;                /* statements/spool.h; NULL in a fleet's command */
+    struct outbox *outbox;              /* webhooks/outbox.h */
     void (*close)(struct store *store);
     struct redis_keyspace *keyspace; /* NULL in an embedded store */
 
     /* A gateway's. */
     struct clock_watcher *clock; /* NULL in a command */
     struct ban_store *ban_copy;  /* in a fleet; else NULL */
-    struct outbox *outbox;       /* webhooks/outbox.h */
     struct outbox *spare_outbox; /* in a fleet, the one in data_dir; else NULL */
     int lock;                    /* the descriptor that holds data_dir */
 };
@@ -51,15 +56,12 @@ enum key_result store_reset_account(struct store *store, struct span name, json_
 /* Saves and frees them all. Their clients and the keyring must be gone by then. Accepts NULL. */
 void store_close(struct store *store);
 
-/* How many of each were added. */
-struct store_copied {
-    uint64_t keys, accounts, bans, subjects, records, pages, statements;
-};
+/* In data_dir while a restore puts its files in place. */
+#define STORE_RESTORE_FOLDER "restore.unfinished"
 
-/* Copies data_dir, which no gateway may be using, into the shared store that `config` names. What that holds
- * already is left as it is, so a copy can be repeated, or resumed after a failure. */
-bool store_copy(const struct config *config, struct store_copied *copied, struct error *error);
+/* Whether that was interrupted. The embedded store then does not open. */
+bool store_is_half_restored(const char *data_dir);
 
-/* The backends, for store/ alone. A shared store that is down opens for a gateway, and not for a command. */
+/* The backends, for store/ and backup/. A shared store that is down opens only for a gateway. */
 struct store *store_open_embedded(const struct config *config, enum store_role role, struct error *error);
 struct store *store_open_shared(const struct config *config, enum store_role role, struct error *error);

@@ -217,6 +217,25 @@ bool aggregator_count(struct usage *usage, uint64_t now_s)
 
 /* Saving */
 
+uint64_t aggregator_flush(struct usage *usage)
+{
+    lock_take(&usage->lock);
+    count_recorded(usage);
+    flush_counters(usage);
+    const uint64_t mark = usage->writer;
+    lock_release(&usage->lock);
+    return mark;
+}
+
+bool aggregator_has_saved(struct usage *usage, uint64_t mark)
+{
+    lock_take(&usage->lock);
+    const bool saved = list_empty(&usage->pending) ||
+                       CONTAINER_OF(usage->pending.next, struct pending_save, link)->address.writer >= mark;
+    lock_release(&usage->lock);
+    return saved;
+}
+
 static struct pending_save *oldest_pending(struct usage *usage)
 {
     lock_take(&usage->lock);

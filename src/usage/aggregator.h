@@ -43,6 +43,10 @@ void aggregator_free(struct usage *usage, uint64_t now_s);
 /* Counts all that has been recorded, and moves on to the present. Returns whether there was anything. */
 bool aggregator_count(struct usage *usage, uint64_t now_s);
 
+/* Makes pending pages of all that has been recorded. Returns a mark for aggregator_has_saved. */
+uint64_t aggregator_flush(struct usage *usage);
+bool aggregator_has_saved(struct usage *usage, uint64_t mark);
+
 /* Saves pending pages, and rolls the archive up once a minute. It logs failures. For one thread at a time. */
 bool aggregator_save(struct usage *usage, uint64_t now_s);
 

@@ -1,8 +1,12 @@
 /* Drives the aggregator from two threads: one counts, and one waits for the store. */
 #include "usage/usage.h"
 
+#include <unistd.h>
+
 #include "base/clock.h"
 #include "usage/aggregator.h"
+
+enum { SAVE_PAUSE_US = 5000, SAVE_PAUSES = 2000 };
 
 static uint64_t now_s(void)
 {
@@ -34,6 +38,18 @@ struct usage *usage_new(struct history *history, const struct keyring *keyring, 
     error_format(error, "cannot start counting usage: out of threads");
     usage_free(usage);
     return NULL;
+}
+
+bool usage_save(struct usage *usage, struct error *error)
+{
+    const uint64_t mark = aggregator_flush(usage);
+    periodic_wake(&usage->saver);
+    for (unsigned pauses = 0; !aggregator_has_saved(usage, mark); pauses++) {
+        if (pauses == SAVE_PAUSES)
+            return error_set(error, "it cannot save its usage, and its log says why");
+        usleep(SAVE_PAUSE_US);
+    }
+    return true;
 }
 
 void usage_free(struct usage *usage)

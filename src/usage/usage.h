@@ -130,6 +130,9 @@ struct usage *usage_new(struct history *history, const struct keyring *keyring, 
 /* Counts and logs what is left, saves it, and frees every recorder. Nobody may still record or read. */
 void usage_free(struct usage *usage);
 
+/* Stores all that has been recorded, and waits up to 10 s for that. For any thread. */
+bool usage_save(struct usage *usage, struct error *error);
+
 /* Sets where refusals and all requests are logged; NULL, as at first, is nowhere. A log must last until it is
  * replaced here or usage_free returns. For any thread. */
 void usage_log_to(struct usage *usage, struct log *refusals, struct log *access);

@@ -18,6 +18,16 @@ enum {
 
 #define OUTBOX_DONE UINT64_MAX
 
+/* An id, and its event unless that has been sent. Times are Unix times. */
+struct outbox_entry {
+    struct span id, body; /* the body is empty once it has been sent */
+    uint64_t keep_ms;     /* when the id is deleted */
+    uint64_t stored_ms, tries;
+};
+
+/* False fails the walk, and has set the error. It does not call the outbox. */
+typedef bool outbox_visitor(void *context, const struct outbox_entry *entry);
+
 struct outbox {
     /* Adds those whose ids it does not know, unless it is full, and sets `taken` to how many of the list's
      * first it has now. It looks at no more than OUTBOX_BATCH. */
@@ -30,4 +40,10 @@ struct outbox {
 
     /* Ends a claim: the event is due again after a pause, or with OUTBOX_DONE, never. */
     bool (*release)(struct outbox *outbox, const char *id, uint64_t pause_ms, struct error *error);
+
+    bool (*each)(struct outbox *outbox, outbox_visitor *visit, void *context, struct error *error);
+
+    /* Adds up to OUTBOX_BATCH entries, due at once, and counts in `*added` those whose ids were new. */
+    bool (*restore)(struct outbox *outbox, const struct outbox_entry *entries, size_t count, uint64_t *added,
+                    struct error *error);
 };

@@ -111,24 +111,25 @@ bool commands_lift(const struct folder *folder, uint64_t subject, struct error *
     return give(folder, &line, error);
 }
 
-struct weir_limiter *commands_preview(const struct folder *folder, enum journal_purpose purpose,
-                                      struct error *error)
+bool commands_waiting(const struct folder *folder, struct buf *text, struct error *error)
 {
-    /* Commands first: one that is gone by then has been saved. */
-    struct buf text = {0};
     const int fd = open_commands(folder);
-    if (fd < 0 && errno != ENOENT) {
-        error_format(error, "cannot open %s/" COMMANDS_FILE ": %s", folder->path, strerror(errno));
-        return NULL;
-    }
-    if (fd >= 0) {
-        if (is_watched(fd))
-            post(fd, SPAN("1 save\n"));
-        if (flock(fd, LOCK_SH) == 0)
-            read_commands(fd, &text);
-        close(fd);
-    }
-    struct weir_limiter *limiter = journal_load(folder, purpose, error);
+    if (fd < 0)
+        return errno == ENOENT ||
+               error_set(error, "cannot open %s/" COMMANDS_FILE ": %s", folder->path, strerror(errno));
+    if (is_watched(fd))
+        post(fd, SPAN("1 save\n"));
+    if (flock(fd, LOCK_SH) == 0)
+        read_commands(fd, text);
+    close(fd);
+    return true;
+}
+
+struct weir_limiter *commands_preview_bans(const struct folder *folder, struct error *error)
+{
+    struct buf text = {0};
+    struct weir_limiter *limiter =
+        commands_waiting(folder, &text, error) ? journal_load(folder, JOURNAL_TO_READ_BANS, error) : NULL;
     if (limiter)
         commands_apply(buf_span(&text), limiter);
     buf_fini(&text);

@@ -8,9 +8,12 @@
 bool commands_reset(const struct folder *folder, struct span subject, struct error *error);
 bool commands_lift(const struct folder *folder, uint64_t subject, struct error *error);
 
-/* The saved budgets as they will be once every command is carried out; a running gateway saves first. */
-struct weir_limiter *commands_preview(const struct folder *folder, enum journal_purpose purpose,
-                                      struct error *error);
+/* Reads the commands that have yet to be carried out; a running gateway saves first. Load the journal after
+ * this, since a command that is gone has been saved. */
+bool commands_waiting(const struct folder *folder, struct buf *text, struct error *error);
+
+/* The saved bans as they will be once every command is carried out. */
+struct weir_limiter *commands_preview_bans(const struct folder *folder, struct error *error);
 
 /* For the gateway. Opens the file, with a lock that tells commands that a gateway is running. Or -1. */
 int commands_watch(const struct folder *folder);

@@ -13,7 +13,7 @@
 #include "budgets/journal/write_through.h"
 #include "limiter/table.h"
 
-enum { TICK_MS = 100 };
+enum { TICK_MS = 100, PAUSE_US = 2000 };
 #define SAVE_EVERY_NS (450 * NS_PER_MS) /* so, with the tick, every half second */
 
 struct embedded {
@@ -22,6 +22,7 @@ struct embedded {
     struct folder folder;
     _Atomic uint64_t failures;
     _Atomic bool failing;
+    _Atomic uint64_t saves_asked, saves_answered;
     struct periodic saver;
     struct journal *journal;
     struct write_through write_through;
@@ -109,10 +110,13 @@ static unsigned tick(void *context)
         store->commands_fd = commands_watch(&store->folder);
     const bool had_commands = store->commands_fd >= 0 && commands_run(store->commands_fd, limiter);
     const bool compacting = journal_is_compacting(store->journal) && !store->failing;
-    if (had_commands || compacting || now.steady_ns - store->saved_ns >= SAVE_EVERY_NS) {
+    const uint64_t asked = store->saves_asked;
+    if (had_commands || asked != store->saves_answered || compacting ||
+        now.steady_ns - store->saved_ns >= SAVE_EVERY_NS) {
         store->saved_ns = now.steady_ns;
         save(store);
     }
+    store->saves_answered = asked;
     if (had_commands)
         commands_done(store->commands_fd);
     write_through_tick(&store->write_through, now.steady_ns);
@@ -137,8 +141,7 @@ static void read_budgets(struct budgets *budgets, struct weir_charge *charges, s
 static bool each_ban(struct budgets *budgets, budgets_ban_visitor *visit, void *context, struct error *error)
 {
     struct weir_limiter *saved =
-        budgets->limiter ? NULL
-                         : commands_preview(&embedded_of(budgets)->folder, JOURNAL_TO_READ_BANS, error);
+        budgets->limiter ? NULL : commands_preview_bans(&embedded_of(budgets)->folder, error);
     if (!budgets->limiter && !saved)
         return false;
     weir_each_ban(saved ? saved : budgets->limiter, weir_now(), visit, context);
@@ -171,6 +174,15 @@ static struct budgets_stats stats(struct budgets *budgets)
     return (struct budgets_stats){.table = weir_limiter_stats(budgets->limiter),
                                   .failures = store->failures,
                                   .failing = store->failing};
+}
+
+static void save_now(struct budgets *budgets)
+{
+    struct embedded *store = embedded_of(budgets);
+    const uint64_t asked = ++store->saves_asked;
+    periodic_wake(&store->saver);
+    while (store->saves_answered < asked)
+        usleep(PAUSE_US);
 }
 
 static void close_budgets(struct budgets *budgets)
@@ -208,8 +220,8 @@ static bool start_serving(struct embedded *store, size_t memory, struct error *e
 
 struct budgets *budgets_open_embedded(const char *data_dir, bool serving, size_t memory, struct error *error)
 {
-    static const struct budgets_ops ops = {open_client, read_budgets, each_ban,     lift,
-                                           reset,       stats,        close_budgets};
+    static const struct budgets_ops ops = {open_client, read_budgets, each_ban,      lift,
+                                           reset,       stats,        close_budgets, save_now};
 
     struct embedded *store = malloc(sizeof *store);
     if (!store) {

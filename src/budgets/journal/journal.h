@@ -36,6 +36,16 @@ enum journal_purpose {
 struct weir_limiter *journal_load(const struct folder *folder, enum journal_purpose purpose,
                                   struct error *error);
 
+/* Into how many slices to divide the subjects, so that each takes a bounded amount of memory. */
+size_t journal_slices(const struct folder *folder);
+
+/* As JOURNAL_TO_READ, for one of those. It also fails if a file cannot be read, and warns of damage. */
+struct weir_limiter *journal_load_slice(const struct folder *folder, size_t slice, size_t slices,
+                                        struct error *error);
+
+/* Appends every subject to the journal of a folder that no gateway has used yet, and waits for the disk. */
+bool journal_add(const char *data_dir, struct weir_limiter *limiter, struct error *error);
+
 /* The wall time of the latest frame, or 0. */
 uint64_t journal_last_written(const struct folder *folder);
 

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -13,7 +14,7 @@
 
 #define PREFIX "budgets."
 
-enum { MOST_ATTEMPTS = 5 };
+enum { MOST_ATTEMPTS = 5, SLICE_BYTES = 16 << 20 };
 
 bool folder_open(struct folder *folder, const char *path, struct error *error)
 {
@@ -69,6 +70,8 @@ struct load {
     const struct folder *folder;
     enum journal_purpose purpose;
     bool overtaken; /* a compaction removed a file while it was being read */
+    bool damaged;
+    struct error unread; /* why a whole file was not read; or empty */
     struct buf bytes;
     struct snapshot_loader loader;
 };
@@ -150,13 +153,20 @@ static void load_file(struct load *load, uint64_t number)
     }
     if (reader.fd >= 0)
         close(reader.fd);
+    if (reader.newer)
+        error_format(&fault, "was written by a newer Weir");
+    if (reader.newer || reader.fd < 0)
+        error_format(&load->unread, "%s/%s %s", load->folder->path, name, fault.text);
+    load->damaged |= reader.damaged;
     if (reader.damaged && load->purpose == JOURNAL_TO_SERVE)
-        set_aside(load->folder, name, reader.newer ? "was written by a newer Weir" : fault.text);
+        set_aside(load->folder, name, fault.text);
 }
 
 static bool load_files(struct load *load, struct error *error)
 {
     struct buf numbers = {0};
+    load->overtaken = load->damaged = false;
+    load->unread = (struct error){""};
     const bool listed = journal_list(load->folder, &numbers, error);
     for (size_t i = 0; listed && i < numbers.len / sizeof(uint64_t); i++)
         load_file(load, ((const uint64_t *)(void *)numbers.ptr)[i]);
@@ -166,8 +176,19 @@ static bool load_files(struct load *load, struct error *error)
     return listed;
 }
 
-struct weir_limiter *journal_load(const struct folder *folder, enum journal_purpose purpose,
-                                  struct error *error)
+static bool is_complete(const struct load *load, struct error *error)
+{
+    if (*load->unread.text)
+        return error_set(error, "%s", load->unread.text);
+    if (load->damaged && load->loader.slice == 0)
+        log_warn("the budgets in %s are damaged; those that could not be read are left out",
+                 load->folder->path);
+    return true;
+}
+
+/* All subjects if `slices` is 0. */
+static struct weir_limiter *load_journal(const struct folder *folder, enum journal_purpose purpose,
+                                         size_t slice, size_t slices, struct error *error)
 {
     struct load *load = calloc(1, sizeof *load);
     if (!load) {
@@ -178,13 +199,14 @@ struct weir_limiter *journal_load(const struct folder *folder, enum journal_purp
     load->purpose = purpose;
     load->loader.now = weir_now();
     load->loader.only_bans = purpose == JOURNAL_TO_READ_BANS;
+    load->loader.slice = slice;
+    load->loader.slices = slices;
 
     /* Records replace one another, so reading again into the same limiter is harmless. */
     bool ok = load_files(load, error);
-    for (int attempt = 1; ok && load->overtaken && attempt < MOST_ATTEMPTS; attempt++) {
-        load->overtaken = false;
+    for (int attempt = 1; ok && load->overtaken && attempt < MOST_ATTEMPTS; attempt++)
         ok = load_files(load, error);
-    }
+    ok = ok && (slices == 0 || is_complete(load, error));
     struct weir_limiter *limiter = load->loader.limiter;
     buf_fini(&load->bytes);
     free(load);
@@ -192,4 +214,32 @@ struct weir_limiter *journal_load(const struct folder *folder, enum journal_purp
         return limiter;
     weir_limiter_free(limiter);
     return NULL;
+}
+
+struct weir_limiter *journal_load(const struct folder *folder, enum journal_purpose purpose,
+                                  struct error *error)
+{
+    return load_journal(folder, purpose, 0, 0, error);
+}
+
+struct weir_limiter *journal_load_slice(const struct folder *folder, size_t slice, size_t slices,
+                                        struct error *error)
+{
+    return load_journal(folder, JOURNAL_TO_READ, slice, slices, error);
+}
+
+size_t journal_slices(const struct folder *folder)
+{
+    struct buf numbers = {0};
+    uint64_t bytes = 0;
+    journal_list(folder, &numbers, &(struct error){""});
+    for (size_t i = 0; i < numbers.len / sizeof(uint64_t); i++) {
+        char name[JOURNAL_NAME_SIZE];
+        struct stat status;
+        journal_file_name(name, ((const uint64_t *)(void *)numbers.ptr)[i]);
+        if (fstatat(folder->fd, name, &status, 0) == 0)
+            bytes += (uint64_t)status.st_size;
+    }
+    buf_fini(&numbers);
+    return MIN(1 + bytes / SLICE_BYTES, WEIR_PARTS);
 }

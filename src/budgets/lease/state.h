@@ -148,6 +148,9 @@ void state_absorb(struct shared_state *state, const struct shared_state *from, u
 const struct stored_budget *state_sibling(const struct shared_state *state,
                                           const struct stored_budget *stored);
 
+/* Siblings hold the same charges, so only one of them counts: the one that is wanted for longest. */
+bool state_counts(const struct shared_state *state, const struct stored_budget *stored);
+
 /* ---- restore.c ---- */
 
 /* Whether the store has lost writes: `found` does not follow from `seen`, which is still in use at `now`. */

@@ -42,6 +42,14 @@ const struct stored_budget *state_sibling(const struct shared_state *state,
     return sibling;
 }
 
+bool state_counts(const struct shared_state *state, const struct stored_budget *stored)
+{
+    const struct stored_budget *sibling = state_sibling(state, stored);
+    if (sibling && sibling->wanted_until_ns == stored->wanted_until_ns)
+        return sibling < stored;
+    return !sibling || sibling->wanted_until_ns < stored->wanted_until_ns;
+}
+
 static struct budget *advance(const struct shared_state *state, struct stored_budget *stored)
 {
     rule_advance(stored->rule, &stored->budget, state->time);
@@ -122,11 +130,7 @@ void state_open_total(struct shared_state *state, const struct weir_rule *rule)
 void state_absorb(struct shared_state *state, const struct shared_state *from, uint64_t times)
 {
     EACH_ITEM (const struct stored_budget, stored, from->budgets) {
-        /* Siblings hold the same charges, so only the one that is wanted for longest counts. */
-        const struct stored_budget *sibling = state_sibling(from, stored);
-        if (sibling && sibling->wanted_until_ns > stored->wanted_until_ns)
-            continue;
-        if (sibling && sibling->wanted_until_ns == stored->wanted_until_ns && sibling > stored)
+        if (!state_counts(from, stored))
             continue;
         const struct weir_limit *limit = &stored->rule->limit;
         const uint64_t now_ns = budget_clock(limit, state->time);

@@ -134,8 +134,8 @@ static void close_budgets(struct budgets *budgets)
 struct budgets *redis_budgets_open(const struct config *config, const struct redis_keyspace *keyspace,
                                    bool serving, struct error *error)
 {
-    static const struct budgets_ops ops = {open_client, read_budgets, each_ban,     lift,
-                                           reset,       stats,        close_budgets};
+    static const struct budgets_ops ops = {open_client, read_budgets, each_ban,      lift,
+                                           reset,       stats,        close_budgets, NULL};
 
     struct shared *shared = calloc(1, sizeof *shared);
     if (!shared) {

@@ -14,10 +14,3 @@ struct redis_keyspace;
  * `keyspace` outlives the result, and its client is for bans and resets. */
 struct budgets *redis_budgets_open(const struct config *config, const struct redis_keyspace *keyspace,
                                    bool serving, struct error *error);
-
-/* Copies the budgets and bans that a single gateway saved in `data_dir`, and counts their subjects
- * in `*count`. A subject that the store knows is left as it is, so copying again is harmless. Subjects
- * are hashed with a seed, and the first gateway to use a store gives it one: after that nothing can be
- * copied, and a warning is logged. */
-bool redis_budgets_copy(const struct redis_keyspace *keyspace, const char *data_dir, uint64_t *count,
-                        struct error *error);

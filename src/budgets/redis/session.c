@@ -51,22 +51,43 @@ bool budget_session_draft(struct budget_session *session, struct swap *swap)
     return true;
 }
 
+redisReply *budget_session_send(struct budget_session *session, struct swap *const *swaps, size_t *count)
+{
+    struct budget_scripts *scripts = &session->scripts;
+    const uint64_t now_ms = fleet_state_time(session->fleet).steady_ns / NS_PER_MS;
+    if (!scripts->has_slots) {
+        redisReply *reply = budget_session_run(session, script_swap(scripts, swaps, *count, now_ms));
+        if (reply || !strstr(session->error->text, "CROSSSLOT"))
+            return reply;
+        scripts->has_slots = true;
+    }
+    *count = 1;
+    return budget_session_run(session, script_swap(scripts, swaps, 1, now_ms));
+}
+
+bool budget_session_read(struct budget_session *session, struct span value)
+{
+    return state_decode(&session->state, value, &session->limiter->rules) ||
+           error_set(session->error,
+                     "the shared store has budgets that this version cannot read; use a newer Weir");
+}
+
 enum swap_result budget_session_swap(struct budget_session *session, struct swap *swap)
 {
-    const uint64_t now_ms = fleet_state_time(session->fleet).steady_ns / NS_PER_MS;
-    redisReply *reply = budget_session_run(session, script_swap(&session->scripts, &swap, 1, now_ms));
-    if (!reply && !session->scripts.has_slots && strstr(session->error->text, "CROSSSLOT")) {
-        session->scripts.has_slots = true;
-        reply = budget_session_run(session, script_swap(&session->scripts, &swap, 1, now_ms));
-    }
+    redisReply *reply = budget_session_send(session, &swap, &(size_t){1});
     struct span value;
     enum swap_result result = swap_result_at(reply, 0, &value);
-
-    if (result == SWAP_DIFFERS && !state_decode(&session->state, value, &session->limiter->rules)) {
-        error_format(session->error,
-                     "the shared store has budgets that this version cannot read; use a newer Weir");
+    if (result == SWAP_DIFFERS && !budget_session_read(session, value))
         result = SWAP_FAILED;
-    }
     freeReplyObject(reply);
     return result;
+}
+
+bool fleet_count_gateways(const struct redis_keyspace *keyspace, uint64_t *count, struct error *error)
+{
+    struct budget_session session;
+    const bool ok = budget_session_begin(&session, keyspace, 0, error);
+    *count = session.fleet.gateways;
+    budget_session_end(&session);
+    return ok;
 }

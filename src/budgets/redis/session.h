@@ -26,5 +26,15 @@ redisReply *budget_session_run(struct budget_session *session, const struct redi
 /* Makes the session's state the value of `swap`. */
 bool budget_session_draft(struct budget_session *session, struct swap *swap);
 
+/* Sends the first `*count` swaps, or only one if the store has slots, and sets `*count` to that. As
+ * budget_session_run. */
+redisReply *budget_session_send(struct budget_session *session, struct swap *const *swaps, size_t *count);
+
+/* Makes a stored value the session's state. */
+bool budget_session_read(struct budget_session *session, struct span value);
+
 /* Sends one swap. When another value is there, the session's state becomes that. */
 enum swap_result budget_session_swap(struct budget_session *session, struct swap *swap);
+
+/* Counts the gateways that the store has heard from in the last 10 s. */
+bool fleet_count_gateways(const struct redis_keyspace *keyspace, uint64_t *count, struct error *error);

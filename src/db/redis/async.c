@@ -185,9 +185,13 @@ static void transmit(struct pending *pending, struct redis_server *server)
     list_remove(&pending->request.queued);
     pending->server = server;
     struct buf *out = redis_server_ask(server, &pending->request);
-    resp_add_count(out, 3 + pending->arg_count);
-    resp_add_arg(out, pending->with_source ? SPAN("EVAL") : SPAN("EVALSHA"));
-    resp_add_arg(out, span_of(pending->with_source ? pending->script->source : pending->script->sha));
+    if (pending->script) {
+        resp_add_count(out, 3 + pending->arg_count);
+        resp_add_arg(out, pending->with_source ? SPAN("EVAL") : SPAN("EVALSHA"));
+        resp_add_arg(out, span_of(pending->with_source ? pending->script->source : pending->script->sha));
+    } else {
+        resp_add_count(out, pending->arg_count - 1);
+    }
     buf_add(out, buf_span(&pending->args));
 }
 
@@ -304,8 +308,9 @@ static struct buf encode_args(const struct redis_eval *eval)
         bytes += eval->args[i].len + FRAMING_BYTES;
     buf_reserve(&args, bytes);
     char number[U64_DIGITS];
-    resp_add_arg(&args, (struct span){number, (size_t)(put_u64(number, eval->key_count) - number)});
-    for (size_t i = 0; i < eval->arg_count; i++)
+    if (eval->script)
+        resp_add_arg(&args, (struct span){number, (size_t)(put_u64(number, eval->key_count) - number)});
+    for (size_t i = eval->script ? 0 : 1; i < eval->arg_count; i++)
         resp_add_arg(&args, eval->args[i]);
     return args;
 }
@@ -314,8 +319,10 @@ bool redis_async_send(struct redis_async *async, const struct redis_eval *eval, 
                       void *context)
 {
     assert(eval->key_count > 0 && eval->key_count <= eval->arg_count);
-    const struct script *script = find_script(async, eval->script);
-    struct pending *new = script && async->bytes < BYTES_MOST ? malloc(sizeof *new) : NULL;
+    const struct script *script = eval->script ? find_script(async, eval->script) : NULL;
+    if ((eval->script && !script) || async->bytes >= BYTES_MOST)
+        return false;
+    struct pending *new = malloc(sizeof *new);
     if (!new)
         return false;
     *new = (struct pending){
@@ -343,6 +350,22 @@ bool redis_async_send(struct redis_async *async, const struct redis_eval *eval, 
 bool redis_async_has_slots(const struct redis_async *async)
 {
     return async->met_crossslot || redis_topology_is_cluster(async->topology);
+}
+
+static bool is_listed(const struct redis_topology *topology, const struct buf *slots, unsigned slot)
+{
+    const unsigned *listed = (const unsigned *)(void *)slots->ptr;
+    for (size_t i = slots->len / sizeof slot; i-- > 0;)
+        if (redis_topology_route(topology, listed[i]) == redis_topology_route(topology, slot))
+            return true;
+    return false;
+}
+
+void redis_async_list_primaries(const struct redis_async *async, struct buf *slots)
+{
+    for (unsigned slot = 0; slot < REDIS_SLOTS; slot++)
+        if (!is_listed(async->topology, slots, slot))
+            buf_add(slots, (struct span){(const char *)&slot, sizeof slot});
 }
 
 bool redis_async_is_down(const struct redis_async *async, struct span key)

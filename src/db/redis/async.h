@@ -14,11 +14,13 @@
 #include "base/span.h"
 
 struct arena;
+struct buf;
 struct store_settings;
 struct uv_loop_s;
 
 enum { REDIS_SLOTS = 16384 };
 
+/* With no script, ARGV is a plain command, and the one key only chooses its server. */
 struct redis_eval {
     const char *script;      /* Lua, in static storage: it is known by its address */
     const struct span *args; /* KEYS, then ARGV */
@@ -52,6 +54,9 @@ bool redis_async_send(struct redis_async *async, const struct redis_eval *eval, 
 /* Whether the keys of an EVAL must share a slot: in a cluster, until a redis:// server has said what it is,
  * and once one has failed with CROSSSLOT, as it does on a proxy that hides a cluster. */
 bool redis_async_has_slots(const struct redis_async *async);
+
+/* Appends, as an `unsigned`, one slot of each primary, and one that has none if there are any such. */
+void redis_async_list_primaries(const struct redis_async *async, struct buf *slots);
 
 /* Whether the server of this key is marked down, so that an EVAL would fail without being sent. */
 bool redis_async_is_down(const struct redis_async *async, struct span key);

@@ -1,4 +1,5 @@
--- KEYS: the format. ARGV: ours. Returns the stored format, maxmemory, maxmemory-policy and aof_enabled.
+-- KEYS: the format. ARGV: ours, and 1 to leave an older one as it is. Returns the stored format, maxmemory,
+-- maxmemory-policy and aof_enabled.
 local format = redis.pcall('GET', KEYS[1])
 if not format then
   format = ARGV[1]
@@ -6,7 +7,7 @@ if not format then
 elseif format == 'weir 1' or format == 'weir 2' or format == 'weir 3' then
   -- These only lack optional fields. A store that takes no writes keeps the old name for now.
   format = ARGV[1]
-  redis.pcall('SET', KEYS[1], format)
+  if ARGV[2] ~= '1' then redis.pcall('SET', KEYS[1], format) end
 end
 
 -- Empty if INFO is forbidden.

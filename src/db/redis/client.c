@@ -26,23 +26,29 @@ struct waiter {
     struct list queued;
     struct redis_client *client;
     const struct redis_eval *eval;
+    struct buf *slots; /* to fill, in place of an EVAL */
     struct error *error;
     redisReply *reply;
     bool done;
 };
 
-static void on_answer(void *context, struct redis_answer *answer)
+static void release_waiter(struct waiter *waiter)
 {
-    struct waiter *waiter = context;
     struct redis_client *client = waiter->client;
-    if (!answer->reply)
-        error_format(waiter->error, "%s", answer->failure);
-    waiter->reply = answer->reply;
-    answer->reply = NULL;
     lock_take(&client->lock);
     waiter->done = true;
     uv_cond_broadcast(&client->answered);
     lock_release(&client->lock);
+}
+
+static void on_answer(void *context, struct redis_answer *answer)
+{
+    struct waiter *waiter = context;
+    if (!answer->reply)
+        error_format(waiter->error, "%s", answer->failure);
+    waiter->reply = answer->reply;
+    answer->reply = NULL;
+    release_waiter(waiter);
 }
 
 static void close_handles(struct redis_client *client)
@@ -61,23 +67,38 @@ static void on_wake(uv_async_t *wake)
     lock_release(&client->lock);
     for (struct list *next; (next = list_shift(&waiters));) {
         struct waiter *waiter = CONTAINER_OF(next, struct waiter, queued);
-        if (!redis_async_send(client->async, waiter->eval, on_answer, waiter))
+        if (waiter->slots) {
+            redis_async_list_primaries(client->async, waiter->slots);
+            release_waiter(waiter);
+        } else if (!redis_async_send(client->async, waiter->eval, on_answer, waiter)) {
             on_answer(waiter, &(struct redis_answer){.failure = "too much is waiting for the store"});
+        }
     }
     if (stopping)
         close_handles(client);
 }
 
+static void submit_and_wait(struct waiter *waiter)
+{
+    struct redis_client *client = waiter->client;
+    lock_take(&client->lock);
+    list_append(&client->waiters, &waiter->queued);
+    uv_async_send(&client->wake);
+    while (!waiter->done)
+        uv_cond_wait(&client->answered, &client->lock.mutex);
+    lock_release(&client->lock);
+}
+
 redisReply *redis_client_run(struct redis_client *client, const struct redis_eval *eval, struct error *error)
 {
     struct waiter waiter = {.client = client, .eval = eval, .error = error};
-    lock_take(&client->lock);
-    list_append(&client->waiters, &waiter.queued);
-    uv_async_send(&client->wake);
-    while (!waiter.done)
-        uv_cond_wait(&client->answered, &client->lock.mutex);
-    lock_release(&client->lock);
+    submit_and_wait(&waiter);
     return waiter.reply;
+}
+
+void redis_client_list_primaries(struct redis_client *client, struct buf *slots)
+{
+    submit_and_wait(&(struct waiter){.client = client, .slots = slots});
 }
 
 static void run(void *context)

@@ -14,3 +14,6 @@ void redis_client_free(struct redis_client *client);
 
 /* The reply, for the caller to pass to freeReplyObject, or NULL. */
 redisReply *redis_client_run(struct redis_client *client, const struct redis_eval *eval, struct error *error);
+
+/* As redis_async_list_primaries. An EVAL must have succeeded, by when the routes are known. */
+void redis_client_list_primaries(struct redis_client *client, struct buf *slots);

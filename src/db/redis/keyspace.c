@@ -4,8 +4,9 @@
 
 #define FORMAT_NAME "weir "
 #define FORMAT_VERSION "4"
+#define RESTORING FORMAT_NAME "restoring"
 
-extern const char db_check_format_lua[];
+extern const char db_check_format_lua[], db_set_format_lua[];
 enum { FORMAT, MAXMEMORY, POLICY, AOF_ENABLED };
 
 static void warn_of_losses(const redisReply *facts)
@@ -20,12 +21,22 @@ static void warn_of_losses(const redisReply *facts)
                  "written since its last snapshot; set appendonly yes");
 }
 
-static bool format_is_ours(struct span format, const char *prefix, struct error *error)
+static bool format_is_ours(struct span format, struct redis_keyspace *keyspace, struct error *error)
 {
+    const char *prefix = keyspace->prefix;
     const struct span name = SPAN(FORMAT_NAME);
     uint64_t version;
     if (span_equal(format, SPAN(FORMAT_NAME FORMAT_VERSION)))
         return true;
+    if (span_equal(format, SPAN(RESTORING)) && keyspace->restores) {
+        keyspace->is_half_restored = true;
+        return true;
+    }
+    if (span_equal(format, SPAN(RESTORING)))
+        return error_set(error,
+                         "a restore under the store's prefix \"%s\" has not finished; if it was interrupted, "
+                         "run weir restore again",
+                         prefix);
     if (span_starts(format, name) && span_to_u64(span_skip(format, name.len), &version))
         return error_set(error,
                          "the store's data under the prefix \"%s\" is in format %llu, and this Weir knows "
@@ -50,11 +61,12 @@ enum redis_check redis_keyspace_check(struct redis_keyspace *keyspace, struct er
     struct redis_args args = {0};
     redis_args_add_key(&args, keyspace->prefix, "format");
     redis_args_add(&args, SPAN(FORMAT_NAME FORMAT_VERSION));
+    redis_args_add_u64(&args, keyspace->keeps_format);
     redisReply *facts = run(keyspace, db_check_format_lua, &args, error);
     redis_args_fini(&args);
     if (!facts)
         return REDIS_UNREACHABLE;
-    const bool ours = format_is_ours(redis_span(redis_at(facts, FORMAT)), keyspace->prefix, error);
+    const bool ours = format_is_ours(redis_span(redis_at(facts, FORMAT)), keyspace, error);
     if (ours && !atomic_exchange(&keyspace->checked, true) && keyspace->warns)
         warn_of_losses(facts);
     freeReplyObject(facts);
@@ -78,4 +90,12 @@ bool redis_keyspace_run_u64(struct redis_keyspace *keyspace, const char *script,
     *number = redis_u64(reply);
     freeReplyObject(reply);
     return ran;
+}
+
+bool redis_keyspace_mark_restoring(struct redis_keyspace *keyspace, bool is_restoring, struct error *error)
+{
+    struct redis_args args = {0};
+    redis_args_add_key(&args, keyspace->prefix, "format");
+    redis_args_add(&args, is_restoring ? SPAN(RESTORING) : SPAN(FORMAT_NAME FORMAT_VERSION));
+    return redis_keyspace_run_u64(keyspace, db_set_format_lua, &args, &(uint64_t){0}, error);
 }

@@ -12,12 +12,18 @@ struct redis_keyspace {
     const char *prefix;
     atomic_bool checked; /* its format is ours */
     bool warns;          /* of settings that could lose data, when it is checked */
+    bool keeps_format;   /* an older one is not upgraded */
+    bool restores;       /* so it accepts a keyspace that is half restored */
+    bool is_half_restored;
 };
 
 enum redis_check { REDIS_OURS, REDIS_UNREACHABLE, REDIS_NOT_OURS };
 
 /* Reads the format, and writes it if there is none. Blocks. */
 enum redis_check redis_keyspace_check(struct redis_keyspace *keyspace, struct error *error);
+
+/* While it is marked as being restored, no gateway or command opens it. */
+bool redis_keyspace_mark_restoring(struct redis_keyspace *keyspace, bool is_restoring, struct error *error);
 
 /* As redis_client_run. It leaves `args` empty. */
 redisReply *redis_keyspace_run(struct redis_keyspace *keyspace, const char *script, struct redis_args *args,

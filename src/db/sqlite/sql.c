@@ -35,6 +35,13 @@ struct sql {
     struct error failure;
 };
 
+static bool keeps_formats;
+
+void sql_keep_formats(void)
+{
+    keeps_formats = true;
+}
+
 void sql_fail(struct sql *sql, int code)
 {
     if (sql->failed)
@@ -253,6 +260,27 @@ static void migrate(struct sql *sql, int newest)
     run_script(sql, stamp);
 }
 
+static void finalize_statements(struct sql *sql)
+{
+    while (sql->prepared_count)
+        sqlite3_finalize(sql->prepared[--sql->prepared_count].statement);
+}
+
+/* A database whose name is empty is a temporary file. */
+static void switch_to_copy(struct sql *sql)
+{
+    sqlite3 *original = sql->db;
+    finalize_statements(sql);
+    if (check(sql, sqlite3_open_v2("", &sql->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL))) {
+        sqlite3_backup *copying = sqlite3_backup_init(sql->db, "main", original, "main");
+        const int code = copying ? sqlite3_backup_step(copying, -1) : SQLITE_NOMEM;
+        sqlite3_backup_finish(copying);
+        if (code != SQLITE_DONE)
+            sql_fail(sql, code);
+    }
+    sqlite3_close(original);
+}
+
 static void open_file(struct sql *sql)
 {
     sql->blank = false;
@@ -281,6 +309,8 @@ static void open_file(struct sql *sql)
     run_script(sql, settings);
     if (!sql->failed)
         enter_wal_mode(sql); /* on every opening, since a copy made by VACUUM INTO has left it */
+    if (keeps_formats && version > 0 && version < newest)
+        switch_to_copy(sql);
     if (version < newest)
         migrate(sql, newest);
     sql->blank &= sql->failed;
@@ -288,8 +318,7 @@ static void open_file(struct sql *sql)
 
 static void close_file(struct sql *sql)
 {
-    while (sql->prepared_count)
-        sqlite3_finalize(sql->prepared[--sql->prepared_count].statement);
+    finalize_statements(sql);
     if (sql->db && sql->disk_full)
         give_back_room(sql);
     if (sql->db && sql->failed)

@@ -38,6 +38,10 @@ struct sql_schema {
 struct sql *sql_new(const char *data_dir, const struct sql_schema *schema, struct error *error);
 void sql_free(struct sql *sql);
 
+/* From now on this process upgrades only a temporary copy of a file in an older format, and so must not write
+ * to one. The version of Weir that wrote the file can still open it. Call it before any thread starts. */
+void sql_keep_formats(void);
+
 /* For a gateway's start: opens the file now. False only if a newer Weir wrote it; other trouble is logged. */
 bool sql_check(struct sql *sql, struct error *error);
 

@@ -141,27 +141,3 @@ void redis_keys_fini(struct redis_keys *keys)
     key_copy_fini(&keys->copy);
     lock_fini(&keys->lock);
 }
-
-struct copying {
-    struct key_transfer transfer;
-    bool accounts;
-};
-
-static bool copy_row(void *context, const struct key *row)
-{
-    struct copying *copying = context;
-    return id_is_account(row->id) != copying->accounts || key_transfer_add(&copying->transfer, row);
-}
-
-bool redis_keys_copy(struct redis_keyspace *keyspace, struct key_store *from, bool accounts, uint64_t *added,
-                     struct error *error)
-{
-    struct copying copying = {{.keyspace = keyspace, .error = error}, accounts};
-    const bool read = from->changes(from, &(uint64_t){0}, (struct key_visitor){copy_row, &copying}, error);
-    copying.transfer.failed |= !read;
-    const bool ok = key_transfer_end(&copying.transfer);
-    *added = copying.transfer.added;
-    if (*added)
-        uv_sleep(LAG_MS);
-    return ok;
-}

@@ -22,8 +22,3 @@ static inline struct redis_keys *redis_keys_of(struct key_store *store)
 
 void redis_keys_init(struct redis_keys *keys, struct redis_keyspace *keyspace);
 void redis_keys_fini(struct redis_keys *keys);
-
-/* Adds each key of `from`, or each record of its `accounts`, whose id and secrets are not stored already, and
- * counts those in `*added`. */
-bool redis_keys_copy(struct redis_keyspace *keyspace, struct key_store *from, bool accounts, uint64_t *added,
-                     struct error *error);

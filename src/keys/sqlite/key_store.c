@@ -65,6 +65,17 @@ static struct secret *sort_secrets(const struct key_batch *batch)
     return secrets;
 }
 
+static void take_former_secrets(struct sql *sql, const struct key_batch *batch, size_t *taken)
+{
+    for (size_t position = 0; position < batch->count; position++) {
+        struct key key;
+        batch->fetch(batch->context, position, &key);
+        for (size_t i = 0; i < key.former_count; i++)
+            if (!take_secret(sql, &key.former[i].digest, key.id))
+                *taken = MIN(*taken, position);
+    }
+}
+
 static enum key_result add(struct key_store *store, const struct key_batch *batch, size_t *taken,
                            struct error *error)
 {
@@ -82,6 +93,8 @@ static enum key_result add(struct key_store *store, const struct key_batch *batc
         if (!take_secret(sql, &secret->digest, secret->id))
             *taken = MIN(*taken, secret->position);
     free(secrets);
+    if (batch->rotated)
+        take_former_secrets(sql, batch, taken);
     if (*taken < batch->count)
         return end_transaction(sql, KEY_CONFLICT, error);
     key_blocks_append(sql, batch);

@@ -1,8 +1,10 @@
 #include "replies/redis/scripts.h"
 
+#include <openssl/crypto.h>
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "db/redis/scan.h"
 #include "limiter/codec.h"
 
 _Static_assert(RECORD_LOST == 1 && RECORD_SAVED == 2 && RECORD_TOO_LARGE == 3 && RECORD_RUNNING == 4 &&
@@ -11,7 +13,8 @@ _Static_assert(RECORD_LOST == 1 && RECORD_SAVED == 2 && RECORD_TOO_LARGE == 3 &&
                "lib/record.lua has these numbers too");
 
 extern const char replies_claim_lua[], replies_conclude_lua[], replies_delete_expired_lua[],
-    replies_find_expired_lua[], replies_recall_lua[], replies_renew_lua[], replies_retract_lua[];
+    replies_find_expired_lua[], replies_read_lua[], replies_recall_lua[], replies_renew_lua[],
+    replies_retract_lua[];
 
 #define STEP_DOUBTED_NS (86400 * NS_PER_S) /* as long as records are kept by default */
 
@@ -32,6 +35,9 @@ enum {
     REPLY,
     TRAILERS,
     FINGERPRINT,
+    ENTRY, /* these three are only from read.lua */
+    LOT,
+    LEFT_MS,
     REPLY_ROOM = 1,
     WAIT_MS = 1
 };
@@ -55,7 +61,7 @@ static void add_start(struct redis_args *args, const struct digest *digest, size
 static void add_common(struct redis_args *args, const char *prefix, const struct record_query *query,
                        uint64_t now_ms)
 {
-    enum { SIGNATURE_BYTES = 16, BODY_BYTES = 8 };
+    enum { BODY_BYTES = 8 };
     add_record_key(args, prefix, &query->id);
     redis_args_add_key(args, prefix, "{records}:sizes");
     redis_args_add_key(args, prefix, "{records}:ledger");
@@ -65,7 +71,7 @@ static void add_common(struct redis_args *args, const char *prefix, const struct
     redis_args_add_key(args, prefix, "{records}:lots");
     redis_args_add_u64(args, now_ms);
     redis_args_add_u64(args, query->token);
-    add_start(args, &query->signature, record_has_signature(query) ? SIGNATURE_BYTES : 0);
+    add_start(args, &query->signature, record_has_signature(query) ? RECORD_SIGNATURE_BYTES : 0);
     add_start(args, &query->mine.body.digest, query->mine.body.whole ? BODY_BYTES : 0);
 }
 
@@ -196,4 +202,66 @@ enum record_result record_script_result(const redisReply *reply, struct record_q
         query->caps.max_reply_bytes =
             MIN(query->caps.max_reply_bytes, redis_u64(redis_at(reply, REPLY_ROOM)));
     return (enum record_result)result;
+}
+
+struct reading {
+    struct redis_keyspace *keyspace;
+    record_visitor *visit;
+    void *context;
+    struct error *error;
+};
+
+/* Fills the start of a digest. Returns how many bytes that was, or 0 if it is not hexadecimal. */
+static size_t parse_start(struct span hex, struct digest *digest)
+{
+    char text[2 * DIGEST_SIZE + 2];
+    size_t len = 0;
+    snprintf(text, sizeof text, "%.*s", SPAN_ARG(hex));
+    if (hex.len % 2 || strspn(text, "0123456789abcdef") != hex.len)
+        return 0;
+    return OPENSSL_hexstr2buf_ex(digest->bytes, DIGEST_SIZE, &len, text, '\0') ? len : 0;
+}
+
+static bool read_whole_record(const redisReply *reply, struct record_query *query)
+{
+    struct span entry = redis_span(redis_at(reply, ENTRY)), lot = redis_span(redis_at(reply, LOT));
+    uint64_t occupant = 0;
+    span_to_u64(span_cut(&lot, ':'), &occupant);
+    query->occupant = (uint32_t)occupant;
+    query->caps.keep_ns = redis_u64(redis_at(reply, LEFT_MS)) * NS_PER_MS;
+    const bool has_caller = span_to_u64(span_cut(&entry, ':'), &query->caller);
+    span_cut(&entry, ':');
+    span_cut(&entry, ':');
+    parse_start(span_cut(&entry, ':'), &query->signature);
+    return has_caller && read_record(reply, &query->mine);
+}
+
+static bool visit_names(void *context, const char *const *names, size_t count)
+{
+    const struct reading *reading = context;
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        struct record_query query = {0};
+        if (parse_start(span_of(strchr(names[i], ':') + 1), &query.id) != DIGEST_SIZE)
+            continue;
+        struct redis_args args = {0};
+        add_common(&args, reading->keyspace->prefix, &query, clock_wall_ns() / NS_PER_MS);
+        redisReply *reply = redis_keyspace_run(reading->keyspace, replies_read_lua, &args, reading->error);
+        ok = reply != NULL;
+        if (redis_count(reply) && !read_whole_record(reply, &query))
+            ok = error_set(reading->error, "the store's record %s is damaged, or memory has run out",
+                           names[i]);
+        else if (redis_count(reply))
+            ok = reading->visit(reading->context, &query, reading->error);
+        record_drop_reply(&query.mine);
+        freeReplyObject(reply);
+    }
+    return ok;
+}
+
+bool record_script_each(struct redis_keyspace *keyspace, record_visitor *visit, void *context,
+                        struct error *error)
+{
+    struct reading reading = {keyspace, visit, context, error};
+    return redis_keyspace_scan(keyspace, "{records}:*", visit_names, &reading, error);
 }

@@ -29,3 +29,8 @@ bool record_script_sweep(struct redis_keyspace *keyspace, struct record_store *s
 
 /* Reads the reply to a recall or a claim, and sets `found`. */
 enum record_result record_script_result(const redisReply *reply, struct record_query *query);
+
+/* Visits each live record until `visit` fails. One that is running reads as lost. Only the first
+ * RECORD_SIGNATURE_BYTES of its signature are known. It blocks. */
+bool record_script_each(struct redis_keyspace *keyspace, record_visitor *visit, void *context,
+                        struct error *error);

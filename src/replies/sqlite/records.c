@@ -266,15 +266,3 @@ void sqlite_records_free(struct record_store *store)
     uv_thread_join(&records->thread);
     release(records);
 }
-
-bool sqlite_records_each(const char *data_dir, record_visitor *visit, void *context, struct error *error)
-{
-    struct sql *sql = sql_new(data_dir, &record_rows_schema, error);
-    bool ok = sql && sql_begin(sql, SQL_READ, error);
-    if (ok) {
-        ok = record_rows_each(sql, clock_steady_ns() / NS_PER_MS, visit, context, error);
-        ok &= sql_end(sql, error);
-    }
-    sql_free(sql);
-    return ok;
-}

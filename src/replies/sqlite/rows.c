@@ -95,9 +95,11 @@ static enum record_result read_row(struct sql *sql, const struct digest *id, str
 static bool is_duplicate(struct sql *sql, const struct record_query *query, uint64_t now_ms)
 {
     const struct body_fingerprint *body = &query->mine.body;
-    sqlite3_stmt *row =
-        sql_query(sql, "SELECT body_whole AND body != ? FROM records WHERE signature = ? AND expires_ms > ?",
-                  SQL_DIGEST(&body->digest), SQL_DIGEST(&query->signature), SQL_INT(now_ms));
+    struct digest start = {0}; /* as in a record that was restored from a shared store */
+    memcpy(start.bytes, query->signature.bytes, RECORD_SIGNATURE_BYTES);
+    sqlite3_stmt *row = sql_query(
+        sql, "SELECT body_whole AND body != ? FROM records WHERE signature IN (?, ?) AND expires_ms > ?",
+        SQL_DIGEST(&body->digest), SQL_DIGEST(&query->signature), SQL_DIGEST(&start), SQL_INT(now_ms));
     for (size_t count = 1; sql_next(sql, row); count++)
         if (!body->whole || !sql_u64(row, 0) || count == RECORDS_PER_SIGNATURE)
             return true;
@@ -206,16 +208,8 @@ enum record_result record_rows_claim(struct sql *sql, struct record_query *query
     return insert_row(sql, query) ? RECORD_OK : RECORD_FAILED;
 }
 
-void record_rows_conclude(struct sql *sql, const struct record_query *query)
+static void write_ending(struct sql *sql, const struct record_query *query, struct record record)
 {
-    struct record record = query->mine;
-    if (record.state == RECORD_ABSENT) {
-        delete_row(sql, &query->id);
-        return;
-    }
-    const struct record_standing standing = standing_of(sql, query);
-    if (record.state == RECORD_SAVED && !record_room_for_reply(&standing, query))
-        record.state = RECORD_TOO_LARGE;
     if (record.state != RECORD_SAVED)
         record.fields = record.reply = record.trailers = (struct buf){0};
     sql_run(sql,
@@ -226,6 +220,27 @@ void record_rows_conclude(struct sql *sql, const struct record_query *query)
             SQL_INT(record.status), SQL_BLOB(buf_span(&record.fields)), SQL_BLOB(buf_span(&record.trailers)),
             SQL_BLOB(buf_span(&record.reply)), SQL_BLOB(request_fingerprint_span(&record.fingerprint)),
             signature_of(query), SQL_DIGEST(&query->id));
+}
+
+void record_rows_conclude(struct sql *sql, const struct record_query *query)
+{
+    struct record record = query->mine;
+    if (record.state == RECORD_ABSENT) {
+        delete_row(sql, &query->id);
+        return;
+    }
+    const struct record_standing standing = standing_of(sql, query);
+    if (record.state == RECORD_SAVED && !record_room_for_reply(&standing, query))
+        record.state = RECORD_TOO_LARGE;
+    write_ending(sql, query, record);
+}
+
+bool record_rows_restore(struct sql *sql, const struct record_query *query)
+{
+    if (!insert_row(sql, query))
+        return false;
+    write_ending(sql, query, query->mine);
+    return true;
 }
 
 bool record_rows_each(struct sql *sql, uint64_t now_ms, record_visitor *visit, void *context,

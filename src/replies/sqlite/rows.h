@@ -13,6 +13,9 @@ enum record_result record_rows_read(struct sql *sql, struct record_query *query,
 enum record_result record_rows_claim(struct sql *sql, struct record_query *query, uint64_t now_ms);
 void record_rows_conclude(struct sql *sql, const struct record_query *query);
 
+/* Stores `mine`, a record that has ended, for `caps.keep_ns`. False if its id is stored already. */
+bool record_rows_restore(struct sql *sql, const struct record_query *query);
+
 bool record_rows_each(struct sql *sql, uint64_t now_ms, record_visitor *visit, void *context,
                       struct error *error);
 

@@ -4,8 +4,8 @@
  */
 #include "statements/redis/store.h"
 
-extern const char statements_add_lua[], statements_copy_lua[], statements_last_batch_lua[],
-    statements_prune_lua[], statements_read_lua[];
+extern const char statements_add_lua[], statements_last_batch_lua[], statements_prune_lua[],
+    statements_put_lua[], statements_read_lua[], statements_writers_lua[];
 
 static struct redis_keyspace *keyspace_of(struct statement_store *store)
 {
@@ -73,45 +73,36 @@ static bool prune_rows(struct statement_store *store, struct span before, bool *
     return ran;
 }
 
-void redis_statements_init(struct redis_statements *store, struct redis_keyspace *keyspace)
+static bool put_rows(struct statement_store *store, struct span rows, uint64_t *added, struct error *error)
 {
-    *store = (struct redis_statements){{read_last_batch, add_batches, read_rows, prune_rows,
-                                        .rows_at_once = STATEMENT_PAGE_ROWS, .is_shared = true},
-                                       keyspace};
-}
-
-/* Leaves the last row's name in `last`. */
-static bool copy_page(struct redis_keyspace *keyspace, struct span rows, uint64_t origin, struct buf *last,
-                      uint64_t *added, struct error *error)
-{
-    struct redis_args args = begin_args(keyspace);
+    struct redis_args args = begin_args(keyspace_of(store));
     for (struct statement_row row; row_next(&rows, &row);) {
-        buf_add(&args.bytes, row.name);
-        redis_args_add_u64(&args, origin);
+        redis_args_add(&args, row.name);
         redis_args_add(&args, row.cells);
-        buf_clear(last);
-        buf_add(last, row.name);
     }
     uint64_t count;
-    const bool ran = redis_keyspace_run_u64(keyspace, statements_copy_lua, &args, &count, error);
+    const bool ran = redis_keyspace_run_u64(keyspace_of(store), statements_put_lua, &args, &count, error);
     *added += count;
     return ran;
 }
 
-bool redis_statements_copy(struct redis_keyspace *keyspace, struct statement_store *from, uint64_t origin,
-                           uint64_t *added, struct error *error)
+void redis_statements_init(struct redis_statements *store, struct redis_keyspace *keyspace)
 {
-    struct buf rows = {0}, last = {0};
-    bool ok;
-    do {
-        buf_clear(&rows);
-        ok = from->read(from, buf_span(&last), SPAN("\xff"), &rows, error);
-        if (ok && rows.len)
-            ok = copy_page(keyspace, buf_span(&rows), origin, &last, added, error);
-        if (rows.failed || last.failed)
-            ok = error_set(error, "out of memory");
-    } while (ok && rows.len);
-    buf_fini(&rows);
-    buf_fini(&last);
-    return ok;
+    *store = (struct redis_statements){{read_last_batch, add_batches, read_rows, prune_rows, put_rows,
+                                        .rows_at_once = STATEMENT_PAGE_ROWS, .is_shared = true},
+                                       keyspace};
+}
+
+bool redis_statements_each_writer(struct redis_keyspace *keyspace, statement_writer_visitor *visit,
+                                  void *context, struct error *error)
+{
+    struct redis_args args = begin_args(keyspace);
+    redisReply *found = redis_keyspace_run(keyspace, statements_writers_lua, &args, error);
+    if (!found)
+        return false;
+    for (size_t at = 0; at < redis_count(found); at += 2)
+        if (redis_u64(redis_at(found, at)))
+            visit(context, redis_u64(redis_at(found, at)), redis_u64(redis_at(found, at + 1)));
+    freeReplyObject(found);
+    return true;
 }

@@ -11,7 +11,7 @@ struct redis_statements {
 
 void redis_statements_init(struct redis_statements *store, struct redis_keyspace *keyspace);
 
-/* Copies every row under its name and `origin`. They stay apart from the fleet's own, so a second copy
- * replaces the first and counts nothing twice. */
-bool redis_statements_copy(struct redis_keyspace *keyspace, struct statement_store *from, uint64_t origin,
-                           uint64_t *added, struct error *error);
+typedef void statement_writer_visitor(void *context, uint64_t writer, uint64_t last_batch);
+
+bool redis_statements_each_writer(struct redis_keyspace *keyspace, statement_writer_visitor *visit,
+                                  void *context, struct error *error);

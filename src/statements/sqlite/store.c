@@ -102,6 +102,18 @@ static bool prune_rows(struct statement_store *store, struct span before, bool *
     return sql_end(sql, error);
 }
 
+static bool put_rows(struct statement_store *store, struct span rows, uint64_t *added, struct error *error)
+{
+    struct sql *sql = self(store)->writer;
+    if (!sql_begin(sql, SQL_WRITE, error))
+        return false;
+    for (struct statement_row row; row_next(&rows, &row);) {
+        *added += !sql_run(sql, "DELETE FROM rows WHERE name = ?", SQL_BLOB(row.name));
+        sql_run(sql, "INSERT INTO rows VALUES (?, ?)", SQL_BLOB(row.name), SQL_BLOB(row.cells));
+    }
+    return sql_end(sql, error);
+}
+
 bool sqlite_statements_origin(struct statement_store *store, uint64_t *origin, struct error *error)
 {
     struct sql *sql = self(store)->reader;
@@ -119,8 +131,8 @@ struct statement_store *sqlite_statements_new(const char *data_dir, bool serving
         error_format(error, "out of memory");
         return NULL;
     }
-    made->base = (struct statement_store){read_last_batch, add_batches, read_rows, prune_rows,
-                                          .rows_at_once = ROWS_AT_ONCE};
+    made->base = (struct statement_store){read_last_batch, add_batches, read_rows,
+                                          prune_rows,      put_rows,    .rows_at_once = ROWS_AT_ONCE};
     made->writer = sql_new(data_dir, &SCHEMA, error);
     made->reader = sql_new(data_dir, &SCHEMA, error);
     if (made->writer && made->reader && (!serving || sql_check(made->writer, error)))

@@ -76,11 +76,8 @@ static bool flush(struct putting *putting)
     return !putting->failed;
 }
 
-static void put_page(void *context, const struct history_page *page)
+static void put_page(struct putting *putting, const struct history_page *page)
 {
-    struct putting *putting = context;
-    if (putting->failed)
-        return;
     if (!putting->args.count) {
         putting->args = begin_args(putting->keyspace);
         redis_args_add_u64(&putting->args, putting->replaces);
@@ -91,13 +88,18 @@ static void put_page(void *context, const struct history_page *page)
         flush(putting);
 }
 
+static bool put_all(struct putting *putting, const struct history_page *pages, size_t count)
+{
+    for (size_t i = 0; i < count && !putting->failed; i++)
+        put_page(putting, &pages[i]);
+    return flush(putting);
+}
+
 static bool put_pages(struct history *history, const struct history_page *pages, size_t count,
                       struct error *error)
 {
     struct putting putting = {.keyspace = keyspace_of(history), .replaces = true, .error = error};
-    for (size_t i = 0; i < count; i++)
-        put_page(&putting, &pages[i]);
-    return flush(&putting);
+    return put_all(&putting, pages, count);
 }
 
 static bool read_pages(struct history *history, struct history_range range, history_visitor *visit,
@@ -157,19 +159,11 @@ void redis_history_init(struct redis_history *history, struct redis_keyspace *ke
         (struct redis_history){{put_pages, read_pages, latest_start, prune_pages, read_clock}, keyspace};
 }
 
-/* Shard 0 goes last, as it does when a gateway saves: it says that the others are there. */
-bool redis_history_copy(struct redis_keyspace *keyspace, struct history *from, uint64_t *added,
-                        struct error *error)
+bool redis_history_add(struct redis_keyspace *keyspace, const struct history_page *pages, size_t count,
+                       uint64_t *added, struct error *error)
 {
     struct putting putting = {.keyspace = keyspace, .error = error};
-    bool ok = true;
-    for (unsigned level = HISTORY_LEVELS; ok && level-- > 0;)
-        for (unsigned shard = HISTORY_SHARDS; ok && shard-- > 0;)
-            ok = from->read(from, (struct history_range){level, shard, 0, INT64_MAX}, put_page, &putting,
-                            error) &&
-                 !putting.failed;
-    ok = ok && flush(&putting);
-    redis_args_fini(&putting.args);
-    *added = putting.added;
+    const bool ok = put_all(&putting, pages, count);
+    *added += putting.added;
     return ok;
 }

@@ -11,6 +11,6 @@ struct redis_history {
 
 void redis_history_init(struct redis_history *history, struct redis_keyspace *keyspace);
 
-/* Adds each page of `from` whose address is free, and counts those in `*added`. */
-bool redis_history_copy(struct redis_keyspace *keyspace, struct history *from, uint64_t *added,
-                        struct error *error);
+/* Adds each page whose address is free, and counts those in `*added`. */
+bool redis_history_add(struct redis_keyspace *keyspace, const struct history_page *pages, size_t count,
+                       uint64_t *added, struct error *error);

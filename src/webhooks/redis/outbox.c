@@ -1,6 +1,7 @@
 #include "webhooks/redis/outbox.h"
 
-extern const char webhooks_add_lua[], webhooks_claim_lua[], webhooks_release_lua[];
+extern const char webhooks_add_lua[], webhooks_claim_lua[], webhooks_each_lua[], webhooks_release_lua[],
+    webhooks_restore_lua[];
 
 static struct redis_keyspace *keyspace_of(struct outbox *outbox)
 {
@@ -67,7 +68,46 @@ static bool release(struct outbox *outbox, const char *id, uint64_t pause_ms, st
     return redis_keyspace_run_u64(keyspace_of(outbox), webhooks_release_lua, &args, &(uint64_t){0}, error);
 }
 
+static bool each(struct outbox *outbox, outbox_visitor *visit, void *context, struct error *error)
+{
+    uint64_t cursor = 0;
+    bool ok;
+    do {
+        struct redis_args args = args_for(outbox);
+        redis_args_add_u64(&args, cursor);
+        redisReply *reply = redis_keyspace_run(keyspace_of(outbox), webhooks_each_lua, &args, error);
+        cursor = redis_u64(redis_at(reply, 0));
+        ok = reply != NULL;
+        for (size_t at = 1; ok && at < redis_count(reply); at++) {
+            const redisReply *row = redis_at(reply, at);
+            ok = visit(context,
+                       &(struct outbox_entry){redis_span(redis_at(row, 0)), redis_span(redis_at(row, 1)),
+                                              redis_u64(redis_at(row, 2)), redis_u64(redis_at(row, 3)),
+                                              redis_u64(redis_at(row, 4))});
+        }
+        freeReplyObject(reply);
+    } while (ok && cursor);
+    return ok;
+}
+
+static bool restore(struct outbox *outbox, const struct outbox_entry *entries, size_t count, uint64_t *added,
+                    struct error *error)
+{
+    struct redis_args args = args_for(outbox);
+    for (const struct outbox_entry *entry = entries; entry < entries + count; entry++) {
+        redis_args_add(&args, entry->id);
+        redis_args_add(&args, entry->body);
+        redis_args_add_u64(&args, entry->keep_ms);
+        redis_args_add_u64(&args, entry->stored_ms);
+        redis_args_add_u64(&args, entry->tries);
+    }
+    uint64_t answer = 0;
+    const bool ran = redis_keyspace_run_u64(keyspace_of(outbox), webhooks_restore_lua, &args, &answer, error);
+    *added += answer;
+    return ran;
+}
+
 void redis_outbox_init(struct redis_outbox *outbox, struct redis_keyspace *keyspace)
 {
-    *outbox = (struct redis_outbox){{add, claim, release}, keyspace};
+    *outbox = (struct redis_outbox){{add, claim, release, each, restore}, keyspace};
 }

@@ -110,13 +110,55 @@ static bool release(struct outbox *outbox, const char *id, uint64_t pause_ms, st
     return sql_end(sql, error);
 }
 
+static bool visit_rows(struct sql *sql, sqlite3_stmt *row, outbox_visitor *visit, void *context)
+{
+    while (sql_next(sql, row))
+        if (!visit(context, &(struct outbox_entry){sql_span(row, 0), sql_span(row, 1), sql_u64(row, 2),
+                                                   sql_u64(row, 3), sql_u64(row, 4)}))
+            return false;
+    return true;
+}
+
+static bool each(struct outbox *outbox, outbox_visitor *visit, void *context, struct error *error)
+{
+    static const char WAITING[] = "SELECT id, body, keep_ms, stored_ms, tries FROM events LEFT JOIN ids "
+                                  "USING (id) ORDER BY events.rowid";
+    static const char SENT[] =
+        "SELECT id, '', keep_ms, 0, 0 FROM ids WHERE id NOT IN (SELECT id FROM events)";
+    struct sql *sql = self_of(outbox)->sql;
+    if (!sql_begin(sql, SQL_READ, error))
+        return false;
+    const bool ok = visit_rows(sql, sql_query(sql, WAITING), visit, context) &&
+                    visit_rows(sql, sql_query(sql, SENT), visit, context);
+    return sql_end(sql, error) && ok;
+}
+
+static bool restore(struct outbox *outbox, const struct outbox_entry *entries, size_t count, uint64_t *added,
+                    struct error *error)
+{
+    struct sql *sql = self_of(outbox)->sql;
+    if (!sql_begin(sql, SQL_WRITE, error))
+        return false;
+    for (const struct outbox_entry *entry = entries; entry < entries + count; entry++) {
+        if (!sql_run(sql, "INSERT OR IGNORE INTO ids VALUES (?, ?)", SQL_BLOB(entry->id),
+                     SQL_INT(entry->keep_ms)))
+            continue;
+        ++*added;
+        if (entry->body.len)
+            sql_run(sql, "INSERT OR IGNORE INTO events VALUES (?1, ?2, ?3, ?3, ?4)", SQL_BLOB(entry->id),
+                    SQL_BLOB(entry->body), SQL_INT(entry->stored_ms), SQL_INT(entry->tries));
+    }
+    return sql_end(sql, error);
+}
+
 struct outbox *sqlite_outbox_new(const char *data_dir, struct error *error)
 {
     struct sqlite_outbox *self = malloc(sizeof *self);
     error_format(error, "out of memory");
     if (!self)
         return NULL;
-    *self = (struct sqlite_outbox){{add, claim, release}, .sql = sql_new(data_dir, &SCHEMA, error)};
+    *self = (struct sqlite_outbox){{add, claim, release, each, restore},
+                                   .sql = sql_new(data_dir, &SCHEMA, error)};
     if (self->sql)
         return &self->base;
     free(self);

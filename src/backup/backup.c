@@ -1,0 +1,168 @@
+#include "backup/backup.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <uv.h>
+
+#include "audit/entry.h"
+#include "backup/file.h"
+#include "budgets/redis/session.h"
+#include "config/config.h"
+#include "db/data_dir.h"
+#include "keys/key_store.h"
+#include "store/clock_watcher.h"
+
+/* How long a gateway in a fleet takes to end an idle lease, and to store its counts unasked. */
+enum { LEASES_END_MS = 500, COUNTS_ARRIVE_MS = 3000 };
+
+static bool write_stream(struct dump *dump, FILE *stream, const char *name)
+{
+    struct backup_file file = {.stream = stream, .name = name};
+    dump->sink = (struct item_sink){backup_file_put, &file};
+    return backup_file_begin(&file, dump->error) && dump_all(dump) && backup_file_end(&file, dump->error);
+}
+
+static bool cannot_write(const char *path, struct error *error)
+{
+    return error_set(error, "cannot write %s: %s", path, strerror(errno));
+}
+
+/* For a pipe or a device, which renaming would replace. */
+static bool write_in_place(struct dump *dump, const char *path)
+{
+    FILE *stream = fopen(path, "wbe");
+    if (!stream)
+        return cannot_write(path, dump->error);
+    const bool ok = write_stream(dump, stream, path);
+    fclose(stream);
+    return ok;
+}
+
+static void sync_folder_of(char *path)
+{
+    const int folder = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0) {
+        fsync(folder);
+        close(folder);
+    }
+}
+
+static bool write_and_rename(struct dump *dump, const char *path)
+{
+    char draft[PATH_MAX + sizeof ".partial-XXXXXX"];
+    snprintf(draft, sizeof draft, "%s.partial-XXXXXX", path);
+    const int fd = mkostemp(draft, O_CLOEXEC);
+    if (fd < 0)
+        return cannot_write(path, dump->error);
+    FILE *stream = fdopen(fd, "wb");
+    bool ok = stream ? write_stream(dump, stream, path) : cannot_write(path, dump->error);
+    if (ok && (fsync(fd) != 0 || rename(draft, path) != 0))
+        ok = cannot_write(path, dump->error);
+    if (stream)
+        fclose(stream);
+    else
+        close(fd);
+    if (ok)
+        sync_folder_of(draft);
+    else
+        unlink(draft);
+    return ok;
+}
+
+/* Whether a path, which has no links in it, is one of the files that are being backed up. */
+static bool is_data_file(const char *path, const char *data_dir)
+{
+    char folder[PATH_MAX];
+    const char *name = strrchr(path, '/');
+    return realpath(data_dir, folder) && is_part_file(name + 1) &&
+           span_equal(span_of(folder), (struct span){path, (size_t)(name - path)});
+}
+
+static bool write_path(struct dump *dump, const char *path)
+{
+    struct stat status;
+    char target[PATH_MAX];
+    if (strcmp(path, "-") == 0)
+        return write_stream(dump, stdout, "standard output");
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return write_in_place(dump, path);
+    if (!realpath(path, target))
+        return write_and_rename(dump, path);
+    if (is_data_file(target, dump->data_dir))
+        return error_set(dump->error, "%s holds the gateway's data; name another file for the backup", path);
+    return write_and_rename(dump, target);
+}
+
+bool backup_write(struct store *store, const char *data_dir, const char *path, struct part_counts *counts,
+                  struct error *error)
+{
+    struct dump dump = {.store = store, .data_dir = data_dir, .error = error};
+    const bool ok = write_path(&dump, path);
+    *counts = dump.counts;
+    return ok;
+}
+
+static bool wait_for_fleet(const struct redis_keyspace *keyspace, unsigned gateways_saved,
+                           struct error *error)
+{
+    uint64_t gateways = 0;
+    if (!fleet_count_gateways(keyspace, &gateways, error))
+        return false;
+    if (gateways)
+        uv_sleep(gateways > gateways_saved ? COUNTS_ARRIVE_MS : LEASES_END_MS);
+    return true;
+}
+
+static bool no_folder(const struct config *config, struct error *error)
+{
+    return error_set(error, "there is no folder %s to copy from; name the gateway's with -c or --data-dir",
+                     config->data_dir);
+}
+
+bool backup_take(const struct config *config, const char *path, unsigned gateways_saved,
+                 struct part_counts *counts, struct error *error)
+{
+    if (!store_exists(config))
+        return no_folder(config, error);
+    struct store *store = store_open(config, STORE_BACKUP, error);
+    const bool ok = store && (!store->keyspace || wait_for_fleet(store->keyspace, gateways_saved, error)) &&
+                    backup_write(store, config->data_dir, path, counts, error);
+    store_close(store);
+    return ok;
+}
+
+static bool copy_store(struct store *from, const char *data_dir, struct store *to, struct part_counts *added,
+                       struct error *error)
+{
+    struct load load = {.store = to, .is_in_use = true};
+    struct dump dump = {.store = from, .data_dir = data_dir, .sink = {load_item, &load}, .error = error};
+    struct audit_entry entry = {.trail = to->trail, AUDIT_STORE_COPY, audit_own_actor("command")};
+    const bool ok = audit_begin(&entry, span_of(data_dir), error) && dump_all(&dump);
+    audit_end(&entry, ok ? KEY_OK : KEY_FAILED, NULL);
+    *added = load.added;
+    if (added->of[PART_keys] || added->of[PART_accounts])
+        uv_sleep(to->keys->lag_ms);
+    return ok;
+}
+
+bool backup_copy(const struct config *config, struct part_counts *added, struct error *error)
+{
+    if (access(config->data_dir, F_OK) != 0)
+        return no_folder(config, error);
+    const int lock = data_dir_lock(config->data_dir, error);
+    if (lock < 0)
+        return false;
+    clock_watcher_consult(config->data_dir);
+    struct store *from = store_open_embedded(config, STORE_COMMAND, error);
+    struct store *to = from ? store_open_shared(config, STORE_COMMAND, error) : NULL;
+    const bool ok = to && copy_store(from, config->data_dir, to, added, error);
+    store_close(to);
+    store_close(from);
+    close(lock);
+    return ok;
+}
