@@ -252,6 +252,7 @@ type StatementLine = Partial<Record<Grouping, string | null>> & Record<Statement
 
 interface Status {
   version: string;
+  token: { name: string; role: Role };
   started_at: string;
   file: string | null;
   listen: string[];

@@ -61,7 +61,7 @@ static bool read_field(struct api_request *request, const char *name, json_t *va
 
 json_t *api_update_account(struct api_request *request)
 {
-    struct form form = {.fields.limits = form.limits};
+    struct form form = {.fields = {.limits = form.limits, .before = &request->audit.before}};
     json_t *body = api_body(request), *account = NULL;
     bool is_sound = body != NULL;
     for (void *at = json_object_iter(body); is_sound && at; at = json_object_iter_next(body, at))

@@ -6,11 +6,13 @@
 #include "base/error.h"
 #include "proxy/exchange.h"
 
+struct audit_actor;
 struct capacity_state;
 struct ban_follower;
 struct config;
 struct flusher;
 struct keyring;
+struct log;
 struct policy;
 struct store;
 struct usage;
@@ -56,11 +58,13 @@ struct admin_host {
     struct usage *usage;
     const struct webhook_stats *webhook_stats;
     struct flusher *flusher;
+    struct log *log;
 
     void *context;
     struct admin_view (*acquire)(void *context); /* the generation in force */
     void (*release)(void *context, struct admin_view view);
-    void (*reload)(void *context, struct exchange *exchange, reload_answer *answer);
+    void (*reload)(void *context, struct exchange *exchange, reload_answer *answer,
+                   const struct audit_actor *actor);
     struct admin_host_stats (*stats)(void *context);
     /* See waiting.h. `upstream` is the index of a group that has a capacity. */
     struct capacity_state (*read_capacity)(const struct admin_view *view, size_t upstream);

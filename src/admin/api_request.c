@@ -1,5 +1,6 @@
 #include "admin/api_request.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -51,6 +52,27 @@ static bool read_account(struct api_request *request)
     return request->account.len || api_failed(request, 400);
 }
 
+static bool begin_audit(struct api_request *request)
+{
+    struct audit_entry *entry = &request->audit;
+    if (entry->action == AUDIT_NONE)
+        return true;
+    if (request->inputs.key)
+        return audit_begin_key(entry, request->key_id, &request->error);
+    if (request->inputs.account || entry->action == AUDIT_KEY_CREATE)
+        return audit_begin(entry, request->account, &request->error);
+    return true;
+}
+
+static void end_audit(struct api_request *request, const json_t *json)
+{
+    assert(!json || request->audit.action == AUDIT_NONE || request->audit.id);
+    enum key_result result = json ? KEY_OK : KEY_FAILED;
+    if (!json && !short_of_memory && request->status / 100 == 4)
+        result = KEY_INVALID;
+    audit_end(&request->audit, result, json);
+}
+
 static void *run(void *argument)
 {
     struct api_request *request = argument;
@@ -58,8 +80,9 @@ static void *run(void *argument)
     request->texts = json_object();
     const bool sound = api_check_inputs(request, request->query) &&
                        (!request->inputs.key || api_key_id(request)) &&
-                       (!request->inputs.account || read_account(request));
+                       (!request->inputs.account || read_account(request)) && begin_audit(request);
     json_t *json = sound ? request->operation(request) : NULL;
+    end_audit(request, json);
     if (json)
         api_dump(&request->answer, json);
     if (short_of_memory) {

@@ -8,7 +8,7 @@
 #include <pthread.h>
 
 #include "admin/admin.h"
-#include "keys/key_store.h"
+#include "audit/entry.h"
 
 #define JSON_FIELDS "Content-Type: application/json\r\nCache-Control: no-store\r\n"
 
@@ -29,6 +29,7 @@ struct api_inputs {
 struct api_request {
     const struct admin_host *host;
     const struct policy *policy;
+    const struct admin_token *token;     /* on the admin address, who is asking */
     const struct principal *holder;      /* on the gateway's port, who is asking */
     struct account_pager *account_pager; /* NULL for a holder */
     struct admin_host_stats stats;
@@ -39,6 +40,8 @@ struct api_request {
     struct span query, body;
     struct api_inputs inputs;
     operation *operation;
+    struct audit_entry
+        audit; /* begun before a change to one key or account; other changes begin it themselves */
     void (*before_answer)(
         struct api_request *request);          /* on the loop, to call api_request_answer; may be NULL */
     void (*done)(struct api_request *request); /* on the loop, once it has been answered; may be NULL */

@@ -45,8 +45,20 @@ static bool is_cross_site(const struct http_head *request)
     return !origin.len || !span_iequal(origin, request->authority);
 }
 
+/* NULL if it is none of them. `main_token` is NULL if the main token cannot be read. */
+static const struct admin_token *find_token(const struct config *config, const struct digest *main_token,
+                                            struct span offered)
+{
+    static const struct admin_token MAIN = {.name = SPAN_INIT(MAIN_TOKEN_NAME), .role = ROLE_ADMIN};
+    const struct digest digest = digest_of(offered);
+    for (size_t i = 0; i < config->admin_token_count; i++)
+        if (digest_equal(&digest, &config->admin_tokens[i].digest))
+            return &config->admin_tokens[i];
+    return main_token && digest_equal(&digest, main_token) ? &MAIN : NULL;
+}
+
 void auth_require_token(struct admin *admin, const struct config *config, struct exchange *exchange,
-                        void (*passed)(struct exchange *exchange))
+                        const struct admin_token **token, void (*passed)(struct exchange *exchange))
 {
     if (is_cross_site(&exchange->request)) {
         exchange_reply_problem(
@@ -54,21 +66,23 @@ void auth_require_token(struct admin *admin, const struct config *config, struct
             "The admin API does not answer pages of other sites. Open the dashboard itself.");
         return;
     }
-    struct digest token;
+    struct digest main_token;
     struct error error;
-    if (!token_digest(admin, config, &token, &error)) {
+    const bool has_main = token_digest(admin, config, &main_token, &error);
+    if (!has_main && !config->admin_token_count) {
         exchange_reply_problem(
             exchange, 503, (struct span){0},
             "The gateway has no admin token. Its log says why; setting admin_token also helps.");
         return;
     }
     const struct span offered = bearer_token(http_value(&exchange->request, FIELD_AUTHORIZATION));
-    const struct digest digest = digest_of(offered);
+    *token = find_token(config, has_main ? &main_token : NULL, offered);
     const struct token_attempt attempt = {
         .setting = "admin_token",
         .offered_len = offered.len,
-        .is_right = digest_equal(&digest, &token),
-        .detail = "Send the admin token as Authorization: Bearer TOKEN. It is admin_token in the "
+        .is_right = *token != NULL,
+        .detail = "Send the admin token as Authorization: Bearer TOKEN. It is admin_token or one of "
+                  "admin_tokens in the "
                   "configuration, or else in admin.token in the data folder. An API key will not do.",
         .passed = passed,
     };

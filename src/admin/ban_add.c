@@ -38,8 +38,21 @@ static enum key_result check_keys(struct key_store *keys, const struct ban_subje
     return KEY_OK;
 }
 
-enum key_result bans_make(struct store *store, struct ban_subjects *subjects, uint64_t for_ns, json_t **json,
-                          struct error *error)
+bool bans_begin_audit(struct audit_entry *entry, const struct ban_subjects *subjects, struct error *error)
+{
+    struct span rest = buf_span(&subjects->text), others = rest;
+    const struct span first = span_cut(&others, '\n');
+    if (!others.len)
+        return audit_begin(entry, first, error);
+    json_t *shown = json_array();
+    for (size_t i = 0; rest.len && i < AUDIT_ITEMS_SHOWN; i++)
+        json_array_append_new(shown, audit_text(span_cut(&rest, '\n')));
+    audit_note(entry, "subjects", shown);
+    return audit_begin(entry, (struct span){0}, error);
+}
+
+enum key_result bans_make(struct store *store, struct audit_entry *entry, struct ban_subjects *subjects,
+                          uint64_t for_ns, json_t **json, struct error *error)
 {
     const enum key_result checked = check_keys(store->keys, subjects, error);
     if (checked != KEY_OK)
@@ -47,7 +60,8 @@ enum key_result bans_make(struct store *store, struct ban_subjects *subjects, ui
     const uint64_t until_ns = clock_wall_ns() + for_ns;
     size_t banned;
     char until[RFC3339_SIZE];
-    if (!bans_add(store->bans, subjects, until_ns / NS_PER_MS, &banned, error))
+    if (!bans_begin_audit(entry, subjects, error) ||
+        !bans_add(store->bans, subjects, until_ns / NS_PER_MS, &banned, error))
         return KEY_FAILED;
     *json = json_pack("{sI ss}", "banned", (json_int_t)banned, "until",
                       rfc3339_format_s(until_ns / NS_PER_S, until).ptr);
@@ -103,7 +117,8 @@ static json_t *add_from(struct api_request *request, json_t *body, struct ban_su
     if (!subjects->text.len && !subjects->text.failed)
         return api_fail(request, 400,
                         "name whom to ban, as in {\"subject\": \"192.0.2.0/24\", \"for\": \"7d\"}");
-    const enum key_result result = bans_make(request->host->store, subjects, for_ns, &made, &request->error);
+    const enum key_result result =
+        bans_make(request->host->store, &request->audit, subjects, for_ns, &made, &request->error);
     if (result == KEY_OK) {
         ban_follower_refresh(request->host->bans);
         request->status = 201;

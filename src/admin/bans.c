@@ -114,19 +114,25 @@ static enum key_result explain_no_ban(struct ban_store *store, struct span subje
     return KEY_NOT_FOUND;
 }
 
-enum key_result bans_lift(struct store *store, struct span shown, size_t *lifted, struct error *error)
+enum key_result bans_lift(struct store *store, struct audit_entry *entry, struct span shown, size_t *lifted,
+                          struct error *error)
 {
     struct ban_subjects names = {0};
     size_t by_hand = 0;
-    ban_subjects_add(&names, shown, error); /* in the list's spelling, if it has one */
+    ban_subjects_add(&names, shown, error);                        /* in the list's spelling, if it has one */
+    const bool has_begun = bans_begin_audit(entry, &names, error); /* any other name may be a secret */
     ban_subjects_add_as_written(&names, shown);
     enum key_result result = KEY_FAILED;
-    if (lift_from_limits(store->budgets, shown, lifted, error) &&
+    if (has_begun && lift_from_limits(store->budgets, shown, lifted, error) &&
         bans_remove(store->bans, &names, &by_hand, error)) {
         struct span spellings = buf_span(&names.text);
         *lifted += by_hand;
         result = *lifted ? KEY_OK : explain_no_ban(store->bans, span_cut(&spellings, '\n'), error);
     }
+    if (result == KEY_OK)
+        audit_note(entry, "lifted", json_integer((json_int_t)*lifted));
+    if (result == KEY_OK && !entry->target)
+        entry->target = audit_text(shown);
     ban_subjects_fini(&names);
     return result;
 }
@@ -145,8 +151,9 @@ json_t *api_lift_bans(struct api_request *request)
 {
     struct buf name = {0};
     size_t lifted = 0;
-    const enum key_result result = bans_lift(
-        request->host->store, percent_unescape(request->argument, false, &name), &lifted, &request->error);
+    const enum key_result result =
+        bans_lift(request->host->store, &request->audit, percent_unescape(request->argument, false, &name),
+                  &lifted, &request->error);
     buf_fini(&name);
     if (result != KEY_OK)
         return api_key_result(request, result, NULL);

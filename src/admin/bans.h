@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "audit/entry.h"
 #include "bans/set.h"
 #include "bans/subject.h"
 #include "budgets/budgets.h"
@@ -24,10 +25,14 @@ json_t *bans_list(struct budgets *budgets, const struct ban_set *manual, struct 
 
 bool ban_duration_parse(struct span text, uint64_t *ns, struct error *error);
 
+/* Begins the entry of a change to these subjects. The next two call it, and their caller ends the entry. */
+bool bans_begin_audit(struct audit_entry *entry, const struct ban_subjects *subjects, struct error *error);
+
 /* Bans them all by hand, or none. Sets `*json` to an object with `banned`, a count, and `until`. */
-enum key_result bans_make(struct store *store, struct ban_subjects *subjects, uint64_t for_ns, json_t **json,
-                          struct error *error);
+enum key_result bans_make(struct store *store, struct audit_entry *entry, struct ban_subjects *subjects,
+                          uint64_t for_ns, json_t **json, struct error *error);
 
 /* Lifts the bans of a subject that is named as the list shows it, with or without its kind. KEY_NOT_FOUND if
  * it has none. */
-enum key_result bans_lift(struct store *store, struct span shown, size_t *lifted, struct error *error);
+enum key_result bans_lift(struct store *store, struct audit_entry *entry, struct span shown, size_t *lifted,
+                          struct error *error);

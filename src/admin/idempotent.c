@@ -165,7 +165,7 @@ void idempotent_request_start(struct idempotent_request *once, struct recent_sec
         return;
     }
     once->record = (struct record_query){
-        .id = digest_of_parts((struct span[]){SPAN("admin API"), key}, 2),
+        .id = digest_of_parts((struct span[]){SPAN("admin API"), once->request.token->name, key}, 3),
         .caller = ADMIN_CALLER,
         .caps = once->request.policy->config->idempotency_caps,
         .mine.request = digest_of_parts(

@@ -187,6 +187,7 @@ static json_t *write_key(struct api_request *request)
     struct form form;
     json_t *key = NULL;
     if (read_form(request, &form)) {
+        form.fields.before = id ? &request->audit.before : NULL;
         const enum key_result result =
             id ? key_update(keys_of(request), config, id, &form.fields, &key, &request->error)
                : key_create(keys_of(request), config, &form.fields, &key, &request->error);
@@ -307,8 +308,11 @@ json_t *api_import_keys(struct api_request *request)
         return api_fail(request, 400, "skip_unknown_columns must be true or false");
     struct key_import *import =
         key_import_read("body", request->body, request->policy->config, skips, &request->error);
-    const enum key_result result =
-        import ? key_import_store(import, keys_of(request), &request->error) : KEY_INVALID;
+    enum key_result result = KEY_INVALID;
+    if (import && audit_begin_import(&request->audit, key_import_batch(import), &request->error))
+        result = key_import_store(import, keys_of(request), &request->error);
+    else if (import)
+        result = KEY_FAILED;
     json_t *json = result == KEY_OK ? imported_json(key_import_batch(import)) : NULL;
     key_import_free(import);
     request->status = 201;

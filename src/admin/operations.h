@@ -24,6 +24,10 @@ bool api_read_limits(struct api_request *request, json_t *limits, const char *te
 operation api_list_accounts, api_show_account, api_update_account, api_suspend_account, api_resume_account,
     api_reset_account, api_account_usage;
 
+/* audit.c */
+#define AUDIT_PARAMETERS "actor, action, target, search, from, to, limit, cursor"
+operation api_list_audit;
+
 /* bans.c */
 operation api_list_bans, api_lift_bans;
 

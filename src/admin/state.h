@@ -18,9 +18,9 @@ struct admin {
     struct recent_secrets secrets;
 };
 
-/* Calls `passed`, now or later, or turns the request away. */
+/* Sets `*token` and calls `passed`, now or later; or turns the request away. */
 void auth_require_token(struct admin *admin, const struct config *config, struct exchange *exchange,
-                        void (*passed)(struct exchange *exchange));
+                        const struct admin_token **token, void (*passed)(struct exchange *exchange));
 
 /* Answers /metrics. */
 void metrics_serve(struct admin *admin, const struct config *config, struct exchange *exchange);

@@ -59,8 +59,9 @@ json_t *api_status(struct api_request *request)
     const struct config *config = request->policy->config;
     struct budgets *budgets = request->host->store->budgets;
     /* clang-format off */
-    return json_pack("{ss ss so so so so so so sb sb sI sI sb ss ss so so so sI so so}",
+    return json_pack("{ss s{ss ss} ss so so so so so so sb sb sI sI sb ss ss so so so sI so so}",
         "version", WEIR_VERSION,
+        "token", "name", request->token->name.ptr, "role", admin_role_name(request->token->role),
         "time_zone", time_zone_name(config->time_zone),
         "webhook", webhook_json(config->webhook, request->host->webhook_stats),
         "issuers", issuers_json(request->policy),

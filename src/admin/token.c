@@ -40,9 +40,7 @@ bool admin_token_load(const struct config *config, bool create, struct buf *toke
     }
     struct buf file = {0};
     const bool read = file_read(path, FILE_MOST, &file, error);
-    struct span rest = buf_span(&file);
-    rest = span_cut(&rest, '\n');
-    const struct span line = span_trim(span_cut(&rest, '\r'));
+    const struct span line = token_in_file(buf_span(&file));
     buf_add(token, line);
     const bool is_weak = token_is_weak(line);
     buf_fini(&file);

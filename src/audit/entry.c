@@ -40,7 +40,7 @@ void audit_note(struct audit_entry *entry, const char *name, json_t *value)
     json_object_set_new(entry->details, name, value);
 }
 
-void audit_note_import(struct audit_entry *entry, struct key_batch batch)
+bool audit_begin_import(struct audit_entry *entry, struct key_batch batch, struct error *error)
 {
     json_t *ids = json_array();
     for (size_t i = 0; i < MIN(batch.count, AUDIT_ITEMS_SHOWN); i++) {
@@ -50,6 +50,7 @@ void audit_note_import(struct audit_entry *entry, struct key_batch batch)
     }
     audit_note(entry, "imported", json_integer((json_int_t)batch.count));
     audit_note(entry, "ids", ids);
+    return audit_begin(entry, (struct span){0}, error);
 }
 
 static int add_dumped(const char *bytes, size_t len, void *out)

@@ -1,7 +1,7 @@
 /* Recording one change. The entry is stored before the change is made, with the outcome "unknown", and
  * completed afterwards. So a crash can leave an entry with no change, but never a change with no entry.
  *
- *     struct audit_entry entry = {store->trail, AUDIT_KEY_REVOKE, actor};
+ *     struct audit_entry entry = {store->trail, AUDIT_KEY_REVOKE, .actor = actor};
  *     if (!audit_begin(&entry, target, error))
  *         return KEY_FAILED;
  *     result = key_revoke(...);
@@ -59,12 +59,10 @@ const char *audit_action_name(enum audit_action action);
 /* Adds to its details, before or after it has begun. Takes `value`. */
 void audit_note(struct audit_entry *entry, const char *name, json_t *value);
 
-/* Notes how many keys an import has, and the first few of their ids. */
-void audit_note_import(struct audit_entry *entry, struct key_batch batch);
-
 /* If this fails, the change must not be made. `target` may be empty, and holds no secret. */
 bool audit_begin(struct audit_entry *entry, struct span target, struct error *error);
 bool audit_begin_key(struct audit_entry *entry, uint64_t key_id, struct error *error);
+bool audit_begin_import(struct audit_entry *entry, struct key_batch batch, struct error *error);
 
 /* Completes the entry, or deletes it if `result` says that nothing was changed. `json` is the change's
  * result, or NULL. Call it even if the entry has not begun, to free it. */

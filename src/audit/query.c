@@ -4,13 +4,15 @@
 
 #include "base/json_writer.h"
 #include "base/rfc3339.h"
+#include "base/unicode.h"
 
 enum { US_PER_S = 1000000 };
 
 /* Entries are sifted as text, so only those that are listed need parsing. */
 struct search {
     struct buf members; /* a line for each text that an entry must hold, such as "actor":"ci" */
-    struct buf quoted;  /* the query's `search` as a JSON string */
+    struct buf quoted;  /* the query's `search` as a JSON string, in lower case */
+    struct buf folded;
     uint64_t from_id, before_id;
     size_t limit, visited;
     json_t *entries;
@@ -72,11 +74,11 @@ static bool read_query(struct search *search, const struct audit_query *query, s
     search->before_id = MIN(search->before_id, cursor);
     require_member(search, "actor", query->actor);
     require_member(search, "target", query->target);
-    json_quote(&search->quoted, span_of(query->search));
+    json_quote(&search->quoted, unicode_fold_text(span_of(query->search), &search->folded));
     return !query->action || require_action(search, query->action, error);
 }
 
-static bool matches(const struct search *search, struct span text)
+static bool matches(struct search *search, struct span text)
 {
     for (struct span rest = buf_span(&search->members); rest.len;) {
         const struct span member = span_cut(&rest, '\n');
@@ -84,7 +86,7 @@ static bool matches(const struct search *search, struct span text)
             return false;
     }
     const struct span unquoted = {search->quoted.ptr + 1, search->quoted.len - 2};
-    return !unquoted.len || span_icontains(text, unquoted);
+    return !unquoted.len || span_icontains(unicode_fold_text(text, &search->folded), unquoted);
 }
 
 static void consider(void *context, struct trail_row row)
@@ -113,7 +115,7 @@ static enum key_result run_search(struct trail *trail, struct search *search, js
                          error))
             return KEY_FAILED;
     } while (search->visited == TRAIL_PAGE);
-    if (!search->failed)
+    if (!search->failed && !search->folded.failed)
         *json = json_pack("{sO so}", "entries", search->entries, "next",
                           search->has_more ? json_sprintf("%" PRIu64, search->before_id) : json_null());
     return *json ? KEY_OK : key_error(KEY_FAILED, error, "an entry is damaged, or memory ran out");
@@ -129,5 +131,6 @@ enum key_result audit_list(struct trail *trail, const struct audit_query *query,
     json_decref(search.entries);
     buf_fini(&search.members);
     buf_fini(&search.quoted);
+    buf_fini(&search.folded);
     return result;
 }

@@ -41,16 +41,24 @@ static void remark_if_new(const struct run *run)
         fputs("No key or token has named this account so far.\n", stderr);
 }
 
+static bool begin_change(struct run *run)
+{
+    return audit_begin(&run->audit, name_in(run), &run->error);
+}
+
 static enum key_result update(struct run *run)
 {
     struct account_fields *fields = &CONTAINER_OF(run, struct account_run, run)->fields;
     fields->limits = run->limits;
     fields->limit_count = run->limit_count;
+    fields->before = &run->audit.before;
     if (!fields->tier && !fields->billing_day && !fields->time_zone && !fields->limit_count)
         return key_error(KEY_INVALID, &run->error,
                          "nothing to change; give --tier, --limit, --billing-day or --time-zone");
     if (run_gateway_lacks(run, config_tier(run->config, span_of(fields->tier))))
         return KEY_INVALID;
+    if (!begin_change(run))
+        return KEY_FAILED;
     remark_if_new(run);
     return run_print(
         run, DETAILS,
@@ -59,6 +67,8 @@ static enum key_result update(struct run *run)
 
 static enum key_result suspend(struct run *run)
 {
+    if (!begin_change(run))
+        return KEY_FAILED;
     remark_if_new(run);
     return run_print(run, DETAILS,
                      account_suspend(run->store->keys, name_in(run), &run->result, &run->error));
@@ -66,11 +76,15 @@ static enum key_result suspend(struct run *run)
 
 static enum key_result resume(struct run *run)
 {
+    if (!begin_change(run))
+        return KEY_FAILED;
     return run_print(run, DETAILS, account_resume(run->store->keys, name_in(run), &run->result, &run->error));
 }
 
 static enum key_result reset(struct run *run)
 {
+    if (!begin_change(run))
+        return KEY_FAILED;
     remark_if_new(run);
     const enum key_result result = store_reset_account(run->store, name_in(run), &run->result, &run->error);
     if (result != KEY_OK || run->json)
@@ -118,20 +132,19 @@ static enum key_result list(struct run *run)
 enum { NO_FLAGS, FIELD_FLAGS, QUERY_FLAGS };
 
 static const struct action ACTIONS[] = {
-    {"list", "account list [OPTIONS]", "Lists accounts, newest first.", list, .only_reads = true,
-     .flags = QUERY_FLAGS},
-    {"show", "account show [OPTIONS] NAME", "Describes an account.", show, .has_operand = true,
-     .only_reads = true},
+    {"list", "account list [OPTIONS]", "Lists accounts, newest first.", list, .flags = QUERY_FLAGS},
+    {"show", "account show [OPTIONS] NAME", "Describes an account.", show, .has_operand = true},
     {"update", "account update [OPTIONS] NAME", "Changes an account. What it has spent stays spent.", update,
-     .has_operand = true, .flags = FIELD_FLAGS,
+     AUDIT_ACCOUNT_UPDATE, .has_operand = true, .flags = FIELD_FLAGS,
      .epilogue = "The value \"default\" takes a setting away again.\n\nExamples:\n"
                  "  weir account update acme --tier production --limit month=5M/month\n"
                  "  weir account update acme --tier default --limit month=default"},
     {"reset", "account reset [OPTIONS] NAME", "Refills an account's budgets and lifts its bans.", reset,
-     .has_operand = true},
+     AUDIT_ACCOUNT_RESET, .has_operand = true},
     {"suspend", "account suspend [OPTIONS] NAME", "Answers 403 to all of an account's keys and tokens.",
-     suspend, .has_operand = true},
-    {"resume", "account resume [OPTIONS] NAME", "Ends a suspension.", resume, .has_operand = true},
+     suspend, AUDIT_ACCOUNT_SUSPEND, .has_operand = true},
+    {"resume", "account resume [OPTIONS] NAME", "Ends a suspension.", resume, AUDIT_ACCOUNT_RESUME,
+     .has_operand = true},
 };
 
 int account_command(int argc, char **argv)

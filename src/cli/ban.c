@@ -82,8 +82,11 @@ static bool list(struct run *run, struct error *error)
 
 static bool add(struct run *run, struct error *error)
 {
-    json_t *made;
-    if (bans_make(run->store, &run->subjects, run->for_ns, &made, error) != KEY_OK)
+    json_t *made = NULL;
+    struct audit_entry entry = {run->store->trail, AUDIT_BAN_ADD, .actor = audit_own_actor("command")};
+    const enum key_result result = bans_make(run->store, &entry, &run->subjects, run->for_ns, &made, error);
+    audit_end(&entry, result, made);
+    if (result != KEY_OK)
         return false;
     control_refresh_bans(run->config->data_dir);
     const long long count = json_integer_value(json_object_get(made, "banned"));
@@ -96,14 +99,28 @@ static bool add(struct run *run, struct error *error)
 }
 
 /* Those of a file are only bans by hand, and some may have ended. */
+static enum key_result lift_listed(struct run *run, struct audit_entry *entry, size_t *lifted,
+                                   struct error *error)
+{
+    if (!bans_begin_audit(entry, &run->subjects, error) ||
+        !bans_remove(run->store->bans, &run->subjects, lifted, error))
+        return KEY_FAILED;
+    audit_note(entry, "lifted", json_integer((json_int_t)*lifted));
+    return KEY_OK;
+}
+
 static bool lift(struct run *run, struct error *error)
 {
     size_t lifted = 0;
     /* The operand is not quoted: someone may have given a key's secret. */
     if (!run->store)
         return error_set(error, NOT_BANNED);
-    if (run->lifts_one ? bans_lift(run->store, span_of(run->lifts_one), &lifted, error) != KEY_OK
-                       : !bans_remove(run->store->bans, &run->subjects, &lifted, error))
+    struct audit_entry entry = {run->store->trail, AUDIT_BAN_LIFT, .actor = audit_own_actor("command")};
+    const enum key_result result =
+        run->lifts_one ? bans_lift(run->store, &entry, span_of(run->lifts_one), &lifted, error)
+                       : lift_listed(run, &entry, &lifted, error);
+    audit_end(&entry, result, NULL);
+    if (result != KEY_OK)
         return false;
     control_refresh_bans(run->config->data_dir);
     if (run->json) {

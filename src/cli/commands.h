@@ -13,6 +13,7 @@
     X(ban, "add, list and lift bans") \
     X(backup, "write everything that is stored to a file, while the gateway runs") \
     X(restore, "fill a store from such a file") \
+    X(audit, "list who changed keys, accounts, bans and settings") \
     X(store, "copy a single gateway's data into a shared store") \
     X(dashboard, "print a link that signs in to the usage dashboard") \
     X(top, "watch usage in the terminal") \

@@ -82,12 +82,23 @@ static enum key_result create(struct run *run)
     if (run_gateway_lacks(run,
                           fields->tier ? config_tier(config, span_of(fields->tier)) : config->default_tier))
         return KEY_INVALID;
+    if (!audit_begin(&run->audit, (struct span){0}, &run->error))
+        return KEY_FAILED;
     return print_secret(run, key_create(run->store->keys, config, fields, &run->result, &run->error));
 }
 
 static enum key_result find_id(struct run *run, uint64_t *id)
 {
     return key_find_id(run->store->keys, span_of(run->operand), id, &run->error);
+}
+
+/* The operand may be a secret, so the entry cannot begin before the id is known. */
+static enum key_result begin_change(struct run *run, uint64_t *id)
+{
+    const enum key_result found = find_id(run, id);
+    if (found != KEY_OK)
+        return found;
+    return audit_begin_key(&run->audit, *id, &run->error) ? KEY_OK : KEY_FAILED;
 }
 
 static enum key_result show(struct run *run)
@@ -101,7 +112,7 @@ static enum key_result show(struct run *run)
 static enum key_result revoke_key(struct run *run)
 {
     uint64_t id;
-    const enum key_result found = find_id(run, &id);
+    const enum key_result found = begin_change(run, &id);
     return found != KEY_OK ? found
                            : print_key(run, key_revoke(run->store->keys, id, &run->result, &run->error));
 }
@@ -109,8 +120,9 @@ static enum key_result revoke_key(struct run *run)
 static enum key_result update(struct run *run)
 {
     const struct key_fields *fields = fields_of(run);
+    own(run)->fields.before = &run->audit.before;
     uint64_t id;
-    const enum key_result found = find_id(run, &id);
+    const enum key_result found = begin_change(run, &id);
     if (found != KEY_OK)
         return found;
     if (!fields->tier && !fields->account && !fields->name && !fields->expires && !fields->limit_count &&
@@ -125,7 +137,7 @@ static enum key_result update(struct run *run)
 static enum key_result rotate(struct run *run)
 {
     uint64_t id;
-    enum key_result result = find_id(run, &id);
+    enum key_result result = begin_change(run, &id);
     if (result == KEY_OK)
         result = key_rotate(run->store->keys, id, own(run)->grace, &run->result, &run->error);
     if (result == KEY_OK && !run->json && *text_at(run->result, "grace_until"))
@@ -138,7 +150,7 @@ static enum key_result rotate(struct run *run)
 static enum key_result reset(struct run *run)
 {
     uint64_t id;
-    enum key_result result = find_id(run, &id);
+    enum key_result result = begin_change(run, &id);
     if (result == KEY_OK)
         result = store_reset_key(run->store, id, &run->result, &run->error);
     if (result != KEY_OK || run->json)
@@ -256,6 +268,15 @@ static bool gateway_lacks_any(struct run *run, struct key_batch batch)
     return false;
 }
 
+static enum key_result store_imported(struct run *run, struct key_import *keys)
+{
+    if (gateway_lacks_any(run, key_import_batch(keys)))
+        return KEY_INVALID;
+    if (!audit_begin_import(&run->audit, key_import_batch(keys), &run->error))
+        return KEY_FAILED;
+    return key_import_store(keys, run->store->keys, &run->error);
+}
+
 static enum key_result import(struct run *run)
 {
     const char *path = strcmp(run->operand, "-") == 0 ? "/dev/stdin" : run->operand;
@@ -264,9 +285,7 @@ static enum key_result import(struct run *run)
     if (file_read(path, IMPORT_BYTES_MOST, &csv, &run->error))
         keys = key_import_read(path, buf_span(&csv), run->config, own(run)->skip_unknown, &run->error);
     buf_fini(&csv);
-    const enum key_result result = keys && !gateway_lacks_any(run, key_import_batch(keys))
-                                       ? key_import_store(keys, run->store->keys, &run->error)
-                                       : KEY_INVALID;
+    const enum key_result result = keys ? store_imported(run, keys) : KEY_INVALID;
     if (result == KEY_OK)
         print_imported(run, key_import_batch(keys));
     else
@@ -280,26 +299,26 @@ static enum key_result import(struct run *run)
 enum { NO_FLAGS, FIELD_FLAGS, QUERY_FLAGS, GRACE_FLAG, IMPORT_FLAG };
 
 static const struct action ACTIONS[] = {
-    {"create", "key create [OPTIONS]", "Makes a key, and prints its secret once.", create,
+    {"create", "key create [OPTIONS]", "Makes a key, and prints its secret once.", create, AUDIT_KEY_CREATE,
      .flags = FIELD_FLAGS,
      .epilogue = "Example:\n  KEY=$(weir key create --tier production --account acme --expires 90d)"},
     {"import", "key import [OPTIONS] FILE", "Adds existing keys from a CSV file, all or none.", import,
-     .has_operand = true, .flags = IMPORT_FLAG,
+     AUDIT_KEY_IMPORT, .has_operand = true, .flags = IMPORT_FLAG,
      .epilogue =
          "The header row names the columns: key, and any of tier, account, name, expires and scopes.\n"
          "A FILE of - is standard input."},
-    {"list", "key list [OPTIONS]", "Lists keys, newest first.", list, .only_reads = true,
-     .flags = QUERY_FLAGS},
-    {"show", "key show [OPTIONS] ID", "Describes a key.", show, .has_operand = true, .only_reads = true},
+    {"list", "key list [OPTIONS]", "Lists keys, newest first.", list, .flags = QUERY_FLAGS},
+    {"show", "key show [OPTIONS] ID", "Describes a key.", show, .has_operand = true},
     {"update", "key update [OPTIONS] ID", "Changes a key. What it has spent stays spent.", update,
-     .has_operand = true, .flags = FIELD_FLAGS,
+     AUDIT_KEY_UPDATE, .has_operand = true, .flags = FIELD_FLAGS,
      .epilogue = "Examples:\n  weir key update ID --limit hour=50000/h --limit second=50/s,burst=200\n"
                  "  weir key update ID --tier production --limit hour=default"},
     {"rotate", "key rotate [OPTIONS] ID", "Gives a key a new secret, on the same budgets.", rotate,
-     .has_operand = true, .flags = GRACE_FLAG},
-    {"revoke", "key revoke [OPTIONS] ID", "Stops a key for good.", revoke_key, .has_operand = true},
+     AUDIT_KEY_ROTATE, .has_operand = true, .flags = GRACE_FLAG},
+    {"revoke", "key revoke [OPTIONS] ID", "Stops a key for good.", revoke_key, AUDIT_KEY_REVOKE,
+     .has_operand = true},
     {"reset", "key reset [OPTIONS] ID", "Refills a key's budgets and lifts the bans that its limits set.",
-     reset, .has_operand = true},
+     reset, AUDIT_KEY_RESET, .has_operand = true},
 };
 
 static void add_scope(void *context, const char *value)

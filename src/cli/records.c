@@ -1,5 +1,6 @@
 #include "cli/records.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -73,8 +74,16 @@ static int perform(struct run *run, const char *command, const struct action *ac
 {
     warn_of_new_folder(run);
     run->store = store_open(run->config, STORE_COMMAND, &run->error);
-    const enum key_result result = run->store ? action->perform(run) : KEY_FAILED;
-    if (result == KEY_OK && !action->only_reads)
+    if (!run->store)
+        return cli_fail(EXIT_FAILURE, "%s", run->error.text);
+    const bool changes = action->change != AUDIT_NONE;
+    if (changes)
+        run->audit =
+            (struct audit_entry){run->store->trail, action->change, .actor = audit_own_actor("command")};
+    const enum key_result result = action->perform(run);
+    assert(result != KEY_OK || !changes || run->audit.id);
+    audit_end(&run->audit, result, run->result);
+    if (result == KEY_OK && changes)
         control_refresh_keys(run->config->data_dir);
     if (result == KEY_NOT_FOUND)
         return cli_fail(EXIT_FAILURE, "%s; weir %s list shows those that there are", run->error.text,

@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "audit/entry.h"
 #include "cli/settings.h"
 #include "keys/ops.h"
 
@@ -19,6 +20,7 @@ struct run {
     struct config *config;
     struct store *store;
     json_t *result;
+    struct audit_entry audit; /* an action that changes something begins it */
     struct error error;
 };
 
@@ -30,7 +32,8 @@ struct run {
 struct action {
     const char *name, *usage, *about;
     enum key_result (*perform)(struct run *run);
-    bool has_operand, only_reads;
+    enum audit_action change; /* AUDIT_NONE if it only reads */
+    bool has_operand;
     unsigned flags; /* which of the command's lists */
     const char *epilogue;
 };

@@ -202,6 +202,7 @@ static bool read_root(struct reader *r, const struct node *root)
         STRING_SETTING("admin_token", &c->admin_token),
         SETTING("decisions", read_optional_listener, &c->decisions),
         STRING_SETTING("decisions_token", &c->decisions_token),
+        SETTING("admin_tokens", read_admin_tokens, c),
         CHOICE_SETTING("forward_auth", &c->forward_auth, "x-forwarded, ingress-nginx, envoy"),
         CHOICE_SETTING("on_store_failure", &on_store_failure, "deny, local"),
         {0},
@@ -212,7 +213,8 @@ static bool read_root(struct reader *r, const struct node *root)
     c->max_head_bytes = (uint32_t)max_head_bytes;
     c->store.deny_on_failure = on_store_failure == 1;
     return choose_tiers(r, root) && list_all_limits(r, root) && list_all_upstreams(r, root) &&
-           index_routes(r, root) && check_coverage(r, root) && (!r->to_serve || check_listeners(r, root));
+           index_routes(r, root) && check_coverage(r, root) &&
+           (!r->to_serve || (check_listeners(r, root) && list_digests(r, root)));
 }
 
 static void add_missing(struct node *root, const struct node *entry)

@@ -7,6 +7,7 @@
 
 #include "base/ip.h"
 #include "base/units.h"
+#include "config/admin_token.h"
 #include "config/capacity.h"
 #include "config/issuer.h"
 #include "http/origin.h"
@@ -187,6 +188,7 @@ struct pattern {
     struct span path;               /* as written: /v1/reports/{id} */
     const struct segment *segments; /* none for "/"; never empty, "." or ".."; a trailing slash adds none */
     size_t segment_count;
+    size_t index; /* below config.pattern_count */
 };
 
 /* What a route does not say is UNSET, NULL or has_... false: the next match decides, and at last the top. */
@@ -295,6 +297,12 @@ struct store_settings {
     bool deny_on_failure; /* on_store_failure: deny */
 };
 
+/* What tells whether a setting has changed. The digest is too short to give a secret away. */
+struct setting_digest {
+    const char *name; /* tiers.starter.hour, or routes[POST /v1/login] */
+    uint32_t digest;
+};
+
 struct config {
     const char *path; /* of the file, or NULL */
 
@@ -303,6 +311,8 @@ struct config {
     const struct listen_address *admin;     /* NULL when off */
     const struct listen_address *decisions; /* NULL when off */
     const char *admin_token, *decisions_token;
+    const struct admin_token *admin_tokens;
+    size_t admin_token_count;
     enum forward_auth forward_auth;
 
     const struct upstream_group *upstream;             /* or NULL */
@@ -340,7 +350,7 @@ struct config {
     bool shadow;                     /* every limit is in shadow */
 
     const struct route *routes;
-    size_t route_count;
+    size_t route_count, pattern_count;
     const struct route_tree *route_tree;
     uint32_t cost;                     /* where no route gives one: 1 */
     struct span cost_header;           /* likewise: empty */
@@ -368,6 +378,9 @@ struct config {
     const struct webhook *webhook;     /* or NULL */
 
     struct store_settings store;
+
+    const struct setting_digest *digests; /* only if it is loaded to serve */
+    size_t digest_count;
 
     struct arena *arena;
 };

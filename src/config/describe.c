@@ -4,6 +4,7 @@
 #include "base/time_zone.h"
 #include "config/condition.h"
 #include "config/limit.h"
+#include "config/pattern.h"
 #include "http/message.h"
 
 /* 10,000 */
@@ -333,6 +334,9 @@ static void add_gateway(struct buf *out, const struct config *config)
     add_address_source(out, config);
     add_upstream(out, config, "  forwards to ", config->upstream);
     add_listener(out, "dashboard and admin API", config->admin);
+    for (size_t i = 0; i < config->admin_token_count; i++)
+        buf_printf(out, "  the admin token \"%s\" has the role %s\n", config->admin_tokens[i].name.ptr,
+                   admin_role_name(config->admin_tokens[i].role));
     add_listener(out, "decisions", config->decisions);
     add_running(out, config);
     buf_printf(out, "  tenants share %u connections and %llu MiB of buffered bodies\n",
@@ -394,9 +398,8 @@ static void add_issuer(struct buf *out, const struct issuer *issuer)
 static void add_route(struct buf *out, const struct config *config, const struct route *route)
 {
     for (size_t i = 0; i < route->pattern_count; i++) {
-        const struct pattern *pattern = &route->patterns[i];
-        buf_printf(out, "%s%.*s%s%.*s", i ? ", " : "\nRoute ", SPAN_ARG(pattern->method),
-                   pattern->method.len ? " " : "", SPAN_ARG(pattern->path));
+        buf_add(out, i ? SPAN(", ") : SPAN("\nRoute "));
+        pattern_add_text(out, &route->patterns[i]);
     }
     if (route->conditions) {
         buf_printf(out, ", ");

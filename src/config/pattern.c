@@ -184,6 +184,14 @@ static bool method_covers(struct span wide, struct span narrow)
            (span_equal(wide, SPAN("GET")) && span_equal(narrow, SPAN("HEAD")));
 }
 
+void pattern_add_text(struct buf *out, const struct pattern *pattern)
+{
+    buf_add(out, pattern->method);
+    if (pattern->method.len)
+        buf_add_char(out, ' ');
+    buf_add(out, pattern->path);
+}
+
 bool pattern_is_open(const struct pattern *pattern)
 {
     return pattern->segment_count && pattern->segments[pattern->segment_count - 1].kind == SEGMENT_REST;

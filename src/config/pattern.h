@@ -8,6 +8,9 @@
 bool pattern_parse(char *text, struct segment segments[CONFIG_SEGMENTS_MAX], char *decoded,
                    struct pattern *pattern, struct error *error);
 
+/* Adds "[METHOD ]PATH". */
+void pattern_add_text(struct buf *out, const struct pattern *pattern);
+
 /* Whether it ends with a star, and the fewest segments that it matches. */
 bool pattern_is_open(const struct pattern *pattern);
 size_t pattern_length(const struct pattern *pattern);

@@ -49,9 +49,11 @@ static bool read_match(struct reader *r, const struct node *node, const struct s
         return false;
     route->patterns = patterns;
     route->pattern_count = list.count;
-    NODE_EACH (item, &list)
-        if (!read_pattern(r, item, patterns++))
+    NODE_EACH (item, &list) {
+        if (!read_pattern(r, item, patterns))
             return false;
+        patterns++->index = r->config->pattern_count++;
+    }
     return true;
 }
 
@@ -163,14 +165,12 @@ bool read_routes(struct reader *r, const struct node *node, const struct setting
         read_list(r, node, 0, MAX_PATTERNS, &list) ? reader_alloc(r, node, list.count, sizeof *routes) : NULL;
     if (!routes)
         return false;
-    size_t patterns = 0;
     for (size_t i = 0; i < list.count; i++) {
         if (!read_route(r, &list.items[i], &routes[i]))
             return false;
         if (routes[i].conditions && routes[i].conditions->by_body)
             config->condition_body_read = MAX(config->condition_body_read, body_read_of(&routes[i]));
-        patterns += routes[i].pattern_count;
-        if (patterns > MAX_PATTERNS)
+        if (config->pattern_count > MAX_PATTERNS)
             return reader_fail(r, &list.items[i], "there are over %d matches in all; use fewer",
                                MAX_PATTERNS);
     }

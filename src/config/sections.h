@@ -68,6 +68,12 @@ setting_fn read_key_from, read_trusted_proxies, read_address_from, read_cors_ori
 setting_fn read_header_families; /* into an unsigned */
 setting_fn read_support_url;     /* into a const char * */
 
+/* read_admin_tokens.c: after admin_token and decisions_token. */
+setting_fn read_admin_tokens;
+
+/* digests.c: after everything else. */
+bool list_digests(struct reader *r, const struct node *root);
+
 /* read_jwt.c */
 setting_fn read_jwt;
 

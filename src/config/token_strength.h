@@ -9,3 +9,10 @@
 
 /* Whether it is short, or short enough to try and made of very few different characters. */
 bool token_is_weak(struct span token);
+
+/* The first line, trimmed. */
+static inline struct span token_in_file(struct span contents)
+{
+    struct span line = span_cut(&contents, '\n');
+    return span_trim(span_cut(&line, '\r'));
+}

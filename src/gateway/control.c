@@ -89,6 +89,7 @@ static void start_job(struct exchange *exchange, uv_work_cb run)
     struct server *server = exchange->context;
     struct job *job = exchange_state(exchange);
     *job = (struct job){.services = &server->services};
+    auditor_wake(((struct server *)exchange->context)->auditor); /* the command has left an entry */
     exchange_hold(exchange);
     uv_queue_work(exchange_loop(exchange), &job->work, run, job_done);
 }
@@ -115,6 +116,14 @@ static void tell_of_admin(struct listeners *listeners, struct exchange *exchange
     tell(exchange, "off");
 }
 
+static void reload_for_command(struct server *server, struct exchange *exchange)
+{
+    const struct http_head *request = &exchange->request;
+    const struct audit_actor actor = audit_local_actor("command", http_value_named(request, SPAN("user")),
+                                                       http_value_named(request, SPAN("sudo-user")));
+    reload_ask(server, exchange, tell_of_reload, &actor);
+}
+
 static void on_request(struct exchange *exchange)
 {
     struct server *server = exchange->context;
@@ -129,7 +138,7 @@ static void on_request(struct exchange *exchange)
     } else if (span_equal(exchange->request.path, SPAN(ADMIN_PATH))) {
         tell_of_admin(&server->listeners, exchange);
     } else {
-        reload_ask(server, exchange, tell_of_reload);
+        reload_for_command(server, exchange);
     }
 }
 
@@ -205,7 +214,11 @@ static enum control_result send_command(const char *data_dir, struct span reques
 
 enum control_result control_reload(const char *data_dir, struct error *error)
 {
-    return send_command(data_dir, SPAN("POST /reload HTTP/1.0\r\n\r\n"), 60, error);
+    const struct audit_actor actor = audit_own_actor("command");
+    char request[2 * ACTOR_TEXT_SIZE + 64];
+    snprintf(request, sizeof request, "POST /reload HTTP/1.0\r\nUser: %s\r\nSudo-User: %s\r\n\r\n",
+             actor.name, actor.sudo_user);
+    return send_command(data_dir, span_of(request), 60, error);
 }
 
 enum control_result control_find_tier(const char *data_dir, const struct tier *tier, struct error *error)

@@ -14,6 +14,7 @@ struct asker {
     struct list link;
     struct exchange *exchange;
     reload_answer *answer;
+    struct audit_actor actor;
 };
 
 static bool same_text(const char *a, const char *b)
@@ -89,6 +90,18 @@ static void read_again(void *argument)
     uv_async_send(&reloader->read);
 }
 
+/* Everyone who asked gets an entry, and the first has the settings that changed. A signal that changed
+ * nothing gets none, since that is how logs are rotated. */
+static void record(void *argument)
+{
+    struct server *server = argument;
+    const struct config *config = server->loaded->config;
+    LIST_EACH (link, &server->reloader.askers)
+        auditor_record_config(server->auditor, config, CONTAINER_OF(link, struct asker, link)->actor, true);
+    auditor_record_config(server->auditor, config, audit_local_actor("signal", SPAN(""), SPAN("")), false);
+    uv_async_send(&server->reloader.read);
+}
+
 /* Tells the log and the askers how it went. `failure` may be NULL. */
 static void report(struct reloader *reloader, const char *failure)
 {
@@ -120,6 +133,17 @@ static void begin(struct server *server)
         report(reloader, server->stopping ? STOPPING : "the gateway is out of threads");
 }
 
+static bool commit(struct server *server)
+{
+    struct reloader *reloader = &server->reloader;
+    if (reloader->prepared && server->stopping) {
+        change_abandon(&reloader->change, server);
+        return error_set(&reloader->error, STOPPING);
+    }
+    return reloader->prepared && change_commit(&reloader->change, server, &reloader->error);
+}
+
+/* Runs when the thread has read the configuration, and again when it has recorded the change. */
 static void finish(uv_async_t *read)
 {
     struct server *server = CONTAINER_OF(read, struct server, reloader.read);
@@ -127,18 +151,19 @@ static void finish(uv_async_t *read)
     if (!reloader->reading)
         return;
     uv_thread_join(&reloader->thread); /* also what makes its writes visible */
-    if (reloader->prepared && server->stopping) {
-        change_abandon(&reloader->change, server);
-        reloader->prepared = error_set(&reloader->error, STOPPING);
-    }
-    const bool done = reloader->prepared && change_commit(&reloader->change, server, &reloader->error);
+    const bool done = reloader->recording || commit(server);
+    reloader->recording =
+        done && !reloader->recording && uv_thread_create(&reloader->thread, record, server) == 0;
+    if (reloader->recording)
+        return;
     report(reloader, done ? NULL : reloader->error.text);
     reloader->reading = false;
     if (reloader->asked_again)
         begin(server);
 }
 
-void reload_ask(struct server *server, struct exchange *exchange, reload_answer *answer)
+void reload_ask(struct server *server, struct exchange *exchange, reload_answer *answer,
+                const struct audit_actor *actor)
 {
     struct reloader *reloader = &server->reloader;
     if (exchange) {
@@ -147,7 +172,7 @@ void reload_ask(struct server *server, struct exchange *exchange, reload_answer 
             answer(exchange, "out of memory");
             return;
         }
-        *asker = (struct asker){.exchange = exchange, .answer = answer};
+        *asker = (struct asker){.exchange = exchange, .answer = answer, .actor = *actor};
         list_append(&reloader->next_askers, &asker->link);
         exchange_hold(exchange);
     }
@@ -165,7 +190,8 @@ void reload_init(struct server *server)
 
 void reload_close(struct server *server)
 {
-    finish(&server->reloader.read);
+    while (server->reloader.reading)
+        finish(&server->reloader.read);
     assert(server->stopping && !server->reloader.reading && list_empty(&server->reloader.next_askers));
     uv_close((uv_handle_t *)&server->reloader.read, NULL);
 }

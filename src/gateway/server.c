@@ -33,9 +33,10 @@ static void release_view(void *context, struct admin_view view)
     loaded_config_release(view.generation);
 }
 
-static void reload(void *context, struct exchange *exchange, reload_answer *answer)
+static void reload(void *context, struct exchange *exchange, reload_answer *answer,
+                   const struct audit_actor *actor)
 {
-    reload_ask(context, exchange, answer);
+    reload_ask(context, exchange, answer, actor);
 }
 
 static struct admin_host_stats read_stats(void *context)
@@ -69,7 +70,7 @@ static void count_waiting(void *context, struct waiting_tally *tally)
 static void on_signal(uv_signal_t *handle, int number)
 {
     if (number == SIGHUP)
-        reload_ask(handle->data, NULL, NULL);
+        reload_ask(handle->data, NULL, NULL, NULL);
     else
         server_drain(handle->data);
 }
@@ -105,6 +106,8 @@ static bool open_services(struct server *server, struct error *error)
         (struct notifier_sources){store->outbox, store->spare_outbox, store->keys, services->bans}, error);
     if (!services->notifier)
         return false;
+    if (!(server->auditor = auditor_new(store->trail, server->log, server->first->config->data_dir, error)))
+        return false;
     const struct admin_host host = {
         .store = services->store,
         .keyring = services->keyring,
@@ -112,6 +115,7 @@ static bool open_services(struct server *server, struct error *error)
         .usage = services->usage,
         .webhook_stats = notifier_stats(services->notifier),
         .flusher = services->flusher,
+        .log = server->log,
         .context = server,
         .acquire = acquire_view,
         .release = release_view,
@@ -166,7 +170,10 @@ static bool start(struct server *server, struct config *config, bool *mistake, s
     /* Before any port opens: whoever waits for one may then read the token's file. */
     admin_read_token(server->services.admin, config);
     struct change change;
-    return change_prepare(&change, server, server->first, error) && change_commit(&change, server, error);
+    if (!change_prepare(&change, server, server->first, error) || !change_commit(&change, server, error))
+        return false;
+    auditor_record_config(server->auditor, config, audit_own_actor("start"), false);
+    return true;
 }
 
 struct server *server_new(const struct config_source *source, struct config *config, bool *mistake,
@@ -228,6 +235,7 @@ void server_free(struct server *server)
         worker_free(server->workers[--server->worker_count]);
     listeners_fini(&server->listeners);
     admin_free(services->admin);
+    auditor_free(server->auditor);
     flusher_free(services->flusher);
     usage_free(services->usage);
     waitlist_fini(&services->waitlist);

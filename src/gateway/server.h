@@ -2,6 +2,7 @@
  * and serves the admin address. */
 #pragma once
 
+#include "audit/auditor.h"
 #include "gateway/listeners.h"
 
 /* A configuration that is ready to be put in force. */
@@ -12,6 +13,7 @@ struct change {
 
 struct reloader {
     bool reading, asked_again;
+    bool recording; /* the change is in force, and the thread is adding it to the audit trail */
     struct list askers, next_askers; /* of this reading, and of the next */
     uint64_t successes, failures;
     uv_thread_t thread;
@@ -46,6 +48,7 @@ struct server {
     size_t worker_count;
     struct listeners listeners;
     struct reloader reloader;
+    struct auditor *auditor;
 
     uv_loop_t loop;
     struct net *net;
@@ -81,9 +84,10 @@ void change_abandon(struct change *change, struct server *server);
 
 void reload_init(struct server *server);
 
-/* Has the configuration read again and put in force, and logs how that went. `exchange` may be NULL;
- * otherwise it is held until `answer` has been called. */
-void reload_ask(struct server *server, struct exchange *exchange, reload_answer *answer);
+/* Has the configuration read again and put in force, and logs how that went. After a signal the rest
+ * are NULL. Otherwise `exchange` is held until `answer` has been called. */
+void reload_ask(struct server *server, struct exchange *exchange, reload_answer *answer,
+                const struct audit_actor *actor);
 
 /* Once the server is `stopping`. It waits for a reading under way. */
 void reload_close(struct server *server);

@@ -167,6 +167,8 @@ static bool set_time_zone(struct span text, struct key *record, struct error *er
 static bool apply_fields(struct change *change, struct key *record, struct error *error)
 {
     const struct account_fields *fields = change->fields;
+    if (fields->before)
+        describe(fields->before, record);
     if (fields->tier && !set_tier(change->config, span_trim(span_of(fields->tier)), record, error))
         return false;
     if (fields->billing_day && !set_billing_day(span_trim(span_of(fields->billing_day)), record, error))

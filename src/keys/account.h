@@ -26,6 +26,7 @@ struct account_fields {
     const char *tier, *billing_day, *time_zone;
     const char *const *limits; /* as in struct key_fields */
     size_t limit_count;
+    json_t **before; /* likewise */
 };
 
 /* These three take any name, since a token may name the account later. */

@@ -133,6 +133,8 @@ static bool set_scopes(struct change *change, struct key *key, struct error *err
 static bool apply_fields(struct change *change, struct key *key, struct error *error)
 {
     const struct key_fields *fields = change->fields;
+    if (fields->before)
+        describe(fields->before, key);
     if (fields->tier)
         key->tier = span_trim(span_of(fields->tier));
     const struct tier *tier = config_tier(change->config, key->tier);

@@ -23,6 +23,7 @@ struct key_fields {
     /* Each as override_parse reads it, or NAME=default to drop the override. */
     const char *const *limits;
     size_t limit_count;
+    json_t **before; /* may be NULL; else its JSON is replaced with the key as the change found it */
 };
 
 enum key_result key_create(struct key_store *store, const struct config *config,

@@ -80,7 +80,7 @@ def test_every_operation_of_the_admin_api_is_listed():
 def test_every_metric_and_every_file_is_listed(gateway):
     weir = gateway()
     weir.cli("key", "reset", weir.create_key().id)
-    metrics = re.findall(r"^# TYPE weir_(\w+)", weir.admin.get("/metrics").text, re.MULTILINE)
+    metrics = re.findall(r"^# TYPE weir_(?:route_|tier_|upstream_)?(\w+)", weir.admin.get("/metrics").text, re.M)
     files = {re.sub(r"\d+$", "N", re.sub("-wal$|-shm$", "", path.name)) for path in weir.data_dir.iterdir()}
     assert missing(metrics, code_in(text_of("monitoring.md"))) == []
     assert missing(files, code_in(text_of("storage.md"))) == []

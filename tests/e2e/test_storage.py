@@ -169,7 +169,8 @@ def test_what_root_creates_belongs_to_the_owner_of_the_folder(gw):
     os.chown(gw.data_dir, 1234, 5678)
     gw.cli("key", "reset", gw.create_key().id)
     owners = {path.name: (path.stat().st_uid, path.stat().st_gid) for path in gw.data_dir.iterdir()}
-    assert owners == dict.fromkeys(["keys.db", "keys.db-wal", "keys.db-shm", "budgets.orders"], (1234, 5678))
+    databases = [f"{name}.db{part}" for name in ("keys", "audit") for part in ("", "-wal", "-shm")]
+    assert owners == dict.fromkeys(["budgets.orders", *databases], (1234, 5678))
 
 
 def test_a_restored_copy_can_be_read_while_another_process_writes(gw, key, tmp_path):

@@ -9,9 +9,11 @@ import { badge, button, card, code, empty, heading, muted, notice, table } from 
 import { callerReport } from "../ui/report.js";
 import { loadRange, rangePicker } from "../ui/traffic.js";
 import { changeAccount, editBilling, resetAccount, resumeAccount, suspendAccount } from "./account-actions.js";
+import { historyLink } from "./audit.js";
 import { keyTable, ownBadges, statusBadge } from "./keys.js";
 import { clearAll, filters, PAGE_SIZE, pageLinks, searched } from "./list.js";
 import { accountPath, learnNames, showAccount } from "./names.js";
+import { buttonFor } from "./role.js";
 import { accountStatement } from "./statements.js";
 
 const KEYS_SHOWN = 10;
@@ -72,12 +74,13 @@ function facts(account) {
 function actions(status, account) {
   return h(
     "div.tools.actions",
-    button("Change tier or limits", () => changeAccount(status, account), { class: "primary" }),
-    button("Billing", () => editBilling(account)),
-    button("Reset", () => resetAccount(account)),
+    buttonFor("keys", "Change tier or limits", () => changeAccount(status, account), { class: "primary" }),
+    buttonFor("keys", "Billing", () => editBilling(account)),
+    buttonFor("keys", "Reset", () => resetAccount(account)),
+    historyLink(account.name),
     account.status === "suspended"
-      ? button("Resume", () => resumeAccount(account))
-      : button("Suspend", () => suspendAccount(account), { class: "caution" }),
+      ? buttonFor("keys", "Resume", () => resumeAccount(account))
+      : buttonFor("keys", "Suspend", () => suspendAccount(account), { class: "caution" }),
   );
 }
 

@@ -4,16 +4,18 @@ import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { date, moment } from "../lib/format.js";
 import { gauges } from "../ui/gauges.js";
-import { badge, button, code, heading, notice } from "../ui/parts.js";
+import { badge, code, heading, notice } from "../ui/parts.js";
 import { callerReport } from "../ui/report.js";
 import { loadRange, rangePicker } from "../ui/traffic.js";
 import { verdict } from "../ui/verdict.js";
+import { historyLink } from "./audit.js";
 import { addBan } from "./ban-actions.js";
 import { liftBan } from "./gateway-actions.js";
 import { editKey, resetKey, revokeKey, rotateKey } from "./key-actions.js";
 import { changeLimits } from "./key-limits.js";
 import { ownBadges, statusBadge, tierBadge } from "./keys.js";
 import { keyName, keyPath, learnNames, lookUpNames, showAccount, showCaller } from "./names.js";
+import { buttonFor } from "./role.js";
 import { tokensCards } from "./statements.js";
 
 /** @param {Key} key */
@@ -34,18 +36,21 @@ function facts(key) {
 
 /** @param {string} subject @param {Verdict} verdict */
 const banButton = (subject, { ban }) =>
-  ban ? button("Lift the ban", () => liftBan(ban)) : button("Ban", () => addBan(subject), { class: "caution" });
+  ban
+    ? buttonFor("admin", "Lift the ban", () => liftBan(ban))
+    : buttonFor("admin", "Ban", () => addBan(subject), { class: "caution" });
 
 /** @param {Status} status @param {IssuedUsage} standing */
 function actions(status, { key, verdict: judged }) {
   return h(
     "div.tools.actions",
-    button("Change tier or limits", () => changeLimits(status, key), { class: "primary" }),
-    button("Edit", () => editKey(key)),
-    button("Reset", () => resetKey(key)),
-    button("Rotate", () => rotateKey(status, key)),
+    buttonFor("keys", "Change tier or limits", () => changeLimits(status, key), { class: "primary" }),
+    buttonFor("keys", "Edit", () => editKey(key)),
+    buttonFor("keys", "Reset", () => resetKey(key)),
+    buttonFor("keys", "Rotate", () => rotateKey(status, key)),
     banButton(key.id, judged),
-    button("Revoke", () => revokeKey(key), { class: "caution" }),
+    historyLink(key.id),
+    buttonFor("keys", "Revoke", () => revokeKey(key), { class: "caution" }),
   );
 }
 
@@ -62,13 +67,13 @@ export async function keyPage(status, id) {
   await lookUpSpenders(standing);
   const raise = (/** @type {Gauge} */ budget) =>
     budget.remedies.includes("raise") &&
-    button("Raise", () => changeLimits(status, key, budget.name), {
+    buttonFor("keys", "Raise", () => changeLimits(status, key, budget.name), {
       class: "small",
       "aria-label": `Raise ${budget.name}`,
     });
   return [
     heading(keyName(key), facts(key), rangePicker()),
-    key.status !== "revoked" && actions(status, standing),
+    key.status === "revoked" ? h("div.tools.actions", historyLink(key.id)) : actions(status, standing),
     key.status === "active" && [
       key.account_suspended
         ? notice("bad", "This key gets 403: its account, ", showAccount(key.account), ", is suspended.")

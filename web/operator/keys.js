@@ -7,6 +7,7 @@ import { createKey } from "./key-actions.js";
 import { changeLimits } from "./key-limits.js";
 import { clearAll, filters, PAGE_SIZE, pageLinks, searched } from "./list.js";
 import { learnNames, showAccount, showCaller } from "./names.js";
+import { buttonFor } from "./role.js";
 
 /** @param {Key | Account} key */
 export const statusBadge = (key) =>
@@ -33,7 +34,7 @@ export function keyTable(status, keys, withAccounts = true) {
     [
       "",
       (key) =>
-        key.status !== "revoked" && button("Limits", () => changeLimits(status, key), { class: "small" }),
+        key.status !== "revoked" && buttonFor("keys", "Limits", () => changeLimits(status, key), { class: "small" }),
       "tight figure",
     ],
   ]);
@@ -95,7 +96,7 @@ export async function keysPage(status) {
     heading(
       "Keys",
       h("span", { role: "status" }, isFiltered ? matchCount(status, first) : plural(status.keys, "key")),
-      button("Create key", () => createKey(status), { class: "primary" }),
+      buttonFor("keys", "Create key", () => createKey(status), { class: "primary" }),
     ),
     kept.account &&
       notice("", "Only the keys of ", showAccount(kept.account), ". ", button("Show all", clearAll, { class: "small" })),

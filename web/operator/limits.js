@@ -4,8 +4,9 @@ import { h } from "../lib/dom.js";
 import { ago } from "../lib/format.js";
 import { linkTo } from "../lib/place.js";
 import { limitsCard, routesCard } from "../ui/limits.js";
-import { badge, button, card, code, heading, muted, table } from "../ui/parts.js";
+import { badge, card, code, heading, muted, table } from "../ui/parts.js";
 import { reloadConfiguration } from "./gateway-actions.js";
+import { buttonFor } from "./role.js";
 
 /** @param {Status["issuers"][number]} issuer */
 function keysState({ keys, read_at, error }) {
@@ -55,7 +56,7 @@ export async function limitsPage(status) {
     heading(
       "Limits",
       `Weir ${status.version}, started ${ago(status.started_at)}`,
-      button("Reload configuration", () => reloadConfiguration(status)),
+      buttonFor("admin", "Reload configuration", () => reloadConfiguration(status)),
     ),
     status.tiers.map(tierCard),
     status.limits.length > 0 &&

@@ -1,4 +1,4 @@
-// What the lists of keys and of accounts share: a search, filters and pages.
+// What the lists of keys, accounts and changes share: a search, filters and pages.
 
 import { find, h } from "../lib/dom.js";
 import { adjust, linkTo, place } from "../lib/place.js";
@@ -27,13 +27,18 @@ export function searched() {
 
 /** @typedef {{target: HTMLInputElement}} Input */
 
-/** @param {Status} status @param {string} label @param {string} placeholder @param {string[]} statuses */
-export function filters(status, label, placeholder, statuses) {
+/** @param {string} label @param {string} placeholder */
+export function searchBox(label, placeholder) {
   const oninput = (/** @type {Input} */ { target }) => {
     search = target.value;
     clearTimeout(typingTimer);
     typingTimer = setTimeout(() => target.isConnected && adjust({ cursor: null }), TYPING_MS);
   };
+  return input({ type: "search", "aria-label": label, placeholder, value: search, oninput });
+}
+
+/** @param {Status} status @param {string} label @param {string} placeholder @param {string[]} statuses */
+export function filters(status, label, placeholder, statuses) {
   /** @param {string} name @param {string} title */
   const filter = (name, title) => ({
     "aria-label": title,
@@ -43,7 +48,7 @@ export function filters(status, label, placeholder, statuses) {
   return h(
     "div.filters",
     { role: "search" },
-    input({ type: "search", "aria-label": label, placeholder, value: search, oninput }),
+    searchBox(label, placeholder),
     select(filter("tier", "Tier"), [["", "Any tier"], ...status.tiers.map(({ name }) => [name])]),
     select(filter("status", "Status"), [["", "Any status"], ...statuses.map((name) => [name])]),
   );

@@ -7,12 +7,14 @@ import { code, empty, notice } from "../ui/parts.js";
 import { start } from "../ui/shell.js";
 import { forgetStatements } from "../ui/statement.js";
 import { accountPage, accountsPage } from "./accounts.js";
+import { auditPage } from "./audit.js";
 import { callerPage, keyPage } from "./caller.js";
 import { keysPage } from "./keys.js";
 import { limitsPage } from "./limits.js";
 import { forgetSearch } from "./list.js";
 import { overviewPage } from "./overview.js";
 import { refusalsPage } from "./refusals.js";
+import { useRole } from "./role.js";
 import { statementsPage } from "./statements.js";
 
 const TOKEN_ITEM = "weir-token";
@@ -25,6 +27,7 @@ const SECTIONS = {
   "/statements": { label: "Statements", page: statementsPage },
   "/refusals": { label: "Refusals", page: refusalsPage },
   "/limits": { label: "Limits", page: limitsPage },
+  "/audit": { label: "Audit", page: auditPage },
 };
 
 let shownKind = "";
@@ -45,6 +48,7 @@ function page(status) {
 async function load() {
   /** @type {Status} */
   const status = await get("v1/status");
+  useRole(status.token.role);
   return [
     status.store_failing &&
       notice(

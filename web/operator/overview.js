@@ -6,11 +6,12 @@ import { linkTo } from "../lib/place.js";
 import { adviceCard } from "../ui/findings.js";
 import { inSteadyOrder, meter } from "../ui/gauges.js";
 import { fold } from "../ui/more.js";
-import { badge, button, card, empty, heading, muted } from "../ui/parts.js";
+import { badge, card, empty, heading, muted } from "../ui/parts.js";
 import { loadRange, rangePicker, topList, tops, totals, traffic } from "../ui/traffic.js";
 import { createKey } from "./key-actions.js";
 import { changeLimits } from "./key-limits.js";
 import { gatewayUrl, keyName, learnNames, lookUpNames, showCaller } from "./names.js";
+import { buttonFor } from "./role.js";
 import { tokensCards } from "./statements.js";
 import { waitingCard } from "./waiting.js";
 
@@ -50,7 +51,7 @@ function standingRow(status, { caller, key, verdict, pace: unitsPerSecond }) {
     key?.status === "active" &&
     !verdict.ban &&
     (verdict.retry_after === 0 || lead?.remedies.includes("raise")) &&
-    button("Raise", () => changeLimits(status, key, limitToRaise(verdict)), {
+    buttonFor("keys", "Raise", () => changeLimits(status, key, limitToRaise(verdict)), {
       class: "small",
       "aria-label": `Raise the limits of ${keyName(key)}`,
     });
@@ -89,7 +90,7 @@ function firstStep(status) {
   return [
     h("p", "Send one through the gateway, and it appears here within seconds."),
     url && h("pre", `curl -i ${url}/`),
-    status.keys === 0 && button("Create the first key", () => createKey(status), { class: "primary" }),
+    status.keys === 0 && buttonFor("keys", "Create the first key", () => createKey(status), { class: "primary" }),
   ];
 }
 

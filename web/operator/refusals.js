@@ -7,11 +7,12 @@ import { refresh } from "../lib/live.js";
 import { currentRange, selection } from "../lib/place.js";
 import { refusalsCard, refusedCallersCard, shadowCard } from "../ui/findings.js";
 import { fold } from "../ui/more.js";
-import { badge, button, card, code, empty, heading, input, table } from "../ui/parts.js";
+import { badge, card, code, empty, heading, input, table } from "../ui/parts.js";
 import { rangePicker, selectionBar } from "../ui/traffic.js";
 import { addBan } from "./ban-actions.js";
 import { liftBan } from "./gateway-actions.js";
 import { lookUpNames, showCaller } from "./names.js";
+import { buttonFor } from "./role.js";
 
 /** The id of the key that is banned, if it is one. @param {Ban} ban */
 const bannedKey = (ban) => /^key:(k_[0-9a-f]+)$/.exec(ban.subject)?.[1] ?? "";
@@ -33,7 +34,7 @@ const banTools = (total) =>
           refresh();
         },
       }),
-    button("Ban someone", () => addBan()),
+    buttonFor("admin", "Ban someone", () => addBan()),
   );
 
 /** @param {Ban[]} bans @param {number} total */
@@ -61,7 +62,7 @@ function bansCard(bans, total) {
           [
             "",
             (ban) =>
-              button("Lift", () => liftBan(ban), {
+              buttonFor("admin", "Lift", () => liftBan(ban), {
                 class: "small",
                 "aria-label": `Lift the ban on ${ban.subject}`,
               }),

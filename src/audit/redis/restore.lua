@@ -1,4 +1,4 @@
--- KEYS: entries, unlogged. ARGV: the most entries, and then each one's id and text. Returns how many were new.
+-- KEYS: entries, unlogged. ARGV: the most entries, and then each one's id and text. Returns how many it adds.
 local memory = require('db.redis.lib.memory')
 local bytes, added = 0, 0
 for at = 3, #ARGV, 2 do bytes = bytes + #ARGV[at] end
