@@ -11,6 +11,9 @@ struct origin;
 
 #define VIA_NAME "weir"
 
+/* So much of a forwarded body is kept, in case its connection turns out to be dead. */
+enum { REPLAY_BYTES = 64 << 10 };
+
 /* Where the request's body goes. */
 enum body_use { BODY_USE_HOLD, BODY_USE_GATHER, BODY_USE_SKIM, BODY_USE_FORWARD };
 

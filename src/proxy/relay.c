@@ -4,9 +4,6 @@
 #include "proxy/pool.h"
 #include "proxy/protocol.h"
 
-/* So much of a forwarded body is kept, in case its connection turns out to be dead. */
-enum { REPLAY_BYTES = 64 << 10 };
-
 /* A gathered body may be this large without a reservation. It has `body_ms` to arrive, and a millisecond more
  * for each byte that has come. */
 enum { UNRESERVED_BYTES = 64 << 10 };

@@ -155,7 +155,7 @@ enum protocols upstream_protocols(const struct exchange *exchange)
 bool upstream_goes_alone(const struct exchange *exchange)
 {
     const struct http_head *request = &exchange->request;
-    return (request->body == BODY_CHUNKED || request->length > STREAM_WINDOW) &&
+    return (request->body == BODY_CHUNKED || request->length > REPLAY_BYTES) &&
            upstream_protocols(exchange) == EITHER_PROTOCOL;
 }
 
