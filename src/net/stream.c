@@ -20,15 +20,39 @@ enum {
 
 static void on_ready(uv_poll_t *poll, int status, int events);
 
+static void on_watch_due(struct deadline *watch);
+
+/* False if it is still unwatched. */
+static bool watch_if_needed(struct stream *stream)
+{
+    if (stream->error || (stream->expects_silence && !stream->blocked && stream->state != STREAM_LINGERING))
+        return false;
+    deadline_clear(&stream->watch, stream->net);
+    stream->unwatched = net_watch(stream->net, &stream->poll, stream->fd) != 0;
+    if (stream->unwatched) {
+        deadline_init(&stream->watch, on_watch_due);
+        stream->error = ENOMEM;
+        stream_output(stream); /* the flush reports it */
+    }
+    return !stream->unwatched;
+}
+
 static void update_polling(struct stream *stream)
 {
-    if (stream->state == STREAM_CLOSED)
+    if (stream->state == STREAM_CLOSED || (UNLIKELY(stream->unwatched) && !watch_if_needed(stream)))
         return;
     const bool reads = !stream->ended && stream->in.len < stream->in_most;
     const uint8_t wanted = (reads ? UV_READABLE : 0) | (stream->blocked ? UV_WRITABLE : 0);
     if (wanted != stream->polling)
         uv_poll_start(&stream->poll, wanted, on_ready);
     stream->polling = wanted;
+}
+
+static void on_watch_due(struct deadline *watch)
+{
+    struct stream *stream = CONTAINER_OF(watch, struct stream, watch);
+    stream->expects_silence = false;
+    update_polling(stream);
 }
 
 static void note_progress(struct stream *stream)
@@ -107,13 +131,6 @@ static void offer(struct stream *stream, struct span fresh)
     update_polling(stream);
 }
 
-static void run_offer(struct task *task)
-{
-    struct stream *stream = CONTAINER_OF(task, struct stream, offer);
-    if (stream->state == STREAM_OPEN)
-        offer(stream, (struct span){0});
-}
-
 static void discard_input(struct stream *stream)
 {
     assert(stream->state == STREAM_FLUSHING || stream->state == STREAM_LINGERING);
@@ -153,6 +170,17 @@ static void read_input(struct stream *stream)
         stream_resume(stream);
     } else {
         offer(stream, fresh);
+    }
+}
+
+static void run_offer(struct task *task)
+{
+    struct stream *stream = CONTAINER_OF(task, struct stream, offer);
+    if (UNLIKELY(stream->unread)) {
+        stream->unread = false;
+        read_input(stream);
+    } else if (stream->state == STREAM_OPEN) {
+        offer(stream, (struct span){0});
     }
 }
 
@@ -296,18 +324,32 @@ static void on_deadline(struct deadline *deadline)
         stream_close(stream);
 }
 
-bool stream_open(struct stream *stream, struct net *net, int fd, const struct stream_events *events)
+static void init(struct stream *stream, struct net *net, int fd, const struct stream_events *events)
 {
     *stream = (struct stream){.net = net, .events = events, .fd = fd, .in_most = STREAM_WINDOW};
+    task_init(&stream->flush, run_flush);
+    task_init(&stream->offer, run_offer);
+    deadline_init(&stream->deadline, on_deadline);
+}
+
+bool stream_open(struct stream *stream, struct net *net, int fd, const struct stream_events *events)
+{
+    init(stream, net, fd, events);
     if (net_watch(net, &stream->poll, fd) != 0) {
         close(fd);
         return false;
     }
-    task_init(&stream->flush, run_flush);
-    task_init(&stream->offer, run_offer);
-    deadline_init(&stream->deadline, on_deadline);
     update_polling(stream);
     return true;
+}
+
+void stream_accept(struct stream *stream, struct net *net, int fd, const struct stream_events *events)
+{
+    init(stream, net, fd, events);
+    stream->unwatched = stream->unread = true;
+    deadline_init(&stream->watch, on_watch_due);
+    deadline_set(&stream->watch, net, 0);
+    stream_resume(stream);
 }
 
 bool stream_open_tls(struct stream *stream, struct net *net, int fd, const struct stream_events *events,
@@ -388,7 +430,8 @@ void stream_finish(struct stream *stream, uint32_t idle_ms, bool linger)
         return;
     }
     stream->state = STREAM_FLUSHING;
-    stream->lingers = linger;
+    /* Nobody has been looking whether the peer kept silent. */
+    stream->lingers = linger || (stream->unwatched && recv(stream->fd, &(char){0}, 1, MSG_PEEK) > 0);
     stream->in_most = UINT32_MAX;
     stream_expire_idle(stream, idle_ms);
     stream_output(stream);
@@ -416,6 +459,10 @@ void stream_close(struct stream *stream)
     list_remove(&stream->flush.link);
     list_remove(&stream->offer.link);
     deadline_clear(&stream->deadline, stream->net);
+    if (stream->unwatched) {
+        deadline_clear(&stream->watch, stream->net);
+        uv_idle_init(stream->net->loop, &stream->stand_in);
+    }
     uv_close((uv_handle_t *)&stream->poll, on_closed);
     close(stream->fd); /* libuv allows this as soon as uv_close has been called */
 }

@@ -47,16 +47,27 @@ struct stream {
     bool shutting; /* send the end after the output */
     bool lingers;
     bool handshaking;
+    bool unwatched, unread; /* see stream_accept */
+    bool expects_silence;   /* for its owner to set */
     struct buf in, out;
     struct task flush, offer;
     struct deadline deadline;
     struct buf ciphertext; /* under TLS, what `out` has become */
     uint64_t linger_until_ms;
-    uv_poll_t poll;
+    union {
+        uv_poll_t poll;
+        struct deadline watch; /* while `unwatched` */
+        uv_idle_t stand_in;    /* if it closes so, since only a handle gets a callback for that */
+    };
 };
 
 /* Takes over a non-blocking socket. On failure it closes the socket, and no event follows. */
 bool stream_open(struct stream *stream, struct net *net, int fd, const struct stream_events *events);
+
+/* As stream_open, for a socket whose first bytes have probably arrived. It is read once before libuv watches
+ * it. If `input` then sets `expects_silence`, the watch is put off for up to 50 ms. Watching takes six system
+ * calls, which a short connection is thus spared. */
+void stream_accept(struct stream *stream, struct net *net, int fd, const struct stream_events *events);
 
 /* As stream_open, and takes over `tls` too; NULL is a failure. Output waits for the handshake. A server's
  * stream whose client does not speak TLS at all goes on without it, with `tls` NULL, so that it can be told.

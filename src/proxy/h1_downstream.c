@@ -186,6 +186,13 @@ static enum opening opening_of(const struct stream *stream, struct span bytes)
     return bytes.len < http2.len ? OPENING_UNCLEAR : OPENS_HTTP2;
 }
 
+/* Whether the client has said all that it will, and no wait of ours depends on seeing it leave. */
+static bool has_said_all(const struct h1_downstream *h1)
+{
+    return h1->closes && !h1->lingers && h1->state == AWAITING_RESPONSE &&
+           (!h1->exchange || (h1->exchange->sent && !h1->exchange->request.websocket));
+}
+
 static size_t on_input(struct stream *stream, struct span bytes)
 {
     struct client *client = client_of(stream);
@@ -217,6 +224,8 @@ static size_t on_input(struct stream *stream, struct span bytes)
     }
     if (client->h1.exchange && client->h1.deferral.hurry)
         h1_deferral_check(client, span_skip(bytes, taken));
+    if (UNLIKELY(stream->unwatched))
+        stream->expects_silence = has_said_all(&client->h1);
     return taken;
 }
 

@@ -98,11 +98,10 @@ static void accepted(struct listener *listener, int fd, const struct sockaddr_st
         return;
     }
     client->peer.tls = entry->options.tls != NULL;
-    const bool opened = client->peer.tls
-                            ? stream_open_tls(&client->stream, proxy->net, fd, &h1_downstream_events,
-                                              tls_accept(entry->options.tls, uv_now(proxy->net->loop)))
-                            : stream_open(&client->stream, proxy->net, fd, &h1_downstream_events);
-    if (!opened) {
+    if (!client->peer.tls) {
+        stream_accept(&client->stream, proxy->net, fd, &h1_downstream_events);
+    } else if (!stream_open_tls(&client->stream, proxy->net, fd, &h1_downstream_events,
+                                tls_accept(entry->options.tls, uv_now(proxy->net->loop)))) {
         free(client);
         return;
     }
