@@ -7,6 +7,7 @@
 
 #include <nghttp2/nghttp2.h>
 
+#include "base/hash.h"
 #include "proxy/internal.h"
 #include "proxy/protocol.h"
 
@@ -35,12 +36,21 @@ struct h2_role {
 
 /* All that one nghttp2 session has allocated. See h2_memory.c. */
 struct h2_memory {
+    struct h2_spares *spares;
     struct list blocks;
     bool failed;
 };
 
-nghttp2_mem h2_memory_init(struct h2_memory *memory);
+nghttp2_mem h2_memory_init(struct h2_memory *memory, struct h2_spares *spares);
 void h2_memory_fini(struct h2_memory *memory);
+
+/* As malloc and free, for a struct h2_memory. A failure also ends its session. */
+void *h2_allocate(size_t size, void *context);
+void h2_release(void *bytes, void *context);
+
+/* As malloc and free, for what may outlive its session. */
+void *h2_block_new(struct h2_spares *spares, size_t size);
+void h2_block_free(struct h2_spares *spares, void *bytes);
 
 struct h2_session {
     nghttp2_session *nghttp2;
@@ -50,6 +60,7 @@ struct h2_session {
     struct stream *transport;
     struct task send;
     struct list streams;
+    struct h2_stream *latest; /* that was looked up, or NULL */
     uint32_t stream_count;
     bool broken;             /* nghttp2 has failed, and may only be freed */
     uint64_t resets_paid_ms; /* each reset by the peer moves this RESET_COST_MS later */
@@ -87,6 +98,7 @@ struct h2_stream {
     bool cut_off;           /* its connection died */
     struct holding holding; /* the downstream side's */
     /* The upstream side's. */
+    uint64_t body_bytes; /* handed on */
     uint8_t interims;
     bool reads_on; /* the server may still read the request, so the response ends only with the stream */
 };
@@ -95,6 +107,9 @@ struct h2_stream {
 bool h2_session_init(struct h2_session *session, const struct h2_role *role, struct proxy *proxy,
                      struct stream *transport);
 void h2_session_fini(struct h2_session *session);
+
+/* NULL if it has closed. */
+struct h2_stream *h2_session_stream(struct h2_session *session, int32_t id);
 
 /* For the `input` event of its stream. */
 size_t h2_session_input(struct h2_session *session, struct span bytes);
@@ -112,13 +127,21 @@ void h2_head_callbacks(nghttp2_session_callbacks *callbacks);
 void h2_head_end(struct h2_session *session, struct h2_stream *stream);
 void h2_head_forget(struct h2_session *session);
 
-/* Name-value pairs for nghttp2 from lines, in which a name may start with a colon. They view `lines`, and are
- * good until the next call. */
+/* A name's bit in `never_indexed`. */
+static inline uint64_t h2_name_bit(struct span name)
+{
+    return UINT64_C(1) << hash_span(name, 0) % 64;
+}
+
+/* Name-value pairs for nghttp2 from lines, in which a name may start with a colon; none without memory. The
+ * array is good until the next call. Its text is released when nghttp2 is done with the frame, or by the
+ * caller if nghttp2 does not take it. */
 struct h2_pairs {
     nghttp2_nv *at;
     size_t count;
 };
-struct h2_pairs h2_pairs_of(struct proxy *proxy, const struct buf *lines, uint64_t never_indexed);
+struct h2_pairs h2_pairs_of(const struct h2_stream *stream, struct buf *lines);
+void h2_pairs_release(struct h2_session *session, const nghttp2_nv *pairs);
 
 /* NULL without memory. */
 struct h2_stream *h2_stream_new(struct h2_session *session, uint32_t idle_ms);

@@ -34,10 +34,10 @@ static struct buf *start_lines(struct proxy *proxy, unsigned status)
 
 enum head_kind { INTERIM, BEFORE_BODY, ALONE };
 
-static void submit(struct h2_stream *stream, const struct buf *lines, enum head_kind kind)
+static void submit(struct h2_stream *stream, struct buf *lines, enum head_kind kind)
 {
     nghttp2_session *nghttp2 = stream->session->nghttp2;
-    const struct h2_pairs pairs = h2_pairs_of(stream->proxy, lines, stream->never_indexed);
+    const struct h2_pairs pairs = h2_pairs_of(stream, lines);
     const nghttp2_data_provider *body = kind == ALONE ? NULL : &h2_stream_provider;
     int result = NGHTTP2_ERR_NOMEM;
     if (pairs.count && kind == INTERIM)
@@ -47,6 +47,7 @@ static void submit(struct h2_stream *stream, const struct buf *lines, enum head_
         result = nghttp2_submit_response(nghttp2, stream->id, pairs.at, pairs.count, body);
     stream->out_ended = kind == ALONE;
     if (result != 0) {
+        h2_pairs_release(stream->session, pairs.at);
         stream->out.failed = true;
         h2_stream_wake(stream);
     }

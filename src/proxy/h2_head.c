@@ -1,6 +1,5 @@
-/* Blocks of HTTP/2 headers to HTTP/1 text, and back. nghttp2 has checked the order of the pseudo-headers, and
+/* Blocks of HTTP/2 headers to HTTP/1 text. nghttp2 has checked the order of the pseudo-headers, and
  * that no name or value holds a line end. */
-#include "base/hash.h"
 #include "proxy/h2.h"
 
 /* A block may run this far past the limit and still get a 431; beyond that its connection ends. */
@@ -14,6 +13,8 @@ static size_t head_limit(const struct h2_session *session)
 
 void h2_head_forget(struct h2_session *session)
 {
+    if (!session->head_bytes && !session->head_fragments && !session->head_started)
+        return;
     struct net *net = session->proxy->net;
     struct buf *parts[] = {&session->method, &session->path, &session->authority, &session->cookies};
     for (size_t i = 0; i < COUNT_OF(parts); i++)
@@ -43,6 +44,7 @@ static int on_block_begins(nghttp2_session *nghttp2, const nghttp2_frame *frame,
     if (!stream)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     stream->id = frame->hd.stream_id;
+    session->latest = stream;
     return nghttp2_session_set_stream_user_data(nghttp2, stream->id, stream);
 }
 
@@ -93,17 +95,13 @@ static void store_response_field(struct h2_session *session, struct h2_stream *s
     buf_add(&stream->heads, SPAN("\r\n"));
 }
 
-static uint64_t name_bit(struct span name)
-{
-    return UINT64_C(1) << hash_span(name, 0) % 64;
-}
-
 static int on_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const uint8_t *name_at,
                     size_t name_len, const uint8_t *value_at, size_t value_len, uint8_t flags, void *context)
 {
     struct h2_session *session = context;
-    struct h2_stream *stream = nghttp2_session_get_stream_user_data(nghttp2, frame->hd.stream_id);
+    struct h2_stream *stream = h2_session_stream(session, frame->hd.stream_id);
     const struct span name = {(const char *)name_at, name_len}, value = {(const char *)value_at, value_len};
+    (void)nghttp2;
     session->head_bytes += name_len + value_len + 4;
     if (session->head_bytes > MOST_EXCESS * head_limit(session))
         return NGHTTP2_ERR_CALLBACK_FAILURE;
@@ -112,13 +110,15 @@ static int on_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const 
     if (!stream || stream->too_large)
         return 0;
     if (flags & NGHTTP2_NV_FLAG_NO_INDEX)
-        stream->never_indexed |= name_bit(name);
-    if (stream->has_head)
+        stream->never_indexed |= h2_name_bit(name);
+    if (stream->has_head) {
+        net_borrow(stream->proxy->net, &stream->in_trailers);
         http_put_field(&stream->in_trailers, name, value);
-    else if (session->role->is_server)
+    } else if (session->role->is_server) {
         store_request_field(session, stream, name, value);
-    else
+    } else {
         store_response_field(session, stream, name, value);
+    }
     return 0;
 }
 
@@ -154,29 +154,4 @@ void h2_head_callbacks(nghttp2_session_callbacks *callbacks)
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_block_begins);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_field);
     nghttp2_session_callbacks_set_on_invalid_header_callback(callbacks, on_invalid_field);
-}
-
-/* Values that differ in each response would only push useful ones out of the compression table. */
-static bool changes_each_time(struct span name)
-{
-    const enum http_field_id id = http_field_id(name);
-    return id == FIELD_X_RATELIMIT_REMAINING || id == FIELD_RATELIMIT;
-}
-
-struct h2_pairs h2_pairs_of(struct proxy *proxy, const struct buf *lines, uint64_t never_indexed)
-{
-    struct buf *pairs = &proxy->pairs;
-    buf_clear(pairs);
-    for (struct span rest = buf_span(lines), name, value; rest.len;) {
-        const size_t pseudo = rest.ptr[0] == ':';
-        rest = span_skip(rest, pseudo);
-        http_next_line(&rest, &name, &value);
-        name = (struct span){name.ptr - pseudo, name.len + pseudo};
-        const bool unindexed = (never_indexed && (never_indexed & name_bit(name))) || changes_each_time(name);
-        const nghttp2_nv pair = {(uint8_t *)name.ptr, (uint8_t *)value.ptr, name.len, value.len,
-                                 unindexed ? NGHTTP2_NV_FLAG_NO_INDEX : NGHTTP2_NV_FLAG_NONE};
-        buf_add(pairs, (struct span){(const char *)&pair, sizeof pair});
-    }
-    const bool failed = pairs->failed || lines->failed;
-    return (struct h2_pairs){(nghttp2_nv *)(void *)pairs->ptr, failed ? 0 : pairs->len / sizeof(nghttp2_nv)};
 }

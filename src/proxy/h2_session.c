@@ -8,9 +8,12 @@ enum {
     MOST_QUEUED_FRAMES = 2048,
 };
 
-static struct h2_stream *stream_of(const struct h2_session *session, int32_t id)
+/* Several callbacks in a row are about the same stream. */
+struct h2_stream *h2_session_stream(struct h2_session *session, int32_t id)
 {
-    return nghttp2_session_get_stream_user_data(session->nghttp2, id);
+    if (!session->latest || session->latest->id != id)
+        session->latest = nghttp2_session_get_stream_user_data(session->nghttp2, id);
+    return session->latest;
 }
 
 static int on_frame_received(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *context)
@@ -21,7 +24,7 @@ static int on_frame_received(nghttp2_session *nghttp2, const nghttp2_frame *fram
         session->role->echoed(session);
     if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA)
         return 0;
-    struct h2_stream *stream = stream_of(session, frame->hd.stream_id);
+    struct h2_stream *stream = h2_session_stream(session, frame->hd.stream_id);
     if (frame->hd.type == NGHTTP2_HEADERS)
         h2_head_end(session, stream);
     if (stream) {
@@ -35,7 +38,7 @@ static int on_frame_received(nghttp2_session *nghttp2, const nghttp2_frame *fram
 static int on_data(nghttp2_session *nghttp2, uint8_t flags, int32_t id, const uint8_t *data, size_t len,
                    void *context)
 {
-    struct h2_stream *stream = stream_of(context, id);
+    struct h2_stream *stream = h2_session_stream(context, id);
     (void)flags;
     if (stream) {
         h2_stream_store(stream, &stream->in, (struct span){(const char *)data, len});
@@ -47,16 +50,26 @@ static int on_data(nghttp2_session *nghttp2, uint8_t flags, int32_t id, const ui
 static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *context)
 {
     (void)nghttp2;
-    struct h2_stream *stream = stream_of(context, frame->hd.stream_id);
+    if (frame->hd.type == NGHTTP2_HEADERS)
+        h2_pairs_release(context, frame->headers.nva);
+    struct h2_stream *stream = h2_session_stream(context, frame->hd.stream_id);
     if (stream && (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA))
         h2_stream_frame_sent(stream, frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
+    return 0;
+}
+
+static int on_frame_dropped(nghttp2_session *nghttp2, const nghttp2_frame *frame, int error, void *context)
+{
+    (void)nghttp2, (void)error;
+    if (frame->hd.type == NGHTTP2_HEADERS)
+        h2_pairs_release(context, frame->headers.nva);
     return 0;
 }
 
 static int on_stream_closed(nghttp2_session *nghttp2, int32_t id, uint32_t error, void *context)
 {
     struct h2_session *session = context;
-    struct h2_stream *stream = stream_of(session, id);
+    struct h2_stream *stream = h2_session_stream(session, id);
     (void)nghttp2;
     if (!stream)
         return 0;
@@ -138,13 +151,14 @@ static bool open_nghttp2(struct h2_session *session)
 {
     nghttp2_session_callbacks *callbacks = NULL;
     nghttp2_option *option = NULL;
-    nghttp2_mem allocator = h2_memory_init(&session->memory);
+    nghttp2_mem allocator = h2_memory_init(&session->memory, &session->proxy->h2_spares);
     bool opened = nghttp2_session_callbacks_new(&callbacks) == 0 && nghttp2_option_new(&option) == 0;
     if (opened) {
         h2_head_callbacks(callbacks);
         nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame_received);
         nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
         nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
+        nghttp2_session_callbacks_set_on_frame_not_send_callback(callbacks, on_frame_dropped);
         nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_closed);
         nghttp2_option_set_no_auto_window_update(option, 1);
         nghttp2_option_set_no_closed_streams(option, 1);

@@ -1,5 +1,3 @@
-#include <stdlib.h>
-
 #include "proxy/h2.h"
 
 /* How long a stream that nobody wants any more may take to end by itself. */
@@ -16,7 +14,7 @@ static void stream_free(struct h2_stream *stream)
     deadline_clear(&stream->deadline, net);
     list_remove(&stream->step.link);
     list_remove(&stream->holding.link);
-    free(stream);
+    h2_block_free(&stream->proxy->h2_spares, stream);
 }
 
 void h2_stream_wake(struct h2_stream *stream)
@@ -129,7 +127,7 @@ static void on_expired(struct deadline *deadline)
 
 struct h2_stream *h2_stream_new(struct h2_session *session, uint32_t idle_ms)
 {
-    struct h2_stream *stream = malloc(sizeof *stream);
+    struct h2_stream *stream = h2_block_new(&session->proxy->h2_spares, sizeof *stream);
     if (!stream)
         return NULL;
     *stream = (struct h2_stream){
@@ -148,6 +146,7 @@ void h2_stream_closed(struct h2_stream *stream, uint32_t error)
 {
     struct h2_session *session = stream->session;
     assert(session && session->stream_count > 0);
+    session->latest = NULL;
     stream->session = NULL;
     stream->error = error;
     list_remove(&stream->link);
@@ -159,8 +158,8 @@ void h2_stream_closed(struct h2_stream *stream, uint32_t error)
 static ssize_t read_output(nghttp2_session *nghttp2, int32_t id, uint8_t *room, size_t len, uint32_t *flags,
                            nghttp2_data_source *source, void *context)
 {
-    struct h2_stream *stream = nghttp2_session_get_stream_user_data(nghttp2, id);
-    (void)source, (void)context;
+    struct h2_stream *stream = h2_session_stream(context, id);
+    (void)source;
     if (!stream || stream->out.failed || stream->out_trailers.failed)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     stream->waiting = !stream->out.len && !stream->out_ended;
@@ -179,11 +178,12 @@ static ssize_t read_output(nghttp2_session *nghttp2, int32_t id, uint8_t *room, 
     if (stream->out_ended)
         *flags |= NGHTTP2_DATA_FLAG_EOF;
     if (stream->out_trailers.len) {
-        const struct h2_pairs pairs =
-            h2_pairs_of(stream->proxy, &stream->out_trailers, stream->never_indexed);
+        const struct h2_pairs pairs = h2_pairs_of(stream, &stream->out_trailers);
         *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
-        if (!pairs.count || nghttp2_submit_trailer(nghttp2, id, pairs.at, pairs.count) != 0)
+        if (!pairs.count || nghttp2_submit_trailer(nghttp2, id, pairs.at, pairs.count) != 0) {
+            h2_pairs_release(context, pairs.at);
             return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+        }
     }
     return (ssize_t)piece.len;
 }
@@ -213,7 +213,8 @@ void h2_stream_send_end(struct h2_stream *stream, struct span trailers)
     if (!stream->session || stream->out_ended)
         return;
     stream->out_ended = true;
-    buf_add(&stream->out_trailers, trailers);
+    if (trailers.len)
+        h2_stream_store(stream, &stream->out_trailers, trailers);
     announce_output(stream);
 }
 

@@ -5,6 +5,9 @@
 #include "proxy/h2.h"
 #include "proxy/pool.h"
 
+/* A stream moves one window in a round trip, and a server behind TLS may be far away. */
+enum { DOWNLOAD_WINDOW = 1 << 20 };
+
 struct h2_upstream {
     struct stream transport;
     struct h2_session session;
@@ -81,6 +84,20 @@ static size_t on_head(struct h2_stream *stream, struct span text)
     exchange->never_indexed |= stream->never_indexed;
     exchange_got_response(exchange, &head);
     return len;
+}
+
+/* A response that has used up its first window is a download, and gets a wider one. */
+static void on_body(struct exchange *exchange, struct span piece)
+{
+    struct h2_stream *stream = exchange->upstream_side;
+    const struct h2_session *session = stream->session;
+    const bool was_short = stream->body_bytes < H2_STREAM_WINDOW;
+    stream->body_bytes += piece.len;
+    if (was_short && stream->body_bytes >= H2_STREAM_WINDOW && session && session->transport->tls &&
+        !stream->proxy->net->thrifty)
+        nghttp2_session_set_local_window_size(session->nghttp2, NGHTTP2_FLAG_NONE, stream->id,
+                                              DOWNLOAD_WINDOW);
+    exchange_got_response_body(exchange, piece);
 }
 
 static void on_end(struct h2_stream *stream, struct span trailers)
@@ -197,7 +214,7 @@ static void conn_gives_way(struct holding *holding, enum resource short_of)
     close_conn(CONTAINER_OF(holding, struct h2_upstream, holding));
 }
 
-static const struct buf *request_lines(struct upstream_server *server, const struct exchange *exchange)
+static struct buf *request_lines(struct upstream_server *server, const struct exchange *exchange)
 {
     const struct http_head *request = &exchange->request;
     struct buf *lines = &server->proxy->lines;
@@ -221,21 +238,22 @@ static bool start_exchange(struct h2_upstream *conn, struct exchange *exchange)
     assert(conn->transport.state == STREAM_OPEN);
     static const struct upstream_ops ops = {send_body, send_end, congested, resume, cancel, measure};
     struct h2_session *session = &conn->session;
-    const struct h2_pairs pairs =
-        h2_pairs_of(session->proxy, request_lines(conn->server, exchange), exchange->never_indexed);
-    struct h2_stream *stream =
-        pairs.count ? h2_stream_new(session, session->proxy->limits.response_ms) : NULL;
+    struct h2_stream *stream = h2_stream_new(session, session->proxy->limits.response_ms);
     if (!stream)
         return false;
+    stream->never_indexed = exchange->never_indexed;
     stream->out_ended = exchange->request.body == BODY_NONE;
-    stream->id = nghttp2_submit_request(session->nghttp2, NULL, pairs.at, pairs.count,
-                                        stream->out_ended ? NULL : &h2_stream_provider, stream);
-    if (stream->id < 0) {
+    const struct h2_pairs pairs = h2_pairs_of(stream, request_lines(conn->server, exchange));
+    if (pairs.count)
+        stream->id = nghttp2_submit_request(session->nghttp2, NULL, pairs.at, pairs.count,
+                                            stream->out_ended ? NULL : &h2_stream_provider, stream);
+    h2_session_wake(session);
+    if (stream->id <= 0) {
+        h2_pairs_release(session, pairs.at);
         h2_stream_closed(stream, NGHTTP2_INTERNAL_ERROR);
         return false;
     }
     stream->exchange = exchange;
-    h2_session_wake(session);
     exchange_attach_upstream(exchange, &ops, stream);
     return true;
 }
@@ -273,7 +291,7 @@ bool h2_upstream_adopt(struct upstream_server *server, struct stream *stream, ui
     static const struct h2_role role = {.is_server = false,
                                         .head = on_head,
                                         .wants_body = exchange_wants_response,
-                                        .body = exchange_got_response_body,
+                                        .body = on_body,
                                         .end = on_end,
                                         .drained = exchange_upstream_drained,
                                         .broken = on_broken,

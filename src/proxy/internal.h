@@ -9,6 +9,14 @@
 /* What an upstream's head may hold, unless a client's may hold more. */
 enum { RESPONSE_HEAD_BYTES = 64 << 10, RESPONSE_HEAD_FIELDS = 256, MOST_HEAD_FIELDS = 4096 };
 
+/* Small blocks that HTTP/2 has freed, by size. See h2_memory.c. */
+struct h2_spares {
+    struct list *by_grains[32];
+    size_t bytes;
+};
+
+void h2_spares_free(struct h2_spares *spares);
+
 struct proxy {
     struct net *net;
     struct proxy_limits limits;
@@ -17,6 +25,7 @@ struct proxy {
     size_t exchange_count;
     size_t spare_count;
     struct list spares; /* exchanges */
+    struct h2_spares h2_spares;
     struct buf scratch;
     struct buf trailers;     /* of the response that is ending */
     struct buf lines, pairs; /* of the HTTP/2 head being written */

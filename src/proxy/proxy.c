@@ -34,8 +34,10 @@ struct proxy_listener {
 static void census_settled(void *context, bool calm)
 {
     struct proxy *proxy = context;
-    if (calm)
+    if (calm) {
         exchange_free_spares(proxy);
+        h2_spares_free(&proxy->h2_spares);
+    }
     LIST_EACH (link, &proxy->listeners) {
         struct listener *listener = &CONTAINER_OF(link, struct proxy_listener, link)->listener;
         if (listener->stopped && shares_may_accept(proxy->shares))
@@ -230,6 +232,7 @@ void proxy_free(struct proxy *proxy)
     assert(!proxy_busy(proxy) && list_empty(&proxy->listeners) && proxy->old_count == 0);
     shares_leave(proxy->shares);
     exchange_free_spares(proxy);
+    h2_spares_free(&proxy->h2_spares);
     buf_fini(&proxy->scratch);
     buf_fini(&proxy->trailers);
     buf_fini(&proxy->lines);

@@ -6,6 +6,8 @@ import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import h2.config
+import h2.connection
 import pytest
 import websockets
 
@@ -102,6 +104,34 @@ def test_a_server_that_allows_few_streams_and_no_http_1_serves_a_burst(before_no
     gw = before_node(settings={"maxConcurrentStreams": 5})
     load(gw, 200, "-c1", "-m40")
     assert gw.post(body=os.urandom(200_000)).body == b"2.0"
+
+
+def test_a_download_gets_a_wider_window(gateway, scripted, certificate, connect):
+    own = certificate()
+    context = own.server()
+    context.set_alpn_protocols(["h2"])
+    upstream = scripted(tls=context)
+    gw = gateway({"upstream": {"url": upstream.url, "ca": own.cert}})
+    client = connect(gw).send(gw.encode())
+    peer, server = upstream.accept(), h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
+
+    def talk_until(condition):
+        peer.send(server.data_to_send())
+        while not condition():
+            data = peer.socket.recv(1 << 16)
+            assert data
+            server.receive_data(data)
+
+    server.initiate_connection()
+    talk_until(lambda: server.open_inbound_streams)
+    assert server.local_flow_control_window(1) == 128 << 10
+    server.send_headers(1, [(":status", "200"), ("content-length", "9000000")])
+    for _ in range(8):
+        server.send_data(1, bytes(16 << 10))
+    peer.send(server.data_to_send())
+    client.read_response(body=False)
+    client.read(128 << 10)
+    talk_until(lambda: server.local_flow_control_window(1) > 512 << 10)
 
 
 def test_a_websocket_takes_http_1_beside_http_2(gateway, certificate, supervise, tmp_path):
