@@ -7,11 +7,14 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/settings.h"
 #include "db/data_dir.h"
 #include "gateway/control.h"
+
+enum { WAIT_FOR_GATEWAY_S = 30, PAUSE_US = 50000 };
 
 static const struct {
     const char *json_name, *label;
@@ -41,12 +44,27 @@ static void print_counts(const char *title, const struct part_counts *counts, st
         printf("What was there before is kept in %.*s\n", SPAN_ARG(replaced));
 }
 
+/* A gateway that is starting or stopping holds data_dir, and does not answer. */
+static bool save_gateway(const char *data_dir, bool *is_running, struct error *error)
+{
+    const uint64_t give_up_ns = clock_monotonic_ns() + WAIT_FOR_GATEWAY_S * NS_PER_S;
+    while ((*is_running = data_dir_is_locked(data_dir))) {
+        const enum control_result result = control_save(data_dir, error);
+        if (result != CONTROL_UNREACHABLE)
+            return result == CONTROL_DONE;
+        if (clock_monotonic_ns() > give_up_ns)
+            return error_set(error, "it holds %s, but does not answer on control.sock there", data_dir);
+        usleep(PAUSE_US);
+    }
+    return true;
+}
+
 static int back_up(const struct config *config, const char *path, bool json)
 {
     struct error error;
     struct part_counts counts;
-    const bool is_running = data_dir_is_locked(config->data_dir);
-    if (is_running && control_save(config->data_dir, &error) != CONTROL_DONE)
+    bool is_running;
+    if (!save_gateway(config->data_dir, &is_running, &error))
         return cli_fail(EXIT_FAILURE, "a backup would lack what the running gateway has in memory: %s",
                         error.text);
     if (!backup_take(config, path, is_running, &counts, &error))

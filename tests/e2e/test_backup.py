@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import resource
 import shutil
 import sqlite3
 import stat
@@ -85,14 +86,14 @@ def test_a_backup_under_load_restores_whole(gateway, upstream, make_upstream, pl
     wait_until(lambda: any(b"127.0.0.2" in request.body for request in receiver.requests), "the ban's event")
     assert old.statuses(7, key=quiet) == 7 * [200]
     wait_until_counted(old, 10)
-    listed = lists(old)
+    listed, trail = lists(old), old.admin.get("/v1/audit").json()["entries"]
 
     upstream.requests.clear()
     with Traffic([old, old], busy) as traffic:
         traffic.flow()
         before = len(upstream.requests)
         counts = old.cli_json("backup", file)
-    assert set(traffic.tally) <= {200, 429} and all(counts[name] for name in counts if name != "audit_entries")
+    assert set(traffic.tally) <= {200, 429} and all(counts.values())
     after = len(upstream.requests)
     old.stop()
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
@@ -103,6 +104,8 @@ def test_a_backup_under_load_restores_whole(gateway, upstream, make_upstream, pl
     new = gateway(config | place(target, "new"), start=False)
     assert new.cli_json("restore", file) | {"usage_pages": 0} == counts | {"usage_pages": 0}
     assert lists(ready(new.start())) == listed
+    entries = new.admin.get("/v1/audit").json()["entries"]
+    assert all(entry in entries for entry in trail) and "store.restore" in [entry["action"] for entry in entries]
     assert left(new, quiet) == LIMIT - 7 and LIMIT - after <= left(new, busy) <= LIMIT - before
     billed = requests_by(new, "account")
     # Each of the two threads may have had one request at the origin that had not finished.
@@ -266,11 +269,34 @@ def test_no_gateway_serves_a_folder_whose_restore_was_interrupted(gateway, file)
     for command in (["serve"], ["key", "list"], ["backup", file]):
         assert "run weir restore again" in gw.cli(*command, status=1).stderr
     gw.cli("restore", file)
-    assert not list(gw.data_dir.glob("restore.*")) and left_of_default(gw.start(), key)
+    assert not list(gw.data_dir.glob("restore.*"))
+    assert gw.start().get("/_weir/usage", key=key).json()["key"]["id"] == key.id
 
 
-def left_of_default(gw, key):
-    return gw.get("/_weir/usage", key=key).json()["key"]["id"] == key.id
+@slow
+def test_a_long_journal_is_read_in_slices_and_a_reset_that_waits_is_carried_out(gateway, file):
+    old, new = gateway(CONFIG), gateway(CONFIG, start=False)
+    keys = [old.issue_key() for _ in range(40)]
+    assert {old.get(key=key).status for key in keys} == {200}
+    old.stop()
+    old.cli("key", "reset", keys[0].id)
+    (journal,) = old.data_dir.glob("budgets.[0-9]*")
+    frames = journal.read_bytes()
+    journal.write_bytes(frames * (40_000_000 // len(frames)))
+    assert old.cli_json("backup", file)["subjects"] == new.cli_json("restore", file)["subjects"] == 39
+    new.start()
+    assert [left(new, key) for key in keys] == [LIMIT] + 39 * [LIMIT - 1]
+
+
+@slow
+def test_a_backup_fails_while_the_gateway_cannot_save_its_budgets(gateway, file):
+    gw = gateway(CONFIG)
+    key = gw.issue_key(tier="large")
+    resource.prlimit(gw.pid, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
+    assert gw.get(key=key).status == 200
+    assert "cannot save its budgets" in gw.cli("backup", file, status=1).stderr and not file.exists()
+    resource.prlimit(gw.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert gw.cli_json("backup", file)["subjects"] == 1
 
 
 @slow
@@ -283,7 +309,8 @@ def test_no_gateway_serves_a_shared_store_whose_restore_was_interrupted(gateway,
     relay.mute_from(b"{statements}:rows")
     new = gateway(CONFIG | shared(redis), start=False)
     redis.call("SET", "weir:format", "weir restoring")  # so that the first of statements is the load, not the check
-    assert "No gateway will start" in gateway(shared(relay, timeout="1s"), start=False).cli("restore", file, status=1).stderr
+    cut_off = gateway(shared(relay, timeout="1s"), start=False)
+    assert "No gateway will start" in cut_off.cli("restore", file, status=1).stderr
     assert redis.call("HLEN", "weir:{keys}:rows") == 1
     assert "run weir restore again" in new.cli("serve", status=1).stderr
     new.cli("restore", file)

@@ -64,7 +64,7 @@ def test_changes_survive_a_commit_at_the_start_of_a_checkpoint(gw, probe, tmp_pa
     assert [gw.get(key=key).status for key in (*made, leaked)] == [200, 200, 401]
 
 
-def test_the_documented_backup_checkpoints_nothing_beside_a_gateway(gw, tmp_path):
+def test_a_copy_made_by_sqlite_checkpoints_nothing_beside_a_gateway(gw, tmp_path):
     key = gw.create_key()
     before = (gw.data_dir / "keys.db").read_bytes()
     subprocess.run(["sqlite3", gw.data_dir / "keys.db", f".backup {tmp_path / 'backup.db'}"], check=True)
