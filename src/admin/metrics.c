@@ -2,6 +2,7 @@
 #include "usage/metrics.h"
 #include "admin/state.h"
 #include "admin/waiting.h"
+#include "audit/trail.h"
 #include "bans/follower.h"
 #include "base/clock.h"
 #include "budgets/budgets.h"
@@ -82,6 +83,7 @@ static void write_state(const struct admin *admin, struct buf *out)
          budgets.failures},
         {"statement_failed_saves_total", "Attempts to store statements that failed.",
          flusher_failures(host->flusher)},
+        {"audit_failures_total", "Writes to the audit trail that failed.", host->store->trail->failures},
         {"reloads_total", "Reloads of the configuration that took effect.", server.reloads},
         {"failed_reloads_total", "Reloads that left the old configuration in force.", server.failed_reloads},
         {"log_lines_dropped_total", "Lines lost to a slow or full log.", server.log_lines_dropped},

@@ -14,7 +14,8 @@ bool change_prepare(struct change *change, struct server *server, struct loaded_
 {
     *change = (struct change){loaded_config_hold(loaded),
                               calloc(server->worker_count, sizeof(struct generation *))};
-    bool ready = change->generations != NULL;
+    loaded->series = usage_number_series(server->services.usage, loaded->config);
+    bool ready = change->generations && loaded->series;
     if (!ready)
         error_format(error, "out of memory");
     for (size_t i = 0; ready && i < server->worker_count; i++)

@@ -146,6 +146,17 @@ static void describe_refusal(struct usage_event *event, const struct decision *d
     }
 }
 
+static void describe_series(struct usage_event *event, const struct decision *decision,
+                            const struct series_numbers *numbers)
+{
+    const struct route_settings *settings = &decision->settings;
+    event->series[LABEL_TIER] = numbers->of_tier[decision->caller.principals->tier->index];
+    if (settings->pattern)
+        event->series[LABEL_ROUTE] = numbers->of_pattern[settings->pattern->index];
+    if (decision->forwards && settings->upstream)
+        event->series[LABEL_UPSTREAM] = numbers->of_upstream[settings->upstream->index];
+}
+
 void transaction_report(struct transaction *txn, unsigned status)
 {
     const struct decision *decision = &txn->decision;
@@ -165,9 +176,10 @@ void transaction_report(struct transaction *txn, unsigned status)
         .user_agent = http_value(request, FIELD_USER_AGENT),
         .credentials = decision->credentials.needles,
         .credential_count = decision->credentials.count,
-        .decision = decision->config->access_log_path ? decision : NULL,
+        .has_replay = decision->config->access_log_path != NULL,
     };
     describe_caller(&event, decision);
+    describe_series(&event, decision, txn->generation->loaded->series);
     describe_statement(&event, txn);
     if (decision_has_budgets(decision)) {
         describe_spending(&event, &decision->plan);
@@ -181,5 +193,7 @@ void transaction_report(struct transaction *txn, unsigned status)
         describe_refusal(&event, decision, txn->shown);
     else if (txn->outcome == USAGE_REJECTED)
         event.limit = (struct span){0};
+    if (event.has_replay || event.limit.len)
+        event.decision = decision;
     usage_record(txn->worker->recorder, &event);
 }

@@ -71,7 +71,7 @@ struct loaded_config *loaded_config_new(struct config *config, struct weir_limit
         config_free(config);
         return NULL;
     }
-    *loaded = (struct loaded_config){config, policy, limits_of(config), 1, NULL};
+    *loaded = (struct loaded_config){config, policy, limits_of(config), .holds = 1};
     if (config->issuer_count && !(policy->verifier = jwt_verifier_new(config, jwks, error))) {
         loaded_config_release(loaded);
         return NULL;
@@ -91,6 +91,7 @@ void loaded_config_release(struct loaded_config *loaded)
         return;
     gates_release(loaded->config, loaded->gates);
     jwt_verifier_free(loaded->policy->verifier);
+    free(loaded->series);
     policy_free(loaded->policy);
     config_free(loaded->config);
     free(loaded);

@@ -11,7 +11,8 @@ struct loaded_config {
     struct policy *policy;
     struct proxy_limits limits;
     atomic_uint holds;
-    struct gate **gates; /* from gates_hold, once it is in force */
+    struct gate **gates;           /* from gates_hold, once it is in force */
+    struct series_numbers *series; /* from change_prepare on */
 };
 
 /* Takes over `config`, even on failure. The result has one hold. */

@@ -27,6 +27,7 @@
     X(SET_COOKIE, "set-cookie")                                                                              \
     X(USER_AGENT, "user-agent")                                                                              \
     X(X_CALL_SITE, "x-call-site")                                                                            \
+    X(TRACEPARENT, "traceparent")                                                                            \
     X(IDEMPOTENCY_KEY, "idempotency-key")                                                                    \
     X(CONNECT_PROTOCOL_VERSION, "connect-protocol-version")                                                  \
     X(ORIGIN, "origin")                                                                                      \

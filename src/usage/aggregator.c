@@ -347,6 +347,14 @@ void usage_metrics(struct usage *usage, const struct limits *in_force, struct bu
     lock_release(&usage->lock);
 }
 
+struct series_numbers *usage_number_series(struct usage *usage, const struct config *config)
+{
+    lock_take(&usage->lock);
+    struct series_numbers *numbers = labels_number(usage->metrics.labels, config);
+    lock_release(&usage->lock);
+    return numbers;
+}
+
 /* Life cycle */
 
 static void release(struct usage *usage)

@@ -38,6 +38,21 @@ static inline struct usage_amounts event_amounts(const struct hashed_event *even
     return amounts;
 }
 
+/* What the logs alone need. */
+struct logged_texts {
+    struct span tier, traceparent, replay;
+};
+
+static inline struct logged_texts event_logged_texts(const struct hashed_event *event)
+{
+    const struct packed_event *packed = event->packed;
+    const char *tier = event->amounts + (packed->has_amounts ? sizeof(struct usage_amounts) : 0);
+    const char *traceparent = tier + packed->tier_len;
+    return (struct logged_texts){{tier, packed->tier_len},
+                                 {traceparent, packed->traceparent_len},
+                                 {traceparent + packed->traceparent_len, packed->replay_len}};
+}
+
 /* Each adds printable text that holds no secret. */
 void event_add_caller(struct buf *out, const struct hashed_event *event);
 void event_add_endpoint(struct buf *out, const struct hashed_event *event);

@@ -7,13 +7,11 @@
 #include "base/json_writer.h"
 #include "base/printable.h"
 
-static const uint64_t BUCKETS_US[METRICS_BUCKETS] = {
-    500, 1000, 2500, 5000, 10000, 25000, 50000, 100000, 250000, 500000, 1000000, 2500000, 10000000, 60000000};
-
 void metrics_fini(struct metrics *metrics)
 {
     for (size_t i = 0; i < metrics->limit_count; i++)
         free(metrics->limits[i].name);
+    labels_fini(metrics->labels);
     sums_fini(&metrics->models);
 }
 
@@ -36,19 +34,10 @@ static struct limit_metrics *limit_of(struct metrics *metrics, const struct hash
 void metrics_count(struct metrics *metrics, const struct hashed_event *event)
 {
     const struct packed_event *packed = event->packed;
-    metrics->requests[packed->outcome]++;
-    metrics->responses[MIN(packed->status / 100, METRICS_STATUS_CLASSES - 1)]++;
-    metrics->units += packed->cost;
+    labels_count(metrics->labels, packed);
     struct limit_metrics *limit = event->limit ? limit_of(metrics, event) : NULL;
     if (limit)
         limit->hits[packed->outcome == USAGE_REFUSED]++;
-    if (packed->outcome != USAGE_ADMITTED)
-        return;
-    size_t bucket = 0;
-    while (bucket < METRICS_BUCKETS && packed->duration_us > BUCKETS_US[bucket])
-        bucket++;
-    metrics->durations[bucket]++;
-    metrics->duration_us += packed->duration_us;
 }
 
 void metrics_count_tokens(struct metrics *metrics, struct span model, const struct usage_amounts *amounts)
@@ -63,14 +52,14 @@ void metrics_count_tokens(struct metrics *metrics, struct span model, const stru
         sums_add(&metrics->models, SPAN(OTHER_MODELS), 0, &counts, METRICS_MODELS + 1);
 }
 
-static void write_head(struct buf *out, const char *name, const char *type, const char *help)
+void metrics_write_head(struct buf *out, const char *name, const char *type, const char *help)
 {
     buf_printf(out, "# HELP weir_%s %s\n# TYPE weir_%s %s\n", name, help, name, type);
 }
 
 void metrics_write_one(struct buf *out, const char *name, const char *help, uint64_t value)
 {
-    write_head(out, name, strstr(name, "_total") ? "counter" : "gauge", help);
+    metrics_write_head(out, name, strstr(name, "_total") ? "counter" : "gauge", help);
     buf_printf(out, "weir_%s %" PRIu64 "\n", name, value);
 }
 
@@ -102,7 +91,7 @@ static void write_limits(const struct metrics *metrics, const struct limits *in_
     json_t *quiet = quiet_limits(metrics, in_force);
     for (size_t refused = 0; refused < COUNT_OF(FAMILIES); refused++) {
         const char *name = FAMILIES[refused][0];
-        write_head(out, name, "counter", FAMILIES[refused][1]);
+        metrics_write_head(out, name, "counter", FAMILIES[refused][1]);
         for (size_t i = 0; i < metrics->limit_count; i++)
             write_sample(out, name, "limit", metrics->limits[i].name, metrics->limits[i].hits[refused]);
         for (void *at = json_object_iter(quiet); at; at = json_object_iter_next(quiet, at))
@@ -114,7 +103,7 @@ static void write_limits(const struct metrics *metrics, const struct limits *in_
 static void write_models(const struct metrics *metrics, struct buf *out, enum statement_count count,
                          const char *name, const char *help)
 {
-    write_head(out, name, "counter", help);
+    metrics_write_head(out, name, "counter", help);
     struct span rest = buf_span(&metrics->models.entries);
     for (const struct sum *sum; (sum = sums_next(&rest));) {
         buf_printf(out, "weir_%s{model=", name);
@@ -128,38 +117,13 @@ static void write_models(const struct metrics *metrics, struct buf *out, enum st
     }
 }
 
-static void write_durations(const struct metrics *metrics, struct buf *out)
-{
-    static const char NAME[] = "request_duration_seconds";
-    write_head(out, NAME, "histogram", "From an admitted request's head to the end of its response.");
-    uint64_t count = 0;
-    for (size_t i = 0; i < METRICS_BUCKETS; i++) {
-        count += metrics->durations[i];
-        buf_printf(out, "weir_%s_bucket{le=\"%g\"} %" PRIu64 "\n", NAME, (double)BUCKETS_US[i] / 1e6, count);
-    }
-    count += metrics->durations[METRICS_BUCKETS];
-    buf_printf(out, "weir_%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", NAME, count);
-    buf_printf(out, "weir_%s_sum %.6f\n", NAME, (double)metrics->duration_us / 1e6);
-    buf_printf(out, "weir_%s_count %" PRIu64 "\n", NAME, count);
-}
-
 void metrics_write(const struct metrics *metrics, const struct limits *in_force, struct buf *out)
 {
-    static const char *const CLASSES[METRICS_STATUS_CLASSES] = {"none", "1xx", "2xx", "3xx", "4xx", "5xx"};
-    write_head(out, "requests_total", "counter", "Finished requests, by what the gateway decided.");
-#define X(constant, name) write_sample(out, "requests_total", "outcome", name, metrics->requests[constant]);
-    USAGE_OUTCOMES(X)
-#undef X
-    write_head(out, "responses_total", "counter",
-               "Finished requests, by status; none if the client left first.");
-    for (size_t i = 0; i < METRICS_STATUS_CLASSES; i++)
-        write_sample(out, "responses_total", "class", CLASSES[i], metrics->responses[i]);
+    labels_write(metrics->labels, out);
     write_limits(metrics, in_force, out);
-    write_durations(metrics, out);
-    metrics_write_one(out, "cost_spent_total", "The cost of admitted requests.", metrics->units);
     metrics_write_one(out, "overage_total", "Units and tokens spent past the counts of limits.",
                       metrics->overage);
-    write_head(out, "overage_money_total", "counter", "Money spent past them.");
+    metrics_write_head(out, "overage_money_total", "counter", "Money spent past them.");
     buf_add(out, SPAN("weir_overage_money_total "));
     money_format(out, metrics->overage_money);
     buf_add_char(out, '\n');

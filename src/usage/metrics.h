@@ -5,16 +5,13 @@
 #include "config/config.h"
 #include "statements/sums.h"
 #include "usage/hashed_event.h"
+#include "usage/labels.h"
 
-enum { METRICS_LIMITS = 256, METRICS_MODELS = 100, METRICS_BUCKETS = 14, METRICS_STATUS_CLASSES = 6 };
+enum { METRICS_LIMITS = 256, METRICS_MODELS = 100 };
 
 /* All zeroes is a fresh set. */
 struct metrics {
-    uint64_t requests[USAGE_OUTCOME_COUNT];
-    uint64_t responses[METRICS_STATUS_CLASSES];
-    uint64_t units;
     uint64_t overage, overage_money;
-    uint64_t durations[METRICS_BUCKETS + 1], duration_us;
     uint64_t failed_saves, lost_requests, unbilled_requests;
     struct sums models; /* their tokens and money */
     size_t limit_count;
@@ -23,12 +20,15 @@ struct metrics {
         uint64_t hits[2]; /* in shadow, and refused */
         char *name;
     } limits[METRICS_LIMITS];
+    struct label labels[LABEL_COUNT];
 };
 
 void metrics_fini(struct metrics *metrics);
 void metrics_count(struct metrics *metrics, const struct hashed_event *event);
 void metrics_count_tokens(struct metrics *metrics, struct span model, const struct usage_amounts *amounts);
 void metrics_write(const struct metrics *metrics, const struct limits *in_force, struct buf *out);
+
+void metrics_write_head(struct buf *out, const char *name, const char *type, const char *help);
 
 /* Writes weir_NAME, which has no labels: a counter if its name ends in _total, and else a gauge. */
 void metrics_write_one(struct buf *out, const char *name, const char *help, uint64_t value);

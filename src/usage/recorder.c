@@ -6,13 +6,15 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/printable.h"
+#include "policy/decision.h"
 #include "policy/redact.h"
 #include "usage/replay.h"
+#include "usage/text.h"
 
 enum {
     EVENT_MOST = sizeof(struct packed_event) + (size_t)EVENT_TEXTS * UINT8_MAX +
-                 sizeof(struct usage_amounts) + REPLAY_MAX_BYTES + _Alignof(struct packed_event) +
-                 USAGE_CHARGES_MOST * sizeof(struct usage_charge)
+                 sizeof(struct usage_amounts) + CONFIG_NAME_MAX + TRACEPARENT_BYTES + 1 + REPLAY_MAX_BYTES +
+                 _Alignof(struct packed_event) + USAGE_CHARGES_MOST * sizeof(struct usage_charge)
 };
 
 struct usage_recorder *recorder_new(struct usage *usage, void (*full)(struct usage *usage))
@@ -90,8 +92,28 @@ static char *put_statement(struct packed_event *packed, char *end, const struct 
     return packed->has_amounts ? mempcpy(end, &statement->amounts, sizeof NONE) : end;
 }
 
-static char *put_replay(struct packed_event *packed, char *end, const struct usage_event *event)
+/* One byte more than the four fields is kept, to tell whether the last of them ends there. */
+static char *put_traceparent(struct packed_event *packed, char *start, const struct usage_event *event)
 {
+    const struct span text =
+        span_take(http_value(event->decision->request, FIELD_TRACEPARENT), TRACEPARENT_BYTES + 1);
+    char *end = put_span(start, text);
+    packed->traceparent_len = (uint8_t)text.len;
+    for (size_t i = 0; i < event->credential_count; i++)
+        if (event->credentials[i].len <= text.len)
+            redact_presented(event->credentials[i], start, text.len);
+    return end;
+}
+
+static char *put_for_logs(struct packed_event *packed, char *end, const struct usage_event *event)
+{
+    const struct span tier = event->decision->caller.principals->tier->name;
+    packed->tier_len = (uint8_t)tier.len;
+    end = put_span(end, tier);
+    if (http_has(event->decision->request, FIELD_TRACEPARENT))
+        end = put_traceparent(packed, end, event);
+    if (!event->has_replay)
+        return end;
     struct buf members = {.ptr = end, .cap = REPLAY_MAX_BYTES, .fixed = true};
     replay_write(&members, event);
     packed->replay_len = (uint16_t)members.len;
@@ -114,6 +136,7 @@ static void pack(struct packed_event *packed, const struct usage_event *event)
         .outcome = (uint8_t)event->outcome,
         .caller_kind = (uint8_t)event->caller_kind,
         .charge_count = (uint8_t)event->charge_count,
+        .series = {event->series[LABEL_ROUTE], event->series[LABEL_TIER], event->series[LABEL_UPSTREAM]},
         .has_no_call_site = !event->call_site.len,
     };
     char *end = put_text(packed, packed->texts, EVENT_CALLER, event->caller);
@@ -127,7 +150,7 @@ static void pack(struct packed_event *packed, const struct usage_event *event)
     end = put_text(packed, end, EVENT_LIMIT, event->limit);
     end = put_statement(packed, end, event);
     if (event->decision)
-        end = put_replay(packed, end, event);
+        end = put_for_logs(packed, end, event);
     assert(event->charge_count <= USAGE_CHARGES_MOST);
     const size_t charges_at = roundup((size_t)(end - (char *)packed), _Alignof(struct packed_event));
     struct usage_charge *charges = (void *)((char *)packed + charges_at);

@@ -17,8 +17,8 @@ enum event_text {
     EVENT_TEXTS
 };
 
-/* A struct usage_event with its texts after it, then its amounts if it has any, what replay_write wrote, and
- * then its charges. */
+/* A struct usage_event with its texts after it, then its amounts if it has any, what the logs alone need,
+ * and then its charges. */
 struct packed_event {
     uint64_t wall_ms, duration_us, cost;
     struct ip address;
@@ -27,6 +27,8 @@ struct packed_event {
     uint16_t status, spent_permille, replay_len;
     uint8_t outcome, caller_kind, charge_count;
     bool has_no_call_site, is_served, is_refused, stands_alone, model_is_priced, has_amounts;
+    uint8_t series[LABEL_COUNT];
+    uint8_t tier_len, traceparent_len; /* for the logs; what replay_write wrote comes after these two */
     uint8_t lengths[EVENT_TEXTS];
     char texts[];
 };

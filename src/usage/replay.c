@@ -165,7 +165,6 @@ void replay_write(struct buf *out, const struct usage_event *event)
         decision->has_verdict ? decision->query.decided_at.wall_ns : event->wall_ns - event->duration_ns;
     char time[RFC3339_EXACT_SIZE];
     struct json_writer json = {.out = out};
-    json_write_plain(&json, "tier", decision->caller.principals->tier->name);
     json_write_plain(&json, "decided", rfc3339_format_ns(decided_ns, time));
     const size_t start = out->len;
     json_write_open(&json, "replay", '{');

@@ -4,6 +4,7 @@
 #include "base/json_writer.h"
 #include "base/rfc3339.h"
 #include "base/units.h"
+#include "usage/text.h"
 
 #define X(constant, name) [constant] = SPAN_INIT(name),
 static const struct span OUTCOMES[] = {USAGE_OUTCOMES(X)};
@@ -43,6 +44,16 @@ static void add_key_id(struct buf *out, const struct hashed_event *event)
         event_add_caller(out, event);
 }
 
+static void add_tier(struct buf *out, const struct hashed_event *event)
+{
+    buf_add(out, event_logged_texts(event).tier);
+}
+
+static void add_trace_id(struct buf *out, const struct hashed_event *event)
+{
+    buf_add(out, text_trace_id(event_logged_texts(event).traceparent));
+}
+
 /* Writes the members that both logs have. */
 static struct json_writer describe(struct request_log *log, struct buf *out, struct span kind,
                                    const struct hashed_event *event)
@@ -50,9 +61,12 @@ static struct json_writer describe(struct request_log *log, struct buf *out, str
     struct json_writer json = begin_line(out, event->packed->wall_ms, kind);
     write_text(log, &json, "key_id", add_key_id, event);
     write_text(log, &json, "caller", event_add_caller, event);
+    write_text(log, &json, "account", event_add_account, event);
+    write_text(log, &json, "tier", add_tier, event);
     write_text(log, &json, "address", event_add_address, event);
     write_text(log, &json, "endpoint", event_add_endpoint, event);
     write_text(log, &json, "limit", event_add_limit, event);
+    write_text(log, &json, "trace_id", add_trace_id, event);
     return json;
 }
 
@@ -69,16 +83,6 @@ static void write_tokens(struct request_log *log, struct json_writer *json, cons
     money_format(json->out, amounts.money);
 }
 
-static void write_replay(struct request_log *log, struct json_writer *json, const struct hashed_event *event)
-{
-    const struct packed_event *packed = event->packed;
-    if (!packed->replay_len)
-        return;
-    write_text(log, json, "account", event_add_account, event);
-    const char *members = event->amounts + (packed->has_amounts ? sizeof(struct usage_amounts) : 0);
-    json_write_raw(json, NULL, (struct span){members, packed->replay_len});
-}
-
 static void log_access(struct request_log *log, const struct hashed_event *event)
 {
     const struct packed_event *packed = event->packed;
@@ -89,17 +93,20 @@ static void log_access(struct request_log *log, const struct hashed_event *event
     json_write_u64(&json, "cost", packed->cost);
     write_tokens(log, &json, event);
     json_write_u64(&json, "duration_us", packed->duration_us);
-    write_replay(log, &json, event);
+    if (packed->replay_len)
+        json_write_raw(&json, NULL, event_logged_texts(event).replay);
     json_write_end_line(&json);
     if (log->lines.len > 64 << 10)
         request_log_write_out(log);
 }
 
+/* Every request may have a trace id of its own, so a line has that of the first one with a traceparent. */
 static void log_refusal(struct request_log *log, const struct hashed_event *event)
 {
     const bool refused = event->packed->outcome == USAGE_REFUSED;
-    const uint64_t key = hash_pair(hash_pair(event->caller, event->limit + refused),
-                                   hash_pair(event->endpoint, event->address));
+    const uint64_t key =
+        hash_pair(hash_pair(event->caller, event->limit + refused),
+                  hash_pair(event->endpoint, event->address + (event->packed->traceparent_len > 0)));
     size_t at = (key >> 32) % COUNT_OF(log->slots);
     while (log->slots[at] && log->groups[log->slots[at] - 1].key != key)
         at = (at + 1) % COUNT_OF(log->slots);

@@ -42,3 +42,29 @@ bool text_add_path(struct buf *out, struct span path, size_t shortest_id)
     }
     return folded;
 }
+
+static bool is_lower_hex(struct span text, size_t digits)
+{
+    for (size_t at = 0; at < text.len; at++)
+        if (ascii_hex(text.ptr[at]) < 0 || ascii_lower(text.ptr[at]) != text.ptr[at])
+            return false;
+    return text.len == digits;
+}
+
+static bool is_trace_id(struct span text, size_t digits)
+{
+    return is_lower_hex(text, digits) && span_has_any(text, "123456789abcdef");
+}
+
+/* A later version may have more fields after the flags. */
+struct span text_trace_id(struct span traceparent)
+{
+    struct span rest = traceparent;
+    const struct span version = span_cut(&rest, '-'), trace_id = span_cut(&rest, '-');
+    const struct span parent_id = span_cut(&rest, '-'), flags = span_cut(&rest, '-');
+    if (!is_lower_hex(version, 2) || span_equal(version, SPAN("ff")) ||
+        (span_equal(version, SPAN("00")) && traceparent.len != TRACEPARENT_BYTES))
+        return SPAN("");
+    return is_trace_id(trace_id, 32) && is_trace_id(parent_id, 16) && is_lower_hex(flags, 2) ? trace_id
+                                                                                             : SPAN("");
+}

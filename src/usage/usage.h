@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/span.h"
 
+struct config;
 struct decision;
 struct history;
 struct keyring;
@@ -78,6 +79,13 @@ struct usage_statement {
     struct usage_amounts amounts;
 };
 
+enum usage_label { LABEL_ROUTE, LABEL_TIER, LABEL_UPSTREAM, LABEL_COUNT };
+
+/* The series of the metrics that a configuration's parts count in, by their `index`: see usage/labels.h. */
+struct series_numbers {
+    uint8_t *of_pattern, *of_tier, *of_upstream;
+};
+
 /* One finished request. What does not apply stays zero. Text may hold any bytes, and is cut to a few hundred.
  */
 struct usage_event {
@@ -86,6 +94,8 @@ struct usage_event {
     enum usage_outcome outcome;
     unsigned status; /* as sent to the client; 0 if it left first */
     uint64_t cost;   /* the units that it spent in the end */
+
+    uint8_t series[LABEL_COUNT]; /* 0 for no route, or no upstream */
 
     enum usage_caller_kind caller_kind;
     struct span caller;
@@ -117,7 +127,8 @@ struct usage_event {
     uint32_t limit_per_minute;
 
     struct usage_statement statement;
-    const struct decision *decision; /* only with an access log: see usage/replay.h */
+    const struct decision *decision; /* only if the request is logged */
+    bool has_replay;                 /* there is an access log: see usage/replay.h */
 };
 
 /* Whether reports could name a caller so: a key's id, or ip:, credential:, user: or subject: and a value. */
@@ -136,6 +147,9 @@ bool usage_save(struct usage *usage, struct error *error);
 /* Sets where refusals and all requests are logged; NULL, as at first, is nowhere. A log must last until it is
  * replaced here or usage_free returns. For any thread. */
 void usage_log_to(struct usage *usage, struct log *refusals, struct log *access);
+
+/* The caller frees the result, which is NULL without memory. For any thread. */
+struct series_numbers *usage_number_series(struct usage *usage, const struct config *config);
 
 /* A statement_source's `take`. */
 void usage_take_statements(void *context, struct sums *sums);

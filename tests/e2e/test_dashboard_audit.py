@@ -37,10 +37,10 @@ def test_changes_are_listed_searched_and_traced_to_a_key(page, gateway):
 
 
 @pytest.mark.parametrize("role, on_a_key, elsewhere", [
-    ("read", [], []),
+    pytest.param("read", [], [], marks=pytest.mark.slow),
     ("keys", ["Change tier or limits", "Edit", "Reset", "Rotate", "Revoke"], ["Create key", "Suspend"]),
-    ("admin", ["Change tier or limits", "Edit", "Reset", "Rotate", "Ban", "Revoke"],
-     ["Create key", "Suspend", "Ban someone", "Reload configuration"]),
+    pytest.param("admin", ["Change tier or limits", "Edit", "Reset", "Rotate", "Ban", "Revoke"],
+                 ["Create key", "Suspend", "Ban someone", "Reload configuration"], marks=pytest.mark.slow),
 ])
 def test_a_role_is_offered_only_what_it_may_do(page, gateway, role, on_a_key, elsewhere):
     gw = gateway({"admin_tokens": TOKENS})

@@ -32,6 +32,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     text_add_path(&path, buf_span(&sent), 1);
     if (path.len)
         redact_text(&redactor, path.ptr, path.len);
+    const struct span trace_id = text_trace_id((struct span){(const char *)data, size});
+    assert(trace_id.len == 0 || (trace_id.len == 32 && size >= TRACEPARENT_BYTES));
     check(&text);
     check(&path);
     buf_fini(&sent);
