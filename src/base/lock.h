@@ -15,6 +15,7 @@ enum lock_rank {
     LOCK_KEY_COPY,     /* a gateway's copy of a shared store's keys */
     LOCK_APPLYING,     /* applying statements' batches to the store */
     LOCK_BATCHES,      /* appending statements to the spool */
+    LOCK_TOTALS,       /* the charges on their way to totals */
     LOCK_USAGE,        /* the counts that have not been saved */
     LOCK_EVENTS,       /* one worker's events that have not been counted */
     LOCK_GATES,        /* the queues of upstreams that have a capacity */

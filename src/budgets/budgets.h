@@ -13,14 +13,15 @@
 
 #define BUDGETS_KEY_PREFIX "key:"
 
+struct total_reading;
 struct uv_loop_s;
 
 /* One decision. The asker owns it and its charges, and keeps both until it is answered or cancelled. */
 struct budget_query {
     struct weir_charge *charges;
     size_t count;
-    uint32_t occupant; /* whose share pays for new subjects: see limiter/occupancy.h */
-    bool has_totals;   /* a charge's rule has a total */
+    uint32_t occupant;            /* whose share pays for new subjects: see limiter/occupancy.h */
+    struct total_reading *totals; /* gets a reading for each charge whose rule has a total; may be NULL */
     void (*answered)(struct budget_query *query); /* on the client's loop, and never from within `decide` */
 
     struct weir_verdict verdict;

@@ -1,13 +1,12 @@
 /* `weir usage`. */
 #include <errno.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/settings.h"
+#include "gateway/control.h"
 #include "statements/export.h"
 #include "statements/flusher.h"
 #include "store/store.h"
@@ -19,19 +18,23 @@ static bool print_piece(void *unused, struct span text, struct error *error)
            error_set(error, "cannot print the statements: %s", strerror(errno));
 }
 
-static bool gateway_may_run(const struct config *config)
+/* Waits for running gateways to save the requests that they have finished. Only this folder's can be asked.
+ */
+static void wait_for_gateways(const struct config *config)
 {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/control.sock", config->data_dir);
-    return config->store.kind != STORE_EMBEDDED || access(path, F_OK) == 0;
+    struct error error;
+    const enum control_result result = control_save(config->data_dir, &error);
+    if (result == CONTROL_REFUSED)
+        fprintf(stderr, "weir: the gateway's latest requests may be missing: %s\n", error.text);
+    if (result == CONTROL_REFUSED || config->store.kind != STORE_EMBEDDED)
+        nanosleep(&(struct timespec){.tv_nsec = (FLUSHER_SAVE_MS + 100) * NS_PER_MS}, NULL);
 }
 
-/* It first waits for running gateways to save the requests that they have finished. */
 static bool print_all(const struct config *config, struct store *store, const struct statement_query *query,
                       bool reaches_today, struct error *error)
 {
-    if (reaches_today && gateway_may_run(config))
-        nanosleep(&(struct timespec){.tv_nsec = (FLUSHER_SAVE_MS + 100) * NS_PER_MS}, NULL);
+    if (reaches_today)
+        wait_for_gateways(config);
     if (!store->spool || spool_apply(store->spool, 0, error))
         return statements_export(store->statements, query, print_piece, NULL, error);
     struct sums waiting = {0};

@@ -88,12 +88,19 @@ static void watch_signals(struct server *server)
     }
 }
 
+static void wait_for_overage(void *context)
+{
+    const struct services *services = context;
+    totals_catch_up(services->totals);
+}
+
 static bool open_services(struct server *server, struct error *error)
 {
     struct services *services = &server->services;
     if (!(services->usage = usage_new(services->store->history, services->keyring, error)))
         return false;
-    const struct statement_source source = {usage_take_statements, services->usage};
+    const struct statement_source source = {usage_take_statements, services->usage, wait_for_overage,
+                                            services};
     if (!(services->flusher =
               flusher_new(source, services->store->spool, services->store->statements, error)))
         return false;
@@ -104,7 +111,10 @@ static bool open_services(struct server *server, struct error *error)
     const struct store *store = services->store;
     services->notifier = notifier_new(
         (struct notifier_sources){store->outbox, store->spare_outbox, store->keys, services->bans}, error);
-    if (!services->notifier)
+    if (services->notifier)
+        services->totals = totals_new(store->budgets, store->statements->is_shared, services->usage,
+                                      services->notifier, error);
+    if (!services->totals)
         return false;
     if (!(server->auditor = auditor_new(store->trail, server->log, server->first->config->data_dir, error)))
         return false;
@@ -236,6 +246,7 @@ void server_free(struct server *server)
     listeners_fini(&server->listeners);
     admin_free(services->admin);
     auditor_free(server->auditor);
+    totals_free(services->totals);
     flusher_free(services->flusher);
     usage_free(services->usage);
     waitlist_fini(&services->waitlist);

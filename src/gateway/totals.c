@@ -1,290 +1,416 @@
 #include "gateway/totals.h"
 
 #include <stdlib.h>
+#include <uv.h>
 
+#include "base/clock.h"
 #include "base/hash.h"
-#include "base/log.h"
-#include "config/limit.h"
-#include "gateway/transaction.h"
-#include "gateway/worker.h"
-#include "policy/over.h"
-#include "policy/redact.h"
-#include "webhooks/notifier.h"
+#include "base/lock.h"
 
-enum { SEND_AFTER_MS = 50, RETRY_AFTER_MS = 500, MOST_ADDITIONS = 1 << 16 };
-
-/* What one caller has spent of one budget, on one model and day. */
-struct addition {
-    struct list link;
-    struct worker *worker;
-    struct generation *generation; /* held, for `rule` */
-    const struct rule *rule;
-    uint64_t hash;
-    uint64_t end_ns;   /* of the window */
-    uint64_t estimate; /* the overage by the budget itself, for when the total cannot be asked */
-    bool was_refused;  /* a request was, with little left */
-    struct budget_query query;
-    struct weir_charge charge;
-    struct usage_event event; /* only its caller and its statement, which point into `texts` */
-    struct span subject;
-    char texts[];
+enum {
+    SEND_EVERY_MS = 50,
+    RETRY_AFTER_MS = 500,
+    PATIENCE_MS = 2000, /* with a store that does not answer, at a stop or before an export */
+    PARTS_AT_ONCE = 1024,
+    JOIN_FROM = 256, /* a shorter queue keeps the exact order of different callers */
+    QUEUED_MOST = 250000,
+    SLOTS = 1 << 16,
+    SIMILAR_LISTS = 1 << 13,
 };
 
-static struct event_owner owner_of(const struct usage_event *event, const struct rule *rule,
-                                   struct span subject)
+/* What this gateway knows of one total in one window. */
+struct known {
+    uint64_t hash, spent;
+    const struct rule *rule; /* of the latest part; only ever compared */
+    uint64_t rule_since;     /* the number of the addition that brought it */
+};
+
+struct totals {
+    struct notifier *notifier;
+    struct lock lock;
+    struct known known[SLOTS];
+
+    /* The rest is for a fleet. These are under the lock too. */
+    struct list queue;
+    struct list *similar; /* the queue's additions by their hashes */
+    size_t queued;
+    uint64_t numbered;
+    bool is_stopping;
+    _Atomic bool
+        is_concluding; /* some additions have left the queue, and their overage is yet to be recorded */
+    bool has_failed;   /* a part has, since the latest round began */
+
+    /* The sending thread's. */
+    uv_thread_t thread;
+    uv_loop_t loop;
+    uv_async_t wake;
+    uv_timer_t timer;
+    struct budget_client *budgets;
+    struct usage_recorder *recorder;
+    size_t sent;
+};
+
+#define EACH_PART(part, addition)                                                                            \
+    for (struct part * (part) = (addition)->parts; (part) < (addition)->parts + (addition)->count; (part)++)
+
+/* ---- Adding one part ---- */
+
+static struct known *known_of(struct totals *totals, const struct part *part)
 {
-    const bool of_key = limit_is_per(rule->limit, PER_KEY);
-    struct event_owner owner = {.subject = subject};
-    if (of_key || limit_is_per(rule->limit, PER_ACCOUNT))
-        owner.account = event->statement.account;
-    if (of_key && event->caller_kind == USAGE_KEY)
-        owner.key_id = event->caller;
-    return owner;
+    LOCK_ASSERT_HELD(&totals->lock);
+    const uint64_t numbers[] = {part->charge.subject, part->charge.rule->name_id, part->window_ms};
+    const uint64_t hash = hash_span((struct span){(const char *)numbers, sizeof numbers}, hash_seed);
+    struct known *known = &totals->known[hash % SLOTS];
+    if (known->hash != hash)
+        *known = (struct known){.hash = hash};
+    return known;
 }
 
-/* Tokens and costs seldom add up to the very last unit, so a budget that refuses now counts as all spent. */
-static bool is_nearly_spent(const struct rule *rule, uint64_t used)
+static void set_spent(struct totals *totals, struct part *part, uint64_t spent)
 {
-    return used * 10 >= rule->handle->limit.count * 9;
+    known_of(totals, part)->spent = part->spent = spent;
+    part->stage = PART_ADDED;
 }
 
-/* A read leaves no receipt, and the gateway's own time for the end may differ a little from another's. */
-static uint64_t exact_end_ns(const struct addition *addition)
+static void add_to_known(struct totals *totals, struct part *part)
 {
-    const struct weir_charge *charge = &addition->charge;
-    if (charge->cost)
-        return charge->outcome.receipt;
-    return rule_window_end(charge->rule, addition->end_ns - charge->rule->limit.period_ns / 100);
+    const uint64_t known = known_of(totals, part)->spent;
+    set_spent(totals, part, MAX(known, part->reading.spent) + part->cost);
 }
 
-/* Every gateway announces all thresholds that it finds passed, so none is lost with a gateway. */
-static void announce_thresholds(const struct addition *addition, uint64_t used)
+/* The window may have ended on the way. A new calendar moves an end by less than this: see calendar_align. */
+static bool is_in_later_window(const struct part *part)
 {
-    const struct rule *rule = addition->rule;
-    const uint32_t *percents = rule->limit->notify_percents;
-    struct notifier *notifier = addition->worker->notifier;
-    struct threshold threshold = {rule->limit, addition->charge.subject, rule->allowance.rate.count,
-                                  .end_ms = exact_end_ns(addition) / NS_PER_MS};
-    const uint64_t reached =
-        addition->was_refused && is_nearly_spent(rule, used) ? MAX(used, rule->handle->limit.count) : used;
-    for (size_t at = 0; at < CONFIG_NOTIFY_MAX && (threshold.percent = percents[at]); at++) {
-        if (reached * 100 < threshold.count * threshold.percent)
+    return part->cost &&
+           part->charge.outcome.receipt > part->reading.end_ns + part->charge.rule->limit.period_ns / 5 * 2;
+}
+
+static void take_answer(struct totals *totals, struct part *part, struct budget_client *budgets)
+{
+    const struct weir_outcome *outcome = &part->charge.outcome;
+    if (part->query.unavailable) {
+        part->stage = PART_WAITING;
+        totals->has_failed = true;
+    } else if (!part->query.verdict.allowed || is_in_later_window(part)) {
+        budgets->settle(budgets, &part->charge, 0, weir_now());
+        add_to_known(totals, part);
+    } else {
+        set_spent(totals, part, MAX(outcome->limit - outcome->remaining, 1) - 1); /* see limiter/total.h */
+    }
+}
+
+static void answered(struct budget_query *query);
+
+static void send_part(struct totals *totals, struct part *part, struct budget_client *budgets)
+{
+    const struct weir_time now = weir_now();
+    if (now.steady_ns >= part->ends_ns) {
+        add_to_known(totals, part);
+        return;
+    }
+    part->stage = PART_SENT;
+    part->charge.cost = part->cost;
+    part->query.answered = answered;
+    if (budgets->decide(budgets, &part->query, now))
+        take_answer(totals, part, budgets);
+    else
+        totals->sent++;
+}
+
+/* The total still gets the cost, as a debt that outlasts a restart. One that was sent may be in it already.
+ */
+static void give_up(struct totals *totals, struct part *part, struct budget_client *budgets)
+{
+    const struct weir_time now = weir_now();
+    if (part->stage == PART_ADDED)
+        return;
+    if (part->stage == PART_SENT) {
+        budgets->cancel(budgets, &part->query);
+    } else if (now.steady_ns < part->ends_ns) {
+        part->charge.outcome = (struct weir_outcome){0};
+        budgets->settle(budgets, &part->charge, part->cost, now);
+    }
+    add_to_known(totals, part);
+}
+
+/* ---- The queue ---- */
+
+static bool all_are(struct addition *addition, enum part_stage stage)
+{
+    EACH_PART(part, addition)
+    if (part->stage != stage)
+        return false;
+    return true;
+}
+
+/* Returns the number of the latest addition that brought another rule to one of this one's totals. */
+static uint64_t note_rules(struct totals *totals, struct addition *addition)
+{
+    uint64_t latest = 0;
+    EACH_PART(part, addition)
+    {
+        struct known *known = known_of(totals, part);
+        if (known->rule && known->rule != part->rule)
+            known->rule_since = addition->number;
+        known->rule = part->rule;
+        latest = MAX(latest, known->rule_since);
+    }
+    return latest;
+}
+
+/* The queued addition that this one may join, or NULL. Joining overtakes those between, but never one with
+ * another rule. */
+static struct addition *find_host(struct totals *totals, struct addition *addition)
+{
+    const uint64_t rules_since = note_rules(totals, addition);
+    struct list *similar = &totals->similar[addition->hash / 2 % SIMILAR_LISTS];
+    for (struct list *link = similar->prev; addition->hash && link != similar; link = link->prev) {
+        struct addition *host = CONTAINER_OF(link, struct addition, similar);
+        if (host->hash != addition->hash)
             continue;
-        const struct digest digest = threshold_digest(&threshold);
-        const struct event_owner owner = owner_of(&addition->event, rule, addition->subject);
-        if (notifier_is_news(notifier, &digest))
-            notifier_add(notifier, threshold_event(&threshold, &owner, used));
+        const bool is_last = host->link.next == &totals->queue;
+        const bool may_overtake = totals->queued >= JOIN_FROM && host->number >= rules_since;
+        return (is_last || may_overtake) && all_are(host, PART_WAITING) ? host : NULL;
     }
+    return NULL;
 }
 
-static void conclude(struct addition *addition, uint64_t overage)
+/* False if there is no room. */
+static bool enqueue(struct totals *totals, struct addition *addition)
 {
-    struct usage_amounts *amounts = &addition->event.statement.amounts;
-    overage = addition->rule->extra ? MIN(overage, addition->charge.cost) : 0;
-    if (overage) {
-        *(addition->rule->unit == UNIT_MONEY ? &amounts->overage_money : &amounts->overage) = overage;
-        addition->event.wall_ns = weir_now().wall_ns;
-        usage_record(addition->worker->recorder, &addition->event);
+    addition->totals = totals;
+    addition->number = ++totals->numbered;
+    struct addition *host = find_host(totals, addition);
+    if (host) {
+        addition_join(host, addition);
+        return true;
     }
-    addition->worker->totals.count--;
-    list_remove(&addition->link);
-    generation_release(addition->generation);
-    free(addition);
+    if (totals->queued == QUEUED_MOST)
+        return false;
+    struct list *similar = &totals->similar[addition->hash / 2 % SIMILAR_LISTS];
+    list_append(similar, &addition->similar);
+    list_append(&totals->queue, &addition->link);
+    if (totals->queued++ == 0)
+        uv_async_send(&totals->wake);
+    return true;
 }
 
-static void on_timer(uv_timer_t *timer);
-
-static void send_later(struct addition *addition, uint64_t after_ms)
+void totals_put(struct totals *totals, struct addition *addition, struct budget_client *budgets,
+                struct usage_recorder *recorder)
 {
-    struct totals *totals = &addition->worker->totals;
+    lock_take(&totals->lock);
+    const bool is_queued = totals->similar && enqueue(totals, addition);
+    for (size_t at = 0; !is_queued && at < addition->count; at++) {
+        if (totals->similar)
+            give_up(totals, &addition->parts[at], budgets);
+        else
+            send_part(totals, &addition->parts[at], budgets);
+    }
+    lock_release(&totals->lock);
+    if (!is_queued)
+        addition_conclude(addition, recorder, totals->notifier);
+}
+
+static bool has_concluded(struct totals *totals, uint64_t number)
+{
+    lock_take(&totals->lock);
+    const bool is_past = list_empty(&totals->queue) ||
+                         CONTAINER_OF(totals->queue.next, struct addition, link)->number > number;
+    const bool has = is_past && !totals->is_concluding;
+    lock_release(&totals->lock);
+    return has;
+}
+
+void totals_catch_up(struct totals *totals)
+{
+    if (!totals->similar)
+        return;
+    lock_take(&totals->lock);
+    const uint64_t number = totals->numbered;
+    lock_release(&totals->lock);
+    for (unsigned waited_ms = 0; waited_ms < PATIENCE_MS && !has_concluded(totals, number); waited_ms += 5)
+        uv_sleep(5);
+}
+
+/* ---- The sending thread ---- */
+
+static void move_if_added(struct totals *totals, struct addition *addition, struct list *added)
+{
+    if (!all_are(addition, PART_ADDED))
+        return;
     list_remove(&addition->link);
-    list_append(&totals->waiting, &addition->link);
-    if (!uv_is_active((uv_handle_t *)&totals->timer))
-        uv_timer_start(&totals->timer, on_timer, after_ms, 0);
+    list_remove(&addition->similar);
+    list_append(added, &addition->link);
+    totals->queued--;
+}
+
+static void release_and_conclude(struct totals *totals, struct list *added)
+{
+    totals->is_concluding = true;
+    lock_release(&totals->lock);
+    for (struct list *link; (link = list_shift(added));)
+        addition_conclude(CONTAINER_OF(link, struct addition, link), totals->recorder, totals->notifier);
+    totals->is_concluding = false;
 }
 
 static void answered(struct budget_query *query)
 {
-    struct addition *addition = CONTAINER_OF(query, struct addition, query);
-    const struct weir_outcome *outcome = &addition->charge.outcome;
-    if (query->unavailable) {
-        send_later(addition, RETRY_AFTER_MS);
-        return;
-    }
-    if (!query->verdict.allowed) {
-        conclude(addition, addition->estimate);
-        return;
-    }
-    const uint64_t used = MAX(outcome->limit - outcome->remaining, 1) - 1; /* see struct rule_variation */
-    if (addition->generation->policy->config->webhook)
-        announce_thresholds(addition, used);
-    conclude(addition, used - MIN(used, addition->rule->allowance.rate.count));
+    struct part *part = CONTAINER_OF(query, struct part, query);
+    struct totals *totals = part->addition->totals;
+    struct list added;
+    list_init(&added);
+    lock_take(&totals->lock);
+    totals->sent--;
+    take_answer(totals, part, totals->budgets);
+    move_if_added(totals, part->addition, &added);
+    release_and_conclude(totals, &added);
 }
 
-static void send_now(struct addition *addition, struct weir_time now)
+/* Sends the first parts that wait. Returns the pause until the next round, or 0 if nothing is queued. */
+static uint64_t send_round(struct totals *totals)
 {
-    struct budget_client *budgets = addition->worker->budgets;
-    if (now.wall_ns >= addition->end_ns) {
-        conclude(addition, addition->estimate);
-        return;
+    struct list added;
+    size_t count = 0;
+    list_init(&added);
+    lock_take(&totals->lock);
+    totals->has_failed = false;
+    LIST_EACH (link, &totals->queue) {
+        struct addition *addition = CONTAINER_OF(link, struct addition, link);
+        if (count >= PARTS_AT_ONCE || totals->sent >= 4 * (size_t)PARTS_AT_ONCE)
+            break;
+        EACH_PART(part, addition)
+        {
+            if (part->stage == PART_WAITING) {
+                send_part(totals, part, totals->budgets);
+                count++;
+            }
+        }
+        move_if_added(totals, addition, &added);
     }
-    list_remove(&addition->link);
-    list_append(&addition->worker->totals.sent, &addition->link);
-    if (budgets->decide(budgets, &addition->query, now))
-        answered(&addition->query);
-}
-
-static void send_all(struct totals *totals)
-{
-    struct list due;
-    list_move(&due, &totals->waiting);
-    memset((void *)totals->recent, 0, sizeof totals->recent);
-    const struct weir_time now = weir_now();
-    for (struct list *link; (link = list_shift(&due));)
-        send_now(CONTAINER_OF(link, struct addition, link), now);
+    uint64_t pause_ms = count >= PARTS_AT_ONCE || totals->is_stopping ? 1 : SEND_EVERY_MS;
+    if (totals->has_failed)
+        pause_ms = RETRY_AFTER_MS;
+    if (totals->queued == 0)
+        pause_ms = 0;
+    release_and_conclude(totals, &added);
+    return pause_ms;
 }
 
 static void on_timer(uv_timer_t *timer)
 {
-    send_all(CONTAINER_OF(timer, struct totals, timer));
+    const uint64_t pause_ms = send_round(CONTAINER_OF(timer, struct totals, timer));
+    if (pause_ms)
+        uv_timer_start(timer, on_timer, pause_ms, 0);
 }
 
-static struct span keep(char **end, struct span text)
+static void on_wake(uv_async_t *wake)
 {
-    const struct span copy = {*end, text.len};
-    *end = put_span(*end, text);
-    return copy;
+    struct totals *totals = CONTAINER_OF(wake, struct totals, wake);
+    lock_take(&totals->lock);
+    if (totals->is_stopping)
+        uv_stop(&totals->loop);
+    else if (!uv_is_active((uv_handle_t *)&totals->timer))
+        uv_timer_start(&totals->timer, on_timer, SEND_EVERY_MS, 0);
+    lock_release(&totals->lock);
 }
 
-/* It has cost nothing yet. NULL without memory. */
-static struct addition *addition_new(struct transaction *txn, size_t at, const struct usage_event *event)
+static void on_pause_over(uv_timer_t *timer)
 {
-    const struct decision *decision = &txn->decision;
-    const struct weir_charge *charge = &decision->plan.charges[at];
-    const struct usage_statement *statement = &event->statement;
-    struct addition *addition = malloc(sizeof *addition + event->caller.len + statement->account.len +
-                                       statement->model.len + charge->label_len);
-    if (!addition)
-        return NULL;
-    *addition = (struct addition){
-        .worker = txn->worker,
-        .generation = txn->generation,
-        .rule = decision->plan.rules[at],
-        .end_ns = decision->query.decided_at.wall_ns + charge->outcome.reset_ns,
-        .query = {&addition->charge, 1, decision->query.occupant, .answered = answered},
-        .charge = {charge->rule->variation.total, charge->subject,
-                   .flags = CHARGE_TOTAL | (charge->flags & (WEIR_RESERVED | CHARGE_FAVOURED))},
-        .event = {.caller_kind = event->caller_kind,
-                  .statement = {statement->day, .stands_alone = true,
-                                .model_is_priced = statement->model_is_priced}},
-    };
-    char *end = addition->texts;
-    addition->event.caller = keep(&end, event->caller);
-    addition->event.statement.account = keep(&end, statement->account);
-    addition->event.statement.model = keep(&end, statement->model);
-    for (size_t i = 0; i < decision->credentials.count; i++)
-        if (decision->credentials.needles[i].len <= statement->model.len)
-            redact_presented(decision->credentials.needles[i], end - statement->model.len,
-                             statement->model.len);
-    addition->subject = keep(&end, (struct span){charge->label, charge->label_len});
-    list_init(&addition->link);
-    txn->generation->holds++;
-    txn->worker->totals.count++;
-    return addition;
+    uv_stop(timer->loop);
 }
 
-/* A request that was never served may spend a budget, but must not push those that were into overage. */
-static uint64_t final_cost(const struct plan *plan, size_t at, const struct usage_event *event)
+/* Sends what is left, for as long as the store takes it. */
+static void drain(struct totals *totals)
 {
-    return event->statement.is_served || !plan->rules[at]->extra ? plan->charges[at].outcome.charged : 0;
-}
-
-static void add_to_total(struct transaction *txn, size_t at, const struct usage_event *event)
-{
-    const struct plan *plan = &txn->decision.plan;
-    const struct weir_charge *charge = &plan->charges[at];
-    struct totals *totals = &txn->worker->totals;
-    const uint64_t numbers = charge->subject + (uintptr_t)plan->rules[at] + event->statement.day;
-    const uint64_t hash = hash_span(event->statement.model, hash_span(event->caller, numbers));
-    struct addition **recent = &totals->recent[hash % TOTALS_RECENT];
-    const bool joins = *recent && (*recent)->hash == hash && txn->now.wall_ns < (*recent)->end_ns;
-    struct addition *addition = joins ? *recent : addition_new(txn, at, event);
-    if (!addition) {
-        log_out_of_memory();
-        return;
+    uint64_t progress_ns = clock_monotonic_ns();
+    for (size_t left = totals->queued; send_round(totals); left = totals->queued) {
+        uv_timer_start(&totals->timer, on_pause_over, 1, 0);
+        uv_run(&totals->loop, UV_RUN_DEFAULT);
+        if (totals->queued < left)
+            progress_ns = clock_monotonic_ns();
+        else if ((totals->has_failed && totals->sent == 0) ||
+                 clock_monotonic_ns() - progress_ns > PATIENCE_MS * NS_PER_MS)
+            break;
     }
-    addition->hash = hash;
-    const uint64_t cost = final_cost(plan, at, event);
-    addition->charge.cost += cost;
-    addition->was_refused |= charge->outcome.refused;
-    addition->estimate += MIN(cost, rule_overage(plan->rules[at], plan->under_ceiling[at]));
-    if (joins)
-        return;
-    if (!txn->worker->budgets->cancel) { /* it answers at once */
-        send_now(addition, txn->now);
-    } else if (totals->count > MOST_ADDITIONS) {
-        conclude(addition, addition->estimate);
-    } else {
-        *recent = addition;
-        send_later(addition, SEND_AFTER_MS);
-    }
-}
-
-static void announce_ban(struct transaction *txn, size_t at, const struct usage_event *event)
-{
-    const struct rule *rule = txn->decision.plan.rules[at];
-    const struct weir_charge *charge = &txn->decision.plan.charges[at];
-    const uint64_t began_ns = txn->decision.query.decided_at.wall_ns;
-    const struct event_owner owner = owner_of(event, rule, (struct span){charge->label, charge->label_len});
-    const struct digest digest = ban_digest(rule_name(rule), owner.subject, began_ns / NS_PER_US);
-    const uint64_t until_ms = clock_to_system_ns(began_ns + charge->outcome.receipt) / NS_PER_MS;
-    notifier_add(txn->worker->notifier, ban_event(&digest, rule_name(rule), &owner, until_ms));
-}
-
-static bool may_reach_threshold(const struct decision *decision, size_t at)
-{
-    const struct rule *rule = decision->plan.rules[at];
-    const struct weir_outcome *outcome = &decision->plan.charges[at].outcome;
-    return outcome->refused && !outcome->banned && *rule->limit->notify_percents &&
-           decision->config->webhook &&
-           is_nearly_spent(rule, rule->handle->limit.count - decision->plan.under_ceiling[at]);
-}
-
-void transaction_watch(struct transaction *txn)
-{
-    const struct decision *decision = &txn->decision;
-    if (!decision_has_budgets(decision))
-        return;
-    struct usage_event event = {0};
-    describe_caller(&event, decision);
-    describe_statement(&event, txn);
-    for (size_t at = 0; at < decision->plan.count; at++) {
-        const struct weir_charge *charge = &decision->plan.charges[at];
-        if (charge->outcome.ban_began && decision->config->webhook)
-            announce_ban(txn, at, &event);
-        if (charge->rule->variation.total && !charge->outcome.overflow &&
-            (final_cost(&decision->plan, at, &event) || may_reach_threshold(decision, at)))
-            add_to_total(txn, at, &event);
-    }
-}
-
-void totals_init(struct totals *totals, uv_loop_t *loop)
-{
-    list_init(&totals->waiting);
-    list_init(&totals->sent);
-    uv_timer_init(loop, &totals->timer);
-}
-
-void totals_close(struct totals *totals)
-{
-    send_all(totals);
-    while (!list_empty(&totals->sent)) {
-        uv_timer_stop(&totals->timer);
-        uv_run(totals->timer.loop, UV_RUN_ONCE);
-    }
-    LIST_EACH (link, &totals->waiting) {
+    struct list added;
+    list_init(&added);
+    lock_take(&totals->lock);
+    LIST_EACH (link, &totals->queue) {
         struct addition *addition = CONTAINER_OF(link, struct addition, link);
-        conclude(addition, addition->estimate);
+        EACH_PART(part, addition)
+        give_up(totals, part, totals->budgets);
+        move_if_added(totals, addition, &added);
     }
+    release_and_conclude(totals, &added);
+}
+
+static void close_loop(struct totals *totals)
+{
+    if (totals->budgets)
+        totals->budgets->close(totals->budgets);
     uv_close((uv_handle_t *)&totals->timer, NULL);
+    uv_close((uv_handle_t *)&totals->wake, NULL);
+    uv_run(&totals->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&totals->loop);
+}
+
+static void run(void *argument)
+{
+    struct totals *totals = argument;
+    pthread_setname_np(pthread_self(), "weir-totals");
+    uv_run(&totals->loop, UV_RUN_DEFAULT);
+    drain(totals);
+}
+
+static bool start_sending(struct totals *totals, struct budgets *budgets, struct usage *usage)
+{
+    if (uv_loop_init(&totals->loop) != 0)
+        return false;
+    uv_async_init(&totals->loop, &totals->wake, on_wake); /* a loop has its eventfd from the start */
+    uv_timer_init(&totals->loop, &totals->timer);
+    list_init(&totals->queue);
+    totals->similar = malloc(SIMILAR_LISTS * sizeof *totals->similar);
+    for (size_t at = 0; totals->similar && at < SIMILAR_LISTS; at++)
+        list_init(&totals->similar[at]);
+    totals->budgets = budgets->ops->open_client(budgets, &totals->loop);
+    totals->recorder = usage_recorder_new(usage);
+    if (totals->similar && totals->budgets && totals->recorder &&
+        uv_thread_create(&totals->thread, run, totals) == 0)
+        return true;
+    close_loop(totals);
+    free(totals->similar);
+    totals->similar = NULL;
+    return false;
+}
+
+struct totals *totals_new(struct budgets *budgets, bool is_shared, struct usage *usage,
+                          struct notifier *notifier, struct error *error)
+{
+    struct totals *totals = calloc(1, sizeof *totals);
+    if (totals) {
+        totals->notifier = notifier;
+        lock_init(&totals->lock, LOCK_TOTALS);
+        if (!is_shared || start_sending(totals, budgets, usage))
+            return totals;
+    }
+    error_format(error, "cannot start counting overage: out of memory or threads");
+    totals_free(totals);
+    return NULL;
+}
+
+void totals_free(struct totals *totals)
+{
+    if (!totals)
+        return;
+    if (totals->similar) {
+        lock_take(&totals->lock);
+        totals->is_stopping = true;
+        lock_release(&totals->lock);
+        uv_async_send(&totals->wake);
+        uv_thread_join(&totals->thread);
+        close_loop(totals);
+        free(totals->similar);
+    }
+    lock_fini(&totals->lock);
+    free(totals);
 }

@@ -1,32 +1,29 @@
 /* Finds overage and thresholds. A budget cannot tell them, as it also holds reservations and leases, and
  * charges that will be refunded. So a limit with `over` or `notify` has a second budget, its *total*, which
  * takes each request's final charge and never falls. The part of a charge that lies past the count there is
- * overage, so a window's overage adds up to exactly what was spent past the count, in any order.
+ * overage.
  *
- * In a fleet, a worker sums each caller's charges for a moment, and keeps them until the store answers. */
+ * A request is judged by the count that it was admitted under, so order matters when that changes. All
+ * workers therefore share one queue, and charges reach the totals in the order that their requests ended. An
+ * embedded store takes them at once. In a fleet a thread sends them, and keeps them until the store answers.
+ *
+ * A total is out of reach once its window has ended, and for a gateway that stops in an outage. The charge is
+ * then added to what this gateway knows of the total. That is all of it for a lone gateway, and never more.
+ */
 #pragma once
 
-#include <uv.h>
+#include "gateway/addition.h"
 
-#include "base/list.h"
+/* All three must outlast it. */
+struct totals *totals_new(struct budgets *budgets, bool is_shared, struct usage *usage,
+                          struct notifier *notifier, struct error *error);
 
-enum { TOTALS_RECENT = 1024 };
+/* Concludes every addition, after the workers have ended. Accepts NULL. */
+void totals_free(struct totals *totals);
 
-/* One worker's additions that the store has yet to take. */
-struct totals {
-    struct list waiting, sent;
-    size_t count;                           /* of both */
-    struct addition *recent[TOTALS_RECENT]; /* some that wait, by hash */
-    uv_timer_t timer;
-};
+/* Takes over the addition. For any worker, which lends its client and its recorder. It never waits. */
+void totals_put(struct totals *totals, struct addition *addition, struct budget_client *budgets,
+                struct usage_recorder *recorder);
 
-void totals_init(struct totals *totals, uv_loop_t *loop);
-
-/* Runs the loop until the store has answered for them all, or has failed to. */
-void totals_close(struct totals *totals);
-
-struct transaction;
-
-/* For a finished request whose plan `is_watched`: adds to its totals, and announces the bans that it began.
- */
-void transaction_watch(struct transaction *txn);
+/* Blocks until the overage of the requests that have ended is recorded, or for 2 s at most. */
+void totals_catch_up(struct totals *totals);

@@ -32,7 +32,6 @@ void worker_run(struct worker *worker, void (*task)(struct worker *worker, void 
 static void close_all(struct worker *worker)
 {
     proxy_end(worker->proxy);
-    totals_close(&worker->totals);
     generation_release(worker->generation);
     ban_set_release(worker->bans.set);
     if (worker->budgets)
@@ -82,7 +81,7 @@ struct worker *worker_new(struct services *services, struct error *error)
     mailbox_init(&worker->mailbox, &worker->loop, &services->gates);
     key_waits_init(&worker->key_waits, &worker->loop, services->keyring);
     jwt_waits_init(&worker->jwt_waits, &worker->loop);
-    totals_init(&worker->totals, &worker->loop);
+    worker->totals = services->totals;
     worker->notifier = services->notifier;
     worker->keyring = services->keyring;
     worker->bans.follower = services->bans;

@@ -18,6 +18,7 @@ struct services {
     struct ban_follower *bans;
     struct usage *usage;
     struct notifier *notifier;
+    struct totals *totals;
     struct flusher *flusher;
     struct admin *admin;
     struct jwks_sources jwks;
@@ -61,7 +62,7 @@ struct worker {
     uv_sem_t done;
 
     struct notifier *notifier;
-    struct totals totals;
+    struct totals *totals;
     struct flood flood; /* last, as it is large */
 };
 

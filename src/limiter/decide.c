@@ -322,24 +322,43 @@ struct weir_verdict weir_decide(struct weir_limiter *limiter, struct weir_charge
     return table_decide(limiter, charges, count, now, 0);
 }
 
-void table_open_total(struct weir_limiter *table, const struct weir_charge *charge, struct weir_time now,
-                      uint32_t occupant)
+/* For an access with one charge: another budget of its subject. It is good until the next is opened. */
+static const struct budget *open_beside(struct access *access, const struct weir_rule *rule)
 {
-    struct weir_charge copy = {charge->rule, charge->subject, .flags = charge->flags};
-    const struct weir_rule *rule = charge->rule->variation.total;
+    struct entry *entry = table_find(access->table, access->charging.charges->subject);
+    return open_budget(access, place_in(access, entry, rule), rule);
+}
+
+static bool set_beside(struct access *access, const struct weir_rule *rule, uint64_t units, uint64_t end_ns)
+{
+    struct budget *budget = open_companion(&access->charging, 0, rule);
+    if (!budget)
+        return false;
+    total_set(budget, units, end_ns);
+    close_companion(&access->charging, 0, rule, budget);
+    return true;
+}
+
+struct total_reading table_read_total(struct weir_limiter *table, const struct weir_charge *charge,
+                                      struct weir_time now, uint32_t occupant)
+{
+    const struct weir_rule *rule = charge->rule;
+    const struct rule_variation *variation = &rule->variation;
+    struct weir_charge copy = {rule, charge->subject, .flags = charge->flags};
     struct access access;
     begin(&access, table, &copy, 1, now, occupant);
-    if (open_budget(&access, place_in(&access, access.places->entry, rule), rule)->units == 0) {
-        const struct budget *own = open_budget(&access, access.places[0], charge->rule);
-        const uint64_t spent = own->units, end_ns = own->at_ns;
-        struct budget *total = open_companion(&access.charging, 0, rule);
-        if (total) {
-            total->at_ns = end_ns;
-            rule_charge(rule, total, spent + 1, access.charging.now.wall_ns);
-            close_companion(&access.charging, 0, rule, total);
-        }
+    const uint64_t wall_ns = access.charging.now.wall_ns;
+    if (total_must_open(rule, open_beside(&access, variation->first_end))) {
+        const struct budget *own = open_beside(&access, rule);
+        const uint64_t end_ns = total_window_end(rule, own, wall_ns);
+        if (set_beside(&access, variation->total, own->units + 1, end_ns))
+            set_beside(&access, variation->first_end, end_ns / WEIR_SECOND, end_ns);
     }
+    const uint64_t units = open_beside(&access, variation->total)->units;
+    const struct total_reading reading =
+        total_reading_of(rule, units, open_beside(&access, variation->first_end), wall_ns);
     unlock(&access);
+    return reading;
 }
 
 /* The rate may have changed since the charge was made; the budget stays under the newer rule. */

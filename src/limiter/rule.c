@@ -99,11 +99,18 @@ static struct span fields_of(const struct weir_limit *limit)
     return (struct span){(const char *)limit + start, sizeof *limit - start};
 }
 
-static void assign_name_id(struct rules *rules, struct weir_rule *rule, uint64_t name_hash)
+/* Where the first rule with this name is, or belongs. */
+static struct weir_rule **name_link(struct rules *rules, const char *name, uint64_t name_hash)
 {
     struct weir_rule **link = &rules->by_name[name_hash % RULE_BUCKETS];
-    while (*link && strcmp((*link)->name, rule->name) != 0)
+    while (*link && strcmp((*link)->name, name) != 0)
         link = &(*link)->next_name;
+    return link;
+}
+
+static void assign_name_id(struct rules *rules, struct weir_rule *rule, uint64_t name_hash)
+{
+    struct weir_rule **link = name_link(rules, rule->name, name_hash);
     if (!*link)
         *link = rule;
     rule->name_id = (*link)->id;
@@ -180,7 +187,7 @@ static bool is_variation(const struct weir_rule *variant, uint16_t id, const str
     const struct rule_variation *own = &variant->variation;
     return variant->id == id && own->calendar.zone == wanted->calendar.zone &&
            own->calendar.day == wanted->calendar.day && own->included == wanted->included &&
-           own->total == wanted->total;
+           own->total == wanted->total && own->total_is_retired == wanted->total_is_retired;
 }
 
 const struct weir_rule *rules_vary(struct rules *rules, const struct weir_rule *rule,
@@ -204,18 +211,16 @@ const struct weir_rule *rules_vary(struct rules *rules, const struct weir_rule *
         variant->next = *bucket;
         *bucket = variant;
     }
-    if (variation.total)
-        rules->by_id[rule->name_id]->had_total = true;
     lock_release(&rules->lock);
     return variant;
 }
 
-bool rules_had_total(struct rules *rules, const struct weir_rule *rule)
+bool rules_have_name(struct rules *rules, const char *name)
 {
     lock_take(&rules->lock);
-    const bool had_total = rules->by_id[rule->name_id]->had_total;
+    const bool found = *name_link(rules, name, hash_span(span_of(name), 0));
     lock_release(&rules->lock);
-    return had_total;
+    return found;
 }
 
 /* Nearly all of a variant's budgets have the same end, and working out a month takes longer than a decision.

@@ -42,11 +42,10 @@ static inline void charge_set_spare(struct weir_charge *charge, uint64_t units)
 /* What a variant of a fixed window's rule adds to it. None of it is stored, since a budget knows its own end.
  */
 struct rule_variation {
-    struct calendar calendar; /* its `day` is never 0 */
-    uint64_t included;        /* with `over`, the count that callers are told of; else 0 */
-    /* A second budget of the subject, or NULL. Once open it holds 1 more than what finished requests have
-     * spent in the window, and so no reservation and no lease. See gateway/totals.h. */
-    const struct weir_rule *total;
+    struct calendar calendar;                  /* its `day` is never 0 */
+    uint64_t included;                         /* with `over`, the count that callers are told of; else 0 */
+    const struct weir_rule *total, *first_end; /* see total.h; or NULL */
+    bool total_is_retired; /* the limit has lost `over` and `notify`: a total that is open is kept up */
 };
 
 struct weir_rule {
@@ -54,7 +53,6 @@ struct weir_rule {
     uint16_t name_id; /* the id of the first rule with this name */
     uint16_t rate_id; /* the id of the rule that is this one without its ban */
     bool is_variant;  /* it has a `variation`, and shares its ids with the rule that it varies */
-    bool had_total;   /* in the first rule with this name, under the lock: see rules_had_total */
     struct weir_limit limit;
     const struct weir_rule *ban;      /* or NULL */
     const struct weir_rule *offences; /* a sliding window of refusals */
@@ -86,8 +84,8 @@ const struct weir_rule *rules_intern(struct rules *rules, const struct weir_limi
 const struct weir_rule *rules_vary(struct rules *rules, const struct weir_rule *rule,
                                    struct rule_variation variation);
 
-/* True if any rule with this one's name has been given a total. */
-bool rules_had_total(struct rules *rules, const struct weir_rule *rule);
+/* True if a limit or a stored budget has had this name. */
+bool rules_have_name(struct rules *rules, const char *name);
 
 static inline uint64_t rule_window_end(const struct weir_rule *rule, uint64_t wall_ns)
 {

@@ -13,6 +13,7 @@
 #include "limiter/entry.h"
 #include "limiter/occupancy.h"
 #include "limiter/outcome.h"
+#include "limiter/total.h"
 
 enum { SHARD_BITS = 9, RANGE_BITS = 10, SHARD_RANGES = 1 << RANGE_BITS };
 
@@ -77,9 +78,9 @@ static inline struct entry *shard_seek(const struct shard *shard, uint64_t subje
     return entry;
 }
 
-/* Before a charge whose rule has a total is decided: opens that, if need be, with what is spent so far. */
-void table_open_total(struct weir_limiter *table, const struct weir_charge *charge, struct weir_time now,
-                      uint32_t occupant);
+/* Before a charge whose rule has a total is decided: reads that, and first opens it if need be. */
+struct total_reading table_read_total(struct weir_limiter *table, const struct weir_charge *charge,
+                                      struct weir_time now, uint32_t occupant);
 
 /* Locks a shard, and moves `now` on to the latest times that have been seen. */
 struct shard *table_lock(struct weir_limiter *table, size_t index, struct weir_time *now);

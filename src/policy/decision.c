@@ -244,7 +244,7 @@ static bool ask_budgets(struct decision *decision, void (*answered)(struct budge
         .charges = decision->plan.charges,
         .count = decision->plan.count,
         .occupant = decision->plan.may_occupy ? caller_occupant(&decision->caller) : 0,
-        .has_totals = decision->plan.is_watched,
+        .totals = decision->plan.is_watched ? decision->plan.totals : NULL,
         .answered = answered,
         .verdict = {.allowed = true},
         .decided_at = now,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bans/set.h"
-#include "limiter/rule.h"
+#include "limiter/total.h"
 #include "policy/caller.h"
 #include "policy/policy.h"
 #include "policy/subject.h"
@@ -30,6 +30,7 @@ struct plan {
     struct weir_charge charges[WEIR_MAX_CHARGES];
     char labels[PLAN_LABEL_ROOM];             /* the subjects' text, for rules that are labelled */
     uint64_t under_ceiling[WEIR_MAX_CHARGES]; /* if `is_watched`, what the limiter says remains: see over.h */
+    struct total_reading totals[WEIR_MAX_CHARGES]; /* for the rules that have one */
 };
 
 struct plan_input {

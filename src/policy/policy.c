@@ -31,25 +31,33 @@ static void describe(struct rule *rule, const struct weir_limit *spec)
 }
 
 /* A total that misses requests is short for the rest of its window. So it is kept in every tier that shares
- * the budget, without a webhook too, and after a reload has taken `over` and `notify` away. */
-static bool needs_total(const struct policy *policy, const struct limit *limit, const struct weir_rule *rule)
+ * the budget, and without a webhook too. */
+static bool needs_total(const struct config *config, const struct limit *limit)
 {
-    const struct config *config = policy->config;
-    if (limit->shadow)
-        return false;
     for (size_t at = 0; at < config->all_limits.count; at++) {
         const struct limit *other = config->all_limits.at[at];
         if (other->model == limit->model && (other->over_percent || *other->notify_percents))
             return true;
     }
-    return rules_had_total(&policy->limiter->rules, rule);
+    return false;
 }
 
-static const struct weir_rule *total_rule(struct weir_limiter *limiter, struct weir_limit spec,
-                                          struct calendar calendar)
+#define TOTAL_SUFFIX "@total"
+#define FIRST_END_SUFFIX "@first"
+
+/* Whether totals may be open from before a reload or a restart. */
+static bool had_total(struct weir_limiter *limiter, const char *budget_name)
+{
+    char name[WEIR_MAX_NAME + sizeof TOTAL_SUFFIX];
+    snprintf(name, sizeof name, "%s" TOTAL_SUFFIX, budget_name);
+    return rules_have_name(&limiter->rules, name);
+}
+
+static const struct weir_rule *rule_beside(struct weir_limiter *limiter, struct weir_limit spec,
+                                           const char *suffix, struct calendar calendar)
 {
     char name[WEIR_MAX_NAME + 1];
-    snprintf(name, sizeof name, "%s@total", spec.name);
+    snprintf(name, sizeof name, "%s%s", spec.name, suffix);
     spec.name = name;
     spec.count = WEIR_MAX_COUNT;
     spec.ban.after = 0;
@@ -69,7 +77,8 @@ static const struct weir_rule *handle_of(const struct policy *policy, const stru
     const struct weir_rule *rule = weir_rule(policy->limiter, &spec);
     if (!rule || limit->kind != WEIR_FIXED_WINDOW)
         return rule;
-    const bool has_total = needs_total(policy, limit, rule);
+    const bool is_needed = needs_total(config, limit);
+    const bool has_total = !limit->shadow && (is_needed || had_total(policy->limiter, budget_name));
     if (!own.day && !config->time_zone && !has_total && !limit->over_percent)
         return rule;
 
@@ -77,8 +86,13 @@ static const struct weir_rule *handle_of(const struct policy *policy, const stru
         .calendar = {own.zone ? own.zone : config->time_zone, MAX(own.day, 1)},
         .included = limit->over_percent ? allowance->rate.count : 0,
     };
-    if (has_total && !(variation.total = total_rule(policy->limiter, spec, variation.calendar)))
-        return NULL;
+    if (has_total) {
+        variation.total = rule_beside(policy->limiter, spec, TOTAL_SUFFIX, variation.calendar);
+        variation.first_end = rule_beside(policy->limiter, spec, FIRST_END_SUFFIX, variation.calendar);
+        variation.total_is_retired = !is_needed;
+        if (!variation.total || !variation.first_end)
+            return NULL;
+    }
     return rules_vary(&policy->limiter->rules, rule, variation);
 }
 

@@ -150,6 +150,8 @@ static bool export_with_backlog(struct flusher *flusher, const struct statement_
 bool flusher_export(struct flusher *flusher, bool must, const struct statement_query *query,
                     export_sink *sink, void *context, struct error *error)
 {
+    if (must)
+        flusher->source.wait(flusher->source.wait_context);
     lock_take(&flusher->applying);
     const bool is_due = must || clock_monotonic_ns() - flusher->applied_ns >= 20 * flusher->apply_cost_ns;
     const bool is_behind = is_due && !(save(flusher, error) && apply(flusher, error));
@@ -160,6 +162,7 @@ bool flusher_export(struct flusher *flusher, bool must, const struct statement_q
 
 bool flusher_catch_up(struct flusher *flusher, struct error *error)
 {
+    flusher->source.wait(flusher->source.wait_context);
     lock_take(&flusher->applying);
     const bool ok = save(flusher, error) && apply(flusher, error);
     lock_release(&flusher->applying);

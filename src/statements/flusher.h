@@ -10,6 +10,9 @@ struct statement_source {
     /* Swaps the empty `sums` for all that has been counted. It is called from any thread. */
     void (*take)(void *context, struct sums *sums);
     void *context;
+    /* Blocks until `take` would have all that finished requests have spent. */
+    void (*wait)(void *wait_context);
+    void *wait_context;
 };
 
 struct flusher;

@@ -90,8 +90,8 @@ static struct webhook_event *end(struct json_writer *json, const struct digest *
 
 struct digest threshold_digest(const struct threshold *threshold)
 {
-    const uint64_t numbers[] = {threshold->subject, threshold->count, threshold->end_ms, threshold->percent,
-                                threshold->limit->origin};
+    const uint64_t numbers[] = {threshold->subject, threshold->count, threshold->window_ms,
+                                threshold->percent, threshold->limit->origin};
     return digest_parts(SPAN("threshold"), threshold->limit->name, numbers, COUNT_OF(numbers));
 }
 
@@ -118,7 +118,7 @@ struct webhook_event *threshold_event(const struct threshold *threshold, const s
     write_amount(&json, "count", limit->unit, threshold->count);
     write_amount(&json, "used", limit->unit, used);
     write_time(&json, "resets_at", threshold->end_ms);
-    return end(&json, &digest, threshold->end_ms);
+    return end(&json, &digest, threshold->end_ms + threshold->period_ms); /* the end may yet move */
 }
 
 struct digest ban_digest(struct span limit, struct span subject, uint64_t began_us)

@@ -35,7 +35,9 @@ struct event_owner {
 
 struct threshold {
     const struct limit *limit;
-    uint64_t subject, count, end_ms; /* of the budget, and its window */
+    uint64_t subject, count; /* of the budget */
+    uint64_t window_ms;      /* tells its window from others, even if a new billing day moves the end */
+    uint64_t end_ms, period_ms;
     uint64_t percent;
 };
 

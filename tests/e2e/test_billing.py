@@ -43,6 +43,10 @@ def overage(gw, field="overage"):
     return sum(line[field] for line in gw.admin.get("/v1/statements?by=account&cycle=current&account=acme").json())
 
 
+def statement(gw, by="account"):
+    return gw.cli_json("usage", "export", "--by", by, "--from", "2000-01-01")
+
+
 @pytest.mark.both_stores(always=True)
 def test_months_follow_the_account_and_days_its_zone(gateway):
     gw = gateway(plan({"fixed_window": "9/month"}, time_zone="Asia/Kathmandu", routes=[
@@ -112,7 +116,7 @@ def test_over_that_is_turned_on_in_mid_cycle_counts_what_was_spent(gateway):
 
 
 @pytest.mark.both_stores(always=True)
-@pytest.mark.parametrize("between, change", [({}, "reload"), ({"notify": "80%"}, "restart")])
+@pytest.mark.parametrize("between, change", [({}, "reload"), ({}, "restart")])
 def test_over_that_is_turned_off_and_on_again_counts_what_was_spent_between(gateway, between, change):
     month = {"fixed_window": "5/month"}
     gw = gateway(plan(month | {"over": "allow"}))
@@ -123,6 +127,32 @@ def test_over_that_is_turned_off_and_on_again_counts_what_was_spent_between(gate
         getattr(gw, change)()
         assert gw.statuses(len(statuses), key=key) == statuses
     wait_until(lambda: overage(gw) == 2, "the overage")
+
+
+@pytest.mark.both_stores(always=True)
+def test_each_request_is_judged_by_the_plan_that_admitted_it(gateway):
+    """The requests reach both workers, and in a fleet most of them wait for the store together."""
+    gw = gateway({"default_tier": "small", "tiers": {
+        name: {"month": {"fixed_window": f"{count}/month", "per": "account", "over": "allow"}}
+        for name, count in [("small", 2), ("large", 1000)]}})
+    expected = {}
+    for number in range(8):
+        small, large = (issue(gw, account=f"a{number}", tier=tier) for tier in ("small", "large"))
+        for key in small, large, small, large, large, small, large:
+            assert gw.get(key=key).status == 200
+        expected |= {small.id: 2, large.id: 0}
+    gw.stop()
+    assert {line["key"]: line["overage"] for line in statement(gw, "key")} == expected
+
+
+@pytest.mark.both_stores(always=True)
+def test_a_request_that_is_past_two_limits_is_billed_once(gateway):
+    gw = gateway({"tiers": {"team": {"month": {"fixed_window": "5/month", "per": "account", "over": "allow"},
+                                     "own": {"fixed_window": "2/month", "over": "allow"}}}})
+    first, second = issue(gw, account="acme"), issue(gw, account="acme")
+    assert gw.statuses(4, key=first) + gw.statuses(4, key=second) == [200] * 8
+    gw.stop()
+    assert {line["key"]: line["overage"] for line in statement(gw, "key")} == {first.id: 2, second.id: 3}
 
 
 @pytest.mark.both_stores(always=True)
@@ -174,6 +204,68 @@ def test_overage_is_exact_in_a_busy_fleet_with_refunds_and_an_outage(gateway, up
     served = sum(request.target == "/" for request in upstream.requests)
     assert served > 500
     wait_until(lambda: overage(nodes[0]) == 10 * served - 3000, "the overage")
+
+
+@pytest.mark.slow
+@pytest.mark.both_stores(always=True)
+def test_requests_that_outlast_their_window_count_in_it(gateway, upstream, held):
+    upstream.handler = lambda request: held.wait() and Reply(headers={"X-Cost": 15})
+    gw = gateway(plan({"fixed_window": "100/10s", "over": "allow"}, routes=[
+        {"match": "/slow", "cost": 500, "cost_header": "X-Cost"}]))
+    key = issue(gw, account="acme")
+    wait_until(lambda: 0.5 < time.time() % 10 < 3, "a window to begin")
+    window = time.time() // 10
+
+    def ask(number):
+        if number < 8:
+            return gw.get("/slow", key=key)
+        upstream.wait_for_requests(8)
+        wait_until(lambda: time.time() - 0.5 > 10 * (window + 1), "the next window")
+        upstream.handler = lambda request: Reply()
+        gw.statuses(3, key=key)
+        return held.set()
+    in_parallel(9, ask)
+    gw.stop()
+    assert [(line["units"], line["overage"]) for line in statement(gw)] == [(8 * 15 + 3, 8 * 15 - 100)]
+
+
+@pytest.mark.slow
+def test_a_gateway_that_stops_in_an_outage_bills_no_share_as_overage(gateway, redis, make_relay):
+    relay, config = make_relay(redis), plan({"fixed_window": "20/month", "over": "allow"})
+    cut_off, other = gateway(config | shared(relay, timeout="1s")), gateway(config | shared(redis))
+    key = issue(other, account="acme")
+    wait_for_key([cut_off], key)
+    cut_off.statuses(4, key=key)
+    cut_off.restart().get("/_weir/usage", key=key)
+    relay.cut = True
+    assert cut_off.statuses(19, key=key) == [200] * 19
+    cut_off.stop()
+    relay.cut = False
+    cut_off.start()
+    wait_until(lambda: overage(other, "units") == 23, "the statements")
+    assert overage(other) == 3
+    wait_until(lambda: described(other.admin, f"/v1/keys/{key.id}/usage")["budgets"][0]["overage"] >= 3, "the debt")
+    other.statuses(2, key=key)
+    wait_until(lambda: overage(other) == 5, "the overage")
+
+
+@pytest.mark.slow
+def test_a_charge_whose_answer_was_lost_counts_once(gateway, redis, make_relay):
+    relay, config = make_relay(redis, delay_s=0.2), plan({"fixed_window": "5/month", "over": "allow"})
+    cut_off, other = gateway(config | shared(relay, timeout="1s")), gateway(config | shared(redis))
+    key = issue(other, account="acme")
+    wait_for_key([cut_off], key)
+    assert cut_off.get(key=key).status == 200
+    relay.mute_from(b"@total")
+    wait_until(lambda: relay.muted, "the charge to be sent")
+    relay.cut = True
+    wait_for_health([cut_off], failing=True)
+    other.statuses(6, key=key)
+    other.stop()
+    relay.cut = False
+    wait_for_health([cut_off])
+    cut_off.stop()
+    assert [(line["units"], line["overage"]) for line in statement(other)] == [(7, 2)]
 
 
 @pytest.mark.parametrize("text, cause", [

@@ -38,19 +38,19 @@ static struct embedded *embedded_of(struct budgets *budgets)
     return CONTAINER_OF(budgets, struct embedded, budgets);
 }
 
-static __attribute__((noinline)) void open_totals(struct weir_limiter *limiter,
+static __attribute__((noinline)) void read_totals(struct weir_limiter *limiter,
                                                   const struct budget_query *query, struct weir_time now)
 {
-    for (const struct weir_charge *charge = query->charges; charge < query->charges + query->count; charge++)
-        if (charge->rule->variation.total)
-            table_open_total(limiter, charge, now, query->occupant);
+    for (size_t at = 0; at < query->count; at++)
+        if (query->charges[at].rule->variation.total)
+            query->totals[at] = table_read_total(limiter, &query->charges[at], now, query->occupant);
 }
 
 static bool client_decide(struct budget_client *client, struct budget_query *query, struct weir_time now)
 {
     struct embedded *store = CONTAINER_OF(client, struct embedded, client);
-    if (UNLIKELY(query->has_totals))
-        open_totals(store->budgets.limiter, query, now);
+    if (UNLIKELY(query->totals))
+        read_totals(store->budgets.limiter, query, now);
     query->verdict = table_decide(store->budgets.limiter, query->charges, query->count, now, query->occupant);
     query->decided_at = now;
     query->unavailable = false;

@@ -350,6 +350,17 @@ static void begin(struct step *step, struct engine *engine, struct active_subjec
     waiter_clear_outcomes(waiter);
 }
 
+static void read_totals(struct step *step)
+{
+    EACH_BIT (i, step->waiter->deciding) {
+        const struct weir_rule *rule = step->charging.charges[i].rule;
+        if (step->source == FROM_DRAFT)
+            state_open_total(step->state, rule);
+        if (rule->variation.total)
+            step->waiter->query->totals[i] = state_read_total(step->state, rule);
+    }
+}
+
 void waiter_clear_outcomes(struct waiter *waiter)
 {
     struct weir_charge *charges = waiter->query->charges;
@@ -369,8 +380,8 @@ bool waiter_decide(struct engine *engine, struct active_subject *active, struct 
         source = FROM_NOWHERE;
     struct step step;
     begin(&step, engine, active, waiter, source);
-    EACH_BIT (i, source == FROM_DRAFT && waiter->query->has_totals ? waiter->deciding : 0)
-        state_open_total(step.state, step.charging.charges[i].rule);
+    if (waiter->query->totals)
+        read_totals(&step);
 
     charging_check(&step.charging, &in_state, waiter->deciding);
     if (source == FROM_LEASES && !needs_no_swap(&step)) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "limiter/codec.h"
+#include "limiter/total.h"
 
 enum { STATE_VERSION = 1 };
 
@@ -135,8 +136,9 @@ struct budget *state_budget(struct shared_state *state, const struct weir_rule *
 uint64_t state_charge(struct shared_state *state, const struct weir_rule *rule, uint64_t units,
                       uint64_t ahead_ns);
 
-/* As table_open_total, if the rule has one. */
+/* These two are the halves of table_read_total. The first does nothing for a rule that has no total. */
 void state_open_total(struct shared_state *state, const struct weir_rule *rule);
+struct total_reading state_read_total(struct shared_state *state, const struct weir_rule *rule);
 
 /* Gives back part of a charge made under `rule`, whatever rate or kind its budget has now. */
 void state_refund(struct shared_state *state, const struct weir_rule *rule, uint64_t units, uint64_t receipt);

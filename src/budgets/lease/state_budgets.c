@@ -115,16 +115,28 @@ uint64_t state_charge(struct shared_state *state, const struct weir_rule *rule, 
     return rule_charge(rule, budget, units, charge_time(state, &rule->limit, ahead_ns));
 }
 
+/* As state_budget, but it adds none. */
+static const struct budget *read_budget(struct shared_state *state, const struct weir_rule *rule)
+{
+    static const struct budget UNSPENT;
+    return state_find(state, rule) ? state_budget(state, rule) : &UNSPENT;
+}
+
 void state_open_total(struct shared_state *state, const struct weir_rule *rule)
 {
-    const struct weir_rule *total = rule->variation.total;
-    if (!total || state_budget(state, total)->units)
+    const struct rule_variation *variation = &rule->variation;
+    if (!variation->total || !total_must_open(rule, read_budget(state, variation->first_end)))
         return;
-    const struct budget *own = state_budget(state, rule);
-    const uint64_t spent = own->units, end_ns = own->at_ns;
-    struct budget *budget = state_budget(state, total);
-    budget->at_ns = end_ns;
-    rule_charge(total, budget, spent + 1, state->time.wall_ns);
+    const struct budget *own = read_budget(state, rule);
+    const uint64_t spent = own->units, end_ns = total_window_end(rule, own, state->time.wall_ns);
+    total_set(state_budget(state, variation->total), spent + 1, end_ns);
+    total_set(state_budget(state, variation->first_end), end_ns / WEIR_SECOND, end_ns);
+}
+
+struct total_reading state_read_total(struct shared_state *state, const struct weir_rule *rule)
+{
+    const uint64_t units = read_budget(state, rule->variation.total)->units;
+    return total_reading_of(rule, units, read_budget(state, rule->variation.first_end), state->time.wall_ns);
 }
 
 void state_absorb(struct shared_state *state, const struct shared_state *from, uint64_t times)

@@ -67,12 +67,25 @@ static struct waiter *first_of(const struct list *waiters)
     return list_empty(waiters) ? NULL : CONTAINER_OF(waiters->next, struct waiter, link);
 }
 
+/* A charge to a total waits for as long as its swap may have been written. If it were refunded and sent
+ * again, other gateways would meanwhile find the total too high, and bill too much. */
+static bool must_hear_of_swap(const struct active_subject *active, const struct waiter *waiter)
+{
+    return active->swap_stage != SWAP_NONE && waiter->query->charges->flags & CHARGE_TOTAL;
+}
+
 void active_cut_off(struct engine *engine, struct active_subject *active)
 {
     set_cut_off(engine, active, true);
     list_remove(&active->queue);
-    for (struct waiter *waiter;
-         (waiter = first_of(&active->drafted)) || (waiter = first_of(&active->waiting));)
+    LIST_EACH (link, &active->drafted) {
+        struct waiter *waiter = CONTAINER_OF(link, struct waiter, link);
+        if (must_hear_of_swap(active, waiter))
+            list_remove(&waiter->by_age);
+        else
+            waiter_give_up(engine, waiter);
+    }
+    for (struct waiter *waiter; (waiter = first_of(&active->waiting));)
         waiter_give_up(engine, waiter);
     active_schedule(engine, active, false);
 }
