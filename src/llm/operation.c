@@ -1,24 +1,25 @@
 #include "llm/operation.h"
 
 /* The path in lower case, with slashes for backslashes, and with its escapes decoded until none is left. */
-static struct span normalised(struct span path, struct buf *text)
+static struct span normalised(struct span path, struct buf *scratch)
 {
     enum { ESCAPE_LEN = 3 };
-    buf_clear(text);
-    for (size_t at = 0; at < path.len && !text->failed; at++) {
-        buf_add_char(text, path.ptr[at]);
-        while (text->len >= ESCAPE_LEN) {
-            struct span end = span_skip(buf_span(text), text->len - ESCAPE_LEN);
+    buf_clear(scratch);
+    char *text = buf_reserve(scratch, path.len);
+    size_t len = 0;
+    for (size_t at = 0; text && at < path.len; at++) {
+        text[len++] = path.ptr[at];
+        while (len >= ESCAPE_LEN) {
+            struct span end = {text + len - ESCAPE_LEN, ESCAPE_LEN};
             const char decoded = percent_next(&end);
             if (end.len)
                 break;
-            text->len -= ESCAPE_LEN;
-            buf_add_char(text, decoded);
+            len -= ESCAPE_LEN;
+            text[len++] = decoded;
         }
+        text[len - 1] = (char)(text[len - 1] == '\\' ? '/' : ascii_lower(text[len - 1]));
     }
-    for (char *c = text->ptr; text->len && c < text->ptr + text->len; c++)
-        *c = (char)(*c == '\\' ? '/' : ascii_lower(*c));
-    return buf_span(text);
+    return (struct span){text, len};
 }
 
 static bool ends_with(struct span path, struct span end)

@@ -14,4 +14,4 @@ struct operation {
 };
 
 /* Servers differ in how they read a path. Where readings disagree, the dearest one holds. */
-struct operation operation_at(struct span path, struct buf *scratch);
+struct operation operation_at(struct span raw, struct buf *scratch);
