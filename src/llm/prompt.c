@@ -24,7 +24,8 @@ enum { MOST_CHOICES = 1000, MOST_OUTPUT = 1000000000 };
     X(BACKGROUND, "background")                                                                              \
     X(MESSAGES, "messages")                                                                                  \
     X(PROMPT, "prompt")                                                                                      \
-    X(INPUT, "input")
+    X(INPUT, "input")                                                                                        \
+    X(PREDICTION, "prediction")
 
 #define X(id, name) MEMBER_##id,
 enum member { MEMBERS(X) MEMBER_OTHER };
@@ -36,7 +37,8 @@ struct parser {
     uint64_t bytes;   /* of text that would take as many tokens as the prompt */
     bool in_messages; /* only there is an attachment one; elsewhere it is text, such as a tool's schema */
     bool has_unseen;  /* the model is given more than the body shows */
-    uint64_t prompts; /* the older Completions API takes a list of them */
+    bool has_attachment;
+    uint64_t prompts;                 /* the older Completions API takes a list of them */
     struct span values[MEMBER_OTHER]; /* as written; empty if missing */
 };
 
@@ -84,6 +86,7 @@ static void weigh_string(struct parser *parser, struct span name, struct span te
 {
     const bool is_attached = parser->in_messages && is_attachment(name, text);
     parser->bytes += is_attached ? (size_t)ATTACHMENT_TOKENS * BYTES_PER_TOKEN : text.len;
+    parser->has_attachment |= is_attached;
     parser->has_unseen |= brings_input(name, text);
 }
 
@@ -231,6 +234,14 @@ static bool asks_for_reasoning(const struct parser *parser)
     return false;
 }
 
+/* Anthropic counts the input as a stream begins, so an attachment's true cost is never missed there. */
+static bool bills_unseen(const struct parser *parser, const struct llm *llm)
+{
+    const bool is_stored_prompt = span_starts(parser->values[MEMBER_PROMPT], SPAN("{"));
+    return asks_for_reasoning(parser) || parser->has_unseen || is_stored_prompt ||
+           is_set(parser->values[MEMBER_PREDICTION]) || (parser->has_attachment && llm->api == LLM_OPENAI);
+}
+
 bool prompt_set_model(struct prompt *prompt, struct span model)
 {
     prompt->model_len = model.len <= sizeof prompt->model ? model.len : 0;
@@ -264,8 +275,7 @@ const char *prompt_read(struct prompt *prompt, const struct llm *llm, struct spa
         prompt->names_max = true;
     }
     const bool is_job = operation.may_be_job && is_set(parser.values[MEMBER_BACKGROUND]);
-    prompt->hides_tokens =
-        asks_for_reasoning(&parser) || parser.has_unseen || is_job || operation.generates_media;
+    prompt->hides_tokens = bills_unseen(&parser, llm) || is_job || operation.generates_media;
     prompt->streams = is_set(parser.values[MEMBER_STREAM]);
     if (prompt->streams && llm->api == LLM_OPENAI)
         prompt->for_usage = edit_for_usage(&parser, body, object, operation);

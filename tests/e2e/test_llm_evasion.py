@@ -6,8 +6,8 @@ import pytest
 
 from harness import Reply, wait_until
 from harness.models import event
-from test_llm import (CHAT, LOTS, PRICES, ask, config, gate, leave_a_prompt_stream, model, open_stream, owed, pause_after,
-                      remaining, spent)
+from test_llm import (CHAT, LOTS, PRICES, ask, config, gate, leave_a_prompt_stream, model, open_stream, owed,
+                      pause_after, remaining, spent)
 
 __all__ = ["gate", "model"]
 RESPONSES = "/v1/responses"
@@ -26,10 +26,11 @@ def test_leaving_does_not_avoid_the_charge_for_what_the_body_does_not_show(gatew
     for members in [{"previous_response_id": "resp_0"}, {"conversation": "conv_0"}, {"conversation": {"id": "conv_0"}},
                     {"input": [{"content": [{"type": "input_file", "file_id": "file_0"}]}]}, {"background": True},
                     {"input": [{"type": "item_reference", "id": "msg_0"}]}, {"tools": [{"type": "web_search"}]},
-                    {"reasoning": {"effort": "high"}}]:
+                    {"reasoning": {"effort": "high"}}, {"prompt": {"id": "pmpt_0"}}, {"prediction": {"content": "a"}},
+                    {"input": [{"content": [{"image_url": "https://example.com/a.png"}]}]}]:
         open_stream(weir, connect, lambda seen: b'" hi"' in seen, RESPONSES, {"X-Input": 200_000}, **members).close()
     outlast_the_grace(weir, connect, model, gate)
-    assert spent(weir)["output_tokens"] == 8 * 1000
+    assert spent(weir)["output_tokens"] == 11 * 1000
     gate.set()
     wait_until(lambda: spent(weir) == owed(model.served), "the whole charge")
 

@@ -117,7 +117,8 @@ def test_the_providers_key_is_in_no_part_of_an_answer_or_its_replay(gateway, scr
                                 headers={"Idempotency-Key": "once", "TE": "trailers", "Connection": "close"}))
         answers.append(client.read_to_end().decode())
     assert "103 Early Hints" in answers[0] and "X-Sum: 1" in answers[0] and "Idempotent-Replayed" in answers[1]
-    assert all("*" * len(secret) in answer and secret[:12] not in answer and "theirs" not in answer for answer in answers)
+    for answer in answers:
+        assert "*" * len(secret) in answer and secret[:12] not in answer and "theirs" not in answer
 
 
 def test_the_providers_key_is_overwritten_in_a_websocket(gateway, scripted, connect):
