@@ -135,7 +135,8 @@ def test_a_hog_leaves_room_at_a_global_limit_among_the_subjects_of_decide(gatewa
     weir = gateway(UNLIMITED | {"limits": limits, "decisions": f"127.0.0.1:{port}"})
 
     def asking(subject, loops, pause_s):
-        return looping(port, lambda: weir.encode("POST", "/v1/decide", json={"subject": subject}), loops, pause_s=pause_s)
+        question = weir.encode("POST", "/v1/decide", json={"subject": subject})
+        return looping(port, lambda: question, loops, pause_s=pause_s)
 
     def allowed(answers):
         return [answer.json()["allowed"] for answer in list(answers)]
