@@ -8,6 +8,7 @@
 #include <nghttp2/nghttp2.h>
 
 #include "base/hash.h"
+#include "proxy/h2_rules.h"
 #include "proxy/internal.h"
 #include "proxy/protocol.h"
 
@@ -91,6 +92,8 @@ struct h2_stream {
     size_t heads_ready; /* bytes of `heads` that are whole */
     bool has_head;      /* the request's, or the final response's, has arrived */
     bool too_large;     /* a head or the trailers */
+    struct h2_rules rules;
+    bool malformed; /* so it has been reset, and takes no more input */
     bool in_ended, end_told, out_ended;
     bool waiting; /* nghttp2 waits to hear of more output */
     bool was_congested;
@@ -146,6 +149,8 @@ void h2_pairs_release(struct h2_session *session, const nghttp2_nv *pairs);
 /* NULL without memory. */
 struct h2_stream *h2_stream_new(struct h2_session *session, uint32_t idle_ms);
 void h2_stream_closed(struct h2_stream *stream, uint32_t error);
+/* Resets the stream unless it is `well_formed`. Returns whether it still takes input. */
+bool h2_stream_require(struct h2_stream *stream, bool well_formed);
 void h2_stream_wake(struct h2_stream *stream);
 void h2_stream_progress(struct h2_stream *stream);
 void h2_stream_frame_sent(struct h2_stream *stream, bool last);

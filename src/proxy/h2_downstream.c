@@ -213,8 +213,6 @@ static enum problem read_request(struct h2_stream *stream, struct span text, str
     if (!h1_parse_request(text, (struct h1_bounds){UINT32_MAX, stream->proxy->limits.head_fields}, head,
                           &problem))
         return problem ? problem : PROBLEM_BAD_FIELD;
-    if (!strchr("/*", text.ptr[head->method_text.len + 1])) /* HTTP/1 alone may have a whole URL there */
-        return PROBLEM_BAD_TARGET;
     head->version = 20;
     if (!http_has(head, FIELD_CONTENT_LENGTH) && !h2_stream_bodiless(stream)) {
         head->body = BODY_CHUNKED;

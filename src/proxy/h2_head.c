@@ -1,4 +1,4 @@
-/* Blocks of HTTP/2 headers to HTTP/1 text. nghttp2 has checked the order of the pseudo-headers, and
+/* Blocks of HTTP/2 headers to HTTP/1 text. h2_rules.c checks the order of the pseudo-headers, and
  * that no name or value holds a line end. */
 #include "proxy/h2.h"
 
@@ -105,9 +105,11 @@ static int on_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const 
     session->head_bytes += name_len + value_len + 4;
     if (session->head_bytes > MOST_EXCESS * head_limit(session))
         return NGHTTP2_ERR_CALLBACK_FAILURE;
-    if (stream && MAX(session->head_bytes, stream->heads.len) > head_limit(session))
+    if (!stream || !h2_stream_require(stream, h2_rules_field(&stream->rules, name, value)))
+        return 0;
+    if (MAX(session->head_bytes, stream->heads.len) > head_limit(session))
         stream->too_large = true;
-    if (!stream || stream->too_large)
+    if (stream->too_large)
         return 0;
     if (flags & NGHTTP2_NV_FLAG_NO_INDEX)
         stream->never_indexed |= h2_name_bit(name);
@@ -120,16 +122,6 @@ static int on_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const 
         store_response_field(session, stream, name, value);
     }
     return 0;
-}
-
-/* nghttp2 would drop such a field without a word, and RFC 9113 8.2.1 calls its message malformed. */
-static int on_invalid_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const uint8_t *name,
-                            size_t name_len, const uint8_t *value, size_t value_len, uint8_t flags,
-                            void *context)
-{
-    (void)nghttp2, (void)frame, (void)name, (void)name_len, (void)value, (void)value_len, (void)flags,
-        (void)context;
-    return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
 }
 
 void h2_head_end(struct h2_session *session, struct h2_stream *stream)
@@ -153,5 +145,4 @@ void h2_head_callbacks(nghttp2_session_callbacks *callbacks)
     nghttp2_session_callbacks_set_on_begin_frame_callback(callbacks, on_frame_begins);
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_block_begins);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_field);
-    nghttp2_session_callbacks_set_on_invalid_header_callback(callbacks, on_invalid_field);
 }

@@ -16,6 +16,14 @@ struct h2_stream *h2_session_stream(struct h2_session *session, int32_t id)
     return session->latest;
 }
 
+static bool is_well_formed(struct h2_rules *rules, const nghttp2_frame_hd *frame)
+{
+    const bool ends_stream = frame->flags & NGHTTP2_FLAG_END_STREAM;
+    if (frame->type == NGHTTP2_HEADERS && !h2_rules_block_end(rules, ends_stream))
+        return false;
+    return !ends_stream || h2_rules_stream_end(rules);
+}
+
 static int on_frame_received(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *context)
 {
     struct h2_session *session = context;
@@ -25,6 +33,8 @@ static int on_frame_received(nghttp2_session *nghttp2, const nghttp2_frame *fram
     if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA)
         return 0;
     struct h2_stream *stream = h2_session_stream(session, frame->hd.stream_id);
+    if (stream && !h2_stream_require(stream, is_well_formed(&stream->rules, &frame->hd)))
+        stream = NULL;
     if (frame->hd.type == NGHTTP2_HEADERS)
         h2_head_end(session, stream);
     if (stream) {
@@ -40,7 +50,7 @@ static int on_data(nghttp2_session *nghttp2, uint8_t flags, int32_t id, const ui
 {
     struct h2_stream *stream = h2_session_stream(context, id);
     (void)flags;
-    if (stream) {
+    if (stream && h2_stream_require(stream, h2_rules_data(&stream->rules, len))) {
         h2_stream_store(stream, &stream->in, (struct span){(const char *)data, len});
         h2_stream_wake(stream);
     }
@@ -162,6 +172,7 @@ static bool open_nghttp2(struct h2_session *session)
         nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_closed);
         nghttp2_option_set_no_auto_window_update(option, 1);
         nghttp2_option_set_no_closed_streams(option, 1);
+        nghttp2_option_set_no_http_messaging(option, 1); /* see h2_rules.h */
         /* Our own limits on heads have already been applied. */
         nghttp2_option_set_max_send_header_block_length(option, SIZE_MAX / 2);
         opened = (session->role->is_server ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(

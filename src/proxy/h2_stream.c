@@ -142,6 +142,16 @@ struct h2_stream *h2_stream_new(struct h2_session *session, uint32_t idle_ms)
     return stream;
 }
 
+bool h2_stream_require(struct h2_stream *stream, bool well_formed)
+{
+    if (!well_formed && !stream->malformed) {
+        stream->malformed = true;
+        nghttp2_submit_rst_stream(stream->session->nghttp2, NGHTTP2_FLAG_NONE, stream->id,
+                                  NGHTTP2_PROTOCOL_ERROR);
+    }
+    return !stream->malformed;
+}
+
 void h2_stream_closed(struct h2_stream *stream, uint32_t error)
 {
     struct h2_session *session = stream->session;

@@ -242,6 +242,8 @@ static bool start_exchange(struct h2_upstream *conn, struct exchange *exchange)
     if (!stream)
         return false;
     stream->never_indexed = exchange->never_indexed;
+    stream->rules =
+        (struct h2_rules){.is_response = true, .answers_head = exchange->request.method == METHOD_HEAD};
     stream->out_ended = exchange->request.body == BODY_NONE;
     const struct h2_pairs pairs = h2_pairs_of(stream, request_lines(conn->server, exchange));
     if (pairs.count)

@@ -78,7 +78,7 @@ CASES = {
     "8.3.1 Host in place of the authority": (head(METHOD, SCHEME, PATH, ("host", "a")), 200),
     "8.3.1 a user in the authority": (head(METHOD, SCHEME, (":authority", "u@a"), PATH), 400),
     "8.3.1 a URL for a path": (head(*GET[:3], (":path", "http://b/")), MALFORMED),
-    "8.3.1 the same in another scheme": (head(METHOD, (":scheme", "x"), AUTHORITY, (":path", "http://b/")), 400),
+    "8.3.1 the same in another scheme": (head(METHOD, (":scheme", "x"), AUTHORITY, (":path", "http://b/")), MALFORMED),
     "8.4 a promise from a client": (post() + frame(PUSH_PROMISE, END_HEADERS, 1, b"\0\0\0\2" + GET_BLOCK), ENDS),
     "8.5 CONNECT": (head((":method", "CONNECT"), (":authority", "a:1"), flags=END_HEADERS), 501),
 }
