@@ -226,7 +226,7 @@ uint64_t scheduler_run(struct scheduler *scheduler)
         const struct delay delay = delay_of(scheduler, paced, &waits, now_ns);
         if (!delay.ns) {
             paced->attempt.number++;
-            paced->attempt.sent = false;
+            paced->attempt.sent = paced->retriable = false;
             paced->in_flight = true;
             paced->connected_ns = 0;
             paced->connects = now_ns >= scheduler->answered_ns + KEPT_ALIVE_NS;
@@ -300,7 +300,8 @@ bool scheduler_retries(struct scheduler *scheduler, struct paced_request *paced,
                        const struct attempt_result *result, const char *cause, struct error *why_not)
 {
     assert(paced->attempt.number > 0 && !paced->in_flight);
-    if (!retry_wanted(&paced->attempt, result)) {
+    paced->retriable = retry_wanted(&paced->attempt, result);
+    if (!paced->retriable) {
         if (result->advice == RETRY_FORBIDDEN && result->status >= 400)
             error_format(why_not, "the server says not to retry");
         else if (retry_wanted(&(struct attempt){.idempotent = true}, result) && !result->refused)

@@ -19,6 +19,7 @@ struct paced_request {
     enum priority priority;
     bool graphql;
     bool pacer_times_retry;
+    bool retriable;        /* by its latest result, even if no attempts or time are left */
     bool connects;         /* the attempt may have to open a connection first */
     struct list seat_link; /* among the seated */
     unsigned seat;

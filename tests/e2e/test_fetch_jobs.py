@@ -11,6 +11,7 @@ import re
 import signal
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -190,6 +191,69 @@ def test_a_write_that_was_refused_or_never_left_is_sent_by_the_next_run(job, ups
     assert [it["status"] for it in job.results().values()] == [200] * 3
 
 
+@pytest.mark.parametrize("line, reply, again", [
+    ({}, Reply(500), True), ({}, Reply(401), True), ({}, Reply(403, "rate limit exceeded"), True),
+    ({"json": 1, "headers": {"Idempotency-Key": "k"}}, Reply(502), True),
+    ({"json": 1}, Reply(503, headers={"Retry-After": "0.01"}), True),
+    ({"json": 1}, Reply(503), False), ({}, Reply(500, headers={"X-Should-Retry": "false"}), False),
+    ({}, Reply(404), False),
+])
+def test_the_next_run_sends_a_failed_line_again_if_that_is_safe_and_may_help(job, upstream, line, reply, again):
+    job.write({"url": "/"} | line)
+    upstream.answer(reply, Reply())
+    job.run("--retry", "0", "--no-share", status=22)
+    assert ("outcome" in job.results()[1]) == ("json" in line and not again)
+    job.run(status=0 if again else 22)
+    assert (len(upstream.requests), job.results()[1]["status"]) == ((2, 200) if again else (1, reply.status))
+
+
+@pytest.mark.parametrize("power_cut", [True, False])
+def test_a_write_is_on_the_disk_before_it_leaves(job, upstream, tmp_path, power_cut):
+    probe, syncs, done = tmp_path / "sync_probe.so", tmp_path / "syncs", threading.Event()
+    subprocess.run(["cc", "-shared", "-fPIC", Path(__file__).with_name("sync_probe.c"), "-o", probe], check=True)
+    upstream.handler = lambda request: Reply() if request.path != "/items/40" or done.wait(PATIENCE_S) else None
+    job.write(*({"id": number, "url": f"/{'items' if number % 4 == 0 else 'others'}/{number}", "json": 1}
+                for number in range(200)))
+    with job.running(env=os.environ | {"LD_PRELOAD": str(probe), "SYNC_PROBE": str(syncs),
+                                       "ASAN_OPTIONS": "verify_asan_link_order=0"}):
+        upstream.wait_for_requests(41)
+    done.set()
+    if power_cut:
+        sizes = dict(map(int, line.split()) for line in syncs.read_text().splitlines())
+        os.truncate(job.out, sizes.get(job.out.stat().st_ino, 0))
+        state = bytearray(job.state.read_bytes()[:sizes[job.state.stat().st_ino]])
+        for boot in range(64 + 9, len(state), 16):
+            state[boot] ^= 1
+        job.state.write_bytes(state)
+    job.run("--no-share", status=56)
+    sent = [int(request.path.split("/")[2]) for request in upstream.requests]
+    unknown = {number for number, result in job.results().items() if "outcome" in result}
+    assert sent == sorted(set(sent)) and unknown | set(sent) == set(range(200))
+    assert max(unknown) < 100 if power_cut else unknown == {40}
+
+
+@pytest.mark.parametrize("with_base", [True, False])
+def test_the_command_lines_credentials_go_to_one_origin(job, upstream, make_upstream, with_base):
+    other = make_upstream()
+    lines = [{"url": upstream.url}, {"url": other.url}, {"url": other.url, "headers": {"X-Api-Key": "own"}}]
+    job.write(*lines[::-1] if with_base else lines)
+    job.flags = job.flags if with_base else job.flags[:4]
+    said = job.run("-u", "me:pw", "-H", "X-Api-Key: mine", "-H", "Cookie: a=b", "-H", "X-Team: all").stderr
+    assert f"only to {upstream.url}" in said
+
+    def seen(api):
+        return {tuple(map(it.headers.get, ["Authorization", "X-Api-Key", "Cookie", "X-Team"])) for it in api.requests}
+    assert seen(upstream) == {("Basic bWU6cHc=", "mine", "a=b", "all")}
+    assert seen(other) == {(None, None, None, "all"), (None, "own", None, "all")}
+
+
+@pytest.mark.parametrize("flags, words", [(KEY, "--base"), (["-G", "-d", "api_key=k"], "-G")])
+def test_credentials_with_two_hosts_to_choose_from_are_a_mistake(job, upstream, flags, words):
+    job.write({"url": upstream.url}, {"url": upstream.url.replace("127.0.0.1", "localhost")})
+    assert re.search(f"in.jsonl:2: .*{words}", fetch(*job.flags[:4], *flags, status=3).stderr)
+    assert not upstream.requests
+
+
 def test_only_a_line_that_had_no_effect_may_be_changed(job, upstream):
     lines = posts(3)
     job.write(*lines[:2])
@@ -253,6 +317,24 @@ def test_a_job_too_large_for_the_table_in_memory_resumes(job, upstream):
     assert paths(upstream) == ["/items/0", "/items/1"]
 
 
+@pytest.mark.slow
+def test_memory_does_not_grow_with_the_job(job, upstream):
+    def peak_kilobytes(count):
+        """All lines but the last have a result, and each has been read twice when that one leaves."""
+        peaks = []
+        with job.requests.open("w") as requests, job.out.open("w") as out:
+            for number in range(count):
+                print(f'{{"id":{number},"url":"/items/{number}","json":1}}', file=requests)
+                print(f'{{"id":{number - 1},"status":200}}', file=out)
+        job.state.unlink(missing_ok=True)
+        with job.running() as process:
+            upstream.handler = lambda request: peaks.append(Path(f"/proc/{process.pid}/status").read_text()) or Reply()
+            assert process.wait(300) == 0
+        return int(re.search(r"VmHWM:\s*(\d+)", peaks[0])[1])
+
+    assert peak_kilobytes(1_000_000) < peak_kilobytes(100_000) + 1000
+
+
 SPENT = {"X-RateLimit-Limit": 5, "X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 3000}
 
 
@@ -270,11 +352,12 @@ def test_a_spent_host_does_not_stall_the_others(job, upstream, make_upstream, wi
     assert len(spent.requests) == 1 and b"/28" in (job.out.read_bytes() if with_results else printed)
 
 
-def test_a_spent_route_does_not_stall_the_others(job, upstream):
+@pytest.mark.parametrize("flags", [[], ["--parallel", "2", "-X", "POST"]])
+def test_a_spent_route_does_not_stall_the_others(job, upstream, flags):
     upstream.handler = lambda request: Reply(headers=SPENT if "slow" in request.path else {
         "X-RateLimit-Limit": 1000, "X-RateLimit-Remaining": 1000 - len(upstream.requests), "X-RateLimit-Reset": 60})
     job.write(*({"url": f"/{route}/{number}"} for number in range(20) for route in ("slow", "fast")))
-    with job.running("--parallel", "2"):
+    with job.running(*flags):
         wait_until(lambda: "/fast/19" in paths(upstream), "the last of the other route")
 
 

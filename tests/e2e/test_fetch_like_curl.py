@@ -19,6 +19,8 @@ def essence(request):
     kind = request.headers.get("Content-Type", "")
     boundary = kind.partition("boundary=")[2] or "none"
     body = request.body.replace(boundary.encode(), b"B")
+    for inner in re.findall(rb"boundary=(\S+)", body):
+        body = body.replace(inner, b"I")
     return request.method, request.target.lower(), kind.replace(boundary, "B"), body
 
 
@@ -26,6 +28,7 @@ def essence(request):
     ["-F", "a=é b", "-F", "b=@sub/note.txt", "-F", "c=<sub/note.txt", "-F", "d=@blob", "-F", "e="],
     ["-F", "a=@blob;type=text/csv;charset=utf-8;filename=x.png", "-F", 'b="x;\\"y";type=a/b',
      "-F", "c=@blob;filename=c.pdf"],
+    ["-F", 'f=@blob;type=a/b,sub/note.txt;filename=z,"blob"', "-F", "g=a,b", "-F", "h=@blob,blob"],
     ["--form-string", 'q"=@a;type=b', "-X", "PUT", "-H", "Content-Type: multipart/related"],
     ["--data-urlencode", "a=é &+~*", "--data-urlencode", "=b=c", "--data-urlencode", "d e", "-d", "f=g"],
     ["--data-urlencode", "a@sub/note.txt", "--data-urlencode", "@blob", "--data-urlencode", "to=a@b"],

@@ -3,19 +3,28 @@
 #include <curl/curl.h>
 
 #include "cli/args.h"
+#include "cli/fetch/launcher.h"
+
+static struct span body_of(const struct backlog *backlog, const struct entry *entry)
+{
+    const struct weir_request *defaults = backlog->defaults;
+    return entry->body.ptr ? entry->body : (struct span){defaults->body, defaults->body_len};
+}
+
+static struct span method_of(const struct backlog *backlog, const struct entry *entry)
+{
+    const struct span method = entry->method.len ? entry->method : span_of(backlog->defaults->method);
+    if (method.len)
+        return method;
+    return body_of(backlog, entry).ptr ? SPAN("POST") : SPAN("GET");
+}
 
 /* A line's headers and the base are left out, so that a token or an address may change between runs. */
 static uint64_t hash_request(const struct backlog *backlog, const struct entry *entry)
 {
-    const struct weir_request *defaults = backlog->defaults;
-    const struct span body =
-        entry->body.ptr ? entry->body : (struct span){defaults->body, defaults->body_len};
-    struct span method = entry->method.len ? entry->method : span_of(defaults->method);
-    if (!method.len)
-        method = body.ptr ? SPAN("POST") : SPAN("GET");
-    uint64_t hash = job_state_hash(&backlog->state, method, 0);
+    uint64_t hash = job_state_hash(&backlog->state, method_of(backlog, entry), 0);
     hash = job_state_hash(&backlog->state, span_skip(entry->url, entry->base_len), hash);
-    return job_state_hash(&backlog->state, body, hash);
+    return job_state_hash(&backlog->state, body_of(backlog, entry), hash);
 }
 
 static bool read_next(struct backlog *backlog, struct listed *listed, struct state_row *row, uint64_t *place)
@@ -46,8 +55,13 @@ static void enter_all(struct backlog *backlog, struct listed *listed)
 {
     struct state_row row;
     for (uint64_t place; read_next(backlog, listed, &row, &place); backlog->total++) {
+        struct error why;
+        if (!credentials_check(&backlog->credentials, listed->entry.url, &why)) {
+            source_fail(backlog->source, why.text);
+            return;
+        }
+        backlog->has_writes = backlog->has_writes || !launcher_is_read(method_of(backlog, &listed->entry));
         if (row.id) {
-            struct error why;
             error_format(&why, "the id %.*s is an earlier line's too; a line without one has its number",
                          SPAN_ARG(span_take(listed->id, 200)));
             source_fail(backlog->source, why.text);
@@ -92,6 +106,9 @@ int backlog_prepare(struct backlog *backlog, const char *results, struct error *
 {
     struct lines *lines = &backlog->source->lines;
     struct job_state *state = &backlog->state;
+    if (backlog->source->json)
+        credentials_init(&backlog->credentials, backlog->defaults, backlog->source->query,
+                         backlog->source->base);
     for (struct span line; lines_next(lines, &line);)
         continue;
     const size_t count = lines->number + 1; /* and perhaps one that is too long */
@@ -110,6 +127,12 @@ int backlog_prepare(struct backlog *backlog, const char *results, struct error *
         return EXIT_MISTAKE;
     backlog->left = backlog->total - backlog->earlier.finished;
     return 0;
+}
+
+void backlog_fini(struct backlog *backlog)
+{
+    job_state_fini(&backlog->state);
+    credentials_fini(&backlog->credentials);
 }
 
 bool backlog_next(struct backlog *backlog, struct listed *listed)

@@ -377,7 +377,9 @@ static void abandon(struct batch *batch)
 
 static void run(struct batch *batch)
 {
-    launcher_init(&batch->launcher, &batch->session, batch->plan->parallel);
+    const struct weir_request *request = &batch->plan->request;
+    const bool writes = request->method ? !launcher_is_read(span_of(request->method)) : request->body != NULL;
+    launcher_init(&batch->launcher, &batch->session, batch->plan->parallel, writes);
     progress_begin(&batch->progress, batch->plan->urls->count, 0, 0);
     if (batch->plan->output_count <= 1)
         open_output(batch, 0);

@@ -1,9 +1,15 @@
 /* A line is marked in the job's state before it leaves, and is finished once its result is in the file. So
- * after a kill at any moment, a line with a mark and no result is exactly one whose outcome is unknown. */
+ * after a kill at any moment, a line with a mark and no result is exactly one whose outcome is unknown.
+ *
+ * A write that must not run twice also waits until the disk has a mark for it. To wait seldom, a fast job
+ * reserves its next lines with the same sync: see job_state_reserve. */
 #include "cli/fetch/bulk.h"
 
+#include <assert.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "cli/args.h"
 #include "cli/fetch/backlog.h"
@@ -13,8 +19,11 @@
 
 #define UNKNOWN_OUTCOME "outcome unknown: an earlier run ended before the answer came; " MAY_HAVE_RUN
 #define PATIENCE_NS (5 * NS_PER_S)
+/* A power cut leaves the outcome of reserved lines unknown, so they are about this long's worth. */
+#define RESERVED_NS (50 * NS_PER_MS)
+#define RESULTS_SYNC_NS NS_PER_S
 
-enum { MOST_BODY_BYTES = 64 << 20, MOST_SPARE_BYTES = 16 << 10, MOST_REPORTS = 20 };
+enum { MOST_BODY_BYTES = 64 << 20, MOST_SPARE_BYTES = 16 << 10, MOST_REPORTS = 20, MOST_RESERVED = 2048 };
 
 struct call {
     struct listed listed;
@@ -24,7 +33,7 @@ struct call {
     struct job *job;         /* once it has started */
     struct started *started; /* its memory, which is kept for the next line */
     enum sending sending;    /* what its leaving will mean */
-    bool resumed, too_large;
+    bool resumed, reserved, too_large;
     struct buf body;
 };
 
@@ -44,6 +53,10 @@ struct bulk {
     struct buf unwritten; /* results */
     struct list open, spare;
     size_t retriable, unknown;
+    bool must_sync; /* before anything more is sent */
+    size_t to_reserve, reserved;
+    uint64_t synced_ns;
+    uint64_t results_due_ns; /* when the results of writes are to be synced; or 0 */
     int status;
     bool broken; /* something could not be read or written, so all stops */
 };
@@ -65,17 +78,9 @@ static void break_off(struct bulk *bulk, int status, const char *why)
 static void mark(struct call *call, enum sending sending)
 {
     call->listed.sending = sending;
+    call->bulk->reserved -= call->reserved;
+    call->reserved = false;
     job_state_mark(&call->bulk->backlog.state, call->listed.id_hash, call->listed.request_hash, sending);
-}
-
-static bool save_marks(struct session *session)
-{
-    struct bulk *bulk = CONTAINER_OF(session, struct bulk, session);
-    struct error error;
-    if (job_state_save(&bulk->backlog.state, &error))
-        return true;
-    break_off(bulk, CURLE_WRITE_ERROR, error.text);
-    return false;
 }
 
 /* ---- The sink ---- */
@@ -99,8 +104,10 @@ static bool write_body(struct job *job, struct span piece)
 static void on_leaving(struct job *job)
 {
     struct call *call = call_of(job);
-    if (call->listed.sending == SENDING_NONE)
-        mark(call, call->sending);
+    if (call->listed.sending != SENDING_NONE)
+        return;
+    call->bulk->must_sync |= call->sending == SENDING_ONCE && !call->reserved;
+    mark(call, call->sending);
 }
 
 /* Such a write is only tried again if it has not run, and the wait may be long. */
@@ -118,6 +125,8 @@ static const struct sink sink = {begin_body, write_body, begin_body, .leaving = 
 
 static void release(struct call *call)
 {
+    if (call->reserved)
+        mark(call, SENDING_NONE);
     if (call->slot.lane)
         launcher_remove(&call->bulk->launcher, &call->slot);
     if (call->job)
@@ -161,6 +170,8 @@ static bool had_no_effect(const struct call *call)
         return job->code;
     if (job->redirects || (call->sending != SENDING_ONCE && (call->resumed || job->attempts > 1)))
         return false;
+    if (call->sending == SENDING_ONCE && job->paced.retriable) /* or it would not be */
+        return true;
     return status ? status >= 400 && status < 500 && status != 408 && status != 409
                   : !job->paced.attempt.sent;
 }
@@ -174,32 +185,38 @@ static void finish(struct call *call)
     else if (call->listed.sending == SENDING_NONE) /* the cache answered */
         mark(call, call->sending);
     const bool repeatable = call->listed.sending != SENDING_ONCE;
-    struct result result = {.status = job->response.head.status,
+    const unsigned status = job->response.head.status;
+    struct result result = {.status = status,
                             .attempts = job->attempts,
                             .head = &job->response.head,
                             .with_headers = call->bulk->plan->include,
                             .body = buf_span(&call->body),
-                            .unknown = !answered && !repeatable};
-    result.retry = repeatable && !call->too_large && (!answered || result.status == 429);
+                            .unknown = !repeatable && (!answered || status >= 500)};
+    /* More credit or a new token cures the last two. */
+    const bool curable = !answered || job->paced.retriable || status == 429 || status == 401;
+    result.retry = repeatable && !call->too_large && curable;
+    if (!repeatable && !call->bulk->results_due_ns)
+        call->bulk->results_due_ns = clock_monotonic_ns() + RESULTS_SYNC_NS;
     if (!answered)
         result.error = call->too_large ? "the body is over 64 MiB; fetch it with -o" : job->error.text;
     conclude(call, &result, (int)job->code, answered ? job->error.text : result.error);
 }
 
-/* Adds the line's own key where one is due. */
-static enum sending choose_sending(const struct call *call, struct weir_request *request,
-                                   struct weir_header *headers, char key[UUID_SIZE])
+static struct weir_request request_of(const struct call *call, struct weir_header headers[MOST_ENTRY_HEADERS])
 {
-    const struct bulk *bulk = call->bulk;
+    struct bulk *bulk = call->bulk;
+    const struct entry *entry = &call->listed.entry;
+    return entry_request(entry, credentials_for(&bulk->backlog.credentials, entry->url, &bulk->plan->request),
+                         headers);
+}
+
+static enum sending choose_sending(const struct call *call, const struct weir_request *request)
+{
     if (request_is_repeatable(request))
         return SENDING_REPEATABLE;
-    if (!bulk->plan->options.idempotent && call->listed.sending != SENDING_KEYED)
-        return SENDING_ONCE;
-    const struct digest digest =
-        job_state_key(&bulk->backlog.state, call->listed.id_hash, call->listed.request_hash);
-    request_format_key(key, digest.bytes);
-    headers[request->header_count++] = (struct weir_header){"Idempotency-Key", key};
-    return SENDING_KEYED;
+    if (call->bulk->plan->options.idempotent || call->listed.sending == SENDING_KEYED)
+        return SENDING_KEYED;
+    return SENDING_ONCE;
 }
 
 static void start(struct call *call)
@@ -207,9 +224,9 @@ static void start(struct call *call)
     struct bulk *bulk = call->bulk;
     struct weir_header headers[MOST_ENTRY_HEADERS + 1];
     char key[UUID_SIZE];
-    struct weir_request request = entry_request(&call->listed.entry, &bulk->plan->request, headers);
+    struct weir_request request = request_of(call, headers);
     const enum sending before = call->listed.sending;
-    call->sending = choose_sending(call, &request, headers, key);
+    call->sending = choose_sending(call, &request);
     call->resumed = before != SENDING_NONE;
     if (before == SENDING_ONCE || (call->resumed && before != call->sending)) {
         conclude(call, &(struct result){.attempts = 1, .error = UNKNOWN_OUTCOME, .unknown = true},
@@ -219,6 +236,12 @@ static void start(struct call *call)
     if (!call->started && !(call->started = malloc(sizeof *call->started))) {
         break_off(bulk, CURLE_OUT_OF_MEMORY, "out of memory");
         return;
+    }
+    if (call->sending == SENDING_KEYED) {
+        const struct digest digest =
+            job_state_key(&bulk->backlog.state, call->listed.id_hash, call->listed.request_hash);
+        request_format_key(key, digest.bytes);
+        headers[request.header_count++] = (struct weir_header){"Idempotency-Key", key};
     }
     call->started->call = call;
     call->job = &call->started->job;
@@ -259,6 +282,71 @@ static void launch_more(struct bulk *bulk)
     }
 }
 
+static void reserve_ahead(struct bulk *bulk)
+{
+    const uint64_t lasted_ns = clock_monotonic_ns() - bulk->synced_ns;
+    if (lasted_ns < RESERVED_NS && bulk->backlog.state.boot)
+        bulk->to_reserve = MIN(2 * bulk->to_reserve + 1, MOST_RESERVED);
+    else
+        bulk->to_reserve = bulk->to_reserve * RESERVED_NS / MAX(lasted_ns, 1);
+    while (!bulk->broken && bulk->backlog.left && bulk->launcher.parked < bulk->to_reserve &&
+           launcher_can_park(&bulk->launcher))
+        read_another(bulk);
+    LIST_EACH (link, &bulk->open) {
+        struct call *call = CONTAINER_OF(link, struct call, link);
+        if (bulk->broken || bulk->reserved >= bulk->to_reserve)
+            return;
+        if (call->reserved || call->listed.sending != SENDING_NONE)
+            continue;
+        struct weir_header headers[MOST_ENTRY_HEADERS];
+        const struct weir_request request = request_of(call, headers);
+        call->reserved = choose_sending(call, &request) == SENDING_ONCE;
+        bulk->reserved += call->reserved;
+        if (call->reserved)
+            job_state_reserve(&bulk->backlog.state, call->listed.id_hash, call->listed.request_hash);
+    }
+}
+
+/* For a job that has slowed down, as at a spent budget. */
+static void cancel_reservations(struct bulk *bulk)
+{
+    LIST_EACH (link, &bulk->open) {
+        struct call *call = CONTAINER_OF(link, struct call, link);
+        if (call->reserved)
+            mark(call, SENDING_NONE);
+    }
+    assert(!bulk->reserved);
+}
+
+static bool save_marks(struct session *session)
+{
+    struct bulk *bulk = CONTAINER_OF(session, struct bulk, session);
+    struct error error;
+    if (bulk->must_sync)
+        reserve_ahead(bulk);
+    else if (bulk->reserved && clock_monotonic_ns() > bulk->synced_ns + 4 * RESERVED_NS)
+        cancel_reservations(bulk);
+    if (!job_state_save(&bulk->backlog.state, bulk->must_sync, &error)) {
+        break_off(bulk, CURLE_WRITE_ERROR, error.text);
+        return false;
+    }
+    if (bulk->must_sync)
+        bulk->synced_ns = clock_monotonic_ns();
+    bulk->must_sync = false;
+    return true;
+}
+
+/* The answer to a write that has no key cannot be asked for again. */
+static void sync_results(struct bulk *bulk, uint64_t now_ns)
+{
+    struct output *output = &bulk->output;
+    if (!bulk->results_due_ns || now_ns < bulk->results_due_ns || bulk->backlog.state.fd < 0)
+        return;
+    bulk->results_due_ns = 0;
+    if (!output->failure && fdatasync(output->fd) != 0)
+        output->failure = errno;
+}
+
 /* Results go first: a mark that says a line had no effect must not outlast its result. */
 static void write_results(struct bulk *bulk)
 {
@@ -285,6 +373,7 @@ static void step(struct bulk *bulk)
     for (struct job *job; (job = session_take_finished(&bulk->session));)
         finish(call_of(job));
     write_results(bulk);
+    sync_results(bulk, clock_monotonic_ns());
     launcher_count_held(&bulk->launcher, &bulk->session);
     progress_show(&bulk->progress, &bulk->session.scheduler, false);
 }
@@ -339,6 +428,11 @@ static void announce(struct bulk *bulk)
     struct error line;
     progress_begin(&bulk->progress, backlog->total, backlog->earlier.finished,
                    backlog->earlier.refused + backlog->earlier.broken);
+    if (backlog->credentials.withheld) {
+        error_format(&line, "warning: the credentials of -H and -u go only to %.*s; lines without them: %zu",
+                     SPAN_ARG(url_origin(&backlog->credentials.home)), backlog->credentials.withheld);
+        progress_notice(&bulk->progress, line.text);
+    }
     if (backlog->earlier.refused || backlog->earlier.broken)
         bulk->status = backlog->earlier.broken ? CURLE_RECV_ERROR : CURLE_HTTP_RETURNED_ERROR;
     if (backlog->lost && backlog->left)
@@ -357,7 +451,7 @@ static void announce(struct bulk *bulk)
 static void run(struct bulk *bulk)
 {
     announce(bulk);
-    launcher_init(&bulk->launcher, &bulk->session, bulk->plan->parallel);
+    launcher_init(&bulk->launcher, &bulk->session, bulk->plan->parallel, bulk->backlog.has_writes);
     bulk->session.small_answers = true;
     bulk->session.before_sending = save_marks;
     write_results(bulk);
@@ -368,6 +462,7 @@ static void run(struct bulk *bulk)
     wind_down(bulk);
     progress_show(&bulk->progress, &bulk->session.scheduler, true);
     sum_up(bulk);
+    sync_results(bulk, UINT64_MAX);
     output_close(&bulk->output, true);
     write_results(bulk);
     if (*bulk->output.rescue) /* even with --silent, since nobody could guess the name */
@@ -392,7 +487,10 @@ static int prepare(struct bulk *bulk, const char *results, struct error *error)
         output_append(&bulk->output, results);
     else
         output_open(&bulk->output, results);
-    return 0;
+    if (!resumable || job_state_sync_folder(&bulk->backlog.state, error))
+        return 0;
+    output_close(&bulk->output, true);
+    return CURLE_WRITE_ERROR;
 }
 
 int bulk_run(const struct batch_plan *plan, struct source *source, const char *results)
@@ -420,7 +518,7 @@ int bulk_run(const struct batch_plan *plan, struct source *source, const char *r
         free(call);
     }
     session_fini(&bulk.session);
-    job_state_fini(&bulk.backlog.state);
+    backlog_fini(&bulk.backlog);
     buf_fini(&bulk.unwritten);
     return status;
 }

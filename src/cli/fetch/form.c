@@ -50,17 +50,17 @@ bool form_put_field(struct buf *out, const char *argument, struct error *error)
 
 /* ---- Multipart ---- */
 
-/* Takes what precedes the next ";", or is between quotes. Escapes are undone in place. */
-static struct span take_word(char **rest)
+/* Takes what precedes the next of `stops`, or is between quotes. Escapes are undone in place. */
+static struct span take_word(char **rest, const char *stops)
 {
     char *word = *rest + strspn(*rest, " \t"), *end = word + 1;
     while (*word == '"' && *end && *end != '"')
         end += *end == '\\' && end[1] ? 2 : 1;
     if (*word != '"' || !*end) {
-        *rest = word + strcspn(word, ";");
+        *rest = word + strcspn(word, stops);
         return span_trim((struct span){word, (size_t)(*rest - word)});
     }
-    *rest = end + strcspn(end, ";");
+    *rest = end + strcspn(end, stops);
     size_t len = 0;
     for (const char *at = word + 1; at < end; at++) {
         at += *at == '\\' && (at[1] == '\\' || at[1] == '"');
@@ -69,21 +69,25 @@ static struct span take_word(char **rest)
     return (struct span){word, len};
 }
 
-static bool read_options(struct part *part, char *rest, struct error *error)
+/* Moves `text` to its end, or to the comma before the next file. */
+static bool read_part(struct part *part, char **text, struct error *error)
 {
-    for (bool in_type = false; *rest;) {
+    const char *stops = part->source == '@' ? ";," : ";";
+    char *rest = *text;
+    part->content = take_word(&rest, stops);
+    for (bool in_type = false; *rest == ';';) {
         rest += 1 + strspn(rest + 1, " \t");
         if (span_istarts(span_of(rest), SPAN("filename="))) {
             rest += strlen("filename=");
-            part->file_name = take_word(&rest);
+            part->file_name = take_word(&rest, stops);
             in_type = false;
         } else if (span_istarts(span_of(rest), SPAN("type="))) {
             rest += strlen("type=");
-            part->type = take_word(&rest);
+            part->type = take_word(&rest, stops);
             in_type = true;
         } else if (in_type && !span_istarts(span_of(rest), SPAN("headers=")) &&
                    !span_istarts(span_of(rest), SPAN("encoder="))) { /* such as charset=utf-8 */
-            rest += strcspn(rest, ";");
+            rest += strcspn(rest, stops);
             part->type.len = (size_t)(rest - part->type.ptr);
         } else if (*rest) {
             return error_set(error,
@@ -91,6 +95,7 @@ static bool read_options(struct part *part, char *rest, struct error *error)
                              "use --form-string");
         }
     }
+    *text = rest;
     return http_is_value(part->type) || error_set(error, "-F: a type must not hold a control character");
 }
 
@@ -140,39 +145,71 @@ static void put_head(struct buf *out, struct part *part)
     buf_add(out, SPAN("\r\n"));
 }
 
-static bool put_part(struct buf *out, char *argument, bool literal, struct error *error)
+/* In `parts`, each follows its length, and begins with the parameters of its Content-Disposition. */
+static bool add_part(struct buf *parts, struct part *part, struct error *error)
+{
+    size_t len = 0;
+    buf_add(parts, (struct span){(const char *)&len, sizeof len});
+    const size_t start = parts->len;
+    put_head(parts, part);
+    if (!part->source)
+        buf_add(parts, part->content);
+    else if (!form_read_file(part->content, parts, error))
+        return false;
+    if (parts->failed)
+        return error_set(error, "out of memory");
+    len = parts->len - start;
+    memcpy(parts->ptr + start - sizeof len, &len, sizeof len);
+    return true;
+}
+
+/* As curl does, this makes a list of files one part, of the type multipart/mixed. */
+static bool add_files(struct buf *parts, struct part file, char *rest, struct error *error)
+{
+    struct part whole = {.name = file.name};
+    struct buf files = {0}, body = {0}, type = {0};
+    file.name = SPAN("");
+    bool good = add_part(&files, &file, error);
+    while (good && *rest++ == ',') {
+        file = (struct part){.source = '@'};
+        good = read_part(&file, &rest, error) && add_part(&files, &file, error);
+    }
+    if (good) {
+        buf_add(&type, SPAN("multipart/mixed; boundary="));
+        form_put_parts(buf_span(&files), SPAN("multipart/mixed"), &body, &type);
+        whole.type = buf_span(&type);
+        whole.content = buf_span(&body);
+        parts->failed |= body.failed || type.failed;
+        good = add_part(parts, &whole, error);
+    }
+    buf_fini(&files);
+    buf_fini(&body);
+    buf_fini(&type);
+    return good;
+}
+
+static bool add_argument(struct buf *parts, char *argument, bool literal, struct error *error)
 {
     char *rest = strchr(argument, '=');
     if (!rest)
         return error_set(error, "a part of a form is written like -F name=text or -F name=@FILE");
     struct part part = {.name = {argument, (size_t)(rest - argument)}, .content = span_of(rest + 1)};
     rest++;
-    if (!literal) {
-        if (*rest == '@' || *rest == '<')
-            part.source = *rest++;
-        part.content = take_word(&rest);
-        if (!read_options(&part, rest, error))
-            return false;
-    }
-    put_head(out, &part);
-    if (part.source)
-        return form_read_file(part.content, out, error);
-    buf_add(out, part.content);
-    return true;
+    if (literal)
+        return add_part(parts, &part, error);
+    if (*rest == '@' || *rest == '<')
+        part.source = *rest++;
+    if (!read_part(&part, &rest, error))
+        return false;
+    return *rest == ',' ? add_files(parts, part, rest, error) : add_part(parts, &part, error);
 }
 
-/* In `parts`, each follows its length, and begins with the parameters of its Content-Disposition. */
 bool form_add_part(struct buf *parts, const char *argument, bool literal, struct error *error)
 {
-    struct buf part = {0};
     char *copy = strdup(argument);
-    const bool made = copy ? put_part(&part, copy, literal, error) : error_set(error, "out of memory");
-    buf_add(parts, (struct span){(const char *)&part.len, sizeof part.len});
-    buf_add(parts, buf_span(&part));
-    parts->failed |= part.failed;
-    buf_fini(&part);
+    const bool added = copy ? add_argument(parts, copy, literal, error) : error_set(error, "out of memory");
     free(copy);
-    return made;
+    return added;
 }
 
 void form_put_parts(struct span parts, struct span type, struct buf *body, struct buf *boundary)

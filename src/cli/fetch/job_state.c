@@ -1,22 +1,23 @@
 #include "cli/fetch/job_state.h"
 
+#include <assert.h>
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/clock.h"
+#include "base/file.h"
 #include "base/hash.h"
 #include "cli/fetch/output.h"
 
 #define STAMP "weir job state 1\n"
-/* A slow job's every write reaches the disk before it leaves. A fast one would spend all its time on that. */
-#define SYNC_GAP_NS (250 * NS_PER_MS)
+#define BOOT_BITS UINT32_C(0xffffff00)
 
-enum { MOST_TABLE_BYTES = 4 << 20, MARKS_AT_ONCE = 1024 };
+enum { MOST_TABLE_BYTES = 4 << 20, MARKS_AT_ONCE = 1024, MOST_BOOT_ID_BYTES = 64 };
 
 struct header {
     char stamp[32];
@@ -103,8 +104,19 @@ static bool start_afresh(struct job_state *state, struct error *error)
     return true;
 }
 
+static uint32_t read_boot(void)
+{
+    struct buf id = {0};
+    struct error ignored;
+    const bool known = file_read("/proc/sys/kernel/random/boot_id", MOST_BOOT_ID_BYTES, &id, &ignored);
+    const uint32_t boot = known ? (uint32_t)hash_span(buf_span(&id), 0) & BOOT_BITS : 0;
+    buf_fini(&id);
+    return boot;
+}
+
 bool job_state_open(struct job_state *state, const char *results, bool *lost, struct error *error)
 {
+    state->boot = read_boot();
     buf_printf(&state->path, "%s.state", results);
     state->fd = open(buf_text(&state->path), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     if (state->fd < 0)
@@ -135,7 +147,8 @@ static void apply(struct job_state *state, struct mark mark)
     const uint64_t place = job_state_find(state, le64toh(mark.id), &row), request = le64toh(mark.request);
     if (!row.id)
         return;
-    row.sending = MIN((uint8_t)request, SENDING_ONCE);
+    const bool never_left = (uint8_t)request == SENDING_SOON && (request & BOOT_BITS) == state->boot;
+    row.sending = never_left ? SENDING_NONE : MIN((uint8_t)request, SENDING_ONCE);
     row.changed = row.request != state_row_request(request);
     state->any_changed |= row.changed;
     job_state_put(state, place, &row);
@@ -159,22 +172,34 @@ void job_state_mark(struct job_state *state, uint64_t id, uint64_t request, enum
         return;
     const struct mark mark = {htole64(id), htole64((request & ~UINT64_C(0xff)) | sending)};
     buf_add(&state->unsaved, (struct span){(const char *)&mark, sizeof mark});
-    state->needs_sync |= sending == SENDING_ONCE;
 }
 
-bool job_state_save(struct job_state *state, struct error *error)
+void job_state_reserve(struct job_state *state, uint64_t id, uint64_t request)
+{
+    assert(state->boot);
+    job_state_mark(state, id, (request & ~(uint64_t)BOOT_BITS) | state->boot, SENDING_SOON);
+}
+
+bool job_state_save(struct job_state *state, bool durable, struct error *error)
 {
     if (state->unsaved.failed || !write_all(state->fd, buf_span(&state->unsaved))) {
         state->unsaved.failed = true; /* nothing may follow half a mark */
         return fail(state, error);
     }
     buf_clear(&state->unsaved);
-    if (!state->needs_sync || clock_monotonic_ns() < state->synced_ns + SYNC_GAP_NS)
-        return true;
-    const bool synced = fdatasync(state->fd) == 0;
-    state->needs_sync = false;
-    state->synced_ns = clock_monotonic_ns();
-    return synced || fail(state, error);
+    return !durable || state->fd < 0 || fdatasync(state->fd) == 0 || fail(state, error);
+}
+
+bool job_state_sync_folder(struct job_state *state, struct error *error)
+{
+    char *path = span_dup(buf_span(&state->path));
+    const int fd = path ? open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    /* A folder may be unreadable, and some file systems cannot sync one. */
+    const bool synced = (fd >= 0 ? fsync(fd) == 0 || errno == EINVAL : errno == EACCES) || fail(state, error);
+    if (fd >= 0)
+        close(fd);
+    free(path);
+    return synced;
 }
 
 struct digest job_state_key(const struct job_state *state, uint64_t id, uint64_t request)

@@ -3,7 +3,8 @@
  *
  * The state file, version 1, is the line "weir job state 1\n", 15 zero bytes and a salt of 32, and then a
  * mark of 16 bytes for each change: the salted hash of an id, and that of its request with a `sending` in its
- * low byte. Both are little-endian. A later mark replaces an earlier one. */
+ * low byte. Both are little-endian. A later mark replaces an earlier one. With SENDING_SOON, the three bytes
+ * above that one are of a hash of the boot's id. */
 #pragma once
 
 #include "base/buf.h"
@@ -16,6 +17,7 @@ enum sending {
     SENDING_REPEATABLE, /* by its method, or a key of its own */
     SENDING_KEYED,      /* under the key from job_state_key */
     SENDING_ONCE,       /* it may have run, and must not run twice */
+    SENDING_SOON,       /* only in the file: see job_state_reserve */
 };
 
 struct state_row {
@@ -34,10 +36,9 @@ struct job_state {
     struct state_row *table; /* NULL when it is in the file */
     uint64_t capacity;
     struct buf unsaved;
-    bool needs_sync;
+    uint32_t boot;    /* as in a mark; 0 if it is unknown */
     bool any_changed; /* some row was, by some mark */
-    uint64_t synced_ns;
-    int failure; /* the errno with which the table's file failed */
+    int failure;      /* the errno with which the table's file failed */
 };
 
 /* Makes the table, for that many lines at most. Whatever it returns, call job_state_fini. */
@@ -57,9 +58,18 @@ void job_state_put(struct job_state *state, uint64_t place, const struct state_r
 /* Applies the marks of earlier runs to the rows. */
 bool job_state_recall(struct job_state *state, struct error *error);
 
-/* A mark must be saved before its request leaves. */
+/* A mark must be saved before its request leaves. Then it outlasts the process, but only a `durable` save
+ * outlasts a power cut. */
 void job_state_mark(struct job_state *state, uint64_t id, uint64_t request, enum sending sending);
-bool job_state_save(struct job_state *state, struct error *error);
+bool job_state_save(struct job_state *state, bool durable, struct error *error);
+
+/* Marks a line as about to be sent once. A later run reads that as SENDING_NONE, unless the machine has
+ * restarted and may have lost the line's next mark: then as SENDING_ONCE. So if this is saved durably, that
+ * one need not be. It needs a `boot`. */
+void job_state_reserve(struct job_state *state, uint64_t id, uint64_t request);
+
+/* Makes the names of the state file and the results durable. */
+bool job_state_sync_folder(struct job_state *state, struct error *error);
 
 /* The same in every run of this job, and in no other job. */
 struct digest job_state_key(const struct job_state *state, uint64_t id, uint64_t request);

@@ -11,12 +11,12 @@
 #define HELD_NS (200 * NS_PER_MS)
 
 enum { MOST_RUNNING = 4096, MOST_PARKED = 4096, MOST_PARKED_BYTES = 16 << 20 };
-enum { LANES_PER_HOST = 16 }; /* bounds how many wait when all of its routes are spent */
-enum { FILES_PER_URL = 6 };   /* at most: a connection, a name's lookup, a spool and the cache */
+enum { FILES_PER_URL = 6 }; /* at most: a connection, a name's lookup, a spool and the cache */
 
-void launcher_init(struct launcher *launcher, struct session *session, unsigned parallel)
+void launcher_init(struct launcher *launcher, struct session *session, unsigned parallel, bool has_writes)
 {
     *launcher = (struct launcher){.most = MIN(parallel, MAX(file_raise_limit() / FILES_PER_URL, 1))};
+    launcher->in_order = has_writes && launcher->most == 1;
     session->most_transfers = launcher->most;
     list_init(&launcher->crowded);
     for (struct lane *lane = launcher->lanes; lane < launcher->lanes + LANES; lane++) {
@@ -38,21 +38,36 @@ static bool has_room(const struct launcher *launcher)
     return launcher->running < MIN(launcher->most + launcher->held, MOST_RUNNING);
 }
 
-bool launcher_wants_more(const struct launcher *launcher)
+bool launcher_can_park(const struct launcher *launcher)
 {
-    return has_room(launcher) && launcher->parked < MOST_PARKED && launcher->parked_bytes < MOST_PARKED_BYTES;
+    return launcher->parked < MOST_PARKED && launcher->parked_bytes < MOST_PARKED_BYTES;
 }
 
-/* With --parallel 1, the requests to one host keep their order whatever their routes. */
+bool launcher_wants_more(const struct launcher *launcher)
+{
+    return has_room(launcher) && launcher_can_park(launcher);
+}
+
+static size_t number_route(struct launcher *launcher, struct span target)
+{
+    const struct route_label label = route_label_of(SPAN("GET"), span_cut(&target, '?'), SPAN(""));
+    const uint64_t route = hash_span(span_of(label.text), 0);
+    for (size_t i = 0; i < launcher->route_count; i++)
+        if (launcher->routes[i] == route)
+            return i;
+    if (launcher->route_count == LANES_PER_HOST)
+        return route % LANES_PER_HOST;
+    launcher->routes[launcher->route_count] = route;
+    return launcher->route_count++;
+}
+
 static struct lane *lane_of(struct launcher *launcher, struct span method, struct span url, struct span body)
 {
     const struct span origin = urls_origin(url);
     const struct span model = span_contains(body, "\"model\"") ? json_member(body, SPAN("model")) : SPAN("");
     uint64_t hash = hash_span(model, hash_span(origin, 0));
-    if (launcher->most > 1) {
-        struct span target = span_skip(url, origin.len);
-        const struct route_label route = route_label_of(SPAN("GET"), span_cut(&target, '?'), SPAN(""));
-        hash += hash_span(span_of(route.text), 0) % LANES_PER_HOST;
+    if (!launcher->in_order) {
+        hash += number_route(launcher, span_skip(url, origin.len));
         if (method.len ? !span_equal(method, SPAN("GET"))
                        : body.len > 0) /* writes often have a lower limit */
             hash += LANES_PER_HOST;
@@ -64,7 +79,7 @@ void launcher_add(struct launcher *launcher, struct slot *slot, struct span meth
                   struct span body)
 {
     struct lane *lane = lane_of(launcher, method, url, body);
-    *slot = (struct slot){.lane = lane, .bytes = url.len + body.len};
+    *slot = (struct slot){.lane = lane, .bytes = url.len + body.len, .number = launcher->added++};
     if (list_empty(&lane->parked))
         list_append(&launcher->crowded, &lane->link);
     list_append(&lane->parked, &slot->link);
@@ -85,17 +100,19 @@ struct slot *launcher_take(struct launcher *launcher)
 {
     if (!has_room(launcher))
         return NULL;
+    struct slot *first = NULL;
     LIST_EACH (link, &launcher->crowded) {
-        struct lane *lane = CONTAINER_OF(link, struct lane, link);
-        if (lane->running == launcher->most)
-            continue;
+        const struct lane *lane = CONTAINER_OF(link, struct lane, link);
         struct slot *slot = CONTAINER_OF(lane->parked.next, struct slot, link);
-        unpark(launcher, slot);
-        lane->running++;
-        launcher->running++;
-        return slot;
+        if (lane->running < launcher->most && (!first || slot->number < first->number))
+            first = slot;
     }
-    return NULL;
+    if (!first)
+        return NULL;
+    unpark(launcher, first);
+    first->lane->running++;
+    launcher->running++;
+    return first;
 }
 
 void launcher_remove(struct launcher *launcher, struct slot *slot)

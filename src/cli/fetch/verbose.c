@@ -14,8 +14,7 @@ static bool mentions_any(struct span name, struct span words)
     return false;
 }
 
-/* It errs on the side of hiding, unlike client/identity.h, which must not take a cursor for a caller. */
-static bool is_secret(struct span name)
+bool verbose_is_secret(struct span name)
 {
     return mentions_any(
                name, SPAN("auth,key,token,secret,cookie,session,pass,pwd,sig,credential,jwt,appid,hmac")) &&
@@ -43,7 +42,7 @@ void verbose_put_hiding(struct buf *out, struct span text)
         const struct span name = span_cut(&next, '=');
         if (at) {
             text = span_skip(text, (size_t)(at + 1 - text.ptr));
-        } else if (mark != '/' && next.len && is_secret(name)) {
+        } else if (mark != '/' && next.len && verbose_is_secret(name)) {
             buf_printf(out, "%.*s=" HIDDEN, SPAN_ARG(name));
             text = span_skip(text, len);
         }
@@ -54,7 +53,7 @@ static void put_line(struct buf *out, curl_infotype type, struct span line)
 {
     struct span value = line;
     const struct span name = span_cut(&value, ':');
-    if (type != CURLINFO_TEXT && value.len && http_is_token(name) && is_secret(name))
+    if (type != CURLINFO_TEXT && value.len && http_is_token(name) && verbose_is_secret(name))
         buf_printf(out, "%.*s: " HIDDEN, SPAN_ARG(name));
     else
         verbose_put_hiding(out, line);
