@@ -33,15 +33,18 @@ double gauge_level(const struct gauge *gauge, uint64_t now_ns)
 double gauge_need(const struct gauge *gauge, const struct gauge_charge *charge, bool alone, bool urgent)
 {
     const double weight = charge->weight;
-    /* Before the first sample the cost is an upper bound, which may be far too high. */
-    double need = alone && !gauge->samples ? weight : cost_of(gauge, weight);
+    /* Before the first sample the cost is an upper bound, and a bucket would wait for it each time. */
+    double need = alone && !gauge->samples && gauge->per_s > 0 ? weight : cost_of(gauge, weight);
     if (gauge->reserves || !charge->in_tokens)
         need = MAX(need, weight);
     need = MAX(need, gauge->stated_cost);
     if (charge->in_tokens && gauge->per_s > 0)
         need += urgent ? need / 8 : need / 4 + gauge->limit / 32;
-    else if (gauge->per_s > 0 && need > 2)
+    else if (need > 2)
         need += need / 8;
+    /* The end of a window is spent one request at a time, by exact figures. */
+    if (gauge->per_s <= 0 && !alone)
+        need += gauge->limit / 16;
     return MIN(need, gauge->limit);
 }
 
@@ -192,9 +195,13 @@ static void learn_cost(struct gauge *gauge, const struct reading *reading)
     const double before = anchor->level + gauge->per_s * seconds_between(anchor->sent_ns, sent_ns);
     const bool late = sent_ns > anchor->sent_ns + LONGEST_SAMPLE_NS;
     const bool filled = gauge->per_s > 0 ? before > gauge->limit : sent_ns >= gauge->reset_at_ns;
+    /* What a sliding window gives back meanwhile hides a part of the cost. */
+    const double fall = before - reading->level;
+    const bool hidden =
+        gauge->per_s <= 0 && sent_ns + ARRIVAL_NS >= gauge->steady_until_ns && fall < cost_of(gauge, weight);
     if (anchor->sent_ns && !filled && weight >= 4 * (anchor->uncertain_weight + uncertain) && weight > 0) {
-        if (!late || before - reading->level < cost_of(gauge, 2 * weight))
-            add_sample(gauge, reading, before - reading->level, weight);
+        if (!hidden && (!late || fall < cost_of(gauge, 2 * weight)))
+            add_sample(gauge, reading, fall, weight);
     } else if (gauge->limit - reading->level < cost_of(gauge, reading->charge->weight) && uncertain <= 0) {
         add_sample(gauge, reading, gauge->limit - reading->level, reading->charge->weight);
     } else if (anchor->sent_ns && !filled && !late && uncertain >= anchor->uncertain_weight) {
@@ -258,6 +265,8 @@ void gauge_update(struct gauge *gauge, const struct report *report, const struct
             learn_cost(gauge, &reading);
         correct_level(gauge, &reading);
     }
+    if (report->sent_ns >= gauge->reset_at_ns)
+        gauge->steady_until_ns = report->sent_ns + report->least_reset_ns;
     gauge->reset_at_ns = report->reset_at_ns;
     gauge->reported_serial = report->serial;
 }

@@ -21,7 +21,8 @@ struct gauge {
     double level; /* at `level_ns`, after every request that has left */
     uint64_t level_ns;
     uint64_t reset_at_ns;
-    uint32_t weight_sent; /* in all; it wraps */
+    uint64_t steady_until_ns; /* a window gives nothing back before this */
+    uint32_t weight_sent;     /* in all; it wraps */
 
     struct burst {
         uint32_t from, to; /* by `weight_sent` */

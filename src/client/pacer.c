@@ -6,6 +6,7 @@
 #define LONGEST_POLL_NS (20 * NS_PER_MS)
 #define QUICK_ANSWER_NS (10 * NS_PER_MS)
 #define LULL_NS (5 * NS_PER_S)
+#define LONGEST_SLIDE_NS (3 * NS_PER_S)
 
 #define SHORTEST_ANSWER_TIMEOUT_NS NS_PER_S
 #define LONGEST_ANSWER_TIMEOUT_NS (60 * NS_PER_S)
@@ -97,7 +98,12 @@ static uint64_t gauged_ready_at(const struct estimate *estimate, const struct ga
     const double need = gauge_need(gauge, charge, !busy, passage->ask->priority == PRIORITY_HIGH);
     const uint64_t ready_ns = gauge_ready_at(gauge, need, now_ns);
     *unsure = ready_ns && busy && (gauge->per_s <= 0 || !gauge->samples);
-    return *unsure ? 0 : ready_ns;
+    if (*unsure)
+        return 0;
+    /* A sliding window's reset frees only its oldest request, which went alone and may have been small. The
+     * rest left an answer's time later. */
+    return ready_ns && gauge->per_s <= 0 ? ready_ns + MIN(passage->timeout_ns / 4, LONGEST_SLIDE_NS)
+                                         : ready_ns;
 }
 
 static uint64_t estimated_ready_at(struct pacer *pacer, struct estimate *estimate,

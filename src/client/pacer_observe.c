@@ -274,8 +274,11 @@ static struct throttle *add_throttle(struct pacer *pacer, const struct route_key
             throttle = other;
     if (!pacer->throttle_count || (throttle->active_ns && pacer->throttle_count < MOST_THROTTLES))
         throttle = &pacer->throttles[pacer->throttle_count++];
-    *throttle = (struct throttle){*scope, scope->depth ? *label : (struct route_label){"*"},
-                                  .since_ns = pacer->run_since_ns, .first_sent_ns = pacer->run_since_ns,
+    *throttle = (struct throttle){*scope,
+                                  scope->depth ? *label : (struct route_label){"*"},
+                                  .since_ns = pacer->run_since_ns,
+                                  .first_sent_ns = pacer->run_since_ns,
+                                  .opened_ns = pacer->run_since_ns,
                                   .successes = pacer->run_successes};
     pacer->run_successes = 0;
     return throttle;

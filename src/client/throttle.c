@@ -8,9 +8,12 @@
 #define UNLIMITED_PER_S 20000.0
 #define CUT 0.92
 #define CREEP 0.0012 /* which undoes a cut in 70 requests */
+#define CREEP_PER_WINDOW 0.02
+#define WINDOW_SHARE 0.975
 
 #define FIRST_PAUSE_NS (500 * NS_PER_MS)
 #define LONGEST_PAUSE_NS (30 * NS_PER_S)
+#define SHUT_NS (400 * NS_PER_MS) /* a server that refuses for less is taken for a bucket */
 #define SHORT_WAIT_NS (2 * NS_PER_S)
 #define LONGEST_USUAL_WAIT_NS (60 * NS_PER_S)
 /* A request beyond the window goes this late, by when a bucket would have regained something. */
@@ -19,6 +22,8 @@
 
 enum { TOO_FEW_SUCCESSES = 4, FEW_SUCCESSES = 10, PAUSED_TURNS = 2 };
 enum { MOST_DISPROOFS = 2, LEAST_BETWEEN_EXTRAS = 60, WINDOWS_BETWEEN_EXTRAS = 20 };
+
+static const uint8_t usual_windows_s[] = {1, 2, 3, 5, 10, 15, 20, 30, 60};
 
 static struct rate rate_of(const struct throttle *throttle)
 {
@@ -73,6 +78,9 @@ uint64_t throttle_ready_at(struct throttle *throttle, uint64_t timeout_ns, uint6
         return throttle->paused_until_ns;
     if (throttle->window.count)
         return window_ready_at(throttle, timeout_ns, now_ns, unsure);
+    /* One request is enough to learn that it is still shut. */
+    *unsure = throttle->barren_rounds && !throttle->successes &&
+              inflight_busy(&throttle->inflight, 1, ARRIVAL_NS, now_ns);
     return rate_cap_ready_at(&throttle->cap, rate_of(throttle), now_ns);
 }
 
@@ -100,7 +108,10 @@ static void raise_rate(struct throttle *throttle, uint64_t now_ns)
     /* A long window shows late that the rate is too high, so there is no quick climb until it has had time
      * to. */
     const bool proven = now_ns >= throttle->since_ns + 3 * throttle->shut_ns;
-    if (!throttle->ceiling || (proven && throttle->per_s > 1.25 * throttle->ceiling))
+    if (throttle->per_window) /* the further past its ceiling it gets, the more it gains in each window */
+        throttle->per_s += MIN(
+            throttle->creep * throttle->per_s * MAX(1, 40 * (throttle->per_s / throttle->ceiling - 1)), 1.0);
+    else if (!throttle->ceiling || (proven && throttle->per_s > 1.25 * throttle->ceiling))
         throttle->per_s += MIN(0.1 * throttle->per_s, 1.0);
     else if (proven && throttle->per_s > 1.03 * throttle->ceiling)
         throttle->per_s += MIN(4 * throttle->creep * throttle->per_s, 0.2);
@@ -128,10 +139,51 @@ static void count_in_window(struct throttle *throttle, const struct throttle_ans
     budget_charge(&throttle->passed, &limit, 1, throttle->answered_ns);
 }
 
+/* A window shows only at its end that the rate was too high, so the rate must change little within one. */
+static double creep_of(const struct throttle *throttle)
+{
+    return throttle->per_window ? MIN(CREEP / 2, CREEP_PER_WINDOW / (double)throttle->per_window) : CREEP;
+}
+
+/* The length of the window that may be keeping the server shut at `at_ns`: the next of the usual ones since
+ * it opened. 0 if a window is not the likely cause. */
+static uint64_t likely_window_ns(const struct throttle *throttle, uint64_t at_ns)
+{
+    const uint64_t open_ns = throttle->since_ns - MIN(throttle->since_ns, throttle->opened_ns);
+    if (!throttle->barren_rounds || throttle->earlier_successes < TOO_FEW_SUCCESSES || throttle->settled ||
+        at_ns < throttle->since_ns + MAX(open_ns / 16, SHUT_NS))
+        return 0;
+    for (size_t i = 0; i < COUNT_OF(usual_windows_s); i++)
+        if (throttle->opened_ns + usual_windows_s[i] * NS_PER_S > at_ns)
+            return usual_windows_s[i] * NS_PER_S;
+    return 0;
+}
+
+/* For the first success after refusals. An even pace of a window's count over its length suits any kind of
+ * window: fixed, sliding, or weighted as HAProxy's is. */
+static void measure_long_window(struct throttle *throttle, uint64_t sent_ns)
+{
+    const uint64_t length_ns = throttle->tried_ns;
+    throttle->tried_ns = 0;
+    if (!length_ns || sent_ns < throttle->since_ns + length_ns / 4)
+        return;
+    throttle->per_window = throttle->earlier_successes;
+    throttle->ceiling = (double)throttle->per_window / in_seconds(length_ns);
+    throttle->per_s = MAX(WINDOW_SHARE * throttle->ceiling, SLOWEST_PER_S);
+    throttle->creep = creep_of(throttle);
+    throttle->since_ns = sent_ns;
+    throttle->barren_rounds = 0;
+}
+
 void throttle_succeed(struct throttle *throttle, const struct throttle_answer *answer, uint64_t now_ns)
 {
-    if (answer->serial > throttle->refused_at_serial)
-        throttle->successes++;
+    if (answer->serial <= throttle->refused_at_serial) {
+        throttle->earlier_successes++;
+    } else if (!throttle->successes++) {
+        measure_long_window(throttle, answer->sent_ns);
+        throttle->opened_ns = answer->sent_ns;
+        throttle->refusals = 0;
+    }
     if (throttle->window.count)
         count_in_window(throttle, answer, now_ns);
     else if (answer->held)
@@ -185,8 +237,14 @@ static void cut_rate(struct throttle *throttle, uint64_t wait_ns, uint64_t now_n
     const double per_s = rate_after_refusal(throttle, wait_ns, now_ns);
     throttle->per_s = MAX(SLOWEST_PER_S, MIN(per_s, UNLIMITED_PER_S));
     throttle->ceiling = had_rate ? throttle->per_s / CUT : 0;
+    throttle->settled |= throttle->per_window && throttle->successes > 3 * throttle->per_window / 2;
+    /* It opened for only a few, as a slow bucket does. */
+    if (!had_rate || throttle->short_rounds > 1) {
+        throttle->per_window = 0;
+        throttle->settled = false;
+    }
     /* The more turns a refusal costs, the rarer they should be. */
-    throttle->creep = CREEP / MAX(1, MIN(in_seconds(wait_ns) * throttle->per_s / 3, 8));
+    throttle->creep = creep_of(throttle) / MAX(1, MIN(in_seconds(wait_ns) * throttle->per_s / 3, 8));
 }
 
 static void learn_from_round(struct throttle *throttle, const struct throttle_answer *answer, uint64_t now_ns)
@@ -205,9 +263,19 @@ static void learn_from_round(struct throttle *throttle, const struct throttle_an
     }
 }
 
-/* After a refusal that names no wait. */
-static uint64_t pause_of(const struct throttle *throttle, bool had_rate)
+/* When to try whether a window has ended. HAProxy counts refused requests too, and so opens late. */
+static uint64_t window_tried_at(const struct throttle *throttle)
 {
+    const uint64_t length_ns = throttle->tried_ns;
+    const uint64_t late_ns = length_ns * (throttle->refusals + 2) / throttle->earlier_successes;
+    return throttle->opened_ns + length_ns + MIN(MAX(late_ns, length_ns / 32), length_ns * 3 / 4);
+}
+
+/* After a refusal that names no wait. */
+static uint64_t pause_of(const struct throttle *throttle, bool had_rate, uint64_t now_ns)
+{
+    if (throttle->tried_ns)
+        return window_tried_at(throttle) - now_ns;
     if (!had_rate)
         return throttle->successes < TOO_FEW_SUCCESSES ? retry_backoff_ns(MAX(throttle->barren_rounds, 1))
                                                        : FIRST_PAUSE_NS;
@@ -221,12 +289,14 @@ static uint64_t pause_of(const struct throttle *throttle, bool had_rate)
 void throttle_refuse(struct throttle *throttle, const struct throttle_answer *answer, uint64_t now_ns)
 {
     uint64_t pause_ns = answer->wait_ns;
+    throttle->refusals++;
     if (answer->serial > throttle->refused_at_serial) {
         const bool had_rate = throttle->per_s > 0;
         learn_from_round(throttle, answer, now_ns);
         throttle->barren_rounds = throttle->successes ? 0 : throttle->barren_rounds + 1;
+        throttle->tried_ns = pause_ns ? 0 : likely_window_ns(throttle, now_ns);
         if (!pause_ns)
-            pause_ns = pause_of(throttle, had_rate);
+            pause_ns = pause_of(throttle, had_rate, now_ns);
         if (throttle->successes) {
             throttle->earlier_since_ns = throttle->since_ns;
             throttle->earlier_successes = throttle->successes;

@@ -3,6 +3,9 @@
  * Mostly it finds a rate. That starts low and climbs quickly; from the second refusal, each cuts it a little
  * and it creeps back, so slowly that refusals stay under 3% of requests.
  *
+ * A server that stays shut for seconds has a long window. Single requests try it at the lengths that windows
+ * usually have, and the one that passes gives the rate: what had passed before, over that length.
+ *
  * A burst that ends in a Retry-After suggests a window instead: so many requests in so many seconds. Then as
  * many go in each window, and now and then one more, to see whether that still holds. */
 #pragma once
@@ -21,6 +24,7 @@ struct throttle {
     /* A round is the requests that left since the last refusal. Only its first refusal counts. */
     uint64_t refused_at_serial;
     uint32_t barren_rounds;                       /* in a row in which nothing passed */
+    uint32_t refusals;                            /* since the last success */
     uint32_t short_rounds;                        /* or little */
     uint64_t shut_ns;                             /* the longest that the server has kept refusing */
     uint32_t passed_by;                           /* requests of this round that succeeded on other routes */
@@ -28,6 +32,10 @@ struct throttle {
     uint64_t first_sent_ns;                       /* in it; or 0 */
     uint64_t successes;                           /* in it */
     uint64_t earlier_since_ns, earlier_successes; /* the same of the round before */
+    uint64_t opened_ns;  /* when the first success of the latest round to have one left */
+    uint64_t tried_ns;   /* the length of window that the next request tries; or 0 */
+    uint64_t per_window; /* what a long window held; or 0 */
+    bool settled;        /* a round has outlasted that window, so its length needs no more trying */
 
     double per_s;   /* 0 for no limit */
     double ceiling; /* the rate at the last cut, or 0 while it climbs */

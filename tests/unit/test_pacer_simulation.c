@@ -327,14 +327,28 @@ TEST(prompts_wait_only_for_their_own_tokens)
          .run_s = 120, .counted = 1.2, .longest_stall_s = 5},
         {"tokens by the minute", TOKENS(OPENAI_TOKENS, WEIR_FIXED_WINDOW, 30000, 1000), .work_ms = 1000,
          .run_s = 150, .counted = 1.1},
+        {"a window that counts higher", TOKENS(OPENAI_TOKENS, WEIR_FIXED_WINDOW, 30000, 1000), .work_ms = 300,
+         .run_s = 290, .counted = 1.5},
+        {"a window that counts lower", TOKENS(OPENAI_TOKENS, WEIR_FIXED_WINDOW, 30000, 1000), .work_ms = 4000,
+         .run_s = 290, .counted = 0.5},
+        {"a window with rounded figures", TOKENS(ANTHROPIC_TOKENS, WEIR_FIXED_WINDOW, 30000, 1000),
+         .work_ms = 4000, .run_s = 290, .counted = 1},
+        {"tokens in any minute", TOKENS(OPENAI_TOKENS, WEIR_SLIDING_WINDOW, 30000, 1000), .work_ms = 4000,
+         .run_s = 290, .counted = 1},
         {"60 requests a minute", OPENAI, WEIR_TOKEN_BUCKET, 60, 60, 60, 1, 8, 20, 0.97, .work_ms = 500,
          .run_s = 90, .longest_stall_s = 2},
     };
     play_all(scenes, COUNT_OF(scenes));
 }
 
+/* A run lasts a minute, or ten windows of a minute. One against a window on the clock stops a second short,
+ * or it would end with a sliver of a new window, all of which would count as permitted. */
 #define QUIET(kind, count, period_s, burst, callers)                                                         \
-    SILENT, kind, count, period_s, burst, 1, callers, 1, 0.85, 0.03, .run_s = 60
+    SILENT, kind, count, period_s, burst, 1, callers, 1, 0.85, 0.03,                                         \
+        .run_s = ((period_s) < 60 ? 60 : 600) - ((kind) == WEIR_FIXED_WINDOW)
+
+/* Its periods begin with the first request, so it permits as many as a sliding window does. */
+#define HAPROXY(count, period_s) QUIET(WEIR_SLIDING_WINDOW, count, period_s, 0, 8), .haproxy = true
 
 TEST(a_silent_server_refuses_under_three_in_a_hundred)
 {
@@ -349,14 +363,20 @@ TEST(a_silent_server_refuses_under_three_in_a_hundred)
         {"200/s, burst 50", QUIET(WEIR_TOKEN_BUCKET, 200, 1, 51, 32)},
         {"silent fixed window", QUIET(WEIR_FIXED_WINDOW, 30, 1, 0, 8)},
         {"silent sliding window", QUIET(WEIR_SLIDING_WINDOW, 30, 1, 0, 8)},
-        {"HAProxy, 10/s", QUIET(WEIR_FIXED_WINDOW, 10, 1, 0, 8), .haproxy = true},
-        {"HAProxy, 20/s", QUIET(WEIR_FIXED_WINDOW, 20, 1, 0, 8), .haproxy = true},
-        {"HAProxy, 100/s", QUIET(WEIR_FIXED_WINDOW, 100, 1, 0, 8), .haproxy = true},
-        {"HAProxy, 50 in 5 s", QUIET(WEIR_FIXED_WINDOW, 50, 5, 0, 8), .haproxy = true},
-        {"HAProxy, 100 in 10 s", SILENT, WEIR_FIXED_WINDOW, 100, 10, 0, 1, 8, 1, 0.83, 0.035, .run_s = 60,
-         .haproxy = true},
-        {"HAProxy, 200 in 10 s", SILENT, WEIR_FIXED_WINDOW, 200, 10, 0, 1, 8, 1, 0.83, 0.035, .run_s = 60,
-         .haproxy = true},
+        {"HAProxy, 10/s", HAPROXY(10, 1)},
+        {"HAProxy, 20/s", HAPROXY(20, 1)},
+        {"HAProxy, 100/s", HAPROXY(100, 1)},
+        {"HAProxy, 50 in 5 s", HAPROXY(50, 5)},
+        {"HAProxy, 100 in 10 s", HAPROXY(100, 10)},
+        {"HAProxy, 200 in 10 s", HAPROXY(200, 10)},
+        {"HAProxy, 60 a minute", HAPROXY(60, 60)},
+        {"100 in a window of 10 s", QUIET(WEIR_FIXED_WINDOW, 100, 10, 0, 8)},
+        {"100 in any 10 s", QUIET(WEIR_SLIDING_WINDOW, 100, 10, 0, 8)},
+        {"1,000 in any 10 s", QUIET(WEIR_SLIDING_WINDOW, 1000, 10, 0, 8)},
+        {"60 in a minute's window", QUIET(WEIR_FIXED_WINDOW, 60, 60, 0, 8)},
+        {"60 in any minute", QUIET(WEIR_SLIDING_WINDOW, 60, 60, 0, 8)},
+        {"600 in any minute, one at a time", QUIET(WEIR_SLIDING_WINDOW, 600, 60, 0, 1)},
+        {"a bucket of 60 a minute", QUIET(WEIR_TOKEN_BUCKET, 60, 60, 60, 8)},
     };
     play_all(scenes, COUNT_OF(scenes));
 }
