@@ -218,6 +218,7 @@ static void read_command_line(struct fetch *fetch, int argc, char **argv)
 int fetch_command(int argc, char **argv)
 {
     struct fetch fetch = {.max_time = "0", .connect_timeout = "0"};
+    libcurl_keep_spare_blocks();
     read_command_line(&fetch, argc, argv);
     make_plan(&fetch);
     const int status = fetch.requests || fetch.results ? run_job(&fetch) : run_batch(&fetch);

@@ -83,15 +83,17 @@ static bool varies_by_tracing(const struct http_head *response)
 bool freshness_storable(const struct http_head *response)
 {
     struct span argument;
+    if (!controls(response, SPAN("max-age")) && !http_value_named(response, SPAN("expires")).len &&
+        !http_value_named(response, SPAN("etag")).len &&
+        !http_value_named(response, SPAN("last-modified")).len)
+        return false;
     if ((response->status != 200 && response->status != 203) || forbids_storing(response) ||
         find_directive(response, SPAN("vary"), SPAN("*"), &argument) || varies_by_tracing(response))
         return false;
     HTTP_EACH_FIELD (field, response) /* a Link may quote the request's key */
         if (query_has_credential(field->value))
             return false;
-    return controls(response, SPAN("max-age")) || http_value_named(response, SPAN("expires")).len ||
-           http_value_named(response, SPAN("etag")).len ||
-           http_value_named(response, SPAN("last-modified")).len;
+    return true;
 }
 
 static int64_t age_ns(const struct http_head *response, uint64_t asked_ns, uint64_t now_ns)

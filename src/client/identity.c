@@ -10,8 +10,11 @@ static bool has_word(struct span name, struct span words)
 
 static bool is_credential_field(const struct http_field *field)
 {
-    return !field->hop && field->value.len &&
-           has_word(field->name, SPAN("authorization,auth,key,apikey,token,secret")) &&
+    if (field->hop || !field->value.len)
+        return false;
+    if (field->id != FIELD_OTHER)
+        return field->id == FIELD_AUTHORIZATION || field->id == FIELD_X_API_KEY;
+    return has_word(field->name, SPAN("authorization,auth,key,apikey,token,secret")) &&
            !has_word(field->name, SPAN("idempotency,websocket,csrf,xsrf,page,continuation,partition,cache"));
 }
 

@@ -3,10 +3,27 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include "client/spare_blocks.h"
+
 #define SONAME "libcurl.so.4"
 
 struct libcurl libcurl;
 static struct error failure;
+static bool keeps_spare_blocks;
+
+void libcurl_keep_spare_blocks(void)
+{
+    keeps_spare_blocks = true;
+    spare_blocks_keep();
+}
+
+static CURLcode start(void)
+{
+    if (!keeps_spare_blocks)
+        return libcurl.global_init(CURL_GLOBAL_DEFAULT);
+    return libcurl.global_init_mem(CURL_GLOBAL_DEFAULT, spare_malloc, spare_free, spare_realloc, spare_strdup,
+                                   spare_calloc);
+}
 
 static bool find_functions(void)
 {
@@ -27,7 +44,7 @@ static void load(void)
 {
     if (!find_functions())
         error_format(&failure, "cannot load " SONAME "; install libcurl (%s)", dlerror());
-    else if (libcurl.global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+    else if (start() != CURLE_OK)
         error_format(&failure, "libcurl could not start");
 }
 

@@ -8,7 +8,7 @@
 
 /* clang-format off */
 #define LIBCURL_FUNCTIONS(X) \
-    X(global_init) X(free) X(slist_append) X(slist_free_all) \
+    X(global_init) X(global_init_mem) X(free) X(slist_append) X(slist_free_all) \
     X(easy_init) X(easy_cleanup) X(easy_setopt) X(easy_getinfo) X(easy_perform) X(easy_escape) X(easy_strerror) \
     X(multi_init) X(multi_cleanup) X(multi_setopt) X(multi_add_handle) X(multi_remove_handle) X(multi_poll) \
     X(multi_perform) X(multi_info_read) X(multi_wakeup) X(multi_strerror) \
@@ -20,6 +20,10 @@ extern struct libcurl {
     LIBCURL_FUNCTIONS(X)
 #undef X
 } libcurl;
+
+/* For a program that makes many transfers on its main thread: call it there, before anything loads libcurl.
+ */
+void libcurl_keep_spare_blocks(void);
 
 /* Fills in the above and starts the library, once. Any thread may call it. */
 bool libcurl_load(struct error *error);

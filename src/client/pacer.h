@@ -54,6 +54,12 @@ struct pacer {
     struct counters counters;
 };
 
+/* Only estimates need `timing.charged_ns`. Where none has come of the first requests, that is not shared. */
+static inline bool pacer_keeps_charges(const struct pacer *pacer)
+{
+    return pacer->estimate_count || pacer->serial < CHARGES_KEPT;
+}
+
 /* What a request is, as far as its budgets go. */
 struct demand {
     struct route_key route;
@@ -96,9 +102,17 @@ struct delay {
 struct delay pacer_acquire(struct pacer *pacer, struct ticket *ticket, const struct ask *ask,
                            uint64_t now_ns);
 
-/* Ends a ticket. Returns true for a refusal after which the pacer knows best how long to wait. */
-bool pacer_observe(struct pacer *pacer, const struct ticket *ticket, const struct route_label *label,
-                   const struct attempt_result *result, uint64_t now_ns);
+/* Who knows best how long a refused request should wait. */
+enum retry_timer {
+    TIMER_BACKOFF,
+    TIMER_PACER,
+    TIMER_WINDOW_SEARCH, /* the pacer, which sent it to try a window's length, and will try a longer one */
+};
+
+/* Ends a ticket. */
+enum retry_timer pacer_observe(struct pacer *pacer, const struct ticket *ticket,
+                               const struct route_label *label, const struct attempt_result *result,
+                               uint64_t now_ns);
 
 /* Holds every route. */
 void pacer_pause(struct pacer *pacer, uint64_t until_ns, uint64_t now_ns);

@@ -23,6 +23,7 @@ struct answer {
     uint32_t estimates; /* that it reported on */
     bool explained;     /* one of them accounts for its refusal */
     bool timed;         /* and knows when the request will fit */
+    bool searching;     /* a throttle is trying the lengths of a window */
 };
 
 /* ---- Resets ---- */
@@ -173,6 +174,8 @@ static uint32_t estimate_index(struct pacer *pacer, const struct quota *quota, c
     }
     if (found < MOST_ESTIMATES)
         return found;
+    if (!pacer_keeps_charges(pacer))
+        memset(pacer->timing.charged_ns, 0, sizeof pacer->timing.charged_ns);
     found = pacer->estimate_count < MOST_ESTIMATES ? pacer->estimate_count++ : oldest;
     routes_forget(&pacer->routes, (uint32_t)GATE(found));
     pacer->estimates[found] = wanted;
@@ -359,6 +362,7 @@ static void note_refusal(struct pacer *pacer, struct answer *answer)
     const struct throttle_answer refused = throttle_answer_of(pacer, answer);
     throttle_refuse(throttle, &refused, answer->now_ns);
     answer->timed = !answer->result->wait_ns && !throttle->barren_rounds;
+    answer->searching = !answer->result->wait_ns && throttle->tried_ns;
 }
 
 void pacer_pause(struct pacer *pacer, uint64_t until_ns, uint64_t now_ns)
@@ -384,12 +388,13 @@ static void end_inflight(struct pacer *pacer, const struct ticket *ticket)
             inflight_end(&pacer->throttles[i].inflight, ticket->sent_ns);
 }
 
-bool pacer_observe(struct pacer *pacer, const struct ticket *ticket, const struct route_label *label,
-                   const struct attempt_result *result, uint64_t now_ns)
+enum retry_timer pacer_observe(struct pacer *pacer, const struct ticket *ticket,
+                               const struct route_label *label, const struct attempt_result *result,
+                               uint64_t now_ns)
 {
     end_inflight(pacer, ticket);
     if (!result->status)
-        return false;
+        return TIMER_BACKOFF;
     timing_answer(&pacer->timing, ticket->serial, pacer->serial, ticket->sent_ns, now_ns);
     /* An absurd wait fails its own request, and must not lock everyone else out for years. */
     struct answer answer = {ticket, label, result, now_ns,
@@ -401,5 +406,7 @@ bool pacer_observe(struct pacer *pacer, const struct ticket *ticket, const struc
         note_refusal(pacer, &answer);
     else
         note_success(pacer, &answer);
-    return answer.timed;
+    if (answer.searching)
+        return TIMER_WINDOW_SEARCH;
+    return answer.timed ? TIMER_PACER : TIMER_BACKOFF;
 }

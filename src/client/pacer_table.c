@@ -19,7 +19,7 @@
 #define LOCK_TIMEOUT_NS NS_PER_S
 #define SHORTEST_NAP_NS 20000
 
-enum { RECORD_PARTS = 4, SEAT_BITS = 12 };
+enum { RECORD_PARTS = 5, SEAT_BITS = 12 };
 
 static_assert(MOST_CONCURRENCY <= 1 << SEAT_BITS, "each identity has a range of bytes to lock");
 
@@ -182,9 +182,12 @@ struct parts {
 static struct parts parts_of(const struct pacer_record *record)
 {
     const struct pacer *pacer = &record->pacer;
+    const size_t charges = offsetof(struct pacer_record, pacer.timing.charged_ns);
+    const size_t rest = charges + sizeof pacer->timing.charged_ns;
     return (struct parts){{
-        {0, offsetof(struct pacer_record, pacer.routes.entries) +
-                MIN(pacer->routes.count, ROUTE_ENTRIES) * sizeof(struct route_entry)},
+        {0, pacer_keeps_charges(pacer) ? rest : charges},
+        {rest, offsetof(struct pacer_record, pacer.routes.entries) - rest +
+                   MIN(pacer->routes.count, ROUTE_ENTRIES) * sizeof(struct route_entry)},
         {offsetof(struct pacer_record, pacer.estimates),
          MIN(pacer->estimate_count, MOST_ESTIMATES) * sizeof(struct estimate)},
         {offsetof(struct pacer_record, pacer.throttles),
@@ -206,8 +209,9 @@ static uint64_t checksum_of(const struct pacer_record *record, uint64_t owner)
     const struct parts parts = parts_of(record);
     uint64_t checksum = owner;
     for (size_t i = 0; i < RECORD_PARTS; i++)
-        checksum =
-            hash_span((struct span){(const char *)record + parts.at[i].offset, parts.at[i].size}, checksum);
+        if (parts.at[i].size)
+            checksum = hash_span((struct span){(const char *)record + parts.at[i].offset, parts.at[i].size},
+                                 checksum);
     return checksum;
 }
 
@@ -306,18 +310,19 @@ struct delay pacer_table_acquire(struct pacer_table *table, const struct digest 
     return delay;
 }
 
-bool pacer_table_observe(struct pacer_table *table, const struct digest *identity,
-                         const struct ticket *ticket, const struct route_label *label,
-                         const struct attempt_result *result)
+enum retry_timer pacer_table_observe(struct pacer_table *table, const struct digest *identity,
+                                     const struct ticket *ticket, const struct route_label *label,
+                                     const struct attempt_result *result)
 {
     check_out(table, identity);
     const uint64_t now_ns = clock_monotonic_ns();
     struct pacer *pacer = &table->record.pacer;
     /* The pacer that gave the ticket may have been forgotten since. */
-    const bool timed = ticket->serial <= pacer->serial && pacer_observe(pacer, ticket, label, result, now_ns);
+    const enum retry_timer timer =
+        ticket->serial <= pacer->serial ? pacer_observe(pacer, ticket, label, result, now_ns) : TIMER_BACKOFF;
     store(table, now_ns, clock_system_ns());
     release_lock(table);
-    return timed;
+    return timer;
 }
 
 void pacer_table_postpone(struct pacer_table *table, const struct digest *identity,

@@ -20,9 +20,9 @@ void pacer_table_set_boot(struct pacer_table *table, struct span boot);
 /* pacer_acquire and pacer_observe, now, on the pacer of an identity. The first sets `ask->wall_ns`. */
 struct delay pacer_table_acquire(struct pacer_table *table, const struct digest *identity, struct span origin,
                                  struct ticket *ticket, struct ask *ask);
-bool pacer_table_observe(struct pacer_table *table, const struct digest *identity,
-                         const struct ticket *ticket, const struct route_label *label,
-                         const struct attempt_result *result);
+enum retry_timer pacer_table_observe(struct pacer_table *table, const struct digest *identity,
+                                     const struct ticket *ticket, const struct route_label *label,
+                                     const struct attempt_result *result);
 
 /* For a request that may have reached the server up to `late_ns` after it left, which is no later than now.
  * The declared limits then count it, and those that followed it, from that time. */

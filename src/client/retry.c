@@ -117,7 +117,8 @@ static enum retry_advice advice_of(const struct http_head *head)
 {
     enum retry_advice advice = RETRY_UNSAID;
     HTTP_EACH_FIELD (field, head) {
-        if (!http_list_has(SPAN("x-should-retry,stripe-should-retry"), field->name))
+        if (!span_iequal(field->name, SPAN("x-should-retry")) &&
+            !span_iequal(field->name, SPAN("stripe-should-retry")))
             continue;
         if (span_iequal(field->value, SPAN("false")))
             return RETRY_FORBIDDEN;

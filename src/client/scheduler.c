@@ -34,6 +34,7 @@ bool scheduler_init(struct scheduler *scheduler, const struct weir_client_option
     if (options->rate && !rate_cap_parse_rate(options->rate, &scheduler->terms.rate, error))
         return false;
     scheduler->most_attempts = options->attempts ? options->attempts : DEFAULT_ATTEMPTS;
+    scheduler->attempts_chosen = options->attempts;
     scheduler->notice = options->on_notice;
     scheduler->context = options->context;
     list_init(&scheduler->waiting);
@@ -288,7 +289,7 @@ void scheduler_report(struct scheduler *scheduler, struct paced_request *paced,
     paced->in_flight = false;
     if (paced->declared && result->status)
         allow_for_connecting(scheduler, paced);
-    paced->pacer_times_retry =
+    paced->timer =
         pacer_table_observe(scheduler->table, &paced->identity, &paced->ticket, &paced->label, result);
     if (result->quotas.count) {
         scheduler->allowance = quota_headers_allowance(&result->quotas);
@@ -308,11 +309,14 @@ bool scheduler_retries(struct scheduler *scheduler, struct paced_request *paced,
             error_format(why_not, MAY_HAVE_RUN);
         return false;
     }
+    /* The search ends within a minute or so, which is longer than the usual retries last. */
+    if (paced->timer == TIMER_WINDOW_SEARCH && !scheduler->attempts_chosen)
+        paced->attempt.number = 1;
     if (paced->attempt.number >= scheduler->most_attempts)
         return false;
     const uint64_t now_ns = clock_monotonic_ns(), left_ns = time_left_ns(paced, now_ns);
     scheduler->random = hash_span(SPAN("jitter"), scheduler->random);
-    const bool at_pace = paced->pacer_times_retry && paced->attempt.number == 1;
+    const bool at_pace = paced->timer != TIMER_BACKOFF && paced->attempt.number == 1;
     const uint64_t wait_ns = at_pace ? 0 : retry_wait_ns(&paced->attempt, result, left_ns, scheduler->random);
     if (wait_ns >= left_ns)
         return error_set(why_not, "a retry would have to wait %.0f s, but only %.0f s are allowed",

@@ -18,7 +18,7 @@ struct paced_request {
     uint32_t declared; /* see terms_match */
     enum priority priority;
     bool graphql;
-    bool pacer_times_retry;
+    enum retry_timer timer;
     bool retriable;        /* by its latest result, even if no attempts or time are left */
     bool connects;         /* the attempt may have to open a connection first */
     struct list seat_link; /* among the seated */
@@ -39,6 +39,7 @@ struct scheduler {
 
     struct terms terms; /* its owner may change them before the first request */
     unsigned most_attempts;
+    bool attempts_chosen;                            /* by the user, so that every one counts */
     void (*notice)(void *context, const char *text); /* or NULL */
     void *context;
     struct pacer_table *table;

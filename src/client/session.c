@@ -338,12 +338,13 @@ void session_step(struct session *session)
     for (struct list *link; (link = list_shift(&session->dismissed));)
         lead(CONTAINER_OF(link, struct job, link));
     const uint64_t sleep_ns = scheduler_run(&session->scheduler);
+    const size_t transfers = session->transfers;
     send_ready(session);
     if (session->before_sending && !session->before_sending(session))
         return;
     int count;
     CURLMcode fault = CURLM_OK;
-    if (list_empty(&session->finished))
+    if (list_empty(&session->finished) && session->transfers == transfers) /* a new one is due at once */
         fault = libcurl.multi_poll(session->multi, NULL, 0, (int)divide_up(MIN(sleep_ns, LOOK_NS), NS_PER_MS),
                                    NULL);
     if (!fault)

@@ -250,7 +250,8 @@ static bool set_message(struct job *job)
     }
     if (method == METHOD_HEAD)
         libcurl.easy_setopt(job->easy, CURLOPT_NOBODY, 1L);
-    libcurl.easy_setopt(job->easy, CURLOPT_CUSTOMREQUEST, request->method);
+    const bool implied = method == (upload ? METHOD_POST : METHOD_GET);
+    libcurl.easy_setopt(job->easy, CURLOPT_CUSTOMREQUEST, implied ? NULL : request->method);
     const bool added = !extra.failed && make_list(job, buf_span(&extra));
     buf_fini(&extra);
     libcurl.easy_setopt(job->easy, CURLOPT_HTTPHEADER, job->lines);

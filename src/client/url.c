@@ -63,19 +63,28 @@ CURLcode url_init(struct url *url, const struct url *base, struct span text, str
 
 void url_fini(struct url *url)
 {
-    if (url->handle)
+    if (url->handle && (!url->holders || --*url->holders == 0)) {
         libcurl.url_cleanup(url->handle);
+        free(url->holders);
+    }
     buf_fini(&url->text);
     buf_fini(&url->login);
     *url = (struct url){0};
 }
 
-static bool copy_url(struct url *to, const struct url *from)
+/* Nothing changes a handle after url_init, so copies share it. */
+static bool copy_url(struct url *to, struct url *from)
 {
-    *to = (struct url){.handle = libcurl.url_dup(from->handle), .origin_len = from->origin_len};
+    if (!from->holders) {
+        if (!(from->holders = malloc(sizeof *from->holders)))
+            return false;
+        *from->holders = 1;
+    }
+    ++*from->holders;
+    *to = (struct url){from->handle, from->holders, .origin_len = from->origin_len};
     buf_add(&to->text, buf_span(&from->text));
     buf_add(&to->login, buf_span(&from->login));
-    if (to->handle && !to->text.failed && !to->login.failed)
+    if (!to->text.failed && !to->login.failed)
         return true;
     url_fini(to);
     return false;

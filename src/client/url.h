@@ -7,6 +7,7 @@
 /* All zeroes is an empty one. */
 struct url {
     CURLU *handle;     /* without user name, password or fragment */
+    size_t *holders;   /* of that handle, if it is shared */
     struct buf text;   /* scheme://host:port/path?query */
     size_t origin_len; /* of scheme://host:port, in lower case */
     struct buf login;  /* the user:password that it came with, decoded */

@@ -37,6 +37,7 @@ static bool read_next(struct backlog *backlog, struct listed *listed, struct sta
         listed->id =
             (struct span){listed->number, (size_t)(put_u64(listed->number, listed->line) - listed->number)};
     listed->id_hash = results_hash_id(&backlog->state, listed->id);
+    job_state_prefetch(&backlog->state, listed->id_hash);
     listed->request_hash = hash_request(backlog, &listed->entry);
     *place = job_state_find(&backlog->state, listed->id_hash, row);
     listed->sending = row->sending;

@@ -51,6 +51,13 @@ bool job_state_open(struct job_state *state, const char *results, bool *lost, st
 
 uint64_t job_state_hash(const struct job_state *state, struct span bytes, uint64_t so_far);
 
+/* For an id that job_state_find will soon be asked for. */
+static inline void job_state_prefetch(const struct job_state *state, uint64_t id)
+{
+    if (state->table)
+        __builtin_prefetch(&state->table[id % state->capacity]);
+}
+
 /* Returns the place for job_state_put. `row->id` is 0 if that id has no row. */
 uint64_t job_state_find(struct job_state *state, uint64_t id, struct state_row *row);
 void job_state_put(struct job_state *state, uint64_t place, const struct state_row *row);
