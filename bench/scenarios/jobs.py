@@ -47,6 +47,8 @@ def run(bench: Bench) -> list[Row]:
     commands: dict[str, Command] = {
         "weir": [bench.weir, "fetch", "--parallel", PARALLEL, "--idempotent",
                  "--requests", requests, "--results", results],
+        # Each of these writes is noted on the disk before it leaves.
+        "weir, no keys": [bench.weir, "fetch", "--parallel", PARALLEL, "--requests", requests, "--results", results],
         "curl": [*curl, "--config", config],
         # Not the same job, but curl at its fastest: it has no file to read.
         "curl, one body": [*curl, "--json", json.dumps(bodies[0]), f"{url}/[1-{COUNT}]"],

@@ -13,21 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rig.bench import HERE, Bench, Command, free_port
+from rig.logged_nginx import nginx_command
 from rig.table import Row
 
 STAGGER_S = 0.5
-
-NGINX = """
-daemon off; master_process off; pid nginx.pid; error_log stderr crit;
-events {}
-http {
-    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; scgi_temp_path .; uwsgi_temp_path .;
-    log_format brief '$msec $status $uri';
-    access_log log brief;
-    limit_req_zone $server_port zone=all:1m rate=%(count)dr/s;
-    server { listen 127.0.0.1:%(port)d; location / { limit_req zone=all %(burst)s; empty_gif; } }
-}
-"""
 
 HAPROXY = """
 frontend api
@@ -74,13 +63,11 @@ CASES = [
 
 def server_command(case: Case, folder: Path, port: int) -> Command:
     count, seconds = next(iter(case.routes.values()))
-    settings = {"port": port, "count": count, "seconds": seconds,
-                "burst": f"burst={case.burst} nodelay" if case.burst else ""}
     if case.server == "nginx":
-        (folder / "nginx.conf").write_text(NGINX % settings)
-        return ["nginx", "-e", "stderr", "-p", folder, "-c", "nginx.conf"]
+        burst = f"burst={case.burst} nodelay" if case.burst else ""
+        return nginx_command(folder, port, count, f"limit_req zone=all {burst}; empty_gif;")
     if case.server == "haproxy":
-        (folder / "haproxy.cfg").write_text(HAPROXY % settings)
+        (folder / "haproxy.cfg").write_text(HAPROXY % {"port": port, "count": count, "seconds": seconds})
         return ["sh", "-c", 'exec haproxy -db -f "$0/haproxy.cfg" >"$0/log"', folder]
     program: Command = ["node", HERE / "peers/node_limiters.mjs"]
     if case.server in ("flask", "django"):

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 from rig.bench import Bench, Command, free_port
 from rig.gateways import start_origin
+from rig.logged_nginx import nginx_command
 from rig.table import Row
 
 PROCESSES = 8
@@ -23,21 +24,6 @@ BURST = 10
 RETRIES = 4
 STAGGER_S = 0.6
 KEY = "Bearer bench-key"
-
-NGINX = """
-load_module /usr/lib/nginx/modules/ndk_http_module.so;
-load_module /usr/lib/nginx/modules/ngx_http_lua_module.so;
-daemon off; master_process off; pid nginx.pid; error_log stderr crit;
-events {}
-http {
-    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; scgi_temp_path .; uwsgi_temp_path .;
-    log_format brief '$msec $status $uri';
-    access_log log brief;
-    lua_shared_dict windows 1m;
-    limit_req_zone $server_port zone=all:1m rate=%(rate)dr/s;
-    server { listen 127.0.0.1:%(port)d; location / { %(location)s } }
-}
-"""
 
 FIXED_WINDOW = """content_by_lua_block {
     local now, header, limit = ngx.now(), ngx.header, %d
@@ -126,8 +112,7 @@ def measure(bench: Bench, case: Case, contender: str) -> dict[str, float]:
     with bench.part() as part:
         folder, port = part.folder(), free_port()
         location = case.location or start_weir(part, case.weir_limit)
-        (folder / "nginx.conf").write_text(NGINX % {"rate": PER_SECOND, "port": port, "location": location})
-        part.start(["nginx", "-e", "stderr", "-p", folder, "-c", "nginx.conf"], port)
+        part.start(nginx_command(folder, port, PER_SECOND, location), port)
         command, base_url = prepare_callers(part, contender, f"http://127.0.0.1:{port}")
         callers = [subprocess.Popen([*map(str, command), *(f"{base_url}/items/{caller}-{n}" for n in range(each))],
                                     stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
