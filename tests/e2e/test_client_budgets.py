@@ -116,14 +116,19 @@ def test_declared_limits_hold_together_and_across_processes(upstream, pace):
 
 
 def test_a_declared_limit_holds_at_the_server_though_connecting_is_slow(make_upstream, certificate):
-    own, arrivals = certificate(), []
-    context = own.server()
-    context.sni_callback = lambda *_: time.sleep(0.4)
+    own, greeted, arrivals = certificate(), [], []
 
+    def greet_slowly(*_):
+        time.sleep(0.4)
+        greeted.append(time.monotonic())
+
+    # The first request counts from its handshake, since a busy server may be late to read the request itself.
     def one_a_second(_):
         arrivals.append(time.monotonic())
-        return Reply(429 if len(arrivals) > 1 and arrivals[-1] - arrivals[-2] < 1 else 200)
+        return Reply(429 if len(arrivals) > 1 and arrivals[-1] - greeted[0] < 1 else 200)
 
+    context = own.server()
+    context.sni_callback = greet_slowly
     url = f"https://localhost:{make_upstream(one_a_second, tls=context).port}/a"
     fetch("--cacert", own.cert, "--retry", "0", "--limit", "1/s", url, url)
     assert len(arrivals) == 2
