@@ -57,11 +57,20 @@ void paced_request_init(struct paced_request *paced)
     list_init(&paced->seat_link);
 }
 
+/* Searching for these costs far less than reading the JSON of every other write. */
+static bool may_be_prompt(struct span body)
+{
+    return span_contains(body, "\"model") || span_contains(body, "\"messages\"") ||
+           span_contains(body, "\"input") || span_contains(body, "\"prompt") ||
+           span_contains(body, "\"contents\"");
+}
+
 static void read_demand(struct paced_request *paced, struct span method, struct span path, struct span body)
 {
     struct prompt prompt;
     struct buf scratch = {0};
-    const bool is_prompt = !prompt_read(&prompt, &(struct llm){0}, path, body, &scratch);
+    const bool is_prompt =
+        may_be_prompt(body) && !prompt_read(&prompt, &(struct llm){0}, path, body, &scratch);
     buf_fini(&scratch);
     const struct span model = is_prompt ? prompt_model(&prompt) : SPAN("");
     paced->ticket.demand = (struct demand){.route = route_key_of(method, path, model)};
