@@ -7,11 +7,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-int fdatasync(int fd)
+int fdatasync(int fildes)
 {
+    const char *path = getenv("SYNC_PROBE");
     struct stat status;
-    fstat(fd, &status);
-    const int log = open(getenv("SYNC_PROBE"), O_WRONLY | O_CREAT | O_APPEND, 0600);
+    if (!path || fstat(fildes, &status) != 0)
+        return -1;
+    const int log = open(path, O_WRONLY | O_CREAT | O_APPEND, 0600);
     dprintf(log, "%ju %jd\n", (uintmax_t)status.st_ino, (intmax_t)status.st_size);
     return close(log);
 }
