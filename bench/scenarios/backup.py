@@ -1,6 +1,6 @@
 """A million keys: backing them up, and restoring them into each store."""
 
-from rig.bench import Bench
+from rig.bench import Bench, Command
 from rig.gateways import start_store, write_keys
 from rig.table import Row
 
@@ -13,7 +13,7 @@ def run(bench: Bench) -> list[Row]:
     fleet = bench.scratch / "fleet.yaml"
     fleet.write_text(f"store: redis://127.0.0.1:{store.port}\n")
     bench.output([bench.weir, "key", "import", write_keys(bench.scratch, KEYS), "--data-dir", bench.scratch / "old"])
-    steps = {
+    steps: dict[str, Command] = {
         "backup s": ["backup", "--data-dir", bench.scratch / "old"],
         "restore s": ["restore", "--data-dir", bench.scratch / "new"],
         "restore into Redis s": ["restore", "-c", fleet, "--data-dir", bench.scratch / "fleet"],

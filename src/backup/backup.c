@@ -24,7 +24,10 @@ static bool write_stream(struct dump *dump, FILE *stream, const char *name)
 {
     struct backup_file file = {.stream = stream, .name = name};
     dump->sink = (struct item_sink){backup_file_put, &file};
-    return backup_file_begin(&file, dump->error) && dump_all(dump) && backup_file_end(&file, dump->error);
+    const bool ok =
+        backup_file_begin(&file, dump->error) && dump_all(dump) && backup_file_end(&file, dump->error);
+    dump->sink = (struct item_sink){0};
+    return ok;
 }
 
 static bool cannot_write(const char *path, struct error *error)

@@ -60,6 +60,10 @@ def lists(gw):
     return gw.cli_json("key", "list"), bans
 
 
+def subjects(receiver):
+    return {json.loads(request.body)["data"]["subject"] for request in receiver.requests}
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
@@ -77,13 +81,13 @@ def test_a_backup_under_load_restores_whole(gateway, upstream, make_upstream, pl
     old.cli("key", "revoke", revoked.id)
     old.cli("account", "suspend", "revoked")
     old.cli("ban", "add", "192.0.2.1", "192.0.2.2", "--for", "1h")
-    wait_until(lambda: {b"192.0.2.1", b"192.0.2.2"} <= set(re.findall(rb"192[\d.]+", b"".join(
-        request.body for request in receiver.requests))) and metric(old, "webhook_events_waiting") == 1, "one event sent")
+    wait_until(lambda: subjects(receiver) == {"ip:192.0.2.1", "ip:192.0.2.2"}, "both events to be tried")
+    wait_until(lambda: metric(old, "webhook_events_waiting") == 1, "one of them to be delivered")
     upstream.answer(Reply(201, "receipt"))
     assert old.post("/pay", key=payer, **ORDER).status == 201
     upstream.answer(Reply())
     assert old.statuses(2, "/login", source="127.0.0.2") == [200, 429]
-    wait_until(lambda: any(b"127.0.0.2" in request.body for request in receiver.requests), "the ban's event")
+    wait_until(lambda: "ip:127.0.0.2" in subjects(receiver), "the ban's event")
     assert old.statuses(7, key=quiet) == 7 * [200]
     wait_until_counted(old, 10)
     listed, trail = lists(old), old.admin.get("/v1/audit").json()["entries"]
@@ -120,8 +124,7 @@ def test_a_backup_under_load_restores_whole(gateway, upstream, make_upstream, pl
     assert upstream.requests == []
     receiver.wait_for_requests(2)
     wait_until(lambda: metric(new, "webhook_events_waiting") == 0, "an empty outbox")
-    subjects = {json.loads(request.body)["data"]["subject"] for request in receiver.requests}
-    assert subjects == {"ip:192.0.2.2", "ip:127.0.0.2"}
+    assert subjects(receiver) == {"ip:192.0.2.2", "ip:127.0.0.2"}
 
 
 @slow
