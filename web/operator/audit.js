@@ -61,9 +61,9 @@ function details({ details: values, before }) {
 function entryTable(entries) {
   return table(entries, ({ id }) => id, [
     ["When", ({ time }) => muted(TIME.format(new Date(time))), "tight"],
-    ["Who", who],
-    ["Change", ({ action, outcome }) => h("span.facts", badge(action), outcome !== "done" && badge("outcome unknown", "warn"))],
-    ["Of", target, "name"],
+    ["Who", who, "fifth"],
+    ["Change", ({ action, outcome }) => [badge(action), outcome !== "done" && h("p", badge("outcome unknown", "warn"))], "tight"],
+    ["Of", target, "account"],
     ["Details", details, "details"],
   ]);
 }
