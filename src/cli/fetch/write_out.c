@@ -141,7 +141,7 @@ static bool take_name(struct span *format, struct span opener, struct span *name
 
 static char take_character(struct span *format)
 {
-    static const char escapes[][3] = {"\\n\n", "\\r\r", "\\t\t", "%%%"};
+    static const char escapes[][4] = {"\\n\n", "\\r\r", "\\t\t", "%%%"};
     for (size_t i = 0; i < COUNT_OF(escapes); i++) {
         if (span_starts(*format, (struct span){escapes[i], 2})) {
             *format = span_skip(*format, 2);
