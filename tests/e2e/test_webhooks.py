@@ -5,6 +5,7 @@ import json
 import sqlite3
 import subprocess
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,49 @@ def test_a_budget_that_refuses_its_last_units_counts_as_spent(gateway, make_upst
     assert [gw.get(path, key=key).status for path in ("/", "/large", "/", "/", "/")] == [200, 429, 200, 200, 429]
     assert receiver.wait_for_requests(1) and gw.get("/last", key=key).status == 200
     assert [event["data"]["used"] for event in delivered([gw], receiver, 1)] == [93]
+
+
+@pytest.mark.both_stores(always=True)
+def test_a_new_zone_or_billing_day_sends_no_threshold_again(gateway, make_upstream):
+    receiver = make_upstream()
+    gw = gateway(config(receiver.url))
+    key = issue(gw, account="acme")
+    gw.statuses(8, key=key)
+    ends = set()
+    for fields in {"time_zone": "America/New_York"}, {"billing_day": 5}:
+        described(gw.admin, "/v1/accounts/acme", "PATCH", json=fields)
+        ends.add(gw.get(key=key).headers["X-RateLimit-Reset"])
+    gw.restart().get(key=key)
+    assert len(ends) == 2
+    assert sorted(event["data"]["threshold"] for event in delivered([gw.restart()], receiver, 2)) == [80, 100]
+
+
+@pytest.mark.slow
+@pytest.mark.both_stores(always=True)
+def test_a_full_outbox_keeps_new_events_in_the_gateway_until_there_is_room(gateway, make_upstream, store):
+    """The events that fill it are never due."""
+    def fill(count):
+        if store is None:
+            with closing(sqlite3.connect(gw.data_dir / "webhooks.db", timeout=30)) as outbox, outbox:
+                outbox.execute("DELETE FROM events")
+                outbox.executemany("INSERT INTO events VALUES (?, '', 0, 1e15, 0)", ([it] for it in range(count)))
+        else:
+            store.call(
+                "EVAL", "redis.call('DEL', KEYS[1]) for i = 1, ARGV[1] do redis.call('HSET', KEYS[1], i, '') end",
+                1, gw.folder.name + ":{webhooks}:1:events", count)
+        wait_until(lambda: metric(gw, "webhook_events_waiting") >= count, "the outbox to fill")
+    receiver = make_upstream()
+    gw = gateway(config(receiver.url))
+    key = issue(gw, account="acme")
+    gw.statuses(8, key=key)
+    wait_until(lambda: metric(gw, "webhook_deliveries_total") and not metric(gw, "webhook_events_waiting"), "one")
+    fill(100_000)
+    assert gw.statuses(2, key=key) == [200] * 2
+    gw.wait_for_log("it is full, with 100000 events")
+    assert len(receiver.requests) == 1
+    fill(99_999)
+    assert [event["data"]["threshold"] for event in verified(receiver.wait_for_requests(2))] == [80, 100]
+    assert metric(gw, "webhook_events_dropped_total") == 0
 
 
 def test_three_gateways_send_a_threshold_once(gateway, make_upstream, redis):
