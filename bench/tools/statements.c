@@ -12,9 +12,11 @@
 #include "statements/flusher.h"
 #include "statements/sqlite/store.h"
 #include "tool.h"
+#include "usage/hashed_event.h"
 
 struct caller_names {
     char account[24], key[KEY_ID_LEN + 1];
+    uint64_t hash; /* which usage has worked out for its own counts */
 };
 
 struct rig {
@@ -30,14 +32,19 @@ static void name_caller(struct caller_names *names, size_t number)
 {
     snprintf(names->account, sizeof names->account, "account-%zu", number);
     key_id_format((number + 1) * 0x9e3779b97f4a7c15U / 2, names->key);
+    names->hash = caller_hash(span_of(names->key), true);
 }
 
-static void add(struct rig *rig, const struct caller_names *names, struct statement_entry entry)
+static void add(struct rig *rig, const struct caller_names *names, struct statement_entry entry,
+                const struct statement_counts *more)
 {
     entry.account = span_of(names->account);
     entry.caller = span_of(names->key);
-    if (!statement_counter_add(&rig->counter, &entry))
+    entry.caller_hash = names->hash;
+    struct statement_counts *counts = statement_counter_open(&rig->counter, &entry);
+    if (!counts)
         errx(1, "the counter is full");
+    statement_counts_add(counts, more);
 }
 
 static void save(struct rig *rig)
@@ -55,12 +62,12 @@ static void apply(struct rig *rig)
 
 static void add_day(struct rig *rig, uint32_t day, bool metered)
 {
-    struct statement_entry entry = {.day = day, .counts.of = {5000, 5000}};
-    if (metered)
-        entry = (struct statement_entry){day, .model = SPAN("small-2027"), .model_is_priced = true,
-                                         .counts.of = {5000, 5000, 0, 0, 9000000, 900000, 30000000, 2000000}};
+    static const struct statement_counts PLAIN = {{5000, 5000}};
+    static const struct statement_counts METERED = {{5000, 5000, 0, 0, 9000000, 900000, 30000000, 2000000}};
+    const struct statement_entry entry = {day, .model = metered ? SPAN("small-2027") : SPAN(""),
+                                          .model_is_priced = true};
     for (size_t number = 0; number < rig->count; number++)
-        add(rig, &rig->callers[number], entry);
+        add(rig, &rig->callers[number], entry, metered ? &METERED : &PLAIN);
     save(rig);
     apply(rig);
 }
@@ -78,7 +85,8 @@ static void traffic(struct rig *rig, size_t per_second)
             events[at] = rig->callers[(size_t)random() % rig->count];
         const uint64_t began_ns = clock_thread_ns();
         for (size_t at = 0; at < per_save; at++)
-            add(rig, &events[at], (struct statement_entry){.day = rig->day, .counts.of = {1, 1}});
+            add(rig, &events[at], (struct statement_entry){.day = rig->day},
+                &(struct statement_counts){{1, 1}});
         const uint64_t counted_ns = clock_thread_ns();
         save(rig);
         count_ns += counted_ns - began_ns;

@@ -11,12 +11,13 @@ enum {
     STATEMENT_TENANTS_MODELS_MOST = 50, /* that one account, or one caller without any, is the first to use */
 };
 
-/* What one request adds. The texts may hold any bytes. */
+/* Which row a request counts in. The texts may hold any bytes. */
 struct statement_entry {
     uint32_t day;
     struct span account, caller, model;
+    uint64_t caller_hash; /* any hash that the caller always has, if nobody can choose its name; else 0 */
     bool model_is_priced; /* by its whole name, which the operator therefore chose */
-    struct statement_counts counts;
+    bool has_tokens;
 };
 
 /* All zeroes is a fresh one. */
@@ -34,5 +35,7 @@ struct statement_counter {
 
 void statement_counter_fini(struct statement_counter *counter);
 
-/* Replaces the entry's model with OTHER_MODELS, if it gets no row of its own. False if there is no room. */
-bool statement_counter_add(struct statement_counter *counter, struct statement_entry *entry);
+/* The counts to add the request to, until the next call; or NULL if there is no room. It replaces the entry's
+ * model with OTHER_MODELS if that gets no row of its own. */
+struct statement_counts *statement_counter_open(struct statement_counter *counter,
+                                                struct statement_entry *entry);

@@ -51,11 +51,21 @@ struct statement_cell {
 };
 
 /* A sum stops at the largest number. */
+static inline void statement_count_add(struct statement_counts *sum, size_t which, uint64_t more)
+{
+    if (__builtin_add_overflow(sum->of[which], more, &sum->of[which]))
+        sum->of[which] = UINT64_MAX;
+}
+
 static inline void statement_counts_add(struct statement_counts *sum, const struct statement_counts *more)
 {
     for (size_t at = 0; at < STATEMENT_COUNTS; at++)
-        if (__builtin_add_overflow(sum->of[at], more->of[at], &sum->of[at]))
-            sum->of[at] = UINT64_MAX;
+        statement_count_add(sum, at, more->of[at]);
+}
+
+static inline unsigned row_name_month(const char *name)
+{
+    return (unsigned)(uint8_t)name[0] << 8 | (uint8_t)name[1];
 }
 
 /* A name is built from its month and then its three texts. The first few of those make a prefix. */

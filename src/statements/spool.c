@@ -85,14 +85,9 @@ bool spool_append(struct spool *spool, const struct sums *sums, struct error *er
 
 static void sum_batch(struct sql *sql, struct span rows, struct sums *sums)
 {
-    struct statement_cell cell;
-    for (struct statement_row row; row_next(&rows, &row);) {
-        if (!cell_next(&row.cells, &cell))
-            sql_damaged(sql);
-        else if (!sums_add(sums, row.name, cell.day, &cell.counts, SIZE_MAX))
-            sql_fail(sql, SQLITE_NOMEM);
-    }
-    if (rows.len)
+    if (!sums_add_rows(sums, &rows))
+        sql_fail(sql, SQLITE_NOMEM);
+    else if (rows.len)
         sql_damaged(sql);
 }
 

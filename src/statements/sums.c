@@ -48,32 +48,85 @@ static bool grow(struct sums *sums)
     return true;
 }
 
-bool sums_add(struct sums *sums, struct span name, uint32_t day, const struct statement_counts *counts,
-              size_t most)
+struct sum *sums_open(struct sums *sums, uint32_t tag, struct span name, uint32_t day, size_t most)
 {
     if (2 * sums->count >= sums->slot_count && !grow(sums))
-        return false;
-    const uint64_t tag = hash_span(name, hash_seed + day) >> 32;
+        return NULL;
     const size_t mask = sums->slot_count - 1;
     size_t at = tag & mask;
     for (; sums->slots[at]; at = (at + 1) & mask) {
         struct sum *sum = (void *)(sums->entries.ptr + (uint32_t)sums->slots[at] - 1);
-        if (sums->slots[at] >> 32 == tag && sum->day == day && span_equal(sum_name(sum), name)) {
-            statement_counts_add(&sum->counts, counts);
-            return true;
-        }
+        if (sums->slots[at] >> 32 == tag && sum->day == day && span_equal(sum_name(sum), name))
+            return sum;
     }
     if (sums->count >= most || sums->entries.len >= ENTRY_BYTES_MOST)
-        return false;
+        return NULL;
     sums->entries.failed = false; /* an earlier failure added nothing */
     struct sum *sum = (void *)buf_reserve(&sums->entries, entry_size(name.len));
     if (!sum)
-        return false;
-    *sum = (struct sum){*counts, day, (uint32_t)name.len};
+        return NULL;
+    *sum = (struct sum){.day = day, .name_len = (uint32_t)name.len};
     put_span(sum->name, name);
-    sums->slots[at] = tag << 32 | (sums->entries.len + 1);
+    sums->slots[at] = (uint64_t)tag << 32 | (sums->entries.len + 1);
     sums->entries.len += entry_size(name.len);
     sums->count++;
+    return sum;
+}
+
+static uint32_t tag_of(struct span name, uint32_t day)
+{
+    return (uint32_t)(hash_span(name, hash_seed + day) >> 32);
+}
+
+static bool add_to(struct sum *sum, const struct statement_counts *counts)
+{
+    if (sum)
+        statement_counts_add(&sum->counts, counts);
+    return sum;
+}
+
+bool sums_add(struct sums *sums, struct span name, uint32_t day, const struct statement_counts *counts,
+              size_t most)
+{
+    return add_to(sums_open(sums, tag_of(name, day), name, day, most), counts);
+}
+
+struct tagged_row {
+    struct span name;
+    uint32_t tag;
+    struct statement_cell cell;
+};
+
+static bool take_row(const struct sums *sums, struct span *rows, struct tagged_row *tagged)
+{
+    struct span rest = *rows;
+    struct statement_row row;
+    if (!row_next(&rest, &row) || !cell_next(&row.cells, &tagged->cell))
+        return false;
+    *rows = rest;
+    tagged->name = row.name;
+    tagged->tag = tag_of(row.name, tagged->cell.day);
+    if (sums->slots)
+        __builtin_prefetch(&sums->slots[tagged->tag & (sums->slot_count - 1)]);
+    return true;
+}
+
+/* It takes several at a time, so that their cache misses overlap. */
+bool sums_add_rows(struct sums *sums, struct span *rows)
+{
+    struct tagged_row some[32];
+    for (size_t count = COUNT_OF(some); count == COUNT_OF(some);) {
+        for (count = 0; count < COUNT_OF(some) && take_row(sums, rows, &some[count]);)
+            count++;
+        for (size_t at = 0; at < count; at++) {
+            const struct sum *sum = sums_guess(sums, some[at].tag);
+            for (size_t byte = 0; sum && byte < entry_size(some[at].name.len) + 63; byte += 64)
+                __builtin_prefetch((const char *)sum + MIN(byte, entry_size(some[at].name.len) - 1));
+        }
+        for (const struct tagged_row *row = some; row < some + count; row++)
+            if (!add_to(sums_open(sums, row->tag, row->name, row->cell.day, SIZE_MAX), &row->cell.counts))
+                return false;
+    }
     return true;
 }
 

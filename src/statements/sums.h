@@ -21,6 +21,23 @@ void sums_fini(struct sums *sums);
 /* Empties it, and keeps the memory unless most of it was unused. */
 void sums_clear(struct sums *sums);
 
+/* Finds the entry, or adds one that has counted nothing. NULL without memory, and for a new entry once there
+ * are `most`. The `tag` is any hash of the name and the day, the same each time. */
+struct sum *sums_open(struct sums *sums, uint32_t tag, struct span name, uint32_t day, size_t most);
+
+/* The first entry with this tag, which is nearly always the one that is wanted; or NULL. */
+static inline struct sum *sums_guess(const struct sums *sums, uint32_t tag)
+{
+    const size_t mask = sums->slot_count - 1;
+    for (size_t at = tag & mask; sums->slots && sums->slots[at]; at = (at + 1) & mask)
+        if (sums->slots[at] >> 32 == tag)
+            return (void *)(sums->entries.ptr + (uint32_t)sums->slots[at] - 1);
+    return NULL;
+}
+
+/* Takes rows of one cell each from `rows`, up to any damage. False without memory. */
+bool sums_add_rows(struct sums *sums, struct span *rows);
+
 /* False without memory, and for a new entry once there are `most`. */
 bool sums_add(struct sums *sums, struct span name, uint32_t day, const struct statement_counts *counts,
               size_t most);

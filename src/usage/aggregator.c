@@ -89,38 +89,58 @@ static void move_to(struct usage *usage, uint64_t second)
     while (advisor_judge_burst(usage->advisor, second * 1000, &usage->hasher, usage->counters));
 }
 
+/* `counts` is NULL if statements had no room. */
+static void count_amounts(struct usage *usage, struct statement_counts *counts, struct span model,
+                          const struct usage_amounts *amounts)
+{
+    const struct statement_counts more = {.of = {[COUNT_OVERAGE] = amounts->overage,
+                                                 [COUNT_INPUT_TOKENS] = amounts->input_tokens,
+                                                 [COUNT_OUTPUT_TOKENS] = amounts->output_tokens,
+                                                 [COUNT_MONEY] = amounts->money,
+                                                 [COUNT_CACHED_TOKENS] = amounts->cached_tokens,
+                                                 [COUNT_OVERAGE_MONEY] = amounts->overage_money}};
+    if (counts)
+        statement_counts_add(counts, &more);
+    usage->metrics.overage += amounts->overage;
+    usage->metrics.overage_money += amounts->overage_money;
+    if (amounts->input_tokens || amounts->output_tokens)
+        metrics_count_tokens(&usage->metrics, model, amounts);
+}
+
 static void count_for_statement(struct usage *usage, const struct hashed_event *event)
 {
     const struct packed_event *packed = event->packed;
     const struct usage_amounts amounts = event_amounts(event);
-    const bool is_anonymous = packed->caller_kind == USAGE_ADDRESS || packed->caller_kind == USAGE_CREDENTIAL;
     struct statement_entry entry = {
         .day = packed->day,
         .account = event->texts[EVENT_ACCOUNT],
-        .caller = is_anonymous ? SPAN(ANONYMOUS_CALLERS) : event->texts[EVENT_CALLER],
+        .caller = event->texts[EVENT_CALLER],
         .model = event->texts[EVENT_MODEL],
         .model_is_priced = packed->model_is_priced,
-        .counts.of = {[COUNT_REQUESTS] = packed->is_served,
-                      [COUNT_UNITS] = packed->is_served ? packed->cost : 0,
-                      [COUNT_REFUSALS] = packed->is_refused,
-                      [COUNT_OVERAGE] = amounts.overage,
-                      [COUNT_INPUT_TOKENS] = amounts.input_tokens,
-                      [COUNT_OUTPUT_TOKENS] = amounts.output_tokens,
-                      [COUNT_MONEY] = amounts.money,
-                      [COUNT_CACHED_TOKENS] = amounts.cached_tokens,
-                      [COUNT_OVERAGE_MONEY] = amounts.overage_money},
+        .has_tokens = amounts.input_tokens || amounts.output_tokens,
     };
     char account[UINT8_MAX];
-    if (packed->caller_kind == USAGE_SUBJECT) { /* an application may name an account by a key */
+    if (packed->caller_kind == USAGE_KEY) {
+        entry.caller_hash = event->caller;
+    } else if (packed->caller_kind == USAGE_ADDRESS || packed->caller_kind == USAGE_CREDENTIAL) {
+        entry.caller = SPAN(ANONYMOUS_CALLERS);
+        entry.caller_hash = 1;
+    } else if (packed->caller_kind == USAGE_SUBJECT) { /* an application may name an account by a key */
         put_span(account, entry.account);
         redact_keys(usage->hasher.redactor.keyring, account, entry.account.len);
         entry.account.ptr = account;
     }
-    usage->metrics.unbilled_requests += !statement_counter_add(&usage->statement_counter, &entry);
-    usage->metrics.overage += amounts.overage;
-    usage->metrics.overage_money += amounts.overage_money;
-    if (amounts.input_tokens || amounts.output_tokens)
-        metrics_count_tokens(&usage->metrics, entry.model, &amounts);
+    struct statement_counts *counts = statement_counter_open(&usage->statement_counter, &entry);
+    if (!counts) {
+        usage->metrics.unbilled_requests++;
+    } else if (packed->is_served) {
+        counts->of[COUNT_REQUESTS]++;
+        statement_count_add(counts, COUNT_UNITS, packed->cost);
+    } else {
+        counts->of[COUNT_REFUSALS] += packed->is_refused;
+    }
+    if (packed->has_amounts)
+        count_amounts(usage, counts, entry.model, &amounts);
 }
 
 static void count_one(struct usage *usage, const struct hashed_event *event)
