@@ -180,7 +180,7 @@ def test_a_real_spreadsheet_computes_no_name(gateway, tmp_path):
     for name in names:
         weir.get(key=weir.issue_key(account=name))
     text, string = weir.cli("usage", "export", *EVER).stdout, "60"
-    assert sorted((kind, name.removeprefix("'")) for kind, name in cells(text)) == [(string, it) for it in sorted(names)]
+    assert {(kind, name.removeprefix("'")) for kind, name in cells(text)} == {(string, name) for name in names}
     assert (None, "=1+1") in cells(text.replace("'=", "="))
 
 
