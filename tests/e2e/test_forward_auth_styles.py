@@ -55,7 +55,8 @@ def test_the_method_path_query_and_host_are_the_clients(decider, style):
     assert "RateLimit" not in ask(gw, style, "GET", "/health").headers
     assert "RateLimit" not in ask(gw, style, "GET", "/", "open.example.com:8443").headers
     problem(ask(gw, style, "GET", "/", "closed.example.com"), 403)
-    assert [budget(ask(gw, style, "GET", path, "localhost"))[1] for path in ("/v1/decide", "/_weir/healthz")] == [39, 38]
+    for path, left in [("/v1/decide", 39), ("/_weir/healthz", 38)]:
+        assert budget(ask(gw, style, "GET", path, "localhost"))[1] == left
     preflight = {"Origin": "https://app.example.com", "Access-Control-Request-Method": "POST"}
     assert ask(gw, style, "OPTIONS", "/reports", headers=preflight).status == 200
     assert budget(ask(gw, style, "GET", "/"))[1] == 37
