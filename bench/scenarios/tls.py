@@ -30,8 +30,9 @@ def compare(bench: Bench, case: str, job: Job, count: int, flags: list[str]) -> 
     with bench.part() as part:
         servers = {name: start_gateway(part, name, job, start_origin(part, h2c=job.h2c))
                    for name in contenders(part, job)}
-        return measure_cost(part, case, {name: (server, partial(drive, part, server, count, flags))
+        rows = measure_cost(part, case, {name: (server, partial(drive, part, server, count, flags))
                                          for name, server in servers.items()})
+    return rows
 
 
 def run(bench: Bench) -> list[Row]:

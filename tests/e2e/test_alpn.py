@@ -137,8 +137,8 @@ def test_a_download_gets_a_wider_window(gateway, scripted, certificate, connect)
 def test_a_websocket_takes_http_1_beside_http_2(gateway, certificate, supervise, tmp_path):
     own, port, echo_port = certificate(), free_port(), free_port()
     (tmp_path / "Caddyfile").write_text(CADDY.format(port=port, own=own, echo_port=echo_port))
-    supervise(Process(tmp_path, ["caddy", "run", "--config", tmp_path / "Caddyfile"], port,
-                    {"HOME": str(tmp_path), "XDG_DATA_HOME": str(tmp_path), "XDG_CONFIG_HOME": str(tmp_path)})).start()
+    homes = dict.fromkeys(["HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME"], str(tmp_path))
+    supervise(Process(tmp_path, ["caddy", "run", "--config", tmp_path / "Caddyfile"], port, homes)).start()
     gw = gateway({**ROOMY, "upstream": {"url": f"https://localhost:{port}", "ca": own.cert}})
 
     async def echo(peer):
