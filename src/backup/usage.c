@@ -13,9 +13,12 @@ static void dump_page(void *context, const struct history_page *page)
     codec_put(&dump->item, page->start_s);
     codec_put(&dump->item, page->writer);
     codec_put_text(&dump->item, page->bytes);
-    /* The levels above 0 have a page for each step that has passed, even where nothing happened. */
+    /* The levels above 0 have a page for each step that has passed, even where nothing happened. A store
+     * that has only those is empty. */
     if (page->level == 0 || page->shard > 0)
         dump_count_entry(dump);
+    else
+        dump->counts.of[PART_usage]++;
 }
 
 /* A page in shard 0 says that those of the other shards are there. So it is written last, and a step that

@@ -10,6 +10,7 @@ import sqlite3
 import stat
 import struct
 import subprocess
+import sys
 import time
 from contextlib import closing
 
@@ -106,7 +107,7 @@ def test_a_backup_under_load_restores_whole(gateway, upstream, make_upstream, pl
     receiver.requests.clear()
     receiver.handler = lambda request: Reply()
     new = gateway(config | place(target, "new"), start=False)
-    assert new.cli_json("restore", file) | {"usage_pages": 0} == counts | {"usage_pages": 0}
+    assert new.cli_json("restore", file) == counts
     assert lists(ready(new.start())) == listed
     entries = new.admin.get("/v1/audit").json()["entries"]
     assert all(entry in entries for entry in trail) and "store.restore" in [entry["action"] for entry in entries]
@@ -365,12 +366,11 @@ def test_what_a_released_version_stored_is_backed_up_whole(gateway, upstream, su
 
 
 def peak_kb(gw, *args):
-    with subprocess.Popen([WEIR, *map(str, args), "-c", gw.config_path], stdout=subprocess.DEVNULL,
-                          env=os.environ | {"ASAN_OPTIONS": "quarantine_size_mb=1"}) as child:
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
-    assert child.returncode == 0
-    return usage.ru_maxrss
+    """Through a small parent, since a child's peak starts at its parent's size."""
+    parent = ("import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
+              "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)")
+    return int(subprocess.check_output([sys.executable, "-c", parent, WEIR, *args, "-c", gw.config_path],
+                                       env=os.environ | {"ASAN_OPTIONS": "quarantine_size_mb=1"}))
 
 
 @slow
@@ -378,8 +378,8 @@ def test_memory_does_not_grow_with_the_keys(gateway, file):
     peaks = []
     for count in (200_000, 1_000_000):
         old, new = gateway(start=False), gateway(start=False)
-        with subprocess.Popen(["seq", "-f", "secret-%016.0f", str(count)], stdout=subprocess.PIPE) as secrets:
-            old.cli("key", "import", "-", input="key\n" + secrets.stdout.read().decode(), timeout=300)
+        secrets = "".join(f"secret-{number:016}\n" for number in range(1, count + 1))
+        old.cli("key", "import", "-", input="key\n" + secrets, timeout=300)
         peaks.append((peak_kb(old, "backup", file), peak_kb(new, "restore", file)))
         assert new.start().get("/_weir/usage", key=f"secret-{count:016}").json()["key"]
     assert all(large < 1.3 * small for small, large in zip(*peaks, strict=True)), peaks
