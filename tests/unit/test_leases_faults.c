@@ -568,29 +568,6 @@ TEST(a_refusal_is_true_when_gateways_with_leases_are_killed_or_the_store_is_empt
         storm_with_leases(seed, seed >= STORMS);
 }
 
-TEST(a_checkpoint_of_version_1_still_loads)
-{
-    enum { OCCUPANT_AT = 75 }; /* after the head and the first subject's id */
-    const struct rationed *limit = LIMIT(WEIR_SLIDING_WINDOW, 9, HOUR);
-    struct gateway *gateway = &sim.gateways[0];
-    struct buf saved = {0};
-    assert_int_equal(calls(0, limit, 6), 6);
-    gateway_save(gateway);
-    engine_save_changes(gateway->engine, 1, &saved);
-    engine_save_more(gateway->engine, &(size_t){0}, 1 << 20, &saved);
-    assert_true(saved.ptr[0] == 2 && saved.ptr[OCCUPANT_AT] == 0);
-    saved.ptr[0] = 1;
-    memmove(saved.ptr + OCCUPANT_AT, saved.ptr + OCCUPANT_AT + 1, --saved.len - OCCUPANT_AT);
-
-    sim.is_silent = true;
-    gateway_crash(gateway);
-    buf_clear(&gateway->disk);
-    codec_put_text(&gateway->disk, buf_span(&saved));
-    buf_fini(&saved);
-    gateway_resume(gateway);
-    assert_int_equal(calls(0, limit, 9), 1);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -622,7 +599,6 @@ int main(void)
         WITH_FLEET(calendar_windows_follow_a_step_that_the_gateways_own_clocks_agree_with),
         WITH_FLEET(in_any_storm_a_refusal_is_true_and_the_ceiling_is_passed_by_two_shares_at_most),
         WITH_FLEET(a_refusal_is_true_when_gateways_with_leases_are_killed_or_the_store_is_emptied),
-        WITH_FLEET(a_checkpoint_of_version_1_still_loads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,10 +6,10 @@
  *
  * The value and the states are each a length and that many bytes. `owed` is empty, and the rest left out,
  * for a subject that owes nothing. `drafted` was owed too, and sent in a swap with that signer and token.
- * Version 1 has no occupants. */
+ */
 #include "budgets/lease/internal.h"
 
-enum { SAVED_VERSION = 2, BUCKETS_AT_A_TIME = 1 << 16 };
+enum { SAVED_VERSION = 1, BUCKETS_AT_A_TIME = 1 << 16 };
 
 bool engine_must_save(const struct engine *engine)
 {
@@ -102,11 +102,10 @@ static struct span get_value(struct reader *reader)
     return codec_get_span(reader, codec_get(reader, reader->rest.len));
 }
 
-static struct record get_record(struct reader *reader, uint64_t version)
+static struct record get_record(struct reader *reader)
 {
     struct record record = {.id = codec_get_fixed(reader)};
-    if (version > 1)
-        record.occupant = (uint32_t)codec_get(reader, 2 * OCCUPANT_VERIFIED - 1);
+    record.occupant = (uint32_t)codec_get(reader, 2 * OCCUPANT_VERIFIED - 1);
     record.value = get_value(reader);
     record.owed = get_value(reader);
     if (record.owed.len) {
@@ -186,11 +185,10 @@ static bool load_fleet(struct engine *engine, struct reader *reader, uint64_t bo
 bool engine_load(struct engine *engine, struct span saved, uint64_t boot_ns, struct weir_time now)
 {
     struct reader reader = {.rest = saved};
-    const uint64_t version = codec_get(&reader, SAVED_VERSION);
-    bool ok = version > 0 && load_fleet(engine, &reader, boot_ns);
+    bool ok = codec_get(&reader, UINT8_MAX) == SAVED_VERSION && load_fleet(engine, &reader, boot_ns);
     engine_set_time(engine, now);
     while (ok && reader.rest.len) {
-        const struct record record = get_record(&reader, version);
+        const struct record record = get_record(&reader);
         ok = !reader.failed && load_subject(engine, &record);
     }
     return ok;
