@@ -2,9 +2,8 @@
 #pragma once
 
 #include "gateway/transaction.h"
+#include "policy/description.h"
 #include "policy/question.h"
-
-#define FORWARD_AUTH_PATH "/forward-auth"
 
 struct decisions_transaction {
     struct transaction txn; /* first, so that transaction_of finds it */
