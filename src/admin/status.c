@@ -1,5 +1,6 @@
 #include "admin/limits.h"
 #include "admin/operations.h"
+#include "base/clock.h"
 #include "base/time_zone.h"
 #include "budgets/budgets.h"
 #include "keys/keyring.h"
@@ -59,7 +60,7 @@ json_t *api_status(struct api_request *request)
     const struct config *config = request->policy->config;
     struct budgets *budgets = request->host->store->budgets;
     /* clang-format off */
-    return json_pack("{ss s{ss ss} ss so so so so so so sb sb sI sI sb ss ss so so so sI so so}",
+    return json_pack("{ss s{ss ss} ss so so so so so so sI sI sb sb sI sI sb ss ss so so so sI so so}",
         "version", WEIR_VERSION,
         "token", "name", request->token->name.ptr, "role", admin_role_name(request->token->role),
         "time_zone", time_zone_name(config->time_zone),
@@ -69,6 +70,8 @@ json_t *api_status(struct api_request *request)
         "time", json_time(request->now_ns),
         "file", config->path ? json_text(span_of(config->path)) : json_null(),
         "listen", listen_json(config),
+        "workers", (json_int_t)config_worker_count(config),
+        "shutdown_delay_ms", (json_int_t)(config->timeouts.shutdown_delay_ns / NS_PER_MS),
         "shadow", config->shadow,
         "meters_tokens", config->has_llm,
         "keys", (json_int_t)keyring_count(request->host->keyring),

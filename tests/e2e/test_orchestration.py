@@ -36,6 +36,7 @@ def test_during_the_delay_only_readiness_fails_and_a_second_signal_ends_it(gatew
     gw = gateway()
     gw.reload({"shutdown_delay": "1h"})
     assert "keeps serving, unready, for 1 h" in gw.cli("check").stdout
+    assert gw.admin.get("/v1/status").json()["shutdown_delay_ms"] == 3_600_000
     kept = connect(gw)
     begin_stopping(gw)
     assert [gw.get(path).status for path in ("/_weir/readyz", "/_weir/healthz", "/")] == [503, 200, 200]
@@ -82,9 +83,11 @@ def test_workers_follow_the_processors_unless_they_are_given(gateway):
     gw = gateway({"workers": "auto"}, start=False)
     gw.command[:0] = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
     gw.start().wait_for_log("running with 1 worker.")
+    assert gw.admin.get("/v1/status").json()["workers"] == 1
     gw = gateway({"workers": 1}, "--workers", "3")
     gw.wait_for_log("running with 3 workers.")
     gw.reload()
+    assert gw.admin.get("/v1/status").json()["workers"] == 3
     assert "--workers" in gw.cli("serve", "--workers", "0", status=2).stderr
 
 
