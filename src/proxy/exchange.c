@@ -71,6 +71,7 @@ struct exchange *exchange_new(const struct client *client, const struct http_hea
     exchange->holding.tenant = 0;
     exchange->holding.verified = !options->handler->has_tenants;
     exchange->holds = 1;
+    exchange->head_bytes = (uint32_t)bytes.len;
     exchange->handler = options->handler;
     exchange->downstream_ops = ops;
     exchange->downstream_side = downstream_side;

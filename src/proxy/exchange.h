@@ -121,6 +121,7 @@ struct exchange {
     bool feeding;       /* `body` goes upstream in pieces, and `body_fed` bytes have gone */
     uint8_t attempts;
     uint32_t holds;
+    uint32_t head_bytes; /* as the client sent it */
     const struct exchange_handler *handler;
     const struct downstream_ops *downstream_ops;
     void *downstream_side;

@@ -52,7 +52,19 @@ static bool is_about_the_connection(struct span name, struct span value)
            span_equal(name, SPAN("upgrade"));
 }
 
-bool h2_rules_field(struct h2_rules *rules, struct span name, struct span value)
+/* Servers such as nginx send whichever fields they are told to, in either protocol. Where Weir chose HTTP/2,
+ * that must not cost the response. The HTTP/1 parser later trims the value, and the field goes no further if
+ * it is about the connection. */
+static bool is_forgiven(const struct h2_rules *rules, struct span name, struct span value)
+{
+    const struct span trimmed = span_trim(value);
+    return rules->is_lenient && !rules->has_head && http_is_token(name) &&
+           !span_equal(name, SPAN("transfer-encoding")) && !span_equal(name, SPAN("content-length")) &&
+           nghttp2_check_header_name((const uint8_t *)name.ptr, name.len) &&
+           nghttp2_check_header_value_rfc9113((const uint8_t *)trimmed.ptr, trimmed.len);
+}
+
+static bool read_field(struct h2_rules *rules, struct span name, struct span value)
 {
     if (!name.len || !nghttp2_check_header_value_rfc9113((const uint8_t *)value.ptr, value.len))
         return false;
@@ -70,6 +82,14 @@ bool h2_rules_field(struct h2_rules *rules, struct span name, struct span value)
         return false;
     rules->is_sized = true;
     return span_to_u64(value, &rules->left);
+}
+
+bool h2_rules_field(struct h2_rules *rules, struct span name, struct span value)
+{
+    if (read_field(rules, name, value))
+        return true;
+    rules->seen |= SEEN_ORDINARY;
+    return is_forgiven(rules, name, value);
 }
 
 static bool end_response_head(struct h2_rules *rules, bool ends_stream)

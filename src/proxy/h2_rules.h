@@ -12,6 +12,7 @@ struct h2_rules {
     uint16_t status;
     uint8_t seen; /* in the block that is arriving */
     bool is_response, answers_head;
+    bool is_lenient; /* towards a head that would be good in HTTP/1.1 */
     bool is_sized, has_head;
 };
 

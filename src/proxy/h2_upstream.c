@@ -242,8 +242,9 @@ static bool start_exchange(struct h2_upstream *conn, struct exchange *exchange)
     if (!stream)
         return false;
     stream->never_indexed = exchange->never_indexed;
-    stream->rules =
-        (struct h2_rules){.is_response = true, .answers_head = exchange->request.method == METHOD_HEAD};
+    stream->rules = (struct h2_rules){.is_response = true,
+                                      .answers_head = exchange->request.method == METHOD_HEAD,
+                                      .is_lenient = conn->server->origin.negotiates};
     stream->out_ended = exchange->request.body == BODY_NONE;
     const struct h2_pairs pairs = h2_pairs_of(stream, request_lines(conn->server, exchange));
     if (pairs.count)
@@ -268,10 +269,11 @@ static bool has_room(struct h2_upstream *conn)
            conn->session.stream_count < MIN(most_streams(conn), conn->server->most_streams);
 }
 
-/* An older one may be about to be retired. */
-static bool is_young(const struct h2_upstream *conn)
+/* An idle one may be dead, and an older one may be about to be retired. */
+static bool is_as_good_as_new(const struct h2_upstream *conn)
 {
-    return nghttp2_session_get_next_stream_id(conn->session.nghttp2) / 2 < H2_MOST_STREAMS;
+    return conn->session.stream_count &&
+           nghttp2_session_get_next_stream_id(conn->session.nghttp2) / 2 < H2_MOST_STREAMS;
 }
 
 bool h2_upstream_reuse(struct upstream_server *server, struct exchange *exchange, bool trusts_pool)
@@ -281,7 +283,7 @@ bool h2_upstream_reuse(struct upstream_server *server, struct exchange *exchange
     LIST_EACH (link, &server->shared) {
         struct h2_upstream *conn = CONTAINER_OF(link, struct h2_upstream, link);
         if (conn->epoch == epoch && !(goes_alone && conn->session.stream_count) && has_room(conn) &&
-            (trusts_pool || is_young(conn)))
+            (trusts_pool || is_as_good_as_new(conn)))
             return start_exchange(conn, exchange);
     }
     return false;

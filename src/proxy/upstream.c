@@ -12,6 +12,10 @@
 /* A server that takes few requests on each connection may refuse a stream several times in a burst. */
 enum { MOST_REFUSALS = 16 };
 
+/* nginx answers a field that is too long for it by ending the HTTP/2 connection, with everybody's streams. A
+ * head that may hold one therefore takes HTTP/1.1, where it fails alone. */
+enum { MOST_SHARED_HEAD_BYTES = 4 << 10 };
+
 struct upstream *upstream_new(struct proxy *proxy, const struct origin *origins, size_t count,
                               struct error *error)
 {
@@ -147,7 +151,9 @@ enum protocols upstream_protocols(const struct exchange *exchange)
         return ONLY_HTTP1;
     if (origin->http2 || grpc_is(&exchange->request))
         return ONLY_HTTP2;
-    return origin->negotiates && !exchange->server->demands_http1 ? EITHER_PROTOCOL : ONLY_HTTP1;
+    if (!origin->negotiates || exchange->server->demands_http1)
+        return ONLY_HTTP1;
+    return exchange->head_bytes > MOST_SHARED_HEAD_BYTES ? ONLY_HTTP1 : EITHER_PROTOCOL;
 }
 
 /* A server may retire a connection at any request, as nginx does at the 1,000th, and refuse the streams that

@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import h2.config
 import h2.connection
+import hpack
 import pytest
 import websockets
 
 from harness import free_port
+from harness.http2 import HEADERS, PREFACE, frame, next_request
 from harness.process import Process
 
 ROOMY = {"tiers": {"any": {"hour": {"sliding_window": "1000000/h"}}}, "workers": 1}
@@ -84,6 +86,60 @@ def test_nothing_fails_when_connections_are_retired_often(before_nginx):
         uploads = [pool.submit(gw.request, "PUT", f"/put/{number}", body=large) for number in range(20)]
         load(gw, 1000, "-c1", "-m40")
     assert [upload.result().status for upload in uploads] == [201] * 20
+
+
+def test_a_field_too_long_for_the_server_costs_nobody_else_their_connection(before_nginx):
+    gw = before_nginx()
+    first = gw.get().body
+    assert gw.get(headers={"Cookie": "a=" + "~" * 12_000}).status == 400
+    assert gw.get("/" + "~" * 12_000).status == 414
+    assert gw.get().body == first
+
+
+def test_fields_that_only_http_1_allows_do_not_cost_the_response(before_nginx):
+    gw = before_nginx(server="add_header Connection keep-alive; add_header Upgrade h2; add_header Policy 'a; ';")
+    response = gw.post(body="x")
+    assert response.body.startswith(b"HTTP/2.0") and response.headers["Policy"] == "a;"
+    assert "Upgrade" not in response.headers
+    load(gw, 2)
+
+
+def test_pace_speaks_http_2_too(pace, nginx, certificate):
+    own, large = certificate(), os.urandom(300_000)
+    api = nginx(f"ssl_certificate {own.cert}; ssl_certificate_key {own.key};"
+                "location = /who { return 200 '$server_protocol $http_host'; }", listen="ssl http2")
+    proxy = pace("--cacert", own.cert, url=f"https://{api.address}")
+    assert proxy.get("/who").text == f"HTTP/2.0 {api.address}"
+    assert proxy.request("PUT", "/large", body=large).status == 201
+    assert proxy.get("/large").body == large
+
+
+def test_a_last_attempt_trusts_no_idle_connection(gateway, scripted, certificate, connect):
+    own = certificate()
+    context = own.server()
+    context.set_alpn_protocols(["h2"])
+    upstream = scripted(tls=context)
+    gw = gateway({**ROOMY, "upstream": {"url": upstream.url, "ca": own.cert}})
+
+    def next_peer():
+        peer = upstream.accept()
+        peer.read(24)
+        assert next_request(peer.send(PREFACE[24:])) == 1
+        return peer
+
+    def answer(client, peer):
+        peer.send(frame(HEADERS, 5, 1, hpack.Encoder().encode([(":status", "204")])))
+        assert client.read_response().status == 204
+
+    # A body of unknown length starts on no connection that is busy, so there are two.
+    upload = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n"
+    pairs = [(connect(gw).send(upload), next_peer()) for _ in range(2)]
+    for pair in pairs:
+        answer(*pair)
+    client, first = connect(gw).send(gw.encode()), pairs[0][1]
+    next_request(first)
+    first.close()
+    answer(client, next_peer())
 
 
 @pytest.fixture

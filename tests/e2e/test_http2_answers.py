@@ -1,11 +1,9 @@
 """RFC 9113 section 8, for what an HTTP/2 upstream answers."""
 
-import struct
-
 import hpack
 import pytest
 
-from harness.http2 import DATA, HEADERS, PREFACE, frame
+from harness.http2 import DATA, HEADERS, PREFACE, frame, next_request
 
 OK, EARLY = (":status", "200"), (":status", "103")
 LENGTH_2 = ("content-length", "2")
@@ -45,14 +43,6 @@ def encode(stream, parts):
         else:
             frames += frame(HEADERS, 4 | end, stream, hpack.Encoder().encode(part))
     return frames
-
-
-def next_request(peer):
-    while True:
-        length, kind, _, stream = struct.unpack(">IBBI", b"\0" + peer.read(9))
-        peer.read(length)
-        if kind == HEADERS:
-            return stream
 
 
 def final_status(client, body=True):

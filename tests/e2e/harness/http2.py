@@ -18,6 +18,15 @@ def frame(kind, flags, stream, payload=b""):
     return struct.pack(">I", len(payload))[1:] + struct.pack(">BBI", kind, flags, stream) + payload
 
 
+def next_request(peer):
+    """Skips to the next block of headers that a server is sent, and returns its stream."""
+    while True:
+        length, kind, _, stream = struct.unpack(">IBBI", b"\0" + peer.read(9))
+        peer.read(length)
+        if kind == HEADERS:
+            return stream
+
+
 class Http2Client:
     """Over a Connection. A stream's window is opened as its data arrives, unless its id is in `unread`."""
 
