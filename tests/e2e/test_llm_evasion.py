@@ -1,11 +1,13 @@
 """No way of asking a language model, or of leaving, gets its tokens for less."""
 
+import threading
 import time
 
 import pytest
 
 from harness import Reply, wait_until
 from harness.models import event
+from harness.waiting import PATIENCE_S
 from test_llm import (CHAT, LOTS, PRICES, ask, config, gate, leave_a_prompt_stream, model, open_stream, owed,
                       pause_after, remaining, spent)
 
@@ -37,18 +39,37 @@ def test_leaving_does_not_avoid_the_charge_for_what_the_body_does_not_show(gatew
 
 @pytest.mark.parametrize("sign", ["silence", {"item": {"type": "reasoning"}}, {"content_block": {"type": "thinking"}}])
 def test_leaving_does_not_avoid_the_charge_for_reasoning_that_nobody_asked_for(gateway, model, connect, gate, sign):
+    has_begun = threading.Event()
+
     def reason_first(pieces):
+        yield b": begun\n\n"
+        has_begun.wait(PATIENCE_S)  # so that the gateway's clock sees all of the silence
         if sign == "silence":
             time.sleep(0.6)
         else:
             yield event(sign)
         yield from pause_after(4, gate)(pieces)
+
+    def has_output(seen):
+        if b"begun" in seen:
+            has_begun.set()
+        return b'" hi"' in seen
     weir, model.deliver = gateway(config(workers=1)), reason_first
-    open_stream(weir, connect, lambda seen: b'" hi"' in seen, headers={"X-Output": 900, "X-Hidden": 890}).close()
+    open_stream(weir, connect, has_output, headers={"X-Output": 900, "X-Hidden": 890}).close()
     outlast_the_grace(weir, connect, model, gate)
     assert spent(weir)["tokens"] == 1100
     gate.set()
     wait_until(lambda: spent(weir) == owed(model.served), "the whole charge")
+
+
+def test_a_slow_stream_that_ends_with_no_output_is_charged_none(gateway, model):
+    def filter_it_all(_):
+        time.sleep(0.3)
+        yield event({"choices": [{"index": 0, "delta": {}, "finish_reason": "content_filter"}]})
+        yield event({"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 0}})
+    weir, model.deliver = gateway(config()), filter_it_all
+    ask(weir, stream=True, reasoning_effort="high")
+    assert spent(weir)["tokens"] == 9
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -116,7 +116,7 @@ static bool find_tokens_used(struct transaction *txn, struct tokens *used)
         if (!meter->is_events || response->decoder.failed)
             return false;
     }
-    if (response->has_ended && !meter->hides_tokens)
+    if (response->has_ended && (!meter->hides_tokens || (meter->has_finished && meter->has_counts)))
         *used = meter_tokens(meter);
     else
         *used = meter_tokens_when_cut(meter, silence_ms(txn), elapsed_ms(txn));
