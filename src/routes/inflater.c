@@ -79,3 +79,8 @@ enum inflater_status inflater_read(struct inflater *inflater, uint64_t max_total
         result != Z_OK || inflater->total_out > FREE_OUTPUT + inflater->max_ratio * inflater->total_in;
     return INFLATER_OUTPUT;
 }
+
+bool inflater_is_midway(const struct inflater *inflater)
+{
+    return inflater->stream.total_in > 0;
+}

@@ -24,3 +24,6 @@ enum inflater_status {
 
 /* For INFLATER_OUTPUT, sets `output` to the next bytes, which are good until the next call. */
 enum inflater_status inflater_read(struct inflater *inflater, uint64_t max_total, struct span *output);
+
+/* Once all has been read: whether the data stops before its end. */
+bool inflater_is_midway(const struct inflater *inflater);

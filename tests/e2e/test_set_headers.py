@@ -121,7 +121,8 @@ def test_the_providers_key_is_in_no_part_of_an_answer_or_its_replay(gateway, scr
         assert "*" * len(secret) in answer and secret[:12] not in answer and "theirs" not in answer
 
 
-def test_the_providers_key_is_overwritten_in_a_websocket(gateway, scripted, connect):
+@pytest.fixture
+def websocket(gateway, scripted, connect):
     server = scripted()
     weir, key = lend_to(gateway, server)
     client, upgrade = connect(weir), {"Connection": "Upgrade", "Upgrade": "websocket"}
@@ -131,10 +132,69 @@ def test_the_providers_key_is_overwritten_in_a_websocket(gateway, scripted, conn
     assert "Sec-WebSocket-Extensions" not in peer.read_request().headers
     peer.send(b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n\x81\x03yes")
     assert client.read_response(body=False).status == 101 and client.read(5) == b"\x81\x03yes"
-    peer.send(b"\x81%c%s" % (len(SECRET), SECRET[:2].encode()))
-    assert client.read(4)[2:] == b"sk"
-    peer.trickle(SECRET[2:].encode())
-    assert client.read(len(SECRET) - 2)[1:] == b"*" * (len(SECRET) - 3)
+    with client, peer:
+        yield client, peer
+
+
+def frame(flags, payload):
+    if len(payload) < 126:
+        return bytes([flags, len(payload)]) + payload
+    return bytes([flags, 127]) + len(payload).to_bytes(8, "big") + payload
+
+
+def read_message(client):
+    """The flags and payload of each frame, up to the end of a message."""
+    frames = []
+    while not frames or frames[-1][0] not in (0x80, 0x81, 0x82):
+        flags, length = client.read(2)
+        if length >= 126:
+            length = int.from_bytes(client.read(2 if length == 126 else 8), "big")
+        frames.append((flags, client.read(length)))
+    return frames
+
+
+def test_the_providers_key_is_overwritten_in_a_websocket(websocket):
+    client, peer = websocket
+    secret = SECRET.encode()
+    peer.trickle(frame(0x81, secret))
+    assert read_message(client) == [(0x81, b"*" * len(secret))]
+    peer.send(frame(0x81, secret[:8]))
+    assert read_message(client) == [(0x81, secret[:8])]
+
+
+def test_the_providers_key_is_overwritten_across_a_messages_frames(websocket):
+    client, peer = websocket
+    secret, stars = SECRET.encode(), b"*" * len(SECRET)
+    for at in range(len(secret) + 1):
+        before = b"x" * [0, 300, 70_000][at % 3]
+        peer.send(frame(0x02, before + secret[:at]) + frame(0x89, secret) + frame(0, b"") +
+                  frame(0, secret[at:] + secret[:5]) + frame(0x80, b""))
+        frames = read_message(client)
+        frames.remove((0x89, stars))
+        assert b"".join(payload for _, payload in frames) == before + stars + secret[:5]
+        assert [flags for flags, _ in frames] == [0x02] + [0] * (len(frames) - 2) + [0x80]
+
+
+def test_the_head_of_a_decompressed_answer_describes_what_is_sent(lending, upstream):
+    weir = lending()
+    key, packed = weir.issue_key(), gzip.compress(b"hello")
+    coded = {"Content-Encoding": "gzip", "Accept-Ranges": "bytes", "Content-Digest": "sha-256=:AA==:"}
+    for method, status, body in ("GET", 200, packed), ("HEAD", 200, packed), ("GET", 304, b""), ("GET", 200, b""):
+        upstream.answer(Reply(status, body, coded | {"ETag": '"1"'}))
+        response = weir.request(method, key=key)
+        assert (response.status, response.headers["ETag"]) == (status, '"1"')
+        assert not any(name in response.headers for name in coded)
+        assert response.headers.all("Content-Length") in ([], ["0"] if not body else [])
+
+
+def test_part_of_a_compressed_body_does_not_pass_for_an_answer(lending, upstream):
+    weir = lending()
+    key, part = weir.issue_key(), gzip.compress(bytes(range(256)))[:100]
+    upstream.answer(Reply(206, part, {"Content-Encoding": "gzip", "Content-Range": "bytes 0-99/279"}),
+                    Reply(200, part, {"Content-Encoding": "gzip"}))
+    assert weir.get(key=key).status == 502
+    with pytest.raises((OSError, EOFError)):
+        weir.get(key=key)
 
 
 def test_the_providers_key_is_in_no_log_report_or_file(lending, upstream):

@@ -27,15 +27,21 @@ void filter_pass_lines(struct transaction *txn, enum filter_id id, struct http_h
     free(head.fields);
 }
 
+static bool describes_coded_bytes(const struct http_field *field)
+{
+    return field->id == FIELD_CONTENT_ENCODING || field->id == FIELD_CONTENT_LENGTH ||
+           http_list_has(SPAN("accept-ranges, content-digest, repr-digest, digest, content-md5"),
+                         field->name);
+}
+
 void filter_pass_fields(struct transaction *txn, enum filter_id id, struct http_head head, bool recoded,
                         bool (*drops)(const struct transaction *txn, const struct http_field *field))
 {
     const struct http_head whole = head;
-    const uint64_t of_coding = FIELD_BIT(FIELD_CONTENT_ENCODING) | FIELD_BIT(FIELD_CONTENT_LENGTH);
     if (!make_room(txn, &head, whole.field_count))
         return;
     HTTP_EACH_FIELD (field, &whole) {
-        if ((recoded && (of_coding & FIELD_BIT(field->id))) || (drops && drops(txn, field)))
+        if ((recoded && describes_coded_bytes(field)) || (drops && drops(txn, field)))
             continue;
         head.fields[head.field_count++] = *field;
         head.present |= FIELD_BIT(field->id);

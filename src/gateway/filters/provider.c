@@ -8,16 +8,16 @@
 #include "base/log.h"
 #include "gateway/filters/decoder.h"
 #include "gateway/filters/filter.h"
+#include "http/websocket.h"
 #include "policy/merge.h"
 
-/* A WebSocket's message may be the last for a while, so it is not held up for ending in fewer bytes of a
- * secret. */
-enum { LEAST_HELD_IN_TUNNEL = 4 };
-
+/* Between pieces, a buffer has the end of its text so far if a credential may begin there. */
 struct provider_response {
     struct decoder decoder;
-    struct buf text; /* between pieces, the end of the body so far if a credential may begin there */
-    size_t passed;   /* bytes of `text` that the client has already */
+    struct buf text; /* the body, or a WebSocket's frame */
+    struct websocket_reader frames;
+    struct buf message; /* one that comes in fragments, which other frames may come between */
+    uint8_t opcode;     /* of that message, until its first fragment is passed on */
 };
 
 static const struct upstream_group *group_of(const struct transaction *txn)
@@ -84,55 +84,101 @@ static bool is_private(const struct transaction *txn, const struct http_field *f
            names_secret(group_of(txn), field->name);
 }
 
+/* False if the exchange has failed. */
+static bool begin_search(struct transaction *txn, const struct http_head *head)
+{
+    struct provider_response *response = txn->from_provider = calloc(1, sizeof *response);
+    if (!response) {
+        exchange_abort(transaction_exchange(txn));
+        return false;
+    }
+    decoder_init(&response->decoder, head);
+    /* A range of compressed bytes cannot be decompressed. */
+    if (!response->decoder.failed && !(response->decoder.inflater && head->status == 206))
+        return true;
+    log_warn("an upstream with set_headers answered in a Content-Encoding that was not asked for");
+    exchange_fail(transaction_exchange(txn), PROBLEM_UPSTREAM_CODING);
+    return false;
+}
+
 static void on_head(struct transaction *txn, const struct http_head *head)
 {
+    const bool has_secrets = group_of(txn)->secret_count > 0;
     struct http_head shown = *head;
-    bool is_recoded = false;
     if (holds_secret(group_of(txn), shown.reason))
         shown.reason = http_reason(shown.status);
-    if (group_of(txn)->secret_count && (head->body != BODY_NONE || head->status == 101)) {
-        struct provider_response *response = txn->from_provider = calloc(1, sizeof *response);
-        if (!response) {
-            exchange_abort(transaction_exchange(txn));
-            return;
-        }
-        decoder_init(&response->decoder, head);
-        if (response->decoder.failed) {
-            log_warn("an upstream with set_headers answered in a Content-Encoding that was not asked for");
-            exchange_fail(transaction_exchange(txn), PROBLEM_UPSTREAM_CODING);
-            return;
-        }
-        is_recoded = response->decoder.inflater != NULL;
-    }
+    if (has_secrets && (head->body != BODY_NONE || head->status == 101) && !begin_search(txn, head))
+        return;
+    /* With no body too, since the answer to a HEAD and a 304 describe that of a GET. */
+    const bool is_recoded = has_secrets && http_content_coding(head).len;
     filter_pass_fields(txn, FILTER_PROVIDER, shown, is_recoded, is_private);
+}
+
+typedef void pass_text(struct transaction *txn, struct span text, bool is_last);
+
+/* Gives `pass` the next part of a text, less its secrets and whatever has to wait in `held`. */
+static void conceal(struct transaction *txn, struct buf *held, struct span part, bool is_last,
+                    pass_text *pass)
+{
+    const struct upstream_group *group = group_of(txn);
+    if (!held->len && (!part.len || (!holds_secret(group, part) && !unsure_length(group, part)))) {
+        pass(txn, part, is_last);
+        return;
+    }
+    buf_add(held, part);
+    if (held->failed) {
+        exchange_abort(transaction_exchange(txn));
+        return;
+    }
+    overwrite_secrets(group, held);
+    const size_t ready = held->len - (is_last ? 0 : unsure_length(group, buf_span(held)));
+    pass(txn, span_take(buf_span(held), ready), is_last);
+    buf_consume(held, ready);
+    if (held->len == 0)
+        buf_fini(held);
+}
+
+static void pass_bytes(struct transaction *txn, struct span bytes, bool is_last)
+{
+    (void)is_last;
+    if (bytes.len)
+        filter_after(txn, FILTER_PROVIDER)->body(txn, bytes);
+}
+
+/* What is held back changes the lengths of a message's fragments, so they get new heads (RFC 6455 5.4). */
+static void pass_fragment(struct transaction *txn, struct span payload, bool is_last)
+{
+    if (!payload.len && !is_last)
+        return;
+    uint8_t room[WEBSOCKET_HEAD_MAX];
+    const uint8_t flags = txn->from_provider->opcode | (is_last ? WEBSOCKET_FINAL : 0);
+    txn->from_provider->opcode = 0;
+    pass_bytes(txn, websocket_head(room, flags, payload.len), false);
+    pass_bytes(txn, payload, is_last);
+}
+
+static void read_frames(struct transaction *txn, struct span piece)
+{
+    struct provider_response *response = txn->from_provider;
+    for (struct websocket_part part; websocket_next(&response->frames, &piece, &part);) {
+        if (!part.is_fragment) {
+            pass_bytes(txn, part.head, false);
+            conceal(txn, &response->text, part.payload, part.ends_frame, pass_bytes);
+            continue;
+        }
+        if (part.head.len)
+            response->opcode |= part.flags & WEBSOCKET_OPCODE;
+        const bool is_last = part.ends_frame && (part.flags & WEBSOCKET_FINAL);
+        conceal(txn, &response->message, part.payload, is_last, pass_fragment);
+    }
 }
 
 static void read_part(struct transaction *txn, struct span part)
 {
-    const struct upstream_group *group = group_of(txn);
-    struct provider_response *response = txn->from_provider;
-    struct buf *text = &response->text;
-    if (part.len == 0)
-        return;
-    if (!text->len && !holds_secret(group, part) && !unsure_length(group, part)) {
-        filter_after(txn, FILTER_PROVIDER)->body(txn, part);
-        return;
-    }
-    buf_add(text, part);
-    if (text->failed) {
-        exchange_abort(transaction_exchange(txn));
-        return;
-    }
-    overwrite_secrets(group, text);
-    const size_t unsure = unsure_length(group, buf_span(text));
-    const bool holds_back = !transaction_exchange(txn)->tunnel || unsure >= LEAST_HELD_IN_TUNNEL;
-    const size_t ready = MAX(text->len - (holds_back ? unsure : 0), response->passed);
-    filter_after(txn, FILTER_PROVIDER)
-        ->body(txn, span_skip(span_take(buf_span(text), ready), response->passed));
-    response->passed = ready - (text->len - unsure);
-    buf_consume(text, text->len - unsure);
-    if (text->len == 0)
-        buf_fini(text);
+    if (transaction_exchange(txn)->tunnel)
+        read_frames(txn, part);
+    else
+        conceal(txn, &txn->from_provider->text, part, false, pass_bytes);
 }
 
 static void on_body(struct transaction *txn, struct span piece)
@@ -150,8 +196,13 @@ static void on_body(struct transaction *txn, struct span piece)
 static void on_end(struct transaction *txn, struct span trailers)
 {
     const struct provider_response *response = txn->from_provider;
-    if (response && response->text.len > response->passed)
-        filter_after(txn, FILTER_PROVIDER)->body(txn, span_skip(buf_span(&response->text), response->passed));
+    /* Only the gateway can still see that a compressed body is cut short. */
+    if (response && response->decoder.inflater && inflater_is_midway(response->decoder.inflater)) {
+        exchange_abort(transaction_exchange(txn));
+        return;
+    }
+    if (response)
+        pass_bytes(txn, buf_span(&response->text), true);
     struct buf kept = {0};
     for (struct http_field field; http_next_line(&trailers, &field.name, &field.value);) {
         field.id = (uint8_t)http_field_id(field.name);
@@ -174,6 +225,7 @@ void provider_finish(struct transaction *txn)
 {
     decoder_fini(&txn->from_provider->decoder);
     buf_fini(&txn->from_provider->text);
+    buf_fini(&txn->from_provider->message);
     free(txn->from_provider);
 }
 
