@@ -44,7 +44,8 @@ struct weir_time weir_now(void);
 struct weir_limiter;
 
 struct weir_options {
-    /* Bytes for budgets; 0 is no cap. At the cap nothing is forgotten: new subjects are refused. */
+    /* Bytes for budgets; 0 is no cap. At the cap nothing is forgotten: new subjects share overflow
+     * budgets, which may refuse them early, and what they spend there also counts against their own later. */
     size_t memory;
     /* For hashing subjects; 0 picks one at random. Saved budgets load only under the seed that saved them. */
     uint64_t seed;
@@ -125,7 +126,7 @@ struct weir_outcome {
     bool banned;
     bool ban_began; /* with this decision */
     bool repeated;  /* an earlier charge names the same budget, and holds the units */
-    bool overflow;  /* refused because there was no room for a new budget */
+    bool overflow;  /* the subject has no budget of its own, and there is or was no room for one */
 };
 
 struct weir_charge {
@@ -190,7 +191,7 @@ void weir_expire(struct weir_limiter *limiter, struct weir_time now);
 struct weir_stats {
     uint64_t subjects;
     uint64_t memory;    /* bytes in use */
-    uint64_t overflows; /* charges that were refused for want of room, ever */
+    uint64_t overflows; /* charges that found no room for a budget of their own, ever */
     uint64_t bans;      /* begun, ever */
 };
 

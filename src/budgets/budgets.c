@@ -83,5 +83,5 @@ void budgets_warn_of_overflow(struct budgets_warning *warning, uint64_t overflow
     if (budgets_warning_is_due(warning, overflows))
         log_warn(
             "a caller has used up its share of the memory cap, or there is no room left, so its new subjects "
-            "are refused; if this is no flood, raise `memory`");
+            "are refused or share overflow budgets; if this is no flood, raise `memory`");
 }

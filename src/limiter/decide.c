@@ -1,7 +1,7 @@
 /* Decisions on the table in this process: lock the subjects' shards in order, and run limiter/charging.h on
  * their slots. */
 #include "limiter/charging.h"
-#include "limiter/table.h"
+#include "limiter/overflow.h"
 
 struct place {
     struct entry *entry;
@@ -136,12 +136,18 @@ static struct budget *open_to_charge(struct access *access, struct place place, 
     return slot_open(place.slot, &access->scratch);
 }
 
+static bool is_excused(const struct access *access, const struct weir_charge *charge)
+{
+    return UNLIKELY(overflow_is_in_use(access->table, charge->subject)) &&
+           overflow_is_excused(access->table, charge->subject);
+}
+
 /* Finds or makes a slot. Other entries may move, but none is freed. */
 static struct place make_place(struct access *access, const struct weir_charge *charge,
                                const struct weir_rule *rule)
 {
     struct weir_limiter *table = access->table;
-    const bool forced = charge_is_forced(charge);
+    const bool forced = charge_is_forced(charge) || is_excused(access, charge);
     struct entry *entry = table_insert(table, charge->subject, occupant_of(access, charge), forced);
     struct place place = place_in(access, entry, rule);
     if (entry && !place.slot) {
@@ -154,7 +160,9 @@ static struct place make_place(struct access *access, const struct weir_charge *
 
 static enum room room_for(const struct access *access, const struct weir_charge *charge)
 {
-    return table_room(access->table, occupant_of(access, charge), charge->flags & CHARGE_FAVOURED);
+    if (charge_is_forced(charge))
+        return ROOM_FREE;
+    return table_room(access->table, access->occupant, charge->flags & CHARGE_FAVOURED);
 }
 
 /* For a budget that has no slot. It may sweep the shard, so the places must be found again. */
@@ -163,7 +171,7 @@ static bool prepare_place(struct access *access, const struct weir_charge *charg
     struct weir_limiter *table = access->table;
     struct shard *shard = &table->shards[shard_index(charge->subject)];
     const struct entry *entry = table_find(table, charge->subject);
-    if (entry && entry_has_free_slot(entry))
+    if (entry && (entry_has_free_slot(entry) || is_excused(access, charge)))
         return true;
     if (room_for(access, charge) != ROOM_FREE) {
         table_sweep_if_due(table, shard, access->charging.now); /* its share may be full of idle budgets */
@@ -172,25 +180,74 @@ static bool prepare_place(struct access *access, const struct weir_charge *charg
     return entry || table_make_room(table, shard, access->charging.now, charge_is_forced(charge));
 }
 
-/* Gives each budget that is to be charged a slot. Returns a charge for which there is no room, or NULL. */
+/* For a budget that has no slot: copies its overflow budget to the scratch. False if that is unspent. */
+static bool read_overflow(struct access *access, const struct weir_charge *charge)
+{
+    return UNLIKELY(overflow_is_in_use(access->table, charge->subject)) &&
+           overflow_read(access->table, charge, access->charging.now, &access->scratch);
+}
+
+/* For a budget that has no slot: makes one, which starts from its overflow budget. Requests in flight cannot
+ * be copied, since each is released only once, so their subjects get no slot until they have all ended. */
+static struct place start_budget(struct access *access, const struct weir_charge *charge)
+{
+    const bool inherits = read_overflow(access, charge);
+    if (inherits && charge->rule->limit.kind == WEIR_CONCURRENT)
+        return (struct place){0};
+    const struct place place = make_place(access, charge, charge->rule);
+    if (inherits && place.slot) {
+        struct budget *copy = &access->scratch;
+        if (copy->len) /* the slot has no room for marks */
+            copy->at_ns = copy->marks[0].at_ns;
+        slot_close(place.slot, copy);
+    }
+    return place;
+}
+
+/* Whether a charge found no room because of the cap or a share. Otherwise the system itself has no memory. */
+static bool has_met_cap(const struct access *access, const struct weir_charge *charge)
+{
+    enum { SMALL_GROWTH = 64 << 10 };
+    const struct memory_cap *memory = &access->table->memory;
+    if (charge_is_forced(charge) || memory->most == 0)
+        return false;
+    return room_for(access, charge) != ROOM_FREE || memory->used + SMALL_GROWTH > memory->most / 2;
+}
+
+/* For a charge that got no slot: readies its overflow budget instead, if its caller may have one. */
+static __attribute__((noinline)) bool overflows(struct access *access, const struct weir_charge *charge)
+{
+    if (!has_met_cap(access, charge) && !read_overflow(access, charge))
+        return false;
+    if (room_for(access, charge) == ROOM_OVER_SHARE ||
+        !overflow_prepare(access->table, charge, access->occupant, access->charging.now))
+        return false;
+    atomic_fetch_add_explicit(&access->table->overflows, 1, memory_order_relaxed);
+    return true;
+}
+
+/* Gives each budget that is to be charged a slot, or else an overflow budget. Returns a charge that can have
+ * neither, or NULL. */
 static struct weir_charge *make_places(struct access *access)
 {
-    bool missing = false;
+    uint32_t missing = 0, without_room = 0;
 
     /* Sweeping comes first, as it would free a slot that was made and not yet charged. */
     EACH_BIT (i, access->charging.spending) {
-        struct weir_charge *charge = &access->charging.charges[i];
         if (access->places[i].slot)
             continue;
-        missing = true;
-        if (!prepare_place(access, charge))
-            return charge;
+        missing |= UINT32_C(1) << i;
+        if (!prepare_place(access, &access->charging.charges[i]))
+            without_room |= UINT32_C(1) << i;
     }
     if (!missing)
         return NULL;
     EACH_BIT (i, access->charging.spending) {
         struct weir_charge *charge = &access->charging.charges[i];
-        if (!make_place(access, charge, charge->rule).slot)
+        /* Even one that had a slot may have lost it to a sweep. */
+        if (place_in(access, table_find(access->table, charge->subject), charge->rule).slot)
+            continue;
+        if ((without_room >> i & 1 || !start_budget(access, charge).slot) && !overflows(access, charge))
             return charge;
     }
     find_places(access);
@@ -200,7 +257,13 @@ static struct weir_charge *make_places(struct access *access)
 static struct budget *open_own(struct charging *charging, size_t i, bool to_charge)
 {
     struct access *access = access_of(charging);
-    const struct weir_charge *charge = &charging->charges[i];
+    struct weir_charge *charge = &charging->charges[i];
+    if (!access->places[i].slot && UNLIKELY(overflow_is_in_use(access->table, charge->subject))) {
+        const bool is_spent = overflow_read(access->table, charge, charging->now, &access->scratch);
+        charge->outcome.overflow = is_spent || to_charge;
+        return &access->scratch;
+    }
+    charge->outcome.overflow = false;
     if (to_charge)
         return open_to_charge(access, access->places[i], charge->rule, charge_is_forced(charge));
     return open_budget(access, access->places[i], charge->rule);
@@ -213,6 +276,11 @@ static void charge_own(struct charging *charging, size_t i, struct budget *budge
     const struct weir_limit *limit = &charging->charges[i].rule->limit;
     outcome->receipt =
         rule_charge(charging->charges[i].rule, budget, outcome->charged, budget_clock(limit, charging->now));
+    if (UNLIKELY(outcome->overflow)) { /* `budget` is a copy, which is still to be described */
+        outcome->receipt =
+            overflow_charge(access->table, &charging->charges[i], outcome->charged, charging->now);
+        return;
+    }
     slot_close(access->places[i].slot, budget);
     if (limit->kind != WEIR_CONCURRENT)
         table_touch(access->table, access->places[i].entry, false);
@@ -231,7 +299,7 @@ static struct budget *open_companion(struct charging *charging, size_t i, const 
     struct access *access = access_of(charging);
     const struct weir_charge *charge = &charging->charges[i];
     /* Favoured, so that filling a share is no way to escape a ban. */
-    if (table_room(access->table, occupant_of(access, charge), true) != ROOM_FREE &&
+    if (!charge_is_forced(charge) && table_room(access->table, access->occupant, true) != ROOM_FREE &&
         !place_in(access, table_find(access->table, charge->subject), rule).slot)
         return NULL;
     const struct place place = access->places[i] = make_place(access, charge, rule);
@@ -270,16 +338,6 @@ static void begin(struct access *access, struct weir_limiter *table, struct weir
     find_places(access);
 }
 
-/* Whether a charge found no room because of the cap or a share. Otherwise the system itself has no memory. */
-static bool has_met_cap(const struct access *access, const struct weir_charge *charge)
-{
-    enum { SMALL_GROWTH = 64 << 10 };
-    const struct memory_cap *memory = &access->table->memory;
-    if (charge_is_forced(charge) || memory->most == 0)
-        return false;
-    return room_for(access, charge) != ROOM_FREE || memory->used + SMALL_GROWTH > memory->most / 2;
-}
-
 __attribute__((flatten)) struct weir_verdict table_decide(struct weir_limiter *table,
                                                           struct weir_charge *charges, size_t count,
                                                           struct weir_time now, uint32_t occupant)
@@ -296,7 +354,7 @@ __attribute__((flatten)) struct weir_verdict table_decide(struct weir_limiter *t
             access.charging.allowed &= !charge_refuses(&charges[i]);
         charging_check(&access.charging, &in_table, all_charges(count) & ~without_room);
         struct weir_charge *homeless = make_places(&access);
-        const bool is_capped = homeless && has_met_cap(&access, homeless);
+        const bool is_capped = homeless && (has_met_cap(&access, homeless) || homeless->outcome.overflow);
         if (!homeless)
             charging_conclude(&access.charging, &in_table);
         unlock(&access);
@@ -361,12 +419,40 @@ struct total_reading table_read_total(struct weir_limiter *table, const struct w
     return reading;
 }
 
+static void settle_at_overflow(struct access *access, struct weir_charge *charge, uint64_t cost)
+{
+    struct weir_outcome *outcome = &charge->outcome;
+    const struct weir_time now = access->charging.now;
+    if (cost < outcome->charged) {
+        /* A copy that the subject has been given since keeps the units: it is never too little. */
+        overflow_refund(access->table, charge, outcome->charged - cost, now);
+    } else if (overflow_prepare(access->table, charge, 0, now)) {
+        overflow_charge(access->table, charge, cost - outcome->charged, now);
+        outcome->receipt = WEIR_NEVER;
+    }
+    const struct weir_limit *limit = &charge->rule->limit;
+    const struct budget *budget = &access->scratch;
+    find_places(access);
+    if (access->places[0].slot && limit->kind != WEIR_CONCURRENT)
+        budget = open_budget(access, access->places[0], charge->rule);
+    else
+        overflow_read(access->table, charge, now, &access->scratch);
+    outcome_describe(outcome, budget, limit, cost, budget_clock(limit, now),
+                     budget_clock(limit, access->charging.asked));
+}
+
 /* The rate may have changed since the charge was made; the budget stays under the newer rule. */
 static void settle(struct access *access, struct weir_charge *charge, uint64_t cost)
 {
     struct weir_outcome *outcome = &charge->outcome;
     const bool more = cost > outcome->charged;
-    const struct place place = more ? make_place(access, charge, charge->rule) : access->places[0];
+    struct place place = access->places[0];
+    if (more && !place.slot && (!outcome->overflow || is_excused(access, charge)))
+        place = start_budget(access, charge);
+    if (UNLIKELY(more ? !place.slot : outcome->overflow)) {
+        settle_at_overflow(access, charge, cost);
+        return;
+    }
     const struct weir_rule *rule = place.slot ? access->table->rules.by_id[place.slot->rule] : NULL;
     if (!rule || rule->limit.kind != charge->rule->limit.kind)
         return;

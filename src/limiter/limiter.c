@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/macros.h"
-#include "limiter/table.h"
+#include "limiter/overflow.h"
 
 struct weir_time weir_now(void)
 {
@@ -63,7 +63,9 @@ const struct weir_rule *weir_rule(struct weir_limiter *limiter, const struct wei
 uint64_t weir_subject(const struct weir_limiter *limiter, const void *text, size_t len)
 {
     const uint64_t hash = hash_span((struct span){text, len}, limiter->seed);
-    return MAX(hash, 1); /* 0 marks a free entry */
+    if (UNLIKELY(hash == 0 || subject_is_overflow(hash))) /* 0 marks a free entry */
+        return hash ^ OVERFLOW_MOST_SUBJECTS;
+    return hash;
 }
 
 void weir_prefetch(const struct weir_limiter *limiter, uint64_t subject)
@@ -78,7 +80,8 @@ void weir_prefetch(const struct weir_limiter *limiter, uint64_t subject)
 
 static void forget(struct weir_limiter *limiter, uint64_t subject, bool spending_too)
 {
-    struct shard *shard = table_lock(limiter, shard_index(subject), &(struct weir_time){0});
+    struct weir_time now = {0};
+    struct shard *shard = table_lock(limiter, shard_index(subject), &now);
     struct entry *entry = table_find(limiter, subject);
     if (entry) {
         EACH_SLOT (slot, entry) {
@@ -91,6 +94,8 @@ static void forget(struct weir_limiter *limiter, uint64_t subject, bool spending
             table_touch(limiter, entry, true);
         }
     }
+    if (spending_too)
+        overflow_excuse(limiter, subject, now);
     lock_release(&shard->lock);
 }
 

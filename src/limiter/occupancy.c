@@ -98,5 +98,6 @@ enum room occupancy_room(const struct occupancy *occupancy, uint32_t occupant, b
     const struct standing standing = {MIN(cell, network), network, occupancy->unverified, used, most};
     if (standing_has_room(&standing, occupant, favoured))
         return ROOM_FREE;
-    return standing.own <= MAX(LITTLE_BYTES, most / LITTLE_DIVISOR) ? ROOM_FULL : ROOM_OVER_SHARE;
+    const uint64_t little = MAX(LITTLE_BYTES, most / LITTLE_DIVISOR);
+    return standing.own <= little && network <= little * NETWORK_SHARES ? ROOM_FULL : ROOM_OVER_SHARE;
 }

@@ -47,7 +47,7 @@ void occupancy_change(struct occupancy *occupancy, uint32_t occupant, size_t fro
 enum room {
     ROOM_FREE,
     ROOM_FULL,      /* there is none for this occupant, although it has little */
-    ROOM_OVER_SHARE /* there is none because it has much */
+    ROOM_OVER_SHARE /* there is none because it or its network has much */
 };
 
 /* `most` is 0 for no cap. */

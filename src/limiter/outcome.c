@@ -81,7 +81,7 @@ uint32_t outcomes_offenders(const struct weir_charge *charges, size_t count)
         const struct weir_charge *charge = &charges[i];
         if (charge->outcome.banned || charge->flags & CHARGE_RETRIED)
             return 0;
-        /* A want of room is not the subject's fault. */
+        /* Neither a want of room nor what others have spent is the subject's fault. */
         if (charge->rule->ban && charge_refuses(charge) && !charge->outcome.overflow &&
             charge_duplicate_of(charges, i) < 0)
             offenders |= UINT32_C(1) << i;

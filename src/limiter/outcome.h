@@ -47,8 +47,8 @@ static inline int charge_duplicate_of(const struct weir_charge *charges, size_t 
 void outcome_describe(struct weir_outcome *outcome, const struct budget *budget,
                       const struct weir_limit *limit, uint64_t cost, uint64_t now_ns, uint64_t asked_ns);
 
-/* Sets the outcome of a charge whose subject has no budget, and no room for one. If it would spend, it is
- * refused: units spent anywhere else would not count against the budget that the subject may get later. */
+/* Sets the outcome of a charge whose subject has no budget, and can be counted nowhere. If it would spend,
+ * it is refused. */
 void outcome_without_room(struct weir_charge *charge);
 
 /* Calls `visit` if `budget` is a ban that is in force. */

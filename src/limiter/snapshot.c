@@ -7,7 +7,7 @@
  */
 #include "limiter/snapshot.h"
 
-#include "limiter/table.h"
+#include "limiter/overflow.h"
 
 enum { SHORTEST_RECORD = 9, OCCUPANT_TAG = 1 /* no rule has the id 0 */ };
 
@@ -127,6 +127,11 @@ void snapshot_add_subject(struct snapshot *snapshot, uint64_t subject)
         put_entry(snapshot, entry, table_occupant(snapshot->limiter, entry));
     else
         put_entry(snapshot, &(struct entry){.subject = subject}, 0);
+    for (int verified = 0; verified < 2 && shard->overflow_entries; verified++) {
+        struct entry *overflow = overflow_find(snapshot->limiter, subject, verified);
+        if (overflow)
+            put_entry(snapshot, overflow, table_occupant(snapshot->limiter, overflow));
+    }
     lock_release(&shard->lock);
 }
 

@@ -20,7 +20,7 @@ void snapshot_add_changes(struct snapshot *snapshot);
 /* Adds every subject in one of the WEIR_PARTS parts. Returns how many have spent something. */
 size_t snapshot_add_part(struct snapshot *snapshot, size_t part);
 
-/* Adds one subject, which still counts as changed if it did. */
+/* Adds one subject and its overflow budgets, which still count as changed if they did. */
 void snapshot_add_subject(struct snapshot *snapshot, uint64_t subject);
 
 /* These add a subject that is not in the limiter. The second is false if the budget has nothing to save. */

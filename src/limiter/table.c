@@ -121,7 +121,13 @@ void table_hand_over(struct weir_limiter *table, struct entry *entry, uint32_t o
 
 enum room table_room(const struct weir_limiter *table, uint32_t occupant, bool favoured)
 {
-    return occupancy_room(&table->occupancy, occupant, favoured, table->memory.used, table->memory.most);
+    const size_t most = table->memory.most, used = table->memory.used, kept = most / OVERFLOW_DIVISOR;
+    if (!occupant)
+        return most && used >= most - kept ? ROOM_FULL : ROOM_FREE;
+    if (occupant & OCCUPANT_VERIFIED)
+        return occupancy_room(&table->occupancy, occupant, favoured, used, most - kept);
+    /* Their overflow budgets come out of their own half. */
+    return occupancy_room(&table->occupancy, occupant, favoured, used - MIN(used, kept), most - 2 * kept);
 }
 
 /* Copies a shard's entries to `to`, unless that is NULL. Returns the position after the last. */
@@ -183,7 +189,7 @@ void table_free_shard(struct weir_limiter *table, struct shard *shard)
     array_free(entries, shard->capacity);
     atomic_store_explicit(&shard->entries, NULL, memory_order_relaxed);
     atomic_store_explicit(&shard->homes, 0, memory_order_relaxed);
-    shard->capacity = shard->count = 0;
+    shard->capacity = shard->count = shard->overflow_entries = 0;
 }
 
 /* Frees an entry's idle budgets. True if the entry itself can go. */
@@ -209,6 +215,7 @@ void table_sweep(struct weir_limiter *table, struct shard *shard, struct weir_ti
         if (prune(table, entry, *occupant_at(shard, entry), now)) {
             assert(shard->count > 0);
             shard->count--;
+            shard->overflow_entries -= subject_is_overflow(entry->subject);
         } else {
             /* It moves back towards its home, into the room that was freed. */
             const size_t to = MAX(next, shard_home(shard, entry->subject));
@@ -255,6 +262,15 @@ bool table_reserve(struct weir_limiter *table, struct shard *shard, size_t count
     return count * 100 <= (size_t)shard->homes * FULLEST_PERCENT || resize(table, shard, count, true);
 }
 
+static void count_new(struct shard *shard, uint64_t subject)
+{
+    shard->count++;
+    if (UNLIKELY(subject_is_overflow(subject))) {
+        shard->overflow_entries++;
+        shard->overflow_subjects = subject % OVERFLOW_MOST_SUBJECTS + 1;
+    }
+}
+
 struct entry *table_insert(struct weir_limiter *table, uint64_t subject, uint32_t occupant, bool forced)
 {
     struct entry *found = table_find(table, subject);
@@ -277,7 +293,7 @@ struct entry *table_insert(struct weir_limiter *table, uint64_t subject, uint32_
             memmove(its_occupant + 1, its_occupant, (size_t)(gap - entry) * sizeof occupant);
             *its_occupant = occupant;
             occupancy_change(&table->occupancy, occupant, 0, entry_bytes(entry));
-            shard->count++;
+            count_new(shard, subject);
             return entry;
         }
         if (!resize(table, shard, shard->count, forced))

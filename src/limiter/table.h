@@ -19,13 +19,29 @@ enum { SHARD_BITS = 9, RANGE_BITS = 10, SHARD_RANGES = 1 << RANGE_BITS };
 
 _Static_assert(1 << SHARD_BITS == WEIR_PARTS, "a part is a shard");
 
+/* The number of an overflow subject (see overflow.h) is, from the top: its shard, its place there, a bit that
+ * is set if it is for verified subjects, a tag, and one less than how many places its shard has. It is
+ * stored.
+ */
+enum { OVERFLOW_MOST_SUBJECTS = 1 << 12, OVERFLOW_TAG_BITS = 30, OVERFLOW_TAG = 0x2b5d93c7 };
+
+/* Overflow subjects of each of the two sorts are given this part of the memory cap. */
+enum { OVERFLOW_DIVISOR = 8 };
+
+static inline bool subject_is_overflow(uint64_t subject)
+{
+    return subject / OVERFLOW_MOST_SUBJECTS % (1 << OVERFLOW_TAG_BITS) == OVERFLOW_TAG;
+}
+
 struct shard {
     _Alignas(64) struct lock lock;
     /* Written under the lock. Atomic only because weir_prefetch reads them without it. */
     struct entry *_Atomic entries;
-    _Atomic uint32_t homes; /* positions that a search can start from; the rest of the array is overrun */
-    uint32_t capacity;      /* the last entry is always free */
-    uint64_t steady_ns;     /* the latest time seen */
+    _Atomic uint32_t homes;     /* positions that a search can start from; the rest of the array is overrun */
+    uint32_t capacity;          /* the last entry is always free */
+    uint64_t steady_ns;         /* the latest time seen */
+    uint32_t overflow_entries;  /* how many of its entries are those of overflow subjects */
+    uint32_t overflow_subjects; /* of each sort, while there are such entries */
 
     uint32_t count;
     bool at_cap; /* it could not grow when it last tried */
@@ -110,6 +126,7 @@ void table_reweigh(struct weir_limiter *table, struct entry *entry, size_t from_
 /* Counts an entry against another occupant's share, whether or not that has room. */
 void table_hand_over(struct weir_limiter *table, struct entry *entry, uint32_t occupant);
 
+/* For any entry but that of an overflow subject, for which it keeps room. */
 enum room table_room(const struct weir_limiter *table, uint32_t occupant, bool favoured);
 
 /* As table_sweep, unless that was done in the last second. True if it swept. */

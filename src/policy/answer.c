@@ -220,7 +220,7 @@ static void put_detail(struct buf *out, const struct config *config, const struc
     if (outcome->banned)
         buf_add(out, SPAN("Banned for repeatedly exceeding the limit '"));
     else if (outcome->overflow)
-        buf_add(out, SPAN("There is no room to count another new subject of yours under the limit '"));
+        buf_add(out, SPAN("There is no room for a budget of this subject's own under the limit '"));
     else if (outcome->wait_ns == WEIR_NEVER)
         buf_add(out, SPAN("This request costs more than the whole of the limit '"));
     else

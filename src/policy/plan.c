@@ -81,6 +81,10 @@ static uint32_t room_flags(const struct planner *planner, const struct rule *rul
     if (subject->issued &&
         (kind != PRINCIPAL_USER || (rule->limit->per_count == 1 && limit_is_per(rule->limit, PER_GLOBAL))))
         return WEIR_RESERVED;
+    if (rule->per_key_alone && (kind == PRINCIPAL_USER || kind == PRINCIPAL_SUBJECT))
+        return CHARGE_FAVOURED | CHARGE_VERIFIED;
+    if (subject->issued) /* such as an account, which an issued key may have too */
+        return CHARGE_NO_OVERFLOW;
     if (rule->per_key_alone)
         return kind == PRINCIPAL_CREDENTIAL && planner->input->unproven ? 0 : CHARGE_FAVOURED;
     return rule->limit->per_count == 1 && limit_is_per(rule->limit, PER_IP) ? CHARGE_FAVOURED : 0;

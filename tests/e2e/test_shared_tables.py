@@ -4,6 +4,7 @@ import base64
 import hmac
 import itertools
 import json
+import random
 import time
 import uuid
 from collections import Counter
@@ -128,6 +129,34 @@ def test_a_caller_over_its_share_gets_no_more_tries_at_a_new_subject_even_after_
     assert send(gw, (login(f"later-{n}", "203.0.113.1") for n in range(number // 2)))[200] < number // 4
     assert "no room" in gw.request(**login("last", "203.0.113.1")).json()["detail"]
     assert send(gw, [login("visitor", "192.0.2.1")] * 4) == {200: 3, 429: 1}
+
+
+def from_anywhere(generator):
+    return ".".join(str(generator.randrange(11, 100)) for _ in range(4))
+
+
+@pytest.mark.parametrize("memory, crowd", [(128 * KIB, 1500), pytest.param(2 * MEMORY, 30_000, marks=pytest.mark.slow)])
+def test_a_crowd_that_fills_the_table_shuts_nobody_out_and_lets_nobody_pass_a_limit(gateway, upstream, memory, crowd):
+    config = BUDGETS | {"memory": memory}
+    gw, generator = gateway(config), random.Random(1)
+    users = [f"user-{n}" for n in range(20)]
+
+    def try_logins(times):
+        return send(gw, (login(user, from_anywhere(generator)) for user in users * times))
+
+    assert send(gw, ({"headers": at(from_anywhere(generator))} for _ in range(crowd))) == {200: crowd}
+    assert metric(gw, "budget_unverified_bytes") > memory // 3
+    assert send(gw, ({"headers": at(from_anywhere(generator))} for _ in range(50))) == {200: 50}
+    assert try_logins(1)[200] >= 19
+    gw.kill()
+    gw.start()
+    try_logins(1)
+    gw.reload(config | {"memory": "64MB"})
+    try_logins(3)
+    gw.restart()
+    assert try_logins(2) == {429: 40}
+    served = Counter(json.loads(request.body)["user"] for request in upstream.requests if request.target == "/login")
+    assert max(served.values()) == 3
 
 
 @pytest.mark.embedded_only

@@ -3,6 +3,7 @@
  * list, and a bucket as a level that drains. */
 #include "base/clock.h"
 #include "base/macros.h"
+#include "limiter/snapshot.h"
 #include "limiter_fixture.h"
 
 typedef unsigned __int128 wide;
@@ -33,6 +34,7 @@ struct held {
 static struct model models[LIMITS];
 static struct held helds[HELD];
 static uint64_t seed;
+static bool is_crowded; /* the subject may share overflow budgets, so only the ceiling holds */
 
 static uint64_t below(uint64_t bound)
 {
@@ -99,7 +101,8 @@ static void spend(struct model *model, uint64_t units)
 
 static void check_remaining(const struct model *model, const struct weir_outcome *outcome)
 {
-    assert_in_range(outcome->remaining, MIN(room(model, true), outcome->limit), room(model, false));
+    assert_in_range(outcome->remaining, is_crowded ? 0 : MIN(room(model, true), outcome->limit),
+                    room(model, false));
 }
 
 static struct weir_verdict request(uint64_t cost, struct held *held)
@@ -114,7 +117,7 @@ static struct weir_verdict request(uint64_t cost, struct held *held)
         struct model *model = &models[m];
         const uint64_t units = model->limit.kind == WEIR_CONCURRENT ? cost != 0 : cost;
         /* The ceiling: nothing passes that the model has no room for. */
-        assert_true(held->charges[m].outcome.refused ? units > room(model, true)
+        assert_true(held->charges[m].outcome.refused ? is_crowded || units > room(model, true)
                                                      : units <= room(model, false));
         if (verdict.allowed && cost) {
             if (model->limit.kind == WEIR_LEAKY_BUCKET)
@@ -125,7 +128,7 @@ static struct weir_verdict request(uint64_t cost, struct held *held)
         }
         check_remaining(model, &held->charges[m].outcome);
     }
-    assert_int_equal(verdict.delay_ns, delay_ns);
+    assert_in_range(verdict.delay_ns, delay_ns, is_crowded ? WEIR_NEVER : delay_ns);
     held->live = verdict.allowed && cost;
     return verdict;
 }
@@ -241,15 +244,69 @@ static void step(void)
     }
 }
 
-TEST(the_limiter_agrees_with_the_model)
+/* Another subject of the same overflow budget, perhaps at another rate. */
+static void a_neighbour_asks(void)
+{
+    struct weir_limit limit = models[below(LIMITS)].limit;
+    limit.count *= 1 + below(2);
+    struct weir_charge charge = charge_of(weir_rule(limiter, &limit), "a", 1);
+    charge.subject ^= 1 + below(100);
+    if (weir_decide(limiter, &charge, 1, now).allowed && (limit.kind == WEIR_CONCURRENT || below(2)))
+        weir_settle(limiter, &charge, 0, now);
+    if (below(10) == 0)
+        weir_reset(limiter, charge.subject);
+}
+
+static void restart(void)
+{
+    static struct snapshot_loader loader;
+    struct buf saved = {0};
+    struct snapshot snapshot = {.limiter = limiter, .out = &saved};
+    finish_all();
+    for (size_t part = 0; part < WEIR_PARTS; part++)
+        snapshot_add_part(&snapshot, part);
+    weir_limiter_free(limiter);
+    limiter = weir_limiter_new(&(struct weir_options){.seed = 7, .memory = below(2)});
+    loader = (struct snapshot_loader){.limiter = limiter, .now = now, .saved = now};
+    assert_true(snapshot_load(&loader, buf_span(&saved)));
+    buf_fini(&saved);
+}
+
+static uint64_t served_by_overflow;
+
+static void crowded_step(void)
+{
+    const struct weir_limit *pace = &models[below(LIMITS)].limit;
+    const uint64_t choice = below(200);
+    struct held *held = &helds[below(HELD)];
+
+    if (choice < 40) {
+        elapse(below(choice > 3 ? 4 * pace->period_ns / pace->count : 3 * DAY));
+    } else if (choice < 160) {
+        finish(held, below(2) ? 100 : 50 * below(5));
+        request(below(4) ? 1 : below(12), held);
+        served_by_overflow += held->live && held->charges[0].outcome.overflow;
+    } else if (choice < 185) {
+        a_neighbour_asks();
+    } else if (choice < 193) {
+        weir_limiter_set_memory(limiter, below(3) ? 1 : 64 << 20);
+    } else if (choice < 199) {
+        expire_all();
+    } else {
+        restart();
+    }
+}
+
+static void run_seeds(uint64_t seeds, void (*take_step)(void))
 {
     static const char *const names[LIMITS] = {"a", "b", "c"};
     static const uint64_t periods[] = {SECOND, 7 * SECOND, MINUTE, 15 * MINUTE, HOUR, DAY};
     uint64_t simulated_ns = 0;
 
-    for (uint64_t run = 0; run < SEEDS; run++) {
+    for (uint64_t run = 0; run < seeds; run++) {
         seed = run;
         limiter_up(NULL);
+        weir_limiter_set_memory(limiter, is_crowded);
         memset(helds, 0, sizeof helds);
         for (size_t m = 0; m < LIMITS; m++) {
             memset(&models[m], 0, offsetof(struct model, spends));
@@ -259,15 +316,28 @@ TEST(the_limiter_agrees_with_the_model)
             draw_rate(&models[m]);
         }
         for (int i = 0; i < STEPS; i++)
-            step();
-        simulated_ns += (now.steady_ns - START) / SEEDS;
+            take_step();
+        simulated_ns += (now.steady_ns - START) / seeds;
         limiter_down(NULL);
     }
     assert_true(simulated_ns > 2 * DAY);
 }
 
+TEST(the_limiter_agrees_with_the_model)
+{
+    run_seeds(SEEDS, step);
+}
+
+TEST(no_limit_is_passed_while_room_comes_and_goes)
+{
+    is_crowded = true;
+    run_seeds(SEEDS / 2, crowded_step);
+    assert_true(served_by_overflow > 1000);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_limiter_agrees_with_the_model)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_limiter_agrees_with_the_model),
+                                       cmocka_unit_test(no_limit_is_passed_while_room_comes_and_goes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

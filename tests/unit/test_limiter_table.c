@@ -74,9 +74,9 @@ TEST(a_subject_can_have_a_thousand_budgets)
     assert_int_equal(weir_limiter_stats(limiter).memory, 0);
 }
 
-TEST(at_the_cap_new_subjects_are_refused_and_nobody_is_forgotten)
+TEST(at_the_cap_new_subjects_overflow_and_nobody_is_forgotten)
 {
-    enum { CAP = 200000, CALLERS = 20000 };
+    enum { CAP = 1 << 20, CALLERS = 100000 };
     static bool own[CALLERS];
     const struct weir_rule *rule = RULE("r", WEIR_SLIDING_WINDOW, 5, HOUR);
     weir_limiter_set_memory(limiter, CAP);
@@ -84,13 +84,13 @@ TEST(at_the_cap_new_subjects_are_refused_and_nobody_is_forgotten)
     for (uint64_t i = 0; i < CALLERS; i++) {
         const struct weir_outcome outcome = ask_number(rule, i, 1, 0).outcome;
         own[i] = !outcome.overflow;
-        assert_int_equal(outcome.refused, outcome.overflow);
+        assert_true(outcome.overflow || !outcome.refused);
     }
-    assert_true(weir_limiter_stats(limiter).overflows > CALLERS / 2);
+    assert_in_range(weir_limiter_stats(limiter).overflows, 2 * WEIR_PARTS * 4, 2 * WEIR_PARTS * 5);
     assert_in_range(weir_limiter_stats(limiter).memory, CAP * 9 / 10, CAP + 1000);
     for (uint64_t i = 0; i < CALLERS; i++)
         if (own[i])
-            assert_int_equal(ask_number(rule, i, 0, 0).outcome.remaining, 4);
+            assert_in_range(ask_number(rule, i, 0, 0).outcome.remaining, i < CAP / 128 ? 4 : 0, 4);
 
     for (uint64_t i = CALLERS; i < CALLERS + 1000; i++)
         assert_int_equal(ask_number(rule, i, 1, WEIR_RESERVED).outcome.remaining, 4);
@@ -110,18 +110,54 @@ TEST(a_window_that_cannot_grow_releases_late_and_never_early)
     assert_int_equal(ask(rule, "a", 1).outcome.wait_ns, MINUTE);
 }
 
-TEST(a_refusal_for_want_of_room_spends_nothing_bans_nobody_and_is_only_reported_in_shadow)
+/* Two subjects with one overflow budget, in a table that has no room. */
+static void crowd(struct weir_charge *pair, const struct weir_rule *rule)
 {
-    const struct weir_rule *rule = RULE("r", WEIR_SLIDING_WINDOW, 5, HOUR, .ban = {1, HOUR, HOUR, 0});
-    ask(rule, "known", 1);
     weir_limiter_set_memory(limiter, 1);
-    struct weir_charge charges[] = {charge_of(rule, "known", 1), charge_of(rule, "new", 1)};
-    assert_int_equal(passes(charges, 2, 3), 0);
-    assert_int_equal(charges[1].outcome.wait_ns, MINUTE);
+    pair[0] = pair[1] = charge_of(rule, "a", 1);
+    pair[1].subject ^= 1;
+}
+
+TEST(an_overflow_budget_bans_nobody_and_carries_over_to_a_budget_of_ones_own)
+{
+    struct weir_charge pair[2];
+    crowd(pair, RULE("r", WEIR_SLIDING_WINDOW, 5, HOUR, .ban = {1, HOUR, HOUR, 0}));
+    assert_int_equal(passes(&pair[0], 1, 3), 3);
+    assert_true(pair[0].outcome.overflow && pair[0].outcome.remaining == 2);
+    weir_limiter_set_memory(limiter, 0);
+    assert_int_equal(passes(&pair[0], 1, 2), 2);
+    assert_true(!pair[0].outcome.overflow && pair[0].outcome.remaining == 0);
+
+    weir_limiter_set_memory(limiter, 1);
+    assert_int_equal(passes(&pair[1], 1, 9), 2);
+    assert_int_equal(pair[1].outcome.wait_ns, HOUR);
     assert_int_equal(weir_limiter_stats(limiter).bans, 0);
-    charges[1].flags = WEIR_SHADOW;
-    assert_int_equal(passes(charges, 2, 4), 4);
-    assert_true(charges[1].outcome.refused && charges[1].outcome.overflow);
+}
+
+TEST(a_reset_refills_one_subject_of_an_overflow_budget_and_no_other)
+{
+    struct weir_charge pair[2];
+    crowd(pair, RULE("r", WEIR_FIXED_WINDOW, 5, DAY));
+    assert_int_equal(passes(&pair[1], 1, 9), 5);
+    weir_reset(limiter, pair[0].subject);
+    pass_time(HOUR);
+    expire_all();
+    assert_int_equal(passes(&pair[0], 1, 9), 5);
+    assert_int_equal(passes(&pair[1], 1, 9), 0);
+}
+
+TEST(requests_in_flight_at_an_overflow_budget_are_released_there)
+{
+    struct weir_charge pair[2];
+    crowd(pair, RULE("r", WEIR_CONCURRENT, 2, 0));
+    assert_int_equal(passes(&pair[0], 1, 1), 1);
+    weir_limiter_set_memory(limiter, 0);
+    pair[1].subject = pair[0].subject;
+    assert_int_equal(passes(&pair[1], 1, 1), 1);
+    assert_true(ask(pair[0].rule, "a", 1).outcome.refused);
+    weir_settle(limiter, &pair[0], 0, now);
+    weir_settle(limiter, &pair[1], 0, now);
+    assert_int_equal(passes(&pair[0], 1, 9), 2);
 }
 
 TEST(past_the_most_rules_or_charges_the_answer_is_no)
@@ -144,9 +180,11 @@ int main(void)
         WITH_LIMITER(a_stream_of_new_callers_stays_bounded_with_no_call_to_expire),
         WITH_LIMITER(a_caller_with_the_default_budgets_takes_at_most_64_bytes),
         WITH_LIMITER(a_subject_can_have_a_thousand_budgets),
-        WITH_LIMITER(at_the_cap_new_subjects_are_refused_and_nobody_is_forgotten),
+        WITH_LIMITER(at_the_cap_new_subjects_overflow_and_nobody_is_forgotten),
         WITH_LIMITER(a_window_that_cannot_grow_releases_late_and_never_early),
-        WITH_LIMITER(a_refusal_for_want_of_room_spends_nothing_bans_nobody_and_is_only_reported_in_shadow),
+        WITH_LIMITER(an_overflow_budget_bans_nobody_and_carries_over_to_a_budget_of_ones_own),
+        WITH_LIMITER(a_reset_refills_one_subject_of_an_overflow_budget_and_no_other),
+        WITH_LIMITER(requests_in_flight_at_an_overflow_budget_are_released_there),
         WITH_LIMITER(past_the_most_rules_or_charges_the_answer_is_no),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -43,9 +43,12 @@ TEST(addresses_that_each_take_all_they_can_leave_room_for_the_next_and_half_for_
 {
     const struct weir_rule *rule = RULE("r", WEIR_SLIDING_WINDOW, 5, HOUR);
     weir_limiter_set_memory(limiter, CAP);
-    assert_in_range(fill(address(1 << 24), rule), CAP / 64 / 5, CAP / 64 / 4 + 1);
-    for (uint32_t i = 2; i < 200; i++)
-        assert_true(fill(address(i << 24), rule) > 0);
+    assert_in_range(fill(address(1 << 24), rule), CAP / 64 / 6, CAP / 64 * 3 / 16 + 1);
+    for (uint32_t i = 2; i < 200; i++) {
+        const struct weir_outcome first = ask_as(address(i << 24), rule, ++last_subject);
+        assert_false(first.refused || (i < 100 && first.overflow));
+        fill(address(i << 24), rule);
+    }
     assert_true(limiter->occupancy.unverified <= CAP / 2);
     assert_true(fill(occupant_of_name(SPAN("key:1")), rule) > CAP / 64 / 8);
     assert_true(adds_subject(occupant_of_name(SPAN("key:2")), rule));
@@ -70,7 +73,7 @@ TEST(logs_and_bans_count_against_a_share_until_they_expire)
     for (int round = 0; round < 35; round++, pass_time(MINUTE + SECOND))
         for (uint64_t i = 0; i < 3 * 3000; i++)
             ask_as(address(1 << 24), rules[i % 3], i / 3);
-    assert_in_range(limiter->occupancy.unverified, CAP / 5, CAP / 2);
+    assert_in_range(limiter->occupancy.unverified, CAP * 3 / 20, CAP / 2);
     assert_true(weir_limiter_stats(limiter).bans > 0);
     assert_true(adds_subject(address(2 << 24), rules[0]));
 
@@ -137,10 +140,30 @@ TEST(a_subject_gets_its_limit_and_no_more_whoever_asks_and_however_full_the_tabl
     assert_int_equal(passes_of_20(address(1 << 24), login, known), 4);
     assert_int_equal(passes_of_20(address(1 << 24), login, victim), 0);
     weir_limiter_set_memory(limiter, 1);
-    assert_int_equal(passes_of_20(address(2 << 24), login, victim), 0);
+    assert_int_equal(passes_of_20(address(2 << 24), login, victim), 5);
     weir_limiter_set_memory(limiter, CAP);
-    assert_int_equal(passes_of_20(address(3 << 24), login, victim), 5);
+    assert_int_equal(passes_of_20(address(3 << 24), login, victim), 0);
     assert_int_equal(passes_of_20(address(1 << 24), login, victim), 0);
+}
+
+TEST(no_one_caller_spends_the_overflow_budgets_and_no_crowd_those_of_verified_subjects)
+{
+    const struct weir_rule *rule = RULE("r", WEIR_SLIDING_WINDOW, 5, HOUR);
+    uint64_t seed = 1, served = 0;
+    weir_limiter_set_memory(limiter, CAP);
+    for (int i = 0; i < CAP / 64 * 3 / 8; i++)
+        adds_subject(address((uint32_t)test_random(&seed)), rule);
+    for (int i = 0; i < 10000; i++)
+        served += !ask_as(address(1 << 24), rule, ++last_subject).refused;
+    assert_in_range(served, 1, 20);
+
+    for (int i = 0; i < 100000; i++, pass_time(SECOND / 1000))
+        adds_subject(address((uint32_t)test_random(&seed)), rule);
+    assert_true(limiter->occupancy.unverified <= CAP / 2 + CAP / 32);
+    struct weir_charge charge = charge_of(rule, "user", 1);
+    charge.flags = CHARGE_VERIFIED;
+    table_decide(limiter, &charge, 1, now, occupant_of_name(SPAN("user")));
+    assert_int_equal(charge.outcome.remaining, 4);
 }
 
 int main(void)
@@ -151,6 +174,7 @@ int main(void)
         WITH_LIMITER(logs_and_bans_count_against_a_share_until_they_expire),
         WITH_LIMITER(shares_outlast_a_restart),
         WITH_LIMITER(a_subject_gets_its_limit_and_no_more_whoever_asks_and_however_full_the_table),
+        WITH_LIMITER(no_one_caller_spends_the_overflow_budgets_and_no_crowd_those_of_verified_subjects),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -130,6 +130,18 @@ static uint64_t room_in_store(const struct engine *engine)
     return MIN(cap, engine->store_memory / 4 / engine->gateways);
 }
 
+/* Forgets one of the strangers' subjects that were used least lately. */
+static void forget_a_stranger(struct engine *engine)
+{
+    for (int i = 0; i < EXPIRY_TRIES && !list_empty(&engine->by_use); i++) {
+        const struct known_subject *oldest = CONTAINER_OF(engine->by_use.next, struct known_subject, by_use);
+        const bool goes = !oldest->active && oldest->occupied && !(oldest->occupant & OCCUPANT_VERIFIED);
+        evict(engine, goes ? WEIR_NEVER : engine->now.steady_ns);
+        if (goes)
+            return;
+    }
+}
+
 bool subject_has_room(struct engine *engine, const struct waiter *waiter)
 {
     bool spends = false, favoured = false;
@@ -150,6 +162,11 @@ bool subject_has_room(struct engine *engine, const struct waiter *waiter)
                                           verified ? occupancy->verified : 0, room_in_store(engine));
     if (room == ROOM_FREE || (room == ROOM_FULL && verified))
         return true;
+    /* So is a stranger that has little, unless the store has a cap: what is forgotten here is not counted. */
+    if (room == ROOM_FULL && !engine->store_memory && !engine->subjects_cut_off) {
+        forget_a_stranger(engine);
+        return true;
+    }
     subjects_expire(engine); /* its share may be full of idle subjects */
     return false;
 }
