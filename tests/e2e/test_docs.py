@@ -11,6 +11,7 @@ import yaml
 from harness import ROOT, Client, Reply, free_port, run_weir, wait_until
 from harness.pages import BLOCKS, blocks
 from harness.terminal import Terminal
+from test_webhooks import SECRET
 
 SHELL = ("sh", "console")
 SDK_PAGE = "docs/sdks.md"  # test_sdk_recipes.py runs its programs
@@ -156,17 +157,22 @@ def test_excused_commands_at_least_parse(block):
     subprocess.run(["bash", "-n"], input="\n".join(split(block)[0]), text=True, check=True)
 
 
-def test_output_is_shown_as_it_is_printed(gateway, tmp_path):
+def test_output_is_shown_as_it_is_printed(gateway, make_upstream, tmp_path):
+    receiver = make_upstream(lambda request: Reply())
+    month = {"fixed_window": "1/month", "per": "account", "notify": ["80%"]}
     weir = gateway({"routes": [{"match": "/v1/users/{id}", "limits": {"minute": {"sliding_window": "1/min"}}},
-                               {"match": "/all", "limits": {"month": {"fixed_window": "9/month", "per": "account"}}}]})
+                               {"match": "/all", "limits": {"month": month}}],
+                    "webhook": {"url": receiver.url, "secret": SECRET}})
     key = weir.create_key(name="billing job", account="acme", tier="production", limit="hour=50000/h", scope="admin")
-    responses = [weir.get(target, key=key) for target in ("/", "/v1/users/1", "/v1/users/2")]
+    responses = [weir.get(target, key=key) for target in ("/", "/v1/users/1", "/v1/users/2", "/all")]
+    receiver.wait_for_requests(1)
     (tmp_path / "weir.yaml").write_text("limits: {a: {token_bucket: 1/s, brust: 5}}")
     wait_until(lambda: weir.records(event="refused"), "the refusal's line")
     printed = [f"HTTP/1.1 {it.status} {it.reason}\n{it.headers.encode().decode()}{it.text}" for it in responses]
     weir.cli("account", "update", "acme", "--tier", "production", "--limit", "month=5000000/month",
              "--billing-day", "15", "--time-zone", "Europe/Kyiv")
-    printed += [weir.log(), weir.cli("key", "show", key.id, "--json").stdout,
+    printed += [weir.log(), receiver.requests[0].body.decode(),
+                weir.cli("key", "show", key.id, "--json").stdout,
                 weir.cli("account", "show", "acme", "--json").stdout,
                 run_weir("check", "-c", "weir.yaml", cwd=tmp_path, status=2).stderr]
     for block in blocks(*OUTPUT):
