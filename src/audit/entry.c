@@ -110,10 +110,9 @@ bool audit_begin(struct audit_entry *entry, struct span target, struct error *er
     const bool added =
         text.failed ? error_set(error, "out of memory") : entry->trail->add(entry->trail, &row, error);
     buf_fini(&text);
-    if (!added) {
-        entry->trail->failures++;
+    entry->trail->failures += !added;
+    if (!added && entry->action != AUDIT_KEY_REVOKE)
         return error_set(error, "nothing was changed, as the audit trail cannot record it: %s", error->text);
-    }
     entry->id = row.id;
     return true;
 }
@@ -154,8 +153,11 @@ static void finish(struct audit_entry *entry, enum key_result result, const json
     const struct trail_row row = {entry->id, buf_span(&text)};
     if (text.failed || !entry->trail->finish(entry->trail, row, entry->log != NULL, &error)) {
         entry->trail->failures++;
-        log_warn("the outcome of entry %" PRIu64 " in the audit trail stays unknown: %s", entry->id,
-                 error.text);
+        if (result == KEY_OK)
+            log_warn("%s of %s by %s was done, but the audit trail cannot record that: %s",
+                     audit_action_name(entry->action),
+                     entry->target ? json_string_value(entry->target) : "a list", entry->actor.name,
+                     error.text);
     }
     if (entry->log && text.len)
         audit_log_row(entry->log, row);

@@ -1,5 +1,6 @@
 /* Recording one change. The entry is stored before the change is made, with the outcome "unknown", and
  * completed afterwards. So a crash can leave an entry with no change, but never a change with no entry.
+ * Only a key's revocation goes ahead without one, since a leak cannot wait for the trail to be mended.
  *
  *     struct audit_entry entry = {store->trail, AUDIT_KEY_REVOKE, .actor = actor};
  *     if (!audit_begin(&entry, target, error))

@@ -169,16 +169,19 @@ def test_the_trail_is_paged_and_filtered(gateway):
         assert cause in described(gw.admin, f"/v1/audit?{query}", status=400)["detail"]
 
 
-def test_nothing_changes_while_the_trail_cannot_be_written_and_a_reload_waits_for_it(gateway):
+def test_only_a_revocation_goes_ahead_while_the_trail_cannot_be_written_and_a_reload_waits_for_it(gateway):
     gw = gateway(start=False)
-    key = gw.create_key()
+    key, leaked, lost = (gw.create_key() for _ in range(3))
     whole = {path: path.read_bytes() for path in gw.data_dir.glob("audit.db*")}
     for path in whole:
         path.write_bytes(b"not a database " * 1000)
     gw.start()
-    assert "audit trail cannot record it" in described(gw.admin, f"/v1/keys/{key.id}", "DELETE", 503)["detail"]
+    assert "audit trail cannot record it" in described(gw.admin, f"/v1/keys/{key.id}/reset", "POST", 503)["detail"]
     assert "audit.db is damaged" in gw.cli("ban", "add", key.id, status=1).stderr
-    assert gw.get(key=key).status == 200
+    described(gw.admin, f"/v1/keys/{leaked.id}", "DELETE")
+    assert f"key.revoke of {lost.id} by {USER} was done" in gw.cli("key", "revoke", lost.id).stderr
+    assert [gw.get(key=it).status for it in (key, leaked, lost)] == [200, 401, 401]
+    wait_until(lambda: gw.records(event="audit", action="key.revoke", target=leaked.id, outcome="done"))
     gw.reload({"cost": 2})
     assert "weir_audit_failures_total 0" not in gw.admin.get("/metrics").text
 
