@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -11,10 +12,12 @@
 
 #include "audit/entry.h"
 #include "backup/file.h"
+#include "base/clock.h"
 #include "budgets/redis/session.h"
 #include "config/config.h"
 #include "db/data_dir.h"
 #include "keys/key_store.h"
+#include "keys/redis/copy.h"
 #include "store/clock_watcher.h"
 
 /* How long a gateway in a fleet takes to end an idle lease, and to store its counts unasked. */
@@ -46,34 +49,63 @@ static bool write_in_place(struct dump *dump, const char *path)
     return ok;
 }
 
-static void sync_folder_of(char *path)
+/* A file that becomes the backup once it is whole. Where the file system allows, it has no name until then,
+ * so that a backup that is killed leaves nothing behind. */
+struct draft {
+    int fd;
+    bool has_name;
+    char folder[PATH_MAX], name[PATH_MAX + sizeof ".partial-" + U64_DIGITS];
+    char link[sizeof "/proc/self/fd/" + U64_DIGITS]; /* by which a file with no name is given one */
+};
+
+/* These two set errno. */
+
+static bool draft_open(struct draft *draft, const char *path)
 {
-    const int folder = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    snprintf(draft->name, sizeof draft->name, "%s", path);
+    snprintf(draft->folder, sizeof draft->folder, "%.*s", PATH_MAX - 1, dirname(draft->name));
+    snprintf(draft->name, sizeof draft->name, "%s.partial-%" PRIu64, path, clock_system_ns());
+    const bool can_link = access("/proc/self/fd", X_OK) == 0;
+    draft->fd = can_link ? open(draft->folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600) : -1;
+    draft->has_name = draft->fd < 0;
+    if (draft->has_name)
+        draft->fd = open(draft->name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
+    snprintf(draft->link, sizeof draft->link, "/proc/self/fd/%d", draft->fd);
+    return draft->fd >= 0;
+}
+
+/* A link cannot replace a file, so it is made under the draft's name. */
+static bool draft_commit(struct draft *draft, const char *path)
+{
+    if (fsync(draft->fd) != 0)
+        return false;
+    if (!draft->has_name)
+        draft->has_name = linkat(AT_FDCWD, draft->link, AT_FDCWD, draft->name, AT_SYMLINK_FOLLOW) == 0;
+    if (!draft->has_name || rename(draft->name, path) != 0)
+        return false;
+    const int folder = open(draft->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder >= 0) {
         fsync(folder);
         close(folder);
     }
+    return true;
 }
 
 static bool write_and_rename(struct dump *dump, const char *path)
 {
-    char draft[PATH_MAX + sizeof ".partial-XXXXXX"];
-    snprintf(draft, sizeof draft, "%s.partial-XXXXXX", path);
-    const int fd = mkostemp(draft, O_CLOEXEC);
-    if (fd < 0)
+    struct draft draft;
+    if (!draft_open(&draft, path))
         return cannot_write(path, dump->error);
-    FILE *stream = fdopen(fd, "wb");
+    FILE *stream = fdopen(draft.fd, "wb");
     bool ok = stream ? write_stream(dump, stream, path) : cannot_write(path, dump->error);
-    if (ok && (fsync(fd) != 0 || rename(draft, path) != 0))
+    if (ok && !draft_commit(&draft, path))
         ok = cannot_write(path, dump->error);
     if (stream)
         fclose(stream);
     else
-        close(fd);
-    if (ok)
-        sync_folder_of(draft);
-    else
-        unlink(draft);
+        close(draft.fd);
+    if (!ok && draft.has_name)
+        unlink(draft.name);
     return ok;
 }
 
@@ -127,11 +159,23 @@ static bool no_folder(const struct config *config, struct error *error)
                      config->data_dir);
 }
 
+/* Such a folder holds only copies, so its backup would be empty. */
+static bool is_fleet_folder(const char *data_dir)
+{
+    char copy[PATH_MAX], own[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s/" KEY_COPY_FILE, data_dir);
+    snprintf(own, sizeof own, "%s/keys.db", data_dir);
+    return access(copy, F_OK) == 0 && access(own, F_OK) != 0;
+}
+
 bool backup_take(const struct config *config, const char *path, unsigned gateways_saved,
                  struct part_counts *counts, struct error *error)
 {
     if (!store_exists(config))
         return no_folder(config, error);
+    if (config->store.kind == STORE_EMBEDDED && !gateways_saved && is_fleet_folder(config->data_dir))
+        return error_set(error, "the gateway of %s keeps its data in a shared store; name its file with -c",
+                         config->data_dir);
     struct store *store = store_open(config, STORE_BACKUP, error);
     const bool ok = store && (!store->keyspace || wait_for_fleet(store->keyspace, gateways_saved, error)) &&
                     backup_write(store, config->data_dir, path, counts, error);

@@ -6,6 +6,7 @@ import os
 import re
 import resource
 import shutil
+import signal
 import sqlite3
 import stat
 import struct
@@ -261,6 +262,59 @@ def test_a_backup_that_fails_leaves_the_last_one(gateway, file):
     assert "add --replace" in gw.cli("restore", file, status=1).stderr
     gw.cli("restore", file, "--replace")
     assert gw.start().admin.get("/v1/usage").status == 200
+
+
+def test_a_backup_that_is_killed_leaves_no_file(gateway, file):
+    gw = gateway(start=False)
+    gw.create_key()
+    before = contents(file.parent)
+    # The kernel ends it once it has written 100 bytes. SQLite's shared memory is as large as it needs already.
+    with closing(sqlite3.connect(gw.data_dir / "keys.db")) as keys:
+        keys.execute("SELECT * FROM sqlite_master").fetchall()
+        done = subprocess.run(["prlimit", "--fsize=100", "--core=0", WEIR, "backup", "--data-dir", gw.data_dir, file])
+    assert done.returncode == -signal.SIGXFSZ and contents(file.parent) == before
+
+
+def test_a_fleet_is_not_backed_up_from_its_folder_alone(gateway, redis, file):
+    gw = ready(gateway(shared(redis)))
+    gw.issue_key()
+    wait_until((gw.data_dir / "fleet-keys.db").exists, "the copy of the keys")
+    assert f"-c {gw.config_path}" in run_weir("backup", "--data-dir", gw.data_dir, file, status=1).stderr
+    gw.stop()
+    assert "shared store" in run_weir("backup", "--data-dir", gw.data_dir, file, status=1).stderr
+    assert not file.exists()
+
+
+@slow
+def test_a_backup_fails_while_a_slot_is_moving(gateway, redis_cluster, file):
+    gw = ready(gateway(CONFIG | shared(redis_cluster, prefix="weir")))
+    assert gw.post("/pay", key=gw.issue_key(), **ORDER).status == 200
+    gw.stop()
+    tries = []
+    redis_cluster.move_slot(redis_cluster.slot("{records}"), lambda: tries.append(gw.cli("backup", file, status=1)))
+    assert "moving a slot" in tries[0].stderr and not file.exists()
+    assert gw.cli_json("backup", file)["records"] == 1
+
+
+@slow
+@pytest.mark.parametrize("kind", ["redis_cluster", "redis_sentinel"])
+def test_a_backup_fails_if_keys_change_servers_during_it(gateway, upstream, request, kind):
+    store = request.getfixturevalue(kind)
+    gw = ready(gateway(CONFIG | shared(store, prefix="weir")))
+    key = gw.issue_key()
+    upstream.answer(Reply(201, "x" * 500_000))
+    for number in range(12):
+        assert gw.post("/pay", key=key, headers={"Idempotency-Key": f"order-{number}"}, body=str(number)).status == 201
+    gw.stop()
+    with subprocess.Popen([WEIR, "backup", "-c", gw.config_path, "-"], stdout=subprocess.PIPE,
+                          stderr=subprocess.PIPE) as backup:
+        backup.stdout.read(1 << 20)  # It now waits for the pipe, in the middle of the records.
+        if kind == "redis_cluster":
+            store.move_slot(store.slot("{records}"))
+        else:
+            store.kill_primary()
+        errors = backup.communicate()[1]
+    assert backup.returncode == 1 and b"store" in errors
 
 
 def test_no_gateway_serves_a_folder_whose_restore_was_interrupted(gateway, file):

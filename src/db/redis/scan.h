@@ -9,7 +9,7 @@ typedef bool redis_names_visitor(void *context, const char *const *names, size_t
 enum { REDIS_NAMES_AT_ONCE = 64 };
 
 /* Visits the keys whose names match a glob, until `visit` fails. Any key that exists throughout is
- * visited, and perhaps twice. */
+ * visited, and perhaps twice. It fails if a slot moves or a primary is replaced meanwhile. */
 bool redis_keyspace_scan(struct redis_keyspace *keyspace, const char *glob, redis_names_visitor *visit,
                          void *context, struct error *error);
 
