@@ -23,7 +23,11 @@
 enum { TOO_FEW_SUCCESSES = 4, FEW_SUCCESSES = 10, PAUSED_TURNS = 2 };
 enum { MOST_DISPROOFS = 2, LEAST_BETWEEN_EXTRAS = 60, WINDOWS_BETWEEN_EXTRAS = 20 };
 
-static const uint8_t usual_windows_s[] = {1, 2, 3, 5, 10, 15, 20, 30, 60};
+/* Each try may be one more refusal, so a rare length is tried only for a count that can afford it. */
+static const struct {
+    uint8_t seconds, least_count;
+} usual_windows[] = {{1, 0},    {2, 0},  {3, 0},  {5, 0},  {7, 60}, {10, 0},
+                     {12, 120}, {15, 0}, {20, 0}, {30, 0}, {60, 0}};
 
 static struct rate rate_of(const struct throttle *throttle)
 {
@@ -153,9 +157,12 @@ static uint64_t likely_window_ns(const struct throttle *throttle, uint64_t at_ns
     if (!throttle->barren_rounds || throttle->earlier_successes < TOO_FEW_SUCCESSES || throttle->settled ||
         at_ns < throttle->since_ns + MAX(open_ns / 16, SHUT_NS))
         return 0;
-    for (size_t i = 0; i < COUNT_OF(usual_windows_s); i++)
-        if (throttle->opened_ns + usual_windows_s[i] * NS_PER_S > at_ns)
-            return usual_windows_s[i] * NS_PER_S;
+    for (size_t i = 0; i < COUNT_OF(usual_windows); i++) {
+        const uint64_t length_ns = usual_windows[i].seconds * NS_PER_S;
+        if (throttle->opened_ns + length_ns > at_ns &&
+            throttle->earlier_successes >= usual_windows[i].least_count)
+            return length_ns;
+    }
     return 0;
 }
 
