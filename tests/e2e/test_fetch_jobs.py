@@ -207,6 +207,14 @@ def test_the_next_run_sends_a_failed_line_again_if_that_is_safe_and_may_help(job
     assert (len(upstream.requests), job.results()[1]["status"]) == ((2, 200) if again else (1, reply.status))
 
 
+def test_a_refusal_says_nothing_of_the_attempt_after_it(job, upstream):
+    job.write(*posts(1))
+    upstream.answer(Reply(429, headers={"Retry-After": "0.01"}), Reply(500), Reply())
+    for _ in range(2):
+        job.run("--retry", "1", "--no-share", status=22)
+        assert (len(upstream.requests), job.results()["n0"]["outcome"]) == (2, "unknown")
+
+
 @pytest.mark.parametrize("power_cut", [True, False])
 def test_a_write_is_on_the_disk_before_it_leaves(job, upstream, tmp_path, power_cut):
     probe, syncs, done = tmp_path / "sync_probe.so", tmp_path / "syncs", threading.Event()
@@ -247,7 +255,18 @@ def test_the_command_lines_credentials_go_to_one_origin(job, upstream, make_upst
     assert seen(other) == {(None, None, None, "all"), (None, "own", None, "all")}
 
 
-@pytest.mark.parametrize("flags, words", [(KEY, "--base"), (["-G", "-d", "api_key=k"], "-G")])
+def test_harmless_headers_and_a_lines_own_credentials_go_to_any_host(job, upstream):
+    harmless = ["Content-Type", "X-Author", "X-Design", "X-Assignee", "X-Partition-Key"]
+    job.write(*({"url": upstream.url.replace("127.0.0.1", host), "headers": {"Authorization": host}}
+                for host in ("127.0.0.1", "localhost")))
+    assert not fetch(*job.flags[:4], *(f"-H{name}: a" for name in harmless)).stderr
+    assert sorted(it.headers.get("Authorization") for it in upstream.requests) == ["127.0.0.1", "localhost"]
+    assert {it.headers.get(name) for it in upstream.requests for name in harmless} == {"a"}
+
+
+@pytest.mark.parametrize("flags, words", [
+    (KEY, "--base"), (["-G", "-d", "api_key=k"], "-G"), (["-u", "me:pw"], "Authorization"),
+    *((["-H", f"{name}: k"], name) for name in ("X-PagerDuty-Token", "X-RateLimit-Bypass-Token", "X-Author-Key"))])
 def test_credentials_with_two_hosts_to_choose_from_are_a_mistake(job, upstream, flags, words):
     job.write({"url": upstream.url}, {"url": upstream.url.replace("127.0.0.1", "localhost")})
     assert re.search(f"in.jsonl:2: .*{words}", fetch(*job.flags[:4], *flags, status=3).stderr)

@@ -11,9 +11,10 @@ void credentials_init(struct credentials *credentials, const struct weir_request
     for (size_t i = 0; i < given->header_count; i++)
         if (!given->headers[i].value || !verbose_is_secret(span_of(given->headers[i].name)))
             credentials->headers[kept++] = given->headers[i];
+        else
+            credentials->in_header = given->headers[i].name;
     credentials->without.headers = credentials->headers;
     credentials->without.header_count = kept;
-    credentials->in_headers = kept < given->header_count;
     while (query.len) {
         struct span parameter = span_cut(&query, '&');
         credentials->in_query |= verbose_is_secret(span_cut(&parameter, '='));
@@ -51,7 +52,7 @@ static void locate(struct credentials *credentials, struct span text)
 
 bool credentials_check(struct credentials *credentials, struct span url, struct error *error)
 {
-    if (!credentials->in_headers && !credentials->in_query)
+    if (!credentials->in_header && !credentials->in_query)
         return true;
     if (!credentials->home.handle &&
         url_init(&credentials->home, NULL, credentials->base.len ? credentials->base : url, error))
@@ -66,8 +67,9 @@ bool credentials_check(struct credentials *credentials, struct span url, struct 
                          SPAN_ARG(url_origin(&credentials->home)));
     if (!credentials->base.len && credentials->latest_place == PLACE_OTHER_HOST)
         return error_set(error,
-                         "this is a second host, and the credentials of -H and -u go to only one; name "
-                         "it with --base, and give other lines their own \"headers\"");
+                         "this is a second host, and a credential such as %s goes to only one; name "
+                         "that with --base, and give other lines their own \"headers\"",
+                         credentials->in_header);
     credentials->withheld++;
     return true;
 }
@@ -75,7 +77,7 @@ bool credentials_check(struct credentials *credentials, struct span url, struct 
 const struct weir_request *credentials_for(struct credentials *credentials, struct span url,
                                            const struct weir_request *given)
 {
-    if (!credentials->in_headers)
+    if (!credentials->in_header)
         return given;
     locate(credentials, url);
     return credentials->latest_place == PLACE_HOME ? given : &credentials->without;

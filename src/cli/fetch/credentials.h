@@ -7,7 +7,8 @@
 
 /* All zeroes guards nothing. */
 struct credentials {
-    bool in_headers, in_query;
+    const char *in_header; /* the name of one that has some; or NULL */
+    bool in_query;
     struct weir_request without; /* the command line's request, less them */
     struct weir_header headers[MOST_HEADERS];
     struct span base;

@@ -5,6 +5,10 @@
 #include "http/message.h"
 
 #define HIDDEN "[hidden]"
+#define SECRET_WORDS "auth,authori,key,token,secret,cookie,session,pass,pwd,sig,credential,jwt,appid,hmac"
+#define HARMLESS_WORDS                                                                                       \
+    "author,-authenticate,assign,design,keyword,idempotency-key,idempotency_key,partition-key,partitionkey," \
+    "page-token,page_token,pagetoken,limit-tokens,remaining-tokens,reset-tokens,put-tokens,max_tokens"
 
 static bool mentions_any(struct span name, struct span words)
 {
@@ -14,11 +18,28 @@ static bool mentions_any(struct span name, struct span words)
     return false;
 }
 
+/* The length of the longest of `words` that `text` begins with; or 0. */
+static size_t leading_word(struct span text, struct span words)
+{
+    size_t longest = 0;
+    while (words.len) {
+        const struct span word = span_cut(&words, ',');
+        if (span_istarts(text, word))
+            longest = MAX(longest, word.len);
+    }
+    return longest;
+}
+
+/* A harmless word excuses only itself, and not the rest of the name. */
 bool verbose_is_secret(struct span name)
 {
-    return mentions_any(
-               name, SPAN("auth,key,token,secret,cookie,session,pass,pwd,sig,credential,jwt,appid,hmac")) &&
-           !mentions_any(name, SPAN("ratelimit,rate-limit,idempotency,-authenticate,page,keyword"));
+    while (name.len) {
+        const size_t harmless = leading_word(name, SPAN(HARMLESS_WORDS));
+        if (leading_word(name, SPAN(SECRET_WORDS)) > harmless)
+            return true;
+        name = span_skip(name, MAX(harmless, 1));
+    }
+    return false;
 }
 
 static size_t length_before(struct span text, const char *stops)
