@@ -20,8 +20,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import Connection, Reply, Upstream, free_port, in_parallel, wait_until
+from harness import Client, Connection, Reply, Upstream, free_port, in_parallel, wait_until
 from harness.http2 import Http2Client
+from harness.models import Model
+from harness.tokens import Issuer, with_claims
 from heap import SANITIZED, needs_own_allocator, probe_heap
 
 SLOTS = 4
@@ -185,7 +187,7 @@ class Soak:
         (http2.files / "h2/large").write_bytes(LARGE)
         quick = nginx(server="access_log off; location / { return 200; }")
         port, plain_port = free_port(), free_port()
-        self.gw = gateway({
+        self.gw = gateway(self.extended({
             "listen": [plain_port, {"address": port, "tls": own.setting}],
             "upstream": steady.url,
             "tiers": {"any": {"second": {"token_bucket": "100000/s"}}},
@@ -201,12 +203,15 @@ class Soak:
                 {"match": "/slots/*", "limits": {"slots": {"concurrent": SLOTS}}},
                 {"match": "/paced/*", "limits": {"pace": {"leaky_bucket": "200/s", "queue": 8}}},
             ],
-        }, port=port, start=False)
+        }), port=port, start=False)
         self.heap = probe_heap(self.gw)
         self.gw.start()
         self.gw.plain_port, self.gw.trust = plain_port, own.client()
         self.key = self.gw.create_key()
         self.seeds = itertools.count()
+
+    def extended(self, config):
+        return config
 
     def api(self, **options):
         return self.cleanup.enter_context(Api(self.everyone, **options))
@@ -228,10 +233,12 @@ class Soak:
             if time.monotonic() > end:
                 return
 
+    def jobs(self, seconds):
+        return [lambda _: self.send_plain(int(PLAIN_PER_SECOND * seconds)), self.disturb_until, *[self.visit_until] * 6]
+
     def run_round(self, seconds):
         """Returns how many visits it had."""
-        end = time.monotonic() + seconds
-        jobs = [lambda _: self.send_plain(int(PLAIN_PER_SECOND * seconds)), self.disturb_until, *[self.visit_until] * 6]
+        end, jobs = time.monotonic() + seconds, self.jobs(seconds)
         return sum(in_parallel(len(jobs), lambda number: jobs[number](end) or 0))
 
     def send_plain(self, count):
@@ -292,6 +299,64 @@ class Soak:
                 if now - was > most} == {}
 
 
+class FullSoak(Soak):
+    """With every optional feature on as well."""
+
+    def __init__(self, *parts):
+        super().__init__(*parts)
+        self.gw.cli("ban", "add", "127.2.0.0/16")
+        wait_until(lambda: Client(self.gw.plain_port).get(source="127.2.0.1").status == 429, "the bans to be opened")
+
+    def extended(self, config):
+        self.issuer, self.receiver, self.model = self.cleanup.enter_context(Issuer()), self.api(), Model()
+        self.provider = self.cleanup.enter_context(Upstream(self.model))
+        plenty = {"token_bucket": "100M/s"}
+        return config | {
+            "capacity": "auto", "access_log": "/dev/null", "time_zone": "Europe/Kyiv",
+            "jwt": self.issuer.setting(account="org"),
+            "webhook": {"url": f"{self.receiver.url}/small", "secret": "whsec_" + "c29h" * 8},
+            "admin_tokens": {"support": {"token": "a token for the soak test", "role": "keys"}},
+            "prices": {"*": {"input": 1}},
+            "limits": {"billed": {"fixed_window": "3/10s", "per": "account", "over": "allow", "notify": "100%"}},
+            "routes": [
+                *config["routes"],
+                {"match": "/*", "when": {"header:X-Robot": "*"}, "deny": True},
+                {"match": "/v1/*", "llm": "openai", "capacity": 2,
+                 "upstream": {"url": self.provider.url, "set_headers": {"Authorization": "Bearer the-providers-key"}},
+                 "limits": {"tokens": plenty | {"counts": "tokens", "per": ["key", "body:model"]},
+                            "money": {"fixed_window": "100000/day", "counts": "money"}}},
+            ],
+        }
+
+    def jobs(self, seconds):
+        return [*super().jobs(seconds), *[self.chat_until] * 3, self.operate_until]
+
+    def chat_until(self, end):
+        rng, plain = random.Random(next(self.seeds)), Client(self.gw.plain_port)
+        while time.monotonic() < end:
+            user = rng.randrange(5)
+            token = self.issuer.token(f"user-{user}", org=f"org-{user % 2}")
+            prompt = {"model": rng.choice(["big", "small"]), "stream": rng.random() < 0.7, "messages": []}
+            source = f"127.1.0.{rng.randrange(1, 200)}"
+            asked = {"key": token, "json": prompt, "source": source}
+            assert plain.post("/v1/chat/completions", **asked).status == 200
+            assert plain.post("/v1/chat/completions", headers={"X-Robot": "1"}, **asked).status == 403
+            assert plain.get("/v1/models", key=with_claims(token, sub="other"), source=source).status in (401, 429)
+            with Connection.to(plain.port, source) as leaving:
+                leaving.send(plain.encode("POST", "/v1/chat/completions", key=token, json=prompt))
+                time.sleep(rng.random() / 20)
+            for kept in self.provider.requests, self.model.served, self.model.sent:
+                kept.clear()
+
+    def operate_until(self, end):
+        rng = random.Random(next(self.seeds))
+        for words in ("ban", "add", "192.0.2.0/24"), ("backup", "backup"), ("ban", "lift", "192.0.2.0/24"):
+            self.gw.cli(*words)
+        while time.monotonic() < end:
+            self.operate(rng)
+            time.sleep(0.2)
+
+
 @pytest.fixture
 def soak(gateway, certificate, nginx, cleanup):
     return Soak(gateway, certificate, nginx, cleanup)
@@ -303,7 +368,8 @@ def test_a_short_soak_leaves_nothing_behind(soak):
 
 
 @pytest.mark.slow
-def test_a_long_soak_leaves_nothing_behind(soak):
+def test_a_long_soak_leaves_nothing_behind(gateway, certificate, nginx, cleanup):
+    soak = FullSoak(gateway, certificate, nginx, cleanup)
     faulthandler.cancel_dump_traceback_later()  # it is long by design, and each wait in it has a deadline
     soak.run(rounds=20, seconds=float(os.environ.get("SOAK_SECONDS", 60)) / 20)
 
