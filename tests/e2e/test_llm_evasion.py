@@ -37,7 +37,8 @@ def test_leaving_does_not_avoid_the_charge_for_what_the_body_does_not_show(gatew
     wait_until(lambda: spent(weir) == owed(model.served), "the whole charge")
 
 
-@pytest.mark.parametrize("sign", ["silence", {"item": {"type": "reasoning"}}, {"content_block": {"type": "thinking"}}])
+@pytest.mark.parametrize("sign", [pytest.param("silence", marks=pytest.mark.slow), {"item": {"type": "reasoning"}},
+                                  {"content_block": {"type": "thinking"}}])
 def test_leaving_does_not_avoid_the_charge_for_reasoning_that_nobody_asked_for(gateway, model, connect, gate, sign):
     has_begun = threading.Event()
 
@@ -45,7 +46,7 @@ def test_leaving_does_not_avoid_the_charge_for_reasoning_that_nobody_asked_for(g
         yield b": begun\n\n"
         has_begun.wait(PATIENCE_S)  # so that the gateway's clock sees all of the silence
         if sign == "silence":
-            time.sleep(0.6)
+            time.sleep(2.1)
         else:
             yield event(sign)
         yield from pause_after(4, gate)(pieces)
@@ -60,6 +61,18 @@ def test_leaving_does_not_avoid_the_charge_for_reasoning_that_nobody_asked_for(g
     assert spent(weir)["tokens"] == 1100
     gate.set()
     wait_until(lambda: spent(weir) == owed(model.served), "the whole charge")
+
+
+@pytest.mark.slow
+def test_leaving_stops_a_model_that_took_a_second_to_begin_and_pays_for_that_time(gateway, model, connect, gate):
+    def wait_first(pieces):
+        yield b": begun\n\n"
+        time.sleep(0.75)
+        yield from pause_after(1 + 5, gate)(pieces)
+    weir, model.deliver = gateway(config()), wait_first
+    open_stream(weir, connect, lambda seen: seen.count(b'" hi"') == 5).close()
+    wait_until(lambda: spent(weir)["output_tokens"] < 1000, "the stream to be broken off")
+    assert 5 + 45 <= spent(weir)["output_tokens"] <= 5 + 175
 
 
 def test_a_slow_stream_that_ends_with_no_output_is_charged_none(gateway, model):

@@ -14,8 +14,9 @@
 
 enum { HELD_MAX = 256 << 10 };
 
-/* How long any stream is read after its client has left, and the silence that makes a model slow to begin. */
-enum { GRACE_MS = 250, SLOW_START_MS = 500 };
+/* How long any stream is read after its client has left, and the silence that makes a model slow to begin.
+ * An ordinary answer often takes a second, and its caller expects leaving to stop it. */
+enum { GRACE_MS = 250, SLOW_START_MS = 2000 };
 
 struct metered_response {
     struct http_head head; /* without its fields; its status is 0 until it comes */
