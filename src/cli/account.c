@@ -41,9 +41,12 @@ static void remark_if_new(const struct run *run)
         fputs("No key or token has named this account so far.\n", stderr);
 }
 
-static bool begin_change(struct run *run)
+/* A bad name may be a secret, which no entry may hold even for a moment. */
+static enum key_result begin_change(struct run *run)
 {
-    return audit_begin(&run->audit, name_in(run), &run->error);
+    if (!account_check_name(name_in(run), &run->error))
+        return KEY_INVALID;
+    return audit_begin(&run->audit, name_in(run), &run->error) ? KEY_OK : KEY_FAILED;
 }
 
 static enum key_result update(struct run *run)
@@ -57,8 +60,9 @@ static enum key_result update(struct run *run)
                          "nothing to change; give --tier, --limit, --billing-day or --time-zone");
     if (run_gateway_lacks(run, config_tier(run->config, span_of(fields->tier))))
         return KEY_INVALID;
-    if (!begin_change(run))
-        return KEY_FAILED;
+    const enum key_result begun = begin_change(run);
+    if (begun != KEY_OK)
+        return begun;
     remark_if_new(run);
     return run_print(
         run, DETAILS,
@@ -67,8 +71,9 @@ static enum key_result update(struct run *run)
 
 static enum key_result suspend(struct run *run)
 {
-    if (!begin_change(run))
-        return KEY_FAILED;
+    const enum key_result begun = begin_change(run);
+    if (begun != KEY_OK)
+        return begun;
     remark_if_new(run);
     return run_print(run, DETAILS,
                      account_suspend(run->store->keys, name_in(run), &run->result, &run->error));
@@ -76,15 +81,17 @@ static enum key_result suspend(struct run *run)
 
 static enum key_result resume(struct run *run)
 {
-    if (!begin_change(run))
-        return KEY_FAILED;
+    const enum key_result begun = begin_change(run);
+    if (begun != KEY_OK)
+        return begun;
     return run_print(run, DETAILS, account_resume(run->store->keys, name_in(run), &run->result, &run->error));
 }
 
 static enum key_result reset(struct run *run)
 {
-    if (!begin_change(run))
-        return KEY_FAILED;
+    const enum key_result begun = begin_change(run);
+    if (begun != KEY_OK)
+        return begun;
     remark_if_new(run);
     const enum key_result result = store_reset_account(run->store, name_in(run), &run->result, &run->error);
     if (result != KEY_OK || run->json)

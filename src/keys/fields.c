@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/printable.h"
 #include "base/rfc3339.h"
+#include "base/secret.h"
 
 /* The year 2501. Exports write never as a later date, such as 9999-12-31, which would not fit in nanoseconds.
  */
@@ -14,6 +15,9 @@ bool key_check_text(const char *what, struct span text, struct error *error)
 {
     if (text.len > KEY_TEXT_MOST)
         return error_set(error, "the %s is %zu bytes long; shorten it to %d", what, text.len, KEY_TEXT_MOST);
+    if (secret_looks_generated(text))
+        return error_set(error, "the %s is a key's secret, which would be stored and logged; give a name",
+                         what);
     const unsigned char *bytes = (const unsigned char *)text.ptr;
     for (size_t i = 0; i < text.len; i++) {
         const bool c1_control = i > 0 && bytes[i - 1] == 0xc2 && bytes[i] >= 0x80 && bytes[i] < 0xa0;

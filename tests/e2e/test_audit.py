@@ -12,6 +12,7 @@ import pytest
 
 from harness import in_parallel, wait_until
 from harness.described import described, issue
+from harness.redis import Cluster
 from test_admin_tokens import SECRETS, TOKENS, signed_in
 
 USER = pwd.getpwuid(os.getuid()).pw_name
@@ -191,6 +192,16 @@ def test_only_a_revocation_goes_ahead_while_the_trail_cannot_be_written_and_a_re
     assert [it["details"] for it in entries(gw.start())] == [{"changed": 1, "settings": ["cost"]}]
 
 
+def test_a_secret_that_is_given_for_a_name_is_recorded_nowhere(gateway):
+    gw = gateway()
+    key = issue(gw)
+    assert "secret" in described(gw.admin, f"/v1/accounts/{key}/suspend", "POST", 400)["detail"]
+    described(gw.admin, f"/v1/keys/{key.id}", "PATCH", 400, json={"name": str(key)})
+    assert "secret" in gw.cli("account", "suspend", key, status=2).stderr
+    assert [it["action"] for it in entries(gw)] == ["key.create"]
+    assert not [path for path in gw.data_dir.glob("*.db*") if key.encode() in path.read_bytes()]
+
+
 def test_a_change_that_is_cut_short_leaves_its_entry(gateway):
     gw = gateway()
     key = issue(gw)
@@ -228,8 +239,9 @@ def test_the_oldest_entries_give_way(gateway, store):
     text = json.dumps({name: value for name, value in entries(gw)[0].items() if name != "id"} | {"actor": "old"},
                       separators=(",", ":"))
     if store:
-        store.call("EVAL", "for n = 1, ARGV[1] do redis.call('ZADD', KEYS[1], n, n .. ' ' .. ARGV[2]) end", 1,
-                   f"{gw.folder.name}:{{audit}}:1:entries", MOST - 1, text)
+        server = store.owner(store.slot("{audit}")) if isinstance(store, Cluster) else store
+        server.call("EVAL", "for n = 1, ARGV[1] do redis.call('ZADD', KEYS[1], n, n .. ' ' .. ARGV[2]) end", 1,
+                    f"{gw.folder.name}:{{audit}}:1:entries", MOST - 1, text)
     else:
         with contextlib.closing(sqlite3.connect(gw.data_dir / "audit.db")) as database, database:
             database.executemany("INSERT INTO entries VALUES (?, ?, NULL)", ((n, text) for n in range(1, MOST)))
