@@ -120,6 +120,7 @@ struct exchange {
     bool body_reserved; /* for the gathering under way */
     bool feeding;       /* `body` goes upstream in pieces, and `body_fed` bytes have gone */
     uint8_t attempts;
+    uint8_t refusals; /* attempts that do not count */
     uint32_t holds;
     uint32_t head_bytes; /* as the client sent it */
     const struct exchange_handler *handler;

@@ -118,8 +118,10 @@ static void on_broken(struct h2_stream *stream)
     const bool falls_back =
         stream->error == NGHTTP2_HTTP_1_1_REQUIRED && upstream_protocols(exchange) != ONLY_HTTP2;
     exchange->server->demands_http1 |= falls_back;
-    /* RFC 9113 8.7: a refused stream, or one past a GOAWAY, was not processed. */
-    const bool refused = falls_back || stream->error == NGHTTP2_REFUSED_STREAM;
+    /* RFC 9113 8.7: a refused stream, or one past a GOAWAY, was not processed. A connection may also be
+     * retired while a stream is still queued. */
+    const bool refused =
+        falls_back || stream->error == NGHTTP2_REFUSED_STREAM || (!stream->head_sent && stream->id > 1);
     const bool left = stream->head_sent && !refused;
     if (stream->has_head || (left && !stream->cut_off)) {
         upstream_fail(exchange, PROBLEM_UPSTREAM_CLOSED, "broke off a stream");
@@ -269,24 +271,21 @@ static bool has_room(struct h2_upstream *conn)
            conn->session.stream_count < MIN(most_streams(conn), conn->server->most_streams);
 }
 
-/* An idle one may be dead, and an older one may be about to be retired. */
-static bool is_as_good_as_new(const struct h2_upstream *conn)
-{
-    return conn->session.stream_count &&
-           nghttp2_session_get_next_stream_id(conn->session.nghttp2) / 2 < H2_MOST_STREAMS;
-}
-
-bool h2_upstream_reuse(struct upstream_server *server, struct exchange *exchange, bool trusts_pool)
+bool h2_upstream_reuse(struct upstream_server *server, struct exchange *exchange)
 {
     const uint32_t epoch = dialer_epoch(server->dialer);
     const bool goes_alone = upstream_goes_alone(exchange);
     LIST_EACH (link, &server->shared) {
         struct h2_upstream *conn = CONTAINER_OF(link, struct h2_upstream, link);
-        if (conn->epoch == epoch && !(goes_alone && conn->session.stream_count) && has_room(conn) &&
-            (trusts_pool || is_as_good_as_new(conn)))
+        if (conn->epoch == epoch && !(goes_alone && conn->session.stream_count) && has_room(conn))
             return start_exchange(conn, exchange);
     }
     return false;
+}
+
+bool h2_upstream_share(struct stream *adopted, struct exchange *exchange)
+{
+    return has_room(conn_of(adopted)) && start_exchange(conn_of(adopted), exchange);
 }
 
 bool h2_upstream_adopt(struct upstream_server *server, struct stream *stream, uint32_t epoch,

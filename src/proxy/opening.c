@@ -78,7 +78,8 @@ static void hand_over(struct opening *opening, bool http2)
     else if (!h2_upstream_adopt(server, stream, opening->epoch, exchange))
         fail_for_want_of_room(exchange);
     while ((exchange = next_waiter(opening)))
-        upstream_find_connection(exchange, false);
+        if (!http2 || !h2_upstream_share(stream, exchange))
+            upstream_find_connection(exchange, false);
     free(opening);
 }
 
@@ -203,6 +204,17 @@ static void measure(struct exchange *exchange, struct census_entry *entry)
     entry->held[RESOURCE_SOCKETS] += opening->waiters.next == &exchange->opening_link;
 }
 
+/* Those that have been refused most often go first, or a server that takes few requests on each connection
+ * could refuse the same ones every time. */
+static void add_waiter(struct opening *opening, struct exchange *exchange)
+{
+    struct list *next = &opening->waiters;
+    while (next->prev != &opening->waiters &&
+           CONTAINER_OF(next->prev, struct exchange, opening_link)->refusals < exchange->refusals)
+        next = next->prev;
+    list_append(next, &exchange->opening_link); /* which puts it just before `next` */
+}
+
 static void wait_for(struct opening *opening, struct exchange *exchange)
 {
     static const struct upstream_ops ops = {.send_end = do_nothing,
@@ -212,7 +224,7 @@ static void wait_for(struct opening *opening, struct exchange *exchange)
                                             .measure = measure};
     exchange->upstream_ops = &ops;
     exchange->upstream_side = opening;
-    list_append(&opening->waiters, &exchange->opening_link);
+    add_waiter(opening, exchange);
     if (++opening->joined >= opening->server->most_streams)
         list_remove(&opening->link);
 }

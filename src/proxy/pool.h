@@ -115,7 +115,7 @@ struct h1_bounds upstream_bounds(const struct proxy *proxy);
 
 /* Send the exchange on a pooled connection. False if they cannot. */
 bool h1_upstream_reuse(struct upstream_server *server, struct exchange *exchange);
-bool h2_upstream_reuse(struct upstream_server *server, struct exchange *exchange, bool trusts_pool);
+bool h2_upstream_reuse(struct upstream_server *server, struct exchange *exchange);
 
 /* Take over a stream that is ready, and send the exchange on it. False without memory. The stream is the
  * start of a block from calloc, which is at least of their size. */
@@ -124,6 +124,9 @@ void h1_upstream_adopt(struct upstream_server *server, struct stream *stream, ui
 bool h2_upstream_adopt(struct upstream_server *server, struct stream *stream, uint32_t epoch,
                        struct exchange *exchange);
 extern const size_t h1_upstream_size, h2_upstream_size;
+
+/* Sends one more exchange on a stream that h2_upstream_adopt has just been given. False if it cannot. */
+bool h2_upstream_share(struct stream *adopted, struct exchange *exchange);
 
 void h1_upstream_close_idle(struct upstream_server *server);
 void h2_upstream_close_all(struct upstream_server *server);

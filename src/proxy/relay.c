@@ -218,7 +218,7 @@ void exchange_forward(struct exchange *exchange, struct upstream *upstream)
         return;
     exchange_hold(exchange);
     exchange->upstream = upstream;
-    exchange->unreachable = exchange->attempts = 0;
+    exchange->unreachable = exchange->attempts = exchange->refusals = 0;
     exchange->resent = false;
     start_reading(exchange, BODY_USE_FORWARD);
     if (exchange->body_use == BODY_USE_FORWARD) {

@@ -170,7 +170,7 @@ void upstream_find_connection(struct exchange *exchange, bool trusts_pool)
     struct upstream_server *server = exchange->server;
     const enum protocols protocols = upstream_protocols(exchange);
     const bool takes_http1 = protocols == ONLY_HTTP1 || (protocols == EITHER_PROTOCOL && server->chose_http1);
-    if (protocols != ONLY_HTTP1 && h2_upstream_reuse(server, exchange, trusts_pool))
+    if (protocols != ONLY_HTTP1 && trusts_pool && h2_upstream_reuse(server, exchange))
         return;
     if (takes_http1 && trusts_pool && h1_upstream_reuse(server, exchange))
         return;
@@ -205,8 +205,8 @@ void upstream_lost(struct exchange *exchange, struct loss loss)
     struct upstream_server *server = exchange->server;
     const char *what = "closed the connection without answering";
     const size_t count = exchange->upstream->count;
-    const size_t most_attempts = count + (loss.refused ? MOST_REFUSALS : 0);
-    const bool again = exchange->replayable && exchange->attempts <= most_attempts &&
+    exchange->refusals += loss.refused && exchange->refusals < MOST_REFUSALS;
+    const bool again = exchange->replayable && exchange->attempts <= count + exchange->refusals &&
                        (!loss.left || may_resend(exchange, loss));
     exchange->upstream_side = NULL;
     exchange->resent |= loss.left;
