@@ -16,12 +16,20 @@
 struct total_reading;
 struct uv_loop_s;
 
+/* A write to a shared store that may or may not have been made. All zeroes is none, and one without a token
+ * was made. */
+struct doubtful_write {
+    uint64_t gateway, token, at_ns;
+    uint64_t units; /* what the total reached, if it was made */
+};
+
 /* One decision. The asker owns it and its charges, and keeps both until it is answered or cancelled. */
 struct budget_query {
     struct weir_charge *charges;
     size_t count;
     uint32_t occupant;            /* whose share pays for new subjects: see limiter/occupancy.h */
     struct total_reading *totals; /* gets a reading for each charge whose rule has a total; may be NULL */
+    const struct total_reading *window;           /* with CHARGE_TOTAL, says which window's total is meant */
     void (*answered)(struct budget_query *query); /* on the client's loop, and never from within `decide` */
 
     struct weir_verdict verdict;
@@ -30,6 +38,10 @@ struct budget_query {
     /* With `unavailable`: the cause is this subject's alone, as when its share of an outage is used up. The
      * outcomes then say to ask again in a second. */
     bool is_postponed;
+
+    /* With a `window`, `cancel` takes nothing back, and sets this if the charge may have been made. Asked
+     * again with it, even by a later process, the store adds nothing unless it surely lacks the charge. */
+    struct doubtful_write doubt;
 
     void *pending; /* the client's */
 };

@@ -72,21 +72,22 @@ static void add_part(struct addition *addition, const struct decision *decision,
 {
     const struct weir_charge *charge = &decision->plan.charges[at];
     const struct total_reading *reading = &decision->plan.totals[at];
-    /* A shorter window may end within a second, and no calendar moves it. */
-    const bool goes_by_first_end = reading->first_end_s && charge->rule->limit.period_ns >= 60 * NS_PER_S;
+    const struct rule *rule = decision->plan.rules[at];
     struct part *part = &addition->parts[addition->count++];
     *part = (struct part){
         .addition = addition,
-        .rule = decision->plan.rules[at],
+        .rule = rule,
+        .included = rule->extra ? rule->allowance.rate.count : 0,
+        .is_money = rule->unit == UNIT_MONEY,
         .reading = *reading,
-        .window_ms = goes_by_first_end ? reading->first_end_s * 1000 : reading->end_ns / NS_PER_MS,
+        .window_ms = total_window_ms(charge->rule, reading),
         .ends_ns = decision->query.decided_at.steady_ns + reading->left_ns,
         .cost = cost,
         .was_refused = charge->outcome.refused,
         .subject = keep(end, (struct span){charge->label, charge->label_len}),
         .charge = {charge->rule->variation.total, charge->subject,
                    .flags = CHARGE_TOTAL | (charge->flags & (WEIR_RESERVED | CHARGE_FAVOURED))},
-        .query = {&part->charge, 1, .occupant = decision->query.occupant},
+        .query = {&part->charge, 1, .occupant = decision->query.occupant, .window = &part->reading},
     };
 }
 
@@ -96,9 +97,9 @@ static bool can_be_joined(const struct addition *addition)
 {
     uint64_t costs[2] = {0};
     for (const struct part *part = addition->parts; part < addition->parts + addition->count; part++) {
-        if (!part->rule->extra)
+        if (!part->included)
             continue;
-        uint64_t *cost = &costs[part->rule->unit == UNIT_MONEY];
+        uint64_t *cost = &costs[part->is_money];
         if (*cost && *cost != part->cost)
             return false;
         *cost = part->cost;
@@ -199,27 +200,31 @@ static void announce_thresholds(const struct part *part, struct notifier *notifi
     }
 }
 
-static uint64_t excess_of(const struct part *part)
-{
-    const uint64_t count = part->rule->allowance.rate.count;
-    return part->rule->extra && part->spent > count ? MIN(part->spent - count, part->cost) : 0;
-}
-
 /* A request that is past several limits is billed once, by the largest excess. */
-void addition_conclude(struct addition *addition, struct usage_recorder *recorder, struct notifier *notifier)
+struct overage addition_overage(const struct addition *addition)
 {
-    struct usage_amounts *amounts = &addition->event.statement.amounts;
+    struct overage overage = addition->billed;
     for (const struct part *part = addition->parts; part < addition->parts + addition->count; part++) {
         assert(part->stage == PART_ADDED);
-        uint64_t *overage = part->rule->unit == UNIT_MONEY ? &amounts->overage_money : &amounts->overage;
-        *overage = MAX(*overage, excess_of(part));
-        if (addition->loaded->config->webhook)
-            announce_thresholds(part, notifier);
+        uint64_t *most = part->is_money ? &overage.money : &overage.units;
+        if (part->included && part->spent > part->included)
+            *most = MAX(*most, MIN(part->spent - part->included, part->cost));
     }
+    return overage;
+}
+
+void addition_conclude(struct addition *addition, struct usage_recorder *recorder, struct notifier *notifier)
+{
+    const struct overage overage = addition_overage(addition);
+    struct usage_amounts *amounts = &addition->event.statement.amounts;
+    amounts->overage = overage.units - addition->billed.units;
+    amounts->overage_money = overage.money - addition->billed.money;
     if (amounts->overage || amounts->overage_money) {
         addition->event.wall_ns = weir_now().wall_ns;
         usage_record(recorder, &addition->event);
     }
+    for (size_t at = 0; addition->loaded && addition->loaded->config->webhook && at < addition->count; at++)
+        announce_thresholds(&addition->parts[at], notifier);
     addition_free(addition);
 }
 

@@ -112,8 +112,7 @@ static bool open_services(struct server *server, struct error *error)
     services->notifier = notifier_new(
         (struct notifier_sources){store->outbox, store->spare_outbox, store->keys, services->bans}, error);
     if (services->notifier)
-        services->totals = totals_new(store->budgets, store->statements->is_shared, services->usage,
-                                      services->notifier, error);
+        services->totals = totals_new(services, server->first->config->data_dir, error);
     if (!services->totals)
         return false;
     if (!(server->auditor = auditor_new(store->trail, server->log, server->first->config->data_dir, error)))

@@ -6,6 +6,10 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/lock.h"
+#include "gateway/unsent.h"
+#include "gateway/worker.h"
+#include "statements/store.h"
+#include "store/store.h"
 
 enum {
     SEND_EVERY_MS = 50,
@@ -27,6 +31,8 @@ struct known {
 
 struct totals {
     struct notifier *notifier;
+    const struct keyring *keyring;
+    const char *data_dir;
     struct lock lock;
     struct known known[SLOTS];
 
@@ -36,9 +42,8 @@ struct totals {
     size_t queued;
     uint64_t numbered;
     bool is_stopping;
-    _Atomic bool
-        is_concluding; /* some additions have left the queue, and their overage is yet to be recorded */
-    bool has_failed;   /* a part has, since the latest round began */
+    _Atomic bool is_concluding; /* additions have left the queue, and their overage is not recorded yet */
+    bool has_failed;            /* a part has, since the latest round began */
 
     /* The sending thread's. */
     uv_thread_t thread;
@@ -49,9 +54,6 @@ struct totals {
     struct usage_recorder *recorder;
     size_t sent;
 };
-
-#define EACH_PART(part, addition)                                                                            \
-    for (struct part * (part) = (addition)->parts; (part) < (addition)->parts + (addition)->count; (part)++)
 
 /* ---- Adding one part ---- */
 
@@ -78,20 +80,23 @@ static void add_to_known(struct totals *totals, struct part *part)
     set_spent(totals, part, MAX(known, part->reading.spent) + part->cost);
 }
 
-/* The window may have ended on the way. A new calendar moves an end by less than this: see calendar_align. */
-static bool is_in_later_window(const struct part *part)
+/* Only a shared store takes a charge after its window. An end from before a restart may have wrapped around.
+ */
+static bool is_in_reach(const struct totals *totals, const struct part *part, struct weir_time now)
 {
-    return part->cost &&
-           part->charge.outcome.receipt > part->reading.end_ns + part->charge.rule->limit.period_ns / 5 * 2;
+    const uint64_t grace_ns = totals->similar && part->cost ? total_grace_ns(part->charge.rule) : 0;
+    return (int64_t)(part->ends_ns + grace_ns - now.steady_ns) > 0;
 }
 
 static void take_answer(struct totals *totals, struct part *part, struct budget_client *budgets)
 {
     const struct weir_outcome *outcome = &part->charge.outcome;
+    const bool went_to_next_window =
+        part->cost && total_is_later(part->charge.rule, &part->reading, outcome->receipt);
     if (part->query.unavailable) {
         part->stage = PART_WAITING;
         totals->has_failed = true;
-    } else if (!part->query.verdict.allowed || is_in_later_window(part)) {
+    } else if (!part->query.verdict.allowed || went_to_next_window) {
         budgets->settle(budgets, &part->charge, 0, weir_now());
         add_to_known(totals, part);
     } else {
@@ -104,7 +109,7 @@ static void answered(struct budget_query *query);
 static void send_part(struct totals *totals, struct part *part, struct budget_client *budgets)
 {
     const struct weir_time now = weir_now();
-    if (now.steady_ns >= part->ends_ns) {
+    if (!is_in_reach(totals, part, now)) {
         add_to_known(totals, part);
         return;
     }
@@ -117,16 +122,17 @@ static void send_part(struct totals *totals, struct part *part, struct budget_cl
         totals->sent++;
 }
 
-/* The total still gets the cost, as a debt that outlasts a restart. One that was sent may be in it already.
- */
+/* The total still gets the cost: after the next start, or else as a debt, which also outlasts a restart. */
 static void give_up(struct totals *totals, struct part *part, struct budget_client *budgets)
 {
     const struct weir_time now = weir_now();
     if (part->stage == PART_ADDED)
         return;
-    if (part->stage == PART_SENT) {
+    if (part->stage == PART_SENT)
         budgets->cancel(budgets, &part->query);
-    } else if (now.steady_ns < part->ends_ns) {
+    /* A total that was not open may come to start from this very cost, so that one cannot be sent later. */
+    part->is_estimate = totals->is_stopping && part->cost && part->reading.first_end_s;
+    if (!part->is_estimate && !part->query.doubt.gateway && (int64_t)(part->ends_ns - now.steady_ns) > 0) {
         part->charge.outcome = (struct weir_outcome){0};
         budgets->settle(budgets, &part->charge, part->cost, now);
     }
@@ -328,10 +334,14 @@ static void drain(struct totals *totals)
         uv_run(&totals->loop, UV_RUN_DEFAULT);
         if (totals->queued < left)
             progress_ns = clock_monotonic_ns();
-        else if ((totals->has_failed && totals->sent == 0) ||
-                 clock_monotonic_ns() - progress_ns > PATIENCE_MS * NS_PER_MS)
+        else if (clock_monotonic_ns() - progress_ns > PATIENCE_MS * NS_PER_MS)
             break;
     }
+}
+
+/* Bills what is sure by now, and leaves the rest of the judging to the next start. */
+static void put_off_the_rest(struct totals *totals)
+{
     struct list added;
     list_init(&added);
     lock_take(&totals->lock);
@@ -341,6 +351,7 @@ static void drain(struct totals *totals)
         give_up(totals, part, totals->budgets);
         move_if_added(totals, addition, &added);
     }
+    unsent_save(totals->data_dir, totals->keyring, &added);
     release_and_conclude(totals, &added);
 }
 
@@ -360,6 +371,21 @@ static void run(void *argument)
     pthread_setname_np(pthread_self(), "weir-totals");
     uv_run(&totals->loop, UV_RUN_DEFAULT);
     drain(totals);
+    put_off_the_rest(totals);
+}
+
+static void queue_unsent(struct totals *totals, struct weir_limiter *limiter)
+{
+    struct list unsent;
+    list_init(&unsent);
+    unsent_take(totals->data_dir, limiter, &unsent);
+    lock_take(&totals->lock);
+    for (struct list *link; (link = list_shift(&unsent));) {
+        struct addition *addition = CONTAINER_OF(link, struct addition, link);
+        if (!enqueue(totals, addition))
+            free(addition);
+    }
+    lock_release(&totals->lock);
 }
 
 static bool start_sending(struct totals *totals, struct budgets *budgets, struct usage *usage)
@@ -375,22 +401,26 @@ static bool start_sending(struct totals *totals, struct budgets *budgets, struct
     totals->budgets = budgets->ops->open_client(budgets, &totals->loop);
     totals->recorder = usage_recorder_new(usage);
     if (totals->similar && totals->budgets && totals->recorder &&
-        uv_thread_create(&totals->thread, run, totals) == 0)
+        uv_thread_create(&totals->thread, run, totals) == 0) {
+        queue_unsent(totals, budgets->limiter);
         return true;
+    }
     close_loop(totals);
     free(totals->similar);
     totals->similar = NULL;
     return false;
 }
 
-struct totals *totals_new(struct budgets *budgets, bool is_shared, struct usage *usage,
-                          struct notifier *notifier, struct error *error)
+struct totals *totals_new(const struct services *services, const char *data_dir, struct error *error)
 {
     struct totals *totals = calloc(1, sizeof *totals);
     if (totals) {
-        totals->notifier = notifier;
+        totals->notifier = services->notifier;
+        totals->keyring = services->keyring;
+        totals->data_dir = data_dir;
         lock_init(&totals->lock, LOCK_TOTALS);
-        if (!is_shared || start_sending(totals, budgets, usage))
+        if (!services->store->statements->is_shared ||
+            start_sending(totals, services->store->budgets, services->usage))
             return totals;
     }
     error_format(error, "cannot start counting overage: out of memory or threads");

@@ -7,16 +7,18 @@
  * workers therefore share one queue, and charges reach the totals in the order that their requests ended. An
  * embedded store takes them at once. In a fleet a thread sends them, and keeps them until the store answers.
  *
- * A total is out of reach once its window has ended, and for a gateway that stops in an outage. The charge is
- * then added to what this gateway knows of the total. That is all of it for a lone gateway, and never more.
+ * A total is out of reach once its window has ended, or in a fleet, total_grace_ns after that. The charge is
+ * then added to what this gateway knows of the total. That is all of it for a lone gateway, and never more. A
+ * gateway that stops in an outage bills by that too, and makes up the difference after its next start.
  */
 #pragma once
 
 #include "gateway/addition.h"
 
-/* All three must outlast it. */
-struct totals *totals_new(struct budgets *budgets, bool is_shared, struct usage *usage,
-                          struct notifier *notifier, struct error *error);
+struct services;
+
+/* The store, keyring, usage, notifier and `data_dir` must outlast it. */
+struct totals *totals_new(const struct services *services, const char *data_dir, struct error *error);
 
 /* Concludes every addition, after the workers have ended. Accepts NULL. */
 void totals_free(struct totals *totals);

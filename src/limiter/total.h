@@ -16,6 +16,29 @@ struct total_reading {
     uint64_t end_ns, left_ns; /* the window's end by the store's clock, and the time until then */
 };
 
+/* Tells the reading's window from the budget's others. One that is shorter than a minute may end within a
+ * second, and no calendar moves it. */
+static inline uint64_t total_window_ms(const struct weir_rule *rule, const struct total_reading *reading)
+{
+    if (reading->first_end_s && rule->limit.period_ns >= 60 * WEIR_SECOND)
+        return reading->first_end_s * 1000;
+    return reading->end_ns / (WEIR_SECOND / 1000);
+}
+
+/* Whether `end_ns` ends a later window than the reading's. A new calendar moves an end by less than this: see
+ * calendar_align. */
+static inline bool total_is_later(const struct weir_rule *rule, const struct total_reading *reading,
+                                  uint64_t end_ns)
+{
+    return end_ns > reading->end_ns + rule->limit.period_ns / 5 * 2;
+}
+
+/* For how long after its window a shared store still takes charges to a total. */
+static inline uint64_t total_grace_ns(const struct weir_rule *rule)
+{
+    return MIN(30 * rule->limit.period_ns, 24 * 3600 * WEIR_SECOND);
+}
+
 static inline bool total_must_open(const struct weir_rule *rule, const struct budget *first_end)
 {
     return first_end->units == 0 && !rule->variation.total_is_retired;

@@ -440,7 +440,8 @@ def test_memory_does_not_grow_with_the_keys(gateway, file):
 
 
 def test_every_kind_of_stored_data_is_a_part_or_known_to_be_left_out():
-    left_out = {"fleet-keys.db", "fleet-bans.db", "fleet-statements.db"}  # a gateway's copies of the shared store
+    # A gateway's copies of the shared store, and what is on its way there.
+    left_out = {"fleet-keys.db", "fleet-bans.db", "fleet-statements.db", "fleet-overage.db"}
     source = ROOT / "src"
     parts = (source / "backup/parts.h").read_text()
     files = {name for path in source.rglob("*.[ch]") for name in re.findall(r'"([\w-]+\.db)"', path.read_text())}

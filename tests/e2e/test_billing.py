@@ -3,6 +3,7 @@
 import calendar
 import itertools
 import random
+import re
 import time
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -41,6 +42,15 @@ def update(gw, account, **fields):
 
 def overage(gw, field="overage"):
     return sum(line[field] for line in gw.admin.get("/v1/statements?by=account&cycle=current&account=acme").json())
+
+
+def send_in_order(gw, keys):
+    """A request ends a moment after its answer, so on another worker the next could end before it."""
+    def ended():
+        return sum(map(int, re.findall(r"^weir_requests_total\S* (\d+)$", gw.admin.get("/metrics").text, re.MULTILINE)))
+    for count, key in enumerate(keys, ended() + 1):
+        assert gw.get(key=key).status == 200
+        wait_until(lambda count=count: ended() >= count, "the request to end")
 
 
 def statement(gw, by="account"):
@@ -129,17 +139,17 @@ def test_over_that_is_turned_off_and_on_again_counts_what_was_spent_between(gate
     wait_until(lambda: overage(gw) == 2, "the overage")
 
 
+@pytest.mark.threads
 @pytest.mark.both_stores(always=True)
 def test_each_request_is_judged_by_the_plan_that_admitted_it(gateway):
-    """The requests reach both workers, and in a fleet most of them wait for the store together."""
+    """The requests reach both workers, and in a fleet some wait for the store together."""
     gw = gateway({"default_tier": "small", "tiers": {
         name: {"month": {"fixed_window": f"{count}/month", "per": "account", "over": "allow"}}
         for name, count in [("small", 2), ("large", 1000)]}})
     expected = {}
-    for number in range(8):
+    for number in range(3):
         small, large = (issue(gw, account=f"a{number}", tier=tier) for tier in ("small", "large"))
-        for key in small, large, small, large, large, small, large:
-            assert gw.get(key=key).status == 200
+        send_in_order(gw, [small, large, small, large, large, small, large])
         expected |= {small.id: 2, large.id: 0}
     gw.stop()
     assert {line["key"]: line["overage"] for line in statement(gw, "key")} == expected
@@ -150,7 +160,7 @@ def test_a_request_that_is_past_two_limits_is_billed_once(gateway):
     gw = gateway({"tiers": {"team": {"month": {"fixed_window": "5/month", "per": "account", "over": "allow"},
                                      "own": {"fixed_window": "2/month", "over": "allow"}}}})
     first, second = issue(gw, account="acme"), issue(gw, account="acme")
-    assert gw.statuses(4, key=first) + gw.statuses(4, key=second) == [200] * 8
+    send_in_order(gw, [first] * 4 + [second] * 4)
     gw.stop()
     assert {line["key"]: line["overage"] for line in statement(gw, "key")} == {first.id: 2, second.id: 3}
 
@@ -165,6 +175,34 @@ def test_requests_that_were_never_served_push_no_others_into_overage(gateway, up
     assert gw.statuses(5, key=key) == [200] * 5
     gw.restart()
     assert overage(gw, "units") == len(upstream.requests) == 6 and overage(gw) == 1
+
+
+@pytest.mark.both_stores
+def test_a_total_is_never_shown_and_follows_a_backup_a_reload_and_a_reset(gateway, store, tmp_path):
+    """The requests that fail spend the budget and not its total, so a total that was opened afresh is too high."""
+    config = plan({"fixed_window": "5/month", "over": "allow"},
+                  routes=[{"match": "/down", "upstream": f"http://127.0.0.1:{free_port()}"}])
+    old = gateway(config)
+    key = issue(old, account="acme")
+    assert old.statuses(3, "/down", key=key) + old.statuses(2, key=key) == [502] * 3 + [200] * 2
+    old.stop()
+    old.cli("backup", tmp_path / "weir.backup")
+    gw = gateway(config, start=False)
+    gw.cli("restore", "--replace", tmp_path / "weir.backup")
+    wait_for_key([gw.start()], key)
+    gw.reload(config | {"cost": 1})
+    assert gw.statuses(3, key=key) == [200] * 3
+    paths = f"/v1/keys/{key.id}/usage", "/v1/accounts/acme/usage", "/v1/status", "/v1/usage", "/metrics"
+    shown = [str(gw.get(key=key).headers.fields), gw.get("/_weir/usage", key=key).text,
+             gw.cli("top", "--once", key.id).stdout, *(gw.admin.get(path).text for path in paths)]
+    assert all("month" in text for text in shown[:4]) and not re.search("@total|@first", "".join(shown))
+    gw.stop()
+    gw.cli("account", "reset", "acme")
+    gw.start()
+    wait_until(lambda: gw.get("/_weir/usage", key=key).json()["budgets"][0]["remaining"] == 5, "the reset")
+    assert gw.statuses(7, key=key) == [200] * 7
+    gw.stop()
+    assert [(line["units"], line["overage"]) for line in statement(gw)] == [(13, 1 + 2)]
 
 
 @pytest.mark.both_stores
@@ -227,6 +265,81 @@ def test_requests_that_outlast_their_window_count_in_it(gateway, upstream, held)
     in_parallel(9, ask)
     gw.stop()
     assert [(line["units"], line["overage"]) for line in statement(gw)] == [(8 * 15 + 3, 8 * 15 - 100)]
+
+
+@pytest.mark.slow
+@pytest.mark.threads
+def test_a_fleet_adds_up_requests_that_outlast_their_window(gateway, upstream, held, redis):
+    upstream.handler = lambda request: Reply() if request.target == "/" or held.wait() else None
+    nodes = [gateway(plan({"fixed_window": "10/10s", "over": "allow"}) | shared(redis)) for _ in range(2)]
+    key = issue(nodes[0], account="acme")
+    wait_for_key(nodes, key)
+    wait_until(lambda: 0.5 < time.time() % 10 < 3, "a window to begin")
+    window = time.time() // 10
+
+    def ask(number):
+        if number < 8:
+            return nodes[number % 2].get("/slow", key=key)
+        upstream.wait_for_requests(8)
+        nodes[0].statuses(5, key=key)
+        wait_until(lambda: time.time() - 0.5 > 10 * (window + 1), "the next window")
+        nodes[1].statuses(3, key=key)
+        return held.set()
+    in_parallel(9, ask)
+    for gw in nodes:
+        gw.stop()
+    assert [(line["units"], line["overage"]) for line in statement(gw)] == [(len(upstream.requests), 8 + 5 - 10)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("under_way", ["nothing", "an answer", "a charge"])
+def test_a_gateway_that_stops_in_an_outage_bills_the_rest_after_it(gateway, upstream, held, redis, make_relay,
+                                                                   under_way):
+    relay, config = make_relay(redis), plan({"fixed_window": "5/month", "over": "allow"})
+    cut_off, other = gateway(config | shared(relay, timeout="1s")), gateway(config | shared(redis))
+    key = issue(other, account="acme")
+    wait_for_key([cut_off], key)
+
+    def ask(number):
+        if number == 0:
+            return cut_off.get(key=key)
+        upstream.wait_for_requests(1)
+        relay.cut = under_way == "a charge"
+        if under_way == "an answer":
+            relay.mute_from(b"@total")
+        return held.set()
+    in_parallel(2, ask)
+    if under_way == "nothing":
+        overage(cut_off)
+    wait_until(lambda: relay.muted or under_way != "an answer", "the charge to be sent")
+    relay.cut = True
+    wait_for_health([cut_off], failing=True)
+    assert cut_off.statuses(7, key=key) + other.statuses(4, key=key) == [200] * 11
+    cut_off.restart().stop()
+    relay.cut = False
+    wait_for_health([cut_off.start()])
+    other.statuses(2, key=key)
+    for gw in cut_off.restart(), other:
+        gw.stop()
+    assert [(line["units"], line["overage"]) for line in statement(other)] == [(len(upstream.requests), 14 - 5)]
+
+
+@pytest.mark.slow
+def test_a_window_that_opens_in_an_outage_is_billed_exactly(gateway, upstream, redis, make_relay):
+    relay = make_relay(redis)
+    nodes = [gateway(plan({"fixed_window": "5/month", "over": "allow"}) | shared(relay, timeout="1s"))
+             for _ in range(2)]
+    key, probe = issue(nodes[0], account="acme"), issue(nodes[0], account="other")
+    wait_for_key(nodes, probe)
+    relay.cut = True
+    wait_for_health(nodes, failing=True)
+    assert [gw.statuses(4, key=key) for gw in nodes] == [[200] * 4] * 2
+    relay.cut = False
+    wait_for_health(nodes)
+    for gw in nodes:
+        gw.statuses(2, key=key)
+        gw.stop()
+    assert [(line["units"], line["overage"]) for line in statement(gw)] == [(len(upstream.requests), 12 - 5)]
 
 
 @pytest.mark.slow

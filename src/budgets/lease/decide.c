@@ -361,6 +361,22 @@ static void read_totals(struct step *step)
     }
 }
 
+/* False if the total may have the charge already. A state forgets its writers after a while. */
+static bool add_to_total(struct shared_state *state, struct budget_query *query)
+{
+    const struct doubtful_write *doubt = &query->doubt;
+    const struct writer *writer = state_writer(state, doubt->gateway);
+    if (doubt->gateway && (!doubt->token || (writer && writer->token == doubt->token))) {
+        query->charges->outcome.limit = doubt->units;
+        return false;
+    }
+    const bool is_forgotten = state->time.steady_ns + WEIR_SECOND > doubt->at_ns + STATE_WRITERS_KEPT_NS;
+    if (doubt->gateway && (writer ? writer->token > doubt->token : is_forgotten))
+        return false;
+    state_add_to_total(state, query->charges, query->window);
+    return true;
+}
+
 void waiter_clear_outcomes(struct waiter *waiter)
 {
     struct weir_charge *charges = waiter->query->charges;
@@ -382,6 +398,8 @@ bool waiter_decide(struct engine *engine, struct active_subject *active, struct 
     begin(&step, engine, active, waiter, source);
     if (waiter->query->totals)
         read_totals(&step);
+    if (source == FROM_DRAFT && waiter->query->window && waiter->query->charges->cost)
+        return add_to_total(step.state, waiter->query);
 
     charging_check(&step.charging, &in_state, waiter->deciding);
     if (source == FROM_LEASES && !needs_no_swap(&step)) {

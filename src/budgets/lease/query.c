@@ -268,15 +268,32 @@ struct budget_query *engine_collect(struct inbox *inbox)
     return query;
 }
 
+static void note_doubt(const struct engine *engine, const struct waiter *waiter)
+{
+    struct budget_query *query = waiter->query;
+    const struct active_subject *active = waiter->active;
+    const uint64_t units = query->charges->outcome.limit - query->charges->outcome.remaining;
+    if (!units || (active ? !waiter->is_drafted : query->unavailable))
+        return;
+    query->doubt = (struct doubtful_write){engine->settings.gateway, .units = units};
+    if (active) {
+        query->doubt.token = state_token(buf_span(&active->draft));
+        query->doubt.at_ns = engine->fleet_now.steady_ns - (engine->now.steady_ns - active->drafted_ns);
+    }
+}
+
 void engine_cancel(struct engine *engine, struct budget_query *query, struct weir_time now)
 {
     struct waiter *waiter = query->pending;
     engine_set_time(engine, now);
-    if (waiter->active)
+    if (query->window)
+        note_doubt(engine, waiter);
+    else if (waiter->active)
         leave_swap(waiter);
     list_remove(&waiter->link);
     list_remove(&waiter->by_age);
-    give_back_all(engine, waiter);
+    if (!query->window)
+        give_back_all(engine, waiter);
     free(waiter);
 }
 

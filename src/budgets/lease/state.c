@@ -378,4 +378,7 @@ void state_forgive(struct shared_state *state, bool spending_too)
         return;
     state->reset_token = state->token;
     buf_clear(&state->loans);
+    EACH_ITEM (struct holding, holding, state->holdings)
+        if (holding->rule->limit.kind == WEIR_FIXED_WINDOW)
+            holding->units = 0;
 }

@@ -32,7 +32,10 @@ struct stored_budget {
 #define HOLDING_OVERDUE_NS (HOLDING_RENEWAL_NS + WEIR_SECOND / 2)
 #define HOLDING_LIFE_NS (3 * HOLDING_RENEWAL_NS)
 
-/* One gateway's requests in flight under a concurrency limit. They lapse unless it writes again. */
+/* One gateway's requests in flight under a concurrency limit. They lapse unless it writes again.
+ *
+ * Under a total's rule it is instead a copy of one window's total, which outlasts the window for the sake of
+ * late charges. Its `gateway` is then the window's total_window_ms. */
 struct holding {
     const struct weir_rule *rule;
     uint64_t gateway, units, until_ns;
@@ -139,6 +142,10 @@ uint64_t state_charge(struct shared_state *state, const struct weir_rule *rule, 
 /* These two are the halves of table_read_total. The first does nothing for a rule that has no total. */
 void state_open_total(struct shared_state *state, const struct weir_rule *rule);
 struct total_reading state_read_total(struct shared_state *state, const struct weir_rule *rule);
+
+/* Adds to the total of the reading's window, which may have ended, and fills in the charge's outcome. */
+void state_add_to_total(struct shared_state *state, struct weir_charge *charge,
+                        const struct total_reading *reading);
 
 /* Gives back part of a charge made under `rule`, whatever rate or kind its budget has now. */
 void state_refund(struct shared_state *state, const struct weir_rule *rule, uint64_t units, uint64_t receipt);

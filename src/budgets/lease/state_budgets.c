@@ -139,6 +139,43 @@ struct total_reading state_read_total(struct shared_state *state, const struct w
     return total_reading_of(rule, units, read_budget(state, rule->variation.first_end), state->time.wall_ns);
 }
 
+/* Without memory it is a spare one, and `holdings.failed` is set. */
+static struct holding *copy_of_total(struct shared_state *state, const struct weir_rule *rule,
+                                     uint64_t window_ms)
+{
+    static _Thread_local struct holding spare;
+    EACH_ITEM (struct holding, copy, state->holdings)
+        if (copy->rule->name_id == rule->name_id && copy->gateway == window_ms)
+            return copy;
+    struct holding *copy = items_add(&state->holdings, sizeof *copy);
+    copy = copy ? copy : &spare;
+    *copy = (struct holding){.rule = rule, .gateway = window_ms};
+    return copy;
+}
+
+void state_add_to_total(struct shared_state *state, struct weir_charge *charge,
+                        const struct total_reading *reading)
+{
+    const struct weir_rule *rule = charge->rule;
+    const uint64_t wall_ns = state->time.wall_ns;
+    struct holding *copy = copy_of_total(state, rule, total_window_ms(rule, reading));
+    struct budget *total = state_budget(state, rule);
+    uint64_t end_ns = reading->end_ns;
+
+    if (total->units == 0 && wall_ns < end_ns)
+        total_set(total, 1, end_ns);
+    if (total->units && !total_is_later(rule, reading, total->at_ns)) {
+        end_ns = charge->outcome.receipt = state_charge(state, rule, charge->cost, 0);
+        charge->outcome.charged = charge->cost;
+        copy->units = total->units;
+    } else {
+        copy->units = MAX(copy->units, reading->spent + 1) + charge->cost;
+    }
+    copy->until_ns = state->time.steady_ns + (MAX(end_ns, wall_ns) - wall_ns) + total_grace_ns(rule);
+    charge->outcome.limit = rule->limit.count;
+    charge->outcome.remaining = rule->limit.count - MIN(copy->units, rule->limit.count);
+}
+
 void state_absorb(struct shared_state *state, const struct shared_state *from, uint64_t times)
 {
     EACH_ITEM (const struct stored_budget, stored, from->budgets) {
