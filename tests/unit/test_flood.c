@@ -51,14 +51,17 @@ static uint64_t stall(struct front *front, uint64_t now_ms, bool one_gets_past)
     return now_ms + 1;
 }
 
-TEST(a_proxy_whose_connections_were_all_taken_twice_is_spared_for_a_while)
+TEST(a_proxy_whose_connections_were_all_taken_twice_is_spared_ever_longer)
 {
     struct front front = {0};
     uint64_t now_ms = stall(&front, START_MS, false);
     assert_false(front_is_spared(&front, now_ms));
-    now_ms = stall(&front, now_ms, false);
-    assert_true(front_is_spared(&front, now_ms));
-    assert_false(front_is_spared(&front, now_ms + FRONT_SPARED_MS));
+    const uint64_t spared_ms[] = {1000, 2000, 4000, 8000, 16000, 32000, 32000};
+    for (size_t at = 0; at < COUNT_OF(spared_ms); at++) {
+        now_ms = stall(&front, now_ms, false) + spared_ms[at];
+        assert_true(front_is_spared(&front, now_ms - 1));
+        assert_false(front_is_spared(&front, now_ms));
+    }
 }
 
 TEST(pauses_mean_nothing_once_a_request_has_got_past_as_many)
@@ -77,7 +80,7 @@ int main(void)
         cmocka_unit_test(a_burst_of_refusals_is_allowed_and_a_flood_is_soon_forgotten),
         cmocka_unit_test(a_caller_refused_seldom_or_for_a_small_part_of_its_requests_is_never_a_flood),
         cmocka_unit_test(a_crowd_of_single_refusals_neither_hides_a_flood_nor_inherits_its_count),
-        cmocka_unit_test(a_proxy_whose_connections_were_all_taken_twice_is_spared_for_a_while),
+        cmocka_unit_test(a_proxy_whose_connections_were_all_taken_twice_is_spared_ever_longer),
         cmocka_unit_test(pauses_mean_nothing_once_a_request_has_got_past_as_many),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
