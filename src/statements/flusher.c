@@ -1,6 +1,7 @@
 #include "statements/flusher.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/lock.h"
@@ -12,6 +13,7 @@ enum {
     RESEND_S = 120, /* how much of a shared store's latest past may be lost, and be applied again */
     APPLY_LEAST_MS = 1000,
     APPLY_MOST_MS = 60000,
+    RECONNECT_MS = 300,
     PRUNE_EVERY_S = 3600,
 };
 
@@ -190,6 +192,17 @@ struct flusher *flusher_new(struct statement_source source, struct spool *spool,
     return NULL;
 }
 
+/* A shared store that has only just come back still counts as down, until its client has reconnected. */
+static bool apply_at_stop(struct flusher *flusher, struct error *error)
+{
+    if (spool_apply(flusher->spool, 0, error))
+        return true;
+    if (!flusher->store->is_shared)
+        return false;
+    usleep(RECONNECT_MS * 1000);
+    return spool_apply(flusher->spool, 0, error);
+}
+
 void flusher_free(struct flusher *flusher)
 {
     if (!flusher)
@@ -199,7 +212,7 @@ void flusher_free(struct flusher *flusher)
     if (flusher->applier.running && !save(flusher, &error))
         log_error("the latest statements are lost: %s", error.text);
     periodic_stop(&flusher->applier);
-    if (!spool_apply(flusher->spool, 0, &error))
+    if (!apply_at_stop(flusher, &error))
         log_warn("the latest statements wait in data_dir for the next start: %s", error.text);
     sums_fini(&flusher->unsaved);
     sums_fini(&flusher->later);
