@@ -406,8 +406,9 @@ struct total_reading table_read_total(struct weir_limiter *table, const struct w
     struct access access;
     begin(&access, table, &copy, 1, now, occupant);
     const uint64_t wall_ns = access.charging.now.wall_ns;
-    if (total_must_open(rule, open_beside(&access, variation->first_end))) {
-        const struct budget *own = open_beside(&access, rule);
+    const uint64_t open_end_ns = open_beside(&access, variation->first_end)->at_ns;
+    const struct budget *own = open_beside(&access, rule);
+    if (total_must_open(rule, open_end_ns, own, wall_ns)) {
         const uint64_t end_ns = total_window_end(rule, own, wall_ns);
         if (set_beside(&access, variation->total, own->units + 1, end_ns))
             set_beside(&access, variation->first_end, end_ns / WEIR_SECOND, end_ns);

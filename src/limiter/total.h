@@ -39,9 +39,14 @@ static inline uint64_t total_grace_ns(const struct weir_rule *rule)
     return MIN(30 * rule->limit.period_ns, 24 * 3600 * WEIR_SECOND);
 }
 
-static inline bool total_must_open(const struct weir_rule *rule, const struct budget *first_end)
+/* `open_end_ns` is the end of the `first end` budget, or 0. While `own` is unspent, a new calendar moves its
+ * window at once, so they open again to end with it. */
+static inline bool total_must_open(const struct weir_rule *rule, uint64_t open_end_ns,
+                                   const struct budget *own, uint64_t wall_ns)
 {
-    return first_end->units == 0 && !rule->variation.total_is_retired;
+    if (open_end_ns == 0)
+        return !rule->variation.total_is_retired;
+    return own->units == 0 && open_end_ns != rule_window_end(rule, wall_ns);
 }
 
 /* The end of the window that `budget` is in, or would open. */

@@ -2,6 +2,7 @@
 
 import calendar
 import itertools
+import json
 import random
 import re
 import time
@@ -13,6 +14,7 @@ import pytest
 from harness import Reply, free_port, in_parallel, run_weir, wait_until
 from harness.described import described, issue
 from harness.fleet import metric, shared, wait_for_health, wait_for_key
+from test_webhooks import SECRET
 
 
 def plan(limit, **more):
@@ -94,6 +96,28 @@ def test_a_new_day_or_zone_refills_nothing(gateway):
         assert response.status == 429 and reset(response) >= end - 1
         end = reset(response)
     assert abs(reset(gw.restart().get(key=key)) - end) <= 1
+
+
+@pytest.mark.both_stores
+def test_overage_follows_a_billing_day_that_is_set_while_nothing_is_spent(gateway, upstream):
+    """Whatever today is, one of the two days ends its month before the other does."""
+    upstream.handler = lambda request: Reply(500 if request.target == "/bad" else 200)
+    gw = gateway(plan({"fixed_window": "2/month", "over": "allow", "refund": ["5xx"], "notify": ["100%"]},
+                      webhook={"url": f"{upstream.url}/hook", "secret": SECRET}))
+    ends = {}
+    for account, before, after in ("a", 1, 15), ("b", 15, 1):
+        key = issue(gw, account=account)
+        update(gw, account, billing_day=before)
+        assert gw.get("/bad", key=key).status == 500
+        wait_until(lambda key=key: gw.get("/_weir/usage", key=key).json()["budgets"][0]["remaining"] == 2, "the refund")
+        update(gw, account, billing_day=after)
+        gw.get(key=key)
+        ends[account] = reset(gw.get(key=key))
+    upstream.wait_for_requests(8)
+    events = [json.loads(request.body)["data"] for request in upstream.requests if request.target == "/hook"]
+    assert {event["account"] for event in events} == set(ends)
+    for event in events:
+        assert abs(datetime.fromisoformat(event["resets_at"]).timestamp() - ends[event["account"]]) <= 1
 
 
 @pytest.mark.both_stores(always=True)

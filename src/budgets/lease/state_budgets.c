@@ -125,9 +125,12 @@ static const struct budget *read_budget(struct shared_state *state, const struct
 void state_open_total(struct shared_state *state, const struct weir_rule *rule)
 {
     const struct rule_variation *variation = &rule->variation;
-    if (!variation->total || !total_must_open(rule, read_budget(state, variation->first_end)))
+    if (!variation->total)
         return;
+    const uint64_t open_end_ns = read_budget(state, variation->first_end)->at_ns;
     const struct budget *own = read_budget(state, rule);
+    if (!total_must_open(rule, open_end_ns, own, state->time.wall_ns))
+        return;
     const uint64_t spent = own->units, end_ns = total_window_end(rule, own, state->time.wall_ns);
     total_set(state_budget(state, variation->total), spent + 1, end_ns);
     total_set(state_budget(state, variation->first_end), end_ns / WEIR_SECOND, end_ns);
