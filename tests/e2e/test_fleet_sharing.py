@@ -90,6 +90,13 @@ def test_a_key_can_be_revoked_while_the_store_is_full(nodes, key, redis):
     redis.call("CONFIG", "SET", "maxmemory", 1)
     nodes[0].cli("key", "revoke", key.id)
     wait_for_key(nodes, key, known=False)
+    assert "key.revoke" in nodes[1].cli("audit").stdout
+
+
+def test_a_key_can_be_revoked_while_the_trail_is_damaged(nodes, key, redis):
+    redis.call("SET", "weir:{audit}:1:entries", "no sorted set")
+    assert "cannot record that" in nodes[0].cli("key", "revoke", key.id).stderr
+    wait_for_key(nodes, key, known=False)
 
 
 @pytest.mark.threads

@@ -21,7 +21,11 @@ static bool add(struct trail *trail, struct trail_row *row, struct error *error)
 {
     struct redis_args args = args_with(trail, row->id);
     redis_args_add(&args, row->text);
-    return redis_keyspace_run_u64(keyspace_of(trail), audit_add_lua, &args, &row->id, error);
+    uint64_t id;
+    if (!redis_keyspace_run_u64(keyspace_of(trail), audit_add_lua, &args, &id, error))
+        return false;
+    row->id = id;
+    return true;
 }
 
 static bool finish(struct trail *trail, struct trail_row row, bool is_logged, struct error *error)
