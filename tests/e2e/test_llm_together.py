@@ -164,7 +164,11 @@ def test_a_stream_that_was_left_is_replayed_whole_and_charged_once(gateway, mode
     outlast_the_grace(weir, connect, model, gate)
     gate.set()
     wait_until(lambda: spent(weir, key) == owed(model.served), "the whole charge")
-    again = ask(weir, key, headers=once, messages=[{"content": "x" * 393}], max_tokens=1000, stream=True)
+
+    def replay():
+        response = ask(weir, key, headers=once, messages=[{"content": "x" * 393}], max_tokens=1000, stream=True)
+        return response.status != 409 and response
+    again = wait_until(replay, "the reply to be saved")
     assert again.body.count(b'"content"') == 10 and b"usage" not in again.body
     assert spent(weir, key) == owed(model.served) and len(model.served) == 1
 

@@ -164,7 +164,11 @@ class Visitor:
 
 
 def descriptors(gw):
-    return len(os.listdir(f"/proc/{gw.pid}/fd"))
+    """Each thread opens a database when it first needs it, so those are held to a bound and not counted."""
+    opened = collections.Counter(os.path.realpath(link) for link in Path(f"/proc/{gw.pid}/fd").iterdir())
+    databases = {path: count for path, count in opened.items() if re.search(r"\.db(-wal|-shm)?$", path)}
+    assert max(databases.values()) <= 4, databases
+    return opened.total() - sum(databases.values())
 
 
 def resident_bytes(gw):
