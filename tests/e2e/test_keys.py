@@ -1,12 +1,12 @@
 """A running gateway follows `weir key`."""
 
-import select
 import socket
 
 import pytest
 
 from harness import run_weir, wait_until
 from harness.fleet import shared
+from harness.waiting import readable
 
 pytestmark = pytest.mark.both_stores
 
@@ -128,6 +128,6 @@ def test_the_admin_address_answers_while_a_command_waits_for_the_keys_to_be_read
         command.sendall(b"POST /keys HTTP/1.0\r\n\r\n")
         for _ in range(2):
             assert gw.admin.get("/healthz").status == 200
-            assert not select.select([command], [], [], 0.1)[0]
+            assert not readable([command], 0.1)
         redis.resume()
         assert b" 200 " in command.recv(100)

@@ -1,7 +1,6 @@
 """What docs/migrating.md says of nginx, beside a real nginx, and of a roll-out."""
 
 import re
-import select
 import threading
 import time
 
@@ -10,6 +9,7 @@ import yaml
 
 from harness import PATIENCE_S, ROOT, Reply, wait_until
 from harness.pages import blocks
+from harness.waiting import readable
 
 PAGE = "docs/migrating.md"
 ROWS = re.findall(r"^\| `(limit_.*)` \| `(\{.*\})` \| (\d+) pass, (\d+) wait, (\d+) fail \|$",
@@ -46,7 +46,7 @@ def test_ten_requests_at_once_fare_the_same(limited, upstream, connect, cleanup,
         client.send(server.encode())
 
     def answered():
-        return [client for client in clients if select.select([client.socket], [], [], 0)[0]]
+        return [client for client in clients if readable([client.socket], 0)]
 
     upstream.wait_for_requests(passing)
     wait_until(lambda: len(answered()) >= failing, "the refusals")

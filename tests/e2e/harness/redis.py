@@ -4,7 +4,6 @@ REDIS_SERVER names the program, such as valkey-server.
 """
 
 import os
-import select
 import signal
 import socket
 from collections import deque
@@ -14,7 +13,7 @@ from time import monotonic, sleep
 from .ports import free_port
 from .process import Process
 from .server import ThreadedServer
-from .waiting import PATIENCE_S, wait_until
+from .waiting import PATIENCE_S, readable, wait_until
 
 PROGRAM = os.environ.get("REDIS_SERVER", "redis-server")
 SLOTS = 16384
@@ -131,7 +130,7 @@ class Relay(ThreadedServer):
             for sock in (client, store):
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while True:
-                ready = select.select([client, store], [], [], max(held[0][0] - monotonic(), 0) if held else None)[0]
+                ready = readable([client, store], max(held[0][0] - monotonic(), 0) if held else None)
                 while self.cut:
                     sleep(0.01)
                 for sock in ready:

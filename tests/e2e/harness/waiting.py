@@ -1,5 +1,6 @@
 """Waiting for a condition instead of for a time."""
 
+import selectors
 import time
 
 # Long enough for a sanitized build on an overloaded machine. Only a failing test waits this long.
@@ -16,3 +17,11 @@ def wait_until(condition, what=None, timeout=PATIENCE_S):
         time.sleep(pause)
         pause = min(pause * 1.5, 0.05)
     return value
+
+
+def readable(files, timeout=None):
+    """Those that can be read, once any can. select() would fail on a descriptor over 1023."""
+    with selectors.PollSelector() as selector:
+        for file in files:
+            selector.register(file, selectors.EVENT_READ)
+        return [key.fileobj for key, _ in selector.select(timeout)]
