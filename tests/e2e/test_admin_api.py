@@ -21,11 +21,11 @@ TIERS = {"tiers": {"small": {"hour": {"sliding_window": "2/h"}}, "large": {"hour
 def test_every_operation_refuses_strangers_customers_and_other_sites(gateway):
     gw = gateway()
     key, stranger = issue(gw), Client(gw.admin_port)
-    for path, operations in DESCRIPTION["paths"].items():
+    for number, (path, operations) in enumerate(DESCRIPTION["paths"].items(), 2):
         for method in map(str.upper, operations if path.startswith("/v1/") else ()):
             target = path.format(id=key.id, subject="x", name="x")
             described(stranger, target, method, 401)
-            described(stranger, target, method, 401, key=key)
+            described(stranger, target, method, 401, key=key, source=f"127.0.0.{number}")  # guesses are limited
             described(gw.admin, target, method, 403, headers={"Origin": "http://elsewhere.example"})
     for headers in {"Origin": "null"}, {"Sec-Fetch-Site": "cross-site"}, {"Sec-Fetch-Site": "same-site"}:
         response = gw.admin.get("/v1/keys", headers=headers)

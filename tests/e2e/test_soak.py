@@ -373,7 +373,8 @@ def test_a_short_soak_leaves_nothing_behind(soak):
 
 @pytest.mark.slow
 def test_a_long_soak_leaves_nothing_behind(gateway, certificate, nginx, cleanup):
-    soak = FullSoak(gateway, certificate, nginx, cleanup)
+    # With every feature on, the caches take minutes to fill, which a short run would take for a leak.
+    soak = (FullSoak if "SOAK_SECONDS" in os.environ else Soak)(gateway, certificate, nginx, cleanup)
     faulthandler.cancel_dump_traceback_later()  # it is long by design, and each wait in it has a deadline
     soak.run(rounds=20, seconds=float(os.environ.get("SOAK_SECONDS", 60)) / 20)
 
