@@ -90,7 +90,7 @@ static bool make_relative(struct span *group, struct span mounted_group)
     struct buf top = {0};
     if (!span_equal(mounted_group, SPAN("/")))
         add_unescaped(&top, mounted_group);
-    const bool is_below = group->len && span_starts(*group, buf_span(&top)) &&
+    const bool is_below = group->len && span_starts(*group, (struct span){buf_text(&top), top.len}) &&
                           (group->len == top.len || group->ptr[top.len] == '/');
     if (is_below)
         *group = span_skip(*group, top.len);
