@@ -143,9 +143,9 @@ static void give_up(struct totals *totals, struct part *part, struct budget_clie
 
 static bool all_are(struct addition *addition, enum part_stage stage)
 {
-    EACH_PART(part, addition)
-    if (part->stage != stage)
-        return false;
+    EACH_PART (part, addition)
+        if (part->stage != stage)
+            return false;
     return true;
 }
 
@@ -153,8 +153,7 @@ static bool all_are(struct addition *addition, enum part_stage stage)
 static uint64_t note_rules(struct totals *totals, struct addition *addition)
 {
     uint64_t latest = 0;
-    EACH_PART(part, addition)
-    {
+    EACH_PART (part, addition) {
         struct known *known = known_of(totals, part);
         if (known->rule && known->rule != part->rule)
             known->rule_since = addition->number;
@@ -284,8 +283,7 @@ static uint64_t send_round(struct totals *totals)
         struct addition *addition = CONTAINER_OF(link, struct addition, link);
         if (count >= PARTS_AT_ONCE || totals->sent >= 4 * (size_t)PARTS_AT_ONCE)
             break;
-        EACH_PART(part, addition)
-        {
+        EACH_PART (part, addition) {
             if (part->stage == PART_WAITING) {
                 send_part(totals, part, totals->budgets);
                 count++;
@@ -347,8 +345,8 @@ static void put_off_the_rest(struct totals *totals)
     lock_take(&totals->lock);
     LIST_EACH (link, &totals->queue) {
         struct addition *addition = CONTAINER_OF(link, struct addition, link);
-        EACH_PART(part, addition)
-        give_up(totals, part, totals->budgets);
+        EACH_PART (part, addition)
+            give_up(totals, part, totals->budgets);
         move_if_added(totals, addition, &added);
     }
     unsent_save(totals->data_dir, totals->keyring, &added);

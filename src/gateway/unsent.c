@@ -47,8 +47,7 @@ static void save_addition(struct sql *sql, struct addition *addition)
             SQL_BLOB(event->caller), SQL_BLOB(event->statement.account), SQL_BLOB(event->statement.model),
             SQL_INT(event->statement.model_is_priced), SQL_INT(event->statement.day), SQL_INT(billed.units),
             SQL_INT(billed.money));
-    EACH_PART(part, addition)
-    {
+    EACH_PART (part, addition) {
         const struct weir_limit *limit = &part->charge.rule->limit;
         sql_run(
             sql,
@@ -64,9 +63,9 @@ static void save_addition(struct sql *sql, struct addition *addition)
 
 static bool has_estimate(struct addition *addition)
 {
-    EACH_PART(part, addition)
-    if (part->is_estimate)
-        return true;
+    EACH_PART (part, addition)
+        if (part->is_estimate)
+            return true;
     return false;
 }
 
