@@ -16,6 +16,15 @@ static void assert_fits(struct sim *sim, uint64_t for_ns, double most_load)
     assert_between(sim_in_flight(sim), 0, most_load * sim->upstream_seats + 2);
 }
 
+static void assert_quiet_tenants_are_served(struct sim *sim, uint64_t for_ns)
+{
+    for (uint64_t tenant = 2; tenant < 12; tenant++)
+        sim_add(sim, (struct crowd){tenant, 1, .service_ns = 20 * MS, .pause_ns = 200 * MS});
+    assert_fits(sim, for_ns, 2);
+    for (uint64_t tenant = 2; tenant < 12; tenant++)
+        assert_between(sim->tenants[tenant].worst_ns, 0, 100 * MS);
+}
+
 TEST(it_finds_the_figure_under_a_load_that_was_too_much_from_the_start)
 {
     for (size_t gateways = 1; gateways <= 3; gateways += 2) {
@@ -23,11 +32,7 @@ TEST(it_finds_the_figure_under_a_load_that_was_too_much_from_the_start)
         for (size_t i = 0; i < gateways; i++)
             sim_add(sim, (struct crowd){1, 200 / (uint32_t)gateways, .gateway = i, .service_ns = 20 * MS});
         sim_run(sim, 2500 * MS);
-        for (uint64_t tenant = 2; tenant < 12; tenant++)
-            sim_add(sim, (struct crowd){tenant, 1, .service_ns = 20 * MS, .pause_ns = 200 * MS});
-        assert_fits(sim, 20 * SECOND, 2);
-        for (uint64_t tenant = 2; tenant < 12; tenant++)
-            assert_between(sim->tenants[tenant].worst_ns, 0, 100 * MS);
+        assert_quiet_tenants_are_served(sim, 20 * SECOND);
         sim_free(sim);
     }
 }
@@ -41,11 +46,7 @@ TEST(it_settles_soon_however_fast_the_load_arrives)
             sim_run(sim, seed * seed * MS / 10);
         }
         sim_run(sim, 1500 * MS - 2 * seed * seed * MS);
-        for (uint64_t tenant = 2; tenant < 12; tenant++)
-            sim_add(sim, (struct crowd){tenant, 1, .service_ns = 20 * MS, .pause_ns = 200 * MS});
-        assert_fits(sim, 2 * SECOND, 2);
-        for (uint64_t tenant = 2; tenant < 12; tenant++)
-            assert_between(sim->tenants[tenant].worst_ns, 0, 100 * MS);
+        assert_quiet_tenants_are_served(sim, 2 * SECOND);
         sim_free(sim);
     }
 }
