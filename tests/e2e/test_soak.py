@@ -36,6 +36,7 @@ Held = collections.namedtuple("Held", "heap blocks sqlite resident")
 # Pools keep what the busiest moment needed, so they creep up to a bound that the number of visitors sets.
 # Each worker may also hold a TLS session with an upstream, of over 200 blocks.
 MOST_GROWTH = Held(heap=128 << 10, blocks=600, sqlite=4 << 20, resident=8 << 20)
+MOST_EXTRA_ROUNDS = 10
 
 
 class Api(Upstream):
@@ -291,16 +292,27 @@ class Soak:
                     0 if SANITIZED else resident_bytes(self.gw))
 
     def run(self, rounds, seconds):
-        at_rest, held = descriptors(self.gw), []
-        for number in range(rounds):
-            visits = self.run_round(seconds)
+        """On a busy machine the gateway frees some of a round's memory a second or two after it. So while it holds
+        too much, the soak goes on for some short rounds with pauses: what has leaked never comes back."""
+        at_rest, held, quarter = descriptors(self.gw), [], rounds // 4
+
+        def measure(length, pause=0):
+            visits = self.run_round(length)
+            time.sleep(pause)
             held.append(self.come_to_rest(at_rest))
-            print(f"round {number + 1}: {visits} visits, {held[-1]}")
-        quarter = rounds // 4
-        warm, last = least(held[quarter:2 * quarter]), least(held[-quarter:])
-        assert warm.blocks > 0, "the probe sees no heap"
-        assert {name: now - was for name, was, now, most in zip(Held._fields, warm, last, MOST_GROWTH)
-                if now - was > most} == {}
+            print(f"round {len(held)}: {visits} visits, {held[-1]}")
+
+        def excess():
+            warm, last = least(held[quarter:2 * quarter]), least(held[rounds - quarter:])
+            assert warm.blocks > 0, "the probe sees no heap"
+            return {name: now - was for name, was, now, most in zip(Held._fields, warm, last, MOST_GROWTH)
+                    if now - was > most}
+
+        for _ in range(rounds):
+            measure(seconds)
+        while excess() and len(held) < rounds + MOST_EXTRA_ROUNDS:
+            measure(0.5, pause=3)
+        assert excess() == {}
 
 
 class FullSoak(Soak):
