@@ -1,3 +1,5 @@
+/* A pacer has an *estimate* of each budget that the API announces, a *throttle* for each that shows only in
+ * refusals, and a *counter* for each limit that the user declared. */
 #include "client/pacer.h"
 
 #include <assert.h>
@@ -52,7 +54,8 @@ static void forget_if_idle(struct pacer *pacer, uint64_t now_ns)
 }
 
 /* How long other requests wait for the answer to the last of `unanswered` probes. Each lengthens the wait,
- * since a slow server is then likelier than a killed process. */
+ * since a slow server is then likelier than a killed process. So while the first answer is awaited, more
+ * requests leave after 1, 3, 6 and 10 s, and then every 4 s. */
 static uint64_t probe_timeout_ns(uint32_t unanswered)
 {
     return MAX(MIN(unanswered, MOST_PROBES_HEEDED), 1) * SHORTEST_ANSWER_TIMEOUT_NS;

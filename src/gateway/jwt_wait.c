@@ -1,3 +1,4 @@
+/* A signature is checked on the worker itself, since an RS256 check costs only about as much as a request. */
 #include "gateway/jwt_wait.h"
 
 #include <assert.h>

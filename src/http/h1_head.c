@@ -1,3 +1,8 @@
+/* The parser is our own because http-parser is unmaintained, and Debian's llhttp accepts folded lines and
+ * refuses custom methods and UTF-8 targets. It is fuzzed, and compared with Node's.
+ *
+ * HTTP/2 heads are turned into text and come through here too. That is about 4% of such a request, too little
+ * to pay for a second set of checks. */
 #include "http/h1.h"
 #include "http/syntax.h"
 

@@ -1,3 +1,4 @@
+/* cjose was chosen over José because it imports a key once, and checks a signature in half the time. */
 #include "jwt/jwks.h"
 
 #include <assert.h>

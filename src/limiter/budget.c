@@ -1,4 +1,5 @@
-/* What the kinds of limit have in common, and the two that are mere counters. */
+/* What the kinds of limit have in common, and the two that are mere counters. Every algorithm uses
+ * integers only. */
 #include "base/macros.h"
 #include "limiter/kinds.h"
 

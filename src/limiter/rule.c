@@ -1,3 +1,5 @@
+/* A billing day or a time zone needs no rule of its own. A fixed window's budget stores its end, so they
+ * matter only when it opens. They are in a *variant* of the rule, which shares its id and is never stored. */
 #include "limiter/rule.h"
 
 #include <stdlib.h>

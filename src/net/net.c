@@ -1,3 +1,6 @@
+/* A turn of the loop has three phases: read every ready socket, handle every message, write every socket. The
+ * set of polled sockets changes only under back-pressure. There is no io_uring back end: it does not shorten
+ * the kernel's TCP path, which is most of a request's cost, and containers often block it. */
 #include "net/net.h"
 
 #include <stdlib.h>
