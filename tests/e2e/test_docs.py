@@ -23,6 +23,7 @@ EXCUSED = {
     "journalctl ": "likewise",
     "docker ": "needs a Docker engine; the page says how far it has been tried",
     "make run": "builds the project; test_demo.py runs what it starts",
+    "make test": "runs these tests",
     "make package": "builds the project; test_install.py makes and uses the package",
     "make && sudo make install": "builds the project; test_install.py installs it",
     "make install ": "likewise",
