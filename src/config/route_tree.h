@@ -14,7 +14,10 @@ struct route_entry {
 };
 
 /* Entries that the path's place in the tree does not settle, or that may turn a request away: those with
- * conditions, a fixed part beside a placeholder, `deny` or `scope`. */
+ * conditions, a fixed part beside a placeholder, `deny` or `scope`.
+ *
+ * They are indexed by their `when`, so a thousand cost little more than one. Those with only `unless`, or
+ * only values like `*bot*`, are tried one by one. */
 struct route_group {
     const struct variable *variable; /* the `when` of each entry has a condition on it; or NULL */
     struct value_index index;        /* the entries, by that condition's patterns */

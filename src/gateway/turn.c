@@ -32,6 +32,7 @@ static void turn_came(struct waiter *waiter)
     transaction_end_wait(txn, WAITING_IN_QUEUE);
 }
 
+/* A client whose body overfills the network's buffers is seen to leave only when its turn comes. */
 static void turn_given_up(struct waiter *waiter)
 {
     struct transaction *txn = CONTAINER_OF(waiter, struct transaction, waiter);

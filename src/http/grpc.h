@@ -17,7 +17,9 @@ unsigned grpc_http_status(struct span grpc_status);
 /* Appends the fields of a gRPC error that stands for an HTTP one with these field lines. */
 void grpc_put_error(struct buf *out, unsigned status, struct span lines);
 
-/* gRPC's relatives, which work over any version of HTTP. */
+/* gRPC's relatives, which work over any version of HTTP. An error is a grpc-status that scripts may read in
+ * gRPC-Web, a body with "code" and "message" in a unary call of Connect, and an end-of-stream message in one
+ * of its streams. */
 enum rpc_protocol { RPC_NONE, RPC_GRPC_WEB, RPC_CONNECT_UNARY, RPC_CONNECT_STREAM };
 
 enum rpc_protocol rpc_protocol_of(const struct http_head *request);

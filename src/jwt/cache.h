@@ -1,4 +1,5 @@
-/* The good tokens, by their digests, for all threads. When it is full, the oldest go. */
+/* The good tokens, by their digests, for all threads. When it is full, the oldest go. A token is known here
+ * until it expires, its issuer's keys change or the gateway reloads. */
 #pragma once
 
 #include "jwt/jwt.h"

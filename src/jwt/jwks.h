@@ -33,7 +33,8 @@ enum signature {
     SIGNATURE_UNSUPPORTED, /* its header is malformed, or asks for what no key here may do */
 };
 
-/* Checks a token in the compact form, which has no padding. `jwks` may be NULL. */
+/* Checks a token in the compact form, which has no padding. `jwks` may be NULL. The key decides the
+ * algorithm, and a key with an "alg" allows only that one. */
 enum signature jwks_verify(const struct jwks *jwks, struct span token);
 
 /* Whether some key has the id and the algorithm that a token's decoded header asks for. It checks no

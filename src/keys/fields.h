@@ -11,7 +11,8 @@ bool key_check_text(const char *what, struct span text, struct error *error);
 bool key_parse_scopes(struct span text, struct buf *out, struct error *error);
 
 /* A duration from `now_ns`, a date or a time (in UTC, unless it has a zone), a Unix time, or "never", which
- * gives 0. The error does not quote it. */
+ * gives 0. Spellings such as "31 Dec 2030" work too, but not "03/04/2030", which has two readings. The error
+ * does not quote it. */
 bool key_parse_expiry(struct span text, uint64_t now_ns, uint64_t *expires_s, struct error *error);
 
 /* Ends an error about a tier with the ones that there are. Is false. */

@@ -2,6 +2,11 @@
  * `account`, `name`, `expires` and `scopes`, then a row a key. Commas, semicolons or tabs separate the
  * columns.
  *
+ * Columns come in any order, and columns and tiers in any letter case. What exports add is ignored: a title
+ * above the header, empty rows, an unnamed first column of row numbers, and blanks around values. A short
+ * row, an unknown tier or a masked account is an error, and so is a key that is empty, masked, repeated or
+ * already stored.
+ *
  * An error gives NAME:LINE and never quotes a value, since any column might hold the keys by mistake. */
 #pragma once
 

@@ -6,6 +6,8 @@
 enum {
     UNVERIFIED_FACTOR = 2, /* one alone gets half of its pool */
     VERIFIED_FACTOR = 16,  /* and this one over three quarters */
+    /* Refusals are favoured too, so they count towards bans until the occupant has this many shares. At an
+     * overflow budget they never count. */
     FAVOURED_FACTOR = 8,
     /* A network with more than two shares is crowded, and leaves each of its addresses a small part of one.
      * With 16 it may add nothing. */

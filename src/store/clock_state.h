@@ -6,7 +6,12 @@
  *
  * Only the system clock knows how long a machine was off. After a reboot both times go on from where they
  * were saved, and skip the gap as soon as it is believed: at once if it is short, and otherwise when the
- * machine has been up for CLOCK_PATIENCE_NS, which is its chance to set its clock right. */
+ * machine has been up for CLOCK_PATIENCE_NS, which is its chance to set its clock right. For the expiry of
+ * keys, and with a shared store, the gap always counts at once.
+ *
+ * The wait for a step to last goes on across a restart, and each step is logged. Once it is followed, a step
+ * forwards ends the fixed windows whose end it passes, but deletes no usage sooner. A step backwards moves
+ * what is spent to the new date's window, and back again if the step is undone within a week. */
 #pragma once
 
 #include "base/buf.h"
