@@ -53,7 +53,8 @@ struct allotment {
     bool blocks_verified, blocks_unverified; /* such a caller is left waiting */
 };
 
-/* What waiting bodies may fill of a cap on buffers. The rest is for bytes that arrive unasked. */
+/* What waiting bodies may fill of a cap on buffers. The rest is for bytes that arrive unasked: a body that
+ * waits holds what has come of it so far, up to about 300 KB. */
 static inline uint64_t allot_claimable(uint64_t cap)
 {
     return cap - cap / 4;
