@@ -1,22 +1,36 @@
 """Fixtures. Whatever one starts is stopped when the test ends, and a Weir process must then end cleanly."""
 
 import contextlib
+import gc
 import itertools
 import os
 import threading
+import time
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
 from harness import Connection, Gateway, Nginx, ScriptedUpstream, Upstream, WeirProcess  # noqa: E402
-from harness import Reply, free_port  # noqa: E402
+from harness import PATIENCE_S, Reply, free_port  # noqa: E402
 from harness.browser import Browser  # noqa: E402
 from harness.certificates import Certificate  # noqa: E402
-from harness.clock import Clock  # noqa: E402
+from harness.clock import DAY, Clock  # noqa: E402
 from harness.redis import Cluster, Redis, Relay, Sentinels  # noqa: E402
 
 PROCESSES = pytest.StashKey[list]()
+
+
+def pytest_collection_finish():
+    """A full collection stops every upstream and relay of this process, so it is spared what has been imported."""
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def within_one_day():
+    """No test begins just before midnight in UTC, when days, months and years end."""
+    if (left_s := -time.time() % DAY) < PATIENCE_S:
+        time.sleep(left_s + 1)
 
 
 @pytest.fixture

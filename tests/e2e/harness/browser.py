@@ -5,7 +5,7 @@ import os
 import shutil
 
 from selenium import webdriver
-from selenium.common.exceptions import StaleElementReferenceException
+from selenium.common.exceptions import ElementClickInterceptedException, StaleElementReferenceException
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
@@ -16,6 +16,10 @@ from .waiting import wait_until
 FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
          "--disable-component-update", "--disable-sync", "--disable-dev-shm-usage", "--hide-scrollbars",
          "--force-prefers-reduced-motion", "--window-size=1400,1000"]
+
+# It ends when the page has begun to load the place, so that nothing is then looked for in the one before.
+GO_TO = """return location.hash.slice(1) === arguments[0] || new Promise(done => {
+    addEventListener('hashchange', () => done(true), {once: true}); location.hash = arguments[0]})"""
 
 
 def program(name):
@@ -39,11 +43,11 @@ class Reader:
         wait_until(lambda: not self.all(selector), f"{selector} to go")
 
     def press(self, label, within="body"):
-        """Clicks the button or link that says `label`."""
+        """Clicks the button or link that says `label`, once nothing covers it."""
         def click():
             try:
                 self.see(f"{within} :is(button, a)", label).click()
-            except StaleElementReferenceException:
+            except (ElementClickInterceptedException, StaleElementReferenceException):
                 return False
             return True
         wait_until(click, f"{label!r} to hold still")
@@ -72,7 +76,8 @@ class Reader:
         """To the dashboard, which may be at another `url` than the admin address."""
         self.get(gw.cli("dashboard", *["--url", url] * bool(url)).stdout.strip())
         self.see("h1", "Rate limit usage")
-        self.execute_script("location.hash = arguments[0]", place)
+        self.execute_script(GO_TO, place)
+        self.miss("body.loading")
 
     def sign_in_as_holder(self, url, key):
         self.get(f"{url}/_weir/")

@@ -10,6 +10,9 @@ from .client import Client
 from .ports import free_port
 from .program import WeirProcess, run_weir
 from .redis import PATIENT_TIMEOUT
+from .waiting import wait_until
+
+READY = " is running with "
 
 
 class Key(str):
@@ -26,8 +29,8 @@ class Key(str):
 
 class Gateway(WeirProcess):
     """The configuration is a dict or YAML text. Where it is silent, `listen`, `admin`, `upstream`,
-    `data_dir` and `workers` are filled in; None in a dict leaves a setting out. One that sets `listen`
-    also passes the `port` to wait for and to send requests to.
+    `data_dir`, `workers` and a dict's `store.timeout` are filled in; None in a dict leaves a setting out.
+    One that sets `listen` also passes the `port` to send requests to.
     """
 
     def __init__(self, folder, upstream_url, config=None, flags=(), port=None, env=None, store=None):
@@ -45,6 +48,8 @@ class Gateway(WeirProcess):
         """Replaces the configuration file."""
         if isinstance(config, dict):
             settings = {name: value for name, value in (self._defaults | config).items() if value is not None}
+            if store := settings.get("store"):
+                settings["store"] = {"timeout": PATIENT_TIMEOUT} | ({"url": store} if isinstance(store, str) else store)
             # Through JSON, so that an object used twice does not become a YAML alias.
             text = yaml.safe_dump(json.loads(json.dumps(settings, default=str)), sort_keys=False)
         else:
@@ -54,9 +59,11 @@ class Gateway(WeirProcess):
         self.config_path.write_text(text)
 
     def start(self):
-        super().start()
-        if self._defaults["admin"] in self.config_path.read_text() and "--admin" not in self.command:
-            self.wait_for_port(self.admin_port)
+        """Waits until every listener is open, without a connection that a test might count."""
+        starts = self.log().count(READY)
+        self.launch()
+        wait_until(lambda: not self.is_running() or self.log().count(READY) > starts, "the gateway to start")
+        assert self.is_running(), f"the gateway ended with status {self.wait()}:\n{self.log()}"
         return self
 
     def reload(self, config=None, status=0):

@@ -1,5 +1,6 @@
 """Loopback ports that tests running side by side cannot take from each other."""
 
+import collections
 import contextlib
 import random
 import socket
@@ -7,12 +8,15 @@ import socket
 # Below the range from which Linux picks the ports of outgoing connections.
 PORTS = range(12000, 22000)
 
+# More than any one test takes. Each claim holds a descriptor.
+MOST_CLAIMS = 100
+
 _random = random.SystemRandom()
-_claims = []
+_claims = collections.deque()
 
 
 def free_port():
-    """A port that nothing listens on, and that no other test process is given while this one lives."""
+    """A port that nothing listens on, and that no other test is given while this one runs."""
     for port in _random.sample(PORTS, 200):
         claim = socket.socket(socket.AF_UNIX)
         try:
@@ -23,6 +27,8 @@ def free_port():
             claim.close()
         else:
             _claims.append(claim)
+            if len(_claims) > MOST_CLAIMS:
+                _claims.popleft().close()
             return port
     raise RuntimeError(f"no free port in {PORTS}")
 

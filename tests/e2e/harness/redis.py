@@ -111,12 +111,14 @@ class Relay(ThreadedServer):
     """Stands in front of a Redis, so that a test can delay or lose what passes.
 
     Each answer is held for `delay_s`. While `cut` is true nothing passes either way, as in a partition.
+    before_answer() is called when the store has run a command, and before its sender can know.
     """
 
     def __init__(self, redis, delay_s=0):
         self._redis = redis
         self._cue = None
         self.delay_s, self.cut, self.muted = delay_s, False, False
+        self.before_answer = lambda: None
         super().__init__()
         self.url = f"redis://{self.address}"
 
@@ -141,6 +143,7 @@ class Relay(ThreadedServer):
                     if sock is client:
                         store.sendall(data)
                     elif not muted:
+                        self.before_answer()
                         held.append((monotonic() + self.delay_s, data))
                 while held and held[0][0] <= monotonic():
                     client.sendall(held.popleft()[1])
