@@ -17,12 +17,13 @@ defaults
     timeout connect 20s
     timeout client 20s
     timeout server 20s
+    timeout check 20s
 listen front
     bind 127.0.0.1:{port} {bind}
     option httpchk GET {probe}
     option log-health-checks
     log stdout format raw daemon
-    server weir 127.0.0.1:{behind} {send} check inter 100ms {check}
+    server weir 127.0.0.1:{behind} {send} check inter 100ms rise 1 fall 1000 {check}
 """
 
 

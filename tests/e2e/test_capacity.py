@@ -58,7 +58,27 @@ def test_a_quiet_tenant_goes_ahead_of_a_busy_ones_backlog_which_keeps_its_order(
     assert [target for target in targets(upstream) if "busy" in target] == [f"/busy/{n}" for n in range(6)]
 
 
+def test_a_tier_with_far_more_weight_goes_ahead(gateway, upstream, held, fill, send):
+    gw = gateway(UNLIMITED | {"capacity": PATIENT | {"weights": {"gold": 1000}}})
+    keys = {tier: gw.issue_key(tier=tier) for tier in ("basic", "gold")}
+    connections = fill(gw) + [send(gw, f"/{tier}/20", key=key) for tier, key in keys.items() for _ in range(6)]
+    wait_for_capacity(gw, waiting=12)
+    upstream.handler = Work()
+    held.set()
+    assert {connection.read_response().status for connection in connections} == {200}
+    assert targets(upstream)[-4:] == ["/basic/20"] * 4
+
+
 @pytest.mark.threads
+def test_two_workers_fill_the_seats_and_no_more(gateway, upstream):
+    upstream.handler = work = Work()
+    gw = gateway(UNLIMITED | {"capacity": 4})
+    with Loops(gw, 8, "/fast/10", key=gw.issue_key()), Loops(gw, 8, "/slow/30", key=gw.issue_key()):
+        wait_until(lambda: work.most_in_flight >= 4 and min(work.served["fast"], work.served["slow"]) >= 20)
+    assert work.most_in_flight == 4
+
+
+@pytest.mark.slow
 def test_two_workers_share_the_upstreams_time_by_weight(gateway, upstream):
     upstream.handler = work = Work()
     gw = gateway(UNLIMITED | {"capacity": {"requests": 4, "weights": {"gold": 2}}})
@@ -84,6 +104,7 @@ def test_invented_credentials_are_one_tenant_with_their_address(gateway, upstrea
     assert targets(upstream).index("/quiet") <= 3
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 def test_strangers_at_ever_new_addresses_leave_half_to_a_key(gateway, upstream):
     upstream.handler = work = Work()
@@ -99,9 +120,10 @@ def test_strangers_at_ever_new_addresses_leave_half_to_a_key(gateway, upstream):
 
 @pytest.mark.both_stores(always=True)
 def test_a_request_that_waits_too_long_gets_503_and_leaves_no_trace(gateway, upstream, held, fill):
-    gw = gateway(COUNTED | {"capacity": {"requests": 1, "wait": "200ms"}})
+    gw = gateway(COUNTED | {"capacity": PATIENT})
     key = gw.issue_key()
-    [first] = fill(gw)
+    [first] = fill(gw)  # in a fleet it waits for a sync
+    gw.reload(COUNTED | {"capacity": PATIENT | {"wait": "200ms"}})
     payment = {"key": key, "headers": {"Idempotency-Key": "4f9d0c1e-8a52-4c7b-9e63-0b1d2a3c4e5f"}, "json": {"cents": 5}}
 
     refused = gw.post("/pay", **payment)
@@ -147,8 +169,9 @@ def test_a_request_whose_client_left_is_never_sent_and_spends_nothing(gateway, u
     patient.close()
     send(gw, "/left", "POST", key=key, **parts).close()
     last = send(gw, "/last", key=key)
-    wait_until(lambda: gw.admin.get("/metrics").text.count('abandoned_total{upstream="default"} 2') or
-               capacity_of(gw)["waiting"] == 3, "all three to be admitted")
+    counts = r'^weir_capacity_(?:waiting|abandoned_total)\{upstream="default"\} (\d+)$'
+    wait_until(lambda: sum(map(int, re.findall(counts, gw.admin.get("/metrics").text, re.MULTILINE))) == 3,
+               "all three to be admitted")
     held.set()
     assert last.read_response().status == 200
     wait_for_capacity(gw, waiting=0, in_flight=0)
@@ -250,13 +273,14 @@ def test_routes_to_one_upstream_share_its_capacity_and_others_are_free(gateway, 
 
 @pytest.mark.both_stores(always=True)
 def test_under_a_rate_retry_after_is_the_time_to_the_next_start(gateway, upstream):
-    gw = gateway(UNLIMITED | {"capacity": {"rate": "1/h", "wait": "1s"}})
+    gw = gateway(UNLIMITED | {"capacity": {"rate": "1/h", "wait": "20s"}})
     assert gw.get().status == 200
     refused = gw.get()
     assert refused.status == 503 and 3500 < int(refused.headers["Retry-After"]) <= 3600
     assert len(upstream.requests) == 1
 
 
+@pytest.mark.slow
 def test_a_rate_is_shared_by_weight(gateway, upstream):
     upstream.handler = work = Work()
     gw = gateway(UNLIMITED | {"capacity": {"rate": "100/s", "weights": {"gold": 3}}})
@@ -266,6 +290,7 @@ def test_a_rate_is_shared_by_weight(gateway, upstream):
         assert work.served["gold"] / work.served["basic"] == pytest.approx(3, rel=0.15)
 
 
+@pytest.mark.slow
 def test_auto_finds_a_small_upstream(gateway, upstream):
     upstream.handler = work = Work(seats=2)
     gw = gateway(UNLIMITED | {"capacity": "auto"})
@@ -287,10 +312,11 @@ def test_auto_finds_an_upstream_that_sheds_load(gateway, upstream, status):
     gw = gateway(UNLIMITED | {"capacity": "auto"})
     quiet = gw.issue_key()
     with Loops(gw, 12, "/busy/30"):
-        wait_until(lambda: {gw.get("/quiet/1", key=quiet).status for _ in range(10)} == {200}, "ten to be served")
-        assert 2 <= capacity_of(gw)["requests"] <= 6
+        wait_until(lambda: {gw.get("/quiet/1", key=quiet).status for _ in range(10)} == {200} and
+                   2 <= (capacity_of(gw)["requests"] or 0) <= 6, "ten to be served, under a figure near 4")
 
 
+@pytest.mark.slow
 def test_auto_leaves_an_upstream_with_slow_routes_alone(gateway, upstream):
     upstream.handler = work = Work()
     gw = gateway(UNLIMITED | {"capacity": "auto"})

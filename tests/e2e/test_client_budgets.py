@@ -168,15 +168,20 @@ def test_a_concurrency_is_shared_and_a_killed_process_frees_its_part(upstream):
 
 @pytest.mark.parametrize("through", ["pace", "fetch"])
 def test_a_high_priority_goes_before_a_batch(upstream, pace, through):
-    released = threading.Event()
-    upstream.handler = lambda request: released.wait(PATIENCE_S) and Reply()
+    arrived = threading.Event()
+
+    def answer(request):
+        if request.path == "/items/99":
+            arrived.set()
+        arrived.wait(0.5)  # so that the batch outlasts a slow start of the other
+        return Reply()
+    upstream.handler = answer
     limits = ("--limit", "20/s", "--concurrency", "1")
     proxy = pace(*limits)
     batch = [threading.Thread(target=proxy.request, args=("GET", f"/items/{n}")) for n in range(40)]
     for thread in batch:
         thread.start()
     upstream.wait_for_requests(1)
-    released.set()
     if through == "pace":
         proxy.request("GET", "/items/99", headers={"Weir-Priority": "high"})
     else:

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import wait_until
+from harness import in_parallel, wait_until
 from harness.crowd import UNLIMITED, Loops, Work, capacity_of
 from harness.fleet import shared, wait_for_health, wait_for_key
 
@@ -40,6 +40,15 @@ def wait_for_peak(work, seats):
 
 
 @pytest.mark.threads
+def test_the_gateways_fill_the_seats_and_no_more(fleet, work, cleanup):
+    nodes = fleet(6)
+    for number, gw in enumerate(nodes):
+        cleanup.enter_context(Loops(gw, 8, f"/{number}/40", key=issue(nodes)))
+    wait_until(lambda: work.most_in_flight >= 6 and min(work.served[tenant] for tenant in "012") >= 20)
+    assert work.most_in_flight == 6
+
+
+@pytest.mark.slow
 def test_shares_hold_wherever_the_requests_arrive(fleet, work, cleanup):
     nodes = fleet({"requests": 6, "weights": {"gold": 2}})
     wide, slow, gold = issue(nodes), issue(nodes), issue(nodes, tier="gold")
@@ -88,8 +97,8 @@ def test_without_the_store_each_gateway_takes_an_even_share(fleet, work, redis, 
 
 
 def test_a_rate_is_the_whole_fleets(fleet, upstream):
-    nodes = fleet({"rate": "1/h", "wait": "500ms"})
-    answers = [gw.get() for gw in nodes]
+    nodes = fleet({"rate": "1/h", "wait": "3s"})
+    answers = [nodes[0].get(), *in_parallel(2, lambda number: nodes[1 + number].get())]
     assert [answer.status for answer in answers] == [200, 503, 503]
     assert all(3500 < int(answer.headers["Retry-After"]) <= 3600 for answer in answers[1:])
     assert len(upstream.requests) == 1

@@ -63,12 +63,15 @@ def test_an_import_that_fills_the_store_leaves_nothing(gateway, redis):
     assert stored(redis) == (0, 0)
 
 
-def test_what_a_killed_import_staged_is_never_seen_and_is_cleared_by_the_next(gateway, redis, spawn):
-    gw = gateway(CONFIG | shared(redis))
-    (gw.folder / "keys.csv").write_text(csv(range(100_000)))
-    importer = spawn("key", "import", gw.folder / "keys.csv", "-c", gw.config_path)
+def test_what_a_killed_import_staged_is_never_seen_and_is_cleared_by_the_next(gateway, redis, make_relay, spawn):
+    relay, killed = make_relay(redis), threading.Event()
+    relay.before_answer = lambda: stored(redis)[0] > 1000 and killed.wait(PATIENCE_S)
+    gw, desk = gateway(CONFIG | shared(redis)), gateway(CONFIG | shared(relay), start=False)
+    (desk.folder / "keys.csv").write_text(csv(range(10_000)))
+    importer = spawn("key", "import", desk.folder / "keys.csv", "-c", desk.config_path)
     wait_until(lambda: stored(redis)[0] > 1000, "keys to be staged")
     importer.kill()
+    killed.set()
     assert gw.cli_json("key", "list") == []
     redis.call("HSET", "weir:{keys}:head", "until", 0)  # as after five seconds
     gw.cli("key", "import", "-", input=csv([7]))

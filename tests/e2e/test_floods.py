@@ -147,8 +147,14 @@ def test_a_deferred_refusal_counts_once_towards_a_ban_and_in_usage(start):
     become_a_flood(weir, key=weir.spent)
     with others(weir), contextlib.ExitStack() as stack:
         connections = [stack.enter_context(Connection.to(weir.port)) for _ in range(count - 1 - sent)]
+        bystander = stack.enter_context(Connection.to(weir.port))
+        for connection in bystander, *connections:
+            connection.send(weir.encode(target="/_weir/healthz")).read_response()
+        weir.signal(signal.SIGSTOP)  # so that it reads them in one turn, just after another caller's request
+        bystander.send(weir.encode(target="/other", key=weir.ample))
         for connection in connections:
             connection.send(weir.encode(key=weir.spent))
+        weir.signal(signal.SIGCONT)
         wait_until(lambda: deferrals(weir))
         connections.pop().reset()
         assert {connection.read_response().status for connection in connections} == {429}

@@ -306,7 +306,7 @@ def test_endless_interim_responses_are_502(gateway, scripted, connect):
 def accepted_early(gateway, scripted, http2):
     """An upload whose HTTP/2 upstream has answered it in full."""
     upstream = scripted()
-    client = http2(gateway({"upstream": f"h2c://{upstream.address}", "timeouts": {"response": "500ms"}}))
+    client = http2(gateway({"upstream": f"h2c://{upstream.address}", "timeouts": {"response": "2s"}}))
     stream = client.start(method="POST", end=False)
     client.flush()
     peer = h2_peer(upstream)

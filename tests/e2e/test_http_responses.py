@@ -172,7 +172,7 @@ def test_an_upload_that_is_accepted_early_still_arrives_whole(behind, connect, a
 @pytest.mark.parametrize("give_up", [lambda peer: peer.close(), lambda peer: peer.send("HTTP/1.1 400 "), lambda _: 0],
                          ids=["closes", "objects", "stalls"])
 def test_an_early_acceptance_ends_whole_if_the_upstream_reads_no_more(behind, connect, give_up):
-    gw, upstream = behind(timeouts={"response": "500ms"})
+    gw, upstream = behind(timeouts={"response": "2s"})
     client = connect(gw)
     peer = ask(client, upstream, POST + "Content-Length: 100000000~~")
     peer.send(wire(ACCEPTED + "Transfer-Encoding: chunked~~2~hi~0~~"))

@@ -266,11 +266,12 @@ def test_concurrent_requests_on_three_gateways_do_not_overspend(gateway, upstrea
     key, model.deliver, statuses = fleet[0].issue_key(), pause_after(0, gate), []
 
     def call(number):
+        if number == 200:
+            wait_until(lambda: len(statuses) + len(model.served) == 200, "each to be refused or at the model")
+            return gate.set()
         statuses.append(ask(fleet[number % 3], key, headers={"X-Input": 100, "X-Output": 900, "X-Hidden": 890},
                             messages=[{"content": "x" * 393}], max_tokens=900).status)
-        if len(statuses) + len(model.served) >= 200:
-            gate.set()
-    in_parallel(200, call, threads=200)
+    in_parallel(201, call, threads=201)
     assert set(statuses) == {200, 429} and 15_000 <= sum(usage.total for usage in model.served) <= 20_000
 
 

@@ -44,7 +44,7 @@ def test_a_busy_money_budget_in_a_fleet_is_exact(gateway, model, redis):
 
 @pytest.mark.parametrize("output", [10, 2000])
 def test_a_stream_that_ends_while_the_store_is_silent_is_settled_later(gateway, model, redis, connect, gate, output):
-    shared = config(store=redis.url)
+    shared = config(store={"url": redis.url, "timeout": "1s"})
     weir, other, model.deliver = gateway(shared), gateway(shared), pause_after(2, gate)
     key = weir.issue_key()
     stream = open_stream(weir, connect, bool, headers={"Authorization": f"Bearer {key}", "X-Output": output})

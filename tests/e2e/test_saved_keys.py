@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import resource
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -120,26 +119,19 @@ def test_a_gateway_that_starts_during_a_write_back_waits_for_it(gateway, redis, 
 
 
 def test_a_change_that_the_store_loses_at_once_is_not_acknowledged(gateway, redis, make_relay):
-    desk = gateway(CONFIG | shared(make_relay(redis, 0.1)), start=False)
+    relay = make_relay(redis)
+    desk = gateway(CONFIG | shared(relay), start=False)
     key = desk.create_key()
     before = redis.call("HGET", "weir:{keys}:rows", 1)
-    undo_once_changed = """
-        if redis.call('HGET', KEYS[1], 1) == ARGV[1] then return 0 end
-        return redis.call('HSET', KEYS[1], 1, ARGV[1]) + 1"""
-    with ThreadPoolExecutor() as pool:
-        command = pool.submit(desk.cli, "key", "revoke", key.id, status=None)
-        wait_until(lambda: redis.call("EVAL", undo_once_changed, 1, "weir:{keys}:rows", before), "the revocation")
-    assert command.result().returncode == 1 and "may not have kept it" in command.result().stderr
+    relay.before_answer = lambda: redis.call("HSET", "weir:{keys}:rows", 1, before)
+    assert "may not have kept it" in desk.cli("key", "revoke", key.id, status=1).stderr
 
 
 def test_nor_is_a_key_that_it_loses_as_the_command_creates_it(gateway, redis, make_relay):
-    desk = gateway(CONFIG | shared(make_relay(redis, 0.1)), start=False)
-    with ThreadPoolExecutor() as pool:
-        command = pool.submit(desk.cli, "key", "create", status=None)
-        wait_until(lambda: redis.call("HLEN", "weir:{keys}:rows"), "the key")
-        redis.call("FLUSHALL")
-    assert (command.result().returncode, command.result().stdout) == (1, "")
-    assert "may not have kept it" in command.result().stderr
+    relay = make_relay(redis)
+    relay.before_answer = lambda: redis.call("HLEN", "weir:{keys}:rows") and redis.call("FLUSHALL")
+    command = gateway(CONFIG | shared(relay), start=False).cli("key", "create", status=1)
+    assert command.stdout == "" and "may not have kept it" in command.stderr
 
 
 def test_a_store_that_is_emptied_with_the_gateways_stopped_stays_empty(gw, redis):

@@ -73,6 +73,7 @@ FLOODS = {
 }
 
 
+@pytest.mark.both_stores
 @pytest.mark.parametrize("flood", [pytest.param(name, marks=[] if name == "logins" else [pytest.mark.slow])
                                    for name in FLOODS])
 def test_invented_subjects_leave_room_for_everybody_else(gateway, store, flood):

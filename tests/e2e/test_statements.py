@@ -290,7 +290,7 @@ def test_a_key_that_is_imported_in_a_gateways_outage_is_anonymous_there(gateway,
 
 def test_a_fleet_counts_once_through_outages(gateway, redis, make_relay, upstream):
     relay = make_relay(redis)
-    cut_off, other = gateway(ROOMY | {"store": relay.url}), gateway(ROOMY | {"store": redis.url})
+    cut_off, other = gateway(ROOMY | shared(relay, timeout="1s")), gateway(ROOMY | {"store": redis.url})
     key = other.issue_key(account="acme")
     assert other.statuses(3, key=key) == [200] * 3
 
@@ -312,7 +312,7 @@ def test_a_fleet_counts_once_through_outages(gateway, redis, make_relay, upstrea
 
 def test_a_batch_whose_answer_was_lost_is_not_added_again(gateway, redis, make_relay):
     relay = make_relay(redis)
-    weir, reader = gateway(ROOMY | {"store": relay.url}), gateway(ROOMY | {"store": redis.url}, start=False)
+    weir, reader = gateway(ROOMY | shared(relay, timeout="1s")), gateway(ROOMY | shared(redis), start=False)
     weir.get()
     wait_until(lambda: requests_by(reader, "key") == {"anonymous": 1}, "the script to be loaded")
     relay.mute_from(b"\0anonymous\0")
