@@ -1,77 +1,34 @@
 """Three gateways keep their promises through every kind of failure at once.
 
-CHAOS_SEED chooses the faults and the calls, and CHAOS_SECONDS how long the slow run lasts.
+The slow run has every optional feature on. CHAOS_SECONDS is its length, and CHAOS_SEED chooses the faults and calls.
 """
 
 import faulthandler
-import json
 import os
 import random
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime, timezone
 
 import pytest
-import yaml
 
-from chaos.callers import ROLES, Caller, Origin
 from chaos.checker import GATEWAYS, SETTLING_S, violations
 from chaos.faults import FAULTS, run_round
-from chaos.history import Attempt, Fault, History
-from harness import run_weir
+from chaos.fleet import Fleet
+from chaos.full_fleet import FullFleet
+from chaos.history import Attempt, Backup, Fault, History
 
 SEED = int(os.environ.get("CHAOS_SEED", 1))
-TOKEN = "0c5e1f7a94b3d2860c5e1f7a94b3d286"
 
 
-class Fleet:
-    """Each gateway has a clock and a link to the store of its own. No true month ends during a run."""
-
-    ceilings = {"day": 60, "month": 90, "leased": 1200}
-    admin_headers = {"Authorization": f"Bearer {TOKEN}"}
-
-    def __init__(self, request, timeout_s):
-        gateway, make_clock, make_redis, make_relay, tmp_path = map(
-            request.getfixturevalue, ["gateway", "make_clock", "make_redis", "make_relay", "tmp_path"])
-        to_mid_month = (15 - datetime.now(timezone.utc).day) * 86400
-        self.timeout_s = timeout_s
-        self.store_clock, *self.clocks = [make_clock(to_mid_month) for _ in range(1 + GATEWAYS)]
-        self.store = make_redis(env=self.store_clock.env)
-        self.relays = [make_relay(self.store) for _ in range(GATEWAYS)]
-        self.gateways = [gateway(self.config(index), env=self.clocks[index].env) for index in range(GATEWAYS)]
-        self.command_config = tmp_path / "weir.yaml"
-        self.command_config.write_text(yaml.safe_dump(self.config(0) | {"upstream": "http://127.0.0.1:1"}))
-
-    def config(self, index, extra_rate="3M/day"):
-        return {
-            "store": {"url": self.relays[index].url, "timeout": f"{round(1000 * self.timeout_s)}ms"},
-            "auth": "required", "failed_auth": "off", "admin_token": TOKEN, "default_tier": "roomy",
-            "tiers": {"roomy": {"second": {"token_bucket": "5000/s"}, "extra": {"fixed_window": extra_rate}},
-                      "day": {"day": {"sliding_window": "60/day"}}, "month": {"month": {"fixed_window": "90/month"}},
-                      "leased": {"day": {"sliding_window": "1200/day"}}},
-            "routes": [{"match": "/open", "auth": "optional"},
-                       {"match": "POST /", "cost": 3, "cost_header": "X-Cost"},
-                       {"match": "POST /open", "cost": 3, "cost_header": "X-Cost"},
-                       {"match": "/slots", "limits": {"slots": {"concurrent": 500, "per": "global"}}}],
-        }
-
-    def statements(self):
-        for gateway in self.gateways:
-            gateway.stop()
-        lines = run_weir("usage", "export", "-c", self.command_config, "--from", "2000-01-01", "--to", "2100-01-01",
-                         "--by", "key", "--json").stdout
-        return {line["key"]: (line["requests"], line["units"]) for line in json.loads(lines)}
-
-
-def run(request, upstream, seconds, timeout_s, pace_s):
-    fleet, history, origin = Fleet(request, timeout_s), History(), Origin(upstream)
+def run(fleet, seconds, pace_s):
+    history = History()
     rng, ended, deadline = random.Random(SEED), threading.Event(), time.monotonic() + seconds
     time.sleep(1)  # for the gateways to hear of each other
-    with ThreadPoolExecutor(len(ROLES) + len(FAULTS)) as pool:
-        callers = [pool.submit(Caller(fleet, origin, history, random.Random(rng.random()), ended).repeat, role)
-                   for role in ROLES]
+    with ThreadPoolExecutor(len(fleet.roles) + len(FAULTS)) as pool:
+        callers = [pool.submit(fleet.caller(fleet, history, random.Random(rng.random()), ended).repeat, role)
+                   for role in fleet.roles]
         try:
             time.sleep(2)
             while True:
@@ -83,7 +40,7 @@ def run(request, upstream, seconds, timeout_s, pace_s):
             ended.set()
         for caller in callers:
             caller.result()
-    history.statements = fleet.statements()
+    fleet.finish(history)
     return history
 
 
@@ -94,26 +51,36 @@ def judge(history):
     found = violations(history)
     assert not found, "\n".join(map(str, [f"{len(found)} violations", *found[:20], *history.faults[-100:]]))
     assert all(answers[kind] for kind in [("payer", 200), ("modest", 200), ("spender", 429), ("revoked", 401)])
+    return answers
 
 
-def test_a_fleet_keeps_its_promises_through_one_round_of_faults(request, upstream):
+def test_a_fleet_keeps_its_promises_through_one_round_of_faults(request):
     """The timeout is longer than the default, so that a busy machine does not add outages of its own."""
-    judge(run(request, upstream, 0, timeout_s=1, pace_s=[1]))
+    judge(run(Fleet(request, timeout_s=1), 0, pace_s=[1]))
 
 
 @pytest.mark.slow
-def test_a_fleet_keeps_its_promises_through_many(request, upstream):
+def test_a_fleet_keeps_its_promises_through_many_with_every_feature_on(request):
     faulthandler.cancel_dump_traceback_later()  # it is long by design
-    judge(run(request, upstream, int(os.environ.get("CHAOS_SECONDS", 120)), timeout_s=0.25, pace_s=[0.3, 1, 3]))
+    history = run(FullFleet(request, timeout_s=0.25), int(os.environ.get("CHAOS_SECONDS", 120)), pace_s=[0.3, 1, 3])
+    restored = sum(not backup.error for backup in history.backups)
+    print(f"{len(history.events)} deliveries, {len(history.changes)} changes, {restored} backups, "
+          f"{sum(history.overage.values())} of overage, {sum(attempt.tokens for attempt in history.attempts)} tokens")
+    answers = judge(history)
+    assert all(answers[kind] for kind in [("suspended", 403), ("banned", 429), ("denied", 403)])
+    assert history.events and any(history.overage.values()) and restored
+    assert any(attempt.tokens for attempt in history.attempts)
 
 
-def attempts(count, role="spender", gateway=0, status=200, sent=100, order=""):
+def attempts(count, role="spender", gateway=0, status=200, sent=100, order="", **more):
     runs = int(status == 200)
-    return [Attempt(role, "k", gateway, order, sent, sent, status, runs=runs, units=5 * runs) for _ in range(count)]
+    return [Attempt(role, "k", gateway, order, sent, sent, status, runs=runs, units=5 * runs, **more)
+            for _ in range(count)]
 
 
 CUT = [Fault("partition", (0,), 0, 200)]
 SEEN_SPENT = [attempts(1, gateway=gateway, status=429, sent=101)[0] for gateway in range(GATEWAYS)]
+BOTH_EVENTS = [("a", "account:a", 50), ("b", "account:a", 100)]
 
 
 @pytest.mark.parametrize("history, complaint", [
@@ -131,6 +98,21 @@ SEEN_SPENT = [attempts(1, gateway=gateway, status=429, sent=101)[0] for gateway 
     (History(attempts(2), statements={"k": (2, 9)}), "billed for 9 units"),
     (History(attempts(2), [Fault("kill", (0,), 100.5)], statements={"k": (1, 5)}), None),
     (History(attempts(2), [Fault("kill", (0,), 101.5)], statements={"k": (1, 10)}), "billed for 1"),
+    (History(attempts(1, money=7), statements={"k": (1, 5, 0, 8)}), "billed for 8 money"),
+    (History(attempts(1, "banned", status=429, sent=95) + attempts(1, "banned"), CUT, {"k": 90}), "came back"),
+    (History(attempts(1, "denied"), CUT), "a denied request passed"),
+    (History(attempts(4, seated=(100, 101))), "4 seats"),
+    (History(attempts(4, seated=(100, 101)), CUT), None),
+    (History(attempts(1, account="a"), quotas={"a": 20}, overage={"a": 1}), "1 of overage"),
+    (History(attempts(5, account="a"), CUT, quotas={"a": 20}, events=BOTH_EVENTS), "0 of overage"),
+    (History(attempts(5, account="a"), [Fault("kill", (0,), 100.5)], quotas={"a": 20}), None),
+    (History(attempts(4, account="a"), quotas={"a": 20}, events=BOTH_EVENTS[:1]), "0 events for 100%"),
+    (History(attempts(4, account="a"), quotas={"a": 20}, events=[*BOTH_EVENTS, ("c", "account:a", 50)]), "2 events"),
+    (History(changes=[("ban.add", "ip:1", 100)], trail={("ban.add", "ip:1")}), "no event"),
+    (History(faults=CUT, changes=[("key.rotate", "k", 100)]), "trail lacks"),
+    (History(backups=[Backup(1, 100, 101, "no store")], faults=CUT), "a backup failed"),
+    (History(backups=[Backup(0, 100, 101, lacks=["k"])], faults=CUT), "not whole"),
+    (History(attempts(1), CUT, logged={}), "0 lines"),
 ])
 def test_the_checker_finds_each_broken_promise(history, complaint):
     assert [complaint in violation for violation in violations(history)] == ([True] if complaint else [])

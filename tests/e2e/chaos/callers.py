@@ -31,10 +31,10 @@ class Origin:
 
 
 class Caller:
-    _numbers = itertools.count()
+    _numbers = itertools.count(1)
 
-    def __init__(self, fleet, origin, history, rng, ended):
-        self.fleet, self.origin, self.history, self.rng, self.ended = fleet, origin, history, rng, ended
+    def __init__(self, fleet, history, rng, ended):
+        self.fleet, self.history, self.rng, self.ended = fleet, history, rng, ended
         self.earlier = []
         self.recognised = set()  # each secret with each gateway that has shown that it knows the key
 
@@ -52,19 +52,21 @@ class Caller:
     def any_gateway(self):
         return self.rng.randrange(len(self.fleet.gateways))
 
-    def send(self, role, caller, secret, order="", target="/", gateway=None):
-        attempt = Attempt(role, caller, self.any_gateway() if gateway is None else gateway, order)
+    def send(self, role, caller, secret, order="", target="/", gateway=None, account="", headers=(), **parts):
+        attempt = Attempt(role, caller, self.any_gateway() if gateway is None else gateway, order, account=account)
         attempt.may_be_anonymous = (target == "/open" and not secret.startswith("weir_") and
                                     (secret, attempt.gateway) not in self.recognised)
-        number = next(self._numbers)
-        self.origin.attempts[number] = attempt
+        number = attempt.number = next(self._numbers)
+        self.fleet.origin.attempts[number] = attempt
         self.history.attempts.append(attempt)
-        client, headers = self.fleet.gateways[attempt.gateway], {"X-Request-Id": number}
+        client, headers = self.fleet.gateways[attempt.gateway], {"X-Request-Id": number, **dict(headers)}
+        headers["traceparent"] = f"00-{number:032x}-{number:016x}-00"
         try:
             if order:
                 response = client.post(target, key=secret, headers=headers | {"Idempotency-Key": order}, body="5")
             else:
-                response = client.get(target, key=secret, headers=headers)
+                response = client.request("POST" if "json" in parts else "GET", target, key=secret, headers=headers,
+                                          **parts)
             attempt.status, attempt.body = response.status, response.text if order or response.status != 200 else ""
         except (OSError, EOFError):
             pass
@@ -102,14 +104,23 @@ class Caller:
         made = self.administer("/v1/keys", tier=tier)
         return made["id"], made["key"]
 
+    def new_caller(self, tier):
+        return self.new_key(tier)
+
+    def rotate(self, caller):
+        return self.administer(f"/v1/keys/{caller}/rotate", grace="300d")["key"]
+
+    def revoke(self, caller):
+        self.administer(f"/v1/keys/{caller}/revoke")
+
     def pay(self):
         """Pays at once with a new key, and retries at once, across rotations, and much later."""
-        caller, secret = self.new_key("roomy")
+        caller, secret = self.new_caller("roomy")
         for rotates in (False, True, False, True, False):
             order = self.rng.choice([self.new_uuid(), f"order-{next(self._numbers)}"])
             self.send("payer", caller, secret, order)
             if rotates:
-                secret = self.administer(f"/v1/keys/{caller}/rotate", grace="300d")["key"]
+                secret = self.rotate(caller)
             self.earlier.append((caller, secret, order))
             for retry in 2 * self.earlier[-1:] + self.rng.choices(self.earlier, k=3):
                 self.send("payer", *retry)
@@ -126,7 +137,7 @@ class Caller:
     def stay_under(self):
         """Uses a third of a small limit, and then a large one briskly enough for it to be leased."""
         for tier, count, pause_s in ("month", 30, 0.03), ("roomy", 150, 0.003):
-            caller, secret = self.new_key(tier)
+            caller, secret = self.new_caller(tier)
             for _ in range(count):
                 self.send("modest", caller, secret, target=self.rng.choice(["/", "/open", "/", "/slots"]))
                 self.rest(pause_s)
@@ -134,26 +145,30 @@ class Caller:
     def overspend(self):
         """Spends a new key until every gateway refuses it or none will say, and keeps trying those that are spent."""
         tier, ceiling = self.rng.choice(list(self.fleet.ceilings.items()))
-        caller, secret = self.new_key(tier)
-        self.history.ceilings[caller] = ceiling
+        caller, secret = self.new_caller(tier)
+        self.spend(ceiling, [{"caller": caller, "secret": secret}])
+
+    def spend(self, ceiling, ways):
+        """Each of `ways` is the arguments of a request that spends the same budget."""
+        self.history.ceilings[ways[0].get("account") or ways[0]["caller"]] = ceiling
         untold, turned_away = set(range(len(self.fleet.gateways))), 0
         while untold and turned_away < 300:
             gateway = self.any_gateway()
-            status = self.send("spender", caller, secret, gateway=gateway)
+            status = self.send("spender", gateway=gateway, **self.rng.choice(ways))
             untold -= {gateway} if status == 429 else set()
             turned_away = 0 if status == 200 else turned_away + 1
             self.rest(0.001 if status == 200 else 0.01)
             if self.earlier and self.rng.random() < 0.1:
-                self.send("spender", *self.rng.choice(self.earlier[-10:]))
-        self.earlier.append((caller, secret))
+                self.send("spender", **self.rng.choice(self.earlier[-10:]))
+        self.earlier += ways
         for _ in range(30):
-            self.send("spender", *self.rng.choice(self.earlier))
+            self.send("spender", **self.rng.choice(self.earlier))
             self.rest(0.02)
 
     def use_revoked_keys(self):
         caller, secret = self.new_key("roomy")
         self.send("modest", f"{caller} before", secret)
-        self.administer(f"/v1/keys/{caller}/revoke")
+        self.revoke(caller)
         self.history.revoked[caller] = time.monotonic()
         self.earlier.append((caller, secret))
         for _ in range(40):

@@ -4,6 +4,8 @@ import math
 import time
 from dataclasses import dataclass, field
 
+BILLED = ("requests", "units", "tokens", "money")
+
 
 @dataclass
 class Attempt:
@@ -20,6 +22,16 @@ class Attempt:
     runs: int = 0
     units: int = 0  # what the origin said that its runs cost
     may_be_anonymous: bool = False  # an imported key on an open route, at a gateway that may not have read it
+    account: str = ""  # if its limits are the account's
+    number: int = 0  # its X-Request-Id and its trace id
+    tokens: int = 0  # what a language model said that it used, with their price in millionths
+    money: int = 0
+    seated: tuple = ()  # from when to when that model worked on it
+
+    @property
+    def holder(self):
+        """Whose budget it spends."""
+        return self.account or self.caller
 
 
 @dataclass
@@ -31,9 +43,26 @@ class Fault:
 
 
 @dataclass
+class Backup:
+    gateway: int  # whose link to the store it used
+    began: float = field(default_factory=time.monotonic)
+    ended: float = math.inf
+    error: str = ""
+    lacks: list = field(default_factory=list)  # the keys that were revoked before it, and are not once it is restored
+
+
+@dataclass
 class History:
     attempts: list = field(default_factory=list)
     faults: list = field(default_factory=list)
-    revoked: dict = field(default_factory=dict)  # when each caller's revocation was acknowledged
-    statements: dict = None  # the requests and the units that each key was billed for in the end
-    ceilings: dict = field(default_factory=dict)  # of each caller that tries to pass its own
+    revoked: dict = field(default_factory=dict)  # when each caller's revocation, suspension or ban was acknowledged
+    statements: dict = None  # what each key or user was billed for in the end, in the order of BILLED
+    ceilings: dict = field(default_factory=dict)  # of each holder that tries to pass its own
+    # The rest is filled in only with every feature on.
+    quotas: dict = field(default_factory=dict)  # of each account that may go over its own
+    overage: dict = field(default_factory=dict)  # what each account was billed for past its quota
+    events: list = field(default_factory=list)  # the id, subject and threshold of each delivery to the webhook
+    changes: list = field(default_factory=list)  # the action, target and time of each acknowledged change
+    trail: set = field(default_factory=set)  # the action and target of each audit entry
+    backups: list = field(default_factory=list)
+    logged: dict = None  # how many lines of the access logs have each Attempt's number
