@@ -3,8 +3,11 @@
 import threading
 import time
 from collections import defaultdict
+from contextlib import suppress
 
+from harness import wait_until
 from harness.clock import DAY, HOUR
+from harness.redis import RedisError
 
 from .history import Fault
 
@@ -69,6 +72,13 @@ def restart_store(fleet, _index, _rng):
     fleet.store.kill()
     yield
     fleet.store.start()
+    wait_until(lambda: _has_loaded(fleet.store), "the store to load its file", timeout=300)
+
+
+def _has_loaded(store):
+    """It listens for many seconds before that, late in a long run."""
+    with suppress(RedisError):
+        return store.call("PING")
 
 
 def kill_gateway_in_an_outage(fleet, index, _rng):
