@@ -170,10 +170,14 @@ def wrong_events(history):
 
 
 def unrecorded_changes(history):
-    """A key is revoked even if its entry cannot be stored."""
+    """In an outage, a key is revoked even with no entry, and a new key's entry may never be given its id."""
+    unnamed = history.trail["key.create", None]
     for action, target, made in history.changes:
-        if (action, target) not in history.trail and not (action == "key.revoke" and any(
-                _may_be_cut_off(history, gateway, made, made) for gateway in range(GATEWAYS))):
+        if history.trail[action, target]:
+            continue
+        unnamed -= action == "key.create"
+        in_outage = any(_may_be_cut_off(history, gateway, made, made) for gateway in range(GATEWAYS))
+        if not (in_outage and (action == "key.revoke" or (action == "key.create" and unnamed >= 0))):
             yield f"the audit trail lacks {action} of {target} at {made}"
 
 

@@ -99,4 +99,4 @@ class FullFleet(Fleet):
         history.events, history.logged = self.events, self.count_log_lines()
         history.overage = {line["account"]: line["overage"] for line in self.export("account")}
         trail = json.loads(run_weir("audit", "-c", self.command_config, "--actor", "chaos", "--json").stdout)
-        history.trail = {(entry["action"], entry["target"]) for entry in trail}
+        history.trail = Counter((entry["action"], entry["target"]) for entry in trail)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 
 BILLED = ("requests", "units", "tokens", "money")
@@ -63,6 +64,6 @@ class History:
     overage: dict = field(default_factory=dict)  # what each account was billed for past its quota
     events: list = field(default_factory=list)  # the id, subject and threshold of each delivery to the webhook
     changes: list = field(default_factory=list)  # the action, target and time of each acknowledged change
-    trail: set = field(default_factory=set)  # the action and target of each audit entry
+    trail: Counter = field(default_factory=Counter)  # of the audit entries, by action and target
     backups: list = field(default_factory=list)
     logged: dict = None  # how many lines of the access logs have each Attempt's number
