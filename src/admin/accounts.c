@@ -79,8 +79,8 @@ json_t *api_update_account(struct api_request *request)
 json_t *api_suspend_account(struct api_request *request)
 {
     json_t *account;
-    const enum key_result result =
-        account_suspend(keys_of(request), request->account, &account, &request->error);
+    const enum key_result result = account_suspend(keys_of(request), request->account, &request->audit.before,
+                                                   &account, &request->error);
     return api_changed(request, result, account);
 }
 
@@ -88,7 +88,7 @@ json_t *api_resume_account(struct api_request *request)
 {
     json_t *account;
     const enum key_result result =
-        account_resume(keys_of(request), request->account, &account, &request->error);
+        account_resume(keys_of(request), request->account, &request->audit.before, &account, &request->error);
     return api_changed(request, result, account);
 }
 

@@ -275,7 +275,8 @@ json_t *api_rotate_key(struct api_request *request)
 json_t *api_revoke_key(struct api_request *request)
 {
     json_t *key = NULL;
-    const enum key_result result = key_revoke(keys_of(request), request->key_id, &key, &request->error);
+    const enum key_result result =
+        key_revoke(keys_of(request), request->key_id, &request->audit.before, &key, &request->error);
     return api_changed(request, result, key);
 }
 

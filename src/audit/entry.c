@@ -48,6 +48,7 @@ bool audit_begin_import(struct audit_entry *entry, struct key_batch batch, struc
         batch.fetch(batch.context, i, &key);
         json_array_append_new(ids, key_id_json(key.id));
     }
+    entry->changed_nothing = batch.count == 0;
     audit_note(entry, "imported", json_integer((json_int_t)batch.count));
     audit_note(entry, "ids", ids);
     return audit_begin(entry, (struct span){0}, error);
@@ -128,12 +129,13 @@ bool audit_begin_key(struct audit_entry *entry, uint64_t key_id, struct error *e
  * those that an update changed, or NULL. */
 static json_t *note_result(struct audit_entry *entry, const json_t *json)
 {
-    json_t *before = entry->before ? json_object() : NULL;
+    const bool is_update = entry->action == AUDIT_KEY_UPDATE || entry->action == AUDIT_ACCOUNT_UPDATE;
+    json_t *before = is_update ? json_object() : NULL;
     for (struct span rest = span_of(ACTIONS[entry->action].members); rest.len;) {
         char name[16];
         *put_span(name, span_cut(&rest, ' ')) = '\0';
         json_t *value = json_object_get(json, name), *former = json_object_get(entry->before, name);
-        if (json_equal(value, former))
+        if (is_update && json_equal(value, former))
             continue;
         audit_note(entry, name, json_incref(value));
         json_object_set(before, name, former);
@@ -143,17 +145,27 @@ static json_t *note_result(struct audit_entry *entry, const json_t *json)
     return before;
 }
 
+/* A result may say more than `before` does, such as the tier of a key's account. */
+static bool is_as_before(json_t *before, const json_t *json)
+{
+    for (void *at = json_object_iter(before); at; at = json_object_iter_next(before, at))
+        if (!json_equal(json_object_iter_value(at), json_object_get(json, json_object_iter_key(at))))
+            return false;
+    return before != NULL;
+}
+
 static void finish(struct audit_entry *entry, enum key_result result, const json_t *json)
 {
     struct buf text = {0};
     struct error error = {"out of memory"};
-    json_t *before = result == KEY_OK ? note_result(entry, json) : NULL;
-    if (result == KEY_OK || result == KEY_FAILED)
-        put_entry(entry, result == KEY_OK ? "done" : "unknown", before, &text);
+    const bool is_done = result == KEY_OK && !entry->changed_nothing && !is_as_before(entry->before, json);
+    json_t *before = is_done ? note_result(entry, json) : NULL;
+    if (is_done || result == KEY_FAILED)
+        put_entry(entry, is_done ? "done" : "unknown", before, &text);
     const struct trail_row row = {entry->id, buf_span(&text)};
     if (text.failed || !entry->trail->finish(entry->trail, row, entry->log != NULL, &error)) {
         entry->trail->failures++;
-        if (result == KEY_OK)
+        if (is_done)
             log_warn("%s of %s by %s was done, but the audit trail cannot record that: %s",
                      audit_action_name(entry->action),
                      entry->target ? json_string_value(entry->target) : "a list", entry->actor.name,

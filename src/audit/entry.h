@@ -50,7 +50,8 @@ struct audit_entry {
     struct audit_actor actor;
     struct log *log;
 
-    json_t *before; /* the key or account before an update; the entry then shows only what changed */
+    json_t *before; /* the key or account as the change found it; an update then shows only what changed */
+    bool changed_nothing; /* for a change that has no `before` to tell that by */
     json_t *details, *target;
     uint64_t id, time_ns; /* 0 until it has begun */
 };
@@ -65,8 +66,8 @@ bool audit_begin(struct audit_entry *entry, struct span target, struct error *er
 bool audit_begin_key(struct audit_entry *entry, uint64_t key_id, struct error *error);
 bool audit_begin_import(struct audit_entry *entry, struct key_batch batch, struct error *error);
 
-/* Completes the entry, or deletes it if `result` says that nothing was changed. `json` is the change's
- * result, or NULL. Call it even if the entry has not begun, to free it. */
+/* Completes the entry, or deletes it if the change was refused or left everything as it was. `json` is the
+ * change's result, or NULL. Call it even if the entry has not begun, to free it. */
 void audit_end(struct audit_entry *entry, enum key_result result, const json_t *json);
 
 /* Appends the text to store. For a change that has been made already. */

@@ -75,8 +75,9 @@ static enum key_result suspend(struct run *run)
     if (begun != KEY_OK)
         return begun;
     remark_if_new(run);
-    return run_print(run, DETAILS,
-                     account_suspend(run->store->keys, name_in(run), &run->result, &run->error));
+    return run_print(
+        run, DETAILS,
+        account_suspend(run->store->keys, name_in(run), &run->audit.before, &run->result, &run->error));
 }
 
 static enum key_result resume(struct run *run)
@@ -84,7 +85,9 @@ static enum key_result resume(struct run *run)
     const enum key_result begun = begin_change(run);
     if (begun != KEY_OK)
         return begun;
-    return run_print(run, DETAILS, account_resume(run->store->keys, name_in(run), &run->result, &run->error));
+    return run_print(
+        run, DETAILS,
+        account_resume(run->store->keys, name_in(run), &run->audit.before, &run->result, &run->error));
 }
 
 static enum key_result reset(struct run *run)

@@ -105,6 +105,7 @@ static enum key_result lift_listed(struct run *run, struct audit_entry *entry, s
     if (!bans_begin_audit(entry, &run->subjects, error) ||
         !bans_remove(run->store->bans, &run->subjects, lifted, error))
         return KEY_FAILED;
+    entry->changed_nothing = *lifted == 0;
     audit_note(entry, "lifted", json_integer((json_int_t)*lifted));
     return KEY_OK;
 }

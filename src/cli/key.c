@@ -113,8 +113,9 @@ static enum key_result revoke_key(struct run *run)
 {
     uint64_t id;
     const enum key_result found = begin_change(run, &id);
-    return found != KEY_OK ? found
-                           : print_key(run, key_revoke(run->store->keys, id, &run->result, &run->error));
+    if (found != KEY_OK)
+        return found;
+    return print_key(run, key_revoke(run->store->keys, id, &run->audit.before, &run->result, &run->error));
 }
 
 static enum key_result update(struct run *run)

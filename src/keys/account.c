@@ -131,7 +131,7 @@ struct change {
     const struct account_fields *fields;
     bool suspended;
     struct buf overrides;
-    json_t **json;
+    json_t **before, **json;
 };
 
 static bool means_none(struct span text)
@@ -167,8 +167,6 @@ static bool set_time_zone(struct span text, struct key *record, struct error *er
 static bool apply_fields(struct change *change, struct key *record, struct error *error)
 {
     const struct account_fields *fields = change->fields;
-    if (fields->before)
-        describe(fields->before, record);
     if (fields->tier && !set_tier(change->config, span_trim(span_of(fields->tier)), record, error))
         return false;
     if (fields->billing_day && !set_billing_day(span_trim(span_of(fields->billing_day)), record, error))
@@ -200,6 +198,8 @@ static enum key_result edit(void *context, struct key *record, struct error *err
     struct change *change = context;
     if (!span_equal(record->name, change->name))
         return key_error(KEY_CONFLICT, error, "another account's name has the same id; use another name");
+    if (change->before)
+        describe(change->before, record);
     if (!change->apply(change, record, error))
         return KEY_INVALID;
     describe(change->json, record);
@@ -232,13 +232,15 @@ static enum key_result change_account(struct key_store *store, struct change *ch
 enum key_result account_update(struct key_store *store, const struct config *config, struct span name,
                                const struct account_fields *fields, json_t **json, struct error *error)
 {
-    return change_account(store, &(struct change){apply_fields, name, config, fields, .json = json}, error);
+    struct change change = {apply_fields, name, config, fields, .before = fields->before, .json = json};
+    return change_account(store, &change, error);
 }
 
-enum key_result account_suspend(struct key_store *store, struct span name, json_t **json, struct error *error)
+enum key_result account_suspend(struct key_store *store, struct span name, json_t **before, json_t **json,
+                                struct error *error)
 {
-    return change_account(store, &(struct change){apply_suspension, name, .suspended = true, .json = json},
-                          error);
+    struct change change = {apply_suspension, name, .suspended = true, .before = before, .json = json};
+    return change_account(store, &change, error);
 }
 
 enum key_result account_count_reset(struct key_store *store, struct span name, json_t **json,
@@ -247,11 +249,13 @@ enum key_result account_count_reset(struct key_store *store, struct span name, j
     return change_account(store, &(struct change){apply_reset, name, .json = json}, error);
 }
 
-enum key_result account_resume(struct key_store *store, struct span name, json_t **json, struct error *error)
+enum key_result account_resume(struct key_store *store, struct span name, json_t **before, json_t **json,
+                               struct error *error)
 {
     *json = NULL;
     const enum key_result known = account_check_known(store, name, error);
     if (known != KEY_OK)
         return known;
-    return change_account(store, &(struct change){apply_suspension, name, .json = json}, error);
+    struct change change = {apply_suspension, name, .before = before, .json = json};
+    return change_account(store, &change, error);
 }

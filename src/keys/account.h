@@ -32,14 +32,15 @@ struct account_fields {
 /* These three take any name, since a token may name the account later. */
 enum key_result account_update(struct key_store *store, const struct config *config, struct span name,
                                const struct account_fields *fields, json_t **json, struct error *error);
-enum key_result account_suspend(struct key_store *store, struct span name, json_t **json,
+enum key_result account_suspend(struct key_store *store, struct span name, json_t **before, json_t **json,
                                 struct error *error);
 
 /* The record's part of store_reset_account: combinations, such as `per: [account, ip]`, get new budgets. */
 enum key_result account_count_reset(struct key_store *store, struct span name, json_t **json,
                                     struct error *error);
 
-enum key_result account_resume(struct key_store *store, struct span name, json_t **json, struct error *error);
+enum key_result account_resume(struct key_store *store, struct span name, json_t **before, json_t **json,
+                               struct error *error);
 
 /* Adds the number of its "active_keys", for which it reads every key. */
 enum key_result account_show(struct key_store *store, struct span name, json_t **json, struct error *error);

@@ -83,7 +83,7 @@ struct change {
     uint64_t grace_ns;
     char secret[SECRET_SIZE]; /* empty unless a new one was made */
     struct buf overrides, scopes;
-    json_t **json;
+    json_t **before, **json;
 };
 
 static void change_fini(struct change *change)
@@ -133,8 +133,6 @@ static bool set_scopes(struct change *change, struct key *key, struct error *err
 static bool apply_fields(struct change *change, struct key *key, struct error *error)
 {
     const struct key_fields *fields = change->fields;
-    if (fields->before)
-        describe(fields->before, key);
     if (fields->tier)
         key->tier = span_trim(span_of(fields->tier));
     const struct tier *tier = config_tier(change->config, key->tier);
@@ -154,7 +152,8 @@ static bool apply_fields(struct change *change, struct key *key, struct error *e
 static struct change fields_change(struct key_store *store, const struct config *config, uint64_t id,
                                    const struct key_fields *fields, json_t **json)
 {
-    struct change change = {.apply = apply_fields, .config = config, .fields = fields, .json = json};
+    struct change change = {
+        .apply = apply_fields, .config = config, .fields = fields, .before = fields->before, .json = json};
     json_t *known = NULL;
     struct error ignored;
     if (fields->limit_count && fields->account) {
@@ -208,6 +207,8 @@ static enum key_result edit(void *context, struct key *key, struct error *error)
     struct change *change = context;
     if (key->revoked_s && change->apply != apply_revocation && change->apply != apply_reset)
         return key_error(KEY_CONFLICT, error, "the key is revoked, which is for good; create another");
+    if (change->before)
+        describe(change->before, key);
     if (!change->apply(change, key, error))
         return KEY_INVALID;
     describe(change->json, key);
@@ -264,9 +265,11 @@ enum key_result key_preview(struct key_store *store, const struct config *config
     return finish(store, found == KEY_OK ? preview.result : found, id, json, error);
 }
 
-enum key_result key_revoke(struct key_store *store, uint64_t id, json_t **json, struct error *error)
+enum key_result key_revoke(struct key_store *store, uint64_t id, json_t **before, json_t **json,
+                           struct error *error)
 {
-    return change_key(store, id, &(struct change){.apply = apply_revocation, .json = json}, error);
+    return change_key(store, id, &(struct change){.apply = apply_revocation, .before = before, .json = json},
+                      error);
 }
 
 enum key_result key_rotate(struct key_store *store, uint64_t id, const char *grace, json_t **json,

@@ -47,8 +47,9 @@ json_t *key_to_json(const struct key *key);
 /* Adds "account_tier", which is the tier in force, and "account_suspended", where its account has those. */
 void key_json_add_account(json_t *key, struct span tier, bool suspended);
 
-/* For good. Revoking twice changes nothing. */
-enum key_result key_revoke(struct key_store *store, uint64_t id, json_t **json, struct error *error);
+/* For good. Revoking twice changes nothing. `before` is as in struct key_fields. */
+enum key_result key_revoke(struct key_store *store, uint64_t id, json_t **before, json_t **json,
+                           struct error *error);
 
 /* Gives the key a new secret. No earlier one works for longer than `grace`, a duration; NULL is none. */
 enum key_result key_rotate(struct key_store *store, uint64_t id, const char *grace, json_t **json,

@@ -74,6 +74,28 @@ def test_each_change_through_the_api_is_recorded_and_logged(gateway):
 
 
 @pytest.mark.both_stores
+def test_what_changes_nothing_has_no_entry(gateway):
+    gw = gateway()
+    key, revoked = issue(gw, name="ci", account="acme"), issue(gw)
+    described(gw.admin, "/v1/accounts/acme", "PATCH", json={"tier": "production"})
+    described(gw.admin, "/v1/accounts/late/suspend", "POST")
+    described(gw.admin, f"/v1/keys/{revoked.id}", "DELETE")
+    story = entries(gw)
+    assert [entry["action"] for entry in story[2:]] == ["account.update", "account.suspend", "key.revoke"]
+
+    for path, fields in (f"/v1/keys/{key.id}", {"name": "ci"}), ("/v1/accounts/acme", {"tier": "production"}):
+        described(gw.admin, path, "PATCH", json=fields)
+    for path in f"/v1/keys/{revoked.id}/revoke", "/v1/accounts/late/suspend", "/v1/accounts/acme/resume":
+        described(gw.admin, path, "POST")
+    described(gw.admin, "/v1/keys/import", "POST", 201, body="key\n")
+    for command in (f"key revoke {revoked.id}", f"key update {key.id} --name ci", "account suspend late",
+                    "account resume acme", "account update acme --tier production"):
+        gw.cli(*command.split())
+    gw.cli("ban", "lift", "-", input="192.0.2.1\n")
+    assert entries(gw) == story
+
+
+@pytest.mark.both_stores
 def test_each_command_is_recorded_with_its_user_and_logged_once_a_gateway_runs(gateway):
     gw = gateway(start=False, env={"SUDO_USER": "operator"})
     key = gw.create_key(name="ci")
