@@ -17,8 +17,8 @@
 #include "config/config.h"
 #include "db/data_dir.h"
 #include "keys/key_store.h"
-#include "keys/redis/copy.h"
 #include "store/clock_watcher.h"
+#include "store/in_use.h"
 
 /* How long a gateway in a fleet takes to end an idle lease, and to store its counts unasked. */
 enum { LEASES_END_MS = 500, COUNTS_ARRIVE_MS = 3000 };
@@ -159,23 +159,11 @@ static bool no_folder(const struct config *config, struct error *error)
                      config->data_dir);
 }
 
-/* Such a folder holds only copies, so its backup would be empty. */
-static bool is_fleet_folder(const char *data_dir)
-{
-    char copy[PATH_MAX], own[PATH_MAX];
-    snprintf(copy, sizeof copy, "%s/" KEY_COPY_FILE, data_dir);
-    snprintf(own, sizeof own, "%s/keys.db", data_dir);
-    return access(copy, F_OK) == 0 && access(own, F_OK) != 0;
-}
-
 bool backup_take(const struct config *config, const char *path, unsigned gateways_saved,
                  struct part_counts *counts, struct error *error)
 {
     if (!store_exists(config))
         return no_folder(config, error);
-    if (config->store.kind == STORE_EMBEDDED && !gateways_saved && is_fleet_folder(config->data_dir))
-        return error_set(error, "the gateway of %s keeps its data in a shared store; name its file with -c",
-                         config->data_dir);
     struct store *store = store_open(config, STORE_BACKUP, error);
     const bool ok = store && (!store->keyspace || wait_for_fleet(store->keyspace, gateways_saved, error)) &&
                     backup_write(store, config->data_dir, path, counts, error);
@@ -190,6 +178,7 @@ static bool copy_store(struct store *from, const char *data_dir, struct store *t
     struct dump dump = {.store = from, .data_dir = data_dir, .sink = {load_item, &load}, .error = error};
     struct audit_entry entry = {.trail = to->trail, AUDIT_STORE_COPY, audit_own_actor("command")};
     const bool ok = audit_begin(&entry, span_of(data_dir), error) && dump_all(&dump);
+    entry.changed_nothing = memcmp(&load.added, &(struct part_counts){0}, sizeof load.added) == 0;
     audit_end(&entry, ok ? KEY_OK : KEY_FAILED, NULL);
     *added = load.added;
     if (added->of[PART_keys] || added->of[PART_accounts])
@@ -208,6 +197,8 @@ bool backup_copy(const struct config *config, struct part_counts *added, struct 
     struct store *from = store_open_embedded(config, STORE_COMMAND, error);
     struct store *to = from ? store_open_shared(config, STORE_COMMAND, error) : NULL;
     const bool ok = to && copy_store(from, config->data_dir, to, added, error);
+    if (ok)
+        store_note_use(config);
     store_close(to);
     store_close(from);
     close(lock);

@@ -14,6 +14,7 @@
 #include "db/data_dir.h"
 #include "db/redis/scan.h"
 #include "store/clock_watcher.h"
+#include "store/in_use.h"
 
 struct restore {
     const struct config *config;
@@ -204,6 +205,9 @@ static bool restore_checked(struct restore *restore)
     const bool is_shared = restore->config->store.kind != STORE_EMBEDDED;
     if (is_shared && access(data_dir, F_OK) != 0)
         return restore_shared(restore);
+    /* A restore is how a gateway leaves its fleet, but only a file can say that this is meant. */
+    if (!restore->config->path && !store_check_use(restore->config, restore->error))
+        return false;
     if (!data_dir_prepare(data_dir, restore->error))
         return false;
     const int lock = data_dir_lock(data_dir, restore->error);
@@ -214,6 +218,8 @@ static bool restore_checked(struct restore *restore)
         return false;
     clock_watcher_consult(data_dir);
     const bool ok = is_shared ? restore_shared(restore) : restore_embedded(restore);
+    if (ok)
+        store_note_use(restore->config);
     close(lock);
     return ok;
 }

@@ -45,12 +45,11 @@ static void print_counts(const char *title, const struct part_counts *counts, st
 }
 
 /* A gateway that is starting or stopping holds data_dir, and does not answer. */
-static bool save_gateway(const struct config *config, bool *is_running, struct error *error)
+static bool save_gateway(const char *data_dir, bool *is_running, struct error *error)
 {
-    const char *data_dir = config->data_dir;
     const uint64_t give_up_ns = clock_monotonic_ns() + WAIT_FOR_GATEWAY_S * NS_PER_S;
     while ((*is_running = data_dir_is_locked(data_dir))) {
-        const enum control_result result = control_save(config, error);
+        const enum control_result result = control_save(data_dir, error);
         if (result != CONTROL_UNREACHABLE)
             return result == CONTROL_DONE;
         if (clock_monotonic_ns() > give_up_ns)
@@ -65,7 +64,7 @@ static int back_up(const struct config *config, const char *path, bool json)
     struct error error;
     struct part_counts counts;
     bool is_running;
-    if (!save_gateway(config, &is_running, &error))
+    if (!save_gateway(config->data_dir, &is_running, &error))
         return cli_fail(EXIT_FAILURE, "a backup would lack what the running gateway has: %s", error.text);
     if (!backup_take(config, path, is_running, &counts, &error))
         return cli_fail(EXIT_FAILURE, "%s", error.text);

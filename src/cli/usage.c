@@ -23,7 +23,7 @@ static bool print_piece(void *unused, struct span text, struct error *error)
 static void wait_for_gateways(const struct config *config)
 {
     struct error error;
-    const enum control_result result = control_save(config, &error);
+    const enum control_result result = control_save(config->data_dir, &error);
     if (result == CONTROL_REFUSED)
         fprintf(stderr, "weir: the gateway's latest requests may be missing: %s\n", error.text);
     if (result == CONTROL_REFUSED || config->store.kind != STORE_EMBEDDED)

@@ -94,23 +94,6 @@ static void start_job(struct exchange *exchange, uv_work_cb run)
     uv_queue_work(exchange_loop(exchange), &job->work, run, job_done);
 }
 
-static const char *store_word(const struct config *config)
-{
-    return config->store.kind == STORE_EMBEDDED ? "embedded" : "shared";
-}
-
-/* A command that has the other kind of store would go on to read one that the gateway does not fill. */
-static void save_for_command(const struct config *config, struct exchange *exchange)
-{
-    struct error error;
-    error_format(&error, "it uses the %s store, unlike this command; give the command its file, with -c %s",
-                 store_word(config), config->path ? config->path : "FILE");
-    if (span_equal(exchange->request.query, span_of(store_word(config))))
-        start_job(exchange, save);
-    else
-        tell(exchange, error.text);
-}
-
 static void tell_of_tier(const struct config *config, struct exchange *exchange)
 {
     const struct span name = exchange->request.query;
@@ -149,7 +132,7 @@ static void on_request(struct exchange *exchange)
     } else if (span_equal(exchange->request.path, SPAN("/bans"))) {
         start_job(exchange, refresh_bans);
     } else if (span_equal(exchange->request.path, SPAN("/save"))) {
-        save_for_command(server->first->config, exchange);
+        start_job(exchange, save);
     } else if (span_equal(exchange->request.path, SPAN(TIER_PATH))) {
         tell_of_tier(server->loaded->config, exchange);
     } else if (span_equal(exchange->request.path, SPAN(ADMIN_PATH))) {
@@ -269,9 +252,7 @@ void control_refresh_bans(const char *data_dir)
     send_command(data_dir, SPAN("POST /bans HTTP/1.0\r\n\r\n"), 5, &(struct error){0});
 }
 
-enum control_result control_save(const struct config *config, struct error *error)
+enum control_result control_save(const char *data_dir, struct error *error)
 {
-    char request[64];
-    snprintf(request, sizeof request, "POST /save?%s HTTP/1.0\r\n\r\n", store_word(config));
-    return send_command(config->data_dir, span_of(request), 60, error);
+    return send_command(data_dir, SPAN("POST /save HTTP/1.0\r\n\r\n"), 60, error);
 }

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 
-struct config;
 struct endpoint;
 struct server;
 struct tier;
@@ -31,6 +30,5 @@ void control_refresh_keys(const char *data_dir);
 /* Waits up to 5 s for a gateway, if one runs, to put the stored bans in force. */
 void control_refresh_bans(const char *data_dir);
 
-/* Waits up to a minute for a gateway to store what it has only in memory. CONTROL_REFUSED also if it has
- * another kind of store than `config`. */
-enum control_result control_save(const struct config *config, struct error *error);
+/* Waits up to a minute for a gateway to store what it has only in memory. */
+enum control_result control_save(const char *data_dir, struct error *error);

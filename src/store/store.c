@@ -9,6 +9,7 @@
 #include "keys/account.h"
 #include "policy/subject.h"
 #include "store/clock_watcher.h"
+#include "store/in_use.h"
 
 static struct store *open_backend(const struct config *config, enum store_role role, struct error *error)
 {
@@ -30,6 +31,7 @@ static struct store *open_for_gateway(const struct config *config, struct error 
         close(lock);
         return NULL;
     }
+    store_note_use(config);
     store->lock = lock;
     store->clock = clock;
     if (clock_watcher_start(clock, store, error))
@@ -45,6 +47,8 @@ struct store *store_open(const struct config *config, enum store_role role, stru
         return NULL;
     if (role == STORE_GATEWAY)
         return open_for_gateway(config, error);
+    if (!store_check_use(config, error))
+        return NULL;
     clock_watcher_consult(config->data_dir);
     return open_backend(config, role, error);
 }

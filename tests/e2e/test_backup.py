@@ -275,16 +275,6 @@ def test_a_backup_that_is_killed_leaves_no_file(gateway, file):
     assert done.returncode == -signal.SIGXFSZ and contents(file.parent) == before
 
 
-def test_a_fleet_is_not_backed_up_from_its_folder_alone(gateway, redis, file):
-    gw = ready(gateway(shared(redis)))
-    gw.issue_key()
-    wait_until((gw.data_dir / "fleet-keys.db").exists, "the copy of the keys")
-    assert f"-c {gw.config_path}" in run_weir("backup", "--data-dir", gw.data_dir, file, status=1).stderr
-    gw.stop()
-    assert "shared store" in run_weir("backup", "--data-dir", gw.data_dir, file, status=1).stderr
-    assert not file.exists()
-
-
 @slow
 def test_a_backup_fails_while_a_slot_is_moving(gateway, redis_cluster, file):
     gw = ready(gateway(CONFIG | shared(redis_cluster, prefix="weir")))
