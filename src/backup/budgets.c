@@ -6,6 +6,7 @@
 #include "budgets/journal/commands.h"
 #include "budgets/redis/transfer.h"
 #include "limiter/snapshot.h"
+#include "limiter/table.h"
 #include "store/store.h"
 
 /* Ends the item if it is full. Returns with one begun, in which `snapshot` has room. */
@@ -111,6 +112,17 @@ static bool refuse_other_seed(struct load *load, struct weir_limiter *limiter)
     return true;
 }
 
+/* They are sums by hash, so there is no telling which subjects to give them to. */
+static void warn_of_overflow(struct load *load, const struct weir_limiter *limiter)
+{
+    for (size_t part = 0; part < WEIR_PARTS && !load->has_warned; part++) {
+        if (!limiter->shards[part].overflow_entries)
+            continue;
+        log_warn("a fleet has no overflow budgets, so callers that had no room in `memory` start afresh");
+        load->has_warned = true;
+    }
+}
+
 static bool add_to_shared(struct load *load, struct weir_limiter *limiter)
 {
     struct budget_session session;
@@ -120,6 +132,8 @@ static bool add_to_shared(struct load *load, struct weir_limiter *limiter)
         ok = refuse_other_seed(load, limiter);
     else if (ok)
         ok = budget_session_add(&session, limiter, &load->added.of[PART_budgets]);
+    if (ok)
+        warn_of_overflow(load, limiter);
     budget_session_end(&session);
     return ok;
 }

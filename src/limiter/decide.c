@@ -187,12 +187,24 @@ static bool read_overflow(struct access *access, const struct weir_charge *charg
            overflow_read(access->table, charge, access->charging.now, &access->scratch);
 }
 
+/* Whether the charge's rule needs a total, which its subject has had no room to open. */
+static bool lacks_total(struct access *access, const struct weir_charge *charge)
+{
+    const struct rule_variation *variation = &charge->rule->variation;
+    if (!variation->total || variation->total_is_retired)
+        return false;
+    struct entry *entry = table_find(access->table, charge->subject);
+    const struct slot *slot = place_in(access, entry, variation->first_end).slot;
+    return !slot || slot_open(slot, &(struct budget){0})->at_ns <= access->charging.now.wall_ns;
+}
+
 /* For a budget that has no slot: makes one, which starts from its overflow budget. Requests in flight cannot
- * be copied, since each is released only once, so their subjects get no slot until they have all ended. */
+ * be copied, since each is released only once, so their subjects get no slot until they have all ended. Nor
+ * does one whose total is yet to open, since that would start from the copy, and be billed. */
 static struct place start_budget(struct access *access, const struct weir_charge *charge)
 {
     const bool inherits = read_overflow(access, charge);
-    if (inherits && charge->rule->limit.kind == WEIR_CONCURRENT)
+    if (inherits && (charge->rule->limit.kind == WEIR_CONCURRENT || lacks_total(access, charge)))
         return (struct place){0};
     const struct place place = make_place(access, charge, charge->rule);
     if (inherits && place.slot) {
@@ -217,7 +229,13 @@ static bool has_met_cap(const struct access *access, const struct weir_charge *c
 /* For a charge that got no slot: readies its overflow budget instead, if its caller may have one. */
 static __attribute__((noinline)) bool overflows(struct access *access, const struct weir_charge *charge)
 {
-    if (!has_met_cap(access, charge) && !read_overflow(access, charge))
+    const bool is_spent = read_overflow(access, charge);
+    if (!is_spent && !has_met_cap(access, charge))
+        return false;
+    /* With no total, overage could not be billed. */
+    const uint64_t included = charge->rule->variation.included;
+    const uint64_t units = (is_spent ? access->scratch.units : 0) + charge_units(charge);
+    if (included && units > included && lacks_total(access, charge))
         return false;
     if (room_for(access, charge) == ROOM_OVER_SHARE ||
         !overflow_prepare(access->table, charge, access->occupant, access->charging.now))

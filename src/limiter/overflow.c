@@ -73,7 +73,7 @@ bool overflow_is_excused(struct weir_limiter *table, uint64_t subject)
  */
 static bool may_overflow(struct weir_limiter *table, const struct weir_charge *charge)
 {
-    if (charge->flags & (WEIR_RESERVED | CHARGE_TOTAL | CHARGE_NO_OVERFLOW) || charge->rule->variation.total)
+    if (charge->flags & (WEIR_RESERVED | CHARGE_TOTAL | CHARGE_NO_OVERFLOW))
         return false;
     return charge->rule->limit.kind == WEIR_CONCURRENT || !overflow_is_excused(table, charge->subject);
 }

@@ -3,7 +3,10 @@
  * Each shard has a few overflow subjects, and a subject's number chooses one. They are ordinary entries, so
  * they are locked, swept and saved as any other. An overflow budget holds the sum of what its subjects have
  * spent, which is never less than what one of them has. A subject with no budget of its own is decided by
- * that sum, and its own budget starts from a copy of it. So a limit may refuse early, but is never passed.
+ * that sum, and its own budget starts from a copy of it. So a limit may refuse early, but is not passed.
+ *
+ * Verified callers' charges have a set of overflow subjects to themselves, which no crowd of strangers can
+ * spend. The price is that a subject with charges of both sorts, such as an address, may spend once in each.
  *
  * The functions need the lock of the subject's shard. */
 #pragma once
@@ -16,7 +19,7 @@ static inline bool overflow_is_in_use(const struct weir_limiter *table, uint64_t
     return table->shards[shard_index(subject)].overflow_entries != 0;
 }
 
-/* The entry that a subject overflows to, or NULL. Verified subjects share none with the others. */
+/* The entry that a subject overflows to, or NULL. Verified charges share none with the others. */
 struct entry *overflow_find(struct weir_limiter *table, uint64_t subject, bool verified);
 
 /* Copies the overflow budget of a charge, under the charge's rule and advanced. False if it is unspent, and

@@ -20,9 +20,8 @@ enum { CHARGE_UNAUTHENTICATED = 1 << 16 };
 enum { CHARGE_RETRIED = 1 << 15 };
 
 enum {
-    CHARGE_FAVOURED = 1 << 17, /* its subject is no new invention, so it gets room that others would not */
-    CHARGE_VERIFIED =
-        1 << 18, /* its subject is a verified caller, and shares no overflow budget with others */
+    CHARGE_FAVOURED = 1 << 17,    /* its subject is no new invention, so it gets room that others would not */
+    CHARGE_VERIFIED = 1 << 18,    /* a verified caller makes it, so what strangers spend must not refuse it */
     CHARGE_NO_OVERFLOW = 1 << 14, /* other charges to its subject may be WEIR_RESERVED, and ignore overflow */
     CHARGE_TOTAL = 1 << 19,       /* to a total: it must be exact, so only a shared store itself takes it */
 };

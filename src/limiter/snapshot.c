@@ -199,6 +199,9 @@ static bool load_record(struct snapshot_loader *loader, struct reader *reader, u
         entry_prune(known, &table->rules, &table->memory, NULL);
     }
 
+    if (subject_is_overflow(subject)) /* a reset takes its shard's time, and may come before any charge */
+        table->shards[shard_index(subject)].steady_ns = loader->now.steady_ns;
+
     uint32_t occupant = 0;
     for (uint64_t tag; (tag = codec_get(reader, 2 * WEIR_MAX_RULES + 1)) != 0;) {
         if (tag == OCCUPANT_TAG) {

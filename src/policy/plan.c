@@ -85,9 +85,10 @@ static uint32_t room_flags(const struct planner *planner, const struct rule *rul
         return CHARGE_FAVOURED | CHARGE_VERIFIED;
     if (subject->issued) /* such as an account, which an issued key may have too */
         return CHARGE_NO_OVERFLOW;
+    const uint32_t sort = principal_is_verified(planner->input->caller->principals) ? CHARGE_VERIFIED : 0;
     if (rule->per_key_alone)
-        return kind == PRINCIPAL_CREDENTIAL && planner->input->unproven ? 0 : CHARGE_FAVOURED;
-    return rule->limit->per_count == 1 && limit_is_per(rule->limit, PER_IP) ? CHARGE_FAVOURED : 0;
+        return sort | (kind == PRINCIPAL_CREDENTIAL && planner->input->unproven ? 0 : CHARGE_FAVOURED);
+    return sort | (rule->limit->per_count == 1 && limit_is_per(rule->limit, PER_IP) ? CHARGE_FAVOURED : 0);
 }
 
 /* Returns whether the query names a subject for the limit as well as the body. */

@@ -1,6 +1,8 @@
 /* The table: growth, expiry, and the memory cap. */
 #include <stdio.h>
 
+#include "limiter/snapshot.h"
+#include "limiter/table.h"
 #include "limiter_fixture.h"
 
 static struct weir_charge ask_number(const struct weir_rule *rule, uint64_t number, uint64_t cost,
@@ -146,6 +148,44 @@ TEST(a_reset_refills_one_subject_of_an_overflow_budget_and_no_other)
     assert_int_equal(passes(&pair[1], 1, 9), 0);
 }
 
+TEST(a_reset_that_comes_first_after_a_restart_holds)
+{
+    static struct snapshot_loader loader;
+    struct weir_charge pair[2];
+    struct buf saved = {0};
+    crowd(pair, RULE("r", WEIR_FIXED_WINDOW, 5, DAY));
+    assert_int_equal(passes(&pair[0], 1, 9), 5);
+    snapshot_add_subject(&(struct snapshot){.limiter = limiter, .out = &saved}, pair[0].subject);
+    limiter_down(NULL);
+    limiter_up(NULL);
+    loader = (struct snapshot_loader){.limiter = limiter, .now = now, .saved = now};
+    assert_true(snapshot_load(&loader, buf_span(&saved)));
+    buf_fini(&saved);
+
+    weir_reset(limiter, pair[0].subject);
+    expire_all();
+    crowd(pair, RULE("r", WEIR_FIXED_WINDOW, 5, DAY));
+    assert_int_equal(passes(&pair[0], 1, 9), 5);
+}
+
+TEST(a_limit_with_overage_overflows_up_to_its_count_and_its_total_never_starts_from_that)
+{
+    const struct rule_variation over = {
+        .calendar.day = 1,
+        .included = 5,
+        .total = RULE("r@total", WEIR_FIXED_WINDOW, WEIR_MAX_COUNT, DAY),
+        .first_end = RULE("r@first", WEIR_FIXED_WINDOW, WEIR_MAX_COUNT, DAY),
+    };
+    struct weir_charge pair[2];
+    crowd(pair, rules_vary(&limiter->rules, RULE("r", WEIR_FIXED_WINDOW, 8, DAY), over));
+    assert_int_equal(passes(&pair[0], 1, 3), 3);
+
+    weir_limiter_set_memory(limiter, 0); /* too late for this request's total */
+    assert_int_equal(passes(&pair[1], 1, 9), 2);
+    assert_int_equal(table_read_total(limiter, &pair[1], now, 0).spent, 0);
+    assert_int_equal(passes(&pair[1], 1, 9), 3);
+}
+
 TEST(requests_in_flight_at_an_overflow_budget_are_released_there)
 {
     struct weir_charge pair[2];
@@ -184,6 +224,8 @@ int main(void)
         WITH_LIMITER(a_window_that_cannot_grow_releases_late_and_never_early),
         WITH_LIMITER(an_overflow_budget_bans_nobody_and_carries_over_to_a_budget_of_ones_own),
         WITH_LIMITER(a_reset_refills_one_subject_of_an_overflow_budget_and_no_other),
+        WITH_LIMITER(a_reset_that_comes_first_after_a_restart_holds),
+        WITH_LIMITER(a_limit_with_overage_overflows_up_to_its_count_and_its_total_never_starts_from_that),
         WITH_LIMITER(requests_in_flight_at_an_overflow_budget_are_released_there),
         WITH_LIMITER(past_the_most_rules_or_charges_the_answer_is_no),
     };

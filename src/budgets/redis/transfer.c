@@ -130,6 +130,8 @@ bool budget_session_add(struct budget_session *session, struct weir_limiter *lim
     for (const struct shard *shard = limiter->shards; ok && shard < limiter->shards + WEIR_PARTS; shard++) {
         for (size_t i = 0; ok && i < shard->capacity; i++) {
             struct entry *entry = shard_entries(shard) + i;
+            if (subject_is_overflow(entry->subject))
+                continue;
             make_state(session, limiter, entry, steady_ns);
             ok = add_state(&batch, entry->subject);
         }

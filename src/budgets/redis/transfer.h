@@ -8,5 +8,5 @@ bool budget_session_each(struct budget_session *session, struct redis_keyspace *
                          bool (*visit)(void *context, uint64_t subject), void *context);
 
 /* Adds the subjects of a limiter that has the fleet's seed, and counts them in `*added`. One that the store
- * knows is left as it is. */
+ * knows is left as it is. Overflow budgets are left out, since a fleet would never read them. */
 bool budget_session_add(struct budget_session *session, struct weir_limiter *limiter, uint64_t *added);
