@@ -33,6 +33,7 @@ struct totals {
     struct notifier *notifier;
     const struct keyring *keyring;
     const char *data_dir;
+    bool is_in_fleet; /* and so has a sending thread */
     struct lock lock;
     struct known known[SLOTS];
 
@@ -84,7 +85,7 @@ static void add_to_known(struct totals *totals, struct part *part)
  */
 static bool is_in_reach(const struct totals *totals, const struct part *part, struct weir_time now)
 {
-    const uint64_t grace_ns = totals->similar && part->cost ? total_grace_ns(part->charge.rule) : 0;
+    const uint64_t grace_ns = totals->is_in_fleet && part->cost ? total_grace_ns(part->charge.rule) : 0;
     return (int64_t)(part->ends_ns + grace_ns - now.steady_ns) > 0;
 }
 
@@ -204,9 +205,9 @@ void totals_put(struct totals *totals, struct addition *addition, struct budget_
                 struct usage_recorder *recorder)
 {
     lock_take(&totals->lock);
-    const bool is_queued = totals->similar && enqueue(totals, addition);
+    const bool is_queued = totals->is_in_fleet && enqueue(totals, addition);
     for (size_t at = 0; !is_queued && at < addition->count; at++) {
-        if (totals->similar)
+        if (totals->is_in_fleet)
             give_up(totals, &addition->parts[at], budgets);
         else
             send_part(totals, &addition->parts[at], budgets);
@@ -228,7 +229,7 @@ static bool has_concluded(struct totals *totals, uint64_t number)
 
 void totals_catch_up(struct totals *totals)
 {
-    if (!totals->similar)
+    if (!totals->is_in_fleet)
         return;
     lock_take(&totals->lock);
     const uint64_t number = totals->numbered;
@@ -398,14 +399,13 @@ static bool start_sending(struct totals *totals, struct budgets *budgets, struct
         list_init(&totals->similar[at]);
     totals->budgets = budgets->ops->open_client(budgets, &totals->loop);
     totals->recorder = usage_recorder_new(usage);
-    if (totals->similar && totals->budgets && totals->recorder &&
-        uv_thread_create(&totals->thread, run, totals) == 0) {
+    totals->is_in_fleet = totals->similar && totals->budgets && totals->recorder;
+    if (totals->is_in_fleet && uv_thread_create(&totals->thread, run, totals) == 0) {
         queue_unsent(totals, budgets->limiter);
         return true;
     }
+    totals->is_in_fleet = false;
     close_loop(totals);
-    free(totals->similar);
-    totals->similar = NULL;
     return false;
 }
 
@@ -430,15 +430,15 @@ void totals_free(struct totals *totals)
 {
     if (!totals)
         return;
-    if (totals->similar) {
+    if (totals->is_in_fleet) {
         lock_take(&totals->lock);
         totals->is_stopping = true;
         lock_release(&totals->lock);
         uv_async_send(&totals->wake);
         uv_thread_join(&totals->thread);
         close_loop(totals);
-        free(totals->similar);
     }
+    free(totals->similar);
     lock_fini(&totals->lock);
     free(totals);
 }
