@@ -79,3 +79,23 @@ static inline void flood(const struct rationed *limit, uint64_t ns, int each)
             sim_ask(&sim.gateways[i % sim.gateway_count], limit, 1, 1);
     sim_run(TIMEOUT);
 }
+
+static inline void set_round_trip(uint64_t least_ns, uint64_t most_ns)
+{
+    for (size_t i = 0; i < sim.gateway_count; i++) {
+        sim.gateways[i].least_delay_ns = least_ns / 2;
+        sim.gateways[i].delay_ns = (most_ns - least_ns) / 2 + 1;
+    }
+}
+
+static inline void kill_and_restart(size_t gateway)
+{
+    gateway_crash(&sim.gateways[gateway]);
+    gateway_resume(&sim.gateways[gateway]);
+}
+
+static inline void empty_the_store(void)
+{
+    for (size_t i = 0; i < SUBJECTS; i++)
+        buf_clear(&sim.store[i].value);
+}
