@@ -62,7 +62,7 @@ void store_note_use(const struct config *config)
     if (is_shared && config->path)
         put_absolute(&note, config->path);
     read_note(config->data_dir, &former);
-    if (!span_equal(buf_span(&note), buf_span(&former)) &&
+    if (strcmp(buf_text(&note), buf_text(&former)) != 0 &&
         !write_note(config->data_dir, buf_span(&note), &error))
         log_warn("commands cannot tell which store this gateway uses: %s", error.text);
     buf_fini(&note);
