@@ -6,6 +6,7 @@
 #define HOUR (60 * MINUTE)
 #define DAY (24 * HOUR)
 #define MONTH (30 * DAY)
+#define YEAR (365 * DAY)
 #define KIB UINT64_C(1024)
 #define KB UINT64_C(1000)
 
@@ -18,7 +19,7 @@ struct unit {
 /* Largest first. A duration is written in DAYS or less. */
 enum { DAYS = 3 };
 static const struct unit TIME_UNITS[] = {
-    {"year years y yr yrs", 365 * DAY, 12},
+    {"year years y yr yrs", YEAR, 12},
     {"month months mo mon", MONTH, 1},
     {"week weeks w wk wks", 7 * DAY, 0},
     {"d day days", DAY, 0},
@@ -229,9 +230,12 @@ static bool finish_rate(struct span text, struct rate *rate, struct error *error
         return false;
     if (!rate->count)
         return error_set(error, "the count is 0, so no request could pass; use 1 or more");
-    if (rate->months)
-        rate->period_ns = rate->months * MONTH;
     return rate->period_ns >= NS_PER_MS || error_set(error, "the period is too short; use 1ms or more");
+}
+
+uint64_t rate_nominal_ns(struct rate rate)
+{
+    return rate.months ? rate.months * MONTH : rate.period_ns;
 }
 
 bool rate_parse(struct span text, struct rate *rate, struct error *error)
@@ -274,7 +278,11 @@ void duration_format(struct buf *out, uint64_t ns)
 static void period_format(struct buf *out, struct rate rate)
 {
     buf_add_char(out, '/');
-    if (rate.months > 1)
+    if (rate.months && rate.period_ns == YEAR)
+        buf_add(out, SPAN("year"));
+    else if (rate.months && rate.period_ns != rate_nominal_ns(rate))
+        buf_printf(out, "%uyears", rate.months / 12);
+    else if (rate.months > 1)
         buf_printf(out, "%umonths", rate.months);
     else if (rate.months)
         buf_add(out, SPAN("month"));

@@ -4,12 +4,15 @@
 #include "base/buf.h"
 #include "base/error.h"
 
-/* `count` in each period. A period of calendar months has `months` set, and `period_ns` of 30 days each. */
+/* `count` in each period. Whole months or years also have `months` set, for use on a calendar. */
 struct rate {
     uint64_t count;
     uint64_t period_ns;
     uint32_t months;
 };
+
+/* The period by which a window is known in stored data: 30 days for each month, even in a year. */
+uint64_t rate_nominal_ns(struct rate rate);
 
 /* 10/s, 5/15min, 100 / minute, 10r/s, 100 per hour, 10_000/h, 50000/month; any letter case. */
 bool rate_parse(struct span text, struct rate *rate, struct error *error);

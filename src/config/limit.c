@@ -28,12 +28,13 @@ const char *limit_unit_name(enum limit_unit unit)
 
 struct weir_limit limit_for_limiter(const struct limit *limit, const struct allowance *allowance)
 {
+    const bool on_calendar = limit->kind == WEIR_FIXED_WINDOW;
     return (struct weir_limit){
         .name = limit->name.ptr,
         .kind = limit->kind,
-        .months = limit->kind == WEIR_FIXED_WINDOW ? allowance->rate.months : 0,
+        .months = on_calendar ? allowance->rate.months : 0,
         .count = allowance->rate.count,
-        .period_ns = allowance->rate.period_ns,
+        .period_ns = on_calendar ? rate_nominal_ns(allowance->rate) : allowance->rate.period_ns,
         .burst = limit->kind == WEIR_TOKEN_BUCKET ? allowance->size : 0,
         .queue = limit->kind == WEIR_LEAKY_BUCKET ? allowance->size : 0,
         .ban = {limit->ban.after, limit->ban.within_ns, limit->ban.for_ns, limit->ban.max_ns},
@@ -47,7 +48,7 @@ static bool needs_own_state(const struct limit *limit, const struct allowance *a
     const bool is_window = limit->kind == WEIR_SLIDING_WINDOW || limit->kind == WEIR_FIXED_WINDOW;
     return !limit_is_per(limit, PER_KEY) &&
            (limit->kind != limit->model->kind ||
-            (is_window && allowance->rate.period_ns != limit->model->allowance.rate.period_ns));
+            (is_window && rate_nominal_ns(allowance->rate) != rate_nominal_ns(limit->model->allowance.rate)));
 }
 
 void limit_budget_name(const struct limit *limit, const struct allowance *allowance,
@@ -58,7 +59,7 @@ void limit_budget_name(const struct limit *limit, const struct allowance *allowa
     const char *unit = limit->unit == UNIT_MONEY ? "@money" : "";
     if (needs_own_state(limit, allowance))
         snprintf(name, size, "%s@%" PRIx32 "/%s/%" PRIu64 "%s", limit->name.ptr, limit->origin,
-                 limit_kind_name(limit->kind), allowance->rate.period_ns, unit);
+                 limit_kind_name(limit->kind), rate_nominal_ns(allowance->rate), unit);
     else if (limit->origin)
         snprintf(name, size, "%s@%" PRIx32 "%s", limit->name.ptr, limit->origin, unit);
     else

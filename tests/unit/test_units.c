@@ -29,7 +29,9 @@ TEST(a_rate_means_the_same_however_it_is_spelled)
         {"50000/month", {50000, 30 * DAY, 1}},
         {"9/3 months", {9, 90 * DAY, 3}},
         {"9/30d", {9, 30 * DAY, 0}},
-        {"9/year", {9, 360 * DAY, 12}},
+        {"9/year", {9, 365 * DAY, 12}},
+        {"9/2 years", {9, 730 * DAY, 24}},
+        {"9/12 months", {9, 360 * DAY, 12}},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct rate rate;
