@@ -178,7 +178,8 @@ static ssize_t ask(int folder, struct span request, time_t patience_s, char *ans
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = patience_s}, sizeof(struct timeval));
     const bool asked = connect(fd, address_raw(&address), address.len) == 0 &&
                        send(fd, request.ptr, request.len, MSG_NOSIGNAL) > 0;
-    const ssize_t len = asked ? recv(fd, answer, size, MSG_WAITALL) : -1;
+    /* With a timeout, even Ctrl-Z and `fg` interrupt it. */
+    const ssize_t len = asked ? TEMP_FAILURE_RETRY(recv(fd, answer, size, MSG_WAITALL)) : -1;
     const int error = errno;
     close(fd);
     errno = error;

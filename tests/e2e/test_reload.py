@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -200,3 +201,18 @@ def test_a_configuration_from_a_pipe_is_not_reloaded_as_an_empty_one(supervise, 
     gw.start()
     assert "restart" in run_weir("reload", cwd=tmp_path, status=2).stderr
     assert gw.get().status == 401
+
+
+def test_a_command_that_is_suspended_goes_on_waiting_for_the_gateway(gateway, spawn):
+    gw = gateway()
+    gw.signal(signal.SIGSTOP)
+    command = spawn("reload", "-c", gw.config_path)
+
+    def state():
+        return Path(f"/proc/{command.pid}/stat").read_text().split()[2]
+    wait_until(lambda: "unix_stream" in Path(f"/proc/{command.pid}/wchan").read_text(), "it to wait for the answer")
+    command.signal(signal.SIGSTOP)
+    wait_until(lambda: state() == "T")
+    command.signal(signal.SIGCONT)
+    gw.signal(signal.SIGCONT)
+    assert command.wait() == 0
