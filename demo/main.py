@@ -75,7 +75,8 @@ def demo_settings(stack: contextlib.ExitStack, arguments: argparse.Namespace) ->
 def start_gateway(stack: contextlib.ExitStack, settings: list[str],
                   addresses: list[tuple[str, int]]) -> "subprocess.Popen[bytes]":
     # In a session of its own, Ctrl-C reaches it only through us, and so only once.
-    gateway = stack.enter_context(subprocess.Popen([WEIR, "serve", *settings], start_new_session=True))
+    gateway = subprocess.Popen([WEIR, "serve", *settings], start_new_session=True)
+    stack.callback(gateway.wait)  # `with gateway` would not wait after Ctrl-C
     stack.callback(gateway.terminate)
     while not all(map(is_listening, addresses)):
         if gateway.poll() is not None:
