@@ -71,7 +71,7 @@ def test_sentrys_last_page_is_the_last(upstream):
 @pytest.mark.parametrize("body", ["", "[ ]", "{}", '{"data": [], "page": 7}'])
 def test_empty_pages_do_not_go_on_for_ever(upstream, body):
     upstream.handler = lambda request: Reply(body=body, headers={"Link": f'</{len(upstream.requests)}>; rel="next"'})
-    assert "empty pages" in fetch("--paginate", upstream.url).stderr
+    assert "empty pages" in fetch("--paginate", upstream.url, status=47).stderr
     assert len(upstream.requests) == 3
 
 

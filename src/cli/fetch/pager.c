@@ -107,15 +107,11 @@ bool pager_turn(struct pager *pager, const struct paging *paging, bool follow, s
             warn_of_more(paging, &page, warning);
         return false;
     }
-    if (pager->empty == MOST_EMPTY_PAGES && paging->next.len) { /* a cursor that moves may yet find items */
+    if (pager->empty == MOST_EMPTY_PAGES) { /* a later page may yet have items */
         job->code = CURLE_TOO_MANY_REDIRECTS;
         return error_set(&job->error, "stopped after %d empty pages in a row, so items may be missing",
                          MOST_EMPTY_PAGES);
     }
-    if (pager->empty == MOST_EMPTY_PAGES)
-        return error_set(warning,
-                         "warning: stopped after %d empty pages in a row, though the API names another",
-                         MOST_EMPTY_PAGES);
     if (comes_to_an_end(pager, job, here))
         return true;
     if (!page.empty) /* some lists end with an empty page that names itself */
