@@ -79,4 +79,5 @@ def test_few_writes_look_at_the_memory_of_a_store_with_room(gateway, small):
     small.call("CONFIG", "RESETSTAT")
     assert {gw.get(f"/each?who={number}").status for number in range(500)} == {200}
     looks = int(re.search(rb"cmdstat_info:calls=(\d+)", small.call("INFO", "commandstats"))[1])
-    assert looks < 20 + 15 * (time.monotonic() - began)
+    # Swaps look ten times a second and every 16 KiB. Statements, usage and heartbeats look too.
+    assert looks < 40 + 20 * (time.monotonic() - began)
