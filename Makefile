@@ -38,9 +38,9 @@ test: test-unit test-fuzz test-e2e test-threads ## run the usual tests, under sa
 test-unit: sanitized
 	ctest --test-dir build-sanitized --parallel $(JOBS) --output-on-failure --no-tests=error
 
-# A fixed seed, so that the verdict does not depend on luck; make fuzz explores.
+# The same inputs on every run, so that the verdict does not depend on luck; make fuzz explores.
 test-fuzz: sanitized
-	scripts/fuzz build-sanitized '-seed=1 -runs=10000'
+	scripts/fuzz build-sanitized repeatable
 
 test-e2e: sanitized npm-packages
 	WEIR=build-sanitized/weir $(PYTEST) tests/e2e

@@ -35,5 +35,6 @@ if(WEIR_SANITIZE)
   add_link_options(-fsanitize=${WEIR_SANITIZE})
 endif()
 if(WEIR_FUZZ)
-  add_compile_options(-fsanitize=fuzzer-no-link)
+  # The stack's depth varies with its random address, so a run that counted it could not be repeated.
+  add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth)
 endif()

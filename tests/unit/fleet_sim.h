@@ -177,7 +177,8 @@ static inline void sim_start(uint64_t seed, size_t gateway_count, bool denies)
     list_init(&sim.messages);
     list_init(&sim.waiting);
     for (size_t i = 0; i < gateway_count; i++) {
-        sim.gateways[i] = (struct gateway){.limiter = weir_limiter_new(NULL), .delay_ns = MS};
+        const struct weir_options options = {.seed = i + 1};
+        sim.gateways[i] = (struct gateway){.limiter = weir_limiter_new(&options), .delay_ns = MS};
         gateway_start(&sim.gateways[i]);
     }
 }

@@ -11,7 +11,8 @@ static inline struct policy *fixture_policy(const char *yaml)
     struct error error;
     const struct config *config =
         config_parse(&(struct config_source){.path = "weir.yaml"}, span_of(yaml), &error);
-    struct policy *policy = config ? policy_new(config, weir_limiter_new(NULL), &error) : NULL;
+    const struct weir_options options = {.seed = 7};
+    struct policy *policy = config ? policy_new(config, weir_limiter_new(&options), &error) : NULL;
     if (!policy) {
         (void)fprintf(stderr, "%s\n", error.text);
         abort();
