@@ -55,6 +55,8 @@ class Process(Client):
 
     def signal(self, number):
         self._child.send_signal(number)
+        if number == signal.SIGSTOP:  # its other threads run on until one has been scheduled to take the signal
+            wait_until(lambda: os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT), "it to stop")
 
     def wait(self):
         """Waits for it to end, and returns its status."""
