@@ -162,7 +162,8 @@ def test_real_clients_reach_nginx(secure_gateway, nginx, certificate, tmp_path, 
 @pytest.mark.parametrize("scheme", ["http", "h2c"])
 def test_stopping_one_of_two_upstreams_under_load_fails_no_get(gateway, nginx, scheme):
     listen = "http2" if scheme == "h2c" else ""
-    origins = [nginx("return 200 ok; keepalive_requests 1000000;", listen=listen) for _ in range(2)]
+    # With no body, since nothing can mend a response whose server is killed between its head and its body.
+    origins = [nginx("return 204; keepalive_requests 1000000;", listen=listen) for _ in range(2)]
     gw = gateway({**ROOMY, "upstream": [f"{scheme}://{origin.address}" for origin in origins]})
     with subprocess.Popen(["h2load", "--h1", "-n10000", "-c8", gw.url], stdout=subprocess.PIPE, text=True) as load:
         wait_until(lambda: len(origins[0].access_log()) > 500)
