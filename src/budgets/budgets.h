@@ -71,6 +71,7 @@ struct budgets_stats {
     struct weir_stats table;
     uint64_t failures; /* saves or round trips that failed, ever */
     bool failing;      /* the disk or the shared store is not taking writes now */
+    bool is_behind;    /* and so may lack some spending, which a store that is only slow does not */
     uint32_t gateways; /* in the fleet, as last heard; 0 outside one */
 };
 

@@ -11,7 +11,7 @@ bool services_save(struct services *services, struct error *error)
     struct budgets *budgets = services->store->budgets;
     if (budgets->ops->save)
         budgets->ops->save(budgets);
-    if (budgets->ops->stats(budgets).failing)
+    if (budgets->ops->stats(budgets).is_behind)
         return error_set(error, "it cannot save its budgets, and its log says why");
     return usage_save(services->usage, error) && flusher_catch_up(services->flusher, error);
 }

@@ -173,7 +173,8 @@ static struct budgets_stats stats(struct budgets *budgets)
     const struct embedded *store = embedded_of(budgets);
     return (struct budgets_stats){.table = weir_limiter_stats(budgets->limiter),
                                   .failures = store->failures,
-                                  .failing = store->failing};
+                                  .failing = store->failing,
+                                  .is_behind = store->failing};
 }
 
 static void save_now(struct budgets *budgets)

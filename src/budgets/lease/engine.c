@@ -200,6 +200,7 @@ struct engine_stats engine_stats(const struct engine *engine)
     stats.budgets.table.memory = engine->memory;
     stats.budgets.gateways = (uint32_t)engine->gateways;
     stats.is_slow = engine->now.steady_ns < engine->slow_until_ns;
-    stats.budgets.failing = engine->subjects_cut_off > 0 || stats.is_slow || !engine->has_joined;
+    stats.budgets.is_behind = engine->subjects_cut_off > 0 || !engine->has_joined;
+    stats.budgets.failing = stats.budgets.is_behind || stats.is_slow;
     return stats;
 }

@@ -118,6 +118,7 @@ static struct budgets_stats stats(struct budgets *budgets)
     struct driver *driver = shared_of(budgets)->driver;
     lock_take(&driver->lock);
     struct budgets_stats result = engine_stats(driver->engine).budgets;
+    result.is_behind |= driver->redis_is_failing;
     result.failing |= driver->redis_is_failing || driver->file.failing;
     result.failures += driver->file.failures;
     lock_release(&driver->lock);
