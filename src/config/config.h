@@ -361,7 +361,8 @@ struct config {
     bool has_llm;                      /* the top level or any route meters tokens */
     const struct price *prices;
     size_t price_count;
-    bool has_free_input; /* some model's `input` is 0 */
+    const struct value_index *price_index; /* each member's item is a price; NULL without prices */
+    bool has_free_input;                   /* some model's `input` is 0 */
     enum idempotency_mode idempotency;
     struct idempotency_caps idempotency_caps;
     const struct span *session_cookies; /* those that a repeat must send unchanged; NULL for all */

@@ -1,6 +1,7 @@
 /* What is read from bodies: `llm`, `prices` and `cost_from`. */
 #include "base/json_stream.h"
 #include "config/sections.h"
+#include "config/value_index.h"
 
 enum { DEFAULT_MAX_OUTPUT = 4096, MOST_MAX_OUTPUT = 100000000 };
 
@@ -62,7 +63,8 @@ bool read_prices(struct reader *r, const struct node *node, const struct setting
     if (!expect_map(r, node, "my-model: {input: 2.50, output: 10}"))
         return false;
     struct price *prices = reader_alloc(r, node, node->count, sizeof *prices);
-    if (!prices)
+    struct value_index *index = reader_alloc(r, node, 1, sizeof *index);
+    if (!prices || !index)
         return false;
     for (size_t i = 0; i < node->count; i++) {
         if (!read_price(r, &node->items[i], &prices[i]))
@@ -72,8 +74,12 @@ bool read_prices(struct reader *r, const struct node *node, const struct setting
             if (span_equal(prices[earlier].model, prices[i].model))
                 return place_error(r->error, node->items[i].name_place,
                                    "this differs only in letter case from an earlier model; remove one");
+        const struct value_pattern pattern = {.written = prices[i].model, .folded = prices[i].model};
+        if (!value_index_add(index, config->arena, &pattern, &prices[i]))
+            return reader_fail(r, node, "out of memory");
     }
     config->prices = prices;
+    config->price_index = index;
     config->price_count = node->count;
     return true;
 }

@@ -9,6 +9,9 @@
 
 enum anchor { ANCHOR_WHOLE, ANCHOR_START, ANCHOR_END, ANCHOR_NETWORK };
 
+/* Patterns like *bot* have no fixed part, so all of them are filed together. */
+enum { MISSES_BEFORE_PAIRS = 2 };
+
 struct value_shape {
     enum anchor anchor;
     size_t len; /* in bytes, or a network's in bits; 0 for the whole */
@@ -34,6 +37,26 @@ bool value_matches(const struct value_pattern *pattern, struct span value)
 static bool value_matches_folded(const struct value_pattern *pattern, struct span folded)
 {
     return pattern->is_network ? value_matches(pattern, folded) : wildcard_matches(pattern->folded, folded);
+}
+
+static struct byte_pairs pairs_of(struct span text)
+{
+    struct byte_pairs pairs = {0};
+    for (size_t at = 1; at < text.len; at++) {
+        const uint8_t first = (uint8_t)text.ptr[at - 1], second = (uint8_t)text.ptr[at];
+        const uint8_t bit = (uint8_t)(first * 37 + second);
+        if (first != '*' && second != '*')
+            pairs.bits[bit / 64] |= UINT64_C(1) << bit % 64;
+    }
+    return pairs;
+}
+
+static bool has_pairs(const struct byte_pairs *pairs, const struct byte_pairs *wanted)
+{
+    uint64_t lacking = 0;
+    for (size_t at = 0; at < COUNT_OF(pairs->bits); at++)
+        lacking |= wanted->bits[at] & ~pairs->bits[at];
+    return !lacking;
 }
 
 static uint64_t hash_network(struct ip address, size_t bits)
@@ -124,7 +147,9 @@ bool value_index_add(struct value_index *index, struct arena *arena, const struc
     if (!member || !add_shape(index, arena, shape) ||
         (2 * index->count >= index->bucket_count && !grow(index, arena)))
         return false;
-    *member = (struct value_member){*pattern, item, hash_pattern(pattern), NULL};
+    *member = (struct value_member){*pattern, item, .hash = hash_pattern(pattern)};
+    if (!pattern->is_network)
+        member->pairs = pairs_of(pattern->folded);
     put_span(member->folded, pattern->folded);
     member->pattern.folded.ptr = member->folded;
     if (span_equal(pattern->written, pattern->folded))
@@ -154,13 +179,24 @@ static bool fits(const struct value_lookup *lookup, const struct value_shape *sh
     return shape->anchor == ANCHOR_NETWORK || lookup->folded.len >= shape->len;
 }
 
+static bool try_member(struct value_lookup *lookup, const struct value_member *member)
+{
+    if (lookup->misses >= MISSES_BEFORE_PAIRS && !has_pairs(&lookup->pairs, &member->pairs))
+        return false;
+    if (value_matches_folded(&member->pattern, lookup->folded))
+        return true;
+    if (++lookup->misses == MISSES_BEFORE_PAIRS)
+        lookup->pairs = pairs_of(lookup->folded);
+    return false;
+}
+
 const struct value_member *value_lookup_next(struct value_lookup *lookup)
 {
     for (;;) {
         while (lookup->member) {
             const struct value_member *member = lookup->member;
             lookup->member = member->next;
-            if (member->hash == lookup->hash && value_matches_folded(&member->pattern, lookup->folded))
+            if (member->hash == lookup->hash && try_member(lookup, member))
                 return member;
         }
         const struct value_shape *shape = lookup->shape;

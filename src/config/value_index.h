@@ -17,12 +17,19 @@ struct value_pattern {
 /* An address is given as the bytes of its struct ip. */
 bool value_matches(const struct value_pattern *pattern, struct span value);
 
+/* Which pairs of neighbouring bytes a text has, as a bit for each pair's hash. A value cannot match a pattern
+ * that has a pair which it lacks. */
+struct byte_pairs {
+    uint64_t bits[4];
+};
+
 /* It has its own copy of the pattern and of its folded text, so that a lookup touches one place in memory. */
 struct value_member {
     struct value_pattern pattern;
     const void *item;
     uint64_t hash;
     struct value_member *next;
+    struct byte_pairs pairs;
     char folded[];
 };
 
@@ -49,6 +56,8 @@ struct value_lookup {
     const struct value_shape *shape; /* the next to probe */
     const struct value_member *member;
     uint64_t hash;
+    unsigned misses;
+    struct byte_pairs pairs; /* of `folded`, after a few misses */
 };
 
 static inline struct value_lookup value_lookup(const struct value_index *index, struct span folded)

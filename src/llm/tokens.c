@@ -2,21 +2,26 @@
 
 #include <assert.h>
 
-#include "base/wildcard.h"
+#include "config/value_index.h"
 
 const struct price *price_find(const struct config *config, struct span model)
 {
     char lowered[MODEL_NAME_MAX];
     assert(model.len <= sizeof lowered);
+    if (!config->price_index)
+        return NULL;
     for (size_t at = 0; at < model.len; at++)
         lowered[at] = ascii_lower(model.ptr[at]);
     model.ptr = lowered;
     const struct price *best = NULL;
-    for (size_t at = 0; at < config->price_count; at++) {
-        const struct price *price = &config->prices[at];
+    struct value_lookup lookup = value_lookup(config->price_index, model);
+    for (const struct value_member *member; (member = value_lookup_next(&lookup));) {
+        const struct price *price = member->item;
         if (span_equal(price->model, model))
             return price;
-        if ((!best || price->model.len > best->model.len) && wildcard_matches(price->model, model))
+        /* Of two patterns of one length, the first in the file wins. */
+        if (!best || price->model.len > best->model.len ||
+            (price->model.len == best->model.len && price < best))
             best = price;
     }
     return best;

@@ -256,6 +256,39 @@ TEST(a_star_stands_for_any_bytes_or_none)
     assert_false(wildcard_matches(SPAN("*ab*ab"), SPAN("xab")));
 }
 
+/* A few letters, so that patterns often match and often share their fixed parts. */
+static struct span random_text(struct arena *arena, const char *letters, size_t longest, unsigned *seed)
+{
+    const size_t len = 1 + (size_t)rand_r(seed) % longest;
+    char *text = arena_alloc(arena, len, 1);
+    for (size_t at = 0; at < len; at++)
+        text[at] = letters[(size_t)rand_r(seed) % strlen(letters)];
+    return (struct span){text, len};
+}
+
+TEST(an_index_finds_each_pattern_that_matches_once)
+{
+    struct arena *arena = arena_new();
+    struct value_index index = {0};
+    struct value_pattern patterns[300];
+    unsigned seed = 1;
+    for (size_t at = 0; at < COUNT_OF(patterns); at++) {
+        const struct span text = random_text(arena, "abc\xe9**", 7, &seed);
+        patterns[at] = (struct value_pattern){.written = text, .folded = text};
+        assert_true(value_index_add(&index, arena, &patterns[at], &patterns[at]));
+    }
+    for (unsigned round = 0; round < 1000; round++) {
+        const struct span value = random_text(arena, "aabbc\xe9*", 12, &seed);
+        unsigned found[COUNT_OF(patterns)] = {0};
+        struct value_lookup lookup = value_lookup(&index, value);
+        for (const struct value_member *member; (member = value_lookup_next(&lookup));)
+            found[(const struct value_pattern *)member->item - patterns]++;
+        for (size_t at = 0; at < COUNT_OF(patterns); at++)
+            assert_int_equal(found[at], wildcard_matches(patterns[at].folded, value));
+    }
+    arena_free(arena);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -269,6 +302,7 @@ int main(void)
         cmocka_unit_test(a_segment_may_have_fixed_parts),
         cmocka_unit_test(each_of_1000_conditional_routes_is_found),
         cmocka_unit_test(a_star_stands_for_any_bytes_or_none),
+        cmocka_unit_test(an_index_finds_each_pattern_that_matches_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
