@@ -1,5 +1,6 @@
 #include "base/base64.h"
 
+#include <ctype.h>
 #include <openssl/evp.h>
 
 struct span base64_decode(struct span text, const char last_two[2], struct buf *scratch)
@@ -11,10 +12,10 @@ struct span base64_decode(struct span text, const char last_two[2], struct buf *
         return (struct span){0};
     for (size_t at = 0; at < text.len; at++) {
         const char c = text.ptr[at];
-        if (c == last_two[0] || c == last_two[1])
-            *end++ = c == last_two[0] ? '+' : '/';
-        else if (ascii_digit(c) || (ascii_lower(c) >= 'a' && ascii_lower(c) <= 'z'))
+        if (isalnum((uint8_t)c))
             *end++ = (uint8_t)c;
+        else if (c == last_two[0] || c == last_two[1])
+            *end++ = c == last_two[0] ? '+' : '/';
     }
     const size_t count = (size_t)(end - digits), padding = -count % 4;
     end = (uint8_t *)memset(end, 'A', padding) + padding;

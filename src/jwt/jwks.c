@@ -27,6 +27,7 @@ static const struct algorithm {
 struct key {
     cjose_jwk_t *jwk;
     const json_t *json;
+    struct span id;      /* in `json`; may be empty */
     unsigned algorithms; /* a bit for each of ALGORITHMS */
 };
 
@@ -108,7 +109,7 @@ static void add_key(struct jwks *jwks, const json_t *listed)
     json_t *json = algorithms ? verifying_part(listed) : NULL;
     cjose_jwk_t *jwk = json ? cjose_jwk_import_json(json, &(cjose_err){0}) : NULL;
     if (jwk && is_of_safe_size(jwk) && json_array_append(jwks->list, json) == 0)
-        jwks->keys[jwks->count++] = (struct key){jwk, json, algorithms};
+        jwks->keys[jwks->count++] = (struct key){jwk, json, span_of(text_at(json, "kid")), algorithms};
     else if (jwk)
         cjose_jwk_release(jwk);
     json_decref(json);
@@ -245,7 +246,7 @@ bool jwks_has_key_for(const struct jwks *jwks, struct span header)
     }
     unsigned allowed = 0;
     for (size_t at = 0; at < jwks_count(jwks); at++) {
-        const struct span id = span_of(text_at(jwks->keys[at].json, "kid"));
+        const struct span id = jwks->keys[at].id;
         if (!wanted.len || !id.len || span_equal(wanted, id))
             allowed |= jwks->keys[at].algorithms;
     }
@@ -259,16 +260,15 @@ bool jwks_has_key_for(const struct jwks *jwks, struct span header)
 static enum signature try_keys(const struct jwks *jwks, cjose_jws_t *jws, size_t signature_len)
 {
     const json_t *header = cjose_jws_get_protected(jws);
-    const char *wanted = text_at(header, "kid");
+    const struct span wanted = span_of(text_at(header, "kid"));
     const unsigned algorithm = algorithm_asked(header, signature_len);
     if (!algorithm)
         return SIGNATURE_UNSUPPORTED;
     enum signature result = SIGNATURE_UNKNOWN_KEY;
     for (size_t at = 0; at < jwks_count(jwks); at++) {
         const struct key *key = &jwks->keys[at];
-        const char *id = text_at(key->json, "kid");
-        const bool both_have_ids = *wanted && *id;
-        if (both_have_ids && strcmp(wanted, id) != 0)
+        const bool both_have_ids = wanted.len && key->id.len;
+        if (both_have_ids && !span_equal(wanted, key->id))
             continue;
         if ((key->algorithms & algorithm) && cjose_jws_verify(jws, key->jwk, &(cjose_err){0}))
             return SIGNATURE_GOOD;

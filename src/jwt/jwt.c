@@ -1,6 +1,7 @@
 #include "jwt/jwt.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "base/base64.h"
@@ -85,15 +86,25 @@ void jwt_release(struct jwt *jwt)
         free(jwt);
 }
 
-/* Claims are kept as names and values in turn, each followed by a NUL. */
+/* A claim is kept as this, its name, its value, and a NUL for strtod. */
+struct claim_head {
+    uint16_t name_len, value_len;
+};
+
+_Static_assert(JWT_MAX_BYTES <= UINT16_MAX, "no name or value is longer than its token");
 
 bool claim_next(struct span *claims, struct span name, struct span *value)
 {
-    while (claims->len) {
-        const struct span next = span_cut(claims, '\0');
-        *value = span_cut(claims, '\0');
-        if (span_equal(next, name))
+    for (struct span rest = *claims; rest.len;) {
+        struct claim_head head;
+        memcpy(&head, rest.ptr, sizeof head);
+        const struct span next = {rest.ptr + sizeof head, head.name_len};
+        rest = span_skip(rest, sizeof head + head.name_len + head.value_len + 1);
+        if (span_equal(next, name)) {
+            *value = (struct span){next.ptr + next.len, head.value_len};
+            *claims = rest;
             return true;
+        }
     }
     return false;
 }
@@ -104,12 +115,12 @@ struct flattener {
     bool has_nul;
 };
 
-static void add_text(struct flattener *flattener, struct buf *out, struct span written)
+static struct span text_of(struct flattener *flattener, struct span written)
 {
     const struct span text = json_unescape(written, &flattener->unescaped);
     flattener->has_nul |= text.len && memchr(text.ptr, '\0', text.len);
-    out->failed |= flattener->unescaped.failed;
-    buf_add(out, text);
+    flattener->claims.failed |= flattener->unescaped.failed;
+    return text;
 }
 
 static void add_scalar(struct flattener *flattener, enum json_kind kind)
@@ -128,9 +139,11 @@ static void add_scalar(struct flattener *flattener, enum json_kind kind)
     }
     if (flattener->claims.len > JWT_MAX_CLAIM_BYTES)
         return;
+    const struct span value = text_of(flattener, written);
+    const struct claim_head head = {(uint16_t)flattener->name.len, (uint16_t)value.len};
+    buf_add(&flattener->claims, (struct span){(const char *)&head, sizeof head});
     buf_add(&flattener->claims, buf_span(&flattener->name));
-    buf_add_char(&flattener->claims, '\0');
-    add_text(flattener, &flattener->claims, written);
+    buf_add(&flattener->claims, value);
     buf_add_char(&flattener->claims, '\0');
 }
 
@@ -149,7 +162,7 @@ static void add_value(struct flattener *flattener) /* NOLINT(misc-no-recursion):
     for (struct span name; kind == JSON_KIND_OBJECT && json_read_member(reader, &name);) {
         if (reader->depth > 1)
             buf_add_char(&flattener->name, '.');
-        add_text(flattener, &flattener->name, name);
+        buf_add(&flattener->name, text_of(flattener, name));
         add_value(flattener);
         flattener->name.len = outer_len;
     }
@@ -306,10 +319,11 @@ static bool is_compact(struct span text)
     size_t dots = 0;
     for (size_t at = 0; at < text.len; at++) {
         const char c = text.ptr[at];
-        dots += c == '.';
-        if (!ascii_digit(c) && (ascii_lower(c) < 'a' || ascii_lower(c) > 'z') && c != '-' && c != '_' &&
-            c != '.')
+        if (isalnum((uint8_t)c) || c == '-' || c == '_')
+            continue;
+        if (c != '.')
             return false;
+        dots++;
     }
     return dots == 2;
 }

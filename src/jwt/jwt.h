@@ -10,7 +10,7 @@
 
 enum {
     JWT_MAX_BYTES = 16 << 10,
-    JWT_MAX_CLAIM_BYTES = 64 << 10, /* with the name repeated for each item of a list */
+    JWT_MAX_CLAIM_BYTES = 128 << 10, /* with the name repeated for each item of a list */
     JWT_LEEWAY_S = 60,
 };
 
