@@ -144,6 +144,22 @@ static void close_level(struct json_stream *stream, uint64_t offset)
     }
 }
 
+/* Skips to within a few bytes of the next quote or bracket. An embedding is thousands of numbers. */
+static struct span past_numbers(struct span rest)
+{
+    enum { BLOCK = 16 };
+    for (; rest.len >= BLOCK; rest = span_skip(rest, BLOCK)) {
+        uint8_t marks[BLOCK];
+        for (size_t at = 0; at < BLOCK; at++) {
+            const uint8_t c = (uint8_t)rest.ptr[at], brace = c | ('{' - '[');
+            marks[at] = (c == '"') | (brace == '{') | (brace == '}');
+        }
+        if (memcmp(marks, (uint8_t[BLOCK]){0}, BLOCK) != 0)
+            break;
+    }
+    return rest;
+}
+
 void json_stream_add(struct json_stream *stream, struct span piece)
 {
     struct span rest = piece;
@@ -162,7 +178,10 @@ void json_stream_add(struct json_stream *stream, struct span piece)
             open_level(stream, c == '[', offset);
         } else if (c == '}' || c == ']') {
             close_level(stream, offset);
-        } else if (stream->skipped || c == ':' || (uint8_t)c <= ' ') {
+        } else if (stream->skipped) {
+            if (c == ',')
+                rest = past_numbers(rest);
+        } else if (c == ':' || (uint8_t)c <= ' ') {
             continue;
         } else if (c == ',') {
             end_member(stream, true, offset);
