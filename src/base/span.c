@@ -32,8 +32,11 @@ bool span_contains(struct span s, const char *part)
 
 bool span_has_any(struct span s, const char *characters)
 {
-    for (size_t i = 0; i < s.len; i++)
-        if (strchr(characters, s.ptr[i]))
+    /* Each call searches the longer of the two. */
+    const struct span set = {characters, strlen(characters) + 1};
+    const struct span shorter = s.len < set.len ? s : set, longer = s.len < set.len ? set : s;
+    for (size_t i = 0; i < shorter.len; i++)
+        if (memchr(longer.ptr, shorter.ptr[i], longer.len))
             return true;
     return false;
 }

@@ -109,7 +109,8 @@ static void write_report(struct fleet_share *share, struct fair_queue *queue, st
         } else {
             rest.weight = (uint32_t)MIN((uint64_t)rest.weight + tenant->weight, UINT32_MAX);
             rest.demand += demand;
-            fair_queue_set_part(queue, tenant, 1);
+            if (tenant->part != 1) /* seldom, and there may be thousands of these at every sync */
+                fair_queue_set_part(queue, tenant, 1);
         }
     }
     if (rest.demand)

@@ -42,9 +42,12 @@ static void set_fields(struct buf *lines, size_t start, struct span set)
     if (lines->failed)
         return;
     struct span rest = span_skip(buf_span(lines), start), name, value;
+    uint64_t lengths = 0; /* a bit for each length that a name in `set` has */
+    for (struct span each = set; http_next_line(&each, &name, &value);)
+        lengths |= UINT64_C(1) << name.len % 64;
     lines->len = start;
     for (const char *line = rest.ptr; http_next_line(&rest, &name, &value); line = rest.ptr) {
-        if (has_field(set, name))
+        if ((lengths >> name.len % 64 & 1) && has_field(set, name))
             continue;
         memmove(lines->ptr + lines->len, line, (size_t)(rest.ptr - line));
         lines->len += (size_t)(rest.ptr - line);
