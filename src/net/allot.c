@@ -12,6 +12,9 @@ enum {
     PATIENCE_MS = 2000,
     /* A tenant that would hold under this part of the buffers need not wait behind large bodies. */
     SMALL_PART = 64,
+    /* Of a full cap on connections or sockets, idle ones free this part of what is over SMALL_CAP. */
+    HEADROOM_PART = 64,
+    SMALL_CAP = 1024,
 };
 
 struct item {
@@ -250,6 +253,23 @@ static void serve_waiters(struct round *round, struct allotment *allotment)
     }
 }
 
+/* A census costs as much as all that is held, so one must make room for many newcomers. Only the biggest
+ * holders' idle connections go for that. */
+static void make_headroom(struct round *round, const struct group *group)
+{
+    if (round->resource == RESOURCE_BUFFERS || group->held < group->cap || group->cap <= SMALL_CAP)
+        return;
+    const uint64_t goal = group->cap - (group->cap - SMALL_CAP) / HEADROOM_PART;
+    for (size_t i = round->count; i-- > 0 && group->held > goal;) {
+        struct item *item = &round->items[i];
+        if (!item->amount || item->state == HOLDING_NEW || (group != &round->all && !item->unverified))
+            continue;
+        if (item->state < HOLDING_IDLE)
+            return;
+        give_way(round, item);
+    }
+}
+
 /* Even while there is room. A new connection may yet show a key. An idle one is held to half of
  * max_connections, but may use a socket or a buffer that nobody else wants. */
 static bool always_counts_towards_half(const struct round *round, const struct item *item)
@@ -267,21 +287,29 @@ static void run_round(struct round *round, struct allotment *allotment)
         allotment->short_until_ms = round->now_ms + SHORTAGE_MS;
     round->all = (struct group){.cap = allotment->cap, .top = round->count};
     round->unverified = (struct group){.cap = allotment->cap - allotment->cap / 2, .top = round->count};
-    bool anyone_waits = false;
+    uint64_t wanted = 0, wanted_unverified = 0;
     for (struct item *item = round->items; item < round->items + round->count; item++) {
         if (!always_counts_towards_half(round, item) && round->now_ms >= allotment->short_until_ms)
             item->unverified = false;
-        if (item->state == HOLDING_WAITING)
-            anyone_waits = true;
-        else
+        if (item->state != HOLDING_WAITING) {
             admit(round, item);
+            continue;
+        }
+        wanted += item->amount;
+        wanted_unverified += item->unverified ? item->amount : 0;
     }
-    if (anyone_waits || demand > round->all.cap || round->unverified.held > round->unverified.cap) {
+    const bool is_short = demand > round->all.cap || (wanted && round->resource == RESOURCE_BUFFERS) ||
+                          round->unverified.held + wanted_unverified > round->unverified.cap;
+    if (is_short) {
         stack_up(round);
         trim_unverified(round);
         trim_all(round);
     }
     serve_waiters(round, allotment);
+    if (is_short) {
+        make_headroom(round, &round->unverified);
+        make_headroom(round, &round->all);
+    }
     spare_newest(round);
     allotment->held = round->all.held;
     allotment->held_unverified = round->unverified.held;

@@ -2,7 +2,7 @@
 
 #include "net/allot.h"
 
-enum { MOST = 600, NOW_MS = 100000, MB = 1000000 };
+enum { MOST = 1700, NOW_MS = 100000, MB = 1000000 };
 
 struct census {
     struct allotment allotments[RESOURCE_COUNT];
@@ -133,6 +133,23 @@ TEST(the_cap_holds_and_nobody_within_an_equal_share_gives_way)
     }
 }
 
+TEST(a_large_cap_gets_headroom_from_the_biggest_holders_idle_connections_alone)
+{
+    enum { HEADROOM = 10, CAP = 1024 + 64 * HEADROOM };
+    for (size_t idle = 4; idle <= 40; idle += 36) {
+        struct census census = census_with_cap(RESOURCE_SOCKETS, CAP);
+        const struct census_entry *small = add(&census, 2, HOLDING_IDLE, 100);
+        add(&census, 1, HOLDING_IDLE, idle);
+        add(&census, 1, HOLDING_BUSY, CAP - census.count);
+        assert_int_equal(judge(&census, NOW_MS, CENSUS_GIVES_WAY), 0);
+        add(&census, 3, HOLDING_WAITING, 1);
+        assert_int_equal(judge(&census, NOW_MS, CENSUS_GIVES_WAY), MIN(idle, 1 + HEADROOM));
+        for (const struct census_entry *entry = small; entry < census.entries + census.count; entry++)
+            assert_true(entry->verdict != CENSUS_GIVES_WAY ||
+                        (entry->tenant == 1 && entry->state == HOLDING_IDLE));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -142,6 +159,7 @@ int main(void)
         cmocka_unit_test(equal_bodies_of_many_tenants_only_take_turns),
         cmocka_unit_test(bodies_that_all_wait_are_no_deadlock),
         cmocka_unit_test(the_cap_holds_and_nobody_within_an_equal_share_gives_way),
+        cmocka_unit_test(a_large_cap_gets_headroom_from_the_biggest_holders_idle_connections_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
