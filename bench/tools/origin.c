@@ -1,4 +1,5 @@
-/* bench_origin PORT BODY_BYTES: an API that answers every request with the same 200. */
+/* bench_origin PORT BODY_BYTES [JSON]: an API that answers every request with the same 200.
+ * Its body is a number of that length, or the JSON and then spaces. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -10,13 +11,15 @@ static struct stream clients[MOST_CLIENTS]; /* by descriptor */
 static char *reply;
 static size_t reply_len;
 
-static void prepare_reply(size_t body_len)
+static void prepare_reply(size_t body_len, const char *json)
 {
     reply = must_allocate(HEAD_ROOM + body_len, 1);
     const int head_len = snprintf(
         reply, HEAD_ROOM, "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n\r\n",
         body_len);
-    memset(reply + head_len, '7', body_len);
+    memset(reply + head_len, json ? ' ' : '7', body_len);
+    if (json)
+        memcpy(reply + head_len, json, strnlen(json, body_len));
     reply_len = head_len + body_len;
 }
 
@@ -41,9 +44,9 @@ static void serve(struct stream *client, uint32_t events)
 
 int main(int argc, char **argv)
 {
-    if (argc != 3)
-        errx(2, "usage: bench_origin PORT BODY_BYTES");
-    prepare_reply(number_argument(argv[2], 0, MOST_BODY_BYTES));
+    if (argc != 3 && argc != 4)
+        errx(2, "usage: bench_origin PORT BODY_BYTES [JSON]");
+    prepare_reply(number_argument(argv[2], 0, MOST_BODY_BYTES), argv[3]);
 
     const int poller = must(epoll_create1(0), "epoll_create1"), listener = listen_on(argv[1], poller);
     for (;;) {
