@@ -34,6 +34,7 @@ enum lock_rank {
     LOCK_JWKS,         /* one issuer's keys, and when they are fetched */
     LOCK_JWTS,         /* one shard of the verified tokens */
     LOCK_NOTIFIER,     /* the events that wait for the outbox */
+    LOCK_LIBCURL,      /* loading libcurl */
     LOCK_LOG,          /* one log's waiting lines */
 };
 

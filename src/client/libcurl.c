@@ -1,14 +1,13 @@
 #include "client/libcurl.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 
+#include "base/lock.h"
 #include "client/spare_blocks.h"
 
 #define SONAME "libcurl.so.4"
 
 struct libcurl libcurl;
-static struct error failure;
 static bool keeps_spare_blocks;
 
 void libcurl_keep_spare_blocks(void)
@@ -40,19 +39,20 @@ static bool find_functions(void)
     return true;
 }
 
-static void load(void)
+static bool load(struct error *error)
 {
     if (!find_functions())
-        error_format(&failure, "cannot load " SONAME "; install libcurl (%s)", dlerror());
-    else if (start() != CURLE_OK)
-        error_format(&failure, "libcurl could not start");
+        return error_set(error, "cannot load " SONAME "; install libcurl (%s)", dlerror());
+    return start() == CURLE_OK || error_set(error, "libcurl could not start");
 }
 
+/* A failure may be for want of memory or of a descriptor, so the next call tries again. */
 bool libcurl_load(struct error *error)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
-    if (*failure.text)
-        return error_set(error, "%s", failure.text);
-    return true;
+    static struct lock lock = LOCK_INIT(LOCK_LIBCURL);
+    static bool loaded;
+    lock_take(&lock);
+    const bool usable = loaded = loaded || load(error);
+    lock_release(&lock);
+    return usable;
 }

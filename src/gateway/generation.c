@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "base/clock.h"
+#include "base/crypto.h"
 #include "gateway/capacity/gates.h"
 #include "proxy/upstream.h"
 
@@ -72,6 +73,8 @@ struct loaded_config *loaded_config_new(struct config *config, struct weir_limit
         return NULL;
     }
     *loaded = (struct loaded_config){config, policy, limits_of(config), .holds = 1};
+    if (config->issuer_count || config->webhook)
+        crypto_load_algorithms();
     if (config->issuer_count && !(policy->verifier = jwt_verifier_new(config, jwks, error))) {
         loaded_config_release(loaded);
         return NULL;

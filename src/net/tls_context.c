@@ -4,6 +4,7 @@
 #include <openssl/x509v3.h>
 #include <stdlib.h>
 
+#include "base/crypto.h"
 #include "base/lock.h"
 
 struct tls_certificates {
@@ -113,6 +114,7 @@ static struct tls_context *context_new(bool is_server, struct error *error)
 {
     struct tls_context *context = malloc(sizeof *context);
     SSL_CTX *ssl = NULL;
+    crypto_load_algorithms();
     if (context)
         ssl = is_server ? server_settings(context) : common_settings(TLS_client_method());
     if (!ssl) {
@@ -153,15 +155,32 @@ void tls_server_use(struct tls_context *context, struct tls_certificates *set)
     tls_certificates_free(old);
 }
 
+/* OpenSSL parses a certificate's extensions when it first needs them. Without memory then, it would take the
+ * certificate for invalid from then on. */
+static void parse_authorities(X509_STORE *store)
+{
+    const STACK_OF(X509_OBJECT) *objects = X509_STORE_get0_objects(store);
+    for (int at = 0; at < sk_X509_OBJECT_num(objects); at++) {
+        X509 *certificate = X509_OBJECT_get0_X509(sk_X509_OBJECT_value(objects, at));
+        if (certificate)
+            X509_check_purpose(certificate, -1, 0);
+    }
+    ERR_clear_error();
+}
+
 /* Reading them takes tens of milliseconds, so the process keeps them. NULL without memory. */
 static X509_STORE *system_authorities(void)
 {
     static struct lock lock = LOCK_INIT(LOCK_TLS_DEFAULTS);
     static X509_STORE *store;
     lock_take(&lock);
-    if (!store && (store = X509_STORE_new()) && X509_STORE_set_default_paths(store) != 1) {
-        X509_STORE_free(store);
-        store = NULL;
+    if (!store && (store = X509_STORE_new())) {
+        if (X509_STORE_set_default_paths(store) == 1) {
+            parse_authorities(store);
+        } else {
+            X509_STORE_free(store);
+            store = NULL;
+        }
     }
     X509_STORE *read = store;
     lock_release(&lock);
@@ -175,8 +194,10 @@ struct tls_context *tls_client_new(const char *ca_file, bool verify, struct erro
         return context;
     SSL_CTX_set_verify(context->ssl, SSL_VERIFY_PEER, NULL);
     if (ca_file) {
-        if (SSL_CTX_load_verify_file(context->ssl, ca_file) == 1)
+        if (SSL_CTX_load_verify_file(context->ssl, ca_file) == 1) {
+            parse_authorities(SSL_CTX_get_cert_store(context->ssl));
             return context;
+        }
         error_format(error, "cannot use the authorities in %s: %s; it must be a PEM file", ca_file,
                      tls_take_error());
     } else {

@@ -1,6 +1,7 @@
 /* Preloaded into the program by heap.py. It counts the live heap, which resident memory does not show: an
  * allocator keeps what was freed, and a sanitizer much more. Without a sanitizer, whose own allocator comes
  * before any library's, it can also make allocations fail. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
@@ -10,6 +11,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -29,6 +31,7 @@ struct panel {
     atomic_llong bytes, blocks;               /* all that is live */
     atomic_llong sqlite_bytes, sqlite_blocks; /* SQLite's share, a moment ago */
     atomic_llong fail_one_in;                 /* written by the test; 0 for none */
+    atomic_llong spared;                      /* likewise: so many succeed before any fails */
     atomic_llong failures;
 };
 
@@ -59,7 +62,7 @@ static bool must_fail(size_t size)
     const long long one_in = panel->fail_one_in;
     const bool at_hand = size <= just_freed;
     just_freed = 0;
-    if (!one_in || at_hand || arc4random_uniform((unsigned)one_in))
+    if (!one_in || at_hand || panel->spared-- > 0 || arc4random_uniform((unsigned)one_in))
         return false;
     panel->failures++;
     errno = ENOMEM;
@@ -72,10 +75,17 @@ static void *counted(void *block)
     return block;
 }
 
+/* cjose 0.6.2 uses what malloc returns without looking at it. */
+static bool is_in_cjose(const void *address)
+{
+    Dl_info found;
+    return panel->fail_one_in && dladdr(address, &found) && strstr(found.dli_fname, "libcjose");
+}
+
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 void *malloc(size_t size)
 {
-    return must_fail(size) ? NULL : counted(__libc_malloc(size));
+    return !is_in_cjose(__builtin_return_address(0)) && must_fail(size) ? NULL : counted(__libc_malloc(size));
 }
 
 void *calloc(size_t count, size_t size)

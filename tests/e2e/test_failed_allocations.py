@@ -2,10 +2,14 @@
 
 import base64
 import contextlib
+import itertools
 import json
+
+import pytest
 
 from harness import Client, Reply, free_port, in_parallel, wait_until
 from harness.budgets import hourly, one_tier
+from harness.tokens import Issuer
 from heap import needs_own_allocator, probe_heap
 
 
@@ -21,7 +25,7 @@ def test_decisions_recover_from_one(gateway, connect):
         body = json.dumps({"subject": "ann"} | fields).ljust(4000)
         return client.send(gw.encode("POST", "/v1/decide", body=body)).read_response().status
 
-    assert ask() == 200
+    assert ask() == gw.admin.get("/v1/status").status == 200
     heap.fail_one_in = 1
     with contextlib.suppress(EOFError):
         assert ask(tier="ë" * 600) == 503  # its escapes need a larger buffer
@@ -73,3 +77,53 @@ def test_every_kind_of_request_works_after_many(secure_gateway, upstream):
     assert heap.failures > 100 and set(seen) <= {200, 502, 503, None}
     numbers = iter(range(900, 100_000))
     wait_until(lambda: {call(next(numbers)) for _ in range(24)} == {200}, "every kind to be answered")
+
+
+def run_out_at_every_point(gw, heap, ask):
+    """Memory lasts a little longer in each request, so it runs out in whatever a first request sets up."""
+    assert gw.admin.get("/v1/status").status == 200  # its ports open before it has finished starting
+    calm = 0
+    for spared in itertools.count():
+        failures, heap.spared, heap.fail_one_in = heap.failures, spared, 1
+        with contextlib.suppress(EOFError, OSError):
+            ask()
+        heap.fail_one_in = 0
+        calm = calm + 1 if heap.failures == failures else 0
+        if calm == 20:
+            assert heap.failures > 20
+            return
+
+
+@needs_own_allocator
+def test_a_listener_recovers_from_failures_in_its_first_handshakes(secure_gateway):
+    gw = secure_gateway({"workers": 1}, start=False)
+    heap, tls = probe_heap(gw), gw.certificate.client()
+    gw.start()
+    run_out_at_every_point(gw, heap, lambda: gw.get("/_weir/healthz", tls=tls))
+    assert gw.get(tls=tls).status == 200
+
+
+@needs_own_allocator
+def test_an_upstream_recovers_from_failures_in_its_first_handshakes(gateway, nginx, certificate):
+    own = certificate()
+    api = nginx(f"ssl_certificate {own.cert}; ssl_certificate_key {own.key}; keepalive_timeout 0; return 200;",
+                listen="ssl")
+    gw = gateway(one_tier({"workers": 1, "upstream": {"url": f"https://{api.address}", "ca": own.cert}},
+                          hour=hourly(100_000)), start=False)
+    heap = probe_heap(gw)
+    key = gw.start().issue_key()
+    run_out_at_every_point(gw, heap, lambda: gw.get(key=key))
+    assert gw.get(key=key).status == 200
+
+
+@needs_own_allocator
+@pytest.mark.parametrize("algorithm", ["RS256", "PS256"])
+def test_tokens_are_verified_after_failures_among_the_first(gateway, cleanup, tmp_path, algorithm):
+    issuer = cleanup.enter_context(Issuer(algorithm))
+    (tmp_path / "keys.json").write_text(json.dumps(issuer.jwks))
+    gw = gateway(one_tier({"workers": 1, "auth": "required", "jwt": issuer.setting(jwks=tmp_path / "keys.json")},
+                          hour=hourly(100_000)), start=False)
+    heap = probe_heap(gw)
+    gw.start()
+    run_out_at_every_point(gw, heap, lambda: gw.get(key=issuer.token()))
+    wait_until(lambda: gw.get(key=issuer.token()).status == 200, "a token to be accepted")
