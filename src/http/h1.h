@@ -45,6 +45,9 @@ void h1_body_init(struct h1_body *body, enum http_body framing, uint64_t length)
 /* Reads one piece of data or of framing from the front of `bytes`. */
 struct h1_step h1_body_next(struct h1_body *body, struct span bytes);
 
+/* Whether data comes next. Unlike framing, it can be read from however few bytes. */
+bool h1_body_is_at_data(const struct h1_body *body);
+
 /* The framing that is written around a piece of a chunked body, and at its end. */
 void h1_put_chunk_size(struct buf *out, size_t len);
 void h1_put_last_chunk(struct buf *out, struct span trailers);

@@ -86,6 +86,11 @@ struct h1_step h1_body_next(struct h1_body *body, struct span bytes)
     }
 }
 
+bool h1_body_is_at_data(const struct h1_body *body)
+{
+    return body->state == READ_SIZED || body->state == READ_ENDLESS || body->state == READ_CHUNK;
+}
+
 void h1_put_chunk_size(struct buf *out, size_t len)
 {
     char line[2 * sizeof len + 2];

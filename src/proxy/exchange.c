@@ -66,6 +66,7 @@ struct exchange *exchange_new(const struct client *client, const struct http_hea
     exchange->continued = exchange->tunnel = false;
     exchange->last_told = exchange->sealed = exchange->over_cap = false;
     exchange->request_bytes = exchange->response_bytes = exchange->drop = exchange->never_indexed = 0;
+    exchange->response_step = 0;
     exchange->body_use = BODY_USE_HOLD;
     exchange->replayable = true;
     exchange->holding.tenant = 0;

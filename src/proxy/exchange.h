@@ -108,6 +108,10 @@ struct exchange {
     uint64_t drop;        /* the request's fields that do not go upstream */
     struct buf added;     /* lines that do */
 
+    /* For a `response` hook to set, if the body grows on its way. Unless it is 0, no piece is longer, and
+     * each waits until the client has room. */
+    uint32_t response_step;
+
     /* The rest belongs to proxy/. */
     uint8_t body_use; /* enum body_use */
     bool replayable;  /* `body` holds all that has been read */

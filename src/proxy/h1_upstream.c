@@ -158,7 +158,13 @@ static size_t on_input(struct stream *stream, struct span bytes)
             used = read_head(conn, rest);
             continue;
         }
-        const struct h1_step step = h1_body_next(&conn->body, rest);
+        struct span offered = rest;
+        if (UNLIKELY(conn->exchange->response_step) && rest.len && h1_body_is_at_data(&conn->body)) {
+            if (!exchange_wants_response(conn->exchange))
+                break;
+            offered = span_take(rest, conn->exchange->response_step);
+        }
+        const struct h1_step step = h1_body_next(&conn->body, offered);
         used = step.used;
         if (step.data.len)
             exchange_got_response_body(conn->exchange, step.data);

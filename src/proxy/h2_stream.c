@@ -60,6 +60,20 @@ static void hand_on_heads(struct h2_stream *stream)
         net_return(stream->proxy->net, &stream->heads);
 }
 
+/* Gives the exchange at least one piece of `in`, and returns how many bytes are done with. */
+static size_t hand_on_pieces(struct h2_stream *stream)
+{
+    const uint32_t step = stream->role->is_server ? 0 : stream->exchange->response_step;
+    struct span rest = buf_span(&stream->in);
+    h2_stream_progress(stream);
+    do {
+        const struct span piece = step ? span_take(rest, step) : rest;
+        rest = span_skip(rest, piece.len);
+        stream->role->body(stream->exchange, piece);
+    } while (rest.len && stream->exchange && stream->role->wants_body(stream->exchange));
+    return stream->exchange ? stream->in.len - rest.len : stream->in.len;
+}
+
 /* A stream's window opens only as its input is taken, which is all the back-pressure that it needs.
  */
 static void hand_on_body(struct h2_stream *stream)
@@ -67,13 +81,14 @@ static void hand_on_body(struct h2_stream *stream)
     if (stream->exchange && !stream->role->wants_body(stream->exchange))
         return;
     if (stream->in.len) {
-        if (stream->exchange) {
-            h2_stream_progress(stream);
-            stream->role->body(stream->exchange, buf_span(&stream->in));
-        }
+        const size_t taken = stream->exchange ? hand_on_pieces(stream) : stream->in.len;
         if (stream->session && !stream->in_ended) {
-            nghttp2_session_consume_stream(stream->session->nghttp2, stream->id, stream->in.len);
+            nghttp2_session_consume_stream(stream->session->nghttp2, stream->id, taken);
             h2_session_wake(stream->session);
+        }
+        if (taken < stream->in.len) {
+            buf_consume(&stream->in, taken);
+            return;
         }
         net_return(stream->proxy->net, &stream->in);
     }

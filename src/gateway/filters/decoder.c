@@ -16,6 +16,12 @@ void decoder_fini(struct decoder *decoder)
     inflater_free(decoder->inflater);
 }
 
+void decoder_bound_output(const struct decoder *decoder, struct exchange *exchange)
+{
+    if (decoder->inflater)
+        exchange->response_step = (256 << 10) / INFLATER_ANY_RATIO;
+}
+
 void decoder_add(struct decoder *decoder, struct span piece, struct transaction *txn,
                  void (*take)(struct transaction *txn, struct span part))
 {

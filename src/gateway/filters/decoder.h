@@ -12,6 +12,10 @@ struct decoder {
 void decoder_init(struct decoder *decoder, const struct http_head *response);
 void decoder_fini(struct decoder *decoder);
 
+/* For a filter that passes on what is decoded: has the body come in pieces so short that none stands for more
+ * than about 256 KiB, each once the client has room. */
+void decoder_bound_output(const struct decoder *decoder, struct exchange *exchange);
+
 /* Gives `take` what `piece` stands for, in any number of parts. */
 void decoder_add(struct decoder *decoder, struct span piece, struct transaction *txn,
                  void (*take)(struct transaction *txn, struct span part));

@@ -197,6 +197,7 @@ static void on_head(struct transaction *txn, const struct http_head *head)
         http_put_fields(&response->held, head, 0);
         response->fields_len = response->held.len;
     } else if (is_edited(response)) {
+        decoder_bound_output(&response->decoder, transaction_exchange(txn));
         filter_pass_fields(txn, FILTER_METER, *head, true, NULL);
     } else {
         filter_after(txn, FILTER_METER)->head(txn, head);

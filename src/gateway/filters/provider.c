@@ -93,6 +93,7 @@ static bool begin_search(struct transaction *txn, const struct http_head *head)
         return false;
     }
     decoder_init(&response->decoder, head);
+    decoder_bound_output(&response->decoder, transaction_exchange(txn));
     /* A range of compressed bytes cannot be decompressed. */
     if (!response->decoder.failed && !(response->decoder.inflater && head->status == 206))
         return true;
