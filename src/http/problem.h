@@ -18,6 +18,7 @@
     X(LATE_METHOD, 400,                                                                                      \
       "_method must come in the first 64 KiB of a body that is no stream, and a compressed body must "       \
       "inflate.")                                                                                            \
+    X(UPSTREAM_REFUSED, 400, "The upstream server refused the request as malformed.")                        \
     X(NOT_TLS, 400, "This port speaks TLS. Use an https:// URL.")                                            \
     X(CLIENT_SLOW, 408, "The request did not arrive in time.")                                               \
     X(TARGET_TOO_LONG, 414, "The request target is longer than this server accepts.")                        \

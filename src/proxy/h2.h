@@ -65,6 +65,8 @@ struct h2_session {
     uint32_t stream_count;
     bool broken;             /* nghttp2 has failed, and may only be freed */
     uint64_t resets_paid_ms; /* each reset by the peer moves this RESET_COST_MS later */
+    uint32_t resets;         /* streams that either side has cut short */
+    bool on_trial; /* it was sent a head that may make the server close it, and no answer has come */
 
     /* The block of headers that is arriving. */
     struct buf method, path, authority, cookies;

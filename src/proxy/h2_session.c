@@ -38,6 +38,7 @@ static int on_frame_received(nghttp2_session *nghttp2, const nghttp2_frame *fram
     if (frame->hd.type == NGHTTP2_HEADERS)
         h2_head_end(session, stream);
     if (stream) {
+        session->on_trial = false;
         stream->in_ended |= frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
         h2_stream_wake(stream);
     }
@@ -86,6 +87,7 @@ static int on_stream_closed(nghttp2_session *nghttp2, int32_t id, uint32_t error
     if (session->role->is_server && !stream->end_sent && !stream->reset_here)
         session->resets_paid_ms =
             MAX(session->resets_paid_ms, uv_now(session->proxy->net->loop)) + RESET_COST_MS;
+    session->resets += error != NGHTTP2_NO_ERROR;
     h2_stream_closed(stream, error);
     return 0;
 }

@@ -8,6 +8,15 @@
 /* A stream moves one window in a round trip, and a server behind TLS may be far away. */
 enum { DOWNLOAD_WINDOW = 1 << 20 };
 
+/* Servers end a connection on which many streams are reset (CVE-2023-44487), with everybody's requests: Netty
+ * after 200, and nghttp2 after 1,000. So after this many it gets no new streams, and the open ones run to
+ * their end. Even if they are all reset too, that makes fewer than 200. */
+enum { MOST_RESETS = 64 };
+
+/* Bodies that a server does not read use up the window of their whole connection. Another body needs so much.
+ */
+enum { LEAST_UPLOAD_WINDOW = 16 << 10 };
+
 struct h2_upstream {
     struct stream transport;
     struct h2_session session;
@@ -123,6 +132,12 @@ static void on_broken(struct h2_stream *stream)
     const bool refused =
         falls_back || stream->error == NGHTTP2_REFUSED_STREAM || (!stream->head_sent && stream->id > 1);
     const bool left = stream->head_sent && !refused;
+    /* RFC 9113 8.1.1: this stands for a 400. Go says it of a bad % escape, for one. */
+    if (stream->error == NGHTTP2_PROTOCOL_ERROR && !stream->has_head && !stream->malformed) {
+        upstream_answered(exchange->server);
+        exchange_fail(exchange, PROBLEM_UPSTREAM_REFUSED);
+        return;
+    }
     if (stream->has_head || (left && !stream->cut_off)) {
         upstream_fail(exchange, PROBLEM_UPSTREAM_CLOSED, "broke off a stream");
         return;
@@ -148,9 +163,15 @@ static void on_stream_expired(struct h2_stream *stream)
     upstream_fail(stream->exchange, PROBLEM_UPSTREAM_SLOW, "was silent for too long");
 }
 
+static bool takes_streams(const struct h2_session *session)
+{
+    return session->resets < MOST_RESETS && !session->on_trial;
+}
+
 static void on_occupied(struct h2_session *session)
 {
-    stream_expire_in(session->transport, session->proxy->limits.pooled_ms);
+    const bool is_wanted = session->stream_count || takes_streams(session);
+    stream_expire_in(session->transport, is_wanted ? session->proxy->limits.pooled_ms : 0);
 }
 
 static uint32_t most_streams(const struct h2_upstream *conn)
@@ -203,17 +224,40 @@ static void on_closed(struct stream *transport)
     free(conn);
 }
 
-static void measure_conn(struct holding *holding, struct census_entry *entry)
+/* Of one tenant's exchanges, or of all if `tenant` is NULL. NULL if there is none. */
+static struct exchange *oldest_exchange(struct h2_upstream *conn, const uint64_t *tenant)
 {
-    const struct h2_upstream *conn = CONTAINER_OF(holding, struct h2_upstream, holding);
-    stream_measure(&conn->transport, entry);
-    entry->state = conn->session.stream_count ? HOLDING_BUSY : HOLDING_SPARE;
+    LIST_EACH (link, &conn->session.streams) {
+        struct exchange *exchange = CONTAINER_OF(link, struct h2_stream, link)->exchange;
+        if (exchange && (!tenant || exchange->holding.tenant == *tenant))
+            return exchange;
+    }
+    return NULL;
 }
 
+/* A connection belongs to the tenant of its oldest request. */
+static void measure_conn(struct holding *holding, struct census_entry *entry)
+{
+    struct h2_upstream *conn = CONTAINER_OF(holding, struct h2_upstream, holding);
+    const struct exchange *oldest = oldest_exchange(conn, NULL);
+    stream_measure(&conn->transport, entry);
+    entry->state = oldest ? HOLDING_BUSY : HOLDING_SPARE;
+    entry->tenant = holding->tenant = oldest ? oldest->holding.tenant : (uintptr_t)holding;
+    if (oldest) {
+        entry->verified = oldest->holding.verified;
+        entry->since_ms = oldest->holding.since_ms;
+    }
+}
+
+/* If other tenants are on it too, it stays open and becomes one of theirs. */
 static void conn_gives_way(struct holding *holding, enum resource short_of)
 {
+    struct h2_upstream *conn = CONTAINER_OF(holding, struct h2_upstream, holding);
     (void)short_of;
-    close_conn(CONTAINER_OF(holding, struct h2_upstream, holding));
+    for (struct exchange *exchange; (exchange = oldest_exchange(conn, &holding->tenant));)
+        exchange_give_way(exchange);
+    if (!oldest_exchange(conn, NULL))
+        close_conn(conn);
 }
 
 static struct buf *request_lines(struct upstream_server *server, const struct exchange *exchange)
@@ -258,15 +302,19 @@ static bool start_exchange(struct h2_upstream *conn, struct exchange *exchange)
         h2_stream_closed(stream, NGHTTP2_INTERNAL_ERROR);
         return false;
     }
+    session->on_trial = upstream_head_is_risky(exchange);
     stream->exchange = exchange;
     exchange_attach_upstream(exchange, &ops, stream);
     return true;
 }
 
 /* A new connection has not been told its limit yet, so the one that the server last gave counts too. */
-static bool has_room(struct h2_upstream *conn)
+static bool has_room(struct h2_upstream *conn, const struct exchange *exchange)
 {
-    return conn->transport.state == STREAM_OPEN && !conn->suspect &&
+    if (exchange->request.body != BODY_NONE && conn->session.stream_count &&
+        nghttp2_session_get_remote_window_size(conn->session.nghttp2) < LEAST_UPLOAD_WINDOW)
+        return false;
+    return conn->transport.state == STREAM_OPEN && !conn->suspect && takes_streams(&conn->session) &&
            nghttp2_session_check_request_allowed(conn->session.nghttp2) &&
            conn->session.stream_count < MIN(most_streams(conn), conn->server->most_streams);
 }
@@ -277,7 +325,7 @@ bool h2_upstream_reuse(struct upstream_server *server, struct exchange *exchange
     const bool goes_alone = upstream_goes_alone(exchange);
     LIST_EACH (link, &server->shared) {
         struct h2_upstream *conn = CONTAINER_OF(link, struct h2_upstream, link);
-        if (conn->epoch == epoch && !(goes_alone && conn->session.stream_count) && has_room(conn))
+        if (conn->epoch == epoch && !(goes_alone && conn->session.stream_count) && has_room(conn, exchange))
             return start_exchange(conn, exchange);
     }
     return false;
@@ -285,7 +333,7 @@ bool h2_upstream_reuse(struct upstream_server *server, struct exchange *exchange
 
 bool h2_upstream_share(struct stream *adopted, struct exchange *exchange)
 {
-    return has_room(conn_of(adopted)) && start_exchange(conn_of(adopted), exchange);
+    return has_room(conn_of(adopted), exchange) && start_exchange(conn_of(adopted), exchange);
 }
 
 bool h2_upstream_adopt(struct upstream_server *server, struct stream *stream, uint32_t epoch,

@@ -232,9 +232,9 @@ static void wait_for(struct opening *opening, struct exchange *exchange)
 static bool expects_to_share(const struct exchange *exchange)
 {
     const enum protocols protocols = upstream_protocols(exchange);
-    if (protocols == EITHER_PROTOCOL)
-        return !exchange->server->chose_http1 && !upstream_goes_alone(exchange);
-    return protocols == ONLY_HTTP2;
+    if (protocols == ONLY_HTTP1 || upstream_goes_alone(exchange))
+        return false;
+    return protocols == ONLY_HTTP2 || !exchange->server->chose_http1;
 }
 
 bool opening_join(struct exchange *exchange)

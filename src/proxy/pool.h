@@ -72,6 +72,9 @@ void upstream_send(struct exchange *exchange, const struct upstream_server *lost
 enum protocols { ONLY_HTTP1, ONLY_HTTP2, EITHER_PROTOCOL };
 enum protocols upstream_protocols(const struct exchange *exchange);
 
+/* Whether a server may answer its head by closing the connection. */
+bool upstream_head_is_risky(const struct exchange *exchange);
+
 /* Whether it must not start on an HTTP/2 connection that has other streams. */
 bool upstream_goes_alone(const struct exchange *exchange);
 

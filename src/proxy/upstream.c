@@ -13,7 +13,7 @@
 enum { MOST_REFUSALS = 16 };
 
 /* nginx answers a field that is too long for it by ending the HTTP/2 connection, with everybody's streams. A
- * head that may hold one therefore takes HTTP/1.1, where it fails alone. */
+ * head that may hold one therefore takes HTTP/1.1, or else a connection of its own, where it fails alone. */
 enum { MOST_SHARED_HEAD_BYTES = 4 << 10 };
 
 struct upstream *upstream_new(struct proxy *proxy, const struct origin *origins, size_t count,
@@ -141,6 +141,11 @@ void upstream_count_closed(struct proxy *proxy, struct holding *holding)
     shares_give_back(proxy->shares, RESOURCE_SOCKETS, 1);
 }
 
+bool upstream_head_is_risky(const struct exchange *exchange)
+{
+    return exchange->head_bytes > MOST_SHARED_HEAD_BYTES;
+}
+
 /* gRPC needs HTTP/2. A WebSocket needs HTTP/1.1, which an https server also speaks. */
 enum protocols upstream_protocols(const struct exchange *exchange)
 {
@@ -153,7 +158,7 @@ enum protocols upstream_protocols(const struct exchange *exchange)
         return ONLY_HTTP2;
     if (!origin->negotiates || exchange->server->demands_http1)
         return ONLY_HTTP1;
-    return exchange->head_bytes > MOST_SHARED_HEAD_BYTES ? ONLY_HTTP1 : EITHER_PROTOCOL;
+    return upstream_head_is_risky(exchange) ? ONLY_HTTP1 : EITHER_PROTOCOL;
 }
 
 /* A server may retire a connection at any request, as nginx does at the 1,000th, and refuse the streams that
@@ -161,6 +166,8 @@ enum protocols upstream_protocols(const struct exchange *exchange)
 bool upstream_goes_alone(const struct exchange *exchange)
 {
     const struct http_head *request = &exchange->request;
+    if (upstream_head_is_risky(exchange))
+        return true;
     return (request->body == BODY_CHUNKED || request->length > REPLAY_BYTES) &&
            upstream_protocols(exchange) == EITHER_PROTOCOL;
 }
@@ -211,7 +218,8 @@ void upstream_lost(struct exchange *exchange, struct loss loss)
     exchange->upstream_side = NULL;
     exchange->resent |= loss.left;
     exchange->sent = exchange->resent;
-    if (!loss.reused && count > 1) { /* a port forwarder accepts connections for a server that is gone */
+    /* A port forwarder accepts connections for a server that is gone. */
+    if (!loss.reused && count > 1 && !upstream_head_is_risky(exchange)) {
         if (again && !server->health.failing)
             warn_about_server(server, what);
         balance_skip(server);

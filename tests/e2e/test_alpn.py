@@ -13,6 +13,7 @@ import pytest
 import websockets
 
 from harness import free_port
+from harness.budgets import problem
 from harness.http2 import HEADERS, PREFACE, frame, next_request
 from harness.process import Process
 
@@ -41,6 +42,7 @@ https://:{port} {{
     tls {own.cert} {own.key}
     reverse_proxy /socket 127.0.0.1:{echo_port}
     respond /protocol {{http.request.proto}}
+    respond /port {{http.request.remote.port}}
 }}
 """
 
@@ -190,12 +192,27 @@ def test_a_download_gets_a_wider_window(gateway, scripted, certificate, connect)
     talk_until(lambda: server.local_flow_control_window(1) > 512 << 10)
 
 
-def test_a_websocket_takes_http_1_beside_http_2(gateway, certificate, supervise, tmp_path):
+@pytest.fixture
+def before_caddy(gateway, certificate, supervise, tmp_path):
+    """A gateway, and the port to which its Caddy passes /socket on."""
     own, port, echo_port = certificate(), free_port(), free_port()
     (tmp_path / "Caddyfile").write_text(CADDY.format(port=port, own=own, echo_port=echo_port))
     homes = dict.fromkeys(["HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME"], str(tmp_path))
     supervise(Process(tmp_path, ["caddy", "run", "--config", tmp_path / "Caddyfile"], port, homes)).start()
-    gw = gateway({**ROOMY, "upstream": {"url": f"https://localhost:{port}", "ca": own.cert}})
+    return gateway({**ROOMY, "upstream": {"url": f"https://localhost:{port}", "ca": own.cert}}), echo_port
+
+
+def test_a_request_that_the_server_finds_malformed_is_the_callers_error(before_caddy):
+    gw, _ = before_caddy
+    connection = int(gw.get("/port").text)
+    for response in (gw.get("/a%zz"), gw.get("/100%"), gw.post("/%a", body="x")):
+        assert "malformed" in problem(response, 400)["detail"]
+    assert int(gw.get("/port").text) == connection
+    assert not gw.records(level="warning")
+
+
+def test_a_websocket_takes_http_1_beside_http_2(before_caddy):
+    gw, echo_port = before_caddy
 
     async def echo(peer):
         await peer.send(await peer.recv())
