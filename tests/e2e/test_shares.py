@@ -328,7 +328,8 @@ def replay_unread(gw, upstream, cleanup, count):
     with served_throughout(gw, gw.issue_key(), headers={"Idempotency-Key": "a-payment"}):
         for _ in range(count):
             send_and_never_read(cleanup, gw, gw.encode("POST", "/report", key=big, headers=once))
-        wait_until(lambda: metric(gw, "waiting_bodies") > count / 2)
+        # Some give way instead, if one worker let them in while another was late for a census.
+        wait_until(lambda: metric(gw, "waiting_bodies") + metric(gw, "busy_gave_way_total", "buffers") > count / 2)
 
 
 @pytest.mark.both_stores
