@@ -208,8 +208,8 @@ static void act_on_verdict(struct transaction *txn)
         global_limits_note_verdict(&txn->decision, txn->now);
     if (!query->verdict.allowed) {
         if (txn->decision.plan.may_queue && transaction_claim_place(txn))
-            transaction_retry(txn);
-        else if (!transaction_defer(txn, transaction_retry))
+            return;
+        if (!transaction_defer(txn, transaction_retry))
             transaction_refuse(txn);
         return;
     }

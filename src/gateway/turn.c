@@ -1,4 +1,5 @@
 /* A transaction at leaky buckets: its wait for its turn, and its tenant's share of their queues. */
+#include "base/clock.h"
 #include "base/hash.h"
 #include "config/limit.h"
 #include "gateway/transaction.h"
@@ -6,7 +7,10 @@
 #include "limiter/outcome.h"
 
 /* Another request may take the room before the one that it was made for. */
-enum { MOST_CLAIMS = 3 };
+enum { MOST_CLAIMS = 5 };
+
+/* Time for another worker to list a place that it has been given, even if it has to wait for a processor. */
+#define BLOCKED_WAIT_NS (10 * NS_PER_MS)
 
 static uint64_t tenant_of(const struct decision *decision)
 {
@@ -89,6 +93,26 @@ bool transaction_lacks_only_places(const struct transaction *txn)
     return true;
 }
 
+static void pause_given_up(struct waiter *waiter)
+{
+    (void)waiter; /* it was refused, and so has no charge */
+}
+
+static void pause_ended(struct transaction *txn)
+{
+    transaction_read_clock(txn);
+    transaction_retry(txn);
+}
+
+static void retry_after_pause(struct transaction *txn)
+{
+    txn->waiter = (struct waiter){.due_ns = transaction_read_clock(txn).steady_ns + BLOCKED_WAIT_NS,
+                                  .released = turn_came,
+                                  .gave_up = pause_given_up};
+    transaction_begin_wait(txn, WAITING_IN_QUEUE, pause_ended);
+    queue_join(&txn->worker->queue, &txn->waiter, NULL, 0, txn->waiter.due_ns);
+}
+
 bool transaction_claim_place(struct transaction *txn)
 {
     const struct decision *decision = &txn->decision;
@@ -99,16 +123,22 @@ bool transaction_claim_place(struct transaction *txn)
                            .decided_ns = decision->query.decided_at.steady_ns,
                            .refund = refund_displaced},
                           txn};
-    bool made_room = true;
+    enum claim_result result = CLAIM_GRANTED;
     lock_take(&waitlist->lock);
-    for (size_t at = 0; made_room && at < decision->plan.count; at++) {
+    for (size_t at = 0; result == CLAIM_GRANTED && at < decision->plan.count; at++) {
         claim.claim.charge = &decision->plan.charges[at];
         if (charge_refuses(claim.claim.charge))
-            made_room = waitlist_make_room(waitlist, &claim.claim);
+            result = waitlist_make_room(waitlist, &claim.claim);
     }
     lock_release(&waitlist->lock);
-    txn->claims += made_room;
-    return made_room;
+    if (result == CLAIM_REFUSED)
+        return false;
+    txn->claims++;
+    if (result == CLAIM_GRANTED)
+        transaction_retry(txn);
+    else
+        retry_after_pause(txn);
+    return true;
 }
 
 void transaction_leave_places(struct transaction *txn)

@@ -334,37 +334,43 @@ static bool gives_way(struct waitlist *waitlist, const struct waitlist_place *pl
     return holder->places > 1 || waitlist->served[place->subject % WAITLIST_CHAINS] == holder->id;
 }
 
-/* A bucket takes back only its last place, so none will do if that is another gateway's. */
-static struct waitlist_place *find_displaced(struct waitlist *waitlist, const struct waitlist_claim *claim,
-                                             uint64_t queue_end_ns)
+/* Finds the last place that has to give way. A bucket takes back only its last place, so that must be known:
+ * it may be another gateway's, or one that another worker has been given and has yet to list. */
+static enum claim_result find_displaced(struct waitlist *waitlist, const struct waitlist_claim *claim,
+                                        uint64_t queue_end_ns, struct waitlist_place **found)
 {
     const struct waitlist_place wanted = {.rule = claim->charge->rule, .subject = claim->charge->subject};
     struct list *const chain = &waitlist->chains[wanted.subject % WAITLIST_CHAINS];
     size_t seen = 0;
+    bool knows_last = false;
     for (struct list *link = chain->prev; link != chain && seen < WAITLIST_MOST_PASSED_OVER;
          link = link->prev) {
         struct waitlist_place *place = place_of(link);
         if (!same_bucket(place, &wanted))
             continue;
-        const uint64_t end_ns = place->turn.start_ns + place->length_ns;
-        if (place->turn.start_ns <= claim->decided_ns ||
-            (seen++ == 0 && !bucket_same_receipt(weir_rule_limit(place->rule), end_ns, queue_end_ns)))
-            return NULL;
-        if (gives_way(waitlist, place, claim))
-            return place;
+        if (place->turn.start_ns <= claim->decided_ns)
+            break;
+        if (seen++ == 0)
+            knows_last = bucket_same_receipt(weir_rule_limit(place->rule),
+                                             place->turn.start_ns + place->length_ns, queue_end_ns);
+        if (gives_way(waitlist, place, claim)) {
+            *found = place;
+            return knows_last ? CLAIM_GRANTED : CLAIM_BLOCKED;
+        }
     }
-    return NULL;
+    return CLAIM_REFUSED;
 }
 
-bool waitlist_make_room(struct waitlist *waitlist, struct waitlist_claim *claim)
+enum claim_result waitlist_make_room(struct waitlist *waitlist, struct waitlist_claim *claim)
 {
     LOCK_ASSERT_HELD(&waitlist->lock);
     const struct weir_outcome *outcome = &claim->charge->outcome;
     uint64_t freed_ns = 0;
+    enum claim_result result = CLAIM_REFUSED;
     for (size_t count = 0; count < WAITLIST_MOST_MOVED && freed_ns < outcome->wait_ns; count++) {
-        struct waitlist_place *place =
-            find_displaced(waitlist, claim, claim->decided_ns + outcome->reset_ns - freed_ns);
-        if (!place)
+        struct waitlist_place *place;
+        result = find_displaced(waitlist, claim, claim->decided_ns + outcome->reset_ns - freed_ns, &place);
+        if (result != CLAIM_GRANTED)
             break;
         yield_place(place);
         struct weir_charge displaced = *place->charge;
@@ -376,5 +382,5 @@ bool waitlist_make_room(struct waitlist *waitlist, struct waitlist_claim *claim)
         place->entry->displaced = true;
         announce_move(place->entry);
     }
-    return freed_ns > 0;
+    return freed_ns > 0 ? CLAIM_GRANTED : result;
 }

@@ -74,8 +74,14 @@ struct waitlist_claim {
     void (*refund)(struct waitlist_claim *claim, struct weir_charge *displaced); /* gets a copy */
 };
 
-/* Displaces requests of tenants with more places, until the charge fits. False if none has to give way. */
-bool waitlist_make_room(struct waitlist *waitlist, struct waitlist_claim *claim);
+enum claim_result {
+    CLAIM_REFUSED, /* nobody has to give way */
+    CLAIM_BLOCKED, /* somebody has, but the queue's last place is not listed here, or not yet */
+    CLAIM_GRANTED,
+};
+
+/* Displaces requests of tenants with more places, until the charge fits. */
+enum claim_result waitlist_make_room(struct waitlist *waitlist, struct waitlist_claim *claim);
 
 /* The units that a tenant has waiting at a charge's bucket, if it keeps that queue full; otherwise 0. */
 uint64_t waitlist_crowding(struct waitlist *waitlist, uint64_t tenant, const struct weir_charge *charge);

@@ -215,17 +215,42 @@ static void refund_displaced(struct waitlist_claim *claim, struct weir_charge *d
     weir_settle(limiter, displaced, 0, began);
 }
 
+static enum claim_result claim_place(struct weir_charge charge)
+{
+    assert_false(weir_decide(limiter, &charge, 1, began).allowed);
+    lock_take(&waitlist.lock);
+    const enum claim_result result = waitlist_make_room(
+        &waitlist, &(struct waitlist_claim){tenant, &charge, began.steady_ns, refund_displaced});
+    lock_release(&waitlist.lock);
+    return result;
+}
+
 static struct request *arrive_and_claim(struct weir_charge charge)
 {
     struct request *request = arrive(charge);
     if (request)
         return request;
-    weir_decide(limiter, &charge, 1, began);
-    lock_take(&waitlist.lock);
-    waitlist_make_room(&waitlist,
-                       &(struct waitlist_claim){tenant, &charge, began.steady_ns, refund_displaced});
-    lock_release(&waitlist.lock);
+    claim_place(charge);
     return arrive(charge);
+}
+
+TEST(a_claim_is_only_blocked_while_the_last_place_is_not_listed)
+{
+    struct weir_charge charge = at_bucket("a", 1, 3, 1), unlisted = charge;
+    tenant = 1;
+    for (int i = 0; i < 3; i++)
+        arrive(charge);
+    assert_true(weir_decide(limiter, &unlisted, 1, began).allowed);
+    assert_int_equal(claim_place(charge), CLAIM_REFUSED);
+    tenant = 2;
+    assert_int_equal(claim_place(charge), CLAIM_BLOCKED);
+
+    weir_settle(limiter, &unlisted, 0, began);
+    tenant = 1;
+    assert_non_null(arrive(charge));
+    tenant = 2;
+    assert_int_equal(claim_place(charge), CLAIM_GRANTED);
+    assert_non_null(arrive(charge));
 }
 
 /* The units that wait, after checking that their turns follow one another with no gap and no overlap. */
@@ -274,6 +299,7 @@ int main(void)
         WITH_QUEUES(a_place_that_another_gateway_holds_is_left_alone),
         WITH_QUEUES(a_request_at_two_buckets_moves_up_as_far_as_the_slower_allows),
         WITH_QUEUES(tenants_take_turns_and_each_keeps_its_own_order),
+        WITH_QUEUES(a_claim_is_only_blocked_while_the_last_place_is_not_listed),
         WITH_QUEUES(the_pace_stays_even_as_tenants_come_leave_and_displace_each_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
