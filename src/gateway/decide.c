@@ -64,7 +64,7 @@ static bool take_verdict(struct decisions_transaction *asking)
         return false;
     /* Failing a batch for one subject would lose the verdicts that have been charged already. */
     if (query->unavailable && !query->is_postponed) {
-        reply_problem(txn, 503, STORE_UNAVAILABLE);
+        reply_problem(txn, 503, unavailable_detail(txn->decision.config));
         return false;
     }
     if (asking->answered++ > 0)

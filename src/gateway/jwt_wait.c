@@ -68,7 +68,7 @@ static bool check(struct jwt_waits *waits, struct jwt_waiter *waiter)
         list_append(&waits->fetching, &waiter->link);
         return false;
     }
-    if (state != JWT_FOREIGN)
+    if (state != JWT_FOREIGN && state != JWT_OVERLOADED)
         *failed_s_of(waits, waiter) = (uint32_t)(now_ns / NS_PER_S);
     return true;
 }

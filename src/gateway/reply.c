@@ -88,10 +88,17 @@ bool transaction_restate_error(struct exchange *exchange, unsigned status, struc
     return !out[0].failed && !out[1].failed;
 }
 
+const char *unavailable_detail(const struct config *config)
+{
+    if (config->store.kind == STORE_EMBEDDED)
+        return problem_detail(PROBLEM_OVERLOADED);
+    return "The store that holds the budgets is not answering. Try again shortly.";
+}
+
 void transaction_refuse(struct transaction *txn)
 {
     if (txn->decision.query.unavailable) {
-        transaction_reject(txn, 503, STORE_UNAVAILABLE);
+        transaction_reject(txn, 503, unavailable_detail(txn->decision.config));
         return;
     }
     const uint64_t retry_after_s = answer_retry_after_s(txn->decision.query.verdict.retry_ns);

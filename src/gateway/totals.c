@@ -94,7 +94,7 @@ static void take_answer(struct totals *totals, struct part *part, struct budget_
     const struct weir_outcome *outcome = &part->charge.outcome;
     const bool went_to_next_window =
         part->cost && total_is_later(part->charge.rule, &part->reading, outcome->receipt);
-    if (part->query.unavailable) {
+    if (part->query.unavailable && totals->is_in_fleet) {
         part->stage = PART_WAITING;
         totals->has_failed = true;
     } else if (!part->query.verdict.allowed || went_to_next_window) {

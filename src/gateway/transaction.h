@@ -26,7 +26,8 @@
 extern const struct exchange_handler gateway_handler;
 extern const struct exchange_handler decisions_handler;
 
-#define STORE_UNAVAILABLE "The store that holds the budgets is not answering. Try again shortly."
+/* What to tell a client whose query is `unavailable`. */
+const char *unavailable_detail(const struct config *config);
 
 enum transaction_wait {
     WAITING_FOR_NOTHING,

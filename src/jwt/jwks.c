@@ -3,6 +3,7 @@
 
 #include <assert.h>
 #include <cjose/cjose.h>
+#include <errno.h>
 #include <jansson.h>
 #include <openssl/err.h>
 #include <stdatomic.h>
@@ -284,8 +285,12 @@ enum signature jwks_verify(const struct jwks *jwks, struct span token)
     struct span signature = token;
     span_cut(&signature, '.');
     span_cut(&signature, '.');
+    errno = 0;
     cjose_jws_t *jws = cjose_jws_import(token.ptr, token.len, &(cjose_err){0});
-    const enum signature result = jws ? try_keys(jwks, jws, signature.len) : SIGNATURE_UNSUPPORTED;
+    enum signature result = jws ? try_keys(jwks, jws, signature.len) : SIGNATURE_UNSUPPORTED;
+    /* cjose's own error blames the token for what Jansson or OpenSSL could not allocate. */
+    if (result != SIGNATURE_GOOD && errno == ENOMEM)
+        result = SIGNATURE_NO_MEMORY;
     cjose_jws_release(jws);
     ERR_clear_error(); /* TLS on this thread would take them for its own */
     return result;

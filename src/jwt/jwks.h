@@ -31,6 +31,7 @@ enum signature {
     SIGNATURE_BAD,
     SIGNATURE_UNKNOWN_KEY, /* a newer set might have it */
     SIGNATURE_UNSUPPORTED, /* its header is malformed, or asks for what no key here may do */
+    SIGNATURE_NO_MEMORY,
 };
 
 /* Checks a token in the compact form, which has no padding. `jwks` may be NULL. The key decides the

@@ -94,7 +94,8 @@ struct jwt *jwt_verifier_find(struct jwt_verifier *verifier, struct span credent
         return jwt;
     struct buf scratch = {0};
     const struct issuer *named = jwt_issuer(verifier->config, credential, &scratch);
-    const struct issuer *issuer = named ? named : likely_signer(verifier, credential, &scratch);
+    const struct issuer *issuer =
+        named || scratch.failed ? named : likely_signer(verifier, credential, &scratch);
     jwt = issuer ? jwt_new(issuer, credential, digest) : NULL;
     if (jwt)
         jwt->names_another = !named;
@@ -133,7 +134,8 @@ static enum jwt_state check_signature(struct jwks_source *source, struct span te
     static const enum jwt_state STATES[] = {[SIGNATURE_GOOD] = JWT_GOOD,
                                             [SIGNATURE_BAD] = JWT_BAD_SIGNATURE,
                                             [SIGNATURE_UNKNOWN_KEY] = JWT_UNKNOWN_KEY,
-                                            [SIGNATURE_UNSUPPORTED] = JWT_UNSUPPORTED};
+                                            [SIGNATURE_UNSUPPORTED] = JWT_UNSUPPORTED,
+                                            [SIGNATURE_NO_MEMORY] = JWT_OVERLOADED};
     struct jwks *keys = jwks_source_keys(source, epoch);
     const enum jwt_state state = STATES[jwks_verify(keys, text)];
     const bool has_keys = keys != NULL;
@@ -150,8 +152,10 @@ static enum jwt_state check_signature(struct jwks_source *source, struct span te
 
 static enum jwt_state check_signer(struct jwt_verifier *verifier, struct jwt *jwt)
 {
-    if (check_signature(jwt_verifier_source(verifier, jwt->issuer), jwt->text, &jwt->epoch) != JWT_GOOD)
-        return JWT_FOREIGN;
+    const enum jwt_state state =
+        check_signature(jwt_verifier_source(verifier, jwt->issuer), jwt->text, &jwt->epoch);
+    if (state != JWT_GOOD)
+        return state == JWT_OVERLOADED ? state : JWT_FOREIGN;
     verifier->counters[JWTS_FAILED]++;
     return JWT_WRONG_ISSUER;
 }
@@ -165,7 +169,7 @@ static enum jwt_state verify(struct jwt_verifier *verifier, struct jwt *jwt, uin
     enum jwt_state state = jwt_read(jwt, verifier->config, wall_s, good);
     if (state == JWT_GOOD)
         state = check_signature(jwt_verifier_source(verifier, jwt->issuer), jwt->text, &jwt->epoch);
-    if (state != JWT_NO_KEYS) /* which says nothing about the token */
+    if (state != JWT_NO_KEYS && state != JWT_OVERLOADED) /* which say nothing about the token */
         verifier->counters[state == JWT_GOOD ? JWTS_VERIFIED : JWTS_FAILED]++;
     if (state == JWT_GOOD) {
         (*good)->epoch = jwt->epoch;

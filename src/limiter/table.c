@@ -159,7 +159,8 @@ static bool resize(struct weir_limiter *table, struct shard *shard, size_t count
     const size_t extra = size > old_size ? size - old_size : 0;
     assert(capacity > end && end >= shard->count);
 
-    if (!memory_take(&table->memory, extra, forced || extra == 0))
+    shard->at_cap = !memory_take(&table->memory, extra, forced || extra == 0);
+    if (shard->at_cap)
         return false;
     struct entry *entries = array_new(capacity);
     memory_give(&table->memory, entries ? old_size + extra - size : extra);
@@ -253,7 +254,7 @@ bool table_make_room(struct weir_limiter *table, struct shard *shard, struct wei
         return false;
     if (!is_fuller_than(shard, (FULLEST_PERCENT + GROWN_PERCENT) / 2))
         return true;
-    shard->at_cap = !resize(table, shard, shard->count, forced);
+    resize(table, shard, shard->count, forced);
     return !is_fuller_than(shard, FULLEST_PERCENT);
 }
 

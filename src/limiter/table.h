@@ -44,7 +44,7 @@ struct shard {
     uint32_t overflow_subjects; /* of each sort, while there are such entries */
 
     uint32_t count;
-    bool at_cap; /* it could not grow when it last tried */
+    bool at_cap; /* the cap kept it from growing when it last tried */
     uint64_t swept_ns;
     uint64_t changed[SHARD_RANGES / 64]; /* the ranges of subjects that hold a changed entry */
 };

@@ -19,7 +19,7 @@ def needs_own_allocator(test):
 
 class Panel(ctypes.Structure):
     _fields_ = [(name, ctypes.c_longlong) for name in
-                ("bytes", "blocks", "sqlite_bytes", "sqlite_blocks", "fail_one_in", "spared", "failures")]
+                ("bytes", "blocks", "sqlite_bytes", "sqlite_blocks", "fail_one_in", "spared", "once", "failures")]
 
 
 def probe_heap(process):

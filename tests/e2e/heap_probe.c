@@ -32,6 +32,7 @@ struct panel {
     atomic_llong sqlite_bytes, sqlite_blocks; /* SQLite's share, a moment ago */
     atomic_llong fail_one_in;                 /* written by the test; 0 for none */
     atomic_llong spared;                      /* likewise: so many succeed before any fails */
+    atomic_llong once;                        /* likewise: the first failure is also the last */
     atomic_llong failures;
 };
 
@@ -65,6 +66,8 @@ static bool must_fail(size_t size)
     if (!one_in || at_hand || panel->spared-- > 0 || arc4random_uniform((unsigned)one_in))
         return false;
     panel->failures++;
+    if (panel->once)
+        panel->fail_one_in = 0;
     errno = ENOMEM;
     return true;
 }

@@ -8,7 +8,7 @@ import json
 import pytest
 
 from harness import Client, Reply, free_port, in_parallel, wait_until
-from harness.budgets import hourly, one_tier
+from harness.budgets import hourly, one_tier, problem
 from harness.tokens import Issuer
 from heap import needs_own_allocator, probe_heap
 
@@ -126,4 +126,47 @@ def test_tokens_are_verified_after_failures_among_the_first(gateway, cleanup, tm
     heap = probe_heap(gw)
     gw.start()
     run_out_at_every_point(gw, heap, lambda: gw.get(key=issuer.token()))
-    wait_until(lambda: gw.get(key=issuer.token()).status == 200, "a token to be accepted")
+    assert gw.get(key=issuer.token()).status == 200
+
+
+@needs_own_allocator
+@pytest.mark.parametrize("algorithm", ["RS256", "PS256"])  # under ES256, cjose 0.6.2 would crash
+def test_a_good_token_is_never_called_bad(gateway, cleanup, tmp_path, algorithm):
+    issuer = cleanup.enter_context(Issuer(algorithm))
+    (tmp_path / "keys.json").write_text(json.dumps(issuer.jwks))
+    gw = gateway(one_tier({"workers": 1, "auth": "required", "jwt": issuer.setting(jwks=tmp_path / "keys.json")},
+                          hour=hourly(100_000)), start=False)
+    heap, seen = probe_heap(gw), set()
+    assert gw.start().get(key=issuer.token()).status == 200
+    heap.once = 1  # so that there is memory for an answer
+    run_out_at_every_point(gw, heap, lambda: seen.add(gw.get(key=issuer.token()).status))
+    assert 503 in seen and not seen & {401, 429}
+
+
+@needs_own_allocator
+def test_a_budget_that_cannot_be_allocated_is_not_called_spent(gateway, connect):
+    port = free_port()
+    gw = gateway({"decisions": f"127.0.0.1:{port}", "listen": None, "upstream": None, "workers": 1},
+                 port=port, start=False)
+    heap = probe_heap(gw)
+    client = connect(gw.start())
+
+    def ask(subject):
+        return client.send(gw.encode("POST", "/v1/decide", json={"subject": subject})).read_response()
+
+    assert ask("first").status == gw.admin.get("/v1/status").status == 200
+    details = []
+    for subject in map(str, range(1000, 1040)):  # most of them are the first in their shards
+        heap.fail_one_in = 1
+        try:
+            response = ask(subject)
+            if response.status == 200:
+                assert response.json()["allowed"]
+            else:
+                details.append(problem(response, 503)["detail"])
+        except (EOFError, OSError):
+            heap.fail_one_in = 0
+            client = connect(gw)
+        heap.fail_one_in = 0
+        assert ask(subject).json()["allowed"]
+    assert heap.failures and all("memory" in detail for detail in details)

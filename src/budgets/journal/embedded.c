@@ -53,7 +53,7 @@ static bool client_decide(struct budget_client *client, struct budget_query *que
         read_totals(store->budgets.limiter, query, now);
     query->verdict = table_decide(store->budgets.limiter, query->charges, query->count, now, query->occupant);
     query->decided_at = now;
-    query->unavailable = false;
+    query->unavailable = !query->verdict.allowed && query->verdict.shown < 0; /* for want of memory */
     write_through_decided(&store->write_through, query->charges, query->count);
     return true;
 }
