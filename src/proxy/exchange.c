@@ -63,7 +63,7 @@ struct exchange *exchange_new(const struct client *client, const struct http_hea
     exchange->status = 0;
     exchange->over = exchange->complete = exchange->client_gone = exchange->sent = false;
     exchange->outlives_client = exchange->at_most_once = exchange->anonymous = exchange->impatient = false;
-    exchange->continued = exchange->tunnel = false;
+    exchange->continued = exchange->tunnel = exchange->held_back = false;
     exchange->last_told = exchange->sealed = exchange->over_cap = false;
     exchange->request_bytes = exchange->response_bytes = exchange->drop = exchange->never_indexed = 0;
     exchange->response_step = 0;

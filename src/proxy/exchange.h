@@ -118,6 +118,7 @@ struct exchange {
     bool continued;   /* 100 Continue has been sent */
     bool tunnel;
     bool sealed;        /* the response is whole, and only the upload goes on */
+    bool held_back;     /* the client had no room for more of the response, and has not drained since */
     bool last_told;     /* the handler has seen the body's end */
     bool resent;        /* it was sent on a connection that died, so this is its last attempt */
     bool over_cap;      /* its connection may be one too many, so it is not forwarded until that is known */

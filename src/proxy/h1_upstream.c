@@ -234,7 +234,7 @@ static void on_expired(struct stream *stream)
     struct h1_upstream *conn = conn_of(stream);
     if (!conn->exchange)
         close_pooled(conn);
-    else if (!exchange_wants_response(conn->exchange) ||
+    else if (exchange_response_is_paused(conn->exchange) ||
              (!stream_unsent(stream) && exchange_client_owes_body(conn->exchange)))
         stream_expire_idle(stream, stream->idle_ms); /* the client's timeout is the one that counts */
     else if (conn->end_is_held)

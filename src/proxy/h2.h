@@ -104,6 +104,7 @@ struct h2_stream {
     struct holding holding; /* the downstream side's */
     /* The upstream side's. */
     uint64_t body_bytes; /* handed on */
+    uint32_t place;      /* how many streams its connection had with it, as it began */
     uint8_t interims;
     bool reads_on; /* the server may still read the request, so the response ends only with the stream */
 };

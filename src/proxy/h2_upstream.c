@@ -83,6 +83,7 @@ static size_t on_head(struct h2_stream *stream, struct span text)
         return text.len;
     }
     upstream_answered(exchange->server);
+    exchange->server->longest_head = MAX(exchange->server->longest_head, exchange->head_bytes);
     head.version = 20;
     head.keep_alive = !grpc_is(&exchange->request); /* a call is over when its status arrives */
     stream->reads_on = exchange_upload_goes_on(exchange, &head);
@@ -121,6 +122,15 @@ static void on_end(struct h2_stream *stream, struct span trailers)
     exchange_got_response_end(exchange, trailers);
 }
 
+/* RFC 9113 8.1.1: a PROTOCOL_ERROR stands for a 400. Go says it of a bad % escape, for one. But the request
+ * is not to blame if the server had begun to answer, or if the stream was one too many for it (5.1.2). */
+static bool was_found_malformed(const struct h2_stream *stream)
+{
+    const bool began_answer = stream->has_head || stream->interims || stream->heads.len;
+    return stream->error == NGHTTP2_PROTOCOL_ERROR && !stream->malformed && !began_answer &&
+           stream->place <= stream->exchange->server->most_streams;
+}
+
 static void on_broken(struct h2_stream *stream)
 {
     struct exchange *exchange = stream->exchange;
@@ -132,8 +142,7 @@ static void on_broken(struct h2_stream *stream)
     const bool refused =
         falls_back || stream->error == NGHTTP2_REFUSED_STREAM || (!stream->head_sent && stream->id > 1);
     const bool left = stream->head_sent && !refused;
-    /* RFC 9113 8.1.1: this stands for a 400. Go says it of a bad % escape, for one. */
-    if (stream->error == NGHTTP2_PROTOCOL_ERROR && !stream->has_head && !stream->malformed) {
+    if (was_found_malformed(stream)) {
         upstream_answered(exchange->server);
         exchange_fail(exchange, PROBLEM_UPSTREAM_REFUSED);
         return;
@@ -148,7 +157,7 @@ static void on_broken(struct h2_stream *stream)
 
 static void on_stream_expired(struct h2_stream *stream)
 {
-    if (!exchange_wants_response(stream->exchange) ||
+    if (exchange_response_is_paused(stream->exchange) ||
         (!stream->out.len && exchange_client_owes_body(stream->exchange))) {
         h2_stream_progress(stream);
         return;
@@ -287,6 +296,7 @@ static bool start_exchange(struct h2_upstream *conn, struct exchange *exchange)
     struct h2_stream *stream = h2_stream_new(session, session->proxy->limits.response_ms);
     if (!stream)
         return false;
+    stream->place = session->stream_count;
     stream->never_indexed = exchange->never_indexed;
     stream->rules = (struct h2_rules){.is_response = true,
                                       .answers_head = exchange->request.method == METHOD_HEAD,

@@ -35,6 +35,7 @@ struct upstream_server {
     struct tls_context *tls; /* or NULL */
     uint32_t idle_count;
     uint32_t most_streams; /* on an HTTP/2 connection, as it last said */
+    uint32_t longest_head; /* of those that it has answered over HTTP/2 */
     bool chose_http1;      /* when it was last offered both protocols */
     bool demands_http1;    /* it has reset a stream for that reason */
     struct health health;

@@ -80,6 +80,9 @@ static inline void holding_take_tenant(struct holding *holding, const struct exc
 /* From the upstream side. It attaches after sending the request's head, and is then given the body. */
 void exchange_attach_upstream(struct exchange *exchange, const struct upstream_ops *ops, void *upstream_side);
 bool exchange_wants_response(struct exchange *exchange);
+/* A response that found no room goes on only once the client has taken all before it. Until then, silence is
+ * not the server's fault. */
+bool exchange_response_is_paused(struct exchange *exchange);
 void exchange_got_response(struct exchange *exchange, const struct http_head *head);
 void exchange_got_response_body(struct exchange *exchange, struct span piece);
 /* The response is whole and has no trailers, but the upload goes on. _got_response_end follows that. */

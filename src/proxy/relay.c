@@ -300,13 +300,22 @@ void exchange_upstream_drained(struct exchange *exchange)
 
 void exchange_downstream_drained(struct exchange *exchange)
 {
+    exchange->held_back = false;
     if (exchange->upstream_side)
         exchange->upstream_ops->resume(exchange);
 }
 
 bool exchange_wants_response(struct exchange *exchange)
 {
-    return !exchange->downstream_side || !exchange->downstream_ops->congested(exchange);
+    if (!exchange->downstream_side || !exchange->downstream_ops->congested(exchange))
+        return true;
+    exchange->held_back = true;
+    return false;
+}
+
+bool exchange_response_is_paused(struct exchange *exchange)
+{
+    return !exchange_wants_response(exchange) || exchange->held_back;
 }
 
 bool exchange_waits_for_client(struct exchange *exchange)

@@ -16,6 +16,10 @@ enum { MOST_REFUSALS = 16 };
  * head that may hold one therefore takes HTTP/1.1, or else a connection of its own, where it fails alone. */
 enum { MOST_SHARED_HEAD_BYTES = 4 << 10 };
 
+/* Large tokens are common, so a head that must take HTTP/2 may share once one as long has been answered. Past
+ * nginx's default limit on a field that proves nothing, since the other may have had only short fields. */
+enum { MOST_PROVEN_HEAD_BYTES = 8 << 10 };
+
 struct upstream *upstream_new(struct proxy *proxy, const struct origin *origins, size_t count,
                               struct error *error)
 {
@@ -143,7 +147,8 @@ void upstream_count_closed(struct proxy *proxy, struct holding *holding)
 
 bool upstream_head_is_risky(const struct exchange *exchange)
 {
-    return exchange->head_bytes > MOST_SHARED_HEAD_BYTES;
+    return exchange->head_bytes > MOST_SHARED_HEAD_BYTES &&
+           exchange->head_bytes > MIN(exchange->server->longest_head, MOST_PROVEN_HEAD_BYTES);
 }
 
 /* gRPC needs HTTP/2. A WebSocket needs HTTP/1.1, which an https server also speaks. */
@@ -158,7 +163,7 @@ enum protocols upstream_protocols(const struct exchange *exchange)
         return ONLY_HTTP2;
     if (!origin->negotiates || exchange->server->demands_http1)
         return ONLY_HTTP1;
-    return upstream_head_is_risky(exchange) ? ONLY_HTTP1 : EITHER_PROTOCOL;
+    return exchange->head_bytes > MOST_SHARED_HEAD_BYTES ? ONLY_HTTP1 : EITHER_PROTOCOL;
 }
 
 /* A server may retire a connection at any request, as nginx does at the 1,000th, and refuse the streams that

@@ -2,6 +2,8 @@
 
 import gzip
 import hashlib
+import time
+import zlib
 
 import pytest
 
@@ -11,6 +13,7 @@ from harness.http2_api import Http2Api
 from heap import probe_heap
 
 MIB = 1 << 20
+STEP = 254  # how much of a compressed body is inflated at a time
 SECRET = "sk-provider-0123456789abcdef"
 LENDING = {"set_headers": {"Authorization": f"Bearer {SECRET}"}}
 EVENT = b'data: {"choices":[{"delta":{"content":"' + b"a" * 8000 + b'"}}]}\n\n'
@@ -74,3 +77,20 @@ def test_a_models_stream_that_is_edited(gateway, upstream, connect):
     asked = {"model": "big", "messages": [], "max_tokens": 50, "stream": True}
     request = gw.encode("POST", "/v1/chat/completions", json=asked)
     assert digest(read_with_little_memory(heap, warm(connect, gw), request)) == digest(events)
+
+
+@pytest.mark.slow
+def test_a_client_that_pauses_with_little_left_to_take_is_not_the_upstreams_silence(gateway, scripted, connect):
+    packed = gzip.compress(bytes(MIB))
+    head = b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: %d\r\n\r\n" % len(packed)
+    gw = gateway({"upstream": {"url": scripted(head + packed).url} | LENDING, "auth": "optional",
+                  "timeouts": {"response": "3s"}})
+    client = Http2Client(connect(gw))
+    client.unread.add(stream := client.start())
+    assert client.pump_until(lambda: stream in client.responses)
+    taken = len(zlib.decompressobj(31).decompress(packed[:STEP])) - 10_000
+    client.h2.increment_flow_control_window(taken - 65_535, stream)
+    assert client.pump_until(lambda: len(client.responses[stream].body) == taken)
+    time.sleep(3.5)
+    client.h2.increment_flow_control_window(MIB, stream)
+    assert digest(client.response(stream).body) == digest(bytes(MIB))

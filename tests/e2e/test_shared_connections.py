@@ -5,7 +5,7 @@ import pytest
 from harness import wait_until
 from harness.budgets import hourly, one_tier
 from harness.crowd import wait_for_capacity
-from harness.http2 import DATA, HEADERS, OK_BLOCK, PREFACE, Http2Client, frame, next_request
+from harness.http2 import DATA, HEADERS, OK_BLOCK, PREFACE, RST_STREAM, SETTINGS, Http2Client, frame, next_request
 from harness.http2_api import Http2Api
 from test_shares import metric, with_files
 
@@ -126,3 +126,33 @@ def test_a_long_head_starts_on_no_busy_connection_and_is_joined_only_once_answer
     connect(gw).send(gw.encode())
     assert next_request(peer) == 3
     upstream.drop_connections()
+
+
+@pytest.mark.parametrize("length, connections", [(6000, 1), (9000, 5)])
+def test_large_tokens_share_a_connection_once_one_has_been_answered(gateway, api, connect, length, connections):
+    gw = gateway(ROOMY | {"upstream": api.setting | {"http2": True}})
+    long = {"Cookie": "a" * length}
+    assert [gw.get("/first", headers=long).json()["connections"] for _ in range(3)] == [1] * 3
+    clients = [connect(gw).send(gw.encode(target="/hold", headers={"Cookie": "b" * (length - 100)})) for _ in range(5)]
+    wait_until(lambda: api.ask()["held"] == 5)
+    wait_until(lambda: api.ask()["connections"] == connections + 1)
+    api.ask("/release")
+    assert [each.read_response().status for each in clients] == [200] * 5
+
+
+def test_a_reset_is_the_clients_error_only_if_nothing_else_explains_it(gateway, scripted, connect):
+    upstream = scripted()
+    gw = gateway(ROOMY | {"upstream": f"h2c://{upstream.address}"})
+    clients, peer = [connect(gw).send(gw.encode())], upstream.accept()
+    peer.read(24)
+    assert next_request(peer) == 1
+    for stream in (3, 5):
+        clients.append(connect(gw).send(gw.encode()))
+        assert next_request(peer) == stream
+    at_most_two, early_hints = frame(SETTINGS, 0, 0, b"\0\3\0\0\0\2"), frame(HEADERS, 4, 3, b"\x08\x03103")
+    peer.send(at_most_two + early_hints + b"".join(frame(RST_STREAM, 0, n, b"\0\0\0\1") for n in (1, 3, 5)))
+
+    def final_status(client):
+        return status if (status := client.read_response().status) >= 200 else final_status(client)
+
+    assert [final_status(client) for client in clients] == [400, 502, 502]
