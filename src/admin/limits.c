@@ -61,7 +61,7 @@ json_t *limit_json(const struct limit *limit, const struct allowance *allowance)
         "counts", limit_unit_name(limit->unit),
         "rate", rate_json(limit, allowance->rate),
         "limit", amount_json(limit, MAX(allowance->size, 1)),
-        "window", (json_int_t)divide_up(allowance->rate.period_ns, NS_PER_S),
+        "window", (json_int_t)divide_up(limit_for_limiter(limit, allowance).period_ns, NS_PER_S),
         "per", per_json(limit),
         "shadow", limit->shadow,
         "over", over_json(limit));
