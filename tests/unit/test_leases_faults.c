@@ -29,7 +29,10 @@ TEST(a_slow_store_refuses_nobody_is_reported_and_hears_of_every_charge_once)
     assert_true(engine_stats(sim.gateways[0].engine).is_slow);
 
     set_round_trip(0, 2 * MS);
-    sim_run(4 * SECOND);
+    sim_run(SECOND);
+    assert_true(engine_stats(sim.gateways[0].engine).budgets.failing);
+    assert_false(engine_stats(sim.gateways[0].engine).budgets.is_behind); /* so a backup may go ahead */
+    sim_run(3 * SECOND);
     assert_false(engine_stats(sim.gateways[0].engine).budgets.failing);
     assert_int_equal(left_at(0, &limits[0]), 100000 - 200);
     assert_int_equal(left_at(0, &limits[1]), 500 - 200);
