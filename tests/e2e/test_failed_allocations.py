@@ -13,13 +13,18 @@ from harness.tokens import Issuer
 from heap import needs_own_allocator, probe_heap
 
 
-@needs_own_allocator
-def test_decisions_recover_from_one(gateway, connect):
+def probed_decider(gateway):
     port = free_port()
     gw = gateway({"decisions": f"127.0.0.1:{port}", "listen": None, "upstream": None, "workers": 1},
                  port=port, start=False)
     heap = probe_heap(gw)
-    client = connect(gw.start())
+    return gw.start(), heap
+
+
+@needs_own_allocator
+def test_decisions_recover_from_one(gateway, connect):
+    gw, heap = probed_decider(gateway)
+    client = connect(gw)
 
     def ask(**fields):
         body = json.dumps({"subject": "ann"} | fields).ljust(4000)
@@ -145,11 +150,8 @@ def test_a_good_token_is_never_called_bad(gateway, cleanup, tmp_path, algorithm)
 
 @needs_own_allocator
 def test_a_budget_that_cannot_be_allocated_is_not_called_spent(gateway, connect):
-    port = free_port()
-    gw = gateway({"decisions": f"127.0.0.1:{port}", "listen": None, "upstream": None, "workers": 1},
-                 port=port, start=False)
-    heap = probe_heap(gw)
-    client = connect(gw.start())
+    gw, heap = probed_decider(gateway)
+    client = connect(gw)
 
     def ask(subject):
         return client.send(gw.encode("POST", "/v1/decide", json={"subject": subject})).read_response()
