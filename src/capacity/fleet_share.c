@@ -321,17 +321,18 @@ static void take_peers(struct fleet_share *share, const struct sync_reply *reply
     }
 }
 
-/* Just after an outage the store does not know everyone yet. */
-static void count_gateways(struct fleet_share *share, const struct sync_reply *reply, uint64_t now_ns)
+/* False just after an outage or a step of the store's clock, while the store does not know everyone yet. */
+static bool count_gateways(struct fleet_share *share, const struct sync_reply *reply, uint64_t now_ns)
 {
     if (share->is_failing || (share->answered_ns && !reply->was_known))
         share->careful_until_ns = now_ns + CAREFUL_NS;
     if (now_ns < share->careful_until_ns && reply->peer_count + 1 < share->gateways)
-        return;
+        return false;
     share->gateways = (uint32_t)reply->peer_count + 1;
     share->rank = 0;
     for (size_t i = 0; i < reply->peer_count; i++)
         share->rank += reply->peers[i].id < share->self.id;
+    return true;
 }
 
 /* A start that is much later than its time would come too close to the next gateway's. */
@@ -360,12 +361,13 @@ void fleet_share_end_sync(struct fleet_share *share, struct fair_queue *queue, s
         return;
     }
     take_peers(share, reply);
-    count_gateways(share, reply, now_ns);
+    /* A seat that the store takes for free may be in use at a gateway that it has forgotten. */
+    const uint32_t most_seats = count_gateways(share, reply, now_ns) ? share->sent.seats : share->seats;
     if (share->sent.slice_ns)
         take_slice(share, reply, now_ns);
     share->is_failing = share->alone = false;
     share->answered_ns = now_ns;
     share->self.held = reply->held;
     work_out_part(share, queue, terms, now_ns);
-    share->seats = MIN(MIN(reply->held, share->sent.seats), share->wanted);
+    share->seats = MIN(MIN(reply->held, most_seats), share->wanted);
 }

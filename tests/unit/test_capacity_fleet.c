@@ -138,6 +138,24 @@ TEST(the_figure_holds_through_an_outage_and_after_it)
     }
 }
 
+/* As it does when its clock steps. */
+TEST(the_figure_holds_when_the_store_forgets_every_gateway)
+{
+    EACH_SEED(seed)
+    {
+        struct sim *sim = fleet_with(seed, (struct seating_settings){.seats = 3});
+        for (size_t i = 0; i < 3; i++)
+            sim_add(sim, (struct crowd){i + 1, 2, .gateway = i, .service_ns = 50 * MS, .pause_ns = 60 * MS});
+        for (int step = 0; step < 30; step++) {
+            for (size_t i = 0; i < 3; i++)
+                sim->gateways[i].seen_ns = 0;
+            sim_measure(sim, 1200 * MS);
+            assert_int_equal(sim->most_in_flight, 3);
+        }
+        sim_free(sim);
+    }
+}
+
 TEST(nothing_starts_in_an_outage_if_that_is_denied)
 {
     struct sim *sim = fleet_with(1, (struct seating_settings){.seats = 8, .deny_on_failure = true});
@@ -194,6 +212,7 @@ int main(void)
         cmocka_unit_test(with_seats_to_spare_requests_seldom_wait),
         cmocka_unit_test(a_dead_gateways_seats_come_back),
         cmocka_unit_test(the_figure_holds_through_an_outage_and_after_it),
+        cmocka_unit_test(the_figure_holds_when_the_store_forgets_every_gateway),
         cmocka_unit_test(nothing_starts_in_an_outage_if_that_is_denied),
         cmocka_unit_test(a_rate_is_the_fleets_and_is_shared_by_tenant),
         cmocka_unit_test(one_gateway_can_use_the_whole_rate_and_still_lets_a_quiet_tenant_in),
