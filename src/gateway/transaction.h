@@ -59,7 +59,7 @@ struct transaction {
     bool has_seat;        /* or waits for one */
     bool refusal_counted; /* its refusal has been counted towards a flood */
     bool is_flood;        /* so its work keeps no other flood waiting */
-    uint8_t claims;       /* times that it has made room in a full queue */
+    uint8_t claims;       /* times that it has claimed a place in a full queue */
 
     /* transaction_begin zeroes only what is above. */
     struct waiter waiter;
@@ -134,7 +134,7 @@ void transaction_await_turn(struct transaction *txn, transaction_stage *later);
 /* Whether a refusal is only by full queues, in which another tenant might have to give way. */
 bool transaction_lacks_only_places(const struct transaction *txn);
 
-/* For a refusal. True if tenants with more places have made room, so that it is worth retrying. */
+/* For a refusal. True if tenants with more places have to give way, and the charge is then retried. */
 bool transaction_claim_place(struct transaction *txn);
 
 /* Before a charge. Another gateway cannot displace this one's requests, so in a fleet a tenant that keeps a
