@@ -321,18 +321,21 @@ static void take_peers(struct fleet_share *share, const struct sync_reply *reply
     }
 }
 
-/* False just after an outage or a step of the store's clock, while the store does not know everyone yet. */
-static bool count_gateways(struct fleet_share *share, const struct sync_reply *reply, uint64_t now_ns)
+/* Just after an outage or a step of its clock, the store does not know everyone yet. */
+static void count_gateways(struct fleet_share *share, const struct sync_reply *reply, uint64_t now_ns)
 {
-    if (share->is_failing || (share->answered_ns && !reply->was_known))
+    const bool was_forgotten = share->answered_ns && !reply->was_known;
+    if (was_forgotten)
+        share->no_new_seats_until_ns = now_ns + CAREFUL_NS;
+    if (was_forgotten || share->is_failing)
         share->careful_until_ns = now_ns + CAREFUL_NS;
     if (now_ns < share->careful_until_ns && reply->peer_count + 1 < share->gateways)
-        return false;
+        return;
+    share->no_new_seats_until_ns = 0;
     share->gateways = (uint32_t)reply->peer_count + 1;
     share->rank = 0;
     for (size_t i = 0; i < reply->peer_count; i++)
         share->rank += reply->peers[i].id < share->self.id;
-    return true;
 }
 
 /* A start that is much later than its time would come too close to the next gateway's. */
@@ -361,13 +364,13 @@ void fleet_share_end_sync(struct fleet_share *share, struct fair_queue *queue, s
         return;
     }
     take_peers(share, reply);
-    /* A seat that the store takes for free may be in use at a gateway that it has forgotten. */
-    const uint32_t most_seats = count_gateways(share, reply, now_ns) ? share->sent.seats : share->seats;
+    count_gateways(share, reply, now_ns);
     if (share->sent.slice_ns)
         take_slice(share, reply, now_ns);
     share->is_failing = share->alone = false;
     share->answered_ns = now_ns;
     share->self.held = reply->held;
     work_out_part(share, queue, terms, now_ns);
+    const uint32_t most_seats = now_ns < share->no_new_seats_until_ns ? share->seats : share->sent.seats;
     share->seats = MIN(MIN(reply->held, most_seats), share->wanted);
 }

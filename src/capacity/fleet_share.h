@@ -74,6 +74,7 @@ struct fleet_share {
     bool is_syncing, is_failing;
     bool had_slice; /* since its queue was last empty */
     uint64_t sent_ns, answered_ns, active_ns, careful_until_ns, next_slice_ns;
+    uint64_t no_new_seats_until_ns; /* they may be in use at gateways that the store has forgotten */
 };
 
 /* `gateways` is the size of the fleet, until the store says. */

@@ -156,6 +156,22 @@ TEST(the_figure_holds_when_the_store_forgets_every_gateway)
     }
 }
 
+TEST(an_idle_gateway_gets_a_seat_while_the_store_keeps_stalling_and_a_peer_is_gone)
+{
+    struct sim *sim = fleet_with(1, (struct seating_settings){.seats = 8});
+    for (int stall = 0; stall < 8; stall++) {
+        cut_off_all(sim, true);
+        sim_run(sim, 550 * MS);
+        sim->gateways[1].is_dead = true;
+        cut_off_all(sim, false);
+        if (stall == 5)
+            sim_add(sim, (struct crowd){1, 1, .service_ns = 20 * MS});
+        sim_run(sim, 250 * MS);
+    }
+    assert_between(sim->tenants[1].served, 50, 100);
+    sim_free(sim);
+}
+
 TEST(nothing_starts_in_an_outage_if_that_is_denied)
 {
     struct sim *sim = fleet_with(1, (struct seating_settings){.seats = 8, .deny_on_failure = true});
@@ -213,6 +229,7 @@ int main(void)
         cmocka_unit_test(a_dead_gateways_seats_come_back),
         cmocka_unit_test(the_figure_holds_through_an_outage_and_after_it),
         cmocka_unit_test(the_figure_holds_when_the_store_forgets_every_gateway),
+        cmocka_unit_test(an_idle_gateway_gets_a_seat_while_the_store_keeps_stalling_and_a_peer_is_gone),
         cmocka_unit_test(nothing_starts_in_an_outage_if_that_is_denied),
         cmocka_unit_test(a_rate_is_the_fleets_and_is_shared_by_tenant),
         cmocka_unit_test(one_gateway_can_use_the_whole_rate_and_still_lets_a_quiet_tenant_in),
