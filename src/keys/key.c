@@ -55,5 +55,5 @@ bool key_id_parse(struct span text, uint64_t *id)
             return false;
         *id = *id << 4 | (uint64_t)digit;
     }
-    return true;
+    return *id != 0;
 }

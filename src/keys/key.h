@@ -61,4 +61,6 @@ void key_override_add(struct buf *overrides, const struct limit_override *overri
 
 /* Writes KEY_ID_LEN characters and a NUL. Cheap enough for every request. */
 void key_id_format(uint64_t id, char text[KEY_ID_LEN + 1]);
+
+/* No key has the id 0, which stands for none. */
 bool key_id_parse(struct span text, uint64_t *id);

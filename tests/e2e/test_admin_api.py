@@ -139,6 +139,8 @@ def test_mistakes_are_explained(gateway):
     assert 'range "week"' in described(gw.admin, "/v1/usage?range=week", status=400)["detail"]
     for target in "/v1/keys/nonsense", "/v1/keys/k_0123456789abcdef", "/v1/keys/k_0123456789abcdef/usage":
         described(gw.admin, target, status=404)
+    described(gw.admin, "/v1/keys/k_0000000000000000", "PATCH", 404, json={"name": "new"})
+    described(gw.admin, "/v1/key-preview?id=k_0000000000000000", "POST", 404)
     assert gw.admin.request("PUT", "/v1/keys").headers["Allow"] == "GET, HEAD, POST"
     assert gw.admin.get("/v1/nothing").status == 404
     assert described(gw.admin, "/v1/keys")["keys"] == []
