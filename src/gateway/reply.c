@@ -51,9 +51,10 @@ static void send_rejection(struct transaction *txn)
                                txn->decision.rejection.detail);
 }
 
+/* Before the caller is known, the budgets would be its address's. */
 static void read_budgets_and_reject(struct transaction *txn)
 {
-    if (!txn->decision.has_verdict) {
+    if (!txn->decision.has_verdict && (txn->decision.knows_caller || txn->decision.preflight)) {
         transaction_read_clock(txn);
         decision_plan_read_only(&txn->decision);
         if (!transaction_charge(txn, send_rejection))

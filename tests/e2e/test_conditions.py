@@ -55,6 +55,15 @@ def test_each_kind_of_rule_together(gateway, upstream, files):
     assert upstream.requests[-1].body == b'{"model": "small"}'
 
 
+def test_a_denial_that_needs_no_caller_shows_nobodys_budget(gateway):
+    gw = gateway(TIERS | {"routes": [{"match": "/old", "deny": True},
+                                     {"match": "/new", "when": {"tier": "enterprise"}, "deny": True}]})
+    key = gw.create_key(tier="enterprise")
+    denied = gw.get("/old", key=key)
+    assert denied.status == 403 and "X-RateLimit-Limit" not in denied.headers
+    assert budget(gw.get("/new", key=key))[:2] == (5000, 5000)
+
+
 def test_an_allow_list_admits_only_what_is_plainly_on_it(gateway, upstream):
     gw = gateway(one_tier({"auth": "required", "routes": [
         {"match": "GET /status", "deny": False, "auth": "optional"},
