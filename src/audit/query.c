@@ -8,8 +8,9 @@
 
 enum { US_PER_S = 1000000 };
 
-/* Entries are sifted as text, so only those that are listed need parsing. */
+/* Entries are sifted as text, so few need parsing besides those that are listed. */
 struct search {
+    const char *target;
     struct buf members; /* a line for each text that an entry must hold, such as "actor":"ci" */
     struct buf quoted;  /* the query's `search` as a JSON string, in lower case */
     struct buf folded;
@@ -19,12 +20,26 @@ struct search {
     bool has_more, failed;
 };
 
-static void require_member(struct search *search, const char *name, const char *value)
+static void require_actor(struct search *search, const char *actor)
 {
-    if (!value)
+    if (!actor)
         return;
-    json_write_string(&(struct json_writer){.out = &search->members}, name, span_of(value));
+    json_write_string(&(struct json_writer){.out = &search->members}, "actor", span_of(actor));
     buf_add_char(&search->members, '\n');
+}
+
+/* The text may end a longer name, and be anywhere in the entry. */
+static void require_target(struct search *search, const char *target)
+{
+    if (!target)
+        return;
+    struct buf quoted = {0};
+    json_quote(&quoted, span_of(target));
+    if (!quoted.failed)
+        buf_printf(&search->members, "%.*s\n", SPAN_ARG(span_skip(buf_span(&quoted), 1)));
+    search->members.failed |= quoted.failed;
+    search->target = target;
+    buf_fini(&quoted);
 }
 
 static bool require_action(struct search *search, const char *wanted, struct error *error)
@@ -72,8 +87,8 @@ static bool read_query(struct search *search, const struct audit_query *query, s
         !read_time("to", query->to, &search->before_id, error))
         return false;
     search->before_id = MIN(search->before_id, cursor);
-    require_member(search, "actor", query->actor);
-    require_member(search, "target", query->target);
+    require_actor(search, query->actor);
+    require_target(search, query->target);
     json_quote(&search->quoted, unicode_fold_text(span_of(query->search), &search->folded));
     return !query->action || require_action(search, query->action, error);
 }
@@ -89,17 +104,52 @@ static bool matches(struct search *search, struct span text)
     return !unquoted.len || span_icontains(unicode_fold_text(text, &search->folded), unquoted);
 }
 
+/* A banned subject is KIND:VALUE, and is also found by its value. */
+static bool is_named(const json_t *name, bool is_subject, struct span wanted)
+{
+    struct span text = span_of(json_string_value(name));
+    if (span_equal(text, wanted))
+        return true;
+    span_cut(&text, ':');
+    return is_subject && span_equal(text, wanted);
+}
+
+static bool has_target(const json_t *entry, struct span wanted)
+{
+    const bool is_ban =
+        span_starts(span_of(json_string_value(json_object_get(entry, "action"))), SPAN("ban."));
+    const json_t *names = json_object_get(json_object_get(entry, "details"), is_ban ? "subjects" : "ids");
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (is_named(json_array_get(names, i), is_ban, wanted))
+            return true;
+    return is_named(json_object_get(entry, "target"), is_ban, wanted);
+}
+
+/* NULL if the entry is not one to list. */
+static json_t *wanted_entry(struct search *search, struct trail_row row)
+{
+    if (!row.text.len || !matches(search, row.text))
+        return NULL;
+    json_t *entry = audit_row_json(row);
+    search->failed |= !entry;
+    if (!search->target || has_target(entry, span_of(search->target)))
+        return entry;
+    json_decref(entry);
+    return NULL;
+}
+
 static void consider(void *context, struct trail_row row)
 {
     struct search *search = context;
     if (search->has_more || row.id < search->from_id)
         return;
-    if (row.text.len && matches(search, row.text)) {
-        search->has_more = json_array_size(search->entries) == search->limit;
-        if (search->has_more)
-            return;
-        search->failed |= json_array_append_new(search->entries, audit_row_json(row)) != 0;
+    json_t *entry = wanted_entry(search, row);
+    search->has_more = entry && json_array_size(search->entries) == search->limit;
+    if (search->has_more) {
+        json_decref(entry);
+        return;
     }
+    search->failed |= entry && json_array_append_new(search->entries, entry) != 0;
     search->before_id = row.id;
     search->visited++;
 }

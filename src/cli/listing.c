@@ -4,6 +4,7 @@
 
 #include "base/printable.h"
 #include "config/config.h"
+#include "store/store.h"
 
 enum { PRINTED_MOST = 3 * LISTING_TEXT_MOST, GAP = 2 };
 
@@ -79,6 +80,8 @@ void listing_print_end(const struct listing *listing, const char *what, const st
 {
     if (listing->json)
         puts(listing->count ? "\n]" : "[]");
+    else if (!store_exists(config))
+        fprintf(stderr, "No %s found: there is no folder %s.\n", what, config->data_dir);
     else if (!listing->count)
         fprintf(stderr, "No %s found in %s.\n", what,
                 config->store.kind == STORE_EMBEDDED ? config->data_dir : "the store");

@@ -12,6 +12,7 @@ import pytest
 
 from harness import in_parallel, wait_until
 from harness.described import described, issue
+from harness.program import run_weir
 from harness.redis import Cluster
 from test_admin_tokens import SECRETS, TOKENS, signed_in
 
@@ -190,6 +191,26 @@ def test_the_trail_is_paged_and_filtered(gateway):
     for query, cause in [("action=key.eat", "key.create"), ("from=2027-02-30", "from must be"), ("cursor=x", "cursor"),
                          ("limit=1001", "limit"), ("who=me", "not a parameter")]:
         assert cause in described(gw.admin, f"/v1/audit?{query}", status=400)["detail"]
+
+
+def test_a_target_is_found_among_others_and_in_bans(gateway):
+    gw = gateway()
+    key = issue(gw, name="198.51.100.7", account="acme")
+    described(gw.admin, "/v1/accounts/acme/suspend", "POST")
+    described(gw.admin, "/v1/accounts/not:acme/suspend", "POST")
+    gw.cli("ban", "add", "account:acme", "192.0.2.0/24", key.id)
+    gw.cli("ban", "add", "198.51.100.7")
+    imported = described(gw.admin, "/v1/keys/import", "POST", 201, body=CSV)["ids"]
+
+    def actions(target):
+        return [entry["action"] for entry in gw.cli_json("audit", "--target", target)[::-1]]
+    assert actions(key.id) == ["key.create", "ban.add"]
+    assert actions("acme") == ["account.suspend", "ban.add"]
+    for subject in "account:acme", "192.0.2.0/24", "198.51.100.7", "ip:198.51.100.7":
+        assert actions(subject) == ["ban.add"]
+    assert actions(imported[1]) == ["key.import"]
+    assert actions("100.7") == []
+    assert "there is no folder" in run_weir("audit", "--data-dir", gw.data_dir / "typo").stderr
 
 
 def test_only_a_revocation_goes_ahead_while_the_trail_cannot_be_written_and_a_reload_waits_for_it(gateway):
