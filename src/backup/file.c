@@ -72,7 +72,8 @@ static bool read_start(struct backup_file *file, struct error *error)
     digester_init(&file->digester);
     const bool is_whole = read_pair(file, &start, error);
     if (start.first != MAGIC && !ferror(file->stream))
-        return error_set(error, "%s is not a backup made by weir backup", file->name);
+        return error_set(error, "%s is not a backup made by weir backup, or has been compressed since",
+                         file->name);
     if (is_whole && start.second > VERSION)
         return error_set(error,
                          "%s has format %" PRIu64 ", and this version of Weir reads up to format %d; "
