@@ -134,7 +134,7 @@ static enum key_result list(struct run *run)
     if (result == KEY_OK && !listing_print_page(&listing, &run->error))
         result = KEY_FAILED;
     if (result == KEY_OK)
-        listing_print_end(&listing, "accounts", run->config);
+        listing_print_end_of_store(&listing, "accounts", run->config);
     listing_fini(&listing);
     return result;
 }

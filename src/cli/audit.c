@@ -93,7 +93,7 @@ static int list(const struct config *config, const struct audit_query *query, ui
         store_close(store);
     }
     if (result == KEY_OK)
-        listing_print_end(&listing, "changes", config);
+        listing_print_end_of_store(&listing, "changes", config);
     listing_fini(&listing);
     if (result == KEY_OK)
         return EXIT_SUCCESS;

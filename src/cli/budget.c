@@ -160,7 +160,7 @@ static int list(struct pacer_table *table, bool json)
     if (printed && !json && !view.listing.count)
         puts("No budget is known. weir fetch and weir pace learn them as they run.");
     else if (printed)
-        listing_print_end(&view.listing, "budgets", NULL);
+        listing_print_end(&view.listing);
     listing_fini(&view.listing);
     buf_fini(&view.name);
     return printed ? 0 : cli_fail(1, "%s", error.text);

@@ -224,7 +224,7 @@ static enum key_result list(struct run *run)
             result = KEY_FAILED;
     } while (result == KEY_OK && cursor && !ferror(stdout));
     if (result == KEY_OK)
-        listing_print_end(&keys.listing, "keys", run->config);
+        listing_print_end_of_store(&keys.listing, "keys", run->config);
     listing_fini(&keys.listing);
     return result;
 }

@@ -76,13 +76,19 @@ bool listing_print_page(struct listing *listing, struct error *error)
     return true;
 }
 
-void listing_print_end(const struct listing *listing, const char *what, const struct config *config)
+void listing_print_end(const struct listing *listing)
 {
     if (listing->json)
         puts(listing->count ? "\n]" : "[]");
+}
+
+void listing_print_end_of_store(const struct listing *listing, const char *what, const struct config *config)
+{
+    if (listing->json || listing->count)
+        listing_print_end(listing);
     else if (!store_exists(config))
         fprintf(stderr, "No %s found: there is no folder %s.\n", what, config->data_dir);
-    else if (!listing->count)
+    else
         fprintf(stderr, "No %s found in %s.\n", what,
                 config->store.kind == STORE_EMBEDDED ? config->data_dir : "the store");
 }

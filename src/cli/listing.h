@@ -30,8 +30,9 @@ struct buf *listing_add_json(struct listing *listing);
 
 bool listing_print_page(struct listing *listing, struct error *error);
 
-/* After the last page. `config` tells where there was nothing to list, and `what` is a plural. */
+/* Call one of these after the last page. The second also says where it found no `what`, which is a plural. */
 struct config;
-void listing_print_end(const struct listing *listing, const char *what, const struct config *config);
+void listing_print_end(const struct listing *listing);
+void listing_print_end_of_store(const struct listing *listing, const char *what, const struct config *config);
 
 void listing_fini(struct listing *listing);
