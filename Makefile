@@ -7,8 +7,9 @@ PYTHON  := /usr/bin/python3 -B
 # End-to-end tests mostly wait, so more of them run at once than there are processors.
 PYTEST  := $(PYTHON) -m pytest -q -p no:cacheprovider --dist loadgroup -n $(shell expr $(JOBS) + 2)
 NEED    := scripts/install-packages
-CLANG   := -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 -DWEIR_TESTS=ON
-ASAN    := address,undefined
+# The tests start the program thousands of times, and a position-independent one is relocated at each start.
+CLANG   := -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug '-DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld -no-pie'
+ASAN    := $(CLANG) -DCMAKE_C_FLAGS=-O1 -DWEIR_FUZZ=ON -DWEIR_SANITIZE=address,undefined
 
 # $(call configure,FOLDER,OPTIONS) and $(call compile,FOLDER,TARGETS)
 configure = cmake -S . -B $1 -G Ninja -DWEIR_WERROR=$(WERROR) $2 >/dev/null
@@ -63,18 +64,21 @@ test-newest: npm-packages ## run the end-to-end tests on conda-forge's newest li
 	JOBS=$(JOBS) scripts/build-newest $(COMPILER)
 	WEIR=build-newest/$(COMPILER)/weir $(PYTEST) tests/e2e
 
-fuzz: sanitized ## fuzz each parser, or those in TARGETS=, for SECONDS=60
-	scripts/fuzz build-sanitized -max_total_time=$(or $(SECONDS),60) $(TARGETS)
+fuzz: ## fuzz each parser, or those in TARGETS=, for SECONDS=60
+	$(NEED) build test
+	$(call configure,build-fuzz,$(ASAN))
+	$(call compile,build-fuzz,all)
+	scripts/fuzz build-fuzz -max_total_time=$(or $(SECONDS),60) $(TARGETS)
 
-# One build serves the unit tests, the end-to-end tests and the fuzzers.
 sanitized:
 	$(NEED) build test
-	$(call configure,build-sanitized,$(CLANG) -DWEIR_FUZZ=ON -DWEIR_SANITIZE=$(ASAN))
+	$(call configure,build-sanitized,$(ASAN) -DWEIR_TESTS=ON)
 	$(call compile,build-sanitized,all)
 
+# Few tests use this build, so optimising it would take longer than it saves.
 threaded:
 	$(NEED) build test
-	$(call configure,build-threads,$(CLANG) -DWEIR_SANITIZE=thread)
+	$(call configure,build-threads,$(CLANG) -DWEIR_SANITIZE=thread -DWEIR_TESTS=ON -DCMAKE_C_FLAGS=-O0)
 	$(call compile,build-threads,weir $(basename $(notdir $(wildcard tests/unit/test_*_threads.c))))
 
 npm-packages:

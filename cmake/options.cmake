@@ -37,4 +37,8 @@ endif()
 if(WEIR_FUZZ)
   # The stack's depth varies with its random address, so a run that counted it could not be repeated.
   add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth)
+  # Watching comparisons helps a fuzzer to explore. The tests only repeat inputs, and it would slow them all.
+  if(WEIR_TESTS)
+    add_compile_options(-fno-sanitize-coverage=trace-cmp,indirect-calls)
+  endif()
 endif()
