@@ -36,7 +36,8 @@ struct sim_client {
     struct crowd crowd;
     enum sim_place place;
     bool has_stopped;
-    uint64_t until_ns, sent_ns, service_ns;
+    uint64_t until_ns, sent_ns;
+    uint64_t counted_ns; /* its time in service has been counted up to this */
     struct list link;
     struct ticket ticket;
 };
@@ -62,6 +63,7 @@ struct sim_gateway {
 
 struct sim {
     uint64_t now_ns, seed;
+    uint64_t due_ns; /* no client does anything before this */
     size_t gateway_count, client_count;
     struct sim_gateway gateways[SIM_GATEWAYS];
     struct sim_client clients[SIM_CLIENTS];
@@ -128,10 +130,17 @@ static inline double sim_uniform(struct sim *sim)
     return (double)(test_random(&sim->seed) >> 11) / (double)(UINT64_C(1) << 53);
 }
 
+static inline void sim_stay(struct sim *sim, struct sim_client *client, enum sim_place place, uint64_t for_ns)
+{
+    client->place = place;
+    client->counted_ns = sim->now_ns;
+    client->until_ns = sim->now_ns + for_ns;
+    sim->due_ns = MIN(sim->due_ns, client->until_ns);
+}
+
 static inline void sim_pause(struct sim *sim, struct sim_client *client)
 {
-    client->place = AT_CLIENT;
-    client->until_ns = sim->now_ns + (uint64_t)(2 * sim_uniform(sim) * (double)client->crowd.pause_ns);
+    sim_stay(sim, client, AT_CLIENT, (uint64_t)(2 * sim_uniform(sim) * (double)client->crowd.pause_ns));
 }
 
 static inline void sim_add(struct sim *sim, struct crowd crowd)
@@ -158,8 +167,7 @@ static inline void sim_serve(struct sim *sim, struct sim_client *client)
         service_ns *= -log(1 - sim_uniform(sim));
     if (test_random(&sim->seed) % 100 < client->crowd.fast_share)
         service_ns = 2 * MS;
-    client->place = IN_SERVICE;
-    client->until_ns = sim->now_ns + (uint64_t)service_ns;
+    sim_stay(sim, client, IN_SERVICE, (uint64_t)service_ns);
     sim->in_service += !client->crowd.skips_queue;
 }
 
@@ -171,8 +179,7 @@ static inline void sim_forward(struct sim *sim, struct sim_client *client)
         sim->starts[sim->start_count++] = sim->now_ns;
     client->place = IN_UPSTREAMS_QUEUE;
     if (client->crowd.is_always_shed || (sim->sheds && sim->in_service >= sim->upstream_seats)) {
-        client->place = BEING_SHED;
-        client->until_ns = sim->now_ns + MS;
+        sim_stay(sim, client, BEING_SHED, MS);
         return;
     }
     if (client->crowd.skips_queue || sim->sheds)
@@ -204,9 +211,12 @@ static inline void sim_step_client(struct sim *sim, struct sim_client *client)
     struct sim_gateway *gateway = &sim->gateways[client->crowd.gateway];
     struct sim_tenant *tenant = &sim->tenants[client->crowd.tenant];
     if (client->place == IN_SERVICE)
-        tenant->service_ns += STEP_NS;
-    if (client->until_ns > sim->now_ns)
+        tenant->service_ns += sim->now_ns - client->counted_ns;
+    client->counted_ns = sim->now_ns;
+    if (client->until_ns > sim->now_ns) {
+        sim->due_ns = MIN(sim->due_ns, client->until_ns);
         return;
+    }
     if (client->place == IN_SERVICE || client->place == BEING_SHED) {
         const bool is_shed = client->place == BEING_SHED;
         sim->in_service -= !client->crowd.skips_queue && !is_shed;
@@ -229,8 +239,7 @@ static inline void sim_step_client(struct sim *sim, struct sim_client *client)
         seating_enter(&gateway->seating, &client->ticket, id, MAX(client->crowd.weight, 1), sim->now_ns);
         if (client->ticket.state == TICKET_REFUSED) {
             tenant->refused++;
-            client->place = AT_CLIENT;
-            client->until_ns = sim->now_ns + client->ticket.retry_ns;
+            sim_stay(sim, client, AT_CLIENT, client->ticket.retry_ns);
         }
         sim_dispatch(sim, gateway);
     }
@@ -287,10 +296,14 @@ static inline void sim_step_gateway(struct sim *sim, struct sim_gateway *gateway
 
 static inline void sim_run(struct sim *sim, uint64_t for_ns)
 {
+    sim->due_ns = 0; /* the test may have changed anything */
     for (const uint64_t end_ns = sim->now_ns + for_ns; sim->now_ns < end_ns;) {
         sim->now_ns += STEP_NS;
-        for (size_t i = 0; i < sim->client_count; i++)
-            sim_step_client(sim, &sim->clients[i]);
+        if (sim->now_ns >= sim->due_ns) {
+            sim->due_ns = end_ns;
+            for (size_t i = 0; i < sim->client_count; i++)
+                sim_step_client(sim, &sim->clients[i]);
+        }
         for (size_t i = 0; i < sim->gateway_count; i++)
             sim_step_gateway(sim, &sim->gateways[i]);
         while (!list_empty(&sim->upstream_queue) &&
