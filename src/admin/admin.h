@@ -79,8 +79,9 @@ extern const struct exchange_handler admin_handler;
 /* Copies `host`. Call it even with `admin: off`, for the key holder's pages. */
 struct admin *admin_new(const struct admin_host *host, struct error *error);
 
-/* With an admin address and no `admin_token` in `config`, reads data_dir/admin.token afresh, or makes it. */
-void admin_read_token(struct admin *admin, const struct config *config);
+/* With an admin address and no `admin_token` in `config`, reads data_dir/admin.token afresh, or makes it.
+ * Returns that file's token as a setting's digest, or 0 if it is not in use. */
+uint32_t admin_read_token(struct admin *admin, const struct config *config);
 
 /* Every loop that served it must have run to its end. Accepts NULL. */
 void admin_free(struct admin *admin);

@@ -21,13 +21,14 @@ static bool token_digest(struct admin *admin, const struct config *config, struc
     return config->admin_token || admin->has_file_token;
 }
 
-void admin_read_token(struct admin *admin, const struct config *config)
+uint32_t admin_read_token(struct admin *admin, const struct config *config)
 {
     struct digest token;
     struct error error;
     admin->has_file_token = false;
     if (config->admin && !token_digest(admin, config, &token, &error))
         log_error("the admin API is closed until it has a token: %s", error.text);
+    return admin->has_file_token ? setting_digest_of(admin->file_token) : 0;
 }
 
 /* Sec-Fetch-Site comes first, since a proxy in front may have changed Host. Browsers send it only to secure

@@ -40,10 +40,13 @@ bool admin_token_load(const struct config *config, bool create, struct buf *toke
     }
     struct buf file = {0};
     const bool read = file_read(path, FILE_MOST, &file, error);
-    const struct span line = token_in_file(buf_span(&file));
+    struct span line;
+    const bool is_text = token_in_file(buf_span(&file), &line);
     buf_add(token, line);
     const bool is_weak = token_is_weak(line);
     buf_fini(&file);
+    if (read && !is_text)
+        return error_set(error, "%s " TOKEN_IS_NOT_TEXT, path);
     if (read && is_weak)
         return error_set(error, "%s is %s; delete it, and the gateway makes a new one", path,
                          line.len ? "easy to guess" : "empty");

@@ -59,9 +59,10 @@ static bool save_settings(const struct auditor *auditor)
 }
 
 /* Routes may share a name, and then their digests are added up. */
-static json_t *settings_of(const struct config *config)
+static json_t *settings_of(const struct config *config, uint32_t token_digest)
 {
-    json_t *settings = json_object();
+    json_t *settings =
+        token_digest ? json_pack("{sI}", MAIN_TOKEN_NAME, (json_int_t)token_digest) : json_object();
     for (size_t i = 0; i < config->digest_count; i++) {
         const struct setting_digest *setting = &config->digests[i];
         const json_int_t sum = json_integer_value(json_object_get(settings, setting->name)) + setting->digest;
@@ -134,12 +135,12 @@ static bool add_waiting(struct auditor *auditor, struct audit_entry *entry)
 
 /* If there is no room for the entry, the settings stay as they were, so that the next entry has this change.
  */
-void auditor_record_config(struct auditor *auditor, const struct config *config, struct audit_actor actor,
-                           bool even_if_same)
+void auditor_record_config(struct auditor *auditor, const struct config *config, uint32_t token_digest,
+                           struct audit_actor actor, bool even_if_same)
 {
     struct audit_entry entry = {.trail = auditor->trail, .action = AUDIT_CONFIG_CHANGE, .actor = actor};
     struct error error;
-    json_t *settings = settings_of(config);
+    json_t *settings = settings_of(config, token_digest);
     lock_take(&auditor->lock);
     const bool differs = settings && note_differences(&entry, auditor->settings, settings) > 0;
     const bool needs_entry = differs || even_if_same;

@@ -17,9 +17,10 @@ struct auditor *auditor_new(struct trail *trail, struct log *log, const char *da
 void auditor_free(struct auditor *auditor);
 
 /* Records which settings differ from the last call's. If none does, it makes an entry only if `even_if_same`.
- * It blocks. An entry that the trail cannot take waits in memory. */
-void auditor_record_config(struct auditor *auditor, const struct config *config, struct audit_actor actor,
-                           bool even_if_same);
+ * `token_digest` stands for data_dir/admin.token, unless it is 0. It blocks. An entry that the trail cannot
+ * take waits in memory. */
+void auditor_record_config(struct auditor *auditor, const struct config *config, uint32_t token_digest,
+                           struct audit_actor actor, bool even_if_same);
 
 /* Has it look for new entries now. Never blocks. */
 void auditor_wake(struct auditor *auditor);

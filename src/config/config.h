@@ -303,6 +303,13 @@ struct setting_digest {
     uint32_t digest;
 };
 
+static inline uint32_t setting_digest_of(struct digest whole)
+{
+    uint32_t digest;
+    memcpy(&digest, whole.bytes, sizeof digest);
+    return digest;
+}
+
 struct config {
     const char *path; /* of the file, or NULL */
 

@@ -31,8 +31,8 @@ static void put_value(struct buf *out, const struct node *node)
 
 static bool add_digest(struct lister *lister, struct digest digest)
 {
-    struct setting_digest setting = {reader_copy(lister->reader, lister->root, buf_span(&lister->name)), 0};
-    memcpy(&setting.digest, digest.bytes, sizeof setting.digest);
+    struct setting_digest setting = {reader_copy(lister->reader, lister->root, buf_span(&lister->name)),
+                                     setting_digest_of(digest)};
     if (lister->name.failed || lister->value.failed)
         return reader_fail(lister->reader, lister->root, TOO_LARGE);
     return setting.name &&

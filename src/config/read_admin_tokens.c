@@ -25,10 +25,14 @@ static bool set_digest_from_file(struct reader *r, const struct node *entry, con
 {
     struct buf file = {0};
     struct error why;
-    const bool is_read = file_read(path, DOCUMENT_MAX_VALUE_BYTES, &file, &why);
-    const bool ok = is_read ? set_digest(r, entry, token_in_file(buf_span(&file)), token)
-                            : reader_fail(r, entry, "token_file is not a file of up to %d bytes",
-                                          DOCUMENT_MAX_VALUE_BYTES);
+    struct span secret;
+    bool ok;
+    if (!file_read(path, DOCUMENT_MAX_VALUE_BYTES, &file, &why))
+        ok = reader_fail(r, entry, "token_file is not a file of up to %d bytes", DOCUMENT_MAX_VALUE_BYTES);
+    else if (!token_in_file(buf_span(&file), &secret))
+        ok = reader_fail(r, entry, "token_file " TOKEN_IS_NOT_TEXT);
+    else
+        ok = set_digest(r, entry, secret, token);
     buf_fini(&file);
     return ok;
 }

@@ -10,9 +10,8 @@
 /* Whether it is short, or short enough to try and made of very few different characters. */
 bool token_is_weak(struct span token);
 
-/* The first line, trimmed. */
-static inline struct span token_in_file(struct span contents)
-{
-    struct span line = span_cut(&contents, '\n');
-    return span_trim(span_cut(&line, '\r'));
-}
+/* Follows the name of a file in which token_in_file finds none. */
+#define TOKEN_IS_NOT_TEXT "is not UTF-8 text; save it as that"
+
+/* Sets `token` to the first line, trimmed. False if no request could carry it, as with UTF-16. */
+bool token_in_file(struct span contents, struct span *token);

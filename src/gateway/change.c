@@ -83,7 +83,7 @@ bool change_commit(struct change *change, struct server *server, struct error *e
     weir_limiter_set_memory(server->services.store->budgets->limiter, config->memory_bytes);
     usage_log_to(server->services.usage, server->log, config->access_log_path ? server->access_log : NULL);
     if (server->loaded)
-        admin_read_token(server->services.admin, config);
+        server->token_digest = admin_read_token(server->services.admin, config);
     if (config_believes_no_proxy(config))
         log_warn(NO_TRUSTED_PROXIES);
     listeners_commit(&server->listeners);

@@ -97,8 +97,10 @@ static void record(void *argument)
     struct server *server = argument;
     const struct config *config = server->loaded->config;
     LIST_EACH (link, &server->reloader.askers)
-        auditor_record_config(server->auditor, config, CONTAINER_OF(link, struct asker, link)->actor, true);
-    auditor_record_config(server->auditor, config, audit_local_actor("signal", SPAN(""), SPAN("")), false);
+        auditor_record_config(server->auditor, config, server->token_digest,
+                              CONTAINER_OF(link, struct asker, link)->actor, true);
+    auditor_record_config(server->auditor, config, server->token_digest,
+                          audit_local_actor("signal", SPAN(""), SPAN("")), false);
     uv_async_send(&server->reloader.read);
 }
 

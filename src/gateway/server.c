@@ -177,11 +177,11 @@ static bool start(struct server *server, struct config *config, bool *mistake, s
     socket_store_init(&server->listeners.store);
     control_open(server);
     /* Before any port opens: whoever waits for one may then read the token's file. */
-    admin_read_token(server->services.admin, config);
+    server->token_digest = admin_read_token(server->services.admin, config);
     struct change change;
     if (!change_prepare(&change, server, server->first, error) || !change_commit(&change, server, error))
         return false;
-    auditor_record_config(server->auditor, config, audit_own_actor("start"), false);
+    auditor_record_config(server->auditor, config, server->token_digest, audit_own_actor("start"), false);
     return true;
 }
 

@@ -49,6 +49,7 @@ struct server {
     struct listeners listeners;
     struct reloader reloader;
     struct auditor *auditor;
+    uint32_t token_digest; /* from admin_read_token */
 
     uv_loop_t loop;
     struct net *net;

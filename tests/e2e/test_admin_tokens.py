@@ -43,7 +43,7 @@ def test_each_operation_takes_the_roles_that_its_description_gives(gateway):
 def test_tokens_come_from_the_environment_or_a_file_follow_reloads_and_stay_secret(gateway):
     tokens = {"env": {"token": "${BOT_TOKEN}", "role": "read"}, "file": {"token_file": "bot.token", "role": "keys"}}
     gw = gateway({"admin_tokens": tokens}, env={"BOT_TOKEN": SECRETS["read"]}, start=False)
-    (gw.folder / "bot.token").write_text(SECRETS["keys"] + "\r\n")
+    (gw.folder / "bot.token").write_text(SECRETS["keys"] + "\r\n", "utf-8-sig")
     gw.start()
 
     def who(secret):
@@ -63,6 +63,8 @@ def test_tokens_come_from_the_environment_or_a_file_follow_reloads_and_stay_secr
     shown = checked + gw.log() + "".join(gw.admin.get(path).text for path in ("/v1/status", "/v1/audit", "/metrics"))
     stored = b"".join(path.read_bytes() for path in gw.data_dir.iterdir() if path.is_file())
     assert not any(secret in shown or secret.encode() in stored for secret in SECRETS.values())
+    (gw.folder / "bot.token").write_text(SECRETS["admin"], "utf-16")
+    assert "not UTF-8 text" in gw.cli("check", status=2).stderr
     (gw.folder / "bot.token").unlink()
     gw.cli("key", "list")
 

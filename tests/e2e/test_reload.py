@@ -152,6 +152,7 @@ def test_a_reload_replaces_the_admin_token(gateway):
     assert [admin.get("/v1/status").status for admin in (first, second, chosen)] == [401, 200, 401]
     gw.reload({"admin_token": token})
     assert [admin.get("/v1/status").status for admin in (first, second, chosen)] == [401, 401, 200]
+    assert [entry["details"]["settings"] for entry in gw.cli_json("audit")] == 2 * [["admin_token"]]
 
 
 @pytest.mark.threads
