@@ -91,13 +91,25 @@ static bool draft_commit(struct draft *draft, const char *path)
     return true;
 }
 
-static bool write_and_rename(struct dump *dump, const char *path)
+/* A store that has lost everything is just when the last backup is needed. */
+static bool check_loses_nothing(const struct dump *dump, FILE *stream, const char *path, off_t former_size)
+{
+    return part_counts_any(&dump->counts) || former_size <= ftello(stream) ||
+           error_set(dump->error,
+                     "the store is empty, so %s stays as it was. If the store has lost its data, "
+                     "restore that file; otherwise remove it",
+                     path);
+}
+
+static bool write_and_rename(struct dump *dump, const char *path, off_t former_size)
 {
     struct draft draft;
     if (!draft_open(&draft, path))
         return cannot_write(path, dump->error);
     FILE *stream = fdopen(draft.fd, "wb");
-    bool ok = stream ? write_stream(dump, stream, path) : cannot_write(path, dump->error);
+    bool ok = stream
+                  ? write_stream(dump, stream, path) && check_loses_nothing(dump, stream, path, former_size)
+                  : cannot_write(path, dump->error);
     if (ok && !draft_commit(&draft, path))
         ok = cannot_write(path, dump->error);
     if (stream)
@@ -109,13 +121,14 @@ static bool write_and_rename(struct dump *dump, const char *path)
     return ok;
 }
 
-/* Whether a path, which has no links in it, is one of the files that are being backed up. */
-static bool is_data_file(const char *path, const char *data_dir)
+static bool check_is_backup(const char *path, struct error *error)
 {
-    char folder[PATH_MAX];
-    const char *name = strrchr(path, '/');
-    return realpath(data_dir, folder) && is_part_file(name + 1) &&
-           span_equal(span_of(folder), (struct span){path, (size_t)(name - path)});
+    FILE *stream = fopen(path, "rbe");
+    if (!stream)
+        return error_set(error, "cannot tell whether %s is an earlier backup: %s", path, strerror(errno));
+    const bool is_backup = backup_file_is_one(stream);
+    fclose(stream);
+    return is_backup || error_set(error, "%s exists, and is not an earlier backup; name another file", path);
 }
 
 static bool write_path(struct dump *dump, const char *path)
@@ -124,13 +137,14 @@ static bool write_path(struct dump *dump, const char *path)
     char target[PATH_MAX];
     if (strcmp(path, "-") == 0)
         return write_stream(dump, stdout, "standard output");
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+    if (stat(path, &status) != 0)
+        return write_and_rename(dump, path, 0);
+    if (!S_ISREG(status.st_mode))
         return write_in_place(dump, path);
-    if (!realpath(path, target))
-        return write_and_rename(dump, path);
-    if (is_data_file(target, dump->data_dir))
-        return error_set(dump->error, "%s holds the gateway's data; name another file for the backup", path);
-    return write_and_rename(dump, target);
+    if (status.st_size && !check_is_backup(path, dump->error))
+        return false;
+    return realpath(path, target) ? write_and_rename(dump, target, status.st_size)
+                                  : cannot_write(path, dump->error);
 }
 
 bool backup_write(struct store *store, const char *data_dir, const char *path, struct part_counts *counts,
@@ -178,7 +192,7 @@ static bool copy_store(struct store *from, const char *data_dir, struct store *t
     struct dump dump = {.store = from, .data_dir = data_dir, .sink = {load_item, &load}, .error = error};
     struct audit_entry entry = {.trail = to->trail, AUDIT_STORE_COPY, audit_own_actor("command")};
     const bool ok = audit_begin(&entry, span_of(data_dir), error) && dump_all(&dump);
-    entry.changed_nothing = memcmp(&load.added, &(struct part_counts){0}, sizeof load.added) == 0;
+    entry.changed_nothing = !part_counts_any(&load.added);
     audit_end(&entry, ok ? KEY_OK : KEY_FAILED, NULL);
     *added = load.added;
     if (added->of[PART_keys] || added->of[PART_accounts])

@@ -66,6 +66,12 @@ static bool read_pair(struct backup_file *file, struct pair *pair, struct error 
     return ok;
 }
 
+bool backup_file_is_one(FILE *stream)
+{
+    uint64_t magic;
+    return fread(&magic, sizeof magic, 1, stream) == 1 && le64toh(magic) == MAGIC;
+}
+
 static bool read_start(struct backup_file *file, struct error *error)
 {
     struct pair start = {0};

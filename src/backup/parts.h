@@ -33,6 +33,11 @@ struct part_counts {
     uint64_t of[PART_COUNT];
 };
 
+static inline bool part_counts_any(const struct part_counts *counts)
+{
+    return memcmp(counts, &(struct part_counts){0}, sizeof *counts) != 0;
+}
+
 struct item {
     enum part part;
     struct span bytes;

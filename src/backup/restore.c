@@ -15,6 +15,7 @@
 #include "db/redis/scan.h"
 #include "store/clock_watcher.h"
 #include "store/in_use.h"
+#include "store/replacement.h"
 
 struct restore {
     const struct config *config;
@@ -185,6 +186,7 @@ static bool fill_shared(struct restore *restore, struct store *store)
     if (!check_no_gateways(restore, keyspace) || !redis_keyspace_mark_restoring(keyspace, true, error))
         return false;
     if (redis_keyspace_clear(keyspace, error) && fill(restore, store, NULL) &&
+        (!restore->replaces || replacement_stamp(keyspace, error)) &&
         redis_keyspace_mark_restoring(keyspace, false, error))
         return true;
     const struct error cause = *error;

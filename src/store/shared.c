@@ -11,6 +11,7 @@
 #include "replies/redis/records.h"
 #include "statements/redis/store.h"
 #include "statements/spool.h"
+#include "store/replacement.h"
 #include "store/store.h"
 #include "usage/redis/history.h"
 #include "webhooks/redis/outbox.h"
@@ -66,6 +67,8 @@ static bool open_backends(struct redis_store *self, const struct config *config,
                           struct error *error)
 {
     struct store *store = &self->store;
+    if (serving && self->keyspace.checked)
+        replacement_follow(&self->keyspace, config->data_dir);
     redis_keys_init(&self->keys, &self->keyspace);
     redis_bans_init(&self->bans, &self->keyspace);
     redis_trail_init(&self->trail, &self->keyspace);

@@ -193,6 +193,33 @@ def test_a_restore_loses_nothing_by_accident(gateway, file):
     assert (left(ready(gw.start()), first), left(gw, second)) == (LIMIT - 3, LIMIT)
 
 
+def test_a_gateway_that_was_killed_does_not_bring_back_what_a_restore_replaced(gateway, redis, file):
+    gw = ready(gateway(CONFIG | shared(redis)))
+    first = gw.issue_key()
+    gw.cli("ban", "add", "192.0.2.1", "192.0.2.2")
+    gw.cli("ban", "lift", "192.0.2.2")
+    assert gw.statuses(2, key=first) == [200, 200]
+    assert gw.cli_json("backup", file)["manual_bans"] == 1
+    before = lists(gw)
+    gw.issue_key()
+    assert gw.statuses(9, key=first) == 9 * [200]
+    gw.cli("ban", "add", "192.0.2.3")
+    gw.cli("key", "revoke", first.id)
+    gw.cli("backup", "/dev/null")  # has the gateway save its copies
+    gw.kill()
+    redis.call("DEL", "weir:fleet")  # or the gateway counts as running for a while
+    assert gw.cli_json("restore", file, "--replace")["manual_bans"] == 1
+
+    ready(gw.start())
+    assert (lists(gw), left(gw, first)) == (before, LIMIT - 2)
+    later = gw.issue_key()
+    gw.cli("backup", "/dev/null")
+    gw.kill()
+    redis.call("DEL", *redis.call("KEYS", "weir:{keys}*"))
+    ready(gw.start())
+    wait_until(lambda: later.id in [key["id"] for key in gw.cli_json("key", "list")], "a later loss to be made good")
+
+
 @slow
 def test_a_restore_is_refused_while_a_gateway_elsewhere_uses_the_store(gateway, redis, file):
     ready(gateway(shared(redis))).cli("backup", file)
@@ -250,10 +277,16 @@ def test_a_backup_that_fails_leaves_the_last_one(gateway, file):
     assert "--data-dir" in gw.cli("backup", file, status=1).stderr and not gw.data_dir.exists()
     gw.create_key()
     gw.cli("backup", file)
-    assert "holds the gateway's data" in gw.cli("backup", gw.data_dir / "keys.db", status=1).stderr
+    for other in gw.data_dir / "keys.db", gw.config_path:
+        assert "is not an earlier backup" in gw.cli("backup", other, status=1).stderr
     assert "No space" in gw.cli("backup", "/dev/full", status=1).stderr
     assert "No such file" in gw.cli("backup", "absent/file", status=1).stderr
     before = contents(file.parent)
+    empty = file.with_name("empty")
+    empty.mkdir()
+    assert "the store is empty" in run_weir("backup", "--data-dir", empty, file, status=1).stderr
+    for _ in range(2):
+        run_weir("backup", "--data-dir", empty, empty / "nothing.backup")
     for path in gw.data_dir.glob("usage.db*"):
         path.write_bytes(b"not a database" * 100)
     assert "usage.db is damaged" in gw.cli("backup", file, status=1).stderr

@@ -11,8 +11,7 @@
 #include "budgets/journal/frame.h"
 #include "limiter/table.h"
 
-#define NAME "shared-budgets"
-#define OLD_NAME NAME ".old"
+#define OLD_FILE BUDGET_FILE ".old"
 
 enum {
     SAVE_EVERY_MS = 100,
@@ -69,7 +68,7 @@ static uint64_t load(struct budget_file *file, const char *name)
 static void fail(struct budget_file *file)
 {
     if (!file->failing)
-        log_error("cannot save budgets to %s/" NAME
+        log_error("cannot save budgets to %s/" BUDGET_FILE
                   ": %s. Limits still hold, but a restart while the store is "
                   "down would forget what is spent from now until this is mended",
                   file->folder.path, strerror(errno));
@@ -86,11 +85,11 @@ static void begin_copy(struct budget_file *file)
     const int folder = file->folder.fd;
     if (file->fd >= 0)
         close(file->fd);
-    if (faccessat(folder, OLD_NAME, F_OK, 0) != 0 &&
-        (renameat(folder, NAME, folder, OLD_NAME) == 0 || errno == ENOENT))
+    if (faccessat(folder, OLD_FILE, F_OK, 0) != 0 &&
+        (renameat(folder, BUDGET_FILE, folder, OLD_FILE) == 0 || errno == ENOENT))
         file->size = 0;
     file->compact_at = file->cursor = 0;
-    file->fd = open_file(file, NAME, O_WRONLY | O_CREAT | O_APPEND);
+    file->fd = open_file(file, BUDGET_FILE, O_WRONLY | O_CREAT | O_APPEND);
     if (file->fd < 0 || ftruncate(file->fd, (off_t)file->size) != 0)
         fail(file);
 }
@@ -122,10 +121,10 @@ void budget_file_save(struct budget_file *file)
 /* Decisions go on while it waits for the disk. One of them may fail, and close the file. */
 static void finish_copy(struct budget_file *file)
 {
-    const int fd = open_file(file, NAME, O_WRONLY);
+    const int fd = open_file(file, BUDGET_FILE, O_WRONLY);
     lock_release(file->lock);
     const bool ok = fd >= 0 && fdatasync(fd) == 0 && fsync(file->folder.fd) == 0 &&
-                    (unlinkat(file->folder.fd, OLD_NAME, 0) == 0 || errno == ENOENT);
+                    (unlinkat(file->folder.fd, OLD_FILE, 0) == 0 || errno == ENOENT);
     const int cause = errno;
     if (fd >= 0)
         close(fd);
@@ -168,8 +167,8 @@ bool budget_file_open(struct budget_file *file, const char *data_dir, struct err
     file->boot_ns = weir_now().steady_ns - clock_monotonic_ns();
     if (!folder_open(&file->folder, data_dir, error))
         return false;
-    load(file, OLD_NAME);
-    file->size = load(file, NAME);
+    load(file, OLD_FILE);
+    file->size = load(file, BUDGET_FILE);
     begin_copy(file);
     if (!periodic_start(&file->saver, tick, file))
         return error_set(error, "cannot start saving budgets: out of threads");

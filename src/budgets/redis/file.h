@@ -10,6 +10,8 @@
 #include "budgets/journal/journal.h"
 #include "budgets/lease/engine.h"
 
+#define BUDGET_FILE "shared-budgets"
+
 /* Start it as {engine, limiter, lock}. That lock is the engine's, and guards the rest. */
 struct budget_file {
     struct engine *engine;

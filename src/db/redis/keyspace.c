@@ -6,7 +6,7 @@
 #define FORMAT_VERSION "4"
 #define RESTORING FORMAT_NAME "restoring"
 
-extern const char db_check_format_lua[], db_set_format_lua[];
+extern const char db_check_format_lua[], db_value_lua[];
 enum { FORMAT, MAXMEMORY, POLICY, AOF_ENABLED };
 
 static void warn_of_losses(const redisReply *facts)
@@ -92,10 +92,25 @@ bool redis_keyspace_run_u64(struct redis_keyspace *keyspace, const char *script,
     return ran;
 }
 
-bool redis_keyspace_mark_restoring(struct redis_keyspace *keyspace, bool is_restoring, struct error *error)
+bool redis_keyspace_set(struct redis_keyspace *keyspace, const char *name, struct span value,
+                        struct error *error)
 {
     struct redis_args args = {0};
-    redis_args_add_key(&args, keyspace->prefix, "format");
-    redis_args_add(&args, is_restoring ? SPAN(RESTORING) : SPAN(FORMAT_NAME FORMAT_VERSION));
-    return redis_keyspace_run_u64(keyspace, db_set_format_lua, &args, &(uint64_t){0}, error);
+    redis_args_add_key(&args, keyspace->prefix, name);
+    redis_args_add(&args, value);
+    return redis_keyspace_run_u64(keyspace, db_value_lua, &args, &(uint64_t){0}, error);
+}
+
+bool redis_keyspace_get_u64(struct redis_keyspace *keyspace, const char *name, uint64_t *number,
+                            struct error *error)
+{
+    struct redis_args args = {0};
+    redis_args_add_key(&args, keyspace->prefix, name);
+    return redis_keyspace_run_u64(keyspace, db_value_lua, &args, number, error);
+}
+
+bool redis_keyspace_mark_restoring(struct redis_keyspace *keyspace, bool is_restoring, struct error *error)
+{
+    return redis_keyspace_set(keyspace, "format",
+                              is_restoring ? SPAN(RESTORING) : SPAN(FORMAT_NAME FORMAT_VERSION), error);
 }

@@ -32,3 +32,9 @@ redisReply *redis_keyspace_run(struct redis_keyspace *keyspace, const char *scri
 /* For a script whose reply is a number. */
 bool redis_keyspace_run_u64(struct redis_keyspace *keyspace, const char *script, struct redis_args *args,
                             uint64_t *number, struct error *error);
+
+/* For the key PREFIX:name. One that is absent reads as 0. */
+bool redis_keyspace_set(struct redis_keyspace *keyspace, const char *name, struct span value,
+                        struct error *error);
+bool redis_keyspace_get_u64(struct redis_keyspace *keyspace, const char *name, uint64_t *number,
+                            struct error *error);
