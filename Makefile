@@ -52,7 +52,7 @@ test-threads: threaded npm-packages
 
 test-slow: all npm-packages ## run the long tests, against the optimised build
 	$(NEED) test package slow
-	scripts/conda-environment build-programs traefik
+	scripts/conda-environment build-programs traefik etcd kubernetes-server kubernetes-client
 	$(PYTEST) -m 'slow and not root' tests/e2e
 
 test-root: all ## as root, try the Debian package and its service in a container

@@ -8,8 +8,9 @@ import subprocess
 import pytest
 import yaml
 
-from harness import Client, WeirProcess, free_port, wait_until
-from harness.fronts import EXAMPLES
+from harness import Client, Process, WeirProcess, free_port, wait_until
+from harness.certificates import Certificate
+from harness.fronts import EXAMPLES, conda_program
 
 ALERTS = EXAMPLES / "prometheus-alerts.yaml"
 RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
@@ -98,24 +99,39 @@ def test_the_deployment_serves_on_its_ports_and_outlasts_its_shutdown(supervise,
     gw.wait_for_log("stopping once shutdown_delay")
 
 
-def assert_fits(value, kind, models):
-    """`kind` is a type as the models of Kubernetes's own client write it. They are made from its API's schema."""
-    if inner := re.fullmatch(r"list\[(.*)\]|dict\(str, (.*)\)", kind):
-        assert isinstance(value, list if inner[1] else dict), (value, kind)
-        for item in value if inner[1] else value.values():
-            assert_fits(item, inner[1] or inner[2], models)
-    elif model := getattr(models, kind, None):
-        names = {written: name for name, written in model.attribute_map.items()}
-        model(**{names[field]: item for field, item in value.items()})  # fails if a required field is missing
-        for field, item in value.items():
-            assert_fits(item, model.openapi_types[names[field]], models)
-    else:
-        assert kind in ("object", type(value).__name__), (value, kind)
+@pytest.fixture
+def kubectl(supervise, new_folder):
+    """Runs kubectl on an API server that has no nodes."""
+    store, peers = free_port(), f"http://127.0.0.1:{free_port()}"
+    supervise(Process(new_folder("etcd"), [
+        conda_program("etcd"), f"--listen-client-urls=http://127.0.0.1:{store}", f"--listen-peer-urls={peers}",
+        f"--advertise-client-urls=http://127.0.0.1:{store}", f"--initial-advertise-peer-urls={peers}",
+        f"--initial-cluster=default={peers}"], store)).start()
+    folder, port, token = new_folder("api"), free_port(), secrets.token_hex(16)
+    tls = Certificate(folder)
+    (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
+    supervise(Process(folder, [
+        conda_program("kube-apiserver"), f"--etcd-servers=http://127.0.0.1:{store}", f"--secure-port={port}",
+        "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
+        f"--tls-cert-file={tls.cert}", f"--tls-private-key-file={tls.key}", "--token-auth-file=tokens.csv",
+        f"--service-account-key-file={tls.cert}", f"--service-account-signing-key-file={tls.key}",
+        "--service-account-issuer=test", "--service-cluster-ip-range=10.0.0.0/24"], port)).start()
+
+    def run(*args):
+        return subprocess.run([conda_program("kubectl"), "--kubeconfig=/dev/null", f"--cache-dir={folder}",
+                               f"--server=https://127.0.0.1:{port}", f"--certificate-authority={tls.cert}",
+                               f"--token={token}", "--warnings-as-errors", *args], capture_output=True, text=True)
+    wait_until(lambda: not run("get", "--raw=/readyz").returncode and not run("get", "ns", "default").returncode)
+    return run
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("file", sorted((EXAMPLES / "kubernetes").iterdir()), ids=lambda file: file.name)
-def test_a_manifest_fits_the_api(file):
-    from kubernetes.client import models  # only the slow tests install it
-    for it in manifests(file.name):
-        assert_fits(it, f"V1{it['kind']}", models)
+def test_an_api_server_takes_the_manifests_under_its_strictest_pod_security(kubectl, tmp_path):
+    assert not kubectl("label", "ns", "default", "pod-security.kubernetes.io/warn=restricted").returncode
+    text, wrong = (EXAMPLES / "kubernetes/weir.yaml").read_text(), tmp_path / "wrong.yaml"
+    for right, mistake, complaint in [("runAsNonRoot: true", "runAsNonRoot: false", "violate PodSecurity"),
+                                      ("periodSeconds", "period", "unknown field")]:
+        wrong.write_text(text.replace(right, mistake))
+        wait_until(lambda: complaint in kubectl("apply", "--dry-run=server", "-f", wrong).stderr, complaint)
+    done = kubectl("apply", "-f", EXAMPLES / "kubernetes")
+    assert (done.returncode, done.stderr, done.stdout.count(" created")) == (0, "", 5)

@@ -63,9 +63,9 @@ def ingress_server():
     return text.replace("weir.default.svc.cluster.local:", "127.0.0.1:")
 
 
-def traefik_program():
-    found = shutil.which("traefik", path=ROOT / "build-programs/bin") or shutil.which("traefik")
-    assert found, "traefik is missing: `make test-slow` installs it from conda-forge"
+def conda_program(name):
+    found = shutil.which(name, path=ROOT / "build-programs/bin") or shutil.which(name)
+    assert found, f"{name} is missing: `make test-slow` installs it from conda-forge"
     return found
 
 
@@ -92,6 +92,6 @@ def start_front(name, folder, supervise, decisions_port, upstream):
     routes = yaml.safe_load((folder / "routes.yaml").read_text())
     routes["http"]["routers"]["ready"] = {"rule": "Path(`/traefik-is-ready`)", "service": "noop@internal"}
     (folder / "routes.yaml").write_text(yaml.safe_dump(routes))
-    front = supervise(Process(folder, [traefik_program(), "--configFile=traefik.yaml"], port)).start()
+    front = supervise(Process(folder, [conda_program("traefik"), "--configFile=traefik.yaml"], port)).start()
     wait_until(lambda: front.get("/traefik-is-ready").status != 404, "Traefik's routes")
     return front
