@@ -32,7 +32,7 @@ def test_nothing_about_the_caller_is_sent_unasked(upstream):
 
 def test_curls_habits(upstream, tmp_path):
     (tmp_path / "form").write_text("b=2\n")
-    (tmp_path / "headers").write_text("X-One: 1\r\n\r\nX-Empty;\r\n")
+    (tmp_path / "headers").write_text("\ufeffX-One: 1\r\n\r\n \t\nX-Empty;\r\n")
     fetch("-d", "a=1", "-d", "@form", "-H", "@headers", "-H", "Accept:", "-u", "me:pw", upstream.url, cwd=tmp_path)
     assert fetch("-i", "-X", "PUT", "--json", "@-", upstream.url, input="{}\n").stdout.startswith("HTTP/1.1 200 OK\n")
     assert fetch("-I", f"me:pw@{upstream.address}").stdout.endswith("Content-Length: 2\n\n")
@@ -49,6 +49,8 @@ def test_curls_habits(upstream, tmp_path):
     (["--rate", "fast", "URL"], 2, "10/s"),
     (["--parallel", "0", "URL"], 2, "from 1 to 500"),
     (["-H", "A: b\r\nC: d", "URL"], 2, "line break"),
+    (["-H", "A b", "URL"], 2, "Name: value"),
+    (["-H", "@headers", "URL"], 2, "headers:3: a header"),
     (["-X", "GET /x", "URL"], 2, "method"),
     (["file:///dev/null"], 1, "only http"),
     (["http://[bad"], 3, "not a URL"),
@@ -56,6 +58,7 @@ def test_curls_habits(upstream, tmp_path):
     (["-o", "missing/out", "URL"], 23, "No such file"),
 ])
 def test_mistakes_are_named_and_send_nothing(upstream, tmp_path, args, status, words):
+    (tmp_path / "headers").write_text("A: 1\r\n\r\nB 2\r\n")
     done = fetch(*(upstream.url if arg == "URL" else arg for arg in args), status=status, cwd=tmp_path)
     assert words in done.stderr
     assert not upstream.requests

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/json_reader.h"
 #include "cli/fetch/form.h"
 #include "client/request.h"
 
@@ -16,13 +17,44 @@ struct span message_text_or_file(struct message *message, const char *value)
     return buf_span(&message->file);
 }
 
+/* "Name: value"; "Name:" removes a header, and "Name;" sends it empty. */
+static bool is_header(struct span line)
+{
+    size_t len = 0;
+    while (len < line.len && line.ptr[len] != ':' && line.ptr[len] != ';')
+        len++;
+    return len < line.len && http_is_token(span_take(line, len)) &&
+           (line.ptr[len] == ':' || !span_trim(span_skip(line, len + 1)).len);
+}
+
+static void add_header_file(struct message *message, const char *value)
+{
+    struct span rest = json_without_bom(message_text_or_file(message, value));
+    for (size_t number = 1; rest.len;) {
+        struct span lines = span_cut(&rest, '\n');
+        do {
+            const struct span line = span_cut(&lines, '\r');
+            if (is_header(line))
+                buf_printf(&message->lines, "%.*s\n", SPAN_ARG(line));
+            else if (span_trim(line).len)
+                exit(cli_fail(EXIT_MISTAKE, "%s:%zu: a header is written like 'Name: value'", value + 1,
+                              number));
+            number++;
+        } while (lines.len);
+    }
+}
+
 void message_add_header(void *context, const char *value)
 {
     struct message *message = context;
-    if (*value != '@' && !http_is_value(span_of(value)))
+    if (*value == '@')
+        add_header_file(message, value);
+    else if (!http_is_value(span_of(value)))
         exit(cli_fail(EXIT_MISTAKE, "a header must not hold a line break or other control character"));
-    buf_add(&message->lines, message_text_or_file(message, value));
-    buf_add_char(&message->lines, '\n');
+    else if (is_header(span_of(value)))
+        buf_printf(&message->lines, "%s\n", value);
+    else if (*value)
+        exit(cli_fail(EXIT_MISTAKE, "a header is written like -H 'Name: value'"));
 }
 
 static void add_body(struct message *message, struct span part)
@@ -98,14 +130,12 @@ static void add_default_header(struct message *message, const char *name, const 
     http_put_field(&message->lines, span_of(name), span_of(value));
 }
 
-/* "Name: value"; "Name:" removes a header, and "Name;" sends it empty. Cuts `line` up in place. */
+/* Cuts `line` up in place. */
 static struct weir_header split_header(char *line)
 {
     char *end = line + strcspn(line, ":;"), *value = *end ? end + 1 + strspn(end + 1, " \t") : end;
     const char mark = *end;
     *end = '\0';
-    if (!http_is_token(span_of(line)) || !mark || (mark == ';' && *value))
-        exit(cli_fail(EXIT_MISTAKE, "a header is written like -H 'Name: value'"));
     return (struct weir_header){line, mark == ':' && !*value ? NULL : value};
 }
 
