@@ -126,13 +126,14 @@ static void plan_cert(struct fetch *fetch)
     fetch->plan.transport.key_password = *rest ? rest + 1 : NULL;
 }
 
-static void check_base(const struct fetch *fetch)
+static void plan_base(struct fetch *fetch)
 {
     const struct span base = span_of(fetch->base);
     if (!fetch->requests)
         refuse("--base is for the paths in a file of --requests");
     if (urls_fault(base) || span_has_any(base, "?#"))
         refuse("--base takes a URL without a query, such as https://api.example.com");
+    fetch->plan.terms.base = span_skip(base, urls_origin(base).len);
 }
 
 static void make_plan(struct fetch *fetch)
@@ -160,7 +161,7 @@ static void make_plan(struct fetch *fetch)
     if (fetch->cert)
         plan_cert(fetch);
     if (fetch->base)
-        check_base(fetch);
+        plan_base(fetch);
 }
 
 static void read_command_line(struct fetch *fetch, int argc, char **argv)

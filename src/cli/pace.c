@@ -65,6 +65,8 @@ static void plan_relay(struct relay *relay, const char *upstream, const struct p
     relay->max_wait_ns = pacing_milliseconds("--max-wait", flags->max_wait) * NS_PER_MS;
     relay->options = flags->pacing.options;
     relay->terms = flags->pacing.terms;
+    relay->terms.base = span_of(relay->origin.prefix);
+    relay->terms.name = relay->name;
     relay->options.on_notice = flags->pacing.silent ? NULL : print_notice;
     relay->origin.keep_host = false;
     relay->origin.verify = !relay->options.insecure;

@@ -70,12 +70,34 @@ static bool path_matches(struct span pattern, struct span path)
             (path.len == pattern.len || path.ptr[pattern.len] == '/' || pattern.ptr[pattern.len - 1] == '/'));
 }
 
+static bool is_below(struct span path, struct span prefix)
+{
+    return span_starts(path, prefix) && (path.len == prefix.len || path.ptr[prefix.len] == '/');
+}
+
+/* A job's path may repeat the end of the base, so any start of the base may be what its user left out. */
+static bool covers(const struct terms *terms, struct span pattern, struct span path)
+{
+    if (path_matches(pattern, path))
+        return true;
+    if (terms->name.len && is_below(span_skip(pattern, 1), terms->name) && is_below(path, terms->base) &&
+        path_matches(span_skip(pattern, 1 + terms->name.len), span_skip(path, terms->base.len)))
+        return true;
+    for (size_t len = 1; len <= terms->base.len; len++) {
+        const struct span start = span_take(terms->base, len);
+        if (is_below(terms->base, start) && is_below(path, start) &&
+            path_matches(pattern, span_skip(path, len)))
+            return true;
+    }
+    return false;
+}
+
 uint32_t terms_match(const struct terms *terms, struct span method, struct span path)
 {
     uint32_t matched = 0;
     for (unsigned i = 0; i < terms->limit_count; i++) {
         const struct declared_limit *limit = &terms->limits[i];
-        if ((!limit->method.len || span_iequal(limit->method, method)) && path_matches(limit->path, path))
+        if ((!limit->method.len || span_iequal(limit->method, method)) && covers(terms, limit->path, path))
             matched |= 1U << i;
     }
     return matched;

@@ -25,6 +25,8 @@ struct terms {
     struct rate rate; /* an even pace; a count of 0 for none */
     struct declared_limit limits[MOST_DECLARED];
     unsigned limit_count;
+    /* A limit's path may also be written from `base` on, with or without "/" and `name` before it. */
+    struct span base, name;
     unsigned concurrency;
     enum priority priority;
 };

@@ -40,6 +40,13 @@ def test_a_spent_api_does_not_hold_up_another(pace, upstream, make_upstream):
     assert [proxy.get(target).status for target in ("/one/", "/one/", "/two/")] == [200, 429, 200]
 
 
+def test_a_limits_path_is_the_callers_or_the_apis(pace, upstream):
+    limits = ["/a 1/h", "GET /b/* 1/h", "/v1/c 1/h", "/one/d 1/h", "/two/e 1/h", "/f 1/h"]
+    proxy = pace(*(f"--limit={limit}" for limit in limits), url=f"one={upstream.url}/v1")
+    for path, second in [("a", 429), ("b/1", 429), ("c", 429), ("d", 429), ("e", 200), ("x/f", 200), ("fa", 200)]:
+        assert [proxy.get(f"/one/{path}").status for _ in range(2)] == [200, second]
+
+
 def test_the_token_is_needed_and_never_passed_on(pace, upstream, token_file):
     upstream.answer(Reply(headers={"Location": "/next"}))
     proxy = pace("--token-file", token_file, url=f"api={upstream.url}")
