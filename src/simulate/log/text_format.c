@@ -43,6 +43,7 @@ struct item {
     enum part part;
     uint8_t spaces; /* that the value is known to hold */
     bool is_quoted, is_key, is_dropped;
+    bool has_args;   /* a path, and $is_args$args after it */
     bool has_groups; /* a list with " : " in it, after a redirect within nginx */
 };
 
@@ -50,6 +51,7 @@ struct text_format {
     struct log_traits traits;
     struct buf pattern;
     struct span opening;
+    bool has_no_dashes; /* for empty values, by escape=json or escape=none */
     size_t count;
     struct item items[VARIABLES_MAX];
     struct span headers[VARIABLES_MAX];
@@ -58,39 +60,33 @@ struct text_format {
 /* Compiling */
 
 /* nginx.conf has a format as several strings in single quotes, and it may be pasted so. */
-static void copy_pattern(struct buf *out, struct span pattern)
+static void copy_pattern(struct text_format *format, struct span pattern)
 {
+    struct buf *out = &format->pattern;
     struct span rest = span_trim(pattern);
     if (!span_starts(rest, SPAN("'")) && !span_starts(rest, SPAN("log_format "))) {
         buf_add(out, pattern);
         return;
     }
-    for (span_cut(&rest, '\''); rest.len; span_cut(&rest, '\''))
+    const struct span before = span_cut(&rest, '\'');
+    format->has_no_dashes = span_contains(before, "escape=json") || span_contains(before, "escape=none");
+    for (; rest.len; span_cut(&rest, '\''))
         buf_add(out, span_cut(&rest, '\''));
 }
 
-/* Reads \t and \" as nginx does, and makes one variable of the usual way to spell a target in three. */
-static void simplify_pattern(struct buf *pattern)
+/* Reads \t and \" as nginx does. */
+static void unescape_pattern(struct buf *pattern)
 {
-    static const struct span SAME[][2] = {{SPAN_INIT("\\t"), SPAN_INIT("\t")},
-                                          {SPAN_INIT("\\\""), SPAN_INIT("\"")},
-                                          {SPAN_INIT("$uri$is_args$args"), SPAN_INIT("${request_uri}")}};
-    if (!pattern->ptr)
+    char *out = pattern->len ? memchr(pattern->ptr, '\\', pattern->len) : NULL;
+    if (!out)
         return;
-    struct span rest = buf_span(pattern);
-    pattern->len = 0;
-    while (rest.len) {
-        struct span from = span_take(rest, 1), to = from;
-        for (size_t at = 0; at < COUNT_OF(SAME); at++) {
-            if (span_starts(rest, SAME[at][0])) {
-                from = SAME[at][0];
-                to = SAME[at][1];
-            }
-        }
-        memmove(pattern->ptr + pattern->len, to.ptr, to.len);
-        pattern->len += to.len;
-        rest = span_skip(rest, from.len);
+    for (const char *at = out, *end = pattern->ptr + pattern->len; at < end; at++) {
+        if (*at == '\\' && at + 1 < end && (at[1] == 't' || at[1] == '"'))
+            *out++ = *++at == 't' ? '\t' : '"';
+        else
+            *out++ = *at;
     }
+    pattern->len = (size_t)(out - pattern->ptr);
 }
 
 static struct span take_name(struct span *rest)
@@ -106,6 +102,33 @@ static struct span take_name(struct span *rest)
     const struct span name = span_take(*rest, len);
     *rest = span_skip(*rest, len);
     return name;
+}
+
+static enum part part_of(struct span name)
+{
+    for (size_t at = 0; at < COUNT_OF(VARIABLES); at++)
+        if (span_equal(name, VARIABLES[at].name))
+            return VARIABLES[at].part;
+    return PART_NONE;
+}
+
+/* The name of the variable that `rest` begins with; or nothing. */
+static struct span take_variable(struct span *rest)
+{
+    if (!span_starts(*rest, SPAN("$")))
+        return SPAN("");
+    *rest = span_skip(*rest, 1);
+    return take_name(rest);
+}
+
+/* Takes $is_args$args, however it is spelled. */
+static bool take_args(struct span *rest)
+{
+    struct span after = *rest;
+    if (!span_equal(take_variable(&after), SPAN("is_args")) || part_of(take_variable(&after)) != PART_QUERY)
+        return false;
+    *rest = after;
+    return true;
 }
 
 /* Turns http_x_api_key into x-api-key, where it stands. */
@@ -124,14 +147,14 @@ static void add_item(struct text_format *format, struct span *rest, struct span 
     const struct span before = format->count ? format->items[format->count - 1].follower : format->opening;
     struct item *item = &format->items[format->count++];
     item->name = take_name(rest);
+    item->part = part_of(item->name);
+    item->has_args = item->part == PART_PATH && take_args(rest);
+    format->traits.has_query |= item->has_args;
     item->follower = span_cut(rest, '$');
     item->is_key = key.len && span_iequal(item->name, key);
     item->has_groups = span_starts(item->name, SPAN("upstream_"));
     item->is_quoted =
         before.len && before.ptr[before.len - 1] == '"' && span_starts(item->follower, SPAN("\""));
-    for (size_t at = 0; at < COUNT_OF(VARIABLES); at++)
-        if (span_equal(item->name, VARIABLES[at].name))
-            item->part = VARIABLES[at].part;
     if (span_starts(item->follower, SPAN(" ")))
         item->spaces = item->part == PART_REQUEST ? 2 : span_equal(item->name, SPAN("time_local"));
     if (!item->part && span_starts(item->name, SPAN("http_")))
@@ -199,7 +222,7 @@ static bool compile(struct text_format *format, struct span key, struct error *e
     prefer_exact_time(format);
     find_address(format);
     format->traits.headers = format->headers;
-    format->traits.has_query =
+    format->traits.has_query |=
         has_part(format, PART_REQUEST) || has_part(format, PART_TARGET) || has_part(format, PART_QUERY);
     return check_items(format, key, error);
 }
@@ -208,8 +231,8 @@ struct text_format *text_format_new(struct span pattern, struct span key, struct
 {
     struct text_format *format = calloc(1, sizeof *format);
     if (format) {
-        copy_pattern(&format->pattern, pattern);
-        simplify_pattern(&format->pattern);
+        copy_pattern(format, pattern);
+        unescape_pattern(&format->pattern);
     }
     if (!format || format->pattern.failed)
         error_format(error, "out of memory");
@@ -319,12 +342,25 @@ static struct span unescape(struct span value, struct buf *store)
     return span_skip(buf_span(store), start);
 }
 
-static void keep_value(const struct item *item, struct span value, bool has_escapes, struct log_line *line)
+/* nginx writes no $args as a dash, even straight after the path. */
+static struct span split_off_query(const struct text_format *format, struct span target, struct span *query)
+{
+    *query = target;
+    struct span path = span_cut(query, '?');
+    if (path.len && path.len == target.len && path.ptr[path.len - 1] == '-' && !format->has_no_dashes)
+        path.len--;
+    return path;
+}
+
+static void keep_value(const struct text_format *format, const struct item *item, struct span value,
+                       bool has_escapes, struct log_line *line)
 {
     if (value.len == 1 && value.ptr[0] == '-')
         value.len = 0;
     else if (has_escapes)
         value = unescape(value, &line->store);
+    if (item->has_args)
+        value = split_off_query(format, value, &line->parts[PART_QUERY]);
     line->parts[item->part] = value;
     if (item->is_key)
         line->parts[PART_KEY] = value;
@@ -371,7 +407,7 @@ enum skip text_format_read(const struct text_format *format, struct span text, s
             return span_starts(item->follower, text) ? ran_out(line) : SKIP_FORMAT;
         text = span_skip(text, item->follower.len);
         if (!item->is_dropped)
-            keep_value(item, value, has_escapes, line);
+            keep_value(format, item, value, has_escapes, line);
     }
     return text.len == 0 && !took_too_much(line->parts) ? SKIP_NONE : SKIP_FORMAT;
 }
