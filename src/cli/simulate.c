@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -54,21 +55,37 @@ static bool parse_share(const char *written, uint32_t *ppm)
     return value > (has_sign ? 0 : 10000) && value <= 1000000; /* 0.99 may mean 99% */
 }
 
+/* `--html access.log*` would otherwise write over the first log. */
+static bool would_destroy(const char *path, bool (*is_earlier_output)(struct span start))
+{
+    struct stat status;
+    if (!path || stat(path, &status) != 0 || !S_ISREG(status.st_mode) || !status.st_size)
+        return false;
+    char start[8 << 10];
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    const ssize_t len = fd < 0 ? -1 : read(fd, start, sizeof start);
+    if (fd >= 0)
+        close(fd);
+    return len < 0 || !is_earlier_output((struct span){start, (size_t)len});
+}
+
 static bool is_same_file(const char *a, const char *b)
 {
     struct stat first, second;
-    return a && b && stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
+    return a && stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
            first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
-/* `--html *.log` would otherwise write over the first log. */
-static bool would_destroy(const char *output, const struct choices *choices,
-                          const struct simulation_options *options)
+static int check_output(const char *flag, const char *path, bool (*is_earlier_output)(struct span start),
+                        const struct simulation_options *options)
 {
     for (size_t at = 0; at < options->path_count; at++)
-        if (is_same_file(output, options->paths[at]))
-            return true;
-    return is_same_file(output, choices->config) || is_same_file(output, choices->against);
+        if (is_same_file(path, options->paths[at]))
+            return cli_fail(EXIT_MISTAKE, "%s is also to be read; name another file to write", path);
+    if (would_destroy(path, is_earlier_output))
+        return cli_fail(EXIT_MISTAKE, "%s would replace %s, which it did not write; name another file", flag,
+                        path);
+    return 0;
 }
 
 static int check_choices(const struct choices *choices, struct simulation_options *options)
@@ -81,11 +98,8 @@ static int check_choices(const struct choices *choices, struct simulation_option
     if (choices->tier && (!options->main.tier || (choices->against && !options->against.tier)))
         return cli_fail(EXIT_MISTAKE, "--tier %s: %s has no such tier", choices->tier,
                         options->main.tier ? choices->against : "the configuration");
-    const char *outputs[] = {choices->html, choices->verdicts};
-    for (size_t at = 0; at < COUNT_OF(outputs); at++)
-        if (would_destroy(outputs[at], choices, options))
-            return cli_fail(EXIT_MISTAKE, "%s is also to be read; name another file to write", outputs[at]);
-    return 0;
+    const int status = check_output("--html", choices->html, simulation_is_html, options);
+    return status ? status : check_output("--verdicts", choices->verdicts, simulation_is_verdicts, options);
 }
 
 static int fail_to_write(const char *path)

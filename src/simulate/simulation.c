@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "base/json_reader.h"
 #include "base/json_writer.h"
 #include "base/printable.h"
 #include "base/rfc3339.h"
@@ -58,6 +59,23 @@ static void write_verdict(struct simulation *simulation, const struct log_record
         json_write_null(&json, "limit");
     json_write_end_line(&json);
     fputs(buf_text(json.out), simulation->options.verdicts);
+}
+
+bool simulation_is_verdicts(struct span start)
+{
+    static const struct span NAMES[] = {SPAN_INIT("time"), SPAN_INIT("file"), SPAN_INIT("line"),
+                                        SPAN_INIT("event"), SPAN_INIT("caller")};
+    struct json_reader reader = {.rest = start};
+    struct span name;
+    if (json_read_peek(&reader) != JSON_KIND_OBJECT)
+        return false;
+    json_read_enter(&reader);
+    for (size_t at = 0; at < COUNT_OF(NAMES); at++) {
+        if (!json_read_member(&reader, &name) || !span_equal(name, NAMES[at]))
+            return false;
+        json_read_skip(&reader);
+    }
+    return true;
 }
 
 /* False without memory. */

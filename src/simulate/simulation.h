@@ -55,3 +55,6 @@ struct simulation {
 bool simulation_run(struct simulation *simulation, const struct simulation_options *options,
                     struct error *error);
 void simulation_fini(struct simulation *simulation);
+
+/* Whether a file that starts so is one of `verdicts`. */
+bool simulation_is_verdicts(struct span start);

@@ -243,6 +243,34 @@ def test_a_format_of_ones_own_gives_keys_durations_and_statuses(simulate, tmp_pa
     assert refusals(result) == {"credential:" + hashlib.sha256(secret.encode()).hexdigest()[:24]: 2}
 
 
+@pytest.mark.parametrize("escape, target, logged", [
+    ("", "$uri$is_args$args", ["/a-", "/a?b=-", "/a--"]),
+    ("", "${document_uri}${is_args}$query_string", ["/a-", "/a?b=-", "/a--"]),
+    ("escape=none", "$uri$is_args$args", ["/a", "/a?b=-", "/a-"]),
+])
+def test_the_dash_for_no_query_is_not_part_of_the_path(simulate, escape, target, logged):
+    config = one_tier({"routes": [{"match": "/a", "limits": {"a": hourly(1)}}]}, hour=hourly(9))
+    result = simulate(config, [f"{START} 192.0.2.1 -{each} 200\n" for each in logged],
+                      "--format", f"log_format own {escape} '$msec $remote_addr $http_host{target} $status';")
+    assert totals(result) == (3, 2, 1, 0)
+
+
+def test_an_output_replaces_only_an_earlier_one_of_its_kind(write, tmp_path):
+    def run(*flags, status=0):
+        return run_weir("simulate", *flags, "access.log.1", status=status, cwd=tmp_path)
+    write("access.log.1", [line()])
+    write("page", [])
+    for _ in range(2):
+        run("--html", "page", "--verdicts", "verdicts")
+    write("access.log", [line()])
+    write("index.html", ["<!doctype html>\n<title>Mine</title>\n"])
+    write("weir.log", ['{"time":"2027-01-15T08:00:00Z","event":"admitted","caller":"a"}\n'])
+    for flag, name in [("--html", "access.log"), ("--html", "index.html"), ("--html", "verdicts"),
+                       ("--verdicts", "weir.log"), ("--verdicts", "page")]:
+        before = (tmp_path / name).read_bytes()
+        assert f"would replace {name}" in run(flag, name, status=2).stderr and (tmp_path / name).read_bytes() == before
+
+
 def test_a_key_sent_as_a_user_name_is_not_shown(simulate):
     secret, address = "sk_test_0123456789abcdefghijklmn", "somebody.with.a.long.name.1@example.com"
     result = simulate(THREE, [line(user=secret), line(user=address)], "--key", "remote_user")

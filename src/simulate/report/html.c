@@ -7,13 +7,15 @@
 #include "simulate/report/report.h"
 #include "simulate/report/tables.h"
 
+#define TITLE "<title>Weir simulation</title>"
+
 enum { ROWS_SHOWN = 50, CHART_HEIGHT = 1000, STEP_WIDTH = 10 };
 
 static const char HEAD[] =
     "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n"
     "<meta name=viewport content='width=device-width, initial-scale=1'>\n"
-    "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
-    "<title>Weir simulation</title>\n<style>\n"
+    "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src "
+    "'unsafe-inline'\">\n" TITLE "\n<style>\n"
     ":root { color-scheme: light dark; --page: #f5f7f9; --surface: #fff; --line: #e4e9ee; --text: #14202b;\n"
     "  --muted: #5b6b7a; --admitted: #2aa3b9; --refused: #ee5d68; --rejected: #a3b0bc }\n"
     "@media (prefers-color-scheme: dark) {\n"
@@ -232,4 +234,9 @@ bool simulation_print_html(FILE *out, const struct simulation *simulation)
     const bool failed = text.failed;
     buf_fini(&text);
     return has_tables && !failed;
+}
+
+bool simulation_is_html(struct span start)
+{
+    return span_starts(start, SPAN("<!doctype html>")) && span_contains(start, TITLE);
 }
