@@ -185,7 +185,7 @@ def test_a_write_that_was_refused_or_never_left_is_sent_by_the_next_run(job, ups
     upstream.answer(Reply(429, headers={"Retry-After": "600"}))
     with job.running("--no-share", "--parallel", "3", stderr=subprocess.PIPE) as process:
         assert b"follows in" in process.stderr.readline()
-        wait_until(lambda: job.state.read_bytes()[-8] == 0, "the refusal to be noted")
+        wait_until(lambda: job.state.read_bytes()[-3] == 0, "the refusal to be noted")
     upstream.answer(Reply())
     job.run()
     assert [it["status"] for it in job.results().values()] == [200] * 3
@@ -230,7 +230,7 @@ def test_a_write_is_on_the_disk_before_it_leaves(job, upstream, tmp_path, power_
         sizes = dict(map(int, line.split()) for line in syncs.read_text().splitlines())
         os.truncate(job.out, sizes.get(job.out.stat().st_ino, 0))
         state = bytearray(job.state.read_bytes()[:sizes[job.state.stat().st_ino]])
-        for boot in range(64 + 9, len(state), 16):
+        for boot in range(64 + 32, len(state), 40):
             state[boot] ^= 1
         job.state.write_bytes(state)
     job.run("--no-share", status=56)
@@ -283,6 +283,97 @@ def test_only_a_line_that_had_no_effect_may_be_changed(job, upstream):
     job.write(lines[2], lines[0], lines[1] | {"json": 1})
     job.run()
     assert paths(upstream) == ["/items/0", "/items/1", "/items/1", "/items/2"] and len(job.results()) == 3
+
+
+def pay(name, **more):
+    return {"url": "/pay", "json": {"to": name}} | more
+
+
+def numbered(lines, first=1):
+    return [line | {"id": number} for number, line in enumerate(lines, first)]
+
+
+def refuse_bad(request):
+    return Reply(400 if b"bad" in request.body or request.headers.get("X-To") == "bad" else 200)
+
+
+ANN, BAD, BOB = map(pay, ["ann", "bad", "bob"])
+BY_HEADER = [pay("", headers={"X-To": name}) for name in ("bad", "bob")]
+
+
+@pytest.mark.parametrize("before, edits", [
+    ([ANN, BAD, BOB], [[ANN, BOB], [ANN, BOB, BAD], numbered([ANN, BAD, BOB], 10),
+                       [ANN, json.dumps(BOB, separators=",:")]]),
+    (numbered([ANN, BAD, BOB]), [numbered([ANN, BOB]), numbered([ANN, BAD, BOB], 10), [ANN, BOB]]),
+    (BY_HEADER, [BY_HEADER[::-1]]),
+])
+def test_a_write_that_was_sent_is_not_sent_from_another_line(job, upstream, before, edits):
+    upstream.handler = refuse_bad
+    job.write(*before)
+    job.run("--idempotent", status=22)
+    for lines in edits:
+        job.write(*lines)
+        assert "put it back" in job.run("--idempotent", status=3).stderr
+    job.write(*before[:-2], "", before[-1], before[-1] | {"id": "copy"})
+    job.run("--idempotent")
+    assert len(upstream.requests) == len(before) + 1
+
+
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 40))])
+def test_random_edits_never_repeat_a_write(job, upstream, seed):
+    """A write's `X-To` stays with it through every edit, and several writes have one body."""
+    chance = random.Random(seed)
+    upstream.handler = refuse_bad
+
+    def fresh():
+        return pay(chance.choice("abc"), headers={"X-To": chance.choice(["bad", str(chance.random())])})
+
+    def edited(lines):
+        at, writes = chance.randrange(len(lines) + 1), [line for line in lines if isinstance(line, dict)]
+        return chance.choice([
+            lines[:at] + lines[at + 1:], lines[:at] + [""] + lines[at + 1:], lines + [fresh()],
+            lines[:at] + [chance.choice([fresh(), "# note", ""])] + lines[at:], chance.sample(lines, len(lines)),
+            numbered(writes, chance.randrange(3)), [line | {"id": None} for line in writes],
+            [line for line in writes if line["headers"]["X-To"] != "bad"]])
+
+    accepted = lines = [fresh() for _ in range(4)]
+    for _ in range(15):
+        job.write(*lines)
+        status = job.run("--no-share", *["--idempotent"] * (seed % 2), status=None).returncode
+        assert status in (0, 3, 22)
+        accepted = accepted if status == 3 else lines
+        sent = [it.headers["X-To"] for it in upstream.requests if it.headers["X-To"] != "bad"]
+        assert len(sent) == len(set(sent))
+        assert {line["headers"]["X-To"] for line in accepted if isinstance(line, dict)} <= {"bad", *sent}
+        lines = edited(accepted)
+
+
+def test_identical_lines_are_each_sent_and_an_unknown_one_again_under_a_new_id(job, upstream):
+    upstream.answer(Reply(), Reply(500), Reply())
+    job.write(ANN, ANN)
+    job.run(status=22)
+    job.write(ANN, "", ANN)
+    job.run(status=3)
+    job.write(ANN, ANN | {"id": "again"})
+    assert "under a new id" in job.run().stderr
+    job.out.write_text("")
+    assert "it has no result" in job.run(status=56).stderr and len(upstream.requests) == 3
+
+
+def test_a_refused_line_is_sent_again_once_its_headers_or_the_base_change(job, upstream):
+    upstream.answer(Reply(), Reply(429, headers={"Retry-After": "0.01"}), Reply(400))
+    job.flags += ["--idempotent", "--no-share"]
+    job.write(ANN, BOB)
+    job.run(status=22)
+    assert "correct it or delete its result" in job.run(status=22).stderr and len(upstream.requests) == 3
+    job.write(*(line | {"headers": {"X-Version": "2"}} for line in (ANN, BOB)))
+    job.run(status=22)
+    job.run("-H", "X-Team: all", status=22)
+    job.flags[5] += "/v2"
+    upstream.answer(Reply())
+    job.run("-H", "X-Team: all")
+    assert [json.loads(it.body)["to"] for it in upstream.requests] == ["ann"] + ["bob"] * 5
+    assert [it["status"] for it in job.results().values()] == [200, 200]
 
 
 def test_ctrl_c_waits_for_the_answer_on_its_way(job, upstream):
@@ -385,6 +476,13 @@ def test_writes_that_wait_for_their_limit_do_not_stall_reads(job, upstream):
     with job.running("--limit", "POST 1/h", "--concurrency", "3"):
         upstream.wait_for_requests(6)
     assert sorted(request.method for request in upstream.requests) == ["GET"] * 5 + ["POST"]
+
+
+def test_a_limits_path_may_leave_out_the_base(tmp_path, upstream):
+    job = Job(tmp_path, upstream.url + "/api/v1/")
+    job.write(*({"url": path} for path in ["/a", "/v1/b", "/c", "/d"] * 2))
+    job.run("--limit", "/a 1/h", "--limit", "/v1/b 1/h", "--limit", "/api/v1/c 1/h", "-m", "5", status=28)
+    assert paths(upstream) == ["/api/v1/" + name for name in "abcdd"]
 
 
 def test_a_terminal_shows_progress_and_the_time_left(job):

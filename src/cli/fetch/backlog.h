@@ -4,13 +4,16 @@
 #include "cli/fetch/credentials.h"
 #include "cli/fetch/results.h"
 #include "cli/fetch/source.h"
+#include "cli/fetch/strays.h"
 
 struct backlog {
     struct source *source;
     const struct weir_request *defaults;
     struct job_state state;
+    struct strays strays;
     struct credentials credentials;
     size_t total, left;
+    size_t renamed; /* lines that repeat a failed write under a new id */
     struct earlier_results earlier;
     bool has_writes;
     bool lost; /* there were results, and no state beside them */
@@ -22,8 +25,7 @@ struct listed {
     struct span id; /* as JSON: the line's own, or its number */
     char number[U64_DIGITS];
     size_t line;
-    uint64_t id_hash, request_hash;
-    enum sending sending; /* so far */
+    struct mark mark; /* with its sending so far */
 };
 
 /* Its owner has set `source` and `defaults`. `results` is NULL if nothing is kept for a later run. Returns an

@@ -17,7 +17,7 @@
 #include "cli/fetch/output.h"
 #include "cli/fetch/stop.h"
 
-#define UNKNOWN_OUTCOME "outcome unknown: an earlier run ended before the answer came; " MAY_HAVE_RUN
+#define UNKNOWN_OUTCOME "outcome unknown: an earlier run began this line, and it has no result; " MAY_HAVE_RUN
 #define PATIENCE_NS (5 * NS_PER_S)
 /* A power cut leaves the outcome of reserved lines unknown, so they are about this long's worth. */
 #define RESERVED_NS (50 * NS_PER_MS)
@@ -33,7 +33,8 @@ struct call {
     struct job *job;         /* once it has started */
     struct started *started; /* its memory, which is kept for the next line */
     enum sending sending;    /* what its leaving will mean */
-    bool resumed, reserved, too_large;
+    bool may_have_run;       /* by an attempt before the latest, in any run */
+    bool reserved, too_large;
     struct buf body;
 };
 
@@ -52,7 +53,7 @@ struct bulk {
     struct output output;
     struct buf unwritten; /* results */
     struct list open, spare;
-    size_t retriable, unknown;
+    size_t retriable, unknown, correctable;
     bool must_sync; /* before anything more is sent */
     size_t to_reserve, reserved;
     uint64_t synced_ns;
@@ -77,10 +78,10 @@ static void break_off(struct bulk *bulk, int status, const char *why)
 
 static void mark(struct call *call, enum sending sending)
 {
-    call->listed.sending = sending;
+    call->listed.mark.sending = sending;
     call->bulk->reserved -= call->reserved;
     call->reserved = false;
-    job_state_mark(&call->bulk->backlog.state, call->listed.id_hash, call->listed.request_hash, sending);
+    job_state_mark(&call->bulk->backlog.state, &call->listed.mark);
 }
 
 /* ---- The sink ---- */
@@ -104,17 +105,19 @@ static bool write_body(struct job *job, struct span piece)
 static void on_leaving(struct job *job)
 {
     struct call *call = call_of(job);
-    if (call->listed.sending != SENDING_NONE)
+    if (call->listed.mark.sending != SENDING_NONE)
         return;
     call->bulk->must_sync |= call->sending == SENDING_ONCE && !call->reserved;
     mark(call, call->sending);
 }
 
-/* Such a write is only tried again if it has not run, and the wait may be long. */
+/* A write that is sent once is only tried again if it has not run, and the wait may be long. */
 static void on_retry(struct job *job)
 {
     struct call *call = call_of(job);
-    if (!job->redirects && call->sending == SENDING_ONCE)
+    if (call->sending != SENDING_ONCE)
+        call->may_have_run |= job->response.head.status != 429;
+    else if (!job->redirects)
         mark(call, SENDING_NONE);
 }
 
@@ -151,6 +154,7 @@ static void conclude(struct call *call, struct result *result, int status, const
     bulk->progress.done++;
     bulk->retriable += result->retry;
     bulk->unknown += result->unknown;
+    bulk->correctable += !result->retry && call->listed.mark.sending == SENDING_NONE;
     if (status && ++bulk->progress.failed <= MOST_REPORTS) {
         struct error subject;
         error_format(&subject, "%s:%zu", bulk->backlog.source->lines.name, call->listed.line);
@@ -166,9 +170,9 @@ static bool had_no_effect(const struct call *call)
 {
     const struct job *job = call->job;
     const unsigned status = job->response.head.status;
-    if (call->listed.sending == SENDING_NONE)
+    if (call->listed.mark.sending == SENDING_NONE)
         return job->code;
-    if (job->redirects || (call->sending != SENDING_ONCE && (call->resumed || job->attempts > 1)))
+    if (call->listed.mark.is_write && (job->redirects || call->may_have_run))
         return false;
     if (call->sending == SENDING_ONCE && job->paced.retriable) /* or it would not be */
         return true;
@@ -182,9 +186,9 @@ static void finish(struct call *call)
     const bool answered = !job->code || job->code == CURLE_HTTP_RETURNED_ERROR;
     if (had_no_effect(call))
         mark(call, SENDING_NONE);
-    else if (call->listed.sending == SENDING_NONE) /* the cache answered */
+    else if (call->listed.mark.sending == SENDING_NONE) /* the cache answered */
         mark(call, call->sending);
-    const bool repeatable = call->listed.sending != SENDING_ONCE;
+    const bool repeatable = call->listed.mark.sending != SENDING_ONCE;
     const unsigned status = job->response.head.status;
     struct result result = {.status = status,
                             .attempts = job->attempts,
@@ -214,7 +218,7 @@ static enum sending choose_sending(const struct call *call, const struct weir_re
 {
     if (request_is_repeatable(request))
         return SENDING_REPEATABLE;
-    if (call->bulk->plan->options.idempotent || call->listed.sending == SENDING_KEYED)
+    if (call->bulk->plan->options.idempotent || call->listed.mark.sending == SENDING_KEYED)
         return SENDING_KEYED;
     return SENDING_ONCE;
 }
@@ -225,10 +229,10 @@ static void start(struct call *call)
     struct weir_header headers[MOST_ENTRY_HEADERS + 1];
     char key[UUID_SIZE];
     struct weir_request request = request_of(call, headers);
-    const enum sending before = call->listed.sending;
+    const enum sending before = call->listed.mark.sending;
     call->sending = choose_sending(call, &request);
-    call->resumed = before != SENDING_NONE;
-    if (before == SENDING_ONCE || (call->resumed && before != call->sending)) {
+    call->may_have_run = before != SENDING_NONE;
+    if (before == SENDING_ONCE || (call->may_have_run && before != call->sending)) {
         conclude(call, &(struct result){.attempts = 1, .error = UNKNOWN_OUTCOME, .unknown = true},
                  CURLE_RECV_ERROR, UNKNOWN_OUTCOME);
         return;
@@ -238,8 +242,7 @@ static void start(struct call *call)
         return;
     }
     if (call->sending == SENDING_KEYED) {
-        const struct digest digest =
-            job_state_key(&bulk->backlog.state, call->listed.id_hash, call->listed.request_hash);
+        const struct digest digest = job_state_key(&bulk->backlog.state, &call->listed.mark);
         request_format_key(key, digest.bytes);
         headers[request.header_count++] = (struct weir_header){"Idempotency-Key", key};
     }
@@ -247,7 +250,7 @@ static void start(struct call *call)
     call->job = &call->started->job;
     session_start(&bulk->session, call->job, &request, &sink);
     /* The API may still be at work on the earlier run's attempt, and a 409 then means to wait. */
-    call->job->paced.attempt.number = call->resumed && call->job->paced.attempt.keyed;
+    call->job->paced.attempt.number = call->may_have_run && call->job->paced.attempt.keyed;
 }
 
 /* ---- The run ---- */
@@ -296,14 +299,14 @@ static void reserve_ahead(struct bulk *bulk)
         struct call *call = CONTAINER_OF(link, struct call, link);
         if (bulk->broken || bulk->reserved >= bulk->to_reserve)
             return;
-        if (call->reserved || call->listed.sending != SENDING_NONE)
+        if (call->reserved || call->listed.mark.sending != SENDING_NONE)
             continue;
         struct weir_header headers[MOST_ENTRY_HEADERS];
         const struct weir_request request = request_of(call, headers);
         call->reserved = choose_sending(call, &request) == SENDING_ONCE;
         bulk->reserved += call->reserved;
         if (call->reserved)
-            job_state_reserve(&bulk->backlog.state, call->listed.id_hash, call->listed.request_hash);
+            job_state_reserve(&bulk->backlog.state, call->listed.mark);
     }
 }
 
@@ -418,6 +421,8 @@ static void sum_up(struct bulk *bulk)
     if (resumable && (bulk->retriable || progress->done < progress->total))
         buf_printf(&text, "; the same command resumes, and sends %zu",
                    bulk->retriable + progress->total - progress->done);
+    if (resumable && (bulk->correctable || bulk->backlog.earlier.correctable))
+        buf_printf(&text, "; to send a refused line again, correct it or delete its result");
     progress_error(&bulk->progress, bulk->output.path ? bulk->output.path : "results", buf_text(&text));
     buf_fini(&text);
 }
@@ -431,6 +436,11 @@ static void announce(struct bulk *bulk)
     if (backlog->credentials.withheld) {
         error_format(&line, "warning: the credentials of -H and -u go only to %.*s; lines without them: %zu",
                      SPAN_ARG(url_origin(&backlog->credentials.home)), backlog->credentials.withheld);
+        progress_notice(&bulk->progress, line.text);
+    }
+    if (backlog->renamed && backlog->left) {
+        error_format(&line, "warning: lines that repeat, under a new id, a write that may have run: %zu",
+                     backlog->renamed);
         progress_notice(&bulk->progress, line.text);
     }
     if (backlog->earlier.refused || backlog->earlier.broken)
@@ -495,8 +505,7 @@ static int prepare(struct bulk *bulk, const char *results, struct error *error)
 
 int bulk_run(const struct batch_plan *plan, struct source *source, const char *results)
 {
-    struct bulk bulk = {.plan = plan,
-                        .backlog = {source, &plan->request, .state = {.fd = -1, .table_fd = -1}}};
+    struct bulk bulk = {.plan = plan, .backlog = {source, &plan->request, .state = {.fd = -1}}};
     struct error error;
     list_init(&bulk.open);
     list_init(&bulk.spare);

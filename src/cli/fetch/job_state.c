@@ -15,18 +15,16 @@
 #include "cli/fetch/output.h"
 
 #define STAMP "weir job state 1\n"
-#define BOOT_BITS UINT32_C(0xffffff00)
 
-enum { MOST_TABLE_BYTES = 4 << 20, MARKS_AT_ONCE = 1024, MOST_BOOT_ID_BYTES = 64 };
+enum { MARKS_AT_ONCE = 512, MOST_BOOT_ID_BYTES = 64 };
 
 struct header {
     char stamp[32];
     struct digest salt;
 };
 
-struct mark {
-    uint64_t id, request;
-};
+static_assert(sizeof(struct mark) == 40, "it is stored, and has no padding");
+static_assert(sizeof(struct state_row) == ROW_BYTES, "it is a row");
 
 static void set_salt(struct job_state *state, struct digest salt)
 {
@@ -37,55 +35,26 @@ static void set_salt(struct job_state *state, struct digest salt)
 
 bool job_state_init(struct job_state *state, uint64_t lines, struct error *error)
 {
-    *state = (struct job_state){.fd = -1, .table_fd = -1, .capacity = lines + lines / 2 + 1};
+    *state = (struct job_state){.fd = -1};
     struct digest salt;
     if (!random_fill(&salt, sizeof salt))
         return error_set(error, "the system has no randomness to give");
     set_salt(state, salt);
-    const uint64_t bytes = state->capacity * sizeof *state->table;
-    if (bytes <= MOST_TABLE_BYTES && (state->table = calloc(1, bytes)))
-        return true;
-    state->table_fd = open_nameless();
-    if (state->table_fd < 0 || ftruncate(state->table_fd, (off_t)bytes) != 0)
-        return error_set(error, "cannot make a temporary file in $TMPDIR: %s", strerror(errno));
-    return true;
+    return row_table_init(&state->rows, lines, error);
 }
 
 void job_state_fini(struct job_state *state)
 {
     if (state->fd >= 0)
         close(state->fd);
-    if (state->table_fd >= 0)
-        close(state->table_fd);
-    free(state->table);
+    row_table_fini(&state->rows);
     buf_fini(&state->path);
     buf_fini(&state->unsaved);
 }
 
-/* ---- The table ---- */
-
 uint64_t job_state_hash(const struct job_state *state, struct span bytes, uint64_t so_far)
 {
     return MAX(hash_span(bytes, state->seed ^ so_far), 1);
-}
-
-uint64_t job_state_find(struct job_state *state, uint64_t id, struct state_row *row)
-{
-    for (uint64_t place = id % state->capacity;; place = (place + 1) % state->capacity) {
-        *row = state->table ? state->table[place] : (struct state_row){0};
-        if (!state->table && pread(state->table_fd, row, sizeof *row, (off_t)(place * sizeof *row)) < 0)
-            state->failure = errno;
-        if (!row->id || row->id == id)
-            return place;
-    }
-}
-
-void job_state_put(struct job_state *state, uint64_t place, const struct state_row *row)
-{
-    if (state->table)
-        state->table[place] = *row;
-    else if (pwrite(state->table_fd, row, sizeof *row, (off_t)(place * sizeof *row)) < 0)
-        state->failure = errno;
 }
 
 /* ---- The state file ---- */
@@ -109,7 +78,7 @@ static uint32_t read_boot(void)
     struct buf id = {0};
     struct error ignored;
     const bool known = file_read("/proc/sys/kernel/random/boot_id", MOST_BOOT_ID_BYTES, &id, &ignored);
-    const uint32_t boot = known ? (uint32_t)hash_span(buf_span(&id), 0) & BOOT_BITS : 0;
+    const uint32_t boot = known ? (uint32_t)hash_span(buf_span(&id), 0) : 0;
     buf_fini(&id);
     return boot;
 }
@@ -141,43 +110,82 @@ bool job_state_open(struct job_state *state, const char *results, bool *lost, st
     return true;
 }
 
-static void apply(struct job_state *state, struct mark mark)
+/* To or from the file's order. */
+static struct mark reorder(struct mark mark)
 {
+    mark.id = htole64(mark.id);
+    mark.request = htole64(mark.request);
+    mark.headers = htole64(mark.headers);
+    mark.line = htole32(mark.line);
+    mark.defaults = htole32(mark.defaults);
+    mark.boot = htole32(mark.boot);
+    return mark;
+}
+
+static off_t offset_of_mark(uint64_t number)
+{
+    return (off_t)(sizeof(struct header) + number * sizeof(struct mark));
+}
+
+bool job_state_each_mark(struct job_state *state,
+                         void (*visit)(void *context, const struct mark *mark, uint64_t number),
+                         void *context, struct error *error)
+{
+    struct mark marks[MARKS_AT_ONCE];
+    uint64_t number = 0;
+    ssize_t len;
+    while ((len = pread(state->fd, marks, sizeof marks, offset_of_mark(number))) >= (ssize_t)sizeof *marks) {
+        for (size_t i = 0; i < (size_t)len / sizeof *marks; i++) {
+            struct mark mark = reorder(marks[i]);
+            const bool never_left = mark.sending == SENDING_SOON && mark.boot == state->boot;
+            mark.sending = never_left ? SENDING_NONE : MIN(mark.sending, SENDING_ONCE);
+            visit(context, &mark, number++);
+        }
+    }
+    return len >= 0 || fail(state, error);
+}
+
+static void apply(void *context, const struct mark *mark, uint64_t number)
+{
+    struct job_state *state = context;
     struct state_row row;
-    const uint64_t place = job_state_find(state, le64toh(mark.id), &row), request = le64toh(mark.request);
+    const uint64_t place = row_table_find(&state->rows, mark->id, &row);
+    const bool same_request = state_row_has_request(&row, mark),
+               same_headers = state_row_has_headers(&row, mark);
+    state->recalled = number + 1;
+    state->any_unmatched |= mark_is_sent_write(mark) && !(same_request && same_headers);
     if (!row.id)
         return;
-    const bool never_left = (uint8_t)request == SENDING_SOON && (request & BOOT_BITS) == state->boot;
-    row.sending = never_left ? SENDING_NONE : MIN((uint8_t)request, SENDING_ONCE);
-    row.changed = row.request != state_row_request(request);
+    row.sending = mark->sending;
+    row.changed = !same_request;
+    row.amended = !same_headers || mark->defaults != state->defaults;
     state->any_changed |= row.changed;
-    job_state_put(state, place, &row);
+    row_table_put(&state->rows, place, &row);
 }
 
 bool job_state_recall(struct job_state *state, struct error *error)
 {
-    struct mark marks[MARKS_AT_ONCE];
-    off_t at = sizeof(struct header);
-    ssize_t len;
-    while ((len = pread(state->fd, marks, sizeof marks, at)) >= (ssize_t)sizeof *marks)
-        for (size_t i = 0; i < (size_t)len / sizeof *marks; i++, at += sizeof *marks)
-            apply(state, marks[i]);
     /* The request of a mark that was cut short never left. */
-    return (len >= 0 && ftruncate(state->fd, at) == 0) || fail(state, error);
+    return job_state_each_mark(state, apply, state, error) &&
+           (ftruncate(state->fd, offset_of_mark(state->recalled)) == 0 || fail(state, error));
 }
 
-void job_state_mark(struct job_state *state, uint64_t id, uint64_t request, enum sending sending)
+void job_state_mark(struct job_state *state, const struct mark *mark)
 {
     if (state->fd < 0)
         return;
-    const struct mark mark = {htole64(id), htole64((request & ~UINT64_C(0xff)) | sending)};
-    buf_add(&state->unsaved, (struct span){(const char *)&mark, sizeof mark});
+    struct mark stored = *mark;
+    stored.defaults = state->defaults;
+    stored.boot = state->boot;
+    stored = reorder(stored);
+    buf_add(&state->unsaved, (struct span){(const char *)&stored, sizeof stored});
 }
 
-void job_state_reserve(struct job_state *state, uint64_t id, uint64_t request)
+void job_state_reserve(struct job_state *state, struct mark mark)
 {
     assert(state->boot);
-    job_state_mark(state, id, (request & ~(uint64_t)BOOT_BITS) | state->boot, SENDING_SOON);
+    mark.sending = SENDING_SOON;
+    job_state_mark(state, &mark);
 }
 
 bool job_state_save(struct job_state *state, bool durable, struct error *error)
@@ -202,12 +210,12 @@ bool job_state_sync_folder(struct job_state *state, struct error *error)
     return synced;
 }
 
-struct digest job_state_key(const struct job_state *state, uint64_t id, uint64_t request)
+struct digest job_state_key(const struct job_state *state, const struct mark *mark)
 {
-    const struct mark mark = {htole64(id), htole64(request)};
+    const uint64_t hashes[] = {htole64(mark->id), htole64(mark->request)};
     struct digester digester;
     digester_init(&digester);
     digester_add(&digester, digest_span(&state->salt));
-    digester_add(&digester, (struct span){(const char *)&mark, sizeof mark});
+    digester_add(&digester, (struct span){(const char *)hashes, sizeof hashes});
     return digester_end(&digester);
 }

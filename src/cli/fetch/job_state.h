@@ -1,15 +1,12 @@
-/* What is known of each line of a job, by its id: across runs in RESULTS.state, and within one in a table
- * that moves to a temporary file when it is large.
+/* What is known of each line of a job, by its id: across runs in RESULTS.state, and within one in a table.
  *
  * The state file, version 1, is the line "weir job state 1\n", 15 zero bytes and a salt of 32, and then a
- * mark of 16 bytes for each change: the salted hash of an id, and that of its request with a `sending` in its
- * low byte. Both are little-endian. A later mark replaces an earlier one. With SENDING_SOON, the three bytes
- * above that one are of a hash of the boot's id. */
+ * `struct mark` for each change, in little-endian order. A later mark of an id replaces an earlier one. */
 #pragma once
 
 #include "base/buf.h"
 #include "base/digest.h"
-#include "base/error.h"
+#include "cli/fetch/row_table.h"
 
 /* Stored, so the numbers stay. */
 enum sending {
@@ -20,25 +17,38 @@ enum sending {
     SENDING_SOON,       /* only in the file: see job_state_reserve */
 };
 
+/* A line as the state knows it, by salted hashes. */
+struct mark {
+    uint64_t id;
+    uint64_t request;        /* its method, URL after the base, and body */
+    uint64_t headers;        /* its own */
+    uint32_t line;           /* its number if it has no id; or 0 */
+    uint32_t defaults, boot; /* of the run that made the mark */
+    uint8_t is_write, sending;
+    uint8_t zeroes[2];
+};
+
 struct state_row {
-    uint64_t id;      /* 0 in a free row */
-    uint32_t request; /* some bits of its hash */
-    uint8_t sending;
-    bool changed; /* the request is not the one that was marked */
-    bool finished;
+    uint64_t id;
+    uint32_t request, headers : 24; /* some bits of each */
+    unsigned sending : 2;
+    unsigned changed : 1; /* the request is not the one that was marked */
+    unsigned amended : 1; /* its headers or the base are not */
+    unsigned finished : 1;
 };
 
 struct job_state {
     struct buf path; /* empty when nothing is kept */
-    int fd, table_fd;
+    int fd;
     struct digest salt;
     uint64_t seed;
-    struct state_row *table; /* NULL when it is in the file */
-    uint64_t capacity;
+    struct row_table rows;
     struct buf unsaved;
-    uint32_t boot;    /* as in a mark; 0 if it is unknown */
-    bool any_changed; /* some row was, by some mark */
-    int failure;      /* the errno with which the table's file failed */
+    uint32_t defaults;  /* a hash of the base and of the command line's headers; its owner sets it */
+    uint32_t boot;      /* a hash of the boot's id; 0 if it is unknown */
+    uint64_t recalled;  /* marks */
+    bool any_changed;   /* some row was, by some mark */
+    bool any_unmatched; /* some mark of a write that was sent differs from its row, or has none */
 };
 
 /* Makes the table, for that many lines at most. Whatever it returns, call job_state_fini. */
@@ -51,37 +61,48 @@ bool job_state_open(struct job_state *state, const char *results, bool *lost, st
 
 uint64_t job_state_hash(const struct job_state *state, struct span bytes, uint64_t so_far);
 
-/* For an id that job_state_find will soon be asked for. */
-static inline void job_state_prefetch(const struct job_state *state, uint64_t id)
-{
-    if (state->table)
-        __builtin_prefetch(&state->table[id % state->capacity]);
-}
-
-/* Returns the place for job_state_put. `row->id` is 0 if that id has no row. */
-uint64_t job_state_find(struct job_state *state, uint64_t id, struct state_row *row);
-void job_state_put(struct job_state *state, uint64_t place, const struct state_row *row);
-
 /* Applies the marks of earlier runs to the rows. */
 bool job_state_recall(struct job_state *state, struct error *error);
 
+/* Shows those marks in their order, numbered from 0. None has SENDING_SOON. */
+bool job_state_each_mark(struct job_state *state,
+                         void (*visit)(void *context, const struct mark *mark, uint64_t number),
+                         void *context, struct error *error);
+
 /* A mark must be saved before its request leaves. Then it outlasts the process, but only a `durable` save
  * outlasts a power cut. */
-void job_state_mark(struct job_state *state, uint64_t id, uint64_t request, enum sending sending);
+void job_state_mark(struct job_state *state, const struct mark *mark);
 bool job_state_save(struct job_state *state, bool durable, struct error *error);
 
 /* Marks a line as about to be sent once. A later run reads that as SENDING_NONE, unless the machine has
  * restarted and may have lost the line's next mark: then as SENDING_ONCE. So if this is saved durably, that
  * one need not be. It needs a `boot`. */
-void job_state_reserve(struct job_state *state, uint64_t id, uint64_t request);
+void job_state_reserve(struct job_state *state, struct mark mark);
 
 /* Makes the names of the state file and the results durable. */
 bool job_state_sync_folder(struct job_state *state, struct error *error);
 
 /* The same in every run of this job, and in no other job. */
-struct digest job_state_key(const struct job_state *state, uint64_t id, uint64_t request);
+struct digest job_state_key(const struct job_state *state, const struct mark *mark);
 
-static inline uint32_t state_row_request(uint64_t request)
+/* Of a line that has not been sent. */
+static inline struct state_row state_row_of(const struct mark *mark)
 {
-    return (uint32_t)(request >> 32);
+    return (struct state_row){mark->id, .request = (uint32_t)mark->request,
+                              .headers = mark->headers & 0xffffff};
+}
+
+static inline bool state_row_has_request(const struct state_row *row, const struct mark *mark)
+{
+    return row->id && row->request == state_row_of(mark).request;
+}
+
+static inline bool state_row_has_headers(const struct state_row *row, const struct mark *mark)
+{
+    return row->headers == state_row_of(mark).headers;
+}
+
+static inline bool mark_is_sent_write(const struct mark *mark)
+{
+    return mark->is_write && mark->sending != SENDING_NONE;
 }

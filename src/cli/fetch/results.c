@@ -113,7 +113,7 @@ uint64_t results_hash_id(const struct job_state *state, struct span id)
 struct stored {
     struct span id;
     uint64_t status;
-    bool retry, has_error;
+    bool retry, has_error, unknown;
 };
 
 static bool parse(struct span line, struct stored *stored)
@@ -131,25 +131,29 @@ static bool parse(struct span line, struct stored *stored)
         if (span_equal(name, SPAN("status")))
             has_status = span_to_u64(value, &stored->status);
         stored->retry |= span_equal(name, SPAN("retry")) && span_equal(value, SPAN("true"));
+        stored->unknown |= span_equal(name, SPAN("outcome")) && span_equal(value, SPAN("\"unknown\""));
         stored->has_error |= span_equal(name, SPAN("error")) && !span_equal(value, SPAN("null"));
     }
     return json_read_end(&reader) && stored->id.ptr && has_status;
 }
 
-/* Counts a result, and returns whether it stays. One goes when its line failed and has been changed since. */
+/* Counts a result, and returns whether it stays. One goes when its line was refused and has been corrected.
+ */
 static bool take(struct job_state *state, const struct stored *stored, struct earlier_results *earlier)
 {
     struct state_row row;
-    const uint64_t place = job_state_find(state, results_hash_id(state, stored->id), &row);
-    if (row.id && (stored->retry || (row.changed && row.sending == SENDING_NONE)))
+    const uint64_t place = row_table_find(&state->rows, results_hash_id(state, stored->id), &row);
+    const bool had_no_effect = row.sending == SENDING_NONE;
+    if (row.id && (stored->retry || (had_no_effect && (row.changed || row.amended))))
         return false;
     if (!row.id || row.finished)
         return true;
     row.finished = true;
-    job_state_put(state, place, &row);
+    row_table_put(&state->rows, place, &row);
     earlier->finished++;
     earlier->broken += stored->has_error;
     earlier->refused += !stored->has_error && stored->status >= 400;
+    earlier->correctable += had_no_effect && stored->status >= 400;
     return true;
 }
 
@@ -194,14 +198,38 @@ static void rewrite(struct lines *lines, struct job_state *state, struct earlier
         error_format(&lines->error, "cannot rewrite %s: %s", lines->name, strerror(kept.failure));
 }
 
+/* If it fails, `error` is empty for a file that does not exist. */
+static bool open_results(struct lines *lines, const char *path, struct error *error)
+{
+    lines_init(lines, open(path, O_RDONLY | O_CLOEXEC), path, MOST_RESULT_BYTES);
+    *error->text = '\0';
+    if (lines->fd < 0 && errno != ENOENT)
+        error_format(error, "cannot read %s: %s", path, strerror(errno));
+    return lines->fd >= 0;
+}
+
+bool results_each_failure(const char *path, const struct job_state *state,
+                          void (*visit)(void *context, uint64_t id), void *context, struct error *error)
+{
+    struct lines lines;
+    struct stored stored;
+    if (!open_results(&lines, path, error))
+        return !*error->text;
+    for (struct span line; lines_next(&lines, &line);)
+        if (parse(json_without_bom(line), &stored) && !stored.retry &&
+            (stored.unknown || stored.status >= 400))
+            visit(context, results_hash_id(state, stored.id));
+    *error = lines.error;
+    lines_fini(&lines);
+    return !*error->text;
+}
+
 bool results_recall(const char *path, struct job_state *state, struct earlier_results *earlier,
                     struct error *error)
 {
-    const int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return errno == ENOENT || error_set(error, "cannot read %s: %s", path, strerror(errno));
     struct lines lines;
-    lines_init(&lines, fd, path, MOST_RESULT_BYTES);
+    if (!open_results(&lines, path, error))
+        return !*error->text;
     if (!sift(&lines, state, earlier, NULL) && !*lines.error.text)
         rewrite(&lines, state, earlier);
     *error = lines.error;
