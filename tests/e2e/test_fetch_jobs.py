@@ -105,7 +105,7 @@ def test_a_list_of_urls_has_results_too_and_no_credential_is_stored(job, upstrea
     assert paths(upstream) == ["/a", "/c"]
     assert job.results()[2]["url"] == f"{upstream.url}/a?api_key=[hidden]&b=1"
     assert b"s3cret" not in job.out.read_bytes() + job.state.read_bytes()
-    assert job.state.read_bytes().startswith(b"weir job state 1\n") and job.state.stat().st_mode & 0o077 == 0
+    assert job.state.read_bytes().startswith(b"weir job state 2\n") and job.state.stat().st_mode & 0o077 == 0
 
 
 @pytest.mark.parametrize("line, words", [
@@ -136,7 +136,7 @@ def test_another_file_is_never_written_to(job, upstream):
         job.out.write_text(text)
         assert "no result of weir fetch" in job.run(status=2).stderr and job.out.read_text() == text
     fetch("--requests", job.requests, "--results", job.requests, status=2)
-    job.state.write_bytes(b"weir job state 2\n".ljust(64, b"\0"))
+    job.state.write_bytes(b"weir job state 3\n".ljust(64, b"\0"))
     assert "format 1" in job.run(status=2).stderr
     assert not upstream.requests
 

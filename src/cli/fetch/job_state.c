@@ -14,7 +14,7 @@
 #include "base/hash.h"
 #include "cli/fetch/output.h"
 
-#define STAMP "weir job state 1\n"
+#define STAMP "weir job state 2\n"
 
 enum { MARKS_AT_ONCE = 512, MOST_BOOT_ID_BYTES = 64 };
 

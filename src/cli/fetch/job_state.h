@@ -1,6 +1,6 @@
 /* What is known of each line of a job, by its id: across runs in RESULTS.state, and within one in a table.
  *
- * The state file, version 1, is the line "weir job state 1\n", 15 zero bytes and a salt of 32, and then a
+ * The state file, version 2, is the line "weir job state 2\n", 15 zero bytes and a salt of 32, and then a
  * `struct mark` for each change, in little-endian order. A later mark of an id replaces an earlier one. */
 #pragma once
 
