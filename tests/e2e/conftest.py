@@ -20,6 +20,9 @@ from harness.redis import Cluster, Redis, Relay, Sentinels  # noqa: E402
 
 PROCESSES = pytest.StashKey[list]()
 
+# Clang 14 guesses where a loaded library keeps its thread-local data, and a wrong guess crashes the leak check.
+os.environ.setdefault("LSAN_OPTIONS", "intercept_tls_get_addr=0")
+
 
 def pytest_collection_finish():
     """A full collection stops every upstream and relay of this process, so it is spared what has been imported."""
