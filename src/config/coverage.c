@@ -186,6 +186,43 @@ static bool has_room(const struct reader *r, const struct route *route, const st
     return true;
 }
 
+/* `*first` is the first limit with overage that the tier's callers have met. */
+static bool check_units(struct reader *r, const struct node *node, const struct tier *tier,
+                        struct limits limits, const struct limit **first)
+{
+    for (size_t i = 0; i < limits.count; i++) {
+        const struct limit *limit = limits.at[i];
+        if (!limit->over_percent || limit->shadow || limit->unit == UNIT_MONEY)
+            continue;
+        if (!*first)
+            *first = limit;
+        if (limit->unit != (*first)->unit)
+            return reader_fail(r, node,
+                               "the tier %s would add %s of the limit \"%s\" to %s of \"%s\" in one overage; "
+                               "give both the same `counts`, count one in money, or remove one `over`",
+                               tier->name.ptr, limit_unit_name(limit->unit), limit->name.ptr,
+                               limit_unit_name((*first)->unit), (*first)->name.ptr);
+    }
+    return true;
+}
+
+/* A statement has one sum for overage in money, and one for the rest, whichever routes were asked. */
+static bool check_overage(struct reader *r, const struct node *root, const struct tier *tier)
+{
+    const struct config *config = r->config;
+    const struct node *tiers = node_get(root, SPAN("tiers")), *routes = node_get(root, SPAN("routes"));
+    const struct node *own = tiers ? node_get(tiers, tier->name) : NULL;
+    const struct limit *first = NULL;
+    if (!check_units(r, own ? own : root, tier, tier->limits, &first) ||
+        !check_units(r, node_get(root, SPAN("limits")), tier, config->limits, &first))
+        return false;
+    for (size_t i = 0; i < config->route_count; i++)
+        if (route_takes_tier(&config->routes[i], tier) &&
+            !check_units(r, &routes->items[i], tier, config->routes[i].limits, &first))
+            return false;
+    return true;
+}
+
 #define TOO_MANY "a request could meet over %d limits, with its tier's and the top-level ones; remove some"
 
 bool check_coverage(struct reader *r, const struct node *root)
@@ -197,6 +234,9 @@ bool check_coverage(struct reader *r, const struct node *root)
     if (always > CONFIG_LIMITS_PER_REQUEST)
         return reader_fail(r, node_get(root, config->limits.count ? SPAN("limits") : SPAN("tiers")), TOO_MANY,
                            CONFIG_LIMITS_PER_REQUEST);
+    for (size_t i = 0; i < config->tier_count; i++)
+        if (!check_overage(r, root, &config->tiers[i]))
+            return false;
 
     for (size_t i = 0; i < config->route_count; i++) {
         const struct route *route = &config->routes[i];

@@ -410,6 +410,10 @@ def test_a_charge_whose_answer_was_lost_counts_once(gateway, redis, make_relay):
     ("time_zone: ../../etc/passwd", "no time zone"),
     ("limits: {a: {token_bucket: 1/s, over: allow}}", "only a fixed_window"),
     ("limits: {a: {fixed_window: 1/day, over: 20}}", "such as 20%"),
+    ("{llm: openai, tiers: {t: {a: {fixed_window: 2/day, counts: requests, over: allow},"
+     " b: {fixed_window: 9/day, counts: tokens, over: allow}}}}", 'add tokens of the limit "b" to requests of "a"'),
+    ("{llm: openai, limits: {a: {fixed_window: 9/day, counts: input_tokens, over: 10%}}, routes: [{match: /b,"
+     " limits: {b: {fixed_window: 9/day, counts: output_tokens, over: allow}}}]}", "in one overage"),
     ("limits: {a: {fixed_window: 1/day, notify: [80]}}", "like [80%, 100%]"),
     ("limits: {a: {fixed_window: 1/day, over: 10%, notify: [120%]}}", "refuses at 110%"),
     ("webhook: {url: 'http://127.0.0.1:1/'}", '"secret" is missing'),
