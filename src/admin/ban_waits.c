@@ -7,6 +7,7 @@
 #include "bans/follower.h"
 #include "base/clock.h"
 #include "base/printable.h"
+#include "base/subject_name.h"
 #include "budgets/budgets.h"
 #include "config/limit.h"
 #include "routes/field.h"
@@ -159,9 +160,11 @@ static json_t *look_up(struct lookup *lookup)
 
 json_t *api_show_ban(struct api_request *request)
 {
-    struct buf name = {0};
-    struct lookup lookup = {.request = request, .shown = percent_unescape(request->argument, false, &name)};
+    struct buf typed = {0}, name = {0};
+    subject_add_typed(&name, percent_unescape(request->argument, false, &typed));
+    struct lookup lookup = {.request = request, .shown = buf_span(&name)};
     json_t *json = look_up(&lookup);
+    buf_fini(&typed);
     buf_fini(&name);
     buf_fini(&lookup.label);
     buf_fini(&lookup.bans);

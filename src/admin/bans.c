@@ -4,6 +4,7 @@
 #include "bans/follower.h"
 #include "base/clock.h"
 #include "base/printable.h"
+#include "base/subject_name.h"
 #include "policy/bans.h"
 #include "routes/field.h"
 
@@ -13,6 +14,7 @@ struct ban_list {
     json_t *bans;
     size_t most, total;
     struct span search;
+    struct buf encoded;       /* the search, as a subject would have it */
     const struct ip *address; /* if the search is one */
 };
 
@@ -21,7 +23,8 @@ static bool is_wanted(const struct ban_list *list, struct span subject)
     struct cidr network;
     if (list->address && ban_subject_network(subject, &network))
         return cidr_contains(&network, 1, list->address);
-    return list->search.len == 0 || span_icontains(subject, list->search);
+    return list->search.len == 0 || span_icontains(subject, list->search) ||
+           (list->encoded.len && span_icontains(subject, buf_span(&list->encoded)));
 }
 
 json_t *manual_ban_json(const struct ban *ban, uint64_t now_ns)
@@ -54,7 +57,9 @@ json_t *bans_list(struct budgets *budgets, const struct ban_set *manual, struct 
                   struct error *error)
 {
     struct ip address;
-    struct ban_list list = {json_array(), most, 0, search, ip_parse(search, &address) ? &address : NULL};
+    struct ban_list list = {json_array(), most, 0, search,
+                            .address = ip_parse(search, &address) ? &address : NULL};
+    subject_add_typed_piece(&list.encoded, search);
     json_t *json = NULL;
     const bool read = budgets->ops->each_ban(budgets, add_ban, &list, error);
     if (manual)
@@ -62,13 +67,14 @@ json_t *bans_list(struct budgets *budgets, const struct ban_set *manual, struct 
     if (read && !(json = json_pack("{sO sI}", "bans", list.bans, "total", (json_int_t)list.total)))
         error_format(error, "out of memory");
     json_decref(list.bans);
+    buf_fini(&list.encoded);
     return json;
 }
 
 /* A subject is listed in printable form, so the name that comes back may not be its own bytes. */
 struct ban_search {
     struct span shown;
-    struct buf printable, name;
+    struct buf spelled, printable, name;
 };
 
 static void match_shown(void *context, const struct weir_ban *ban)
@@ -80,7 +86,8 @@ static void match_shown(void *context, const struct weir_ban *ban)
     for (size_t i = 0; i < COUNT_OF(names) && !search->name.len; i++) {
         buf_clear(&search->printable);
         text_add_printable(&search->printable, names[i]);
-        if (span_equal(buf_span(&search->printable), search->shown))
+        if (span_equal(buf_span(&search->printable), search->shown) ||
+            span_equal(names[i], buf_span(&search->spelled)))
             buf_add(&search->name, names[i]);
     }
 }
@@ -88,9 +95,11 @@ static void match_shown(void *context, const struct weir_ban *ban)
 static bool lift_from_limits(struct budgets *budgets, struct span shown, size_t *lifted, struct error *error)
 {
     struct ban_search search = {.shown = shown};
+    subject_add_typed(&search.spelled, shown);
     const bool done =
         budgets->ops->each_ban(budgets, match_shown, &search, error) &&
         budgets_lift_named(budgets, search.name.len ? buf_span(&search.name) : shown, lifted, error);
+    buf_fini(&search.spelled);
     buf_fini(&search.printable);
     buf_fini(&search.name);
     return done;

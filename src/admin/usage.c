@@ -3,6 +3,7 @@
 #include "admin/limits.h"
 #include "admin/operations.h"
 #include "base/clock.h"
+#include "base/subject_name.h"
 #include "keys/keyring.h"
 #include "routes/field.h"
 #include "usage/report.h"
@@ -47,13 +48,29 @@ static json_t *caller_json(struct api_request *request, struct span caller)
     return json;
 }
 
+/* The name under which its usage and its budgets are found. */
+static struct span spelled_as_usual(struct span typed, struct buf *name)
+{
+    struct span rest = typed;
+    struct ip address;
+    char text[SUBJECT_TEXT_SIZE];
+    if (span_equal(span_cut(&rest, ':'), SPAN("ip")) && ip_parse(span_cut(&rest, '/'), &address))
+        typed = address_subject(&address, text);
+    subject_add_typed(name, typed);
+    return buf_span(name);
+}
+
 json_t *api_usage(struct api_request *request)
 {
     const struct span caller = span_of(api_parameter(request, "caller"));
     if (caller.len && !usage_is_caller(caller))
         return api_fail(request, 400,
                         "caller must be a key's id, or a name that usage gives, such as ip:192.0.2.1");
-    return report(request, caller, NULL);
+    struct buf name = {0};
+    const struct span spelled = spelled_as_usual(caller, &name);
+    json_t *json = name.failed ? api_fail(request, 503, "out of memory") : report(request, spelled, NULL);
+    buf_fini(&name);
+    return json;
 }
 
 json_t *api_key_usage(struct api_request *request)
@@ -66,22 +83,11 @@ json_t *api_key_usage(struct api_request *request)
     return json_with(caller_json(request, id), "key", key);
 }
 
-/* An address is spelled as usage spells it, so that its budgets are found. */
-static struct span spelled_as_usual(struct span caller, char text[SUBJECT_TEXT_SIZE])
-{
-    struct span rest = caller;
-    struct ip address;
-    const bool is_address =
-        span_equal(span_cut(&rest, ':'), SPAN("ip")) && ip_parse(span_cut(&rest, '/'), &address);
-    return is_address ? address_subject(&address, text) : caller;
-}
-
 json_t *api_caller_usage(struct api_request *request)
 {
-    struct buf name = {0};
-    char text[SUBJECT_TEXT_SIZE];
+    struct buf typed = {0}, name = {0};
     uint64_t id;
-    const struct span caller = spelled_as_usual(percent_unescape(request->argument, false, &name), text);
+    const struct span caller = spelled_as_usual(percent_unescape(request->argument, false, &typed), &name);
     json_t *json = NULL;
     if (key_id_parse(caller, &id) || !usage_is_caller(caller))
         api_fail(
@@ -89,6 +95,7 @@ json_t *api_caller_usage(struct api_request *request)
             "this takes a name that usage gives, such as ip:192.0.2.1; for a key, ask /v1/keys/{id}/usage");
     else
         json = json_with_caller(request, caller, caller_json(request, caller));
+    buf_fini(&typed);
     buf_fini(&name);
     return json;
 }

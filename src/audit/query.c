@@ -3,7 +3,9 @@
 #include <inttypes.h>
 
 #include "base/json_writer.h"
+#include "base/printable.h"
 #include "base/rfc3339.h"
+#include "base/subject_name.h"
 #include "base/unicode.h"
 
 enum { US_PER_S = 1000000 };
@@ -28,18 +30,20 @@ static void require_actor(struct search *search, const char *actor)
     buf_add_char(&search->members, '\n');
 }
 
-/* The text may end a longer name, and be anywhere in the entry. */
+/* The text may end a longer name, and be anywhere in the entry. A ban may have it in another spelling. */
 static void require_target(struct search *search, const char *target)
 {
     if (!target)
         return;
-    struct buf quoted = {0};
+    struct buf quoted = {0}, encoded = {0};
     json_quote(&quoted, span_of(target));
-    if (!quoted.failed)
+    text_add_escaped(&encoded, span_of(target));
+    if (!quoted.failed && encoded.len == strlen(target))
         buf_printf(&search->members, "%.*s\n", SPAN_ARG(span_skip(buf_span(&quoted), 1)));
     search->members.failed |= quoted.failed;
     search->target = target;
     buf_fini(&quoted);
+    buf_fini(&encoded);
 }
 
 static bool require_action(struct search *search, const char *wanted, struct error *error)
@@ -108,10 +112,16 @@ static bool matches(struct search *search, struct span text)
 static bool is_named(const json_t *name, bool is_subject, struct span wanted)
 {
     struct span text = span_of(json_string_value(name));
-    if (span_equal(text, wanted))
-        return true;
-    span_cut(&text, ':');
-    return is_subject && span_equal(text, wanted);
+    if (!is_subject)
+        return span_equal(text, wanted);
+    struct span value = text;
+    span_cut(&value, ':');
+    struct buf subject = {0};
+    buf_add(&subject, span_take(text, text.len - value.len));
+    buf_add(&subject, wanted);
+    const bool is_found = subject_is_spelled(text, wanted) || subject_is_spelled(text, buf_span(&subject));
+    buf_fini(&subject);
+    return is_found;
 }
 
 static bool has_target(const json_t *entry, struct span wanted)

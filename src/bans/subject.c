@@ -4,6 +4,7 @@
 
 #include "bans/list.h"
 #include "base/printable.h"
+#include "base/subject_name.h"
 #include "keys/key.h"
 
 void ban_subjects_fini(struct ban_subjects *subjects)
@@ -17,18 +18,6 @@ bool ban_subject_network(struct span subject, struct cidr *network)
     struct error ignored;
     return span_starts(subject, SPAN(BAN_NETWORK_PREFIX)) &&
            cidr_parse(span_skip(subject, strlen(BAN_NETWORK_PREFIX)), network, &ignored);
-}
-
-static bool has_kind(struct span name)
-{
-    static const struct span KINDS[] = {SPAN_INIT("ip:"),         SPAN_INIT("key:"),   SPAN_INIT("account:"),
-                                        SPAN_INIT("credential:"), SPAN_INIT("user:"),  SPAN_INIT("subject:"),
-                                        SPAN_INIT("header:"),     SPAN_INIT("param:"), SPAN_INIT("body:"),
-                                        SPAN_INIT("claim:")};
-    for (size_t at = 0; at < COUNT_OF(KINDS); at++)
-        if (name.len > KINDS[at].len && span_starts(name, KINDS[at]))
-            return true;
-    return false;
 }
 
 static bool put_network(struct buf *out, struct span text, struct error *error)
@@ -88,14 +77,14 @@ static bool put_subject(struct buf *out, struct span name, struct error *error)
 {
     struct span value = name;
     const struct span kind = span_cut(&value, ':');
-    const bool is_combination = span_has_any(value, " ");
+    const bool is_combination = subject_is_combination(name);
     if (name.len > BAN_SUBJECT_MOST)
         return error_set(error, "a subject may have at most %d bytes", BAN_SUBJECT_MOST);
     if (span_starts(name, SPAN("k_")) || span_starts(name, SPAN(SECRET_PREFIX)))
         return put_key(out, name, error);
     if (looks_like_address(name))
         return put_network(out, name, error);
-    if (!has_kind(name))
+    if (!subject_has_kind(name))
         return error_set(error,
                          "write an address, a network, a key's id, or a subject with its kind, such as "
                          "account:acme or subject:user-7");
@@ -110,7 +99,11 @@ static bool put_subject(struct buf *out, struct span name, struct error *error)
         return error_set(error, "a credential is named by its digest, as the dashboard and the log show it");
     if (name.len >= SECRET_SIZE && secret_looks_generated(span_skip(name, name.len - (SECRET_SIZE - 1))))
         return error_set(error, "this holds a key's secret; name the key by its id");
-    text_add_printable(out, name);
+    struct buf spelled = {0};
+    subject_add_typed(&spelled, name);
+    text_add_printable(out, buf_span(&spelled));
+    out->failed |= spelled.failed;
+    buf_fini(&spelled);
     return true;
 }
 
@@ -131,7 +124,7 @@ void ban_subjects_add_as_written(struct ban_subjects *subjects, struct span name
 /* After a kind, a # can be part of the subject, so there a comment needs a blank before it. */
 static struct span without_remarks(struct span line)
 {
-    const bool is_named = has_kind(line);
+    const bool is_named = subject_has_kind(line);
     for (size_t at = 0; at < line.len; at++)
         if ((line.ptr[at] == '#' || line.ptr[at] == ';') && (!is_named || ascii_blank(line.ptr[at - 1])))
             line.len = at;

@@ -7,8 +7,9 @@
 #include "base/base64.h"
 #include "base/json_reader.h"
 #include "base/printable.h"
+#include "base/subject_name.h"
 
-enum { SUBJECT_LONGEST_SHOWN = 128, ACCOUNT_MAX_BYTES = 200, DIGEST_SHOWN = 16 };
+enum { ACCOUNT_MAX_BYTES = 200 };
 
 #define X(constant, status, detail) [constant] = {status, detail},
 static const struct {
@@ -250,20 +251,12 @@ static enum jwt_state judge(struct span claims, const struct issuer *issuer, uin
 
 /* Making a good token */
 
-/* Usage and bans keep 255 bytes of a subject, so a long one is spelled as # and its digest. */
 static void add_subject(struct buf *out, struct span claims, const struct issuer *issuer)
 {
     struct span value;
     claim_values(claims, issuer->subject, &value);
     buf_add(out, SPAN(USER_PREFIX));
-    const size_t start = out->len;
-    text_add_escaped(out, value);
-    if (out->len - start > SUBJECT_LONGEST_SHOWN || span_starts(value, SPAN("#"))) {
-        char digits[2 * DIGEST_SHOWN + 1];
-        hex_format(digits, digest_of(value).bytes, DIGEST_SHOWN);
-        out->len = start;
-        buf_printf(out, "#%s", digits);
-    }
+    subject_add_user(out, value);
     buf_add_char(out, '@');
     buf_add(out, issuer->label);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/printable.h"
+#include "base/subject_name.h"
 #include "statements/sums.h"
 
 /* A place in one month's rows. */
@@ -87,9 +88,10 @@ bool statements_scan(struct statement_store *store, const struct statement_query
 {
     const unsigned first = day_split(query->first_day).month, last = day_split(query->last_day).month;
     struct cursor *cursors = calloc(last - first + 1, sizeof *cursors);
-    struct buf caller = {0};
-    text_add_printable(&caller, query->caller);
-    bool ok = (cursors && !caller.failed) || error_set(error, "out of memory");
+    struct buf spelled = {0}, caller = {0};
+    subject_add_typed(&spelled, query->caller);
+    text_add_printable(&caller, buf_span(&spelled));
+    bool ok = (cursors && !spelled.failed && !caller.failed) || error_set(error, "out of memory");
     size_t count = 0;
     for (unsigned month = first; ok && month <= last; month++) {
         cursor_init(&cursors[count], query, month);
@@ -103,6 +105,7 @@ bool statements_scan(struct statement_store *store, const struct statement_query
     while (count)
         cursor_fini(&cursors[--count]);
     free(cursors);
+    buf_fini(&spelled);
     buf_fini(&caller);
     return ok;
 }

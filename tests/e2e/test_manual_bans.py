@@ -91,19 +91,33 @@ def test_a_user_is_shut_out_whichever_token_they_bring(gateway):
         for target in "/open", "/":
             assert [gw.get(target, key=token).status for token in tokens] == [429, 429, 429, 200]
 
+        for claim in "José Li", "a|b@c.example 100%", "Я" * 30, "#7":
+            token, spellings = issuer.token(claim), [issuer.user(text) for text in (claim, quote(claim, ""))]
+            assert gw.get(key=token).status == 200
+            for name, other in spellings, reversed(spellings):
+                [line] = gw.admin.get(f"/v1/statements?by=key&key={quote(name)}").json()
+                assert described(gw.admin, f"/v1/callers/{quote(name)}/usage")["caller"] == line["key"]
+                assert gw.admin.post("/v1/bans", json={"subject": name}).status == 201
+                assert gw.get(key=token).status == 429
+                assert gw.admin.get(f"/v1/bans/{quote(other)}").status == 200
+                assert gw.admin.request("DELETE", f"/v1/bans/{quote(other)}").json() == {"lifted": 1}
+        gw.cli("ban", "add", "account:Café Nord", "account:Caf%C3%A9%20Nord")
+        assert subjects(gw, "--search", "é Nord") == ["account:Caf%c3%a9%20Nord"]
+        assert len(gw.admin.get(f"/v1/audit?target={quote('Café Nord')}").json()["entries"]) == 1
+
 
 def test_a_value_is_shut_out_where_a_limit_counts_by_it(gateway):
     gw = gateway({"routes": [{"match": "POST /login", "limits": {"tries": hourly(50, per="body:email")}}]})
-    gw.cli("ban", "add", "body:email=ann@example.com")
+    gw.cli("ban", "add", "body:email=ann@example.com", "body:email=Zoë@example.com")
     assert [gw.post("/login", json={"email": email}).status
-            for email in ("Ann@example.com", "bob@example.com")] == [429, 200]
+            for email in ("Ann@example.com", "zoë@example.com", "bob@example.com")] == [429, 429, 200]
 
 
 def test_a_claim_is_shut_out_where_a_limit_counts_by_it(gateway):
     with Issuer() as issuer:
         gw = gateway({"jwt": issuer.setting(), "limits": {"apps": hourly(50, per="claim:client_id")}})
-        gw.cli("ban", "add", f"claim:client_id=shop@{issuer.address}")
-        assert [gw.get(key=issuer.token(client_id=app)).status for app in ("shop", "till")] == [429, 200]
+        gw.cli("ban", "add", f"claim:client_id=my shop@{issuer.address}")
+        assert [gw.get(key=issuer.token(client_id=app)).status for app in ("my shop", "till")] == [429, 200]
 
 
 def test_a_blocklist_is_added_and_lifted_whole(gateway, tmp_path):
