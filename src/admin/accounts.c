@@ -1,6 +1,6 @@
 #include "admin/operations.h"
+#include "admin/statements.h"
 #include "keys/account_list.h"
-#include "policy/policy.h"
 #include "store/store.h"
 
 static struct key_store *keys_of(const struct api_request *request)
@@ -67,9 +67,9 @@ json_t *api_update_account(struct api_request *request)
     for (void *at = json_object_iter(body); is_sound && at; at = json_object_iter_next(body, at))
         is_sound = read_field(request, json_object_iter_key(at), json_object_iter_value(at), &form);
     if (is_sound) {
+        const struct cycle_source source = api_cycle_source(request);
         const enum key_result result =
-            account_update(keys_of(request), request->policy->config, request->account, &form.fields,
-                           &account, &request->error);
+            cycle_update_account(&source, request->account, &form.fields, &account, &request->error);
         account = api_changed(request, result, account);
     }
     json_decref(body);

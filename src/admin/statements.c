@@ -1,9 +1,10 @@
 /* Statements: anybody's for the operator, and their own for a key's holder. */
+#include "admin/statements.h"
+
 #include "admin/operations.h"
 #include "base/rfc3339.h"
 #include "policy/caller.h"
 #include "policy/policy.h"
-#include "statements/export.h"
 #include "statements/flusher.h"
 #include "store/store.h"
 
@@ -36,6 +37,19 @@ static void add_fields(struct api_request *request, const struct statement_query
         buf_add(&request->fields, SPAN(JSON_FIELDS));
 }
 
+static bool read_statements(void *context, const struct statement_query *query, export_sink *sink,
+                            void *sink_context, struct error *error)
+{
+    const struct api_request *request = context;
+    return flusher_export(request->host->flusher, !request->holder, query, sink, sink_context, error);
+}
+
+struct cycle_source api_cycle_source(struct api_request *request)
+{
+    return (struct cycle_source){request->policy->config, request->host->store->keys, read_statements,
+                                 request};
+}
+
 static bool read_query(struct api_request *request, struct statement_options *options, struct span account,
                        struct statement_query *query)
 {
@@ -47,16 +61,15 @@ static bool read_query(struct api_request *request, struct statement_options *op
     if (!options->format)
         options->format = "json";
     struct statement_calendar calendar;
-    if (!statement_calendar_read(&calendar, request->policy->config, request->host->store->keys, account,
-                                 &request->error))
+    const struct cycle_source source = api_cycle_source(request);
+    if (!cycle_read_calendar(&calendar, &source, account, &request->error))
         return false;
     return statement_query_init(query, options, &calendar, "", &request->error) || api_failed(request, 400);
 }
 
 static json_t *answer(struct api_request *request, const struct statement_query *query)
 {
-    const struct admin_host *host = request->host;
-    if (flusher_export(host->flusher, !request->holder, query, add_piece, request, &request->error)) {
+    if (read_statements(request, query, add_piece, request, &request->error)) {
         add_fields(request, query);
         request->has_answer = true;
     } else {

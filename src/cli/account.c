@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/listing.h"
 #include "cli/records.h"
+#include "cli/statements.h"
 #include "keys/account_list.h"
 #include "store/store.h"
 
@@ -64,9 +65,10 @@ static enum key_result update(struct run *run)
     if (begun != KEY_OK)
         return begun;
     remark_if_new(run);
-    return run_print(
-        run, DETAILS,
-        account_update(run->store->keys, run->config, name_in(run), fields, &run->result, &run->error));
+    struct command_statements statements;
+    const struct cycle_source *source = command_statements_init(&statements, run->config, run->store);
+    return run_print(run, DETAILS,
+                     cycle_update_account(source, name_in(run), fields, &run->result, &run->error));
 }
 
 static enum key_result suspend(struct run *run)

@@ -3,12 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/settings.h"
-#include "gateway/control.h"
-#include "statements/export.h"
-#include "statements/flusher.h"
+#include "cli/statements.h"
 #include "store/store.h"
 
 static bool print_piece(void *unused, struct span text, struct error *error)
@@ -18,43 +15,19 @@ static bool print_piece(void *unused, struct span text, struct error *error)
            error_set(error, "cannot print the statements: %s", strerror(errno));
 }
 
-/* Waits for running gateways to save the requests that they have finished. Only this folder's can be asked.
- */
-static void wait_for_gateways(const struct config *config)
-{
-    struct error error;
-    const enum control_result result = control_save(config->data_dir, &error);
-    if (result == CONTROL_REFUSED)
-        fprintf(stderr, "weir: the gateway's latest requests may be missing: %s\n", error.text);
-    if (result == CONTROL_REFUSED || config->store.kind != STORE_EMBEDDED)
-        nanosleep(&(struct timespec){.tv_nsec = (FLUSHER_SAVE_MS + 100) * NS_PER_MS}, NULL);
-}
-
-static bool print_all(const struct config *config, struct store *store, const struct statement_query *query,
-                      bool reaches_today, struct error *error)
-{
-    if (reaches_today)
-        wait_for_gateways(config);
-    if (!store->spool || spool_apply(store->spool, 0, error))
-        return statements_export(store->statements, query, print_piece, NULL, error);
-    struct sums waiting = {0};
-    const bool ok =
-        backlog_export(store->spool, store->statements, &waiting, query, print_piece, NULL, error);
-    sums_fini(&waiting);
-    return ok;
-}
-
 static int export_from(struct store *store, const struct config *config,
                        const struct statement_options *options)
 {
     struct error error;
     struct statement_calendar calendar;
     struct statement_query query;
-    if (!statement_calendar_read(&calendar, config, store->keys, span_of(options->account), &error))
+    struct command_statements statements;
+    const struct cycle_source *source = command_statements_init(&statements, config, store);
+    if (!cycle_read_calendar(&calendar, source, span_of(options->account), &error))
         return cli_fail(EXIT_FAILURE, "%s", error.text);
     if (!statement_query_init(&query, options, &calendar, "--", &error))
         return cli_fail(EXIT_MISTAKE, "%s", error.text);
-    if (!print_all(config, store, &query, query.last_day + 1 >= calendar.today, &error))
+    if (!source->read(source->context, &query, print_piece, NULL, &error))
         return cli_fail(EXIT_FAILURE, "%s", error.text);
     return EXIT_SUCCESS;
 }
@@ -63,7 +36,7 @@ static int export(const struct config *config, const struct statement_options *o
 {
     struct error error;
     /* A mistake in the options is named even if the store cannot be opened. */
-    const struct statement_calendar any = {UINT16_MAX, 1};
+    const struct statement_calendar any = {.today = UINT16_MAX};
     if (!statement_query_init(&(struct statement_query){0}, options, &any, "--", &error))
         return cli_fail(EXIT_MISTAKE, "%s", error.text);
     if (!store_exists(config))

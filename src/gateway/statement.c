@@ -3,7 +3,7 @@
 #include "gateway/transaction.h"
 #include "keys/keyring.h"
 #include "policy/settle.h"
-#include "statements/calendar.h"
+#include "statements/cycle.h"
 
 /* An idempotent repeat, or a request that found no upstream, may spend a budget but is not billed. */
 static bool was_served(struct transaction *txn)
@@ -29,8 +29,9 @@ void describe_statement(struct usage_event *event, struct transaction *txn)
     const uint64_t wall_ns =
         decision_has_budgets(decision) ? decision->query.decided_at.wall_ns : event->wall_ns;
     const struct key_attrs *account = decision->caller.principals->account_record;
-    statement->day =
-        day_in_zone(account && account->zone ? account->zone : decision->config->time_zone, wall_ns);
+    statement->day = account ? cycle_day(account->changed,
+                                         account->zone ? account->zone : decision->config->time_zone, wall_ns)
+                             : day_in_zone(decision->config->time_zone, wall_ns);
     statement->account = decision->caller.principals->account;
     statement->is_served = !decision->preflight && was_served(txn);
     statement->is_refused = !decision->preflight && txn->outcome == USAGE_REFUSED;

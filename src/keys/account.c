@@ -167,12 +167,16 @@ static bool set_time_zone(struct span text, struct key *record, struct error *er
 static bool apply_fields(struct change *change, struct key *record, struct error *error)
 {
     const struct account_fields *fields = change->fields;
+    const uint8_t former_day = record->billing_day;
+    const struct span former_zone = record->time_zone;
     if (fields->tier && !set_tier(change->config, span_trim(span_of(fields->tier)), record, error))
         return false;
     if (fields->billing_day && !set_billing_day(span_trim(span_of(fields->billing_day)), record, error))
         return false;
     if (fields->time_zone && !set_time_zone(span_trim(span_of(fields->time_zone)), record, error))
         return false;
+    if (record->billing_day != former_day || !span_equal(record->time_zone, former_zone))
+        fields->carry_over(fields->context, record);
     const struct override_edit edit = {change->config, config_tier(change->config, record->tier), PER_ACCOUNT,
                                        fields->limits, fields->limit_count};
     return overrides_edit(&edit, &record->overrides, &change->overrides, error);

@@ -27,6 +27,9 @@ struct account_fields {
     const char *const *limits; /* as in struct key_fields */
     size_t limit_count;
     json_t **before; /* likewise */
+    /* Sets the record's `changed` once it has a new billing day or zone: see cycle_update_account. */
+    void (*carry_over)(void *context, struct key *record);
+    void *context;
 };
 
 /* These three take any name, since a token may name the account later. */

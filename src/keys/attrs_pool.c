@@ -99,14 +99,18 @@ static struct pooled_attrs *copy_attrs(struct attrs_pool *pool, const struct key
         count++;
     const size_t text_len = key->tier.len + scopes_or_zone(key).len + key->account.len + key->overrides.len;
     struct pooled_attrs *pooled = take_room(pool, sizeof *pooled + count * sizeof override + text_len);
-    if (!pooled)
+    struct billing_cycle *changed = key->changed.end_s ? take_room(pool, sizeof *changed) : NULL;
+    if (!pooled || (key->changed.end_s && !changed))
         return NULL;
+    if (changed)
+        *changed = key->changed;
     char *text = (char *)(pooled->overrides + count);
     pooled->attrs = (struct key_attrs){.until_s = until_s,
                                        .revoked = key->revoked_s != 0,
                                        .suspended = key->suspended,
                                        .billing_day = key->billing_day,
                                        .zone = zone_of(key),
+                                       .changed = changed,
                                        .resets = key->resets,
                                        .override_count = (uint8_t)count,
                                        .overrides = pooled->overrides};
@@ -123,6 +127,11 @@ static struct pooled_attrs *copy_attrs(struct attrs_pool *pool, const struct key
     return pooled;
 }
 
+static bool is_same_cycle(const struct billing_cycle *pooled, const struct billing_cycle *cycle)
+{
+    return pooled ? memcmp(pooled, cycle, sizeof *cycle) == 0 : !cycle->end_s;
+}
+
 static bool describes(const struct pooled_attrs *pooled, const struct key *key, uint64_t until_s)
 {
     const struct span account = pooled->attrs.account;
@@ -130,6 +139,7 @@ static bool describes(const struct pooled_attrs *pooled, const struct key *key, 
            pooled->attrs.revoked == (key->revoked_s != 0) && pooled->attrs.resets == key->resets &&
            span_equal(pooled->attrs.tier, key->tier) && pooled->attrs.suspended == key->suspended &&
            pooled->attrs.billing_day == key->billing_day &&
+           is_same_cycle(pooled->attrs.changed, &key->changed) &&
            span_equal(pooled->attrs.scopes, scopes_or_zone(key)) && span_equal(account, key->account) &&
            span_equal((struct span){account.ptr + account.len, pooled->overrides_len}, key->overrides);
 }
@@ -141,7 +151,7 @@ const struct key_attrs *attrs_pool_get(struct attrs_pool *pool, const struct key
     const uint64_t until_s = key->revoked_s ? 0 : MIN(key_until_s, secret_until_s);
     if (pool->latest && describes(pool->latest, key, until_s))
         return &pool->latest->attrs;
-    uint64_t hash = until_s + key->billing_day;
+    uint64_t hash = until_s + key->billing_day + key->changed.end_s + (key->changed.requests << 32);
     const struct span texts[] = {key->overrides, key->account, key->tier, scopes_or_zone(key)};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         if (texts[i].len)

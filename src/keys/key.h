@@ -22,6 +22,14 @@ struct former_secret {
     uint64_t until_s; /* works before this Unix time, and is refused from then on */
 };
 
+/* In the days of statements: see statements/cycle.h. */
+struct billing_cycle {
+    uint64_t end_s;                            /* a Unix time; 0 if there is no cycle */
+    uint64_t requests;                         /* that it had when the account changed */
+    uint32_t previous_day, first_day, end_day; /* on which the one before, this one and the next begin */
+    uint32_t extended_day;                     /* the `end_day` after a further request; 0 if the end stays */
+};
+
 /* The spans belong to whoever passes the key. */
 struct key {
     /* Random, never 0, below 2^63, and never changed. Budgets and usage belong to it. */
@@ -39,8 +47,9 @@ struct key {
 
     /* Only in an account's record. */
     bool suspended;
-    uint8_t billing_day;   /* 1 to 31, or 0 for none */
-    struct span time_zone; /* may be empty */
+    uint8_t billing_day;          /* 1 to 31, or 0 for none */
+    struct span time_zone;        /* may be empty */
+    struct billing_cycle changed; /* the one that was open when either of those last changed */
 };
 
 static inline bool id_is_account(uint64_t id)

@@ -29,7 +29,8 @@ struct key_attrs {
     uint8_t billing_day, override_count;
     uint32_t resets;
     const struct limit_override *overrides;
-    const struct time_zone *zone; /* an account's, if it has one that this machine knows */
+    const struct time_zone *zone;        /* an account's, if it has one that this machine knows */
+    const struct billing_cycle *changed; /* an account's, or NULL */
 };
 
 struct issued_key {

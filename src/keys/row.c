@@ -19,7 +19,13 @@ static void put_optional(struct buf *out, const struct key *key)
                   {key->scopes.len, key->scopes.ptr},
                   {key->suspended, NULL},
                   {key->billing_day, NULL},
-                  {key->time_zone.len, key->time_zone.ptr}};
+                  {key->time_zone.len, key->time_zone.ptr},
+                  {key->changed.end_s, NULL},
+                  {key->changed.requests, NULL},
+                  {key->changed.previous_day, NULL},
+                  {key->changed.first_day, NULL},
+                  {key->changed.end_day, NULL},
+                  {key->changed.extended_day, NULL}};
     size_t count = COUNT_OF(fields);
     while (count > 0 && fields[count - 1].number == 0)
         count--;
@@ -66,6 +72,18 @@ static void get_digest(struct reader *reader, struct digest *digest)
         memcpy(digest->bytes, bytes.ptr, DIGEST_SIZE);
 }
 
+static void get_cycle(struct reader *reader, struct billing_cycle *cycle)
+{
+    enum { DAY_MOST = 100000 }; /* in 2243 */
+    cycle->end_s = codec_get(reader, (uint64_t)DAY_MOST * 24 * 3600);
+    cycle->requests = get_optional(reader, UINT64_MAX);
+    cycle->previous_day = (uint32_t)get_optional(reader, DAY_MOST);
+    cycle->first_day = (uint32_t)get_optional(reader, DAY_MOST);
+    cycle->end_day = (uint32_t)get_optional(reader, DAY_MOST);
+    cycle->extended_day = (uint32_t)get_optional(reader, DAY_MOST);
+    reader->failed |= cycle->previous_day >= cycle->first_day || cycle->first_day >= cycle->end_day;
+}
+
 /* A search or a start reads a million rows. Flattened, the reader stays in registers. */
 __attribute__((flatten)) bool key_row_get(struct span row, struct key *key)
 {
@@ -94,6 +112,9 @@ __attribute__((flatten)) bool key_row_get(struct span row, struct key *key)
     key->suspended = get_optional(&reader, 1);
     key->billing_day = (uint8_t)get_optional(&reader, 31);
     key->time_zone = codec_get_span(&reader, get_optional(&reader, KEY_TEXT_MOST));
+    key->changed = (struct billing_cycle){0};
+    if (UNLIKELY(reader.rest.len))
+        get_cycle(&reader, &key->changed);
     const bool is_complete = id_is_account(key->id) ? key->name.len : key->id && key->tier.len;
     return !reader.failed && !reader.rest.len && is_complete;
 }

@@ -1,8 +1,7 @@
 #include "statements/calendar.h"
 
 #include "base/clock.h"
-#include "base/time_zone.h"
-#include "keys/account.h"
+#include "base/macros.h"
 
 struct month_day day_split(uint32_t day)
 {
@@ -38,23 +37,4 @@ bool day_parse(struct span text, uint32_t *day)
     const unsigned months = (unsigned)((year - 1970) * 12 + month - 1);
     *day = month_first_day(months) + (uint32_t)day_of_month - 1;
     return *day < month_first_day(months + 1);
-}
-
-static bool read_record(void *context, const struct key *record)
-{
-    struct statement_calendar *calendar = context;
-    const struct time_zone *zone =
-        record->time_zone.len ? time_zone_get(record->time_zone, &(struct error){0}) : NULL;
-    if (zone)
-        calendar->today = day_in_zone(zone, clock_wall_ns());
-    calendar->billing_day = MAX(record->billing_day, 1);
-    return true;
-}
-
-bool statement_calendar_read(struct statement_calendar *calendar, const struct config *config,
-                             struct key_store *keys, struct span account, struct error *error)
-{
-    *calendar = (struct statement_calendar){day_in_zone(config->time_zone, clock_wall_ns()), 1};
-    return !account.len ||
-           account_get(keys, account, (struct key_visitor){read_record, calendar}, error) != KEY_FAILED;
 }

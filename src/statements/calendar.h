@@ -6,9 +6,6 @@
 #include "base/error.h"
 #include "base/tzif.h"
 
-struct config;
-struct key_store;
-
 enum { DAY_S = 24 * 3600, STATEMENT_DAYS = 400 };
 
 struct month_day {
@@ -32,9 +29,5 @@ bool day_parse(struct span text, uint32_t *day);
 
 struct statement_calendar {
     uint32_t today;
-    unsigned billing_day; /* 1 to 31 */
+    uint32_t cycle_starts[3]; /* the first days of the last, the current and the next cycle */
 };
-
-/* That of an account, or of no account if `account` is empty. It may wait for the store. */
-bool statement_calendar_read(struct statement_calendar *calendar, const struct config *config,
-                             struct key_store *keys, struct span account, struct error *error);

@@ -132,6 +132,8 @@ static bool add_row(void *context, const struct scanned_row *row, struct error *
         const uint32_t day = row->month_first_day + cell.day - 1;
         if (day < query->first_day || day > query->last_day)
             continue;
+        if (query->requests)
+            *query->requests += cell.counts.of[COUNT_REQUESTS] + cell.counts.of[COUNT_REFUSALS];
         if (!(query->by & BY_DAY)) {
             statement_counts_add(&total, &cell.counts);
             has_total = true;

@@ -20,10 +20,11 @@ static bool refuse(const struct reading *reading, const char *name, const char *
     return error_set(reading->error, "%s%s must be %s, not \"%.80s\"", reading->dashes, name, wanted, value);
 }
 
-static void set_cycle(struct statement_query *query, unsigned month, unsigned billing_day)
+static void set_month(struct statement_query *query, uint32_t day)
 {
-    query->first_day = month_billing_day(month, billing_day);
-    query->last_day = month_billing_day(month + 1, billing_day) - 1;
+    const unsigned month = day_split(day).month;
+    query->first_day = month_first_day(month);
+    query->last_day = month_first_day(month + 1) - 1;
 }
 
 static bool read_month(const struct reading *reading, const char *text)
@@ -33,23 +34,21 @@ static bool read_month(const struct reading *reading, const char *text)
     snprintf(date, sizeof date, "%.20s-01", text);
     if (!day_parse(span_of(date), &day))
         return refuse(reading, "month", "a year and a month, such as 2027-01", text);
-    set_cycle(reading->query, day_split(day).month, 1);
+    set_month(reading->query, day);
     return true;
 }
 
 static bool read_cycle(const struct reading *reading, const char *text)
 {
-    const struct statement_calendar *calendar = reading->calendar;
     const bool is_last = strcmp(text, "last") == 0;
     if (!is_last && strcmp(text, "current") != 0)
         return refuse(reading, "cycle", "last or current", text);
     if (!reading->options->account)
         return error_set(reading->error, "each account has its own cycle, so %scycle needs %saccount",
                          reading->dashes, reading->dashes);
-    unsigned month = MAX(day_split(calendar->today).month, 2);
-    if (calendar->today < month_billing_day(month, calendar->billing_day))
-        month--;
-    set_cycle(reading->query, month - is_last, calendar->billing_day);
+    const uint32_t *starts = reading->calendar->cycle_starts + !is_last;
+    reading->query->first_day = starts[0];
+    reading->query->last_day = starts[1] - 1;
     return true;
 }
 
@@ -83,7 +82,7 @@ static bool read_period(const struct reading *reading)
         return read_cycle(reading, options->cycle);
     if (has_dates)
         return read_dates(reading, options->from, options->to);
-    set_cycle(reading->query, day_split(reading->calendar->today).month, 1);
+    set_month(reading->query, reading->calendar->today);
     return true;
 }
 

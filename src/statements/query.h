@@ -21,6 +21,7 @@ struct statement_query {
     unsigned by;                 /* BY_... */
     size_t top;                  /* 0 for all lines */
     bool is_csv;
+    uint64_t *requests; /* unless NULL, an export adds its requests and refusals to this */
 };
 
 /* `dashes` goes before an option's name in an error: "--" or "". The query points into `options`. */

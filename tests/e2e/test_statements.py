@@ -142,6 +142,66 @@ def test_periods_and_what_is_kept(gateway, make_clock):
     wait_until(lambda: found(*EVER)[:-1] == days[2:], "December to be deleted")
 
 
+@pytest.mark.both_stores
+def test_cycles_stay_the_quotas_windows_when_the_day_or_the_zone_changes(gateway, store, make_clock, tmp_path):
+    settings = {"tiers": {"only": {"month": {"fixed_window": "2/month", "per": "account", "over": "allow"}}}}
+    weir = gateway(settings, start=False)
+    # Each account's changes on 25 February, and the days of 2031 on which its cycles then begin.
+    accounts = {
+        "extended": ([{"billing_day": 10}], "01-01 02-01 03-10 04-10"),
+        "short": ([{"billing_day": 20}], "01-01 02-01 03-01 03-20 04-20"),
+        "idle": ([{"billing_day": 10}], "01-01 02-01 03-01 03-10 04-10"),
+        "undone": ([{"billing_day": 10}, {"billing_day": 1}], "01-01 02-01 03-01 04-01"),
+        "unspent": ([{"billing_day": 27}], "01-01 02-01 02-27 03-27"),
+        "new": ([{"billing_day": 20}], "01-20 02-20 03-20 04-20"),
+        "east": ([{"time_zone": "Asia/Tokyo"}], "01-01 02-01 03-01 04-01"),
+        "west": ([{"time_zone": "America/New_York"}], "01-01 02-01 03-01 04-01"),
+    }
+    keys = {name: weir.create_key(account=name) for name in accounts}
+
+    def go_to(day, hour=12):
+        moment = datetime.fromisoformat(f"2031-{day}T{hour:02}:00:00+00:00")
+        weir.env |= make_clock((moment - datetime.now(timezone.utc)).total_seconds()).env
+        (weir.data_dir / "clock").unlink(missing_ok=True)
+        weir.start()
+
+    def check_and_use(day, but=()):
+        for name in sorted(accounts.keys() - set(but)):
+            reset = int(weir.get(key=keys[name]).headers["X-RateLimit-Reset"])
+            starts = [date.fromisoformat(f"2031-{start}") for start in accounts[name][1].split()]
+            at = sum(start <= date.fromisoformat(f"2031-{day}") for start in starts)
+            assert [weir.admin.get(f"/v1/statements?account={name}&cycle={cycle}").headers["Weir-Period"]
+                    for cycle in ("last", "current")] == [f"{starts[i - 1]}/{starts[i] - timedelta(1)}"
+                                                          for i in (at - 1, at)], (name, day)
+            if not store:  # a shared store's windows follow its own clock
+                assert datetime.fromtimestamp(reset + DAY / 2, timezone.utc).date() == starts[at], (name, day)
+        weir.stop()
+
+    for day, but in ("01-25", ["new"]), ("02-05", ["new", "unspent"]):
+        go_to(day)
+        assert {weir.get(key=key).status for name, key in keys.items() if name not in but} == {200}
+        weir.stop()
+    go_to("02-25")
+    weir.cli("account", "update", "extended", "--billing-day", "10")
+    for name, (changes, _) in accounts.items():
+        for fields in changes:
+            assert weir.admin.request("PATCH", f"/v1/accounts/{name}", json=fields).status == 200
+    check_and_use("02-25", but=["idle"])
+    go_to("02-28", hour=20)  # 1 March in Tokyo, but February's window is still open
+    check_and_use("02-28", but=["idle"])
+    for day in "03-01", "03-20":
+        go_to(day)
+        check_and_use(day)
+
+    weir.cli("backup", tmp_path / "all")
+    restored = gateway(settings | {"store": None}, env=weir.env, start=False)
+    restored.cli("restore", tmp_path / "all")
+    for name, days in ("extended", {"02-05": 1, "02-25": 1, "02-28": 1, "03-01": 1}), ("short", {"03-01": 1}), (
+            "east", {"02-05": 1, "02-25": 1, "02-28": 1}):
+        lines = export(restored, "--account", name, "--cycle", "last", "--by", "day")
+        assert column(lines, "day") == {f"2031-{day}": count for day, count in days.items()}
+
+
 def test_a_step_of_the_clock_deletes_nothing(gateway, make_clock):
     clock = make_clock()
     weir = gateway(ROOMY, env=clock.env)

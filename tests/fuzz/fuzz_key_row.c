@@ -18,6 +18,7 @@ static void check_row(struct span row)
         assert(again.former_count == key.former_count && span_equal(again.overrides, key.overrides));
         assert(again.edited_us == key.edited_us && span_equal(again.scopes, key.scopes));
         assert(again.suspended == key.suspended && span_equal(again.time_zone, key.time_zone));
+        assert(memcmp(&again.changed, &key.changed, sizeof key.changed) == 0);
     }
     buf_fini(&rows);
 }
