@@ -137,7 +137,7 @@ def test_another_file_is_never_written_to(job, upstream):
         assert "no result of weir fetch" in job.run(status=2).stderr and job.out.read_text() == text
     fetch("--requests", job.requests, "--results", job.requests, status=2)
     job.state.write_bytes(b"weir job state 3\n".ljust(64, b"\0"))
-    assert "format 1" in job.run(status=2).stderr
+    assert "format 2" in job.run(status=2).stderr
     assert not upstream.requests
 
 

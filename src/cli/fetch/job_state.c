@@ -99,7 +99,7 @@ bool job_state_open(struct job_state *state, const char *results, bool *lost, st
         return fail(state, error);
     if (len && (len != sizeof header || memcmp(header.stamp, STAMP, sizeof STAMP) != 0))
         return error_set(
-            error, "%s is not a job's state in format 1; use the Weir that wrote it, or another --results",
+            error, "%s is not a job's state in format 2; use the Weir that wrote it, or another --results",
             buf_text(&state->path));
     struct stat status;
     const bool has_results = stat(results, &status) == 0;
