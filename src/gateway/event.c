@@ -4,6 +4,7 @@
 #include "gateway/transaction.h"
 #include "gateway/worker.h"
 #include "limiter/table.h"
+#include "policy/account.h"
 #include "policy/answer.h"
 #include "policy/budget_refs.h"
 
@@ -104,7 +105,9 @@ static uint32_t lapse_s(const struct rule *rule, const struct weir_outcome *outc
 /* The address stands in for an account that the caller lacks. */
 static bool is_by_address(const struct limit *limit, const struct principal *principal)
 {
-    return limit_is_per(limit, PER_IP) || (principal->account.len == 0 && limit_is_per(limit, PER_ACCOUNT));
+    return limit_is_per(limit, PER_IP) ||
+           (principal->account.len == 0 && !principal_is_own_account(principal) &&
+            limit_is_per(limit, PER_ACCOUNT));
 }
 
 static struct usage_charge charge_of(const struct decision *decision, size_t at)
@@ -125,7 +128,9 @@ static struct usage_charge charge_of(const struct decision *decision, size_t at)
             outcome->refused || outcome->remaining < charge->cost ? 1000 : (uint16_t)spent_permille(outcome),
         .refused = outcome->refused,
         .by_address = !rule->per_key_alone && is_by_address(rule->limit, decision->caller.principals),
-        .shared = !rule->per_key_alone && !limit_is_per(rule->limit, PER_KEY),
+        .shared = !rule->per_key_alone && !limit_is_per(rule->limit, PER_KEY) &&
+                  !(principal_is_own_account(decision->caller.principals) &&
+                    limit_is_per(rule->limit, PER_ACCOUNT)),
         .by_all_traffic = is_by_all_traffic(decision, at),
     };
 }

@@ -21,6 +21,12 @@ static inline void principal_join_account(struct principal *principal, const str
         principal->tier = tier;
 }
 
+/* A user whose token names no account. A key that has none is counted by its address. */
+static inline bool principal_is_own_account(const struct principal *principal)
+{
+    return principal->kind == PRINCIPAL_USER && principal->account.len == 0;
+}
+
 static inline bool principal_is_suspended(const struct principal *principal)
 {
     return principal->account_record && principal->account_record->suspended;

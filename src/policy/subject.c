@@ -178,7 +178,7 @@ static bool put_part(struct subject_writer *writer, const struct per *per)
 {
     const struct principal *principal = writer->source->principal;
     struct subject *subject = &writer->subject;
-    switch (per->kind) {
+    switch (per->kind == PER_ACCOUNT && principal_is_own_account(principal) ? PER_KEY : per->kind) {
     case PER_KEY:
         subject->of_principal = true;
         subject->issued &= principal_is_verified(principal);

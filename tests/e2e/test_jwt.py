@@ -188,6 +188,9 @@ def test_users_share_a_budget_by_account_or_claim(start, issuer, per):
     weir = start({"limits": {"shared": {"sliding_window": "2/h", "per": per}}})
     assert [weir.get(key=issuer.token(user, org=org)).status
             for user, org in [("a", "acme"), ("b", "acme"), ("c", "acme"), ("d", "Acme")]] == [200, 200, 429, 200]
+    if per == "account":  # a user with none is its own, at any address
+        assert [weir.get(key=issuer.token(user), source=f"127.0.0.{host}").status
+                for user, host in [("e", 1), ("e", 1), ("e", 2), ("f", 1)]] == [200, 200, 429, 200]
 
 
 def test_issuers_share_neither_users_nor_keys(start, issuer, cleanup):
