@@ -4,7 +4,8 @@
 #include "base/buf.h"
 
 struct operation {
-    bool is_free;       /* it only counts a prompt's tokens */
+    bool is_free;       /* it stores or counts, so it reserves nothing and needs no price */
+    bool only_amends;   /* it labels or stops earlier work, and any usage in its answer is old */
     bool has_no_output; /* as for embeddings */
     bool escapes_meter; /* a POST starts work that no answer counts: a batch, training, a run or a session */
     bool is_completion; /* its stream has a usage only if that is asked for */

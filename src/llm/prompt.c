@@ -25,6 +25,7 @@ enum { MOST_CHOICES = 1000, MOST_OUTPUT = 1000000000 };
     X(MESSAGES, "messages")                                                                                  \
     X(PROMPT, "prompt")                                                                                      \
     X(INPUT, "input")                                                                                        \
+    X(INPUTS, "inputs")                                                                                      \
     X(PREDICTION, "prediction")
 
 #define X(id, name) MEMBER_##id,
@@ -34,9 +35,9 @@ enum member { MEMBERS(X) MEMBER_OTHER };
 struct parser {
     struct json_reader reader;
     struct buf *scratch;
-    uint64_t bytes;   /* of text that would take as many tokens as the prompt */
-    bool in_messages; /* only there is an attachment one; elsewhere it is text, such as a tool's schema */
-    bool has_unseen;  /* the model is given more than the body shows */
+    uint64_t bytes;         /* of text that would take as many tokens as the prompt */
+    bool takes_attachments; /* the value that is being read */
+    bool has_unseen;        /* the model is given more than the body shows */
     bool has_attachment;
     uint64_t prompts;                 /* the older Completions API takes a list of them */
     struct span values[MEMBER_OTHER]; /* as written; empty if missing */
@@ -54,13 +55,46 @@ static enum member member_named(struct span name)
     return member;
 }
 
+/* Base64 has no blanks and is ASCII, unlike the text of a document. */
+static bool is_encoded(struct span text)
+{
+    if (text.len < LEAST_ATTACHMENT_BYTES)
+        return false;
+    for (size_t at = 0; at < LEAST_ATTACHMENT_BYTES; at++)
+        if (text.ptr[at] & 0x80)
+            return false;
+    return !memchr(text.ptr, ' ', text.len);
+}
+
+/* A `result` is an image that the model made. */
 static bool is_attachment(struct span name, struct span text)
 {
     if (span_equal(name, SPAN("image_url")) || span_equal(name, SPAN("file_data")))
         return true;
-    /* Base64 has no blanks, unlike the text of a document. */
-    return span_equal(name, SPAN("data")) && text.len >= LEAST_ATTACHMENT_BYTES &&
-           !memchr(text.ptr, ' ', text.len);
+    return (span_equal(name, SPAN("data")) || span_equal(name, SPAN("result"))) && is_encoded(text);
+}
+
+/* What the provider has sealed for a later turn, such as reasoning. Its length does not tell its tokens. */
+static bool is_opaque(struct span name, struct span text)
+{
+    return (span_starts(name, SPAN("encrypted_")) || span_equal(name, SPAN("signature")) ||
+            span_equal(name, SPAN("fingerprint"))) &&
+           is_encoded(text);
+}
+
+/* For a member of the body. Elsewhere, as in a tool's schema, what looks like an attachment is text. */
+static bool takes_attachments(enum member member, struct span name)
+{
+    return member == MEMBER_MESSAGES || member == MEMBER_INPUT || member == MEMBER_PROMPT ||
+           span_equal(name, SPAN("images")) || span_equal(name, SPAN("mask")) ||
+           span_equal(name, SPAN("input_reference"));
+}
+
+/* The same for a member of a tool: an image's mask, or a container with its skills. */
+static bool tool_takes_attachments(struct span name)
+{
+    return span_equal(name, SPAN("input_image_mask")) || span_equal(name, SPAN("environment")) ||
+           span_equal(name, SPAN("container"));
 }
 
 /* Whether a string names input of any length: a stored conversation, a document, or a tool that the provider
@@ -84,9 +118,11 @@ static bool brings_input(struct span name, struct span text)
 
 static void weigh_string(struct parser *parser, struct span name, struct span text)
 {
-    const bool is_attached = parser->in_messages && is_attachment(name, text);
-    parser->bytes += is_attached ? (size_t)ATTACHMENT_TOKENS * BYTES_PER_TOKEN : text.len;
-    parser->has_attachment |= is_attached;
+    const size_t attachment_bytes = (size_t)ATTACHMENT_TOKENS * BYTES_PER_TOKEN;
+    const bool is_attached = parser->takes_attachments && is_attachment(name, text);
+    const bool is_capped = parser->takes_attachments && text.len > attachment_bytes && is_opaque(name, text);
+    parser->bytes += is_attached || is_capped ? attachment_bytes : text.len;
+    parser->has_attachment |= is_attached || is_capped;
     parser->has_unseen |= brings_input(name, text);
 }
 
@@ -97,9 +133,12 @@ static void weigh(struct parser *parser, struct span name)
     struct json_reader *reader = &parser->reader;
     const enum json_kind kind = json_read_peek(reader);
     if (kind == JSON_KIND_OBJECT) {
+        const bool is_tool = reader->depth == 2 && span_equal(name, SPAN("tools"));
         struct span inner;
         for (json_read_enter(reader); json_read_member(reader, &inner);) {
             parser->bytes += inner.len;
+            if (is_tool)
+                parser->takes_attachments = tool_takes_attachments(inner);
             const bool is_part = span_equal(inner, SPAN("url")) ||
                                  (span_equal(inner, SPAN("id")) && span_equal(name, SPAN("conversation")));
             weigh(parser, is_part ? name : inner);
@@ -135,7 +174,7 @@ static bool read_members(struct parser *parser)
         const enum member member = member_named(name);
         json_read_peek(reader);
         const struct span before = reader->rest;
-        parser->in_messages = member == MEMBER_MESSAGES || member == MEMBER_INPUT;
+        parser->takes_attachments = takes_attachments(member, name);
         if (member >= MEMBER_MESSAGES)
             weigh(parser, name);
         else
@@ -254,8 +293,10 @@ const char *prompt_read(struct prompt *prompt, const struct llm *llm, struct spa
 {
     struct parser parser = {.reader.rest = json_without_bom(body), .scratch = scratch};
     memset(prompt, 0, offsetof(struct prompt, model));
-    const struct operation operation = prompt->operation = operation_at(path, scratch);
-    prompt->output = llm->max_output;
+    struct operation operation = prompt->operation = operation_at(path, scratch);
+    prompt->operation.only_amends &= body.len == 0;
+    prompt->output = operation.is_free ? 0 : llm->max_output;
+    prompt->names_max = operation.is_free;
     if (json_read_peek(&parser.reader) != JSON_KIND_OBJECT)
         return NULL;
     const struct span object = parser.reader.rest;
@@ -268,6 +309,12 @@ const char *prompt_read(struct prompt *prompt, const struct llm *llm, struct spa
     const struct span model = parser.values[MEMBER_MODEL];
     if (span_starts(model, SPAN("\"")) && !prompt_set_model(prompt, json_unescape(unquoted(model), scratch)))
         return "The model's name is over 256 bytes long.";
+    /* A server that goes by a path's start would answer a prompt there. */
+    prompt->operation.only_amends = operation.only_amends && !parser.values[MEMBER_MESSAGES].len &&
+                                    !parser.values[MEMBER_PROMPT].len && !parser.values[MEMBER_INPUT].len;
+    /* Another provider's /conversations takes these, and answers them. */
+    if (operation.is_free && parser.values[MEMBER_INPUTS].len)
+        operation = prompt->operation = (struct operation){.always_counts = true};
     prompt->input = operation.is_free ? 0 : MAX(divide_up(parser.bytes, BYTES_PER_TOKEN), 1);
     find_output(prompt, &parser, llm);
     if (operation.has_no_output) {

@@ -23,27 +23,34 @@ enum decision_step decision_reserve(struct decision *decision)
 {
     const struct http_head *request = decision->request;
     struct metering *metering = &decision->metering;
-    const unsigned enforced = enforced_units(decision);
+    unsigned enforced = enforced_units(decision);
     if (enforced && request->websocket)
         return decision_reject(decision, 400, "Tokens cannot be counted on a WebSocket. Use HTTP requests.");
     if (!decision_has_prompt(decision)) {
-        if (enforced && request->method == METHOD_POST &&
-            operation_at(request->path, decision->scratch).escapes_meter)
-            return reject_unmetered_work(decision);
-        return DECISION_READY;
+        if (!enforced || request->method != METHOD_POST)
+            return DECISION_READY;
+        const struct operation operation = operation_at(request->path, decision->scratch);
+        return operation.escapes_meter && !operation.only_amends ? reject_unmetered_work(decision)
+                                                                 : DECISION_READY;
     }
     const char *mistake = metering_init(metering, decision->config, decision->settings.llm, request,
                                         decision->body, decision->scratch);
+    if (metering->prompt.operation.only_amends && !decision->body_status)
+        return DECISION_READY;
+    if (metering->prompt.operation.is_free)
+        enforced = 0;
     if (enforced && metering->prompt.operation.escapes_meter)
         return reject_unmetered_work(decision);
     if (enforced && decision->body_status)
         return decision_reject_body(decision);
     if (enforced && mistake)
         return decision_reject(decision, 400, mistake);
-    if ((enforced & 1U << UNIT_MONEY) && !metering->price && !metering->prompt.operation.is_free)
+    if ((enforced & 1U << UNIT_MONEY) && !metering->price)
         return decision_reject(
             decision, 400,
-            "This model has no price here, so it cannot be used. Check the request's \"model\".");
+            metering->prompt.model_len
+                ? "This model has no price here, so it cannot be used. Check the request's \"model\"."
+                : "This request names no \"model\", so it has no price here.");
 
     decision->is_metered = true;
     decision_price(decision);
@@ -67,7 +74,10 @@ bool decision_will_spend(const struct decision *decision, enum limit_unit unit)
 {
     if (unit == UNIT_OUTPUT_TOKENS || (unit == UNIT_MONEY && decision->config->has_free_input))
         return false;
-    return decision_has_prompt(decision) && !operation_at(decision->request->path, decision->scratch).is_free;
+    if (!decision_has_prompt(decision))
+        return false;
+    const struct operation operation = operation_at(decision->request->path, decision->scratch);
+    return !operation.is_free && !operation.only_amends;
 }
 
 void decision_probe_budgets(struct decision *decision)

@@ -243,6 +243,22 @@ def test_what_the_upstream_refuses_or_never_gets_costs_no_tokens(gateway, upstre
     assert spent(weir) == owed([]) | {"calls": 5}
 
 
+def test_what_generates_nothing_costs_no_tokens_and_needs_no_price(gateway, upstream):
+    weir = gateway(config(max_body_read="1KiB"))
+    upstream.answer(Reply(json={"id": "x"}))
+    assert weir.post("/v1/files", body=b"x" * 2000).status == 200
+    for path in "conversations", "vector_stores/v/file_batches", "threads/t/messages", "moderations", "uploads/u/parts":
+        assert weir.post(f"/v1/{path}", json={"name": "x"}).status == 200
+    upstream.answer(Reply(json={"usage": {"input_tokens": 100, "output_tokens": 50}}))
+    for path in "chat/completions/c", "batches/b/cancel", "messages/batches/b/cancel", "threads/t/runs/r/cancel":
+        assert [weir.post(f"/v1/{path}", json={"metadata": {}}).status, weir.post(f"/v1/{path}").status] == [200, 200]
+    assert set(spent(weir).values()) == {0}
+    for path, member in [("chat/completions/c", "messages"), ("conversations", "inputs"), ("videos", "prompt"),
+                         ("agents/completions", "name"), ("unknown/files", "name"), ("threads/t/runs/", "name"),
+                         ("sessions/s/events", "events"), ("deployments/d/run", "name"), ("files/../chat", "name")]:
+        assert weir.post(f"/v1/{path}", json={member: "x"}).status == 400
+
+
 def test_an_answer_with_no_usage_keeps_its_reservation(gateway, upstream):
     weir = gateway(config())
     upstream.answer(Reply(json={"status": "queued", "usage": None}))

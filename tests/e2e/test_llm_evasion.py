@@ -105,6 +105,20 @@ def test_text_does_not_pass_for_an_image(gateway, model, name):
     assert LOTS - before - remaining(ask(weir, stream=True, messages=image))["input_tokens"] < 1600
 
 
+def test_encoded_bytes_are_not_reserved_as_text(gateway, model):
+    weir, blob = gateway(config()), "A" * 100_000
+
+    def reserved(**members):
+        key = weir.issue_key()
+        return LOTS - remaining(ask(weir, key, stream=True, **members))["input_tokens"]
+    for name in "result", "encrypted_content", "encrypted_stdout", "signature", "fingerprint":
+        assert 1500 < reserved(input=[{name: blob}]) < 1600
+    assert reserved(tools=[{"input_image_mask": {"image_url": blob}}], images=[{"image_url": blob}]) < 3100
+    assert reserved(input=[{"signature": "A" * 400}]) < 200
+    assert reserved(input=[{"result": "some text " * 10_000}]) > 25_000
+    assert reserved(tools=[{"input_image_mask": {}, "parameters": {"container": {"data": blob}}}]) > 25_000
+
+
 def test_a_maximum_that_the_server_disregards_does_not_cap_the_charge(gateway, model, connect, gate):
     weir, model.deliver = gateway(config()), pause_after(1 + 5, gate)
     key = leave_a_prompt_stream(weir, connect, 5, max_tokens=None, max_output_tokens=1)
