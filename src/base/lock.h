@@ -21,6 +21,7 @@ enum lock_rank {
     LOCK_GATES,        /* the queues of upstreams that have a capacity */
     LOCK_QUEUES,       /* the order of the requests in leaky buckets' queues */
     LOCK_LEASES,       /* the lease engine */
+    LOCK_RESERVATIONS, /* the embedded budgets' unsettled reservations */
     LOCK_JOURNAL,      /* appending to the budgets' journal */
     LOCK_SHARD,        /* one shard of the table of budgets */
     LOCK_RULES,        /* adding a limit to the limiter */

@@ -29,7 +29,10 @@ struct budget_query {
     size_t count;
     uint32_t occupant;            /* whose share pays for new subjects: see limiter/occupancy.h */
     struct total_reading *totals; /* gets a reading for each charge whose rule has a total; may be NULL */
-    const struct total_reading *window;           /* with CHARGE_TOTAL, says which window's total is meant */
+    const struct total_reading *window; /* with CHARGE_TOTAL, says which window's total is meant */
+    /* Gets, for each charge that is CHARGE_UNSETTLED, the units of its budget that count as spent and may
+     * soon come back. NULL if there is no such charge. */
+    uint64_t *unsettled;
     void (*answered)(struct budget_query *query); /* on the client's loop, and never from within `decide` */
 
     struct weir_verdict verdict;

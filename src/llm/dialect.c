@@ -6,9 +6,6 @@
 #include "base/json_writer.h"
 #include "base/rfc3339.h"
 
-/* The SDKs would sleep through any wait, with no word to their user. */
-#define LONGEST_RETRY_NS (60 * NS_PER_S)
-
 static struct span anthropic_type(unsigned status)
 {
     static const struct {
@@ -30,10 +27,10 @@ static void write_openai_kind(struct json_writer *json, const struct llm_error *
 {
     struct span type = error->status < 500 ? SPAN("invalid_request_error") : SPAN("server_error");
     struct span code = error->status == 401 ? SPAN("invalid_api_key") : SPAN("");
-    if (error->status == 429 && error->unit == UNIT_MONEY) {
+    if (error->status == 429 && error->unit == UNIT_MONEY && error->wait_ns > LLM_LONGEST_RETRY_NS) {
         type = code = SPAN("insufficient_quota");
     } else if (error->status == 429) {
-        type = llm_budget_name(LLM_OPENAI, error->unit);
+        type = llm_budget_name(LLM_OPENAI, error->unit == UNIT_MONEY ? UNIT_TOKENS : error->unit);
         code = SPAN("rate_limit_exceeded");
     }
     json_write_plain(json, "type", type);
@@ -48,7 +45,7 @@ void llm_put_error(struct buf *fields, struct buf *body, enum llm_api api, const
 {
     buf_add(fields, SPAN("Content-Type: application/json\r\n"
                          "Access-Control-Expose-Headers: retry-after-ms, x-should-retry\r\n"));
-    if (error->wait_ns > LONGEST_RETRY_NS)
+    if (error->wait_ns > LLM_LONGEST_RETRY_NS)
         buf_add(fields, SPAN("x-should-retry: false\r\n"));
     else if (error->wait_ns)
         buf_printf(fields, "retry-after-ms: %" PRIu64 "\r\n", divide_up(error->wait_ns, NS_PER_MS));

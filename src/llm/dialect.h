@@ -3,6 +3,9 @@
 
 #include "config/config.h"
 
+/* The SDKs would sleep through any wait, with no word to their user. */
+#define LLM_LONGEST_RETRY_NS (60 * WEIR_SECOND)
+
 struct llm_error {
     unsigned status;
     struct span message;  /* escaped for JSON, without quotes */

@@ -193,13 +193,17 @@ static void put_ban_detail(struct buf *out, const struct config *config, uint64_
         buf_printf(out, " To ask about it, see %s", config->support_url);
 }
 
-static void put_reservation(struct buf *out, const struct rule *rule, const struct weir_charge *charge)
+static void put_reservation(struct buf *out, const struct plan *plan, int shown)
 {
+    const struct rule *rule = plan->rules[shown];
+    const struct weir_charge *charge = &plan->charges[shown];
     void (*put_amount)(struct buf *, uint64_t) = rule->unit == UNIT_MONEY ? money_format : buf_add_u64;
     buf_add(out, SPAN(" It has "));
     put_amount(out, charge->outcome.remaining);
     buf_add(out, rule->unit == UNIT_MONEY ? SPAN(" left of ") : SPAN(" tokens left of "));
     put_amount(out, charge->outcome.limit);
+    if (plan->marks[shown] & CHARGE_HELD_UP)
+        buf_add(out, SPAN(" until requests in flight give back what they do not use"));
     if (charge->flags & WEIR_PEEK) { /* the prompt has not been read */
         buf_add_char(out, '.');
         return;
@@ -233,7 +237,7 @@ static void put_detail(struct buf *out, const struct config *config, const struc
         buf_add(out, SPAN(" s."));
     }
     if (unit_is_metered(plan->rules[shown]->unit) && !outcome->banned && !outcome->overflow)
-        put_reservation(out, plan->rules[shown], &plan->charges[shown]);
+        put_reservation(out, plan, shown);
     if (config->support_url) {
         buf_add(out, SPAN(" To ask for a higher limit, see "));
         buf_add(out, span_of(config->support_url));

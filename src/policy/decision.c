@@ -7,6 +7,7 @@
 #include "policy/address.h"
 #include "policy/over.h"
 #include "policy/reserve.h"
+#include "policy/unsettled.h"
 #include "routes/field.h"
 
 void decision_init(struct decision *decision, const struct decision_input *input, struct weir_time now)
@@ -220,21 +221,6 @@ void decision_set_body(struct decision *decision, struct span body, bool whole)
     decision->body_state = decision->body_status ? BODY_STATE_UNKNOWABLE : BODY_STATE_WHOLE;
 }
 
-static void take_verdict(struct decision *decision)
-{
-    decision->has_verdict = true;
-    for (size_t at = 0; UNLIKELY(decision->plan.is_watched) && at < decision->plan.count; at++)
-        plan_hide_extra(&decision->plan, at);
-}
-
-static void store_answered(struct budget_query *query)
-{
-    struct decision *decision = CONTAINER_OF(query, struct decision, query);
-    assert(!decision->has_verdict);
-    take_verdict(decision);
-    decision->hooks->verdict_came(decision);
-}
-
 /* False if `answered` follows. */
 static bool ask_budgets(struct decision *decision, void (*answered)(struct budget_query *query),
                         struct weir_time now)
@@ -245,11 +231,36 @@ static bool ask_budgets(struct decision *decision, void (*answered)(struct budge
         .count = decision->plan.count,
         .occupant = decision->plan.may_occupy ? caller_occupant(&decision->caller) : 0,
         .totals = decision->plan.is_watched ? decision->plan.totals : NULL,
+        .unsettled = UNLIKELY(decision->settings.llm) ? decision_mark_reservations(decision) : NULL,
         .answered = answered,
         .verdict = {.allowed = true},
         .decided_at = now,
     };
     return decision->plan.count == 0 || budgets->decide(budgets, &decision->query, now);
+}
+
+static void store_answered(struct budget_query *query);
+
+/* False if the budgets have been asked again, and store_answered follows. */
+static bool take_verdict(struct decision *decision)
+{
+    while (UNLIKELY(decision->plan.is_elastic) && decision_refit_budgets(decision))
+        if (!ask_budgets(decision, store_answered, decision->query.decided_at))
+            return false;
+    decision->has_verdict = true;
+    if (UNLIKELY(decision->query.unsettled))
+        decision_shorten_waits(decision);
+    for (size_t at = 0; UNLIKELY(decision->plan.is_watched) && at < decision->plan.count; at++)
+        plan_hide_extra(&decision->plan, at);
+    return true;
+}
+
+static void store_answered(struct budget_query *query)
+{
+    struct decision *decision = CONTAINER_OF(query, struct decision, query);
+    assert(!decision->has_verdict);
+    if (take_verdict(decision))
+        decision->hooks->verdict_came(decision);
 }
 
 static void probe_answered(struct budget_query *query)
@@ -273,7 +284,5 @@ bool decision_charge(struct decision *decision, struct weir_time now)
             return false;
         decision_fit_budgets(decision);
     }
-    if (ask_budgets(decision, store_answered, now))
-        take_verdict(decision);
-    return decision->has_verdict;
+    return ask_budgets(decision, store_answered, now) && take_verdict(decision);
 }

@@ -9,7 +9,11 @@ struct metering {
     const struct price *price; /* NULL if the model has none */
     struct tokens tokens;      /* what is reserved; later, what was settled */
     bool is_settled;
-    uint64_t costs[WEIR_MAX_CHARGES]; /* the plan's, while it reads the budgets */
+    uint64_t costs[WEIR_MAX_CHARGES];     /* the plan's, while it reads the budgets */
+    uint64_t unsettled[WEIR_MAX_CHARGES]; /* as in struct budget_query */
+    struct full_wait {
+        uint64_t wait_ns, reset_ns;
+    } full_waits[WEIR_MAX_CHARGES]; /* as the budgets gave them, for a charge that is CHARGE_HELD_UP */
 };
 
 /* Returns NULL, or why the request cannot be metered. `body` is empty if it could not be read. */

@@ -11,6 +11,7 @@ enum {
     CHARGE_OWN = 1,           /* to a budget that the first principal has to itself */
     CHARGE_OF_CREDENTIAL = 2, /* to one that exists only because of a credential of the upstream's */
     CHARGE_RETURNED = 4,      /* given back for good */
+    CHARGE_HELD_UP = 8,       /* to a budget that is low only for what is reserved: see unsettled.h */
 };
 
 enum { PLAN_LABEL_ROOM = 768 };
@@ -61,7 +62,7 @@ static inline void plan_retry(struct plan *plan)
 {
     for (size_t at = 0; at < plan->count; at++) {
         plan->charges[at].flags |= CHARGE_RETRIED;
-        plan->marks[at] &= (uint8_t)~CHARGE_RETURNED;
+        plan->marks[at] &= (uint8_t) ~(CHARGE_RETURNED | CHARGE_HELD_UP);
     }
 }
 

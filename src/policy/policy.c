@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "config/limit.h"
 #include "limiter/table.h"
+#include "llm/dialect.h"
 #include "policy/bans.h"
 
 /* A window's period, or the time that a bucket takes to fill. */
@@ -118,6 +119,9 @@ static struct rule *rule_new(const struct policy *policy, const struct limit *li
         .per_key_alone = limit->per_count == 1 && limit->per[0].kind == PER_KEY,
         .name_len = (uint32_t)limit->name.len,
         .allowance = *allowance,
+        .awaits_settling = unit_is_metered(limit->unit) && !limit->shadow && limit->kind != WEIR_CONCURRENT &&
+                           limit->kind != WEIR_LEAKY_BUCKET &&
+                           span_s(&spec) > LLM_LONGEST_RETRY_NS / NS_PER_S,
         .is_labelled = limit->ban.after || *limit->notify_percents,
         .is_watched =
             handle->variation.total || limit->over_percent || (limit->ban.after && policy->config->webhook),

@@ -31,9 +31,10 @@ struct rule {
     uint8_t kind;      /* enum weir_kind */
     uint8_t unit;      /* enum limit_unit; requests, for a `concurrent` limit */
     bool shadow, hidden, refunds, bans, reuses_name;
-    bool per_key_alone; /* the usual `per` */
-    bool is_labelled;   /* its charges keep their subject's text, for a ban or an event */
-    bool is_watched;    /* it has a total, or a ban that the webhook hears of */
+    bool per_key_alone;   /* the usual `per` */
+    bool is_labelled;     /* its charges keep their subject's text, for a ban or an event */
+    bool awaits_settling; /* it counts tokens or money, and comes back too slowly for an SDK to wait */
+    bool is_watched;      /* it has a total, or a ban that the webhook hears of */
     /* Wide on purpose: GCC copies text that it knows to be short with a slow string instruction. */
     uint32_t name_len, text_len;
     char text[RULE_TEXT_SIZE]; /* its item in RateLimit-Policy: "second";q=100;w=10 */

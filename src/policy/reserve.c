@@ -1,5 +1,7 @@
 #include "policy/reserve.h"
 
+#include "limiter/outcome.h"
+
 /* A bit for each unit of tokens or money in which the request could be refused. */
 static unsigned enforced_units(const struct decision *decision)
 {
@@ -94,8 +96,36 @@ void decision_fit_budgets(struct decision *decision)
     for (size_t at = 0; at < decision->plan.count; at++) {
         struct weir_charge *charge = &decision->plan.charges[at];
         const enum limit_unit unit = decision->plan.rules[at]->unit;
-        const uint64_t remaining = decision->query.unavailable ? 0 : charge->outcome.remaining;
-        charge->cost =
-            unit_is_metered(unit) ? metering_cost_within(metering, unit, remaining) : metering->costs[at];
+        if (!unit_is_metered(unit)) {
+            charge->cost = metering->costs[at];
+            continue;
+        }
+        uint64_t room = decision->query.unavailable ? 0 : charge->outcome.remaining;
+        /* It can pass only once others have settled, and must not do so with next to nothing reserved. */
+        if (room < metering_cost_within(metering, unit, 0))
+            room += metering->unsettled[at];
+        charge->cost = metering_cost_within(metering, unit, MIN(room, charge->outcome.limit));
     }
+}
+
+bool decision_refit_budgets(struct decision *decision)
+{
+    struct plan *plan = &decision->plan;
+    if (decision->query.verdict.allowed || decision->query.unavailable)
+        return false;
+    uint32_t refused = 0;
+    for (size_t at = 0; at < plan->count; at++) {
+        const struct weir_charge *charge = &plan->charges[at];
+        const enum limit_unit unit = plan->rules[at]->unit;
+        if (!charge_refuses(charge))
+            continue;
+        if (!unit_is_metered(unit) || charge->outcome.banned || charge->outcome.remaining >= charge->cost ||
+            charge->outcome.remaining < metering_cost_within(&decision->metering, unit, 0))
+            return false;
+        refused |= UINT32_C(1) << at;
+    }
+    EACH_BIT (at, refused)
+        plan->charges[at].cost = plan->charges[at].outcome.remaining;
+    plan_retry(plan);
+    return refused != 0;
 }

@@ -23,3 +23,6 @@ bool decision_will_spend(const struct decision *decision, enum limit_unit unit);
  * outcomes, makes it reserve no more than they have left. */
 void decision_probe_budgets(struct decision *decision);
 void decision_fit_budgets(struct decision *decision);
+
+/* Budgets can change between the two. True if the plan was refused, and now asks for less, which fits. */
+bool decision_refit_budgets(struct decision *decision);

@@ -5,8 +5,10 @@
 #include "base/json_reader.h"
 #include "config/limit.h"
 #include "http/grpc.h"
+#include "limiter/rule.h"
 #include "policy/over.h"
 #include "policy/proven.h"
+#include "policy/unsettled.h"
 
 static bool is_charged(const struct decision *decision)
 {
@@ -19,15 +21,20 @@ static void settle_charge(struct decision *decision, size_t index, uint64_t cost
     const bool was_not_made = (charge->flags & WEIR_PEEK) || charge->outcome.refused;
     if (was_not_made || (decision->plan.marks[index] & CHARGE_RETURNED))
         return;
+    const uint64_t held = charge->outcome.charged;
     plan_restore_extra(&decision->plan, index);
+    if (UNLIKELY(decision->query.unsettled))
+        decision_restore_wait(decision, index);
     decision->budgets->settle(decision->budgets, charge, cost, now);
     if (decision->plan.rules[index]->kind == WEIR_CONCURRENT)
         decision->freed_ns = now.steady_ns;
     else
         decision->settled_ns = now.steady_ns;
+    if (UNLIKELY(decision->query.unsettled))
+        decision_shorten_wait(decision, index);
     plan_hide_extra(&decision->plan, index);
-    /* Its times now count from the present, and the other charges' from the decision. */
-    const uint64_t elapsed_ns = decision_elapsed_ns(decision, now);
+    /* If it has changed, its times now count from the present, and the other charges' from the decision. */
+    const uint64_t elapsed_ns = charge->outcome.charged == held ? 0 : decision_elapsed_ns(decision, now);
     charge->outcome.reset_ns += elapsed_ns;
     if (charge->outcome.wait_ns != WEIR_NEVER)
         charge->outcome.wait_ns += elapsed_ns;
@@ -116,12 +123,15 @@ void decision_settle_tokens(struct decision *decision, const struct tokens *used
     struct metering *metering = &decision->metering;
     assert(decision->is_metered && !metering->is_settled);
     metering->is_settled = true;
-    if (!used)
-        return;
-    metering->tokens = *used;
-    for (size_t at = 0; is_charged(decision) && at < decision->plan.count; at++)
-        if (unit_is_metered(decision->plan.rules[at]->unit))
-            settle_charge(decision, at, metering_cost(metering, decision->plan.rules[at]->unit), now);
+    if (used)
+        metering->tokens = *used;
+    for (size_t at = 0; is_charged(decision) && at < decision->plan.count; at++) {
+        const enum limit_unit unit = decision->plan.rules[at]->unit;
+        if (used && unit_is_metered(unit))
+            settle_charge(decision, at, metering_cost(metering, unit), now);
+        else if (decision->plan.charges[at].flags & CHARGE_UNSETTLED)
+            settle_charge(decision, at, decision->plan.charges[at].outcome.charged, now);
+    }
 }
 
 static bool is_of_route(const struct decision *decision, const struct limit *limit)

@@ -306,6 +306,28 @@ def test_a_request_with_no_maximum_reserves_what_its_budget_can_hold(gateway, mo
     assert [ask(weir, max_tokens=...).status for _ in range(5)] == [200, 200, 200, 200, 429]
 
 
+@pytest.mark.both_stores(always=True)
+def test_a_budget_is_not_spent_by_what_is_only_reserved(gateway, upstream, model, connect, gate):
+    weir = gateway(config({"spend": {"fixed_window": "0.015/year", "counts": "money"}}))
+    key, model.deliver = weir.issue_key(), pause_after(1, gate)
+
+    def is_brief(response):
+        return int(re.search(r"t=(\d+)", response.headers["RateLimit"])[1]) <= 1
+
+    with open_stream(weir, connect, lambda seen: b"data:" in seen, headers={"Authorization": f"Bearer {key}"},
+                     max_tokens=None):
+        for refused in ask(weir, key, max_tokens=1000), ask(weir, key, max_tokens=...):
+            assert (refused.status, refused.headers["Retry-After"]) == (429, "1") and is_brief(refused)
+            assert "x-should-retry" not in refused.headers and refused.json()["error"]["code"] == "rate_limit_exceeded"
+        assert is_brief(weir.get("/v1/models", key=key))
+        gate.set()
+        wait_until(lambda: remaining(weir.get("/v1/models", key=key))["spend"], "the stream to be settled")
+    assert is_brief(ask(weir, key, max_tokens=..., stream=True))
+    upstream.answer(Reply(json={"usage": None}))
+    assert not is_brief(wait_until(lambda: (it := ask(weir, key, max_tokens=1000)).status == 200 and it, "room"))
+    assert ask(weir, key, max_tokens=1000).headers["x-should-retry"] == "false"
+
+
 def test_a_request_is_charged_to_all_of_its_limits_or_to_none(gateway, model):
     weir = gateway(config(COUNTERS | {"tpm": {"token_bucket": "100/h", "counts": "tokens",
                                               "per": ["key", "body:model"]}}))

@@ -33,13 +33,23 @@ def test_over_every_transport(secure_gateway, upstream, model, size):
     assert f'"money";r={LOTS - owed(model.served)["money"]};' in curl("/v1/models", "-i")
 
 
-def test_a_busy_money_budget_in_a_fleet_is_exact(gateway, model, redis):
+def test_a_busy_money_budget_in_a_fleet_is_exact(gateway, model, redis, connect, gate):
     fleet = [gateway(config(store={"url": redis.url, "timeout": "5s"})) for _ in range(2)]
     key = fleet[0].issue_key()
     statuses = in_parallel(200, lambda n: ask(fleet[n % 2], key, headers={"X-Output": 1 + n % 90}, stream=n % 3 == 0,
                                               max_tokens=... if n % 5 == 0 else 50).status, threads=8)
     assert set(statuses) == {200}
     wait_until(lambda: spent(fleet[0], key) == owed(model.served), "the leases to come back")
+
+    # What one gateway has only reserved is not spent at another, and neither is what it has just given back.
+    key, model.deliver, most = fleet[0].issue_key(), pause_after(1, gate), LOTS // 10 * 2 // 3
+    with open_stream(fleet[0], connect, lambda seen: b"data:" in seen, headers={"Authorization": f"Bearer {key}"},
+                     max_tokens=most):
+        assert ask(fleet[1], key, max_tokens=most).headers["Retry-After"] == "1"
+        gate.set()
+    assert {ask(fleet[n % 2], key, max_tokens=most).headers.get("Retry-After") for n in range(8)} <= {None, "1"}
+    key = fleet[0].create_key(limit="money=0.03/year")  # less than a request with no maximum would reserve
+    assert {ask(fleet[n % 2], key, max_tokens=...).headers.get("Retry-After") for n in range(24)} <= {None, "1"}
 
 
 @pytest.mark.parametrize("output", [10, 2000])

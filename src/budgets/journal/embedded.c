@@ -10,6 +10,7 @@
 #include "base/periodic.h"
 #include "budgets/budgets.h"
 #include "budgets/journal/commands.h"
+#include "budgets/journal/reservations.h"
 #include "budgets/journal/write_through.h"
 #include "limiter/table.h"
 
@@ -26,6 +27,7 @@ struct embedded {
     struct periodic saver;
     struct journal *journal;
     struct write_through write_through;
+    struct reservations reservations;
 
     /* The saver's. */
     int commands_fd;
@@ -51,7 +53,11 @@ static bool client_decide(struct budget_client *client, struct budget_query *que
     struct embedded *store = CONTAINER_OF(client, struct embedded, client);
     if (UNLIKELY(query->totals))
         read_totals(store->budgets.limiter, query, now);
-    query->verdict = table_decide(store->budgets.limiter, query->charges, query->count, now, query->occupant);
+    if (UNLIKELY(query->unsettled))
+        query->verdict = reservations_decide(&store->reservations, store->budgets.limiter, query, now);
+    else
+        query->verdict =
+            table_decide(store->budgets.limiter, query->charges, query->count, now, query->occupant);
     query->decided_at = now;
     query->unavailable = !query->verdict.allowed && query->verdict.shown < 0; /* for want of memory */
     write_through_decided(&store->write_through, query->charges, query->count);
@@ -63,7 +69,10 @@ static void client_settle(struct budget_client *client, struct weir_charge *char
 {
     struct embedded *store = CONTAINER_OF(client, struct embedded, client);
     const uint64_t held = charge->outcome.charged;
-    weir_settle(store->budgets.limiter, charge, cost, now);
+    if (UNLIKELY(charge->flags & CHARGE_UNSETTLED))
+        reservations_settle(&store->reservations, store->budgets.limiter, charge, cost, now);
+    else
+        weir_settle(store->budgets.limiter, charge, cost, now);
     if (charge->outcome.charged != held)
         write_through_settled(&store->write_through, charge, held);
 }
@@ -198,6 +207,7 @@ static void close_budgets(struct budgets *budgets)
     }
     journal_free(store->journal);
     weir_limiter_free(budgets->limiter);
+    reservations_fini(&store->reservations);
     if (store->commands_fd >= 0)
         close(store->commands_fd);
     folder_close(&store->folder);
@@ -234,6 +244,7 @@ struct budgets *budgets_open_embedded(const char *data_dir, bool serving, size_t
                                           .settle = client_settle,
                                           .close = client_close,
                                           .is_ready = client_is_ready},
+                               .reservations.lock = LOCK_INIT(LOCK_RESERVATIONS),
                                .commands_fd = -1};
 
     if (folder_open(&store->folder, data_dir, error) && (!serving || start_serving(store, memory, error)))

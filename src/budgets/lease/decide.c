@@ -38,18 +38,21 @@ static uint64_t room_needed(struct charging *charging, size_t i)
     return cost > capacity ? cost : MIN(room, capacity);
 }
 
+static uint64_t own_in_flight(const struct step *step, const struct weir_rule *rule)
+{
+    const struct local_budget *local = local_budget_find(step->active, rule);
+    return local ? local->in_flight + (step->source == FROM_DRAFT ? local->granted : 0) : 0;
+}
+
 static struct budget *open_slots(struct step *step, const struct weir_rule *rule)
 {
     const struct engine *engine = step->engine;
-    const struct local_budget *local = local_budget_find(step->active, rule);
     uint64_t used = state_held_by_others(step->state, rule, engine->settings.gateway);
 
     if (step->source == FROM_SHARE)
         used = MAX(used, rule->limit.count - MAX(rule->limit.count / engine->gateways, 1));
-    if (local)
-        used += local->in_flight + (step->source == FROM_DRAFT ? local->granted : 0);
     budget_clear(&step->slots);
-    step->slots.units = used;
+    step->slots.units = used + own_in_flight(step, rule);
     return &step->slots;
 }
 
@@ -95,6 +98,17 @@ static void take_slot(struct step *step, struct weir_charge *charge)
         local->in_flight++;
 }
 
+static void hold_reservation(struct step *step, struct weir_charge *charge)
+{
+    struct local_budget *local = local_budget_open(step->engine, step->active, charge->rule);
+    if (!local)
+        charge->flags &= ~(uint32_t)CHARGE_UNSETTLED;
+    else if (step->source == FROM_DRAFT)
+        local->granted += charge->cost;
+    else
+        local->in_flight += charge->cost;
+}
+
 /* A drafted charge is given back if a later subject refuses, or if the store's answer comes too late. */
 static void lend_if_unsettled(struct step *step, const struct weir_charge *charge)
 {
@@ -117,6 +131,8 @@ static void charge_budget(struct charging *charging, size_t i, struct budget *bu
     struct weir_charge *charge = &charging->charges[i];
     const struct weir_rule *rule = charge->rule;
 
+    if (UNLIKELY(charge->flags & CHARGE_UNSETTLED))
+        hold_reservation(step, charge);
     if (budget == &step->slots) {
         take_slot(step, charge);
         open_slots(step, rule);
@@ -361,6 +377,19 @@ static void read_totals(struct step *step)
     }
 }
 
+/* Another gateway's lease may be serving reservations that its holding does not have yet. */
+static void read_unsettled(const struct step *step)
+{
+    const uint64_t gateway = step->engine->settings.gateway;
+    EACH_BIT (i, step->waiter->deciding) {
+        const struct weir_rule *rule = step->charging.charges[i].rule;
+        if (step->charging.charges[i].flags & CHARGE_UNSETTLED)
+            step->waiter->query->unsettled[i] = own_in_flight(step, rule) +
+                                                state_held_by_others(step->state, rule, gateway) +
+                                                state_loans(step->state, rule, loan_borrower(gateway)).units;
+    }
+}
+
 /* False if the total may have the charge already. A state forgets its writers after a while. */
 static bool add_to_total(struct shared_state *state, struct budget_query *query)
 {
@@ -398,6 +427,8 @@ bool waiter_decide(struct engine *engine, struct active_subject *active, struct 
     begin(&step, engine, active, waiter, source);
     if (waiter->query->totals)
         read_totals(&step);
+    if (waiter->query->unsettled)
+        read_unsettled(&step);
     if (source == FROM_DRAFT && waiter->query->window && waiter->query->charges->cost)
         return add_to_total(step.state, waiter->query);
 

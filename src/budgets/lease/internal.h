@@ -57,7 +57,7 @@ struct local_budget {
     uint64_t demand, demand_since_ns; /* units asked for lately, which size the next lease */
     uint64_t awaited;                 /* units wanted by the last draft's waiters that await refunds */
     uint64_t unsaved;                 /* owed since the subject was last saved */
-    /* Under a concurrency limit: */
+    /* Slots under a concurrency limit, and under another the units of unsettled reservations: */
     uint64_t in_flight;
     uint64_t granted;             /* to waiters; in flight once the draft is written */
     uint64_t written, written_ns; /* the holding that the store has */
@@ -68,6 +68,7 @@ struct local_budget {
 struct refund {
     const struct weir_rule *rule;
     uint64_t units, receipt;
+    bool is_unsettled; /* of a whole reservation that still counts as in flight */
 };
 
 /* NONE becomes SENT with a new draft. Its result brings it back, unless the store failed or was reserved. */
@@ -269,6 +270,9 @@ void leases_commit(struct engine *engine, struct active_subject *active);
 
 /* Drops leases and refunds that the store's value may no longer cover. Nothing is given back for them. */
 void leases_void(struct active_subject *active);
+
+/* Counts slots, or a reservation's units, as no longer in flight. */
+void active_release(struct active_subject *active, const struct weir_rule *rule, uint64_t units);
 
 /* Returns units to what is owed or to the lease that they came from, or else to the store in a later swap. */
 void active_give_back(struct engine *engine, struct active_subject *active, struct refund refund);

@@ -81,6 +81,8 @@ static bool holding_is_due(const struct engine *engine, const struct local_budge
     const uint64_t age_ns = engine->now.steady_ns - local->written_ns;
     if (local->leased_slots && local->in_flight <= local->leased_slots)
         return age_ns >= TERM_NS || !is_live(engine, local);
+    if (local->rule->limit.kind != WEIR_CONCURRENT && local->lease.block)
+        return false; /* it goes with the lease's renewal or end */
     return local->in_flight != local->written || (local->in_flight && age_ns >= HOLDING_RENEWAL_NS);
 }
 
@@ -124,7 +126,8 @@ static void queue_refund(struct active_subject *active, struct refund refund)
 static void surrender(struct active_subject *active, struct local_budget *local)
 {
     if (local->lease.units)
-        queue_refund(active, (struct refund){local->rule, local->lease.units, local->lease.receipt});
+        queue_refund(active,
+                     (struct refund){local->rule, local->lease.units, .receipt = local->lease.receipt});
     local->lease = (struct lease){0};
 }
 
@@ -290,16 +293,24 @@ void leases_void(struct active_subject *active)
     active->refunds.len = active->refunds_drafted = 0;
 }
 
+void active_release(struct active_subject *active, const struct weir_rule *rule, uint64_t units)
+{
+    struct local_budget *local = local_budget_find(active, rule);
+    if (local)
+        local->in_flight -= MIN(local->in_flight, units);
+}
+
 void active_give_back(struct engine *engine, struct active_subject *active, struct refund refund)
 {
     struct local_budget *local = local_budget_find(active, refund.rule);
     const bool was_owed = refund.receipt & RECEIPT_OWED;
     refund.receipt &= ~RECEIPT_OWED;
 
-    if (refund.rule->limit.kind == WEIR_CONCURRENT) {
-        if (local)
-            local->in_flight -= MIN(local->in_flight, refund.units);
-    } else if (was_owed && state_find(&active->owed, refund.rule)) {
+    if (refund.is_unsettled || refund.rule->limit.kind == WEIR_CONCURRENT)
+        active_release(active, refund.rule, refund.units);
+    if (refund.rule->limit.kind == WEIR_CONCURRENT)
+        return;
+    if (was_owed && state_find(&active->owed, refund.rule)) {
         state_advance(&active->owed, engine->fleet_now);
         state_refund(&active->owed, refund.rule, refund.units, refund.receipt);
         subject_changed(engine, active->subject, false);

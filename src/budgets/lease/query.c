@@ -240,7 +240,8 @@ static void leave_swap(struct waiter *waiter)
         struct refund *refund =
             charge->outcome.charged ? items_add(&waiter->active->abandoned, sizeof *refund) : NULL;
         if (refund)
-            *refund = (struct refund){charge->rule, charge->outcome.charged, charge->outcome.receipt};
+            *refund = (struct refund){charge->rule, charge->outcome.charged, charge->outcome.receipt,
+                                      charge->flags & CHARGE_UNSETTLED};
     }
 }
 
@@ -312,16 +313,20 @@ void engine_settle(struct engine *engine, struct weir_charge *charge, uint64_t c
 {
     struct weir_outcome *outcome = &charge->outcome;
     engine_set_time(engine, now);
-    struct active_subject *active =
-        charge_needs_settling(charge, &cost) ? active_open(engine, charge->subject, true) : NULL;
+    const bool releases = charge->flags & CHARGE_UNSETTLED && outcome->charged;
+    const bool changes = charge_needs_settling(charge, &cost);
+    charge->flags &= ~(uint32_t)CHARGE_UNSETTLED;
+    struct active_subject *active = releases || changes ? active_open(engine, charge->subject, true) : NULL;
     if (!active)
         return;
 
+    if (releases)
+        active_release(active, charge->rule, outcome->charged);
     if (cost > outcome->charged) {
         settle_upwards(engine, active, charge, cost - outcome->charged);
-    } else {
+    } else if (changes) {
         active_give_back(engine, active,
-                         (struct refund){charge->rule, outcome->charged - cost, outcome->receipt});
+                         (struct refund){charge->rule, outcome->charged - cost, .receipt = outcome->receipt});
         outcome->remaining = MIN(outcome->remaining + outcome->charged - cost, outcome->limit);
         outcome->wait_ns = 0;
     }

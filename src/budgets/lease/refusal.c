@@ -13,19 +13,25 @@ uint64_t refusal_may_end_by(const struct engine *engine, const struct active_sub
     const struct local_budget *local = local_budget_find(active, charge->rule);
     const uint64_t awaited = local ? local->awaited : 0;
 
-    /* A caller can have its answer, and ask again, before the store has heard that its slot is free. */
+    /* A caller can have its answer, and ask again, before the store has heard that its slot is free or its
+     * reservation settled. */
+    const uint64_t heard_ns = state->time.steady_ns + engine_refund_wait_ns(engine);
     if (limit->kind == WEIR_CONCURRENT) {
         const uint64_t most = MAX(FEWEST_AWAITED_SLOTS, MIN(limit->count, MOST_AWAITED_SLOTS));
         if (awaited >= most || charge->flags & WEIR_PEEK)
             return 0;
-        return MAX(loans.until_ns, state->time.steady_ns + engine_refund_wait_ns(engine));
+        return MAX(loans.until_ns, heard_ns);
     }
-    if (loans.units == 0)
+    const uint64_t reserved = state_held_by_others(state, charge->rule, engine->settings.gateway);
+    if (loans.units == 0 && reserved == 0)
         return 0;
     const uint64_t used =
         budget_used(state_budget(state, charge->rule), limit, budget_clock(limit, state->time));
     const uint64_t wanted = used - MIN(used, loans.units) + awaited + charge->cost;
-    return wanted <= budget_capacity(limit) ? loans.until_ns : 0;
+    if (wanted <= budget_capacity(limit))
+        return loans.until_ns;
+    return charge->cost <= budget_capacity(limit) && wanted <= budget_capacity(limit) + reserved ? heard_ns
+                                                                                                 : 0;
 }
 
 bool refusal_is_by_stranded(const struct engine *engine, const struct shared_state *state,

@@ -32,7 +32,8 @@ struct stored_budget {
 #define HOLDING_OVERDUE_NS (HOLDING_RENEWAL_NS + WEIR_SECOND / 2)
 #define HOLDING_LIFE_NS (3 * HOLDING_RENEWAL_NS)
 
-/* One gateway's requests in flight under a concurrency limit. They lapse unless it writes again.
+/* One gateway's requests in flight under a concurrency limit, or under another limit the units of its
+ * unsettled reservations. They lapse unless it writes again.
  *
  * Under a total's rule it is instead a copy of one window's total, which outlasts the window for the sake of
  * late charges. Its `gateway` is then the window's total_window_ms. */
@@ -97,7 +98,7 @@ uint64_t state_reset_token(struct span value);
 /* Moves the state's time on to `now`, unless it is later already. */
 void state_advance(struct shared_state *state, struct weir_time now);
 
-/* The requests that gateways other than `gateway` have in flight. */
+/* The requests, or reserved units, that gateways other than `gateway` have in flight. */
 uint64_t state_held_by_others(const struct shared_state *state, const struct weir_rule *rule,
                               uint64_t gateway);
 

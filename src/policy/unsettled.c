@@ -1,0 +1,68 @@
+#include "policy/unsettled.h"
+
+#include "limiter/outcome.h"
+#include "llm/dialect.h"
+
+uint64_t *decision_mark_reservations(struct decision *decision)
+{
+    uint64_t *unsettled = NULL;
+    for (size_t at = 0; at < decision->plan.count; at++) {
+        decision->metering.unsettled[at] = 0;
+        if (decision->plan.rules[at]->awaits_settling) {
+            decision->plan.charges[at].flags |= CHARGE_UNSETTLED;
+            unsettled = decision->metering.unsettled;
+        }
+    }
+    return unsettled;
+}
+
+static bool is_held_up(const struct decision *decision, size_t at)
+{
+    const struct metering *metering = &decision->metering;
+    const struct weir_charge *charge = &decision->plan.charges[at];
+    const struct weir_outcome *outcome = &charge->outcome;
+    const uint64_t own = charge->flags & CHARGE_UNSETTLED ? outcome->charged : 0;
+    const uint64_t unsettled = metering->unsettled[at] + own;
+    if (!unsettled || outcome->banned || outcome->overflow || outcome->wait_ns == WEIR_NEVER)
+        return false;
+    if (!outcome->refused)
+        return outcome->remaining < unsettled;
+    const uint64_t needed = decision->plan.is_elastic
+                                ? metering_cost_within(metering, decision->plan.rules[at]->unit, 0)
+                                : charge->cost;
+    return outcome->remaining + unsettled >= needed;
+}
+
+void decision_shorten_wait(struct decision *decision, size_t at)
+{
+    struct weir_outcome *outcome = &decision->plan.charges[at].outcome;
+    if (!is_held_up(decision, at))
+        return;
+    decision->plan.marks[at] |= CHARGE_HELD_UP;
+    decision->metering.full_waits[at] = (struct full_wait){outcome->wait_ns, outcome->reset_ns};
+    /* An SDK retries only twice, so a wait that is sure to be enough serves it better. */
+    if ((outcome->refused ? outcome->wait_ns : outcome->reset_ns) <= LLM_LONGEST_RETRY_NS)
+        return;
+    outcome->reset_ns = WEIR_SECOND;
+    outcome->wait_ns = MIN(outcome->wait_ns, WEIR_SECOND);
+}
+
+void decision_shorten_waits(struct decision *decision)
+{
+    if (decision->query.unavailable)
+        return;
+    for (size_t at = 0; at < decision->plan.count; at++)
+        decision_shorten_wait(decision, at);
+    if (!decision->query.verdict.allowed)
+        decision->query.verdict = outcomes_verdict(decision->plan.charges, decision->plan.count);
+}
+
+void decision_restore_wait(struct decision *decision, size_t at)
+{
+    struct weir_outcome *outcome = &decision->plan.charges[at].outcome;
+    if (!(decision->plan.marks[at] & CHARGE_HELD_UP))
+        return;
+    decision->plan.marks[at] &= (uint8_t)~CHARGE_HELD_UP;
+    outcome->wait_ns = decision->metering.full_waits[at].wait_ns;
+    outcome->reset_ns = decision->metering.full_waits[at].reset_ns;
+}
