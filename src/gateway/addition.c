@@ -28,7 +28,8 @@ static bool may_reach_threshold(const struct decision *decision, size_t at)
 {
     const struct rule *rule = decision->plan.rules[at];
     const struct weir_outcome *outcome = &decision->plan.charges[at].outcome;
-    return outcome->refused && !outcome->banned && !outcome->overflow && *rule->limit->notify_percents &&
+    return outcome->refused && !outcome->banned && !outcome->overflow &&
+           !(decision->plan.marks[at] & CHARGE_HELD_UP) && *rule->limit->notify_percents &&
            decision->config->webhook &&
            is_nearly_spent(rule, rule->handle->limit.count - decision->plan.under_ceiling[at]);
 }
