@@ -84,7 +84,8 @@ static void add_part(struct buf *out, struct span part)
     const struct span kind = span_cut(&value, ':');
     const bool is_user = span_equal(kind, SPAN("user")), is_claim = span_equal(kind, SPAN("claim"));
     const bool is_folded = span_equal(kind, SPAN("param")) || span_equal(kind, SPAN("body"));
-    if (is_claim || is_folded || span_equal(kind, SPAN("header")))
+    const bool is_header = span_equal(kind, SPAN("header"));
+    if (is_claim || is_folded || is_header)
         span_cut(&value, '=');
     else if (!is_user && !span_equal(kind, SPAN("account")))
         value.len = 0;
@@ -97,7 +98,8 @@ static void add_part(struct buf *out, struct span part)
         return;
     }
     const size_t start = (size_t)(value.ptr - part.ptr);
-    buf_add(out, span_take(part, start));
+    for (size_t at = 0; at < start; at++)
+        buf_add_char(out, is_header ? ascii_lower(part.ptr[at]) : part.ptr[at]);
     add_value(out, value, is_user ? AS_USER : is_folded ? FOLDED : ESCAPED);
     buf_add(out, span_skip(part, start + value.len));
 }

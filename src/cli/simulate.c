@@ -98,6 +98,8 @@ static int check_choices(const struct choices *choices, struct simulation_option
     if (choices->tier && (!options->main.tier || (choices->against && !options->against.tier)))
         return cli_fail(EXIT_MISTAKE, "--tier %s: %s has no such tier", choices->tier,
                         options->main.tier ? choices->against : "the configuration");
+    if (choices->html && choices->verdicts && strcmp(choices->html, choices->verdicts) == 0)
+        return cli_fail(EXIT_MISTAKE, "--html and --verdicts both name %s; give each its own", choices->html);
     const int status = check_output("--html", choices->html, simulation_is_html, options);
     return status ? status : check_output("--verdicts", choices->verdicts, simulation_is_verdicts, options);
 }

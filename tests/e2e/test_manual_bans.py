@@ -107,8 +107,10 @@ def test_a_user_is_shut_out_whichever_token_they_bring(gateway):
 
 
 def test_a_value_is_shut_out_where_a_limit_counts_by_it(gateway):
-    gw = gateway({"routes": [{"match": "POST /login", "limits": {"tries": hourly(50, per="body:email")}}]})
-    gw.cli("ban", "add", "body:email=ann@example.com", "body:email=Zoë@example.com")
+    gw = gateway({"routes": [{"match": "POST /login", "limits": {"tries": hourly(50, per="body:email")}},
+                             {"match": "/org", "limits": {"org": hourly(50, per="header:X-Org")}}]})
+    gw.cli("ban", "add", "body:email=ann@example.com", "body:email=Zoë@example.com", "header:X-Org=Acme")
+    assert [gw.get("/org", headers={"X-Org": org}).status for org in ("Acme", "Other")] == [429, 200]
     assert [gw.post("/login", json={"email": email}).status
             for email in ("Ann@example.com", "zoë@example.com", "bob@example.com")] == [429, 429, 200]
 

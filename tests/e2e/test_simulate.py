@@ -262,6 +262,7 @@ def test_an_output_replaces_only_an_earlier_one_of_its_kind(write, tmp_path):
     write("page", [])
     for _ in range(2):
         run("--html", "page", "--verdicts", "verdicts")
+    assert "give each its own" in run("--html", "new", "--verdicts", "new", status=2).stderr
     write("access.log", [line()])
     write("index.html", ["<!doctype html>\n<title>Mine</title>\n"])
     write("weir.log", ['{"time":"2027-01-15T08:00:00Z","event":"admitted","caller":"a"}\n'])
