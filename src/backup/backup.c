@@ -91,25 +91,33 @@ static bool draft_commit(struct draft *draft, const char *path)
     return true;
 }
 
-/* A store that has lost everything is just when the last backup is needed. */
-static bool check_loses_nothing(const struct dump *dump, FILE *stream, const char *path, off_t former_size)
+/* The backup that a new one would replace. All zeroes if there is none. */
+struct former {
+    off_t size;
+    bool has_keys;
+};
+
+/* A store that has lost its data is just when the last backup is needed. Nothing else removes keys. */
+static bool check_no_loss(const struct dump *dump, FILE *stream, const char *path, struct former former)
 {
-    return part_counts_any(&dump->counts) || former_size <= ftello(stream) ||
-           error_set(dump->error,
-                     "the store is empty, so %s stays as it was. If the store has lost its data, "
-                     "restore that file; otherwise remove it",
-                     path);
+    const bool lost_keys = former.has_keys && !dump->counts.of[PART_keys];
+    const bool lost_all = !part_counts_any(&dump->counts) && former.size > ftello(stream);
+    return (!lost_keys && !lost_all) ||
+           error_set(
+               dump->error,
+               "the store %s, so %s stays as it was. If the store has lost its data, restore that file; "
+               "otherwise remove it",
+               lost_all ? "is empty" : "has no keys", path);
 }
 
-static bool write_and_rename(struct dump *dump, const char *path, off_t former_size)
+static bool write_and_rename(struct dump *dump, const char *path, struct former former)
 {
     struct draft draft;
     if (!draft_open(&draft, path))
         return cannot_write(path, dump->error);
     FILE *stream = fdopen(draft.fd, "wb");
-    bool ok = stream
-                  ? write_stream(dump, stream, path) && check_loses_nothing(dump, stream, path, former_size)
-                  : cannot_write(path, dump->error);
+    bool ok = stream ? write_stream(dump, stream, path) && check_no_loss(dump, stream, path, former)
+                     : cannot_write(path, dump->error);
     if (ok && !draft_commit(&draft, path))
         ok = cannot_write(path, dump->error);
     if (stream)
@@ -121,12 +129,12 @@ static bool write_and_rename(struct dump *dump, const char *path, off_t former_s
     return ok;
 }
 
-static bool check_is_backup(const char *path, struct error *error)
+static bool check_is_backup(const char *path, struct former *former, struct error *error)
 {
     FILE *stream = fopen(path, "rbe");
     if (!stream)
         return error_set(error, "cannot tell whether %s is an earlier backup: %s", path, strerror(errno));
-    const bool is_backup = backup_file_is_one(stream);
+    const bool is_backup = backup_file_peek(stream, &former->has_keys);
     fclose(stream);
     return is_backup || error_set(error, "%s exists, and is not an earlier backup; name another file", path);
 }
@@ -138,13 +146,13 @@ static bool write_path(struct dump *dump, const char *path)
     if (strcmp(path, "-") == 0)
         return write_stream(dump, stdout, "standard output");
     if (stat(path, &status) != 0)
-        return write_and_rename(dump, path, 0);
+        return write_and_rename(dump, path, (struct former){0});
     if (!S_ISREG(status.st_mode))
         return write_in_place(dump, path);
-    if (status.st_size && !check_is_backup(path, dump->error))
+    struct former former = {.size = status.st_size};
+    if (former.size && !check_is_backup(path, &former, dump->error))
         return false;
-    return realpath(path, target) ? write_and_rename(dump, target, status.st_size)
-                                  : cannot_write(path, dump->error);
+    return realpath(path, target) ? write_and_rename(dump, target, former) : cannot_write(path, dump->error);
 }
 
 bool backup_write(struct store *store, const char *data_dir, const char *path, struct part_counts *counts,

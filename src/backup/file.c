@@ -66,10 +66,12 @@ static bool read_pair(struct backup_file *file, struct pair *pair, struct error 
     return ok;
 }
 
-bool backup_file_is_one(FILE *stream)
+bool backup_file_peek(FILE *stream, bool *has_keys)
 {
-    uint64_t magic;
-    return fread(&magic, sizeof magic, 1, stream) == 1 && le64toh(magic) == MAGIC;
+    struct pair pairs[2] = {0};
+    const size_t count = fread(pairs, sizeof *pairs, COUNT_OF(pairs), stream);
+    *has_keys = le64toh(pairs[1].first) == 1 + PART_keys;
+    return count && le64toh(pairs[0].first) == MAGIC;
 }
 
 static bool read_start(struct backup_file *file, struct error *error)

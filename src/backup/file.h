@@ -24,7 +24,7 @@ bool backup_file_put(void *context, const struct item *item, struct error *error
 bool backup_file_end(struct backup_file *file, struct error *error);
 
 /* Whether it starts as a backup of any version does. */
-bool backup_file_is_one(FILE *stream);
+bool backup_file_peek(FILE *stream, bool *has_keys);
 
 /* Passes on every item. They are known to be as they were written only once this has succeeded. */
 bool backup_file_read(struct backup_file *file, struct item_sink sink, struct error *error);

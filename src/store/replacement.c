@@ -4,17 +4,16 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "bans/sqlite/store.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "budgets/redis/file.h"
-#include "keys/redis/copy.h"
 
 #define STAMP_KEY "replaced"
 
@@ -25,10 +24,10 @@ bool replacement_stamp(struct redis_keyspace *keyspace, struct error *error)
     return redis_keyspace_set(keyspace, STAMP_KEY, (struct span){stamp, len}, error);
 }
 
-static bool is_copy(struct span name)
+/* Or data on its way to the store. */
+static bool is_copy(const char *name)
 {
-    return span_starts(name, SPAN(KEY_COPY_FILE)) || span_starts(name, SPAN(BAN_COPY_FILE)) ||
-           span_starts(name, SPAN(BUDGET_FILE));
+    return fnmatch("fleet-*.db*", name, 0) == 0 || fnmatch(BUDGET_FILE "*", name, 0) == 0;
 }
 
 static bool remove_copies(const char *data_dir, struct error *error)
@@ -36,7 +35,7 @@ static bool remove_copies(const char *data_dir, struct error *error)
     DIR *folder = opendir(data_dir);
     bool ok = folder != NULL;
     for (const struct dirent *entry; ok && (entry = readdir(folder));)
-        ok = !is_copy(span_of(entry->d_name)) || unlinkat(dirfd(folder), entry->d_name, 0) == 0;
+        ok = !is_copy(entry->d_name) || unlinkat(dirfd(folder), entry->d_name, 0) == 0;
     if (!ok || fsync(dirfd(folder)) != 0)
         ok = error_set(error, "cannot remove the store's copies from %s: %s", data_dir, strerror(errno));
     if (folder)

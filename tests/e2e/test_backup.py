@@ -214,6 +214,7 @@ def test_a_gateway_that_was_killed_does_not_bring_back_what_a_restore_replaced(g
     assert (lists(gw), left(gw, first)) == (before, LIMIT - 2)
     later = gw.issue_key()
     gw.cli("backup", "/dev/null")
+    assert requests_by(gw, "key") == {first.id: 2}
     gw.kill()
     redis.call("DEL", *redis.call("KEYS", "weir:{keys}*"))
     ready(gw.start())
@@ -287,6 +288,8 @@ def test_a_backup_that_fails_leaves_the_last_one(gateway, file):
     assert "the store is empty" in run_weir("backup", "--data-dir", empty, file, status=1).stderr
     for _ in range(2):
         run_weir("backup", "--data-dir", empty, empty / "nothing.backup")
+    run_weir("ban", "add", "--data-dir", empty, "192.0.2.1")
+    assert "the store has no keys" in run_weir("backup", "--data-dir", empty, file, status=1).stderr
     for path in gw.data_dir.glob("usage.db*"):
         path.write_bytes(b"not a database" * 100)
     assert "usage.db is damaged" in gw.cli("backup", file, status=1).stderr

@@ -14,7 +14,7 @@ static const char *const migrations[] = {
 };
 
 static const struct sql_schema OWN = {"bans.db", migrations, .durable = true, .page_kb = 16};
-static const struct sql_schema COPY = {BAN_COPY_FILE, migrations, .durable = true, .page_kb = 16};
+static const struct sql_schema COPY = {"fleet-bans.db", migrations, .durable = true, .page_kb = 16};
 
 struct sqlite_bans {
     struct ban_store base;

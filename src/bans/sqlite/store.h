@@ -4,8 +4,6 @@
 #include "bans/store.h"
 #include "base/digest.h"
 
-#define BAN_COPY_FILE "fleet-bans.db"
-
 /* The embedded store's list. NULL without memory, or if `serving` and a newer Weir wrote the file. */
 struct ban_store *sqlite_bans_new(const char *data_dir, bool serving, struct error *error);
 
