@@ -2,38 +2,34 @@
 
 /* The POSTs of OpenAI's and Anthropic's APIs that generate nothing, or nothing that their answers count. Each
  * is the path after /v1. A * is one segment, and a last ** is any number. */
-static const char *const FREE[] = {"agents",
-                                   "agents/*",
-                                   "agents/*/archive",
-                                   "assistants",
-                                   "assistants/*",
-                                   "compliance/**",
-                                   "containers",
-                                   "containers/*/files",
-                                   "conversations",
-                                   "conversations/*",
-                                   "conversations/*/items",
-                                   "environments/**",
-                                   "evals",
-                                   "evals/*",
-                                   "files",
-                                   "memory_stores/**",
-                                   "moderations",
-                                   "organization/**",
-                                   "organizations/**",
-                                   "projects/*/groups/*/roles",
-                                   "projects/*/roles/**",
-                                   "projects/*/users/*/roles",
-                                   "skills/**",
-                                   "threads",
-                                   "threads/*",
-                                   "threads/*/messages/**",
-                                   "tunnels/**",
-                                   "uploads/**",
-                                   "user_profiles/**",
-                                   "vaults/**",
-                                   "vector_stores/**",
-                                   NULL};
+static const char *const STORING[] = {"agents",
+                                      "agents/*",
+                                      "agents/*/archive",
+                                      "assistants",
+                                      "assistants/*",
+                                      "compliance/**",
+                                      "containers",
+                                      "conversations",
+                                      "conversations/*",
+                                      "conversations/*/items",
+                                      "environments/**",
+                                      "evals",
+                                      "evals/*",
+                                      "memory_stores/**",
+                                      "organization/**",
+                                      "organizations/**",
+                                      "projects/*/groups/*/roles",
+                                      "projects/*/roles/**",
+                                      "projects/*/users/*/roles",
+                                      "threads",
+                                      "threads/*",
+                                      "threads/*/messages/**",
+                                      "tunnels/**",
+                                      "user_profiles/**",
+                                      "vaults/**",
+                                      "vector_stores/**",
+                                      NULL};
+static const char *const UPLOADING[] = {"containers/*/files", "files", "skills/**", "uploads/**", NULL};
 static const char *const AMENDING[] = {"batches/*/cancel",
                                        "chat/completions/*",
                                        "chatkit/sessions/*/cancel",
@@ -143,8 +139,13 @@ struct operation operation_at(struct span raw, struct buf *scratch)
     operation.only_amends = is_among(AMENDING, endpoint);
     if (operation.is_completion || operation.escapes_meter)
         return operation;
-    operation.is_free = ends_with(raw, SPAN("/messages/count_tokens")) ||
-                        ends_with(raw, SPAN("/responses/input_tokens")) || is_among(FREE, endpoint);
+    /* An upload passes unread, so its path must name no model's endpoint as well. */
+    operation.is_upload = is_among(UPLOADING, endpoint) && !operation.always_counts &&
+                          !operation.generates_media && !span_contains(path, "/embeddings");
+    operation.only_stores = operation.is_upload || is_among(STORING, endpoint);
+    operation.is_free = operation.only_stores || span_equal(endpoint, SPAN("moderations")) ||
+                        ends_with(raw, SPAN("/messages/count_tokens")) ||
+                        ends_with(raw, SPAN("/responses/input_tokens"));
     operation.has_no_output =
         operation.is_free || ends_with(raw, SPAN("/embeddings")) || ends_with(raw, SPAN("/moderations"));
     return operation;

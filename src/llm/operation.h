@@ -5,6 +5,8 @@
 
 struct operation {
     bool is_free;       /* it stores or counts, so it reserves nothing and needs no price */
+    bool only_stores;   /* it is free, and takes no prompt for a model */
+    bool is_upload;     /* it is free, and its body is a file of any size */
     bool only_amends;   /* it labels or stops earlier work, and any usage in its answer is old */
     bool has_no_output; /* as for embeddings */
     bool escapes_meter; /* a POST starts work that no answer counts: a batch, training, a run or a session */

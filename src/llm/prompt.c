@@ -281,6 +281,21 @@ static bool bills_unseen(const struct parser *parser, const struct llm *llm)
            is_set(parser->values[MEMBER_PREDICTION]) || (parser->has_attachment && llm->api == LLM_OPENAI);
 }
 
+/* A server that goes by a part of the path would answer a prompt wherever it is sent. Another provider's
+ * /conversations takes `inputs`, and answers them. */
+static struct operation operation_of_body(struct operation operation, const struct parser *parser)
+{
+    const struct span *values = parser->values;
+    const bool has_prompt =
+        values[MEMBER_MESSAGES].len || values[MEMBER_PROMPT].len || values[MEMBER_INPUT].len;
+    operation.only_amends &= !has_prompt;
+    if (operation.is_free && values[MEMBER_INPUTS].len)
+        return (struct operation){.always_counts = true};
+    if (operation.only_stores && has_prompt && values[MEMBER_MODEL].len)
+        operation.is_free = operation.only_stores = operation.is_upload = operation.has_no_output = false;
+    return operation;
+}
+
 bool prompt_set_model(struct prompt *prompt, struct span model)
 {
     prompt->model_len = model.len <= sizeof prompt->model ? model.len : 0;
@@ -309,12 +324,7 @@ const char *prompt_read(struct prompt *prompt, const struct llm *llm, struct spa
     const struct span model = parser.values[MEMBER_MODEL];
     if (span_starts(model, SPAN("\"")) && !prompt_set_model(prompt, json_unescape(unquoted(model), scratch)))
         return "The model's name is over 256 bytes long.";
-    /* A server that goes by a path's start would answer a prompt there. */
-    prompt->operation.only_amends = operation.only_amends && !parser.values[MEMBER_MESSAGES].len &&
-                                    !parser.values[MEMBER_PROMPT].len && !parser.values[MEMBER_INPUT].len;
-    /* Another provider's /conversations takes these, and answers them. */
-    if (operation.is_free && parser.values[MEMBER_INPUTS].len)
-        operation = prompt->operation = (struct operation){.always_counts = true};
+    prompt->operation = operation = operation_of_body(operation, &parser);
     prompt->input = operation.is_free ? 0 : MAX(divide_up(parser.bytes, BYTES_PER_TOKEN), 1);
     find_output(prompt, &parser, llm);
     if (operation.has_no_output) {

@@ -39,7 +39,7 @@ enum decision_step decision_reserve(struct decision *decision)
                                         decision->body, decision->scratch);
     if (metering->prompt.operation.only_amends && !decision->body_status)
         return DECISION_READY;
-    if (metering->prompt.operation.is_free)
+    if (metering->prompt.operation.is_upload)
         enforced = 0;
     if (enforced && metering->prompt.operation.escapes_meter)
         return reject_unmetered_work(decision);
@@ -47,7 +47,7 @@ enum decision_step decision_reserve(struct decision *decision)
         return decision_reject_body(decision);
     if (enforced && mistake)
         return decision_reject(decision, 400, mistake);
-    if ((enforced & 1U << UNIT_MONEY) && !metering->price)
+    if ((enforced & 1U << UNIT_MONEY) && !metering->price && !metering->prompt.operation.is_free)
         return decision_reject(
             decision, 400,
             metering->prompt.model_len

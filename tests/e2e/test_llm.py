@@ -257,6 +257,12 @@ def test_what_generates_nothing_costs_no_tokens_and_needs_no_price(gateway, upst
                          ("agents/completions", "name"), ("unknown/files", "name"), ("threads/t/runs/", "name"),
                          ("sessions/s/events", "events"), ("deployments/d/run", "name"), ("files/../chat", "name")]:
         assert weir.post(f"/v1/{path}", json={member: "x"}).status == 400
+    for path in "/responses/v1/files", "/v1/skills/embeddings", "/responses/v1/threads":
+        assert weir.post(path, json={"model": "unpriced", "input": "x"}).status == 400
+        assert weir.post(path, body=b'{"model": "unpriced", "input": "x", "input": "x"}').status == 400
+    assert [weir.post("/v1/conversations", body=b'{"inputs": "x", "inputs": "x"}').status,
+            weir.post("/v1/conversations", json={"inputs": "x" * 2000}).status,
+            weir.post("/v1/conversations", body=b"x", headers={"Content-Encoding": "gzip"}).status] == [400, 413, 415]
 
 
 def test_an_answer_with_no_usage_keeps_its_reservation(gateway, upstream):
