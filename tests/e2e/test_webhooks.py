@@ -13,6 +13,9 @@ import pytest
 from harness import Reply, free_port, in_parallel, wait_until
 from harness.described import described, issue
 from harness.fleet import metric, shared, wait_for_key
+from test_llm import ask, gate, model, open_stream, pause_after
+
+__all__ = ["gate", "model"]
 
 SECRET = "whsec_" + base64.b64encode(b"thirty-two bytes for these tests").decode()
 MONTH = {"fixed_window": "10/month", "per": "account", "over": "allow", "notify": ["80%", "100%"]}
@@ -66,15 +69,27 @@ def test_each_kind_of_event_is_signed_and_holds_no_secret(gateway, make_upstream
 
 
 @pytest.mark.both_stores
-def test_a_budget_that_refuses_its_last_units_counts_as_spent(gateway, make_upstream):
+def test_a_budget_that_refuses_its_last_units_counts_as_spent(gateway, make_upstream, model, connect, gate):
     receiver = make_upstream()
     routes = [{"match": "/large", "cost": 80}, {"match": "/last", "cost": 7}]
     month = {"fixed_window": "100/month", "notify": "100%"}
+    routes += [{"match": "/v1/*", "llm": "openai", "cost": 0, "limits": {"tokens": month | {"counts": "tokens"}}}]
     gw = gateway(config(receiver.url, month=month) | {"cost": 31, "routes": routes})
     key = issue(gw)
     assert [gw.get(path, key=key).status for path in ("/", "/large", "/", "/", "/")] == [200, 429, 200, 200, 429]
     assert receiver.wait_for_requests(1) and gw.get("/last", key=key).status == 200
-    assert [event["data"]["used"] for event in delivered([gw], receiver, 1)] == [93]
+
+    # What is only reserved is not spent, so only the last of these refusals is announced.
+    assert ask(gw, key, headers={"X-Input": 81}).status == 200
+    model.deliver = pause_after(1, gate)
+    with open_stream(gw, connect, bool, headers={"Authorization": f"Bearer {key}", "X-Input": 2, "X-Output": 2},
+                     messages=[], max_tokens=7) as stream:
+        assert ask(gw, key, messages=[], max_tokens=7).headers["Retry-After"] == "1"
+        gate.set()
+        while not stream.socket.recv(1 << 20).endswith(b"0\r\n\r\n"):
+            pass
+    assert ask(gw, key, messages=[], max_tokens=7).headers["x-should-retry"] == "false"
+    assert [event["data"]["used"] for event in delivered([gw], receiver, 2)] == [93, 95]
 
 
 @pytest.mark.both_stores(always=True)
