@@ -83,7 +83,8 @@ static bool holding_is_due(const struct engine *engine, const struct local_budge
         return age_ns >= TERM_NS || !is_live(engine, local);
     if (local->rule->limit.kind != WEIR_CONCURRENT && local->lease.block)
         return false; /* it goes with the lease's renewal or end */
-    return local->in_flight != local->written || (local->in_flight && age_ns >= HOLDING_RENEWAL_NS);
+    return local->in_flight != local->written ||
+           (local->in_flight && age_ns >= HOLDING_RENEWAL_NS * holding_scale(local->rule));
 }
 
 /* Even a lease that was used up must be ended, or other gateways would take it for stranded. */
@@ -230,7 +231,7 @@ static void draft_holding(const struct engine *engine, const struct local_budget
     own = own ? own : items_add(&state->holdings, sizeof *own);
     if (own)
         *own = (struct holding){local->rule, engine->settings.gateway, local->drafted_slots,
-                                state->time.steady_ns + HOLDING_LIFE_NS};
+                                state->time.steady_ns + HOLDING_LIFE_NS * holding_scale(local->rule)};
 }
 
 bool leases_end_draft(struct engine *engine, struct active_subject *active, struct shared_state *state)

@@ -337,7 +337,7 @@ uint64_t state_stranded(const struct shared_state *state, const struct weir_rule
     EACH_ITEM (const struct holding, holding, state->holdings) {
         const uint64_t life_ns = holding_life_ns(holding, state->time.steady_ns);
         if (holding->rule->name_id == rule->name_id && holding->gateway != gateway && life_ns &&
-            life_ns < HOLDING_LIFE_NS - HOLDING_OVERDUE_NS)
+            life_ns < (HOLDING_LIFE_NS - HOLDING_OVERDUE_NS) * holding_scale(holding->rule))
             units += holding->units;
     }
     return units;

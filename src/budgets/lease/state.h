@@ -27,10 +27,17 @@ struct stored_budget {
 
 #define STORED_WANTED_NS (10 * WEIR_SECOND)
 
-/* A holding is written again this often. */
+/* A holding of slots is written again this often. */
 #define HOLDING_RENEWAL_NS (2 * WEIR_SECOND)
 #define HOLDING_OVERDUE_NS (HOLDING_RENEWAL_NS + WEIR_SECOND / 2)
 #define HOLDING_LIFE_NS (3 * HOLDING_RENEWAL_NS)
+
+/* What to multiply those times by. A holding of reservations admits and refuses nobody, so it can last long
+ * enough that most model calls never renew it. */
+static inline uint64_t holding_scale(const struct weir_rule *rule)
+{
+    return rule->limit.kind == WEIR_CONCURRENT ? 1 : 10;
+}
 
 /* One gateway's requests in flight under a concurrency limit, or under another limit the units of its
  * unsettled reservations. They lapse unless it writes again.
