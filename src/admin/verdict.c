@@ -12,6 +12,7 @@
 #include "policy/account.h"
 #include "policy/bans.h"
 #include "policy/over.h"
+#include "policy/unsettled.h"
 #include "store/store.h"
 
 enum {
@@ -216,6 +217,11 @@ static bool find_budgets(struct reader *reader)
 
 /* Reading them */
 
+static uint32_t unsettled_flag(const struct budget_view *view)
+{
+    return view->ref.rule->awaits_settling ? CHARGE_UNSETTLED : 0;
+}
+
 static void read_outcomes(struct reader *reader)
 {
     struct weir_charge *charges = reader->charges;
@@ -224,11 +230,12 @@ static void read_outcomes(struct reader *reader)
     const size_t count = reader->verdict->count;
     for (size_t i = 0; i < count; i++)
         charges[i] = (struct weir_charge){views[i].ref.rule->handle, views[i].ref.subject,
-                                          .flags = views[i].ref.rule->shadow ? WEIR_SHADOW : 0};
+                                          .flags = views[i].ref.rule->shadow ? WEIR_SHADOW
+                                                                             : unsettled_flag(&views[i])};
     budgets->ops->read(budgets, charges, count);
     for (size_t i = 0; i < count; i++) {
         views[i].outcome = charges[i].outcome;
-        views[i].wait_ns = views[i].unbanned_wait_ns = charges[i].outcome.wait_ns;
+        views[i].wait_ns = views[i].unbanned_wait_ns = unsettled_wait_ns(&charges[i]);
         if (!charges[i].outcome.banned)
             views[i].overage = rule_overage(views[i].ref.rule, charges[i].outcome.remaining);
         outcome_hide_extra(&views[i].outcome, views[i].ref.rule);
@@ -288,14 +295,15 @@ static void read_waits(struct reader *reader)
     const size_t count = reader->verdict->count;
     for (size_t i = 0; i < count; i++)
         if (needs_peek(&views[i]))
-            charges[peeks++] = (struct weir_charge){views[i].ref.rule->handle, views[i].ref.subject,
-                                                    views[i].cost, .flags = WEIR_PEEK | WEIR_SHADOW};
+            charges[peeks++] =
+                (struct weir_charge){views[i].ref.rule->handle, views[i].ref.subject, views[i].cost,
+                                     .flags = WEIR_PEEK | WEIR_SHADOW | unsettled_flag(&views[i])};
     budgets->ops->read(budgets, charges, peeks);
     for (size_t i = 0; i < count; i++) {
         if (!needs_peek(&views[i]))
             continue;
-        const struct weir_outcome *peek = &charges++->outcome;
-        views[i].unbanned_wait_ns = peek->refused ? peek->wait_ns : 0;
+        const struct weir_charge *peek = charges++;
+        views[i].unbanned_wait_ns = peek->outcome.refused ? unsettled_wait_ns(peek) : 0;
         views[i].wait_ns = MAX(views[i].wait_ns, views[i].unbanned_wait_ns);
     }
 }

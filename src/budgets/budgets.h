@@ -88,7 +88,8 @@ struct budgets_ops {
     /* Only in a store opened for serving. NULL without memory. */
     struct budget_client *(*open_client)(struct budgets *budgets, struct uv_loop_s *loop);
 
-    /* Fills in the outcomes of any number of charges of cost 0. Only in a store opened for serving. */
+    /* Fills in the outcomes of any number of charges of cost 0. The `receipt` of one that is CHARGE_UNSETTLED
+     * gets what a query's `unsettled` would. Only in a store opened for serving. */
     void (*read)(struct budgets *budgets, struct weir_charge *charges, size_t count);
 
     /* `visit` must not use the store. */

@@ -7,6 +7,7 @@
 #include "policy/account.h"
 #include "policy/answer.h"
 #include "policy/budget_refs.h"
+#include "policy/reserve.h"
 
 _Static_assert((int)WEIR_MAX_CHARGES <= USAGE_CHARGES_MOST, "an event has room for a plan");
 
@@ -119,7 +120,7 @@ static struct usage_charge charge_of(const struct decision *decision, size_t at)
         .budget = weir_rule_limit(charge->rule)->name,
         .subject = charge->subject,
         .stamp = stamp_of(decision, at),
-        .cost = charge->cost,
+        .cost = decision_least_cost(decision, at),
         .spent = rule->kind == WEIR_CONCURRENT ? !outcome->refused : outcome->charged,
         .size = outcome->limit,
         .wall_us = decision->query.decided_at.wall_ns / NS_PER_US,

@@ -83,7 +83,7 @@ uint32_t outcomes_offenders(const struct weir_charge *charges, size_t count)
             return 0;
         /* Neither a want of room nor what others have spent is the subject's fault. */
         if (charge->rule->ban && charge_refuses(charge) && !charge->outcome.overflow &&
-            charge_duplicate_of(charges, i) < 0)
+            !(charge->flags & CHARGE_BLAMELESS) && charge_duplicate_of(charges, i) < 0)
             offenders |= UINT32_C(1) << i;
     }
     return offenders;

@@ -32,6 +32,12 @@ static inline bool charge_refuses(const struct weir_charge *charge)
     return charge->outcome.refused && !(charge->flags & WEIR_SHADOW);
 }
 
+/* Whether a budget would have room for `cost` if its unsettled units came back. */
+static inline bool fits_once_settled(uint64_t cost, uint64_t remaining, uint64_t unsettled)
+{
+    return unsettled && remaining + unsettled >= cost;
+}
+
 /* The earlier charge that names the same budget as charges[index], or -1. */
 static inline int charge_duplicate_of(const struct weir_charge *charges, size_t index)
 {

@@ -22,6 +22,9 @@ enum { CHARGE_RETRIED = 1 << 15 };
 /* A reservation. The store counts its units as unsettled, until it is first settled and loses this flag. */
 enum { CHARGE_UNSETTLED = 1 << 13 };
 
+/* The store sets this on a reservation that lacks only what others hold. Its refusal earns no ban. */
+enum { CHARGE_BLAMELESS = 1 << 12 };
+
 enum {
     CHARGE_FAVOURED = 1 << 17,    /* its subject is no new invention, so it gets room that others would not */
     CHARGE_VERIFIED = 1 << 18,    /* a verified caller makes it, so what strangers spend must not refuse it */

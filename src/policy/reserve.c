@@ -108,6 +108,14 @@ void decision_fit_budgets(struct decision *decision)
     }
 }
 
+uint64_t decision_least_cost(const struct decision *decision, size_t at)
+{
+    const enum limit_unit unit = decision->plan.rules[at]->unit;
+    return decision->plan.is_elastic && unit_is_metered(unit)
+               ? metering_cost_within(&decision->metering, unit, 0)
+               : decision->plan.charges[at].cost;
+}
+
 bool decision_refit_budgets(struct decision *decision)
 {
     struct plan *plan = &decision->plan;

@@ -24,5 +24,8 @@ bool decision_will_spend(const struct decision *decision, enum limit_unit unit);
 void decision_probe_budgets(struct decision *decision);
 void decision_fit_budgets(struct decision *decision);
 
+/* The least room in its budget with which one of the plan's charges would pass. */
+uint64_t decision_least_cost(const struct decision *decision, size_t at);
+
 /* Budgets can change between the two. True if the plan was refused, and now asks for less, which fits. */
 bool decision_refit_budgets(struct decision *decision);

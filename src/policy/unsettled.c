@@ -2,6 +2,7 @@
 
 #include "limiter/outcome.h"
 #include "llm/dialect.h"
+#include "policy/reserve.h"
 
 uint64_t *decision_mark_reservations(struct decision *decision)
 {
@@ -16,32 +17,37 @@ uint64_t *decision_mark_reservations(struct decision *decision)
     return unsettled;
 }
 
-static bool is_held_up(const struct decision *decision, size_t at)
+static bool is_held_up(const struct weir_outcome *outcome, uint64_t cost, uint64_t unsettled)
 {
-    const struct metering *metering = &decision->metering;
-    const struct weir_charge *charge = &decision->plan.charges[at];
-    const struct weir_outcome *outcome = &charge->outcome;
-    const uint64_t own = charge->flags & CHARGE_UNSETTLED ? outcome->charged : 0;
-    const uint64_t unsettled = metering->unsettled[at] + own;
-    if (!unsettled || outcome->banned || outcome->overflow || outcome->wait_ns == WEIR_NEVER)
+    if (outcome->banned || outcome->overflow || outcome->wait_ns == WEIR_NEVER)
         return false;
-    if (!outcome->refused)
-        return outcome->remaining < unsettled;
-    const uint64_t needed = decision->plan.is_elastic
-                                ? metering_cost_within(metering, decision->plan.rules[at]->unit, 0)
-                                : charge->cost;
-    return outcome->remaining + unsettled >= needed;
+    return outcome->refused ? fits_once_settled(cost, outcome->remaining, unsettled)
+                            : outcome->remaining < unsettled;
+}
+
+/* An SDK retries only twice, so a wait that is sure to be enough serves it better. */
+static bool is_too_long(const struct weir_outcome *outcome)
+{
+    return (outcome->refused ? outcome->wait_ns : outcome->reset_ns) > LLM_LONGEST_RETRY_NS;
+}
+
+uint64_t unsettled_wait_ns(const struct weir_charge *charge)
+{
+    const struct weir_outcome *outcome = &charge->outcome;
+    const bool is_brief = is_held_up(outcome, charge->cost, outcome->receipt) && is_too_long(outcome);
+    return is_brief ? MIN(outcome->wait_ns, WEIR_SECOND) : outcome->wait_ns;
 }
 
 void decision_shorten_wait(struct decision *decision, size_t at)
 {
-    struct weir_outcome *outcome = &decision->plan.charges[at].outcome;
-    if (!is_held_up(decision, at))
+    struct weir_charge *charge = &decision->plan.charges[at];
+    struct weir_outcome *outcome = &charge->outcome;
+    const uint64_t own = charge->flags & CHARGE_UNSETTLED ? outcome->charged : 0;
+    if (!is_held_up(outcome, decision_least_cost(decision, at), decision->metering.unsettled[at] + own))
         return;
     decision->plan.marks[at] |= CHARGE_HELD_UP;
     decision->metering.full_waits[at] = (struct full_wait){outcome->wait_ns, outcome->reset_ns};
-    /* An SDK retries only twice, so a wait that is sure to be enough serves it better. */
-    if ((outcome->refused ? outcome->wait_ns : outcome->reset_ns) <= LLM_LONGEST_RETRY_NS)
+    if (!is_too_long(outcome))
         return;
     outcome->reset_ns = WEIR_SECOND;
     outcome->wait_ns = MIN(outcome->wait_ns, WEIR_SECOND);

@@ -7,6 +7,9 @@
 /* Before the budgets are asked. Returns the query's `unsettled`. */
 uint64_t *decision_mark_reservations(struct decision *decision);
 
+/* The wait to report for a charge that the budgets have `read` as CHARGE_UNSETTLED. */
+uint64_t unsettled_wait_ns(const struct weir_charge *charge);
+
 /* After their verdict, if the query has `unsettled`. */
 void decision_shorten_waits(struct decision *decision);
 

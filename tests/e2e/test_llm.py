@@ -314,8 +314,11 @@ def test_a_request_with_no_maximum_reserves_what_its_budget_can_hold(gateway, mo
 
 @pytest.mark.both_stores(always=True)
 def test_a_budget_is_not_spent_by_what_is_only_reserved(gateway, upstream, model, connect, gate):
-    weir = gateway(config({"spend": {"fixed_window": "0.015/year", "counts": "money"}}))
+    weir = gateway(config({"spend": {"fixed_window": "0.015/year", "counts": "money", "ban": {"after": 2}}}))
     key, model.deliver = weir.issue_key(), pause_after(1, gate)
+
+    def reported():
+        return weir.get("/_weir/usage", key=key).json()["verdict"]
 
     def is_brief(response):
         return int(re.search(r"t=(\d+)", response.headers["RateLimit"])[1]) <= 1
@@ -326,12 +329,16 @@ def test_a_budget_is_not_spent_by_what_is_only_reserved(gateway, upstream, model
             assert (refused.status, refused.headers["Retry-After"]) == (429, "1") and is_brief(refused)
             assert "x-should-retry" not in refused.headers and refused.json()["error"]["code"] == "rate_limit_exceeded"
         assert is_brief(weir.get("/v1/models", key=key))
+        assert wait_until(lambda: (it := reported())["refusals"] and it, "the refusals")["retry_after"] == 1
         gate.set()
         wait_until(lambda: remaining(weir.get("/v1/models", key=key))["spend"], "the stream to be settled")
     assert is_brief(ask(weir, key, max_tokens=..., stream=True))
+    wait_until(lambda: reported()["retry_after"] == 0, "the stream to be settled")
     upstream.answer(Reply(json={"usage": None}))
     assert not is_brief(wait_until(lambda: (it := ask(weir, key, max_tokens=1000)).status == 200 and it, "room"))
     assert ask(weir, key, max_tokens=1000).headers["x-should-retry"] == "false"
+    assert not reported()["limits"][0]["banned"]
+    assert ask(weir, key, max_tokens=1000).status == 429 and reported()["state"] == "banned"
 
 
 def test_a_request_is_charged_to_all_of_its_limits_or_to_none(gateway, model):

@@ -143,8 +143,15 @@ static struct budget_client *open_client(struct budgets *budgets, struct uv_loop
 static void read_budgets(struct budgets *budgets, struct weir_charge *charges, size_t count)
 {
     const struct weir_time now = weir_now();
-    for (size_t i = 0; i < count; i++)
-        weir_decide(budgets->limiter, &charges[i], 1, now);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t unsettled = 0;
+        const struct budget_query query = {&charges[i], 1, .unsettled = &unsettled};
+        if (charges[i].flags & CHARGE_UNSETTLED)
+            reservations_decide(&embedded_of(budgets)->reservations, budgets->limiter, &query, now);
+        else
+            weir_decide(budgets->limiter, &charges[i], 1, now);
+        charges[i].outcome.receipt = unsettled;
+    }
 }
 
 static bool each_ban(struct budgets *budgets, budgets_ban_visitor *visit, void *context, struct error *error)

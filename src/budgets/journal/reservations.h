@@ -5,12 +5,11 @@
 #include "base/lock.h"
 #include "budgets/budgets.h"
 
-enum { RESERVATION_BUCKETS = 4096 };
-
 /* Starts as zeroes, but for `lock`, which keeps it in step with the budgets. */
 struct reservations {
     struct lock lock;
-    struct reserved *buckets[RESERVATION_BUCKETS];
+    struct reserved **buckets;
+    size_t bucket_count, count;
 };
 
 void reservations_fini(struct reservations *reservations);

@@ -254,6 +254,9 @@ static void adjust(struct charging *charging, size_t i, const struct budget *bud
     struct weir_charge *charge = &charging->charges[i];
     adjust_remaining(step, charge);
     adjust_reset(step, charge);
+    if (UNLIKELY(charge->flags & CHARGE_UNSETTLED) &&
+        fits_once_settled(charge->cost, charge->outcome.remaining, step->waiter->query->unsettled[i]))
+        charge->flags |= CHARGE_BLAMELESS;
     if (!may_understate(step, charge, budget))
         return;
     if (step->source == FROM_SHARE && describe_if_all_spent(step, charge))
@@ -383,6 +386,7 @@ static void read_unsettled(const struct step *step)
     const uint64_t gateway = step->engine->settings.gateway;
     EACH_BIT (i, step->waiter->deciding) {
         const struct weir_rule *rule = step->charging.charges[i].rule;
+        step->charging.charges[i].flags &= ~(uint32_t)CHARGE_BLAMELESS;
         if (step->charging.charges[i].flags & CHARGE_UNSETTLED)
             step->waiter->query->unsettled[i] = own_in_flight(step, rule) +
                                                 state_held_by_others(step->state, rule, gateway) +

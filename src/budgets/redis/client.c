@@ -134,15 +134,19 @@ void driver_read(struct driver *driver, struct weir_charge *charges, size_t coun
     uv_sem_init(&blocking.answered, 0);
 
     for (size_t done = 0; done < count; done += WEIR_MAX_CHARGES) {
-        struct budget_query query = {.charges = charges + done, .count = MIN(count - done, WEIR_MAX_CHARGES)};
+        uint64_t unsettled[WEIR_MAX_CHARGES] = {0};
+        struct budget_query query = {
+            .charges = charges + done, .count = MIN(count - done, WEIR_MAX_CHARGES), .unsettled = unsettled};
         lock_take(&driver->lock);
         const bool answered = engine_decide(driver->engine, &query, &blocking.inbox, weir_now());
         lock_release(&driver->lock);
-        if (answered)
-            continue;
-        uv_async_send(&driver->wake);
-        uv_sem_wait(&blocking.answered);
-        collect(driver, &blocking.inbox);
+        if (!answered) {
+            uv_async_send(&driver->wake);
+            uv_sem_wait(&blocking.answered);
+            collect(driver, &blocking.inbox);
+        }
+        for (size_t at = 0; at < query.count; at++)
+            query.charges[at].outcome.receipt = unsettled[at];
     }
     uv_sem_destroy(&blocking.answered);
 }
