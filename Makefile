@@ -48,7 +48,7 @@ test-e2e: sanitized npm-packages
 
 test-threads: threaded npm-packages
 	ctest --test-dir build-threads --output-on-failure --no-tests=error -R '_threads$$'
-	WEIR=build-threads/weir $(PYTEST) -m 'threads and not slow' tests/e2e
+	WEIR=build-threads/weir $(PYTEST) -m 'threads and not slow' $$(grep -l mark.threads tests/e2e/test_*.py)
 
 test-slow: all npm-packages ## run the long tests, against the optimised build
 	$(NEED) test package slow
