@@ -11,6 +11,8 @@ enum {
     OUTBOX_MOST = 100000, /* events that wait */
     OUTBOX_BATCH = 200,   /* events in one call */
     OUTBOX_CLAIM_MS = 20000,
+    /* An event that is due later than this was put off by a clock that was ahead, and is due at once. */
+    OUTBOX_LONGEST_PAUSE_MS = 10 * 60 * 1000,
 };
 
 /* An id is kept for this long after its event's `keep_ms`, or after it was stored if that is later. */

@@ -4,7 +4,8 @@
 
 #include "base/log.h"
 
-enum { FIRST_PAUSE_MS = 1000, LONGEST_PAUSE_MS = 10 * 60 * 1000 };
+/* A step of the store's clock can make a new event look old, so age alone never ends its tries. */
+enum { FIRST_PAUSE_MS = 1000, FEWEST_TRIES = 10 };
 
 _Static_assert((int)POST_TIMEOUT_MS < OUTBOX_CLAIM_MS, "a claim outlasts its try");
 
@@ -60,8 +61,8 @@ static uint64_t judge(struct webhook_stats *stats, const struct post *post, CURL
     stats->failures++;
     if (!was_failing)
         log_warn("the webhook did not take an event: %s. Each is tried for a day", error.text);
-    if (event->age_ms < EVENT_LIFE_MS)
-        return MIN((uint64_t)FIRST_PAUSE_MS << MIN(event->tries - 1, 20), LONGEST_PAUSE_MS);
+    if (event->age_ms < EVENT_LIFE_MS || event->tries < FEWEST_TRIES)
+        return MIN((uint64_t)FIRST_PAUSE_MS << MIN(event->tries - 1, 20), OUTBOX_LONGEST_PAUSE_MS);
     stats->dropped++;
     log_error("gave up on the event %s after a day: %.*s", event->id, (int)event->len, event->body);
     return OUTBOX_DONE;

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import Reply, free_port, in_parallel, wait_until
+from harness.clock import DAY
 from harness.described import described, issue
 from harness.fleet import metric, shared, wait_for_key
 from test_llm import ask, gate, model, open_stream, pause_after
@@ -230,3 +231,25 @@ def test_the_dashboard_shows_overage_and_a_failing_webhook(page, gateway):
     page.see(".gauge", "3 over, counted as overage")
     page.sign_in_as_holder(gw.url, key)
     page.see("main", "Past the “month” limit")
+
+
+def test_steps_of_the_stores_clock_neither_drop_nor_delay_an_event(gateway, make_upstream, make_redis, make_clock):
+    clock = make_clock()
+    redis = make_redis(env=clock.env)
+
+    def due():
+        return redis.call("ZRANGE", "weir:{webhooks}:1:due", 0, -1, "WITHSCORES")
+
+    def answer(_request):
+        tries = len(receiver.requests)
+        if tries == 1:
+            clock.set(40 * DAY)
+        return Reply(200 if tries > 2 else 500)
+    receiver = make_upstream(answer)
+    gw = gateway(config(receiver.url) | shared(redis))
+    gw.cli("ban", "add", "192.0.2.1")
+    wait_until(lambda: metric(gw, "webhook_failures_total") == 2, "a try at which the event looks old")
+    assert due()
+    clock.set(0)
+    receiver.wait_for_requests(3)
+    wait_until(lambda: not due(), "an empty outbox")

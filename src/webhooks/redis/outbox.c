@@ -42,6 +42,7 @@ static bool claim(struct outbox *outbox, size_t most, struct list *events, uint6
     struct redis_args args = args_for(outbox);
     redis_args_add_u64(&args, most);
     redis_args_add_u64(&args, OUTBOX_CLAIM_MS);
+    redis_args_add_u64(&args, OUTBOX_LONGEST_PAUSE_MS);
     redisReply *reply = redis_keyspace_run(keyspace_of(outbox), webhooks_claim_lua, &args, error);
     if (!reply)
         return false;

@@ -82,8 +82,8 @@ static bool claim(struct outbox *outbox, size_t most, struct list *events, uint6
     if (!sql_begin(sql, SQL_WRITE, error))
         return false;
     /* One gateway has the file, so the claims from before its start are void. */
-    if (!self->has_claimed)
-        sql_run(sql, "UPDATE events SET due_ms = ?1 WHERE due_ms > ?1", SQL_INT(now_ms));
+    sql_run(sql, "UPDATE events SET due_ms = ? WHERE due_ms > ?", SQL_INT(now_ms),
+            SQL_INT(now_ms + (self->has_claimed ? OUTBOX_LONGEST_PAUSE_MS : 0)));
     sql_run(sql, "DELETE FROM ids WHERE id IN (SELECT id FROM ids WHERE keep_ms < ? LIMIT 1000)",
             SQL_INT(now_ms));
     read_due(sql, now_ms, most, events);
