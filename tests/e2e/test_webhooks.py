@@ -111,12 +111,13 @@ def test_a_new_zone_or_billing_day_sends_no_threshold_again(gateway, make_upstre
 @pytest.mark.slow
 @pytest.mark.both_stores(always=True)
 def test_a_full_outbox_keeps_new_events_in_the_gateway_until_there_is_room(gateway, make_upstream, store):
-    """The events that fill it are never due."""
+    """The events that fill it are not due during the test."""
     def fill(count):
         if store is None:
             with closing(sqlite3.connect(gw.data_dir / "webhooks.db", timeout=30)) as outbox, outbox:
                 outbox.execute("DELETE FROM events")
-                outbox.executemany("INSERT INTO events VALUES (?, '', 0, 1e15, 0)", ([it] for it in range(count)))
+                outbox.executemany("INSERT INTO events VALUES (?, '', 0, (unixepoch() + 300) * 1000, 0)",
+                                   ([it] for it in range(count)))
         else:
             store.call(
                 "EVAL", "redis.call('DEL', KEYS[1]) for i = 1, ARGV[1] do redis.call('HSET', KEYS[1], i, '') end",
@@ -187,7 +188,7 @@ def test_an_event_is_given_up_after_a_day(gateway):
         assert metric(gw, "webhook_events_dropped_total") == 0
         gw.stop()
         with sqlite3.connect(gw.data_dir / "webhooks.db") as outbox:
-            outbox.execute("UPDATE events SET stored_ms = stored_ms - ?", [hours * 3600_000])
+            outbox.execute("UPDATE events SET stored_ms = stored_ms - ?, tries = 10", [hours * 3600_000])
         outbox.close()
         gw.start()
         wait_until(lambda counter=counter: metric(gw, counter), counter)
