@@ -86,6 +86,17 @@ static size_t write_all(int fd, struct span bytes)
     return done;
 }
 
+/* Gives back what a burst or a slow file made it take, but keeps room for a notice. */
+static void empty_batch(struct buf *batch)
+{
+    struct buf small = {0};
+    buf_clear(batch);
+    if (batch->cap > 2 * (size_t)NOTICE_SIZE && buf_reserve(&small, NOTICE_SIZE)) {
+        buf_fini(batch);
+        *batch = small;
+    }
+}
+
 /* Returns 0, or the errno for which lines were dropped. */
 static int write_batch(struct log *log)
 {
@@ -99,7 +110,7 @@ static int write_batch(struct log *log)
         buf_add_char(&log->torn, '\n');
     }
     count_dropped(log, rest);
-    buf_clear(&log->writing);
+    empty_batch(&log->writing);
     return cause;
 }
 

@@ -1,5 +1,6 @@
 #include <jansson.h>
 #include <limits.h>
+#include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -72,12 +73,35 @@ static void any_bytes_make_a_line_of_json(void **state)
     json_decref(line);
 }
 
+__attribute__((weak)) size_t __sanitizer_get_current_allocated_bytes(void);
+
+static size_t heap_bytes(void)
+{
+    if (__sanitizer_get_current_allocated_bytes)
+        return __sanitizer_get_current_allocated_bytes();
+    return mallinfo2().uordblks + mallinfo2().hblkhd;
+}
+
+static void the_memory_of_a_burst_is_given_back(void **state)
+{
+    static char burst[1 << 19];
+    memset(burst, '\n', sizeof burst);
+    struct log *log = start_log(*state);
+    const size_t most = heap_bytes() + sizeof burst / 4;
+    log_write(log, (struct span){burst, sizeof burst});
+    for (int waits = 0; waits < 30000 && heap_bytes() > most; waits++)
+        usleep(1000);
+    assert_true(heap_bytes() <= most);
+    assert_int_equal(strlen(end_log(log)), sizeof burst);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         FOLDER_TEST(a_full_disk_loses_whole_lines),
         FOLDER_TEST(a_flood_of_one_notice_silences_no_other),
         FOLDER_TEST(any_bytes_make_a_line_of_json),
+        FOLDER_TEST(the_memory_of_a_burst_is_given_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
