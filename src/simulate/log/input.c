@@ -12,6 +12,7 @@ struct input {
     gzFile file;
     struct span unread;
     bool has_ended;
+    bool is_cut; /* zlib says so only after the read that met the end, which may have given bytes */
     char bytes[LINE_MAX_BYTES + READ_BYTES];
 };
 
@@ -45,14 +46,15 @@ static enum input_result read_more(struct input *input)
 {
     input->unread.ptr = memmove(input->bytes, input->unread.ptr, input->unread.len);
     const int count = gzread(input->file, input->bytes + input->unread.len, READ_BYTES);
+    int fault;
+    gzerror(input->file, &fault);
+    input->is_cut |= fault == Z_BUF_ERROR;
     if (count > 0) {
         input->unread.len += (size_t)count;
         return INPUT_LINE;
     }
-    int fault;
-    gzerror(input->file, &fault);
     input->has_ended = true;
-    if (fault == Z_OK)
+    if (fault == Z_OK && !input->is_cut)
         return INPUT_END;
     return fault == Z_ERRNO ? INPUT_FAILED : INPUT_DAMAGED;
 }
