@@ -67,7 +67,7 @@ def test_verbose_shows_the_headers_and_no_credential(upstream, nginx, certificat
     shown = fetch("-sv", *secrets, "-x", f"http://me:s3cret@{upstream.address}", f"{upstream.url}/a?key=s3cret&b=1",
                   env={"no_proxy": "", "NO_PROXY": ""}).stderr
     for line in ("/a?key=[hidden]&b=1 HTTP/1.1", "> X-Plain: shown", "> Authorization: [hidden]", "< HTTP/1.1 200 OK",
-                 "> Proxy-Authorization: [hidden]", "< X-A: b", "* Connected to"):
+                 "> Proxy-Authorization: [hidden]", "< X-A: b", "Trying 127.0.0.1"):
         assert line in shown
     own = certificate()
     server = nginx(f"ssl_certificate {own.cert}; ssl_certificate_key {own.key}; return 200;", listen="ssl http2")
@@ -78,7 +78,8 @@ def test_verbose_shows_the_headers_and_no_credential(upstream, nginx, certificat
 def test_a_wrong_proxy_password_fails_at_once(upstream, make_upstream):
     proxy = make_upstream(lambda request: Reply(407, headers={"Proxy-Authenticate": 'Basic realm="a"'}))
     flags = ["-x", proxy.url, "-U", "me:wrong", "--noproxy", ""]
-    assert "password" in fetch(*flags, f"https://{upstream.address}/", status=56).stderr
+    done = fetch(*flags, f"https://{upstream.address}/", status=None)
+    assert "password" in done.stderr and done.returncode in (56, 7)  # by libcurl's version
     fetch(*flags, upstream.url, status=22)
     assert [(it.method, it.headers["Proxy-Authorization"]) for it in proxy.requests] == [
         (method, "Basic bWU6d3Jvbmc=") for method in ("CONNECT", "GET")]
